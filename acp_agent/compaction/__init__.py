@@ -1,0 +1,1 @@
+"""Keeps the history inside the model's window."""

@@ -1,0 +1,1 @@
+"""What users already have: MCP servers, language servers, instructions, skills and commands."""

@@ -1,0 +1,1 @@
+"""Policies that watch tool calls: repeats, failures, repair and outside changes."""

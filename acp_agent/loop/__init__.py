@@ -1,0 +1,1 @@
+"""The loop between a model and its tools. Pure: every dependency is passed in."""

@@ -1,0 +1,93 @@
+"""One tool call: validate, before-hook, propose, permission, execute, after-hook."""
+
+import logging
+from dataclasses import replace
+from typing import assert_never
+
+import anyio
+
+from acp_agent.loop.events import ToolProposed, ToolStart
+from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.outcomes import AwaitingApproval, Outcome, Success
+from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
+from acp_agent.loop.state import Run
+from acp_agent.loop.tools import Invocation, ToolError
+from acp_agent.loop.validation import find_tool, problem_with
+
+log = logging.getLogger(__name__)
+
+
+class CallAttempt:
+    """Keeps how far a call got, so that it can be answered truthfully at any instant."""
+
+    def __init__(self, run: Run, call: ToolCall) -> None:
+        self.run = run
+        self.call = call
+        self.proposal: Proposal | None = None
+        self.result: ToolResult | None = None
+        self.halt: Outcome | None = None
+        self.started = False
+        self._repair_remark = ""
+
+    async def perform(self) -> None:
+        try:
+            self.result = await self._check() or await self._execute_within_ceiling()
+        except ToolError as error:
+            self.result = ToolResult.of(str(error), "error")
+        except Exception as error:
+            log.exception("The tool call %s raised", self.call.name)
+            self.result = ToolResult.of(f"{type(error).__name__}: {error}", "error")
+        if self.started:
+            self.result = await self.run.hooks.after_tool_call(self.run, self.answer()) or self.result
+        if self.result and self._repair_remark:
+            self.result = self.result.with_remark(self._repair_remark)
+
+    def answer(self) -> ToolMessage:
+        if self.result is not None:
+            result = self.result
+        elif self.started:
+            result = ToolResult.of("Interrupted while it ran; it may have had some effect.", "interrupted")
+        else:
+            result = ToolResult.of("Not run: the turn ended first.", "skipped")
+        return ToolMessage(self.call.id, self.call.name, result, arguments=self.call.arguments, proposal=self.proposal)
+
+    async def _check(self) -> ToolResult | None:
+        """Settle the final name and arguments, or return the result that stands in for the call."""
+        hooks, tools = self.run.hooks, self.run.context.tools
+        problem = problem_with(self.call, tools)
+        if problem and not self.call.cut_off and (repair := await hooks.repair_call(self.run, self.call)):
+            self.call = replace(self.call, name=repair.name, arguments=repair.arguments, unparsed=None)
+            self._repair_remark = repair.remark
+            problem = problem_with(self.call, tools)
+        if not problem and (answer := await hooks.before_tool_call(self.run, self.call)) is not None:
+            if isinstance(answer, ToolResult):
+                return answer
+            self.call = replace(self.call, arguments=answer)
+            problem = problem_with(self.call, tools)
+        return ToolResult.of(problem, "invalid") if problem else None
+
+    async def _execute_within_ceiling(self) -> ToolResult | None:
+        with anyio.move_on_after(self.run.tool_seconds) as ceiling:
+            return await self._execute(Invocation(self.call, self.run.emit, self.run.permit, ceiling))
+        return ToolResult.of(f"Stopped after {self.run.tool_seconds:g} s, the longest that a tool may run.", "timeout")
+
+    async def _execute(self, invocation: Invocation) -> ToolResult | None:
+        tool = find_tool(self.run.context.tools, self.call.name)
+        assert tool is not None
+        action = await tool.propose(self.call.arguments)
+        self.proposal = action.proposal
+        await self.run.emit(ToolProposed(self.call, action.proposal))
+        match decision := await invocation.ask(action.proposal):
+            case Allow():
+                await anyio.lowlevel.checkpoint_if_cancelled()  # a yes that crossed a cancel starts nothing
+                invocation.allowed, self.started = decision, True
+                await self.run.emit(ToolStart(self.call, action.proposal))
+                return await action.run(invocation)
+            case Deny():
+                self.halt = Success("rejected") if decision.ends_run else None
+                return ToolResult.of(decision.reason, "rejected" if decision.by_user else "denied")
+            case Defer():
+                self.halt = AwaitingApproval(self.call, action.proposal)
+                return None
+            case _:
+                assert_never(decision)

@@ -1,0 +1,193 @@
+"""What a conversation is made of. Every value is immutable, so it may be cached by identity."""
+
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from acp_agent.loop.proposals import FileChange, Proposal
+
+Json: TypeAlias = dict[str, Any]
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    state: Json | None = None  # opaque, and replayed only to the provider that made it
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    data: str  # base64
+    mime_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    text: str
+    state: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: Json
+    _: KW_ONLY
+    id: str = field(default_factory=new_id)  # ours, so unique whatever the model sends
+    provider_id: str = ""
+    unparsed: str | None = None  # the argument text, when it is not a JSON object
+    cut_off: bool = False  # the stream ended inside the arguments; such a call never runs
+    state: Json | None = None
+
+
+Content: TypeAlias = Text | Image
+Block: TypeAlias = Text | Thinking | ToolCall
+
+
+def text_of(blocks: tuple[Content | Block, ...], separator: str = "\n") -> str:
+    return separator.join(block.text for block in blocks if isinstance(block, Text))
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input: int = 0  # the whole prompt, cached tokens included
+    output: int = 0  # thinking included
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+ToolStatus: TypeAlias = Literal[
+    "ok",
+    "error",
+    "timeout",
+    "invalid",  # no such tool, or arguments that do not fit
+    "blocked",  # by a hook
+    "denied",  # by the permission policy
+    "rejected",  # by the user
+    "skipped",  # never started
+    "interrupted",  # by a cancel or a crash
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    content: tuple[Content, ...]
+    status: ToolStatus = "ok"
+    _: KW_ONLY
+    changes: tuple[FileChange, ...] = ()  # what really landed
+    exit_code: int | None = None  # of a command that ran to its end
+    terminate: bool = False  # when every result of a batch says so, the model is not asked again
+
+    @classmethod
+    def of(cls, text: str, status: ToolStatus = "ok") -> "ToolResult":
+        return cls((Text(text),), status)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def is_error(self) -> bool:
+        return self.status != "ok"
+
+    def with_remark(self, remark: str) -> "ToolResult":
+        content = (*self.content, Text(remark))
+        return ToolResult(
+            content, self.status, changes=self.changes, exit_code=self.exit_code, terminate=self.terminate
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    content: tuple[Content, ...]
+    _: KW_ONLY
+    as_sent: tuple[Json, ...] = ()  # the front end's own form, before mentions and commands were expanded
+    id: str = field(default_factory=new_id, compare=False)
+
+    @classmethod
+    def of(cls, text: str) -> "UserMessage":
+        return cls((Text(text),))
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """The agent's own words to the model. They travel in the user's role, behind a bracketed tag."""
+
+    tag: str
+    text: str
+    _: KW_ONLY
+    summary: str = ""  # what the user is shown; empty shows nothing
+    data: Json | None = None  # for the policy that wrote it; never sent
+    id: str = field(default_factory=new_id, compare=False)
+
+    @property
+    def content(self) -> tuple[Content, ...]:
+        return (Text(f"[{self.tag}] {self.text}"),)
+
+
+StopReason: TypeAlias = Literal["stop", "length", "refusal", "error", "aborted"]
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    content: tuple[Block, ...]
+    _: KW_ONLY
+    model: str = ""  # "provider/model"
+    stop_reason: StopReason = "stop"
+    usage: Usage | None = None
+    id: str = field(default_factory=new_id, compare=False)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content, "")
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [block for block in self.content if isinstance(block, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    """The answer to one call. `name` and `arguments` are the final ones, after repair and hooks."""
+
+    call_id: str
+    name: str
+    result: ToolResult
+    _: KW_ONLY
+    arguments: Json = field(default_factory=dict)
+    proposal: Proposal | None = None
+    id: str = field(default_factory=new_id, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Aside:
+    """Part of the thread that the model never sees, such as a slash command and its answer."""
+
+    speaker: Literal["user", "agent"]
+    text: str
+    _: KW_ONLY
+    id: str = field(default_factory=new_id, compare=False)
+
+
+LlmMessage: TypeAlias = UserMessage | Note | AssistantMessage | ToolMessage
+Message: TypeAlias = LlmMessage | Aside
+
+
+def unanswered_calls(messages: list[Message]) -> list[ToolCall]:
+    """The calls of the last reply that have no result yet."""
+    answered: set[str] = set()
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            answered.add(message.call_id)
+        elif isinstance(message, AssistantMessage):
+            return [call for call in message.calls if call.id not in answered]
+        elif not isinstance(message, Aside):
+            break
+    return []

@@ -1,0 +1,130 @@
+"""The contract with a model: a request goes in, deltas come out, and `Done` ends them.
+
+One text block and one thinking block may be open at a time; calls are told apart by `index`.
+A stream function reports failure by raising ModelError. It must not hold a cancel scope open
+across a `yield`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from acp_agent.loop.messages import Json, LlmMessage, Usage
+from acp_agent.loop.thinking import ThinkingLevel
+
+if TYPE_CHECKING:
+    from acp_agent.loop.tools import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class StreamOptions:
+    api_key: str | None = field(default=None, repr=False)
+    thinking: ThinkingLevel = "off"
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    metadata: Mapping[str, str] = field(default_factory=dict)  # "session_id" keys the prompt cache
+    timeout: float = 300  # seconds of silence
+    allow_tools: bool = True  # False keeps the tools in the request, so the prefix stays, but forbids calls
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    model: str  # "provider/model"
+    system: str
+    messages: Sequence[LlmMessage]
+    tools: Sequence[Tool] = ()
+    options: StreamOptions = field(default_factory=StreamOptions)
+
+
+@dataclass(slots=True)
+class TextDelta:
+    text: str
+
+
+@dataclass(slots=True)
+class TextEnd:
+    state: Json | None = None
+
+
+@dataclass(slots=True)
+class ThinkingDelta:
+    text: str
+
+
+@dataclass(slots=True)
+class ThinkingEnd:
+    state: Json | None = None
+
+
+@dataclass(slots=True)
+class CallStart:
+    index: int
+    name: str
+    provider_id: str = ""
+
+
+@dataclass(slots=True)
+class CallDelta:
+    index: int
+    text: str  # a piece of the arguments' JSON
+
+
+@dataclass(slots=True)
+class CallEnd:
+    index: int
+    state: Json | None = None
+
+
+@dataclass(slots=True)
+class Retrying:
+    """The request is about to be sent again: what has streamed so far is void."""
+
+    reason: str  # for the user; empty tells them nothing
+
+
+@dataclass(slots=True)
+class Done:
+    stop_reason: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage | None = None
+
+
+StreamEvent: TypeAlias = (
+    TextDelta | TextEnd | ThinkingDelta | ThinkingEnd | CallStart | CallDelta | CallEnd | Retrying | Done
+)
+StreamFunction: TypeAlias = Callable[[ModelRequest], AsyncGenerator[StreamEvent, None]]
+
+ErrorKind: TypeAlias = Literal["auth", "quota", "rate_limit", "unavailable", "overflow", "refusal", "other"]
+
+
+class ModelError(Exception):
+    """The message alone says what happened and what to do."""
+
+    def __init__(
+        self, kind: ErrorKind, message: str, *, retry_after: float | None = None, window: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.window = window  # the real context window, when an overflow error names it
+
+
+def ended_early() -> ModelError:
+    return ModelError("unavailable", "The model's reply ended before it was complete. Send the prompt again.")
+
+
+async def complete(stream: StreamFunction, request: ModelRequest) -> tuple[str, Done]:
+    """One call outside the loop, for a title, a summary or a judge."""
+    pieces: list[str] = []
+    done = None
+    async with aclosing(stream(request)) as events:
+        async for event in events:
+            if isinstance(event, TextDelta):
+                pieces.append(event.text)
+            elif isinstance(event, Done):
+                done = event
+    if done is None:
+        raise ended_early()
+    return "".join(pieces), done

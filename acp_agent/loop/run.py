@@ -1,0 +1,101 @@
+"""The two loops. They only order steps: every policy lives on a hook."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import anyio
+
+from acp_agent.loop.dispatch import dispatch, skip
+from acp_agent.loop.events import AgentEnd, AgentStart, TurnEnd, TurnStart
+from acp_agent.loop.hooks import Stop, apply_next_turn
+from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, unanswered_calls
+from acp_agent.loop.outcomes import Cancelled, Failed, Outcome, Success
+from acp_agent.loop.reply import stream_reply
+from acp_agent.loop.state import Run, Turn
+
+
+async def run_loop(run: Run, prompts: Sequence[Message]) -> Outcome:
+    """Answer one user input. With no prompts, first take up the calls that awaited approval.
+
+    To cancel, cancel a scope around the call: the history is left whole, and AgentEnd carries Cancelled.
+    """
+    outcome: Outcome = Cancelled()
+    try:
+        await run.emit_surely(AgentStart())
+        outcome = await _outer_loop(run, prompts)
+    except Exception as error:
+        outcome = Failed(error)
+    finally:
+        await run.emit_surely(AgentEnd(outcome))
+    return outcome
+
+
+async def _outer_loop(run: Run, pending: Sequence[Message]) -> Outcome:
+    if pending:
+        await skip(run, unanswered_calls(run.context.messages))
+        with anyio.CancelScope(shield=True):  # the prompt reaches the history even if a cancel is right behind it
+            pending = [*pending, *await run.hooks.get_steering_messages(run)]
+    while True:
+        if halt := await _inner_loop(run, pending):
+            return halt
+        pending = await run.hooks.get_followup_messages(run)
+        if not pending:
+            return Success()
+
+
+async def _inner_loop(run: Run, pending: Sequence[Message]) -> Outcome | None:
+    """Take turns until the model is done (None) or something halts the run."""
+    while True:
+        turn, halt = await _take_turn(run, pending)
+        if halt:
+            return halt
+        await apply_next_turn(run, await run.hooks.prepare_next_turn(run, turn))
+        if stop := await run.hooks.should_stop_after_turn(run, turn):
+            return await _stop(run, stop)
+        pending = await run.hooks.get_steering_messages(run)
+        if not turn.continues and not pending:
+            return None
+
+
+async def _take_turn(run: Run, pending: Sequence[Message]) -> tuple[Turn, Outcome | None]:
+    first = len(run.added)
+    await run.emit_surely(TurnStart())
+    try:
+        for message in pending:
+            await run.add(message)
+        await anyio.lowlevel.checkpoint()
+        run.turns += 1
+        reply = _paused_reply(run) or await stream_reply(run)
+        halt = await _act_on(run, reply)
+    except BaseException:
+        await skip(run, unanswered_calls(run.context.messages))
+        raise
+    finally:
+        added = run.added[first:]
+        results = tuple(message for message in added if isinstance(message, ToolMessage))
+        await run.emit_surely(TurnEnd(_last_reply(added), results))
+    run.last_turn = Turn(reply, results)
+    return run.last_turn, halt
+
+
+async def _act_on(run: Run, reply: AssistantMessage) -> Outcome | None:
+    calls = unanswered_calls(run.context.messages)
+    if calls and run.options.allow_tools and reply.stop_reason != "refusal":
+        return await dispatch(run, calls)
+    await skip(run, calls)
+    return {"length": Success("output_limit"), "refusal": Success("refusal")}.get(reply.stop_reason)
+
+
+async def _stop(run: Run, stop: Stop) -> Outcome:
+    if stop.last_request:
+        run.options = replace(run.options, allow_tools=False)
+        await _take_turn(run, [stop.last_request])
+    return stop.outcome
+
+
+def _paused_reply(run: Run) -> AssistantMessage | None:
+    return _last_reply(run.context.messages) if unanswered_calls(run.context.messages) else None
+
+
+def _last_reply(messages: Sequence[Message]) -> AssistantMessage | None:
+    return next((message for message in reversed(messages) if isinstance(message, AssistantMessage)), None)

@@ -1,0 +1,90 @@
+"""A run's configuration and its live state, which every hook is handed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
+
+import anyio
+
+from acp_agent.loop.events import Emit, HistoryReplaced, LoopEvent, MessageEnd, MessageStart
+from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from acp_agent.loop.model import StreamFunction, StreamOptions
+from acp_agent.loop.proposals import Decision, Deny, Proposal
+from acp_agent.loop.tools import Permit, Tool
+
+if TYPE_CHECKING:
+    from acp_agent.loop.hooks import Hooks
+
+
+async def _deny(call: ToolCall, proposal: Proposal) -> Decision:
+    return Deny("Nobody is there to approve this call.")
+
+
+async def _ignore(event: LoopEvent) -> None:
+    pass
+
+
+@dataclass(slots=True)
+class Context:
+    """What the model is given. A run updates it in place, so it is whole after any ending."""
+
+    system: str = ""
+    messages: list[Message] = field(default_factory=list)
+    tools: Sequence[Tool] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    reply: AssistantMessage
+    results: tuple[ToolMessage, ...] = ()
+
+    @property
+    def continues(self) -> bool:
+        """Whether the model has results to answer."""
+        return not all(message.result.terminate for message in self.results)
+
+
+@dataclass(slots=True)
+class Run:
+    context: Context
+    model: str
+    stream: StreamFunction
+    hooks: Hooks
+    _: KW_ONLY
+    permit: Permit = _deny
+    emit: Emit = _ignore
+    options: StreamOptions = field(default_factory=StreamOptions)
+    sequential: bool = False
+    tool_seconds: float = 600
+    added: list[Message] = field(default_factory=list, init=False)  # all that this run added, folded or not
+    turns: int = field(default=0, init=False)  # since the user last spoke
+    last_turn: Turn | None = field(default=None, init=False)
+
+    @property
+    def finishing(self) -> bool:
+        """Whether the model has just tried to stop, so that any steering message would cost a request."""
+        return self.last_turn is not None and not self.last_turn.continues
+
+    async def add(self, message: Message, *, started: bool = False) -> None:
+        """Append to the history. Shielded, so that the history and the listeners never disagree."""
+        with anyio.CancelScope(shield=True):
+            if not started:
+                await self.emit(MessageStart(message))
+            self.context.messages.append(message)
+            self.added.append(message)
+            if isinstance(message, UserMessage):
+                self.turns = 0
+            await self.emit(MessageEnd(message))
+
+    async def replace_context(self, context: Context) -> None:
+        self.context.system, self.context.tools = context.system, context.tools
+        if context.messages is not self.context.messages:
+            self.context.messages = context.messages
+            await self.emit_surely(HistoryReplaced(tuple(context.messages)))
+
+    async def emit_surely(self, event: LoopEvent) -> None:
+        """Emit even while the run is being cancelled."""
+        with anyio.CancelScope(shield=True):
+            await self.emit(event)

@@ -1,0 +1,98 @@
+"""What a tool is, and what it is given while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from math import inf
+from typing import TypeAlias
+
+import anyio
+
+from acp_agent.loop.events import Emit, ToolUpdate
+from acp_agent.loop.messages import Json, ToolCall, ToolResult
+from acp_agent.loop.proposals import Allow, Decision, Proposal, ToolKind
+
+Permit: TypeAlias = Callable[[ToolCall, Proposal], Awaitable[Decision]]
+
+
+class ToolError(Exception):
+    """An expected failure. Its message alone becomes the result, so it says what to do next."""
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A proposal, and the code that carries out exactly that."""
+
+    proposal: Proposal
+    run: Callable[[Invocation], Awaitable[ToolResult]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: Json  # a JSON Schema
+    propose: Callable[[Json], Awaitable[Action]]  # changes nothing
+    _: KW_ONLY
+    kind: ToolKind = "other"
+    sequential: bool = False  # a batch that holds this tool runs one call at a time
+
+    @classmethod
+    def from_function(
+        cls,
+        name: str,
+        description: str,
+        parameters: Json,
+        function: Callable[[Json], Awaitable[ToolResult | str]],
+        *,
+        kind: ToolKind = "other",
+        sequential: bool = False,
+    ) -> Tool:
+        """A tool with nothing to propose beyond its name and arguments."""
+
+        async def propose(arguments: Json) -> Action:
+            async def run(_: Invocation) -> ToolResult:
+                result = await function(arguments)
+                return ToolResult.of(result) if isinstance(result, str) else result
+
+            return Action(Proposal(name, kind), run)
+
+        return cls(name, description, parameters, propose, kind=kind, sequential=sequential)
+
+
+class Invocation:
+    """A running call's line to the rest of the run."""
+
+    def __init__(self, call: ToolCall, emit: Emit, permit: Permit, ceiling: anyio.CancelScope | None = None) -> None:
+        self.call = call
+        self.emit = emit
+        self.allowed = Allow()
+        self._permit = permit
+        self._ceiling = ceiling or anyio.CancelScope()
+        self._waiters = 0
+        self._time_left = inf
+
+    async def show(self, output: str = "", *, terminal_id: str | None = None) -> None:
+        """Replace the progress that the user sees."""
+        await self.emit(ToolUpdate(self.call.id, output, terminal_id))
+
+    async def ask(self, proposal: Proposal) -> Decision:
+        """Have a proposal judged; a tool does so itself only for a step that it could not foresee."""
+        with self.waiting_for_person():
+            return await self._permit(self.call, proposal)
+
+    @contextmanager
+    def waiting_for_person(self) -> Iterator[None]:
+        """Stop the clock of the time ceiling."""
+        if not self._waiters:
+            self._time_left = self._ceiling.deadline - anyio.current_time()
+            self._ceiling.deadline = inf
+        self._waiters += 1
+        try:
+            yield
+        finally:
+            self._waiters -= 1
+            if not self._waiters:
+                self._ceiling.deadline = anyio.current_time() + self._time_left

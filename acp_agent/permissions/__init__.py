@@ -1,0 +1,1 @@
+"""What a call would do, and whether to allow it, ask or deny it."""

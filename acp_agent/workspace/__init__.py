@@ -1,0 +1,1 @@
+"""Files, commands and checkpoints: the machine that the agent works on."""

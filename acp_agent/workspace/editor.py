@@ -1,0 +1,33 @@
+"""An editor's view of files. `acp/` implements EditorFiles."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+class EditorError(Exception):
+    """The editor refused a request, or answered with something unusable."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileHabits:
+    """How an editor departs from passing UTF-8 text through unchanged."""
+
+    restores_format: bool = False  # reads give decoded LF text without a BOM; writes put all three back
+    plain_only: bool = False  # it can carry only UTF-8 with LF endings and no BOM
+    adds_blank_line: bool = False  # writing text that ends in a newline to an open buffer adds an empty last line
+
+
+class EditorFiles(Protocol):
+    @property
+    def can_read(self) -> bool: ...
+
+    @property
+    def can_write(self) -> bool: ...
+
+    @property
+    def habits(self) -> FileHabits: ...
+
+    async def read_text(self, path: Path) -> str: ...
+
+    async def write_text(self, path: Path, text: str) -> None: ...
