@@ -1,0 +1,127 @@
+"""Blocking reads and writes of the disk that keep everything about a file but its content."""
+
+import errno
+import os
+import stat
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from acp_agent.workspace.roots import real_path
+
+Stamp: TypeAlias = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class DiskFile:
+    data: bytes
+    mode: int
+    changed_at: float  # seconds since the epoch
+
+
+def stamp(path: Path) -> Stamp | None:
+    """A cheap value that changes when the file does. None where there is no file to be seen."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open for reading. Anything but a regular file is refused unopened: a pipe would block, a device never end."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise IsADirectoryError(errno.EISDIR, "it is a directory; `list_dir` shows what it holds")
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "it is a pipe, socket or device, not a regular file")
+    return path.open("rb")
+
+
+def read_file(path: Path, most_bytes: int) -> DiskFile | None:
+    """None if there is no such file. One that is too large raises OSError with EFBIG."""
+    try:
+        file = open_regular(path)
+    except FileNotFoundError:
+        return None
+    with file:
+        status = os.fstat(file.fileno())
+        if status.st_size > most_bytes:
+            raise OSError(errno.EFBIG, f"it holds {status.st_size:,} bytes, and the limit is {most_bytes:,}")
+        # Tools that move or copy files keep the modification time, but cannot keep the change time.
+        changed_at = status.st_mtime if sys.platform == "win32" else status.st_ctime
+        return DiskFile(file.read(), stat.S_IMODE(status.st_mode), changed_at)
+
+
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace the content all at once, making folders as needed. Links, owner and (unless given) mode are kept.
+
+    A new file in its place would part it from its hard links or its owner, or may be impossible in a closed
+    folder. Only then is the file overwritten where it is.
+    """
+    target = real_path(path)
+    try:
+        before = target.stat()
+    except FileNotFoundError:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _swap_in(target, data, mode, None)
+        return
+    if not stat.S_ISREG(before.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file", str(path))
+    if before.st_nlink == 1:
+        try:
+            _swap_in(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # busy: the file is a mount point
+                raise
+    _overwrite(target, data)
+    if mode is not None and mode != stat.S_IMODE(before.st_mode):
+        target.chmod(mode)
+
+
+def _swap_in(target: Path, data: bytes, mode: int | None, before: os.stat_result | None) -> None:
+    draft = target.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
+    first_mode = 0o666 if mode is None else 0o600  # the umask decides for a new file; a private one is never exposed
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if before:
+            _copy_attributes(target, draft, before)
+        if mode is not None:
+            draft.chmod(mode)
+        draft.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def _copy_attributes(source: Path, draft: Path, before: os.stat_result) -> None:
+    if sys.platform != "win32":
+        made = draft.stat()
+        if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
+            os.chown(draft, before.st_uid, before.st_gid)
+    if sys.platform == "linux":
+        with suppress(OSError):  # not every file system has extended attributes
+            for name in os.listxattr(source):
+                os.setxattr(draft, name, os.getxattr(source, name))
+
+
+def _overwrite(target: Path, data: bytes) -> None:
+    """Grows the file first, so that a full disk is met before any old byte is gone."""
+    size = target.stat().st_size
+    try:
+        with target.open("ab") as file:
+            file.write(data[size:])
+    except OSError:
+        os.truncate(target, size)
+        raise
+    with target.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())
