@@ -1,0 +1,107 @@
+"""The `bash` tool."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
+from dataclasses import dataclass
+
+import anyio
+
+from acp_agent.loop.messages import Json, Text, ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.tools.job import command_title, follow, output_with_remark, report
+from acp_agent.workspace.jobs import Jobs
+from acp_agent.workspace.output import Logs, Output
+from acp_agent.workspace.shell import Command, Shell, ShellError
+
+DEFAULT_SECONDS = 120
+LONGEST_SECONDS = 590  # below the loop's ceiling, which would lose the output
+_FIRST_LOOK_SECONDS = 0.3  # long enough for a background job to fail on a typo
+_DYING_SECONDS = 1
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "command": {"type": "string"},
+        "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {LONGEST_SECONDS}"},
+        "background": {"type": "boolean"},
+    },
+    "required": ["command"],
+}
+
+Around = Callable[[], AbstractAsyncContextManager[None]]
+
+
+def bash_tool(shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
+    """`around` is entered for each foreground command."""
+    bash = _Bash(shell, jobs, logs, limit, around)
+    return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
+
+
+@dataclass(frozen=True)
+class _Bash:
+    shell: Shell
+    jobs: Jobs
+    logs: Logs
+    limit: Callable[[], int]
+    around: Around
+
+    async def propose(self, arguments: Json) -> Action:
+        command, background = arguments["command"], arguments.get("background", False)
+        _check(command)
+        seconds = arguments.get("timeout", 0)
+        seconds = min(seconds, LONGEST_SECONDS) if seconds > 0 else DEFAULT_SECONDS
+
+        async def run(invocation: Invocation) -> ToolResult:
+            try:
+                return await (self._start_job(command) if background else self._run(command, seconds, invocation))
+            except ShellError as error:
+                raise ToolError(str(error)) from error
+
+        detail = "Runs in the background until it is stopped or the session ends." if background else ""
+        return Action(Proposal(command_title(command), "execute", command=command, detail=detail), run)
+
+    async def _start_job(self, command: str) -> ToolResult:
+        job = await self.jobs.start(command)
+        try:
+            with anyio.move_on_after(_FIRST_LOOK_SECONDS):
+                await job.process.wait()
+        except BaseException:
+            job.stop()  # the model would never learn its id
+            raise
+        return report(job, self.limit())
+
+    async def _run(self, command: str, seconds: float, invocation: Invocation) -> ToolResult:
+        with closing(self.logs.new_output()) as output:
+            async with self.around():
+                process = await self.shell.start(command, output)
+                code = await _wait_or_kill(process, output, seconds, invocation)
+            if code is None:
+                remark = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
+                return ToolResult.of(output_with_remark(output, remark, self.limit()), "timeout")
+            remarks = [f"Exit code {code}."] if code else []
+            if process.left_running:
+                remarks.append(prompt("tools/bash_left_running"))
+            text = output_with_remark(output, " ".join(remarks), self.limit()) or "[No output. Exit code 0.]"
+            return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
+
+
+async def _wait_or_kill(process: Command, output: Output, seconds: float, invocation: Invocation) -> int | None:
+    """The exit code, or None if time ran out."""
+    try:
+        await follow(process, output, seconds, invocation)
+    finally:
+        if (code := process.exit_code) is None:
+            process.kill()
+    if code is None:
+        with anyio.move_on_after(_DYING_SECONDS):
+            await process.wait()  # for its last words
+    return code
+
+
+def _check(command: str) -> None:
+    if not command.strip():
+        raise ToolError("The command is empty.")
+    if "\0" in command or command.encode(errors="replace").decode() != command:
+        raise ToolError("A command cannot hold a NUL or half a surrogate pair. Write such bytes with printf.")

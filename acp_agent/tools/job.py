@@ -1,0 +1,94 @@
+"""The `job` tool, and how any command is shown and reported."""
+
+from collections.abc import Callable
+
+import anyio
+
+from acp_agent.loop.messages import Json, Text, ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.workspace.jobs import Job, Jobs
+from acp_agent.workspace.output import Output
+from acp_agent.workspace.shell import Command
+
+LONGEST_WAIT_SECONDS = 590  # below the loop's ceiling
+_SHOW_EVERY_SECONDS = 0.1
+_SHOWN_BYTES = 4000
+_LONGEST_TITLE = 200
+_DYING_SECONDS = 1
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "integer"},
+        "wait": {"type": "number", "description": "Seconds to wait for its exit"},
+        "stop": {"type": "boolean"},
+    },
+}
+
+
+def job_tool(jobs: Jobs, limit: Callable[[], int]) -> Tool:
+    """It touches only what `bash` was allowed to start, so its proposals are reads."""
+
+    async def list_jobs(_: Invocation) -> ToolResult:
+        return ToolResult.of(_listing(jobs))
+
+    async def propose(arguments: Json) -> Action:
+        if "id" not in arguments:
+            if arguments.get("stop"):
+                raise ToolError(f"Give the `id` of the job to stop.\n{_listing(jobs)}")
+            return Action(Proposal("List background jobs", "read"), list_jobs)
+        if (job := jobs.all.get(arguments["id"])) is None:
+            raise ToolError(f"There is no job {arguments['id']}; jobs end with their session.\n{_listing(jobs)}")
+        stop = arguments.get("stop", False)
+        seconds = _DYING_SECONDS if stop else min(arguments.get("wait", 0), LONGEST_WAIT_SECONDS)
+
+        async def run(invocation: Invocation) -> ToolResult:
+            if stop:
+                job.stop()
+            await follow(job.process, job.output, seconds, invocation)
+            return report(job, limit())
+
+        return Action(Proposal(f"{'Stop' if stop else 'Read'} job {job.id}: {command_title(job.command)}", "read"), run)
+
+    return Tool("job", prompt("tools/job"), _PARAMETERS, propose, kind="read")
+
+
+def command_title(command: str) -> str:
+    """One line; an ellipsis shows that there is more."""
+    whole = command.strip()
+    title = whole.splitlines()[0][:_LONGEST_TITLE]
+    return title if title == whole else f"{title} …"
+
+
+async def follow(process: Command, output: Output, seconds: float, invocation: Invocation) -> None:
+    """Let the user watch until the command exits, or for so long."""
+    with anyio.move_on_after(seconds):
+        if process.terminal_id:
+            await invocation.show(terminal_id=process.terminal_id)
+            await process.wait()
+        shown = 0
+        while process.exit_code is None:
+            if output.size != shown:
+                shown = output.size
+                await invocation.show(output.latest(_SHOWN_BYTES))
+            with anyio.move_on_after(_SHOW_EVERY_SECONDS):
+                await process.wait()
+
+
+def output_with_remark(output: Output, remark: str, limit: int) -> str:
+    ending = f"[{remark}]" if remark else ""
+    return "\n".join(filter(None, [output.take(limit - len(ending.encode()) - 1), ending]))
+
+
+def report(job: Job, limit: int) -> ToolResult:
+    """The job's state, and what it printed since the last report."""
+    code = None if job.stopped else job.process.exit_code
+    text = output_with_remark(job.output, f"Background job {job.id} {job.state}.", limit)
+    return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
+
+
+def _listing(jobs: Jobs) -> str:
+    lines = [f"Job {job.id} {job.state}: {command_title(job.command)}" for job in jobs.all.values()]
+    return "\n".join(lines) or "There are no background jobs."

@@ -1,0 +1,58 @@
+"""A session's background commands. They are its Children, and so end with it."""
+
+import itertools
+from dataclasses import dataclass
+
+from acp_agent.workspace.output import Logs, Output
+from acp_agent.workspace.shell import Command, Shell, ShellError
+
+MOST_RUNNING = 16
+MOST_FINISHED = 32
+
+
+@dataclass(slots=True)
+class Job:
+    id: int
+    command: str
+    process: Command
+    output: Output
+    stopped: bool = False
+
+    @property
+    def running(self) -> bool:
+        return self.process.exit_code is None
+
+    @property
+    def state(self) -> str:
+        if self.stopped:
+            return "was stopped"
+        return "is running" if self.running else f"exited with code {self.process.exit_code}"
+
+    def stop(self) -> None:
+        self.stopped = self.stopped or self.running
+        self.process.kill()
+
+
+class Jobs:
+    def __init__(self, shell: Shell, logs: Logs) -> None:
+        self._shell = shell
+        self._logs = logs
+        self._ids = itertools.count(1)
+        self.all: dict[int, Job] = {}
+
+    async def start(self, command: str) -> Job:
+        finished = [job for job in self.all.values() if not job.running]
+        if len(self.all) - len(finished) >= MOST_RUNNING:
+            raise ShellError(f"{MOST_RUNNING} background jobs are running already. Stop one with `job` first.")
+        for job in finished[:-MOST_FINISHED]:
+            self.all.pop(job.id).output.close()
+        output = self._logs.new_output()
+        process = await self._shell.start(command, output)
+        job = Job(next(self._ids), command, process, output)
+        self.all[job.id] = job
+        return job
+
+    def close(self) -> None:
+        for job in self.all.values():
+            job.stop()
+            job.output.close()

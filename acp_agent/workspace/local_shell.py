@@ -1,0 +1,31 @@
+"""Runs commands as children of the agent."""
+
+from pathlib import Path
+
+import anyio
+
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.output import Output
+from acp_agent.workspace.running import OutputPipe, RunningCommand
+from acp_agent.workspace.shell import Command, ShellError, shell_arguments
+
+
+class LocalShell:
+    def __init__(self, cwd: Path, environment: Environment, children: Children) -> None:
+        self.cwd = cwd
+        self.environment = environment
+        self.children = children
+
+    async def start(self, command: str, output: Output) -> Command:
+        env = await self.environment.get() | {"PWD": str(self.cwd)}  # PWD keeps a linked folder's own name
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        pipe = OutputPipe(output.add)
+        try:
+            argv = shell_arguments(command, env, self.children)
+            process = self.children.popen(argv, cwd=self.cwd, env=env, stdout=pipe.write_end, stderr=pipe.write_end)
+        except (OSError, ValueError) as error:
+            pipe.abandon()
+            reason = error if self.cwd.is_dir() else f"the working directory {self.cwd} no longer exists"
+            raise ShellError(f"The command could not be started: {reason}") from error
+        return RunningCommand(process.pid, process.wait, pipe, self.children)
