@@ -1,0 +1,238 @@
+"""Loop events as stored JSON.
+
+Every key is spelled out here, so renaming a field in the loop cannot change the format by accident. A key that is
+added later must be read with a default; any other change needs a migration.
+"""
+
+from typing import Any, TypeAlias, assert_never
+
+from acp_agent.loop.events import Compaction, MessageEnd, Notice, PlanChanged, Todo, ToolProposed
+from acp_agent.loop.messages import (
+    Aside,
+    AssistantMessage,
+    Block,
+    Content,
+    Image,
+    Json,
+    Message,
+    Note,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from acp_agent.loop.proposals import FileChange, Location, Proposal
+from acp_agent.store.database import pack, unpack
+from acp_agent.store.errors import Unreadable
+
+Stored: TypeAlias = MessageEnd | Notice | PlanChanged | Compaction | ToolProposed
+
+
+def encode(event: Stored) -> bytes:
+    return pack(_event_json(event))
+
+
+def decode(body: bytes) -> Stored:
+    try:
+        return _event(unpack(body))
+    except (KeyError, TypeError, ValueError) as error:
+        raise Unreadable("a record is incomplete") from error
+
+
+def decode_message(body: bytes) -> Message:
+    event = decode(body)
+    if not isinstance(event, MessageEnd):
+        raise Unreadable("a record is not a message")
+    return event.message
+
+
+def _event_json(event: Stored) -> Json:
+    match event:
+        case MessageEnd(message):
+            return _message_json(message) | {"id": message.id}
+        case Notice(text, severity):
+            return {"type": "notice", "text": text, "severity": severity}
+        case PlanChanged(todos):
+            return {"type": "plan", "todos": [[todo.content, todo.status] for todo in todos]}
+        case Compaction():
+            outcome = {"status": event.status, "detail": event.detail, "summary": event.summary}
+            return {"type": "compaction", "id": event.id, "tokens": event.tokens} | outcome
+        case ToolProposed(call, proposal):
+            return {"type": "proposed", "call": _block_json(call), "proposal": _proposal_json(proposal)}
+        case _:
+            assert_never(event)
+
+
+def _event(data: Json) -> Stored:
+    match data["type"]:
+        case "notice":
+            return Notice(data["text"], data["severity"])
+        case "plan":
+            return PlanChanged(tuple(Todo(content, status) for content, status in data["todos"]))
+        case "compaction":
+            return Compaction(data["id"], data["status"], data["detail"], data["summary"], data["tokens"])
+        case "proposed":
+            return ToolProposed(_block(data["call"]), _proposal(data["proposal"]))
+    return MessageEnd(_message(data))
+
+
+def _message_json(message: Message) -> Json:
+    match message:
+        case UserMessage(content):
+            return {"type": "user", "content": _blocks_json(content), "as_sent": message.as_sent}
+        case Note(tag, text):
+            return {"type": "note", "tag": tag, "text": text, "summary": message.summary, "data": message.data}
+        case AssistantMessage(content, usage=usage):
+            return {
+                "type": "assistant",
+                "content": _blocks_json(content),
+                "model": message.model,
+                "stop_reason": message.stop_reason,
+                "usage": usage and [usage.input, usage.output, usage.cache_read, usage.cache_write],
+            }
+        case ToolMessage():
+            return _answer_json(message)
+        case Aside(speaker, text):
+            return {"type": "aside", "speaker": speaker, "text": text}
+        case _:
+            assert_never(message)
+
+
+def _message(data: Json) -> Message:
+    match data["type"]:
+        case "user":
+            return UserMessage(_blocks(data["content"]), as_sent=tuple(data["as_sent"]), id=data["id"])
+        case "note":
+            return Note(data["tag"], data["text"], summary=data["summary"], data=data["data"], id=data["id"])
+        case "assistant":
+            return AssistantMessage(
+                _blocks(data["content"]),
+                model=data["model"],
+                stop_reason=data["stop_reason"],
+                usage=data["usage"] and Usage(*data["usage"]),
+                id=data["id"],
+            )
+        case "tool":
+            return _answer(data)
+        case "aside":
+            return Aside(data["speaker"], data["text"], id=data["id"])
+    raise ValueError(data["type"])
+
+
+def _answer_json(message: ToolMessage) -> Json:
+    result, proposal = message.result, message.proposal
+    # A change holds a file's whole text twice, and what landed is nearly always what was proposed.
+    as_proposed = proposal is not None and result.changes == proposal.changes
+    return {
+        "type": "tool",
+        "call_id": message.call_id,
+        "name": message.name,
+        "arguments": message.arguments,
+        "proposal": proposal and _proposal_json(proposal),
+        "content": _blocks_json(result.content),
+        "status": result.status,
+        "changes": None if as_proposed else _changes_json(result.changes),
+        "exit_code": result.exit_code,
+        "terminate": result.terminate,
+    }
+
+
+def _answer(data: Json) -> ToolMessage:
+    proposal = data["proposal"] and _proposal(data["proposal"])
+    result = ToolResult(
+        _blocks(data["content"]),
+        data["status"],
+        changes=proposal.changes if proposal and data["changes"] is None else _changes(data["changes"]),
+        exit_code=data["exit_code"],
+        terminate=data["terminate"],
+    )
+    return ToolMessage(
+        data["call_id"], data["name"], result, arguments=data["arguments"], proposal=proposal, id=data["id"]
+    )
+
+
+def _blocks_json(blocks: tuple[Content | Block, ...]) -> list[Json]:
+    return [_block_json(block) for block in blocks]
+
+
+def _blocks(data: list[Json]) -> tuple[Any, ...]:
+    return tuple(map(_block, data))
+
+
+def _block_json(block: Content | Block) -> Json:
+    match block:
+        case Text(text, state):
+            return {"type": "text", "text": text, "state": state}
+        case Image(data, mime_type):
+            return {"type": "image", "data": data, "mime_type": mime_type}
+        case Thinking(text, state):
+            return {"type": "thinking", "text": text, "state": state}
+        case ToolCall(name, arguments):
+            return {
+                "type": "call",
+                "name": name,
+                "arguments": arguments,
+                "id": block.id,
+                "provider_id": block.provider_id,
+                "unparsed": block.unparsed,
+                "cut_off": block.cut_off,
+                "state": block.state,
+            }
+        case _:
+            assert_never(block)
+
+
+def _block(data: Json) -> Any:
+    match data["type"]:
+        case "text":
+            return Text(data["text"], data["state"])
+        case "image":
+            return Image(data["data"], data["mime_type"])
+        case "thinking":
+            return Thinking(data["text"], data["state"])
+        case "call":
+            return ToolCall(
+                data["name"],
+                data["arguments"],
+                id=data["id"],
+                provider_id=data["provider_id"],
+                unparsed=data["unparsed"],
+                cut_off=data["cut_off"],
+                state=data["state"],
+            )
+    raise ValueError(data["type"])
+
+
+def _proposal_json(proposal: Proposal) -> Json:
+    return {
+        "title": proposal.title,
+        "kind": proposal.kind,
+        "locations": [[location.path, location.line] for location in proposal.locations],
+        "changes": _changes_json(proposal.changes),
+        "command": proposal.command,
+        "url": proposal.url,
+        "detail": proposal.detail,
+    }
+
+
+def _proposal(data: Json) -> Proposal:
+    return Proposal(
+        data["title"],
+        data["kind"],
+        locations=tuple(Location(path, line) for path, line in data["locations"]),
+        changes=_changes(data["changes"]),
+        command=data["command"],
+        url=data["url"],
+        detail=data["detail"],
+    )
+
+
+def _changes_json(changes: tuple[FileChange, ...]) -> list[list[str | None]]:
+    return [[change.path, change.old, change.new] for change in changes]
+
+
+def _changes(data: list[Any]) -> tuple[FileChange, ...]:
+    return tuple(FileChange(path, old, new) for path, old, new in data)

@@ -1,0 +1,99 @@
+"""How far each call has got while its result is not yet in the thread, so that a crash is told truthfully."""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+from typing import Literal, TypeAlias, assert_never
+
+from acp_agent.loop.events import LoopEvent, MessageEnd, ToolEnd, ToolProposed, ToolStart
+from acp_agent.loop.messages import LlmMessage, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.outcomes import AwaitingApproval
+from acp_agent.store.codec import Stored, decode, encode
+
+Progress: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
+_Stage: TypeAlias = Literal["proposed", "awaiting", "started", "ended"]
+
+_WHILE_RUNNING = "Interrupted: the agent was stopped while this ran, so it may have had some effect."
+_BEFORE_RUNNING = "Interrupted: the agent was stopped before this ran."
+
+
+def note(db: Connection, session: int, progress: Progress) -> None:
+    match progress:
+        case ToolProposed(call):
+            _put(db, session, call.id, "proposed", progress)
+        case AwaitingApproval(call, proposal):
+            _put(db, session, call.id, "awaiting", ToolProposed(call, proposal))
+        case ToolStart(call, proposal):
+            _put(db, session, call.id, "started", ToolProposed(call, proposal))
+        case ToolEnd(message):
+            _put(db, session, message.call_id, "ended", MessageEnd(message))
+        case _:
+            assert_never(progress)
+
+
+def close(db: Connection, session: int, message: LlmMessage) -> None:
+    """A result closes its own call; any other message means that the batch is over."""
+    if isinstance(message, ToolMessage):
+        db.execute("DELETE FROM open_calls WHERE session = ? AND call_id = ?", (session, message.call_id))
+    else:
+        db.execute("DELETE FROM open_calls WHERE session = ?", (session,))
+
+
+def awaiting(db: Connection, session: int) -> AwaitingApproval | None:
+    return next((progress for progress in _read(db, session) if isinstance(progress, AwaitingApproval)), None)
+
+
+def replay(db: Connection, session: int) -> list[LoopEvent]:
+    events: list[LoopEvent] = []
+    for progress in _read(db, session):
+        if not isinstance(progress, ToolEnd):
+            events.append(ToolProposed(progress.call, progress.proposal))
+        if isinstance(progress, ToolStart | ToolEnd):
+            events.append(progress)
+    return events
+
+
+def answers(db: Connection, session: int, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
+    """A result for each call, less those that a run paused for approval will take up."""
+    known = {
+        progress.message.call_id if isinstance(progress, ToolEnd) else progress.call.id: progress
+        for progress in _read(db, session)
+    }
+    paused = any(isinstance(known.get(call.id), AwaitingApproval) for call in calls)
+    for call in calls:
+        match known.get(call.id):
+            case ToolEnd(message):
+                yield message
+            case ToolStart() as started:
+                yield _interrupted(call, started, _WHILE_RUNNING)
+            case ToolProposed() | None as proposed if not paused:
+                yield _interrupted(call, proposed, _BEFORE_RUNNING)
+
+
+def _interrupted(call: ToolCall, progress: ToolProposed | ToolStart | None, text: str) -> ToolMessage:
+    final = progress.call if progress else call
+    result = ToolResult.of(text, "interrupted")
+    proposal = progress.proposal if progress else None
+    return ToolMessage(call.id, final.name, result, arguments=final.arguments, proposal=proposal)
+
+
+def _put(db: Connection, session: int, call_id: str, stage: _Stage, event: Stored) -> None:
+    # A resumed run proposes the call again; if it dies just then, the approval is still wanted.
+    db.execute(
+        """INSERT INTO open_calls VALUES (?, ?, ?, ?) ON CONFLICT (session, call_id) DO UPDATE
+        SET stage = excluded.stage, body = excluded.body WHERE stage != 'awaiting' OR excluded.stage != 'proposed'""",
+        (session, call_id, stage, encode(event)),
+    )
+
+
+def _read(db: Connection, session: int) -> Iterator[Progress]:
+    rows = db.execute("SELECT stage, body FROM open_calls WHERE session = ? ORDER BY rowid", (session,)).fetchall()
+    for stage, body in rows:
+        match stage, decode(body):
+            case "proposed", ToolProposed() as proposed:
+                yield proposed
+            case "awaiting", ToolProposed(call, proposal):
+                yield AwaitingApproval(call, proposal)
+            case "started", ToolProposed(call, proposal):
+                yield ToolStart(call, proposal)
+            case "ended", MessageEnd(ToolMessage() as message):
+                yield ToolEnd(message)

@@ -1,0 +1,81 @@
+"""The format of the database. To change it, append a migration; never edit one that has shipped."""
+
+import sqlite3
+from pathlib import Path
+
+from acp_agent.store.errors import StoreError
+
+APPLICATION_ID = 0x41435041  # "ACPA"
+
+_VERSION_1 = (
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    """CREATE TABLE sessions (
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        project BLOB NOT NULL,                 -- the real path of the cwd
+        updated INTEGER NOT NULL,              -- microseconds since 1970
+        prompted INTEGER NOT NULL DEFAULT 0,
+        revision INTEGER NOT NULL DEFAULT 0,   -- counts the writes to the thread and the context
+        indexed INTEGER NOT NULL DEFAULT 0,    -- the last entry that search has seen
+        fields BLOB NOT NULL
+    )""",
+    "CREATE INDEX sessions_by_time ON sessions (prompted, updated)",
+    "CREATE INDEX sessions_by_project ON sessions (project, prompted, updated)",
+    """CREATE TABLE prefixes (
+        session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+        body BLOB NOT NULL
+    )""",
+    """CREATE TABLE entries (                  -- the thread, which only grows
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        time INTEGER NOT NULL,
+        message_id TEXT,
+        body BLOB NOT NULL
+    )""",
+    "CREATE INDEX entries_by_session ON entries (session)",
+    """CREATE TABLE context (                  -- what the model is given, in the order of the keys
+        key INTEGER PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        entry INTEGER,                         -- NULL for a message that compaction made
+        body BLOB                              -- NULL where it equals the entry's
+    )""",
+    "CREATE INDEX context_by_session ON context (session)",
+    """CREATE TABLE open_calls (               -- calls whose result is not in the thread yet
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        call_id TEXT NOT NULL,
+        stage TEXT NOT NULL,                   -- proposed, awaiting, started or ended
+        body BLOB NOT NULL,
+        PRIMARY KEY (session, call_id)
+    )""",
+    "CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61')",  # rowid is an entry's key
+)
+
+# The statements at index N take a database from version N to N + 1.
+MIGRATIONS: list[tuple[str, ...]] = [_VERSION_1]
+
+
+def checked_version(connection: sqlite3.Connection, path: Path) -> int:
+    """The file's version, unless it is one that this program must not touch."""
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"The session store {path} has format {version}, from a newer acp-agent; this one knows formats up to "
+            f"{len(MIGRATIONS)}. It was left untouched. Upgrade acp-agent, or set ACP_AGENT_HOME to another folder."
+        )
+    return version
+
+
+def check_owner(connection: sqlite3.Connection, path: Path) -> None:
+    owner, objects = connection.execute(
+        "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+    ).fetchone()
+    if owner != APPLICATION_ID and objects:
+        raise StoreError(f"{path} is another program's database. It was left untouched. Move it away and try again.")
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    """Bring the file up to date. Call inside a write transaction, so that it happens wholly and once."""
+    for statements in MIGRATIONS[checked_version(connection, path) :]:
+        for statement in statements:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

@@ -1,0 +1,58 @@
+"""What search sees of a message, and how free text becomes an FTS5 query."""
+
+import re
+
+from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+
+MAX_TERMS = 32
+MAX_QUERY_CHARACTERS = 1000
+
+# Its own calls and results would match every later search for the same words.
+_SEARCH_TOOL = "session_search"
+# Thai, kana, Han and Hangul join words without spaces. An invisible gap makes each character a token.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_GAP = "\u200b"
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def describe(message: Message) -> tuple[str, str]:
+    """Who spoke, and the text. The text is empty for a message that search leaves out."""
+    match message:
+        case UserMessage():
+            return "user", message.text
+        case AssistantMessage():
+            calls = [_spell_out(call) for call in message.calls if call.name != _SEARCH_TOOL]
+            return "assistant", "\n".join([message.text, *calls]).strip()
+        case ToolMessage(name=name) if name != _SEARCH_TOOL:
+            return f"result of {message.proposal.title if message.proposal else name}", message.result.text
+    return "", ""
+
+
+def for_index(text: str) -> str:
+    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", _UNSTORABLE.sub(" ", text))
+
+
+def from_index(text: str) -> str:
+    return text.replace(_GAP, "")
+
+
+def phrases(query: str) -> list[str]:
+    """Each word or "quoted phrase" as an FTS5 string, so that nothing in the query is syntax."""
+    found = re.findall(r'"([^"]*)"|([^\s"]+)', query[:MAX_QUERY_CHARACTERS])
+    terms = [quoted or word for quoted, word in found if word not in ("AND", "OR")]
+    return [
+        f'"{for_index(term)}"' + ("*" if term.endswith("*") else "") for term in terms if re.search(r"[^\W_]", term)
+    ][:MAX_TERMS]
+
+
+def _spell_out(call: ToolCall) -> str:
+    return f"{call.name}({_plain(call.arguments)})"
+
+
+def _plain(value: object) -> str:
+    """Not JSON, whose escapes would glue an `n` to the first word of every line."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_plain(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return "; ".join(map(_plain, value))
+    return str(value)

@@ -1,0 +1,161 @@
+"""The table of sessions: what is known of each apart from its thread."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from acp_agent.store.database import now, pack, unpack
+from acp_agent.store.errors import BadCursor, UnknownSession, Unreadable
+
+PAGE_SIZE = 50
+UNPROMPTED_DAYS = 30
+_SWEPT_AT_ONCE = 20  # keeps the start of a session quick
+_COLUMNS = "id, updated, prompted, fields"
+
+TitleSource: TypeAlias = Literal["prompt", "generated", "user"]
+
+
+class Choices(TypedDict, total=False):
+    model: str | None
+    mode: str | None
+    thinking: str | None
+    cost: float | None
+    state: dict[str, Any]  # small, and the caller's own
+
+
+class Fields(Choices, total=False):
+    cwd: Path
+    additional_directories: tuple[Path, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    updated_at: datetime
+    prompted: bool
+    cwd: Path
+    additional_directories: tuple[Path, ...]
+    title: str | None
+    title_source: TitleSource | None
+    model: str | None
+    mode: str | None
+    thinking: str | None
+    cost: float | None
+    state: dict[str, Any]
+
+
+def key_of(db: Connection, session_id: str) -> int:
+    row = db.execute("SELECT key FROM sessions WHERE id = ?", (session_id,)).fetchone() if session_id.isascii() else ()
+    if not row:
+        raise UnknownSession(session_id)
+    return int(row[0])
+
+
+def insert(db: Connection, session_id: str, fields: Fields) -> int:
+    db.execute("INSERT INTO sessions (id, project, updated, fields) VALUES (?, x'', ?, '{}')", (session_id, now()))
+    key = key_of(db, session_id)
+    update(db, key, fields)
+    return key
+
+
+def get(db: Connection, key: int) -> SessionInfo:
+    return _info(*db.execute(f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", (key,)).fetchone())
+
+
+def update(db: Connection, key: int, fields: Fields) -> None:
+    values: dict[str, object] = dict(fields)
+    if "cwd" in fields:
+        values["cwd"] = str(fields["cwd"])
+        db.execute("UPDATE sessions SET project = ? WHERE key = ?", (_project(fields["cwd"]), key))
+    if "additional_directories" in fields:
+        values["additional_directories"] = [str(path) for path in fields["additional_directories"]]
+    _merge(db, key, values)
+
+
+def set_title(db: Connection, key: int, title: str, source: TitleSource) -> bool:
+    current = get(db, key).title_source
+    if current is not None and (source == "prompt" or (source, current) == ("generated", "user")):
+        return False
+    _merge(db, key, {"title": title, "title_source": source})
+    return True
+
+
+def revision(db: Connection, key: int) -> int:
+    return int(db.execute("SELECT revision FROM sessions WHERE key = ?", (key,)).fetchone()[0])
+
+
+def page(db: Connection, cwd: Path | None, cursor: str | None) -> tuple[list[SessionInfo], str | None]:
+    conditions: list[str] = ["prompted = 1"]
+    values: list[object] = []
+    if cwd is not None:
+        conditions.append("project = ?")
+        values.append(_project(cwd))
+    if cursor is not None:
+        if not (position := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", cursor)):
+            raise BadCursor
+        conditions.append("(updated, key) < (?, ?)")
+        values.extend(map(int, position.groups()))
+    where = " AND ".join(conditions)
+    rows = db.execute(
+        f"SELECT key, {_COLUMNS} FROM sessions WHERE {where} ORDER BY updated DESC, key DESC LIMIT ?",
+        (*values, PAGE_SIZE + 1),
+    ).fetchall()
+    found = [_info(*row[1:]) for row in rows[:PAGE_SIZE]]
+    if len(rows) <= PAGE_SIZE:
+        return found, None
+    key, _, updated, *_ = rows[PAGE_SIZE - 1]
+    return found, f"{updated}-{key}"
+
+
+def delete(db: Connection, key: int) -> None:
+    db.execute("DELETE FROM search WHERE rowid IN (SELECT key FROM entries WHERE session = ?)", (key,))
+    db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+
+
+def abandoned(db: Connection) -> list[int]:
+    """Some of the sessions that were opened long ago and never prompted."""
+    cutoff = now() - UNPROMPTED_DAYS * 86_400 * 10**6
+    rows = db.execute("SELECT key FROM sessions WHERE prompted = 0 AND updated < ? LIMIT ?", (cutoff, _SWEPT_AT_ONCE))
+    return [key for (key,) in rows]
+
+
+def moment(microseconds: int) -> datetime:
+    return datetime.fromtimestamp(microseconds / 10**6, UTC)
+
+
+def _merge(db: Connection, key: int, values: dict[str, object]) -> None:
+    (body,) = db.execute("SELECT fields FROM sessions WHERE key = ?", (key,)).fetchone()
+    db.execute("UPDATE sessions SET fields = ? WHERE key = ?", (pack(unpack(body) | values), key))
+
+
+def _project(cwd: Path) -> bytes:
+    try:
+        real = os.path.realpath(cwd)
+    except ValueError:  # no folder has such a name, so no session matches it
+        real = str(cwd)
+    return os.path.normcase(real).encode("utf-8", "surrogatepass")
+
+
+def _info(session_id: str, updated: int, prompted: int, body: bytes) -> SessionInfo:
+    fields = unpack(body)
+    try:
+        return SessionInfo(
+            id=session_id,
+            updated_at=moment(updated),
+            prompted=bool(prompted),
+            cwd=Path(fields["cwd"]),
+            additional_directories=tuple(map(Path, fields["additional_directories"])),
+            title=fields.get("title"),
+            title_source=fields.get("title_source"),
+            model=fields.get("model"),
+            mode=fields.get("mode"),
+            thinking=fields.get("thinking"),
+            cost=fields.get("cost"),
+            state=fields.get("state", {}),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise Unreadable("a session's record is incomplete") from error

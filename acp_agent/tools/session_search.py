@@ -1,0 +1,121 @@
+"""The `session_search` tool: the way back to turns that are no longer, or never were, in the context."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import anyio
+
+from acp_agent.loop.messages import Json, ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+
+HITS_PER_PAGE = 10
+EXCERPT_CHARACTERS = 400
+_FOOTER_BYTES = 160
+_SMALLEST_PAGE_BYTES = 200
+_LARGEST_NUMBER = 2**62  # SQLite takes no more
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "query": {"type": "string"},
+        "id": {"type": "integer"},
+        "offset": {"type": "integer", "minimum": 0},
+    },
+}
+
+
+class Passage(Protocol):
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def previous(self) -> int | None: ...
+
+    @property
+    def next(self) -> int | None: ...
+
+
+class Archive(Protocol):
+    """Both methods block."""
+
+    def search(self, query: str, offset: int, count: int, /) -> tuple[Sequence[Passage], int]: ...
+
+    def read(self, id: int, /) -> Passage | None: ...
+
+
+def session_search_tool(archive: Archive, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        query = arguments.get("query", "").strip()
+        # Ids start at 1, and some models fill every unused argument with a zero.
+        wanted, offset = (max(0, min(int(arguments.get(name, 0)), _LARGEST_NUMBER)) for name in ("id", "offset"))
+        if not query and not wanted:
+            raise ToolError("Give a `query` to search for, or the `id` of a hit to read.")
+
+        def look(room: int) -> str:
+            return _read(archive, wanted, offset, room) if wanted else _search(archive, query, offset, room)
+
+        async def run(_: Invocation) -> ToolResult:
+            return ToolResult.of(await anyio.to_thread.run_sync(look, limit() - _FOOTER_BYTES, abandon_on_cancel=True))
+
+        title = f"Read earlier message {wanted}" if wanted else f"Search earlier turns for {_one_line(query, 80)}"
+        return Action(Proposal(title, "search"), run)
+
+    return Tool("session_search", prompt("tools/session_search"), _PARAMETERS, propose, kind="search")
+
+
+def _search(archive: Archive, query: str, offset: int, room: int) -> str:
+    hits, total = archive.search(query, offset, HITS_PER_PAGE)
+    if not total:
+        return "No earlier turn matches. What is still in your context is not searched."
+    if not hits:
+        raise ToolError(f"There are only {total} hits. Use a smaller offset.")
+    shown: list[str] = []
+    for hit in hits:
+        block = f"[id {hit.id}] {hit.source}\n{_one_line(hit.text, EXCERPT_CHARACTERS)}\n\n"
+        if shown and _size(block) > room:
+            break
+        shown.append(_fit(block, room) if not shown else block)
+        room -= _size(block)
+    end = offset + len(shown)
+    more = f" For more, repeat with offset {end}." if end < total else ""
+    return f"{''.join(shown)}Hits {offset + 1}-{end} of {total}.{more} Give an id to read it whole."
+
+
+def _read(archive: Archive, wanted: int, offset: int, room: int) -> str:
+    passage = archive.read(wanted)
+    if passage is None:
+        raise ToolError(f"No earlier message has the id {wanted}. Take an id from a search with `query`.")
+    if offset >= len(passage.text):
+        raise ToolError(f"That message has only {len(passage.text)} characters. Use a smaller offset.")
+    heading = f"[id {passage.id}] {passage.source}\n"
+    piece = _fit(passage.text[offset:], room - _size(heading))
+    end = offset + len(piece)
+    ways_on = [
+        f"For the rest, repeat with offset {end}." if end < len(passage.text) else "End of the message.",
+        f"Before it: id {passage.previous}." if passage.previous else "",
+        f"After it: id {passage.next}." if passage.next else "",
+    ]
+    return f"{heading}{piece}\n\n{' '.join(filter(None, ways_on))}"
+
+
+def _one_line(text: str, length: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+def _size(text: str) -> int:
+    return len(text.encode("utf-8", "replace"))
+
+
+def _fit(text: str, room: int) -> str:
+    """The longest start of the text that fits, but always enough to make headway."""
+    room = max(room, _SMALLEST_PAGE_BYTES)
+    return text[: len(text[:room].encode("utf-8", "replace")[:room].decode("utf-8", "ignore"))]
