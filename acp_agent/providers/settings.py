@@ -1,0 +1,47 @@
+"""The `[providers.NAME]`, `[thinking_budgets]` and `[retry]` settings."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
+
+
+class ProviderSettings(BaseModel):
+    """A provider of the user's own or, under a preset's name, changes to that preset. None keeps the default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+    api: Api | None = None
+    base_url: str | None = Field(None, pattern=r"^https?://\S+$")
+    key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    models: list[str] = Field(default_factory=list)
+    context_window: int | None = Field(None, ge=1024)
+    max_output: int | None = Field(None, ge=16)
+    images: bool | None = None
+
+
+class ThinkingBudgets(BaseModel):
+    """Tokens of thinking for each level."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    minimal: int = Field(1024, ge=1, le=1_000_000)
+    low: int = Field(4096, ge=1, le=1_000_000)
+    medium: int = Field(10_000, ge=1, le=1_000_000)
+    high: int = Field(20_000, ge=1, le=1_000_000)
+    xhigh: int = Field(32_000, ge=1, le=1_000_000)
+    max: int = Field(60_000, ge=1, le=1_000_000)
+
+
+class RetrySettings(BaseModel):
+    """Times are in seconds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    tries: int = Field(5, ge=1, le=100)
+    first_wait: float = Field(1, gt=0, le=3600)
+    last_wait: float = Field(16, gt=0, le=3600)
+    longest_retry_after: float = Field(300, ge=0, le=86_400)
+    idle_timeout: float = Field(300, gt=0, le=86_400)
