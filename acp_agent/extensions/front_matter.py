@@ -1,0 +1,66 @@
+"""The `---` block at the top of a skill or command.
+
+It is YAML in name, but real files have unquoted colons and hints such as `[file] [line]`, which YAML
+refuses. So each field is taken alone, always as text, and only quoted and block values go to PyYAML.
+"""
+
+import re
+import textwrap
+
+from acp_agent.extensions.places import UnusableFile
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*$", re.MULTILINE)
+_FIELD = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
+_COMMENT = re.compile(r"(^|\s)#(\s.*)?$")  # with a space, so that "issue #12" stays whole
+_CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
+
+
+def split_front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The fields, with names as in `argument-hint`, and the body."""
+    opening = _OPENING.match(text)
+    if opening is None:
+        return {}, text.strip()
+    closing = _CLOSING.search(text, opening.end())
+    if closing is None:
+        raise UnusableFile("its front matter has no closing `---` line")
+    block = textwrap.dedent(text[opening.end() : closing.start()].replace("\xa0", " "))
+    fields = _lines_by_field(block, first_line=opening.group().count("\n") + 1)
+    return {name: _value(name, lines) for name, lines in fields.items()}, text[closing.end() :].strip()
+
+
+def is_yes(value: str) -> bool:
+    return value.lower() in ("true", "yes", "on", "1")
+
+
+def _lines_by_field(block: str, first_line: int) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    current: list[str] | None = None
+    for number, line in enumerate(block.split("\n"), first_line):
+        if field := _FIELD.fullmatch(line):
+            current = fields[field[1].lower().replace("_", "-")] = [field[2].strip()]
+        elif current is not None and line.startswith((" ", "\t", "- ", "]", "}")):
+            current.append(line)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise UnusableFile(f"line {number} of its front matter is not `name: value`")
+    return fields
+
+
+def _value(name: str, lines: list[str]) -> str:
+    plain = " ".join(word for line in lines for word in _COMMENT.sub("", line).split())
+    if plain.startswith(("'", '"', "|", ">")) and (parsed := _yaml_text(lines)) is not None:
+        return " ".join(parsed.split())
+    if (closer := _CLOSERS.get(plain[:1])) and closer not in plain[1:]:
+        raise UnusableFile(f"`{name}` in its front matter opens a {plain[0]} and never closes it")
+    return plain
+
+
+def _yaml_text(lines: list[str]) -> str | None:
+    import yaml  # slow to import
+
+    try:
+        # This loader knows only strings, lists and maps.
+        value = yaml.load("value: " + "\n".join(lines).expandtabs(2), yaml.BaseLoader)["value"]
+    except (yaml.YAMLError, RecursionError):
+        return None
+    return value if isinstance(value, str) else None
