@@ -1,0 +1,115 @@
+"""Making messages smaller without a model.
+
+A message whose content changes gets a new id, so that the store keeps the original for replay and search.
+One that is left alone is returned as it is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from acp_agent.compaction.clipping import clip, clip_result, fair_share, result_size
+from acp_agent.compaction.notes import is_warning
+from acp_agent.compaction.sizes import size_of
+from acp_agent.loop.messages import (
+    AssistantMessage,
+    Block,
+    Content,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+    new_id,
+)
+
+KEPT_RESULT_BYTES = 200  # a result this short is cheaper to keep than to ask for again
+KEPT_ARGUMENT_BYTES = 600
+ARGUMENT_DEPTH = 8  # values nested deeper are left alone
+OVERSIZED_BYTES = 4_000
+SNIPPED_BYTES = 2_000
+WHERE_IT_IS = "session_search has the original"
+
+
+def prune(message: Message) -> Message:
+    """Take out what is bulky and can be had again: tool output, long arguments and images."""
+    match message:
+        case ToolMessage(result=result) if result_size(result) > KEPT_RESULT_BYTES or _has_image(result.content):
+            return _with_result(message, replace(result, content=(Text(f"[Old output pruned; {WHERE_IT_IS}.]"),)))
+        case AssistantMessage():
+            content = tuple(map(_with_short_arguments, message.content))
+            return message if content == message.content else replace(message, content=content, id=new_id())
+        case UserMessage() if _has_image(message.content):
+            return replace(message, content=_without_images(message.content), id=new_id())
+    return message
+
+
+def snip(message: Message) -> Message:
+    """Cut an oversized result down to its two ends."""
+    if isinstance(message, ToolMessage) and result_size(message.result) > OVERSIZED_BYTES:
+        return _with_result(message, clip_result(message.result, SNIPPED_BYTES, WHERE_IT_IS))
+    return message
+
+
+def squeeze(messages: Sequence[Message], budget: int) -> list[Message]:
+    """Bring recent steps within a budget, as far as their results and the arguments of finished calls allow."""
+    if size_of(message for message in messages if not isinstance(message, UserMessage)) <= budget:
+        return list(messages)
+    results = [message for message in messages if isinstance(message, ToolMessage)]
+    share = fair_share([result_size(message.result) for message in results], budget // 2)
+    answered = {message.call_id for message in results}
+
+    def squeezed(message: Message) -> Message:
+        if isinstance(message, AssistantMessage) and all(call.id in answered for call in message.calls):
+            return prune(message)
+        if isinstance(message, ToolMessage):
+            result = clip_result(message.result, share, WHERE_IT_IS)
+            result = replace(result, content=_without_images(result.content))
+            return message if result == message.result else _with_result(message, result)
+        return message
+
+    return list(map(squeezed, messages))
+
+
+def unbind(messages: Sequence[Message]) -> list[Message]:
+    """Drop what held only for the old history: thinking, which is bound to its prefix, and the warning."""
+    return [_without_thinking(message) for message in messages if not is_warning(message)]
+
+
+def _without_thinking(message: Message) -> Message:
+    if isinstance(message, AssistantMessage) and any(isinstance(block, Thinking) for block in message.content):
+        return replace(message, content=tuple(block for block in message.content if not isinstance(block, Thinking)))
+    return message
+
+
+def _with_result(message: ToolMessage, result: ToolResult) -> ToolMessage:
+    # The diffs and the proposal are for the user, who is shown the original.
+    arguments = _shortened(message.arguments)
+    return replace(message, result=replace(result, changes=()), arguments=arguments, proposal=None, id=new_id())
+
+
+def _has_image(content: Sequence[Content]) -> bool:
+    return any(isinstance(block, Image) for block in content)
+
+
+def _without_images(content: Sequence[Content]) -> tuple[Content, ...]:
+    return tuple(Text("[Image pruned.]") if isinstance(block, Image) else block for block in content)
+
+
+def _with_short_arguments(block: Block) -> Block:
+    if not isinstance(block, ToolCall):
+        return block
+    return replace(block, arguments=_shortened(block.arguments), unparsed=_shortened(block.unparsed))
+
+
+def _shortened(value: Any, depth: int = ARGUMENT_DEPTH) -> Any:
+    if isinstance(value, str):
+        return clip(value, KEPT_ARGUMENT_BYTES, "pruned from the history after the call")
+    if isinstance(value, dict) and depth:
+        return {key: _shortened(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list) and depth:
+        return [_shortened(item, depth - 1) for item in value]
+    return value

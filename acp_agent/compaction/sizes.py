@@ -1,0 +1,107 @@
+"""The local estimate. Sizes are bytes of request, which become tokens at the provider's last known rate."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from acp_agent.compaction.notes import is_warning
+from acp_agent.loop.messages import Aside, Block, Content, Image, Message, ToolCall, ToolMessage
+from acp_agent.loop.state import Context
+from acp_agent.loop.tools import Tool
+
+BYTES_PER_TOKEN = 4
+IMAGE_BYTES = 1_500 * BYTES_PER_TOKEN  # providers charge an image by its pixels, not by its base64
+ENVELOPE_BYTES = 48  # the role, ids and punctuation around a message, a call or a tool
+LEAST_CREDIBLE_SHARE = 0.25  # some servers count only the part of a prompt that missed their cache
+
+
+def text_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    return sum(map(message_size, messages))
+
+
+def message_size(message: Message) -> int:
+    if isinstance(message, Aside):
+        return 0
+    blocks = message.result.content if isinstance(message, ToolMessage) else message.content
+    return ENVELOPE_BYTES + sum(map(_block_size, blocks))
+
+
+def _block_size(block: Block | Content) -> int:
+    if isinstance(block, Image):
+        return IMAGE_BYTES
+    if isinstance(block, ToolCall):
+        arguments = block.unparsed or json.dumps(block.arguments, ensure_ascii=False)
+        return ENVELOPE_BYTES + len(block.name) + text_size(arguments)
+    return text_size(block.text)
+
+
+def _tool_size(tool: Tool) -> int:
+    return ENVELOPE_BYTES + len(tool.name) + text_size(tool.description) + len(json.dumps(tool.parameters))
+
+
+class Meter:
+    """Follows one growing context, counting each message once.
+
+    Usage is taken only as it arrives, never read from the history: what a stored reply carries may
+    describe a prefix that has been folded since, or another model's tokenizer.
+    """
+
+    def __init__(self) -> None:
+        self.reported: int | None = None  # the provider's count of the last request, while that still holds
+        self.warned = False  # whether the history holds a warning
+        self._model = ""
+        self._system = ""
+        self._tools: Sequence[Tool] = ()
+        self._fixed_size = 0
+        self._history_size = 0
+        self._counted = 0
+        self._last: Message | None = None
+        self._correction = 0  # what the provider counted, less what we would have guessed
+
+    @property
+    def size(self) -> int:
+        return self._fixed_size + self._history_size
+
+    @property
+    def tokens(self) -> int:
+        return max(1, self.size // BYTES_PER_TOKEN + self._correction)
+
+    def size_for(self, tokens: float) -> int:
+        return int(tokens * self.size / self.tokens)
+
+    def follow(self, context: Context, model: str) -> None:
+        """Catch up with the context. A history that did more than grow, as after an undo, is counted afresh."""
+        messages = context.messages
+        if self._counted and (len(messages) < self._counted or messages[self._counted - 1] is not self._last):
+            self._forget_history()
+        if model != self._model:
+            self._model, self.reported, self._correction = model, None, 0
+        if context.system is not self._system or context.tools is not self._tools:
+            self._system, self._tools = context.system, context.tools
+            self._fixed_size = text_size(context.system) + sum(map(_tool_size, context.tools))
+        if fresh := messages[self._counted :]:
+            self._history_size += size_of(fresh)
+            self._counted, self._last = len(messages), fresh[-1]
+            self.warned = self.warned or any(map(is_warning, fresh))
+
+    def report(self, prompt_tokens: int | None) -> None:
+        """Take the provider's count of the context as it was last followed."""
+        self.reported = prompt_tokens or None
+        guess = self.size // BYTES_PER_TOKEN
+        if prompt_tokens and prompt_tokens >= guess * LEAST_CREDIBLE_SHARE:
+            self._correction = prompt_tokens - guess
+
+    def rewritten(self, context: Context) -> None:
+        """Count a folded history afresh, at the rate that held before the fold."""
+        rate = self.tokens / max(1, self.size)
+        self._forget_history()
+        self.follow(context, self._model)
+        self._correction = int(self.size * rate) - self.size // BYTES_PER_TOKEN
+
+    def _forget_history(self) -> None:
+        self.reported = self._last = None
+        self.warned = False
+        self._history_size = self._counted = self._correction = 0
