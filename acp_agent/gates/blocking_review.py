@@ -1,0 +1,67 @@
+"""Sends the serious findings of a code review back to the model, and shows the user the rest."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from acp_agent.gates.findings import Finding, list_findings
+from acp_agent.gates.judge import Ask
+from acp_agent.gates.review import Review, review_changes
+from acp_agent.gates.settings import GateSettings
+from acp_agent.gates.transcript import LONGEST_SPEECH, abridge, request_of
+from acp_agent.loop.events import Notice
+from acp_agent.loop.messages import AssistantMessage, Note, ToolMessage
+from acp_agent.loop.proposals import FileChange
+from acp_agent.loop.state import Run
+from acp_agent.prompts import prompt
+from acp_agent.workspace.roots import Roots
+
+Changes: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
+
+
+class BlockingReview:
+    name = "code review"
+
+    def __init__(self, settings: GateSettings, judge: Ask, changes: Changes, roots: Roots) -> None:
+        self._settings = settings
+        self._judge = judge
+        self._changes = changes
+        self._roots = roots
+        self._rounds = 0
+        self._settled: Sequence[FileChange] = ()  # changes that need no further review
+        self._sent_back_at: int | None = None  # in `run.added`
+        self._shown: set[Finding] = set()
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        if not any(isinstance(message, ToolMessage) for message in run.added):
+            return None
+        changes = tuple(await self._changes())
+        if changes == self._settled:
+            return None
+        self._settled = changes  # also if the judge fails
+        review = await review_changes(
+            self._judge, changes, request_of(run), roots=self._roots, settings=self._settings, answer=self._answer(run)
+        )
+        may_block = self._rounds < self._settings.review_rounds
+        serious = [finding for finding in review.findings if finding.is_serious and may_block]
+        await self._show(run, review, except_for=serious)
+        if not serious:
+            return None
+        self._rounds += 1
+        self._settled, self._sent_back_at = (), len(run.added)
+        listing = list_findings(serious)
+        summary = f"Code review sent these back ({self._rounds} of {self._settings.review_rounds}):\n\n{listing}"
+        return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
+
+    def _answer(self, run: Run) -> str:
+        """What the model has said since the last findings, where it may have justified them."""
+        since = run.added[self._sent_back_at :] if self._sent_back_at else []
+        said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
+        return abridge(said.strip(), LONGEST_SPEECH)
+
+    async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
+        rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)
+        self._shown.update(rest)
+        if rest or (review.cut and not review.findings):
+            unresolved = any(finding.is_serious for finding in rest)
+            await run.emit(Notice(replace(review, findings=rest).report, "warning" if unresolved else "info"))

@@ -1,0 +1,62 @@
+"""A run as bounded plain text, for a judge. No I/O."""
+
+import json
+from collections.abc import Sequence
+from typing import assert_never
+
+from acp_agent.loop.messages import Aside, AssistantMessage, Message, Note, ToolMessage, UserMessage
+from acp_agent.loop.state import Run
+
+LONGEST_REQUEST = 8000
+LONGEST_SPEECH = 4000
+LONGEST_TOOL_TEXT = 1200
+
+_OMITTED = "[earlier steps left out]"
+
+
+def request_of(run: Run) -> str:
+    """All that the user said in this run. One that resumes after an approval began with no message."""
+    said = _user_texts(run.added) or _user_texts(run.context.messages)[-1:]
+    return abridge("\n\n".join(said), LONGEST_REQUEST)
+
+
+def transcript(run: Run, most_characters: int) -> str:
+    """The end is kept, since it shows how things stand. Earlier runs fill the rest: "yes, do it" needs them."""
+    entries: list[str] = []
+    room = most_characters - len(_OMITTED)
+    for entry in filter(None, map(_entry, reversed(run.context.messages))):
+        if entries and len(entry) + 2 > room:
+            entries.append(_OMITTED)
+            break
+        entries.append(abridge(entry, room - 2))
+        room -= len(entries[-1]) + 2
+    return "\n\n".join(reversed(entries))
+
+
+def abridge(text: str, most_characters: int) -> str:
+    if len(text) <= most_characters:
+        return text
+    half = (most_characters - 5) // 2
+    return f"{text[:half]} […] {text[-half:]}"
+
+
+def _user_texts(messages: Sequence[Message]) -> list[str]:
+    return [message.text for message in messages if isinstance(message, UserMessage)]
+
+
+def _entry(message: Message) -> str:
+    match message:
+        case UserMessage():
+            return f"USER: {abridge(message.text, LONGEST_SPEECH)}"
+        case AssistantMessage():
+            return f"AGENT: {abridge(message.text, LONGEST_SPEECH)}" if message.text.strip() else ""
+        case Note():
+            return f"NOTE [{message.tag}]: {abridge(message.text, LONGEST_TOOL_TEXT)}"
+        case ToolMessage():
+            arguments = abridge(json.dumps(message.arguments, ensure_ascii=False), LONGEST_TOOL_TEXT)
+            result = abridge(message.result.text, LONGEST_TOOL_TEXT)
+            return f"CALL {message.name} {arguments}\nRESULT ({message.result.status}): {result}"
+        case Aside():
+            return ""
+        case _:
+            assert_never(message)

@@ -1,0 +1,78 @@
+"""Gates that want edited code to be checked. None needs a model."""
+
+from collections.abc import Sequence
+
+from acp_agent.gates.settings import GateSettings
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Message, Note, ToolMessage
+from acp_agent.loop.state import Run
+from acp_agent.prompts import prompt
+from acp_agent.workspace.verification import Verification
+
+_SUMMARIES = {
+    "unchecked": "Code was edited but not checked, so the model is asked to check it.",
+    "masked": "The last check's exit status was lost, so the model is asked to run it on its own.",
+    "failed": "The last check failed, so the model is asked to fix it or say why not.",
+}
+
+
+class CheckRecord:
+    """Reads a run's calls on demand and once each, so that a run without edits parses no command."""
+
+    def __init__(self, check_commands: Sequence[str]) -> None:
+        self._verification = Verification(check_commands)
+        self._read = 0
+
+    def of(self, run: Run) -> Verification:
+        for message in run.added[self._read :]:
+            if isinstance(message, ToolMessage) and (self._verification.edits or message.result.changes):
+                self._verification.record(message)
+        self._read = len(run.added)
+        return self._verification
+
+
+class Verifier:
+    name = "verifier"
+
+    def __init__(self, settings: GateSettings, record: CheckRecord) -> None:
+        self._record = record
+        self._nudges_left = settings.verifier_nudges
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        checked = self._record.of(run)
+        if not self._nudges_left or not checked.edits or checked.state == "passed":
+            return None
+        self._nudges_left -= 1
+        text = prompt(f"gates/{checked.state}", check=checked.last_check)
+        return Note("verify", text, summary=_SUMMARIES[checked.state])
+
+
+class TieredVerification(Hooks):
+    """Asks for a fast check along the way, and for the whole suite at the end."""
+
+    name = "tiered verification"
+
+    def __init__(self, settings: GateSettings, record: CheckRecord) -> None:
+        self._record = record
+        self._most_unchecked = settings.unchecked_edits
+        self._fast_nudges_left = settings.fast_check_nudges
+        self._suite_nudges_left = settings.suite_nudges if settings.tiered_verification == "blocking" else 1
+        self._edits_when_asked = 0
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        checked = self._record.of(run)
+        edits = min(checked.unchecked_edits, checked.edits - self._edits_when_asked)
+        if run.finishing or not self._fast_nudges_left or edits < self._most_unchecked:
+            return ()
+        self._fast_nudges_left -= 1
+        self._edits_when_asked = checked.edits
+        summary = f"{checked.unchecked_edits} edits are unchecked, so the model is asked for a fast check."
+        return [Note("verify", prompt("gates/fast_check", edits=checked.unchecked_edits), summary=summary)]
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        checked = self._record.of(run)
+        if not self._suite_nudges_left or not checked.edits or checked.state != "passed" or checked.suite_passed:
+            return None
+        self._suite_nudges_left -= 1
+        summary = "Only fast checks ran, so the model is asked for the whole suite."
+        return Note("verify", prompt("gates/whole_suite"), summary=summary)

@@ -1,0 +1,106 @@
+"""Counts failing calls, and after each batch warns, blocks a tool or halts the run."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from acp_agent.guards.advice import Adviser
+from acp_agent.guards.calls import JOB_TOOL, ChangeDetector, fingerprint
+from acp_agent.guards.settings import GuardSettings
+from acp_agent.loop.hooks import Stop
+from acp_agent.loop.messages import Note, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.outcomes import ToolLoopLimit
+from acp_agent.loop.state import Run, Turn
+from acp_agent.prompts import prompt
+
+
+def has_failed(message: ToolMessage) -> bool:
+    """A call that the user rejected, or that was suppressed or never started, has not failed."""
+    if message.name == JOB_TOOL and message.result.exit_code is not None:
+        return False  # the job failed, not the look at it
+    return message.result.status in ("error", "timeout", "invalid", "denied")
+
+
+@dataclass(slots=True)
+class _Tally:
+    """One tool's failures since the last successful change."""
+
+    by_call: Counter[str] = field(default_factory=Counter)
+    running: int = 0  # since the tool last worked
+    toward_halt: int = 0  # the same, less new commands that merely exited non-zero
+
+
+class Failures(Adviser):
+    def __init__(self, settings: GuardSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._changes = ChangeDetector()
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._warned: set[str] = set()  # calls and tools
+        self._blocked: set[str] = set()
+        self._rejections = 0
+        self._halt: Stop | None = None
+
+    async def before_tool_call(self, run: Run, call: ToolCall) -> ToolResult | None:
+        if call.name in self._blocked:
+            return ToolResult.of(f"[failures] {self._blocked_text(call.name)}", "blocked")
+        return None
+
+    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
+        failed: dict[str, str] = {}  # the tool of each call
+        for message in turn.results:
+            if call := self._record(message):
+                failed[call] = message.name
+        for tool in dict.fromkeys(failed.values()):
+            self._judge(tool, [call for call, name in failed.items() if name == tool])
+        self._count_rejections(turn)
+
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        return self._halt
+
+    def _record(self, message: ToolMessage) -> str | None:
+        """Returns the call's fingerprint if it failed."""
+        call, tally = fingerprint(message.name, message.arguments), self._tallies[message.name]
+        if self._changes.changed(message):
+            self._tallies.clear()
+            self._warned.clear()
+        elif not message.result.is_error:
+            tally.running = tally.toward_halt = tally.by_call[call] = 0
+            self._warned -= {call, message.name}
+        elif has_failed(message) or (message.result.status == "blocked" and message.name in self._blocked):
+            tally.toward_halt += message.result.exit_code is None or tally.by_call[call] > 0
+            tally.running += 1
+            tally.by_call[call] += 1
+            return call
+        return None
+
+    def _judge(self, tool: str, calls: list[str]) -> None:
+        settings, tally = self._settings, self._tallies[tool]
+        worst = max(calls, key=lambda call: tally.by_call[call])
+        times = tally.by_call[worst]
+        if tally.toward_halt >= settings.halt_same_tool:
+            reason = f"Stopped: `{tool}` failed {tally.running} times running. Tell the model what to try instead."
+            self._halt = Stop(ToolLoopLimit(reason))
+        elif tool in self._blocked:
+            return
+        elif times >= settings.block_same_call:
+            self._blocked.add(tool)
+            summary = f"`{tool}` is blocked for the rest of this run: the same call failed {times} times."
+            self.advise(Note("failures", self._blocked_text(tool), summary=summary))
+        elif times >= settings.warn_same_call and worst not in self._warned:
+            self._warned.add(worst)
+            text = prompt("guards/same_call_failed", tool=tool, times=times)
+            self.advise(Note("failures", text, summary=f"The same `{tool}` call failed {times} times."))
+        elif tally.running >= settings.warn_same_tool and tool not in self._warned:
+            self._warned.add(tool)
+            text = prompt("guards/same_tool_failed", tool=tool, times=tally.running)
+            self.advise(Note("failures", text, summary=f"`{tool}` failed {tally.running} times running."))
+
+    def _count_rejections(self, turn: Turn) -> None:
+        before = self._rejections
+        self._rejections += sum(message.result.status == "rejected" for message in turn.results)
+        if before < self._settings.warn_rejections <= self._rejections:
+            summary = f"You rejected {self._rejections} calls, so the model is told to ask what you want."
+            self.advise(Note("rejections", prompt("guards/rejections", times=self._rejections), summary=summary))
+
+    def _blocked_text(self, tool: str) -> str:
+        return prompt("guards/tool_blocked", tool=tool, times=self._settings.block_same_call)

@@ -1,0 +1,50 @@
+"""Tells a model that is busy without getting anywhere, and one that is running out of turns."""
+
+import math
+from collections.abc import Sequence
+
+from acp_agent.guards.advice import Adviser
+from acp_agent.guards.settings import GuardSettings
+from acp_agent.loop.messages import Note, ToolMessage
+from acp_agent.loop.state import Run, Turn
+from acp_agent.prompts import prompt
+from acp_agent.workspace.verification import Verification
+
+
+class Progress(Adviser):
+    def __init__(self, settings: GuardSettings, max_turns: int, check_commands: Sequence[str] = ()) -> None:
+        super().__init__()
+        self._settings = settings
+        self._max_turns = max_turns
+        shares = (settings.first_budget_share, settings.second_budget_share)
+        self._budget_turns = {math.ceil(round(share * max_turns, 6)) for share in shares}
+        self._verification = Verification(check_commands)
+        self._milestones: set[tuple[str, str]] = set()
+        self._idle_turns = 0
+        self._turns_when_told = 0
+        self._stalls_left = settings.stall_notes
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
+        reached = {("check", check.name) for check in self._verification.record(message)}
+        reached |= {("file", change.path) for change in message.result.changes if change.old != change.new}
+        if message.name == "todo_write" and not message.result.is_error:
+            todos = message.arguments["todos"]
+            reached |= {("todo", todo["content"]) for todo in todos if todo["status"] == "completed"}
+        if not reached <= self._milestones:
+            self._milestones |= reached
+            self._idle_turns = -1  # this turn is still to be counted
+
+    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
+        self._idle_turns += 1
+        if run.turns == 1:  # the user has just spoken, which starts both counts again
+            self._idle_turns, self._turns_when_told = min(self._idle_turns, 1), 0
+        if run.finishing:
+            return
+        if self._stalls_left and self._idle_turns >= self._settings.stall_turns:
+            summary = f"No progress in {self._idle_turns} turns, so the model is asked what is in the way."
+            self.advise(Note("progress", prompt("guards/stall", turns=self._idle_turns), summary=summary))
+            self._stalls_left, self._idle_turns = self._stalls_left - 1, 0
+        if any(self._turns_when_told < turns <= run.turns for turns in self._budget_turns):
+            self._turns_when_told = run.turns
+            text = prompt("guards/budget", used=run.turns, left=self._max_turns - run.turns)
+            self.advise(Note("budget", text, summary=f"{run.turns} of {self._max_turns} turns are used."))

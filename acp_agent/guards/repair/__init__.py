@@ -1,0 +1,1 @@
+"""Puts slightly wrong tool calls right, without guessing."""

@@ -1,0 +1,155 @@
+"""Mends arguments where the tool's own schema rejects them, and nowhere else. No I/O.
+
+Every fix answers one validation error, so `$ref`, unions and nesting need no code here, and a
+string that the schema takes as a string is never looked into.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from acp_agent.guards.repair.names import intended_argument, plain
+from acp_agent.guards.repair.sloppy_json import read_json, read_number
+from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import Tool
+from acp_agent.loop.validation import schema_errors
+
+MOST_PASSES = 6  # one fix may bare the next: a string holds an array, whose items hold numbers as strings
+
+_ENVELOPES = ("arguments", "args", "parameters", "params", "input")
+_COMMENTARY = ("description", "explanation", "justification", "instruction", "activeForm", "priority", "id")
+_OPENS_AN_ARRAY = re.compile(r"""\s*\[(?:\s*["'{\[]|[^\]]*$)""")
+_UNFIXABLE = object()
+
+
+def mend_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
+    """The arguments, as far as they can be mended, and what was done to them."""
+    mender = _Mender(deepcopy(arguments))
+    mender.open_envelope(tool.parameters)
+    mender.rename_keys(mender.arguments, tool.parameters)
+    for _ in range(MOST_PASSES):
+        if not [error for error in schema_errors(tool, mender.arguments) if mender.fix(error)]:
+            break
+    return mender.arguments, list(dict.fromkeys(mender.fixes))
+
+
+def has_misnamed_option(tool: Tool, arguments: Json) -> bool:
+    """Whether the call uses another name for an argument, in a schema that says nothing of unknown keys."""
+    takes_any_key = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
+    return not takes_any_key and _Mender(arguments).rename_keys(dict(arguments), tool.parameters)
+
+
+class _Mender:
+    def __init__(self, arguments: Json) -> None:
+        self.arguments = arguments
+        self.fixes: list[str] = []
+
+    def open_envelope(self, schema: Json) -> None:
+        for key in _ENVELOPES:
+            inner = self.arguments.get(key)
+            alone = self.arguments.keys() <= {key, "name"}
+            if alone and isinstance(inner, dict) and key not in schema.get("properties", {key}):
+                self.arguments = inner
+                self.fixes.append(f"the arguments go at the top, not inside `{key}`")
+
+    def rename_keys(self, value: Json, schema: Json) -> bool:
+        known = schema.get("properties", {})
+        before = len(self.fixes)
+        for key in sorted(value.keys() - known.keys(), key=lambda key: (key in _COMMENTARY, key)):
+            # A remark on the call stands in for an argument only where one is missing.
+            candidates = schema.get("required", ()) if key in _COMMENTARY else known
+            if name := intended_argument(key, [name for name in candidates if name not in value]):
+                value[name] = value.pop(key)
+                self.fixes.append(f"`{key}` is called `{name}`")
+        return len(self.fixes) > before
+
+    def fix(self, error: Any) -> bool:
+        if error.context:  # a union: the branch that got furthest, and an array only as a last resort
+            branches = sorted(error.context, key=lambda sub: (-len(sub.path), sub.validator_value == "array"))
+            return any(self.fix(branch) for branch in branches)
+        if error.validator in ("required", "additionalProperties"):
+            return self.rename_keys(error.instance, error.schema) or self._drop_idle_keys(error)
+        place = self._place_of(error)
+        if place is None:
+            return False
+        parent, key = place
+        field = next(part for part in reversed(error.absolute_path) if isinstance(part, str))
+        if error.instance is None and isinstance(parent, dict):
+            del parent[key]
+            self.fixes.append(f"`{field}` was null, so it was left out")
+            return True
+        for value, shape in _readings(error, field):
+            if value is not _UNFIXABLE:
+                parent[key] = value
+                self.fixes.append(f"`{field}` takes {shape}")
+                return True
+        return False
+
+    def _drop_idle_keys(self, error: Any) -> bool:
+        """Any other unknown key may have meant something, so it is an error."""
+        if error.validator != "additionalProperties":
+            return False
+        unknown = error.instance.keys() - error.schema.get("properties", {}).keys()
+        idle = sorted(key for key in unknown if key in _COMMENTARY or error.instance[key] is None)
+        for key in idle:
+            del error.instance[key]
+            self.fixes.append(f"there is no `{key}`")
+        return bool(idle)
+
+    def _place_of(self, error: Any) -> tuple[Any, Any] | None:
+        """The container and key of the wrong value, unless an earlier fix has replaced it."""
+        parent: Any = self.arguments
+        with suppress(LookupError, TypeError, ValueError):
+            *way, key = error.absolute_path
+            for step in way:
+                parent = parent[step]
+            if parent[key] is error.instance:
+                return parent, key
+        return None
+
+
+def _readings(error: Any, field: str) -> Iterator[tuple[Any, str]]:
+    """What the value may have stood for, each with the shape that was expected."""
+    value, expected = error.instance, error.validator_value
+    if error.validator == "enum" and isinstance(value, str):
+        matches = [choice for choice in expected if isinstance(choice, str) and plain(choice) == plain(value) != ""]
+        if len(matches) == 1:
+            yield matches[0], f"the spelling `{matches[0]}`"
+    elif error.validator == "type" and value is not None:
+        for kind in sorted([expected] if isinstance(expected, str) else expected, key=lambda kind: kind == "array"):
+            yield _convert(value, kind, field), f"{'an' if kind[0] in 'aio' else 'a'} {kind}"
+
+
+def _convert(value: Any, kind: str, field: str) -> Any:
+    with suppress(ValueError):
+        match kind, value:
+            case "number", str():
+                return read_number(value.strip())
+            case "integer", str() if (number := read_number(value.strip())) == int(number):
+                return int(number)
+            case "boolean", str():
+                return {"true": True, "false": False}.get(value.strip().lower(), _UNFIXABLE)
+            case "object", str() if isinstance(parsed := read_json(value), dict):
+                return parsed
+            case "array", _:
+                return _as_array(value)
+            case "string", int() if not isinstance(value, bool):
+                return str(value)
+            case "string", [str(only)]:
+                return only
+            case "string", [_, *_] if field == "command" and all(isinstance(word, str) for word in value):
+                return shlex.join(value)
+    return _UNFIXABLE
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            if isinstance(parsed := read_json(value), list):
+                return parsed
+        if _OPENS_AN_ARRAY.match(value):  # broken or cut off, and so no lone value
+            return _UNFIXABLE
+    return [value]

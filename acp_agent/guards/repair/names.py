@@ -1,0 +1,75 @@
+"""What other agents call our tools and their arguments."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from acp_agent.loop.tools import Tool
+from acp_agent.loop.validation import find_tool
+
+_TOOL_ALIASES = {
+    "read": "read_file view view_file open_file cat file_read read_text_file",
+    "write": "write_file create_file write_to_file file_write write_text_file save_file",
+    "edit": "edit_file str_replace replace search_replace multi_edit replace_in_file replace_string_in_file",
+    "apply_patch": "patch apply_diff",
+    "bash": "shell sh terminal exec execute run run_command run_shell_command run_terminal_cmd run_in_terminal "
+    "execute_command execute_bash exec_command shell_command",
+    "grep": "search rg ripgrep grep_search grep_files search_files search_file_content",
+    "find_files": "glob find file_search glob_file_search find_by_name",
+    "list_dir": "ls list list_directory list_files list_folder",
+    "todo_write": "todo todos write_todos update_todos update_todo_list update_plan",
+    "job": "bash_output",
+    "web_fetch": "fetch fetch_url read_url",
+    "task": "agent subagent",
+    "ask_user": "ask_user_question ask_followup_question",
+}
+
+# Each row holds names for one thing, so it also serves tools that spell it in the other way.
+_ARGUMENT_SYNONYMS = (
+    "path file_path filename file target_file absolute_path relative_path dir directory dir_path target_directory",
+    "old_text old_string old_str old search",
+    "new_text new_string new_str new replace replacement",
+    "replace_all allow_multiple",
+    "content contents text file_text file_content step description",
+    "command cmd script",
+    "background run_in_background is_background",
+    "timeout timeout_seconds",
+    "pattern regex query glob glob_pattern search_pattern",
+    "glob include file_pattern",
+    "ignore_case case_insensitive -i",
+    "offset start_line",
+    "limit max_results head_limit",
+    "patch input diff patch_text",
+    "todos plan items tasks",
+    "id job_id bash_id shell_id",
+    "url uri",
+)
+
+_DECORATION = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|<\|.*|\(\)$")
+
+
+def plain(name: str) -> str:
+    """The name without its case and separators."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def intended_tool(name: str, tools: Sequence[Tool]) -> Tool | None:
+    """The tool that this name surely means. One that is merely near is suggested, never run."""
+    if tool := find_tool(tools, name):
+        return tool
+    wanted = plain(_DECORATION.sub("", name.strip()))
+    matches = [tool for tool in tools if plain(tool.name) == wanted] or [
+        tool for tool in tools if wanted in _plain_names(_TOOL_ALIASES.get(tool.name, ""))
+    ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def intended_argument(name: str, vacant: Collection[str]) -> str | None:
+    """Which of the arguments that the call left out this unknown one surely means."""
+    wanted = plain(name)
+    synonyms = {word for row in map(_plain_names, _ARGUMENT_SYNONYMS) if wanted in row for word in row}
+    matches = [key for key in vacant if plain(key) == wanted] or [key for key in vacant if plain(key) in synonyms]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _plain_names(row: str) -> set[str]:
+    return {plain(name) for name in row.split()}

@@ -1,0 +1,98 @@
+"""Hangs the repairs on the loop's hooks, and tells the model what was repaired."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from acp_agent.guards.repair.arguments import has_misnamed_option, mend_arguments
+from acp_agent.guards.repair.links import names_a_path, unlinked
+from acp_agent.guards.repair.names import intended_tool
+from acp_agent.guards.repair.sloppy_json import read_json
+from acp_agent.guards.repair.text_calls import OPENING, extract_calls
+from acp_agent.loop.hooks import Hooks, Repair
+from acp_agent.loop.messages import AssistantMessage, Block, Json, Text, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.state import Run
+from acp_agent.loop.validation import find_tool
+from acp_agent.workspace.roots import Roots
+
+_MOST_FIXES_TOLD = 12
+
+
+class CallRepair(Hooks):
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+        self._untold: defaultdict[str, list[str]] = defaultdict(list)  # by call id
+
+    async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
+        if not run.options.allow_tools or reply.stop_reason != "stop" or OPENING not in reply.text:
+            return reply
+        content: list[Block] = []
+        written: list[ToolCall] = []
+        for block in reply.content:
+            if isinstance(block, Text):
+                text, calls = extract_calls(block.text, lambda name: bool(intended_tool(name, run.context.tools)))
+                block = replace(block, text=text)
+                written += calls
+            content.append(block)
+        made = [(call.name, call.arguments) for call in reply.calls]  # some servers parse a call and leave its text
+        for call in written:
+            if (call.name, call.arguments) not in made:
+                content.append(call)
+                self._untold[call.id].append("it was written as text, and ran as a real call")
+        return replace(reply, content=tuple(content))
+
+    async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
+        tool = intended_tool(call.name, run.context.tools)
+        arguments = call.arguments if call.unparsed is None else _read_arguments(call.unparsed)
+        if tool is None or arguments is None:
+            return None
+        arguments, fixes = mend_arguments(tool, arguments)
+        if call.unparsed is not None:
+            fixes.insert(0, "the arguments were not one valid JSON object")
+        if tool.name != call.name:
+            fixes.insert(0, f"`{call.name}` is called `{tool.name}`")
+        return Repair(tool.name, arguments, _remark(fixes)) if fixes else None
+
+    async def before_tool_call(self, run: Run, call: ToolCall) -> Json | None:
+        """Two faults pass a schema: a link in place of a path, and a misnamed option that the tool would ignore."""
+        tool, arguments = find_tool(run.context.tools, call.name), call.arguments
+        fixes: list[str] = []
+        if tool and has_misnamed_option(tool, arguments):
+            arguments, fixes = mend_arguments(tool, arguments)
+        paths = {key: self._unlink(value) for key, value in arguments.items() if names_a_path(key)}
+        fixes += [f"`{key}` takes a plain path, not a Markdown link" for key in paths if paths[key] != arguments[key]]
+        if not fixes:
+            return None
+        self._untold[call.id] += fixes
+        return arguments | paths
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
+        fixes = self._untold.pop(message.call_id, None)
+        return message.result.with_remark(_remark(fixes)) if fixes else None
+
+    def _unlink(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._unlink(item) for item in value]
+        if not isinstance(value, str) or (path := unlinked(value)) == value:
+            return value
+        return value if os.path.lexists(self._roots.cwd / value) else path  # a file may really have that name
+
+
+def _read_arguments(text: str) -> Json | None:
+    try:
+        value = read_json(text)
+        value = read_json(value) if isinstance(value, str) else value  # encoded twice
+    except ValueError:
+        return None
+    match value:
+        case dict(arguments) | [dict(arguments)]:
+            return arguments
+        case None | []:
+            return {}
+    return None
+
+
+def _remark(fixes: Sequence[str]) -> str:
+    return f"[repaired] This call was repaired: {'; '.join(fixes[:_MOST_FIXES_TOLD])}."

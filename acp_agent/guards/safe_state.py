@@ -1,0 +1,102 @@
+"""When failures pile up on unverified edits, points the model back to the last state that passed a check."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from acp_agent.guards.settings import GuardSettings
+from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
+from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.messages import Note, Text, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.outcomes import Success
+from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
+from acp_agent.loop.state import Run, Turn
+from acp_agent.prompts import prompt
+from acp_agent.workspace.verification import Verification
+
+log = logging.getLogger(__name__)
+
+
+class Restorer(Protocol):
+    async def mark(self) -> Any:
+        """Name the present state of the files."""
+
+    async def changes_to(self, mark: Any) -> Sequence[FileChange]:
+        """What `restore` would do: `old` is the text now, and `new` the text at the mark."""
+
+    async def restore(self, mark: Any) -> object: ...
+
+
+class SafeState(Hooks):
+    """Watches the checks. `Recovery`, which keeps the score, says when to abort."""
+
+    def __init__(self, settings: GuardSettings, restorer: Restorer | None, check_commands: Sequence[str] = ()) -> None:
+        self._restorer = restorer if settings.safe_state == "auto" else None
+        self._aborts_left = settings.safe_state_aborts
+        self._verification = Verification(check_commands)
+        self._green_check = ""
+        self._edits_when_green = 0
+        self._mark: Any = None
+        self._stop: Stop | None = None
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
+        if not self._verification.record(message):
+            return
+        self._green_check, self._edits_when_green = self._verification.last_check, self._verification.edits
+        try:
+            self._mark = await self._restorer.mark() if self._restorer else None
+        except Exception:
+            log.exception("Could not mark the green state")
+            self._mark = None
+
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        return self._stop
+
+    async def abort(self, run: Run, failures: str) -> Note | None:
+        if not (self._aborts_left and self._green_check and self._verification.edits > self._edits_when_green):
+            return None
+        self._aborts_left -= 1
+        if restored := await self._go_back(run):
+            self._edits_when_green = self._verification.edits
+            state = prompt("guards/restored", files=", ".join(change.path for change in restored))
+            summary = f"Too many failures: the files are back to where `{self._green_check}` passed."
+        else:
+            state = prompt("guards/not_restored")
+            summary = f"Too many failures since `{self._green_check}` passed, so the model is asked for a new approach."
+        text = prompt("guards/safe_state", failures=failures, check=self._green_check, state=state)
+        return Note("safe-state", text, summary=summary)
+
+    async def _go_back(self, run: Run) -> Sequence[FileChange]:
+        if self._restorer is None or self._mark is None:
+            return ()
+        try:
+            changes = tuple(await self._restorer.changes_to(self._mark))
+            return await self._restore_as_an_edit(run, self._restorer, changes) if changes else ()
+        except Exception:
+            log.exception("Could not restore the green state")
+            return ()
+
+    async def _restore_as_an_edit(
+        self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]
+    ) -> Sequence[FileChange]:
+        """The policy, its rules for `edit` and the user all see an ordinary edit, with its own card."""
+        call = ToolCall("edit", {})
+        locations = tuple(Location(change.path) for change in changes)
+        title = f"Restore the files to where `{self._green_check}` passed"
+        proposal = Proposal(title, "edit", locations=locations, changes=changes)
+        result = ToolResult.of("The restore did not finish; some files may have been restored.", "error")
+        try:
+            await run.emit(ToolProposed(call, proposal))
+            match decision := await run.permit(call, proposal):
+                case Allow() if decision.changes in (None, changes):  # half of a green state is not one
+                    await run.emit(ToolStart(call, proposal))
+                    await restorer.restore(self._mark)
+                    result = ToolResult((Text("Restored."),), changes=changes)
+                case Deny():
+                    self._stop = Stop(Success("rejected")) if decision.ends_run else None
+                    result = ToolResult.of(decision.reason, "rejected" if decision.by_user else "denied")
+                case _:
+                    result = ToolResult.of("Nothing was restored: it needs approval as a whole.", "skipped")
+        finally:
+            await run.emit_surely(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
+        return result.changes

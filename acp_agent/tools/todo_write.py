@@ -1,0 +1,40 @@
+"""The `todo_write` tool. The list lives in the history, as the arguments of the latest call."""
+
+from acp_agent.loop.events import PlanChanged, Todo
+from acp_agent.loop.messages import Json, ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+
+MOST_TODOS = 100
+LONGEST_TODO = 1000
+
+_TODO = {
+    "type": "object",
+    "properties": {
+        "content": {"type": "string"},
+        "status": {"type": "string", "enum": ["pending", "in_progress", "completed"]},
+    },
+    "required": ["content", "status"],
+}
+_PARAMETERS = {"type": "object", "properties": {"todos": {"type": "array", "items": _TODO}}, "required": ["todos"]}
+
+
+def todo_write_tool() -> Tool:
+    return Tool("todo_write", prompt("tools/todo_write"), _PARAMETERS, _propose, kind="think")
+
+
+async def _propose(arguments: Json) -> Action:
+    todos = tuple(Todo(item["content"], item["status"]) for item in arguments["todos"])
+    if len(todos) > MOST_TODOS:
+        raise ToolError(f"The list takes at most {MOST_TODOS} items. Group the steps.")
+    if not all(todo.content.strip() and len(todo.content) <= LONGEST_TODO for todo in todos):
+        raise ToolError(f"Each item needs a `content` of 1 to {LONGEST_TODO} characters.")
+    done = sum(todo.status == "completed" for todo in todos)
+    progress = f"{done} of {len(todos)} done" if todos else "empty"
+
+    async def run(invocation: Invocation) -> ToolResult:
+        await invocation.emit(PlanChanged(todos))
+        return ToolResult.of(f"Todo list updated: {progress}.")
+
+    return Action(Proposal(f"Update the todo list ({progress})", "think"), run)
