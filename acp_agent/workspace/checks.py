@@ -85,18 +85,20 @@ def _decisive(commands: Sequence[Command]) -> list[bool]:
     options = [word for command in commands if command.argv[:1] == ("set",) for word in command.argv[1:]]
     pipefail = "pipefail" in options and "+o" not in options
     errexit = any(re.fullmatch(r"-[a-z]*e[a-z]*|errexit", word) for word in options)
-    answers: list[bool] = []
+    answers = [False] * len(commands)
+    in_last_chain = True  # only `&&` and pipes lie between here and the end, so nothing later hides a failure
     for index in reversed(range(len(commands))):
         then = commands[index].then
-        if not answers:
-            answers.append(then != "&")
-        elif then == "&&":  # a failure skips the rest of the chain, pipes and all
-            end = next((n for n in range(index, len(commands)) if commands[n].then not in ("&&", "|")), -1)
-            answers.append(commands[end] is commands[-1] and commands[end].then != "&")
+        if index == len(commands) - 1:
+            answers[index] = in_last_chain = then != "&"
+        elif then == "|":
+            answers[index] = pipefail and answers[index + 1]
+        elif then == "&&":
+            answers[index] = in_last_chain
         else:
-            answers.append(answers[-1] and pipefail if then == "|" else then == ";" and errexit)
-    skippable = [False, *(command.then == "||" for command in commands)]
-    return [answer and not skipped for answer, skipped in zip(reversed(answers), skippable, strict=False)]
+            answers[index], in_last_chain = then == ";" and errexit, False
+    may_be_skipped = [False, *(command.then == "||" for command in commands)]
+    return [answer and not skipped for answer, skipped in zip(answers, may_be_skipped, strict=False)]
 
 
 def _recognise(argv: Words, own: Sequence[Words], depth: int) -> list[Check]:
@@ -128,9 +130,9 @@ def _task_scope(program: str, arguments: Words) -> Scope | None:
     tasks = _operands(arguments)
     if program in _PACKAGE_MANAGERS:
         name, *rest = (tasks[1:] if tasks[:1] in (["run"], ["run-script"]) else tasks) or [""]
-        scope = _name_scope(name)
+        scope = None if tasks[:1] == ["ci"] else _name_scope(name)  # `npm ci` installs
         return "fast" if scope and _narrows(rest) else scope
-    if program not in _TASK_RUNNERS:
+    if program not in _TASK_RUNNERS or "-n" in arguments:  # a dry run
         return None
     scopes = {_name_scope(task) for task in tasks}
     builds_all = program == "make" and tasks in ([], ["all"])

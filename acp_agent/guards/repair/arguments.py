@@ -20,7 +20,7 @@ from acp_agent.loop.validation import schema_errors
 MOST_PASSES = 6  # one fix may bare the next: a string holds an array, whose items hold numbers as strings
 
 _ENVELOPES = ("arguments", "args", "parameters", "params", "input")
-_COMMENTARY = ("description", "explanation", "justification", "instruction", "activeForm", "priority", "id")
+_COMMENTARY = ("explanation", "justification")  # other agents have the model say why it makes a call
 _OPENS_AN_ARRAY = re.compile(r"""\s*\[(?:\s*["'{\[]|[^\]]*$)""")
 _UNFIXABLE = object()
 
@@ -58,10 +58,8 @@ class _Mender:
     def rename_keys(self, value: Json, schema: Json) -> bool:
         known = schema.get("properties", {})
         before = len(self.fixes)
-        for key in sorted(value.keys() - known.keys(), key=lambda key: (key in _COMMENTARY, key)):
-            # A remark on the call stands in for an argument only where one is missing.
-            candidates = schema.get("required", ()) if key in _COMMENTARY else known
-            if name := intended_argument(key, [name for name in candidates if name not in value]):
+        for key in sorted(value.keys() - known.keys()):
+            if name := intended_argument(key, known.keys() - value.keys()):
                 value[name] = value.pop(key)
                 self.fixes.append(f"`{key}` is called `{name}`")
         return len(self.fixes) > before

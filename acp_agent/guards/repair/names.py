@@ -25,11 +25,12 @@ _TOOL_ALIASES = {
 
 # Each row holds names for one thing, so it also serves tools that spell it in the other way.
 _ARGUMENT_SYNONYMS = (
-    "path file_path filename file target_file absolute_path relative_path dir directory dir_path target_directory",
+    "path file_path filename file target_file absolute_path relative_path",
+    "path dir directory dir_path target_directory",
     "old_text old_string old_str old search",
     "new_text new_string new_str new replace replacement",
     "replace_all allow_multiple",
-    "content contents text file_text file_content step description",
+    "content contents text file_text file_content step",
     "command cmd script",
     "background run_in_background is_background",
     "timeout timeout_seconds",
