@@ -19,14 +19,18 @@ class DiskFile:
     data: bytes
     mode: int
     changed_at: float  # seconds since the epoch
+    stamp: Stamp
 
 
 def stamp(path: Path) -> Stamp | None:
     """A cheap value that changes when the file does. None where there is no file to be seen."""
     try:
-        status = path.stat()
-    except (OSError, ValueError):
+        return _stamp_of(path.stat())
+    except OSError:
         return None
+
+
+def _stamp_of(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -52,7 +56,12 @@ def read_file(path: Path, most_bytes: int) -> DiskFile | None:
             raise OSError(errno.EFBIG, f"it holds {status.st_size:,} bytes, and the limit is {most_bytes:,}")
         # Tools that move or copy files keep the modification time, but cannot keep the change time.
         changed_at = status.st_mtime if sys.platform == "win32" else status.st_ctime
-        return DiskFile(file.read(), stat.S_IMODE(status.st_mode), changed_at)
+        return DiskFile(file.read(), stat.S_IMODE(status.st_mode), changed_at, _stamp_of(status))
+
+
+def is_read_only(path: Path) -> bool:
+    """Goes by the mode too, since the superuser may write anything and a rename asks only the folder."""
+    return not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK)
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:

@@ -1,5 +1,9 @@
 """How work on a file fails."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FileError(Exception):
     """A file could not be read or changed. The message names it, and says why and what to do."""
@@ -7,3 +11,19 @@ class FileError(Exception):
 
 class FileTooLarge(FileError):
     """The file is too large to hold whole; it can still be read in pages."""
+
+
+@contextmanager
+def explaining(verb: str, name: str) -> Iterator[None]:
+    """Turn the system's errors, and text that an encoding cannot hold, into FileError."""
+    try:
+        yield
+    except OSError as error:
+        kind = FileTooLarge if error.errno == errno.EFBIG else FileError
+        raise kind(f"Cannot {verb} {name}: {error.strerror or error}.") from error
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise FileError(
+            f"Cannot {verb} {name}: its encoding, {error.encoding}, cannot hold {character!r} "
+            f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
+        ) from error

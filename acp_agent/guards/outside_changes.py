@@ -1,0 +1,61 @@
+"""Tells the model what others did to the files that it wrote, above all when they rejected its hunks in review."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Note
+from acp_agent.loop.state import Context, Run
+from acp_agent.prompts import prompt
+from acp_agent.workspace.diffs import short_diff
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.ledger import OutsideChange
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.viewer import compute
+
+MOST_DIFF_CHARACTERS = 6000  # once the diffs have used this up, further files are only named
+
+
+class OutsideChanges(Hooks):
+    """Adds its note just before a request: it then never causes one, and a cancel need not wait for the editor.
+
+    `hides` says which files the user's rules keep from the model.
+    """
+
+    def __init__(self, files: Files, hides: Callable[[Path], bool] = lambda path: False) -> None:
+        self._files = files
+        self._hides = hides
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        changes = await self._files.outside_changes(thorough=run.turns <= 1)
+        if not changes:
+            return context
+        size = sum(len(change.new or "") for change in changes)
+        note = await compute(size, partial(self._note, changes))
+        await run.add(note)
+        return (
+            context
+            if context.messages is run.context.messages
+            else replace(context, messages=[*context.messages, note])
+        )
+
+    def _note(self, changes: Sequence[OutsideChange]) -> Note:
+        parts, room = [prompt("guards/outside_changes")], MOST_DIFF_CHARACTERS
+        for change in sorted(changes, key=lambda change: not change.undoes):
+            name = self._files.roots.display(change.path)
+            parts.append(f"{name} was {'deleted' if change.new is None else 'changed'}.")
+            if change.undoes:
+                parts[-1] += f" {prompt('guards/outside_undo')}"
+            if change.new is not None and room > 0 and self._may_show(change.path):
+                parts.append(short_diff(name, change.old, change.new))
+                room -= len(parts[-1])
+        names = ", ".join(dict.fromkeys(self._files.roots.display(change.path) for change in changes))
+        return Note("outside-changes", "\n\n".join(parts), summary=f"Told the model of your changes to {names}.")
+
+    def _may_show(self, path: Path) -> bool:
+        """Leave to write a file is not leave to read what the user puts there, such as a key in `.env`."""
+        is_private = is_secret(path) or is_secret(real_path(path)) or self._hides(path)
+        return self._files.roots.contains(path) and not is_private

@@ -1,0 +1,121 @@
+"""The `apply_patch` tool: adds, updates, moves and deletes files under one approval."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.tools.file_changes import Misfit, Plan, as_lf, changing_tool, resolve
+from acp_agent.workspace.document import Document
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.matching import Mismatch
+from acp_agent.workspace.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
+from acp_agent.workspace.patching import patched
+from acp_agent.workspace.revisions import Revision, conflict
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.viewer import compute
+
+MOST_FILES = 200
+_NAMED_IN_TITLE = 3
+_PARAMETERS = {"type": "object", "properties": {"patch": {"type": "string"}}, "required": ["patch"]}
+
+
+def apply_patch_tool(files: Files) -> Tool:
+    return changing_tool(files, "apply_patch", _PARAMETERS, partial(_plan, files))
+
+
+async def _plan(files: Files, arguments: Json) -> Plan:
+    text = as_lf(arguments["patch"])
+    try:
+        patches = await compute(len(text), partial(parse_patch, text))
+    except PatchSyntaxError as error:
+        raise ToolError(str(error)) from error
+    if len(patches) > MOST_FILES:
+        raise ToolError(f"A patch may name {MOST_FILES} files at most. Split it.")
+    draft = _Draft(files)
+    for patch in patches:
+        await draft.add(patch)
+    return draft.plan()
+
+
+class _Draft:
+    """The files as the patch has left them so far, since it may name one twice."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._name = files.roots.display
+        self._revisions: dict[Path, Revision] = {}
+        self._moves: list[tuple[Path, Path]] = []
+
+    async def add(self, patch: FilePatch) -> None:
+        source = await self._open(patch.source) if patch.source else None
+        target = await self._open(patch.target) if patch.target else None
+        if source and target and source.after is None:  # as in `diff file.orig file`
+            source = target if target.after else source
+        if source and source.after is None:
+            raise ToolError(f"{self._name(source.before.path)} does not exist. No file was changed.")
+        if target and target is not source and target.after:
+            raise ToolError(f"{self._name(target.before.path)} exists already. Update it instead. No file was changed.")
+        document = await self._patched(patch, source, target)
+        if source and source is not target:
+            if source.before.path.is_symlink():
+                raise ToolError(f"{self._name(source.before.path)} is a link. Move or delete it with a command.")
+            self._revisions[source.before.real] = Revision(source.before, None)
+        if target:
+            if source is None and target.before.document:  # deleted and added again: it keeps its form
+                document = target.before.document.rewritten(document.text)
+            self._revisions[target.before.real] = replace(target, after=document, mode=_mode(patch, source, target))
+        if source and target and source is not target:
+            self._moves.append((source.before.path, target.before.path))
+
+    def plan(self) -> Plan:
+        touched = list(self._revisions.values())
+        revisions = [each for each in touched if each.after != each.before.document or each.mode is not None]
+        if not revisions:
+            raise Misfit("The patch changes nothing.", touched[0].before.path)
+        names = [self._name(revision.before.path) for revision in revisions]
+        if len(revisions) == 2 and len(self._moves) == 1:
+            return Plan("Move {} to {}".format(*map(self._name, self._moves[0])), revisions, "move", self._moves)
+        more = f" and {len(names) - _NAMED_IN_TITLE} more" if len(names) > _NAMED_IN_TITLE else ""
+        listed = ", ".join(names[:_NAMED_IN_TITLE]) + more
+        if all(revision.after is None for revision in revisions):
+            return Plan(f"Delete {listed}", revisions, "delete")
+        verb = "Create" if all(revision.before.disk is None for revision in revisions) else "Edit"
+        return Plan(f"{verb} {listed}", revisions, moves=self._moves)
+
+    async def _open(self, written: str) -> Revision:
+        path = resolve(self._files, written)
+        real = real_path(path)
+        if real not in self._revisions:
+            seen = await self._files.load(path)
+            if seen.freshness == "conflict":
+                raise conflict(seen, self._name(path))
+            self._revisions[real] = Revision(seen, self._files.document_of(seen) if seen.disk else None)
+        return self._revisions[real]
+
+    async def _patched(self, patch: FilePatch, source: Revision | None, target: Revision | None) -> Document:
+        subject = source or target
+        assert subject is not None
+        path = subject.before.path
+        if source is None and any(chunk.old for chunk in patch.chunks):
+            raise ToolError(f"{self._name(path)} is new, so each of its lines must start with `+`.")
+        if source is target and not patch.chunks and patch.executable is None:
+            raise ToolError(f"The patch has no hunk for {self._name(path)}. No file was changed.")
+        try:
+            original = subject.after or Document("")
+            return await anyio.to_thread.run_sync(patched, original, patch.chunks, abandon_on_cancel=True)
+        except Mismatch as mismatch:
+            raise Misfit(f"No file was changed. {self._name(path)}: {mismatch}", path) from mismatch
+
+
+def _mode(patch: FilePatch, source: Revision | None, target: Revision) -> int | None:
+    """The mode to set: a moved file takes its own along. None leaves it to the file that is there, or the umask."""
+    mode = (source.mode or (source.before.disk.mode if source.before.disk else None)) if source else None
+    if patch.executable:
+        mode = (mode or 0o644) | ((mode or 0o644) & 0o444) >> 2
+    elif patch.executable is False and mode:
+        mode &= ~0o111
+    return None if target.before.disk and mode == target.before.disk.mode else mode

@@ -1,0 +1,81 @@
+"""The `edit` tool: one replacement in a file, or several under one approval."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import anyio
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.tools.file_changes import Misfit, Plan, as_lf, changing_tool, resolve
+from acp_agent.workspace.document import Document
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.matching import Mismatch, replacements
+from acp_agent.workspace.revisions import Revision
+from acp_agent.workspace.viewer import MOST_FILE_BYTES
+
+_REPLACEMENT = {"old_text": {"type": "string"}, "new_text": {"type": "string"}, "replace_all": {"type": "boolean"}}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "path": {"type": "string"},
+        **_REPLACEMENT,
+        "edits": {
+            "type": "array",
+            "items": {"type": "object", "properties": _REPLACEMENT, "required": ["old_text", "new_text"]},
+        },
+    },
+    "required": ["path"],
+}
+
+
+def edit_tool(files: Files) -> Tool:
+    return changing_tool(files, "edit", _PARAMETERS, partial(_plan, files))
+
+
+async def _plan(files: Files, arguments: Json) -> Plan:
+    path, edits = resolve(files, arguments["path"]), _edits(arguments)
+    seen, name = await files.load(path), files.roots.display(path)
+    if seen.disk is None:
+        raise ToolError(f"{name} does not exist. Check the path, or create it with `write`.")
+    try:
+        after = await anyio.to_thread.run_sync(_edited, files.document_of(seen), edits, abandon_on_cancel=True)
+    except Mismatch as mismatch:
+        if seen.freshness == "conflict":  # the greater problem, which the check of any revision reports
+            return Plan(f"Edit {name}", [Revision(seen, seen.document)])
+        raise Misfit(f"{name} was not changed: {mismatch}", path) from mismatch
+    return Plan(f"Edit {name}", [Revision(seen, after)])
+
+
+def _edits(arguments: Json) -> list[Json]:
+    edits: list[Json] = arguments.get("edits", [])
+    if edits and not arguments.get("old_text") and not arguments.get("new_text"):  # some models fill in every field
+        return edits
+    if "old_text" not in arguments or "new_text" not in arguments:
+        raise ToolError("Give both `old_text` and `new_text`, or a list of such pairs in `edits`.")
+    first = {"old_text": arguments["old_text"], "new_text": arguments["new_text"]}
+    return edits if any(first.items() <= edit.items() for edit in edits) else [arguments, *edits]
+
+
+def _edited(original: Document, edits: Sequence[Json]) -> Document:
+    document = original
+    for number, edit in enumerate(edits, start=1):
+        try:
+            document = _replaced(document, edit)
+        except Mismatch as mismatch:
+            raise Mismatch(f"in edit {number} of {len(edits)}, {mismatch}" if edits[1:] else mismatch) from None
+    if document.text == original.text:
+        raise Mismatch("the new text is the same as what is there.")
+    return document
+
+
+def _replaced(document: Document, edit: Json) -> Document:
+    old, new = as_lf(edit["old_text"]), as_lf(edit["new_text"])
+    if not old:
+        if document.text:
+            raise Mismatch("old_text is empty. To insert, replace a neighbouring line with itself and the new text.")
+        return document.rewritten(new)
+    splices = replacements(document.text, old, new, replace_all=edit.get("replace_all", False))
+    if len(splices) * len(new) > MOST_FILE_BYTES:
+        raise Mismatch(f"it would be larger than {MOST_FILE_BYTES:,} bytes.")
+    return document.spliced(splices)

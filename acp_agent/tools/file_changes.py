@@ -1,0 +1,155 @@
+"""What `write`, `edit` and `apply_patch` share: from planned revisions to a proposal, and on to a result."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from os.path import commonprefix
+from pathlib import Path
+
+from acp_agent.loop.messages import Json, Text, ToolResult
+from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.workspace.diffs import line_counts, short_diff
+from acp_agent.workspace.files import FileError, Files
+from acp_agent.workspace.revisions import Attempt, Revision, check
+from acp_agent.workspace.viewer import compute
+
+MOST_DIFFS = 3  # in one result; further files are only named
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    title: str
+    revisions: Sequence[Revision]
+    kind: ToolKind = "edit"
+    moves: Sequence[tuple[Path, Path]] = ()
+
+
+class Misfit(Exception):
+    """A change does not fit the file. The message gives away some of the file's text."""
+
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def changing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json], Awaitable[Plan]]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        try:
+            planned = await plan(arguments)
+            proposal = await compute(_size(planned.revisions), partial(_proposal, files, planned))
+        except FileError as error:
+            raise ToolError(str(error)) from error
+        except Misfit as misfit:
+            return _failing_read(files, misfit)
+        return Action(proposal, partial(_carry_out, files, planned))
+
+    return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="edit", sequential=True)
+
+
+def resolve(files: Files, path: str) -> Path:
+    if not path.strip() or "\0" in path:
+        raise ToolError("The path is empty or holds a NUL character.")
+    return files.roots.resolve(checked(path))
+
+
+def checked(text: str) -> str:
+    """Refuse what JSON can carry and a text file cannot."""
+    if "\0" in text:
+        raise ToolError("The text holds a NUL character. Write binary data with a command.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ToolError(f"The text holds half of a surrogate pair, {text[error.start]!r}.") from error
+    return text
+
+
+def as_lf(text: str) -> str:
+    return checked(text).replace("\r\n", "\n")
+
+
+def _size(revisions: Sequence[Revision]) -> int:
+    return sum(len(revision.before.text or "") + len(revision.text or "") for revision in revisions)
+
+
+def _proposal(files: Files, plan: Plan) -> Proposal:
+    for revision in plan.revisions:
+        check(revision, files.roots.display(revision.before.path))
+    changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
+    locations = tuple(Location(change.path, _first_changed_line(change)) for change in changes)
+    modes = (f"{files.roots.display(each.before.path)}: mode {each.mode:o}" for each in plan.revisions if each.mode)
+    return Proposal(plan.title, plan.kind, locations=locations, changes=changes, detail="\n".join(modes))
+
+
+def _first_changed_line(change: FileChange) -> int | None:
+    return None if change.new is None else commonprefix([change.old or "", change.new]).count("\n") + 1
+
+
+def _failing_read(files: Files, misfit: Misfit) -> Action:
+    """The error quotes the file, so it is judged as a read of that file."""
+
+    async def fail(_: Invocation) -> ToolResult:
+        raise ToolError(str(misfit))
+
+    title = f"Match an edit against {files.roots.display(misfit.path)}"
+    return Action(Proposal(title, "read", locations=(Location(str(misfit.path)),)), fail)
+
+
+async def _carry_out(files: Files, plan: Plan, invocation: Invocation) -> ToolResult:
+    size = _size(plan.revisions)
+    accepted = await compute(size, partial(_accepted_part, plan, invocation.allowed.changes))
+    try:
+        attempts = await files.apply(accepted)
+    except FileError as error:
+        raise ToolError(str(error)) from error
+    return await compute(size, partial(_result, files, plan, accepted, attempts))
+
+
+def _accepted_part(plan: Plan, allowed: Sequence[FileChange] | None) -> list[Revision]:
+    if allowed is None:
+        return list(plan.revisions)
+    texts = {Path(change.path): change.new for change in allowed}
+    for source, target in plan.moves:  # half a move would lose the file
+        if texts.get(target) is None:
+            texts.pop(source, None)
+    accepted = []
+    for revision in plan.revisions:
+        text = texts.get(revision.before.path, revision.before.text)
+        form = revision.before.document or revision.after
+        if text == revision.text and revision.before.path in texts:
+            accepted.append(revision)
+        elif text is not None and text != revision.before.text and form:
+            accepted.append(replace(revision, after=form.rewritten(text)))
+    return accepted
+
+
+def _result(files: Files, plan: Plan, accepted: Sequence[Revision], attempts: Sequence[Attempt]) -> ToolResult:
+    approved = {revision.before.path: revision for revision in accepted}
+    landed = {attempt.revision.before.path: attempt for attempt in attempts}
+    lines, changes, diffs = [], [], []
+    for planned in plan.revisions:
+        path = planned.before.path
+        name = files.roots.display(path)
+        if (attempt := landed.get(path)) and attempt.result:
+            before, after = attempt.revision.before, attempt.result
+            changes.append(FileChange(str(path), before.text, after.text))
+            lines.append(_summary(name, before.text, after.text))
+            if before.text != planned.before.text:
+                lines.append(f"{name} changed while the edit waited for approval; that change was kept.")
+            if after.freshness == "unsaved":
+                lines.append(f"The editor has not saved {name}, so commands do not see this text yet.")
+            if after.text != attempt.revision.text:
+                diffs.append(("tools/formatted", name, attempt.revision.text, after.text))
+        taken = approved[path].text if path in approved else planned.before.text
+        if taken != planned.text:
+            diffs.insert(0, ("tools/hunks_rejected", name, taken, planned.text))
+    for index, (remark, name, old, new) in enumerate(diffs):
+        lines.append(prompt(remark, name=name, diff=short_diff(name, old, new) if index < MOST_DIFFS else "(left out)"))
+    return ToolResult((Text("\n".join(lines)),), "ok" if attempts else "rejected", changes=tuple(changes))
+
+
+def _summary(name: str, old: str | None, new: str | None) -> str:
+    added, removed = line_counts(old, new)
+    verb = "Created" if old is None else "Deleted" if new is None else "Edited"
+    return f"{verb} {name} (+{added} -{removed})."

@@ -1,0 +1,98 @@
+"""The `read` tool: a page of a text file as the user sees it, or an image."""
+
+import base64
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from acp_agent.loop.messages import Image, Json, Text, ToolResult
+from acp_agent.loop.proposals import Location, Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.tools.file_changes import resolve
+from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.pages import Page, page_of_file, page_of_text
+from acp_agent.workspace.viewer import compute
+
+MOST_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the least that providers take
+_IMAGE_TYPES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.{0,1000}\x00",
+    "image/webp": rb"RIFF.{4}WEBP",
+}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "path": {"type": "string"},
+        "offset": {"type": "integer", "minimum": 0},
+        "limit": {"type": "integer", "minimum": 0},
+        "column": {"type": "integer", "minimum": 0},
+    },
+    "required": ["path"],
+}
+
+
+def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        path = resolve(files, arguments["path"])
+        # Models send 0 for "from the start" and for "no limit".
+        first, count, column = (int(arguments.get(key) or 0) for key in ("offset", "limit", "column"))
+        first = first or 1
+
+        async def run(_: Invocation) -> ToolResult:
+            try:
+                return await _read(files, path, Page(first, count or None, column or 1, limit()))
+            except FileError as error:
+                raise ToolError(str(error)) from error
+
+        lines = f" (lines {first}-{first + count - 1})" if count else f" (from line {first})" if first > 1 else ""
+        title = f"Read {files.roots.display(path)}{lines}"
+        return Action(Proposal(title, "read", locations=(Location(str(path), first),)), run)
+
+    return Tool("read", prompt("tools/read"), _PARAMETERS, propose, kind="read")
+
+
+async def _read(files: Files, path: Path, page: Page) -> ToolResult:
+    name = files.roots.display(path)
+    try:
+        seen = await files.load(path)
+    except FileTooLarge:
+        return await _read_huge(path, name, page)
+    if seen.disk and (image := _as_image(name, seen.disk.data)):
+        return image
+    if seen.disk and seen.document is None:
+        return _binary(name, len(seen.disk.data))
+    text = files.document_of(seen).text
+    files.ledger.note_read(seen.real, text)
+    if not text:
+        return ToolResult.of(f"[{name} is empty.]")
+    warning = f"\n{prompt('tools/read_conflict')}" if seen.freshness == "conflict" else ""
+    page = replace(page, most_bytes=page.most_bytes - len(warning))
+    return ToolResult.of(await compute(len(text), partial(page_of_text, text, page)) + warning)
+
+
+async def _read_huge(path: Path, name: str, page: Page) -> ToolResult:
+    with explaining("read", name):
+        scan = partial(page_of_file, path, page, anyio.from_thread.check_cancelled)
+        text = await anyio.to_thread.run_sync(scan, abandon_on_cancel=True)
+        return _binary(name, path.stat().st_size) if text is None else ToolResult.of(text)
+
+
+def _as_image(name: str, data: bytes) -> ToolResult | None:
+    mime_type = next((kind for kind, opening in _IMAGE_TYPES.items() if re.match(opening, data, re.DOTALL)), None)
+    if mime_type is None:
+        return None
+    if len(data) > MOST_IMAGE_BYTES:
+        raise ToolError(f"{name} is an image of {len(data):,} bytes; read a copy of at most {MOST_IMAGE_BYTES:,}.")
+    image = Image(base64.b64encode(data).decode(), mime_type)
+    return ToolResult((Text(f"[{name}: {mime_type}, {len(data):,} bytes]"), image))
+
+
+def _binary(name: str, size: int) -> ToolResult:
+    return ToolResult.of(f"[{name} is a binary file of {size:,} bytes. Inspect it with a command.]")

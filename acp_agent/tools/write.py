@@ -1,0 +1,39 @@
+"""The `write` tool: a new file, or a whole new text for one that the model has read."""
+
+from functools import partial
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.tools.file_changes import Misfit, Plan, as_lf, changing_tool, checked, resolve
+from acp_agent.workspace.document import Document
+from acp_agent.workspace.editor_text import BOM
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.revisions import Revision
+from acp_agent.workspace.viewer import compute
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"path": {"type": "string"}, "content": {"type": "string"}},
+    "required": ["path", "content"],
+}
+
+
+def write_tool(files: Files) -> Tool:
+    return changing_tool(files, "write", _PARAMETERS, partial(_plan, files))
+
+
+async def _plan(files: Files, arguments: Json) -> Plan:
+    path, content = resolve(files, arguments["path"]), checked(arguments["content"])
+    seen, name = await files.load(path), files.roots.display(path)
+    if arguments["path"].endswith("/"):
+        raise ToolError(f"{name}/ names a folder. Write a file in it; folders are made as needed.")
+    if seen.disk is None:
+        return Plan(f"Create {name}", [Revision(seen, Document.decode(content.encode()))])
+    document, text = files.document_of(seen), as_lf(content.removeprefix(BOM))
+    if not files.ledger.was_read(seen.real):
+        raise ToolError(f"{name} exists. Read it before you replace it, or use `edit`.")
+    if text == document.text:
+        raise Misfit(f"{name} holds this text already. Line endings and encoding are always kept.", path)
+    if not files.ledger.is_as_read(seen.real, document.text):
+        raise ToolError(f"{name} has changed since you read it. Read it again before you replace it, or use `edit`.")
+    return Plan(f"Write {name}", [Revision(seen, await compute(len(text), partial(document.rewritten, text)))])

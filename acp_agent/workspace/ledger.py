@@ -1,0 +1,111 @@
+"""What the model believes files to hold, and how they have come to differ from that."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from acp_agent.workspace.diffs import Hunk, changed_runs
+from acp_agent.workspace.disk import Stamp, stamp
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.viewer import Snapshot
+
+MOST_WATCHED_FILES = 200
+MOST_WATCHED_CHARACTERS = 32_000_000
+BINARY = "(binary data)\n"
+
+
+@dataclass(frozen=True, slots=True)
+class OutsideChange:
+    """Someone else changed a file that the agent wrote. None stands for no file."""
+
+    path: Path
+    old: str | None
+    new: str | None
+    undoes: bool  # it takes back some of the agent's own change
+
+
+@dataclass(slots=True)
+class _Watched:
+    path: Path
+    text: str | None
+    stamp: Stamp | None = None
+    added: set[int] = field(default_factory=set)  # hashes of the lines that the agent added,
+    removed: set[int] = field(default_factory=set)  # and of those that it removed
+    created: bool = False
+
+    def is_undone_by(self, run: Hunk) -> bool:
+        """Lines that the agent removed are back, or lines that it added are simply gone."""
+        taken, brought = _telling_lines(run.old), _telling_lines(run.new)
+        return bool(brought & self.removed) if brought else taken <= self.added
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._read: dict[Path, int | None] = {}  # the hash of the text shown; None if that is not known
+        self._watched: dict[Path, _Watched] = {}  # the last written comes last
+        self._unreported: list[OutsideChange] = []
+
+    def note_read(self, real: Path, text: str | None) -> None:
+        self._read[real] = None if text is None else hash(text)
+
+    def was_read(self, real: Path) -> bool:
+        return real in self._read
+
+    def is_as_read(self, real: Path, text: str) -> bool:
+        return real in self._read and self._read[real] in (None, hash(text))
+
+    def note_write(self, path: Path, old: str | None, new: str | None, runs: list[Hunk]) -> None:
+        real = real_path(path)
+        if old is None or self.is_as_read(real, old):
+            self.note_read(real, new)
+        entry = self._watched.pop(real, None) or _Watched(path, new, created=old is None)
+        entry.text, entry.stamp = new, None
+        for run in runs:
+            taken, brought = set(map(hash, run.old)), set(map(hash, run.new))
+            entry.removed |= taken - brought - entry.added
+            entry.added |= brought - taken
+        self._watched[real] = entry
+        while len(self._watched) > MOST_WATCHED_FILES or self._characters() > MOST_WATCHED_CHARACTERS:
+            del self._watched[next(iter(self._watched))]
+
+    def watched(self) -> list[Path]:
+        return [entry.path for entry in self._watched.values()]
+
+    def touched(self) -> list[Path]:
+        """The watched files that may have changed on the disk since they were last compared."""
+        return [entry.path for entry in self._watched.values() if entry.stamp != stamp(entry.path)]
+
+    def compare(self, seen: Snapshot) -> None:
+        """Note how a watched file has changed, for the next report."""
+        entry, text = self._watched.get(seen.real), _text_of(seen)
+        if entry and entry.text != text:
+            if text is None:
+                undoes = entry.created
+            else:
+                undoes = any(map(entry.is_undone_by, changed_runs(entry.text or "", text)))
+            self._unreported.append(OutsideChange(entry.path, entry.text, text, undoes))
+        self.accept(seen)
+
+    def accept(self, seen: Snapshot) -> None:
+        """Take a watched file as it is, without a report."""
+        if entry := self._watched.get(seen.real):
+            entry.text, entry.stamp = _text_of(seen), seen.disk.stamp if seen.disk else None
+
+    def forget(self, path: Path) -> None:
+        self._watched.pop(real_path(path), None)
+        self._unreported = [change for change in self._unreported if change.path != path]
+
+    def report(self) -> list[OutsideChange]:
+        changes, self._unreported = self._unreported, []
+        return changes
+
+    def _characters(self) -> int:
+        return sum(len(entry.text or "") for entry in self._watched.values())
+
+
+def _text_of(seen: Snapshot) -> str | None:
+    return BINARY if seen.disk and not seen.document else seen.text
+
+
+def _telling_lines(lines: tuple[str, ...]) -> set[int]:
+    """Blank lines and lone brackets occur everywhere, so they count only where there is nothing else."""
+    return set(map(hash, [line for line in lines if any(map(str.isalnum, line))] or lines))

@@ -1,0 +1,220 @@
+"""Parses patches as models write them: unified diffs, whose counts are often wrong, and the `*** Begin Patch` form."""
+
+import codecs
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import islice
+
+_RANGES = re.compile(r"@@+ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
+_GIT_NAMES = re.compile(r'diff --git ("?)(?:a/)?(.+)\1 \1(?:b/)?\2\1$')
+_GIT_MODE = re.compile(r"new (?:file )?mode (\d+)")
+_MARKS = (" ", "-", "+")
+_FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
+
+
+class PatchSyntaxError(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Chunk:
+    lines: list[str] = field(default_factory=list)  # each behind its mark: space, minus or plus
+    line: int | None = None  # how many lines the patch expects before it
+    anchors: list[str] = field(default_factory=list)  # lines that come before it, outermost first
+    at_end: bool = False
+    final_newline: bool | None = None  # None leaves the end of the file as it is
+
+    @property
+    def old(self) -> list[str]:
+        return [line[1:] for line in self.lines if line[0] != "+"]
+
+    @property
+    def new(self) -> list[str]:
+        return [line[1:] for line in self.lines if line[0] != "-"]
+
+
+@dataclass(slots=True)
+class FilePatch:
+    source: str | None  # None adds a file
+    target: str | None  # None deletes it
+    chunks: list[Chunk] = field(default_factory=list)
+    executable: bool | None = None
+
+
+def parse_patch(patch: str) -> list[FilePatch]:
+    lines = _Lines(patch)
+    opening = next((line for line in lines.rest if line.startswith(("*** Begin Patch", "--- ", "diff --git "))), "")
+    files = _envelope(lines) if opening.startswith("***") else _unified(lines)
+    if not files:
+        raise PatchSyntaxError(f"The patch names no file. {_FORMS}")
+    return files
+
+
+class _Lines:
+    def __init__(self, patch: str) -> None:
+        self.rest = deque(patch.lstrip().rstrip("\n").split("\n"))
+        self._count = len(self.rest)
+
+    def next_starts(self, *starts: str) -> bool:
+        return bool(self.rest) and self.rest[0].startswith(starts)
+
+    def take(self) -> str:
+        return self.rest.popleft()
+
+    def error(self, problem: str) -> PatchSyntaxError:
+        quote = f" ({self.rest[0][:80]!r})" if self.rest else ""
+        return PatchSyntaxError(f"Line {self._count - len(self.rest) + 1} of the patch{quote}: {problem}")
+
+    def at_file_header(self) -> bool:
+        heads = [line[:4] for line in islice(self.rest, 2)]
+        return heads == ["--- ", "+++ "]
+
+    def take_body(self, chunk: Chunk, *, certain: int = 0, unified: bool = False) -> None:
+        """The next `certain` lines belong to the chunk whatever they look like. An empty line is empty context."""
+        body: list[str] = []
+        while self.rest and (len(body) < certain or self._continues_body(unified)):
+            body.append(self.take())
+        while len(body) > certain and not body[-1]:
+            body.pop()
+        unterminated = {body[n - 1][:1] or " " for n, line in enumerate(body) if n and line.startswith("\\")}
+        if unterminated:
+            chunk.at_end, chunk.final_newline = True, unterminated == {"-"}
+        chunk.lines = [line or " " for line in body if not line.startswith("\\")]
+
+    def _continues_body(self, unified: bool) -> bool:
+        return (not self.rest[0] or self.next_starts(*_MARKS, "\\ ")) and not (unified and self.at_file_header())
+
+
+def _envelope(lines: _Lines) -> list[FilePatch]:
+    files = []
+    while lines.rest and not _SECTION.match(lines.rest[0]):
+        if lines.next_starts(*_MARKS[1:], "@@"):
+            raise lines.error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`.")
+        lines.take()
+    while lines.rest:
+        if section := _SECTION.match(lines.rest[0]):
+            files.append(_section(lines, section[1], section[2].strip()))
+        elif lines.rest[0].strip() == "*** End Patch":
+            lines.take()
+            if not any(map(_SECTION.match, lines.rest)):
+                return files
+        elif not lines.rest[0].strip() or lines.next_starts("*** Begin Patch"):
+            lines.take()
+        else:
+            raise lines.error("expected a line that starts with a space, `-`, `+`, `@@` or `*** `.")
+    if files:
+        raise lines.error("`*** End Patch` is missing, so the patch may have been cut short.")
+    return files
+
+
+def _section(lines: _Lines, verb: str, path: str) -> FilePatch:
+    if not path:
+        raise lines.error("the path is missing.")
+    lines.take()
+    file = FilePatch(None if verb == "Add" else path, None if verb == "Delete" else path)
+    if verb == "Update" and lines.next_starts("*** Move to:"):
+        file.target = lines.take().partition(":")[2].strip() or path
+    while lines.rest and (not lines.rest[0] or lines.next_starts("@@", *_MARKS)):
+        chunk = Chunk()
+        while lines.next_starts("@@"):
+            _read_heading(lines.take(), chunk)
+        lines.take_body(chunk)
+        if lines.next_starts("*** End of File"):
+            lines.take()
+            chunk.at_end = True
+        if verb == "Add":
+            chunk.lines = ["+" if line == " " else line for line in chunk.lines]
+        if chunk.lines:
+            file.chunks.append(chunk)
+    return file
+
+
+def _read_heading(heading: str, chunk: Chunk) -> None:
+    if ranges := _RANGES.match(heading):
+        chunk.line = max(0, int(ranges[1]) - (ranges[2] != "0"))
+    elif anchor := heading.strip().removeprefix("@@").removesuffix("@@").strip(". "):
+        chunk.anchors.append(anchor)
+
+
+def _unified(lines: _Lines) -> list[FilePatch]:
+    files: list[FilePatch] = []
+    while lines.rest:
+        if lines.next_starts("diff --git ") or lines.at_file_header():
+            files.append(_file_header(lines))
+        elif lines.next_starts("@@"):
+            if not files:
+                raise lines.error(f"no file is named before this hunk. {_FORMS}")
+            files[-1].chunks.append(_unified_chunk(lines))
+        elif lines.next_starts("Binary files ", "GIT binary patch", "copy from "):
+            raise lines.error("binary changes and copies cannot be applied; use a command.")
+        elif files and lines.next_starts("+", "-"):
+            raise lines.error("it is outside any hunk. Every line of a hunk starts with a space, `-` or `+`.")
+        else:
+            lines.take()  # prose, a code fence, or a header that says nothing new
+    return files
+
+
+def _file_header(lines: _Lines) -> FilePatch:
+    file = _git_header(lines) if lines.next_starts("diff --git ") else FilePatch(None, None)
+    if lines.at_file_header():
+        source, target = (_path(lines.take()[4:]) for _ in range(2))
+        if (source or "a/").startswith("a/") and (target or "b/").startswith("b/"):
+            source, target = source and source[2:], target and target[2:]
+        file.source, file.target = source or None, target or None
+    if file.source is None and file.target is None:
+        raise lines.error("the header before it names no file.")
+    return file
+
+
+def _git_header(lines: _Lines) -> FilePatch:
+    names = _GIT_NAMES.match(lines.take())
+    name = _path(f"{names[1]}{names[2]}{names[1]}") if names else None
+    file = FilePatch(name, name)
+    while lines.next_starts("index ", "new ", "old mode", "deleted file", "rename ", "similarity", "dissimilarity"):
+        if (mode := _GIT_MODE.match(lines.rest[0])) and not mode[1].startswith("100"):
+            raise lines.error("links and submodules cannot be patched; use a command.")
+        line = lines.take()
+        if mode:
+            file.executable = mode[1].endswith("755")
+        if line.startswith(("new file", "rename from ")):
+            file.source = _path(line[12:]) if line.startswith("rename") else None
+        elif line.startswith(("deleted file", "rename to ")):
+            file.target = _path(line[10:]) if line.startswith("rename") else None
+    return file
+
+
+def _path(written: str) -> str | None:
+    path = written.partition("\t")[0].strip()  # a time may follow
+    if len(path) > 1 and path[0] == path[-1] == '"':  # git's quoting
+        escaped = path[1:-1].encode()
+        path = codecs.decode(escaped, "unicode_escape", "replace").encode("latin-1", "replace").decode(errors="replace")
+    return None if path in ("/dev/null", "") else path
+
+
+def _unified_chunk(lines: _Lines) -> Chunk:
+    chunk, heading = Chunk(), lines.take()
+    _read_heading(heading, chunk)
+    ranges = _RANGES.match(heading)
+    certain = _counted_length(lines, int(ranges[2] or 1), int(ranges[3] or 1)) if ranges else 0
+    lines.take_body(chunk, certain=certain, unified=True)
+    if not chunk.lines:
+        raise lines.error("the hunk before it is empty.")
+    return chunk
+
+
+def _counted_length(lines: _Lines, old: int, new: int) -> int:
+    """How many lines the hunk has if its counts are right, else 0. Only counts tell a removed `-- x` from a header."""
+    recent = ["", ""]
+    for length, line in enumerate(lines.rest, start=1):
+        mark = line[:1] or " "
+        if mark not in (*_MARKS, "\\"):
+            return 0
+        old, new, recent = old - (mark in " -"), new - (mark in " +"), [recent[1], line[:4]]
+        if old <= 0 and new <= 0:
+            following = next(islice(lines.rest, length, None), "")
+            ran_into_header = recent == ["--- ", "+++ "] and following.startswith("@@")
+            ran_into_header |= recent[1] == "--- " and following.startswith("+++ ")
+            return length if old == new == 0 and not ran_into_header else 0
+    return 0

@@ -1,0 +1,130 @@
+"""Puts content into one file: through the editor where that is safe, else on the disk. An editor is then checked."""
+
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from acp_agent.workspace.disk import write_atomically
+from acp_agent.workspace.document import Document
+from acp_agent.workspace.editor import EditorError
+from acp_agent.workspace.editor_text import BOM, in_own_form
+from acp_agent.workspace.file_error import FileError, explaining
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.viewer import MOST_EDITOR_BYTES, POLL_SECONDS, Snapshot, Viewer, compute
+
+EDITOR_WRITE_SECONDS = 60.0  # it may run a formatter
+
+
+class Saver:
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        self._editor = viewer.editor
+        self._roots = viewer.roots
+
+    async def save(self, before: Snapshot, document: Document | None, mode: int | None = None) -> Snapshot:
+        """Replace `before`, which was loaded just now, and return what the file then holds. None deletes it."""
+        with explaining("write", self._roots.display(before.path)):
+            data = document.encode() if document else None
+        text = self._text_for_editor(before, document) if document else None
+        if document and text is not None and await self._send_until_it_shows(before, document, text):
+            return await self._mend(before, document, text, mode)
+        return await self.save_on_disk(before, data, mode)
+
+    async def save_on_disk(self, before: Snapshot, data: bytes | None, mode: int | None = None) -> Snapshot:
+        with anyio.CancelScope(shield=True):
+            await self.put_on_disk(before.path, data, mode)
+            self._left_behind(before)
+            return await self._viewer.on_disk(before.path)
+
+    async def put_on_disk(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
+        with explaining("delete" if data is None else "write", self._roots.display(path)):
+            if data is None:
+                await anyio.Path(path).unlink(missing_ok=True)
+            else:
+                await anyio.to_thread.run_sync(write_atomically, path, data, mode)
+
+    def _text_for_editor(self, before: Snapshot, document: Document) -> str | None:
+        """What to send, or None if the disk is the safer way."""
+        editor, buffer = self._editor, before.buffer
+        if not (editor and editor.can_write and self._viewer.editor_names(before)):
+            return None
+        if len(document.raw) > MOST_EDITOR_BYTES:
+            return None
+        if buffer is None:
+            # After a failed read, a write might replace unsaved text that we never saw.
+            is_blind = before.disk is not None and (editor.can_read or before.document is None)
+            return document.text if document.is_plain and not is_blind else None
+        if buffer.freshness not in ("clean", "unsaved"):
+            return None
+        if buffer.reading.verbatim and document.charset.encoding == "utf-8" and not editor.habits.plain_only:
+            return None if document.has_stray_bytes else BOM * bool(document.charset.bom) + document.raw
+        is_carried = document.is_plain or (editor.habits.restores_format and document.is_regular)
+        # Unsaved text goes through the editor in any case, or its buffer would be left in conflict with the disk.
+        is_faithful = is_carried and not buffer.reading.garbled
+        return document.text if is_faithful or buffer.freshness == "unsaved" else None
+
+    async def _send_until_it_shows(self, before: Snapshot, document: Document, text: str) -> bool:
+        """False if the disk has to be written after all."""
+        name = self._roots.display(before.path)
+        for pause in (0, POLL_SECONDS):  # Zed drops a write that equals its last read; reading again cures that
+            try:
+                await self._send(before, text)
+            except EditorError as error:
+                if not before.real.is_relative_to(real_path(self._roots.cwd)):
+                    return False  # an additional root, which the editor need not know
+                raise FileError(f"The editor refused to write {name}: {error}") from error
+            await anyio.sleep(pause)
+            saved = await self._viewer.on_disk(before.path)
+            if saved.disk is None:
+                return False
+            if before.disk is None or saved.disk.data != before.disk.data:
+                self._left_behind(before)
+                return True
+            if document.text == before.text or (await self._viewer.look(before.path)).text != before.text:
+                return True
+        raise FileError(
+            f"The editor reported success, but {name} is unchanged: format on save may have undone the change."
+        )
+
+    async def _send(self, before: Snapshot, text: str) -> None:
+        assert self._editor is not None
+        name = before.buffer.name if before.buffer else self._viewer.editor_names(before)[-1]
+        with anyio.move_on_after(EDITOR_WRITE_SECONDS):
+            return await self._editor.write_text(name, text)
+        raise FileError(
+            f"The editor did not answer a write to {self._roots.display(before.path)} in {EDITOR_WRITE_SECONDS:g} s. "
+            "Read the file to see whether it landed."
+        )
+
+    async def _mend(self, before: Snapshot, document: Document, text: str, mode: int | None) -> Snapshot:
+        """Take back what the editor changed beyond the text, and read the result."""
+        saved = await self._viewer.on_disk(before.path)
+        if saved.text == f"{document.text}\n" and text.endswith("\n"):
+            # The editor took the last newline for the start of another line. This corrects its buffer too.
+            await self._send(before, text[:-1].removesuffix("\r"))
+            saved = await self._viewer.on_disk(before.path)
+            if (saved.text or "").rstrip("\n") == document.text.rstrip("\n"):
+                return await self._settle(saved, document.encode(), mode, before)
+        if saved.disk is None or saved.disk.data == document.encode():
+            return await self._settle(saved, document.encode(), mode, before)
+        if self._editor and self._editor.habits.adds_blank_line and saved.text == f"{document.text}\n":
+            return await self._settle(saved, document.encode(), mode, before)
+        if before.disk is None or saved.disk.data == before.disk.data:  # no form to keep, or not saved yet
+            return await self._settle(saved, saved.disk.data, mode, before)
+        data = await compute(len(text), partial(in_own_form, saved.disk.data, document))
+        return await self._settle(saved, data, mode, before)
+
+    async def _settle(self, saved: Snapshot, data: bytes, mode: int | None, before: Snapshot) -> Snapshot:
+        if mode is None and before.disk:
+            mode = before.disk.mode
+        if saved.disk is None or saved.disk.data != data or mode not in (None, saved.disk.mode):
+            await self.save_on_disk(saved, data, mode)
+        return await self._viewer.look(before.path)
+
+    def _left_behind(self, before: Snapshot) -> None:
+        if self._editor is None or before.text is None:
+            return
+        if before.freshness == "unsaved":  # the disk now holds that text too
+            self._viewer.history.starts_from(before.real, before.text)
+        self._viewer.history.supersede(before.real, before.text)
