@@ -114,6 +114,7 @@ async def test_a_slightly_wrong_call_runs_and_the_model_is_told(sent, meant):
         ("write", {"path": "app/[id]/(group)/[x](y).tsx", "content": "[a.txt](http://a.txt)"}),
         ("write", {"path": "a.json", "content": '["1", null,]'}),
         ("read", {"path": "a.txt", "file_path": "b.txt"}),
+        ("edit", {"path": "a.txt", "old_text": "1", "replace": True}),
         ("mcp_tickets", {"ids": None, "labels": ["1", "true"]}),
     ],
 )

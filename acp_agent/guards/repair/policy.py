@@ -14,7 +14,7 @@ from acp_agent.guards.repair.text_calls import OPENING, extract_calls
 from acp_agent.loop.hooks import Hooks, Repair
 from acp_agent.loop.messages import AssistantMessage, Block, Json, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
-from acp_agent.loop.validation import find_tool
+from acp_agent.loop.validation import find_tool, schema_errors
 from acp_agent.workspace.roots import Roots
 
 _MOST_FIXES_TOLD = 12
@@ -61,6 +61,8 @@ class CallRepair(Hooks):
         fixes: list[str] = []
         if tool and has_misnamed_option(tool, arguments):
             arguments, fixes = mend_arguments(tool, arguments)
+            if schema_errors(tool, arguments):  # so the key meant something else
+                arguments, fixes = call.arguments, []
         paths = {key: self._unlink(value) for key, value in arguments.items() if names_a_path(key)}
         fixes += [f"`{key}` takes a plain path, not a Markdown link" for key in paths if paths[key] != arguments[key]]
         if not fixes:
