@@ -21,7 +21,7 @@ _WORD = re.compile(r"[\w$.+-]+")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _JSON_ESCAPE = re.compile(r"u....|[\\/bfnrt]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
-_FENCED = re.compile(r"```\w*(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _LITERALS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 
 

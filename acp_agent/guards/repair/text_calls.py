@@ -20,7 +20,7 @@ _LANDMARK = re.compile(
       ^[ \t]*(?:[-*+][ ]|\d+[.)][ ])?(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+)
         .*?(?:^[ \t]*(?P=fence)[`~]*[ \t\r]*$|\Z)                           # a fenced block, closed or not
     | ^(?:[ ]{4}|\t|[ ]*>)[^\n]*                                            # an indented or quoted line
-    | (?<!`)(?P<ticks>`++)(?:(?!\n\s*\n).)*?(?<!`)(?P=ticks)(?!`)           # a code span
+    | (?<!`)(?P<ticks>`{1,8})(?!`)(?:(?!\n\s*\n).)*?(?<!`)(?P=ticks)(?!`)   # a code span
     | <(?P<element>think|code|pre)>.*?(?:</(?P=element)>|\Z)
     | (?P<tag><tool_call>)
     """,
