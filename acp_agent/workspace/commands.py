@@ -8,6 +8,7 @@ order, and whatever lies between two tokens has to be plain white space.
 from __future__ import annotations
 
 import re
+import time
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 MAX_COMMAND_BYTES = 100_000
+MAX_PARSE_SECONDS = 0.2  # of CPU time: recovering from thousands of syntax errors is slow
+_CHUNK_BYTES = 512
 
 _SEPARATORS = frozenset({"&&", "||", "|", "|&", ";", "&"})
 _SEQUENCES = frozenset({"program", "list", "pipeline", "redirected_statement", "variable_assignments"})
@@ -61,13 +64,12 @@ class Command:
 class Script:
     commands: tuple[Command, ...]  # in source order, then those inside substitutions
     understood: bool  # nothing but simple commands, pipes and lists; otherwise `commands` is what could be found
+    cut_short: bool = False  # a limit was reached, and the rest was not read
 
 
 def parse(command: str) -> Script:
-    from tree_sitter import Parser
-
     source = command.encode("utf-8", "replace")
-    root = Parser(_bash()).parse(source[:MAX_COMMAND_BYTES]).root_node
+    root, cut_short = _syntax_tree(source)
     reader = _Reader(source, 0)
     reader.read([root], len(source))
     commands, substitutions = reader.commands, reader.substitutions
@@ -77,7 +79,27 @@ def parse(command: str) -> Script:
         inner.read(node.children, node.end_byte)
         commands += inner.commands
         substitutions += inner.substitutions
-    return Script(tuple(commands), understood and len(source) <= MAX_COMMAND_BYTES)
+    return Script(tuple(commands), understood and not cut_short, cut_short)
+
+
+def _syntax_tree(source: bytes) -> tuple[Node, bool]:
+    """The tree, and whether it covers only the start of the source."""
+    from tree_sitter import Parser
+
+    parser = Parser(_bash())
+    deadline = time.thread_time() + MAX_PARSE_SECONDS
+    end = min(len(source), MAX_COMMAND_BYTES)
+    served = 0
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal end, served
+        if time.thread_time() > deadline:
+            end = served
+        chunk = source[offset : min(offset + _CHUNK_BYTES, end)]
+        served = max(served, offset + len(chunk))
+        return chunk
+
+    return parser.parse(read).root_node, end < len(source)
 
 
 @cache

@@ -1,0 +1,117 @@
+"""The user's allow, ask and deny rules.
+
+A rule that narrows (ask, deny) matches generously, and one that widens (allow) matches only what it says.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from acp_agent.permissions.settings import split_rule
+from acp_agent.permissions.wrappers import program_name
+from acp_agent.workspace.commands import parse
+from acp_agent.workspace.roots import Roots, real_path
+
+
+class Rule:
+    def __init__(self, text: str, roots: Roots, *, widens: bool) -> None:
+        self.text = text
+        self._tool, self.subject = split_rule(text)
+        self._roots = roots
+        self._widens = widens
+
+    def is_for(self, *tools: str) -> bool:
+        return any(fnmatchcase(tool.lower(), self._tool.lower()) for tool in tools)
+
+    def matches_host(self, host: str) -> bool:
+        """`host` carries its port, if that is unusual. A subject without a port matches any."""
+        pattern = (self.subject or "*").lower().removeprefix("domain:").split("://")[-1].partition("/")[0]
+        names = (host, host.rpartition(":")[0])
+        return pattern in names or any(fnmatchcase(name, pattern) for name in names)
+
+    def matches_path(self, path: Path, real: Path) -> bool:
+        if self.subject is None:
+            return not self._widens or self._roots.contains(real)
+        names = [self._fold(name.parts) for name in ({real} if self._widens else {path, real})]
+        return any(
+            name[: len(base)] == base and _starts_with(name[len(base) :], glob)
+            for base, glob in self._path_patterns
+            for name in names
+        )
+
+    def matches_command(self, argv: Sequence[str]) -> bool:
+        if self.subject is None:
+            return True
+        return any(_has_prefix(argv, prefix) if self._widens else _resembles(argv, prefix) for prefix in self._prefixes)
+
+    @cached_property
+    def _prefixes(self) -> list[tuple[str, ...]]:
+        # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must not fall silent.
+        commands = parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
+        return [tuple(word.text for word in (*command.assignments, *command.words)) for command in commands[-1:]]
+
+    @cached_property
+    def _path_patterns(self) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        """Pairs of a literal folder and a glob below it, each as its parts."""
+        subject = os.path.expanduser(self.subject or "")
+        parts = Path(subject).parts
+        real_roots = [real_path(root) for root in self._roots.all]
+        if "/" not in subject.rstrip("/") and not Path(subject).is_absolute() and subject.strip("./"):
+            bases = [root.parts for root in real_roots] if self._widens else [()]
+            return [(self._fold(base), self._fold(("**", *parts))) for base in bases]
+        literal = tuple(takewhile(lambda part: not set(part) & set("*?["), parts))
+        folders = {Path(os.path.normpath(root.joinpath(*literal))) for root in real_roots}
+        if not self._widens or Path(subject).is_absolute():  # a link in the project must not widen a rule
+            folders |= {real_path(folder) for folder in folders}
+        return [(self._fold(folder.parts), self._fold(parts[len(literal) :])) for folder in folders]
+
+    def _fold(self, parts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(os.path.normcase(part) if self._widens else part.lower() for part in parts)
+
+
+def _starts_with(parts: tuple[str, ...], glob: tuple[str, ...]) -> bool:
+    """Whether the glob matches the path or a folder above it."""
+    if not glob:
+        return True
+    if glob[0] == "**":
+        return any(_starts_with(parts[skipped:], glob[1:]) for skipped in range(len(parts) + 1))
+    return bool(parts) and _fits(parts[0], glob[0]) and _starts_with(parts[1:], glob[1:])
+
+
+def _fits(word: str, pattern: str) -> bool:
+    return word == pattern or fnmatchcase(word, pattern)
+
+
+def _has_prefix(argv: Sequence[str], prefix: Sequence[str]) -> bool:
+    return 0 < len(prefix) <= len(argv) and all(map(_fits, argv, prefix))
+
+
+def _resembles(argv: Sequence[str], prefix: Sequence[str]) -> bool:
+    """The same program under any path, with the rule's options anywhere and its other words first."""
+    if not (argv and prefix and _fits(program_name(argv[0]), program_name(prefix[0]))):
+        return False
+    options = [word for word in prefix[1:] if word.startswith("-")]
+    operands = [word for word in prefix[1:] if not word.startswith("-")]
+    return all(_has_option(argv[1:], option) for option in options) and _leads_with(argv[1:], operands)
+
+
+def _has_option(arguments: Sequence[str], option: str) -> bool:
+    if any(_fits(argument.partition("=")[0], option) or _fits(argument, option) for argument in arguments):
+        return True
+    letters = "".join(argument for argument in arguments if argument.startswith("-") and argument[1:2] != "-")
+    return option[1:].isalpha() and set(option) <= set(letters)
+
+
+def _leads_with(arguments: Sequence[str], operands: Sequence[str]) -> bool:
+    wanted = list(operands)
+    may_be_value = False
+    for argument in arguments:
+        if wanted and _fits(argument, wanted[0]):
+            del wanted[0]
+        elif not (argument.startswith(("-", "+")) or may_be_value):
+            break
+        may_be_value = argument.startswith("-") and "=" not in argument
+    return not wanted

@@ -1,0 +1,98 @@
+"""How far "always allow" reaches for a command. A grant covers a later command only if that has the same scope."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from acp_agent.permissions.effects import Step
+from acp_agent.permissions.grants import Grant
+from acp_agent.permissions.wrappers import RUNNERS, SHELLS, WRAPPERS, is_interpreter, program_name, unwrap
+from acp_agent.workspace.roots import Roots
+
+# Programs without subcommands that do one kind of thing, whatever their arguments.
+_WHOLE_PROGRAMS = frozenset({
+    "mkdir", "touch", "pytest", "unittest", "mypy", "pyright", "black", "isort", "flake8", "pylint", "tsc", "eslint",
+    "prettier", "jest", "vitest", "mocha", "rspec", "rubocop", "phpunit", "gofmt", "rustfmt", "shellcheck", "ctest",
+})  # fmt: skip
+_WITH_SUBCOMMANDS = frozenset({
+    "npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "uv", "pip", "pip3", "poetry", "ruff", "ty", "make", "just",
+    "mvn", "mvnw", "gradle", "gradlew", "dotnet", "swift", "zig", "mix", "rake", "bundle", "composer", "bazel",
+    "flutter", "dart", "docker", "gh", "git",
+})  # fmt: skip
+# Git's other subcommands discard work or run commands.
+_GIT_SUBCOMMANDS = frozenset({"add", "commit", "fetch", "pull", "push", "merge", "switch", "mv", "cherry-pick"})
+_NEEDS_THIRD_WORD = frozenset({"run", "run-script", "task", "compose", "pip", "tool", "mod"})
+_RUNS_ANYTHING = frozenset({"exec", "x", "dlx", "eval", "repl", "node", "shell", "env", "config", "api", "alias"})
+_RISKY_OPTION = re.compile(
+    r"--?(?:force|hard|delete|mirror|discard|exec|toolexec|vettool|eval|config|upload-|receive-|script-shell).*"
+)
+_NAME = re.compile(r"\w[\w:./@-]*")
+
+
+def grant_for(step: Step, roots: Roots) -> Grant | None:
+    command = step.command
+    if not (step.is_plain and command.words and all(_may_be_granted(inner.argv) for inner in unwrap([command]))):
+        return None
+    argv = command.argv
+    length = None if command.assignments or _is_risky(argv) else _prefix_length(argv)
+    if length and not all(word.is_literal for word in command.words[:length]):
+        return None
+    words = command.words[:length] if length else (*command.assignments, *command.words)
+    scope = " ".join(shlex.quote(word.text) if word.pattern is None else _quote_glob(word.pattern) for word in words)
+    if step.folders != {roots.cwd} and (not length or any("/" in word for word in argv[:length])):
+        scope = f"cd {' or '.join(sorted(shlex.quote(roots.display(folder)) for folder in step.folders))} && {scope}"
+    return Grant("prefix" if length else "command", scope)
+
+
+def _quote_glob(pattern: str) -> str:
+    return re.sub(r"[^\w*?/.,:=@%+-]", r"\\\g<0>", pattern)
+
+
+def _may_be_granted(argv: Sequence[str]) -> bool:
+    """Not a shell or an interpreter that is given its code inline or on its input, and nothing that runs as root."""
+    name = program_name(argv[0]) if argv else ""
+    if name in SHELLS or is_interpreter(name):
+        return _prefix_length(argv) is not None or argv[1:] in (("--version",), ("-V",))
+    return name not in ("sudo", "doas", "xargs", "export", "declare", "typeset", "set", "shopt", "hash", "popd")
+
+
+def _is_risky(argv: Sequence[str]) -> bool:
+    name = program_name(argv[0])
+    if name == "git" and any(re.fullmatch(r"-[a-z]*[fd][a-z]*|[+:]\S+", word) for word in argv):
+        return True
+    overrides_variable = name in ("make", "just") and any("=" in word for word in argv)
+    return overrides_variable or any(_RISKY_OPTION.fullmatch(word) for word in argv)
+
+
+def _prefix_length(argv: Sequence[str]) -> int | None:
+    """How many words say what kind of thing the command does. None where only the whole command does."""
+    name = program_name(argv[0]) if argv else ""
+    second = argv[1] if len(argv) > 1 else ""
+    if name in _WHOLE_PROGRAMS:
+        return 1
+    if (name, second) in RUNNERS or (is_interpreter(name) and second == "-m"):
+        return _behind(argv, 2)
+    if name in WRAPPERS:
+        return _behind(argv, 1) if name in ("npx", "bunx", "uvx") else None
+    if name in _WITH_SUBCOMMANDS:
+        return _subcommand_length(name, argv[1:3])
+    runs_scripts = name in ("sh", "bash", "zsh") or (is_interpreter(name) and not name.endswith("awk"))
+    return 2 if runs_scripts and re.fullmatch(r"[\w./][\w./-]*\.\w+", second) else None
+
+
+def _behind(argv: Sequence[str], runner_length: int) -> int | None:
+    inner = argv[runner_length:]
+    if not inner or program_name(inner[0]) in WRAPPERS or tuple(inner[:2]) in RUNNERS:
+        return None
+    length = _prefix_length(inner)
+    return length and runner_length + length
+
+
+def _subcommand_length(name: str, words: Sequence[str]) -> int | None:
+    wanted = 2 if name == "gh" or (words and words[0] in _NEEDS_THIRD_WORD) else 1
+    words = words[:wanted]
+    if len(words) < wanted or not all(_NAME.fullmatch(word) and word not in _RUNS_ANYTHING for word in words):
+        return None
+    if name == "git" and words[0] not in _GIT_SUBCOMMANDS:
+        return None
+    return None if name == "docker" and "run" in words else 1 + wanted

@@ -1,0 +1,77 @@
+"""Programs that run other programs, and the commands that may hide behind them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from acp_agent.workspace.commands import Command, parse
+
+MAX_NESTING = 5  # of shells within shells
+MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start
+
+SHELLS = frozenset({
+    "sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh", "pwsh", "powershell", "cmd",
+    "eval", "source", ".", "trap", "alias", "su", "ssh", "script", "watch", "parallel",
+})  # fmt: skip
+WRAPPERS = frozenset({
+    "sudo", "doas", "env", "command", "builtin", "exec", "time", "timeout", "nice", "ionice", "nohup", "setsid",
+    "stdbuf", "xargs", "flock", "chroot", "strace", "busybox", "caffeinate", "coproc", "xvfb-run", "npx", "bunx", "uvx",
+})  # fmt: skip
+RUNNERS = frozenset({
+    ("uv", "run"), ("poetry", "run"), ("pipenv", "run"), ("pdm", "run"), ("hatch", "run"), ("pipx", "run"),
+    ("conda", "run"), ("bundle", "exec"), ("npm", "exec"), ("pnpm", "exec"), ("pnpm", "dlx"), ("yarn", "exec"),
+    ("yarn", "dlx"), ("direnv", "exec"), ("mise", "exec"),
+})  # fmt: skip
+_OPTIONS_BEFORE_A_COMMAND = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
+_INTERPRETER = re.compile(
+    r"(python|pypy|ipython|py|node|nodejs|tsx|ts-node|deno|bun|ruby|irb|perl|php|lua|luajit|r|rscript|julia|tclsh"
+    r"|osascript|[gmn]?awk)[\d.]*w?"
+)
+
+
+class TooDeepError(Exception):
+    pass
+
+
+def program_name(word: str) -> str:
+    return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
+
+
+def is_interpreter(word: str) -> bool:
+    return _INTERPRETER.fullmatch(program_name(word)) is not None
+
+
+def unwrap(commands: Sequence[Command], depth: int = 0) -> Iterator[Command]:
+    """The commands and all that they might run. Wrappers' options are not known, so this errs towards too many."""
+    if commands and depth > MAX_NESTING:
+        raise TooDeepError
+    for index, command in enumerate(commands):
+        yield command
+        inner = [replace(command, words=command.words[start:]) for start in _starts(command.argv)]
+        yield from inner
+        feeder = commands[index - 1] if index and commands[index - 1].then == "|" else None
+        for text in {text for candidate in (command, *inner) for text in _scripts(candidate, feeder)}:
+            yield from unwrap(parse(text).commands, depth + 1)
+
+
+def _starts(argv: Sequence[str]) -> Sequence[int]:
+    """Where in the words another command may begin."""
+    name = program_name(argv[0]) if argv else ""
+    if name in WRAPPERS or (name, *argv[1:2]) in RUNNERS:
+        return range(1, min(len(argv), MAX_WRAPPER_WORDS))
+    if name == "find":
+        marks = [index for index, word in enumerate(argv) if word in _OPTIONS_BEFORE_A_COMMAND]
+        return [index + 1 for index in marks[:MAX_WRAPPER_WORDS]]
+    return [argv.index("-m") + 1] if is_interpreter(name) and "-m" in argv else []
+
+
+def _scripts(command: Command, feeder: Command | None) -> list[str]:
+    """The texts that this command may hand to a shell."""
+    name, *arguments = command.argv or ("",)
+    name = program_name(name)
+    if name not in SHELLS and not (name == "env" and "-S" in arguments):
+        return []
+    sources = (command, feeder) if feeder else (command,)
+    texts = [word for source in sources for word in source.argv[1:] if not word.startswith("-")]
+    fed = [redirect.target.text for source in sources for redirect in source.redirects if "<<" in redirect.operator]
+    return [*texts, " ".join(texts), *fed]

@@ -1,0 +1,134 @@
+"""One bounded HTTP request, and its body as text. Loaded on first use, since its libraries are slow to import."""
+
+import codecs
+import re
+import warnings
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urljoin
+
+import anyio
+import httpx2
+from bs4 import BeautifulSoup, UnusualUsageWarning
+from markdownify import MarkdownConverter
+
+from acp_agent import __version__
+from acp_agent.loop.tools import ToolError
+
+MAX_DOWNLOAD_BYTES = 2_000_000  # after decompression
+REQUEST_SECONDS = 30.0
+
+_HEADERS = {
+    "User-Agent": f"acp-agent/{__version__}",
+    "Accept": "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.1",
+    "Accept-Encoding": "gzip",
+}
+_TEXT_TYPE = re.compile(r"|text/.*|application/(.*[+-])?(json|xml|javascript|yaml|toml|sh|ndjson|octet-stream)")
+_NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "iframe", "nav"]
+
+warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # advice to programmers, about pages that we only read
+
+
+@dataclass(frozen=True, slots=True)
+class Moved:
+    url: str
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    url: str
+    status: int
+    media_type: str
+    charset: str | None
+    body: bytes
+    is_whole: bool
+
+
+def normalized(url: str) -> str:
+    """The URL as it will be requested, so that the host that is approved is the host that is called."""
+    try:
+        parsed = httpx2.URL(url.strip())
+    except (httpx2.InvalidURL, ValueError) as error:
+        raise ToolError(f"{url[:200]!r} is not a valid URL: {error}") from error
+    if parsed.scheme not in ("http", "https") or not parsed.raw_host or (parsed.port or 0) not in range(65_536):
+        raise ToolError(f"{url[:200]!r} is not a whole http:// or https:// URL.")
+    if parsed.userinfo:
+        raise ToolError("A URL with a user name or password is not fetched.")
+    return str(parsed.copy_with(fragment=None))
+
+
+def new_client() -> httpx2.AsyncClient:
+    """Blocks while it loads the certificates."""
+    return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
+
+
+async def download(client: httpx2.AsyncClient, url: str) -> Page | Moved:
+    try:
+        with anyio.fail_after(REQUEST_SECONDS):
+            async with client.stream("GET", url) as response:
+                if response.has_redirect_location:
+                    return Moved(normalized(urljoin(url, response.headers["location"])))
+                return await _read(url, response)
+    except TimeoutError:
+        raise ToolError(f"{url} did not arrive within {REQUEST_SECONDS:g} s.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, zlib.error, ValueError) as error:
+        raise ToolError(f"Could not fetch {url}: {str(error) or type(error).__name__}") from error
+
+
+async def _read(url: str, response: httpx2.Response) -> Page:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if not _TEXT_TYPE.fullmatch(media_type):
+        raise ToolError(f"{url} is {media_type[:80]}, not text.")
+    encoding = response.headers.get("content-encoding", "").lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise ToolError(f"{url} came in the encoding {encoding[:80]!r}, which was not asked for.")
+    # Unpacked here, with a bound: a few kilobytes on the wire can stand for gigabytes.
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16) if "gzip" in encoding else None
+    body, received = bytearray(), 0
+    async for chunk in response.aiter_raw():
+        received += len(chunk)
+        body += unpacker.decompress(chunk, MAX_DOWNLOAD_BYTES + 1 - len(body)) if unpacker else chunk
+        if max(received, len(body)) > MAX_DOWNLOAD_BYTES:
+            break
+    is_whole = max(received, len(body)) <= MAX_DOWNLOAD_BYTES
+    kept = bytes(body[:MAX_DOWNLOAD_BYTES])
+    return Page(url, response.status_code, media_type, response.charset_encoding, kept, is_whole)
+
+
+def text_of(page: Page) -> str:
+    """HTML becomes Markdown, and other text stays as it is."""
+    unlabelled_html = not page.media_type and re.match(rb"\s*<(!doctype html|html)", page.body, re.IGNORECASE)
+    text = _decoded(page)
+    if "\0" in text:
+        raise ToolError(f"{page.url} is binary, not text.")
+    return _markdown(text, page.url) if "html" in page.media_type or unlabelled_html else text
+
+
+def _decoded(page: Page) -> str:
+    if page.body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return page.body.decode("utf-16", "replace")
+    declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", page.body[:4096], re.IGNORECASE)
+    charset = page.charset or (declared[1].decode() if declared else "utf-8")
+    try:
+        text = page.body.decode(charset, "replace")
+    except (LookupError, ValueError):
+        text = page.body.decode("utf-8", "replace")
+    return text.removeprefix("\ufeff").encode("utf-8", "replace").decode()  # some codecs yield lone surrogates
+
+
+def _markdown(html: str, url: str) -> str:
+    soup = BeautifulSoup(html, "html.parser")
+    for tag in soup.find_all(_NOT_CONTENT):
+        tag.extract()
+    for name, attribute in (("a", "href"), ("img", "src")):
+        for tag in soup.find_all(name, attrs={attribute: True}):
+            target = str(tag[attribute])
+            with suppress(ValueError):
+                tag[attribute] = "" if target.startswith("data:") else urljoin(url, target)
+    converter = MarkdownConverter(heading_style="ATX", bullets="-", escape_underscores=False, escape_asterisks=False)
+    try:
+        text = converter.convert_soup(soup)
+    except RecursionError:
+        text = soup.get_text("\n")
+    return re.sub(r"\n{3,}", "\n\n", text).strip()
