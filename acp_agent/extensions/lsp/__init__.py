@@ -1,0 +1,1 @@
+"""Language servers: the errors that an edit introduced, and the `lsp` tool."""

@@ -1,0 +1,169 @@
+"""The servers that we know, and which of them are installed and may start. Nothing is run here."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
+
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.loop.messages import Json
+from acp_agent.workspace.roots import Roots, real_path
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    name: str
+    command: tuple[str, ...]
+    extensions: tuple[str, ...]
+    _: KW_ONLY
+    runs_project_code: bool
+    role: str | None = None  # of the servers that share one, only the first that may start is used
+    language: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    options: Json = field(default_factory=dict)
+    untrusted_options: Json = field(default_factory=dict)
+
+    def covers(self, path: Path) -> bool:
+        return path.suffix.lower() in self.extensions
+
+    def language_of(self, path: Path) -> str:
+        suffix = path.suffix.lower()
+        return self.language or _LANGUAGES.get(suffix, suffix[1:])
+
+
+_PYTHON = dict.fromkeys((".py", ".pyi"), "python")
+_SCRIPT = {
+    **dict.fromkeys((".ts", ".mts", ".cts"), "typescript"),
+    **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
+    ".tsx": "typescriptreact",
+    ".jsx": "javascriptreact",
+}
+_C = {".c": "c", **dict.fromkeys((".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx"), "cpp")}
+_LANGUAGES = {**_PYTHON, **_SCRIPT, **_C, ".rs": "rust"}
+
+# Every `env` and `options` here keeps a server from downloading.
+_KNOWN = (
+    Spec(
+        "basedpyright",
+        ("basedpyright-langserver", "--stdio"),
+        (*_PYTHON,),
+        runs_project_code=True,  # the interpreter in the project's .venv
+        role="python types",
+    ),
+    Spec("pyright", ("pyright-langserver", "--stdio"), (*_PYTHON,), runs_project_code=False, role="python types"),
+    Spec(
+        "ty",
+        ("ty", "server"),
+        (*_PYTHON,),
+        runs_project_code=False,
+        role="python types",
+        env={"UV_OFFLINE": "1"},
+        untrusted_options={"untrustedWorkspace": True},  # turns off the external commands that it would run
+    ),
+    Spec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False),
+    Spec(
+        "typescript-language-server",
+        ("typescript-language-server", "--stdio"),
+        (*_SCRIPT,),
+        runs_project_code=True,  # the project's own TypeScript, and its plugins
+        options={"disableAutomaticTypingAcquisition": True},
+    ),
+    Spec(
+        "gopls",
+        ("gopls",),
+        (".go",),
+        runs_project_code=True,  # the go command, and cgo with the project's flags
+        env={"GOPROXY": "off", "GONOPROXY": "none", "GOTOOLCHAIN": "local"},
+    ),
+    Spec(
+        "rust-analyzer",
+        ("rust-analyzer",),
+        (".rs",),
+        runs_project_code=True,  # build scripts and procedural macros
+        env={"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"},
+    ),
+    Spec("clangd", ("clangd",), (*_C,), runs_project_code=False),
+)
+_PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    spec: Spec
+    program: str | None  # None for a server in the settings that is not installed
+    obstacle: str = ""  # why it will not start and what to do, for the user; empty if it can start
+
+
+def find_servers(settings: LspSettings, roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> list[Found]:
+    """The user's own servers first. Blocks on the disk, for as long as a few searches of PATH take."""
+    if not settings.enabled:
+        return []
+    folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
+    found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, folders, trusted))]
+    chosen: dict[str, Found] = {}
+    for each in sorted(found, key=lambda each: bool(each.obstacle)):
+        chosen.setdefault(each.spec.role or each.spec.name, each)
+    return list(chosen.values())
+
+
+def server_environment(spec: Spec, roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> dict[str, str]:
+    """A server runs `python` or `node` from PATH, which must not lead into an untrusted project either."""
+    if trusted:
+        return {**environ, **spec.env}
+    outside = (folder for folder in _folders(environ) if not _inside(roots, folder))
+    return {**environ, "PATH": os.pathsep.join(outside) or os.defpath, **spec.env}
+
+
+def _specs(settings: LspSettings, trusted: bool) -> list[Spec]:
+    own = [
+        Spec(
+            name,
+            server.command,
+            tuple(extension.lower() for extension in server.extensions),
+            runs_project_code=server.runs_project_code,
+            language=server.language,
+            env=server.env,
+            options=server.options,
+        )
+        for name, server in settings.servers.items()
+    ]
+    known = [spec for spec in _KNOWN if spec.name not in settings.servers]
+    if not trusted:
+        known = [replace(spec, options=spec.options | spec.untrusted_options) for spec in known]
+    return [spec for spec in (*own, *known) if spec.name not in settings.disabled_servers]
+
+
+def _find(spec: Spec, settings: LspSettings, roots: Roots, folders: list[str], trusted: bool) -> Found | None:
+    name = os.path.expanduser(spec.command[0])
+    candidates = [roots.cwd / name] if os.path.dirname(name) else [Path(folder, name) for folder in folders]
+    programs = [program for candidate in candidates if (program := _executable(candidate))]
+    if not programs:
+        advice = f"Install it, or correct `command` under [lsp.servers.{spec.name}]."
+        missing = Found(spec, None, f"The language server {spec.name} was not found as `{name}`. {advice}")
+        return missing if spec.name in settings.servers else None
+    if trusted:
+        return Found(spec, programs[0])
+    outside = [program for program in programs if not _inside(roots, program)]
+    if outside and not spec.runs_project_code:
+        return Found(spec, outside[0])
+    why = "runs the project's code" if outside else "is installed inside the project"
+    advice = "so it starts only in a trusted project. `acp-agent trust` allows it."
+    return Found(spec, programs[0], f"The language server {spec.name} {why}, {advice}")
+
+
+def _executable(path: Path) -> str | None:
+    # Before Python 3.12, `which` tries the suffixes of Windows only on a bare name.
+    suffixes = (".exe", ".cmd", ".bat") if os.name == "nt" and not path.suffix else ("",)
+    return next(filter(None, (shutil.which(f"{path}{suffix}") for suffix in suffixes)), None)
+
+
+def _folders(environ: Mapping[str, str]) -> list[str]:
+    """A relative entry would mean one place to us, and the project to a server."""
+    return [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
+
+
+def _inside(roots: Roots, path: str) -> bool:
+    """A link that lies in the project is the project's choice of program, wherever it leads."""
+    places = (real_path(place) for place in (Path(path), *Path(path).parents))
+    return any(map(roots.contains, places))

@@ -1,0 +1,121 @@
+"""What one server makes of an edit. It is shown the text before and the text after, and the difference is the news."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from acp_agent.extensions.lsp.connection import Connection, Document
+from acp_agent.extensions.lsp.errors import ServerError
+from acp_agent.extensions.lsp.problems import Problem, introduced
+from acp_agent.extensions.lsp.server import Server
+from acp_agent.loop.proposals import FileChange
+
+log = logging.getLogger(__name__)
+
+MOST_FILES = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    path: Path
+    text: str  # that the errors are about
+    errors: list[Problem]
+
+
+@dataclass(slots=True)
+class _Watched:
+    """A document's problems before the edit, kept to compare with whatever the server says of it later."""
+
+    document: Document
+    version: int
+    old: str
+    before: list[Problem] | None
+    compared: list[Problem] | None = None
+    told: set[Problem] = field(default_factory=set)
+
+    def news(self) -> list[Problem]:
+        document = self.document
+        if document.problems is self.compared or document.version != self.version:
+            return []
+        self.compared = document.problems
+        errors = introduced(self.before, document.problems or (), self.old, document.text)
+        fresh = [error for error in errors if error not in self.told]
+        self.told.update(fresh)
+        return fresh
+
+
+class Check:
+    """A server has one check at a time. An edit that overtakes one takes over its files, so nothing stale is told."""
+
+    def __init__(self, server: Server, changes: Mapping[Path, FileChange], previous: "Check | None") -> None:
+        self.server = server
+        self.done = anyio.Event()
+        self.overdue = False  # an edit gave up waiting for it
+        self._scope = anyio.CancelScope()
+        self._changes = dict(changes)
+        self._baselines: dict[Path, list[Problem] | None] = {}
+        self._watched: dict[Path, _Watched] = {}
+        self._collected = False
+        if previous and not previous._collected:
+            previous.cancel()
+            self._take_over(previous)
+        self._changes = dict(list(self._changes.items())[-MOST_FILES:])
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def run(self) -> None:
+        """Runs in the session's task group, so it never raises."""
+        try:
+            with self._scope:
+                async with self.server.connected(leaving=self._changes) as connection:
+                    await self._compare(connection)
+        except ServerError as error:
+            log.debug("No diagnostics: %s %s", self.server.spec.name, error)
+        except Exception:
+            log.exception("Checking an edit with %s failed", self.server.spec.name)
+        finally:
+            self.done.set()
+
+    def news(self) -> list[Finding]:
+        """The errors that have not been told yet, those published after the check ended too."""
+        if not self.done.is_set():
+            return []
+        self._collected = True
+        news = ((path, watched, watched.news()) for path, watched in self._watched.items())
+        return [Finding(path, watched.document.text, errors) for path, watched, errors in news if errors]
+
+    def _take_over(self, previous: "Check") -> None:
+        self.overdue = previous.overdue and not previous.done.is_set()
+        self._baselines = dict(previous._baselines)
+        merged = dict(previous._changes)
+        for path, change in self._changes.items():
+            first = merged.pop(path, change)
+            merged[path] = FileChange(change.path, first.old, change.new)
+        self._changes = merged
+
+    async def _compare(self, connection: Connection) -> None:
+        """Files edited or asked about lately are still open, and an edit elsewhere may break them too."""
+        edited = [path for path, change in self._changes.items() if change.new is not None]
+        paths = edited + [path for path in connection.documents if path not in self._changes]
+        await self._take_baselines(connection, paths)
+        for path, change in self._changes.items():
+            connection.show(path, change.new)
+        watched = {}
+        for path in paths:
+            await connection.diagnose(path)
+            document = connection.documents[path]
+            old = self._changes[path].old if path in self._changes else document.text
+            watched[path] = _Watched(document, document.version, old or "", self._baselines[path])
+        self._watched = watched
+
+    async def _take_baselines(self, connection: Connection, paths: list[Path]) -> None:
+        self._baselines |= {path: [] for path, change in self._changes.items() if change.old is None}
+        if missing := [path for path in paths if path not in self._baselines]:
+            for path, change in self._changes.items():
+                connection.show(path, change.old, saved=False)
+            for path in missing:
+                self._baselines[path] = await connection.diagnose(path)

@@ -1,0 +1,56 @@
+"""Tells the model of the errors that its edits introduced."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from acp_agent.extensions.lsp.check import Finding
+from acp_agent.extensions.lsp.manager import LanguageServers
+from acp_agent.extensions.lsp.problems import Problem, listing, without_echoes
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult
+from acp_agent.loop.state import Run
+from acp_agent.prompts import prompt
+
+MOST_LISTED_FILES = 10
+REREAD_SECONDS = 1
+
+
+class EditErrors(Hooks):
+    """Holds no state of its own, so errors that are late for one run reach the next."""
+
+    def __init__(self, servers: LanguageServers) -> None:
+        self._servers = servers
+        self._host = servers.host
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
+        if not (message.result.changes and self._host.settings.enabled):
+            return None
+        errors = self._describe(await self._servers.errors_from(message.result.changes))
+        return message.result.with_remark(prompt("lsp/introduced", errors=errors)) if errors else None
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        if run.finishing or not (findings := self._servers.news()):
+            return ()
+        current = []
+        with anyio.move_on_after(REREAD_SECONDS):
+            for finding in findings:
+                # The user, a command or an undo may have changed the file since.
+                if await self._host.text_of(finding.path) == finding.text:
+                    current.append(finding)
+        errors = self._describe(current)
+        return [Note("diagnostics", prompt("lsp/late", errors=errors))] if errors else ()
+
+    def _describe(self, findings: Sequence[Finding]) -> str:
+        by_file: dict[Path, list[Problem]] = {}
+        for finding in findings:
+            if not self._servers.hidden(finding.path):
+                by_file.setdefault(finding.path, []).extend(finding.errors)
+        lists = [
+            listing(self._host.roots.display(path), without_echoes(errors), self._host.settings.errors_per_file)
+            for path, errors in by_file.items()
+        ]
+        if len(lists) > MOST_LISTED_FILES:
+            lists[MOST_LISTED_FILES:] = [f"and more in {len(lists) - MOST_LISTED_FILES} other files"]
+        return "\n".join(lists)

@@ -1,0 +1,126 @@
+"""A session's language servers. Making one does no I/O, and nothing starts until a file needs it."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acp_agent.extensions.lsp.catalogue import Found, find_servers, server_environment
+from acp_agent.extensions.lsp.check import Check, Finding
+from acp_agent.extensions.lsp.server import MOST_CHARACTERS, Host, Server
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.loop.events import Emit, Notice
+from acp_agent.loop.proposals import FileChange
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.secrets import is_secret
+
+log = logging.getLogger(__name__)
+
+
+class LanguageServers:
+    def __init__(
+        self,
+        settings: LspSettings,
+        roots: Roots,
+        files: Files,
+        children: Children,
+        environment: Environment,
+        *,
+        trusted: bool,
+        notify: Emit,
+        tasks: TaskGroup,
+        hidden: Callable[[Path], bool] = is_secret,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`notify` is given Notices, also between runs. `hidden` tells the files that the model may not read."""
+        self.host = Host(settings, roots, files, children, notify, tasks, clock)
+        self.hidden = hidden
+        self._environment = environment
+        self._trusted = trusted
+        self._finding = anyio.Lock(fast_acquire=True)
+        self._found: list[Found] | None = None
+        self._servers: list[Server] = []
+        self._explained: set[str] = set()
+        self._checks: dict[Server, Check] = {}
+        self._closed = False
+
+    async def available(self) -> Sequence[Server]:
+        """The servers that are installed and may start here."""
+        async with self._finding:
+            if self._found is None and self.host.settings.enabled:
+                await self._find()
+        return () if self._closed else self._servers
+
+    def obstacles(self, path: Path) -> list[str]:
+        """Why the servers that would cover this file do not start."""
+        return [each.obstacle for each in self._found or () if each.obstacle and each.spec.covers(path)]
+
+    async def errors_from(self, changes: Sequence[FileChange]) -> list[Finding]:
+        """Have an edit checked, and wait a short while. What is not known by then comes from `news`."""
+        checks: list[Check] = []
+        begun = anyio.Event()
+        self.host.tasks.start_soon(self._begin_checks, changes, checks, begun)
+        with anyio.move_on_after(self.host.settings.wait_seconds):
+            await begun.wait()
+            for check in checks:
+                if not check.overdue:  # a server that is behind has held up one edit already
+                    await check.done.wait()
+        for check in checks:
+            check.overdue = not check.done.is_set()
+        return [finding for check in checks for finding in check.news()]
+
+    def news(self) -> list[Finding]:
+        return [finding for check in self._checks.values() for finding in check.news()]
+
+    async def aclose(self) -> None:
+        self._closed = True
+        for check in self._checks.values():
+            check.cancel()
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as closing:
+                for server in self._servers:
+                    closing.start_soon(server.aclose)
+
+    async def _find(self) -> None:
+        environ, host = await self._environment.get(), self.host
+
+        def search() -> list[tuple[Found, dict[str, str]]]:
+            found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
+            return [(each, server_environment(each.spec, host.roots, environ, trusted=self._trusted)) for each in found]
+
+        results = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+        self._found = [found for found, _ in results]
+        self._servers = [
+            Server(found.spec, (found.program, *found.spec.command[1:]), env, host)
+            for found, env in results
+            if found.program and not found.obstacle
+        ]
+
+    async def _begin_checks(self, changes: Sequence[FileChange], checks: list[Check], begun: anyio.Event) -> None:
+        """Apart from the edit, since finding the servers may have to wait for a login shell."""
+        try:
+            servers = await self.available()
+            worthy = {Path(change.path): change for change in changes if self._worth_checking(change)}
+            for server in servers:
+                covered = {path: change for path, change in worthy.items() if server.spec.covers(path)}
+                if covered and not server.resting:
+                    self._checks[server] = check = Check(server, covered, self._checks.get(server))
+                    checks.append(check)
+                    self.host.tasks.start_soon(check.run)
+            for obstacle in {obstacle for path in worthy for obstacle in self.obstacles(path)} - self._explained:
+                self._explained.add(obstacle)
+                await self.host.notify(Notice(obstacle))
+        except Exception:
+            log.exception("An edit could not be handed to the language servers")
+        finally:
+            begun.set()
+
+    def _worth_checking(self, change: FileChange) -> bool:
+        small = max(len(change.old or ""), len(change.new or "")) <= MOST_CHARACTERS
+        return small and change.old != change.new and self.host.roots.contains(Path(change.path))

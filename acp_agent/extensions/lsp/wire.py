@@ -1,0 +1,175 @@
+"""JSON-RPC with one server process, through pygls. Slow to import, so it is loaded in a thread on first need.
+
+Messages stay plain dicts: pygls' typed client drops any message that lsprotocol cannot structure, and real servers
+send those. Its own process handling is not used, since that never kills a server and leaves stderr to fill up.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from lsprotocol.types import LSPErrorCodes, ResponseError, ResponseErrorMessage
+from pygls.client import JsonRPCClient
+from pygls.exceptions import JsonRpcException
+from pygls.io_ import run_async
+from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage, JsonRPCResponseMessage
+
+from acp_agent.extensions.lsp.errors import ServerError, ServerGone
+from acp_agent.loop.messages import Json
+
+MOST_MESSAGE_BYTES = 32 << 20
+MOST_UNREAD_BYTES = 32 << 20
+MOST_HEADER_BYTES = 1 << 20
+MOST_BAD_MESSAGES = 20
+ASK_AGAIN_SECONDS = 0.1
+_ASK_AGAIN = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
+
+# pygls would log a traceback for each bad message, and the user is told once instead.
+_SILENT = logging.Logger(__name__, logging.CRITICAL)
+
+Handlers = Mapping[str, Callable[[Any], object]]
+
+
+class _PlainProtocol(JsonRPCProtocol):
+    def structure_message(self, data: dict[str, Any]) -> Any:
+        if "jsonrpc" not in data:
+            return data  # an object inside a message
+        version, method, params = data["jsonrpc"], data.get("method"), data.get("params")
+        if method is not None and "id" in data:
+            return JsonRPCRequestMessage(data["id"], method, version, params)
+        if method is not None:
+            return JsonRPCNotification(method, version, params)
+        if error := data.get("error"):
+            return ResponseErrorMessage(data["id"], ResponseError(error["code"], str(error.get("message"))))
+        return JsonRPCResponseMessage(data["id"], version, data.get("result"))
+
+    def handle_message(self, message: Any) -> None:
+        # Logs and progress come by the thousand, and pygls would warn of each.
+        if not isinstance(message, JsonRPCNotification) or message.method in self.fm.features:
+            super().handle_message(message)
+
+
+class _Reader:
+    def __init__(self, stream: ByteReceiveStream) -> None:
+        self._stream = BufferedByteReceiveStream(stream)
+
+    async def readline(self) -> bytes:
+        await anyio.lowlevel.checkpoint()  # a flood must not starve the rest of the agent
+        line = await self._stream.receive_until(b"\n", MOST_HEADER_BYTES) + b"\n"
+        return line[max(0, line.rfind(b"Content-Length:")) :]  # stray output may run into a header
+
+    async def readexactly(self, n: int) -> bytes:
+        if n > MOST_MESSAGE_BYTES:
+            raise ServerGone(f"sent a message of more than {MOST_MESSAGE_BYTES >> 20} MB")
+        return await self._stream.receive_exactly(n)
+
+
+class Wire:
+    def __init__(self, seconds: float) -> None:
+        """Slow enough to belong in a thread, like the import."""
+        self._client = JsonRPCClient(_PlainProtocol)
+        self._client.protocol.set_writer(self)
+        self._seconds = seconds
+        self._outbox: list[bytes] = []
+        self._unread = 0
+        self._bad_messages = 0
+        self._stirred: anyio.Event | None = None
+        self._waiting: set[anyio.Event] = set()
+        self._running: anyio.CancelScope | None = None
+        self.ending: str | None = None  # why it ended
+
+    async def run(self, process: Process, handlers: Handlers) -> None:
+        """Carry messages until the server is gone; `ending` then says why."""
+        for method, handler in handlers.items():
+            self._client.feature(method)(lambda params, handler=handler: handler(params))
+        try:
+            async with anyio.create_task_group() as tasks:
+                self._running = tasks.cancel_scope
+                tasks.start_soon(self._read, process)
+                tasks.start_soon(self._write, process)
+        finally:
+            self.close()
+
+    def notify(self, method: str, params: Json | None = None) -> None:
+        self._client.protocol.notify(method, params)
+
+    async def request(self, method: str, params: Json | None = None) -> Any:
+        with anyio.move_on_after(self._seconds) as timer:
+            while True:
+                try:
+                    return await self._exchange(method, params)
+                except JsonRpcException as error:
+                    if error.code not in _ASK_AGAIN:
+                        raise ServerError(f"refused {method}: {error.message[:300]}") from error
+                    if timer.deadline - anyio.current_time() < 2 * ASK_AGAIN_SECONDS:
+                        raise ServerError("is still busy with the project") from error
+                await anyio.sleep(ASK_AGAIN_SECONDS)
+        self.close(f"did not answer {method} within {self._seconds:g} s")
+        raise ServerGone(self.ending)
+
+    def write(self, data: bytes) -> None:
+        """For pygls. Never waits, so a server that has stopped reading holds nothing up."""
+        self._unread += len(data)
+        if self._unread > MOST_UNREAD_BYTES:
+            self.close("stopped reading its input")
+        elif not self.ending:
+            self._outbox.append(data)
+            if self._stirred:
+                self._stirred.set()
+
+    def close(self, ending: str = "was stopped") -> None:
+        self.ending = self.ending or ending
+        if self._running:
+            self._running.cancel()
+        for answered in self._waiting:
+            answered.set()
+
+    async def _exchange(self, method: str, params: Json | None) -> Any:
+        if self.ending:
+            raise ServerGone(self.ending)
+        answered = anyio.Event()
+        self._waiting.add(answered)
+        # Left pending after a cancel, so that pygls knows the answer when it comes.
+        future = self._client.protocol.send_request(method, params)
+        future.add_done_callback(lambda _: answered.set())
+        try:
+            await answered.wait()
+        finally:
+            self._waiting.discard(answered)
+        if not future.done():
+            raise ServerGone(self.ending)
+        return future.result()
+
+    async def _read(self, process: Process) -> None:
+        assert process.stdout
+        try:
+            await run_async(threading.Event(), _Reader(process.stdout), self._client.protocol, _SILENT, self._count_bad)
+        except ServerGone as error:
+            self.close(str(error))
+        except (anyio.DelimiterNotFound, ValueError):
+            self.close("does not speak the Language Server Protocol on stdout")
+        except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            with anyio.move_on_after(0.5):
+                await process.wait()
+            self.close("closed its output" if process.returncode is None else f"exited with code {process.returncode}")
+
+    async def _write(self, process: Process) -> None:
+        assert process.stdin
+        # If the server is gone, the reader says so with more to tell.
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            while True:
+                self._stirred = anyio.Event()
+                data, self._outbox = b"".join(self._outbox), []
+                await process.stdin.send(data)
+                self._unread -= len(data)
+                await self._stirred.wait()
+
+    def _count_bad(self, error: Exception, source: object) -> None:
+        self._bad_messages += 1
+        if self._bad_messages > MOST_BAD_MESSAGES:
+            self.close("keeps sending malformed messages")

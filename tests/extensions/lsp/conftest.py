@@ -1,0 +1,105 @@
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+
+from acp_agent.extensions.lsp.edit_errors import EditErrors
+from acp_agent.extensions.lsp.manager import LanguageServers
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.extensions.lsp.tool import lsp_tool
+from acp_agent.loop.messages import Text, ToolResult
+from acp_agent.loop.proposals import FileChange
+from acp_agent.loop.tools import Tool
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.roots import Roots
+from tests.support.scripted import ScriptedModel, call, play, use
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.notices = []
+        self.now = 0
+        self.limit = 12_000
+
+    @asynccontextmanager
+    async def serving(self, *real, fake=None, answers=(), trusted=False, **settings):
+        """`real` names the installed servers to use; `fake` holds the flags of one for `.x` files."""
+
+        async def notify(notice):
+            self.notices.append(notice.text)
+
+        if fake is not None:
+            command = [sys.executable, "-S", str(Path(__file__).with_name("fake_server.py")), *fake.split()]
+            server = {"command": command, "extensions": [".x"], "runs_project_code": False}
+            settings["servers"] = {"fake": server | {"env": {"ANSWERS": json.dumps(answers)}}}
+        unused = {"basedpyright", "pyright", "ty", "ruff"} - set(real)
+        settings = LspSettings(**{"wait_seconds": 60, "disabled_servers": unused, **settings})
+        roots, children = Roots(self.root), Children()
+        environ = {"PATH": os.path.dirname(sys.executable), "HOME": str(self.root.parent)}
+        environment = Environment(environ, (), children)
+        async with anyio.create_task_group() as tasks:
+            parts = (settings, roots, Files(roots), children, environment)
+            self.servers = LanguageServers(*parts, trusted=trusted, notify=notify, tasks=tasks, clock=lambda: self.now)
+            try:
+                yield
+            finally:
+                await self.servers.aclose()
+                await children.aclose()
+
+    def put(self, name, text):
+        path = self.root / name
+        old = path.read_text() if path.exists() else None
+        path.unlink() if text is None else path.write_text(text)
+        return FileChange(str(path), old, text)
+
+    async def play(self, *steps):
+        async def change(files):
+            return ToolResult((Text("Edited."),), changes=tuple(self.put(*item) for item in files.items()))
+
+        async def settle(_):
+            await self.settled()
+            return "Settled."
+
+        tools = [Tool.from_function(each.__name__, "", {"type": "object"}, each) for each in (change, settle)]
+        self.model = ScriptedModel(*steps)
+        return await play(self.model, EditErrors(self.servers), tools=tools)
+
+    async def edit(self, files):
+        """The errors that the result lists."""
+        return (await self.play(call("change", **files))).results[0].text.splitlines()[2:]
+
+    async def ask(self, action, **arguments):
+        return (await use(lsp_tool(self.servers, lambda: self.limit), action=action, **arguments)).text
+
+    async def settled(self):
+        """Let a slow server go on, and wait until the checks ahead of this question are done."""
+        (self.root / ".gate").touch()
+        self.put("other.x", "")
+        await self.ask("hover", path="other.x", line=1, column=1)
+
+    @property
+    def log(self):
+        path = self.root / ".server-log"
+        return path.read_text().splitlines() if path.exists() else []
+
+    @property
+    def pids(self):
+        return [int(line.split()[1]) for line in self.log if line.startswith("pid ")]
+
+    async def until(self, condition):
+        with anyio.fail_after(60):
+            while not condition():
+                await anyio.sleep(0.005)
+
+
+@pytest.fixture
+def project(tmp_path):
+    (root := tmp_path / "my prøject").mkdir()
+    return Project(root)
