@@ -1,0 +1,104 @@
+"""HTTP to one provider: a pool of connections, the SDK on top of it, and responses read as events."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+import anyio
+import httpx2
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.model import ModelError, StreamEvent
+from acp_agent.providers.errors import Rejection
+from acp_agent.providers.sdks import tls_context
+from acp_agent.providers.sse import EventParser
+from acp_agent.providers.wire import HttpCall, Reader, Sdk
+
+CONNECT_SECONDS = 10
+TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final event
+_KEEP_ALIVE_SECONDS = 60  # outlasts most tool calls
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Connection:
+    def __init__(self, base_url: str, connect: Callable[[httpx2.AsyncClient, str], Sdk]) -> None:
+        self._base_url = base_url
+        self._connect = connect
+        self._opened: tuple[httpx2.AsyncClient, Sdk] | None = None
+        self._opening = anyio.Lock()
+
+    @property
+    def host(self) -> str:
+        return httpx2.URL(self._base_url).netloc.decode()
+
+    async def open(self) -> Sdk:
+        if self._opened is None:
+            async with self._opening:
+                self._opened = self._opened or await anyio.to_thread.run_sync(self._open, abandon_on_cancel=True)
+        return self._opened[1]
+
+    async def aclose(self) -> None:
+        if opened := self._opened:
+            self._opened = None
+            await opened[0].aclose()
+
+    async def get(self, call: HttpCall) -> Any:
+        response = await (await self.open()).send(call)
+        async with aclosing(response):
+            await response.aread()
+        return response.json()
+
+    async def stream(self, call: HttpCall, reader: Reader) -> AsyncGenerator[StreamEvent, None]:
+        """Ends with Done only if the format's final event came."""
+        response = await (await self.open()).send(call)
+        parser = EventParser()
+        chunks: Any = response.aiter_bytes()
+        try:
+            async for chunk in chunks:
+                for event in _read(reader, parser.feed(chunk)):
+                    yield event
+                if reader.done:
+                    break
+            # Reading to the end of the body lets the next request reuse the connection.
+            trailer: list[Json] = []
+            with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError):
+                async for chunk in chunks:
+                    trailer += parser.feed(chunk)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await chunks.aclose()
+                await response.aclose()
+        for event in _read(reader, trailer + parser.finish()):
+            yield event
+        if reader.done:
+            for event in reader.close():
+                yield event
+            yield reader.done
+        elif '"error"' in (stray := parser.stray_text):
+            raise Rejection(stray)
+        elif stray and not parser.saw_event:
+            raise Rejection(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
+
+    def _open(self) -> tuple[httpx2.AsyncClient, Sdk]:
+        try:
+            url = httpx2.URL(self._base_url)
+            if not url.host or (url.port or 0) > 65_535:
+                raise httpx2.InvalidURL("it needs a host and a port that can exist")
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise ModelError("other", f"The provider's base URL is not valid: {error}.") from None
+        http = httpx2.AsyncClient(
+            verify=tls_context(),
+            trust_env=url.host not in _LOOPBACK,  # a proxy cannot reach this machine's servers
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+        )
+        return http, self._connect(http, self._base_url)
+
+
+def _read(reader: Reader, events: list[Json]) -> Iterator[StreamEvent]:
+    for event in events:
+        if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+            raise Rejection(event)
+        try:
+            yield from reader.take(event)
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+            raise Rejection("its stream held an event of an unknown shape") from None

@@ -1,0 +1,139 @@
+"""Turns what vendors say of a failure into a typed error. Their codes and wordings are the tables here."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from acp_agent.loop.model import ErrorKind, ModelError
+
+LONGEST_REASON = 600
+_MOST_SEARCHED = 8000
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long|request_too_large"
+    r"|exceed\w* (the )?(\w+'?s? ){0,3}context (limit|size|window|length)|maximum (context|prompt|model) length"
+    r"|input token count.{0,40}exceeds|context (size|length|window) (has been |is |was )?exceeded"
+    r"|reduce the length of the messages|greater than the context length|context length of only|context overflow"
+    r"|exceeded model token limit|context window exceeds|prompt too long",
+    re.IGNORECASE,
+)
+_WINDOW = re.compile(
+    r"> ([\d,]+) maximum|context limit: \d+ \+ \d+ > (\d+)|maximum (?:context|prompt|model) length (?:is|of) ([\d,]+)"
+    r"|tokens allowed \(?(\d+)|context size \((\d+)|\bn_ctx\W+(\d+)|context length of (?:only )?(\d+)"
+    r"|with (\d+) maximum context|context length \((\d+)|limit of ([\d,]+) tokens",
+    re.IGNORECASE,
+)
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend_limit|usage_limit|billing_(error|hard)"
+    r"|\bquota_exceeded|PerDay|specified (workspace )?API usage limits",
+    re.IGNORECASE,
+)
+_AUTH = re.compile(
+    r"authentication_error|invalid_api_key|API_KEY_INVALID|UNAUTHENTICATED|API key (not valid|expired)"
+    r"|(incorrect|invalid) (x-)?api.key",
+    re.IGNORECASE,
+)
+_REFUSAL = re.compile(r"content_filter|content_policy|policy_violation|invalid_prompt|cyber_policy|moderation")
+_RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests", re.IGNORECASE)
+_BAD_REQUEST = re.compile(r"invalid|not_found|permission|unsupported|bad.?request", re.IGNORECASE)
+_WAIT = re.compile(r'(?:retryDelay": "|try again in |retry in )(\d+(?:\.\d+)?)(ms|s)\b', re.IGNORECASE)
+
+_WORDING: Mapping[ErrorKind, str] = {
+    "auth": "{name} refused the API key: {reason}",
+    "quota": "The credit or quota at {name} is used up: {reason} Check the account, or choose another model.",
+    "rate_limit": "{name} is limiting the rate of requests: {reason}",
+    "unavailable": "{name} is unavailable: {reason}",
+    "overflow": "The conversation does not fit the context window at {name}: {reason}",
+    "refusal": "{name} declined the request: {reason}",
+    "other": "{name} rejected the request: {reason}",
+}
+
+
+class Rejection(Exception):
+    """A failure in the server's own words. Inside a stream it has no status."""
+
+    def __init__(self, body: object, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
+        if isinstance(body, str):
+            with suppress(ValueError, RecursionError):
+                body = json.loads(body)
+        self.reason = _reason(body)
+        self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MOST_SEARCHED]
+        self.status = status or _inner_status(body)
+        self.headers = headers or {}
+
+    @property
+    def kind(self) -> ErrorKind:
+        status, says = self.status, self.evidence
+        if status == 402 or _QUOTA.search(says):
+            return "quota"
+        if status == 429:  # before overflow, since limits on tokens per minute use the same words
+            return "rate_limit"
+        if status == 413 or _OVERFLOW.search(says):
+            return "overflow"
+        if status == 401 or _AUTH.search(says):
+            return "auth"
+        if _REFUSAL.search(says):
+            return "refusal"
+        if status is None:
+            return "rate_limit" if _RATE_LIMIT.search(says) else "other" if _BAD_REQUEST.search(says) else "unavailable"
+        if status == 403:
+            return "auth"
+        return "unavailable" if status in (408, 409) or (status >= 500 and status != 501) else "other"
+
+    def as_error(self, name: str, secrets: list[str]) -> ModelError:
+        reason = " ".join(redact(self.reason, secrets).split())[:LONGEST_REASON].rstrip(".") or "no reason given"
+        reason += f" (HTTP {self.status})." if self.status else "."
+        if self.status == 404:
+            reason += " Check the model's name and the base URL."
+        kind = self.kind
+        window = _window(self.evidence) if kind == "overflow" else None
+        message = _WORDING[kind].format(name=name, reason=reason)
+        return ModelError(kind, message, retry_after=self._retry_after(), window=window)
+
+    def _retry_after(self) -> float | None:
+        seconds = math.nan
+        with suppress(ValueError, OverflowError):
+            if value := self.headers.get("retry-after-ms"):
+                seconds = float(value) / 1000
+            elif value := self.headers.get("retry-after"):
+                seconds = parsedate_to_datetime(value).timestamp() - time.time() if ":" in value else float(value)
+            elif found := _WAIT.search(self.evidence):
+                seconds = float(found[1]) / (1000 if found[2] == "ms" else 1)
+        return max(seconds, 0) if math.isfinite(seconds) else None
+
+
+def redact(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[hidden]")
+    return text
+
+
+def _reason(body: Any) -> str:
+    while isinstance(body, dict | list) and body:
+        if isinstance(body, list):
+            body = body[0]
+            continue
+        inner = next((body[key] for key in ("error", "message", "detail", "msg", "code") if body.get(key)), None)
+        if inner is None:
+            return json.dumps(body)
+        # A router's own message says only that the vendor behind it failed.
+        cause = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
+        body = f"{inner}: {cause}" if cause else inner
+    return str(body or "")
+
+
+def _inner_status(body: Any) -> int | None:
+    error = body.get("error", body) if isinstance(body, dict) else None
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else None
+
+
+def _window(evidence: str) -> int | None:
+    found = _WINDOW.search(evidence)
+    digits = found[found.lastindex or 0].replace(",", "") if found else ""
+    return int(digits) or None if 0 < len(digits) < 10 else None

@@ -1,0 +1,77 @@
+"""Reads a provider's own list of models. Each names the same few facts differently."""
+
+import re
+from typing import Any
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
+from acp_agent.providers.catalogue import ModelInfo, Reasoning, describe
+from acp_agent.providers.settings import Api
+from acp_agent.providers.wire import count, string
+
+_WINDOWS = (
+    ("meta", "n_ctx"),  # llama.cpp
+    ("max_input_tokens",),  # Anthropic
+    ("inputTokenLimit",),  # Gemini
+    ("max_model_len",),  # vLLM
+    ("loaded_context_length",),  # LM Studio
+    ("context_length",),  # OpenRouter
+    ("context_window",),  # Groq
+    ("max_context_length",),  # Mistral
+)
+_OUTPUTS = (
+    ("max_tokens",),
+    ("outputTokenLimit",),
+    ("max_completion_tokens",),
+    ("top_provider", "max_completion_tokens"),
+)
+_NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|transcribe|moderation|dall-e|image|realtime|rerank|audio|-live")
+
+
+def read_listing(listing: Json, in_use: str, api: Api) -> dict[str, ModelInfo]:
+    provider = in_use.partition("/")[0]
+    entries = [entry for entry in listing.get("data") or listing.get("models") or () if isinstance(entry, dict)]
+    models: dict[str, ModelInfo] = {}
+    for entry in entries:
+        name = string(entry.get("id")) or string(entry.get("name")).removeprefix("models/")
+        model = f"{provider}/{name}"
+        if name and (model == in_use or not _NOT_FOR_CHAT.search(name)):
+            models[model] = _refine(describe(model, api), entry)
+    if len(entries) == 1 and "meta" in entries[0]:  # llama-server serves its one model under any name
+        models[in_use] = _refine(describe(in_use, api), entries[0])
+    return models
+
+
+def _refine(info: ModelInfo, entry: Json) -> ModelInfo:
+    abilities = entry["capabilities"] if isinstance(entry.get("capabilities"), dict) else {}
+    modalities = (entry.get("architecture") or {}).get("input_modalities")
+    images = "image" in modalities if modalities else abilities.get("vision", _supports(abilities, "image_input"))
+    return info._replace(
+        name=string(entry.get("display_name") or entry.get("displayName")) or info.name,
+        window=_first_count(entry, _WINDOWS) or info.window,
+        max_output=_first_count(entry, _OUTPUTS) or info.max_output,
+        images=info.images if images is None else bool(images),
+        reasoning=_reasoning(abilities) if isinstance(abilities.get("thinking"), dict) else info.reasoning,
+    )
+
+
+def _first_count(entry: Json, paths: tuple[tuple[str, ...], ...]) -> int:
+    return next((found for path in paths if (found := count(entry, *path))), 0)
+
+
+def _supports(abilities: Any, *path: str) -> bool | None:
+    for key in (*path, "supported"):
+        abilities = abilities.get(key) if isinstance(abilities, dict) else None
+    return abilities if isinstance(abilities, bool) else None
+
+
+def _reasoning(abilities: Json) -> Reasoning:
+    """From Anthropic's table of capabilities."""
+    can_stop = _supports(abilities, "thinking", "types", "disabled")
+    off: tuple[ThinkingLevel, ...] = ("off",) if can_stop else ()
+    if _supports(abilities, "thinking", "types", "adaptive"):
+        efforts = (level for level in THINKING_LEVELS if _supports(abilities, "effort", level))
+        return Reasoning("effort", (*off, *efforts), always=can_stop is False)
+    if _supports(abilities, "thinking", "types", "enabled"):
+        return Reasoning("budget", THINKING_LEVELS[1:])
+    return Reasoning()

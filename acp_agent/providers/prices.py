@@ -1,0 +1,80 @@
+"""What a request cost.
+
+genai-prices takes 21 MB and most of a second to load, so a child process reads one model's rates and ends.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import anyio
+
+if TYPE_CHECKING:
+    from acp_agent.loop.messages import Usage
+
+LOOKUP_SECONDS = 30
+_DAY_SECONDS = 86_400
+
+# For each kind of token, rising tiers of (the prompt's size above which it applies, dollars per million).
+Rates: TypeAlias = dict[str, list[tuple[int, float]]]
+
+
+class Query(NamedTuple):
+    model: str
+    provider_id: str
+    url: str  # finds the provider when there is no id
+
+
+# The rates for equal parts of the UTC day, or none for an unknown price. Facts, so sessions share them.
+_found: dict[Query, list[Rates]] = {}
+_looking = threading.Lock()
+_log = logging.getLogger(__name__)
+
+
+def is_loaded(query: Query) -> bool:
+    return query in _found
+
+
+async def load(query: Query) -> None:
+    if query not in _found:
+        await anyio.to_thread.run_sync(_look_up, query, abandon_on_cancel=True)
+
+
+def cost(query: Query, usage: Usage) -> float | None:
+    day = _found.get(query)
+    if not day:
+        return None
+    rates = day[int(time.time() % _DAY_SECONDS * len(day) / _DAY_SECONDS)]
+    counts = {
+        "input": max(0, usage.input - usage.cache_read - usage.cache_write),
+        "cache_read": usage.cache_read,
+        "cache_write": usage.cache_write,
+        "output": usage.output,
+    }
+    return sum(count * _rate(rates.get(kind) or rates["input"], usage.input) for kind, count in counts.items()) / 1e6
+
+
+def _rate(tiers: list[tuple[int, float]], prompt_size: int) -> float:
+    return next(rate for start, rate in reversed(tiers) if prompt_size > start)
+
+
+def _look_up(query: Query) -> None:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("price_lookup.py")), *query]
+    with _looking:
+        if query in _found:
+            return
+        try:
+            child = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LOOKUP_SECONDS, check=True
+            )
+            _found[query] = json.loads(child.stdout)
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            _log.warning("Could not look up the price of %s: %s", query.model, error)
+            _found[query] = []

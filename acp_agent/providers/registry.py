@@ -1,0 +1,210 @@
+"""A session's one door to models.
+
+It is loaded before `session/new` is answered, so all that a request needs is imported on first use.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from acp_agent.providers import prices
+from acp_agent.providers.catalogue import ModelInfo, describe
+from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
+from acp_agent.providers.presets import PRESETS
+from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
+
+if TYPE_CHECKING:
+    from acp_agent.loop.messages import Json, Usage
+    from acp_agent.loop.model import ModelRequest, StreamEvent, StreamFunction
+    from acp_agent.providers.client import Client
+
+LISTING_SECONDS = 10
+MOST_LISTED_CHOICES = 50  # a router lists hundreds of models
+
+_log = logging.getLogger(__name__)
+
+
+class Providers:
+    def __init__(
+        self,
+        custom: Mapping[str, ProviderSettings],
+        *,
+        environ: Mapping[str, str],
+        stored_key: Callable[[str], str | None] = lambda _: None,
+        model: str | None = None,
+        budgets: ThinkingBudgets | None = None,
+        retry: RetrySettings | None = None,
+    ) -> None:
+        self._custom = custom
+        self._directory = Directory(custom, environ, stored_key, model)
+        self._budgets = budgets or ThinkingBudgets()
+        self._retry = retry or RetrySettings()
+        self._plugins: dict[str, StreamFunction] = {}
+        self._clients: dict[str, Client] = {}
+        self._listed: dict[str, dict[str, ModelInfo]] = {}
+        self.starting_model = self._directory.starting_model
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple({**self._directory.providers, **self._plugins})
+
+    @property
+    def key_variables(self) -> frozenset[str]:
+        """Every variable that may hold a model key."""
+        providers = (*PRESETS.values(), *self._directory.providers.values())
+        usual = (KEY_OVERRIDE, "ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
+        return frozenset(usual).union(*(provider.key_variables for provider in providers))
+
+    def register(self, name: str, stream: StreamFunction) -> None:
+        """Serve the models `name/...` with this function. It gets retries and the idle timeout."""
+        self._plugins[name] = stream
+
+    def check(self, model: str) -> None:
+        """Raise ValueError, with advice, if no request could be sent to this model."""
+        name, _, rest = model.partition("/")
+        if not name or not rest.strip():
+            raise ValueError(f"The model {model!r} is not of the form provider/model, such as ollama/qwen3.")
+        if name in self._plugins:
+            return
+        if name not in self._directory.providers:
+            raise ValueError(
+                f"There is no provider {name!r}. Use one of {', '.join(self.names)}, "
+                f"or add [providers.{name}] to config.toml."
+            )
+        if not self._directory.providers[name].base_url.startswith(("http://", "https://")):
+            raise ValueError(
+                f"{name} needs a URL that starts with http:// or https://. "
+                f"Set {URL_OVERRIDE}, or base_url under [providers.{name}] in config.toml."
+            )
+
+    def api_key(self, provider: str) -> str | None:
+        return self._directory.key(provider)
+
+    def missing_key(self, model: str) -> str | None:
+        """Advice, if this model needs a key and there is none."""
+        name = provider_of(model)
+        provider = self._directory.providers.get(name)
+        if name in self._plugins or provider is None or not provider.needs_key or self.api_key(name):
+            return None
+        return f"There is no API key for {name}. {self._directory.key_advice(name)}"
+
+    def info(self, model: str) -> ModelInfo:
+        name = provider_of(model)
+        provider = self._directory.providers.get(name)
+        info = self._listed.get(name, {}).get(model) or describe(model, provider.api if provider else "chat")
+        if own := self._custom.get(name):
+            images = info.images if own.images is None else own.images
+            window, max_output = own.context_window or info.window, own.max_output or info.max_output
+            return info._replace(window=window, max_output=max_output, images=images)
+        return info
+
+    def choices(self) -> list[ModelInfo]:
+        """The starting model, then the models of each provider that is in use, set up or has a key."""
+        models = [self.starting_model] if self.starting_model else []
+        for name in self._directory.providers:
+            known = self._directory.models(name)
+            if known and not self.missing_key(known[0]):
+                models += known
+            if len(listed := self._listed.get(name, {})) <= MOST_LISTED_CHOICES:
+                models += listed
+        return [self.info(model) for model in dict.fromkeys(models)]
+
+    def accepts_schema(self, model: str, schema: Json) -> bool:
+        """False for a tool's schema that cannot be put in a form that providers take."""
+        from acp_agent.providers.schemas import adapt
+
+        provider = self._directory.providers.get(provider_of(model))
+        return provider is None or adapt(schema, provider.api) is not None
+
+    def cost(self, model: str, usage: Usage) -> float | None:
+        """In US dollars. None if the price is unknown, or not yet loaded."""
+        query = self._price_query(model)
+        return prices.cost(query, usage) if query else None
+
+    def price_pending(self, model: str) -> bool:
+        query = self._price_query(model)
+        return query is not None and not prices.is_loaded(query)
+
+    async def load_price(self, model: str) -> None:
+        if query := self._price_query(model):
+            await prices.load(query)
+
+    async def warm(self, model: str) -> None:
+        """Load this model's SDK ahead of the first request, which reports whatever goes wrong here."""
+        try:
+            if provider_of(model) not in self._plugins:
+                self.check(model)
+                await (await self._client(provider_of(model))).open()
+        except Exception as error:
+            _log.info("Could not prepare %s: %s", model, error)
+
+    async def refresh(self, model: str) -> None:
+        """Learn windows and abilities from the model list of this model's provider, and of no other."""
+        name = provider_of(model)
+        if name in self._plugins or self.missing_key(model):
+            return
+        try:
+            self.check(model)
+            client = await self._client(name)
+            await client.open()
+            with anyio.fail_after(LISTING_SECONDS):
+                self._listed[name] = await client.list_models(model, self.api_key(name))
+        except Exception as error:
+            _log.info("No model list from %s: %s", name, type(error).__name__)
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        from acp_agent.loop.model import ModelError
+        from acp_agent.providers.retry import with_idle_timeout, with_retries
+
+        name = provider_of(request.model)
+        try:
+            self.check(request.model)
+        except ValueError as error:
+            raise ModelError("other", str(error)) from None
+        key = request.options.api_key or self.api_key(name)
+        if not key and (advice := self.missing_key(request.model)):
+            raise ModelError("auth", advice)
+        if name in self._plugins:
+            attempt = with_idle_timeout(self._plugins[name], self._retry)
+        else:
+            attempt = (await self._client(name)).stream_function(self.info(request.model), key)
+        try:
+            async with aclosing(with_retries(attempt, self._retry)(request)) as events:
+                async for event in events:
+                    yield event
+        except ModelError as error:
+            if error.kind != "auth" or name in self._plugins:
+                raise
+            if key:
+                self._directory.note_refused(key)
+            raise ModelError("auth", f"{error} {self._directory.key_advice(name, key)}") from None
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            while self._clients:
+                await self._clients.popitem()[1].aclose()
+
+    async def _client(self, name: str) -> Client:
+        if name not in self._clients:
+            module: Any = await anyio.to_thread.run_sync(
+                import_module, "acp_agent.providers.client", abandon_on_cancel=True
+            )
+            client = module.Client(name, self._directory.providers[name], self._budgets, self._retry)
+            self._clients.setdefault(name, client)  # another task may have been quicker
+        return self._clients[name]
+
+    def _price_query(self, model: str) -> prices.Query | None:
+        name, _, rest = model.partition("/")
+        provider = self._directory.providers.get(name)
+        if provider is None or name in self._plugins:
+            return None
+        if provider.prices:
+            return prices.Query(rest, provider.prices, "")
+        is_hosted = provider.base_url.startswith("https://") and "@" not in provider.base_url
+        return prices.Query(rest, "", provider.base_url.partition("?")[0]) if is_hosted else None

@@ -1,0 +1,94 @@
+"""Wrappers for any stream function: try again after a passing failure, and give up on silence."""
+
+import math
+import random
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import anyio
+
+from acp_agent.loop.model import (
+    CallStart,
+    Done,
+    ModelError,
+    ModelRequest,
+    Retrying,
+    StreamEvent,
+    StreamFunction,
+    StreamOptions,
+    TextDelta,
+    ended_early,
+)
+from acp_agent.providers.settings import RetrySettings
+
+_JITTER = 0.2
+_USUAL_TIMEOUT = StreamOptions().timeout
+
+
+def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
+    """Once text or a call has streamed the user has seen it, so a failure is final."""
+
+    async def retrying(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        for attempt in range(1, settings.tries + 1):
+            spoken = done = False
+            try:
+                async with aclosing(stream(request)) as events:
+                    async for event in events:
+                        spoken = spoken or speaks(event)
+                        done = isinstance(event, Done)
+                        yield event
+                if not done:
+                    raise ended_early()
+                return
+            except ModelError as error:
+                if spoken or error.kind not in ("rate_limit", "unavailable") or attempt == settings.tries:
+                    raise
+                wait = _wait_after(error, attempt, settings)
+                reason = f"{error} Retrying in {math.ceil(wait)} s (try {attempt + 1} of {settings.tries})."
+            yield Retrying(reason)
+            await anyio.sleep(wait)
+
+    return retrying
+
+
+def speaks(event: StreamEvent) -> bool:
+    return isinstance(event, CallStart) or (isinstance(event, TextDelta) and bool(event.text))
+
+
+def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> float:
+    asked = error.retry_after
+    if asked is not None and asked > settings.longest_retry_after:
+        message = f"{error} It asks for a wait of {math.ceil(asked)} s. Try again then, or choose another model."
+        raise ModelError(error.kind, message, retry_after=asked) from None
+    if asked:
+        return asked
+    progress = (attempt - 1) / max(settings.tries - 2, 1)
+    wait: float = settings.first_wait * (settings.last_wait / settings.first_wait) ** progress
+    return wait * random.uniform(1 - _JITTER, 1)
+
+
+def idle_seconds(request: ModelRequest, settings: RetrySettings) -> float:
+    """The setting holds unless the request has a timeout of its own."""
+    return settings.idle_timeout if request.options.timeout == _USUAL_TIMEOUT else request.options.timeout
+
+
+def went_silent(name: str, seconds: float) -> ModelError:
+    return ModelError("unavailable", f"{name} sent nothing for {seconds:g} s (the setting retry.idle_timeout).")
+
+
+def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
+    """For stream functions that are not ours; ours set the timeout on the socket, which costs less."""
+
+    async def watched(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        seconds = idle_seconds(request, settings)
+        async with aclosing(stream(request)) as events:
+            while True:
+                with anyio.move_on_after(seconds) as scope:
+                    event = await anext(events, None)
+                if scope.cancelled_caught:
+                    raise went_silent(request.model, seconds)
+                if event is None:
+                    return
+                yield event
+
+    return watched

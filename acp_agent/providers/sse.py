@@ -1,0 +1,71 @@
+"""Splits a response into its JSON events. No I/O.
+
+Unlike a strict reader of server-sent events, it also finds what servers write around them: an
+`error:` field, or a bare JSON body in place of the stream or in the middle of it.
+"""
+
+import json
+from typing import Any
+
+from acp_agent.loop.messages import Json
+from acp_agent.providers.errors import Rejection
+
+LARGEST_EVENT = 32 * 1024 * 1024
+
+
+class EventParser:
+    def __init__(self) -> None:
+        self.saw_event = False
+        self._partial: list[bytes] = []  # the line so far
+        self._data: list[bytes] = []  # the lines of an event that is not yet whole
+        self._stray: list[bytes] = []
+        self._held = 0  # bytes since the last event
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        self._held += len(chunk)
+        if self._held > LARGEST_EVENT:
+            raise Rejection(f"invalid stream: one event is larger than {LARGEST_EVENT >> 20} MB")
+        self._partial.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        *lines, rest = b"".join(self._partial).split(b"\n")
+        self._partial = [rest]
+        return [event for line in lines if (event := self._take(line.rstrip(b"\r"))) is not None]
+
+    def finish(self) -> list[Json]:
+        """The last event, if no line break followed it."""
+        return self.feed(b"\n")
+
+    @property
+    def stray_text(self) -> str:
+        """What was no part of any event."""
+        return b"\n".join(self._stray).decode(errors="replace")
+
+    def _take(self, line: bytes) -> Json | None:
+        if line.startswith(b"data:"):
+            return self._add_data(line[5:])
+        if line.startswith(b"error:"):
+            return {"error": _parse(line[6:]) or line[6:].decode(errors="replace")}
+        if not line and self._data:  # something of the reply is lost, so none of it can be trusted
+            return {"error": {"message": "its stream held an event that is not JSON"}}
+        if line and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+            self._stray.append(line)
+        return None
+
+    def _add_data(self, data: bytes) -> Json | None:
+        if not self._data and data.strip() in (b"", b"[DONE]", b"null"):
+            return None
+        self._data.append(data)
+        event = _parse(b"\n".join(self._data)) if data.rstrip().endswith(b"}") else None
+        if not isinstance(event, dict):
+            return None
+        self._data.clear()
+        self._held, self.saw_event = 0, True
+        return event
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None

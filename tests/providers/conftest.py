@@ -1,0 +1,34 @@
+import pytest
+
+from acp_agent.providers.registry import Providers
+from acp_agent.providers.settings import RetrySettings
+from tests.support.fake_provider import APIS, FakeProvider
+
+QUICK = RetrySettings(first_wait=0.001, last_wait=0.001)
+
+
+@pytest.fixture
+def fake():
+    with FakeProvider() as fake:
+        yield fake
+
+
+@pytest.fixture(params=APIS)
+def api(request):
+    return request.param
+
+
+@pytest.fixture
+async def connect(fake):
+    """Makes registries that point at the fake, and closes them afterwards."""
+    made = []
+
+    def connect(api="chat", *, model=None, custom=None, environ=None, retry=QUICK, **options):
+        environ = fake.environ(api) if environ is None else environ
+        model = model or environ.get("ACP_AGENT_MODEL")
+        made.append(Providers(custom or {}, environ=environ, model=model, retry=retry, **options))
+        return made[-1]
+
+    yield connect
+    for providers in made:
+        await providers.aclose()
