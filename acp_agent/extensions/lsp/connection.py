@@ -20,7 +20,8 @@ from acp_agent.workspace.roots import Roots, real_path
 if TYPE_CHECKING:
     from acp_agent.extensions.lsp.wire import Handlers, Wire
 
-PUBLISH_SECONDS = 10  # some servers publish nothing when nothing has changed
+PUBLISH_SECONDS = 10
+STILL_CLEAN_SECONDS = 1  # a server that gives no versions may say nothing when a clean file stays clean
 # A server may publish syntax errors first and type errors a moment later, most of all for a file just opened.
 SETTLE_SECONDS = 0.1
 FIRST_SETTLE_SECONDS = 0.4
@@ -72,6 +73,7 @@ class Connection:
         self._folders = [{"uri": root.as_uri(), "name": root.name} for root in roots.all]
         self._capabilities: Json = {}
         self._versions = itertools.count(1)  # shared, so that a reopened file never repeats a version
+        self._gives_versions = False
         self._stamps: disk_changes.Stamps = {}
 
     @property
@@ -139,7 +141,8 @@ class Connection:
             document.problems = parse_problems(items, document.text, self._spec.name)
             document.heard.set()
         else:
-            with anyio.move_on_after(PUBLISH_SECONDS):
+            may_stay_silent = document.problems == [] and not self._gives_versions
+            with anyio.move_on_after(STILL_CLEAN_SECONDS if may_stay_silent else PUBLISH_SECONDS):
                 await document.heard.wait()
                 await anyio.sleep_until(document.settles_at)
             document.heard.set()  # silence is waited out only once
@@ -174,6 +177,7 @@ class Connection:
         document = self.documents.get(path) or self._under_another_name(path)
         if document is None or params.get("version") not in (None, document.version):
             return
+        self._gives_versions |= params.get("version") is not None
         if not document.heard.is_set():
             settling = FIRST_SETTLE_SECONDS if document.problems is None else SETTLE_SECONDS
             document.settles_at = anyio.current_time() + settling

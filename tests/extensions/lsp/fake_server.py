@@ -60,6 +60,8 @@ def publish(document, text):
 
     if "crash-on-text" in FLAGS:
         sys.exit(4)
+    if "terse" in FLAGS and text == "still clean\n":
+        return
     if "stale" in FLAGS:
         push(diagnostics("BAD_stale"), document["version"] - 1)
         time.sleep(0.05)
@@ -100,6 +102,7 @@ def initialize():
 
 
 def main():
+    answers = iter(json.loads(os.environ["ANSWERS"]))
     note(f"pid {os.getpid()}")
     while True:
         message = receive()
@@ -116,10 +119,7 @@ def main():
         elif "id" in message:
             while "hang" in FLAGS:
                 time.sleep(1)
-            answers = json.loads(os.environ["ANSWERS"])
-            FLAGS.add(f"asked {message['id']}")
-            asked = sum(flag.startswith("asked") for flag in FLAGS)
-            send(id=message["id"], **(answers[asked - 1] if asked <= len(answers) else {"result": None}))
+            send(id=message["id"], **next(answers, {"result": None}))
 
 
 main()

@@ -7,7 +7,7 @@ import anyio
 import psutil
 import pytest
 
-from acp_agent.extensions.lsp import connection
+from acp_agent.extensions.lsp import connection, server
 from acp_agent.loop.tools import ToolError
 from tests.support.scripted import call
 
@@ -19,7 +19,8 @@ def _little_settling(monkeypatch):
 
 
 @pytest.mark.parametrize("flags", ["", "unversioned", "stale", "chatty"])
-async def test_pushed_errors_are_listed(project, flags, caplog):
+async def test_pushed_errors_are_listed(project, flags, caplog, monkeypatch):
+    monkeypatch.setattr(server, "GOODBYE_SECONDS", 60)
     project.put("a.x", "BAD_old\n")
     async with project.serving(fake=flags):
         assert await project.edit({"a.x": "😀 BAD_new MEH\nBAD_old\n"}) == ["a.x:1:3 error: found BAD_new [fake]"]
@@ -27,6 +28,23 @@ async def test_pushed_errors_are_listed(project, flags, caplog):
     assert project.log[-3:] == ["textDocument/didSave", "shutdown", "exit"]
     assert not project.notices and not psutil.pid_exists(*project.pids)
     assert len(caplog.records) <= 1
+
+
+async def test_a_server_that_is_silent_about_a_clean_file_is_not_waited_out(project, monkeypatch):
+    monkeypatch.setattr(connection, "PUBLISH_SECONDS", 3_600)
+    monkeypatch.setattr(connection, "STILL_CLEAN_SECONDS", 0.01)
+    async with project.serving(fake="terse unversioned"):
+        await project.edit({"a.x": "clean\n"})
+        assert await project.edit({"a.x": "still clean\n"}) == []
+        assert await project.ask("diagnostics", path="a.x") == "No errors or warnings."
+
+
+async def test_a_server_that_is_behind_holds_up_only_one_edit(project, monkeypatch):
+    async with project.serving(fake="slow", wait_seconds=0.05, request_seconds=600):
+        await project.servers.available()
+        await project.edit({"a.x": "one\n"})
+        monkeypatch.setitem(vars(project.servers.host.settings), "wait_seconds", 3_600)  # a second wait would never end
+        assert await project.edit({"a.x": "BAD\n"}) == []
 
 
 async def test_nothing_starts_for_a_file_that_no_server_should_see(project):
