@@ -25,7 +25,7 @@ WAYS_OUT = "Run /compress, pick a model with a larger window, or start a new ses
 class Compactor(Hooks):
     """Lives as long as its conversation, across runs. A fork has its own context, so it needs its own Compactor.
 
-    In a Chain it goes before policies that transform the context or add remarks to results.
+    In a Chain it goes before policies that return a changed context or add remarks to results.
     """
 
     def __init__(

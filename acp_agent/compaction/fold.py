@@ -55,7 +55,7 @@ def split(messages: Sequence[Message], pinned: Set[str], window: int, tail_share
     rest = messages[len(head) :]
     start = _tail_start(rest, pinned, int(window * tail_share))
     last_reply = max((i for i, message in enumerate(rest) if isinstance(message, AssistantMessage)), default=start)
-    if start <= last_reply or any(map(is_block, rest[last_reply:])):
+    if start <= last_reply:
         return Split(head, rest[:start], rest[start:], pinned)
     step = squeeze(rest[last_reply:], allowance) if hard else rest[last_reply:]
     too_large = hard and size_of(message for message in unbind(step) if message.id not in pinned) > allowance
