@@ -16,7 +16,7 @@ from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.viewer import compute
 
-MOST_DIFF_CHARACTERS = 6000  # once the diffs have used this up, further files are only named
+MOST_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
 
 
 class OutsideChanges(Hooks):
@@ -30,11 +30,13 @@ class OutsideChanges(Hooks):
         self._hides = hides
 
     async def transform_context(self, run: Run, context: Context) -> Context:
-        changes = await self._files.outside_changes(thorough=run.turns <= 1)
+        await self._files.look_for_outside_changes(thorough=run.turns <= 1)
+        changes = list(self._files.ledger.unreported)
         if not changes:
             return context
         size = sum(len(change.new or "") for change in changes)
         note = await compute(size, partial(self._note, changes))
+        del self._files.ledger.unreported[: len(changes)]  # only now, so that a cancel loses none
         await run.add(note)
         return (
             context
@@ -50,7 +52,7 @@ class OutsideChanges(Hooks):
             if change.undoes:
                 parts[-1] += f" {prompt('guards/outside_undo')}"
             if change.new is not None and room > 0 and self._may_show(change.path):
-                parts.append(short_diff(name, change.old, change.new))
+                parts.append(short_diff(name, change.old, change.new, most_lines=40, widest=120))
                 room -= len(parts[-1])
         names = ", ".join(dict.fromkeys(self._files.roots.display(change.path) for change in changes))
         return Note("outside-changes", "\n\n".join(parts), summary=f"Told the model of your changes to {names}.")

@@ -53,13 +53,19 @@ class _Draft:
     async def add(self, patch: FilePatch) -> None:
         source = await self._open(patch.source) if patch.source else None
         target = await self._open(patch.target) if patch.target else None
-        if source and target and source.after is None:  # as in `diff file.orig file`
-            source = target if target.after else source
+        if source and target and source.after is None:
+            if target.after:  # as in `diff file.orig file`
+                source = target
+            elif patch.chunks and not any(chunk.old for chunk in patch.chunks):  # a new file, not marked as one
+                source = None
         if source and source.after is None:
             raise ToolError(f"{self._name(source.before.path)} does not exist. No file was changed.")
         if target and target is not source and target.after:
             raise ToolError(f"{self._name(target.before.path)} exists already. Update it instead. No file was changed.")
         document = await self._patched(patch, source, target)
+        if source and target is None and patch.chunks and document.text:
+            path = source.before.path
+            raise Misfit(f"No file was changed: {self._name(path)} holds more than the patch deletes.", path)
         if source and source is not target:
             if source.before.path.is_symlink():
                 raise ToolError(f"{self._name(source.before.path)} is a link. Move or delete it with a command.")

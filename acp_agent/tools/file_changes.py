@@ -3,14 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from os.path import commonprefix
 from pathlib import Path
 
 from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.workspace.diffs import line_counts, short_diff
+from acp_agent.workspace.diffs import line_counts, shared_start, short_diff
 from acp_agent.workspace.files import FileError, Files
 from acp_agent.workspace.revisions import Attempt, Revision, check
 from acp_agent.workspace.viewer import compute
@@ -78,12 +77,18 @@ def _proposal(files: Files, plan: Plan) -> Proposal:
         check(revision, files.roots.display(revision.before.path))
     changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
     locations = tuple(Location(change.path, _first_changed_line(change)) for change in changes)
-    modes = (f"{files.roots.display(each.before.path)}: mode {each.mode:o}" for each in plan.revisions if each.mode)
-    return Proposal(plan.title, plan.kind, locations=locations, changes=changes, detail="\n".join(modes))
+    detail = "\n".join(
+        f"{files.roots.display(each.before.path)} gets mode {each.mode:o}."
+        for each in plan.revisions
+        if each.mode and (each.before.disk or each.mode & 0o111)
+    )
+    return Proposal(plan.title, plan.kind, locations=locations, changes=changes, detail=detail)
 
 
 def _first_changed_line(change: FileChange) -> int | None:
-    return None if change.new is None else commonprefix([change.old or "", change.new]).count("\n") + 1
+    if change.new is None:
+        return None
+    return change.new.count("\n", 0, shared_start(change.old or "", change.new)) + 1
 
 
 def _failing_read(files: Files, misfit: Misfit) -> Action:

@@ -14,6 +14,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.file_changes import resolve
+from acp_agent.workspace.diffs import short_diff
 from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
 from acp_agent.workspace.files import Files
 from acp_agent.workspace.pages import Page, page_of_file, page_of_text
@@ -72,8 +73,11 @@ async def _read(files: Files, path: Path, page: Page) -> ToolResult:
     files.ledger.note_read(seen.real, text)
     if not text:
         return ToolResult.of(f"[{name} is empty.]")
-    warning = f"\n{prompt('tools/read_conflict')}" if seen.freshness == "conflict" else ""
-    page = replace(page, most_bytes=page.most_bytes - len(warning))
+    warning = ""
+    if seen.buffer and seen.freshness == "conflict":
+        difference = partial(short_diff, name, text, seen.buffer.reading.text, most_lines=12, widest=100)
+        warning = f"\n{prompt('tools/read_conflict', diff=await compute(len(text), difference))}"
+    page = replace(page, most_bytes=page.most_bytes - len(warning.encode()))
     return ToolResult.of(await compute(len(text), partial(page_of_text, text, page)) + warning)
 
 

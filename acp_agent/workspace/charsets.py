@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 SAMPLE_BYTES = 8192
-LEGACY = ("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
-LEGACY += ("iso8859_2", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949")
+_ONE_BYTE = ("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
+LEGACY = (*_ONE_BYTE, "iso8859_2", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949")
 
 _MARKS = (  # UTF-32's little-endian mark starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),

@@ -1,5 +1,6 @@
 """Differences between texts with LF endings. Only LF ends a line: form feeds and the like are content."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -31,6 +32,11 @@ def split_lines(text: str) -> list[str]:
     *whole, rest = text.split("\n")
     lines = [f"{line}\n" for line in whole]
     return [*lines, rest] if rest else lines
+
+
+def shared_start(one: str, other: str) -> int:
+    """How many characters are the same at the start of both."""
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda last: not other.startswith(one[: last + 1]))
 
 
 def changed_runs(old: str, new: str) -> list[Hunk]:

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from os.path import commonprefix
 
 from acp_agent.workspace.charsets import STRAY_BYTE, Charset, detect
-from acp_agent.workspace.diffs import changed_runs, split_lines
+from acp_agent.workspace.diffs import changed_runs, shared_start, split_lines
 
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _ENDING = re.compile(r"\r?\n")
@@ -92,8 +91,8 @@ class Document:
             start = offsets[run.old_start]
             in_step = len(run.old) == len(run.new)
             for old, new in zip(run.old, run.new, strict=True) if in_step else [("".join(run.old), "".join(run.new))]:
-                head = len(commonprefix([old, new]))
-                tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+                head = shared_start(old, new)
+                tail = shared_start(old[head:][::-1], new[head:][::-1])
                 yield Splice(start + head, start + len(old) - tail, new[head : len(new) - tail])
                 start += len(old)
 

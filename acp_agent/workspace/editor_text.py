@@ -60,8 +60,6 @@ def _decode_saved(written: bytes, intended: Document) -> str | None:
         text = _as_lf(written.decode(encoding, "replace"))
         if _letters(text) == _letters(intended.text) and text.count("\r") == intended.text.count("\r"):
             return text
-    if intended.is_plain and (saved := Document.decode(written)) and saved.charset.encoding == "utf-8":
-        return None if saved.has_stray_bytes else saved.text  # a formatter may bring in or drop letters
     return None
 
 

@@ -12,7 +12,7 @@ from acp_agent.workspace.diffs import changed_runs
 from acp_agent.workspace.document import Document
 from acp_agent.workspace.editor import EditorFiles
 from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
-from acp_agent.workspace.ledger import Ledger, OutsideChange
+from acp_agent.workspace.ledger import Ledger
 from acp_agent.workspace.revisions import Attempt, Revision, Transaction, conflict
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.saver import Saver
@@ -90,14 +90,13 @@ class Files:
         try:
             now = await self._viewer.load(path, to_write=True)
         except FileTooLarge:
-            return await self._saver.put_on_disk(path, data, mode)
+            await self._saver.put_on_disk(path, data, mode)
+            return
         document = None if data is None else await compute(len(data), partial(Document.decode, data))
         if document:
             with suppress(FileError):  # the editor is asked so that its buffer follows; the disk has the last word
                 await self._saver.save(now, document, mode)
-        saved = await self._viewer.on_disk(path)
-        if saved.encode() != data or (saved.disk and mode not in (None, saved.disk.mode)):
-            await self._saver.save_on_disk(saved, data, mode)
+        await self._saver.ensure_on_disk(path, data, mode)
 
     @asynccontextmanager
     async def command_running(self) -> AsyncIterator[None]:
@@ -112,17 +111,17 @@ class Files:
                         with suppress(FileError):
                             self.ledger.accept(await self._viewer.on_disk(path))
 
-    async def outside_changes(self, *, thorough: bool) -> list[OutsideChange]:
-        """What others have done to the files that the agent wrote. Each change is returned once."""
+    async def look_for_outside_changes(self, *, thorough: bool) -> None:
+        """Add to `ledger.unreported` what others have done to the files that the agent wrote."""
         watched = self.ledger.watched()
         await self._compare(watched if thorough else {*self.ledger.touched(), *watched[-RECENT_FILES:]})
-        return self.ledger.report()
 
     async def _compare(self, paths: Iterable[Path]) -> None:
         async def compare(path: Path) -> None:
             with suppress(FileError):
                 with anyio.move_on_after(COMPARE_SECONDS):
-                    return self.ledger.compare(await self._viewer.look(path))
+                    self.ledger.compare(await self._viewer.look(path))
+                    return
                 if path in self.ledger.touched():  # the editor is busy, but the disk can still tell
                     self.ledger.compare(await self._viewer.on_disk(path))
 

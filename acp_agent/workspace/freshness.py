@@ -49,15 +49,13 @@ class BufferHistory:
             period[1] = time.time()
 
     def during_command(self, moment: float) -> bool:
-        return any(start <= moment <= end for start, end in self._commands)
+        return any(start <= moment <= end for start, end in tuple(self._commands))
 
-    def judge(self, path: Path, buffer: str, disk: str, changed_at: float) -> Freshness:
-        verdict: Freshness = "clean" if buffer == disk else self._who_moved(path, buffer, disk, changed_at)
+    def record(self, path: Path, disk: str, verdict: Freshness) -> None:
         if verdict in ("clean", "unsaved"):
             self.starts_from(path, disk)
         elif origin := self._origins.get(path):
             origin.superseded.add(hash(disk))
-        return verdict
 
     def starts_from(self, path: Path, text: str) -> None:
         """Both the buffer and the disk hold this text or descend from it."""
@@ -78,7 +76,10 @@ class BufferHistory:
         if origin := self._origins.pop(path, None):
             self._characters -= len(origin.text)
 
-    def _who_moved(self, path: Path, buffer: str, disk: str, changed_at: float) -> Freshness:
+    def judge(self, path: Path, buffer: str, disk: str, changed_at: float) -> Freshness:
+        """Changes nothing, so it may run in a thread."""
+        if buffer == disk:
+            return "clean"
         origin, by_command = self._origins.get(path), self.during_command(changed_at)
         if origin is None:
             return "conflict" if by_command else "unsaved"
@@ -86,13 +87,20 @@ class BufferHistory:
             return "stale"
         if disk == origin.text:
             return "unsaved"
-        merged = merge(origin.text, buffer, disk)
-        if merged == disk:
+        if merge(origin.text, buffer, disk) == disk:
             return "stale"
-        if merged == buffer:
+        if _has_every_change(origin.text, buffer, disk):
             return "unsaved"
         # A user who saves and then types on in the same lines is in no conflict with anyone.
         return "conflict" if by_command or _lacks_a_change(origin.text, buffer, disk) else "unsaved"
+
+
+def _has_every_change(origin: str, buffer: str, disk: str) -> bool:
+    """Whether the buffer keeps all the lines that the disk gained, and has none back that the disk lost."""
+    changes, typed = changed_runs(origin, disk), changed_runs(disk, buffer)
+    gained = {index for run in changes for index in range(run.new_start, run.new_end)}
+    lost = {line for run in changes for line in run.old}
+    return all(gained.isdisjoint(range(run.old_start, run.old_end)) and lost.isdisjoint(run.new) for run in typed)
 
 
 def _lacks_a_change(origin: str, buffer: str, disk: str) -> bool:

@@ -1,6 +1,7 @@
 """What the model believes files to hold, and how they have come to differ from that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from acp_agent.workspace.diffs import Hunk, changed_runs
@@ -14,23 +15,17 @@ BINARY = "(binary data)\n"
 
 
 @dataclass(frozen=True, slots=True)
-class OutsideChange:
-    """Someone else changed a file that the agent wrote. None stands for no file."""
+class _OwnWork:
+    """The lines, hashed, that the agent has added to a file and removed from it."""
 
-    path: Path
-    old: str | None
-    new: str | None
-    undoes: bool  # it takes back some of the agent's own change
+    created: bool
+    added: frozenset[int] = frozenset()
+    removed: frozenset[int] = frozenset()
 
-
-@dataclass(slots=True)
-class _Watched:
-    path: Path
-    text: str | None
-    stamp: Stamp | None = None
-    added: set[int] = field(default_factory=set)  # hashes of the lines that the agent added,
-    removed: set[int] = field(default_factory=set)  # and of those that it removed
-    created: bool = False
+    def including(self, runs: list[Hunk]) -> "_OwnWork":
+        taken = {hash(line) for run in runs for line in set(run.old).difference(run.new)}
+        brought = {hash(line) for run in runs for line in set(run.new).difference(run.old)}
+        return _OwnWork(self.created, self.added | brought, self.removed | taken)
 
     def is_undone_by(self, run: Hunk) -> bool:
         """Lines that the agent removed are back, or lines that it added are simply gone."""
@@ -38,11 +33,36 @@ class _Watched:
         return bool(brought & self.removed) if brought else taken <= self.added
 
 
+@dataclass(frozen=True)
+class OutsideChange:
+    """Someone else changed a file that the agent wrote. None stands for no file."""
+
+    path: Path
+    old: str | None
+    new: str | None
+    _own: _OwnWork
+
+    @cached_property
+    def undoes(self) -> bool:
+        """Whether it takes back some of the agent's own change."""
+        if self.new is None:
+            return self._own.created
+        return any(map(self._own.is_undone_by, changed_runs(self.old or "", self.new)))
+
+
+@dataclass(slots=True)
+class _Watched:
+    path: Path
+    text: str | None
+    own: _OwnWork
+    stamp: Stamp | None = None
+
+
 class Ledger:
     def __init__(self) -> None:
         self._read: dict[Path, int | None] = {}  # the hash of the text shown; None if that is not known
         self._watched: dict[Path, _Watched] = {}  # the last written comes last
-        self._unreported: list[OutsideChange] = []
+        self.unreported: list[OutsideChange] = []
 
     def note_read(self, real: Path, text: str | None) -> None:
         self._read[real] = None if text is None else hash(text)
@@ -57,13 +77,9 @@ class Ledger:
         real = real_path(path)
         if old is None or self.is_as_read(real, old):
             self.note_read(real, new)
-        entry = self._watched.pop(real, None) or _Watched(path, new, created=old is None)
-        entry.text, entry.stamp = new, None
-        for run in runs:
-            taken, brought = set(map(hash, run.old)), set(map(hash, run.new))
-            entry.removed |= taken - brought - entry.added
-            entry.added |= brought - taken
-        self._watched[real] = entry
+        earlier = self._watched.pop(real, None)
+        own = earlier.own if earlier else _OwnWork(created=old is None)
+        self._watched[real] = _Watched(path, new, own.including(runs))
         while len(self._watched) > MOST_WATCHED_FILES or self._characters() > MOST_WATCHED_CHARACTERS:
             del self._watched[next(iter(self._watched))]
 
@@ -78,11 +94,7 @@ class Ledger:
         """Note how a watched file has changed, for the next report."""
         entry, text = self._watched.get(seen.real), _text_of(seen)
         if entry and entry.text != text:
-            if text is None:
-                undoes = entry.created
-            else:
-                undoes = any(map(entry.is_undone_by, changed_runs(entry.text or "", text)))
-            self._unreported.append(OutsideChange(entry.path, entry.text, text, undoes))
+            self.unreported.append(OutsideChange(entry.path, entry.text, text, entry.own))
         self.accept(seen)
 
     def accept(self, seen: Snapshot) -> None:
@@ -92,11 +104,7 @@ class Ledger:
 
     def forget(self, path: Path) -> None:
         self._watched.pop(real_path(path), None)
-        self._unreported = [change for change in self._unreported if change.path != path]
-
-    def report(self) -> list[OutsideChange]:
-        changes, self._unreported = self._unreported, []
-        return changes
+        self.unreported = [change for change in self.unreported if change.path != path]
 
     def _characters(self) -> int:
         return sum(len(entry.text or "") for entry in self._watched.values())

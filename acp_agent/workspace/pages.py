@@ -31,7 +31,10 @@ def page_of_text(text: str, page: Page) -> str:
 def page_of_file(path: Path, page: Page, check_cancelled: Callable[[], None]) -> str | None:
     """For a file that is too large to hold. Blocks; None if the file is binary."""
     with open_regular(path) as file:
-        charset = detect(file.read(SAMPLE_BYTES))
+        sample = file.read(SAMPLE_BYTES)
+        if b"\0" not in sample:  # end on a whole character
+            sample = sample.rpartition(b"\n")[0] or sample.rpartition(b" ")[0] or sample
+        charset = detect(sample)
         if charset is None:
             return None
         file.seek(len(charset.bom))

@@ -10,6 +10,7 @@ _RANGES = re.compile(r"@@+ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
 _GIT_NAMES = re.compile(r'diff --git ("?)(?:a/)?(.+)\1 \1(?:b/)?\2\1$')
 _GIT_MODE = re.compile(r"new (?:file )?mode (\d+)")
+_OPENINGS = ("*** Begin Patch", "--- ", "diff --git ")
 _MARKS = (" ", "-", "+")
 _FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
 
@@ -45,7 +46,7 @@ class FilePatch:
 
 def parse_patch(patch: str) -> list[FilePatch]:
     lines = _Lines(patch)
-    opening = next((line for line in lines.rest if line.startswith(("*** Begin Patch", "--- ", "diff --git "))), "")
+    opening = next((line for line in lines.rest if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
     files = _envelope(lines) if opening.startswith("***") else _unified(lines)
     if not files:
         raise PatchSyntaxError(f"The patch names no file. {_FORMS}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from acp_agent.workspace.diffs import merge
-from acp_agent.workspace.disk import is_read_only
+from acp_agent.workspace.disk import is_read_only, stamp
 from acp_agent.workspace.document import Document
 from acp_agent.workspace.file_error import FileError, explaining
 from acp_agent.workspace.saver import Saver
@@ -35,6 +35,10 @@ class Attempt:
     revision: Revision  # as it was carried out, so with any typing merged in
     new_folders: list[Path]
     result: Snapshot | None = None  # None while the outcome is unknown
+
+    def left_no_mark(self) -> bool:
+        before = self.revision.before
+        return self.result is None and stamp(before.path) == (before.disk.stamp if before.disk else None)
 
 
 def check(revision: Revision, name: str) -> None:
@@ -91,7 +95,12 @@ class Transaction:
         await anyio.lowlevel.checkpoint_if_cancelled()
         self.attempts.append(attempt)
         needs_no_care = alone and (revision.after is None or revision.after.is_plain)
-        await (save() if needs_no_care else _with_grace(save))
+        try:
+            await (save() if needs_no_care else _with_grace(save))
+        except FileError:
+            if attempt.left_no_mark():
+                self._drop(attempt)
+            raise
 
     async def _bring_up_to_date(self, revision: Revision) -> Revision:
         name, then = self._name(revision), revision.before
@@ -115,22 +124,22 @@ class Transaction:
         deadline = anyio.current_time() + ROLLBACK_SECONDS
         for attempt in self.attempts[::-1]:
             with suppress(FileError):
-                await self._take_back(attempt, deadline)
-                self.attempts.remove(attempt)
+                if not attempt.left_no_mark():
+                    await self._take_back(attempt.revision.before, deadline)
+                self._drop(attempt)
 
-    async def _take_back(self, attempt: Attempt, deadline: float) -> None:
-        before = attempt.revision.before
+    async def _take_back(self, before: Snapshot, deadline: float) -> None:
         mode = before.disk.mode if before.disk else None
-        now = await self._viewer.on_disk(before.path) if before.path.exists() else None
-        if attempt.result is None and (now and now.disk) == before.disk:
-            return _remove_if_empty(attempt.new_folders)
         # The editor first, so that its buffer follows; the disk has the last word.
         with anyio.CancelScope(deadline=deadline), suppress(FileError):
             await self._saver.save(await self._viewer.look(before.path), before.document, mode)
-        now = await self._viewer.on_disk(before.path)
-        if (now.encode(), now.disk and now.disk.mode) != (before.encode(), mode):
-            await self._saver.save_on_disk(now, before.encode(), mode)
-        _remove_if_empty(attempt.new_folders)
+        await self._saver.ensure_on_disk(before.path, before.encode(), mode)
+
+    def _drop(self, attempt: Attempt) -> None:
+        self.attempts.remove(attempt)
+        for folder in attempt.new_folders:
+            with suppress(OSError):  # it is not empty, or was never made
+                folder.rmdir()
 
     def _name(self, revision: Revision) -> str:
         return self._viewer.roots.display(revision.before.path)
@@ -141,12 +150,6 @@ def _merged(revision: Revision, now: Snapshot) -> Document | None:
         return None
     text = merge(revision.before.text, revision.text, now.document.text)
     return None if text is None else now.document.rewritten(text)
-
-
-def _remove_if_empty(folders: Sequence[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()
 
 
 async def _with_grace(work: Callable[[], Awaitable[None]]) -> None:

@@ -24,18 +24,27 @@ class Saver:
 
     async def save(self, before: Snapshot, document: Document | None, mode: int | None = None) -> Snapshot:
         """Replace `before`, which was loaded just now, and return what the file then holds. None deletes it."""
+        if document is None:
+            return await self.save_on_disk(before, None)
         with explaining("write", self._roots.display(before.path)):
-            data = document.encode() if document else None
-        text = self._text_for_editor(before, document) if document else None
-        if document and text is not None and await self._send_until_it_shows(before, document, text):
-            return await self._mend(before, document, text, mode)
-        return await self.save_on_disk(before, data, mode)
+            data = document.encode()
+        text = self._text_for_editor(before, document)
+        if text is None or not await self._send_until_it_shows(before, document, text):
+            return await self.save_on_disk(before, data, mode)
+        data = await self._mended(before, document, text)
+        await self.ensure_on_disk(before.path, data, mode or (before.disk.mode if before.disk else None))
+        return await self._viewer.look(before.path)
+
+    async def ensure_on_disk(self, path: Path, data: bytes | None, mode: int | None) -> None:
+        """Write only if the file differs."""
+        saved = await self._viewer.on_disk(path)
+        if saved.encode() != data or (saved.disk and mode not in (None, saved.disk.mode)):
+            await self.save_on_disk(saved, data, mode)
 
     async def save_on_disk(self, before: Snapshot, data: bytes | None, mode: int | None = None) -> Snapshot:
-        with anyio.CancelScope(shield=True):
-            await self.put_on_disk(before.path, data, mode)
-            self._left_behind(before)
-            return await self._viewer.on_disk(before.path)
+        await self.put_on_disk(before.path, data, mode)
+        self._left_behind(before)
+        return await self._viewer.on_disk(before.path)
 
     async def put_on_disk(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
         with explaining("delete" if data is None else "write", self._roots.display(path)):
@@ -97,30 +106,20 @@ class Saver:
             "Read the file to see whether it landed."
         )
 
-    async def _mend(self, before: Snapshot, document: Document, text: str, mode: int | None) -> Snapshot:
-        """Take back what the editor changed beyond the text, and read the result."""
+    async def _mended(self, before: Snapshot, document: Document, sent: str) -> bytes:
+        """The bytes that the file should hold now that the editor has had its say."""
+        assert self._editor is not None
         saved = await self._viewer.on_disk(before.path)
-        if saved.text == f"{document.text}\n" and text.endswith("\n"):
-            # The editor took the last newline for the start of another line. This corrects its buffer too.
-            await self._send(before, text[:-1].removesuffix("\r"))
-            saved = await self._viewer.on_disk(before.path)
-            if (saved.text or "").rstrip("\n") == document.text.rstrip("\n"):
-                return await self._settle(saved, document.encode(), mode, before)
         if saved.disk is None or saved.disk.data == document.encode():
-            return await self._settle(saved, document.encode(), mode, before)
-        if self._editor and self._editor.habits.adds_blank_line and saved.text == f"{document.text}\n":
-            return await self._settle(saved, document.encode(), mode, before)
+            return document.encode()
+        if saved.text == f"{document.text}\n":
+            if sent.endswith("\n"):  # taken for the start of one more line; sending less corrects the buffer too
+                await self._send(before, sent[:-1].removesuffix("\r"))
+            if sent.endswith("\n") or self._editor.habits.adds_blank_line:
+                return document.encode()
         if before.disk is None or saved.disk.data == before.disk.data:  # no form to keep, or not saved yet
-            return await self._settle(saved, saved.disk.data, mode, before)
-        data = await compute(len(text), partial(in_own_form, saved.disk.data, document))
-        return await self._settle(saved, data, mode, before)
-
-    async def _settle(self, saved: Snapshot, data: bytes, mode: int | None, before: Snapshot) -> Snapshot:
-        if mode is None and before.disk:
-            mode = before.disk.mode
-        if saved.disk is None or saved.disk.data != data or mode not in (None, saved.disk.mode):
-            await self.save_on_disk(saved, data, mode)
-        return await self._viewer.look(before.path)
+            return saved.disk.data
+        return await compute(len(sent), partial(in_own_form, saved.disk.data, document))
 
     def _left_behind(self, before: Snapshot) -> None:
         if self._editor is None or before.text is None:

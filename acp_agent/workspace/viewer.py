@@ -123,7 +123,10 @@ class Viewer:
         reading = await compute(size, partial(interpret, answer, document))
         if reading is None:
             return saved
-        freshness = self.history.judge(saved.real, reading.text, document.text, disk.changed_at)
+        freshness = await compute(
+            size, partial(self.history.judge, saved.real, reading.text, document.text, disk.changed_at)
+        )
+        self.history.record(saved.real, document.text, freshness)
         if freshness == "unsaved" and reading.damaged:
             freshness = "conflict"
         if freshness == "unsaved":

@@ -1,0 +1,157 @@
+"""An edit changes no other byte, whatever the file's form and whichever editor carries it."""
+
+import os
+import random
+import stat
+
+import pytest
+
+from acp_agent.loop.tools import ToolError
+from acp_agent.workspace.charsets import detect
+from acp_agent.workspace.disk import write_atomically
+from tests.support.file_editors import BOM, EDITORS, Desk
+
+FORMS = [
+    ("utf-8", b"", "naïve 日本語 🙂 \u2028"),
+    ("utf-8", BOM, "naïve"),
+    ("utf-16-le", b"\xff\xfe", "naïve 🙂"),
+    ("utf-16-be", b"\xfe\xff", "naïve"),
+    ("latin-1", b"", "café über"),
+    ("cp1252", b"", "“café” €"),
+    ("cp1251", b"", "Привет, это обычный русский текст"),
+    ("shift_jis", b"", "これは日本語の表示テストです"),
+]
+SAMPLES = {
+    "crlf": b"alpha\r\nbeta\r\n",
+    "bom": BOM + b"alpha\nbeta\n",
+    "bom and crlf": BOM + b"alpha\r\nbeta\r\n",
+    "mixed": b"alpha\nbeta\r\n",
+    "latin-1": b"alpha\ncaf\xe9\nbeta\n",
+    "stray byte": "alpha\nçà é\n".encode() + b"\xff\nbeta\n",
+    "lone cr": b"alpha\n1%\r2%\nbeta\n",
+}
+each_editor = pytest.mark.parametrize("make_editor", EDITORS.values(), ids=EDITORS)
+
+
+@each_editor
+async def test_random_edits_leave_every_other_byte(tmp_path, make_editor):
+    rng, desk = random.Random(4), Desk(tmp_path, make_editor())
+    for case in range(120):
+        encoding, bom, foreign = rng.choice(FORMS)
+        endings = rng.choice([["\n"], ["\r\n"], ["\n", "\r\n"]])
+        fillers = ["", "same", "same", "\tx = 1  ", "a\x0cb", foreign]
+        head, tail = (
+            "".join(rng.choice(fillers) + rng.choice(endings) for _ in range(rng.randrange(6))) for _ in range(2)
+        )
+        tail += rng.choice(["", "same"])
+        ending = rng.choice(endings)
+        old, new = rng.choice([("<a>", "<b>"), ("<a>\nsame", "<b>\n<c>\n<d>"), ("<a>\nsame\n", ""), ("<a>\nsame", "")])
+        before, after = (
+            bom + (head + middle.replace("\n", ending) + ending + tail).encode(encoding) for middle in (old, new)
+        )
+        path = desk.file(f"{case}.txt", before)
+        await desk.edit(path, old, new)
+        written = path.read_bytes()
+        if after.endswith("\n".encode(encoding)) or not isinstance(desk.editor, type(EDITORS["lossy"]())):
+            assert written == after, before
+        else:  # from an unknown editor, a last newline passes for format on save
+            assert written.startswith(after), before
+
+
+@pytest.mark.parametrize("make_editor", list(EDITORS.values())[1:], ids=list(EDITORS)[1:])
+@pytest.mark.parametrize("saved", SAMPLES.values(), ids=SAMPLES)
+async def test_unsaved_text_and_the_files_form_both_survive(tmp_path, make_editor, saved):
+    desk = Desk(tmp_path, make_editor())
+    path = desk.file("a.txt", saved)
+    desk.editor.type(path, "typed\n")
+    typed = saved + (b"typed\r\n" if saved.endswith(b"\r\n") else b"typed\n")
+    assert "typed" in await desk.read(path)
+    assert await desk.files.current_bytes(path) == typed
+    await desk.edit(path, "alpha", "ALPHA")
+    assert path.read_bytes() == typed.replace(b"alpha", b"ALPHA")
+    assert not desk.editor.buffers
+    await desk.files.restore(path, typed)
+    assert path.read_bytes() == typed
+
+
+@each_editor
+async def test_write_and_patch_keep_the_endings_of_lines_that_stay(tmp_path, make_editor):
+    desk = Desk(tmp_path, make_editor())
+    path = desk.file("a.txt", BOM + b"a\r\nb\nc\r\nd\n")
+    await desk.read(path)
+    await desk.write(path, "a\nB\nc\nd\n")
+    await desk.patch("--- a/a.txt\n+++ b/a.txt\n@@\n B\n-c\n+C\n+CC\n d\n")
+    assert path.read_bytes() == BOM + b"a\r\nB\nC\r\nCC\r\nd\n"
+
+
+async def test_a_stray_byte_survives_an_edit_of_its_own_line(tmp_path):
+    desk = Desk(tmp_path)
+    path = desk.file("a.txt", "é à old".encode() + b" \xff\n")
+    await desk.edit(path, "old \ufffd", "new \ufffd")
+    assert path.read_bytes() == "é à new".encode() + b" \xff\n"
+
+
+async def test_a_file_with_cr_endings_keeps_them(tmp_path):
+    desk = Desk(tmp_path)
+    path = desk.file("a.txt", b"a\rb\r")
+    await desk.edit(path, "a\nb", "a\nx\nb")
+    assert path.read_bytes() == b"a\rx\rb\r"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("latin-1", "café\n"),
+        ("cp1252", "Größe — it’s “naïve”\n"),
+        ("cp1251", "# Привет, это обычный русский текст в файле\nx = 1\n"),
+        ("shift_jis", "// これは日本語のコメントです。表示を確認します\nint x;\n"),
+        ("gb18030", "// 这是一个中文注释，用来测试文件的编码是否正确\nint x;\n"),
+        ("iso8859_15", "# coding: iso-8859-15\nprice = '€'\n"),
+        ("utf-16-le", "no mark\nat all\n"),
+        ("utf-32", "wide\n"),
+    ],
+)
+def test_legacy_text_reads_as_it_was_written(encoding, text):
+    data = text.encode(encoding)
+    assert detect(data).decode(data) == text
+
+
+def test_any_bytes_are_binary_or_come_back_the_same():
+    rng = random.Random(5)
+    for _ in range(300):
+        start = rng.choice([b"", b"", BOM, b"\xff\xfe", b"# coding: hex\n", b"# coding: utf-16\n", b"coding=idna\n"])
+        data = start + bytes(rng.choices(b"ab \n\r\xe9\xc3\xa9\x81\xff\x00"[: rng.choice([10, 11])], k=12))
+        charset = detect(data)
+        assert charset is None or charset.encode(charset.decode(data)) == data
+
+
+async def test_text_that_the_encoding_cannot_hold_is_refused_before_asking(tmp_path):
+    desk = Desk(tmp_path)
+    desk.file("a.txt", b"caf\xe9\n")
+    with pytest.raises(ToolError, match=r"cp1252, cannot hold '日'"):
+        await desk.propose("edit", path="a.txt", old_text="caf", new_text="日")
+
+
+@each_editor
+async def test_links_and_modes_stay(tmp_path, make_editor):
+    desk = Desk(tmp_path, make_editor())
+    target = desk.file("run.sh", "one\n")
+    target.chmod(0o750)
+    (tmp_path / "soft").symlink_to("run.sh")
+    await desk.edit("soft", "one", "two")
+    os.link(target, tmp_path / "hard")
+    await desk.edit("hard", "two", "3")
+    assert desk.tree() == dict.fromkeys(["run.sh", "soft", "hard"], b"3\n")
+    assert (tmp_path / "soft").is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o750
+
+
+def test_a_failed_disk_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "a.txt"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        write_atomically(path, b"new")
+    assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
