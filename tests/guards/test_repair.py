@@ -7,6 +7,9 @@ from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.repair.sloppy_json import read_json
 from acp_agent.guards.repair.text_calls import extract_calls
 from acp_agent.loop.tools import Tool
+from acp_agent.tools.apply_patch import apply_patch_tool
+from acp_agent.tools.edit import edit_tool
+from acp_agent.workspace.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import Say, ScriptedModel, play
 from tests.support.workbench import ROOTS
@@ -257,3 +260,21 @@ def test_written_calls_come_out_exactly_unless_quoted_or_cut(seed):
         assert [call.arguments for call in extract_calls(text, lambda _: True)[1]] == expected
         junk = noise(rng, 80)
         assert extract_calls(junk, lambda _: True) == (junk, [])
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        ("Edit", {"file_path": "a.py", "old_string": "1", "new_string": "2", "replace_all": "false"}),
+        ("edit", {"path": "a.py", "oldText": "1", "newText": "2"}),
+        ("MultiEdit", {"file_path": "a.py", "edits": '[{"old_string": "1", "new_string": "2"}]'}),
+        ("apply_patch", {"input": "*** Begin Patch\n*** Update File: a.py\n@@\n-x = 1\n+x = 2\n*** End Patch"}),
+    ],
+)
+async def test_other_agents_edits_fit_our_own_tools(tmp_path, sent):
+    (tmp_path / "a.py").write_text("x = 1\n")
+    files = Files(Roots(tmp_path), None, None)
+    await play(
+        ScriptedModel(Say(calls=[sent])), CallRepair(files.roots), tools=[edit_tool(files), apply_patch_tool(files)]
+    )
+    assert (tmp_path / "a.py").read_text() == "x = 2\n"
