@@ -10,15 +10,14 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.tools.job import command_title, follow, output_with_remark, report
+from acp_agent.tools.job import LONGEST_SECONDS, command_title, follow, output_with_remark, report
+from acp_agent.workspace.children import DYING_SECONDS
 from acp_agent.workspace.jobs import Jobs
 from acp_agent.workspace.output import Logs, Output
 from acp_agent.workspace.shell import Command, Shell, ShellError
 
 DEFAULT_SECONDS = 120
-LONGEST_SECONDS = 590  # below the loop's ceiling, which would lose the output
 _FIRST_LOOK_SECONDS = 0.3  # long enough for a background job to fail on a typo
-_DYING_SECONDS = 1
 
 _PARAMETERS = {
     "type": "object",
@@ -95,7 +94,7 @@ async def _wait_or_kill(process: Command, output: Output, seconds: float, invoca
         if (code := process.exit_code) is None:
             process.kill()
     if code is None:
-        with anyio.move_on_after(_DYING_SECONDS):
+        with anyio.move_on_after(DYING_SECONDS):
             await process.wait()  # for its last words
     return code
 

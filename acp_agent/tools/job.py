@@ -8,15 +8,15 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.workspace.children import DYING_SECONDS
 from acp_agent.workspace.jobs import Job, Jobs
 from acp_agent.workspace.output import Output
 from acp_agent.workspace.shell import Command
 
-LONGEST_WAIT_SECONDS = 590  # below the loop's ceiling
+LONGEST_SECONDS = 590  # below the loop's ceiling, which would lose the output
 _SHOW_EVERY_SECONDS = 0.1
 _SHOWN_BYTES = 4000
 _LONGEST_TITLE = 200
-_DYING_SECONDS = 1
 
 _PARAMETERS = {
     "type": "object",
@@ -42,7 +42,7 @@ def job_tool(jobs: Jobs, limit: Callable[[], int]) -> Tool:
         if (job := jobs.all.get(arguments["id"])) is None:
             raise ToolError(f"There is no job {arguments['id']}; jobs end with their session.\n{_listing(jobs)}")
         stop = arguments.get("stop", False)
-        seconds = _DYING_SECONDS if stop else min(arguments.get("wait", 0), LONGEST_WAIT_SECONDS)
+        seconds = DYING_SECONDS if stop else min(arguments.get("wait", 0), LONGEST_SECONDS)
 
         async def run(invocation: Invocation) -> ToolResult:
             if stop:
@@ -86,6 +86,8 @@ def report(job: Job, limit: int) -> ToolResult:
     """The job's state, and what it printed since the last report."""
     code = None if job.stopped else job.process.exit_code
     text = output_with_remark(job.output, f"Background job {job.id} {job.state}.", limit)
+    if not job.running:
+        job.output.close()
     return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
 
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -26,35 +26,83 @@ from acp_agent.workspace import process_tree, windows_job
 
 Stream: TypeAlias = int | IO[Any]
 
-# A shell waits in a fraction of Python's memory; Python starts only if there is something to clean up.
+DYING_SECONDS = 1
+
+# A shell waits in a fraction of Python's memory; Python starts only if the agent dies without cleaning up.
 _WATCHDOG = 'while read -r line; do leaders=$line; done; exec "$@" $leaders'
 
+# Popen's options for a process with no terminal, and out of reach of the signals that the agent's group gets.
 if sys.platform == "win32":
-    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
 else:
-    _APART: dict[str, Any] = {"start_new_session": True}
+    APART: dict[str, Any] = {"start_new_session": True}
 
 
-class _Tree:
-    """One child and all that it started."""
+class Child:
+    """One process and all that it starts. Start it `APART` with `env`, and then call `started`."""
 
-    def __init__(self, pid: int, mark: str | None) -> None:
-        self.pid = pid
-        self.mark = mark
-        self.exited = False
+    def __init__(self, env: Mapping[str, str], variable: str, value: str, changed: Callable[[Child], None]) -> None:
+        self.env = {**env, variable: value}
+        self.has_exited = False
+        self._mark = f"{variable}={value}"
+        self._changed = changed
+        self._pid: int | None = None
         if sys.platform == "win32":
-            self.job = windows_job.WindowsJob(pid)
+            self._job: windows_job.WindowsJob | None = None
+
+    @property
+    def leader(self) -> int | None:
+        """Its pid, for as long as that names a process group of ours."""
+        if sys.platform != "win32" and self._pid and self.has_exited and not process_tree.left_others_behind(self._pid):
+            self._pid = None
+        return self._pid
+
+    def started(self, pid: int) -> None:
+        self._pid = pid
+        if sys.platform == "win32":
+            self._job = windows_job.WindowsJob(pid)
+        self._changed(self)
+
+    def exited(self) -> None:
+        """The process itself is gone. What it left running ends with the session."""
+        self.has_exited = True
+        self._changed(self)
+
+    def kill(self) -> None:
+        """Never waits, so it is safe during a cancel."""
+        leaders = self.kill_group()
+        if sys.platform != "win32":
+            threading.Thread(target=process_tree.sweep, args=(leaders, self._mark)).start()
+        self._changed(self)
+
+    def kill_group(self) -> list[int]:
+        """The quick part of a kill. Returns the sessions that remain to be swept."""
+        leader, self._pid = self.leader, None
+        if leader is None:
+            return []
+        if sys.platform != "win32":
+            process_tree.kill_group(leader)
+        elif self._job:
+            self._job.kill()
+        return [leader]
 
 
 class Children:
     def __init__(self) -> None:
-        token = os.urandom(8).hex()
-        self._variable = f"ACP_CHILD_{token}"  # the name is unique, so that an agent inside an agent keeps both marks
+        self._variable = f"ACP_CHILD_{os.urandom(8).hex()}"  # unique, so an agent inside an agent keeps both marks
         self._numbers = itertools.count(1)
-        self._trees: dict[int, _Tree] = {}
+        self._living: set[Child] = set()
+        self._spawned: dict[Process, Child] = {}
         self._folder: Path | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._closed = False
+
+    def expect(self, env: Mapping[str, str]) -> Child:
+        """For a process that the caller starts. Raises OSError."""
+        if self._closed:
+            raise OSError("the session has ended")
+        self._watch()
+        return Child(env, self._variable, f"{next(self._numbers)}.", self._update)  # the dot keeps 1 from matching 10
 
     async def spawn(
         self,
@@ -68,61 +116,21 @@ class Children:
     ) -> Process:
         """Start a child whose pipes are anyio streams. Raises OSError. Finish with `await stop(process)`."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        marked = self.marked(env)
+        child = self.expect(env)
         with anyio.CancelScope(shield=True):  # a child that has started must be known
             process = await anyio.open_process(
-                argv, cwd=cwd, env=marked, stdin=stdin, stdout=stdout, stderr=stderr, **_APART
+                argv, cwd=cwd, env=child.env, stdin=stdin, stdout=stdout, stderr=stderr, **APART
             )
-        self.adopt(process.pid, marked)
+        self._spawned[process] = child
+        child.started(process.pid)
         return process
-
-    def popen(
-        self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdout: Stream, stderr: Stream
-    ) -> subprocess.Popen[bytes]:
-        """Start a child for a thread to read and wait for. Finish with `end(pid)` or `exited(pid)`."""
-        marked = self.marked(env)
-        process = subprocess.Popen(
-            argv, cwd=cwd, env=marked, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **_APART
-        )
-        self.adopt(process.pid, marked)
-        return process
-
-    def marked(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The environment for one new child, by which its descendants are known."""
-        self._watch()
-        return {**env, self._variable: f"{next(self._numbers)}."}  # the dot keeps 1 from matching 10
-
-    def adopt(self, pid: int, marked: Mapping[str, str] | None = None) -> None:
-        """Take charge of a process that was started elsewhere with `start_new_session=True`."""
-        self._trees[pid] = _Tree(pid, f"{self._variable}={marked[self._variable]}" if marked else None)
-        if self._closed:
-            self.end(pid)
-        else:
-            self._tell_watchdog()
-
-    def exited(self, pid: int) -> None:
-        """The child itself is gone. What it left running ends with the session."""
-        if tree := self._trees.get(pid):
-            tree.exited = True
-            self._tell_watchdog()
-
-    def end(self, pid: int) -> None:
-        """Kill a child and all that it started. Never waits, so it is safe during a cancel."""
-        if (tree := self._trees.pop(pid, None)) is None:
-            return
-        if sys.platform == "win32":
-            tree.job.kill()
-        else:
-            leaders = _kill_groups([tree])
-            threading.Thread(target=process_tree.sweep, args=(leaders, tree.mark or os.urandom(8).hex())).start()
-            self._tell_watchdog()
 
     async def stop(self, process: Process) -> None:
-        """End a spawned child and close its pipes, also during a cancel."""
-        if process.returncode is not None and (tree := self._trees.get(process.pid)):
-            tree.exited = True
-        self.end(process.pid)
-        with anyio.move_on_after(1, shield=True):
+        """End a spawned child and all that it started, and close its pipes, also during a cancel."""
+        if child := self._spawned.pop(process, None):
+            child.has_exited = process.returncode is not None
+            child.kill()
+        with anyio.move_on_after(DYING_SECONDS, shield=True):
             await process.aclose()
 
     def folder(self) -> Path:
@@ -132,62 +140,54 @@ class Children:
         self._folder.mkdir(mode=0o700, exist_ok=True)  # a command may have emptied the temporary directory
         return self._folder
 
+    @property
+    def folders(self) -> list[Path]:
+        """That folder if it has been made, which asking here does not do."""
+        return [self._folder] if self._folder else []
+
     async def aclose(self) -> None:
         self._closed = True
-        if self._folder is not None or self._trees:
-            trees, self._trees = list(self._trees.values()), {}
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._clean_up, trees)
-
-    def _clean_up(self, trees: list[_Tree]) -> None:
-        if sys.platform == "win32":
-            for tree in trees:
-                tree.job.kill()
-        else:
-            process_tree.sweep(_kill_groups(trees), f"{self._variable}=")
+        leaders = [leader for child in self._living for leader in child.kill_group()]
         if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._clean_up, leaders, self._folder)
+
+    def _clean_up(self, leaders: list[int], folder: Path) -> None:
+        if sys.platform != "win32":
+            process_tree.sweep(leaders, f"{self._variable}=")
+        shutil.rmtree(folder, ignore_errors=True)
         self._dismiss_watchdog()
 
+    def _update(self, changed: Child) -> None:
+        if self._closed:
+            changed.kill_group()  # it started while the session was closing
+            return
+        leaders = {child: leader for child in (*self._living, changed) if (leader := child.leader)}
+        self._living = set(leaders)
+        line = " ".join(f"{process_tree.EXITED * child.has_exited}{leader}" for child, leader in leaders.items())
+        with suppress(OSError):
+            self._watch()
+            if self._watchdog and self._watchdog.stdin:
+                self._watchdog.stdin.write(f"{line}\n".encode())
+
     def _watch(self) -> None:
-        if sys.platform == "win32" or self._closed or (self._watchdog and self._watchdog.poll() is None):
+        if sys.platform == "win32" or (self._watchdog and self._watchdog.poll() is None):
             return
         self._dismiss_watchdog()
         clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(self.folder())]
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "acp-agent-watchdog", *clean_up],
+            ["/bin/sh", "-c", _WATCHDOG, "watchdog", *clean_up],
             bufsize=0,
             cwd="/",
             env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            **_APART,
+            **APART,
         )
-
-    def _tell_watchdog(self) -> None:
-        if sys.platform != "win32":
-            self._trees = {pid: tree for pid, tree in self._trees.items() if _is_ours(tree)}
-            line = " ".join(f"{process_tree.EXITED * tree.exited}{pid}" for pid, tree in self._trees.items())
-            with suppress(OSError):
-                self._watch()
-                if self._watchdog and self._watchdog.stdin and not self._closed:
-                    self._watchdog.stdin.write(f"{line}\n".encode())
 
     def _dismiss_watchdog(self) -> None:
         watchdog, self._watchdog = self._watchdog, None
         if watchdog:
             with watchdog:  # closes its pipe and waits for it
                 watchdog.kill()
-
-
-if sys.platform != "win32":
-
-    def _is_ours(tree: _Tree) -> bool:
-        return not tree.exited or process_tree.left_others_behind(tree.pid)
-
-    def _kill_groups(trees: list[_Tree]) -> list[int]:
-        leaders = [tree.pid for tree in trees if _is_ours(tree)]
-        for leader in leaders:
-            process_tree.kill_group(leader)
-        return leaders

@@ -1,10 +1,11 @@
 """Runs commands as children of the agent."""
 
+import subprocess
 from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.children import Children
+from acp_agent.workspace.children import APART, Children
 from acp_agent.workspace.environment import Environment
 from acp_agent.workspace.output import Output
 from acp_agent.workspace.running import OutputPipe, RunningCommand
@@ -22,10 +23,19 @@ class LocalShell:
         await anyio.lowlevel.checkpoint_if_cancelled()
         pipe = OutputPipe(output.add)
         try:
-            argv = shell_arguments(command, env, self.children)
-            process = self.children.popen(argv, cwd=self.cwd, env=env, stdout=pipe.write_end, stderr=pipe.write_end)
+            child = self.children.expect(env)
+            process = subprocess.Popen(
+                shell_arguments(command, env, self.children),
+                cwd=self.cwd,
+                env=child.env,
+                stdin=subprocess.DEVNULL,
+                stdout=pipe.write_end,
+                stderr=pipe.write_end,
+                **APART,
+            )
         except (OSError, ValueError) as error:
             pipe.abandon()
             reason = error if self.cwd.is_dir() else f"the working directory {self.cwd} no longer exists"
             raise ShellError(f"The command could not be started: {reason}") from error
-        return RunningCommand(process.pid, process.wait, pipe, self.children)
+        child.started(process.pid)
+        return RunningCommand(child, process.wait, pipe)

@@ -3,7 +3,6 @@
 import itertools
 import re
 import threading
-from collections import deque
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -64,11 +63,11 @@ class Output:
         self._log = log
         self._log_file: FileIO | None = None
         self._log_named = False
-        self._closed = False
+        self.closed = False
 
     def add(self, data: bytes) -> None:
         with self._lock:
-            if self._closed:
+            if self.closed:
                 return
             if self.size < LOG_BYTES:
                 self._write_log(data[: LOG_BYTES - self.size])
@@ -109,12 +108,21 @@ class Output:
     def close(self) -> None:
         """Take no more. The log stays only if it was named to the model."""
         with self._lock:
-            self._closed = True
+            self.closed = True
             if self._log_file:
                 self._log_file.close()
-                if self._log and not self._log_named:
-                    with suppress(OSError):
-                        self._log.unlink()
+        if not self._log_named:
+            self.remove_log()
+
+    @property
+    def has_log(self) -> bool:
+        return self._log is not None
+
+    def remove_log(self) -> None:
+        if self._log and self._log_file:
+            with suppress(OSError):
+                self._log.unlink()
+        self._log = None
 
     def _point_to_log(self) -> str:
         if self._log is None:
@@ -140,15 +148,14 @@ class Logs:
     def __init__(self, children: Children) -> None:
         self._children = children
         self._numbers = itertools.count(1)
-        self._kept: deque[Path] = deque()
+        self._outputs: list[Output] = []
 
     def new_output(self) -> Output:
+        self._outputs = [output for output in self._outputs if output.has_log]
+        for output in [output for output in self._outputs if output.closed][: 1 - KEPT_LOGS]:
+            output.remove_log()
         try:
-            log = self._children.folder() / f"output-{next(self._numbers)}.log"
-            self._kept = deque(path for path in self._kept if path.exists())
-            if len(self._kept) >= KEPT_LOGS:
-                self._kept.popleft().unlink()
+            self._outputs.append(Output(self._children.folder() / f"output-{next(self._numbers)}.log"))
         except OSError:
             return Output(None)
-        self._kept.append(log)
-        return Output(log)
+        return self._outputs[-1]

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import anyio
 
-from acp_agent.workspace.children import Children
+from acp_agent.workspace.children import Child
 
 _CHUNK = 256 << 10
 _STRAGGLER_SECONDS = 0.1  # for the likes of `> >(tee log)`, which prints just after the shell exits
@@ -70,15 +70,14 @@ class OutputPipe:
 
 
 class RunningCommand:
-    """Implements Command for a process that `children` knows. `wait_for_exit` blocks and gives a return code."""
+    """Implements Command for a Child that has started. `wait_for_exit` blocks and gives a return code."""
 
     terminal_id: str | None = None
 
-    def __init__(self, pid: int, wait_for_exit: Callable[[], int], pipe: OutputPipe, children: Children) -> None:
+    def __init__(self, child: Child, wait_for_exit: Callable[[], int], pipe: OutputPipe) -> None:
         self.exit_code: int | None = None
         self.left_running = False
-        self._pid = pid
-        self._children = children
+        self._child = child
         self._done = anyio.Event()
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self._watch, args=(wait_for_exit, pipe), name="command exit", daemon=True).start()
@@ -89,7 +88,7 @@ class RunningCommand:
         return self.exit_code
 
     def kill(self) -> None:
-        self._children.end(self._pid)
+        self._child.kill()
 
     def _watch(self, wait_for_exit: Callable[[], int], pipe: OutputPipe) -> None:
         code = wait_for_exit()
@@ -99,5 +98,5 @@ class RunningCommand:
 
     def _exited(self, code: int, left_running: bool) -> None:
         self.exit_code, self.left_running = code, left_running
-        self._children.exited(self._pid)
+        self._child.exited()
         self._done.set()

@@ -1,0 +1,241 @@
+"""Runs commands in the editor's terminal.
+
+Terminals differ in how they quote, which part of the output they keep, whether stdin is open and what they answer
+after a kill. So we rely on none of it. The terminal is given two plain words, `/bin/sh SCRIPT`, which every client
+runs alike. The script starts terminal_relay.py, which takes the command from us over a socket, and the output and
+exit code come straight back to us. Until we have sent the command nothing can have run, so it is safe to run it
+locally instead.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import re
+import shlex
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from acp_agent.acp.peer import Peer
+from acp_agent.workspace.children import Child
+from acp_agent.workspace.local_shell import LocalShell
+from acp_agent.workspace.output import Output, plain_text
+from acp_agent.workspace.running import OutputPipe, RunningCommand
+from acp_agent.workspace.shell import Command, ShellError, shell_arguments
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 10
+_EXIT_SECONDS = 2  # for the editor to see the relay exit, so that its card shows the real status
+_OUTPUT_BYTE_LIMIT = 1 << 20
+_KILLED = -9
+_LONGEST_HEADING = 2000
+_RELAY = Path(__file__).with_name("terminal_relay.py")
+_PLAIN_WORD = re.compile(r"[\w/.+-]+", re.ASCII)
+
+
+class _Unavailable(Exception):
+    """The terminal cannot run the command, and has not begun to."""
+
+
+class _Terminal:
+    """One terminal, from create to release, in a task of its own: a cancel must not lose the answer to create."""
+
+    def __init__(self, peer: Peer, session_id: str, script: Path, cwd: Path) -> None:
+        self.id: str | None = None
+        self.answered = anyio.Event()
+        self.starting = anyio.CancelScope()  # cancelled once no relay can be expected
+        self._peer = peer
+        self._session = {"sessionId": session_id}
+        self._open = anyio.CancelScope()
+        self.task = asyncio.create_task(self._live(script, cwd))
+
+    def close(self, after_seconds: float = 0) -> None:
+        now = self.task.get_loop().time()  # anyio tells the time only inside a task, and callbacks come here too
+        self._open.deadline = min(self._open.deadline, now + after_seconds)
+
+    async def _live(self, script: Path, cwd: Path) -> None:
+        launch = {"command": "/bin/sh", "args": [str(script)], "cwd": str(cwd), "outputByteLimit": _OUTPUT_BYTE_LIMIT}
+        try:
+            self.id = (await self._peer.request("terminal/create", self._session | launch))["terminalId"]
+        except Exception as error:
+            log.warning("terminal/create failed: %r", error)
+            self.starting.cancel()
+            return
+        self.answered.set()
+        terminal = self._session | {"terminalId": self.id}
+        try:
+            with self._open:
+                await self._wait_for_exit(terminal)
+            if self._open.cancelled_caught:
+                self._peer.post("terminal/kill", terminal)
+        finally:
+            self.starting.cancel()
+            self._peer.post("terminal/release", terminal)
+
+    async def _wait_for_exit(self, terminal: dict[str, str | None]) -> None:
+        try:
+            await self._peer.request("terminal/wait_for_exit", terminal)
+        except Exception as error:  # the relay tells us anyway
+            log.warning("terminal/wait_for_exit failed: %r", error)
+            await anyio.sleep_forever()
+
+
+class _Relay:
+    """Our end of the socket that terminal_relay.py describes."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._received = b""
+        self.displaying = False
+
+    async def receive(self) -> bytes:
+        while b"\n" not in self._received:
+            await anyio.wait_readable(self._socket)
+            if not (chunk := self._socket.recv(1 << 16)):
+                raise _Unavailable("the relay hung up")
+            self._received += chunk
+        line, _, self._received = self._received.partition(b"\n")
+        return line
+
+    def order(self, order: Mapping[str, object], pipe: int, heading: str) -> None:
+        if sys.platform != "win32":
+            socket.send_fds(self._socket, [b"!"], [pipe])
+        self._socket.sendall(f"{json.dumps(order)}\n{heading}".encode())
+
+    def display(self, data: bytes) -> None:
+        """Blocks while the terminal is behind, which slows the command as a terminal would."""
+        with suppress(OSError):
+            self._socket.sendall(data)
+
+    def wait_for_exit(self) -> int | None:
+        """Blocks. None if the relay ended first, as when the user stops the terminal."""
+        with suppress(OSError):
+            while b"\n" not in self._received and (chunk := self._socket.recv(64)):
+                self._received += chunk
+        return int(self._received) if self._received.endswith(b"\n") else None
+
+    def hang_up(self) -> None:
+        """Also wakes the threads that are blocked on the socket."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self._socket.close()
+
+
+class _TerminalCommand(RunningCommand):
+    def __init__(self, child: Child, pipe: OutputPipe, relay: _Relay, terminal: _Terminal) -> None:
+        self.terminal_id = terminal.id
+        self._relay = relay
+        self._terminal = terminal
+        super().__init__(child, self._wait_for_exit, pipe)
+
+    def kill(self) -> None:
+        super().kill()
+        self._relay.hang_up()
+        self._terminal.close()
+
+    def _wait_for_exit(self) -> int:
+        if (code := self._relay.wait_for_exit()) is not None:
+            return code
+        with suppress(RuntimeError):  # the event loop has closed
+            self._loop.call_soon_threadsafe(self.kill)
+        return _KILLED
+
+    def _exited(self, code: int, left_running: bool) -> None:
+        super()._exited(code, left_running)
+        self._relay.close()
+        self._terminal.close(_EXIT_SECONDS)
+
+
+class EditorShell:
+    def __init__(self, peer: Peer, session_id: str, local: LocalShell) -> None:
+        self._peer = peer
+        self._session_id = session_id
+        self._local = local
+        self._usable = sys.platform != "win32"  # the relay needs a socket that can carry a pipe
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(self, command: str, output: Output) -> Command:
+        if self._usable and self._local.cwd.is_dir():
+            try:
+                return await self._start_in_terminal(command, output)
+            except (_Unavailable, OSError) as error:
+                log.warning("Running a command locally, since the editor's terminal cannot: %s", error)
+        return await self._local.start(command, output)
+
+    async def _start_in_terminal(self, command: str, output: Output) -> Command:
+        with ExitStack() as on_failure:
+            with _listening(self._local.children.folder()) as (listener, script):
+                terminal = _Terminal(self._peer, self._session_id, script, self._local.cwd)
+                on_failure.callback(terminal.close)
+                self._tasks.add(terminal.task)
+                terminal.task.add_done_callback(self._tasks.discard)
+                relay, environ = await self._meet_relay(terminal, listener, on_failure)
+            started = await self._hand_over(command, output, environ, relay, terminal)
+            on_failure.pop_all()
+        return started
+
+    async def _meet_relay(
+        self, terminal: _Terminal, listener: socket.socket, on_failure: ExitStack
+    ) -> tuple[_Relay, dict[str, str]]:
+        with anyio.move_on_after(START_SECONDS) as patience, terminal.starting:
+            await terminal.answered.wait()
+            await anyio.wait_readable(listener)
+            relay = _Relay(listener.accept()[0])
+            on_failure.callback(relay.close)
+            return relay, json.loads(await relay.receive())
+        if patience.cancelled_caught:
+            self._usable = False  # or every command would wait as long
+        raise _Unavailable("it did not start the relay")
+
+    async def _hand_over(
+        self, command: str, output: Output, environ: dict[str, str], relay: _Relay, terminal: _Terminal
+    ) -> Command:
+        cwd, children = str(self._local.cwd), self._local.children
+        child = children.expect(await self._local.environment.beneath(environ) | {"PWD": cwd})
+        order = {"argv": shell_arguments(command, child.env, children), "cwd": cwd, "env": child.env}
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+        def deliver(data: bytes) -> None:
+            output.add(data)
+            relay.display(data)
+
+        pipe = OutputPipe(deliver)
+        try:
+            # The editor labels its terminal with the script's name, so the heading says what really runs.
+            relay.order(order, pipe.write_end, f"$ {plain_text(command[:_LONGEST_HEADING].encode())}\n")
+            child.started(int(await relay.receive()))
+        except BaseException as error:
+            pipe.abandon()
+            child.kill()
+            if isinstance(error, _Unavailable | OSError):  # it may have begun, so it must not run a second time
+                raise ShellError("The editor's terminal closed while it was starting the command.") from error
+            raise
+        return _TerminalCommand(child, pipe, relay, terminal)
+
+
+@contextmanager
+def _listening(folder: Path) -> Iterator[tuple[socket.socket, Path]]:
+    """A socket, and a script that connects to it. Once they are gone a late terminal can start nothing."""
+    address = folder / os.urandom(4).hex()
+    script = address.with_suffix(".sh")
+    if not _PLAIN_WORD.fullmatch(str(script)):
+        raise _Unavailable(f"the path {script} would need quoting")
+    with socket.socket(socket.AddressFamily["AF_UNIX"]) as listener:
+        try:
+            listener.bind(str(address))
+            listener.listen(1)
+            relay = shlex.join([sys.executable, "-I", "-S", str(_RELAY), str(address)])
+            script.write_bytes(os.fsencode(f"exec {relay}\n"))
+            yield listener, script
+        finally:
+            address.unlink(missing_ok=True)
+            script.unlink(missing_ok=True)

@@ -1,0 +1,65 @@
+"""Runs in the editor's terminal: starts one command there for the agent, and displays what it prints.
+
+It is run as a script, so it imports only the standard library. Over the Unix socket that is its argument:
+
+    relay  one line: the terminal's environment, as JSON
+    agent  one byte that carries the pipe for the command's output, and one line: argv, cwd and env, as JSON
+    relay  one line: the command's pid
+    agent  whatever is to be displayed, and then the end of the stream
+    relay  one line: the command's return code
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+if sys.platform != "win32":
+
+    def _relay(agent: socket.socket) -> int:
+        agent.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
+        _, pipes, _, _ = socket.recv_fds(agent, 1, 1)
+        incoming = agent.makefile("rb")
+        order = json.loads(incoming.readline())
+        # In a session of its own it has no TTY to prompt on, and what it leaves running outlives this terminal.
+        command = subprocess.Popen(
+            order["argv"],
+            cwd=order["cwd"],
+            env=order["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=pipes[0],
+            stderr=pipes[0],
+            start_new_session=True,
+        )
+        os.close(pipes[0])
+
+        def report_exit() -> None:
+            with suppress(OSError):
+                agent.sendall(b"%d\n" % command.wait())
+
+        try:
+            agent.sendall(b"%d\n" % command.pid)
+            threading.Thread(target=report_exit, daemon=True).start()
+            while shown := incoming.read1():
+                sys.stdout.buffer.write(shown)
+                sys.stdout.buffer.flush()
+        finally:
+            if command.returncode is None:  # the agent has hung up, or the user pressed Ctrl-C
+                with suppress(OSError):
+                    os.killpg(command.pid, signal.SIGKILL)
+        code = command.wait()
+        return code if code >= 0 else 128 - code
+
+    def _main() -> int:
+        # With the agent gone there is nobody to tell, and a traceback would only litter the terminal.
+        with suppress(OSError, ValueError, KeyboardInterrupt), socket.socket(socket.AF_UNIX) as agent:
+            agent.connect(sys.argv[1])
+            return _relay(agent)
+        return 1
+
+    if __name__ == "__main__":
+        sys.exit(_main())

@@ -1,0 +1,68 @@
+"""A session's command and search tools on real processes, and ways to watch those processes."""
+
+import os
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import anyio
+import psutil
+
+from acp_agent.tools.bash import bash_tool
+from acp_agent.tools.find_files import find_files_tool
+from acp_agent.tools.grep import grep_tool
+from acp_agent.tools.job import job_tool
+from acp_agent.tools.list_dir import list_dir_tool
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.jobs import Jobs
+from acp_agent.workspace.local_shell import LocalShell
+from acp_agent.workspace.output import Logs
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.search import Search
+
+
+@asynccontextmanager
+async def workbench(cwd, *, shell=lambda local: local, limit=20_000, hidden=None, environ=None, **bash_options):
+    children = Children()
+    environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
+    environment = Environment(environ, {"MODEL_KEY"}, children)
+    local, logs = LocalShell(cwd, environment, children), Logs(children)
+    jobs, search = Jobs(local, logs), Search(Roots(cwd), environment, children, hidden)
+    try:
+        yield SimpleNamespace(
+            bash=bash_tool(shell(local), jobs, logs, lambda: limit, **bash_options),
+            job=job_tool(jobs, lambda: limit),
+            grep=grep_tool(search, lambda: limit),
+            find_files=find_files_tool(search, lambda: limit),
+            list_dir=list_dir_tool(search, lambda: limit),
+        )
+    finally:
+        jobs.close()
+        await children.aclose()
+
+
+async def until(condition):
+    with anyio.fail_after(30):
+        while not (value := condition()):
+            await anyio.sleep(0.005)
+    return value
+
+
+def sleeper(name):
+    """A command that ignores TERM and HUP, writes its pid to a file and stays."""
+    return f"""sh -c 'trap "" TERM HUP; echo $$ > {name}; exec sleep 100'"""
+
+
+async def pid_in(path):
+    return int(await until(lambda: path.exists() and path.read_text()))
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def ended(*pids):
+    await until(lambda: not any(map(is_running, pids)))

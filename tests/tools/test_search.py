@@ -1,0 +1,144 @@
+import os
+import random
+import shutil
+import subprocess
+
+import anyio
+import psutil
+import pytest
+
+from acp_agent.loop.tools import ToolError
+from tests.support.commands import ended, until, workbench
+from tests.support.scripted import use
+
+RG = shutil.which("rg")
+needs_rg = pytest.mark.skipif(not RG, reason="ripgrep is not installed")
+
+
+def with_engine(engine, folder, **options):
+    path = os.path.dirname(RG) if engine == "rg" else ""
+    return workbench(folder, environ={"HOME": str(folder), "PATH": f"/not-bare:{path}"}, **options)
+
+
+@pytest.fixture(params=[pytest.param("rg", marks=needs_rg), "fallback"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+async def bench(engine, tmp_path):
+    async with with_engine(engine, tmp_path, hidden=lambda path: "private" in path.parts[-2:]) as bench:
+        yield bench
+
+
+def plant(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+async def lines(tool, **arguments):
+    return (await use(tool, **arguments)).text.split("\n")
+
+
+async def test_what_is_left_out(bench, tmp_path):
+    names = ["a.py", ".github/ci.yml", ".env.example", ".env", "k.pem", "build/b.py", "sub/c.log", "private/p.py"]
+    plant(tmp_path, dict.fromkeys(names, "hit\n") | {".gitignore": "build/\n*.log\n", "blob": b"\0hit"})
+    (tmp_path / "link").symlink_to(".env")
+    assert await lines(bench.grep, pattern="hit") == [".env.example:1:hit", ".github/ci.yml:1:hit", "a.py:1:hit"]
+    assert await lines(bench.grep, pattern="hit", glob="*.{py,log}", files_only=True) == ["a.py"]
+    assert await lines(bench.find_files, pattern="*.py") == ["a.py"]
+    assert await lines(bench.grep, pattern="hit", path="build") == ["build/b.py:1:hit"]
+    listed = await lines(bench.list_dir)
+    assert listed[:-1] == [".github/", "sub/", ".env.example", ".gitignore", "a.py", "blob", "link"]
+    assert listed[-1].startswith("[4 left out")
+    for path in (".env", "link", "private/p.py"):
+        with pytest.raises(ToolError, match="Searches skip"):
+            await use(bench.grep, pattern="hit", path=path)
+
+
+async def test_rules_above_the_repository_have_no_say(bench, tmp_path):
+    plant(tmp_path, {".gitignore": "*.py\n", "repo/.git/info/exclude": "b.*\n", "repo/a.py": "", "repo/b.py": ""})
+    assert await lines(bench.find_files, path="repo") == ["repo/a.py"]
+
+
+async def test_encodings_context_and_odd_names(bench, tmp_path):
+    plant(tmp_path, {"-a:1 b": b"x\r\nHit\r\ny\r\nz\r\n", "l": b"\xe9 hit", "u": "hit\n".encode("utf-16")})
+    found = await lines(bench.grep, pattern="hit$", ignore_case=True, context=1)
+    assert found == ["-a:1 b-1-x", "-a:1 b:2:Hit", "-a:1 b-3-y", "l:1:\ufffd hit", "u:1:hit"]
+    assert await lines(bench.grep, pattern="-?z", path="-a:1 b") == ["-a:1 b:4:z"]
+
+
+async def test_both_dialects_of_regular_expression(bench, tmp_path):
+    plant(tmp_path, {"a": "foo1\nfoobar\n"})
+    for pattern in ("foo(?!bar)", "o[[:digit:]]"):
+        assert await lines(bench.grep, pattern=pattern) == ["a:1:foo1"]
+    with pytest.raises(ToolError, match=r"Not a valid regular expression.*backslash"):
+        await use(bench.grep, pattern="foo(")
+
+
+async def test_a_long_line_is_cut_around_the_match(bench, tmp_path):
+    plant(tmp_path, {"bundle.js": "é" * 200_000 + "needle" + "x" * 200_000})
+    [line] = await lines(bench.grep, pattern="needle")
+    assert "éneedlex" in line and len(line) < 340
+
+
+async def test_pages_fit_and_join_up(engine, tmp_path):
+    plant(tmp_path, {f"{number:03}": "hit\nhit\n" for number in range(150)})
+    found = []
+    async with with_engine(engine, tmp_path, limit=1300) as bench:
+        while "More follow" in (text := (await use(bench.grep, pattern="hit", offset=len(found))).text):
+            found += text.split("\n")[:-1]
+            assert len(text) <= 1300 and f"offset={len(found)}" in text
+    assert found + text.split("\n") == [f"{number:03}:{line}:hit" for number in range(150) for line in (1, 2)]
+
+
+async def test_globs(bench, tmp_path):
+    plant(tmp_path, dict.fromkeys(["a.py", "src/b.py", "src/x/c.py"], ""))
+    assert await lines(bench.find_files, pattern="./*.py") == ["a.py"]
+    assert await lines(bench.find_files, pattern=f"{tmp_path}/src/*") == ["src/b.py"]
+    assert await lines(bench.find_files, pattern="src/**/*.py") == ["src/b.py", "src/x/c.py"]
+
+
+async def test_paths_that_cannot_be_searched(tmp_path):
+    plant(tmp_path, {"blob": b"\0", "text": "a"})
+    os.mkfifo(tmp_path / "pipe")
+    async with workbench(tmp_path) as bench:
+        for path, advice in {"gone": "does not exist", "blob": "binary", "pipe": "neither", "\0": "NUL"}.items():
+            with pytest.raises(ToolError, match=advice):
+                await use(bench.grep, pattern="a", path=path)
+        with pytest.raises(ToolError, match="Use `read`"):
+            await use(bench.list_dir, path="text")
+        proposal = (await bench.grep.propose({"pattern": "a", "path": ".."})).proposal
+        assert (proposal.kind, proposal.locations[0].path) == ("search", str(tmp_path.parent))
+
+
+async def test_a_pattern_that_never_ends_can_be_cancelled(tmp_path):
+    def searchers():
+        return [child.pid for child in psutil.Process().children() if "(a+)+$" in " ".join(child.cmdline())]
+
+    plant(tmp_path, {"a": "a" * 80 + "b"})
+    async with with_engine("fallback", tmp_path) as bench:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: use(bench.grep, pattern="(a+)+$"))
+            pids = await until(searchers)
+            tasks.cancel_scope.cancel()
+        await ended(*pids)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+async def test_random_ignore_rules_leave_what_git_leaves(bench, tmp_path):
+    rng = random.Random(4)
+    rules = ["*.py", "a", "b/", "/a", "a/*", "a/**", "**/b", "a/**/x.py", "*", "*/", "[xy].*", "?.txt ", "# a", "/*.py"]
+    files = {}
+    for tree in range(12):
+        for _ in range(12):
+            folder = "/".join([f"t{tree}", *rng.choices("ab", k=rng.randrange(4))])
+            files[f"{folder}/{rng.choice(['x.py', 'y.txt', 'z'])}"] = ""
+            if rng.random() < 0.4:
+                files[f"{folder}/.gitignore"] = "\n".join(rng.choice(["", "!"]) + rule for rule in rng.sample(rules, 3))
+    plant(tmp_path, files)
+    outside_a_repository = await lines(bench.find_files)
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    kept = subprocess.check_output(["git", "ls-files", "-o", "--exclude-per-directory=.gitignore"], cwd=tmp_path)
+    assert await lines(bench.find_files) == outside_a_repository == sorted(kept.decode().split())

@@ -1,0 +1,52 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from acp_agent.workspace.children import Children
+from tests.support.commands import ended, pid_in, sleeper, until
+
+AGENT = """
+import anyio, os, sys
+from acp_agent.workspace.children import Children
+
+async def main():
+    children = Children()
+    await children.spawn(["sh", "-c", sys.argv[2]], cwd=sys.argv[1], env=os.environ)
+    print(children.folder(), flush=True)
+    await anyio.sleep_forever()
+
+anyio.run(main)
+"""
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+async def test_children_end_after_kill_9(tmp_path, kill):
+    argv = [sys.executable, "-c", AGENT, tmp_path, f"env -i {sleeper('a')} & {sleeper('b')}"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, start_new_session=True) as agent:
+        try:
+            folder = Path(agent.stdout.readline().strip())
+            pids = [await pid_in(tmp_path / name) for name in "ab"]
+            family = [child.pid for child in psutil.Process(agent.pid).children()]
+        finally:
+            kill(agent.pid, signal.SIGKILL)
+    await ended(*pids, *family)
+    await until(lambda: not folder.exists())
+
+
+async def test_a_child_talks_over_pipes_and_closing_leaves_nothing(tmp_path):
+    me = psutil.Process()
+    before = set(me.children())
+    children = Children()
+    process = await children.spawn(["cat"], cwd=tmp_path, env=os.environ, stdin=subprocess.PIPE)
+    await process.stdin.send(b"hello")
+    assert await process.stdout.receive() == b"hello"
+    await children.stop(process)
+    await children.aclose()
+    assert set(me.children()) <= before
+    with pytest.raises(OSError, match="has ended"):
+        await children.spawn(["cat"], cwd=tmp_path, env=os.environ)
