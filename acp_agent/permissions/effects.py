@@ -17,6 +17,7 @@ from acp_agent.workspace.words import Word
 
 MAX_FOLDERS = 16  # that a command may be in, after the `cd`s before it
 MAX_PATHS = 10_000  # that one command line may name
+MAX_PROGRAMS = 5_000  # that it may run, counting every guess behind a wrapper
 MAX_PATH_LENGTH = 4_096
 
 _WRITERS = frozenset({"rm", "rmdir", "mv", "tee", "touch", "mkdir", "truncate", "chmod", "chown", "shred", "unlink"})
@@ -86,6 +87,8 @@ class _Survey:
         try:
             for command in unwrap(commands):
                 self.effects.programs.append(command)
+                if len(self.effects.programs) > MAX_PROGRAMS:
+                    raise TooDeepError
                 if command not in written:
                     self._only_looks(command, folders)
                 elif command.words and not command.words[0].is_literal:

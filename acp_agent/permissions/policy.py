@@ -143,7 +143,7 @@ class Policy:
             case "foreign":
                 return self._unless_granted([Grant("tool", act.tool)])
             case "command":
-                if not act.effects.understood:
+                if not act.effects.understood or act.effects.hides_programs:
                     return Ask()
                 steps = [step for step in act.effects.steps if not _is_allowed(step, own_rules)]
                 return self._unless_granted([grant_for(step, self._places.roots) for step in steps])

@@ -36,11 +36,13 @@ class Rule:
         if self.subject is None:
             return not self._widens or self._roots.contains(real)
         names = [self._fold(name.parts) for name in ({real} if self._widens else {path, real})]
-        return any(
-            name[: len(base)] == base and _starts_with(name[len(base) :], glob)
-            for base, glob in self._path_patterns
-            for name in names
-        )
+        if any(_is_below(name, base, glob) for base, glob in self._path_patterns for name in names):
+            return True
+        # A bare name also narrows outside the project, but must not match the folders that the project is in.
+        if self._widens or not self._is_bare_name:
+            return False
+        bases, glob = [base for base, _ in self._path_patterns], self._path_patterns[0][1]
+        return any(_starts_with(name, glob) for name in names if not any(_is_below(name, base, ()) for base in bases))
 
     def matches_command(self, argv: Sequence[str]) -> bool:
         if self.subject is None:
@@ -51,7 +53,14 @@ class Rule:
     def _prefixes(self) -> list[tuple[str, ...]]:
         # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must not fall silent.
         commands = parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
+        if self._widens and len(commands) > 1:
+            return []
         return [tuple(word.text for word in (*command.assignments, *command.words)) for command in commands[-1:]]
+
+    @cached_property
+    def _is_bare_name(self) -> bool:
+        name = (self.subject or "").rstrip("/")
+        return name not in ("", ".", "..", "~") and "/" not in name and os.sep not in name
 
     @cached_property
     def _path_patterns(self) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
@@ -59,9 +68,8 @@ class Rule:
         subject = os.path.expanduser(self.subject or "")
         parts = Path(subject).parts
         real_roots = [real_path(root) for root in self._roots.all]
-        if "/" not in subject.rstrip("/") and not Path(subject).is_absolute() and subject.strip("./"):
-            bases = [root.parts for root in real_roots] if self._widens else [()]
-            return [(self._fold(base), self._fold(("**", *parts))) for base in bases]
+        if self._is_bare_name:
+            return [(self._fold(root.parts), self._fold(("**", *parts))) for root in {*self._roots.all, *real_roots}]
         literal = tuple(takewhile(lambda part: not set(part) & set("*?["), parts))
         folders = {Path(os.path.normpath(root.joinpath(*literal))) for root in real_roots}
         if not self._widens or Path(subject).is_absolute():  # a link in the project must not widen a rule
@@ -70,6 +78,10 @@ class Rule:
 
     def _fold(self, parts: Iterable[str]) -> tuple[str, ...]:
         return tuple(os.path.normcase(part) if self._widens else part.lower() for part in parts)
+
+
+def _is_below(parts: tuple[str, ...], base: tuple[str, ...], glob: tuple[str, ...]) -> bool:
+    return parts[: len(base)] == base and _starts_with(parts[len(base) :], glob)
 
 
 def _starts_with(parts: tuple[str, ...], glob: tuple[str, ...]) -> bool:

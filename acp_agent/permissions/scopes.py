@@ -39,7 +39,8 @@ def grant_for(step: Step, roots: Roots) -> Grant | None:
         return None
     words = command.words[:length] if length else (*command.assignments, *command.words)
     scope = " ".join(shlex.quote(word.text) if word.pattern is None else _quote_glob(word.pattern) for word in words)
-    if step.folders != {roots.cwd} and (not length or any("/" in word for word in argv[:length])):
+    names_a_file = any("/" in word or "." in word for word in argv[:length])
+    if step.folders != {roots.cwd} and (names_a_file or not length):
         scope = f"cd {' or '.join(sorted(shlex.quote(roots.display(folder)) for folder in step.folders))} && {scope}"
     return Grant("prefix" if length else "command", scope)
 

@@ -15,6 +15,7 @@ from markdownify import MarkdownConverter
 
 from acp_agent import __version__
 from acp_agent.loop.tools import ToolError
+from acp_agent.permissions.hosts import host_of
 
 MAX_DOWNLOAD_BYTES = 2_000_000  # after decompression
 REQUEST_SECONDS = 30.0
@@ -51,7 +52,7 @@ def normalized(url: str) -> str:
         parsed = httpx2.URL(url.strip())
     except (httpx2.InvalidURL, ValueError) as error:
         raise ToolError(f"{url[:200]!r} is not a valid URL: {error}") from error
-    if parsed.scheme not in ("http", "https") or not parsed.raw_host or (parsed.port or 0) not in range(65_536):
+    if host_of(str(parsed)) is None or b"%" in parsed.raw_host:
         raise ToolError(f"{url[:200]!r} is not a whole http:// or https:// URL.")
     if parsed.userinfo:
         raise ToolError("A URL with a user name or password is not fetched.")

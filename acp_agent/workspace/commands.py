@@ -8,9 +8,9 @@ order, and whatever lies between two tokens has to be plain white space.
 from __future__ import annotations
 
 import re
-import time
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from acp_agent.workspace.words import Word, read_word
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 MAX_COMMAND_BYTES = 100_000
-MAX_PARSE_SECONDS = 0.2  # of CPU time: recovering from thousands of syntax errors is slow
-_CHUNK_BYTES = 512
+MAX_OPERATORS = 2_000  # the grammar's time to recover from an error grows with the square of their number
 
 _SEPARATORS = frozenset({"&&", "||", "|", "|&", ";", "&"})
 _SEQUENCES = frozenset({"program", "list", "pipeline", "redirected_statement", "variable_assignments"})
@@ -68,8 +67,11 @@ class Script:
 
 
 def parse(command: str) -> Script:
-    source = command.encode("utf-8", "replace")
-    root, cut_short = _syntax_tree(source)
+    from tree_sitter import Parser
+
+    whole = command.encode("utf-8", "replace")
+    source = whole[: _readable_length(whole)]
+    root, cut_short = Parser(_bash()).parse(source).root_node, len(source) < len(whole)
     reader = _Reader(source, 0)
     reader.read([root], len(source))
     commands, substitutions = reader.commands, reader.substitutions
@@ -82,24 +84,10 @@ def parse(command: str) -> Script:
     return Script(tuple(commands), understood and not cut_short, cut_short)
 
 
-def _syntax_tree(source: bytes) -> tuple[Node, bool]:
-    """The tree, and whether it covers only the start of the source."""
-    from tree_sitter import Parser
-
-    parser = Parser(_bash())
-    deadline = time.thread_time() + MAX_PARSE_SECONDS
-    end = min(len(source), MAX_COMMAND_BYTES)
-    served = 0
-
-    def read(offset: int, _: object) -> bytes:
-        nonlocal end, served
-        if time.thread_time() > deadline:
-            end = served
-        chunk = source[offset : min(offset + _CHUNK_BYTES, end)]
-        served = max(served, offset + len(chunk))
-        return chunk
-
-    return parser.parse(read).root_node, end < len(source)
+def _readable_length(source: bytes) -> int:
+    operators = re.finditer(rb"[|&<>]", source[:MAX_COMMAND_BYTES])
+    one_too_many = next(islice(operators, MAX_OPERATORS, None), None)
+    return one_too_many.start() if one_too_many else MAX_COMMAND_BYTES
 
 
 @cache
@@ -230,6 +218,8 @@ class _Reader:
         elif not self._words and _ASSIGNMENT.match(source):
             self._assignments.append(read_word(source))
         else:
+            # To a plain `sh`, `&>` is `&` and then `>`, so a word behind it starts another command.
+            self.understood &= not any(redirect.operator.startswith("&") for redirect in self._redirects)
             self._words.append(read_word(source))
 
     def _end_command(self, then: str) -> None:

@@ -11,7 +11,7 @@ _PIECE = re.compile(
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
 # A dollar sign is plain only where no shell gives it a meaning, as at the end of a regular expression.
 _EXPANSION_IN_DOUBLE_QUOTES = re.compile(r"`|\$(?!\Z|[ |)/]|\\\|)")
-_EXPANSION = re.compile(r"""[`'"\\\s;&|<>()]|\$(?!\Z)|\{.*(?:,|\.\.).*\}|(?:^|[=:])~|^=\w""", re.S)
+_EXPANSION = re.compile(r"""[`'"\\\s;&|<>()]|\$(?!\Z)|\{.*(?:,|\.\.).*\}|(?:^|[=:])~|^=\w|^#""", re.S)
 _QUOTED = "_"  # stands for quoted text while the unquoted text is inspected
 
 

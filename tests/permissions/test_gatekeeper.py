@@ -1,0 +1,184 @@
+from dataclasses import replace
+
+import anyio
+import pytest
+
+from acp_agent.loop.messages import ToolCall
+from acp_agent.loop.outcomes import Success
+from acp_agent.loop.proposals import Allow, Defer, FileChange
+from acp_agent.loop.tools import Tool
+from acp_agent.permissions.gatekeeper import Gatekeeper
+from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.tools.edit import edit_tool
+from acp_agent.workspace.files import Files
+from tests.permissions.project import bash, other
+from tests.support.scripted import Say, ScriptedModel, play
+
+OLD = "".join(f"line {number}\n" for number in range(30))
+NEW = OLD.replace("line 1\n", "first\n").replace("line 15\n", "second\n").replace("line 28\n", "third\n")
+
+
+class User:
+    """Gives the answers in order. An answer may be a function, which is called while the request is open."""
+
+    def __init__(self, project, *answers, **settings):
+        self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
+        rules = PermissionSettings(**settings)
+        self.gatekeeper = Gatekeeper(project.roots, rules, project.grants, self.answer, lambda: self.mode)
+
+    async def answer(self, request):
+        assert not self.is_busy
+        self.is_busy = True
+        self.requests.append(request)
+        try:
+            await anyio.lowlevel.checkpoint()
+            answer = self.answers.pop(0)
+            return await answer() if callable(answer) else answer
+        finally:
+            self.is_busy = False
+
+    async def decide(self, call, permit=None):
+        return await (permit or self.gatekeeper)(ToolCall(call[0], {}), call[1])
+
+    async def switch_to_read_only_and_allow(self):
+        self.mode = "read-only"
+        return "allow"
+
+
+async def play_batch(user):
+    async def answer(arguments):
+        return "done"
+
+    model = ScriptedModel(Say(calls=[("lookup", {})] * 3))
+    tool = Tool.from_function("lookup", "", {"type": "object"}, answer)
+    return await play(model, tools=[tool], permit=user.gatekeeper.for_run())
+
+
+async def test_allow_holds_once_and_always_holds_after_a_restart(project):
+    user = User(project, "allow", "always")
+    assert [await user.decide(bash("mkdir -p out && pytest")) for _ in range(3)] == [Allow()] * 3
+    assert [request.always for request in user.requests] == ["Always allow `mkdir …` and `pytest …`"] * 2
+    assert await User(project).decide(bash("pytest")) == Allow()
+
+
+async def test_a_long_command_gets_a_short_label(project):
+    user = User(project, "allow")
+    await user.decide(bash("rm " + "long-name " * 20))
+    assert user.requests[0].always == "Always allow this exact command"
+
+
+async def test_always_stores_nothing_where_it_was_not_offered(project):
+    user = User(project, "always")
+    assert await user.decide(project.edit(".env")) == Allow()
+    assert (user.requests[0].always, user.requests[0].why) == (None, ".env may hold secrets")
+    assert project.grants.all() == []
+
+
+async def test_a_grant_that_cannot_be_saved_still_allows_the_call(project, caplog):
+    (project.base / "data/grants").write_text("")
+    assert await User(project, "always").decide(bash("pytest")) == Allow()
+    assert "Could not save" in caplog.text
+
+
+@pytest.mark.parametrize("answer", ["reject", "review_hunks", "yes", "", None])
+async def test_anything_but_a_clear_yes_is_a_rejection(project, answer):
+    user = User(project, answer, "allow")
+    decision = await user.decide(bash("pytest"))
+    assert decision.by_user and decision.ends_run and "another way" in decision.reason
+    assert await user.decide(bash("pytest")) == Allow()
+
+
+async def test_a_denial_by_policy_asks_nobody_and_carries_on(project):
+    decision = await User(project, deny=["bash(rm)"]).decide(bash("rm a.txt"))
+    assert not decision.by_user and not decision.ends_run and "bash(rm)" in decision.reason
+
+
+async def test_a_deferred_answer_defers(project):
+    assert await User(project, "defer").decide(bash("pytest")) == Defer()
+
+
+async def test_read_only_switched_on_while_the_request_is_open_wins(project):
+    user = User(project)
+    user.answers = [user.switch_to_read_only_and_allow]
+    assert "read-only" in (await user.decide(project.edit("a.txt"))).reason
+
+
+async def test_parallel_calls_ask_one_at_a_time_and_always_covers_those_waiting(project):
+    user = User(project, "allow", "always")
+    played = await play_batch(user)
+    assert [result.status for result in played.results] == ["ok"] * 3 and len(user.requests) == 2
+
+
+async def test_after_a_rejection_the_rest_of_the_batch_does_not_ask_but_the_next_run_does(project):
+    user = User(project, "reject", "always")
+    played = await play_batch(user)
+    assert played.outcome == Success("rejected") and len(user.requests) == 1
+    assert [result.status for result in played.results] == ["rejected"] * 3
+    assert [result.status for result in (await play_batch(user)).results] == ["ok"] * 3
+
+
+async def test_a_setting_lets_the_run_carry_on_after_a_rejection(project):
+    played = await play_batch(User(project, "reject", "allow", "allow", continue_after_rejection=True))
+    assert sorted(result.status for result in played.results) == ["ok", "ok", "rejected"]
+    assert played.outcome == Success()
+
+
+async def test_an_open_request_holds_up_no_harmless_call_and_can_be_cancelled(project):
+    opened = anyio.Event()
+
+    async def never():
+        opened.set()
+        await anyio.sleep_forever()
+
+    user = User(project, never, "allow")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(user.decide, other("lookup"))
+        await opened.wait()
+        assert await user.decide(project.read("a.txt")) == Allow()
+        tasks.cancel_scope.cancel()
+    assert await user.decide(other("lookup")) == Allow()
+
+
+async def test_a_fork_is_restricted_and_its_rejection_does_not_silence_the_parent(project):
+    user = User(project, "reject", "allow")
+    parent, fork = user.gatekeeper.for_run(), user.gatekeeper.restricted("no-edits")
+    assert not (await user.decide(project.edit("a.txt"), fork)).by_user
+    assert (await user.decide(bash("pytest"), fork)).by_user
+    assert await user.decide(project.edit("a.txt"), parent) == Allow()
+
+
+async def test_each_hunk_is_shown_alone_and_the_accepted_ones_are_returned(project):
+    user = User(project, "review_hunks", "allow", "reject", "allow", "reject", "reject", "reject")
+    decision = await user.decide(project.edit("a.txt", "b.txt", old=OLD, new=NEW))
+    assert decision == Allow((FileChange(str(project.dir / "a.txt"), OLD, NEW.replace("second", "line 15")),))
+    second = user.requests[2]
+    assert second.proposal.title.startswith("Hunk 2 of 6") and not second.offer_hunks and not second.always
+    assert [change.new for change in second.proposal.changes] == [OLD.replace("line 15", "second")]
+
+
+async def test_the_ends_of_a_review(project):
+    edit = project.edit("a.txt", old=OLD, new=NEW)
+    assert await User(project, "review_hunks", "allow", "allow", "allow").decide(edit) == Allow()
+    assert (await User(project, "review_hunks", "reject", "reject", "reject").decide(edit)).ends_run
+    assert await User(project, "review_hunks", "allow", "defer").decide(edit) == Defer()
+    user = User(project, "review_hunks")
+    user.answers.append(user.switch_to_read_only_and_allow)
+    assert "read-only" in (await user.decide(edit)).reason
+
+
+async def test_review_is_not_offered_for_one_hunk_or_for_a_move(project):
+    tool, one_hunk = project.edit("a.txt")
+    halves = (FileChange(str(project.dir / "a.txt"), OLD, None), FileChange(str(project.dir / "c.txt"), None, OLD))
+    user = User(project, "allow", "allow")
+    await user.decide((tool, one_hunk))
+    await user.decide((tool, replace(one_hunk, changes=halves)))
+    assert [request.offer_hunks for request in user.requests] == [False, False]
+
+
+async def test_the_edit_tool_applies_the_accepted_hunks_and_reports_the_rest(project):
+    (project.dir / "a.txt").write_text(OLD)
+    user = User(project, "review_hunks", "allow", "reject", "allow")
+    model = ScriptedModel(Say(calls=[("edit", {"path": "a.txt", "old_text": OLD, "new_text": NEW})]))
+    played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.gatekeeper)
+    assert (project.dir / "a.txt").read_text() == NEW.replace("second", "line 15")
+    assert "rejected" in played.results[0].text and "+second" in played.results[0].text

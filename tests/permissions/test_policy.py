@@ -1,0 +1,205 @@
+import os
+import random
+
+import pytest
+from pydantic import ValidationError
+
+from acp_agent.permissions import reach
+from acp_agent.permissions.grants import Grant
+from acp_agent.permissions.settings import PermissionSettings
+from tests.permissions.project import Project, bash, fetch, other
+
+MODES = ("ask", "accept-edits", "read-only", "full-access")
+
+
+def by_mode(project, call, **options):
+    return " ".join(project.verdict(call, mode, **options) for mode in MODES)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "new/file.py", "links/inside.txt", "../second/b.txt", ".gitignore"])
+def test_edits_in_the_project_follow_the_mode(shared_project, name):
+    assert by_mode(shared_project, shared_project.edit(name)) == "ask allow deny allow"
+
+
+UNUSUAL = [
+    "../outside/notes.txt", "links/away.txt", "away/new.txt", ".env", "links/secret.txt", ".git/config", ".GIT/config",
+    "hooks/hooks/pre-commit", "src/.git", ".acp-agent/config.toml", ".vscode/tasks.json", ".zed/tasks.json",
+    ".mcp.json", "../data/logs/1.log", "../project-two/a.txt",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_writes_ask_despite_mode_grant_and_wide_rule(project, name):
+    project.grants.add(Grant("edits"))
+    call = project.edit("a.txt", name)
+    assert by_mode(project, call, allow=["edit", "edit(**)"]) == "ask ask deny allow"
+    assert project.judge(call).why and not project.judge(call).grants
+
+
+def test_the_target_of_a_protected_link_is_protected(project):
+    (project.dir / ".vscode").symlink_to("docs")
+    assert project.verdict(project.edit("docs/tasks.json"), "accept-edits") == "ask"
+
+
+@pytest.mark.parametrize("parent", [".claude", "data"])
+def test_a_project_kept_in_a_protected_folder_is_still_editable(tmp_path, parent):
+    project = Project(tmp_path / parent)
+    project.base = tmp_path
+    assert project.verdict(project.edit("a.txt"), "accept-edits") == "allow"
+
+
+def test_reads_are_judged_by_where_they_lead(shared_project):
+    for name in ("a.txt", ".git/HEAD", ".env.example", "../second/b.txt", "../data/logs/1.log"):
+        assert by_mode(shared_project, shared_project.read(name)) == "allow allow allow allow"
+    for name in (".env", "links/secret.txt", "links/away.txt", "../data/keys.json"):
+        assert by_mode(shared_project, shared_project.read(name)) == "ask ask ask allow"
+    assert shared_project.verdict(shared_project.read("away", "grep", "search")) == "ask"
+
+
+def test_a_readable_folder_that_links_out_of_the_project_opens_nothing(project):
+    project.readable.append(project.dir / "away")
+    assert project.verdict(project.read("../outside/notes.txt")) == "ask"
+
+
+def test_thinking_needs_no_permission_unless_a_rule_says_so(shared_project):
+    task = other("task", "think")
+    assert by_mode(shared_project, task) == "allow allow allow allow"
+    assert by_mode(shared_project, task, ask=["task"]) == "ask ask ask ask"
+    assert by_mode(shared_project, task, ask=["task"], deny=["ta*"]) == "deny deny deny deny"
+
+
+@pytest.mark.parametrize("kind", ["other", "think", "read", "edit", "execute", "fetch"])
+def test_a_foreign_tool_asks_whatever_it_declares(project, kind):
+    call, foreign = other("git_log", kind), {"is_foreign": lambda name: name.startswith("git_")}
+    assert by_mode(project, call, **foreign) == "ask ask deny allow"
+    assert by_mode(project, call, allow=["git_*"], **foreign) == "allow allow deny allow"
+    project.grants.add(*project.judge(call, **foreign).grants)
+    assert by_mode(project, call, **foreign) == "allow allow deny allow"
+    assert project.verdict(other("git_push", kind), **foreign) == "ask"
+
+
+def test_fetching_is_granted_and_ruled_by_host(project):
+    assert by_mode(project, fetch("https://a.example/x")) == "ask ask ask allow"
+    project.grants.add(*project.judge(fetch("https://a.example/x")).grants)
+    assert project.verdict(fetch("http://A.example./y")) == "allow"
+    for url in ("https://a.example:8443/", "https://b.a.example/", "https://a.example@b.example/"):
+        assert project.verdict(fetch(url)) == "ask"
+    assert project.verdict(fetch("https://b.a.example/"), allow=["web_fetch(*.a.example)"]) == "allow"
+    assert project.verdict(fetch("https://a.example:8443/"), "full-access", deny=["web_fetch(a.example)"]) == "deny"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_forks_restriction_holds_in_every_mode(shared_project, mode):
+    project, everything = shared_project, {"allow": ["*"]}
+    for restriction in ("read-only", "no-edits"):
+        assert project.verdict(project.edit("a.txt"), mode, restriction, **everything) == "deny"
+        assert project.verdict(other("server_tool"), mode, restriction, **everything) == "deny"
+        assert project.verdict(bash("git diff"), mode, restriction) == "allow"
+    assert project.verdict(bash("pytest"), mode, "read-only", **everything) == "deny"
+    assert project.verdict(bash("pytest"), mode, "no-edits") == project.verdict(bash("pytest"), mode)
+
+
+@pytest.mark.parametrize(
+    ("subject", "name", "matches"),
+    [
+        ("src/**", "src/deep/util.py", True),
+        ("src/**", "src", True),
+        ("src/", "src/main.py", True),
+        ("./src", "src/main.py", True),
+        ("src/*.py", "src/deep/util.py", False),
+        ("src/**/*.py", "src/main.py", True),
+        ("*.py", "src/deep/util.py", True),
+        ("deep", "shortcut/util.py", True),
+        ("shortcut/**", "src/deep/util.py", True),
+        ("SRC/main.py", "src/MAIN.py", True),
+        ("../outside/**", "links/away.txt", True),
+        ("src/**", "docs/src/a.py", False),
+        ("project", "a.txt", False),
+        ("notes.txt", "../outside/notes.txt", True),
+    ],
+)
+def test_path_globs_of_deny_rules(shared_project, subject, name, matches):
+    rules = {"deny": [f"read({subject})"]}
+    for call in (shared_project.read(name), shared_project.read(name, "grep", "search"), shared_project.edit(name)):
+        assert (shared_project.verdict(call, "full-access", **rules) == "deny") == matches
+    assert shared_project.policy(**rules).hides(shared_project.dir / name) == matches
+
+
+def test_an_edit_rule_covers_every_writing_tool_and_a_tools_rule_only_that_tool(shared_project):
+    patch = shared_project.edit("a.txt", "src/main.py", tool="apply_patch")
+    assert shared_project.verdict(patch, "full-access", deny=["edit(src/**)"]) == "deny"
+    assert shared_project.verdict(patch, "full-access", deny=["write(src/**)"]) == "allow"
+    assert shared_project.verdict(patch, allow=["edit(src/**)"]) == "ask"
+    assert shared_project.verdict(patch, allow=["edit(src/**)", "edit(*.txt)"]) == "allow"
+
+
+def test_an_allow_rule_reaches_an_unusual_path_only_by_naming_it(shared_project):
+    project = shared_project
+    assert project.verdict(project.read(".env"), allow=["read(.env)"]) == "allow"
+    assert project.verdict(bash("cat .env"), allow=["read(.env)"]) == "allow"
+    assert project.verdict(project.edit(".vscode/tasks.json"), allow=["edit(.vscode/**)"]) == "allow"
+    assert project.verdict(project.read("away/notes.txt"), allow=[f"read({project.base}/outside/**)"]) == "allow"
+    assert project.verdict(project.read("away/notes.txt"), allow=["read(away/**)", "read(*.txt)"]) == "ask"
+    assert project.verdict(project.read("../data/keys.json"), allow=[f"read({project.base}/**)"]) == "ask"
+
+
+def test_searches_hide_the_agents_data_but_not_its_logs(shared_project):
+    policy = shared_project.policy()
+    assert policy.hides(shared_project.base / "data/keys.json")
+    assert not policy.hides(shared_project.base / "data/logs/1.log")
+
+
+def test_an_allow_rule_for_a_command_covers_that_command_alone(shared_project):
+    rules = {"allow": ["bash(npm test)", "bash(CI=1 make)", "bash(cd src && make)"]}
+    for command in ("npm test", "npm test -- -u 2>&1 | tail", "cd src && npm test", "CI=1 make all"):
+        assert by_mode(shared_project, bash(command), **rules) == "allow allow deny allow"
+    for command in (
+        "npm testing", "npm", "./npm test", "npm test; rm a.txt", "npm test $(rm a.txt)", "npm test > a.txt",
+        "X=1 npm test", "npm test .env", "cd .. && npm test", "make",
+    ):  # fmt: skip
+        assert shared_project.verdict(bash(command), **rules) == "ask", command
+
+
+def test_an_ask_rule_outranks_grants_allow_rules_and_full_access(project):
+    project.grants.add(Grant("prefix", "git push"))
+    assert by_mode(project, bash("git push"), ask=["bash(git push)"], allow=["bash"]) == "ask ask deny ask"
+
+
+@pytest.mark.parametrize(
+    "command", ["$TOOL a.txt", "r? a.txt", "eval " * 9 + "ls", "ls " + "a" * 100_000 + "; rm b"], ids=len
+)
+def test_what_cannot_be_checked_against_deny_rules_asks(shared_project, command):
+    assert shared_project.verdict(bash(command), "full-access", deny=["bash(rm)"]) == "ask"
+
+
+def test_a_search_or_glob_too_large_to_check_asks(shared_project, monkeypatch):
+    monkeypatch.setattr(reach, "MAX_SEARCHED_ENTRIES", 2)
+    monkeypatch.setattr(reach, "MAX_GLOB_MATCHES", 1)
+    for command in ("grep -r x src", "cat *.txt"):
+        assert "too many files" in shared_project.judge(bash(command)).why
+
+
+def test_a_program_that_path_finds_in_the_project_is_not_harmless(project, monkeypatch):
+    monkeypatch.setenv("PATH", os.pathsep.join(["src", os.environ["PATH"]]))
+    assert project.verdict(bash("ls")) == "allow"
+    (project.dir / "src/ls").write_text("")
+    assert project.verdict(bash("ls")) == "ask"
+
+
+def test_nothing_is_understood_without_a_posix_shell(shared_project):
+    assert shared_project.verdict(bash("ls"), posix_shell=False) == "ask"
+
+
+def test_any_text_gets_a_verdict(shared_project):
+    pieces = [*"'\"\\$`(){}[]<>|&;*?~#=\n\0 /-é\ud800", " ", " ", "cd ", "cat ", "git ", "sh ", "grep -r ", "..", "<<"]
+    pieces += ["x" * 300, "-C ", "env ", "python -m ", "uv run ", "find ", "-exec "]
+    policy, chance = shared_project.policy(deny=["bash(rm)", "read(*.md)"]), random.Random(4)
+    for _ in range(400):
+        command = "".join(chance.choices(pieces, k=chance.randint(0, 10)))
+        assert policy.judge(*bash(command), "ask") is not None
+
+
+@pytest.mark.parametrize("rule", ["", "bash(", "bash()", "git push", "(rm)", "bash(rm) now"])
+def test_a_malformed_rule_is_refused_with_an_example(rule):
+    with pytest.raises(ValidationError, match="git push"):
+        PermissionSettings(deny=[rule])
