@@ -50,9 +50,13 @@ class Document:
         return not self.raw.isascii() and STRAY_BYTE.search(self.raw) is not None
 
     @property
+    def is_utf8(self) -> bool:
+        return self.charset.encoding == "utf-8" and not self.has_stray_bytes
+
+    @property
     def is_plain(self) -> bool:
         """UTF-8 with LF endings and no BOM, which every editor can carry."""
-        return self.charset == Charset() and "\r" not in self.raw and not self.has_stray_bytes
+        return self.is_utf8 and not self.charset.bom and "\r" not in self.raw
 
     @property
     def is_regular(self) -> bool:

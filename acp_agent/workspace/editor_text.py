@@ -7,6 +7,7 @@ that is the user's typing, and none of it may reach the disk.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from acp_agent.workspace.charsets import LEGACY, STRAY_BYTE
 from acp_agent.workspace.diffs import merge
@@ -29,15 +30,15 @@ def interpret(answer: str, saved: Document) -> Reading | None:
     if (not answer and saved.raw.strip()) or ("\0" in answer and "\0" not in saved.raw):
         return None  # some editors answer a failed read with "", and some read UTF-16 as UTF-8
     shown = _as_lf(answer)
-    is_utf8 = saved.charset.encoding == "utf-8" and not saved.has_stray_bytes
+    is_utf8 = saved.is_utf8
     same_marks = (answer.startswith(BOM), "\r" in answer) == (bool(saved.charset.bom), "\r" in saved.raw)
     if saved.text in (shown, f"{shown}\n"):  # some editors join the buffer's lines and add no last newline
         return Reading(saved.text, verbatim=is_utf8 and same_marks)
-    misreadings = list(_misreadings(saved, is_utf8))
-    if shown in misreadings or (not is_utf8 and _differs_only_in_foreign_letters(shown, saved)):
+    if shown in _misreadings(saved, is_utf8) or (not is_utf8 and _differs_only_in_foreign_letters(shown, saved)):
         return Reading(saved.text, garbled=True)
     lines = set(shown.split("\n"))
-    basis = max([saved.text, *misreadings], key=lambda text: len(lines.intersection(text.split("\n"))))
+    candidates = chain([saved.text], _misreadings(saved, is_utf8))
+    basis = max(candidates, key=lambda text: len(lines.intersection(text.split("\n"))))
     text = shown if basis is saved.text else merge(basis, shown, saved.text)
     if text is None or (not is_utf8 and text.count(UNREADABLE) > saved.text.count(UNREADABLE)):
         return Reading(shown, garbled=True, damaged=True)

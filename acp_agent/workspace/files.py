@@ -13,7 +13,7 @@ from acp_agent.workspace.document import Document
 from acp_agent.workspace.editor import EditorFiles
 from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
 from acp_agent.workspace.ledger import Ledger
-from acp_agent.workspace.revisions import Attempt, Revision, Transaction, conflict
+from acp_agent.workspace.revisions import Attempt, Revision, Transaction, conflict, with_grace
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.saver import Saver
 from acp_agent.workspace.viewer import Snapshot, Viewer, compute
@@ -95,7 +95,7 @@ class Files:
         document = None if data is None else await compute(len(data), partial(Document.decode, data))
         if document:
             with suppress(FileError):  # the editor is asked so that its buffer follows; the disk has the last word
-                await self._saver.save(now, document, mode)
+                await with_grace(partial(self._saver.save, now, document, mode))
         await self._saver.ensure_on_disk(path, data, mode)
 
     @asynccontextmanager

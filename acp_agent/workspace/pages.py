@@ -44,9 +44,10 @@ def page_of_file(path: Path, page: Page, check_cancelled: Callable[[], None]) ->
 def _render(source: TextIO, page: Page, of_total: str, check_cancelled: Callable[[], None]) -> str:
     room = max(_LEAST_BYTES, page.most_bytes - _ADVICE_BYTES)
     width = room if page.most_lines == 1 else WIDEST_LINE
-    skip, number = page.first_column - 1, 0
+    skip = page.first_column - 1
+    number = skipped = _skip_most(source, page.first_line - 1, check_cancelled)
     shown: list[str] = []
-    for number, (line, length) in enumerate(_lines(source, skip, width, check_cancelled), start=1):
+    for number, (line, length) in enumerate(_lines(source, skip, width, check_cancelled), start=skipped + 1):
         if number < page.first_line:
             continue
         if not shown:  # a page always holds something, so that paging gets on
@@ -60,6 +61,19 @@ def _render(source: TextIO, page: Page, of_total: str, check_cancelled: Callable
             break
         shown.append(entry)
     return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
+
+
+def _skip_most(source: TextIO, lines: int, check_cancelled: Callable[[], None]) -> int:
+    """Pass over up to this many lines by the block, which is far quicker than by the line. Returns how many."""
+    skipped = 0
+    while skipped < lines:
+        check_cancelled()
+        position, block = source.tell(), source.read(_PIECE_CHARACTERS) + source.readline(_PIECE_CHARACTERS)
+        if not block.endswith("\n") or skipped + block.count("\n") > lines:
+            source.seek(position)
+            break
+        skipped += block.count("\n")
+    return skipped
 
 
 def _lines(source: TextIO, skip: int, width: int, check_cancelled: Callable[[], None]) -> Iterator[tuple[str, int]]:

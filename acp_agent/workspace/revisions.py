@@ -96,7 +96,7 @@ class Transaction:
         self.attempts.append(attempt)
         needs_no_care = alone and (revision.after is None or revision.after.is_plain)
         try:
-            await (save() if needs_no_care else _with_grace(save))
+            await (save() if needs_no_care else with_grace(save))
         except FileError:
             if attempt.left_no_mark():
                 self._drop(attempt)
@@ -152,7 +152,7 @@ def _merged(revision: Revision, now: Snapshot) -> Document | None:
     return None if text is None else now.document.rewritten(text)
 
 
-async def _with_grace(work: Callable[[], Awaitable[None]]) -> None:
+async def with_grace(work: Callable[[], Awaitable[object]]) -> None:
     """Run work that a cancel interrupts only if it has not finished soon after."""
     shield = anyio.CancelScope(shield=True)
 

@@ -66,8 +66,8 @@ class Saver:
             return document.text if document.is_plain and not is_blind else None
         if buffer.freshness not in ("clean", "unsaved"):
             return None
-        if buffer.reading.verbatim and document.charset.encoding == "utf-8" and not editor.habits.plain_only:
-            return None if document.has_stray_bytes else BOM * bool(document.charset.bom) + document.raw
+        if buffer.reading.verbatim and document.is_utf8 and not editor.habits.plain_only:
+            return BOM * bool(document.charset.bom) + document.raw
         is_carried = document.is_plain or (editor.habits.restores_format and document.is_regular)
         # Unsaved text goes through the editor in any case, or its buffer would be left in conflict with the disk.
         is_faithful = is_carried and not buffer.reading.garbled
@@ -76,6 +76,8 @@ class Saver:
     async def _send_until_it_shows(self, before: Snapshot, document: Document, text: str) -> bool:
         """False if the disk has to be written after all."""
         name = self._roots.display(before.path)
+        with explaining("write", name):
+            before.real.parent.mkdir(parents=True, exist_ok=True)  # not every editor makes folders
         for pause in (0, POLL_SECONDS):  # Zed drops a write that equals its last read; reading again cures that
             try:
                 await self._send(before, text)

@@ -100,6 +100,8 @@ class Viewer:
         """The names under which the editor may hold the file; for a link, its target's comes last."""
         if not self.roots.contains(saved.real) or (saved.disk and len(saved.disk.data) > MOST_EDITOR_BYTES):
             return []
+        if self.editor and self.editor.habits.plain_only and saved.document and not saved.document.is_utf8:
+            return []  # its answer would not even be valid UTF-8
         if not saved.path.is_symlink():
             return [saved.path]
         return [saved.path, self.roots.resolve(self.roots.display(saved.real))]

@@ -52,6 +52,13 @@ async def test_following_the_advice_gives_all_of_a_long_line(desk):
     assert seen == line
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+async def test_a_far_offset_finds_its_line(desk, encoding):
+    path = desk.file("a.txt", "".join(f"é{n}\r\n" for n in range(1, 60_001)).encode(encoding))
+    assert await desk.read(path, offset=59_999) == "59999\té59999\n60000\té60000"
+    assert "the last line is 60000" in await desk.read(path, offset=70_000)
+
+
 async def test_a_binary_file_is_named_not_dumped(desk):
     assert "a.bin is a binary file of 2,560 bytes" in await desk.read(desk.file("a.bin", bytes(range(256)) * 10))
 

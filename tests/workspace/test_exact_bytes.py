@@ -9,7 +9,7 @@ import pytest
 from acp_agent.loop.tools import ToolError
 from acp_agent.workspace.charsets import detect
 from acp_agent.workspace.disk import write_atomically
-from tests.support.file_editors import BOM, EDITORS, Desk
+from tests.support.file_editors import BOM, EDITORS, Desk, LossyEditor
 
 FORMS = [
     ("utf-8", b"", "naïve 日本語 🙂 \u2028"),
@@ -52,16 +52,24 @@ async def test_random_edits_leave_every_other_byte(tmp_path, make_editor):
         path = desk.file(f"{case}.txt", before)
         await desk.edit(path, old, new)
         written = path.read_bytes()
-        if after.endswith("\n".encode(encoding)) or not isinstance(desk.editor, type(EDITORS["lossy"]())):
+        if after.endswith("\n".encode(encoding)) or make_editor is not EDITORS["unknown lossy"]:
             assert written == after, before
         else:  # from an unknown editor, a last newline passes for format on save
             assert written.startswith(after), before
 
 
-@pytest.mark.parametrize("make_editor", list(EDITORS.values())[1:], ids=list(EDITORS)[1:])
+async def test_an_editor_that_carries_only_utf8_is_not_asked_about_other_files(tmp_path):
+    desk = Desk(tmp_path, LossyEditor())
+    desk.editor.read_text = desk.editor.write_text = None
+    path = desk.file("a.txt", b"caf\xe9\n")
+    await desk.edit(path, "caf", "th")
+    assert path.read_bytes() == b"th\xe9\n"
+
+
+@pytest.mark.parametrize("editor", ["verbatim", "restoring", "unknown restoring", "unknown lossy"])
 @pytest.mark.parametrize("saved", SAMPLES.values(), ids=SAMPLES)
-async def test_unsaved_text_and_the_files_form_both_survive(tmp_path, make_editor, saved):
-    desk = Desk(tmp_path, make_editor())
+async def test_unsaved_text_and_the_files_form_both_survive(tmp_path, editor, saved):
+    desk = Desk(tmp_path, EDITORS[editor]())
     path = desk.file("a.txt", saved)
     desk.editor.type(path, "typed\n")
     typed = saved + (b"typed\r\n" if saved.endswith(b"\r\n") else b"typed\n")
