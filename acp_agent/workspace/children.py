@@ -27,6 +27,7 @@ from acp_agent.workspace import process_tree, windows_job
 Stream: TypeAlias = int | IO[Any]
 
 DYING_SECONDS = 1
+_SWEEP_AFTER_SECONDS = 0.005  # so that looking through every process does not slow the answer to a cancel
 
 # A shell waits in a fraction of Python's memory; Python starts only if the agent dies without cleaning up.
 _WATCHDOG = 'while read -r line; do leaders=$line; done; exec "$@" $leaders'
@@ -72,7 +73,7 @@ class Child:
         """Never waits, so it is safe during a cancel."""
         leaders = self.kill_group()
         if sys.platform != "win32":
-            threading.Thread(target=process_tree.sweep, args=(leaders, self._mark)).start()
+            threading.Timer(_SWEEP_AFTER_SECONDS, process_tree.sweep, (leaders, self._mark)).start()
         self._changed(self)
 
     def kill_group(self) -> list[int]:
