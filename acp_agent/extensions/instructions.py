@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 import anyio
 
-from acp_agent.extensions.places import Document, Place, Places, UnusableFile
+from acp_agent.extensions.places import Excerpt, Place, Places, UnusableFile
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.loop.state import Run
@@ -43,15 +43,15 @@ def load_instructions(places: Places) -> Instructions:
         seen.add(real_path(path))
         allowed = min(FILE_BYTES, room)
         try:
-            document = place.read(path, allowed)
+            excerpt = place.read(path, allowed)
         except UnusableFile as error:
             problems.append(error.notice(path))
             continue
-        if document.is_cut:
+        if excerpt.is_cut:
             problems.append(f"{path} is too long: the model is given only its first {allowed // 1024} KB.")
-        if document.is_cut or document.text.strip():
-            sections[place] = _section(path, document)
-        room = max(0, room - len(document.text.encode()))
+        if excerpt.is_cut or excerpt.text.strip():
+            sections[place] = _section(path, excerpt)
+        room = max(0, room - len(excerpt.text.encode()))
     ordered = [sections[place] for place in sorted(sections, key=lambda p: 0 if p is user else len(p.folder.parts))]
     return Instructions(prompt("extensions/instructions", files="\n\n".join(ordered)) if ordered else "", (*problems,))
 
@@ -143,9 +143,9 @@ def _has_content(path: Path) -> bool:
         return False
 
 
-def _section(path: Path, document: Document) -> str:
-    text = document.text.strip()
-    if document.is_cut:
-        line = document.text.count("\n") + 1
+def _section(path: Path, excerpt: Excerpt) -> str:
+    text = excerpt.text.strip()
+    if excerpt.is_cut:
+        line = excerpt.text.count("\n") + 1
         text += f"\n[Cut here. Read the file from line {line} for the rest.]"
     return f'<instructions file="{path}">\n{text}\n</instructions>'

@@ -4,18 +4,18 @@ A cloned repository can hold a link to anything, and what is read here goes to t
 So a project's file is read only if its real path is in the project and is no secret.
 """
 
-import codecs
 import os
-import stat
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 
+from acp_agent.workspace.charsets import detect
+from acp_agent.workspace.disk import open_regular
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
 
+_READ_BYTES = 1024 * 1024
 _REPOSITORY_MARKS = (".git", ".hg", ".jj")
-_BOMS = ((b"\xff\xfe\0\0", "utf-32"), (b"\0\0\xfe\xff", "utf-32"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
 
 
 class UnusableFile(Exception):
@@ -26,7 +26,7 @@ class UnusableFile(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class Excerpt:
     text: str  # with LF endings
     is_cut: bool
 
@@ -47,23 +47,25 @@ class Place:
         if not self.trusted and not real.is_relative_to(project):
             raise UnusableFile("it links outside the project. To allow that, run `acp-agent trust`")
 
-    def read(self, path: Path, most_bytes: int) -> Document:
+    def read(self, path: Path, most_bytes: int) -> Excerpt:
         self.check(path)
         try:
-            if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would never return
-                raise UnusableFile("it is not a regular file")
-            with path.open("rb") as file:
-                data = file.read(most_bytes + 1)
+            with open_regular(path) as file:
+                data = file.read(_READ_BYTES)
+                has_more = bool(file.read(1))
         except OSError as error:
-            raise UnusableFile(f"it cannot be read ({error.strerror})") from error
-        is_cut = len(data) > most_bytes
-        return Document(_decode(data[:most_bytes], is_cut), is_cut)
+            raise UnusableFile(f"it cannot be read ({error.strerror or error})") from error
+        charset = detect(data)
+        if charset is None:
+            raise UnusableFile("it is not text")
+        utf8 = charset.decode(data).replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace")
+        return Excerpt(utf8[:most_bytes].decode(errors="ignore"), has_more or len(utf8) > most_bytes)
 
     def read_whole(self, path: Path, most_bytes: int) -> str:
-        document = self.read(path, most_bytes)
-        if document.is_cut:
+        excerpt = self.read(path, most_bytes)
+        if excerpt.is_cut:
             raise UnusableFile(f"it is larger than {most_bytes // 1024} KB")
-        return document.text
+        return excerpt.text
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,3 @@ class Places:
 
     def in_home(self, *names: str) -> list[Place]:
         return [Place(self.home / name) for name in names] if self.home else []
-
-
-def _decode(data: bytes, is_cut: bool) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(data, final=not is_cut)
-    except UnicodeError:
-        text = data.decode("cp1252", "replace")
-    if "\0" in text:
-        raise UnusableFile("it is not text")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

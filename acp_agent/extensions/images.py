@@ -1,0 +1,32 @@
+"""Images that arrive as base64. One that a provider refuses would fail every later request, so each is checked."""
+
+import base64
+import binascii
+
+from acp_agent.loop.messages import Content, Image, Text
+from acp_agent.tools.read import MOST_IMAGE_BYTES
+
+_OPENINGS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
+
+
+def decode_base64(text: str) -> bytes:
+    """Takes wrapped lines, missing padding, the URL-safe alphabet and a `data:` prefix. Raises ValueError."""
+    compact = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
+    try:
+        return base64.b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
+    except (binascii.Error, ValueError) as error:
+        raise ValueError("its data is not base64") from error
+
+
+def image_type(data: bytes) -> str | None:
+    kind = next((kind for kind, opening in _OPENINGS.items() if data.startswith(opening)), None)
+    return None if kind == "image/webp" and data[8:12] != b"WEBP" else kind
+
+
+def image_or_note(data: bytes, claimed_type: str) -> Content:
+    kind = image_type(data) or claimed_type.lower()
+    if kind not in _OPENINGS or not data:
+        return Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: only PNG, JPEG, GIF and WebP work.]")
+    if len(data) > MOST_IMAGE_BYTES:
+        return Text(f"[An image of {len(data):,} bytes is left out: the most is {MOST_IMAGE_BYTES:,}.]")
+    return Image(base64.b64encode(data).decode(), kind)

@@ -1,0 +1,131 @@
+"""A server as a child process.
+
+The SDK's own transport cannot be used: its children outlive a killed agent, and it takes seconds to close.
+"""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, ObjectSendStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+
+MESSAGE_BYTES = 32 * 1024 * 1024
+EXIT_SECONDS = 0.3  # to leave by itself once its input is closed
+_STDERR_BYTES = 4096
+_BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+class StdioTransport:
+    def __init__(self, settings: McpServerSettings, cwd: Path, children: Children, environment: Environment) -> None:
+        self._settings = settings
+        self._cwd = cwd / os.path.expanduser(settings.cwd)
+        self._children = children
+        self._environment = environment
+        self._stderr = b""
+        self.fault = ""
+
+    @property
+    def last_words(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[tuple[Any, Any]]:
+        self._stderr, self.fault = b"", ""
+        process = await self._spawn()
+        assert process.stdin and process.stdout and process.stderr
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        # Unbounded, so that a server that stops reading holds up no caller.
+        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        try:
+            with to_client, incoming, outgoing, from_client:
+                async with anyio.create_task_group() as pumps:
+                    pumps.start_soon(self._read, process.stdout, to_client)
+                    pumps.start_soon(self._keep_tail, process.stderr)
+                    pumps.start_soon(_write, from_client, process.stdin)
+                    pumps.start_soon(_close_at_exit, process, to_client)
+                    yield incoming, outgoing
+                    pumps.cancel_scope.cancel()
+        finally:
+            await self._stop(process)
+
+    async def _spawn(self) -> Process:
+        env = await self._environment.get() | self._settings.env
+        command = os.path.expanduser(self._settings.command)
+        if not os.path.isdir(self._cwd):
+            self.fault = f"its folder {self._cwd} does not exist"
+            raise NotADirectoryError(self._cwd)
+        # `which` also finds npx.cmd for npx on Windows.
+        program = shutil.which(self._cwd / command if os.path.dirname(command) else command, path=env.get("PATH"))
+        if program is None:
+            advice = ". Put its arguments in `args`" if " " in command and not self._settings.args else ""
+            self.fault = f"`{command}` was not found, or is not executable{advice}"
+            raise FileNotFoundError(command)
+        argv, pipe = [str(program), *self._settings.args], subprocess.PIPE
+        return await self._children.spawn(argv, cwd=self._cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
+
+    async def _stop(self, process: Process) -> None:
+        assert process.stdin and process.stderr
+        with anyio.move_on_after(EXIT_SECONDS, shield=True), suppress(*_BROKEN):
+            await process.stdin.aclose()
+            await self._keep_tail(process.stderr)
+            await process.wait()
+        if process.returncode is not None:
+            self.fault = self.fault or f"it exited with code {process.returncode}"
+        await self._children.stop(process)
+
+    async def _read(self, stdout: ByteReceiveStream, to_client: ObjectSendStream[SessionMessage]) -> None:
+        lines = BufferedByteReceiveStream(stdout)
+        async with to_client:
+            try:
+                while True:
+                    if message := _parse(await lines.receive_until(b"\n", MESSAGE_BYTES)):
+                        await to_client.send(message)
+                    await anyio.lowlevel.checkpoint()
+            except anyio.DelimiterNotFound:
+                self.fault = f"it sent a message of more than {MESSAGE_BYTES >> 20} MB"
+            except (anyio.IncompleteRead, *_BROKEN):
+                pass
+
+    async def _keep_tail(self, stderr: ByteReceiveStream) -> None:
+        with suppress(*_BROKEN):
+            async for chunk in stderr:
+                self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
+
+
+def _parse(line: bytes) -> SessionMessage | None:
+    """None for the banners and log lines that servers print among their messages."""
+    text = line.decode("utf-8-sig", "replace")
+    try:
+        # Through json, since pydantic refuses the half surrogate that a server leaves when it cuts a string.
+        clean = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace") if "\\ud" in text else text
+        return SessionMessage(jsonrpc_message_adapter.validate_json(clean, by_name=False))
+    except (ValueError, RecursionError):
+        return None
+
+
+async def _write(from_client: ObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
+    with suppress(*_BROKEN):
+        async for each in from_client:
+            await stdin.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+
+async def _close_at_exit(process: Process, to_client: ObjectSendStream[SessionMessage]) -> None:
+    """A child of the server may hold its output open after it is gone."""
+    while process.returncode is None:
+        await anyio.sleep(1)
+    await anyio.sleep(EXIT_SECONDS)
+    await to_client.aclose()

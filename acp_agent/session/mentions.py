@@ -1,0 +1,166 @@
+"""Turns the blocks of an ACP prompt into what the model is given."""
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import anyio
+
+from acp_agent.extensions.images import decode_base64, image_or_note, image_type
+from acp_agent.loop.messages import Content, Image, Json, Text
+from acp_agent.session.mention_uris import Target, parse_uri
+from acp_agent.workspace.document import Document
+from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.pages import Page, page_of_file, page_of_text
+from acp_agent.workspace.viewer import compute
+
+FILE_BYTES = 64 * 1024
+TOTAL_BYTES = 256 * 1024
+FOLDER_ENTRIES = 200
+_LEAST_BYTES = 500  # what a mention still gets once the total is spent
+_NAME_LENGTH = 1000
+_DENIED = "[Left out: the user's permission rules deny reading it.]"
+_NEEDS = {
+    "text": "a string `text`",
+    "image": "the strings `data` and `mimeType`",
+    "resource_link": "a string `uri`",
+    "resource": "a `resource` with a string `uri`, and a string `text` or `blob`",
+}
+
+
+async def user_content(
+    blocks: list[Json], files: Files, may_read: Callable[[Path], bool], *, most_bytes: int = TOTAL_BYTES
+) -> tuple[Content, ...]:
+    """`most_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
+    mentions = _Mentions(files, may_read, most_bytes)
+    content: list[Content] = []
+    for number, block in enumerate(blocks, 1):
+        try:
+            content += await mentions.convert(block)
+        except ValueError as error:
+            raise ValueError(f"Block {number} of the prompt is malformed: {error}.") from error
+    return tuple(content)
+
+
+@dataclass(frozen=True, slots=True)
+class _Mention:
+    uri: str
+    target: Target
+    path: Path | None
+
+    def framed(self, text: str) -> Text:
+        source = f'path="{self.path}"' if self.path else f'uri="{self._readable_uri()}"'
+        lines = ' lines="{}-{}"'.format(*self.target.lines) if self.target.lines else ""
+        symbol = f' symbol="{self.target.symbol}"' if self.target.symbol else ""
+        opening = f"<mention {source}{lines}{symbol}>".encode(errors="replace").decode()
+        return Text(f"{opening}\n{text}\n</mention>")
+
+    def _readable_uri(self) -> str:
+        is_web = self.uri.lower().startswith(("http:", "https:"))  # decoding could change what it fetches
+        return (self.uri if is_web else unquote(self.uri))[:_NAME_LENGTH]
+
+
+class _Mentions:
+    def __init__(self, files: Files, may_read: Callable[[Path], bool], room: int) -> None:
+        self._files = files
+        self._may_read = may_read
+        self._room = room
+
+    async def convert(self, block: Any) -> list[Content]:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                return [Text(text)] if text else []
+            case {"type": "image", "data": "", "uri": str(uri)} | {"type": "resource_link", "uri": str(uri)}:
+                return await self._mention(uri, partial(self._linked, name=block.get("title") or block.get("name")))
+            case {"type": "image", "data": str(data), "mimeType": str(kind)}:
+                return [image_or_note(await compute(len(data), partial(decode_base64, data)), kind)]
+            case {"type": "audio"}:
+                return [Text("[The user attached audio, which cannot be passed on to you.]")]
+            case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
+                return await self._mention(uri, partial(self._embedded, text=text))
+            case {"type": "resource", "resource": {"uri": str(uri), "blob": str(blob)} as resource}:
+                raw = await compute(len(blob), partial(decode_base64, blob))
+                return await self._mention(uri, partial(self._blob, data=raw, kind=str(resource.get("mimeType"))))
+            case {"type": str(kind)} if kind in _NEEDS:
+                raise ValueError(f"the type `{kind}` needs {_NEEDS[kind]}")
+            case _:
+                raise ValueError(f"it needs a `type`, one of {', '.join(_NEEDS)} and audio")
+
+    async def _mention(self, uri: str, fill: Callable[[_Mention], Awaitable[str | Content]]) -> list[Content]:
+        target = parse_uri(uri)
+        mention = _Mention(uri, target, await anyio.to_thread.run_sync(self._locate, target, abandon_on_cancel=True))
+        try:
+            body = _DENIED if mention.path and not self._may_read(mention.path) else await fill(mention)
+        except FileError as error:
+            body = f"[{error}]"
+        if isinstance(body, Image):
+            return [mention.framed("[The image follows.]"), body]
+        framed = mention.framed(body if isinstance(body, str) else body.text)
+        self._room -= len(framed.text.encode(errors="replace"))
+        return [framed]
+
+    def _locate(self, target: Target) -> Path | None:
+        paths = [self._files.roots.resolve(spelling) for spelling in target.spellings if "\0" not in spelling]
+        return next(filter(os.path.lexists, paths), paths[0] if paths else None)
+
+    def _allowance(self, mention: _Mention) -> int:
+        """What is no file cannot be read later, so it may take all that is left."""
+        return max(_LEAST_BYTES, min(self._room, FILE_BYTES) if mention.path else self._room)
+
+    async def _embedded(self, mention: _Mention, text: str) -> str:
+        """It does not count as a read of the file: an editor may send only the outline of a long one."""
+        data, allowed = text.encode(errors="replace"), self._allowance(mention)
+        if len(data) <= allowed:
+            return text.removesuffix("\n")
+        kept = data[:allowed].decode(errors="ignore")
+        line = (mention.target.lines or (1, 1))[0] + kept.count("\n")
+        advice = f"`read` with offset={line}" if mention.path else "ask the user"
+        return f"{kept}\n[Cut at {allowed:,} of {len(data):,} bytes. For the rest, {advice}.]"
+
+    async def _blob(self, mention: _Mention, data: bytes, kind: str) -> str | Content:
+        is_media = kind == "application/pdf" or image_type(data)
+        if not is_media and (document := await compute(len(data), partial(Document.decode, data))):
+            return await self._embedded(mention, document.text)
+        return _binary(data, kind)
+
+    async def _linked(self, mention: _Mention, name: object) -> str | Content:
+        path = mention.path
+        if path is None:
+            return f"[A link{f' to “{name}”' if name else ''}. Its content was not sent.]"
+        first, last = mention.target.lines or (1, 0)
+        page = Page(first, last - first + 1 or None, 1, self._allowance(mention))
+        with explaining("read", self._files.roots.display(path)):
+            if os.path.isdir(path):
+                return await anyio.to_thread.run_sync(self._listing, path, abandon_on_cancel=True)
+            try:
+                return await self._file(path, page)
+            except FileTooLarge:
+                scan = partial(page_of_file, path, page, anyio.from_thread.check_cancelled)
+                return await anyio.to_thread.run_sync(scan, abandon_on_cancel=True) or "[A large binary file.]"
+
+    async def _file(self, path: Path, page: Page) -> str | Content:
+        seen = await self._files.load(path)
+        if seen.disk and seen.document is None:
+            return _binary(seen.disk.data, "")
+        text = self._files.document_of(seen).text
+        if page.most_lines is None and len(text) < page.most_bytes:
+            self._files.ledger.note_read(seen.real, text)
+        return await compute(len(text), partial(page_of_text, text, page)) if text else "[The file is empty.]"
+
+    def _listing(self, folder: Path) -> str:
+        names = sorted(os.listdir(folder))
+        shown = [folder / name for name in names[:FOLDER_ENTRIES]]
+        lines = [path.name + "/" * os.path.isdir(path) for path in shown if self._may_read(path)]
+        more = f" The first {len(shown)} are listed; for more, use `list_dir`." if len(names) > len(shown) else ""
+        return "\n".join([f"[A folder of {len(names)} entries.{more}]", *lines]).encode(errors="replace").decode()
+
+
+def _binary(data: bytes, kind: str) -> str | Content:
+    if image_type(data) or kind.startswith("image/"):
+        return image_or_note(data, kind)
+    return f"[Binary data of {len(data):,} bytes, which is left out.]"

@@ -1,0 +1,308 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+import uvicorn
+from starlette.responses import Response
+
+from acp_agent.extensions.mcp import client, hub, server
+from acp_agent.extensions.mcp.listing import tool_name
+from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.loop.events import ToolUpdate
+from acp_agent.loop.messages import Image
+from acp_agent.loop.tools import ToolError
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from tests.extensions.mcp.sdk_server import make_server
+from tests.support.scripted import ScriptedModel, call, play, use
+
+HERE = Path(__file__).parent
+LIMIT = 50_000
+
+
+def odd(*habits, **settings):
+    return McpServerSettings(command=sys.executable, args=("-S", str(HERE / "odd_server.py"), *habits), **settings)
+
+
+class Rig:
+    def __init__(self, servers, cwd):
+        self.notices = []
+        self.children = Children()
+        environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
+        environment = Environment(environ, {"MODEL_KEY"}, self.children)
+        self.hub = hub.McpHub(
+            servers,
+            cwd=cwd,
+            children=self.children,
+            environment=environment,
+            limit=lambda: LIMIT,
+            notify=self.notices.append,
+        )
+
+    def tool(self, name):
+        return next((tool for tool in self.hub.tools() if tool.name == tool_name("s", name)), None)
+
+    def told(self, words):
+        return [notice for notice in self.notices if words in notice]
+
+
+@asynccontextmanager
+async def connected(cwd, **servers):
+    rig = Rig(servers, cwd)
+    async with anyio.create_task_group() as tasks:
+        rig.hub.start(tasks)
+        try:
+            await rig.hub.ready()
+            yield rig
+        finally:
+            await rig.hub.aclose()
+            await rig.children.aclose()
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(hub, "READY_SECONDS", 60)
+
+
+async def until(condition):
+    with anyio.fail_after(30):
+        while not condition():
+            await anyio.sleep(0.01)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@asynccontextmanager
+async def serving(app):
+    """The address of an app that wants a token."""
+
+    async def guarded(scope, receive, send):
+        refused = scope["type"] == "http" and (b"authorization", b"Bearer sesame") not in scope["headers"]
+        await (Response(status_code=401) if refused else app)(scope, receive, send)
+
+    web = uvicorn.Server(uvicorn.Config(guarded, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(web._serve, [listener])  # `serve` would take over the signal handlers
+            await until(lambda: web.started)
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            finally:
+                web.should_exit = True
+
+
+def at(url, **settings):
+    return McpServerSettings(url=url, headers={"Authorization": "Bearer sesame"}, **settings)
+
+
+@asynccontextmanager
+async def sdk_server(transport):
+    if transport == "stdio":
+        yield McpServerSettings(command=sys.executable, args=(str(HERE / "sdk_server.py"),))
+    elif transport == "http":
+        async with serving(make_server().streamable_http_app()) as address:
+            yield at(f"{address}/mcp")
+    else:
+        async with serving(make_server().sse_app()) as address:
+            yield at(f"{address}/sse", sse=True)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+async def test_a_server_on_the_official_sdk(tmp_path, transport):
+    async with sdk_server(transport) as settings, connected(tmp_path, s=settings) as rig:
+        add = rig.tool("add")
+        assert (add.name, add.description) == ("mcp__s__add", "Add two numbers.")
+        proposal = (await add.propose({"a": 1, "b": 2})).proposal
+        assert (proposal.title, proposal.kind) == ("s: add (a: 1, b: 2)", "other") and '"b": 2' in proposal.detail
+        assert json.loads((await use(add, a=1, b=2)).text) == {"sum": 3}
+        assert isinstance((await use(rig.tool("picture"))).content[-1], Image)
+        refusal = await use(rig.tool("refuse"))
+        assert refusal.status == "error" and "not today" in refusal.text
+        flood = (await use(rig.tool("flood"))).text
+        assert len(flood.encode()) <= LIMIT and "2,400,000 bytes" in flood
+
+        with anyio.CancelScope() as turn:
+            await play(
+                ScriptedModel(call("mcp__s__hang")),
+                tools=rig.hub.tools(),
+                on_event=lambda event: isinstance(event, ToolUpdate) and event.output == "half way" and turn.cancel(),
+            )
+        assert (await use(rig.tool("await_cancel"))).text == "it was cancelled"
+
+        if transport != "sse":  # there, this SDK's server announces no change
+            await use(rig.tool("grow"))
+            await until(lambda: rig.tool("added"))
+            assert rig.tool("add") is add
+        assert not rig.notices
+
+
+async def test_a_refused_token_is_explained(tmp_path):
+    app = make_server().streamable_http_app()
+    async with serving(app) as address, connected(tmp_path, s=McpServerSettings(url=f"{address}/mcp")) as rig:
+        assert not rig.hub.tools() and rig.told("HTTP 401. Check the credentials")
+
+
+async def test_a_server_that_forgot_the_session_gets_a_new_one(tmp_path, monkeypatch):
+    app, forgotten, sessions = make_server().streamable_http_app(), set(), set()
+
+    async def forgetful(scope, receive, send):
+        session = dict(scope.get("headers", ())).get(b"mcp-session-id")
+        sessions.update([session] if session else [])
+        await (Response(status_code=404) if session in forgotten else app)(scope, receive, send)
+
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0)  # only the older protocol has sessions
+    async with serving(forgetful) as address, connected(tmp_path, s=at(f"{address}/mcp")) as rig:
+        forgotten |= sessions
+        assert "3" in (await use(rig.tool("add"), a=1, b=2)).text and len(sessions) == 2
+
+
+async def test_a_web_server_that_is_down(tmp_path):
+    with socket.socket() as unopened:
+        unopened.bind(("127.0.0.1", 0))
+        async with connected(tmp_path, s=at(f"http://127.0.0.1:{unopened.getsockname()[1]}/mcp")) as rig:
+            assert not rig.hub.tools() and rig.told("is not available")
+
+
+async def test_a_web_server_that_breaks_off_is_used_again_once_it_is_back(tmp_path):
+    app, is_down = make_server().streamable_http_app(), False
+
+    async def flaky(scope, receive, send):
+        if not is_down:
+            return await app(scope, receive, send)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"9")]
+        return await send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async with serving(flaky) as address, connected(tmp_path, s=at(f"{address}/mcp")) as rig:
+        add, is_down = rig.tool("add"), True
+        for _ in range(2):
+            with pytest.raises(ToolError):
+                await use(add, a=1, b=2)
+        is_down = False
+        assert "3" in (await use(add, a=1, b=2)).text
+
+
+@pytest.mark.parametrize("habit", ["plain", "ignores-probe", "exits-on-probe"])
+async def test_pages_odd_tools_and_older_servers(tmp_path, monkeypatch, habit):
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0.3)
+    async with connected(tmp_path, s=odd(habit)) as rig:
+        assert len(rig.hub.tools()) == 7 and rig.told("`broken` is left out") and len(rig.notices) == 2
+        assert (await use(rig.tool("look.up"))).text == "look.up ?"
+        assert (await use(rig.tool("look_up"))).text == "look_up ?"
+
+
+async def test_a_change_of_tools_keeps_the_others_and_repeats_no_notice(tmp_path):
+    async with connected(tmp_path, s=odd()) as rig:
+        before, dropped = rig.hub.tools(), rig.tool("look_up")
+        await use(rig.tool("shrink"))
+        await until(lambda: not rig.tool("look_up"))
+        assert rig.hub.tools() == [tool for tool in before if tool is not dropped] and len(rig.notices) == 2
+        with pytest.raises(ToolError, match="No such thing"):
+            await use(rig.tool("fail"))
+
+
+async def test_missing_and_crashing_servers_spoil_nothing(tmp_path):
+    gone = McpServerSettings(command="no-such-program --flag")
+    crash = McpServerSettings(command=sys.executable, args=("-S", "-c", "raise SystemExit('needs a licence')"))
+    async with connected(tmp_path, s=odd(), gone=gone, crash=crash, lost=odd(cwd="nowhere")) as rig:
+        assert "`args`" in rig.told("“gone”")[0] and "needs a licence" in rig.told("“crash”")[0]
+        assert "nowhere does not exist" in rig.told("“lost”")[0]
+        assert (await use(rig.tool("look_up"))).status == "ok"
+
+
+async def test_a_late_server_is_named_once_and_joins(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "READY_SECONDS", 0.05)
+    async with connected(tmp_path, s=odd("late")) as rig:
+        await rig.hub.ready()
+        assert not rig.hub.tools() and len(rig.told("not answered yet")) == 1
+        (tmp_path / "go").touch()
+        await until(rig.hub.tools)
+        assert rig.told("has connected")
+
+
+async def test_a_silent_server_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "START_SECONDS", 0.1)
+    async with connected(tmp_path, s=odd("late")) as rig:
+        assert rig.told("did not answer within")
+
+
+async def test_a_server_that_dies_is_restarted_a_few_times(tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "MOST_RESTARTS", 1)
+    async with connected(tmp_path, s=odd(env={"TOKEN": "very-secret"})) as rig:
+        die, look = rig.tool("die"), rig.tool("look_up")
+        with pytest.raises(ToolError, match="stopped"):
+            await use(die)
+        assert (await use(look)).status == "ok" and rig.tool("look_up") is look
+        assert rig.told("bad token …") and not rig.told("very-secret")
+        for tool in (die, die, look):
+            with pytest.raises(ToolError):
+                await use(tool)
+        assert not rig.hub.tools() and rig.told("is not available")
+
+
+async def test_death_while_idle_is_noticed_though_a_child_holds_the_pipes(tmp_path):
+    async with connected(tmp_path, s=odd()) as rig:
+        leader, child = json.loads((await use(rig.tool("about"))).text)["pids"]
+        psutil.Process(leader).kill()
+        await until(lambda: rig.told("stopped") and is_gone(child))
+
+
+async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(tmp_path):
+    async with connected(tmp_path, s=odd(timeout=1, env={"OWN": "1"})) as rig:
+        about = json.loads((await use(rig.tool("about"))).text)
+        await use(rig.tool("deaf"))
+        assert (await use(rig.tool("look_up"), text="x" * 500_000)).status == "timeout"
+        await rig.hub.aclose()
+        await until(lambda: all(map(is_gone, about["pids"])))
+        assert not rig.told("stopped")
+    assert {"OWN", "OTHER"} <= set(about["env"]) and "MODEL_KEY" not in about["env"] and about["cwd"] == str(tmp_path)
+
+
+async def test_servers_end_when_the_agent_is_killed(tmp_path):
+    script = """
+import anyio, pathlib, sys
+from tests.extensions.mcp.test_hub import connected, hub, odd, use
+async def main():
+    hub.READY_SECONDS = 60
+    async with connected(pathlib.Path(sys.argv[1]), s=odd()) as rig:
+        about = await use(rig.tool("about"))
+        await use(rig.tool("deaf"))
+        print(about.text, flush=True)
+        await anyio.sleep_forever()
+anyio.run(main)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE, cwd=HERE.parents[2]
+    ) as agent:
+        try:
+            pids = json.loads(agent.stdout.readline())["pids"]
+        finally:
+            agent.kill()
+    await until(lambda: all(map(is_gone, pids)))
+
+
+def test_without_a_server_the_sdk_is_never_imported():
+    script = """
+import anyio, sys
+from acp_agent.extensions.mcp import hub, sources
+async def main():
+    idle = hub.McpHub({}, cwd=None, children=None, environment=None, limit=None, notify=print)
+    async with anyio.create_task_group() as tasks:
+        idle.start(tasks)
+        await idle.ready()
+        await idle.aclose()
+anyio.run(main)
+print({"mcp", "httpx2", "jsonschema"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
