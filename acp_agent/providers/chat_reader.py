@@ -59,8 +59,7 @@ class ChatReader:
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._usage = _usage(usage)
         for choice in (event.get("choices") or ())[:1]:
-            if not self.done:
-                yield from self._delta(choice.get("delta") or choice.get("message") or {})
+            yield from self._delta(choice.get("delta") or {})
             if reason := choice.get("finish_reason"):
                 self._finish(reason, choice)
         if self.done:
@@ -109,7 +108,8 @@ class ChatReader:
             yield from self._fragment(fragment)
 
     def _content(self, content: Any) -> Iterator[StreamEvent]:
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
             if part.get("type") == "thinking":  # Mistral's form
                 self._thinking = self._thinking or {}
                 yield ThinkingDelta("".join(string(inner.get("text")) for inner in part["thinking"]))
@@ -137,7 +137,7 @@ class ChatReader:
         name, arguments = string(function.get("name")), function.get("arguments")
         text = "" if arguments is None else arguments if isinstance(arguments, str) else to_text(arguments)
         call_id, index = str(fragment.get("id") or ""), fragment.get("index")
-        call = self._latest(index, call_id)
+        call = self._latest(index, call_id, name)
         if call and call_id and call_id == call.id and call.is_whole() and text == "".join(call.pieces):
             return  # the whole call, said again
         if call is None or _starts_another(call, call_id, name, text):
@@ -159,11 +159,12 @@ class ChatReader:
         if call.name and call.pieces != ["{}"]:
             yield from _unsent(call)
 
-    def _latest(self, index: object, call_id: str) -> _Call | None:
+    def _latest(self, index: object, call_id: str, name: str) -> _Call | None:
         """The call that a fragment would continue."""
         same_id = [call for call in self._calls if call_id and call.id == call_id]
         candidates = [call for call in self._calls if index is None or call.index == index]
-        return next(reversed([call for call in candidates if call in same_id] or candidates), None)
+        by_id_alone = [] if name else same_id  # with a name, a known id at a new index is a reused id
+        return next(reversed([call for call in candidates if call in same_id] or candidates or by_id_alone), None)
 
 
 def _starts_another(call: _Call, call_id: str, name: str, text: str) -> bool:

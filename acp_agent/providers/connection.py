@@ -1,7 +1,8 @@
 """HTTP to one provider: a pool of connections, the SDK on top of it, and responses read as events."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, suppress
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
@@ -43,31 +44,23 @@ class Connection:
             await opened[0].aclose()
 
     async def get(self, call: HttpCall) -> Any:
-        response = await (await self.open()).send(call)
-        async with aclosing(response):
-            await response.aread()
-        return response.json()
+        async with self._response(call) as (_, chunks):
+            return json.loads(b"".join([chunk async for chunk in chunks]))
 
     async def stream(self, call: HttpCall, reader: Reader) -> AsyncGenerator[StreamEvent, None]:
         """Ends with Done only if the format's final event came."""
-        response = await (await self.open()).send(call)
         parser = EventParser()
-        chunks: Any = response.aiter_bytes()
-        try:
+        trailer: list[Json] = []
+        async with self._response(call) as (sdk, chunks):
             async for chunk in chunks:
                 for event in _read(reader, parser.feed(chunk)):
                     yield event
                 if reader.done:
                     break
             # Reading to the end of the body lets the next request reuse the connection.
-            trailer: list[Json] = []
-            with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError):
+            with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError), sdk.plain_errors():
                 async for chunk in chunks:
                     trailer += parser.feed(chunk)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await chunks.aclose()
-                await response.aclose()
         for event in _read(reader, trailer + parser.finish()):
             yield event
         if reader.done:
@@ -78,6 +71,19 @@ class Connection:
             raise Rejection(stray)
         elif stray and not parser.saw_event:
             raise Rejection(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
+
+    @asynccontextmanager
+    async def _response(self, call: HttpCall) -> AsyncIterator[tuple[Sdk, AsyncIterator[bytes]]]:
+        sdk = await self.open()
+        with sdk.plain_errors():
+            response = await sdk.send(call)
+            chunks: Any = response.aiter_bytes()
+            try:
+                yield sdk, chunks
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await chunks.aclose()
+                    await response.aclose()
 
     def _open(self) -> tuple[httpx2.AsyncClient, Sdk]:
         try:

@@ -49,7 +49,7 @@ class _Rewriter:
             return self.rewrite(self._follow(reference, trail) | siblings, (*trail, reference))
         result = {key: self._value(key, value, trail) for key, value in _modernise(schema).items()}
         if "allOf" not in self._keywords and "allOf" in result:
-            result = _flatten(result)
+            result = _merge_all(result)
         for strict, loose in (("oneOf", "anyOf"), ("const", "enum")):
             if strict in result and strict not in self._keywords:
                 result[loose] = [result[strict]] if strict == "const" else result[strict]
@@ -98,6 +98,13 @@ def _modernise(schema: Json) -> Json:
 
 def _types(value: Any) -> list[str]:
     return value if isinstance(value, list) else [value]
+
+
+def _merge_all(schema: Json) -> Json:
+    """Spell `allOf` without it. Mostly it wraps a single reference, to give that a description."""
+    if any("properties" in branch for branch in schema["allOf"]):
+        return _flatten(schema)
+    return {key: value for part in (*schema["allOf"], schema) for key, value in part.items()}
 
 
 def _flatten(schema: Json) -> Json:

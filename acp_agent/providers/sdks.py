@@ -4,7 +4,8 @@ Their retries are off, and nothing that they would read from the process's envir
 """
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
 
@@ -14,7 +15,6 @@ from acp_agent.providers.errors import Rejection
 from acp_agent.providers.wire import HttpCall, Sdk
 
 _PLACEHOLDER = "sent-with-each-request"
-_SDK_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
 
 
 @cache
@@ -23,51 +23,45 @@ def tls_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-@cache
-def _without_ambient_headers(client_class: Any) -> Any:
-    """OPENAI_CUSTOM_HEADERS and its like are meant for one vendor, and the SDK would send them to any URL."""
-
-    class Client(client_class):  # type: ignore[misc]
-        @property
-        def default_headers(self) -> dict[str, Any]:
-            return {name: value for name, value in super().default_headers.items() if name.lower() in _SDK_HEADERS}
-
-    return Client
-
-
 class _BearerSdk:
     """The OpenAI and Anthropic SDKs come from one generator, and have one shape."""
 
     def __init__(self, sdk: Any, client_class: Any, http: httpx2.AsyncClient, base_url: str) -> None:
         self._sdk = sdk
         url = httpx2.URL(base_url)
-        self._client = _without_ambient_headers(client_class)(
+        self._client = client_class(
             api_key=_PLACEHOLDER,
             base_url=url.copy_with(query=None),
             default_query=dict(url.params),
             http_client=http,
             max_retries=0,
         )
+        # OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and their like are meant for one vendor, and would go to any URL.
+        self._client.organization = self._client.project = None
+        self._client._custom_headers = {}
 
     async def send(self, call: HttpCall) -> httpx2.Response:
         headers: dict[str, Any] = {"Authorization": f"Bearer {call.key}" if call.key else self._sdk.omit}
         if any(name.lower() == "authorization" for name in call.headers):
             headers.clear()
         options = {"headers": headers | dict(call.headers), "timeout": call.timeout}
-        response: httpx2.Response
+        if call.body is None:
+            sending = self._client.get(call.path, cast_to=httpx2.Response, options=options)
+        else:
+            sending = self._client.post(
+                call.path, cast_to=httpx2.Response, content=call.body, options=options, stream=True
+            )
+        return cast("httpx2.Response", await sending)
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
         try:
-            if call.body is None:
-                response = await self._client.get(call.path, cast_to=httpx2.Response, options=options)
-            else:
-                response = await self._client.post(
-                    call.path, cast_to=httpx2.Response, content=call.body, options=options, stream=True
-                )
+            yield
         except self._sdk.APIStatusError as error:
             raise _rejection(error.response) from None
         except self._sdk.APIConnectionError as error:
             cause = error.__cause__
             raise cause if isinstance(cause, httpx2.RequestError) else httpx2.TransportError(str(cause)) from None
-        return response
 
 
 class _GeminiSdk:
@@ -95,11 +89,14 @@ class _GeminiSdk:
         key: Mapping[str, str] = {"x-goog-api-key": call.key} if call.key else {}
         request.headers = {**request.headers, **key, **call.headers}
         request.data, request.timeout = call.body, call.timeout
+        return cast("httpx2.Response", (await api._async_request_once(request, stream=True)).response_stream)
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
         try:
-            response: httpx2.Response = (await api._async_request_once(request, stream=True)).response_stream
+            yield
         except self._error as error:
             raise _rejection(cast("httpx2.Response", error.response)) from None
-        return response
 
 
 def _rejection(response: httpx2.Response) -> Rejection:

@@ -13,12 +13,12 @@ class ProviderSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
 
     api: Api | None = None
-    base_url: str | None = Field(None, pattern=r"^https?://\S+$")
-    key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     models: list[str] = Field(default_factory=list)
-    context_window: int | None = Field(None, ge=1024)
-    max_output: int | None = Field(None, ge=16)
+    context_window: int | None = Field(default=None, ge=1024)
+    max_output: int | None = Field(default=None, ge=16)
     images: bool | None = None
 
 
@@ -27,12 +27,12 @@ class ThinkingBudgets(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    minimal: int = Field(1024, ge=1, le=1_000_000)
-    low: int = Field(4096, ge=1, le=1_000_000)
-    medium: int = Field(10_000, ge=1, le=1_000_000)
-    high: int = Field(20_000, ge=1, le=1_000_000)
-    xhigh: int = Field(32_000, ge=1, le=1_000_000)
-    max: int = Field(60_000, ge=1, le=1_000_000)
+    minimal: int = Field(default=1024, ge=1, le=1_000_000)
+    low: int = Field(default=4096, ge=1, le=1_000_000)
+    medium: int = Field(default=10_000, ge=1, le=1_000_000)
+    high: int = Field(default=20_000, ge=1, le=1_000_000)
+    xhigh: int = Field(default=32_000, ge=1, le=1_000_000)
+    max: int = Field(default=60_000, ge=1, le=1_000_000)
 
 
 class RetrySettings(BaseModel):
@@ -40,8 +40,8 @@ class RetrySettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    tries: int = Field(5, ge=1, le=100)
-    first_wait: float = Field(1, gt=0, le=3600)
-    last_wait: float = Field(16, gt=0, le=3600)
-    longest_retry_after: float = Field(300, ge=0, le=86_400)
-    idle_timeout: float = Field(300, gt=0, le=86_400)
+    tries: int = Field(default=5, ge=1, le=100)
+    first_wait: float = Field(default=1, gt=0, le=3600)
+    last_wait: float = Field(default=16, gt=0, le=3600)
+    longest_retry_after: float = Field(default=300, ge=0, le=86_400)
+    idle_timeout: float = Field(default=300, gt=0, le=86_400)

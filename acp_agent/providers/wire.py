@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -54,8 +55,10 @@ class HttpCall:
 class Sdk(Protocol):
     """A vendor's client, on its raw route: bytes go in, and the response comes back unread."""
 
-    async def send(self, call: HttpCall) -> httpx2.Response:
-        """Raises Rejection for an error status, and httpx2's own errors when the connection fails."""
+    async def send(self, call: HttpCall) -> httpx2.Response: ...
+
+    def plain_errors(self) -> AbstractContextManager[None]:
+        """Turns the SDK's errors into Rejection for a status, and httpx2's own for a failed connection."""
 
 
 class Reader(Protocol):

@@ -1,0 +1,124 @@
+import json
+import random
+
+import anyio
+import pytest
+
+from acp_agent.loop.model import Done, ModelError, ModelRequest, complete
+from acp_agent.providers import sse
+from acp_agent.providers.errors import Rejection
+from acp_agent.providers.retry import with_idle_timeout, with_retries
+from acp_agent.providers.settings import RetrySettings
+from tests.support.scripted import Say, ScriptedModel
+
+REQUEST = ModelRequest("p/m", "", [])
+
+
+@pytest.mark.parametrize(
+    ("message", "window"),
+    [
+        ("prompt is too long: 210000 tokens > 200000 maximum", 200_000),
+        ("input length and `max_tokens` exceed context limit: 190000 + 64000 > 200000, decrease one", 200_000),
+        ("This model's maximum context length is 8192 tokens. However, you requested 9000 tokens", 8192),
+        ("The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).", 1_048_576),
+        ("request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it", 4096),
+        ("the model is loaded with context length of only 4096 tokens", 4096),
+        ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", 32_768),
+        ("This model's maximum prompt length is 131072 but the request contains 140000 tokens.", 131_072),
+        ("Please reduce the length of the messages or completion.", None),
+    ],
+)
+def test_overflow_wordings(message, window):
+    error = Rejection({"error": {"message": message}}, 400).as_error("p", [])
+    assert (error.kind, error.window) == ("overflow", window)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (400, {"message": "API key not valid. Please pass a valid API key."}, "auth"),
+        (400, {"message": "Your credit balance is too low"}, "quota"),
+        (429, {"error_code": "enforced_spend_limit_reached"}, "quota"),
+        (429, {"message": "Rate limit reached: reduce the length of the messages"}, "rate_limit"),
+        (None, {"type": "rate_limit_error"}, "rate_limit"),
+        (None, {"type": "overloaded_error"}, "unavailable"),
+        (None, {"type": "invalid_request_error"}, "other"),
+        (None, {"code": 401, "message": "No"}, "auth"),
+        (None, {"code": "misalignment_policy_violation"}, "refusal"),
+    ],
+)
+def test_kinds(status, error, kind):
+    assert Rejection({"error": error}, status).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "seconds"),
+    [
+        ({}, {"retry-after": "7"}, 7),
+        ({}, {"retry-after-ms": "250", "retry-after": "1"}, 0.25),
+        ({}, {"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({}, {"retry-after": "soon"}, None),
+        ({}, {"retry-after": "inf"}, None),
+        ({"error": {"details": [{"retryDelay": "12s"}]}}, {}, 12),
+    ],
+)
+def test_retry_after(body, headers, seconds):
+    assert Rejection(body, 429, headers).as_error("p", []).retry_after == seconds
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(anyio, "sleep", sleep)
+    return waits
+
+
+async def test_five_tries_with_waits_from_one_to_sixteen_seconds(waits):
+    model = ScriptedModel(default=ModelError("unavailable", "Down."))
+    with pytest.raises(ModelError, match="Down"):
+        await complete(with_retries(model, RetrySettings()), REQUEST)
+    assert len(model.requests) == 5 and waits == sorted(waits)
+    assert 0.8 <= waits[0] <= 1 and 12.8 <= waits[-1] <= 16
+
+
+async def test_the_wait_that_a_server_asks_for_is_kept(waits):
+    model = ScriptedModel(ModelError("rate_limit", "Slow.", retry_after=300), "Through.")
+    assert await complete(with_retries(model, RetrySettings()), REQUEST) == ("Through.", Done())
+    assert waits == [300]
+
+
+async def test_a_wait_can_be_cancelled():
+    model = ScriptedModel(ModelError("rate_limit", "Slow.", retry_after=300))
+    with anyio.CancelScope() as scope:
+        async for _ in with_retries(model, RetrySettings())(REQUEST):
+            scope.cancel()
+    assert scope.cancelled_caught and len(model.requests) == 1
+
+
+async def test_any_silent_stream_fails():
+    with pytest.raises(ModelError, match="sent nothing"):
+        await complete(with_idle_timeout(ScriptedModel(Say(hang=True)), RetrySettings(idle_timeout=0.01)), REQUEST)
+
+
+def test_events_survive_any_framing():
+    chance = random.Random(1)
+    for _ in range(200):
+        events = [{"text": chance.choice(["é😀", "}\n\n", "\u2028", "data: x"])} for _ in range(4)]
+        lines = []
+        for event in events:
+            text = json.dumps(event, ensure_ascii=False, indent=chance.choice([None, 1]))
+            lines += [": ping", "event: x", *(f"data:{line}" for line in text.split("\n")), ""]
+        data = chance.choice(["\n", "\r\n"]).join(lines).rstrip().encode()
+        parser, size = sse.EventParser(), chance.randrange(1, 40)
+        found = [event for at in range(0, len(data), size) for event in parser.feed(data[at : at + size])]
+        assert found + parser.finish() == events and not parser.stray_text
+
+
+def test_an_endless_event_is_refused(monkeypatch):
+    monkeypatch.setattr(sse, "LARGEST_EVENT", 10)
+    with pytest.raises(Rejection):
+        sse.EventParser().feed(b"data: " + b"x" * 10)
