@@ -13,6 +13,7 @@ from sqlite3 import Connection
 from acp_agent.store import sessions
 from acp_agent.store.codec import decode_message
 from acp_agent.store.database import Database
+from acp_agent.store.errors import Unreadable
 from acp_agent.store.search_text import describe, for_index, from_index, phrases
 
 _INDEXED_AT_ONCE = 100  # other processes wait for the write lock meanwhile
@@ -90,7 +91,7 @@ def _index_some(database: Database, session: int) -> bool:
             (session, _INDEXED_AT_ONCE),
         ).fetchall()
         # Done before taking the write lock, which leaves other processes a gap in which to take it.
-        texts = [(entry, for_index(describe(decode_message(body))[1])) for entry, body in rows]
+        texts = [(entry, _searchable(body)) for entry, body in rows]
     if not texts:
         return False
     with database.writing() as db:
@@ -100,6 +101,13 @@ def _index_some(database: Database, session: int) -> bool:
         if moved.rowcount:  # otherwise another process was quicker, or the session is gone
             db.executemany("INSERT INTO search (rowid, text) VALUES (?, ?)", [row for row in texts if row[1]])
     return True
+
+
+def _searchable(body: bytes) -> str:
+    try:
+        return for_index(describe(decode_message(body))[1])
+    except Unreadable:  # one damaged message must not end search for the whole project
+        return ""
 
 
 def _excerpt(db: Connection, session: int, entry: int, match: str) -> Passage:

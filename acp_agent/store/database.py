@@ -19,8 +19,12 @@ _WAL_BYTES_KEPT = 8 * 2**20
 
 
 def pack(value: object) -> bytes:
-    """JSON as bytes, since SQLite's text can hold neither lone surrogates nor, reliably, NULs."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "surrogatepass")
+    """JSON as bytes, since SQLite's text can hold neither lone surrogates nor, reliably, NULs.
+
+    What a plugin put in that is not JSON is kept as its text: the message around it matters more.
+    """
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), skipkeys=True, default=str)
+    return text.encode("utf-8", "surrogatepass")
 
 
 def unpack(body: bytes) -> Any:

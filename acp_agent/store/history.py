@@ -105,10 +105,13 @@ def _append(db: Connection, session: int, event: Stored, message_id: str | None 
 
 
 def _add_message(db: Connection, session: int, message: Message) -> None:
-    entry = _append(db, session, MessageEnd(message), message.id)
-    if not isinstance(message, Aside):
+    if isinstance(message, Aside):
+        _append(db, session, MessageEnd(message), message.id)
+    else:
+        for shown in open_calls.close(db, session, message):
+            _append(db, session, MessageEnd(shown))
+        entry = _append(db, session, MessageEnd(message), message.id)
         db.execute("INSERT INTO context (session, entry) VALUES (?, ?)", (session, entry))
-        open_calls.close(db, session, message)
     if isinstance(message, UserMessage) or (isinstance(message, Aside) and message.speaker == "user"):
         db.execute("UPDATE sessions SET prompted = 1, updated = ? WHERE key = ?", (now(), session))
     elif isinstance(message, AssistantMessage):

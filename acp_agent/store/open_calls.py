@@ -30,12 +30,18 @@ def note(db: Connection, session: int, progress: Progress) -> None:
             assert_never(progress)
 
 
-def close(db: Connection, session: int, message: LlmMessage) -> None:
-    """A result closes its own call; any other message means that the batch is over."""
+def close(db: Connection, session: int, message: LlmMessage) -> list[ToolMessage]:
+    """A result closes its own call; any other message means that the batch is over.
+
+    Returns the results of calls that were shown to the user but belong to no reply, such as a policy's own.
+    """
     if isinstance(message, ToolMessage):
         db.execute("DELETE FROM open_calls WHERE session = ? AND call_id = ?", (session, message.call_id))
-    else:
+        return []
+    left = list(_read(db, session))
+    if left:
         db.execute("DELETE FROM open_calls WHERE session = ?", (session,))
+    return [progress.message for progress in left if isinstance(progress, ToolEnd)]
 
 
 def awaiting(db: Connection, session: int) -> AwaitingApproval | None:

@@ -6,6 +6,7 @@ from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMes
 
 MAX_TERMS = 32
 MAX_QUERY_CHARACTERS = 1000
+_DEEPEST_ARGUMENT = 16
 
 # Its own calls and results would match every later search for the same words.
 _SEARCH_TOOL = "session_search"
@@ -49,10 +50,12 @@ def _spell_out(call: ToolCall) -> str:
     return f"{call.name}({_plain(call.arguments)})"
 
 
-def _plain(value: object) -> str:
+def _plain(value: object, depth: int = 0) -> str:
     """Not JSON, whose escapes would glue an `n` to the first word of every line."""
+    if depth > _DEEPEST_ARGUMENT:
+        return "…"
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {_plain(item)}" for name, item in value.items())
+        return ", ".join(f"{name}: {_plain(item, depth + 1)}" for name, item in value.items())
     if isinstance(value, list):
-        return "; ".join(map(_plain, value))
+        return "; ".join(_plain(item, depth + 1) for item in value)
     return str(value)
