@@ -1,0 +1,1 @@
+"""Undo: what each turn changed, kept in a private git directory."""

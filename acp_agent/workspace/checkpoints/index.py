@@ -1,0 +1,156 @@
+"""A checkpoint of one root: a git index of our own, brought level with the disk. Everything here blocks.
+
+Each checkpoint starts as a hard link to the root's latest index. Git replaces an index and never rewrites it, so that
+is a free private copy: processes need no lock, and whichever publishes last leaves a valid start for the next.
+"""
+
+import json
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from acp_agent.workspace.checkpoints.errors import TooMuch
+from acp_agent.workspace.checkpoints.git import lines, literal
+from acp_agent.workspace.checkpoints.on_disk import is_file_or_link
+from acp_agent.workspace.checkpoints.scope import Scope
+from acp_agent.workspace.checkpoints.steps import Version
+from acp_agent.workspace.checkpoints.vault import blob_id, replace_file
+
+LARGEST_FILE_BYTES = 10 * 2**20
+MOST_NEW_FILES = 100_000
+MOST_NEW_BYTES = 2**30
+STORING_SECONDS = 120.0
+DEEPEST_REPOSITORY = 10
+
+# Git enters a nested repository only if the index already has an entry in it. No such file exists.
+_FOOTHOLD = ".acp-agent-foothold"
+_MOST_PATHSPECS = 50
+_LINK, _EXECUTABLE = "120000", "100755"
+
+
+@dataclass(slots=True)
+class Drift:
+    """How the disk differs from the index. Names are relative to the work tree, and a folder's ends in a slash."""
+
+    old: dict[str, Version] = field(default_factory=dict)  # entries that may be out of date
+    present: dict[str, os.stat_result] = field(default_factory=dict)  # to be stored
+    left_out: dict[str, os.stat_result] = field(default_factory=dict)  # too large, or unreadable
+    unindexed: set[str] = field(default_factory=set)  # ignored or not; a folder stands for all that it holds
+    repositories: list[str] = field(default_factory=list)  # nested ones that the index did not know
+
+
+class Index:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._latest = scope.folder / "latest.index"
+        self._latest_modes = scope.folder / "modes.json"
+        self._file = scope.folder / f"{int(time.time())}-{os.urandom(8).hex()}.index"
+        self._git = scope.git(self._file)
+        self._modes: dict[str, int] = {}  # those that git, which keeps one bit, would get wrong
+        self._is_ahead = False
+
+    def open(self, *, afresh: bool) -> None:
+        self._scope.folder.mkdir(parents=True, exist_ok=True)
+        if not afresh and self._latest.exists():
+            _share(self._latest, self._file)
+            with suppress(OSError, ValueError):
+                self._modes = json.loads(self._latest_modes.read_bytes())
+        elif self._scope.prefix:  # or git would list an empty root as one new folder
+            self._gain_footholds([self._scope.prefix])
+
+    def publish(self) -> None:
+        if self._is_ahead and self._file.exists():
+            self._is_ahead = False
+            draft = self._file.with_suffix(".draft")
+            with suppress(OSError):  # it only saves the next checkpoint some work
+                _share(self._file, draft)
+                replace_file(self._latest_modes, json.dumps(self._modes).encode())
+                draft.replace(self._latest)
+
+    def discard(self) -> None:
+        for suffix in (".index", ".index.lock", ".draft"):
+            with suppress(OSError):
+                self._file.with_suffix(suffix).unlink()
+
+    def drift(self, also: Collection[str] = ()) -> Drift:
+        with ThreadPoolExecutor(2) as pool:
+            touched = pool.submit(self._git.records, "diff-files", "--raw", "--", *self._scope.pathspecs)
+            unindexed = pool.submit(self.unindexed)
+            new = self._new()
+        drift = Drift(unindexed=unindexed.result())
+        for _ in range(DEEPEST_REPOSITORY):
+            if not (nested := [name for name in new if name.endswith("/")]):
+                break
+            drift.repositories += nested
+            self._gain_footholds(nested)
+            new = self._new()
+        if len(new) > MOST_NEW_FILES:
+            raise TooMuch(f"it holds more than {MOST_NEW_FILES:,} files")
+        records = touched.result()
+        for details, name in zip(records[::2], records[1::2], strict=True):
+            mode, _, blob, _, letter = details[1:].split()
+            if name.rpartition("/")[2] != _FOOTHOLD:
+                drift.old[name] = self._version(name, mode, blob)
+                if letter != "D":
+                    new.append(name)
+        self._inspect([*new, *also], drift)
+        return drift
+
+    def unindexed(self) -> set[str]:
+        return set(self._git.records("ls-files", "--others", "--directory", "--", *self._scope.pathspecs))
+
+    def catch_up(self, drift: Drift) -> None:
+        if gone := drift.old.keys() - drift.present.keys():
+            self._update("--force-remove", "--stdin", names=gone)
+        if drift.present:
+            self._update("--add", "--remove", "--replace", "--stdin", names=drift.present)
+        for name in drift.old:
+            self._modes.pop(name, None)
+        for name, status in drift.present.items():
+            if stat.S_ISREG(status.st_mode) and stat.S_IMODE(status.st_mode) not in (0o644, 0o755):
+                self._modes[name] = stat.S_IMODE(status.st_mode)
+
+    def versions(self, names: Collection[str]) -> dict[str, Version]:
+        pathspecs = map(literal, names) if len(names) <= _MOST_PATHSPECS else ()
+        records = self._git.records("ls-files", "--stage", "--", *pathspecs) if names else []
+        entries = (record.partition("\t") for record in records)
+        return {name: self._version(name, *details.split()[:2]) for details, _, name in entries if name in names}
+
+    def _new(self) -> list[str]:
+        return self._git.records("ls-files", "--others", "--exclude-standard", "--", *self._scope.pathspecs)
+
+    def _inspect(self, names: Iterable[str], drift: Drift) -> None:
+        for name in names:
+            path = os.path.join(self._scope.top, name)
+            with suppress(OSError):
+                if is_file_or_link(status := os.lstat(path)):
+                    is_readable = stat.S_ISLNK(status.st_mode) or os.access(path, os.R_OK)
+                    fits = is_readable and status.st_size <= LARGEST_FILE_BYTES
+                    (drift.present if fits else drift.left_out)[name] = status
+        if sum(status.st_size for status in drift.present.values()) > MOST_NEW_BYTES:
+            raise TooMuch(f"it holds more than {MOST_NEW_BYTES // 2**20:,} MB")
+
+    def _gain_footholds(self, folders: Iterable[str]) -> None:
+        entries = [f"100644 {blob_id(b'')}\t{folder}{_FOOTHOLD}" for folder in folders]
+        self._update("--add", "--replace", "--index-info", names=entries)
+
+    def _update(self, *options: str, names: Iterable[str]) -> None:
+        self._git.run("update-index", "-z", *options, stdin=lines(names), seconds=STORING_SECONDS)
+        self._is_ahead = True
+
+    def _version(self, name: str, git_mode: str, blob: str) -> Version:
+        if git_mode == _LINK:
+            return Version(blob, is_link=True)
+        return Version(blob, self._modes.get(name, 0o755 if git_mode == _EXECUTABLE else 0o644))
+
+
+def _share(source: os.PathLike[str], target: os.PathLike[str]) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)  # with its time, by which git tells which entries it cannot trust

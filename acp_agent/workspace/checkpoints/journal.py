@@ -1,0 +1,139 @@
+"""A session's record of changes: one file of JSON lines a turn, only ever appended to. Everything here blocks.
+
+Nothing is cached, since another process may take the session's next turn.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, assert_never
+
+from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version, by_file
+
+FORMAT = 1
+TURNS_KEPT = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Reverted:
+    """A change that undo made. Redo takes these back."""
+
+    step: Step
+
+
+Entry: TypeAlias = Step | LeftAlone | NewFolder | Reverted | Literal["undone", "redone"]
+
+
+@dataclass(slots=True)
+class Turn:
+    file: Path
+    label: str = ""
+    steps: list[Step] = field(default_factory=list)
+    uncovered: dict[Path, LeftAlone] = field(default_factory=dict)
+    folders: list[Path] = field(default_factory=list)
+    reverted: list[Step] = field(default_factory=list)
+    undone: bool = False
+
+    @property
+    def changed_anything(self) -> bool:
+        return bool(by_file(self.steps) or self.uncovered or any(folder.is_dir() for folder in self.folders))
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def start(self, label: str) -> Path:
+        """The file for a new turn. Turns that were undone can now no longer be redone."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        files = self._newest_first()
+        for file in [*self._undone(), *files[TURNS_KEPT - 1 :]]:
+            file.unlink(missing_ok=True)
+        file = self._folder / f"{int(files[0].stem) + 1 if files else 1}.jsonl"
+        file.write_text(json.dumps({"format": FORMAT, "label": label}), encoding="ascii")
+        return file
+
+    def last_done(self) -> Turn | None:
+        turns = map(read, self._newest_first())
+        return next((turn for turn in turns if not turn.undone and turn.changed_anything), None)
+
+    def last_undone(self) -> Turn | None:
+        files = self._undone()
+        return read(files[-1]) if files else None
+
+    def _undone(self) -> list[Path]:
+        files = []
+        for turn in map(read, self._newest_first()):
+            if turn.undone:
+                files.append(turn.file)
+            elif turn.changed_anything:
+                break
+        return files
+
+    def _newest_first(self) -> list[Path]:
+        files = (file for file in self._folder.glob("*.jsonl") if file.stem.isdecimal())
+        return sorted(files, key=lambda file: int(file.stem), reverse=True)
+
+
+def append(file: Path, entries: Iterable[Entry]) -> None:
+    # The line break comes first, so a line that a crash cut short cannot spoil the next.
+    with file.open("a", encoding="ascii") as stream:
+        stream.write("".join(f"\n{json.dumps(_encode(entry))}" for entry in entries))
+
+
+def read(file: Path) -> Turn:
+    turn = Turn(file)
+    for record in _records(file):
+        match record:
+            case {"format": int(version)} if version > FORMAT:
+                raise CheckpointError("this session's checkpoints were made by a newer acp-agent; upgrade this one")
+            case {"label": str(label)}:
+                turn.label = label
+            case ["step", path, real, before, after]:
+                turn.steps.append(_step(path, real, before, after))
+            case ["reverted", path, real, before, after]:
+                turn.reverted.append(_step(path, real, before, after))
+            case ["uncovered", path, reason]:
+                turn.uncovered[Path(path)] = LeftAlone(Path(path), reason)
+            case ["folder", path]:
+                turn.folders.append(Path(path))
+            case ["undone"]:
+                turn.undone = True
+            case ["redone"]:
+                turn.undone, turn.reverted = False, []
+    return turn
+
+
+def _records(file: Path) -> Iterator[Any]:
+    for line in file.read_bytes().splitlines():
+        try:
+            yield json.loads(line)
+        except ValueError:
+            continue
+
+
+def _encode(entry: Entry) -> list[object]:
+    match entry:
+        case Step():
+            return ["step", *_step_json(entry)]
+        case Reverted(step):
+            return ["reverted", *_step_json(step)]
+        case LeftAlone(path, reason):
+            return ["uncovered", str(path), reason]
+        case NewFolder(path):
+            return ["folder", str(path)]
+        case "undone" | "redone":
+            return [entry]
+        case _:
+            assert_never(entry)
+
+
+def _step_json(step: Step) -> list[object]:
+    versions = [version and [version.blob, version.mode, version.is_link] for version in (step.before, step.after)]
+    return [str(step.path), str(step.real), *versions]
+
+
+def _step(path: str, real: str, before: Any, after: Any) -> Step:
+    return Step(Path(path), Path(real), before and Version(*before), after and Version(*after))

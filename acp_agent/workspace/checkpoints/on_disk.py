@@ -1,0 +1,66 @@
+"""Files, links and folders as they stand on the disk. Everything here blocks."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from acp_agent.workspace.checkpoints.steps import Version
+from acp_agent.workspace.checkpoints.vault import Vault
+from acp_agent.workspace.disk import read_file
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.viewer import MOST_FILE_BYTES
+
+
+def place_of(path: Path) -> Path:
+    """The real path of the name itself, which may be a link."""
+    return real_path(path.parent) / path.name
+
+
+def status_of(real: Path) -> os.stat_result | None:
+    """None unless a file or a link is there, and no folder on the way has since become a link."""
+    try:
+        status = real.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status if is_file_or_link(status) and place_of(real) == real else None
+
+
+def is_file_or_link(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def mode_of(real: Path) -> int | None:
+    status = status_of(real)
+    return stat.S_IMODE(status.st_mode) if status and stat.S_ISREG(status.st_mode) else None
+
+
+def saved_version(vault: Vault, real: Path) -> Version | None:
+    """Put what is there into the vault."""
+    status = status_of(real)
+    if status and stat.S_ISLNK(status.st_mode):
+        return Version(vault.put(os.fsencode(os.readlink(real))), is_link=True)
+    file = read_file(real, MOST_FILE_BYTES) if status else None
+    return Version(vault.put(file.data), file.mode) if file else None
+
+
+def outermost_missing_folder(real: Path) -> Path | None:
+    return next((folder for folder in reversed(real.parents) if not os.path.lexists(folder)), None)
+
+
+def is_hollow(folder: Path) -> bool:
+    """Whether it is a folder with nothing but folders in it."""
+    try:
+        with os.scandir(folder) as entries:
+            return all(entry.is_dir(follow_symlinks=False) and is_hollow(Path(entry)) for entry in entries)
+    except OSError:
+        return False
+
+
+def remove_if_hollow(folder: Path) -> bool:
+    if real_path(folder) != folder or not is_hollow(folder):
+        return False
+    with suppress(OSError):
+        for inner, _, _ in os.walk(folder, topdown=False):
+            os.rmdir(inner)
+    return not folder.exists()

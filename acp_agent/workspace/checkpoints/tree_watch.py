@@ -1,0 +1,120 @@
+"""What changed in one root while a command ran. Everything here blocks."""
+
+import os
+import sys
+import time
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
+
+from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
+from acp_agent.workspace.checkpoints.index import Drift, Index
+from acp_agent.workspace.checkpoints.on_disk import is_hollow
+from acp_agent.workspace.checkpoints.scope import Scope
+from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version
+from acp_agent.workspace.freshness import CLOCK_LAG_SECONDS
+
+_NOT_COVERED = "a command changed it, but checkpoints leave out what is ignored or very large"
+_MAY_BE_ONLY_COPY = "it may be an ignored or very large file that a command moved here"
+_AFTER_THE_STOP = "it changed after the command was stopped"
+_NEW_REPOSITORY = "a command made this repository"
+
+
+class TreeWatch:
+    def __init__(self, scope: Scope, also: Collection[str]) -> None:
+        """Take the checkpoint. `also` names files to cover although they are ignored."""
+        self.scope = scope
+        try:
+            self._take(also, afresh=False)
+        except TooMuch:
+            raise
+        except CheckpointError:  # the latest index may be damaged
+            self._take(also, afresh=True)
+        self._started = time.time() - CLOCK_LAG_SECONDS
+
+    def changes(self, stopped: float | None) -> list[Step | LeftAlone | NewFolder]:
+        """`stopped` is when the command was cancelled, if it was; the user may have gone on working since."""
+        drift = self._catch_up()
+        new = self._index.versions(drift.present)
+        vanished = [name for name in sorted(self._uncovered) if not os.path.lexists(self.scope.top / name)]
+        found: list[Step | LeftAlone | NewFolder] = [self._left(name, _NOT_COVERED) for name in vanished]
+        doubts = self._doubts(drift, new, stopped, any_vanished=bool(vanished))
+        found += [self._left(name, reason) for name, reason in doubts.items() if reason]
+        found += [self._left(f"{name}.git", _NEW_REPOSITORY) for name in self._made(drift.repositories)]
+        names = sorted((drift.old.keys() | new.keys()) - doubts.keys())
+        steps = (Step(self.scope.path_of(n), self.scope.top / n, drift.old.get(n), new.get(n)) for n in names)
+        return [*found, *(step for step in steps if step.before != step.after), *self._new_folders(drift)]
+
+    def close(self) -> None:
+        self._index.publish()
+        self._index.discard()
+
+    def _take(self, also: Collection[str], *, afresh: bool) -> None:
+        self._index = Index(self.scope)
+        try:
+            self._index.open(afresh=afresh)
+            drift = self._catch_up(also)
+            self._left_out = drift.left_out
+            is_out_of_date = drift.old.keys() != drift.present.keys() or drift.repositories
+            self._uncovered = self._index.unindexed() if is_out_of_date else drift.unindexed
+            self._index.publish()
+        except BaseException:
+            self._index.discard()
+            raise
+
+    def _catch_up(self, also: Collection[str] = ()) -> Drift:
+        drift = self._index.drift(also)
+        try:
+            self._index.catch_up(drift)
+        except TooMuch:
+            raise
+        except CheckpointError:  # git gives up on a file that is removed or cut short while it reads
+            self._index.catch_up(drift)
+        return drift
+
+    def _doubts(
+        self, drift: Drift, new: dict[str, Version], stopped: float | None, *, any_vanished: bool
+    ) -> dict[str, str]:
+        """The files that undo must not touch, with what to tell the user, if anything."""
+        doubts = dict.fromkeys(self._left_out.keys() - drift.left_out.keys(), _NOT_COVERED)
+        for name, status in drift.left_out.items():
+            earlier = self._left_out.get(name)
+            doubts[name] = "" if earlier and _stamp(earlier) == _stamp(status) else _NOT_COVERED
+        rules_changed = any(PurePosixPath(name).name == ".gitignore" for name in drift.old)
+        replaced = {version.blob for version in drift.old.values()}
+        for name, version in new.items():
+            status = drift.present[name]
+            is_touched = _changed_at(status) >= self._started
+            if stopped is not None and _changed_at(status) > stopped:
+                doubts[name] = _AFTER_THE_STOP
+            elif name in self._uncovered or (self._in_uncovered_folder(name) and (rules_changed or not is_touched)):
+                doubts[name] = _NOT_COVERED if is_touched else ""  # it was there all along, but ignored
+            elif any_vanished and status.st_mtime < self._started and version.blob not in replaced:
+                doubts[name] = _MAY_BE_ONLY_COPY
+        return doubts
+
+    def _new_folders(self, drift: Drift) -> Iterator[NewFolder]:
+        filled = {folder for name in drift.present for folder in _folders_of(name)}
+        for name in self._made([name for name in drift.unindexed if name.endswith("/")]):
+            if name in filled or is_hollow(self.scope.top / name):  # not a cache, which undo could not empty
+                yield NewFolder(self.scope.top / name)
+
+    def _made(self, folders: list[str]) -> list[str]:
+        return [name for name in folders if name not in self._uncovered and not self._in_uncovered_folder(name)]
+
+    def _in_uncovered_folder(self, name: str) -> bool:
+        return not self._uncovered.isdisjoint(_folders_of(name))
+
+    def _left(self, name: str, reason: str) -> LeftAlone:
+        return LeftAlone(self.scope.path_of(name), reason)
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[: end + 1] for end, character in enumerate(name) if character == "/"]
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _changed_at(status: os.stat_result) -> float:
+    return status.st_mtime if sys.platform == "win32" else status.st_ctime

@@ -1,0 +1,84 @@
+import os
+import stat
+import subprocess
+
+import pytest
+
+from acp_agent.tools.apply_patch import apply_patch_tool
+from acp_agent.tools.edit import edit_tool
+from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+from acp_agent.workspace.files import Files
+from acp_agent.workspace.roots import Roots
+from tests.support.scripted import use
+
+
+class Project:
+    """A folder with a session's undo on it, and short ways to act as the agent and as the user."""
+
+    def __init__(self, base):
+        self.dir = base / "project"
+        self.data = base / "data"
+        self.home = base / "home"
+        self.dir.mkdir()
+        self.home.mkdir()
+        self.environ = {"PATH": os.environ["PATH"], "HOME": str(self.home)}
+        self.said = []
+        self.opened = []
+        self.open()
+
+    def open(self, session="one", *, editor=None, cwd=None, additional=()):
+        """Also stands for a restart."""
+        roots = Roots(cwd or self.dir, additional)
+        self.undo = Checkpoints(self.data, session, roots, lambda: files, environ=self.environ, say=self.said.append)
+        self.files = files = Files(roots, editor, self.undo)
+        self.opened.append(self.undo)
+        self.undo.begin_turn()
+        return self.undo
+
+    def put(self, name, content):
+        path = self.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def text(self, name):
+        return (self.dir / name).read_text()
+
+    def sh(self, script):
+        """As the user."""
+        who = {f"GIT_{role}_{part}": "t@example.com" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+        done = subprocess.run(["sh", "-ec", script], cwd=self.dir, env=self.environ | who, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode()
+
+    async def run(self, script):
+        """As the agent."""
+        async with self.undo.command_running(), self.files.command_running():
+            self.sh(script)
+
+    async def edit(self, name, old, new):
+        await use(edit_tool(self.files), path=name, old_text=old, new_text=new)
+
+    async def patch(self, body):
+        await use(apply_patch_tool(self.files), patch=f"*** Begin Patch\n{body}\n*** End Patch")
+
+    def tree(self, folder=None):
+        found = {}
+        for path in (folder or self.dir).rglob("*"):
+            name, mode = path.relative_to(self.dir).as_posix(), path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                found[name] = os.readlink(path)
+            else:
+                found[name] = (path.read_bytes(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else "folder"
+        return found
+
+    def left(self, report):
+        return {item.path.relative_to(self.dir).as_posix(): item.reason for item in report.left_alone}
+
+
+@pytest.fixture
+async def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    for checkpoints in made.opened:
+        await checkpoints.aclose()
