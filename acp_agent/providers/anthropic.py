@@ -16,9 +16,8 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.errors import Rejection
 from acp_agent.providers.history import ModelTurn, UserTurn
-from acp_agent.providers.presets import Quirks
 from acp_agent.providers.sdks import anthropic_sdk
-from acp_agent.providers.wire import COMMON_IMAGE_TYPES, Order, count, present, string, to_text
+from acp_agent.providers.wire import Format, Order, count, present, string, to_text
 
 _SMALLEST_BUDGET = 1024
 _ROOM_TO_ANSWER = 4096  # of the output limit, which a budget must leave over
@@ -108,15 +107,11 @@ def _end(index: int, block: Json) -> Iterator[StreamEvent]:
             yield CallEnd(index)
 
 
-class AnthropicFormat:
+class AnthropicFormat(Format):
     history_field = "messages"
-    image_types = COMMON_IMAGE_TYPES
     models_path = "/v1/models?limit=1000"
     connect = staticmethod(anthropic_sdk)
     reader = staticmethod(AnthropicReader)
-
-    def __init__(self, quirks: Quirks) -> None:
-        pass
 
     def path(self, order: Order) -> str:
         return "/v1/messages"

@@ -6,20 +6,14 @@ from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCa
 from acp_agent.prompts import prompt
 from acp_agent.providers.chat_reader import ChatReader
 from acp_agent.providers.history import ModelTurn, UserTurn
-from acp_agent.providers.presets import Quirks
 from acp_agent.providers.sdks import openai_sdk
-from acp_agent.providers.wire import COMMON_IMAGE_TYPES, Order, data_url, present, to_text
+from acp_agent.providers.wire import Format, Order, data_url, present, to_text
 
 
-class ChatFormat:
+class ChatFormat(Format):
     history_field = "messages"
-    image_types = COMMON_IMAGE_TYPES
-    models_path = "/models"
     connect = staticmethod(openai_sdk)
     reader = staticmethod(ChatReader)
-
-    def __init__(self, quirks: Quirks) -> None:
-        self._quirks = quirks
 
     def path(self, order: Order) -> str:
         return "/chat/completions"

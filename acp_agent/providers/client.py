@@ -66,7 +66,7 @@ class Client:
             self._composers[info.id] = Composer(self._provider, type(self._format), self._budgets)
         composer = self._composers[info.id]
         headers = self._headers(request, key)
-        secrets = [each for each in (key or "", *headers.values()) if len(each) >= _SHORTEST_SECRET]
+        secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _SHORTEST_SECRET]
         idle = idle_seconds(request, self._retry)
         timeout = httpx2.Timeout(idle, connect=CONNECT_SECONDS)
         tried: set[Concession] = set()

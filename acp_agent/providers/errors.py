@@ -29,7 +29,7 @@ _WINDOW = re.compile(
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend_limit|usage_limit|billing_(error|hard)"
+    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend[_ ]limit|usage_limit|billing_(error|hard)"
     r"|\bquota_exceeded|PerDay|specified (workspace )?API usage limits",
     re.IGNORECASE,
 )
@@ -70,6 +70,8 @@ class Rejection(Exception):
     def kind(self) -> ErrorKind:
         status, says = self.status, self.evidence
         if status == 402 or _QUOTA.search(says):
+            return "quota"
+        if "exceeded your current quota" in says and self._retry_after() is None:  # Gemini says it of a minute, too
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"

@@ -17,9 +17,8 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.errors import Rejection
 from acp_agent.providers.history import ModelTurn, UserTurn
-from acp_agent.providers.presets import Quirks
 from acp_agent.providers.sdks import gemini_sdk
-from acp_agent.providers.wire import Order, count, present, string, to_text
+from acp_agent.providers.wire import COMMON_IMAGE_TYPES, Format, Order, count, present, string, to_text
 
 _SIGNATURE = "thoughtSignature"
 _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's stand-in, for a call that Gemini did not make
@@ -78,15 +77,12 @@ class GeminiReader:
         self.done = Done("stop" if reason == "STOP" else "length" if reason in _LIMITS else "refusal")
 
 
-class GeminiFormat:
+class GeminiFormat(Format):
     history_field = "contents"
-    image_types = frozenset({"image/png", "image/jpeg", "image/webp", "image/gif", "image/heic", "image/heif"})
+    image_types = COMMON_IMAGE_TYPES | {"image/heic", "image/heif"}
     models_path = "models?pageSize=1000"
     connect = staticmethod(gemini_sdk)
     reader = staticmethod(GeminiReader)
-
-    def __init__(self, quirks: Quirks) -> None:
-        pass
 
     def path(self, order: Order) -> str:
         return f"models/{quote(order.model.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"

@@ -17,9 +17,8 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.errors import Rejection
 from acp_agent.providers.history import ModelTurn, UserTurn
-from acp_agent.providers.presets import Quirks
 from acp_agent.providers.sdks import openai_sdk
-from acp_agent.providers.wire import COMMON_IMAGE_TYPES, Order, count, data_url, present, string, to_text
+from acp_agent.providers.wire import Format, Order, count, data_url, present, string, to_text
 
 _FEWEST_OUTPUT_TOKENS = 16
 _LONGEST_CACHE_KEY = 64
@@ -116,15 +115,10 @@ def _usage(usage: Json) -> Usage:
     return Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cached)
 
 
-class ResponsesFormat:
+class ResponsesFormat(Format):
     history_field = "input"
-    image_types = COMMON_IMAGE_TYPES
-    models_path = "/models"
     connect = staticmethod(openai_sdk)
     reader = staticmethod(ResponsesReader)
-
-    def __init__(self, quirks: Quirks) -> None:
-        pass
 
     def path(self, order: Order) -> str:
         return "/responses"

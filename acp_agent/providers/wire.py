@@ -1,6 +1,7 @@
 """What a wire format must supply, and what the formats share."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -74,28 +75,36 @@ class Reader(Protocol):
         """Set once the format's final event has come."""
 
 
-class Format(Protocol):
+class Format(ABC):
     history_field: str
-    image_types: frozenset[str]
-    models_path: str
+    image_types = COMMON_IMAGE_TYPES
+    models_path = "/models"
 
-    def __init__(self, quirks: Quirks) -> None: ...
+    def __init__(self, quirks: Quirks) -> None:
+        self._quirks = quirks
 
+    @abstractmethod
     def connect(self, http: httpx2.AsyncClient, base_url: str) -> Sdk:
         """Imports the SDK, so it runs in a thread."""
 
+    @abstractmethod
     def path(self, order: Order) -> str: ...
 
+    @abstractmethod
     def body(self, order: Order) -> Json:
         """All but the tools and the history. Whatever it puts under `history_field` goes before the history."""
 
+    @abstractmethod
     def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
         """From each tool's name, description and schema."""
 
+    @abstractmethod
     def user_items(self, turn: UserTurn) -> Iterator[Json]: ...
 
+    @abstractmethod
     def model_items(self, turn: ModelTurn) -> Iterator[Json]: ...
 
+    @abstractmethod
     def reader(self) -> Reader: ...
 
 

@@ -40,6 +40,8 @@ def test_overflow_wordings(message, window):
         (400, {"message": "Your credit balance is too low"}, "quota"),
         (429, {"error_code": "enforced_spend_limit_reached"}, "quota"),
         (429, {"message": "Rate limit reached: reduce the length of the messages"}, "rate_limit"),
+        (429, {"message": "You exceeded your current quota."}, "quota"),
+        (429, {"message": "You exceeded your current quota. Please retry in 9s."}, "rate_limit"),
         (None, {"type": "rate_limit_error"}, "rate_limit"),
         (None, {"type": "overloaded_error"}, "unavailable"),
         (None, {"type": "invalid_request_error"}, "other"),

@@ -72,6 +72,14 @@ async def test_a_refused_key_is_hidden_and_a_stored_one_takes_over(connect, fake
     assert (await ask(providers)).text == "Done."
 
 
+async def test_no_log_holds_the_key(connect, fake, api, caplog):
+    for logger in (None, "openai", "anthropic", "google_genai", "httpx2", "httpcore2"):
+        caplog.set_level("DEBUG", logger)
+    fake.script(Reply(status=500), Reply(fault="drop"))
+    await ask(connect(api))
+    assert caplog.text and KEY not in caplog.text
+
+
 async def test_a_key_that_fits_no_header_is_not_quoted(connect):
     error = await failure(connect(), api_key="secret\nvalue")
     assert error.kind == "auth" and "secret" not in str(error)
@@ -101,6 +109,12 @@ async def test_a_server_that_is_down_is_named(connect, fake, api):
         host = f"127.0.0.1:{closed.getsockname()[1]}"
         error = await failure(connect(environ=fake.environ(api) | {"ACP_AGENT_BASE_URL": f"http://{host}"}))
     assert error.kind == "unavailable" and host in str(error)
+
+
+@pytest.mark.parametrize("url", ["localhost:1", "http://", "http://127.0.0.1:port", "http://127.0.0.1:99999"])
+async def test_a_malformed_base_url_gets_advice(connect, fake, url):
+    error = await failure(connect(environ=fake.environ() | {"ACP_AGENT_BASE_URL": url}))
+    assert error.kind == "other" and "URL" in str(error)
 
 
 async def test_a_call_that_the_output_limit_ended_is_cut_off(connect, fake, api):
