@@ -14,10 +14,9 @@ from acp_agent.store import sessions
 from acp_agent.store.codec import decode_message
 from acp_agent.store.database import Database
 from acp_agent.store.errors import Unreadable
-from acp_agent.store.search_text import describe, for_index, from_index, phrases
+from acp_agent.store.search_text import MARKS, describe, excerpt, for_index, phrases
 
 _INDEXED_AT_ONCE = 100  # other processes wait for the write lock meanwhile
-_EXCERPT_WORDS = 40
 _LABEL_CHARACTERS = 80
 
 _PROJECT = "sessions.project = (SELECT project FROM sessions WHERE key = :session)"
@@ -111,11 +110,11 @@ def _searchable(body: bytes) -> str:
 
 
 def _excerpt(db: Connection, session: int, entry: int, match: str) -> Passage:
-    (snippet,) = db.execute(
-        "SELECT snippet(search, 0, '', '', '…', ?) FROM search WHERE search MATCH ? AND rowid = ?",
-        (_EXCERPT_WORDS, match, entry),
+    # FTS5's own snippet() takes time in the square of the number of matches.
+    (marked,) = db.execute(
+        "SELECT highlight(search, 0, ?, ?) FROM search WHERE search MATCH ? AND rowid = ?", (*MARKS, match, entry)
     ).fetchone()
-    return Passage(entry, _source_and_text(db, session, entry)[0], from_index(snippet))
+    return Passage(entry, _source_and_text(db, session, entry)[0], excerpt(marked))
 
 
 def _source_and_text(db: Connection, session: int, entry: int) -> tuple[str, str]:

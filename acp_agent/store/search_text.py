@@ -1,19 +1,24 @@
 """What search sees of a message, and how free text becomes an FTS5 query."""
 
 import re
+from itertools import islice
 
 from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 
 MAX_TERMS = 32
 MAX_QUERY_CHARACTERS = 1000
+MARKS = ("\x01", "\x02")
+
 _DEEPEST_ARGUMENT = 16
+_BEFORE_CHARACTERS, _AFTER_CHARACTERS = 80, 240
+_MATCHES_WEIGHED = 200
 
 # Its own calls and results would match every later search for the same words.
 _SEARCH_TOOL = "session_search"
 # Thai, kana, Han and Hangul join words without spaces. An invisible gap makes each character a token.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _GAP = "\u200b"
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_UNSTORABLE = re.compile("[\0-\x02\ud800-\udfff]")
 
 
 def describe(message: Message) -> tuple[str, str]:
@@ -33,8 +38,17 @@ def for_index(text: str) -> str:
     return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", _UNSTORABLE.sub(" ", text))
 
 
-def from_index(text: str) -> str:
-    return text.replace(_GAP, "")
+def excerpt(marked: str) -> str:
+    """The first stretch of indexed text that holds the most different matches, which stand between MARKS."""
+    text = " ".join(marked.replace(_GAP, "").split())
+    matches = list(islice(re.finditer("{}(.*?){}".format(*MARKS), text), _MATCHES_WEIGHED))
+
+    def variety(start: int) -> int:
+        return len({match[1].lower() for match in matches if 0 <= match.start() - start < _AFTER_CHARACTERS})
+
+    best = max((match.start() for match in matches), key=variety, default=0)
+    start, end = max(0, best - _BEFORE_CHARACTERS), best + _AFTER_CHARACTERS
+    return "…" * (start > 0) + _UNSTORABLE.sub("", text[start:end]) + "…" * (end < len(text))
 
 
 def phrases(query: str) -> list[str]:

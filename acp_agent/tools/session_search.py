@@ -11,7 +11,7 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 
 HITS_PER_PAGE = 10
-EXCERPT_CHARACTERS = 400
+_TITLE_CHARACTERS = 80
 _FOOTER_BYTES = 160
 _SMALLEST_PAGE_BYTES = 200
 _LARGEST_NUMBER = 2**62  # SQLite takes no more
@@ -65,7 +65,7 @@ def session_search_tool(archive: Archive, limit: Callable[[], int]) -> Tool:
         async def run(_: Invocation) -> ToolResult:
             return ToolResult.of(await anyio.to_thread.run_sync(look, limit() - _FOOTER_BYTES, abandon_on_cancel=True))
 
-        title = f"Read earlier message {wanted}" if wanted else f"Search earlier turns for {_one_line(query, 80)}"
+        title = f"Read earlier message {wanted}" if wanted else f"Search earlier turns for {_one_line(query)}"
         return Action(Proposal(title, "search"), run)
 
     return Tool("session_search", prompt("tools/session_search"), _PARAMETERS, propose, kind="search")
@@ -79,7 +79,7 @@ def _search(archive: Archive, query: str, offset: int, room: int) -> str:
         raise ToolError(f"There are only {total} hits. Use a smaller offset.")
     shown: list[str] = []
     for hit in hits:
-        block = f"[id {hit.id}] {hit.source}\n{_one_line(hit.text, EXCERPT_CHARACTERS)}\n\n"
+        block = f"[id {hit.id}] {hit.source}\n{hit.text}\n\n"
         if shown and _size(block) > room:
             break
         shown.append(_fit(block, room) if not shown else block)
@@ -106,9 +106,9 @@ def _read(archive: Archive, wanted: int, offset: int, room: int) -> str:
     return f"{heading}{piece}\n\n{' '.join(filter(None, ways_on))}"
 
 
-def _one_line(text: str, length: int) -> str:
+def _one_line(text: str) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= length else f"{line[: length - 1]}…"
+    return line if len(line) <= _TITLE_CHARACTERS else f"{line[:_TITLE_CHARACTERS]}…"
 
 
 def _size(text: str) -> int:

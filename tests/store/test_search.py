@@ -84,6 +84,11 @@ async def test_queries_mean_what_they_seem_to(store, earlier, search, query, cou
     assert len(ids(await search(query=query))) == count
 
 
+async def test_the_excerpt_is_where_the_words_meet(store, earlier, search):
+    say(store, earlier, "quince " + "filler " * 200 + "quince jelly here " + "quince " * 50_000)
+    assert "quince jelly here" in await search(query="jelly quince")
+
+
 async def test_no_query_is_a_syntax_error(store, earlier, search):
     say(store, earlier, "text")
     rng = random.Random(1)
