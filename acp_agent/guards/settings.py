@@ -11,26 +11,26 @@ class GuardSettings(BaseModel):
     repair: bool = True
 
     repeats: bool = True
-    repeat_window: int = Field(6, ge=2, le=1000)
-    repeat_limit: int = Field(3, ge=2, le=1000)
+    repeat_window: int = Field(default=6, ge=2, le=1000)
+    repeat_limit: int = Field(default=3, ge=2, le=1000)
 
     failures: bool = True
-    warn_same_call: int = Field(2, ge=1, le=1000)
-    warn_same_tool: int = Field(3, ge=1, le=1000)
-    block_same_call: int = Field(5, ge=1, le=1000)
-    halt_same_tool: int = Field(8, ge=1, le=1000)
-    warn_rejections: int = Field(3, ge=1, le=1000)
+    warn_same_call: int = Field(default=2, ge=1, le=1000)
+    warn_same_tool: int = Field(default=3, ge=1, le=1000)
+    block_same_call: int = Field(default=5, ge=1, le=1000)
+    halt_same_tool: int = Field(default=8, ge=1, le=1000)
+    warn_rejections: int = Field(default=3, ge=1, le=1000)
 
-    recovery_score: int = Field(3, ge=1, le=1000)
-    timeout_score: int = Field(2, ge=1, le=1000)
-    recovery_notes: int = Field(5, ge=0, le=1000)
+    recovery_score: int = Field(default=3, ge=1, le=1000)
+    timeout_score: int = Field(default=2, ge=1, le=1000)
+    recovery_notes: int = Field(default=5, ge=0, le=1000)
 
     safe_state: Literal["off", "advisory", "auto"] = "off"
-    safe_state_score: int = Field(6, ge=1, le=1000)
-    safe_state_aborts: int = Field(2, ge=0, le=1000)
+    safe_state_score: int = Field(default=6, ge=1, le=1000)
+    safe_state_aborts: int = Field(default=2, ge=0, le=1000)
 
     progress_monitor: bool = False
-    stall_turns: int = Field(10, ge=1, le=100_000)
-    stall_notes: int = Field(2, ge=0, le=1000)
-    first_budget_share: float = Field(0.60, gt=0, le=1)
-    second_budget_share: float = Field(0.85, gt=0, le=1)
+    stall_turns: int = Field(default=10, ge=1, le=100_000)
+    stall_notes: int = Field(default=2, ge=0, le=1000)
+    first_budget_share: float = Field(default=0.60, gt=0, le=1)
+    second_budget_share: float = Field(default=0.85, gt=0, le=1)

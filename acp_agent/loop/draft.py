@@ -5,6 +5,7 @@ user has seen it; open thinking is dropped, since it has no signature; an open c
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
@@ -22,6 +23,8 @@ from acp_agent.loop.model import (
     ThinkingDelta,
     ThinkingEnd,
 )
+from acp_agent.loop.tools import Tool
+from acp_agent.loop.validation import find_tool
 
 
 @dataclass(slots=True)
@@ -32,7 +35,8 @@ class _Slot:
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, tools: Sequence[Tool] = ()) -> None:
+        self._tools = tools
         self.done: Done | None = None
         self._slots: list[_Slot] = []
         self._open: dict[type | int, _Slot] = {}
@@ -54,15 +58,11 @@ class Draft:
                     self._slot(kind)
                     self._commit(kind, event.state)
             case CallStart():
-                call = ToolCall(event.name, {}, provider_id=event.provider_id)
-                self._open[event.index] = slot = _Slot(call)
+                self._open[event.index] = slot = _Slot(ToolCall(event.name, {}, provider_id=event.provider_id))
                 self._slots.append(slot)
-                return MessageUpdate(CallProgress(call.id, call.name))
+                return self._progress(slot, "")
             case CallDelta():
-                slot = self._open[event.index]
-                slot.pieces.append(event.text)
-                assert isinstance(slot.block, ToolCall)
-                return MessageUpdate(CallProgress(slot.block.id, slot.block.name, event.text))
+                return self._progress(self._open[event.index], event.text)
             case CallEnd():
                 self._commit(event.index, event.state)
             case Retrying():
@@ -84,6 +84,13 @@ class Draft:
         if self.done and self.done.stop_reason == "length" and blocks and isinstance(blocks[-1], ToolCall):
             blocks[-1] = replace(blocks[-1], cut_off=True)
         return tuple(blocks)
+
+    def _progress(self, slot: _Slot, text: str) -> MessageUpdate:
+        call = slot.block
+        assert isinstance(call, ToolCall)
+        slot.pieces.append(text)
+        tool = find_tool(self._tools, call.name)
+        return MessageUpdate(CallProgress(call.id, call.name, tool.kind if tool else "other", text))
 
     def _slot(self, kind: type[Text] | type[Thinking]) -> _Slot:
         if kind not in self._open:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.loop.outcomes import Outcome
-from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.proposals import Proposal, ToolKind
 
 
 @dataclass(slots=True)
@@ -42,6 +42,7 @@ class CallProgress:
 
     call_id: str
     name: str
+    kind: ToolKind = "other"
     text: str = ""
 
 

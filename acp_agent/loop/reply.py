@@ -16,7 +16,7 @@ async def stream_reply(run: Run) -> AssistantMessage:
     """Ask the model. However that ends, what it said is added to the history."""
     request = await _build_request(run)
     reply = AssistantMessage((), model=run.model, stop_reason="aborted")
-    draft = Draft()
+    draft = Draft(request.tools)
     await run.emit_surely(MessageStart(reply))
     try:
         done = await _stream_with_recovery(run, request, draft)

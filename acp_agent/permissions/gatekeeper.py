@@ -80,6 +80,9 @@ class Gatekeeper:
     def hides(self, path: Path) -> bool:
         return self._policy.hides(path)
 
+    def may_mention(self, path: Path) -> bool:
+        return self._policy.may_mention(path)
+
     async def _decide(
         self, askers: _Askers, restriction: Restriction | None, call: ToolCall, proposal: Proposal
     ) -> Decision:

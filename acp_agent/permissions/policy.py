@@ -96,6 +96,11 @@ class Policy:
             return True
         return self._places.is_private(real) and self._places.concern_listing(real) is not None
 
+    def may_mention(self, path: Path) -> bool:
+        """A mention is the user's own wish, so only their deny rules stand against it."""
+        real = real_path(path)
+        return not any(rule in self._deny and rule.matches_path(path, real) for rule in self._hiding)
+
     def _act(self, tool: str, proposal: Proposal) -> _Act:
         roots = self._places.roots
         paths = {roots.cwd / item.path for item in proposal.locations}

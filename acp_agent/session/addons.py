@@ -1,0 +1,114 @@
+"""Wires what the user and the project bring: instructions, skills, commands, MCP and language servers."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acp_agent.extensions.commands import CustomCommand, find_commands
+from acp_agent.extensions.instructions import FolderInstructions, load_instructions
+from acp_agent.extensions.lsp.edit_errors import EditErrors
+from acp_agent.extensions.lsp.manager import LanguageServers
+from acp_agent.extensions.lsp.tool import lsp_tool
+from acp_agent.extensions.mcp.hub import McpHub
+from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.extensions.mcp.sources import gather_servers
+from acp_agent.extensions.places import Places
+from acp_agent.extensions.skills import Skill, find_skills, skill_commands, skill_tool, skills_section
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.tools import Tool
+from acp_agent.session.session import Session
+from acp_agent.session.thread import Thread
+from acp_agent.session.workbench import Workbench
+
+
+class Addons:
+    def __init__(self, session: Session, thread: Thread, bench: Workbench, tasks: TaskGroup) -> None:
+        self._session = session
+        self._thread = thread
+        self._bench = bench
+        self._tasks = tasks
+        user_home = bench.keyless_environ.get("HOME") or bench.keyless_environ.get("USERPROFILE")
+        self.places = Places(
+            session.place.cwd,
+            session.host.home.config_dir,
+            home=Path(user_home) if user_home else None,
+            trusted=session.config.trusted,
+        )
+        self.problems: list[str] = []
+        self.commands: list[CustomCommand] = []
+        self._skills: list[Skill] = []
+        self._hub: McpHub | None = None
+        self._left_out: set[str] = set()
+        self._language_servers = LanguageServers(
+            session.settings.lsp,
+            bench.roots,
+            bench.files,
+            bench.children,
+            bench.environment,
+            trusted=session.config.trusted,
+            notify=thread.emit,
+            tasks=tasks,
+            hidden=bench.gatekeeper.hides,
+        )
+
+    async def start(self, reserved_commands: set[str], cap: Callable[[str], int]) -> None:
+        servers = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
+        self._bench.readable += [skill.folder for skill in self._skills]
+        self._hub = McpHub(
+            servers,
+            cwd=self.places.cwd,
+            children=self._bench.children,
+            environment=self._bench.environment,
+            limit=partial(cap, "mcp"),
+            notify=self._thread.warn,
+        )
+        self._hub.start(self._tasks)
+
+    async def prompt_sections(self) -> list[str]:
+        instructions = await anyio.to_thread.run_sync(load_instructions, self.places, abandon_on_cancel=True)
+        for problem in instructions.problems:
+            self._thread.warn(problem)
+        return [instructions.text, skills_section(self._skills)]
+
+    async def own_tools(self, cap: Callable[[str], int]) -> list[Tool]:
+        """The built-in tools that are offered only where they have something to work with."""
+        tools = [skill_tool(self._skills, partial(cap, "skill"))] if skills_section(self._skills) else []
+        if await self._language_servers.available():
+            tools.append(lsp_tool(self._language_servers, partial(cap, "lsp")))
+        return tools
+
+    async def mcp_tools(self) -> list[Tool]:
+        assert self._hub is not None
+        await self._hub.ready()
+        tools = []
+        for tool in self._hub.tools():
+            if self._session.providers.accepts_schema(self._session.model, tool.parameters):
+                tools.append(tool)
+            elif tool.name not in self._left_out:
+                self._left_out.add(tool.name)
+                self._thread.warn(f"Left out the tool {tool.name}: this provider cannot take its schema.")
+        return tools
+
+    def policies(self) -> list[Hooks]:
+        return [FolderInstructions(self.places, self._bench.roots), EditErrors(self._language_servers)]
+
+    async def aclose(self) -> None:
+        async with anyio.create_task_group() as closing:
+            closing.start_soon(self._language_servers.aclose)
+            if self._hub:
+                closing.start_soon(self._hub.aclose)
+
+    def _discover(self, reserved: set[str]) -> dict[str, McpServerSettings]:
+        session = self._session
+        self._skills, bad_skills = find_skills(self.places)
+        self.commands, bad_commands = find_commands(
+            self.places, of_skills=skill_commands(self._skills), reserved=reserved
+        )
+        servers, bad_servers = gather_servers(
+            self.places, session.settings.mcp, session.place.mcp_servers, session.host.environ
+        )
+        self.problems += [*bad_skills, *bad_commands, *bad_servers]
+        return servers

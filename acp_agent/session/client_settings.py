@@ -1,0 +1,17 @@
+"""A `[clients."NAME"]` table, which overrides that editor's profile. None keeps the profile's value."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class ClientSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    reads: bool | None = None
+    writes: bool | None = None
+    terminal: bool | None = None
+    restores_format: bool | None = None
+    plain_only: bool | None = None
+    adds_blank_line: bool | None = None
+    shows_diffs: bool | None = None
+    one_option_per_kind: bool | None = None
+    idle_updates: bool | None = None

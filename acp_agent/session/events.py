@@ -1,0 +1,49 @@
+"""What a session tells its front end, beside the loop's events."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from acp_agent.loop.events import LoopEvent
+
+
+@dataclass(slots=True)
+class PromptStarted:
+    pass
+
+
+@dataclass(slots=True)
+class PromptEnded:
+    pass
+
+
+@dataclass(slots=True)
+class UsageChanged:
+    used: int
+    window: int
+    cost: float | None  # in US dollars
+
+
+@dataclass(slots=True)
+class TitleChanged:
+    title: str
+
+
+class CommandInfo(NamedTuple):
+    name: str
+    description: str
+    hint: str
+
+
+@dataclass(slots=True)
+class CommandsChanged:
+    commands: tuple[CommandInfo, ...]
+
+
+@dataclass(slots=True)
+class ChoicesChanged:
+    """The pickers hold something new."""
+
+
+SessionEvent: TypeAlias = (
+    LoopEvent | PromptStarted | PromptEnded | UsageChanged | TitleChanged | CommandsChanged | ChoicesChanged
+)

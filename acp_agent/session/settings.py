@@ -1,0 +1,46 @@
+"""Every setting. A room's own settings are one table each."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from acp_agent.compaction.settings import CompactionSettings
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.gates.settings import GateSettings, ReviewMode
+from acp_agent.guards.settings import GuardSettings
+from acp_agent.loop.thinking import ThinkingLevel
+from acp_agent.permissions.modes import Mode
+from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
+from acp_agent.session.client_settings import ClientSettings
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    model: str | None = None
+    summary_model: str | None = None
+    critic_model: str | None = None
+    mode: Mode = "ask"
+    thinking: ThinkingLevel = "medium"
+    max_turns: int = Field(default=100, ge=1)
+    context_window: int | None = Field(default=None, ge=1024)
+    code_review: ReviewMode = "advisory"
+    steering: Literal["all", "one-at-a-time"] = "all"
+    tools: list[str] | None = None
+    sequential_tools: bool = False
+    generate_titles: bool = True
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    wire_trace: bool = False
+
+    permissions: PermissionSettings = Field(default_factory=PermissionSettings)
+    compaction: CompactionSettings = Field(default_factory=CompactionSettings)
+    gates: GateSettings = Field(default_factory=GateSettings)
+    guards: GuardSettings = Field(default_factory=GuardSettings)
+    lsp: LspSettings = Field(default_factory=LspSettings)
+    retry: RetrySettings = Field(default_factory=RetrySettings)
+    thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets)
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    mcp: dict[str, McpServerSettings] = Field(default_factory=dict)
+    clients: dict[str, ClientSettings] = Field(default_factory=dict)

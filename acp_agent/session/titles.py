@@ -1,0 +1,65 @@
+"""A session's title: its first prompt, until a generated one arrives or the user gives one."""
+
+import logging
+
+import anyio
+
+from acp_agent.loop.model import ModelError
+from acp_agent.prompts import prompt
+from acp_agent.session.events import TitleChanged
+from acp_agent.session.models import Ask
+from acp_agent.session.session import Session
+from acp_agent.session.thread import Thread
+from acp_agent.store.sessions import TitleSource
+
+log = logging.getLogger(__name__)
+
+LONGEST_TITLE = 80
+_REQUEST_CHARACTERS = 2000
+_SECONDS = 30
+_MOST_TRIES = 3
+
+
+class Titles:
+    def __init__(self, session: Session, thread: Thread, ask: Ask) -> None:
+        self._session = session
+        self._thread = thread
+        self._ask = ask
+        info = session.host.store.get(session.id)
+        self.title, self._source = info.title, info.title_source
+        self._request = info.title or ""
+        self._tries_left = _MOST_TRIES if session.settings.generate_titles else 0
+        self._generating = anyio.CancelScope()
+
+    def set(self, text: str, source: TitleSource) -> None:
+        title = " ".join(text[: 4 * LONGEST_TITLE].split())
+        title = title if len(title) <= LONGEST_TITLE else title[: LONGEST_TITLE - 1] + "…"
+        with self._thread.saving():
+            if title and self._session.host.store.set_title(self._session.id, title, source):
+                self.title, self._source = title, source
+                self._thread.show(TitleChanged(title))
+
+    def begin_prompt(self, text: str) -> None:
+        """A title gives way to a turn, since a local server answers one request at a time."""
+        self._generating.cancel()
+        if self.title is None:
+            self._request = text[:_REQUEST_CHARACTERS]
+            self.set(text.strip() or "Untitled", "prompt")
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._source == "prompt" and self._tries_left > 0
+
+    async def generate(self) -> None:
+        if self._session.inbox.busy:
+            return
+        self._tries_left -= 1
+        with anyio.move_on_after(_SECONDS) as self._generating:
+            try:
+                answer = await self._ask(prompt("session/title"), self._request)
+            except ModelError as error:
+                self._tries_left = 0
+                log.info("No title was generated: %s", error)
+            else:
+                line = answer.rpartition("</think>")[2].strip().partition("\n")[0]
+                self.set(line.strip("#*\"'`. "), "generated")
