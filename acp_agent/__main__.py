@@ -1,0 +1,3 @@
+from acp_agent.cli.main import main
+
+main()

@@ -1,0 +1,67 @@
+"""Tool calls as ACP shows them. No I/O."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from acp_agent.loop.messages import Image, Json, ToolMessage
+from acp_agent.loop.proposals import FileChange, Proposal
+from acp_agent.session.markdown import fenced
+
+_PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
+_WORKING_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
+
+
+def text_content(text: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+def diff_content(changes: Iterable[FileChange]) -> list[Json]:
+    return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in changes]
+
+
+def working_title(name: str, first_arguments: str = "") -> str:
+    """The title of a call that the model is still writing."""
+    title = _WORKING_TITLES.get(name) or name.replace("_", " ").capitalize() or "Tool call"
+    with suppress(ValueError):
+        if path := _PATH.search(first_arguments):
+            return f"{title} {json.loads(path[1])}"
+    return title
+
+
+def proposed(proposal: Proposal, arguments: Json) -> Json:
+    """A card's members before it runs. Diffs come first, as some editors show only the first item."""
+    content = diff_content(proposal.changes)
+    if proposal.detail:
+        content.append(text_content(proposal.detail))
+    locations = [{"path": each.path} | ({"line": each.line} if each.line else {}) for each in proposal.locations]
+    return {
+        "title": proposal.title,
+        "kind": proposal.kind,
+        "locations": locations,
+        "content": content,
+        "rawInput": arguments,
+    }
+
+
+def finished(message: ToolMessage) -> Json:
+    """A card's members once the call is answered."""
+    result, proposal = message.result, message.proposal
+    card: dict[str, Any] = {"status": "failed" if result.is_error else "completed"}
+    if result.changes:
+        return card | {"content": diff_content(result.changes)}
+    content = diff_content(proposal.changes) if proposal and result.is_error else []
+    if result.status == "rejected":
+        content.append(text_content("Rejected."))
+    elif result.text:
+        content.append(text_content(fenced(result.text)))
+    for image in result.content:
+        if isinstance(image, Image):
+            content.append({"type": "content", "content": image_block(image)})
+    return card | {"content": content}
+
+
+def image_block(image: Image) -> Json:
+    return {"type": "image", "data": image.data, "mimeType": image.mime_type}

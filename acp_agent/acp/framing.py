@@ -1,0 +1,90 @@
+"""Newline-delimited JSON, as bytes. No I/O."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+_KEPT_OF_OVERSIZED = 4096
+
+
+class Oversized:
+    """A line past the limit. Its ends are kept, since one of them holds its id."""
+
+    def __init__(self, head: bytes) -> None:
+        self.head = head
+        self.tail = b""
+
+
+class LineSplitter:
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
+        self._limit = limit
+        self._buffer = bytearray()
+        self._oversized: Oversized | None = None
+
+    def feed(self, data: bytes) -> Iterator[bytearray | Oversized]:
+        *ends, rest = data.split(b"\n")
+        for piece in ends:
+            self._add(piece)
+            line, self._buffer, self._oversized = self._oversized or self._buffer, bytearray(), None
+            if isinstance(line, Oversized) or (line and not line.isspace()):
+                yield line
+        self._add(rest)
+
+    def _add(self, piece: bytes) -> None:
+        if self._oversized:
+            self._oversized.tail = (self._oversized.tail + piece)[-_KEPT_OF_OVERSIZED:]
+            return
+        self._buffer += piece
+        if len(self._buffer) > self._limit:
+            self._oversized = Oversized(bytes(self._buffer[:_KEPT_OF_OVERSIZED]))
+            self._oversized.tail = bytes(self._buffer[-_KEPT_OF_OVERSIZED:])
+            self._buffer = bytearray()
+
+
+def decode(line: bytes | bytearray) -> Any:
+    """Raises ValueError for anything but JSON in UTF-8."""
+    try:
+        return json.loads(line.decode("utf-8-sig"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    # A lone surrogate becomes "?": strict JSON parsers drop the whole message over one.
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace") + b"\n"
+
+
+def envelope_of(line: bytes | bytearray | Oversized) -> dict[str, Any]:
+    """What can be saved of an unreadable message, so that whoever waits for it gets an answer."""
+    if isinstance(line, Oversized):
+        return _leading_members(line.head) | _trailing_members(line.tail)
+    try:
+        message = json.loads(line.decode("utf-8", "replace"))
+    except (ValueError, RecursionError):
+        return _leading_members(bytes(line[:_KEPT_OF_OVERSIZED]))
+    return message if isinstance(message, dict) else {}
+
+
+def _leading_members(head: bytes) -> dict[str, Any]:
+    starts = [at for key in (b'"params"', b'"result"', b'"error"') if (at := head.find(key)) > 0]
+    if not starts:
+        return {}
+    key = head[min(starts) :].split(b'"')[1]
+    return _object(head[: min(starts)] + b'"' + key + b'":null}')
+
+
+def _trailing_members(tail: bytes) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    at = len(tail)
+    while (at := tail.rfind(b",", 0, at)) >= 0 and (longer := _object(b"{" + tail[at + 1 :])):
+        members = longer
+    return members
+
+
+def _object(text: bytes) -> dict[str, Any]:
+    try:
+        value = decode(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,71 @@
+"""What the agent offers an editor: capabilities, ways to sign in, and the pickers of a session."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from acp_agent import __version__
+from acp_agent.acp.client import Client
+from acp_agent.loop.thinking import THINKING_LEVELS
+from acp_agent.permissions.modes import MODES
+from acp_agent.session.session import Session
+
+SETUP_METHOD = "setup"
+_THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
+
+
+def introduction(client: Client, environ: Mapping[str, str]) -> dict[str, Any]:
+    abilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt")
+    return {
+        "protocolVersion": 1,
+        "agentInfo": {"name": "acp-agent", "title": "acp-agent", "version": __version__},
+        "agentCapabilities": {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
+            "sessionCapabilities": {ability: {} for ability in abilities},
+            "auth": {"logout": {}},
+        },
+        "authMethods": _auth_methods(client, environ),
+        "_meta": {"steering": {"supported": True}},
+    }
+
+
+def _auth_methods(client: Client, environ: Mapping[str, str]) -> list[dict[str, Any]]:
+    method: dict[str, Any] = {
+        "id": SETUP_METHOD,
+        "name": "Choose a model and enter its key",
+        "description": "Runs `acp-agent setup` in a terminal",
+    }
+    if client.terminal_auth:
+        method |= {"type": "terminal", "args": ["setup"]}
+    if client.older_terminal_auth:
+        env = {name: environ[name] for name in ("ACP_AGENT_HOME", "ACP_AGENT_BASE_URL") if name in environ}
+        # -P keeps the project's own modules from standing in for ours.
+        command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
+        method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
+    return [method] if client.terminal_auth or client.older_terminal_auth else []
+
+
+def pickers(session: Session) -> dict[str, Any]:
+    modes = [{"id": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
+    return {"modes": {"currentModeId": session.mode, "availableModes": modes}, "configOptions": config_options(session)}
+
+
+def config_options(session: Session) -> list[dict[str, Any]]:
+    modes = [{"value": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
+    offered = {model.id: model for model in (session.providers.info(session.model), *session.providers.choices())}
+    models = [{"value": model.id, "name": model.name, "description": model.id} for model in offered.values()]
+    levels = [
+        {"value": level, "name": _THINKING_NAMES.get(level, f"{level.title()} thinking")} for level in THINKING_LEVELS
+    ]
+    return [
+        _select("mode", "Mode", "mode", session.mode, modes),
+        _select("model", "Model", "model", session.model, models),
+        _select("thinking", "Thinking", "thought_level", session.thinking, levels),
+    ]
+
+
+def _select(option: str, name: str, category: str, current: str, options: list[dict[str, str]]) -> dict[str, Any]:
+    described = {"id": option, "name": name, "category": category}
+    return described | {"type": "select", "currentValue": current, "options": options}

@@ -1,0 +1,69 @@
+"""Reads a request's params. Unknown members are ignored, as the protocol asks."""
+
+from pathlib import Path
+from typing import Any
+
+from acp_agent.acp.peer import INVALID_PARAMS, RpcError
+from acp_agent.session.session import Place
+
+Params = dict[str, Any]
+
+
+def text(params: Params, key: str) -> str:
+    if not isinstance(value := params.get(key), str):
+        raise RpcError(INVALID_PARAMS, f"`{key}` must be a string.")
+    return value
+
+
+def optional_text(params: Params, key: str) -> str | None:
+    return None if params.get(key) is None else text(params, key)
+
+
+def table(params: Params, *keys: str) -> Params:
+    """A nested object; empty where it is missing or malformed."""
+    value: Any = params
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def absolute_path(value: Any, key: str) -> Path:
+    if not isinstance(value, str) or "\0" in value or not Path(value).is_absolute():
+        raise RpcError(INVALID_PARAMS, f"`{key}` must be an absolute path.")
+    return Path(value)
+
+
+def place(params: Params) -> Place:
+    cwd = absolute_path(params.get("cwd"), "cwd")
+    if not cwd.is_dir():
+        raise RpcError(INVALID_PARAMS, f"The folder {cwd} does not exist. Open a project first.")
+    others = tuple(absolute_path(each, "additionalDirectories") for each in _list(params, "additionalDirectories"))
+    return Place(cwd, others, _list(params, "mcpServers"), _system_prompt(params))
+
+
+def blocks(params: Params, key: str) -> list[Params]:
+    value = params.get(key)
+    if not isinstance(value, list) or not all(isinstance(block, dict) for block in value):
+        raise RpcError(INVALID_PARAMS, f"`{key}` must be a list of content blocks.")
+    for block in value:
+        if text(block, "type") == "text":
+            text(block, "text")
+    return [{name: member for name, member in block.items() if name != "_meta"} for block in value]
+
+
+def _list(params: Params, key: str) -> list[Any]:
+    if not isinstance(value := params.get(key), list | None):
+        raise RpcError(INVALID_PARAMS, f"`{key}` must be a list.")
+    return value or []
+
+
+def _system_prompt(params: Params) -> str | None:
+    if params.get("systemPrompt") is None:
+        return None
+    given = table(params, "systemPrompt")
+    if given.get("mode") != "append":
+        raise RpcError(INVALID_PARAMS, 'The only `mode` of `systemPrompt` that is supported is "append".')
+    content = blocks(given, "content")
+    if any(block["type"] != "text" for block in content):
+        raise RpcError(INVALID_PARAMS, "`systemPrompt` takes only text blocks.")
+    return "\n\n".join(block["text"] for block in content)

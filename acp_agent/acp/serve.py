@@ -1,0 +1,51 @@
+"""The life of the server process: from the first byte on stdin to EOF or a signal."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+
+from acp_agent.acp.server import Server
+from acp_agent.acp.stdio import Stdio
+from acp_agent.acp.transport import Connection
+from acp_agent.session.home import Home
+from acp_agent.session.logs import start_logging
+
+
+def serve_stdio() -> None:
+    with suppress(KeyboardInterrupt):
+        anyio.run(_serve)
+
+
+async def _serve() -> None:
+    connection = Connection(Stdio())
+    home, environ = Home(os.environ), dict(os.environ)
+    start_logging(home, environ)
+    async with anyio.create_task_group() as process:
+        work = anyio.create_task_group()
+        process.start_soon(_end_after, connection.write_until_closed, work.cancel_scope)
+        process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
+        async with work:
+            await connection.read_until_closed(Server(connection, work, home, environ).handlers(), work)
+            await anyio.lowlevel.checkpoint()  # requests that came with the EOF and need no waiting are answered
+            work.cancel_scope.cancel()
+        await connection.flush()
+        logging.shutdown()
+        os._exit(0)  # a thread may be blocked on stdin or inside an import, and nothing is left to save
+
+
+async def _end_after(wait: Callable[[], Awaitable[None]], work: anyio.CancelScope) -> None:
+    await wait()
+    work.cancel()
+
+
+async def _wait_for_signal() -> None:
+    if sys.platform == "win32":
+        await anyio.sleep_forever()
+    else:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals:
+            await anext(signals)

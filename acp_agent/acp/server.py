@@ -1,0 +1,214 @@
+"""The agent's side of ACP: one handler for each method."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from anyio.abc import TaskGroup
+
+from acp_agent.acp import offers, params
+from acp_agent.acp.client import Client, client_of
+from acp_agent.acp.params import Params
+from acp_agent.acp.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, Peer, RpcError
+from acp_agent.acp.transport import Handler
+from acp_agent.session.config import load_config
+from acp_agent.session.home import Home, SetupError
+from acp_agent.session.session import BadInput, Host, NoKey, Session, delete_session, make_providers, require_key
+from acp_agent.store.errors import BadCursor, StoreError, UnknownSession
+from acp_agent.store.store import Store
+
+if TYPE_CHECKING:
+    from acp_agent.acp.frontend import EditorFrontend
+
+log = logging.getLogger(__name__)
+
+_ERROR_CODES: dict[type[Exception], int] = {
+    NoKey: AUTH_REQUIRED,
+    UnknownSession: NOT_FOUND,
+    BadInput: INVALID_PARAMS,
+    BadCursor: INVALID_PARAMS,
+    StoreError: INTERNAL_ERROR,
+    SetupError: INTERNAL_ERROR,
+}
+
+
+class Server:
+    def __init__(self, peer: Peer, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
+        self._peer = peer
+        self._tasks = tasks
+        self._home = home
+        self._environ = environ
+        self._client = Client()
+        self._store: Store | None = None
+        self._sessions: dict[str, Session] = {}
+
+    def handlers(self) -> dict[str, Handler]:
+        methods: dict[str, Handler] = {
+            "initialize": self.initialize,
+            "authenticate": self.authenticate,
+            "logout": self.logout,
+            "session/new": self.new,
+            "session/load": self.load,
+            "session/resume": self.resume,
+            "session/list": self.list,
+            "session/close": self.close,
+            "session/delete": self.delete,
+            "session/prompt": self.prompt,
+            "session/cancel": self.cancel,
+            "session/set_mode": self.set_mode,
+            "session/set_config_option": self.set_config_option,
+            "_session/steering": self.steer,
+        }
+        return {method: partial(_with_error_codes, handler) for method, handler in methods.items()}
+
+    async def initialize(self, given: Params) -> Params:
+        if "protocolVersion" not in given:
+            raise RpcError(INVALID_PARAMS, "`protocolVersion` is missing.")
+        self._client = client_of(given)
+        return offers.introduction(self._client, self._environ)
+
+    async def authenticate(self, given: Params) -> Params:
+        if params.text(given, "methodId") != offers.SETUP_METHOD:
+            raise RpcError(INVALID_PARAMS, f"The only way to sign in is {offers.SETUP_METHOD!r}: `acp-agent setup`.")
+        require_key(make_providers(load_config(self._home, None, self._environ), self._home, self._environ))
+        return {}
+
+    async def logout(self, given: Params) -> Params:
+        self._home.store_keys({})
+        return {}
+
+    async def new(self, given: Params) -> Params:
+        place = params.place(given)
+        session = Session.create(self._host, place, load_config(self._home, place.cwd, self._environ))
+        self._start(session)
+        self._tasks.start_soon(_announce, session)
+        return {"sessionId": session.id, **offers.pickers(session)}
+
+    async def load(self, given: Params) -> Params:
+        return await self.resume(given, replay=True)
+
+    async def resume(self, given: Params, *, replay: bool = False) -> Params:
+        session_id, place = params.text(given, "sessionId"), params.place(given)
+        session = Session.open(self._host, place, load_config(self._home, place.cwd, self._environ), session_id)
+        await self._close(session_id)
+        self._start(session)
+        await session.runtime()
+        if replay:
+            await self._frontend(session).replay(self._host.store.transcript(session_id))
+        self._tasks.start_soon(_announce, session)  # runs once the response is queued: Zed drops what comes earlier
+        return offers.pickers(session)
+
+    async def list(self, given: Params) -> Params:
+        cwd = None if given.get("cwd") is None else params.absolute_path(given["cwd"], "cwd")
+        page = self._host.store.list(cwd, params.optional_text(given, "cursor"))
+        sessions = [
+            {
+                "sessionId": info.id,
+                "cwd": str(info.cwd),
+                "additionalDirectories": [str(folder) for folder in info.additional_directories],
+                "title": info.title,
+                "updatedAt": info.updated_at.isoformat(),
+            }
+            for info in page.sessions
+        ]
+        return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
+
+    async def close(self, given: Params) -> Params:
+        await self._close(self._session(given).id)
+        return {}
+
+    async def delete(self, given: Params) -> Params:
+        session_id = params.text(given, "sessionId")
+        await self._close(session_id)
+        await delete_session(self._host, session_id)
+        return {}
+
+    async def prompt(self, given: Params) -> Params:
+        session, blocks = self._session(given), params.blocks(given, "prompt")
+        if all(block["type"] == "text" and not block["text"].strip() for block in blocks):
+            return {"stopReason": "end_turn"}  # CodeCompanion sends an empty prompt after a restart
+        outcome = await session.prompt(blocks)
+        if outcome is None:
+            return {"stopReason": "cancelled"}
+        from acp_agent.acp.endings import stop_reason
+
+        return {"stopReason": stop_reason(outcome)}
+
+    async def steer(self, given: Params) -> Params:
+        session = self._session(given)
+        params.blocks(given, "prompt")
+        busy = session.inbox.busy
+        if not busy and params.table(given, "_meta", "steering").get("idleBehavior") == "promptRequired":
+            return {"outcome": "promptRequired"}
+        self._tasks.start_soon(self._prompt_unanswered, session, given)
+        return {"outcome": "injected" if busy else "startedNewTurn"}
+
+    async def cancel(self, given: Params) -> Params:
+        self._session(given).inbox.cancel()
+        return {}
+
+    async def set_mode(self, given: Params) -> Params:
+        session = self._session(given)
+        session.choose("mode", params.text(given, "modeId"))
+        self._update(session, "config_option_update", configOptions=offers.config_options(session))
+        return {}
+
+    async def set_config_option(self, given: Params) -> Params:
+        session, option = self._session(given), params.text(given, "configId")
+        session.choose(option, params.text(given, "value"))
+        if option == "mode":
+            self._update(session, "current_mode_update", currentModeId=session.mode)
+        return {"configOptions": offers.config_options(session)}
+
+    @property
+    def _host(self) -> Host:
+        self._store = self._store or Store(self._home.sessions_file)
+        return Host(self._home, self._store, self._environ)
+
+    def _session(self, given: Params) -> Session:
+        session_id = params.text(given, "sessionId")
+        if session_id not in self._sessions:
+            raise RpcError(NOT_FOUND, f"The session {session_id[:100]!r} is not open. Load it, or start a new one.")
+        return self._sessions[session_id]
+
+    def _start(self, session: Session) -> None:
+        self._sessions[session.id] = session
+        self._tasks.start_soon(session.serve, partial(self._frontend, session))
+
+    def _frontend(self, session: Session) -> EditorFrontend:
+        from acp_agent.acp.frontend import EditorFrontend
+
+        return EditorFrontend(self._peer, self._client, session)
+
+    async def _close(self, session_id: str) -> None:
+        while session := self._sessions.pop(session_id, None):
+            await session.close()
+
+    async def _prompt_unanswered(self, session: Session, given: Params) -> None:
+        """A steering message has no response left to carry its failure."""
+        try:
+            await _with_error_codes(self.prompt, given)
+        except Exception as error:
+            log.warning("A steering message failed", exc_info=not isinstance(error, RpcError))
+            with suppress(SetupError):
+                (await session.runtime()).thread.warn(str(error))
+
+    def _update(self, session: Session, kind: str, **members: Any) -> None:
+        self._peer.notify("session/update", {"sessionId": session.id, "update": {"sessionUpdate": kind, **members}})
+
+
+async def _announce(session: Session) -> None:
+    with suppress(SetupError):  # the next prompt reports it
+        (await session.runtime()).announce()
+
+
+async def _with_error_codes(handler: Handler, given: Params) -> Any:
+    try:
+        return await handler(given)
+    except tuple(_ERROR_CODES) as error:
+        code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
+        raise RpcError(code, str(error)) from error
