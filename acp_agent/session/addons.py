@@ -95,6 +95,10 @@ class Addons:
     def policies(self) -> list[Hooks]:
         return [FolderInstructions(self.places, self._bench.roots), EditErrors(self._language_servers)]
 
+    def fork_policies(self) -> list[Hooks]:
+        """What must hold in a fork too. It goes after the guards, so that it sees final names."""
+        return [FolderInstructions(self.places, self._bench.roots)]
+
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:
             closing.start_soon(self._language_servers.aclose)
