@@ -1,12 +1,17 @@
-"""Asks the user through `session/request_permission`. The request stands alone, and only a clear yes is a yes."""
+"""Asks the user through `session/request_permission`. The request stands alone, and only a clear yes is a yes.
+
+Nobody should approve blind, so whatever an editor would hide of a request is first said in the chat.
+"""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import anyio
 
 from acp_agent.acp import cards
+from acp_agent.acp.diff_view import DiffView
 from acp_agent.acp.params import table
 from acp_agent.acp.peer import Peer, RpcError
 from acp_agent.acp.profiles import Profile
@@ -18,6 +23,8 @@ from acp_agent.workspace.diffs import line_counts
 from acp_agent.workspace.roots import Roots
 
 log = logging.getLogger(__name__)
+
+_WIDEST_TITLE = 70  # VS Code's question is one line, and cuts off what does not fit
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +38,17 @@ class EditorApprover:
 
     async def __call__(self, request: ApprovalRequest, /) -> Answer:
         card, options = _card(request), self._options(request)
-        if not self.profile.shows_diffs:
-            card["title"] += await anyio.to_thread.run_sync(_counts, request.proposal, abandon_on_cancel=True)
-            if text := await anyio.to_thread.run_sync(self._for_the_chat, request.proposal, abandon_on_cancel=True):
+        if self.profile.request_shows != "everything":
+            card, text = await anyio.to_thread.run_sync(self._spelled_out, request, card, abandon_on_cancel=True)
+            if text:
                 self.say(text)
+        # The editor gets back the environment that it gave us, which is how its command finds the right window.
+        async with DiffView(self.profile.diff_command, os.environ).showing(request.proposal.changes):
+            chosen = await self._ask(card, options)
+        return next((answer for answer in options if answer == chosen), "reject")
+
+    async def _ask(self, card: Json, options: dict[Answer, tuple[str, str]]) -> object:
+        """The id of the chosen option, if any."""
         listed = [{"optionId": answer, "name": name, "kind": kind} for answer, (name, kind) in options.items()]
         try:
             result = await self.peer.request(
@@ -42,13 +56,12 @@ class EditorApprover:
             )
         except RpcError as error:
             log.warning("The editor failed a permission request: %s", error)
-            return "reject"
+            return None
         outcome = table({"result": result}, "result", "outcome")
-        if outcome.get("outcome") == "cancelled":  # this may arrive ahead of `session/cancel`
+        if outcome.get("outcome") == "cancelled":  # this may arrive ahead of `session/cancel`, or without it
             self.cancel_turn()
             await anyio.lowlevel.checkpoint()
-        chosen = outcome.get("optionId") if outcome.get("outcome") == "selected" else None
-        return next((answer for answer in options if answer == chosen), "reject")
+        return outcome.get("optionId") if outcome.get("outcome") == "selected" else None
 
     def _options(self, request: ApprovalRequest) -> dict[Answer, tuple[str, str]]:
         options: dict[Answer, tuple[str, str]] = {"allow": ("Allow", "allow_once")}
@@ -59,11 +72,25 @@ class EditorApprover:
         options["reject"] = ("Reject", "reject_once")
         return options
 
-    def _for_the_chat(self, proposal: Proposal) -> str:
-        """What an editor that shows only the title would hide."""
-        if proposal.changes:
-            return fenced_diff(proposal.changes, self.roots)
-        return fenced(proposal.command, "sh") if proposal.command else proposal.detail
+    def _spelled_out(self, request: ApprovalRequest, card: Json) -> tuple[Json, str]:
+        """The card for an editor that shows only part of one, and the text that makes up for it."""
+        proposal, paragraphs = request.proposal, []
+        shows_the_diff = self.profile.request_shows == "one-diff" and _is_one_edit(proposal)
+        if not shows_the_diff:
+            # With the first of several diffs in view, one would take it for the whole.
+            card = card | {"title": card["title"] + _counts(proposal), "content": []}
+        is_title_seen = not shows_the_diff and len(card["title"]) <= _WIDEST_TITLE
+        if request.why and not is_title_seen:
+            paragraphs.append(f"**Take care:** {request.why}.")
+        if proposal.changes and not shows_the_diff:
+            paragraphs.append(fenced_diff(proposal.changes, self.roots))
+        if (target := proposal.command or proposal.url) and not (is_title_seen and target in card["title"]):
+            paragraphs.append(fenced(target, "sh" if proposal.command else ""))
+        if proposal.detail:
+            paragraphs.append(proposal.detail)
+        if request.always and self.profile.one_option_per_kind and not proposal.changes:
+            paragraphs.append(f'"Always" here means: {request.always}.')
+        return card, "\n\n".join(paragraphs)
 
 
 def _card(request: ApprovalRequest) -> Json:
@@ -74,6 +101,11 @@ def _card(request: ApprovalRequest) -> Json:
     if request.why:
         card["title"] += f" ({request.why})"
     return card
+
+
+def _is_one_edit(proposal: Proposal) -> bool:
+    """A deletion is none: as a diff it looks like emptying the file."""
+    return len(proposal.changes) == 1 and bool(proposal.changes[0].new)
 
 
 def _counts(proposal: Proposal) -> str:

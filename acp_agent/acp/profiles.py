@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from acp_agent.session.client_settings import ClientSettings
+from acp_agent.session.client_settings import ClientSettings, RequestShows
 
 
 class Profile(NamedTuple):
@@ -13,15 +13,21 @@ class Profile(NamedTuple):
     restores_format: bool = False  # these three: see FileHabits
     plain_only: bool = False
     adds_blank_line: bool = False
-    shows_diffs: bool = True  # in a permission request
-    one_option_per_kind: bool = False
+    request_shows: RequestShows = "everything"  # of a permission request; the rest goes into the chat
+    diff_command: str = ""  # opens a diff view, given `--diff OLD NEW`
+    one_option_per_kind: bool = False  # it shows an option's kind in place of its name
     idle_updates: bool = True  # it shows messages that come between turns
 
 
+_CODECOMPANION = Profile(request_shows="one-diff", one_option_per_kind=True, idle_updates=False)
+
 PROFILES = {
     "zed": Profile(restores_format=True),
-    "CodeCompanion.nvim": Profile(plain_only=True, adds_blank_line=True, one_option_per_kind=True, idle_updates=False),
-    "vscode-acp-client": Profile(terminal=False, shows_diffs=False, idle_updates=False),
+    # Its reads give the disk, while its writes replace the buffer. On the disk we cannot overwrite unsaved text:
+    # Neovim reloads a clean buffer and asks about a changed one. The habits matter if a user turns the files back on.
+    "CodeCompanion.nvim": _CODECOMPANION._replace(reads=False, writes=False, plain_only=True, adds_blank_line=True),
+    "CodeCompanion.nvim+acp-agent": _CODECOMPANION._replace(restores_format=True),  # editor_configs/codecompanion.lua
+    "vscode-acp-client": Profile(terminal=False, request_shows="title", diff_command="code", idle_updates=False),
 }
 
 

@@ -1,6 +1,10 @@
 """A `[clients."NAME"]` table, which overrides that editor's profile. None keeps the profile's value."""
 
+from typing import Literal, TypeAlias
+
 from pydantic import BaseModel, ConfigDict
+
+RequestShows: TypeAlias = Literal["everything", "one-diff", "title"]
 
 
 class ClientSettings(BaseModel):
@@ -12,6 +16,7 @@ class ClientSettings(BaseModel):
     restores_format: bool | None = None
     plain_only: bool | None = None
     adds_blank_line: bool | None = None
-    shows_diffs: bool | None = None
+    request_shows: RequestShows | None = None
+    diff_command: str | None = None
     one_option_per_kind: bool | None = None
     idle_updates: bool | None = None
