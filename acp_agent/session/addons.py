@@ -19,6 +19,7 @@ from acp_agent.extensions.places import Places
 from acp_agent.extensions.skills import Skill, find_skills, skill_commands, skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.tools import Tool
+from acp_agent.session.commands.registry import Command
 from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
 from acp_agent.session.workbench import Workbench
@@ -39,6 +40,7 @@ class Addons:
         )
         self.problems: list[str] = []
         self.commands: list[CustomCommand] = []
+        self.plugin_commands: list[Command] = []
         self._skills: list[Skill] = []
         self._hub: McpHub | None = None
         self._left_out: set[str] = set()
