@@ -44,6 +44,31 @@ class ChoicesChanged:
     """The pickers hold something new."""
 
 
+@dataclass(slots=True)
+class ForkStarted:
+    """A fork begins under a tool card, whose ToolUpdates sum up its progress."""
+
+    card_id: str
+    title: str
+    task: str
+
+
+@dataclass(slots=True)
+class ForkEvent:
+    """An event of a fork's own run, from AgentStart to AgentEnd. None of them is stored."""
+
+    card_id: str
+    event: LoopEvent
+
+
 SessionEvent: TypeAlias = (
-    LoopEvent | PromptStarted | PromptEnded | UsageChanged | TitleChanged | CommandsChanged | ChoicesChanged
+    LoopEvent
+    | PromptStarted
+    | PromptEnded
+    | UsageChanged
+    | TitleChanged
+    | CommandsChanged
+    | ChoicesChanged
+    | ForkStarted
+    | ForkEvent
 )

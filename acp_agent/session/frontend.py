@@ -1,12 +1,15 @@
 """What a session needs from whoever shows it: an editor, a terminal or a program."""
 
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
-from acp_agent.permissions.approver import Approver
+from acp_agent.permissions.approver import ApprovalRequest, Approver
 from acp_agent.session.events import SessionEvent
+from acp_agent.tools.ask_user import Asker
 from acp_agent.workspace.editor import EditorFiles
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.shell import Shell
+
+PlanAnswer: TypeAlias = Literal["approve", "edit", "cancel", "defer"]
 
 
 class Frontend(Protocol):
@@ -15,6 +18,13 @@ class Frontend(Protocol):
 
     @property
     def files(self) -> EditorFiles | None: ...
+
+    @property
+    def asker(self) -> Asker | None:
+        """None where no form can be shown."""
+
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        """Ask about the plan that was just shown. "defer" keeps it for later, when nobody is there to ask."""
 
     def shell(self, local: LocalShell) -> Shell: ...
 
