@@ -1,9 +1,13 @@
-"""The `acp-agent` command."""
+"""The `acp-agent` command. With no arguments it serves ACP, and loads nothing that only a terminal needs."""
 
 import sys
 
 
 def main() -> None:
+    if sys.argv[1:]:
+        from acp_agent.cli.dispatch import perform_and_exit
+
+        perform_and_exit(sys.argv[1:])
     from acp_agent.acp.serve import serve_stdio
 
     if sys.stdin.isatty():

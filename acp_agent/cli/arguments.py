@@ -1,0 +1,79 @@
+"""The commands and their flags."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from pathlib import Path
+from typing import get_args
+
+from acp_agent import __version__
+from acp_agent.gates.settings import ReviewMode
+from acp_agent.loop.thinking import THINKING_LEVELS
+from acp_agent.permissions.modes import MODES
+
+_EXIT_CODES = """exit codes:
+  0 done                         4 a call was denied or rejected
+  1 failed                       5 paused, awaiting approval
+  2 bad flags or settings        6 stopped unfinished
+  3 no key, or a refused one     130, 143 cancelled by Ctrl-C, SIGTERM"""
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="acp-agent",
+        description="A coding agent for editors that speak the Agent Client Protocol. "
+        "With no arguments it serves ACP on stdin and stdout, which is how an editor starts it.",
+        epilog="New here? Try `acp-agent demo`, then `acp-agent setup` and `acp-agent config zed`.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"acp-agent {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, what: str) -> ArgumentParser:
+        return commands.add_parser(name, help=what, description=f"{what[0].upper()}{what[1:]}.", allow_abbrev=False)
+
+    _run_flags(command("run", "answer one prompt in this folder, with no editor"))
+    return parser
+
+
+def _run_flags(run: ArgumentParser) -> None:
+    run.epilog, run.formatter_class = _EXIT_CODES, RawDescriptionHelpFormatter
+    run.add_argument("prompt", nargs="*", metavar="PROMPT", help="what to do; `-`, or none, reads it from stdin")
+    run.add_argument("--json", action="store_true", help="print events as lines of JSON")
+    run.add_argument("--plan", action="store_true", help="explore, plan, implement, then review")
+    run.add_argument("--goal", metavar="TEXT", help="go on until the critic model finds this true")
+    run.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="work in this folder")
+    run.add_argument("--add-dir", type=_folder, action="append", default=[], metavar="DIR", help="and in this one")
+
+    settings = run.add_argument_group("settings")
+    settings.add_argument("-m", "--model", metavar="PROVIDER/MODEL")
+    settings.add_argument("--mode", choices=list(MODES))
+    settings.add_argument("--thinking", choices=THINKING_LEVELS)
+    settings.add_argument("--max-turns", type=int, metavar="N")
+    settings.add_argument("--context-window", type=int, metavar="TOKENS")
+    settings.add_argument("--tools", type=_names, metavar="NAME,...", help="offer only these tools")
+    settings.add_argument("--critic-model", metavar="PROVIDER/MODEL")
+    settings.add_argument("--code-review", choices=get_args(ReviewMode))
+    settings.add_argument("--allow", action="append", default=[], metavar="RULE", help="such as 'bash(pytest)'")
+
+    sessions = run.add_argument_group("sessions")
+    which = sessions.add_mutually_exclusive_group()
+    which.add_argument("-c", "--continue", dest="latest", action="store_true", help="go on with this folder's latest")
+    which.add_argument("-r", "--resume", metavar="ID", help="go on with this one")
+    sessions.add_argument("--pause", action="store_true", help="exit with code 5 when a call needs approval")
+    decision = sessions.add_mutually_exclusive_group()
+    decision.add_argument("--approve", action="store_true", help="allow the call at which the session paused")
+    decision.add_argument("--deny", action="store_true", help="reject it; a PROMPT says what to do instead")
+
+
+def _folder(text: str) -> Path:
+    try:
+        folder = os.path.abspath(os.path.expanduser(text))
+    except OSError:
+        raise ArgumentTypeError("the current folder no longer exists") from None
+    if not os.path.isdir(folder):
+        raise ArgumentTypeError(f"{text} is not a folder")
+    return Path(folder)
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
