@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 MOST_VIEWS = 5
 OPENING_SECONDS = 5.0
+_SETTLING_SECONDS = 0.5  # the command returns before the view has taken the focus
 _LONGEST_NAME = 50
 
 
@@ -46,6 +47,7 @@ class DiffView:
                 quiet = subprocess.DEVNULL
                 argv = [program, "--diff", *sides]
                 await anyio.run_process(argv, env=self.environ, stdin=quiet, stdout=quiet, stderr=quiet)
+        await anyio.sleep(_SETTLING_SECONDS)
 
     def _program(self) -> str | None:
         if self.command == "code" and (remote := _remote_command(self.environ)):

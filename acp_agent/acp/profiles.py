@@ -16,10 +16,11 @@ class Profile(NamedTuple):
     request_shows: RequestShows = "everything"  # of a permission request; the rest goes into the chat
     diff_command: str = ""  # opens a diff view, given `--diff OLD NEW`
     one_option_per_kind: bool = False  # it shows an option's kind in place of its name
+    shows_output: bool = True  # of a command, in its card
     idle_updates: bool = True  # it shows messages that come between turns
 
 
-_CODECOMPANION = Profile(request_shows="one-diff", one_option_per_kind=True, idle_updates=False)
+_CODECOMPANION = Profile(request_shows="one-diff", one_option_per_kind=True, shows_output=False, idle_updates=False)
 
 PROFILES = {
     "zed": Profile(restores_format=True),
@@ -27,7 +28,9 @@ PROFILES = {
     # Neovim reloads a clean buffer and asks about a changed one. The habits matter if a user turns the files back on.
     "CodeCompanion.nvim": _CODECOMPANION._replace(reads=False, writes=False, plain_only=True, adds_blank_line=True),
     "CodeCompanion.nvim+acp-agent": _CODECOMPANION._replace(restores_format=True),  # editor_configs/codecompanion.lua
-    "vscode-acp-client": Profile(terminal=False, request_shows="title", diff_command="code", idle_updates=False),
+    "vscode-acp-client": Profile(
+        terminal=False, request_shows="title", diff_command="code", shows_output=False, idle_updates=False
+    ),
 }
 
 

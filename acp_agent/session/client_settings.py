@@ -19,4 +19,5 @@ class ClientSettings(BaseModel):
     request_shows: RequestShows | None = None
     diff_command: str | None = None
     one_option_per_kind: bool | None = None
+    shows_output: bool | None = None
     idle_updates: bool | None = None
