@@ -1,0 +1,1 @@
+"""Measurements of the installed agent, taken from outside."""

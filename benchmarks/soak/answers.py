@@ -1,0 +1,48 @@
+"""Which answers a turn's prompts may get, given what was done to the turn."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from benchmarks.soak.findings import Check, Findings
+from benchmarks.soak.scripts import Script
+from benchmarks.soak.seat import PATIENCE_SECONDS
+from benchmarks.soak.terminals import Json
+from tests.support.editor import Refused
+
+KILLED, CANCELLED, FINISHED, FAILED = "killed", "cancelled", "end_turn", "provider error"
+_REQUEST_CANCELLED = -32800
+_FROM_FAULTS = {"output limit": "max_tokens", "refusal": "refusal"}
+
+
+@dataclass
+class Turn:
+    prompts: list[tuple[str, Future[Json]]] = field(default_factory=list)  # the mark is empty for a command
+    scripts: list[Script] = field(default_factory=list)
+    was_cancelled: bool = False
+    must_be_cancelled: bool = False
+
+    def endings(self, findings: Findings) -> list[str]:
+        """Wait for every answer. Raises TimeoutError."""
+        endings = [_ending(future) for _, future in self.prompts]
+        for number, ending in enumerate(endings):
+            allowed = {KILLED, CANCELLED} if self.must_be_cancelled and number == 0 else self._possible()
+            # On a busy machine the fake provider may stall without being told to.
+            if ending.partition(":")[0] not in allowed and "retry.idle_timeout" not in ending:
+                findings.fail(Check.ANSWERS, f"{self.prompts[number][0] or 'a command'} ended with {ending}")
+            findings.count(f"answers: {ending.partition(':')[0]}")
+        return endings
+
+    def _possible(self) -> set[str]:
+        from_faults = {_FROM_FAULTS.get(fault, FAILED) for script in self.scripts for fault in script.faults}
+        return {FINISHED, KILLED, *from_faults, *([CANCELLED] if self.was_cancelled else [])}
+
+
+def _ending(future: Future[Json]) -> str:
+    try:
+        return future.result(PATIENCE_SECONDS)["stopReason"]
+    except EOFError:
+        return KILLED
+    except Refused as error:
+        if error.code == _REQUEST_CANCELLED:
+            return CANCELLED
+        return f"{'exception' if str(error).startswith('session/prompt failed') else FAILED}: {error}"

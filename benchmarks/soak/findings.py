@@ -1,0 +1,47 @@
+"""What a soak did, and which of its checks failed."""
+
+import threading
+from collections import Counter
+from enum import Enum
+
+_EXAMPLES = 5
+_EXAMPLE_CHARACTERS = 600
+
+
+class Check(Enum):
+    ANSWERS = "every prompt is answered once, and as its turn went"
+    SCHEMA = "every message fits the schema"
+    REQUESTS = "every request is one that the provider accepts"
+    APPROVAL = "nothing is written without approval"
+    REPLAY = "no completed message is lost, and a reload replays what was seen"
+    CARDS = "no card is left running"
+    PROCESSES = "no process, terminal or temporary file leaks"
+    DESCRIPTORS = "no descriptor or thread leaks"
+    MEMORY = "no memory leaks"
+    CRASHES = "the agent never dies by itself or logs an error"
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.tally: Counter[str] = Counter()
+        self.failures: Counter[Check] = Counter()
+        self.examples: dict[Check, list[str]] = {check: [] for check in Check}
+        self._lock = threading.Lock()
+
+    def count(self, event: str) -> None:
+        with self._lock:
+            self.tally[event] += 1
+
+    def fail(self, check: Check, detail: str) -> None:
+        with self._lock:
+            self.failures[check] += 1
+            if len(self.examples[check]) < _EXAMPLES:
+                self.examples[check].append(detail[:_EXAMPLE_CHARACTERS])
+
+    def verdicts(self) -> str:
+        lines = []
+        for check in Check:
+            failures = self.failures[check]
+            lines.append(f"FAILED  {check.value} ({failures:,} times)" if failures else f"held    {check.value}")
+            lines += [f"          {example}" for example in self.examples[check]]
+        return "\n".join(lines)

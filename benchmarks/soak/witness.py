@@ -1,0 +1,122 @@
+"""What an editor saw of one session, and whether a replay agrees with it. No I/O."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from benchmarks.soak.findings import Check, Findings
+from benchmarks.soak.scripts import ASKED, SAID
+from benchmarks.soak.terminals import Json
+
+_GAP = "(a kill)"  # the store may hold more here than the editor was shown
+
+
+class View:
+    """A thread as an editor would draw it."""
+
+    def __init__(self) -> None:
+        self.prompts: list[str] = []
+        self.output: list[str] = []  # the marks of words and the ids of cards, in order
+        self.cards: dict[str, Json] = {}
+        self.strays: list[str] = []
+
+    def take(self, update: Json) -> None:
+        match update["sessionUpdate"]:
+            case "user_message_chunk":
+                self.prompts += [mark[0] for mark in ASKED.finditer(update["content"]["text"])]
+            case "agent_message_chunk":
+                self.output += SAID.findall(update["content"]["text"])
+            case "tool_call":
+                self.output.append(update["toolCallId"])
+                self.cards[update["toolCallId"]] = dict(update)
+            case "tool_call_update" if update["toolCallId"] in self.cards:
+                self.cards[update["toolCallId"]].update(update)
+            case "tool_call_update":
+                self.strays.append(update["toolCallId"])
+
+    def running(self) -> list[Json]:
+        return [card for card in list(self.cards.values()) if card["status"] not in ("completed", "failed")]
+
+
+class Witness:
+    def __init__(self, name: str, findings: Findings) -> None:
+        self.now = View()  # the current turn or replay; between them, whatever comes too late
+        self._name = name
+        self._findings = findings
+        self._kept = View()
+
+    def begin(self) -> None:
+        late, self.now = self.now, View()
+        if late.output or late.strays:
+            self._fail(Check.ANSWERS, f"{late.output + late.strays} came after the answer")
+
+    def end_turn(self, heard_prompts: list[str], *, killed: bool) -> View:
+        turn, self.now = self.now, View()
+        if killed:  # a finished card is the last sign that what came before it was complete
+            for card in turn.running():
+                del turn.cards[card["toolCallId"]]
+            while turn.output and turn.output[-1] not in turn.cards:
+                turn.output.pop()
+            turn.output.append(_GAP)
+        self._check_cards(turn)
+        self._kept.prompts += heard_prompts
+        self._kept.output += turn.output
+        self._kept.cards |= turn.cards
+        return turn
+
+    def end_replay(self) -> None:
+        replay, self.now = self.now, View()
+        self._check_cards(replay)
+        for difference in _differences(self._kept, replay):
+            self._fail(Check.REPLAY, difference)
+        self._kept = replay  # what a kill left open is now settled
+
+    def forget_replay(self) -> None:
+        self.now = View()
+
+    def _check_cards(self, view: View) -> None:
+        for card in view.running():
+            self._fail(Check.CARDS, f"{card['title']!r} is still {card['status']}")
+        for card_id in view.strays:
+            self._fail(Check.CARDS, f"the card {card_id} was updated but never opened")
+
+    def _fail(self, check: Check, detail: str) -> None:
+        self._findings.fail(check, f"{self._name}: {detail}")
+
+
+def _differences(seen: View, replay: View) -> Iterator[str]:
+    if twice := [name for name, count in Counter(replay.prompts + replay.output).items() if count > 1]:
+        yield f"the replay has {twice} twice"
+    # A cancelled prompt may or may not have reached the history.
+    heard = set(seen.prompts)
+    if [prompt for prompt in replay.prompts if prompt in heard] != seen.prompts:
+        yield f"the replay lacks or reorders prompts: {sorted(heard - set(replay.prompts))}"
+    yield from _output_differences(seen.output, replay.output)
+    for card_id, card in seen.cards.items():
+        again = replay.cards.get(card_id, card)
+        for member in _lasting_members(card):
+            if card.get(member) != again.get(member):
+                yield f"the {member} of {card['title']!r} was {card.get(member)!r}, and is now {again.get(member)!r}"
+
+
+def _output_differences(seen: list[str], replayed: list[str]) -> Iterator[str]:
+    places = {name: place for place, name in enumerate(replayed)}
+    expected, after_gap = 0, False
+    for name in seen:
+        if name == _GAP:
+            after_gap = True
+        elif name not in places:
+            yield f"the replay lacks {name}"
+        else:
+            if places[name] < expected:
+                yield f"the replay has {name} too early"
+            elif places[name] > expected and not after_gap:
+                yield f"the replay has {replayed[expected : places[name]]}, which was not seen there"
+            expected, after_gap = places[name] + 1, False
+    if replayed[expected:] and not after_gap:
+        yield f"the replay ends with {replayed[expected:]}, which was not seen there"
+
+
+def _lasting_members(card: Json) -> list[str]:
+    """A terminal is replayed as its text, and a call that was never proposed has only a working title."""
+    has_terminal = any(item["type"] == "terminal" for item in card.get("content", ()))
+    return ["status", *([] if has_terminal else ["content"]), *(["title", "kind"] if "locations" in card else [])]
