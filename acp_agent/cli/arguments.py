@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from acp_agent import __version__
+from acp_agent.cli.editors import SNIPPETS
 from acp_agent.gates.settings import ReviewMode
 from acp_agent.loop.thinking import THINKING_LEVELS
 from acp_agent.permissions.modes import MODES
@@ -32,6 +33,24 @@ def make_parser() -> ArgumentParser:
         return commands.add_parser(name, help=what, description=f"{what[0].upper()}{what[1:]}.", allow_abbrev=False)
 
     _run_flags(command("run", "answer one prompt in this folder, with no editor"))
+
+    demo = command("demo", "watch a whole turn in a scratch project, with no key")
+    demo.add_argument("-y", "--yes", action="store_true", help="allow the edit unasked")
+
+    setup = command("setup", "choose a model, try its key, and store both")
+    setup.add_argument("-m", "--model", metavar="PROVIDER/MODEL", help="ask only for the key")
+    setup.add_argument("--url", help="the server's base URL")
+
+    doctor = command("doctor", "check settings, key, model, git, shell and language servers")
+    doctor.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
+    doctor.add_argument("--offline", action="store_true", help="send no request to the model")
+
+    config = command("config", "print an editor's settings for this install")
+    config.add_argument("editor", choices=list(SNIPPETS))
+
+    trust = command("trust", "let a project's own settings take full effect")
+    trust.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
+    trust.add_argument("--revoke", action="store_true", help="stop trusting it")
     return parser
 
 
@@ -40,6 +59,7 @@ def _run_flags(run: ArgumentParser) -> None:
     run.add_argument("prompt", nargs="*", metavar="PROMPT", help="what to do; `-`, or none, reads it from stdin")
     run.add_argument("--json", action="store_true", help="print events as lines of JSON")
     run.add_argument("--plan", action="store_true", help="explore, plan, implement, then review")
+    run.add_argument("--confirm", action="store_true", help="with --plan, ask before implementing the plan")
     run.add_argument("--goal", metavar="TEXT", help="go on until the critic model finds this true")
     run.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="work in this folder")
     run.add_argument("--add-dir", type=_folder, action="append", default=[], metavar="DIR", help="and in this one")

@@ -15,6 +15,8 @@ from acp_agent.session.events import SessionEvent
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.shell import Shell
 
+_ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}
+
 
 class TerminalFrontend:
     """With no keyboard, a request for approval pauses the run if `pauses`, and is otherwise denied."""
@@ -70,15 +72,9 @@ class TerminalFrontend:
 
 
 async def _ask(keyboard: Keyboard, request: ApprovalRequest) -> Answer:
-    options: dict[str, tuple[Answer, str]] = {"y": ("allow", "Yes"), "n": ("reject", "No")}
+    options = {"y": "Yes", "n": "No"}
     if request.always:
-        options["a"] = ("always", request.always)
+        options["a"] = request.always
     if request.offer_hunks:
-        options["r"] = ("review_hunks", "Review each hunk")
-    while True:
-        keyboard.forget_typeahead()
-        Screen(sys.stderr).ask("Allow? " + "  ".join(f"[{key}] {label}" for key, (_, label) in options.items()) + " >")
-        typed = (await keyboard.line() or "n").lower()
-        for key, (answer, label) in options.items():
-            if typed in (key, label.split()[0].lower()):
-                return answer
+        options["r"] = "Review each hunk"
+    return _ANSWERS[await keyboard.choose(Screen(sys.stderr), "Allow?", options)]

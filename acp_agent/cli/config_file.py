@@ -1,0 +1,39 @@
+"""Sets the model and its URL in config.toml, and keeps the rest of the file as it is."""
+
+import codecs
+import tomllib
+from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from acp_agent.session.home import SetupError
+from acp_agent.workspace.disk import write_atomically
+
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
+
+
+def save_choice(path: Path, model: str, url: str | None) -> None:
+    try:
+        is_new = not path.exists()
+        data = b"" if is_new else path.read_bytes()
+        mark = next(filter(data.startswith, _MARKS))
+        text = data.removeprefix(mark).decode(_MARKS[mark])
+        amended = _amend(text.replace("\r\n", "\n"), model, url).replace("\n", "\r\n" if "\r\n" in text else "\n")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, mark + amended.encode(_MARKS[mark]), 0o600 if is_new else None)
+    except (OSError, ValueError, TypeError, AttributeError, TOMLKitError) as error:
+        more = f', and base_url = "{url}" under [providers.{model.partition("/")[0]}]' if url else ""
+        raise SetupError(f'Cannot change {path} ({error}). Set model = "{model}" in it yourself{more}.') from error
+
+
+def _amend(text: str, model: str, url: str | None) -> str:
+    document, expected = tomlkit.parse(text), tomllib.loads(text)
+    for settings in (document, expected):
+        settings["model"] = model
+        if url:
+            settings.setdefault("providers", {}).setdefault(model.partition("/")[0], {})["base_url"] = url
+    amended = tomlkit.dumps(document)
+    if tomllib.loads(amended) != expected:
+        raise ValueError("its layout would not survive the change")
+    return amended

@@ -1,0 +1,167 @@
+"""`acp-agent doctor`: checks what the agent needs, and says what to fix."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import anyio
+
+from acp_agent import __version__
+from acp_agent.cli.exits import Exit
+from acp_agent.cli.screen import Screen
+from acp_agent.cli.trial import trial_providers, try_model
+from acp_agent.extensions.lsp.catalogue import find_servers
+from acp_agent.providers.directory import Directory, provider_of
+from acp_agent.session.config import Config, load_config
+from acp_agent.session.home import Home, SetupError, project_root
+from acp_agent.session.logs import start_logging
+from acp_agent.session.session import NoKey, require_key
+from acp_agent.session.settings import Settings
+from acp_agent.store.errors import StoreError
+from acp_agent.store.store import Store
+from acp_agent.workspace.children import Children
+from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.shell import find_shell
+
+_PROGRAM_SECONDS = 10
+_STYLES = {"ok": "green", "note": "yellow", "FIX": "bold red"}
+
+
+class _Finding(NamedTuple):
+    state: Literal["ok", "note", "FIX"]
+    topic: str
+    text: str
+
+
+def perform(arguments: Namespace) -> Exit:
+    home = Home(os.environ)
+    start_logging(home, os.environ)
+    return anyio.run(_report, home, arguments.folder, arguments.offline)
+
+
+async def _report(home: Home, cwd: Path, offline: bool) -> Exit:
+    screen, faults = Screen(sys.stdout), 0
+    screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
+    async for state, topic, text in _examine(home, cwd, offline):
+        screen.write(f"{state:<6}", _STYLES[state])
+        screen.write(f"{topic:<10}{text}\n")
+        faults += state == "FIX"
+    screen.line(f"{faults} to fix." if faults else "Nothing to fix.", "bold")
+    return Exit.FAILED if faults else Exit.DONE
+
+
+async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Finding]:
+    config = Config(Settings(), trusted=False, problems=[])
+    try:
+        config = load_config(home, cwd, os.environ)
+        for finding in _settings(home, cwd, config):
+            yield finding
+        async for finding in _models(config.settings, home.stored_keys(), offline):
+            yield finding
+    except SetupError as error:
+        yield _Finding("FIX", "settings", str(error))
+    environ = await _command_environment(config.settings)
+    for finding in (_git(environ), _shell(environ), *_language_servers(config, cwd, environ), _sessions(home)):
+        yield finding
+    yield _Finding("ok", "log", str(home.log_file))
+
+
+def _settings(home: Home, cwd: Path, config: Config) -> Iterator[_Finding]:
+    if not config.problems:
+        yield _Finding("ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}")
+    for problem in config.problems:
+        yield _Finding("note" if "is not trusted" in problem else "FIX", "settings", problem)
+    yield _Finding("ok", "project", f"{project_root(cwd)} ({'trusted' if config.trusted else 'not trusted'})")
+
+
+async def _models(settings: Settings, keys: Mapping[str, str], offline: bool) -> AsyncIterator[_Finding]:
+    providers = trial_providers(settings.providers, os.environ, keys, settings.model)
+    try:
+        main = require_key(providers)
+    except NoKey as error:
+        yield _Finding("FIX", "key", str(error))
+        return
+    yield _Finding("ok", "key", _key_source(settings, keys, provider_of(main)))
+    for model in dict.fromkeys(filter(None, (main, settings.summary_model, settings.critic_model))):
+        try:
+            providers.check(model)
+            problem = providers.missing_key(model) or (None if offline else await try_model(providers, model))
+        except ValueError as error:
+            problem = str(error)
+        if problem:
+            yield _Finding("FIX", "model", f"{model}: {problem}")
+        else:
+            yield _Finding("ok", "model", f"{model} {'(not tried)' if offline else 'answers'}")
+
+
+def _key_source(settings: Settings, keys: Mapping[str, str], provider: str) -> str:
+    directory = Directory(settings.providers, os.environ, keys.get, settings.model)
+    if not directory.key(provider):
+        return f"none for {provider}"
+    variables = (f"from {name}" for name in directory.key_variables(provider) if os.environ.get(name, "").strip())
+    return next(variables, "stored by `acp-agent setup`")
+
+
+async def _command_environment(settings: Settings) -> dict[str, str]:
+    children, hidden = Children(), trial_providers(settings.providers, os.environ, {}, None).key_variables
+    try:
+        return await Environment(os.environ, hidden, children).get()
+    finally:
+        await children.aclose()
+
+
+def _git(environ: Mapping[str, str]) -> _Finding:
+    git = shutil.which("git", path=environ.get("PATH"))
+    if git and (version := _output_of([git, "--version"], environ)):
+        return _Finding("ok", "git", f"{git}, {version.removeprefix('git ')}")
+    fault = f"{git} does not run" if git else "It is not on PATH"
+    return _Finding("FIX", "git", f"{fault}. Install git: /undo needs it for what commands change.")
+
+
+def _shell(environ: Mapping[str, str]) -> _Finding:
+    shell = find_shell(environ)
+    if not _output_of([str(shell), "-c", "echo ok"], environ):
+        return _Finding("FIX", "shell", f"{shell} does not run, so no command can. Install bash.")
+    if shell.stem.lower() != "bash":
+        return _Finding("note", "shell", f"{shell}. Models write bash, so install it.")
+    return _Finding("ok", "shell", str(shell))
+
+
+def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> Iterator[_Finding]:
+    settings = config.settings.lsp
+    servers = find_servers(settings, Roots(cwd), environ, trusted=config.trusted)
+    for server in servers:
+        state: Literal["ok", "note", "FIX"] = "FIX" if server.program is None else "note" if server.obstacle else "ok"
+        yield _Finding(state, "lsp", f"{server.spec.name}: {server.obstacle or server.program}")
+    if not settings.enabled:
+        yield _Finding("ok", "lsp", "turned off")
+    elif not servers:
+        yield _Finding("note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes.")
+
+
+def _sessions(home: Home) -> _Finding:
+    try:
+        with closing(Store(home.sessions_file)) as store:
+            store.list()
+    except StoreError as error:
+        return _Finding("FIX", "sessions", str(error))
+    return _Finding("ok", "sessions", str(home.sessions_file))
+
+
+def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:
+    """Empty if the program fails."""
+    try:
+        done = subprocess.run(
+            argv, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROGRAM_SECONDS, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode(errors="replace").strip()

@@ -1,0 +1,195 @@
+"""`acp-agent setup`: picks a provider and a model, takes a key, tries them, and stores them."""
+
+import os
+import re
+import sys
+from argparse import Namespace
+from dataclasses import dataclass, field
+
+import anyio
+
+from acp_agent.cli.config_file import save_choice
+from acp_agent.cli.endings import ending_of_error
+from acp_agent.cli.exits import Exit
+from acp_agent.cli.questions import Questions
+from acp_agent.cli.screen import Screen
+from acp_agent.cli.trial import served_models, trial_providers, try_model
+from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
+from acp_agent.providers.presets import PRESETS
+from acp_agent.providers.registry import Providers
+from acp_agent.providers.settings import ProviderSettings
+from acp_agent.session.config import load_config
+from acp_agent.session.home import Home
+from acp_agent.session.logs import start_logging
+from acp_agent.session.session import BadInput
+
+_MODEL_VARIABLE = "ACP_AGENT_MODEL"
+_ANY_SERVER = "any server that speaks Chat Completions"
+_AFTER_A_FAILURE = (("again", "start over"), ("save", "keep these choices anyway"), ("quit", "save nothing"))
+
+
+@dataclass
+class _Choice:
+    provider: str
+    name: str = "any"  # of the model; until that is chosen, only the provider matters
+    url: str | None = None  # None keeps what is in force, and so for the key
+    key: str | None = field(default=None, repr=False)
+
+    @property
+    def model(self) -> str:
+        return f"{self.provider}/{self.name}"
+
+
+def perform(arguments: Namespace) -> Exit:
+    home = Home(os.environ)
+    start_logging(home, os.environ)
+    return _Setup(home, arguments.model, arguments.url).perform()
+
+
+class _Setup:
+    def __init__(self, home: Home, given_model: str | None, given_url: str | None) -> None:
+        self._home = home
+        self._given_model = given_model
+        self._given_url = given_url
+        self._settings = load_config(home, None, os.environ).settings
+        self._keys = home.stored_keys()
+        self._screen = Screen(sys.stdout)
+        self._questions = Questions(self._screen)
+
+    def perform(self) -> Exit:
+        while True:
+            choice = self._choose()
+            self._screen.line(f"Trying {choice.model} ...")
+            error = anyio.run(try_model, self._providers(choice), choice.model)
+            if error is None:
+                self._screen.line("It works.", "green")
+                break
+            # Its advice on where to put a key is for those who are not running this command already.
+            self._screen.line(re.sub(r" Set \S+, or run `acp-agent setup`\.$", "", str(error)), "red")
+            next_step = self._questions.pick("next step", _AFTER_A_FAILURE) if self._questions.is_terminal else "quit"
+            if next_step == "quit":
+                self._screen.line("Nothing was saved.")
+                return ending_of_error(error).code
+            if next_step == "save":
+                break
+            self._given_model = self._given_url = None
+        self._save(choice)
+        return Exit.DONE
+
+    def _choose(self) -> _Choice:
+        provider, name = self._given_choice() if self._given_model else (self._pick_provider(), "")
+        choice = _Choice(provider)
+        choice.url = self._ask_url(choice)
+        choice.key = self._ask_key(choice)
+        choice.name = name or self._pick_model(choice)
+        return choice
+
+    def _given_choice(self) -> tuple[str, str]:
+        provider, _, name = (self._given_model or "").partition("/")
+        if provider not in (names := (*PRESETS, *self._settings.providers)):
+            raise BadInput(f"--model takes PROVIDER/MODEL, where PROVIDER is one of {', '.join(names)}.")
+        return provider, name.strip()
+
+    def _pick_provider(self) -> str:
+        directory = Directory(self._settings.providers, os.environ, self._keys.get, self._settings.model)
+        current = provider_of(directory.starting_model or "")
+        options = [
+            (name, (provider.base_url or _ANY_SERVER) + (" (has a key)" if directory.key(name) else ""))
+            for name, provider in directory.providers.items()
+        ]
+        return self._questions.pick("provider", sorted(options, key=lambda option: option[0] != current))
+
+    def _ask_url(self, choice: _Choice) -> str | None:
+        provider = self._directory(choice).providers[choice.provider]
+        if self._given_url:
+            try:
+                return _checked_url(self._given_url)
+            except ValueError as error:
+                raise BadInput(str(error)) from None
+        if self._environ(choice).get(URL_OVERRIDE):
+            self._screen.line(f"{URL_OVERRIDE} sends requests to {provider.base_url}.")
+            return None
+        if provider.base_url and (provider.needs_key or self._given_model):
+            return None
+        question = f"Server URL [{provider.base_url}]" if provider.base_url else "Server URL"
+        url = self._questions.ask(question, lambda typed: _checked_url(typed or provider.base_url))
+        return None if url == provider.base_url else url
+
+    def _ask_key(self, choice: _Choice) -> str | None:
+        if variables := self._key_variables(choice):
+            on_enter = f"; Enter uses {variables[0]}"
+        elif self._keys.get(choice.provider):
+            on_enter = "; Enter keeps the stored one"
+        else:
+            on_enter = "" if self._directory(choice).providers[choice.provider].needs_key else "; Enter for none"
+
+        def check(typed: str) -> str:
+            if not typed and not on_enter:
+                raise ValueError(f"{choice.provider} needs a key.")
+            if not re.fullmatch(r"[!-~]*", typed):
+                raise ValueError("A key holds only ASCII, and no spaces. Paste the key alone.")
+            return typed.strip("\"'")
+
+        return self._questions.ask(f"API key (not shown{on_enter})", check, secret=True) or None
+
+    def _pick_model(self, choice: _Choice) -> str:
+        providers = self._providers(choice)
+        models = self._directory(choice).models(choice.provider) or anyio.run(served_models, providers, choice.model)
+        if not models:
+            self._screen.line("The server gave no list of models to pick from.", "yellow")
+        if self._settings.model and provider_of(self._settings.model) == choice.provider:
+            models.insert(0, self._settings.model)
+        options = [(model.partition("/")[2], f"{providers.info(model).window:,} tokens") for model in models]
+        picked = self._questions.pick("model", list(dict.fromkeys(options)), takes_others=True)
+        return picked if picked in dict(options) else picked.removeprefix(f"{choice.provider}/")
+
+    def _save(self, choice: _Choice) -> None:
+        if choice.key:
+            self._home.store_keys(self._home.stored_keys() | {choice.provider: choice.key})
+            self._screen.line(f"The key is in {self._home.credentials_file}, which only you can read.")
+        save_choice(self._home.config_file, choice.model, choice.url)
+        self._screen.line(f"The model is set in {self._home.config_file}.")
+        for variable in self._overriding_variables(choice):
+            self._screen.line(f"{variable} is set, and wins over what was just saved. Unset it.", "yellow")
+        if not choice.key and (variables := self._key_variables(choice)):
+            self._screen.line(f"No key was stored, so your editor must have {variables[0]} too.", "yellow")
+
+    def _overriding_variables(self, choice: _Choice) -> list[str]:
+        variables = [name for name in self._key_variables(choice) if choice.key not in (None, os.environ[name].strip())]
+        if choice.url and self._environ(choice).get(URL_OVERRIDE, "") not in ("", choice.url):
+            variables.append(URL_OVERRIDE)
+        if os.environ.get(_MODEL_VARIABLE, "") not in ("", choice.model):
+            variables.append(_MODEL_VARIABLE)
+        return variables
+
+    def _providers(self, choice: _Choice) -> Providers:
+        """As the choice would make them. A key or URL that was just given is the one to try."""
+        custom, keys, environ = dict(self._settings.providers), self._keys, self._environ(choice)
+        if choice.url:
+            own = custom.get(choice.provider, ProviderSettings())
+            custom[choice.provider] = own.model_copy(update={"base_url": choice.url})
+            environ.pop(URL_OVERRIDE, None)
+        if choice.key:
+            keys = {choice.provider: choice.key}
+            for variable in self._key_variables(choice):
+                del environ[variable]
+        return trial_providers(custom, environ, keys, choice.model)
+
+    def _directory(self, choice: _Choice) -> Directory:
+        return Directory(self._settings.providers, self._environ(choice), self._keys.get, choice.model)
+
+    def _key_variables(self, choice: _Choice) -> list[str]:
+        environ = self._environ(choice)
+        return [name for name in self._directory(choice).key_variables(choice.provider) if environ.get(name)]
+
+    def _environ(self, choice: _Choice) -> dict[str, str]:
+        """Less the URL and the key that the environment holds for another provider."""
+        is_for_another = provider_of(os.environ.get(_MODEL_VARIABLE) or choice.model) != choice.provider
+        dropped = (URL_OVERRIDE, KEY_OVERRIDE) if is_for_another else ()
+        return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+def _checked_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/]\S*", url):
+        raise ValueError("Give a URL such as http://localhost:8000/v1.")
+    return url.rstrip("/").removesuffix("/chat/completions")
