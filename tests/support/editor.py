@@ -86,10 +86,13 @@ class Editor:
 
     def wait_until(self, condition):
         """Wait for the message that makes a condition true."""
-        with self._news:
-            value = self._news.wait_for(condition, SECONDS)
+        value = self.wait_at_most(SECONDS, condition)
         assert value, "the awaited message never came"
         return value
+
+    def wait_at_most(self, seconds, condition):
+        with self._news:
+            return self._news.wait_for(condition, seconds)
 
     def close(self):
         with suppress(OSError):

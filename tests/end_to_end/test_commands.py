@@ -1,0 +1,75 @@
+from pathlib import Path
+
+from tests.support.fake_provider import call
+
+
+def test_commands_are_announced_after_the_session_and_never_reach_the_model(world):
+    thread = world.start().open()
+    (announced,) = thread.editor.wait_until(lambda: thread.updates("available_commands_update"))
+    assert "sessionId" in thread.editor.messages[1]["result"]
+    listing = thread.answer_to("/help")
+    docs = (Path(__file__).parents[2] / "docs/slash-commands.md").read_text()
+    assert all(f"`/{each['name']}" in text for each in announced["availableCommands"] for text in (listing, docs))
+    assert "Did you mean `/undo`?" in thread.answer_to("/udno")
+    assert "openai-compatible/fake" in thread.answer_to("/status")
+    assert "critic_model" in thread.answer_to("/goal green tests")
+    assert "nothing to compress" in thread.answer_to("/compact")
+    thread.prompt("/src/x.py is broken")
+    thread.prompt("/tmp is full")
+    assert world.model.last.texts("user") == ["/src/x.py is broken", "/tmp is full"]
+
+
+def test_undo_redo_and_diff_also_after_a_restart(world):
+    path, mine = world.file("a.txt", "one\n"), world.file("b.txt", "one\n")
+    thread = world.start('mode = "full-access"').open()
+    assert "nothing to undo" in thread.answer_to("/undo")
+    world.model.script(
+        call("edit", path="a.txt", old_text="one", new_text="two"), call("bash", command="echo 2 >b.txt")
+    )
+    thread.prompt("Change both.")
+    assert "-one\n+two" in thread.answer_to("/diff")
+    mine.write_text("the user's\n")
+    thread.editor.close()
+
+    thread = world.start().open(thread.id)
+    assert "Left alone `b.txt`" in thread.answer_to("/undo")
+    assert (path.read_text(), mine.read_text()) == ("one\n", "the user's\n")
+    thread.prompt("And now?")
+    assert "[undo]" in world.model.last.text
+    thread.prompt("/redo")
+    assert path.read_text() == "two\n"
+
+
+def test_a_grant_outlives_the_process_until_it_is_revoked(world):
+    world.model.default = lambda request: (
+        "Done." if request.items[-1].kind == "result" else call("bash", command="mkdir -p out")
+    )
+    editor = world.start()
+    editor.choice = "always"
+    editor.open().prompt()
+
+    thread = world.start().open()
+    thread.prompt()
+    assert not thread.permission_requests and "1. " in thread.answer_to("/permissions")
+    assert "revoke N" in thread.answer_to("/permissions revoke 9")
+    assert "mkdir" in thread.answer_to("/permissions revoke 1")
+    thread.prompt()
+    assert len(thread.permission_requests) == 1
+
+
+def test_export_writes_the_thread_and_overwrites_nothing(world):
+    kept = world.file("kept.md", "mine")
+    thread = world.start("generate_titles = false").open()
+    world.model.script(call("write", path="new.txt", content="```\n"), "Written.")
+    thread.prompt("Make a file")
+    assert "already there" in thread.answer_to("/export kept.md") and kept.read_text() == "mine"
+    thread.prompt("/export")
+    document = (world.project / "make-a-file.md").read_text()
+    assert document.startswith("# Make a file\n\n## User") and "````diff" in document and "Written." in document
+
+
+def test_a_mention_reaches_the_model_unless_a_deny_rule_covers_it(world):
+    paths = world.file("my notes.txt", "open words"), world.file("private/a.txt", "closed words")
+    thread = world.start('[permissions]\ndeny = ["read(private/**)"]').open()
+    thread.prompt("See", *({"type": "resource_link", "name": "x", "uri": path.as_uri()} for path in paths))
+    assert "open words" in world.model.last.text and "closed words" not in world.model.last.text
