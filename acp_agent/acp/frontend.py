@@ -1,18 +1,24 @@
 """An editor as a session's front end."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from acp_agent.acp.approver import EditorApprover
 from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.client import Client
+from acp_agent.acp.elicitation import EditorAsker
 from acp_agent.acp.files import ClientFiles
+from acp_agent.acp.fork_view import ForkView
 from acp_agent.acp.offers import config_options
 from acp_agent.acp.peer import Peer
+from acp_agent.acp.plan_approval import ask_plan_approval
 from acp_agent.acp.profiles import profile_of
 from acp_agent.acp.terminal import EditorShell
-from acp_agent.loop.events import LoopEvent
-from acp_agent.loop.messages import Json
-from acp_agent.session.events import ChoicesChanged, SessionEvent
+from acp_agent.loop.events import LoopEvent, MessageEnd
+from acp_agent.loop.messages import Json, UserMessage
+from acp_agent.permissions.approver import Answer, ApprovalRequest
+from acp_agent.session.events import UNSPOKEN, ChoicesChanged, ForkEvent, ForkStarted, SessionEvent
+from acp_agent.session.frontend import PlanAnswer
 from acp_agent.session.session import Session
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.roots import Roots
@@ -26,21 +32,38 @@ class EditorFrontend:
         self._session = session
         self._profile = profile = profile_of(client.name, session.settings.clients)
         self._bridge = Bridge(self._send, client, profile)
+        self._forks = ForkView(
+            session.id, self._send_to, self._bridge, self._child_bridge if client.subagents else None
+        )
+        self.asker = EditorAsker(peer, session.id) if client.forms else None
         files = ClientFiles(peer, session.id, client, profile)
         self.files = files if files.can_read or files.can_write else None
-        self.approver = EditorApprover(
+        self._approver = EditorApprover(
             peer, session.id, profile, Roots(session.place.cwd), self._bridge.say, session.inbox.cancel_current
         )
+
+    async def approver(self, request: ApprovalRequest, /) -> Answer:
+        with self._forks.asking_about(request.call.id):
+            return await self._approver(request)
+
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        session = self._session
+        return await ask_plan_approval(self._peer, session.id, self._profile, request, session.inbox.cancel_current)
 
     def shell(self, local: LocalShell) -> Shell:
         in_editor = self._client.terminal and self._profile.terminal
         return EditorShell(self._peer, self._session.id, local) if in_editor else local
 
     def show(self, event: SessionEvent) -> None:
-        if isinstance(event, ChoicesChanged):
-            self._send({"sessionUpdate": "config_option_update", "configOptions": config_options(self._session)})
-        else:
-            self._bridge.show(event)
+        match event:
+            case ChoicesChanged():
+                self._send({"sessionUpdate": "config_option_update", "configOptions": config_options(self._session)})
+            case ForkStarted():
+                self._forks.start(event)
+            case ForkEvent():
+                self._forks.show(event)
+            case _:
+                self._bridge.show(event)
 
     async def drain(self) -> None:
         await self._peer.drain()
@@ -48,8 +71,21 @@ class EditorFrontend:
     async def replay(self, transcript: Iterable[LoopEvent]) -> None:
         bridge = Bridge(self._send, self._client, self._profile, replay=True)
         for event in transcript:
-            bridge.show(event)
-            await self.drain()
+            if not _is_unspoken(event):
+                bridge.show(event)
+                await self.drain()
+
+    def _child_bridge(self, session_id: str) -> Bridge:
+        return Bridge(partial(self._send_to, session_id), self._client, self._profile)
 
     def _send(self, update: Json) -> None:
-        self._peer.notify("session/update", {"sessionId": self._session.id, "update": update})
+        self._send_to(self._session.id, self._forks.linked(update))
+
+    def _send_to(self, session_id: str, update: Json) -> None:
+        self._peer.notify("session/update", {"sessionId": session_id, "update": update})
+
+
+def _is_unspoken(event: LoopEvent) -> bool:
+    return (
+        isinstance(event, MessageEnd) and isinstance(event.message, UserMessage) and event.message.as_sent == UNSPOKEN
+    )

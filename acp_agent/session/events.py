@@ -5,6 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 from acp_agent.loop.events import LoopEvent
 
+# The `as_sent` of a message in the user's role whose words the thread already shows, such as a plan's request.
+UNSPOKEN = ({"type": "text", "text": ""},)
+
 
 @dataclass(slots=True)
 class PromptStarted:

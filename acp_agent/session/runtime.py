@@ -18,21 +18,22 @@ from acp_agent.loop.messages import Message, UserMessage
 from acp_agent.loop.outcomes import Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
 from acp_agent.loop.state import Run
-from acp_agent.loop.tools import Tool
 from acp_agent.session.addons import Addons
-from acp_agent.session.commands.builtin import BUILTIN_COMMANDS, custom_command
+from acp_agent.session.commands.builtin import builtin_commands, custom_command
 from acp_agent.session.commands.registry import Commands, split_command
 from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
+from acp_agent.session.forks import Forks
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
+from acp_agent.session.plan.workflow import continue_plan
 from acp_agent.session.policies import policies
-from acp_agent.session.prefix import settle_prefix
 from acp_agent.session.review import review_turn
 from acp_agent.session.session import BadInput, Session
 from acp_agent.session.thread import Thread
 from acp_agent.session.titles import Titles
+from acp_agent.session.toolbox import Toolbox
 from acp_agent.session.workbench import Workbench
 
 log = logging.getLogger(__name__)
@@ -63,16 +64,16 @@ class Runtime:
         self.bench = Workbench(session, frontend, self.thread.warn)
         self.addons = Addons(session, self.thread, self.bench, tasks)
         self.titles = Titles(session, self.thread, self.models.asking())
-        self.commands = Commands(BUILTIN_COMMANDS)
+        self.commands = Commands(builtin_commands(session.settings))
+        self.forks = Forks(self)
         self.thread.listeners += [self.models.hear, self._hear]
-        self._own_tools: list[Tool] = []
-        self._offered: list[Tool] | None = None
+        self._toolbox = Toolbox(self)
         self._reviews: list[anyio.Event] = []
 
     async def start(self) -> None:
         self._load()
         await self.addons.start(self.commands.names, self.models.compactor.result_bytes)
-        self.commands.add(*map(custom_command, self.addons.commands))
+        self.commands.add(*self.addons.plugin_commands, *map(custom_command, self.addons.commands))
         self.models.prepare(self.session.model)
         self.background(self._warm_validation)
 
@@ -100,7 +101,8 @@ class Runtime:
 
     async def chat(self, prompt: Prompt, text: str | None = None) -> Outcome:
         """Send a prompt to the model; `text` stands in for what was typed."""
-        self.bench.checkpoints.begin_turn(prompt.text)
+        if prompt.blocks:  # a resumed run goes on with its turn, so one /undo takes back all of it
+            self.bench.checkpoints.begin_turn(prompt.text)
         outcome = await self.run(await self.opening_messages(prompt, text) if prompt.blocks else [])
         self.follow_up(outcome, text or prompt.text)
         return outcome
@@ -117,7 +119,7 @@ class Runtime:
 
     async def run(self, messages: Sequence[Message], callers: Sequence[Hooks] = ()) -> Outcome:
         """One run of the loop on the session's own context, with every policy."""
-        if self._offered is None:
+        if self._toolbox.offered is None:
             await self.prepare()
         run = Run(
             self.thread.context,
@@ -149,18 +151,7 @@ class Runtime:
     async def prepare(self) -> None:
         """Settle the system prompt and the tools for the coming prompt."""
         self.models.prepare(self.session.model)
-        if not self._own_tools:
-            cap = self.models.compactor.result_bytes
-            self._own_tools = [*self.bench.tools(cap), *await self.addons.own_tools(cap)]
-        foreign = await self.addons.mcp_tools()
-        self.bench.foreign_tools.update(tool.name for tool in foreign)
-        wanted = self.session.settings.tools
-        tools = [tool for tool in (*self._own_tools, *foreign) if wanted is None or tool.name in wanted]
-        if tools != self._offered:
-            if missing := [name for name in wanted or () if name not in {tool.name for tool in tools}]:
-                self.thread.warn(f"The `tools` setting names tools that are not on offer: {', '.join(missing)}.")
-            await settle_prefix(self.session, self.thread, tools, self.bench.shell_path, self.addons.prompt_sections)
-            self._offered = tools
+        await self._toolbox.settle()
 
     async def user_message(self, prompt: Prompt, text: str | None = None) -> UserMessage:
         blocks = prompt.blocks
@@ -203,12 +194,12 @@ class Runtime:
     async def _command_or_chat(self, prompt: Prompt) -> Outcome:
         if command := split_command(prompt):
             return await self.commands.perform(self, prompt, *command)
-        return await self.chat(prompt)
+        return await continue_plan(self, prompt) or await self.chat(prompt)
 
     def _load(self) -> None:
         self.bench.recall(self.thread.load())
         self.models.cost = self.session.host.store.get(self.session.id).cost
-        self._offered = None
+        self._toolbox.offered = None
 
     def _hear(self, event: LoopEvent) -> None:
         if isinstance(event, HistoryReplaced) and self.session.mode == "read-only":

@@ -14,6 +14,8 @@ from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
 from acp_agent.session.client_settings import ClientSettings
+from acp_agent.session.plan.settings import PlanSettings
+from acp_agent.session.plugins.settings import PluginSettings
 
 
 class Settings(BaseModel):
@@ -39,6 +41,8 @@ class Settings(BaseModel):
     gates: GateSettings = Field(default_factory=GateSettings)
     guards: GuardSettings = Field(default_factory=GuardSettings)
     lsp: LspSettings = Field(default_factory=LspSettings)
+    plan: PlanSettings = Field(default_factory=PlanSettings)
+    plugins: PluginSettings = Field(default_factory=PluginSettings)
     retry: RetrySettings = Field(default_factory=RetrySettings)
     thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets)
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)

@@ -10,6 +10,8 @@ from acp_agent.loop.outcomes import Outcome
 from acp_agent.session.commands import changes, export, housekeeping
 from acp_agent.session.commands.registry import Command
 from acp_agent.session.inbox import Prompt
+from acp_agent.session.plan.workflow import plan_command
+from acp_agent.session.settings import Settings
 
 if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
@@ -26,9 +28,14 @@ async def _init(runtime: Runtime, prompt: Prompt, text: str) -> Outcome:
     return await runtime.chat(prompt, init_prompt(text))
 
 
-BUILTIN_COMMANDS = (
+def builtin_commands(settings: Settings) -> list[Command]:
+    return [command for command in _COMMANDS if command.name != "plan" or settings.plan.enabled]
+
+
+_COMMANDS = (
     Command("help", "List the commands", housekeeping.list_commands),
     Command("status", "Show the model, mode, context and cost", housekeeping.status),
+    Command("plan", "Explore, plan, implement and review", plan_command, hint="[--confirm] request"),
     Command("undo", "Take back the last turn's changes", changes.undo),
     Command("redo", "Take back the last undo", changes.redo),
     Command("diff", "Show the last turn's changes", changes.diff),

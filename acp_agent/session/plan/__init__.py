@@ -1,0 +1,1 @@
+"""The /plan workflow: explore, plan, approve, implement, review."""

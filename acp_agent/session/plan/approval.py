@@ -1,0 +1,42 @@
+"""Puts a plan to the user: approve, edit or cancel."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from acp_agent.loop.messages import ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.permissions.approver import ApprovalRequest
+from acp_agent.session.frontend import PlanAnswer
+from acp_agent.session.plan.phases import showing
+from acp_agent.tools.ask_user import NotAsked, Question
+
+if TYPE_CHECKING:
+    from acp_agent.session.runtime import Runtime
+
+WHAT_TO_CHANGE = "What should change in the plan?"
+
+_RESULTS: dict[PlanAnswer, str] = {
+    "approve": "Approved.",
+    "edit": "To be changed.",
+    "cancel": "Cancelled.",
+    "defer": "Not answered.",
+}
+
+
+async def ask_about_plan(runtime: Runtime) -> tuple[PlanAnswer, str]:
+    """The answer and, for an edit, the user's words; without those, the next message will bring them.
+
+    This goes to the front end past the permission policy, so no mode, rule or grant answers for the user.
+    """
+    while True:
+        with showing(runtime.thread, Proposal("Carry out this plan?", "other")) as card:
+            answer = await runtime.frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
+            card.result = ToolResult.of(_RESULTS[answer])
+        if answer != "edit" or runtime.frontend.asker is None:
+            return answer, ""
+        try:
+            if words := await runtime.frontend.asker(Question(WHAT_TO_CHANGE)):
+                return answer, "\n".join(words)
+        except NotAsked:
+            return answer, ""

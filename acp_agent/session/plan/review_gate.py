@@ -1,0 +1,54 @@
+"""The review as the first gate of the implementing run. It is the one gate that does not fail open."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
+
+from acp_agent.gates.finalization import may_speak
+from acp_agent.gates.verdicts import Verdict
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
+from acp_agent.loop.state import Run
+from acp_agent.prompts import prompt
+from acp_agent.session.events import UNSPOKEN
+from acp_agent.session.plan.state import Plan
+
+
+def next_step(verdict: Verdict, cycles: int, max_cycles: int) -> Literal["done", "fix", "give_up"]:
+    if verdict.passed:
+        return "done"
+    return "fix" if cycles < max_cycles else "give_up"
+
+
+class ReviewGate(Hooks):
+    def __init__(
+        self, plan: Plan, review: Callable[[], Awaitable[Verdict]], *, max_cycles: int, max_turns: int
+    ) -> None:
+        self.verdict: Verdict | None = None  # the latest
+        self.is_final = False  # whether it is the last word on the work as it stands
+        self._plan = plan
+        self._review = review
+        self._max_cycles = max_cycles
+        self._max_turns = max_turns
+        self._seen = 0
+
+    async def get_followup_messages(self, run: Run) -> Sequence[Message]:
+        self._catch_up(run)
+        if self.is_final or not may_speak(run, self._max_turns):
+            return ()
+        self.verdict = await self._review()
+        if next_step(self.verdict, self._plan.cycles, self._max_cycles) != "fix":
+            self.is_final = True
+            return ()
+        self._plan.cycles += 1
+        summary = f"The review found more to do (cycle {self._plan.cycles} of {self._max_cycles})."
+        return [Note("plan-review", prompt("plan/fix", remaining=self.verdict.details), summary=summary)]
+
+    def _catch_up(self, run: Run) -> None:
+        """A later gate or the user may send the model back to work, and a verdict does not cover what came after it."""
+        for message in run.added[self._seen :]:
+            if isinstance(message, UserMessage) and message.as_sent != UNSPOKEN:
+                self._plan.wishes.append(message.text)
+                self.is_final = False
+            elif isinstance(message, ToolMessage) and message.proposal:
+                self.is_final &= message.proposal.kind in ("read", "search", "think", "fetch")
+        self._seen = len(run.added)
