@@ -48,6 +48,8 @@ _NOTICE_MARKS = {"info": "Note", "warning": "Warning", "error": "Error"}
 
 @dataclass(slots=True)
 class _OpenCard:
+    title: str = "Tool call"
+    status: str = "pending"
     first_arguments: str = ""
     size: int = 0
     has_terminal: bool = False
@@ -148,12 +150,13 @@ class Bridge:
         match event:
             case ToolProposed(call, proposal):
                 self._card(call.id, **cards.proposed(proposal, call.arguments))
-            case ToolStart(call):
-                self._card(call.id, status="in_progress")
+            case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
+                self._card(call.id, status="in_progress", **cards.heading(proposal))
             case ToolUpdate(call_id, output, terminal_id) if card := self._cards.get(call_id):
                 if terminal_id and not card.has_terminal:
                     card.has_terminal = True
                     self._card(call_id, content=[{"type": "terminal", "terminalId": terminal_id}])
+                    self._card(call_id, title=card.title)  # Zed labels a terminal with a title that comes after it
                 elif output and not card.has_terminal:
                     self._card(call_id, content=[cards.text_content(fenced(output))])
             case ToolEnd(message) if not self._replay:  # a replay shows results in the order of their calls
@@ -167,18 +170,22 @@ class Bridge:
             members |= {"title": title, "rawInput": message.arguments}
         elif card is None:
             members = cards.proposed(message.proposal, message.arguments) | members
+        elif card.status == "pending":
+            members["title"] = cards.heading(message.proposal)["title"]
         elif card.has_terminal:
             del members["content"]
         self._card(message.call_id, **members)
         del self._cards[message.call_id]
 
     def _card(self, call_id: str, **members: Any) -> None:
-        if call_id in self._cards:
-            self._update("tool_call_update", toolCallId=call_id, **members)
-        else:
-            self._cards[call_id] = _OpenCard()
-            self._update("tool_call", toolCallId=call_id, **{"title": "Tool call", "status": "pending", **members})
-            self._after_text = False
+        is_new = call_id not in self._cards
+        card = self._cards.setdefault(call_id, _OpenCard())
+        card.title = members.get("title", card.title)
+        # VS Code takes an update with no status for a completed call.
+        card.status = members.setdefault("status", card.status)
+        if is_new:
+            members["title"] = card.title
+        self._update("tool_call" if is_new else "tool_call_update", toolCallId=call_id, **members)
 
     def _compaction(self, event: Compaction) -> None:
         if self._client.compaction:
@@ -204,7 +211,7 @@ class Bridge:
                 self.say(f"> **{_NOTICE_MARKS[notice.severity]}:** " + notice.text.replace("\n", "\n> "))
 
     def _apart(self, text: str) -> str:
-        """Editors join consecutive chunks, so a new message opens a new paragraph."""
+        """Editors join chunks, some even across cards, so a new message opens a new paragraph."""
         after_text, self._after_text = self._after_text, True
         return f"\n\n{text}" if after_text else text
 

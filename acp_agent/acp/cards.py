@@ -10,7 +10,10 @@ from acp_agent.loop.messages import Image, Json, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.session.markdown import fenced
 
+_LONGEST_TITLE = 2000
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
+_CODE_SPAN_OR_WORD = re.compile(r"(`+).+?\1|\S+")
+_MARKUP = re.compile(r"[*<\[\\]|~.*~|&\w+;|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
 _WORKING_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
 
 
@@ -27,8 +30,14 @@ def working_title(name: str, first_arguments: str = "") -> str:
     title = _WORKING_TITLES.get(name) or name.replace("_", " ").capitalize() or "Tool call"
     with suppress(ValueError):
         if path := _PATH.search(first_arguments):
-            return f"{title} {json.loads(path[1])}"
+            return _literal(f"{title} {json.loads(path[1])}")
     return title
+
+
+def heading(proposal: Proposal) -> Json:
+    """A card's title and where it points."""
+    locations = [{"path": each.path} | ({"line": each.line} if each.line else {}) for each in proposal.locations]
+    return {"title": proposal.title if proposal.kind == "execute" else _literal(proposal.title), "locations": locations}
 
 
 def proposed(proposal: Proposal, arguments: Json) -> Json:
@@ -36,14 +45,7 @@ def proposed(proposal: Proposal, arguments: Json) -> Json:
     content = diff_content(proposal.changes)
     if proposal.detail:
         content.append(text_content(proposal.detail))
-    locations = [{"path": each.path} | ({"line": each.line} if each.line else {}) for each in proposal.locations]
-    return {
-        "title": proposal.title,
-        "kind": proposal.kind,
-        "locations": locations,
-        "content": content,
-        "rawInput": arguments,
-    }
+    return heading(proposal) | {"kind": proposal.kind, "content": content, "rawInput": arguments}
 
 
 def finished(message: ToolMessage) -> Json:
@@ -65,3 +67,13 @@ def finished(message: ToolMessage) -> Json:
 
 def image_block(image: Image) -> Json:
     return {"type": "image", "data": image.data, "mimeType": image.mime_type}
+
+
+def _literal(title: str) -> str:
+    """Zed reads any title but a command's as Markdown, and would show `__init__.py` as a bold init.py."""
+
+    def quoted(match: re.Match[str]) -> str:
+        word = match[0]
+        return f"`{word}`" if "`" not in word and _MARKUP.search(word) else word
+
+    return _CODE_SPAN_OR_WORD.sub(quoted, title[:_LONGEST_TITLE]) + ("…" if len(title) > _LONGEST_TITLE else "")

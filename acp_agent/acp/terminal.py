@@ -22,6 +22,7 @@ from pathlib import Path
 import anyio
 
 from acp_agent.acp.peer import Peer
+from acp_agent.tools.job import command_title
 from acp_agent.workspace.children import Child
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.output import Output, plain_text
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 START_SECONDS = 10
 _EXIT_SECONDS = 2  # for the editor to see the relay exit, so that its card shows the real status
+_CARD_SECONDS = 0.5  # how much of that the result waits for
 _OUTPUT_BYTE_LIMIT = 1 << 20
 _KILLED = -9
 _LONGEST_HEADING = 2000
@@ -137,6 +139,12 @@ class _TerminalCommand(RunningCommand):
         self._terminal = terminal
         super().__init__(child, self._wait_for_exit, pipe)
 
+    async def wait(self) -> int:
+        code = await super().wait()
+        # Zed folds away the output of a call that is completed before it has seen the terminal exit.
+        await asyncio.wait([self._terminal.task], timeout=_CARD_SECONDS)
+        return code
+
     def kill(self) -> None:
         super().kill()
         self._relay.hang_up()
@@ -210,8 +218,7 @@ class EditorShell:
 
         pipe = OutputPipe(deliver)
         try:
-            # The editor labels its terminal with the script's name, so the heading says what really runs.
-            relay.order(order, pipe.write_end, f"$ {plain_text(command[:_LONGEST_HEADING].encode())}\n")
+            relay.order(order, pipe.write_end, _heading(command))
             child.started(int(await relay.receive()))
         except BaseException as error:
             pipe.abandon()
@@ -220,6 +227,13 @@ class EditorShell:
                 raise ShellError("The editor's terminal closed while it was starting the command.") from error
             raise
         return _TerminalCommand(child, pipe, relay, terminal)
+
+
+def _heading(command: str) -> str:
+    """What the terminal shows first: the command, if the card's title cannot hold it."""
+    if command_title(command) == command.strip():
+        return ""
+    return f"$ {plain_text(command[:_LONGEST_HEADING].encode())}\n"
 
 
 @contextmanager

@@ -82,8 +82,22 @@ async def test_every_kind_of_client_runs_the_same_command(tmp_path, launch):
         await editor.released()
     assert played.results[0].text == "a  é|3|editor|cat|unset|\n[Exit code 5.]"
     assert [update.terminal_id for update in played.of(ToolUpdate)] == ["t1"]
-    assert editor.screen.read_text() == f"$ {command}\na  é|3|editor|cat|unset|"
+    assert editor.screen.read_text() == "a  é|3|editor|cat|unset|"
     assert editor.process.returncode == 5
+
+
+async def test_a_command_too_long_for_its_title_heads_the_terminal(tmp_path):
+    async with in_editor(tmp_path) as (editor, bash):
+        await use(bash, command="echo one\necho two")
+        await editor.released()
+    assert editor.screen.read_text() == "$ echo one\necho two\none\ntwo\n"
+
+
+async def test_the_editor_sees_the_exit_before_the_call_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(terminal, "_CARD_SECONDS", 60)
+    async with in_editor(tmp_path) as (editor, bash):
+        await use(bash, command="true")
+        assert editor.heard[-1] == "terminal/release"
 
 
 async def test_the_tail_does_not_depend_on_the_terminal(tmp_path):
