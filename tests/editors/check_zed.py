@@ -1,0 +1,143 @@
+"""Use the agent in a real Zed, with the shipped settings and a scripted model."""
+
+import argparse
+from contextlib import suppress
+
+from tests.editors.stage import Stage, isolate, step, wait_until
+from tests.editors.zed import ALLOW, NEW_THREAD, REJECT, REJECT_HUNK, REVIEW, TO_PANEL, Zed
+from tests.support.fake_provider import Reply, call
+
+NOTES = "".join(f"Line {number}: draft\n" for number in range(1, 21))
+FILES = {
+    "notes.txt": NOTES,
+    "dos.txt": b"\xef\xbb\xbfcaf\xc3\xa9\r\none\r\n",
+    "latin.txt": b"Le caf\xe9 est d\xe9j\xe0 pr\xeat.\none\n",
+}
+_SECONDS_BETWEEN_PRESSES = 5
+
+
+def edit(path, old, new):
+    return call("edit", path=path, old_text=old, new_text=new)
+
+
+def finalize(*lines):
+    hunks = "".join(f"@@\n-Line {line}: draft\n+Line {line}: final\n" for line in lines)
+    return call("apply_patch", patch=f"*** Begin Patch\n*** Update File: notes.txt\n{hunks}*** End Patch")
+
+
+class Check:
+    def __init__(self, stage, zed):
+        self.stage, self.wire, self.zed = stage, stage.wire, zed
+
+    def press_until(self, key, condition, what):
+        """Zed drops a key that comes before it has drawn what the key acts on."""
+
+        def pressed():
+            self.zed.press(key)
+            with suppress(TimeoutError):
+                return wait_until(condition, what, _SECONDS_BETWEEN_PRESSES)
+
+        wait_until(pressed, what)
+
+    def ask(self, text, *steps):
+        """Send a prompt, and return its request."""
+        earlier = len(self.wire.calls("session/prompt"))
+        self.stage.model.script(*steps)
+        self.zed.type(text)
+        self.press_until("Return", lambda: self.wire.calls("session/prompt")[earlier:], "the prompt")
+        return self.wire.calls("session/prompt")[earlier]
+
+    def question(self):
+        def unanswered():
+            return [asked for asked in self.wire.calls("session/request_permission") if not self.wire.answer(asked)]
+
+        return wait_until(unanswered, "a permission request")[0]
+
+    def answer(self, key):
+        question = self.question()
+        self.press_until(key, lambda: self.wire.answer(question), "the answer")
+
+    def finish(self, turn):
+        return self.wire.result(turn)["stopReason"]
+
+    def final_lines(self):
+        return [number for number, line in enumerate(self.stage.read("notes.txt").splitlines(), 1) if "final" in line]
+
+    def open_a_thread(self):
+        self.zed.open("notes.txt")
+        self.press_until(NEW_THREAD, lambda: self.wire.calls("initialize"), "the agent to start")
+        wait_until(lambda: self.wire.updates("available_commands_update"), "the session")
+
+    def allow(self):
+        assert not self.zed.panel_shows_a_diff()
+        turn = self.ask("Finish two lines", finalize(2, 19), "Both are final.")
+        wait_until(self.zed.panel_shows_a_diff, "the diff on the screen")
+        assert self.final_lines() == []
+        self.answer(ALLOW)
+        assert self.finish(turn) == "end_turn"
+        assert self.final_lines() == [2, 19]
+
+    def reject(self):
+        turn = self.ask("And another", finalize(10))
+        self.answer(REJECT)
+        assert self.finish(turn) == "end_turn"
+        assert self.final_lines() == [2, 19]
+
+    def cancel(self):
+        count = len(self.stage.model.requests) + 1
+        turn = self.ask("Rewrite everything", Reply("Thinking it over", fault="hang"))
+        request = self.stage.model.wait_for(count)
+        self.zed.press("Escape")
+        assert self.finish(turn) == "cancelled"
+        wait_until(request.hung_up.is_set, "the model's connection to close")
+
+    def reject_a_hunk(self):
+        self.zed.press(REVIEW)
+        wait_until(lambda: "notes.txt" not in self.zed.title(), "the review")
+        self.zed.press(REJECT_HUNK)
+        wait_until(lambda: self.final_lines() == [19], "the first hunk to be reverted")
+        self.zed.press(TO_PANEL)
+        self.finish(self.ask("Anything else?", "You took line 2 back."))
+        told = "\n".join(self.stage.model.last.texts("user"))
+        assert "-Line 2: final\n+Line 2: draft" in told and "rejected or reverted" in told, told
+
+    def keep_formats(self):
+        for name in ("dos.txt", "latin.txt"):
+            turn = self.ask("Shout", edit(name, "one", "ONE"), "Shouted.")
+            self.answer(ALLOW)
+            self.finish(turn)
+            assert (self.stage.project / name).read_bytes() == FILES[name].replace(b"one", b"ONE")
+
+    def run_a_command(self):
+        turn = self.ask("Run it", call("bash", command="seq 3 | tee ran.txt; exit 4"), "It failed.")
+        self.answer(ALLOW)
+        self.finish(turn)
+        assert self.wire.result(self.wire.wait("terminal/wait_for_exit"))["exitCode"] == 4
+        assert self.stage.model.last.results[-1].startswith("1\n2\n3\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="check-zed", description=__doc__)
+    parser.add_argument("zed", help="the program")
+    given = parser.parse_args()
+    isolate()
+    with Stage(FILES) as stage:
+        check = Check(stage, Zed(stage, given.zed))
+        try:
+            for name, action in {
+                "open a thread": check.open_a_thread,
+                "see the diff and allow: the file changes": check.allow,
+                "reject: it does not": check.reject,
+                "cancel with Esc": check.cancel,
+                "reject one hunk in Zed's review: the model is told": check.reject_a_hunk,
+                "CRLF, a BOM and Latin-1 are kept": check.keep_formats,
+                "a command runs in Zed's terminal": check.run_a_command,
+            }.items():
+                with step(name):
+                    action()
+        finally:
+            check.zed.screenshot(stage.folder / "logs" / "screen.png")
+
+
+if __name__ == "__main__":
+    main()
