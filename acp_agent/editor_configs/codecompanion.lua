@@ -131,6 +131,39 @@ local function forget_cancelled_prompts()
   })
 end
 
+local function uri_of(path)
+  return vim.uri_from_fname(vim.fn.fnamemodify(path, ":p"))
+end
+
+local function resource(uri, text)
+  return { type = "resource", resource = { uri = uri, text = text } }
+end
+
+-- CodeCompanion sends its context as text ahead of the prompt, where it would hide a slash command, and of a file it
+-- sends only the name. Here both become attachments after the prompt.
+local function form_messages(adapter, messages, capabilities)
+  local stock = require("codecompanion.adapters.acp.helpers").form_messages
+  local words, attachments = {}, {}
+  for _, message in ipairs(messages) do
+    local block = stock(adapter, { message }, capabilities)[1]
+    local context, tag = message.context or {}, vim.tbl_get(message, "_meta", "tag")
+    local rules = (context.id or ""):match("^<rules>(.+)</rules>$")
+    if not (block and block.type == "text") then
+      attachments[#attachments + 1] = block
+    elseif tag == "file" or tag == "buffer" then
+      table.insert(attachments, { type = "resource_link", uri = uri_of(context.path), name = context.path })
+    elseif not rules then
+      table.insert(words, block)
+    elseif uri_of(rules) ~= uri_of("AGENTS.md") then -- the agent reads that one itself
+      table.insert(attachments, resource(uri_of(rules), block.text))
+    end
+  end
+  while #words > 1 and vim.startswith(words[#words].text, "/") do
+    table.insert(attachments, resource("codecompanion:context", table.remove(words, 1).text))
+  end
+  return vim.list_extend(words, attachments)
+end
+
 local serves_buffers
 
 function M.adapter()
@@ -157,7 +190,7 @@ function M.adapter()
       auth = function()
         return true
       end,
-      form_messages = require("codecompanion.adapters.acp.helpers").form_messages,
+      form_messages = form_messages,
     },
   }
 end

@@ -9,6 +9,8 @@ from tests.support.fake_provider import Reply, call
 
 FILES = {
     "greet.py": 'def greet(name):\n    return "Hello, " + name\n',
+    "AGENTS.md": "Be brief.\n",  # CodeCompanion attaches these two to the first prompt
+    ".rules": "Use spaces.\n",
     "dos.txt": b"\xef\xbb\xbfcaf\xc3\xa9\r\none\r\nno last newline",
     "latin.txt": b"# coding: latin-1\ncaf\xe9\none\n",
     "closed.txt": b"one\r\ntwo\r\n",
@@ -46,6 +48,12 @@ class Check:
         self.editor.command("wincmd p")
         wait_until(lambda: self.editor.lines(name)[:1] == [text], "the typing")
 
+    def run_a_slash_command(self):
+        wait_until(lambda: self.stage.wire.updates("available_commands_update"), "the commands")
+        self.finish(self.ask("\\status"))
+        self.editor.see(self.stage.environ["ACP_AGENT_MODEL"])
+        assert not self.stage.model.requests
+
     def allow(self):
         turn = self.ask("Say hi", edit("greet.py", "Hello", "Hi"), "Changed the greeting.")
         self.editor.see('-    return "Hello, " + name', '+    return "Hi, " + name')
@@ -65,9 +73,9 @@ class Check:
 
     def keep_unsaved_text(self):
         self.type_in("greet.py", "# before the prompt")
-        turn = self.ask("Say hey", call("read", path="greet.py"), edit("greet.py", "Hi", "Hey"), "Changed again.")
+        turn = self.ask("Say hey in #{buffer}", edit("greet.py", "Hi", "Hey"), "Changed again.")
         self.editor.see('+    return "Hey, " + name')
-        assert "# before the prompt" in self.stage.model.last.results[-1]
+        assert "# before the prompt" in self.stage.model.last.body["messages"][-1]["content"]
         self.type_in("greet.py", "# while asked")
         self.answer("g2")
         self.finish(turn)
@@ -136,6 +144,7 @@ def main():
             editor.command("set splitright | CodeCompanionChat")
             stage.wire.result(stage.wire.wait("session/new"))
         for name, action in {
+            "a slash command, with rules attached": check.run_a_slash_command,
             "see the diff and allow: the file changes, and gains no blank line": check.allow,
             "reject: it does not": check.reject,
             "unsaved text is read and kept": check.keep_unsaved_text,
