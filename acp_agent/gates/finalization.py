@@ -46,4 +46,6 @@ def may_speak(run: Run, max_turns: int) -> bool:
             break
         if isinstance(message, ToolMessage) and message.result.status == "rejected":
             return False
+        if isinstance(message, Note) and (message.data or {}).get("rejected"):  # a policy's own call has no result
+            return False
     return True

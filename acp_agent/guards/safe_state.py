@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
@@ -12,6 +12,7 @@ from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
+from acp_agent.workspace.checkpoints.rewinder import Report
 from acp_agent.workspace.verification import Verification
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,13 @@ class Restorer(Protocol):
     async def changes_to(self, mark: Any) -> Sequence[FileChange]:
         """What `restore` would do: `old` is the text now, and `new` the text at the mark."""
 
-    async def restore(self, mark: Any) -> object: ...
+    async def restore(self, mark: Any) -> Report: ...
+
+
+class _Restore(NamedTuple):
+    green: Sequence[str] = ()  # the files that are again as they were at the check
+    left_alone: Sequence[str] = ()
+    rejected: bool = False
 
 
 class SafeState(Hooks):
@@ -56,47 +63,65 @@ class SafeState(Hooks):
         if not (self._aborts_left and self._green_check and self._verification.edits > self._edits_when_green):
             return None
         self._aborts_left -= 1
-        if restored := await self._go_back(run):
+        restore = await self._go_back(run)
+        if restore.green and not restore.left_alone:
             self._edits_when_green = self._verification.edits
-            state = prompt("guards/restored", files=", ".join(change.path for change in restored))
-            summary = f"Too many failures: the files are back to where `{self._green_check}` passed."
-        else:
-            state = prompt("guards/not_restored")
-            summary = f"Too many failures since `{self._green_check}` passed, so the model is asked for a new approach."
+        state, summary = self._describe(restore)
         text = prompt("guards/safe_state", failures=failures, check=self._green_check, state=state)
-        return Note("safe-state", text, summary=summary)
+        return Note("safe-state", text, summary=summary, data={"rejected": True} if restore.rejected else None)
 
-    async def _go_back(self, run: Run) -> Sequence[FileChange]:
+    def _describe(self, restore: _Restore) -> tuple[str, str]:
+        """Where the files stand: for the model, and for the user."""
+        passed = f"`{self._green_check}` passed"
+        if not restore.green:
+            summary = f"Too many failures since {passed}, so the model is asked for a new approach."
+            return prompt("guards/not_restored"), summary
+        green, others = ", ".join(restore.green), ", ".join(restore.left_alone)
+        summary = f"Too many failures: the files are back to where {passed}"
+        if others:
+            return prompt("guards/partly_restored", files=green, others=others), f"{summary}, except {others}."
+        return prompt("guards/restored", files=green), f"{summary}."
+
+    async def _go_back(self, run: Run) -> _Restore:
         if self._restorer is None or self._mark is None:
-            return ()
+            return _Restore()
         try:
             changes = tuple(await self._restorer.changes_to(self._mark))
-            return await self._restore_as_an_edit(run, self._restorer, changes) if changes else ()
+            return await self._restore_as_an_edit(run, self._restorer, changes) if changes else _Restore()
         except Exception:
             log.exception("Could not restore the green state")
-            return ()
+            return _Restore()
 
-    async def _restore_as_an_edit(
-        self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]
-    ) -> Sequence[FileChange]:
+    async def _restore_as_an_edit(self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]) -> _Restore:
         """The policy, its rules for `edit` and the user all see an ordinary edit, with its own card."""
         call = ToolCall("edit", {})
         locations = tuple(Location(change.path) for change in changes)
         title = f"Restore the files to where `{self._green_check}` passed"
         proposal = Proposal(title, "edit", locations=locations, changes=changes)
         result = ToolResult.of("The restore did not finish; some files may have been restored.", "error")
+        restore = _Restore()
         try:
             await run.emit(ToolProposed(call, proposal))
             match decision := await run.permit(call, proposal):
                 case Allow() if decision.changes in (None, changes):  # half of a green state is not one
                     await run.emit(ToolStart(call, proposal))
-                    await restorer.restore(self._mark)
-                    result = ToolResult((Text("Restored."),), changes=changes)
+                    result, restore = _account_of(await restorer.restore(self._mark), changes)
                 case Deny():
                     self._stop = Stop(Success("rejected")) if decision.ends_run else None
                     result = ToolResult.of(decision.reason, "rejected" if decision.by_user else "denied")
+                    restore = _Restore(rejected=decision.by_user)
                 case _:
                     result = ToolResult.of("Nothing was restored: it needs approval as a whole.", "skipped")
         finally:
             await run.emit_surely(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
-        return result.changes
+        return restore
+
+
+def _account_of(report: Report, proposed: Sequence[FileChange]) -> tuple[ToolResult, _Restore]:
+    """A file that was left alone may yet have gone part of the way back."""
+    changed = [str(path) for path in (*report.restored, *report.removed)]
+    reasons = {str(each.path): each.reason for each in report.left_alone}
+    text = "\n".join(f"Left alone {path}: {reason}." for path, reason in reasons.items()) or "Restored."
+    made = tuple(change for change in proposed if change.path in changed)
+    result = ToolResult((Text(text),), changes=made) if made else ToolResult.of(text, "error")
+    return result, _Restore([path for path in changed if path not in reasons], list(reasons))

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from acp_agent.gates.finalization import Finalization
 from acp_agent.guards.lineup import guards
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import ToolEnd, ToolProposed
@@ -7,6 +10,8 @@ from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import ToolResult, UserMessage
 from acp_agent.loop.outcomes import Success, ToolLoopLimit
 from acp_agent.loop.proposals import Allow, Defer, Deny, FileChange
+from acp_agent.workspace.checkpoints.rewinder import Report
+from acp_agent.workspace.checkpoints.steps import LeftAlone
 from tests.support.scripted import Say, ScriptedModel, call, play
 from tests.support.workbench import ROOTS, Workbench, bash, edit, read, statuses, tags, todos
 
@@ -155,7 +160,9 @@ class Snapshots:
         return [FileChange(path, text, mark.get(path)) for path, text in self.bench.files.items()]
 
     async def restore(self, mark):
+        report = Report(restored=[Path(path) for path in self.bench.files])
         self.bench.files = dict(mark)
+        return report
 
 
 class TestSafeState:
@@ -203,6 +210,41 @@ class TestSafeState:
         played, left = await self.abort(*self.GREEN_THEN_BROKEN, permit=permit)
         assert left == "broken" and played.outcome == Success(ending)
         assert len(played.of(ToolProposed)) == len(played.of(ToolEnd))
+
+    @pytest.mark.parametrize("by_user", [True, False])
+    async def test_a_rejected_restore_silences_the_gates_of_a_run_that_goes_on(self, by_user):
+        asked = []
+
+        class Gate:
+            async def object_to_stop(self, run):
+                asked.append(run)
+
+        async def permit(call, proposal):
+            return Deny("No.", by_user=by_user) if proposal.title.startswith("Restore") else Allow()
+
+        played, _ = await self.abort(*self.GREEN_THEN_BROKEN, permit=permit, also=[Finalization([Gate()], 100)])
+        assert played.outcome == Success() and bool(asked) != by_user
+
+    @pytest.mark.parametrize(
+        ("changed", "says"),
+        [
+            (["a.py"], "when it passed: /project/a.py. These are not: /project/b.py."),
+            (["a.py", "b.py"], "when it passed: /project/a.py. These are not: /project/b.py."),
+            ([], "still in the files"),
+        ],
+    )
+    async def test_a_file_left_alone_is_not_called_restored(self, changed, says):
+        paths = [Path("/project", name) for name in changed]
+
+        class Partly(Snapshots):
+            async def restore(self, mark):
+                return Report(restored=paths, left_alone=[LeftAlone(Path("/project/b.py"), "you have changed it")])
+
+        steps = (*self.GREEN_THEN_BROKEN[:3], edit("b.py"), *failing(6))
+        played, _ = await self.abort(*steps, snapshots=Partly)
+        assert says in played.notes[-1].text
+        shown = played.of(ToolEnd)[-1].message.result.changes
+        assert [Path(change.path) for change in shown] == paths
 
     @pytest.mark.parametrize("method", ["mark", "changes_to", "restore"])
     async def test_a_broken_checkpoint_leaves_the_advice(self, method):
