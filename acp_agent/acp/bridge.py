@@ -60,6 +60,7 @@ class Bridge:
         self._send = send
         self._client = client
         self._shows_idle_notices = profile.idle_updates or client.notices or replay
+        self._profile = profile
         self._replay = replay
         self._cards: dict[str, _OpenCard] = {}
         self._held: list[Notice] = []
@@ -176,6 +177,8 @@ class Bridge:
             del members["content"]
         self._card(message.call_id, **members)
         del self._cards[message.call_id]
+        if not self._profile.shows_output and (ending := cards.command_ending(message)):
+            self.say(ending)
 
     def _card(self, call_id: str, **members: Any) -> None:
         is_new = call_id not in self._cards

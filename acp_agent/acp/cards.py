@@ -11,6 +11,8 @@ from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.session.markdown import fenced
 
 _LONGEST_TITLE = 2000
+_ENDING_LINES = 12
+_ENDING_WIDTH = 200
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
 _CODE_SPAN_OR_WORD = re.compile(r"(`+).+?\1|\S+")
 _MARKUP = re.compile(r"[*<\[\\]|~.*~|&\w+;|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
@@ -63,6 +65,16 @@ def finished(message: ToolMessage) -> Json:
         if isinstance(image, Image):
             content.append({"type": "content", "content": image_block(image)})
     return card | {"content": content}
+
+
+def command_ending(message: ToolMessage) -> str:
+    """The last of what a command printed, for the chat of an editor whose cards hold no output."""
+    result = message.result
+    if not (message.proposal and message.proposal.command) or result.status not in ("ok", "error", "timeout"):
+        return ""
+    lines = result.text.splitlines()
+    shown = [line if len(line) <= _ENDING_WIDTH else f"{line[:_ENDING_WIDTH]}…" for line in lines[-_ENDING_LINES:]]
+    return fenced("\n".join(["…", *shown] if len(lines) > _ENDING_LINES else shown))
 
 
 def image_block(image: Image) -> Json:

@@ -14,16 +14,16 @@ EDIT = Proposal("Edit a.py", "edit", locations=(Location("/p/a.py", 3),))
 COMMAND = Proposal("ls *.py __x__", "execute", command="ls *.py __x__")
 
 
-def shown(*events, replay=False):
+def shown(*events, **habits):
     updates = []
-    bridge = Bridge(updates.append, Client(), Profile(), replay=replay)
+    bridge = Bridge(updates.append, Client(), Profile(**habits))
     for event in events:
         bridge.show(event)
     return updates
 
 
-def answered(proposal, status="ok"):
-    return ToolMessage(CALL.id, CALL.name, ToolResult.of("Text", status), proposal=proposal)
+def answered(proposal, status="ok", text="Text"):
+    return ToolMessage(CALL.id, CALL.name, ToolResult.of(text, status), proposal=proposal)
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,14 @@ def test_text_after_a_card_is_a_new_paragraph():
         MessageUpdate(TextDelta("Done.")),
     )
     assert first["content"]["text"] + second["content"]["text"] == "Let me look.\n\nDone."
+
+
+def test_the_end_of_a_commands_output_is_said_where_cards_hide_it():
+    output = "\n".join([*map(str, range(100)), "x" * 500])
+    said = shown(ToolEnd(answered(COMMAND, "error", output)), shows_output=False)[-1]["content"]["text"]
+    assert said.splitlines() == ["```", "…", *map(str, range(89, 100)), "x" * 200 + "…", "```"]
+
+
+@pytest.mark.parametrize("message", [answered(COMMAND, "rejected"), answered(EDIT)])
+def test_only_a_command_that_ran_has_output_to_say(message):
+    assert [update["sessionUpdate"] for update in shown(ToolEnd(message), shows_output=False)] == ["tool_call"]
