@@ -5,8 +5,9 @@ Nobody should approve blind, so whatever an editor would hide of a request is fi
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import anyio
 
@@ -23,6 +24,7 @@ from acp_agent.workspace.diffs import line_counts
 from acp_agent.workspace.roots import Roots
 
 log = logging.getLogger(__name__)
+Choice = TypeVar("Choice", bound=str)
 
 _WIDEST_TITLE = 70  # VS Code's question is one line, and cuts off what does not fit
 
@@ -44,11 +46,10 @@ class EditorApprover:
                 self.say(text)
         # The editor gets back the environment that it gave us, which is how its command finds the right window.
         async with DiffView(self.profile.diff_command, os.environ).showing(request.proposal.changes):
-            chosen = await self._ask(card, options)
-        return next((answer for answer in options if answer == chosen), "reject")
+            return await self.ask(card, options) or "reject"
 
-    async def _ask(self, card: Json, options: dict[Answer, tuple[str, str]]) -> object:
-        """The id of the chosen option, if any."""
+    async def ask(self, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
+        """`options` gives each choice's name and kind. None unless one of them was selected."""
         listed = [{"optionId": answer, "name": name, "kind": kind} for answer, (name, kind) in options.items()]
         try:
             result = await self.peer.request(
@@ -61,7 +62,8 @@ class EditorApprover:
         if outcome.get("outcome") == "cancelled":  # this may arrive ahead of `session/cancel`, or without it
             self.cancel_turn()
             await anyio.lowlevel.checkpoint()
-        return outcome.get("optionId") if outcome.get("outcome") == "selected" else None
+        chosen = outcome.get("optionId") if outcome.get("outcome") == "selected" else None
+        return next((choice for choice in options if choice == chosen), None)
 
     def _options(self, request: ApprovalRequest) -> dict[Answer, tuple[str, str]]:
         options: dict[Answer, tuple[str, str]] = {"allow": ("Allow", "allow_once")}
@@ -77,8 +79,9 @@ class EditorApprover:
         proposal, paragraphs = request.proposal, []
         shows_the_diff = self.profile.request_shows == "one-diff" and _is_one_edit(proposal)
         if not shows_the_diff:
-            # With the first of several diffs in view, one would take it for the whole.
-            card = card | {"title": card["title"] + _counts(proposal), "content": []}
+            # These editors show a title as plain text. And with the first of several diffs in view, one would take
+            # it for the whole.
+            card = card | {"title": proposal.title + _counts(proposal) + _reason(request), "content": []}
         is_title_seen = not shows_the_diff and len(card["title"]) <= _WIDEST_TITLE
         if request.why and not is_title_seen:
             paragraphs.append(f"**Take care:** {request.why}.")
@@ -98,9 +101,12 @@ def _card(request: ApprovalRequest) -> Json:
     card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(proposal, request.call.arguments)}
     if proposal.command:
         card["content"].insert(0, cards.text_content(fenced(proposal.command, "sh")))
-    if request.why:
-        card["title"] += f" ({request.why})"
+    card["title"] += _reason(request)
     return card
+
+
+def _reason(request: ApprovalRequest) -> str:
+    return f" ({request.why})" if request.why else ""
 
 
 def _is_one_edit(proposal: Proposal) -> bool:

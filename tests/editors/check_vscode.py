@@ -54,6 +54,7 @@ class Check:
         self.editor.pick("Allow")
         self.finish(turn)
         assert "a  b|3|" in self.stage.model.last.results[-1]
+        self.editor.see("b|3|")
 
     def cancel(self):
         turn = self.ask("Rewrite everything", Reply("Thinking it over", fault="hang"))
