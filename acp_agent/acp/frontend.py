@@ -47,8 +47,7 @@ class EditorFrontend:
             return await self._approver(request)
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
-        session = self._session
-        return await ask_plan_approval(self._peer, session.id, self._profile, request, session.inbox.cancel_current)
+        return await ask_plan_approval(self._approver, request)
 
     def shell(self, local: LocalShell) -> Shell:
         in_editor = self._client.terminal and self._profile.terminal

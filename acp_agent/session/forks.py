@@ -103,7 +103,7 @@ class Forks:
             session.model,
             session.providers.stream,
             Chain(Pickers(session, runtime.models.prepare), compactor, *self._policies()),
-            permit=partial(_permit, runtime.bench.gatekeeper.restricted(brief.restriction), invocation),
+            permit=partial(fork_permit, runtime.bench.gatekeeper.restricted(brief.restriction), invocation),
             emit=_Progress(runtime, card_id).hear,
             options=runtime.models.options(),
             sequential=session.settings.sequential_tools,
@@ -161,7 +161,7 @@ class _Progress:
         self._runtime.thread.show(ToolUpdate(self._card_id, "\n".join([*earlier, *self._lines])))
 
 
-async def _permit(permit: Permit, invocation: Invocation | None, call: ToolCall, proposal: Proposal) -> Decision:
+async def fork_permit(permit: Permit, invocation: Invocation | None, call: ToolCall, proposal: Proposal) -> Decision:
     """A fork is not stored, so it cannot pause for an answer that comes later."""
     with invocation.waiting_for_person() if invocation else nullcontext():
         decision = await permit(call, proposal)

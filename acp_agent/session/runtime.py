@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from importlib import import_module
 from typing import Any
 
 import anyio
@@ -75,7 +74,6 @@ class Runtime:
         await self.addons.start(self.commands.names, self.models.compactor.result_bytes)
         self.commands.add(*self.addons.plugin_commands, *map(custom_command, self.addons.commands))
         self.models.prepare(self.session.model)
-        self.background(self._warm_validation)
 
     def announce(self) -> None:
         """What the user should know on opening the session."""
@@ -215,8 +213,3 @@ class Runtime:
     async def _title_when_idle(self) -> None:
         await self.session.inbox.wait_until_idle()
         await self.titles.generate()
-
-    async def _warm_validation(self) -> None:
-        """Import, while the model writes its first reply, what its first tool call would wait for."""
-        await self.session.providers.warm(self.session.model)
-        await anyio.to_thread.run_sync(import_module, "jsonschema", abandon_on_cancel=True)

@@ -127,4 +127,4 @@ async def _changes(runtime: Runtime) -> str:
         return f"Unknown: {error}."
     diff = await anyio.to_thread.run_sync(fenced_diff, changes, runtime.bench.roots, abandon_on_cancel=True)
     window = runtime.models.compactor.window(runtime.session.model)  # as characters, about a quarter of it
-    return abridge(diff, min(window, LONGEST_REVIEWED_DIFF)) if changes else "No file was changed."
+    return abridge(diff, min(window, LONGEST_REVIEWED_DIFF)) if changes else "None are on record."

@@ -6,21 +6,20 @@ from acp_agent.gates.transcript import abridge
 from acp_agent.tools.todo_write import LONGEST_TODO, MOST_TODOS
 
 _FENCE = re.compile(r"\s*(?:```|~~~)")
-_HEADING = re.compile(r"#{1,6} +(.*)|\*\*([^*]+)\*\*:?\s*$|(\w[\w ]{0,30}):\s*$")
-_NUMBERED = re.compile(r" {0,1}(?:#{1,6} +|\*\*)?(?:Step )?\d+[.):](?:\*\*)? +(\S.*)")
-_BULLET = re.compile(r" {0,1}[-*+] +(?:\[[ x]\] +)?(\S.*)")
+_HEADINGS = (re.compile(r"#{1,6} "), re.compile(r"(?:\*\*[^*]+\*\*:?|\w[\w ]{0,30}:)\s*$"))
+_NUMBERED = re.compile(r"( *)(?:#{1,6} +|\*\*)?(?:Step )?\d+[.):](?:\*\*)? +(\S.*)")
+_BULLET = re.compile(r"( *)[-*+] +(?:\[[ x]\] +)?(\S.*)")
 
 
 def steps_of(plan: str) -> list[str]:
-    lines = _prose(plan)
-    for candidates in (_section(lines, "steps"), lines):
-        for item in (_NUMBERED, _BULLET):
-            if steps := [match[1] for line in candidates if (match := item.match(line))]:
-                return [abridge(step.replace("**", "").strip(), LONGEST_TODO) for step in steps[:MOST_TODOS]]
+    lines = _outside_code(plan) or plan.splitlines()  # some models fence their whole answer
+    for part in (*(_steps_section(lines, heading) for heading in _HEADINGS), lines):
+        if steps := _outermost(part, _NUMBERED) or _outermost(part, _BULLET):
+            return [abridge(step.replace("**", "").strip(), LONGEST_TODO) for step in steps[:MOST_TODOS]]
     return ["Carry out the plan"]
 
 
-def _prose(plan: str) -> list[str]:
+def _outside_code(plan: str) -> list[str]:
     lines, in_code = [], False
     for line in plan.splitlines():
         if _FENCE.match(line):
@@ -30,11 +29,16 @@ def _prose(plan: str) -> list[str]:
     return lines
 
 
-def _section(lines: list[str], word: str) -> list[str]:
+def _steps_section(lines: list[str], heading: re.Pattern[str]) -> list[str]:
     found, inside = [], False
     for line in lines:
-        if not _NUMBERED.match(line) and _HEADING.match(line):
-            inside = word in line.lower()
+        if heading.match(line) and not _NUMBERED.match(line):
+            inside = "steps" in line.lower()
         elif inside:
             found.append(line)
     return found
+
+
+def _outermost(lines: list[str], item: re.Pattern[str]) -> list[str]:
+    matches = [match for line in lines if (match := item.match(line))]
+    return [match[2] for match in matches if len(match[1]) <= len(matches[0][1])]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from acp_agent.session.events import UNSPOKEN
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.plan import phases
 from acp_agent.session.plan.approval import WHAT_TO_CHANGE, ask_about_plan
+from acp_agent.session.plan.arguments import parse_arguments
 from acp_agent.session.plan.phases import Halted
 from acp_agent.session.plan.review_gate import ReviewGate
 from acp_agent.session.plan.state import Plan, drop_plan, keep, kept_plan
@@ -27,20 +27,19 @@ if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
 
 _USAGE = "Say what to plan: `/plan REQUEST`, or `/plan --confirm REQUEST` to approve the plan before it is carried out."
-_OPTION = re.compile(r"(?:--|—)(confirm|cancel)(?:\s+|$)")  # some editors turn two hyphens into a dash
 _UNAPPROVED = Success("rejected")
 
 
 async def plan_command(runtime: Runtime, prompt: Prompt, text: str) -> str | Outcome:
-    option, request = (match[1], text[match.end() :]) if (match := _OPTION.match(text)) else ("", text)
+    request, confirm, cancel = parse_arguments(text)
     kept = kept_plan(runtime.thread)
-    if option == "cancel":
+    if cancel:
         drop_plan(runtime.thread)
         return "The plan is cancelled." if kept else "No plan is waiting."
     if request:
         drop_plan(runtime.thread)
         workflow = _Workflow(runtime, Plan(request, _attachments(prompt)))
-        return await workflow.guarded(workflow.begin(confirm=bool(option) or runtime.session.settings.plan.confirm))
+        return await workflow.guarded(workflow.begin(confirm=confirm or runtime.session.settings.plan.confirm))
     if kept is None:
         return _USAGE
     workflow = _Workflow(runtime, kept)

@@ -1,0 +1,341 @@
+import json
+
+import pytest
+
+from tests.support.editor import FILES, SECONDS, Refused
+from tests.support.fake_provider import APIS, Reply, call
+
+FINDINGS = "The greeting is at a.txt:1."
+PLAN = "## Steps\n1. Change a.txt\n2. Check it\n\n## Verify\n- `cat a.txt`: prints new"
+SECOND_PLAN = "## Steps\n1. Shout in a.txt"
+DONE = 'I ran it.\n```json\n{"verdict": "DONE", "reason": "cat printed new"}\n```'
+NEEDS_FIX = json.dumps({"verdict": "NEEDS_FIX", "reason": "wrong", "punch_list": ["a.txt:1 lacks a comma"]})
+EDIT = call("edit", path="a.txt", old_text="old", new_text="new")
+HANG = Reply("Looking", fault="hang")
+READ_TOOLS = {"read", "grep", "find_files", "list_dir"}
+FORMS = {**FILES, "elicitation": {"form": {}}}
+
+
+@pytest.fixture(autouse=True)
+def file(world):
+    return world.file("a.txt", "old\n")
+
+
+def start(world, config="", mode="full-access", **more):
+    return world.start(config, ACP_AGENT_MODE=mode, **more).open()
+
+
+def answering(*choices):
+    left = iter(choices)
+    return lambda _: next(left)
+
+
+def titles(thread):
+    return [card["title"] for card in thread.cards]
+
+
+def plan_entries(update):
+    return [(entry["content"], entry["status"]) for entry in update["entries"]]
+
+
+def test_each_phase_sees_only_what_it_is_given(world, file):
+    world.file("b.txt", "raw exploration\n")
+    world.model.script("Noted.", call("read", path="b.txt"), FINDINGS, PLAN, EDIT, "My own claim.")
+    world.model.script(call("bash", command="cat a.txt"), DONE, "Welcome.")
+    thread = start(world)
+    thread.prompt("Earlier talk.")
+    assert thread.prompt("/plan renew the greeting") == "end_turn"
+    thread.prompt("Thanks.")
+
+    chat, explorer, _, planner, implementer, _, reviewer, reviewed, later = world.model.requests
+    assert set(explorer.tools) == set(planner.tools) == READ_TOOLS
+    assert "Earlier talk." in explorer.text and "renew the greeting" in explorer.text
+    assert len(planner.items) == 1 and FINDINGS in planner.text and "renew the greeting" in planner.text
+    assert "Earlier talk." not in planner.text and "raw exploration" not in planner.text
+    assert "rubric" in planner.system
+    assert (implementer.system, implementer.tools) == (chat.system, chat.tools)
+    assert PLAN in implementer.text and "Earlier talk." in implementer.text
+    assert set(reviewer.tools) == READ_TOOLS | {"bash", "job"}
+    assert PLAN in reviewer.text and "+new" in reviewer.text
+    assert "My own claim." not in reviewer.text and "Earlier talk." not in reviewer.text
+    assert "new" in reviewed.results[0]
+    assert "raw exploration" not in later.text and "I ran it" not in later.text
+
+    assert file.read_text() == "new\n"
+    assert titles(thread) == ["Explore", "Plan", "Edit a.txt", "Review"]
+    assert {card["status"] for card in thread.cards} == {"completed"}
+    assert PLAN in thread.said and "**Done.**" in thread.said and FINDINGS not in thread.said
+    first, last = map(plan_entries, thread.updates("plan"))
+    assert first == [("Change a.txt", "pending"), ("Check it", "pending")]
+    assert last == [("Change a.txt", "completed"), ("Check it", "completed")]
+    assert not thread.permission_requests
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_transcript_with_signed_thinking_is_fit_for_a_fork(world, api):
+    looking = Reply(calls=[("read", {"path": "a.txt"})], thinking="Hm.")
+    world.model.script(looking, Reply("Seen.", thinking="So."), looking, FINDINGS, PLAN, looking, "Did it.", DONE)
+    thread = start(world, api=api)
+    thread.prompt("Look.")
+    assert "**Done.**" in thread.answer_to("/plan renew it")
+
+
+def test_no_fork_can_write_even_in_full_access(world, file):
+    attempts = [("write", {"path": "a.txt", "content": "x"}), *EDIT.calls, ("task", {"question": "Edit it."})]
+    with_command = Reply(calls=[*attempts, ("bash", {"command": "echo x > a.txt"})])
+    world.model.script(with_command, FINDINGS, with_command, PLAN, "Did it.", Reply(calls=attempts), DONE)
+    start(world).prompt("/plan renew it")
+    assert file.read_text() == "old\n"
+    assert len(world.model.requests) == 7
+
+
+def test_attachments_reach_every_phase(world):
+    world.model.script(FINDINGS, PLAN, "Did it.", DONE)
+    mention = {"type": "resource", "resource": {"uri": "file:///notes.md", "text": "attached words"}}
+    start(world).prompt("/plan renew it", mention)
+    assert ["attached words" in request.text for request in world.model.requests] == [True] * 4
+
+
+def test_the_reviewer_asks_under_the_parents_session_on_a_known_card(world):
+    world.model.script(FINDINGS, PLAN, "Did it.", call("bash", command="touch ran"), DONE)
+    thread = start(world, mode="ask")
+    known = []
+    thread.editor.choice = lambda _: known.extend(card["toolCallId"] for card in thread.cards) or "allow"
+    assert "**Done.**" in thread.answer_to("/plan renew it")
+    (request,) = thread.permission_requests
+    assert request["toolCall"]["toolCallId"] in known
+    assert (world.project / "ran").exists()
+    assert {card["status"] for card in thread.cards} == {"completed"}
+
+
+@pytest.mark.parametrize("steps", [[EDIT], ["Did it.", call("bash", command="touch ran")]], ids=["work", "review"])
+def test_a_rejection_ends_it_as_not_done(world, file, steps):
+    world.model.script(FINDINGS, PLAN, *steps)
+    thread = start(world, mode="ask")
+    thread.editor.choice = "reject"
+    assert thread.prompt("/plan renew it") == "end_turn"
+    assert "**Not done.** A call was rejected." in thread.said
+    assert len(world.model.requests) == 2 + len(steps)
+    assert file.read_text() == "old\n" and not (world.project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "told"),
+    [
+        (NEEDS_FIX, "a.txt:1 lacks a comma"),
+        ("All DONE, looks great.", "All DONE, looks great."),
+        ('{"verdict": "DONE"', "no clear verdict"),
+        (Reply(DONE, stop="length"), "no clear verdict"),
+    ],
+    ids=["needs fix", "prose", "broken", "cut off"],
+)
+def test_anything_but_a_clear_done_goes_back_to_work(world, verdict, told):
+    world.model.script(FINDINGS, PLAN, "Did it.", verdict, "Fixed.", DONE)
+    thread = start(world)
+    assert thread.prompt("/plan renew it") == "end_turn"
+    assert told in world.model.requests[4].texts("user")[-1]
+    assert titles(thread)[-2:] == ["Review", "Review again"] and "**Done.**" in thread.said
+
+
+@pytest.mark.parametrize(("config", "reviews"), [("", 3), ("plan.max_cycles = 0", 1)])
+def test_running_out_of_cycles_is_not_done(world, config, reviews):
+    world.model.script(FINDINGS, PLAN, *["Did it.", NEEDS_FIX] * reviews)
+    thread = start(world, config)
+    assert thread.prompt("/plan renew it") == "max_turn_requests"
+    assert len(world.model.requests) == 2 + 2 * reviews
+    assert "a.txt:1 lacks a comma" in thread.said.partition("**Not done.**")[2]
+    assert {status for _, status in plan_entries(thread.updates("plan")[-1])} == {"pending"}
+
+
+def test_work_after_a_done_is_reviewed_again(world):
+    todos = call("todo_write", todos=[{"content": "Change a.txt", "status": "in_progress"}])
+    world.model.script(FINDINGS, PLAN, todos, "Did it.", DONE, EDIT, "Now really.", NEEDS_FIX)
+    thread = start(world, "plan.max_cycles = 0\ngates.todo_nudges = 1")
+    assert thread.prompt("/plan renew it") == "max_turn_requests"
+    assert "**Done.**" not in thread.said
+
+
+def test_the_turn_limit_is_no_way_past_the_review(world):
+    world.model.script(FINDINGS, PLAN, "Did it.")
+    thread = start(world, "max_turns = 1")
+    assert thread.prompt("/plan renew it") == "max_turn_requests"
+    assert "without a review" in thread.said
+
+
+@pytest.mark.parametrize("before", [[], [FINDINGS], [FINDINGS, PLAN, "Did it."]], ids=["explore", "plan", "review"])
+def test_a_failing_model_fails_the_prompt(world, before):
+    world.model.script(*before, Reply(status=400, error="no such luck"))
+    thread = start(world)
+    with pytest.raises(Refused, match="no such luck"):
+        thread.prompt("/plan renew it")
+    assert thread.cards[-1]["status"] == "failed" and "**Not done.**" in thread.said
+
+
+def test_a_plan_that_was_cut_off_is_not_carried_out(world):
+    world.model.script(FINDINGS, Reply(PLAN, stop="length"))
+    thread = start(world)
+    assert thread.prompt("/plan renew it") == "max_tokens"
+    assert len(world.model.requests) == 2 and "**Not done.**" in thread.said
+
+
+@pytest.mark.parametrize("phase", range(4), ids=["explore", "plan", "implement", "review"])
+def test_cancel_stops_each_phase(world, phase):
+    world.model.script(*[FINDINGS, PLAN, "Did it."][:phase], HANG)
+    thread = start(world)
+    turn = thread.begin("/plan renew it")
+    request = world.model.wait_for(phase + 1)
+    assert request.hanging.wait(SECONDS)
+    thread.cancel()
+    assert turn.result(SECONDS)["stopReason"] == "cancelled"
+    assert request.hung_up.wait(SECONDS)
+    assert {card["status"] for card in thread.cards} <= {"completed", "failed"}
+
+    assert thread.prompt("Something else.") == "end_turn"
+    assert len(world.model.requests) == phase + 2
+    assert ("renew it" in world.model.last.text) == (phase >= 2)
+
+
+def test_steering_joins_the_work_and_reaches_the_review(world):
+    thread = start(world)
+
+    def while_working(_):
+        thread.begin("Also add a comma.")
+        thread.editor.ask("session/list")  # answered after the prompt was taken in
+        return EDIT
+
+    world.model.script(FINDINGS, PLAN, while_working, "Did it.", DONE)
+    thread.prompt("/plan renew it")
+    assert ["Also add a comma." in request.text for request in world.model.requests[2:]] == [False, True, True]
+
+
+def test_one_undo_takes_back_every_cycle(world, file):
+    second = call("edit", path="a.txt", old_text="new", new_text="newer")
+    world.model.script(FINDINGS, PLAN, EDIT, "Did it.", NEEDS_FIX, second, "Fixed.", DONE)
+    thread = start(world)
+    thread.prompt("/plan renew it")
+    assert file.read_text() == "newer\n"
+    thread.prompt("/undo")
+    assert file.read_text() == "old\n"
+
+
+def test_a_reloaded_thread_shows_the_phases_and_the_plan(world):
+    world.model.script(FINDINGS, PLAN, EDIT, "Did it.", DONE)
+    live = start(world)
+    live.prompt("/plan renew it")
+    live.editor.close()
+    thread = world.start().open(live.id)
+    assert [update["content"]["text"] for update in thread.updates("user_message_chunk")] == ["/plan renew it"]
+    assert [(card["title"], card["status"]) for card in thread.cards] == [(each, "completed") for each in titles(live)]
+    assert FINDINGS in str(thread.cards[0]["content"])
+    assert thread.updates("plan")[-1] == live.updates("plan")[-1]
+    updates = thread.updates("tool_call", "agent_message_chunk")
+    shown = [update.get("title") or update["content"]["text"].strip() for update in updates]
+    assert shown[:6] == ["Explore", "Plan", PLAN, "Edit a.txt", "Did it.", "Review"]
+
+
+def test_a_setting_removes_the_command(world):
+    thread = start(world, "plan.enabled = false")
+    assert "There is no command `/plan`" in thread.answer_to("/plan renew it")
+    (listing,) = thread.updates("available_commands_update")
+    assert "plan" not in [command["name"] for command in listing["availableCommands"]]
+
+
+def test_without_a_request_it_says_how_to_use_it(world):
+    thread = start(world)
+    assert "`/plan REQUEST`" in thread.answer_to("/plan")
+    assert "`/plan REQUEST`" in thread.answer_to("/plan --confirm")
+    assert not world.model.requests
+
+
+def test_read_only_mode_keeps_the_plan_until_the_mode_changes(world, file):
+    world.model.script(FINDINGS, PLAN, EDIT, "Did it.", DONE)
+    thread = start(world, mode="read-only")
+    assert "Switch the mode" in thread.answer_to("/plan renew it")
+    thread.ask("session/set_mode", modeId="full-access")
+    thread.editor.choice = "approve"
+    assert "**Done.**" in thread.answer_to("/plan")
+    assert file.read_text() == "new\n"
+
+
+class TestApproval:
+    def test_the_flag_asks_once_even_in_full_access(self, world):
+        world.model.script(*[FINDINGS, PLAN, "Did it.", DONE] * 2)
+        thread = start(world)
+        thread.editor.choice = lambda _: "approve" if PLAN in thread.said and len(world.model.requests) == 2 else "x"
+        assert "**Done.**" in thread.answer_to("/plan --confirm renew it")
+        assert "--confirm" not in world.model.requests[0].text
+        assert "**Done.**" in thread.answer_to("/plan renew it again")
+        (request,) = thread.permission_requests
+        assert [option["optionId"] for option in request["options"]] == ["approve", "edit", "cancel"]
+
+    def test_cancel_leaves_nothing_for_the_model(self, world):
+        world.model.script(FINDINGS, PLAN)
+        thread = start(world, "plan.confirm = true")
+        thread.editor.choice = "cancel"
+        assert "The plan is cancelled" in thread.answer_to("/plan renew it")
+        assert "`/plan REQUEST`" in thread.answer_to("/plan")
+        thread.prompt("Hello.")
+        assert world.model.last.text == "Hello." and not thread.updates("plan")
+
+    def test_edit_by_form_plans_again_and_asks_again(self, world):
+        world.model.script(FINDINGS, PLAN, SECOND_PLAN, "Did it.", DONE)
+        thread = start(world, capabilities=FORMS)
+        thread.editor.choice = answering("edit", "edit", "approve")
+        forms = answering({"action": "cancel"}, {"action": "accept", "content": {"text": "Make it loud."}})
+        thread.editor.answers["elicitation/create"] = forms
+        assert "**Done.**" in thread.answer_to("/plan --confirm renew it")
+        _, _, planner, implementer, reviewer = world.model.requests
+        assert all(part in planner.text for part in ("renew it", FINDINGS, PLAN, "Make it loud."))
+        for request in (implementer, reviewer):
+            assert SECOND_PLAN in request.text and "Make it loud." in request.text and PLAN not in request.text
+
+    @pytest.mark.parametrize("capabilities", [FILES, FORMS], ids=["no forms", "a form that fails"])
+    def test_edit_by_the_next_message_survives_a_restart(self, world, capabilities):
+        world.model.script(FINDINGS, PLAN, SECOND_PLAN, "Did it.", DONE)
+        first = start(world, capabilities=capabilities)
+        first.editor.choice = "edit"
+        assert "your next message" in first.answer_to("/plan --confirm renew it")
+        first.editor.close()
+
+        thread = world.start().open(first.id)
+        thread.editor.choice = "approve"
+        thread.prompt("/status")
+        assert "**Done.**" in thread.answer_to("Make it loud.")
+        assert all(part in world.model.requests[2].text for part in (FINDINGS, PLAN, "Make it loud."))
+        assert len(thread.permission_requests) == 1
+
+    def test_an_edit_can_be_called_off(self, world):
+        world.model.script(FINDINGS, PLAN)
+        thread = start(world)
+        thread.editor.choice = "edit"
+        thread.prompt("/plan --confirm renew it")
+        thread.prompt("/plan --cancel")
+        thread.prompt("Hello.")
+        assert world.model.last.text == "Hello."
+
+    def test_an_unclear_answer_is_no_approval(self, world):
+        world.model.script(FINDINGS, PLAN)
+        thread = start(world)
+        thread.editor.choice = "allow"
+        assert "not approved" in thread.answer_to("/plan --confirm renew it")
+        assert len(world.model.requests) == 2
+
+    def test_a_plan_whose_question_was_cancelled_comes_back(self, world):
+        world.model.script(FINDINGS, PLAN, "Hi.", "Did it.", DONE)
+        thread = start(world)
+        thread.editor.choice = thread.editor.NEVER
+        turn = thread.begin("/plan --confirm renew it")
+        thread.editor.wait_until(lambda: thread.permission_requests)
+        thread.cancel()
+        assert turn.result(SECONDS)["stopReason"] == "cancelled"
+        thread.prompt("Hello.")
+        assert world.model.last.text == "Hello."
+        thread.editor.choice = "approve"
+        assert "**Done.**" in thread.answer_to("/plan")
+
+    def test_each_option_has_its_own_key_in_neovim(self, world):
+        world.model.script(FINDINGS, PLAN)
+        thread = start(world, client="CodeCompanion.nvim")
+        thread.editor.choice = "cancel"
+        thread.prompt("/plan --confirm renew it")
+        assert len({option["kind"] for option in thread.permission_requests[0]["options"]}) == 3
