@@ -6,7 +6,8 @@ from typing import Literal, Protocol, TypeAlias
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Proposal
 
-Answer: TypeAlias = Literal["allow", "always", "review_hunks", "reject", "defer"]
+# "unattended" is a denial for want of anyone to ask: unlike "reject", it never ends the run.
+Answer: TypeAlias = Literal["allow", "always", "review_hunks", "reject", "defer", "unattended"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,6 +105,8 @@ class Gatekeeper:
             return decision
 
     async def _judge(self, call: ToolCall, proposal: Proposal, restriction: Restriction | None) -> Verdict:
+        if proposal.command is None and len(proposal.locations) + len(proposal.changes) <= 1:
+            return self._policy.judge(call.name, proposal, self._mode(), restriction)  # quicker than a thread hop
         while True:
             mode = self._mode()
             verdict = await anyio.to_thread.run_sync(
@@ -125,6 +127,8 @@ class Gatekeeper:
                 return await self._review(request, pieces), ()
             case "defer":
                 return Defer(), ()
+            case "unattended":
+                return Deny(prompt("permissions/unattended")), ()
             case _:
                 return self._rejection(), ()
 
