@@ -81,7 +81,7 @@ def _run_flags(run: ArgumentParser) -> None:
     which.add_argument("-r", "--resume", metavar="ID", help="go on with this one")
     sessions.add_argument("--pause", action="store_true", help="exit with code 5 when a call needs approval")
     decision = sessions.add_mutually_exclusive_group()
-    decision.add_argument("--approve", action="store_true", help="allow the call at which the session paused")
+    decision.add_argument("--approve", action="store_true", help="allow the call or plan at which it paused")
     decision.add_argument("--deny", action="store_true", help="reject it; a PROMPT says what to do instead")
 
 

@@ -28,11 +28,17 @@ def save_choice(path: Path, model: str, url: str | None) -> None:
 
 
 def _amend(text: str, model: str, url: str | None) -> str:
+    amended = _set(text, ["model"], model)
+    return _set(amended, ["providers", model.partition("/")[0], "base_url"], url) if url else amended
+
+
+def _set(text: str, keys: list[str], value: str) -> str:
+    """Checked against a second parser, since the file may hold deny rules."""
     document, expected = tomlkit.parse(text), tomllib.loads(text)
-    for settings in (document, expected):
-        settings["model"] = model
-        if url:
-            settings.setdefault("providers", {}).setdefault(model.partition("/")[0], {})["base_url"] = url
+    for table in (document, expected):
+        for key in keys[:-1]:
+            table = table.setdefault(key, {})
+        table[keys[-1]] = value
     amended = tomlkit.dumps(document)
     if tomllib.loads(amended) != expected:
         raise ValueError("its layout would not survive the change")

@@ -18,10 +18,12 @@ from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import trial_providers, try_model
 from acp_agent.extensions.lsp.catalogue import find_servers
+from acp_agent.extensions.places import Places
 from acp_agent.providers.directory import Directory, provider_of
 from acp_agent.session.config import Config, load_config
 from acp_agent.session.home import Home, SetupError, project_root
 from acp_agent.session.logs import start_logging
+from acp_agent.session.plugins.sources import find_plugins
 from acp_agent.session.session import NoKey, require_key
 from acp_agent.session.settings import Settings
 from acp_agent.store.errors import StoreError
@@ -64,7 +66,9 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Findi
         config = load_config(home, cwd, os.environ)
         for finding in _settings(home, cwd, config):
             yield finding
-        async for finding in _models(config.settings, home.stored_keys(), offline):
+        places = Places(cwd, home.config_dir, home=None, trusted=config.trusted)
+        plugins, _ = find_plugins(places, config.settings.plugins.disabled)
+        async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
             yield finding
     except SetupError as error:
         yield _Finding("FIX", "settings", str(error))
@@ -82,7 +86,9 @@ def _settings(home: Home, cwd: Path, config: Config) -> Iterator[_Finding]:
     yield _Finding("ok", "project", f"{project_root(cwd)} ({'trusted' if config.trusted else 'not trusted'})")
 
 
-async def _models(settings: Settings, keys: Mapping[str, str], offline: bool) -> AsyncIterator[_Finding]:
+async def _models(
+    settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool
+) -> AsyncIterator[_Finding]:
     providers = trial_providers(settings.providers, os.environ, keys, settings.model)
     try:
         main = require_key(providers)
@@ -91,6 +97,9 @@ async def _models(settings: Settings, keys: Mapping[str, str], offline: bool) ->
         return
     yield _Finding("ok", "key", _key_source(settings, keys, provider_of(main)))
     for model in dict.fromkeys(filter(None, (main, settings.summary_model, settings.critic_model))):
+        if has_plugins and "/" in model and provider_of(model) not in providers.names:
+            yield _Finding("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`.")
+            continue
         try:
             providers.check(model)
             problem = providers.missing_key(model) or (None if offline else await try_model(providers, model))

@@ -29,16 +29,19 @@ def ending_of(outcome: Outcome, session_id: str) -> Ending:
             }[ending]
         case ToolLoopLimit():
             return Ending(Exit.UNFINISHED, f"Stopped unfinished. Go on with: {resume} PROMPT")
-        case AwaitingApproval():
-            return Ending(
-                Exit.AWAITING_APPROVAL, f"Paused. Decide with one of:\n  {resume} --approve\n  {resume} --deny"
-            )
+        case AwaitingApproval(proposal=proposal):
+            return paused_at(proposal.title, session_id)
         case Cancelled():
             return Ending(Exit.INTERRUPTED, "Cancelled.")
         case Failed(error):
             return ending_of_error(error)
         case _:
             assert_never(outcome)
+
+
+def paused_at(title: str, session_id: str) -> Ending:
+    ways = "".join(f"\n  acp-agent run --resume {session_id} {flag}" for flag in ("--approve", "--deny"))
+    return Ending(Exit.AWAITING_APPROVAL, f"Awaiting approval: {title}{ways}")
 
 
 def ending_of_error(error: Exception) -> Ending:

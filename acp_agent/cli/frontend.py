@@ -7,74 +7,109 @@ from pathlib import Path
 from acp_agent.cli.json_lines import JsonLines
 from acp_agent.cli.keyboard import Keyboard
 from acp_agent.cli.narrator import Narrator
+from acp_agent.cli.pending import Pending
 from acp_agent.cli.screen import Screen
 from acp_agent.loop.events import Notice
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import SessionEvent
+from acp_agent.session.frontend import PlanAnswer
+from acp_agent.session.plan.state import Plan
+from acp_agent.session.session import Session
+from acp_agent.tools.ask_user import Asker, Question
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.shell import Shell
 
 _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}
+_PLAN_ANSWERS: dict[str, PlanAnswer] = {"y": "approve", "n": "cancel", "e": "edit"}
 
 
 class TerminalFrontend:
-    """With no keyboard, a request for approval pauses the run if `pauses`, and is otherwise denied."""
-
     files = None
 
     def __init__(
-        self,
-        teller: Narrator | JsonLines,
-        cwd: Path,
-        keyboard: Keyboard | None,
-        *,
-        pauses: bool,
-        approved: AwaitingApproval | None,
-        on_output_closed: Callable[[], None],
+        self, teller: Narrator | JsonLines, cwd: Path, keyboard: Keyboard | None, on_output_closed: Callable[[], None]
     ) -> None:
-        self.denied: list[str] = []
+        self.pauses = False  # with no keyboard, a request pauses the run rather than being denied
+        self.approved: Pending = None
+        self.unanswered: list[str] = []  # the titles of requests that nobody could be asked about
+        self.was_rejected = False
         self._teller = teller
         self._cwd = cwd
         self._keyboard = keyboard
-        self._pauses = pauses
-        self._approved = approved
         self._on_output_closed = on_output_closed
+        self._early: list[SessionEvent] | None = []
+
+    def begin(self, session: Session) -> None:
+        self._teller.begin(session)
+        early, self._early = self._early or [], None
+        for event in early:
+            self.show(event)
 
     def shell(self, local: LocalShell) -> Shell:
         return local
 
     def show(self, event: SessionEvent) -> None:
+        if self._early is not None:
+            return self._early.append(event)
         try:
-            self._teller.show(event)
+            return self._teller.show(event)
         except OSError:
-            self._on_output_closed()
+            return self._on_output_closed()
 
     async def drain(self) -> None:
         """Printing blocks, so nothing piles up."""
 
     async def approver(self, request: ApprovalRequest, /) -> Answer:
-        if self._approved and self._approved.call.id == request.call.id:
-            shown, self._approved = self._approved.proposal, None
+        if isinstance(self.approved, AwaitingApproval) and self.approved.call.id == request.call.id:
+            shown, self.approved = self.approved.proposal, None
             if request.proposal == shown:
                 return "allow"
             self.show(Notice("What you approved has changed since it was shown, so it needs approval anew.", "warning"))
         self._teller.request(request)
         if self._keyboard:
-            if isinstance(self._teller, JsonLines):
-                Narrator(self._cwd).request(request)
-            return await _ask(self._keyboard, request)
-        if self._pauses:
+            return await self._ask_approval(self._keyboard, request)
+        self.unanswered.append(request.proposal.title)
+        if self.pauses:
             return "defer"
-        self.denied.append(request.proposal.title)
         self.show(Notice("Denied: it needs approval, and there is no terminal to ask on.", "warning"))
-        return "reject"
+        return "unattended"
 
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        if isinstance(self.approved, Plan):
+            self.approved = None
+            return "approve"
+        if self._keyboard is None:
+            return "defer"
+        options = {"y": "Yes", "n": "No", "e": "Edit it"}
+        return _PLAN_ANSWERS[await self._keyboard.choose(Screen(sys.stderr), request.proposal.title, options)]
 
-async def _ask(keyboard: Keyboard, request: ApprovalRequest) -> Answer:
-    options = {"y": "Yes", "n": "No"}
-    if request.always:
-        options["a"] = request.always
-    if request.offer_hunks:
-        options["r"] = "Review each hunk"
-    return _ANSWERS[await keyboard.choose(Screen(sys.stderr), "Allow?", options)]
+    @property
+    def asker(self) -> Asker | None:
+        return self._ask_question if self._keyboard else None
+
+    async def _ask_approval(self, keyboard: Keyboard, request: ApprovalRequest) -> Answer:
+        if isinstance(self._teller, JsonLines):  # the person at the keyboard is not the one who reads stdout
+            Narrator(self._cwd).request(request)
+        options = {"y": "Yes", "n": "No"}
+        if request.always:
+            options["a"] = request.always
+        if request.offer_hunks:
+            options["r"] = "Review each hunk"
+        answer = _ANSWERS[await keyboard.choose(Screen(sys.stderr), "Allow?", options)]
+        self.was_rejected |= answer == "reject"
+        return answer
+
+    async def _ask_question(self, question: Question, /) -> list[str]:
+        assert self._keyboard
+        screen = Screen(sys.stderr)
+        numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+        screen.line(question.text, "bold")
+        for number, option in numbered.items():
+            screen.line(f"  {number:>2}  {option}")
+        hint = f"{'Numbers' if question.multiple else 'A number'}, or your own words >" if numbered else ">"
+        typed = await self._keyboard.ask(screen, hint) or ""
+        picked = typed.replace(",", " ").split() if question.multiple else [typed]
+        if all(number in numbered for number in picked):
+            return [numbered[number] for number in picked]
+        return [typed] if typed else []

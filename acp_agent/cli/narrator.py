@@ -10,7 +10,7 @@ from acp_agent.loop.events import Compaction, MessageEnd, MessageUpdate, Notice,
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.permissions.approver import ApprovalRequest
-from acp_agent.session.events import SessionEvent, UsageChanged
+from acp_agent.session.events import ForkEvent, SessionEvent, UsageChanged
 from acp_agent.session.session import Session
 
 _NOTICE_STYLES = {"info": "cyan", "warning": "yellow", "error": "red"}
@@ -52,6 +52,8 @@ class Narrator:
                 self.show(Notice(f"[{tag}] {summary}"))
             case ToolStart(call, proposal):
                 self._title(call.id, proposal.title)
+            case ForkEvent(event=ToolStart(proposal=proposal)):
+                self.aside.line(f"  {proposal.title}", "dim")
             case ToolEnd(message):
                 self._result(message)
             case Notice(text, severity):

@@ -1,11 +1,7 @@
-"""Finds or creates the session that `run` works in, and settles a call at which it paused."""
+"""Finds or creates the session that `run` works in."""
 
 from argparse import Namespace
 
-from acp_agent.loop.events import MessageEnd, ToolEnd
-from acp_agent.loop.messages import ToolMessage, ToolResult, unanswered_calls
-from acp_agent.loop.outcomes import AwaitingApproval
-from acp_agent.prompts import prompt
 from acp_agent.session.config import Config, load_config
 from acp_agent.session.session import BadInput, Host, Place, Session, make_providers
 from acp_agent.store.errors import UnknownSession
@@ -22,31 +18,14 @@ def open_session(host: Host, arguments: Namespace) -> Session:
     info = _stored(host, arguments)
     if info.model and not make_providers(config, host.home, host.environ).starting_model:
         config = _config(host, arguments, model=info.model)  # so that ACP_AGENT_BASE_URL still has a provider
-    session = Session.open(host, Place(arguments.cwd, added or info.additional_directories), config, info.id)
-    for option in ("model", "mode", "thinking"):
-        if value := getattr(arguments, option):
-            session.choose(option, value)
-    return session
+    return Session.open(host, Place(arguments.cwd, added or info.additional_directories), config, info.id)
 
 
-def reject_paused(session: Session, paused: AwaitingApproval) -> None:
-    """Answer the call in the store. Were it proposed again, a policy that has changed might let it run."""
-    store = session.host.store
-    with store.turn(session.id):
-        if store.awaiting(session.id) != paused:
-            raise BadInput("Another process has just decided on this call.")
-        for call in unanswered_calls(store.context(session.id)):
-            is_paused = call.id == paused.call.id
-            reason = prompt("permissions/rejected" if is_paused else "permissions/after_rejection")
-            answer = ToolMessage(
-                call.id,
-                call.name,
-                ToolResult.of(reason, "rejected"),
-                arguments=call.arguments,
-                proposal=paused.proposal if is_paused else None,
-            )
-            store.record(session.id, ToolEnd(answer))
-            store.record(session.id, MessageEnd(answer))
+def apply_choices(session: Session, arguments: Namespace) -> None:
+    """Flags win over what a stored session had. Call it once plugins, which may bring providers, have loaded."""
+    session.choose("model", arguments.model or session.model)
+    session.choose("mode", arguments.mode or session.mode)
+    session.choose("thinking", arguments.thinking or session.thinking)
 
 
 def _config(host: Host, arguments: Namespace, **more: str) -> Config:

@@ -8,19 +8,22 @@ from contextlib import closing, suppress
 
 import anyio
 
-from acp_agent.cli.endings import EXPECTED_ERRORS, Ending, ending_of, ending_of_error
+from acp_agent.cli.endings import EXPECTED_ERRORS, Ending, ending_of, ending_of_error, paused_at
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.frontend import TerminalFrontend
 from acp_agent.cli.json_lines import JsonLines
-from acp_agent.cli.keyboard import find_keyboard
+from acp_agent.cli.keyboard import Keyboard, find_keyboard
 from acp_agent.cli.narrator import Narrator
-from acp_agent.cli.opening import open_session, reject_paused
+from acp_agent.cli.opening import apply_choices, open_session
+from acp_agent.cli.pending import check_decision, deny, find_pending
 from acp_agent.cli.stopping import Stopper
-from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Success
+from acp_agent.loop.outcomes import Cancelled, Failed, Outcome, Success
 from acp_agent.session.commands.housekeeping import set_goal
 from acp_agent.session.home import Home
 from acp_agent.session.logs import start_logging
-from acp_agent.session.session import BadInput, Host, Session
+from acp_agent.session.plan.state import Plan
+from acp_agent.session.runtime import Runtime
+from acp_agent.session.session import BadInput, Host
 from acp_agent.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -38,8 +41,10 @@ def perform(arguments: Namespace) -> Exit:
     start_logging(home, environ)
     try:
         text, stdin_is_spent = _read_prompt(arguments)
+        text = _checked_prompt(arguments, text)
+        keyboard = None if arguments.pause else find_keyboard(stdin_is_spent=stdin_is_spent)
         with closing(Store(home.sessions_file)) as store:
-            ending = anyio.run(_run, Host(home, store, environ), arguments, text, stdin_is_spent, teller)
+            ending = anyio.run(_run, Host(home, store, environ), arguments, text, keyboard, teller)
     except BrokenPipeError:
         raise
     except Exception as error:
@@ -65,70 +70,70 @@ def _read_prompt(arguments: Namespace) -> tuple[str, bool]:
     return "\n\n".join(part for part in parts if part).strip(), True
 
 
+def _checked_prompt(arguments: Namespace, text: str) -> str:
+    """Empty only for a stored session, which may have paused."""
+    decides = arguments.approve or arguments.deny
+    if arguments.confirm and not arguments.plan:
+        raise BadInput("--confirm goes with --plan.")
+    if not text and not decides:
+        text = arguments.goal or ""
+    if not arguments.latest and arguments.resume is None:
+        if decides:
+            raise BadInput("Say which session paused, with --resume ID or --continue.")
+        if not text:
+            raise BadInput('There is no prompt. Give one: acp-agent run "Fix the failing test"')
+    return text
+
+
 async def _run(
-    host: Host, arguments: Namespace, text: str, stdin_is_spent: bool, teller: Narrator | JsonLines
+    host: Host, arguments: Namespace, text: str, keyboard: Keyboard | None, teller: Narrator | JsonLines
 ) -> Ending:
-    is_stored = arguments.latest or arguments.resume is not None
-    if (arguments.approve or arguments.deny) and not is_stored:
-        raise BadInput("Say which session paused, with --resume ID or --continue.")
-    text = text or ("" if arguments.approve or arguments.deny else arguments.goal or "")
-    if not text and not is_stored:
-        raise BadInput('There is no prompt. Give one: acp-agent run "Fix the failing test"')
     session, stopper = open_session(host, arguments), Stopper()
-    paused = host.store.awaiting(session.id)
-    _check_decision(arguments, text, paused)
-    frontend = TerminalFrontend(
-        teller,
-        arguments.cwd,
-        None if arguments.pause else find_keyboard(stdin_is_spent=stdin_is_spent),
-        pauses=arguments.pause or paused is not None,
-        approved=paused if arguments.approve else None,
-        on_output_closed=lambda: stopper.stop(Exit.OUTPUT_CLOSED),
-    )
-    teller.begin(session)
-    if paused and arguments.deny:
-        reject_paused(session, paused)
-        if not text and not session.settings.permissions.continue_after_rejection:
-            return ending_of(Success("rejected"), session.id)
+    frontend = TerminalFrontend(teller, arguments.cwd, keyboard, lambda: stopper.stop(Exit.OUTPUT_CLOSED))
     async with stopper.watching_signals(), anyio.create_task_group() as tasks:
         tasks.start_soon(session.serve, lambda: frontend)
-        try:
-            with stopper.scope:
-                return await _answer(session, frontend, arguments, text)
-        except Exception as error:
-            _log_failure(error)
-            return ending_of_error(error)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await session.close()
+        with stopper.scope:
+            ending = await _answer(await session.runtime(), frontend, arguments, text)
+            await session.close()
+            return ending
+        tasks.cancel_scope.cancel()
     return Ending(stopper.code, "Cancelled.")
 
 
-def _check_decision(arguments: Namespace, text: str, paused: AwaitingApproval | None) -> None:
-    if not paused and (arguments.approve or arguments.deny):
-        raise BadInput("No call awaits approval in this session.")
-    if arguments.approve and text:
-        raise BadInput("--approve takes no prompt. Send it in the next run.")
-    if not text and (arguments.plan or not paused):
-        raise BadInput("There is no prompt. Say what to do next.")
-
-
-async def _answer(session: Session, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
-    runtime = await session.runtime()
-    runtime.announce()
+async def _answer(runtime: Runtime, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
+    session, pending = runtime.session, find_pending(runtime)
+    check_decision(arguments, text, pending)
+    apply_choices(session, arguments)
     if arguments.goal and not set_goal(runtime, arguments.goal):
         raise BadInput("A goal needs a judge. Pass --critic-model PROVIDER/MODEL, or set `critic_model`.")
-    text = f"/plan {text}" if arguments.plan else text
+    frontend.pauses = arguments.pause or (pending is not None and (arguments.deny or not text))
+    frontend.approved = pending if arguments.approve else None
+    frontend.begin(session)
+    runtime.announce()
+
+    if pending and arguments.deny:
+        if (onward := deny(runtime, pending, text)) is None:
+            return ending_of(Success("rejected"), session.id)
+        text = onward
+    elif (arguments.plan and text) or (isinstance(pending, Plan) and not text):
+        text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
     outcome = await session.prompt([{"type": "text", "text": text}] if text else []) or Cancelled()
     await runtime.wait_for_reviews()
+    ending = _conclude(runtime, frontend, outcome)
+    if ending.code == Exit.DONE and (arguments.goal or pending) and (goal := runtime.thread.recall("goal")):
+        return Ending(Exit.UNFINISHED, f"The goal was not found to be met: {goal}")
+    return ending
+
+
+def _conclude(runtime: Runtime, frontend: TerminalFrontend, outcome: Outcome) -> Ending:
     if isinstance(outcome, Failed):
         _log_failure(outcome.error)
-    ending = ending_of(outcome, session.id)
-    if frontend.denied and ending.code in (Exit.DONE, Exit.DENIED, Exit.UNFINISHED):
-        denied = "".join(f"  {title}\n" for title in dict.fromkeys(frontend.denied))
-        return Ending(Exit.DENIED, f"Denied, for want of a terminal to ask on:\n{denied}{_HOW_TO_ALLOW}")
-    if ending.code == Exit.DONE and arguments.goal and runtime.thread.recall("goal"):
-        return Ending(Exit.UNFINISHED, "The goal was not found to be met.")
+    if outcome == Success("rejected") and not frontend.was_rejected and isinstance(find_pending(runtime), Plan):
+        return paused_at("the plan", runtime.session.id)
+    ending = ending_of(outcome, runtime.session.id)
+    if frontend.unanswered and ending.code in (Exit.DONE, Exit.DENIED, Exit.UNFINISHED):
+        denied = "".join(f"  {title}\n" for title in dict.fromkeys(frontend.unanswered))
+        return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{_HOW_TO_ALLOW}")
     return ending
 
 

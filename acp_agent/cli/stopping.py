@@ -30,7 +30,10 @@ class Stopper:
                 yield
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            error: Exception = group
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from error.__cause__
 
     async def _watch(self, task_status: TaskStatus[None]) -> None:
         if sys.platform != "win32":

@@ -35,14 +35,20 @@ class Home:
         _write(self.credentials_file, "keys", keys)
 
     def trusts(self, cwd: Path) -> bool:
-        trusted = _read(self.trust_file, "projects", [])
-        return any(os.path.realpath(folder) in trusted for folder in (cwd, project_root(cwd)))
+        return not set(_trust_scopes(cwd)).isdisjoint(_read(self.trust_file, "projects", []))
 
     def set_trust(self, cwd: Path, trusted: bool) -> Path:
-        root = Path(os.path.realpath(project_root(cwd)))
-        others = [folder for folder in _read(self.trust_file, "projects", []) if folder != str(root)]
-        _write(self.trust_file, "projects", [*others, str(root)] if trusted else others)
-        return root
+        """Returns the folder that it holds for."""
+        scopes = _trust_scopes(cwd)
+        others = [folder for folder in _read(self.trust_file, "projects", []) if folder not in scopes]
+        _write(self.trust_file, "projects", [*others, scopes[-1]] if trusted else others)
+        return Path(scopes[-1])
+
+
+def _trust_scopes(cwd: Path) -> list[str]:
+    """The folder, then its repository, unless that is one of dotfiles, which holds every download too."""
+    folder, root = os.path.realpath(cwd), os.path.realpath(project_root(cwd))
+    return [folder] if root == os.path.realpath(os.path.expanduser("~")) else [folder, root]
 
 
 def project_root(cwd: Path) -> Path:
@@ -57,6 +63,10 @@ def _read(path: Path, key: str, empty: Any) -> Any:
             raise SetupError(f"{path} was written by a newer acp-agent. Upgrade this one.")
         if not isinstance(stored[key], type(empty)):
             raise TypeError(f"`{key}` has the wrong type")
+        if not all(
+            isinstance(item, str) for item in (stored[key].values() if isinstance(empty, dict) else stored[key])
+        ):
+            raise TypeError(f"`{key}` holds something other than text")
     except (FileNotFoundError, NotADirectoryError):
         return empty
     except (OSError, ValueError, KeyError, TypeError) as error:

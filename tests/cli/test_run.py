@@ -1,0 +1,159 @@
+import json
+import os
+import signal
+import threading
+
+import psutil
+import pytest
+
+from tests.support.fake_provider import Reply, call
+
+EDIT = call("edit", path="a.txt", old_text="one", new_text="two")
+
+
+def test_only_the_answer_is_on_stdout_and_flags_and_stdin_reach_the_model(world, cli):
+    file = world.file("a.txt", "one\n")
+    world.model.script(EDIT, "Changed.")
+    flags = ["--mode", "accept-edits", "--tools", "read,edit", "-m", "openai-compatible/other"]
+    done = cli("run", *flags, "Look", "at:", "-", stdin="piped é")
+    assert (done.returncode, done.stdout, file.read_text()) == (0, "Changed.\n", "two\n")
+    assert "+two" in done.stderr
+    body = world.model.last.body
+    assert body["model"] == "other"
+    assert sorted(tool["function"]["name"] for tool in body["tools"]) == ["edit", "read"]
+    assert json.dumps("Look at:\n\npiped é") in json.dumps(body["messages"])
+
+
+def test_without_a_terminal_a_call_is_denied_and_the_run_goes_on(world, cli):
+    file = world.file("a.txt", "one\n")
+    world.model.script(EDIT, call("bash", command="touch allowed"), "I could not edit.")
+    done = cli("run", "--allow", "bash(touch)", "Go.", stdin="y\n")
+    assert (done.returncode, file.read_text()) == (4, "one\n")
+    assert (world.project / "allowed").exists()
+    assert "Edit a.txt\nTo allow such calls, pass `--mode accept-edits`" in done.stderr
+    assert "reject" not in world.model.requests[1].results[0]
+
+
+def test_a_terminal_shows_a_coloured_diff_and_takes_only_answers_given_after_it(world, cli):
+    file, typed_ahead = world.file("a.txt", "one\n"), threading.Event()
+    world.model.script(Reply("Editing.", EDIT.calls, pause=typed_ahead), call("bash", command="touch b"))
+    terminal = cli.on_terminal("run", "Go.")
+    terminal.answer("Editing.", "n")
+    terminal.wait_for("n\r\n")
+    typed_ahead.set()
+    terminal.wait_for("\x1b[32m  +two")
+    terminal.answer("Allow?", "")
+    terminal.answer("Allow?", "yes")
+    terminal.answer("Allow?", "n")
+    assert terminal.exit_code() == 4
+    assert file.read_text() == "two\n"
+    assert not (world.project / "b").exists()
+
+
+def test_the_model_can_ask_a_question_on_a_terminal(world, cli):
+    world.model.script(call("ask_user", question="Which?", options=["red", "green", "blue"], multiple=True))
+    terminal = cli.on_terminal("run", "Go.")
+    terminal.answer("own words", "1, 3")
+    assert terminal.exit_code() == 0
+    assert "red\nblue" in world.model.last.results[0]
+
+
+def test_escapes_from_the_model_a_file_or_a_command_are_shown_and_not_obeyed(world, cli):
+    world.model.script(
+        Reply(["a\x1b", "[2Jb\x9b\u202e"], [("write", {"path": "x", "content": "hid\rden\x1b]0;title\x07\n"})]),
+        call("bash", command=r"printf '\033[31mred\033[0m \033]52;c;AAAA\007'"),
+    )
+    done = cli("run", "--mode", "full-access", "Go.")
+    shown = done.stdout + done.stderr
+    assert all(character.isprintable() or character == "\n" for character in shown)
+    assert r"a\x1b[2Jb\x9b\u202e" in shown and r"den\x1b]0;title\x07" in shown and "  red" in shown
+
+
+def test_json_events(world, cli):
+    world.file("a.txt", "one\n")
+    world.model.script(Reply("Editing.", EDIT.calls, thinking="Hm."), call("nonesuch"), "Changed.")
+    events = [event for event in cli.events("--mode", "accept-edits", stdin="Go.") if event["type"] != "usage"]
+    kinds = "start thinking text message tool_call tool_result tool_call tool_result text message end"
+    assert [event["type"] for event in events] == kinds.split()
+    assert events[4]["arguments"] == EDIT.calls[0][1]
+    assert (events[5]["id"], events[5]["status"]) == (events[4]["id"], "ok")
+    assert events[5]["diff"].endswith("-one\n+two\n")
+    session = events[0]["session"]
+    expected = {"type": "end", "outcome": "done", "exit_code": 0, "message": "", "text": "Changed.", "session": session}
+    assert events[-1] == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "code", "said"),
+    [
+        (Reply(status=400, error="No such model"), 1, "No such model"),
+        (Reply(status=401, error="Bad key"), 3, "acp-agent setup"),
+        (Reply("Half", stop="length"), 6, "cut off"),
+        (call("list_dir", path="."), 6, "unfinished"),
+    ],
+)
+def test_exit_codes(world, cli, reply, code, said):
+    world.model.default = reply
+    end = cli.events("--max-turns", "1", "Go.")[-1]
+    assert end["exit_code"] == code and said in end["message"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "no prompt"),
+        (["--max-turns", "0", "Go."], "max_turns"),
+        (["--model", "nonesuch/x", "Go."], "no provider"),
+        (["--continue", "Go."], "no session"),
+        (["--resume", "nonesuch", "Go."], "no session"),
+        (["--approve"], "which session"),
+        (["--goal", "It works."], "--critic-model"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_is_asked(world, cli, arguments, said):
+    (end,) = cli.events(*arguments)
+    assert end["exit_code"] == 2 and said in end["message"]
+    assert not world.model.requests
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_command_and_the_session_goes_on_later(world, cli, number):
+    started = world.project / "started"
+    os.mkfifo(started)
+    world.model.script(call("bash", command="echo $$ > started; exec sleep 600"))
+    with cli.start("run", "--mode", "full-access", "First.") as process:
+        command = psutil.Process(int(started.read_text()))
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+        assert "Traceback" not in process.stderr.read()
+    command.wait(30)
+    assert cli.events("--continue", "Second.")[0]["mode"] == "full-access"
+    assert "Interrupted" in json.dumps(world.model.last.body["messages"])
+
+
+def test_a_closed_pipe_cancels_the_run(world, cli):
+    closed = threading.Event()
+    world.model.script(Reply("One.", [("bash", {"command": "touch b"})], pause=closed))
+    with cli.start("run", "--json", "--mode", "full-access", "Go.") as process:
+        assert any("One." in line for line in process.stdout)
+        process.stdout.close()
+        closed.set()
+        assert (process.wait(30), process.stderr.read()) == (141, "")
+    assert not (world.project / "b").exists()
+
+
+def test_a_goal_decides_the_exit_code(world, cli):
+    flags = ["--critic-model", "openai-compatible/judge", "--goal", "It rhymes."]
+    world.model.script('{"verdict": "UNMET", "reason": "No rhyme."}', '{"verdict": "MET"}', model="judge")
+    assert cli("run", *flags).returncode == 0
+    assert "No rhyme." in json.dumps(world.model.last.body["messages"])
+    world.model.script(Reply(status=400, error="Down"), model="judge")
+    assert cli("run", *flags).returncode == 6
+
+
+def test_it_waits_for_an_advisory_review(world, cli):
+    world.file("a.txt", "one\n")
+    world.model.script(EDIT, "Changed.")
+    world.model.side = '{"verdict": "COMPLETE", "findings": []}'
+    events = cli.events("--mode", "accept-edits", "--critic-model", "openai-compatible/judge", "Go.")
+    assert events[-2]["type"] == "notice" and "review" in events[-2]["text"].lower()
