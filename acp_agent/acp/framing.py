@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import to_json
+
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _KEPT_OF_OVERSIZED = 4096
 
@@ -51,8 +53,11 @@ def decode(line: bytes | bytearray) -> Any:
 
 
 def encode(message: dict[str, Any]) -> bytes:
-    # A lone surrogate becomes "?": strict JSON parsers drop the whole message over one.
-    return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace") + b"\n"
+    try:
+        return to_json(message) + b"\n"  # several times as fast as `json`, and this runs for every delta
+    except ValueError:
+        # A lone surrogate becomes "?": strict JSON parsers drop the whole message over one.
+        return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace") + b"\n"
 
 
 def envelope_of(line: bytes | bytearray | Oversized) -> dict[str, Any]:

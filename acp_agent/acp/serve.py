@@ -1,5 +1,6 @@
 """The life of the server process: from the first byte on stdin to EOF or a signal."""
 
+import gc
 import logging
 import os
 import signal
@@ -9,19 +10,23 @@ from contextlib import suppress
 
 import anyio
 
-from acp_agent.acp.server import Server
 from acp_agent.acp.stdio import Stdio
 from acp_agent.acp.transport import Connection
-from acp_agent.session.home import Home
-from acp_agent.session.logs import start_logging
+
+_LOADING_SECONDS = 3  # by when the first session has usually loaded its SDK
 
 
 def serve_stdio() -> None:
+    gc.disable()  # imports leave little garbage, and looking for it takes a seventh of their time
     with suppress(KeyboardInterrupt):
         anyio.run(_serve)
 
 
 async def _serve() -> None:
+    from acp_agent.acp.server import Server
+    from acp_agent.session.home import Home
+    from acp_agent.session.logs import start_logging
+
     connection = Connection(Stdio())
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
@@ -29,6 +34,7 @@ async def _serve() -> None:
         work = anyio.create_task_group()
         process.start_soon(_end_after, connection.write_until_closed, work.cancel_scope)
         process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
+        process.start_soon(_resume_collecting)
         async with work:
             await connection.read_until_closed(Server(connection, work, home, environ).handlers(), work)
             await anyio.lowlevel.checkpoint()  # requests that came with the EOF and need no waiting are answered
@@ -36,6 +42,13 @@ async def _serve() -> None:
         await connection.flush()
         logging.shutdown()
         os._exit(0)  # a thread may be blocked on stdin or inside an import, and nothing is left to save
+
+
+async def _resume_collecting() -> None:
+    await anyio.sleep(_LOADING_SECONDS)
+    gc.collect()
+    gc.freeze()  # no later collection stops the loop to walk the libraries again
+    gc.enable()
 
 
 async def _end_after(wait: Callable[[], Awaitable[None]], work: anyio.CancelScope) -> None:
