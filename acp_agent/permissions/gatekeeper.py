@@ -105,7 +105,7 @@ class Gatekeeper:
             return decision
 
     async def _judge(self, call: ToolCall, proposal: Proposal, restriction: Restriction | None) -> Verdict:
-        if proposal.command is None and len(proposal.locations) + len(proposal.changes) <= 1:
+        if proposal.kind == "read" and proposal.command is None and not proposal.changes:
             return self._policy.judge(call.name, proposal, self._mode(), restriction)  # quicker than a thread hop
         while True:
             mode = self._mode()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
@@ -114,6 +115,7 @@ def models_of(provider: str) -> list[str]:
     return [model for model in _BY_ID if model.startswith(f"{provider}/")]
 
 
+@lru_cache  # asked a dozen times in each step
 def describe(model: str, api: Api) -> ModelInfo:
     """Any id has a description; a dated snapshot has that of its model."""
     known = _BY_ID.get(model) or _BY_ID.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))

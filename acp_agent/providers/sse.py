@@ -7,6 +7,8 @@ Unlike a strict reader of server-sent events, it also finds what servers write a
 import json
 from typing import Any
 
+from pydantic_core import from_json
+
 from acp_agent.loop.messages import Json
 from acp_agent.providers.errors import Rejection
 
@@ -65,6 +67,14 @@ class EventParser:
 
 
 def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data, cache_strings="keys")
+    except ValueError:
+        return _parse_leniently(data)
+
+
+def _parse_leniently(data: bytes) -> Any:
+    """Slower, but it takes broken UTF-8 and half a surrogate pair."""
     try:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import httpx2
+from pydantic_core import to_json
 
 from acp_agent.loop.messages import Image, Json
 from acp_agent.loop.model import Done, ModelRequest, StreamEvent
@@ -113,7 +114,10 @@ def to_text(value: object) -> str:
 
 
 def to_bytes(value: object) -> bytes:
-    return to_text(value).encode(errors="replace")  # half of a surrogate pair would fail the whole request
+    try:
+        return to_json(value)  # several times as fast as `json`
+    except ValueError:
+        return to_text(value).encode(errors="replace")  # half of a surrogate pair would fail the whole request
 
 
 def data_url(image: Image) -> str:

@@ -1,11 +1,12 @@
 """A session's use of models: their windows, single calls beside the loop, and what it all costs."""
 
 from collections.abc import Awaitable, Callable
+from importlib import import_module
 
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd
+from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, MessageUpdate
 from acp_agent.loop.messages import AssistantMessage, Usage, UserMessage
 from acp_agent.loop.model import ModelRequest, StreamOptions, complete
 from acp_agent.session.events import ChoicesChanged, UsageChanged
@@ -13,6 +14,7 @@ from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
 
 PRICE_SECONDS = 3  # the longest that a prompt's answer waits for a price
+_FIRST_REQUEST_SECONDS = 0.3
 
 Ask = Callable[[str, str], Awaitable[str]]
 
@@ -25,6 +27,7 @@ class Models:
         self._providers = session.providers
         self._prepared: set[str] = set()
         self._unpriced: list[tuple[str, Usage]] = []
+        self._has_replied = anyio.Event()
         self.cost: float | None = None
         self.used = 0
         self.compactor = self.new_compactor()
@@ -65,7 +68,7 @@ class Models:
         async def load() -> None:
             await self._providers.warm(model)
             before = self._providers.choices()
-            self._background(self._providers.load_price, model)
+            self._background(self._prepare_for_reply, model)
             await self._providers.refresh(model)
             if self._providers.choices() != before:
                 self._thread.show(ChoicesChanged())
@@ -74,8 +77,17 @@ class Models:
             self._prepared.add(model)
             self._background(load)
 
+    async def _prepare_for_reply(self, model: str) -> None:
+        """Load what the end of a reply needs, but first let a prompt that waited for the SDK send its request."""
+        with anyio.move_on_after(_FIRST_REQUEST_SECONDS):
+            await self._has_replied.wait()
+        self._background(self._providers.load_price, model)
+        await anyio.to_thread.run_sync(import_module, "jsonschema", abandon_on_cancel=True)
+
     def hear(self, event: LoopEvent) -> None:
         match event:
+            case MessageUpdate():
+                self._has_replied.set()
             case MessageEnd(AssistantMessage(usage=Usage() as usage) as reply):
                 self.charge(reply.model, usage)
                 self.show_usage(usage.input)

@@ -16,7 +16,7 @@ _MATCHES_WEIGHED = 200
 # Its own calls and results would match every later search for the same words.
 _SEARCH_TOOL = "session_search"
 # Thai, kana, Han and Hangul join words without spaces. An invisible gap makes each character a token.
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # too slow to compile at start-up
 _GAP = "\u200b"
 _UNSTORABLE = re.compile("[\0-\x02\ud800-\udfff]")
 
@@ -35,7 +35,7 @@ def describe(message: Message) -> tuple[str, str]:
 
 
 def for_index(text: str) -> str:
-    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", _UNSTORABLE.sub(" ", text))
+    return re.sub(_UNSPACED, rf"{_GAP}\g<0>{_GAP}", _UNSTORABLE.sub(" ", text))
 
 
 def excerpt(marked: str) -> str:
