@@ -9,9 +9,11 @@ import anyio
 from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.permissions.harmless import look_of
 from acp_agent.prompts import prompt
 from acp_agent.tools.job import LONGEST_SECONDS, command_title, follow, output_with_remark, report
 from acp_agent.workspace.children import DYING_SECONDS
+from acp_agent.workspace.commands import parse
 from acp_agent.workspace.jobs import Jobs
 from acp_agent.workspace.output import Logs, Output
 from acp_agent.workspace.shell import Command, Shell, ShellError
@@ -33,7 +35,7 @@ Around = Callable[[], AbstractAsyncContextManager[None]]
 
 
 def bash_tool(shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
-    """`around` is entered for each foreground command."""
+    """`around` is entered for each foreground command that may change files."""
     bash = _Bash(shell, jobs, logs, limit, around)
     return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
 
@@ -72,8 +74,9 @@ class _Bash:
         return report(job, self.limit())
 
     async def _run(self, command: str, seconds: float, invocation: Invocation) -> ToolResult:
+        only_looks = await anyio.to_thread.run_sync(_only_looks, command, abandon_on_cancel=True)
         with closing(self.logs.new_output()) as output:
-            async with self.around():
+            async with nullcontext() if only_looks else self.around():
                 process = await self.shell.start(command, output)
                 code = await _wait_or_kill(process, output, seconds, invocation)
             if code is None:
@@ -97,6 +100,18 @@ async def _wait_or_kill(process: Command, output: Output, seconds: float, invoca
         with anyio.move_on_after(DYING_SECONDS):
             await process.wait()  # for its last words
     return code
+
+
+def _only_looks(line: str) -> bool:
+    """Judged by its words alone, so any that the shell would expand count against it."""
+    script = parse(line)
+    return script.understood and all(
+        command.words
+        and all(word.is_literal for word in (*command.words, *(redirect.target for redirect in command.redirects)))
+        and not (command.assignments or any(redirect.writes for redirect in command.redirects))
+        and look_of(command.argv)
+        for command in script.commands
+    )
 
 
 def _check(command: str) -> None:

@@ -128,6 +128,31 @@ async def test_around_encloses_foreground_commands_only(tmp_path):
     assert seen == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("command", "is_watched"),
+    [
+        ("ls -l && cat a | wc -l 2>/dev/null", False),
+        ("cat a > b", True),
+        ("ls; touch b", True),
+        ("sort *", True),  # a file may be named like an option that writes
+        ("echo $(touch b)", True),
+        ("cat <<END\n$(touch b)\nEND", True),
+        ("LD_PRELOAD=x ls", True),
+    ],
+)
+async def test_a_command_that_only_looks_takes_no_checkpoint(tmp_path, command, is_watched):
+    entered = []
+
+    @asynccontextmanager
+    async def around():
+        entered.append(command)
+        yield
+
+    async with workbench(tmp_path, around=around) as bench:
+        await use(bench.bash, command=command)
+    assert bool(entered) == is_watched
+
+
 async def test_a_job_gives_each_piece_of_output_once(bench, tmp_path):
     command = "echo early; until [ -e go ]; do sleep 0.01; done; echo late; exit 4"
     started = await use(bench.bash, command=command, background=True)

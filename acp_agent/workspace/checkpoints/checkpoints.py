@@ -31,6 +31,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 CLOSING_SECONDS = 3.0
+SILENT_SECONDS = 2.0  # that a command may wait for its checkpoint before the user is told why
+_CANCEL_ANSWER_SECONDS = 0.005  # starting git any sooner would slow the answer to a cancel
 _LABEL_CHARACTERS = 80
 
 
@@ -57,6 +59,7 @@ class Checkpoints:
         self._worker = ThreadPoolExecutor(1, "checkpoints")
         self._next_label: str | None = None
         self._is_in_use = False
+        self._has_explained = False
 
     def begin_turn(self, label: str = "") -> None:
         """What changes from here on is undone together. Reports name the turn by its label, such as the prompt."""
@@ -72,10 +75,11 @@ class Checkpoints:
     async def command_running(self) -> AsyncIterator[None]:
         ran = False
         try:
-            await self._do(self._recorder.command_starts)
+            await self._explaining_delay(self._queue(self._recorder.command_starts))
             ran = True
             yield
         except BaseException:
+            self._queue(time.sleep, _CANCEL_ANSWER_SECONDS)
             self._queue(self._recorder.command_ends, time.time(), ran=ran)
             raise
         await self._do(self._recorder.command_ends, None, ran=True)
@@ -151,7 +155,17 @@ class Checkpoints:
 
     async def _do(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """The work is done even if the wait for it is cancelled."""
-        future = self._queue(work, *args, **kwargs)
+        return await self._result(self._queue(work, *args, **kwargs))
+
+    async def _explaining_delay(self, future: Future[None]) -> None:
+        if not self._has_explained:
+            with anyio.move_on_after(SILENT_SECONDS):
+                return await self._result(future)
+            self._has_explained = True
+            self._say("The command waits while this project's files are copied for /undo. Later ones will not.")
+        return await self._result(future)
+
+    async def _result(self, future: Future[T]) -> T:
         try:
             result = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)
         except OSError as error:

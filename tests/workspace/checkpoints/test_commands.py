@@ -189,3 +189,13 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     assert await project.undo.undo() is None
     pruning.delete_checkpoints(project.data, "one")
     assert await project.undo.redo() is None
+
+
+async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):
+    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.SILENT_SECONDS", 0)
+    project.put("a.txt", "old")
+    await project.run("echo new > a.txt")
+    await project.run("echo newer > a.txt")
+    assert len(project.said) == 1 and "copied for /undo" in project.said[0]
+    await project.undo.undo()
+    assert project.text("a.txt") == "old"
