@@ -3,6 +3,7 @@
 import codecs
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
@@ -34,12 +35,13 @@ def _amend(text: str, model: str, url: str | None) -> str:
 
 def _set(text: str, keys: list[str], value: str) -> str:
     """Checked against a second parser, since the file may hold deny rules."""
-    document, expected = tomlkit.parse(text), tomllib.loads(text)
-    for table in (document, expected):
+    for new_table in (dict, tomlkit.inline_table):  # among dotted keys, a header would take in the lines below it
+        document, expected = tomlkit.parse(text), tomllib.loads(text)
+        written: Any = document
+        wanted = expected
         for key in keys[:-1]:
-            table = table.setdefault(key, {})
-        table[keys[-1]] = value
-    amended = tomlkit.dumps(document)
-    if tomllib.loads(amended) != expected:
-        raise ValueError("its layout would not survive the change")
-    return amended
+            written, wanted = written.setdefault(key, new_table()), wanted.setdefault(key, {})
+        written[keys[-1]] = wanted[keys[-1]] = value
+        if tomllib.loads(amended := tomlkit.dumps(document)) == expected:
+            return amended
+    raise ValueError("its layout would not survive the change")
