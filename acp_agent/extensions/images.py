@@ -4,9 +4,7 @@ import base64
 import binascii
 
 from acp_agent.loop.messages import Content, Image, Text
-from acp_agent.tools.read import MOST_IMAGE_BYTES
-
-_OPENINGS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
+from acp_agent.workspace.image_types import IMAGE_TYPES, MOST_IMAGE_BYTES, image_type
 
 
 def decode_base64(text: str) -> bytes:
@@ -18,14 +16,9 @@ def decode_base64(text: str) -> bytes:
         raise ValueError("its data is not base64") from error
 
 
-def image_type(data: bytes) -> str | None:
-    kind = next((kind for kind, opening in _OPENINGS.items() if data.startswith(opening)), None)
-    return None if kind == "image/webp" and data[8:12] != b"WEBP" else kind
-
-
 def image_or_note(data: bytes, claimed_type: str) -> Content:
     kind = image_type(data) or claimed_type.lower()
-    if kind not in _OPENINGS or not data:
+    if kind not in IMAGE_TYPES or not data:
         return Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: only PNG, JPEG, GIF and WebP work.]")
     if len(data) > MOST_IMAGE_BYTES:
         return Text(f"[An image of {len(data):,} bytes is left out: the most is {MOST_IMAGE_BYTES:,}.]")

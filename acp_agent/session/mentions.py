@@ -10,12 +10,13 @@ from urllib.parse import unquote
 
 import anyio
 
-from acp_agent.extensions.images import decode_base64, image_or_note, image_type
+from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.loop.messages import Content, Image, Json, Text
 from acp_agent.session.mention_uris import Target, parse_uri
 from acp_agent.workspace.document import Document
 from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
 from acp_agent.workspace.files import Files
+from acp_agent.workspace.image_types import image_type
 from acp_agent.workspace.pages import Page, page_of_file, page_of_text
 from acp_agent.workspace.viewer import compute
 

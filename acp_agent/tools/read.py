@@ -1,7 +1,6 @@
 """The `read` tool: a page of a text file as the user sees it, or an image."""
 
 import base64
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,16 +16,10 @@ from acp_agent.tools.file_changes import resolve
 from acp_agent.workspace.diffs import short_diff
 from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
 from acp_agent.workspace.files import Files
+from acp_agent.workspace.image_types import MOST_IMAGE_BYTES, image_type
 from acp_agent.workspace.pages import Page, page_of_file, page_of_text
 from acp_agent.workspace.viewer import compute
 
-MOST_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the least that providers take
-_IMAGE_TYPES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a.{0,1000}\x00",
-    "image/webp": rb"RIFF.{4}WEBP",
-}
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -89,7 +82,7 @@ async def _read_huge(path: Path, name: str, page: Page) -> ToolResult:
 
 
 def _as_image(name: str, data: bytes) -> ToolResult | None:
-    mime_type = next((kind for kind, opening in _IMAGE_TYPES.items() if re.match(opening, data, re.DOTALL)), None)
+    mime_type = image_type(data)
     if mime_type is None:
         return None
     if len(data) > MOST_IMAGE_BYTES:

@@ -6,9 +6,9 @@ import pytest
 from acp_agent.loop.messages import Image, Text, text_of
 from acp_agent.session.mention_uris import Target, parse_uri
 from acp_agent.session.mentions import FILE_BYTES, FOLDER_ENTRIES, TOTAL_BYTES, user_content
-from acp_agent.tools.read import MOST_IMAGE_BYTES
 from acp_agent.workspace import viewer
 from acp_agent.workspace.files import Files
+from acp_agent.workspace.image_types import MOST_IMAGE_BYTES
 from acp_agent.workspace.roots import Roots
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

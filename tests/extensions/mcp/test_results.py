@@ -36,5 +36,5 @@ def test_other_content_becomes_text(block, words):
 
 
 def test_images_are_bounded():
-    result = tool_result({"content": [{"type": "image", "data": "iVBORw==", "mimeType": "image/jpeg"}] * 20}, 999)
-    assert result.content[1:] == (Image("iVBORw==", "image/png"),) * MOST_IMAGES and "of 20" in result.text
+    result = tool_result({"content": [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/jpeg"}] * 20}, 999)
+    assert result.content[1:] == (Image("iVBORw0KGgo=", "image/png"),) * MOST_IMAGES and "of 20" in result.text
