@@ -1,8 +1,9 @@
-"""Wires what the user and the project bring: instructions, skills, commands, MCP and language servers."""
+"""Wires what the user and the project bring: instructions, skills, commands, plugins, MCP and language servers."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,9 +21,16 @@ from acp_agent.extensions.skills import Skill, find_skills, skill_commands, skil
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.tools import Tool
 from acp_agent.session.commands.registry import Command
+from acp_agent.session.plugins.in_fork import InFork
+from acp_agent.session.plugins.sources import Source, find_plugins
 from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
 from acp_agent.session.workbench import Workbench
+
+if TYPE_CHECKING:
+    from acp_agent.session.plugins.plugins import Plugins
+
+_OCCASIONAL_TOOLS = ("skill", "lsp", "task", "ask_user")  # built in, and so never a plugin's
 
 
 class Addons:
@@ -41,6 +49,9 @@ class Addons:
         self.problems: list[str] = []
         self.commands: list[CustomCommand] = []
         self.plugin_commands: list[Command] = []
+        self.embedder_tools: list[Tool] = []
+        self.embedder_hooks: list[Hooks] = []
+        self._plugins: Plugins | None = None
         self._skills: list[Skill] = []
         self._hub: McpHub | None = None
         self._left_out: set[str] = set()
@@ -57,7 +68,7 @@ class Addons:
         )
 
     async def start(self, reserved_commands: set[str], cap: Callable[[str], int]) -> None:
-        servers = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
+        servers, plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
         self._bench.readable += [skill.folder for skill in self._skills]
         self._hub = McpHub(
             servers,
@@ -68,6 +79,15 @@ class Addons:
             notify=self._thread.warn,
         )
         self._hub.start(self._tasks)
+        if plugins:
+            from acp_agent.session.plugins.plugins import Plugins  # most sessions have none
+
+            self._plugins = Plugins(self._session, self._thread, self._bench.command_running)
+            own_tools = {*(tool.name for tool in self._bench.tools(cap)), *_OCCASIONAL_TOOLS}
+            self.problems += await self._plugins.start(
+                plugins, self._tasks, tools=own_tools, commands=reserved_commands
+            )
+            self.plugin_commands = self._plugins.commands
 
     async def prompt_sections(self) -> list[str]:
         instructions = await anyio.to_thread.run_sync(load_instructions, self.places, abandon_on_cancel=True)
@@ -76,17 +96,18 @@ class Addons:
         return [instructions.text, skills_section(self._skills)]
 
     async def own_tools(self, cap: Callable[[str], int]) -> list[Tool]:
-        """The built-in tools that are offered only where they have something to work with."""
+        """The built-in tools that are offered only where they have something to work with, and an embedder's."""
         tools = [skill_tool(self._skills, partial(cap, "skill"))] if skills_section(self._skills) else []
         if await self._language_servers.available():
             tools.append(lsp_tool(self._language_servers, partial(cap, "lsp")))
-        return tools
+        return [*tools, *self.embedder_tools]
 
     async def mcp_tools(self) -> list[Tool]:
+        """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
         assert self._hub is not None
         await self._hub.ready()
         tools = []
-        for tool in self._hub.tools():
+        for tool in (*(self._plugins.tools if self._plugins else ()), *self._hub.tools()):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
             elif tool.name not in self._left_out:
@@ -95,19 +116,26 @@ class Addons:
         return tools
 
     def policies(self) -> list[Hooks]:
-        return [FolderInstructions(self.places, self._bench.roots), EditErrors(self._language_servers)]
+        """Plugins come before the language servers, which then see a file as a formatter left it."""
+        instructions = FolderInstructions(self.places, self._bench.roots)
+        return [instructions, *self._outsiders(), EditErrors(self._language_servers)]
 
     def fork_policies(self) -> list[Hooks]:
         """What must hold in a fork too. It goes after the guards, so that it sees final names."""
-        return [FolderInstructions(self.places, self._bench.roots)]
+        return [FolderInstructions(self.places, self._bench.roots), *map(InFork, self._outsiders())]
 
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:
             closing.start_soon(self._language_servers.aclose)
             if self._hub:
                 closing.start_soon(self._hub.aclose)
+            if self._plugins:
+                closing.start_soon(self._plugins.aclose)
 
-    def _discover(self, reserved: set[str]) -> dict[str, McpServerSettings]:
+    def _outsiders(self) -> list[Hooks]:
+        return [*self.embedder_hooks, *(self._plugins.policies() if self._plugins else ())]
+
+    def _discover(self, reserved: set[str]) -> tuple[dict[str, McpServerSettings], list[Source]]:
         session = self._session
         self._skills, bad_skills = find_skills(self.places)
         self.commands, bad_commands = find_commands(
@@ -116,5 +144,6 @@ class Addons:
         servers, bad_servers = gather_servers(
             self.places, session.settings.mcp, session.place.mcp_servers, session.host.environ
         )
-        self.problems += [*bad_skills, *bad_commands, *bad_servers]
-        return servers
+        plugins, bad_plugins = find_plugins(self.places, session.settings.plugins.disabled)
+        self.problems += [*bad_skills, *bad_commands, *bad_servers, *bad_plugins]
+        return servers, plugins

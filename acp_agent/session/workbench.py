@@ -26,6 +26,7 @@ from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
 from acp_agent.tools.write import write_tool
 from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+from acp_agent.workspace.checkpoints.rewinder import Report
 from acp_agent.workspace.children import Children
 from acp_agent.workspace.environment import Environment, command_environment
 from acp_agent.workspace.files import Files
@@ -77,7 +78,7 @@ class Workbench:
             edit_tool(self.files),
             write_tool(self.files),
             apply_patch_tool(self.files),
-            bash_tool(self._shell, self._jobs, self._logs, partial(cap, "bash"), around=self._command_running),
+            bash_tool(self._shell, self._jobs, self._logs, partial(cap, "bash"), around=self.command_running),
             job_tool(self._jobs, partial(cap, "job")),
             grep_tool(self._search, partial(cap, "grep")),
             find_files_tool(self._search, partial(cap, "find_files")),
@@ -106,7 +107,7 @@ class Workbench:
     async def changes_to(self, mark: int) -> list[FileChange]:
         return [FileChange(*change) for change in await self.checkpoints.changes_to(mark)]
 
-    async def restore(self, mark: int) -> object:
+    async def restore(self, mark: int) -> Report:
         return await self.checkpoints.restore(mark)
 
     async def aclose(self) -> None:
@@ -115,6 +116,7 @@ class Workbench:
         await self.checkpoints.aclose()
 
     @asynccontextmanager
-    async def _command_running(self) -> AsyncIterator[None]:
+    async def command_running(self) -> AsyncIterator[None]:
+        """What changes on disk meanwhile counts as the agent's own work."""
         async with self.files.command_running(), self.checkpoints.command_running():
             yield

@@ -1,0 +1,3 @@
+from acp_agent.api import *  # noqa: F403
+
+__version__: str
