@@ -105,7 +105,9 @@ def _append(db: Connection, session: int, event: Stored, message_id: str | None 
 
 
 def _add_message(db: Connection, session: int, message: Message) -> None:
-    if isinstance(message, Aside):
+    if isinstance(message, Aside):  # it ends no batch, but must follow the cards that were shown before it
+        for shown in open_calls.take_ended(db, session, spared=_unanswered(db, session)):
+            _append(db, session, MessageEnd(shown))
         _append(db, session, MessageEnd(message), message.id)
     else:
         for shown in open_calls.close(db, session, message):

@@ -44,6 +44,15 @@ def close(db: Connection, session: int, message: LlmMessage) -> list[ToolMessage
     return [progress.message for progress in left if isinstance(progress, ToolEnd)]
 
 
+def take_ended(db: Connection, session: int, spared: Sequence[ToolCall]) -> list[ToolMessage]:
+    """Close the calls that have ended, less these, and return their results."""
+    ended = [progress.message for progress in _read(db, session) if isinstance(progress, ToolEnd)]
+    taken = [message for message in ended if all(call.id != message.call_id for call in spared)]
+    for message in taken:
+        close(db, session, message)
+    return taken
+
+
 def awaiting(db: Connection, session: int) -> AwaitingApproval | None:
     return next((progress for progress in _read(db, session) if isinstance(progress, AwaitingApproval)), None)
 

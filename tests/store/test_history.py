@@ -11,7 +11,7 @@ from acp_agent.loop.events import (
     ToolStart,
     ToolUpdate,
 )
-from acp_agent.loop.messages import AssistantMessage, Note, Text, ToolCall, ToolMessage, ToolResult, UserMessage
+from acp_agent.loop.messages import Aside, AssistantMessage, Note, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.proposals import Allow, Defer
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
@@ -86,6 +86,17 @@ def test_a_call_that_another_process_is_running_is_not_marked(store, open_store,
         assert len(other.context(session)) == 2
     with other.turn(session) as stale:
         assert stale and other.context(session)[-1].result.status == "interrupted"
+
+
+def test_an_aside_follows_the_cards_before_it_and_leaves_the_replys_own_calls_open(store, session):
+    own = ToolCall("read", {})
+    result, card = (ToolMessage(call_id, "read", ToolResult.of("Seen.")) for call_id in (own.id, "phase"))
+    reply, aside = MessageEnd(AssistantMessage((own,), model="m")), MessageEnd(Aside("agent", "Next."))
+    for event in (reply, ToolEnd(result), ToolEnd(card), aside):
+        store.record(session, event)
+    assert store.transcript(session) == [reply, ToolEnd(card), MessageEnd(card), aside, ToolEnd(result)]
+    store.mark_interrupted(session)
+    assert store.context(session) == [reply.message, result]
 
 
 def test_a_call_outside_any_reply_replays_but_stays_out_of_the_context(store, session):
