@@ -45,12 +45,14 @@ async def test_read_edit_run_and_load(world):
         hello = await agent.initialize(protocol_version=1, client_capabilities=schema.ClientCapabilities(fs=files))
         assert hello.protocol_version == 1 and hello.agent_capabilities.load_session
         session = (await agent.new_session(cwd=str(world.project), mcp_servers=[])).session_id
-        answer = await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(type="text", text="Change it.")])
+        answer = await agent.prompt(
+            session_id=session, prompt=[schema.TextContentBlock(type="text", text="Change it.")]
+        )
 
         assert answer.stop_reason == "end_turn" and client.diffs == [("one\nunsaved\n", "two\nunsaved\n")]
         assert "two\nunsaved" in world.model.last.results[2]
         assert [chunk.content.text for chunk in client.of("agent_thought_chunk")] == ["Hm."]
-        assert "".join(chunk.content.text for chunk in client.of("agent_message_chunk")) == "Let me look.Done."
+        assert "".join(chunk.content.text for chunk in client.of("agent_message_chunk")) == "Let me look.\n\nDone."
         assert [card.kind for card in client.of("tool_call")] == ["read", "edit", "execute"]
 
         await agent.set_session_mode(session_id=session, mode_id="read-only")
