@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from tests.editors.conversation import Conversation, edit
 from tests.editors.neovim import Neovim
 from tests.editors.stage import Stage, isolate, step, wait_until
 from tests.support.fake_provider import Reply, call
@@ -17,27 +18,13 @@ FILES = {
 }
 
 
-def edit(path, old, new):
-    return call("edit", path=path, old_text=old, new_text=new)
-
-
-class Check:
-    def __init__(self, stage, editor):
-        self.stage, self.editor = stage, editor
-
-    def ask(self, text, *steps):
-        """Send a prompt, and return its request."""
-        count = len(self.stage.wire.calls("session/prompt")) + 1
-        self.stage.model.script(*steps)
-        self.editor.prompt(text)
-        return self.stage.wire.wait("session/prompt", count)
-
+class Check(Conversation):
     def answer(self, keys):
         wait_until(lambda: self.editor.evaluate(f"maparg('{keys}', 'n', 0, 1)->has_key('buffer')"), "the question")
         self.editor.type(keys)
 
     def finish(self, turn):
-        reason = self.stage.wire.result(turn)["stopReason"]
+        reason = super().finish(turn)
         wait_until(lambda: self.editor.evaluate("&modifiable"), "the chat to take input")
         return reason
 

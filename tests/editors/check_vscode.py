@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from tests.editors.conversation import Conversation, edit
 from tests.editors.stage import Stage, isolate, require, step, wait_until
 from tests.editors.vscode import VsCode
 from tests.support.fake_provider import Reply, call
@@ -12,26 +13,9 @@ from tests.support.fake_provider import Reply, call
 FILES = {"greet.py": 'def greet(name):\n    return "Hello, " + name\n'}
 
 
-def edit(old, new):
-    return call("edit", path="greet.py", old_text=old, new_text=new)
-
-
-class Check:
-    def __init__(self, stage, editor):
-        self.stage, self.editor = stage, editor
-
-    def ask(self, text, *steps):
-        """Send a prompt, and return its request."""
-        count = len(self.stage.wire.calls("session/prompt")) + 1
-        self.stage.model.script(*steps)
-        self.editor.prompt(text)
-        return self.stage.wire.wait("session/prompt", count)
-
-    def finish(self, turn):
-        return self.stage.wire.result(turn)["stopReason"]
-
+class Check(Conversation):
     def allow(self):
-        turn = self.ask("Say hi", edit("Hello", "Hi"), "Changed the greeting.")
+        turn = self.ask("Say hi", edit("greet.py", "Hello", "Hi"), "Changed the greeting.")
         assert "greet.py" in self.editor.question and "+1" in self.editor.question
         self.editor.see('+    return "Hi, " + name')
         self.editor.see_diff(old="Hello,", new="Hi,")
@@ -42,7 +26,7 @@ class Check:
 
     def reject(self):
         before = self.stage.read("greet.py")
-        turn = self.ask("Say yo", edit("Hi", "Yo"))
+        turn = self.ask("Say yo", edit("greet.py", "Hi", "Yo"))
         self.editor.see_diff(old="Hi,", new="Yo,")
         self.editor.pick("Reject")
         self.finish(turn)
@@ -64,7 +48,7 @@ class Check:
 
     def cancel_while_asked(self):
         before = self.stage.read("greet.py")
-        turn = self.ask("Say hey", edit("Hi", "Hey"))
+        turn = self.ask("Say hey", edit("greet.py", "Hi", "Hey"))
         assert "greet.py" in self.editor.question
         question = self.stage.wire.calls("session/request_permission")[-1]
         self.editor.stop()
