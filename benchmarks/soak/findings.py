@@ -2,9 +2,10 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from enum import Enum
 
-_EXAMPLES = 5
+_EXAMPLES = 10
 _EXAMPLE_CHARACTERS = 600
 
 
@@ -22,10 +23,11 @@ class Check(Enum):
 
 
 class Findings:
-    def __init__(self) -> None:
+    def __init__(self, say: Callable[[str], None] = print) -> None:
+        """`say` is told the first few failures of each check as they happen."""
+        self._say = say
         self.tally: Counter[str] = Counter()
         self.failures: Counter[Check] = Counter()
-        self.examples: dict[Check, list[str]] = {check: [] for check in Check}
         self._lock = threading.Lock()
 
     def count(self, event: str) -> None:
@@ -35,13 +37,12 @@ class Findings:
     def fail(self, check: Check, detail: str) -> None:
         with self._lock:
             self.failures[check] += 1
-            if len(self.examples[check]) < _EXAMPLES:
-                self.examples[check].append(detail[:_EXAMPLE_CHARACTERS])
+            if self.failures[check] <= _EXAMPLES:
+                self._say(f"{check.name}: {detail[:_EXAMPLE_CHARACTERS]}")
 
     def verdicts(self) -> str:
         lines = []
         for check in Check:
             failures = self.failures[check]
             lines.append(f"FAILED  {check.value} ({failures:,} times)" if failures else f"held    {check.value}")
-            lines += [f"          {example}" for example in self.examples[check]]
         return "\n".join(lines)

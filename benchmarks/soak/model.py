@@ -1,12 +1,12 @@
 """The model behind the fake provider: it follows each prompt's script, and checks the history that it is sent."""
 
 import itertools
+from collections.abc import Sequence
 
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import ASKED, SAID, Script
 from tests.support.fake_provider import APIS, MODELS, FakeProvider, Reply, Request
 
-MODEL_IDS = [f"soak-{api}/{MODELS[api].partition('/')[2]}" for api in APIS]
 KEY_VARIABLE = "SOAK_KEY"
 
 _SUMMARY_SENTENCE = "The user asked for small things, and they were done."
@@ -18,15 +18,16 @@ _FOLD_MARK = "[CONTEXT COMPACTION"
 class Model:
     GREETING = "Hello."  # a prompt that needs no script
 
-    def __init__(self, provider: FakeProvider, findings: Findings) -> None:
+    def __init__(self, provider: FakeProvider, findings: Findings, formats: Sequence[str] = APIS) -> None:
+        self.ids = [f"soak-{api}/{MODELS[api].partition('/')[2]}" for api in formats]
         self.scripts: dict[str, Script] = {}
         self._provider = provider
         self._findings = findings
         self._side_requests = itertools.count(1)
         provider.default, provider.side = self._reply, self._side_reply
 
-    def provider_settings(self) -> str:
-        return "".join(
+    def settings(self) -> str:
+        return f'model = "{self.ids[0]}"\n' + "".join(
             f'[providers.soak-{api}]\napi = "{api}"\nbase_url = "{self._provider.base_url(api)}"\n'
             f'key_env = "{KEY_VARIABLE}"\n'
             for api in APIS

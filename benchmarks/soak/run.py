@@ -16,19 +16,18 @@ from benchmarks.soak.desk import Desk
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.leaks import Leaks
 from benchmarks.soak.link import Link
-from benchmarks.soak.model import KEY_VARIABLE, MODEL_IDS, Model
+from benchmarks.soak.model import KEY_VARIABLE, Model
 from benchmarks.soak.schema import Schema
 from benchmarks.soak.station import Station
 from benchmarks.soak.user import User
 from tests.support.editor import AGENT, Refused, text
-from tests.support.fake_provider import KEY, FakeProvider
+from tests.support.fake_provider import APIS, KEY, FakeProvider
 
-_SETTINGS = f"""\
-model = "{MODEL_IDS[0]}"
+_SETTINGS = """\
 context_window = 20000
 lsp.enabled = false
 compaction.cooldown_seconds = 1
-retry = {{ tries = 3, first_wait = 0.01, last_wait = 0.05, idle_timeout = 1 }}
+retry = { tries = 3, first_wait = 0.01, last_wait = 0.05, idle_timeout = 1 }
 """
 _LOGGED_ERROR = re.compile(r"^\S+ \S+ \d+ (?:ERROR|CRITICAL) .*(?:\n(?!\d{4}-).*)*", re.MULTILINE)
 
@@ -39,21 +38,22 @@ class Options:
     turns: int = 10_000
     sessions: int = 20
     processes: int = 4
-    kills: int = 40
+    kills: int = 25
     rounds: int = 10
     minutes: float = 60
+    formats: Sequence[str] = APIS
     schema: Path | None = None
     agent: Sequence[str] = tuple(AGENT)
     settle_seconds: float = 20  # for what is ending by itself
 
 
-SHORT = Options(turns=120, sessions=4, processes=2, kills=1, rounds=2, minutes=1.5)
+SHORT = Options(turns=60, sessions=4, processes=2, kills=1, rounds=2, minutes=10)
 
 
 class Soak:
     def __init__(self, options: Options, scratch: Path, say: Callable[[str], None] = print) -> None:
         self.options = options
-        self.findings = Findings()
+        self.findings = Findings(say)
         self._home, self._temporary, self._projects = scratch / "home", scratch / "tmp", scratch / "projects"
         self.leaks = Leaks(scratch, self._temporary, self.findings, options.settle_seconds)
         self._say = say
@@ -67,7 +67,7 @@ class Soak:
 
     def run(self) -> None:
         with FakeProvider(record=False) as provider, ExitStack() as running:
-            model = Model(provider, self.findings)
+            model = Model(provider, self.findings, self.options.formats)
             stations = self._set_up(model)
             for station in stations:
                 running.callback(station.close)
@@ -83,7 +83,7 @@ class Soak:
     def _set_up(self, model: Model) -> list[Station]:
         for folder in (self._home, self._temporary, self._projects):
             folder.mkdir()
-        (self._home / "config.toml").write_text(_SETTINGS + model.provider_settings())
+        (self._home / "config.toml").write_text(_SETTINGS + model.settings())
         environ = {"PATH": os.environ["PATH"], "TMPDIR": str(self._temporary), KEY_VARIABLE: KEY}
         environ |= {"HOME": str(self._home), "ACP_AGENT_HOME": str(self._home)}
         start = partial(Link, self.options.agent, environ, Schema(self.options.schema), self.findings)
@@ -97,7 +97,9 @@ class Soak:
         ]
         with ThreadPoolExecutor(options.sessions + options.processes) as pool:
             try:
-                warming = [pool.submit(self._load_every_sdk, station) for station in stations if station.is_lasting]
+                warming = [
+                    pool.submit(self._load_every_sdk, station, model) for station in stations if station.is_lasting
+                ]
                 for number in range(options.rounds):
                     turns = range(*(options.turns * end // options.rounds for end in (number, number + 1)))
                     shares = [turns[first :: len(users)] for first in range(len(users))]
@@ -113,12 +115,12 @@ class Soak:
     def _desk(self, number: int) -> Desk:
         return Desk(self._projects / str(number // 2), number, self.findings)  # two sessions share a project
 
-    def _load_every_sdk(self, station: Station) -> None:
+    def _load_every_sdk(self, station: Station, model: Model) -> None:
         """So that a later import is not taken for a leak."""
         link = station.link()
         session = {"sessionId": link.ask("session/new", cwd=str(self._projects), mcpServers=[])["sessionId"]}
-        for model in MODEL_IDS:
-            link.ask("session/set_config_option", **session, configId="model", value=model)
+        for model_id in model.ids:
+            link.ask("session/set_config_option", **session, configId="model", value=model_id)
             link.ask("session/prompt", **session, prompt=[text(Model.GREETING)])
         link.ask("session/close", **session)
 

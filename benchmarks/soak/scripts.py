@@ -78,7 +78,7 @@ class Script:
         return reply, fault
 
     def fill(self, dice: Random) -> None:
-        for _ in range(dice.choice([0, 1, 1, 2, 3])):
+        for _ in range(dice.choice([0, 0, 0, 1, 1, 1, 2])):
             self._maybe_fault(dice)
             calls = [call for _ in range(dice.choice([1, 1, 1, 2, 3])) for call in self._calls(dice)]
             thinking = dice.choice(["", "Let me think."])

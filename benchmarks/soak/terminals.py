@@ -29,7 +29,8 @@ class Terminals:
     def _create(self, params: Json) -> Json:
         name, nothing = f"terminal-{next(self._numbers)}", subprocess.DEVNULL
         argv = [params["command"], *params["args"]]
-        self.open[name] = subprocess.Popen(argv, cwd=params["cwd"], env=self._environ, stdin=nothing, stdout=nothing)
+        streams = {"stdin": nothing, "stdout": nothing, "stderr": nothing}
+        self.open[name] = subprocess.Popen(argv, cwd=params["cwd"], env=self._environ, **streams)
         return {"terminalId": name}
 
     def _wait(self, params: Json) -> Json:

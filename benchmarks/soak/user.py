@@ -12,7 +12,7 @@ from benchmarks.soak.answers import CANCELLED, FINISHED, KILLED, Turn
 from benchmarks.soak.desk import Desk
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.link import Link
-from benchmarks.soak.model import MODEL_IDS, Model
+from benchmarks.soak.model import Model
 from benchmarks.soak.scripts import ENDLESS_COMMAND, SAID, Script
 from benchmarks.soak.seat import PATIENCE_SECONDS, Seat
 from benchmarks.soak.station import Station
@@ -43,7 +43,7 @@ class User:
         self._serials = itertools.count(1)
         self._answers: list[str] = []  # the last word of each turn that ended well
         self._turn = Turn()
-        self._mode, self._model_id = "ask", MODEL_IDS[number % len(MODEL_IDS)]
+        self._mode, self._model_id = "ask", model.ids[number % len(model.ids)]
         self._seat = Seat(stations[number % len(stations)], desk.project, self, self._witness, findings)
 
     def play(self, number: int, *, kill: bool) -> None:
@@ -102,7 +102,7 @@ class User:
         if moves or (to_mortal and self._seat.station.is_lasting):
             self._seat.station = station
         if switches:
-            self._model_id = dice.choice(MODEL_IDS)
+            self._model_id = dice.choice(self._model.ids)
 
     def _get_ready(self) -> None:
         self._seat.sit()
@@ -143,7 +143,7 @@ class User:
             self._seat.cancel()
         if how == "steering method" and not stuck:
             script = self._script(dice)
-            self._seat.begin("_session/steering", prompt=[text(f"And {script.mark}.")])
+            self._seat.begin("_session/steering", prompt=[text(f"And {script.mark}.")]).exception(PATIENCE_SECONDS)
             self._send(script.mark, "/status")  # waits its turn, so its answer shows that the steering is over
         elif how in ("steer", "steering method", "cancel and prompt"):
             script = self._script(dice)
