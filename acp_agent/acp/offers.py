@@ -1,7 +1,7 @@
 """What the agent offers an editor: capabilities, ways to sign in, and the pickers of a session."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from acp_agent import __version__
@@ -14,7 +14,7 @@ SETUP_METHOD = "setup"
 _THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
 
 
-def introduction(client: Client, environ: Mapping[str, str]) -> dict[str, Any]:
+def introduction(client: Client, environ: Mapping[str, str], has_key: Callable[[], bool]) -> dict[str, Any]:
     abilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt")
     return {
         "protocolVersion": 1,
@@ -26,12 +26,12 @@ def introduction(client: Client, environ: Mapping[str, str]) -> dict[str, Any]:
             "sessionCapabilities": {ability: {} for ability in abilities},
             "auth": {"logout": {}},
         },
-        "authMethods": _auth_methods(client, environ),
+        "authMethods": _auth_methods(client, environ, has_key),
         "_meta": {"steering": {"supported": True}},
     }
 
 
-def _auth_methods(client: Client, environ: Mapping[str, str]) -> list[dict[str, Any]]:
+def _auth_methods(client: Client, environ: Mapping[str, str], has_key: Callable[[], bool]) -> list[dict[str, Any]]:
     method: dict[str, Any] = {
         "id": SETUP_METHOD,
         "name": "Choose a model and enter its key",
@@ -44,7 +44,10 @@ def _auth_methods(client: Client, environ: Mapping[str, str]) -> list[dict[str, 
         # -P keeps the project's own modules from standing in for ours.
         command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
-    return [method] if client.terminal_auth or client.older_terminal_auth else []
+    if client.terminal_auth or client.older_terminal_auth:
+        return [method]
+    # Without a method, VS Code drops the message that says what to do.
+    return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then authenticate."}]
 
 
 def pickers(session: Session) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ from acp_agent.store.store import Store
 
 if TYPE_CHECKING:
     from acp_agent.acp.frontend import EditorFrontend
+    from acp_agent.loop.outcomes import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +70,12 @@ class Server:
         if "protocolVersion" not in given:
             raise RpcError(INVALID_PARAMS, "`protocolVersion` is missing.")
         self._client = client_of(given)
-        return offers.introduction(self._client, self._environ)
+        return offers.introduction(self._client, self._environ, self._has_key)
 
     async def authenticate(self, given: Params) -> Params:
         if params.text(given, "methodId") != offers.SETUP_METHOD:
             raise RpcError(INVALID_PARAMS, f"The only way to sign in is {offers.SETUP_METHOD!r}: `acp-agent setup`.")
-        require_key(make_providers(load_config(self._home, None, self._environ), self._home, self._environ))
+        self._require_key()
         return {}
 
     async def logout(self, given: Params) -> Params:
@@ -129,22 +130,18 @@ class Server:
 
     async def prompt(self, given: Params) -> Params:
         session, blocks = self._session(given), params.blocks(given, "prompt")
-        if all(block["type"] == "text" and not block["text"].strip() for block in blocks):
+        if _is_blank(blocks):
             return {"stopReason": "end_turn"}  # CodeCompanion sends an empty prompt after a restart
-        outcome = await session.prompt(blocks)
-        if outcome is None:
-            return {"stopReason": "cancelled"}
-        from acp_agent.acp.endings import stop_reason
-
-        return {"stopReason": stop_reason(outcome)}
+        return await _prompt_response(session.prompt(blocks))
 
     async def steer(self, given: Params) -> Params:
-        session = self._session(given)
-        params.blocks(given, "prompt")
+        session, blocks = self._session(given), params.blocks(given, "prompt")
+        if _is_blank(blocks):
+            raise RpcError(INVALID_PARAMS, "`prompt` is empty.")
         busy = session.inbox.busy
         if not busy and params.table(given, "_meta", "steering").get("idleBehavior") == "promptRequired":
             return {"outcome": "promptRequired"}
-        self._tasks.start_soon(self._prompt_unanswered, session, given)
+        self._tasks.start_soon(_warn_of_failure, session, session.prompt(blocks))
         return {"outcome": "injected" if busy else "startedNewTurn"}
 
     async def cancel(self, given: Params) -> Params:
@@ -169,6 +166,15 @@ class Server:
         self._store = self._store or Store(self._home.sessions_file)
         return Host(self._home, self._store, self._environ)
 
+    def _require_key(self) -> None:
+        require_key(make_providers(load_config(self._home, None, self._environ), self._home, self._environ))
+
+    def _has_key(self) -> bool:
+        with suppress(NoKey, SetupError):
+            self._require_key()
+            return True
+        return False
+
     def _session(self, given: Params) -> Session:
         session_id = params.text(given, "sessionId")
         if session_id not in self._sessions:
@@ -188,17 +194,31 @@ class Server:
         while session := self._sessions.pop(session_id, None):
             await session.close()
 
-    async def _prompt_unanswered(self, session: Session, given: Params) -> None:
-        """A steering message has no response left to carry its failure."""
-        try:
-            await _with_error_codes(self.prompt, given)
-        except Exception as error:
-            log.warning("A steering message failed", exc_info=not isinstance(error, RpcError))
-            with suppress(SetupError):
-                (await session.runtime()).thread.warn(str(error))
-
     def _update(self, session: Session, kind: str, **members: Any) -> None:
         self._peer.notify("session/update", {"sessionId": session.id, "update": {"sessionUpdate": kind, **members}})
+
+
+def _is_blank(blocks: Sequence[Params]) -> bool:
+    return all(block["type"] == "text" and not block["text"].strip() for block in blocks)
+
+
+async def _prompt_response(answer: Awaitable[Outcome | None]) -> Params:
+    outcome = await answer
+    if outcome is None:
+        return {"stopReason": "cancelled"}
+    from acp_agent.acp.endings import stop_reason
+
+    return {"stopReason": stop_reason(outcome)}
+
+
+async def _warn_of_failure(session: Session, answer: Awaitable[Outcome | None]) -> None:
+    """A steering message has no response left to carry its failure."""
+    try:
+        await _prompt_response(answer)
+    except Exception as error:
+        log.warning("A steering message failed", exc_info=not isinstance(error, RpcError))
+        with suppress(SetupError):
+            (await session.runtime()).thread.warn(str(error))
 
 
 async def _announce(session: Session) -> None:

@@ -19,6 +19,7 @@ class Prompt:
     def __init__(self, blocks: list[dict[str, Any]]) -> None:
         self.blocks = blocks  # ACP content blocks
         self.scope = anyio.CancelScope()
+        self.answered = anyio.Event()
         self.heard = False  # it reached the history, or was a command
         self.joined: Prompt | None = None
         self.outcome: Outcome | None = None
@@ -33,26 +34,31 @@ class Inbox:
         self.current: Prompt | None = None
         self._open: list[Prompt] = []
         self._unheard: list[Prompt] = []
-        self._turn = anyio.Lock()
 
     @property
     def busy(self) -> bool:
         return any(not prompt.scope.cancel_called for prompt in self._open)
 
-    async def submit(self, prompt: Prompt, perform: Callable[[Prompt], Awaitable[Outcome]]) -> Outcome | None:
-        """None when the prompt was cancelled."""
+    def submit(self, prompt: Prompt, perform: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
+        """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
         self._open.append(prompt)
+        return self._answer(prompt, perform)
+
+    async def _answer(self, prompt: Prompt, perform: Callable[[Prompt], Awaitable[Outcome]]) -> Outcome | None:
         try:
             with prompt.scope:
-                async with self._turn:
-                    if prompt.joined:
-                        return prompt.joined.outcome
-                    self.current = prompt
-                    outcome = await perform(prompt)
-                    prompt.outcome = None if prompt.scope.cancel_called else outcome
+                while self._open[0] is not prompt:
+                    await self._open[0].answered.wait()
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                if prompt.joined:
+                    return prompt.joined.outcome
+                self.current = prompt
+                outcome = await perform(prompt)
+                prompt.outcome = None if prompt.scope.cancel_called else outcome
             return prompt.outcome
         finally:
             self._open.remove(prompt)
+            prompt.answered.set()
             if self.current is prompt:
                 self.current = None
             if prompt.scope.cancel_called and not prompt.heard:
@@ -82,5 +88,5 @@ class Inbox:
             self.current.scope.cancel()
 
     async def wait_until_idle(self) -> None:
-        async with self._turn:
-            pass
+        while self._open:
+            await self._open[0].answered.wait()

@@ -7,7 +7,7 @@ The rest is the Runtime, which loads in the background.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -151,13 +151,13 @@ class Session:
             raise SetupError(f"The session cannot go on: {self._runtime or 'it was closed'}")
         return self._runtime
 
-    async def prompt(self, blocks: list[dict[str, Any]]) -> Outcome | None:
+    def prompt(self, blocks: list[dict[str, Any]]) -> Awaitable[Outcome | None]:
         """Answer a prompt of ACP content blocks; None if it was cancelled. No blocks resume a paused run."""
 
         async def perform(prompt: Prompt) -> Outcome:
             return await (await self.runtime()).perform(prompt)
 
-        return await self.inbox.submit(Prompt(blocks), perform)
+        return self.inbox.submit(Prompt(blocks), perform)
 
     def choose(self, option: str, value: str) -> None:
         """Set "mode", "model" or "thinking". It holds from the next model request or tool call."""

@@ -117,6 +117,12 @@ def test_signing_in_and_out_needs_no_restart(world):
     assert refusal(thread.prompt).code == -32000
 
 
+def test_a_client_without_terminal_auth_is_told_how_to_sign_in_only_when_it_must(world):
+    assert world.start().introduction["authMethods"] == []
+    (method,) = world.start(api="anthropic", ACP_AGENT_API_KEY=None).introduction["authMethods"]
+    assert "acp-agent setup" in method["description"] and "type" not in method
+
+
 def test_the_wire_trace_is_private_and_holds_no_key(world):
     editor = world.start("wire_trace = true")
     server = {"name": "gone", "command": "/no/such", "args": [], "env": [{"name": "X", "value": "mcp-secret"}]}

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -38,6 +39,17 @@ def test_the_steering_extension(world):
     steer("Begin.")
     assert world.model.wait_for(2).texts("user") == ["Begin.", "Use tabs."]
     assert sorted(outcomes) == ["injected", "promptRequired", "startedNewTurn"]
+
+
+def test_a_steering_message_keeps_its_place_among_messages_that_arrive_together(world):
+    thread = world.start().open()
+    methods = {"a": "_session/steering", "b": "session/prompt"}
+    requests = [
+        {"jsonrpc": "2.0", "id": name, "method": method, "params": {"sessionId": thread.id, "prompt": [text(name)]}}
+        for name, method in methods.items()
+    ]
+    thread.editor.send_bytes("".join(json.dumps(request) + "\n" for request in requests).encode())
+    assert world.model.wait_for(2).texts("user") == ["a", "b"]
 
 
 def test_a_command_waits_for_its_own_turn_and_a_halt_loses_no_message(world):
