@@ -11,12 +11,15 @@ from acp_agent.loop.events import AgentEnd, LoopEvent, ToolEnd, ToolProposed, To
 from acp_agent.loop.messages import Json
 from acp_agent.loop.outcomes import Failed, Outcome
 from acp_agent.session.events import ForkEvent, ForkStarted, PromptStarted
+from acp_agent.tools.ask_user import headline
 
 Send = Callable[[str, Json], None]  # to a session, by its id
 
 
 @dataclass(slots=True)
 class _Fork:
+    card_id: str
+    title: str
     session_id: str
     bridge: Bridge | None
     proposed: dict[str, ToolProposed] = field(default_factory=dict)  # its open calls
@@ -36,12 +39,12 @@ class ForkView:
 
     def start(self, event: ForkStarted) -> None:
         child = f"{self._session_id}-{event.card_id}"
-        fork = self._forks[event.card_id] = _Fork(child, self._child_bridge(child) if self._child_bridge else None)
+        bridge = self._child_bridge(child) if self._child_bridge else None
+        fork = self._forks[event.card_id] = _Fork(event.card_id, event.title, child, bridge)
         if fork.bridge is None:
             return
         self._announce(fork, title=event.title, state={"state": "running"})
-        link = {"toolCallId": event.card_id, "status": "in_progress", "content": []}
-        self._send(self._session_id, self.linked({"sessionUpdate": "tool_call_update", **link}))
+        self._update_card(fork, content=[])
         route = {"messageId": event.card_id, "senderSessionId": self._session_id, "recipientSessionId": child}
         content = [{"type": "text", "text": event.task}]
         self._send(child, {"sessionUpdate": "session_message", **route, "content": content})
@@ -57,9 +60,12 @@ class ForkView:
         match event:
             case ToolProposed(call):
                 fork.proposed[call.id] = event
+            case ToolStart(_, proposal):  # cards start out folded, so only the title shows that work goes on
+                self._update_card(fork, title=f"{fork.title} · {headline(proposal.title)}")
             case ToolEnd(message):
                 fork.proposed.pop(message.call_id, None)
             case AgentEnd(outcome):
+                self._update_card(fork, title=fork.title)
                 self._announce(fork, state={"state": "idle", **_ending(outcome)})
 
     def linked(self, update: Json) -> Json:
@@ -86,6 +92,10 @@ class ForkView:
         self._announce(fork, state={"state": "requires_action"})
         yield
         self._announce(fork, state={"state": "running"})
+
+    def _update_card(self, fork: _Fork, **members: object) -> None:
+        update = {"sessionUpdate": "tool_call_update", "toolCallId": fork.card_id, "status": "in_progress", **members}
+        self._send(self._session_id, self.linked(update))
 
     def _announce(self, fork: _Fork, **members: object) -> None:
         if fork.bridge:

@@ -47,7 +47,7 @@ class EditorFrontend:
             return await self._approver(request)
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
-        return await ask_plan_approval(self._approver, request)
+        return await ask_plan_approval(self._approver, request, has_forms=self._client.forms)
 
     def shell(self, local: LocalShell) -> Shell:
         in_editor = self._client.terminal and self._profile.terminal

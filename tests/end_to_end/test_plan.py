@@ -1,8 +1,9 @@
 import json
+import subprocess
 
 import pytest
 
-from tests.support.editor import FILES, SECONDS, Refused
+from tests.support.editor import AGENT, FILES, SECONDS, Refused
 from tests.support.fake_provider import APIS, Reply, call
 
 FINDINGS = "The greeting is at a.txt:1."
@@ -147,12 +148,13 @@ def test_running_out_of_cycles_is_not_done(world, config, reviews):
     assert {status for _, status in plan_entries(thread.updates("plan")[-1])} == {"pending"}
 
 
-def test_work_after_a_done_is_reviewed_again(world):
+@pytest.mark.parametrize(("command", "stands"), [("echo new > a.txt", False), ("exit 1", False), ("true", True)])
+def test_a_done_does_not_cover_what_a_later_gate_brings_about(world, command, stands):
     todos = call("todo_write", todos=[{"content": "Change a.txt", "status": "in_progress"}])
-    world.model.script(FINDINGS, PLAN, todos, "Did it.", DONE, EDIT, "Now really.", NEEDS_FIX)
+    world.model.script(FINDINGS, PLAN, todos, "Did it.", DONE, call("bash", command=command), "Now really.", NEEDS_FIX)
     thread = start(world, "plan.max_cycles = 0\ngates.todo_nudges = 1")
-    assert thread.prompt("/plan renew it") == "max_turn_requests"
-    assert "**Done.**" not in thread.said
+    assert ("**Done.**" in thread.answer_to("/plan renew it")) == stands
+    assert titles(thread).count("Review") == (1 if stands else 2)
 
 
 def test_the_turn_limit_is_no_way_past_the_review(world):
@@ -233,6 +235,17 @@ def test_a_reloaded_thread_shows_the_phases_and_the_plan(world):
     assert shown[:6] == ["Explore", "Plan", PLAN, "Edit a.txt", "Did it.", "Review"]
 
 
+def test_work_that_paused_for_approval_is_still_reviewed(world):
+    def run(*arguments):
+        command = [*AGENT, "run", "--pause", *arguments]
+        return subprocess.run(command, cwd=world.project, env=world.environ(), input="", capture_output=True, text=True)
+
+    world.model.script(FINDINGS, PLAN, EDIT, "Did it.", DONE)
+    assert run("--plan", "renew it").returncode == 5
+    resumed = run("--continue", "--approve")
+    assert resumed.returncode == 0 and "**Done.**" in resumed.stdout
+
+
 def test_a_setting_removes_the_command(world):
     thread = start(world, "plan.enabled = false")
     assert "There is no command `/plan`" in thread.answer_to("/plan renew it")
@@ -266,7 +279,8 @@ class TestApproval:
         assert "--confirm" not in world.model.requests[0].text
         assert "**Done.**" in thread.answer_to("/plan renew it again")
         (request,) = thread.permission_requests
-        assert [option["optionId"] for option in request["options"]] == ["approve", "edit", "cancel"]
+        assert [option["optionId"] for option in request["options"]] == ["approve", "cancel", "edit"]
+        assert "Plan approved" in titles(thread)
 
     def test_cancel_leaves_nothing_for_the_model(self, world):
         world.model.script(FINDINGS, PLAN)
@@ -284,6 +298,7 @@ class TestApproval:
         forms = answering({"action": "cancel"}, {"action": "accept", "content": {"text": "Make it loud."}})
         thread.editor.answers["elicitation/create"] = forms
         assert "**Done.**" in thread.answer_to("/plan --confirm renew it")
+        assert "Make it loud." in thread.said
         _, _, planner, implementer, reviewer = world.model.requests
         assert all(part in planner.text for part in ("renew it", FINDINGS, PLAN, "Make it loud."))
         for request in (implementer, reviewer):

@@ -33,7 +33,8 @@ def test_a_task_answers_from_a_context_of_its_own(world):
     assert parent.results == ["At a.txt:1."] and thread.said == "Found."
     (card,) = thread.cards
     assert (card["title"], card["status"]) == ("Task: Where is the greeting?", "completed")
-    assert any("Read a.txt" in str(update.get("content")) for update in thread.updates("tool_call_update"))
+    for member in ("title", "content"):
+        assert any("Read a.txt" in str(update.get(member)) for update in thread.updates("tool_call_update"))
     assert {each["sessionId"] for each in thread.editor.received("session/update")} == {thread.id}
     assert not thread.updates("subagent_update")
 

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 WHAT_TO_CHANGE = "What should change in the plan?"
 
-_RESULTS: dict[PlanAnswer, str] = {
-    "approve": "Approved.",
-    "edit": "To be changed.",
-    "cancel": "Cancelled.",
-    "defer": "Not answered.",
+_TITLES: dict[PlanAnswer, str] = {
+    "approve": "Plan approved",
+    "edit": "Plan to be changed",
+    "cancel": "Plan cancelled",
+    "defer": "Plan kept for later",
 }
 
 
@@ -30,13 +30,15 @@ async def ask_about_plan(runtime: Runtime) -> tuple[PlanAnswer, str]:
     This goes to the front end past the permission policy, so no mode, rule or grant answers for the user.
     """
     while True:
-        with showing(runtime.thread, Proposal("Carry out this plan?", "other")) as card:
+        with showing(runtime.thread, Proposal("Carry out this plan?")) as card:
             answer = await runtime.frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
-            card.result = ToolResult.of(_RESULTS[answer])
+            card.proposal, card.result = Proposal(_TITLES[answer]), ToolResult(())
         if answer != "edit" or runtime.frontend.asker is None:
             return answer, ""
         try:
-            if words := await runtime.frontend.asker(Question(WHAT_TO_CHANGE)):
-                return answer, "\n".join(words)
+            wish = "\n".join(await runtime.frontend.asker(Question(WHAT_TO_CHANGE)))
         except NotAsked:
             return answer, ""
+        if wish:  # a form that was closed brings the question back
+            runtime.thread.say(f"Planning again, as you asked: {wish}")  # the form itself leaves no trace
+            return answer, wish

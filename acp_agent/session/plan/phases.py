@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import anyio
 
@@ -14,7 +14,7 @@ from acp_agent.gates.verdicts import Verdict, parse_verdict, without_thoughts
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
 from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
-from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.prompts import prompt
 from acp_agent.session.forks import Brief, Report
 from acp_agent.session.inbox import Prompt
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 LONGEST_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
 LONGEST_UNCLEAR_ANSWER = 4000
+
+Changes: TypeAlias = list[FileChange] | None  # None where they cannot be told
 
 
 class Halted(Exception):
@@ -52,7 +54,7 @@ def showing(thread: Thread, proposal: Proposal) -> Iterator[Card]:
     try:
         yield card
     finally:
-        thread.record(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=proposal)))
+        thread.record(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)))
 
 
 async def explore(runtime: Runtime, plan: Plan) -> str:
@@ -70,9 +72,16 @@ async def write_plan(runtime: Runtime, plan: Plan) -> str:
     return _answer(await _fork(runtime, brief, _plan_result), "The planner")
 
 
-async def review(runtime: Runtime, plan: Plan) -> Verdict:
+async def changes_so_far(runtime: Runtime) -> Changes:
+    try:
+        return await runtime.bench.turn_changes()
+    except CheckpointError:
+        return None
+
+
+async def review(runtime: Runtime, plan: Plan, changes: Changes) -> Verdict:
     """Anything but a clear DONE has not passed."""
-    text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await _changes(runtime))
+    text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await _as_diff(runtime, changes))
     task = await _with_attachments(runtime, plan, text)
     title = "Review again" if plan.cycles else "Review"
     report = await _fork(runtime, Brief(title, prompt("plan/reviewer"), task, restriction="no-edits"), _review_result)
@@ -120,11 +129,9 @@ def _review_result(report: Report) -> ToolResult:
     return ToolResult.of(f"{'DONE' if verdict.passed else 'NEEDS_FIX'}\n{verdict.details}".strip())
 
 
-async def _changes(runtime: Runtime) -> str:
-    try:
-        changes = await runtime.bench.turn_changes()
-    except CheckpointError as error:
-        return f"Unknown: {error}."
+async def _as_diff(runtime: Runtime, changes: Changes) -> str:
+    if not changes:
+        return "None are on record."
     diff = await anyio.to_thread.run_sync(fenced_diff, changes, runtime.bench.roots, abandon_on_cancel=True)
     window = runtime.models.compactor.window(runtime.session.model)  # as characters, about a quarter of it
-    return abridge(diff, min(window, LONGEST_REVIEWED_DIFF)) if changes else "None are on record."
+    return abridge(diff, min(window, LONGEST_REVIEWED_DIFF))

@@ -116,6 +116,7 @@ class _Workflow:
         gate = ReviewGate(
             plan,
             partial(phases.review, runtime, plan),
+            partial(phases.changes_so_far, runtime),
             max_cycles=self._settings.plan.max_cycles,
             max_turns=self._settings.max_turns,
         )
