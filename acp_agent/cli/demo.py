@@ -43,7 +43,7 @@ async def _demonstrate(screen: Screen, keyboard: Keyboard | None) -> Ending:
         with TemporaryDirectory(prefix="acp-agent-demo-") as folder, scripted_model() as url, stopper.scope:
             scratch = Path(folder).resolve()
             project = _make_project(scratch / "project")
-            editor = DemoEditor(screen, project, keyboard)
+            editor = DemoEditor(screen, project, keyboard, stopper)
             screen.line(f"\n> {_PROMPT}", "bold")
             return await _with_agent(_environment(scratch, url), editor, project) or _verdict(editor)
     return Ending(stopper.code, "Cancelled.")
@@ -132,7 +132,7 @@ async def _converse(agent: Connection, editor: DemoEditor, project: Path) -> End
 def _verdict(editor: DemoEditor) -> Ending:
     if editor.was_rejected:
         return Ending(Exit.DENIED, "The fix was not allowed, so the test still fails. `--yes` allows it unasked.")
-    if editor.finished_calls[-2:] == [("edit", "completed"), ("execute", "completed")]:
+    if editor.calls[-2:] == [("edit", "completed"), ("execute", "completed")]:
         onward = "For a real model run `acp-agent setup`; for your editor, `acp-agent config zed|neovim|vscode`."
         return Ending(Exit.DONE, f"The tests pass, and the scratch project is gone.\n{onward}")
     return Ending(Exit.FAILED, "The demo did not get the tests to pass. `acp-agent doctor` checks this machine.")

@@ -1,11 +1,14 @@
 """The demo's stand-in for an editor. It knows only what reaches it over ACP."""
 
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from acp_agent.acp.transport import Handler
+from acp_agent.cli.exits import Exit
 from acp_agent.cli.keyboard import Keyboard
 from acp_agent.cli.screen import Screen, diff_of
+from acp_agent.cli.stopping import Stopper
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import FileChange
 
@@ -13,21 +16,30 @@ from acp_agent.loop.proposals import FileChange
 class DemoEditor:
     """With no keyboard, it allows every request."""
 
-    def __init__(self, screen: Screen, project: Path, keyboard: Keyboard | None) -> None:
+    def __init__(self, screen: Screen, project: Path, keyboard: Keyboard | None, stopper: Stopper) -> None:
         self.was_rejected = False
         self._screen = screen
         self._project = project
         self._keyboard = keyboard
+        self._stopper = stopper
         self._cards: defaultdict[str, Json] = defaultdict(dict)
         self._titled: set[str] = set()
 
     def handlers(self) -> dict[str, Handler]:
-        return {"session/update": self._update, "session/request_permission": self._decide}
+        handlers: dict[str, Handler] = {"session/update": self._update, "session/request_permission": self._decide}
+        return {method: partial(self._while_watched, handler) for method, handler in handlers.items()}
 
     @property
-    def finished_calls(self) -> list[tuple[str, str]]:
+    def calls(self) -> list[tuple[str, str]]:
         """The kind and the status of each."""
         return [(card.get("kind", ""), card.get("status", "")) for card in self._cards.values()]
+
+    async def _while_watched(self, handler: Handler, params: Json) -> object:
+        try:
+            return await handler(params)
+        except OSError:
+            self._stopper.stop(Exit.OUTPUT_CLOSED)
+            return None
 
     async def _update(self, params: Json) -> None:
         match params["update"]:

@@ -26,6 +26,10 @@ def perform_and_exit(argv: list[str]) -> NoReturn:
         code = Exit.INTERRUPTED
     except BrokenPipeError:
         code = Exit.OUTPUT_CLOSED
+    except OSError as error:
+        code = Exit.FAILED
+        with suppress(OSError):
+            print(f"acp-agent: {error}", file=sys.stderr)
     with suppress(OSError):
         sys.stderr.flush()
     logging.shutdown()

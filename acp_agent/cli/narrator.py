@@ -78,6 +78,8 @@ class Narrator:
                 screen.line("  " + part.replace("\n", "\n  "))
 
     def end(self, ending: Ending) -> None:
+        if ending.code == Exit.INTERRUPTED and sys.stderr.isatty():
+            self.aside.line()  # after the echo of Ctrl-C
         if usage := self._usage:
             cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
             self.aside.line(f"{usage.used:,} of {usage.window:,} tokens{cost}", "dim")

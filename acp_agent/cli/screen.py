@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 
 from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.diffs import unified_diff
@@ -38,12 +40,14 @@ class _Console(Console):
 
 class Screen:
     def __init__(self, file: TextIO) -> None:
-        self._console = _Console(file=file, highlight=False)
+        self._console = _Console(file=file)
         self._is_mid_line = False
 
     def write(self, text: str, style: str | None = None) -> None:
         if text:
-            self._console.out(printable(text), style=style, end="")
+            # As a segment, since rich would expand the tabs of a string and trim its long lines.
+            segment = Segment(printable(text), Style.parse(style) if style else None)
+            self._console.print(Segments([segment]), crop=False)
             self._is_mid_line = not text.endswith("\n")
 
     def end_line(self) -> None:

@@ -97,6 +97,7 @@ class _Setup:
             (name, (provider.base_url or _ANY_SERVER) + (" (has a key)" if directory.key(name) else ""))
             for name, provider in directory.providers.items()
         ]
+        self._screen.line("Who serves your model?", "bold")
         return self._questions.pick("provider", sorted(options, key=lambda option: option[0] != current))
 
     def _ask_url(self, choice: _Choice) -> str | None:

@@ -13,10 +13,11 @@ EDIT = call("edit", path="a.txt", old_text="one", new_text="two")
 
 def test_only_the_answer_is_on_stdout_and_flags_and_stdin_reach_the_model(world, cli):
     file = world.file("a.txt", "one\n")
-    world.model.script(EDIT, "Changed.")
+    answer = f"\t[b]Changed[/b] :smile: {'long ' * 40}"
+    world.model.script(EDIT, answer)
     flags = ["--mode", "accept-edits", "--tools", "read,edit", "-m", "openai-compatible/other"]
     done = cli("run", *flags, "Look", "at:", "-", stdin="piped é")
-    assert (done.returncode, done.stdout, file.read_text()) == (0, "Changed.\n", "two\n")
+    assert (done.returncode, done.stdout, file.read_text()) == (0, f"{answer}\n", "two\n")
     assert "+two" in done.stderr
     body = world.model.last.body
     assert body["model"] == "other"
@@ -114,6 +115,12 @@ def test_bad_input_is_refused_before_the_model_is_asked(world, cli, arguments, s
     (end,) = cli.events(*arguments)
     assert end["exit_code"] == 2 and said in end["message"]
     assert not world.model.requests
+
+
+def test_with_no_model_it_points_to_a_mistyped_setting(world, cli):
+    (world.home / "config.toml").write_text('modle = "openai-compatible/fake"')
+    done = cli("run", "Go.", ACP_AGENT_MODEL=None)
+    assert done.returncode == 3 and "Did you mean `model`?" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
