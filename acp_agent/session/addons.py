@@ -102,7 +102,7 @@ class Addons:
             tools.append(lsp_tool(self._language_servers, partial(cap, "lsp")))
         return [*tools, *self.embedder_tools]
 
-    async def mcp_tools(self) -> list[Tool]:
+    async def foreign_tools(self) -> list[Tool]:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
         assert self._hub is not None
         await self._hub.ready()

@@ -26,7 +26,7 @@ _MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "full-access")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
 _HARMLESS = {
     "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
-    "compaction", "gates", "guards", "plan",
+    "compaction", "gates", "guards",
 }  # fmt: skip
 
 

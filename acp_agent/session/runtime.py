@@ -90,7 +90,7 @@ class Runtime:
             self.thread.begin_prompt()
             self.thread.show(PromptStarted())
             try:
-                self.titles.begin_prompt(prompt.text)
+                self.titles.give_way()
                 outcome = await self._command_or_chat(prompt)
                 await self.models.settle_cost()
                 return outcome
@@ -99,6 +99,7 @@ class Runtime:
 
     async def chat(self, prompt: Prompt, text: str | None = None) -> Outcome:
         """Send a prompt to the model; `text` stands in for what was typed."""
+        self.titles.name_after(prompt.text)
         if prompt.blocks:  # a resumed run goes on with its turn, so one /undo takes back all of it
             self.bench.checkpoints.begin_turn(prompt.text)
         outcome = await self.run(await self.opening_messages(prompt, text) if prompt.blocks else [])

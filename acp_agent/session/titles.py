@@ -39,9 +39,12 @@ class Titles:
                 self.title, self._source = title, source
                 self._thread.show(TitleChanged(title))
 
-    def begin_prompt(self, text: str) -> None:
+    def give_way(self) -> None:
         """A title gives way to a turn, since a local server answers one request at a time."""
         self._generating.cancel()
+
+    def name_after(self, text: str) -> None:
+        """Only the first request for work counts; a command such as /help names nothing."""
         if self.title is None:
             self._request = text[:_REQUEST_CHARACTERS]
             self.set(text.strip() or "Untitled", "prompt")

@@ -22,7 +22,7 @@ class Toolbox:
     async def settle(self) -> None:
         runtime = self._runtime
         self._own = self._own or await self._own_tools()
-        foreign = await runtime.addons.mcp_tools()
+        foreign = await runtime.addons.foreign_tools()
         runtime.bench.foreign_tools.update(tool.name for tool in foreign)
         wanted = runtime.session.settings.tools
         tools = [tool for tool in (*self._own, *foreign) if wanted is None or tool.name in wanted]

@@ -156,6 +156,7 @@ def test_a_title_never_delays_a_turn(world):
     release = threading.Event()
     world.model.side = lambda _: release.wait(30) and "A good title"
     thread = world.start().open()
+    thread.prompt("/help")
     thread.prompt("First words")
     thread.prompt("More")
     assert [update["title"] for update in thread.updates("session_info_update")] == ["First words"]

@@ -37,6 +37,7 @@ async def plan_command(runtime: Runtime, prompt: Prompt, text: str) -> str | Out
         drop_plan(runtime.thread)
         return "The plan is cancelled." if kept else "No plan is waiting."
     if request:
+        runtime.titles.name_after(request)
         drop_plan(runtime.thread)
         workflow = _Workflow(runtime, Plan(request, _attachments(prompt)))
         return await workflow.guarded(workflow.begin(confirm=confirm or runtime.session.settings.plan.confirm))
