@@ -1,16 +1,18 @@
 """Turns a session's events into `session/update` notifications."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from acp_agent.acp import cards
+from acp_agent.acp.call_cards import CallCards
 from acp_agent.acp.client import Client
 from acp_agent.acp.profiles import Profile
 from acp_agent.loop.events import (
     CallProgress,
     Compaction,
     MessageEnd,
+    MessageStart,
     MessageUpdate,
     Notice,
     PlanChanged,
@@ -39,20 +41,9 @@ from acp_agent.session.events import (
     TitleChanged,
     UsageChanged,
 )
-from acp_agent.session.markdown import fenced
 
-_TITLE_SOURCE_CHARACTERS = 500
-_PROGRESS_STEP = 2048  # characters of a call between two updates of its title
+_ANNOUNCE_AGAIN_SECONDS = (0.5, 3.0)
 _NOTICE_MARKS = {"info": "Note", "warning": "Warning", "error": "Error"}
-
-
-@dataclass(slots=True)
-class _OpenCard:
-    title: str = "Tool call"
-    status: str = "pending"
-    first_arguments: str = ""
-    size: int = 0
-    has_terminal: bool = False
 
 
 class Bridge:
@@ -62,7 +53,8 @@ class Bridge:
         self._shows_idle_notices = profile.idle_updates or client.notices or replay
         self._profile = profile
         self._replay = replay
-        self._cards: dict[str, _OpenCard] = {}
+        self._calls = CallCards(send, self.say, client, profile)
+        self._commands: list[Json] = []
         self._held: list[Notice] = []
         self._in_prompt = False
         self._mid_reply = False
@@ -76,17 +68,22 @@ class Bridge:
             case MessageUpdate(ThinkingDelta(text)):
                 self._chunk("agent_thought_chunk", text)
             case MessageUpdate(CallProgress() as progress):
-                self._call_progress(progress)
+                self._calls.show(progress)
+            case MessageStart(AssistantMessage()):
+                self._calls.point_again()
             case MessageEnd(message):
                 self._message(message)
-            case ToolProposed() | ToolStart() | ToolUpdate() | ToolEnd():
-                self._tool(event)
+            case ToolProposed() | ToolStart() | ToolUpdate():
+                self._calls.show(event)
+            case ToolEnd(message) if not self._replay:  # a replay shows results in the order of their calls
+                self._calls.finish(message)
             case Notice():
                 self._held.append(event)
                 self._release_notices()
             case PromptStarted() | PromptEnded():
                 self._in_prompt = isinstance(event, PromptStarted)
                 self._after_text &= not self._in_prompt
+                self._calls.stop_pointing()
                 self._release_notices()
             case Compaction():
                 self._compaction(event)
@@ -108,11 +105,16 @@ class Bridge:
             case TitleChanged(title):
                 self._update("session_info_update", title=title)
             case CommandsChanged(commands):
-                listed = [
+                self._commands = [
                     {"name": name, "description": what} | ({"input": {"hint": hint}} if hint else {})
                     for name, what, hint in commands
                 ]
-                self._update("available_commands_update", availableCommands=listed)
+                self._announce()
+                for seconds in _ANNOUNCE_AGAIN_SECONDS if self._profile.slow_to_listen else ():
+                    asyncio.get_running_loop().call_later(seconds, self._announce)
+
+    def _announce(self) -> None:
+        self._update("available_commands_update", availableCommands=self._commands)
 
     def _message(self, message: Message) -> None:
         match message:
@@ -133,62 +135,7 @@ class Bridge:
                 self._mid_reply = False
                 self._release_notices()
             case ToolMessage() if self._replay:
-                self._finish(message)
-
-    def _call_progress(self, progress: CallProgress) -> None:
-        card = self._cards.get(progress.call_id)
-        if card is None:
-            return self._card(progress.call_id, title=cards.working_title(progress.name), kind=progress.kind)
-        card.size += len(progress.text)
-        if len(card.first_arguments) < _TITLE_SOURCE_CHARACTERS:
-            card.first_arguments += progress.text[:_TITLE_SOURCE_CHARACTERS]
-        if card.size // _PROGRESS_STEP > (card.size - len(progress.text)) // _PROGRESS_STEP:
-            title = cards.working_title(progress.name, card.first_arguments)
-            self._card(progress.call_id, title=f"{title} ({card.size // 1024} KB so far)")
-        return None
-
-    def _tool(self, event: ToolProposed | ToolStart | ToolUpdate | ToolEnd) -> None:
-        match event:
-            case ToolProposed(call, proposal):
-                self._card(call.id, **cards.proposed(proposal, call.arguments))
-            case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
-                self._card(call.id, status="in_progress", **cards.heading(proposal))
-            case ToolUpdate(call_id, output, terminal_id) if card := self._cards.get(call_id):
-                if terminal_id and not card.has_terminal:
-                    card.has_terminal = True
-                    self._card(call_id, content=[{"type": "terminal", "terminalId": terminal_id}])
-                    self._card(call_id, title=card.title)  # Zed labels a terminal with a title that comes after it
-                elif output and not card.has_terminal:
-                    self._card(call_id, content=[cards.text_content(fenced(output))])
-            case ToolEnd(message) if not self._replay:  # a replay shows results in the order of their calls
-                self._finish(message)
-
-    def _finish(self, message: ToolMessage) -> None:
-        card = self._cards.get(message.call_id)
-        members = cards.finished(message)
-        if message.proposal is None:
-            title = cards.working_title(message.name, card.first_arguments if card else "")
-            members |= {"title": title, "rawInput": message.arguments}
-        elif card is None:
-            members = cards.proposed(message.proposal, message.arguments) | members
-        elif card.status == "pending":
-            members["title"] = cards.heading(message.proposal)["title"]
-        elif card.has_terminal:
-            del members["content"]
-        self._card(message.call_id, **members)
-        del self._cards[message.call_id]
-        if not self._profile.shows_output and (ending := cards.command_ending(message)):
-            self.say(ending)
-
-    def _card(self, call_id: str, **members: Any) -> None:
-        is_new = call_id not in self._cards
-        card = self._cards.setdefault(call_id, _OpenCard())
-        card.title = members.get("title", card.title)
-        # VS Code takes an update with no status for a completed call.
-        card.status = members.setdefault("status", card.status)
-        if is_new:
-            members["title"] = card.title
-        self._update("tool_call" if is_new else "tool_call_update", toolCallId=call_id, **members)
+                self._calls.finish(message)
 
     def _compaction(self, event: Compaction) -> None:
         if self._client.compaction:
@@ -211,7 +158,7 @@ class Bridge:
                 more = {"description": rest.strip()} if rest else {}
                 self._update("notice", severity=notice.severity, title=title, **more)
             else:
-                self.say(f"> **{_NOTICE_MARKS[notice.severity]}:** " + notice.text.replace("\n", "\n> "))
+                self.say(_marked(notice))
 
     def _apart(self, text: str) -> str:
         """Editors join chunks, some even across cards, so a new message opens a new paragraph."""
@@ -223,6 +170,11 @@ class Bridge:
 
     def _update(self, update: str, /, **members: Any) -> None:
         self._send({"sessionUpdate": update, **members})
+
+
+def _marked(notice: Notice) -> str:
+    first, *rest = notice.text.split("\n")
+    return "\n> ".join([f"> **{_NOTICE_MARKS[notice.severity]}:** {cards.with_paths_as_code(first)}", *rest])
 
 
 def _as_sent(message: UserMessage | Aside) -> tuple[Json, ...]:

@@ -15,7 +15,8 @@ _ENDING_LINES = 12
 _ENDING_WIDTH = 200
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
 _CODE_SPAN_OR_WORD = re.compile(r"(`+).+?\1|\S+")
-_MARKUP = re.compile(r"[*<\[\\]|~.*~|&\w+;|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
+_PATH_MARKUP = re.compile(r"\\|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
+_ANY_MARKUP = re.compile(_PATH_MARKUP.pattern + r"|[*<]|\]\(|~.*~|&\w+;")
 _WORKING_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
 
 
@@ -47,7 +48,8 @@ def proposed(proposal: Proposal, arguments: Json) -> Json:
     content = diff_content(proposal.changes)
     if proposal.detail:
         content.append(text_content(proposal.detail))
-    return heading(proposal) | {"kind": proposal.kind, "content": content, "rawInput": arguments}
+    raw_input = {"rawInput": arguments} if arguments else {}
+    return heading(proposal) | {"kind": proposal.kind, "content": content} | raw_input
 
 
 def finished(message: ToolMessage) -> Json:
@@ -58,13 +60,18 @@ def finished(message: ToolMessage) -> Json:
         return card | {"content": diff_content(result.changes)}
     content = diff_content(proposal.changes) if proposal and result.is_error else []
     if result.status == "rejected":
-        content.append(text_content("Rejected."))
+        content.append(text_content(outcome(message)))
     elif result.text:
         content.append(text_content(fenced(result.text)))
     for image in result.content:
         if isinstance(image, Image):
             content.append({"type": "content", "content": image_block(image)})
     return card | {"content": content}
+
+
+def outcome(message: ToolMessage) -> str:
+    """A result in words for the user."""
+    return "Rejected." if message.result.status == "rejected" else message.result.text
 
 
 def command_ending(message: ToolMessage) -> str:
@@ -81,11 +88,19 @@ def image_block(image: Image) -> Json:
     return {"type": "image", "data": image.data, "mimeType": image.mime_type}
 
 
+def with_paths_as_code(markdown: str) -> str:
+    """Markdown would show `__init__.py` as a bold init.py, and drop some backslashes."""
+    return _as_code(_PATH_MARKUP, markdown)
+
+
 def _literal(title: str) -> str:
-    """Zed reads any title but a command's as Markdown, and would show `__init__.py` as a bold init.py."""
+    """Zed reads any title but a command's as Markdown."""
+    return _as_code(_ANY_MARKUP, title[:_LONGEST_TITLE]) + ("…" if len(title) > _LONGEST_TITLE else "")
 
+
+def _as_code(markup: re.Pattern[str], line: str) -> str:
     def quoted(match: re.Match[str]) -> str:
-        word = match[0]
-        return f"`{word}`" if "`" not in word and _MARKUP.search(word) else word
+        word = match[0].rstrip(".,:;")
+        return f"`{word}`{match[0][len(word) :]}" if "`" not in word and markup.search(word) else match[0]
 
-    return _CODE_SPAN_OR_WORD.sub(quoted, title[:_LONGEST_TITLE]) + ("…" if len(title) > _LONGEST_TITLE else "")
+    return _CODE_SPAN_OR_WORD.sub(quoted, line) if len(line) <= _LONGEST_TITLE else line

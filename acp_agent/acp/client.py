@@ -10,6 +10,7 @@ class Client(NamedTuple):
     reads: bool = False
     writes: bool = False
     terminal: bool = False
+    output_terminals: bool = False  # Zed's extension: terminals that show what the agent sends
     notices: bool = False
     compaction: bool = False
     subagents: bool = False
@@ -25,6 +26,7 @@ def client_of(params: Params) -> Client:
         reads=table(can, "fs").get("readTextFile") is True,
         writes=table(can, "fs").get("writeTextFile") is True,
         terminal=can.get("terminal") is True,
+        output_terminals=table(can, "_meta").get("terminal_output") is True,
         notices=isinstance(table(can, "session").get("notices"), dict),
         compaction=isinstance(table(can, "session").get("compaction"), dict),
         subagents=isinstance(can.get("subagents"), dict),

@@ -21,3 +21,6 @@ class ClientSettings(BaseModel):
     one_option_per_kind: bool | None = None
     shows_output: bool | None = None
     idle_updates: bool | None = None
+    wraps_titles: bool | None = None
+    follows_reads: bool | None = None
+    slow_to_listen: bool | None = None

@@ -82,3 +82,11 @@ def test_only_a_clear_yes_is_a_yes(world, answer, stop_reason):
     editor.answers["session/request_permission"] = answer
     assert editor.open().prompt() == stop_reason
     assert path.read_text() == "one\n"
+
+
+def test_zed_gets_the_whole_command_as_the_title_and_the_reason_apart(world):
+    command = "touch first\ntouch ../outside"
+    [(card, _, said)] = ask(world, "zed", call("bash", command=command))
+    assert card["title"] == command
+    [reason] = card["content"]
+    assert "outside the project" in reason["content"]["text"] and not said

@@ -1,24 +1,35 @@
 import pytest
 
-from acp_agent.acp import cards
-from acp_agent.acp.bridge import Bridge
+from acp_agent.acp import bridge, cards
 from acp_agent.acp.client import Client
 from acp_agent.acp.profiles import Profile
-from acp_agent.loop.events import MessageEnd, MessageUpdate, ToolEnd, ToolProposed, ToolStart, ToolUpdate
+from acp_agent.loop.events import (
+    MessageEnd,
+    MessageStart,
+    MessageUpdate,
+    Notice,
+    ToolEnd,
+    ToolProposed,
+    ToolStart,
+    ToolUpdate,
+)
 from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import TextDelta
 from acp_agent.loop.proposals import Location, Proposal
+from acp_agent.session.events import CommandInfo, CommandsChanged, PromptEnded
+from tests.support.commands import until
 
 CALL = ToolCall("tool", {})
 EDIT = Proposal("Edit a.py", "edit", locations=(Location("/p/a.py", 3),))
 COMMAND = Proposal("ls *.py __x__", "execute", command="ls *.py __x__")
 
 
-def shown(*events, **habits):
+def shown(*events, output_terminals=False, replay=False, **habits):
     updates = []
-    bridge = Bridge(updates.append, Client(), Profile(**habits))
+    client = Client(output_terminals=output_terminals)
+    show = bridge.Bridge(updates.append, client, Profile(**habits), replay=replay).show
     for event in events:
-        bridge.show(event)
+        show(event)
     return updates
 
 
@@ -30,7 +41,7 @@ def answered(proposal, status="ok", text="Text"):
     ("title", "markdown"),
     [
         ("Edit pkg/__init__.py", "Edit `pkg/__init__.py`"),
-        ("Read app/[id]/page.tsx", "Read `app/[id]/page.tsx`"),
+        ("Read app/[a](b)/page.tsx", "Read `app/[a](b)/page.tsx`"),
         ("Read C:\\src\\_a.py", "Read `C:\\src\\_a.py`"),
         ("Read tests/test_a_b.py", "Read tests/test_a_b.py"),
         ("Search for `a * b` in _x_", "Search for `a * b` in `_x_`"),
@@ -78,3 +89,52 @@ def test_the_end_of_a_commands_output_is_said_where_cards_hide_it():
 @pytest.mark.parametrize("message", [answered(COMMAND, "rejected"), answered(EDIT)])
 def test_only_a_command_that_ran_has_output_to_say(message):
     assert [update["sessionUpdate"] for update in shown(ToolEnd(message), shows_output=False)] == ["tool_call"]
+
+
+def screens(updates):
+    outputs = (update.get("_meta", {}).get("terminal_output") for update in updates)
+    return [output["data"].removeprefix("\x1bc") for output in outputs if output]
+
+
+@pytest.mark.parametrize(
+    ("events", "replay", "texts"),
+    [
+        ([MessageEnd(answered(COMMAND, text="a\nb"))], True, ["a\r\nb"]),
+        ([ToolProposed(CALL, COMMAND), ToolEnd(answered(COMMAND, "rejected"))], False, ["Rejected."]),
+        ([ToolProposed(CALL, COMMAND), ToolUpdate(CALL.id, "Te"), ToolEnd(answered(COMMAND))], False, ["Te", "Text"]),
+    ],
+    ids=["reloaded", "rejected", "run by the agent"],
+)
+def test_a_command_with_no_terminal_gets_one_that_only_displays(events, replay, texts):
+    updates = shown(*events, output_terminals=True, replay=replay)
+    assert updates[0]["_meta"] == {"terminal_info": {"terminal_id": CALL.id}}
+    assert [each["content"] for each in updates if "content" in each][-1] == [
+        {"type": "terminal", "terminalId": CALL.id}
+    ]
+    assert screens(updates) == texts
+
+
+def test_a_real_terminal_is_not_replaced():
+    events = ToolProposed(CALL, COMMAND), ToolUpdate(CALL.id, "", "t1"), ToolEnd(answered(COMMAND))
+    updates = shown(*events, output_terminals=True)
+    assert [each["content"] for each in updates if "content" in each][-1] == [{"type": "terminal", "terminalId": "t1"}]
+    assert screens(updates) == []
+
+
+def test_a_follower_is_led_back_to_the_last_line_while_the_prompt_lasts():
+    edited, reply = ToolEnd(answered(EDIT)), MessageStart(AssistantMessage(()))
+    _, pointer = shown(edited, reply, PromptEnded(), reply, follows_reads=True)
+    assert pointer["locations"] == [{"path": "/p/a.py", "line": 3}]
+    assert len(shown(edited, reply)) == 1
+
+
+async def test_commands_are_announced_again_to_an_editor_that_is_slow_to_listen(monkeypatch):
+    monkeypatch.setattr(bridge, "_ANNOUNCE_AGAIN_SECONDS", [0])
+    updates = shown(CommandsChanged((CommandInfo("status", "What is set", ""),)), slow_to_listen=True)
+    await until(lambda: len(updates) == 2)
+    assert updates[1]["availableCommands"] == [{"name": "status", "description": "What is set"}]
+
+
+def test_a_notice_keeps_its_paths_and_its_markdown():
+    (update,) = shown(Notice("**Changed** pkg/__init__.py.\n- _More_"))
+    assert update["content"]["text"] == "> **Note:** **Changed** `pkg/__init__.py`.\n> - _More_"
