@@ -198,4 +198,5 @@ def _is_model(kind: Any) -> bool:
 def _nearest(word: str, choices: list[str]) -> str:
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean `{choice}`?" for choice in get_close_matches(word, choices, 1, 0.4))
+    near = get_close_matches(word, choices, 2, 0.8) or get_close_matches(word, choices, 1, 0.4)
+    return f" Did you mean {' or '.join(f'`{choice}`' for choice in near)}?" if near else ""
