@@ -48,6 +48,7 @@ async def _resume_collecting() -> None:
     await anyio.sleep(_LOADING_SECONDS)
     gc.collect()
     gc.freeze()  # no later collection stops the loop to walk the libraries again
+    gc.collect()  # full collections are paced by the heap that the last one saw
     gc.enable()
 
 

@@ -82,7 +82,7 @@ class FolderInstructions(Hooks):
         paths = [path for message in run.last_turn.results for path in _worked_on(message) if path not in self._settled]
         if not paths:
             return ()
-        folders = await anyio.to_thread.run_sync(self._folders_with_file, paths, abandon_on_cancel=True)
+        folders = self._folders_with_file(paths)  # a few stats, which cost less than a thread hop
         self._settled.update(paths)
         if not folders:
             return ()

@@ -16,6 +16,7 @@ from acp_agent.store.errors import Unreadable, explain
 BUSY_SECONDS = 15.0
 _RETRY_SECONDS = 0.005
 _WAL_BYTES_KEPT = 8 * 2**20
+_CACHE_KILOBYTES = 512  # the system caches the file too
 
 
 def pack(value: object) -> bytes:
@@ -86,6 +87,7 @@ class Database:
         self._connection.execute("PRAGMA synchronous = NORMAL")
         self._switch_to_wal()
         self._connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+        self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
         if version < len(schema.MIGRATIONS):
             with self.writing() as connection:
                 schema.migrate(connection, self.path)

@@ -4,7 +4,6 @@ from benchmarks.figures import excess
 from tests.support.fake_provider import call
 
 SESSIONS = 200
-SETTLED_AFTER = 20  # sessions
 
 
 def memory(rig):
@@ -20,12 +19,15 @@ def memory(rig):
 
 
 def sessions(rig):
-    with rig.agent() as agent:
-        sizes = []
+    def after_more_sessions():
         for _ in range(SESSIONS):
             session = agent.open_warm(rig.project)
             rig.step(agent, session, rig.read_call(), "Line 1")
             agent.ask("session/close", sessionId=session)
-            sizes.append(agent.resident_bytes())
-    name = f"Memory after {SESSIONS} closed sessions, against {SETTLED_AFTER}"
-    yield excess(name, sizes[-1], sizes[SETTLED_AFTER - 1], 3e6, "MB")
+        return agent.resident_bytes()
+
+    with rig.agent() as agent, rig.bare_sdk("chat") as bare:
+        bare.request()
+        first, second = after_more_sessions(), after_more_sessions()
+        yield excess(f"Memory after {SESSIONS} sessions opened and closed", first, bare.resident_bytes(), 25e6, "MB")
+        yield excess(f"Memory after {SESSIONS} more, against those", second, first, 2e6, "MB")

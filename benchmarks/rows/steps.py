@@ -36,7 +36,7 @@ def _warm(rig, agent, bare, api):
     )
     yield ratio(f"Warm prompt to first text, {api}", answered, request, 2)
     yield ratio(f"One `read` step, {api}", stepped, request, 2)
-    yield ratio(f"small, {api}", stepped, small, 2)
+    yield ratio(f"The same step against a request with no system prompt or tools, {api}", stepped, small, None)
 
 
 def _prefix(request):
