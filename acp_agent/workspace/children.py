@@ -100,9 +100,8 @@ class Children:
 
     def expect(self, env: Mapping[str, str]) -> Child:
         """For a process that the caller starts. Raises OSError."""
-        if self._closed:
-            raise OSError("the session has ended")
-        self._watch()
+        self._refuse_if_closed()
+        self._watch(self._folder or self.folder())
         return Child(env, self._variable, f"{next(self._numbers)}.", self._update)  # the dot keeps 1 from matching 10
 
     async def spawn(
@@ -135,11 +134,19 @@ class Children:
             await process.aclose()
 
     def folder(self) -> Path:
-        """A private temporary folder that is removed when the children end."""
-        if self._folder is None:
-            self._folder = Path(tempfile.mkdtemp(prefix="acp-agent-"))
-        self._folder.mkdir(mode=0o700, exist_ok=True)  # a command may have emptied the temporary directory
-        return self._folder
+        """A private temporary folder that is removed when the children end. Raises OSError."""
+        self._refuse_if_closed()
+        folder = self._folder or Path(tempfile.gettempdir(), f"acp-agent-{os.urandom(4).hex()}")
+        try:
+            self._watch(folder)  # first, so that no kill can leave the folder behind
+            # Only a folder that we made may be there already. A command may have emptied the temporary directory.
+            folder.mkdir(mode=0o700, exist_ok=self._folder is not None)
+        except OSError:
+            if self._folder is None:
+                self._dismiss_watchdog()
+            raise
+        self._folder = folder
+        return folder
 
     @property
     def folders(self) -> list[Path]:
@@ -152,6 +159,10 @@ class Children:
         if self._folder is not None:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._clean_up, leaders, self._folder)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise OSError("the session has ended")
 
     def _clean_up(self, leaders: list[int], folder: Path) -> None:
         if sys.platform != "win32":
@@ -167,15 +178,15 @@ class Children:
         self._living = set(leaders)
         line = " ".join(f"{process_tree.EXITED * child.has_exited}{leader}" for child, leader in leaders.items())
         with suppress(OSError):
-            self._watch()
+            self._watch(self._folder or self.folder())
             if self._watchdog and self._watchdog.stdin:
                 self._watchdog.stdin.write(f"{line}\n".encode())
 
-    def _watch(self) -> None:
+    def _watch(self, folder: Path) -> None:
         if sys.platform == "win32" or (self._watchdog and self._watchdog.poll() is None):
             return
         self._dismiss_watchdog()
-        clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(self.folder())]
+        clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(folder)]
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "watchdog", *clean_up],
             bufsize=0,

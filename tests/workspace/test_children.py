@@ -16,7 +16,8 @@ from acp_agent.workspace.children import Children
 
 async def main():
     children = Children()
-    await children.spawn(["sh", "-c", sys.argv[2]], cwd=sys.argv[1], env=os.environ)
+    for command in sys.argv[2:]:
+        await children.spawn(["sh", "-c", command], cwd=sys.argv[1], env=os.environ)
     print(children.folder(), flush=True)
     await anyio.sleep_forever()
 
@@ -36,6 +37,24 @@ async def test_children_end_after_kill_9(tmp_path, kill):
             kill(agent.pid, signal.SIGKILL)
     await ended(*pids, *family)
     await until(lambda: not folder.exists())
+
+
+async def test_the_folder_goes_after_a_kill_9_that_came_before_any_child():
+    with subprocess.Popen([sys.executable, "-c", AGENT], stdout=subprocess.PIPE, text=True) as agent:
+        folder = Path(agent.stdout.readline().strip())
+        was_made = folder.name.startswith("acp-agent-") and folder.is_dir()
+        agent.kill()
+    assert was_made
+    await until(lambda: not folder.exists())
+
+
+async def test_no_folder_is_made_after_the_end():
+    children = Children()
+    folder = children.folder()
+    await children.aclose()
+    with pytest.raises(OSError, match="has ended"):
+        children.folder()
+    assert not folder.exists()
 
 
 async def test_a_child_talks_over_pipes_and_closing_leaves_nothing(tmp_path):
