@@ -4,6 +4,7 @@ import os
 import re
 import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -97,15 +98,11 @@ class Soak:
         ]
         with ThreadPoolExecutor(options.sessions + options.processes) as pool:
             try:
-                warming = [
-                    pool.submit(self._load_every_sdk, station, model) for station in stations if station.is_lasting
-                ]
+                list(pool.map(partial(self._load_every_sdk, model), (each for each in stations if each.is_lasting)))
                 for number in range(options.rounds):
                     turns = range(*(options.turns * end // options.rounds for end in (number, number + 1)))
                     shares = [turns[first :: len(users)] for first in range(len(users))]
                     list(pool.map(partial(self._guarded, self._play), users, shares))
-                    for warmed in warming:
-                        warmed.result()
                     if self._is_over:
                         return
                     self._rest(stations)
@@ -115,7 +112,7 @@ class Soak:
     def _desk(self, number: int) -> Desk:
         return Desk(self._projects / str(number // 2), number, self.findings)  # two sessions share a project
 
-    def _load_every_sdk(self, station: Station, model: Model) -> None:
+    def _load_every_sdk(self, model: Model, station: Station) -> None:
         """So that a later import is not taken for a leak."""
         link = station.link()
         session = {"sessionId": link.ask("session/new", cwd=str(self._projects), mcpServers=[])["sessionId"]}
@@ -146,4 +143,5 @@ class Soak:
             work(*arguments)
         except (TimeoutError, Refused, EOFError) as error:
             self._given_up.set()
-            self.findings.fail(Check.ANSWERS, f"stopped, since a request got no proper answer: {error!r}")
+            steps = " > ".join(frame.name for frame in traceback.extract_tb(error.__traceback__)[1:])
+            self.findings.fail(Check.ANSWERS, f"stopped, since a request got no proper answer: {error!r} in {steps}")
