@@ -127,6 +127,7 @@ class Session:
     async def serve(self, make_frontend: Callable[[], Frontend]) -> None:
         """The session's life: run it as a task, which ends at `close` or when it is cancelled."""
         try:
+            await anyio.lowlevel.checkpoint()  # the answer to `session/new` leaves before the import takes the GIL
             await anyio.to_thread.run_sync(import_module, "acp_agent.session.runtime", abandon_on_cancel=True)
             from acp_agent.session.runtime import open_runtime
 

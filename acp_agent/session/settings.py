@@ -36,15 +36,16 @@ class Settings(BaseModel):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     wire_trace: bool = False
 
-    permissions: PermissionSettings = Field(default_factory=PermissionSettings)
-    compaction: CompactionSettings = Field(default_factory=CompactionSettings)
-    gates: GateSettings = Field(default_factory=GateSettings)
-    guards: GuardSettings = Field(default_factory=GuardSettings)
-    lsp: LspSettings = Field(default_factory=LspSettings)
-    plan: PlanSettings = Field(default_factory=PlanSettings)
-    plugins: PluginSettings = Field(default_factory=PluginSettings)
-    retry: RetrySettings = Field(default_factory=RetrySettings)
-    thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets)
+    # Defaults need no validating, and building a validator for each table would slow every launch.
+    permissions: PermissionSettings = Field(default_factory=PermissionSettings.model_construct)
+    compaction: CompactionSettings = Field(default_factory=CompactionSettings.model_construct)
+    gates: GateSettings = Field(default_factory=GateSettings.model_construct)
+    guards: GuardSettings = Field(default_factory=GuardSettings.model_construct)
+    lsp: LspSettings = Field(default_factory=LspSettings.model_construct)
+    plan: PlanSettings = Field(default_factory=PlanSettings.model_construct)
+    plugins: PluginSettings = Field(default_factory=PluginSettings.model_construct)
+    retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
+    thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets.model_construct)
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
     mcp: dict[str, McpServerSettings] = Field(default_factory=dict)
     clients: dict[str, ClientSettings] = Field(default_factory=dict)
