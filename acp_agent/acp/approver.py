@@ -39,7 +39,7 @@ class EditorApprover:
     cancel_turn: Callable[[], None]
 
     async def __call__(self, request: ApprovalRequest, /) -> Answer:
-        card, options = _card(request, self.profile), self._options(request)
+        card, options = _card(request, self.profile, self.roots), self._options(request)
         if self.profile.request_shows != "everything":
             card, text = await anyio.to_thread.run_sync(self._spelled_out, request, card, abandon_on_cancel=True)
             if text:
@@ -96,9 +96,11 @@ class EditorApprover:
         return card, "\n\n".join(paragraphs)
 
 
-def _card(request: ApprovalRequest, profile: Profile) -> Json:
+def _card(request: ApprovalRequest, profile: Profile, roots: Roots) -> Json:
     proposal = request.proposal
     card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(proposal, request.call.arguments)}
+    if len(proposal.changes) > 1 and not profile.names_diffs:
+        card["content"].append(cards.legend(proposal.changes, roots))
     if profile.wraps_titles:
         card["title"] = proposal.command or card["title"]
         if request.why:

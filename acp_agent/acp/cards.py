@@ -9,6 +9,7 @@ from typing import Any
 from acp_agent.loop.messages import Image, Json, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.session.markdown import fenced
+from acp_agent.workspace.roots import Roots
 
 _LONGEST_TITLE = 2000
 _ENDING_LINES = 12
@@ -26,6 +27,16 @@ def text_content(text: str) -> Json:
 
 def diff_content(changes: Iterable[FileChange]) -> list[Json]:
     return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in changes]
+
+
+def legend(changes: Iterable[FileChange], roots: Roots) -> Json:
+    """Says which diff is which, and tells a deleted file from an emptied one."""
+
+    def entry(change: FileChange) -> str:
+        verb = "**delete**" if change.new is None else "create" if change.old is None else "edit"
+        return f"{verb} {_literal(roots.display(change.path))}"
+
+    return text_content(f"From the top: {', '.join(map(entry, changes))}.")
 
 
 def working_title(name: str, first_arguments: str = "") -> str:

@@ -19,6 +19,7 @@ class Profile(NamedTuple):
     shows_output: bool = True  # of a command, in its card
     idle_updates: bool = True  # it shows messages that come between turns
     wraps_titles: bool = False  # it shows a command's title whole, but cuts off the long lines of a fence
+    names_diffs: bool = True  # it says which file each diff in a card belongs to
     follows_reads: bool = False  # it moves a following user's view to the top of each file that is read
     slow_to_listen: bool = False  # it loses the commands that are announced just after a load
 
@@ -26,7 +27,7 @@ class Profile(NamedTuple):
 _CODECOMPANION = Profile(request_shows="one-diff", one_option_per_kind=True, shows_output=False, idle_updates=False)
 
 PROFILES = {
-    "zed": Profile(restores_format=True, wraps_titles=True, follows_reads=True, slow_to_listen=True),
+    "zed": Profile(restores_format=True, wraps_titles=True, names_diffs=False, follows_reads=True, slow_to_listen=True),
     # Its reads give the disk, while its writes replace the buffer. On the disk we cannot overwrite unsaved text:
     # Neovim reloads a clean buffer and asks about a changed one. The habits matter if a user turns the files back on.
     "CodeCompanion.nvim": _CODECOMPANION._replace(reads=False, writes=False, plain_only=True, adds_blank_line=True),

@@ -22,5 +22,6 @@ class ClientSettings(BaseModel):
     shows_output: bool | None = None
     idle_updates: bool | None = None
     wraps_titles: bool | None = None
+    names_diffs: bool | None = None
     follows_reads: bool | None = None
     slow_to_listen: bool | None = None

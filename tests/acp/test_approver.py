@@ -90,3 +90,11 @@ def test_zed_gets_the_whole_command_as_the_title_and_the_reason_apart(world):
     assert card["title"] == command
     [reason] = card["content"]
     assert "outside the project" in reason["content"]["text"] and not said
+
+
+def test_zed_is_told_which_diff_is_which(world):
+    patch = "*** Begin Patch\n*** Delete File: a.txt\n*** Add File: b\n+new\n*** End Patch"
+    [(card, _, _)] = ask(world, "zed", call("apply_patch", patch=patch))
+    *diffs, legend = card["content"]
+    assert [diff["newText"] for diff in diffs] == ["", "new\n"]
+    assert legend["content"]["text"] == "From the top: **delete** a.txt, create b."
