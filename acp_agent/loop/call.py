@@ -82,7 +82,10 @@ class CallAttempt:
                 await anyio.lowlevel.checkpoint_if_cancelled()  # a yes that crossed a cancel starts nothing
                 invocation.allowed, self.started = decision, True
                 await self.run.emit(ToolStart(self.call, action.proposal))
-                return await action.run(invocation)
+                result = await action.run(invocation)
+                if result.status == "rejected" and result.terminate:  # of a step that it asked about while it ran
+                    self.halt = Success("rejected")
+                return result
             case Deny():
                 self.halt = Success("rejected") if decision.ends_run else None
                 return ToolResult.of(decision.reason, "rejected" if decision.by_user else "denied")

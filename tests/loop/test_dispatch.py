@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anyio
 import pytest
 
@@ -153,3 +155,13 @@ async def test_the_ceiling_does_not_run_while_a_person_decides():
 
     await play(ScriptedModel(call("work")), tools=[tool("work", work)], permit=note_deadline)
     assert deadlines[0] == float("inf") and deadlines[1] <= 600
+
+
+async def test_a_rejection_that_a_running_tool_met_halts_the_run():
+    async def rejected_midway(arguments):
+        return replace(ToolResult.of("No.", "rejected"), terminate=True)
+
+    model = ScriptedModel(Say(calls=[("fetch", {}), ("echo", {"text": "a"})]))
+    played = await play(model, tools=[tool("fetch", rejected_midway, sequential=True), echo()])
+    assert played.outcome == Success("rejected") and len(model.requests) == 1
+    assert [result.status for result in played.results] == ["rejected", "skipped"]
