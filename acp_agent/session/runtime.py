@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN
-from acp_agent.loop.events import HistoryReplaced, LoopEvent, Notice
+from acp_agent.loop.events import HistoryReplaced, LoopEvent, Notice, TurnEnd
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, UserMessage
 from acp_agent.loop.outcomes import Outcome, Success, ToolLoopLimit
@@ -95,6 +95,7 @@ class Runtime:
                 await self.models.settle_cost()
                 return outcome
             finally:
+                self._keep_settled_files()
                 self.thread.show(PromptEnded())
 
     async def chat(self, prompt: Prompt, text: str | None = None) -> Outcome:
@@ -197,12 +198,19 @@ class Runtime:
 
     def _load(self) -> None:
         self.bench.recall(self.thread.load())
+        self.bench.files.ledger.recall_settled(self.thread.recall("settled_files") or {})
         self.models.cost = self.session.host.store.get(self.session.id).cost
         self._toolbox.offered = None
 
     def _hear(self, event: LoopEvent) -> None:
         if isinstance(event, HistoryReplaced) and self.session.mode == "read-only":
             self.thread.remember("told_read_only", False)  # the note may have been folded away
+        elif isinstance(event, TurnEnd):
+            self._keep_settled_files()
+
+    def _keep_settled_files(self) -> None:
+        """Or a reload would report the work of commands and of /undo as the user's."""
+        self.thread.remember("settled_files", self.bench.files.ledger.settled() or None)
 
     async def _review(self, request: str, done: anyio.Event) -> None:
         try:

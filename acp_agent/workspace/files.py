@@ -86,17 +86,21 @@ class Files:
 
     async def restore(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
         """Put back exact bytes. Neither the watcher nor the model is told."""
-        self.ledger.forget(path)
         try:
             now = await self._viewer.load(path, to_write=True)
         except FileTooLarge:
+            self.ledger.forget(path)
             await self._saver.put_on_disk(path, data, mode)
             return
         document = None if data is None else await compute(len(data), partial(Document.decode, data))
-        if document:
-            with suppress(FileError):  # the editor is asked so that its buffer follows; the disk has the last word
-                await with_grace(partial(self._saver.save, now, document, mode))
-        await self._saver.ensure_on_disk(path, data, mode)
+        try:
+            if document and now.disk:  # a deleted file's buffer is never read, and may hold unsaved text
+                with suppress(FileError):  # the editor is asked so that its buffer follows; the disk has the last word
+                    await with_grace(partial(self._saver.save, now, document, mode))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._saver.ensure_on_disk(path, data, mode)
+                await self._accept_restored(path)
 
     @asynccontextmanager
     async def command_running(self) -> AsyncIterator[None]:
@@ -115,6 +119,13 @@ class Files:
         """Add to `ledger.unreported` what others have done to the files that the agent wrote."""
         watched = self.ledger.watched()
         await self._compare(watched if thorough else {*self.ledger.touched(), *watched[-RECENT_FILES:]})
+
+    async def _accept_restored(self, path: Path) -> None:
+        try:
+            self.ledger.drop_reports(path)
+            self.ledger.accept(await self._viewer.on_disk(path))
+        except FileError:
+            self.ledger.forget(path)
 
     async def _compare(self, paths: Iterable[Path]) -> None:
         async def compare(path: Path) -> None:

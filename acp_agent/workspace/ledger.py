@@ -1,5 +1,7 @@
 """What the model believes files to hold, and how they have come to differ from that."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +58,7 @@ class _Watched:
     text: str | None
     own: _OwnWork
     stamp: Stamp | None = None
+    settled: str | None = None  # the digest of a later text than the one written, which needs no report
 
 
 class Ledger:
@@ -93,17 +96,32 @@ class Ledger:
     def compare(self, seen: Snapshot) -> None:
         """Note how a watched file has changed, for the next report."""
         entry, text = self._watched.get(seen.real), _text_of(seen)
-        if entry and entry.text != text:
+        if entry and entry.text != text and entry.settled != _digest(text):
             self.unreported.append(OutsideChange(entry.path, entry.text, text, entry.own))
         self.accept(seen)
 
     def accept(self, seen: Snapshot) -> None:
         """Take a watched file as it is, without a report."""
         if entry := self._watched.get(seen.real):
-            entry.text, entry.stamp = _text_of(seen), seen.disk.stamp if seen.disk else None
+            if (text := _text_of(seen)) != entry.text:
+                entry.settled = _digest(text)
+            entry.text, entry.stamp = text, seen.disk.stamp if seen.disk else None
+
+    def settled(self) -> dict[str, str]:
+        """What to keep for a reload, since a stored thread shows only what the file tools wrote."""
+        untold = {change.path for change in self.unreported}
+        entries = self._watched.values()
+        return {str(entry.path): entry.settled for entry in entries if entry.settled and entry.path not in untold}
+
+    def recall_settled(self, digests: Mapping[str, str]) -> None:
+        for entry in self._watched.values():
+            entry.settled = digests.get(str(entry.path))
 
     def forget(self, path: Path) -> None:
         self._watched.pop(real_path(path), None)
+        self.drop_reports(path)
+
+    def drop_reports(self, path: Path) -> None:
         self.unreported = [change for change in self.unreported if change.path != path]
 
     def _characters(self) -> int:
@@ -112,6 +130,10 @@ class Ledger:
 
 def _text_of(seen: Snapshot) -> str | None:
     return BINARY if seen.disk and not seen.document else seen.text
+
+
+def _digest(text: str | None) -> str:
+    return "no file" if text is None else hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def _telling_lines(lines: tuple[str, ...]) -> set[int]:

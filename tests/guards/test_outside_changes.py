@@ -60,6 +60,13 @@ async def test_its_own_commands_formatting_and_restores_are_not_told(desk, path)
     assert await told(desk) == ""
 
 
+async def test_a_restored_file_is_still_watched(desk, path):
+    await desk.files.restore(path, TEXT.encode())
+    await desk.files.restore(path, EDITED.encode())
+    path.write_text(TEXT)
+    assert "undoes" in await told(desk)
+
+
 async def test_a_change_is_not_hidden_by_a_later_command_or_edit(desk, path):
     path.write_text(f"first\n{EDITED}")
     async with desk.files.command_running():

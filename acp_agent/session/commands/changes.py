@@ -57,6 +57,10 @@ async def _rewind(runtime: Runtime, command: str, verb: str, rewind: Callable[[]
         report = await rewind()
     except CheckpointError as error:
         return f"Cannot {command}: {error}."
+    except anyio.get_cancelled_exc_class():
+        runtime.thread.leave_note(Note(command, prompt_text("session/rewind_stopped", command=command)))
+        runtime.thread.say(f"`/{command}` was stopped, perhaps part of the way. Run it again to finish.")
+        raise
     if report is None:
         return f"There is nothing to {command}."
     details = _details(report, runtime.bench.roots)

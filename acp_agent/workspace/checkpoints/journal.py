@@ -60,6 +60,8 @@ class Journal:
         return next((turn for turn in turns if not turn.undone and turn.changed_anything), None)
 
     def last_undone(self) -> Turn | None:
+        if (turn := self.last_done()) and turn.reverted:  # its undo was stopped part of the way
+            return turn
         files = self._undone()
         return read(files[-1]) if files else None
 

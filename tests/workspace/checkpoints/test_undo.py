@@ -1,10 +1,12 @@
 import random
 import shlex
 
+import anyio
 import pytest
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.editor import FileHabits
+from tests.support.file_editors import VerbatimEditor
 
 
 class Editor:
@@ -253,3 +255,26 @@ async def test_undo_restores_the_tree_after_random_turns(project, seed):
     for expected in states[1:]:
         assert not (await project.undo.redo()).left_alone
         assert files() == expected
+
+
+async def test_a_deleted_file_comes_back_without_replacing_its_unsaved_text(project):
+    editor, path = VerbatimEditor(), project.put("a.txt", "one\n")
+    project.open(editor=editor)
+    editor.type(path, "mine\n")
+    await project.run("rm a.txt")
+    await project.undo.undo()
+    assert (path.read_text(), editor.buffers[path]) == ("one\n", "one\nmine\n")
+
+
+async def test_a_stopped_undo_leaves_whole_files_and_can_be_redone(project):
+    editor, names = VerbatimEditor(), ("a.txt", "b.txt")
+    project.open(editor=editor)
+    for name in names:
+        project.put(name, "one\n")
+        await project.edit(name, "one", "two")
+    with anyio.CancelScope() as scope:
+        editor.encode = lambda path, text: scope.cancel() or text.upper().encode()  # it formats on save
+        await project.undo.undo()
+    assert [project.text(name) for name in names] == ["one\n", "two\n"]
+    await project.undo.redo()
+    assert [project.text(name) for name in names] == ["two\n", "two\n"]

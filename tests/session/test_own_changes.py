@@ -1,0 +1,58 @@
+"""Commands, jobs, undo, review feedback and the guards, together in a whole session."""
+
+import os
+from functools import partial
+
+import anyio
+import pytest
+
+from acp_agent import Agent
+from acp_agent.workspace.files import Files
+from tests.support.scripted import ScriptedModel, call
+
+EDIT = call("edit", path="a.txt", old_text="one", new_text="two")
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "a.txt").write_text("one\n")
+    return tmp_path / "project" / "a.txt"
+
+
+@pytest.fixture
+def agent(tmp_path, file, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home")})
+    return partial(Agent, file.parent, home=tmp_path / "home", mode="full-access", settings={"lsp": {"enabled": False}})
+
+
+def tags(model):
+    return [message.tag for message in model.requests[-1].messages if hasattr(message, "tag")]
+
+
+async def test_after_a_reload_only_the_users_changes_are_reported(agent, file):
+    model = ScriptedModel(EDIT, call("bash", command="echo more >> a.txt"))
+    async with agent(stream=model) as first:
+        await first.run("Change it.")
+        session_id = first.session_id
+    async with agent(stream=model, session_id=session_id) as second:
+        await second.run("Go on.")
+        assert tags(model) == []
+        file.write_text("one\n")
+        await second.run("Go on.")
+        assert tags(model) == ["outside-changes"]
+
+
+async def test_the_model_hears_of_an_undo_that_was_stopped(agent, monkeypatch):
+    async def stop(*arguments):
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    model = ScriptedModel(EDIT)
+    monkeypatch.setattr(Files, "restore", stop)
+    async with agent(stream=model) as session:
+        await session.run("Change it.")
+        with anyio.CancelScope() as scope:
+            await session.run("/undo")
+        await session.run("Go on.")
+    assert tags(model) == ["undo"]
