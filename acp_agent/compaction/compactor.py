@@ -46,6 +46,8 @@ class Compactor(Hooks):
         self._folder = Folder(settings, self._meter, summarizer, todos)
         self._batch: AssistantMessage | None = None
         self._read_cap, self._other_cap = settings.read_tokens, settings.result_tokens
+        self._hard_folded_size: int | None = None
+        self._follows_hard_fold = False  # the last request held just what a hard fold had left
         self._still_full = False
 
     def window(self, model: str) -> int:
@@ -72,7 +74,7 @@ class Compactor(Hooks):
         tail = self._settings.deep_fold_tail
         order = Order(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
         ending = await self._folder.fold(Subject(context, frozenset(), replace, emit), order)
-        return ending.detail if ending else "There is nothing to compress yet."
+        return ending.detail if ending else self._folder.given_up_notice or "There is nothing to compress yet."
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         window = self.window(run.model)
@@ -83,6 +85,7 @@ class Compactor(Hooks):
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
         self._meter.report(reply.usage.input if reply.usage else None)
+        self._follows_hard_fold, self._hard_folded_size = self._meter.size == self._hard_folded_size, None
         return reply
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
@@ -110,7 +113,10 @@ class Compactor(Hooks):
                 await self._fold(run, Order(window, settings.deep_fold_tail))
             case Pressure.HARD_FOLD:
                 await self._fold(run, Order(window, settings.hard_fold_tail, hard=True))
-        self._still_full = pressure is Pressure.HARD_FOLD and self._meter.tokens / window >= settings.hard_fold_at
+                self._hard_folded_size = self._meter.size
+        # What a fold leaves is first estimated, and then counted by the provider.
+        left_too_much = self._follows_hard_fold or self._meter.tokens / window >= settings.hard_fold_at
+        self._still_full = pressure is Pressure.HARD_FOLD and left_too_much
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         if not (self._still_full and turn.continues):

@@ -10,11 +10,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from acp_agent.compaction.notes import is_block
-from acp_agent.compaction.pruning import prune, snip, squeeze, unbind
+from acp_agent.compaction.pruning import cut_paste, prune, snip, squeeze, unbind
 from acp_agent.compaction.sizes import message_size, size_of
 from acp_agent.loop.messages import Aside, AssistantMessage, Message, Note, ToolMessage, UserMessage, unanswered_calls
 
-PROTECTED_SHARE = 0.25  # of the window: the most that a hard fold leaves to an old first request, or to the last step
+PROTECTED_SHARE = 0.25  # of the window: the most that a hard fold leaves to the last step
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Split:
     middle: Sequence[Message]
     tail: Sequence[Message]
     pinned: Set[str]  # the ids of the request being worked on
+    room: float  # the most bytes that an old request may take
 
     @property
     def folded(self) -> list[Message]:
@@ -38,7 +39,7 @@ class Split:
         return unbind([*self.head, *map(snip, self.middle), *self.tail])
 
     def pruned(self) -> list[Message]:
-        middle = (message if message.id in self.pinned else prune(message) for message in self.middle)
+        middle = (each if each.id in self.pinned else cut_paste(prune(each), self.room) for each in self.middle)
         return unbind([*self.head, *middle, *self.tail])
 
     def around(self, block: Note) -> list[Message]:
@@ -46,22 +47,24 @@ class Split:
         return unbind([*self.head, block, *request, *self.tail])
 
 
-def split(messages: Sequence[Message], pinned: Set[str], window: int, tail_share: float, *, hard: bool) -> Split:
-    """`window` is in bytes. A hard fold also takes on a head or a last step that would leave no room to work."""
+def split(
+    messages: Sequence[Message], pinned: Set[str], window: int, tail_share: float, *, hard: bool, room: float
+) -> Split:
+    """Sizes are in bytes. A hard fold also takes on a last step that would leave no room to work."""
     allowance = int(window * PROTECTED_SHARE)
     head = messages[: _head_length(messages)]
-    if hard and size_of(message for message in head if message.id not in pinned) > allowance:
+    if size_of(message for message in head if message.id not in pinned) > room:
         head = []
     rest = messages[len(head) :]
     start = _tail_start(rest, pinned, int(window * tail_share))
     last_reply = max((i for i, message in enumerate(rest) if isinstance(message, AssistantMessage)), default=start)
     if start <= last_reply:
-        return Split(head, rest[:start], rest[start:], pinned)
+        return Split(head, rest[:start], rest[start:], pinned, room)
     step = squeeze(rest[last_reply:], allowance) if hard else rest[last_reply:]
     too_large = hard and size_of(message for message in unbind(step) if message.id not in pinned) > allowance
     if too_large and not unanswered_calls(list(step)):
-        return Split(head, rest[:start], rest[start:], pinned)
-    return Split(head, rest[:last_reply], step, pinned)
+        return Split(head, rest[:start], rest[start:], pinned, room)
+    return Split(head, rest[:last_reply], step, pinned, room)
 
 
 def _head_length(messages: Sequence[Message]) -> int:

@@ -6,10 +6,11 @@ at any point loses nothing.
 
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
+from math import inf
 
 import anyio
 
-from acp_agent.compaction.fold import Split, split
+from acp_agent.compaction.fold import PROTECTED_SHARE, Split, split
 from acp_agent.compaction.notes import Memory, own_words
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN, Meter, size_of
@@ -20,6 +21,7 @@ from acp_agent.loop.messages import Message, UserMessage, new_id
 from acp_agent.loop.state import Context
 
 USER_WORDS_SHARE = 0.2  # of the window; binds only where the window is too small for the setting
+CROWDED_SHARE = 0.6  # of the window; a prefix and one old request of this size leave no room to work
 LEAST_PRUNING_GAIN = 0.02  # of the window; less is not worth the prompt cache that a rewrite costs
 
 
@@ -70,12 +72,13 @@ class Folder:
         """Returns the closing event, or None if there was nothing to try. The meter must be up to date."""
         history = list(subject.context.messages)
         size = size_of(history)
-        window = self._meter.size_for(order.window)
-        window = min(window, self._meter.size) if order.too_large else window
-        parts = split(history, subject.pinned, window, order.tail, hard=order.hard)
+        stated = self._meter.size_for(order.window)
+        window = min(stated, self._meter.size) if order.too_large else stated
+        room = _room_for_a_request(stated if order.by_user else window, self._meter.size - size) if order.hard else inf
+        parts = split(history, subject.pinned, window, order.tail, hard=order.hard, room=room)
 
         summarizer = self._summarizer
-        if not (summarizer and (summarizer.ready or order.by_user) and parts.folded):
+        if not (summarizer and not summarizer.given_up and (order.by_user or not summarizer.resting) and parts.folded):
             summarizer = None
         draft = _Draft(parts.pruned(), "Pruned old tool output")
         if order.may_snip and parts.snip_gain >= window * self._settings.snip_gain:
@@ -104,7 +107,7 @@ class Folder:
     async def _summarized(
         self, summarizer: Summarizer, parts: Split, order: Order, pruned: _Draft, size: int, emit: Emit
     ) -> _Draft:
-        memory, folded, had_given_up = Memory.within(parts.middle), parts.folded, summarizer.given_up
+        memory, folded = Memory.within(parts.middle), parts.folded
         everything = (*parts.head, *parts.middle, *parts.tail)
         request = [own_words(each) for each in everything if isinstance(each, UserMessage) and each.id in parts.pinned]
         try:
@@ -116,8 +119,8 @@ class Folder:
                 window=order.window,
             )
         except SummaryFailed as failure:
-            if summarizer.given_up and not had_given_up:
-                await emit(Notice(self._given_up_notice(), "warning"))
+            if summarizer.given_up:
+                await emit(Notice(self.given_up_notice, "warning"))
             return _Draft(pruned.messages, pruned.how, trouble=f"No summary was made. {failure}")
         budget = min(self._settings.user_characters, int(order.window * BYTES_PER_TOKEN * USER_WORDS_SHARE))
         messages = parts.around(memory.after_folding(folded, summary, budget).block(self._todos()))
@@ -131,8 +134,16 @@ class Folder:
         detail = f"{draft.how}: about {before:,} tokens down to {self._meter.tokens:,}. {draft.trouble}".strip()
         return Compaction(fold_id, "completed", detail, draft.summary, self._meter.tokens)
 
-    def _given_up_notice(self) -> str:
+    @property
+    def given_up_notice(self) -> str:
+        """Empty while summaries are still tried."""
+        if not (self._summarizer and self._summarizer.given_up):
+            return ""
         return (
             f"Summarizing failed {self._settings.max_failures} times running, so this session now only prunes old "
-            "tool output and may run out of room. Check `summary_model`; /compress tries again."
+            "tool output and may run out of room. Check `summary_model`, then load the session again."
         )
+
+
+def _room_for_a_request(window: int, prefix: int) -> float:
+    return max(window * CROWDED_SHARE - prefix, window * PROTECTED_SHARE)

@@ -10,7 +10,7 @@ from typing import Any
 
 from acp_agent.compaction.clipping import clip, clip_result, fair_share, result_size
 from acp_agent.compaction.notes import is_warning
-from acp_agent.compaction.sizes import size_of
+from acp_agent.compaction.sizes import message_size, size_of
 from acp_agent.loop.messages import (
     AssistantMessage,
     Block,
@@ -52,6 +52,14 @@ def snip(message: Message) -> Message:
     if isinstance(message, ToolMessage) and result_size(message.result) > OVERSIZED_BYTES:
         return _with_result(message, clip_result(message.result, SNIPPED_BYTES, WHERE_IT_IS))
     return message
+
+
+def cut_paste(message: Message, room: float) -> Message:
+    """Cut a user's message that would fail every request down to its two ends."""
+    if not isinstance(message, UserMessage) or message_size(message) <= max(room, OVERSIZED_BYTES):
+        return message
+    as_sent = message.as_sent or ({"type": "text", "text": message.text},)  # a later block quotes only whole messages
+    return UserMessage((Text(clip(message.text, SNIPPED_BYTES, WHERE_IT_IS)),), as_sent=as_sent)
 
 
 def squeeze(messages: Sequence[Message], budget: int) -> list[Message]:

@@ -45,8 +45,8 @@ class Summarizer:
         return self._failures >= self._settings.max_failures
 
     @property
-    def ready(self) -> bool:
-        return not self.given_up and self._clock() >= self._rest_until
+    def resting(self) -> bool:
+        return self._clock() < self._rest_until
 
     async def summarize(self, transcript: str, *, earlier: str, request: str, focus: str, window: int) -> str:
         """Fold the transcript into the earlier summary. `window` is that of the model that will read the result."""

@@ -172,11 +172,36 @@ async def test_failures_cool_down_and_three_running_leave_only_pruning():
     (notice,) = chat.of(Notice)
     assert "only prunes" in notice.text and "The key was refused." in chat.of(Compaction)[1].detail
 
+    await chat.compress()
+    assert "only prunes" in await chat.compress() and len(chat.asked) == 3
+
+
+async def test_compress_does_not_wait_for_the_cooldown_and_a_success_ends_it():
+    chat = Chat(summary=STUB, history=history(7))
+    await chat.compress()
     chat.summary = SUMMARY
     assert "Summarized" in await chat.compress()
     asked = len(chat.asked)
     await chat.say("Go.", *chapters(12))
     assert len(chat.asked) > asked
+
+
+async def test_the_turn_ends_when_the_provider_says_that_a_hard_fold_left_too_much():
+    chat = Chat(history=history(7))
+    played = await chat.say("Go.", *[reporting(13_000, size=3_000)] * 10)
+    assert isinstance(played.outcome, ToolLoopLimit)
+    assert len(chat.requests) == 3 and "final summary" in chat.last
+
+
+@pytest.mark.parametrize("route", ["compress", "hard fold", "overflow"])
+async def test_a_long_first_request_that_leaves_room_to_work_is_protected(route):
+    first = UserMessage.of("rule " * 4_000)
+    chat = Chat(history=[first, *history(5)[1:]])
+    if route == "compress":
+        await chat.compress()
+    else:
+        await chat.say("Go.", reporting(13_600) if route == "hard fold" else ModelError("overflow", "Too long."))
+    assert chat.blocks and chat.context.messages[0] is first
 
 
 async def test_with_automatic_folding_off_only_the_user_folds():
@@ -289,13 +314,14 @@ async def test_other_errors_fold_nothing():
 
 
 @pytest.mark.parametrize("earlier", [0, 3])
-async def test_a_paste_larger_than_the_window_fails_its_own_turn_but_not_the_session(earlier):
-    chat = Chat(history=history(earlier) if earlier else ())
+@pytest.mark.parametrize(("summary", "declared"), [(SUMMARY, "omitted here for lack of room: 1."), (STUB, "bytes cut")])
+async def test_a_paste_larger_than_the_window_fails_its_own_turn_but_not_the_session(earlier, summary, declared):
+    chat = Chat(summary=summary, history=history(earlier) if earlier else ())
     paste = "log line\n" * 20_000
     assert isinstance((await chat.say(paste)).outcome, Failed)
     assert chat.requests[-1].messages[-1].text == paste
     assert (await chat.say("Never mind.")).outcome == Success()
-    assert "omitted here for lack of room: 1." in chat.last
+    assert declared in chat.last
 
 
 async def test_a_huge_last_step_is_cut_down_when_nothing_else_can_go():

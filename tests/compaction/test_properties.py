@@ -57,7 +57,8 @@ def check(before, after, said, known):
     assert not any(isinstance(block, Thinking) for message in after for block in getattr(message, "content", ()))
 
     visible = "\n".join(message.text for message in after if isinstance(message, UserMessage) or is_block(message))
-    missing = sum(text not in visible for text in said)
+    cut = sum("bytes cut" in message.text for message in after if isinstance(message, UserMessage))
+    missing = sum(text not in visible for text in said) - cut
     assert missing == (blocks[0].data["omitted"] if blocks else 0)
     assert not missing or f"lack of room: {missing}." in blocks[0].text
     assert not blocks or sum(map(len, json.loads(json.dumps(blocks[0].data))["words"])) <= 6_000
