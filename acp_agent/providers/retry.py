@@ -60,7 +60,7 @@ def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> flo
     if asked is not None and asked > settings.longest_retry_after:
         message = f"{error} It asks for a wait of {math.ceil(asked)} s. Try again then, or choose another model."
         raise ModelError(error.kind, message, retry_after=asked) from None
-    if asked:
+    if asked is not None:
         return asked
     progress = (attempt - 1) / max(settings.tries - 2, 1)
     wait: float = settings.first_wait * (settings.last_wait / settings.first_wait) ** progress

@@ -87,10 +87,11 @@ async def test_five_tries_with_waits_from_one_to_sixteen_seconds(waits):
     assert 0.8 <= waits[0] <= 1 and 12.8 <= waits[-1] <= 16
 
 
-async def test_the_wait_that_a_server_asks_for_is_kept(waits):
-    model = ScriptedModel(ModelError("rate_limit", "Slow.", retry_after=300), "Through.")
+@pytest.mark.parametrize("seconds", [0, 300])
+async def test_the_wait_that_a_server_asks_for_is_kept(waits, seconds):
+    model = ScriptedModel(ModelError("rate_limit", "Slow.", retry_after=seconds), "Through.")
     assert await complete(with_retries(model, RetrySettings()), REQUEST) == ("Through.", Done())
-    assert waits == [300]
+    assert waits == [seconds]
 
 
 async def test_a_wait_can_be_cancelled():
