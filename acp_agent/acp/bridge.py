@@ -132,6 +132,7 @@ class Bridge:
                         self.say(part.text)
                     elif isinstance(part, Thinking) and part.text:
                         self._chunk("agent_thought_chunk", part.text)
+                self._calls.expect(message.calls)
                 self._mid_reply = False
                 self._release_notices()
             case ToolMessage() if self._replay:

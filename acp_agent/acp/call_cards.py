@@ -1,6 +1,7 @@
 """Keeps each tool call's card up to date, from the call's first character to its result."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from acp_agent.acp import cards
 from acp_agent.acp.client import Client
 from acp_agent.acp.profiles import Profile
 from acp_agent.loop.events import CallProgress, ToolProposed, ToolStart, ToolUpdate
-from acp_agent.loop.messages import Json, ToolMessage
+from acp_agent.loop.messages import Json, ToolCall, ToolMessage
 from acp_agent.session.markdown import fenced
 
 _TITLE_SOURCE_CHARACTERS = 500
@@ -36,6 +37,7 @@ class CallCards:
         self._client = client
         self._profile = profile
         self._open: dict[str, _Card] = {}
+        self._expected: dict[str, ToolCall] = {}
         self._last_place: Json | None = None
 
     def show(self, event: CallProgress | ToolProposed | ToolStart | ToolUpdate) -> None:
@@ -56,11 +58,16 @@ class CallCards:
                 elif output and not card.terminal_id:
                     self._update(call_id, content=[cards.text_content(fenced(output))])
 
+    def expect(self, calls: Iterable[ToolCall]) -> None:
+        """A call that ends before it is proposed has only itself to head its card."""
+        self._expected = {call.id: call for call in calls}
+
     def finish(self, message: ToolMessage) -> None:
         card, proposal, members = self._open.get(message.call_id), message.proposal, cards.finished(message)
         if proposal is None:
-            title = cards.working_title(message.name, card.first_arguments if card else "")
-            members |= {"title": title, "rawInput": message.arguments}
+            call = self._expected.get(message.call_id) or ToolCall(message.name, {})
+            title = cards.working_title(message.name, call.unparsed or json.dumps(message.arguments))
+            members |= {"title": title, "kind": call.kind, "rawInput": message.arguments}
         elif card is None:
             members = cards.proposed(proposal, message.arguments) | members
         elif card.status == "pending":

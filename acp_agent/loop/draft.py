@@ -58,7 +58,9 @@ class Draft:
                     self._slot(kind)
                     self._commit(kind, event.state)
             case CallStart():
-                self._open[event.index] = slot = _Slot(ToolCall(event.name, {}, provider_id=event.provider_id))
+                tool = find_tool(self._tools, event.name)
+                call = ToolCall(event.name, {}, provider_id=event.provider_id, kind=tool.kind if tool else "other")
+                self._open[event.index] = slot = _Slot(call)
                 self._slots.append(slot)
                 return self._progress(slot, "")
             case CallDelta():
@@ -89,8 +91,7 @@ class Draft:
         call = slot.block
         assert isinstance(call, ToolCall)
         slot.pieces.append(text)
-        tool = find_tool(self._tools, call.name)
-        return MessageUpdate(CallProgress(call.id, call.name, tool.kind if tool else "other", text))
+        return MessageUpdate(CallProgress(call.id, call.name, call.kind, text))
 
     def _slot(self, kind: type[Text] | type[Thinking]) -> _Slot:
         if kind not in self._open:

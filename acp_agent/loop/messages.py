@@ -1,10 +1,10 @@
 """What a conversation is made of. Every value is immutable, so it may be cached by identity."""
 
 import os
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from acp_agent.loop.proposals import FileChange, Proposal
+from acp_agent.loop.proposals import FileChange, Proposal, ToolKind
 
 Json: TypeAlias = dict[str, Any]
 
@@ -38,6 +38,7 @@ class ToolCall:
     _: KW_ONLY
     id: str = field(default_factory=new_id)  # ours, so unique whatever the model sends
     provider_id: str = ""
+    kind: ToolKind = field(default="other", compare=False)  # of the tool that it named, for its card
     unparsed: str | None = None  # the argument text, when it is not a JSON object
     cut_off: bool = False  # the stream ended inside the arguments; such a call never runs
     state: Json | None = None
@@ -78,6 +79,7 @@ class ToolResult:
     status: ToolStatus = "ok"
     _: KW_ONLY
     changes: tuple[FileChange, ...] = ()  # what really landed
+    changed_files: bool = False  # seen on the disk, for a call that reports no changes; it is not stored
     exit_code: int | None = None  # of a command that ran to its end
     terminate: bool = False  # when every result of a batch says so, the model is not asked again
 
@@ -94,10 +96,7 @@ class ToolResult:
         return self.status != "ok"
 
     def with_remark(self, remark: str) -> "ToolResult":
-        content = (*self.content, Text(remark))
-        return ToolResult(
-            content, self.status, changes=self.changes, exit_code=self.exit_code, terminate=self.terminate
-        )
+        return replace(self, content=(*self.content, Text(remark)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ def test_a_loaded_thread_looks_as_it_did_live_also_after_compaction(world):
     world.model.script(SUMMARY, model="summary")
     world.model.script(
         Reply("Looking.", [("read", {"path": "a.txt"}), ("read", {"path": "missing"})], thinking="Hm."),
+        call("edit", path="a.txt", old_text="not there", new_text="two"),
         call("edit", path="a.txt", old_text="one", new_text="two"),
         call("bash", command="cat a.txt"),
         call("todo_write", todos=[{"content": "Port it", "status": "completed"}]),
