@@ -54,7 +54,7 @@ class Database:
         self.path = path
         self._in_use = threading.Lock()
         with explained(path):
-            _create_privately(path)
+            create_privately(path)
             self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
                 self._prepare()
@@ -106,7 +106,7 @@ class Database:
                 time.sleep(_RETRY_SECONDS)
 
 
-def _create_privately(path: Path) -> None:
+def create_privately(path: Path) -> None:
     """SQLite gives its side files the mode of this one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Never open a file that exists: closing it would drop every POSIX lock that this process holds on it.

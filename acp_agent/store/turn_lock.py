@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from acp_agent.store.database import explained
+from acp_agent.store.database import create_privately, explained
 from acp_agent.store.errors import SessionBusy
 
 # Two takers at the same instant can each stand in the other's way; a short wait lets one through.
@@ -19,7 +19,7 @@ _TIE_SECONDS = 0.02
 @contextmanager
 def turn_lock(path: Path) -> Iterator[None]:
     with explained(path):
-        path.parent.mkdir(mode=0o700, exist_ok=True)
+        create_privately(path)
         connection = sqlite3.connect(path, _TIE_SECONDS, isolation_level=None, check_same_thread=False)
     with closing(connection):
         with explained(path):

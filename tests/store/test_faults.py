@@ -30,7 +30,8 @@ def version_1(path):
 
 
 def test_the_files_are_private_and_in_wal_mode(store, session, path):
-    assert {file.stat().st_mode & 0o077 for file in (path.parent, *path.parent.iterdir())} == {0}
+    with store.turn(session):
+        assert {file.stat().st_mode & 0o077 for file in (path.parent, *path.parent.rglob("*"))} == {0}
     assert path.with_name("sessions.db-wal").exists()
 
 
