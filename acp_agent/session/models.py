@@ -88,9 +88,9 @@ class Models:
         match event:
             case MessageUpdate():
                 self._has_replied.set()
-            case MessageEnd(AssistantMessage(usage=Usage() as usage) as reply):
+            case MessageEnd(AssistantMessage(usage=usage) as reply) if reply.stop_reason not in ("error", "aborted"):
                 self.charge(reply.model, usage)
-                self.show_usage(usage.input)
+                self.show_usage((usage and usage.input) or self.compactor.estimate(self._thread.context, reply.model))
             case Compaction(tokens=int() as tokens):
                 self.show_usage(tokens)
 

@@ -28,6 +28,7 @@ from acp_agent.session.mentions import TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
 from acp_agent.session.plan.workflow import continue_plan
 from acp_agent.session.policies import policies
+from acp_agent.session.refusals import withdraw_if_refused
 from acp_agent.session.review import review_turn
 from acp_agent.session.session import BadInput, Session
 from acp_agent.session.thread import Thread
@@ -132,6 +133,7 @@ class Runtime:
             sequential=self.session.settings.sequential_tools,
         )
         outcome = await run_loop(run, messages)
+        await withdraw_if_refused(run, outcome)
         if isinstance(outcome, ToolLoopLimit):
             self.thread.record(Notice(outcome.reason, "warning"))
         return outcome
