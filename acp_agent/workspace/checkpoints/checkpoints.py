@@ -60,6 +60,7 @@ class Checkpoints:
         self._next_label: str | None = None
         self._is_in_use = False
         self._has_explained = False
+        self.changing_commands = 0  # how many have been seen to change a file
 
     def begin_turn(self, label: str = "") -> None:
         """What changes from here on is undone together. Reports name the turn by its label, such as the prompt."""
@@ -82,7 +83,8 @@ class Checkpoints:
             self._queue(time.sleep, _CANCEL_ANSWER_SECONDS)
             self._queue(self._recorder.command_ends, time.time(), ran=ran)
             raise
-        await self._do(self._recorder.command_ends, None, ran=True)
+        if await self._do(self._recorder.command_ends, None, ran=True):
+            self.changing_commands += 1
 
     async def undo(self) -> Report | None:
         """Take back the latest turn that changed something and is not yet undone. None if there is none."""

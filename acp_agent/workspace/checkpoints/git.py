@@ -75,6 +75,7 @@ def private_git(environ: Mapping[str, str], git_dir: Path, work_tree: Path, inde
         "GIT_ATTR_NOSYSTEM": "1",
         "HOME": str(git_dir),
         "LC_ALL": "C",
+        "MALLOC_TOP_PAD_": str(2**20),  # or glibc gives zlib's memory back and asks for it again with every file
     }
     fixed = (
         "core.looseCompression=1",

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import TooMuch
 from acp_agent.workspace.checkpoints.git import lines, literal
 from acp_agent.workspace.checkpoints.on_disk import is_file_or_link
@@ -107,6 +108,8 @@ class Index:
     def catch_up(self, drift: Drift) -> None:
         if gone := drift.old.keys() - drift.present.keys():
             self._update("--force-remove", "--stdin", names=gone)
+        if len(drift.present) >= packs.FEWEST_FILES:
+            packs.store_small(self._git, drift.present)
         if drift.present:
             self._update("--add", "--remove", "--replace", "--stdin", names=drift.present)
         for name in drift.old:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from acp_agent.workspace.checkpoints import journal
+from acp_agent.workspace.checkpoints import journal, packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.git import private_git
 from acp_agent.workspace.checkpoints.vault import Vault
@@ -28,12 +28,10 @@ def prune_if_due(vault: Vault, environ: Mapping[str, str]) -> None:
         _drop_old_records(vault)
         # Indexes first: a blob leaves its index only once the journal names it.
         named = {*_in_indexes(vault, environ), *_in_journals(vault)}
-        for file in vault.objects.glob("*/*"):
-            # A recent one may belong to a checkpoint that is being taken.
-            if file.parent.name + file.name not in named and _is_older(file, 1):
-                with suppress(OSError):
-                    file.chmod(0o600)  # Windows does not delete what git made read-only
-                    file.unlink()
+        for file in list(_unnamed_files(vault, named)):
+            with suppress(OSError):
+                file.chmod(0o600)  # Windows does not delete what git made read-only
+                file.unlink()
     except (CheckpointError, OSError) as error:
         log.info("Checkpoints were not pruned: %s", error)
 
@@ -41,6 +39,17 @@ def prune_if_due(vault: Vault, environ: Mapping[str, str]) -> None:
 def delete_checkpoints(data_dir: Path, session_id: str) -> None:
     """For a session that was deleted. Its contents go at the next pruning."""
     shutil.rmtree(Vault(data_dir).journal_of(session_id), ignore_errors=True)
+
+
+def _unnamed_files(vault: Vault, named: set[str]) -> Iterator[Path]:
+    """Less the recent ones, which may belong to a checkpoint that is being taken."""
+    for file in vault.objects.glob("*/*"):
+        if file.suffix == ".pack":
+            index = file.with_suffix(".idx")
+            if _is_older(file, 1) and (not index.exists() or named.isdisjoint(packs.blobs_in(index))):
+                yield from (index, file)
+        elif file.suffix != ".idx" and file.parent.name + file.name not in named and _is_older(file, 1):
+            yield file
 
 
 def _drop_old_records(vault: Vault) -> None:

@@ -75,11 +75,11 @@ class Recorder:
         if self._commands == 1:
             self._start_watching()
 
-    def command_ends(self, stopped: float | None, *, ran: bool) -> None:
+    def command_ends(self, stopped: float | None, *, ran: bool) -> bool:
+        """Whether a file was seen to change."""
         self._commands -= 1
         self._any_ran |= ran
-        if not self._commands:
-            self._end_watching(stopped, ran=self._any_ran)
+        return not self._commands and self._end_watching(stopped, ran=self._any_ran)
 
     def _start_watching(self) -> None:
         self._any_ran = False
@@ -89,15 +89,17 @@ class Recorder:
                     self._watches.append(self._watch(root))
         self._ours_before = self._saved_versions(list(self._ours))
 
-    def _end_watching(self, stopped: float | None, *, ran: bool) -> None:
+    def _end_watching(self, stopped: float | None, *, ran: bool) -> bool:
         watches, self._watches = self._watches, []
+        found: list[Entry] = []
         try:
             if ran:
                 with self._saving():
-                    self.add(self._changes(watches, stopped))
+                    self.add(found := self._changes(watches, stopped))
         finally:
             for watch in watches:  # only now, since pruning keeps just what an index or the journal names
                 watch.close()
+        return any(isinstance(entry, Step) for entry in found)
 
     def _watch(self, root: Path) -> TreeWatch:
         if root in self._scopes:

@@ -1,6 +1,6 @@
 """The private git directory, which holds file contents by their hash. Everything here blocks.
 
-Objects are never packed, so they are read and written here directly, and undo needs no git for our own edits.
+Objects are read and written here directly, so undo needs no git for our own edits.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 
 _FILES = {
@@ -72,6 +73,9 @@ class Vault:
             data = zlib.decompress(self._path(blob).read_bytes()).partition(b"\0")[2]
             if blob_id(data) == blob:
                 return data
+        for index in packs.indexes_in(self.objects):
+            if (packed := packs.read(index, blob)) is not None and blob_id(packed) == blob:
+                return packed
         raise CheckpointError("its saved copy is missing or damaged")
 
     def _path(self, blob: str) -> Path:

@@ -1,14 +1,15 @@
 import os
+import random
 import threading
 import time
 
 import anyio
 import pytest
 
-from acp_agent.workspace.checkpoints import git, index, pruning
+from acp_agent.workspace.checkpoints import git, index, packs, pruning
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.tree_watch import TreeWatch
-from acp_agent.workspace.checkpoints.vault import Vault
+from acp_agent.workspace.checkpoints.vault import Vault, blob_id
 
 
 async def test_the_users_repository_settings_and_filters_play_no_part(project):
@@ -199,3 +200,46 @@ async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):
     assert len(project.said) == 1 and "copied for /undo" in project.said[0]
     await project.undo.undo()
     assert project.text("a.txt") == "old"
+
+
+async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnamed(project, monkeypatch):
+    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.prune_if_due", lambda *_: None)
+    monkeypatch.setattr(packs, "FEWEST_FILES", 100)
+    seeded = random.Random(1)
+    for number in range(300):
+        project.put(f"many/{number}", seeded.randbytes(number) + b"\r\n" * number)
+    for size in (65_536, 65_537):
+        project.put(f"many/large-{size}", seeded.randbytes(size))
+    (project.dir / "many/link").symlink_to("1")
+    before, vault = project.tree(), Vault(project.data)
+
+    def prune_much_later():
+        for file in (*vault.objects.glob("*/*"), *vault.folder.glob("pruned")):
+            os.utime(file, (0, 0))
+        pruning.prune_if_due(vault, project.environ)
+
+    await project.run("rm -r many")
+    prune_much_later()
+    assert packs.indexes_in(vault.objects)
+    await project.undo.undo()
+    assert project.tree() == before
+
+    pruning.delete_checkpoints(project.data, "one")
+    prune_much_later()
+    assert not list(vault.objects.glob("*/*"))
+
+
+@pytest.mark.parametrize("suffix", [".idx", ".pack"])
+@pytest.mark.parametrize("kept_bytes", [0, 100, 1100])
+async def test_a_damaged_pack_is_reported_and_never_read_as_content(project, monkeypatch, suffix, kept_bytes):
+    monkeypatch.setattr(packs, "FEWEST_FILES", 100)
+    for number in range(200):
+        project.put(f"{number:03}", f"text {number}")
+    await project.run("true")
+    vault = Vault(project.data)
+    assert vault.get(blob_id(b"text 199")) == b"text 199"
+    (file,) = vault.objects.glob(f"pack/*{suffix}")
+    file.chmod(0o600)
+    os.truncate(file, kept_bytes)
+    with pytest.raises(CheckpointError, match="damaged"):
+        vault.get(blob_id(b"text 199"))
