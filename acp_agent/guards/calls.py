@@ -3,8 +3,12 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
-from acp_agent.loop.messages import Json, ToolMessage
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Json, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.state import Run
 from acp_agent.workspace.commands import Command, parse
 
 JOB_TOOL = "job"
@@ -27,6 +31,20 @@ def fingerprint(name: str, arguments: Json) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
+class ChangesOnDisk(Hooks):
+    """Marks the result of a call during which `count` grew. It goes ahead of the guards."""
+
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+        self._before = 0
+
+    async def before_tool_call(self, run: Run, call: ToolCall) -> None:
+        self._before = self._count()
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
+        return replace(message.result, changed_files=True) if self._count() > self._before else None
+
+
 class ChangeDetector:
     """Says whether a call was a successful change. Show it each call once."""
 
@@ -42,7 +60,8 @@ class ChangeDetector:
         if proposal is None or proposal.changes:
             return False
         commands = parse(proposal.command).commands if proposal.command else ()
-        if proposal.kind not in ("edit", "delete", "move") and not any(map(_changes_files, commands)):
+        is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
+        if not is_change and not any(map(_changes_files, commands)):
             return False
         # Commands and foreign tools report no diff. Each is believed once, or repeating it would pass for progress.
         call = fingerprint(message.name, message.arguments)

@@ -77,6 +77,7 @@ class Addons:
             environment=self._bench.environment,
             limit=partial(cap, "mcp"),
             notify=self._thread.warn,
+            around=self._bench.command_running,
         )
         self._hub.start(self._tasks)
         if plugins:

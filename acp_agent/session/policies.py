@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from acp_agent.gates.lineup import finalization_gates
+from acp_agent.guards.calls import ChangesOnDisk
 from acp_agent.guards.lineup import guards
 from acp_agent.guards.outside_changes import OutsideChanges
 from acp_agent.loop.hooks import Chain, Hooks
@@ -24,6 +25,7 @@ def policies(runtime: Runtime, callers: Sequence[Hooks]) -> Chain:
         ModeNotes(session, thread),
         OutsideChanges(bench.files, hides=bench.gatekeeper.hides),
         models.compactor,
+        ChangesOnDisk(lambda: bench.checkpoints.changing_commands),
         *guards(
             settings.guards,
             roots=bench.roots,

@@ -67,7 +67,7 @@ class Workbench:
         local = LocalShell(place.cwd, self.environment, self.children)
         self._shell = frontend.shell(local)
         self._logs = Logs(self.children)
-        self._jobs = Jobs(local, self._logs)
+        self._jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
         self._search = Search(roots, self.environment, self.children, hidden=self.gatekeeper.hides)
         self._archive = store.archive(session.id)
 
@@ -79,7 +79,7 @@ class Workbench:
             write_tool(self.files),
             apply_patch_tool(self.files),
             bash_tool(self._shell, self._jobs, self._logs, partial(cap, "bash"), around=self.command_running),
-            job_tool(self._jobs, partial(cap, "job")),
+            job_tool(self._jobs, partial(cap, "job"), around=self.command_running),
             grep_tool(self._search, partial(cap, "grep")),
             find_files_tool(self._search, partial(cap, "find_files")),
             list_dir_tool(self._search, partial(cap, "list_dir")),

@@ -1,7 +1,7 @@
 """The `bash` tool."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 
 import anyio
@@ -11,7 +11,7 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.permissions.harmless import look_of
 from acp_agent.prompts import prompt
-from acp_agent.tools.job import LONGEST_SECONDS, command_title, follow, output_with_remark, report
+from acp_agent.tools.job import LONGEST_SECONDS, Around, command_title, follow, output_with_remark, report
 from acp_agent.workspace.children import DYING_SECONDS
 from acp_agent.workspace.commands import parse
 from acp_agent.workspace.jobs import Jobs
@@ -31,11 +31,9 @@ _PARAMETERS = {
     "required": ["command"],
 }
 
-Around = Callable[[], AbstractAsyncContextManager[None]]
-
 
 def bash_tool(shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
-    """`around` is entered for each foreground command that may change files."""
+    """`around` is entered for each command that may change files; for a job, until its first report."""
     bash = _Bash(shell, jobs, logs, limit, around)
     return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
 
@@ -64,13 +62,13 @@ class _Bash:
         return Action(Proposal(command_title(command), "execute", command=command, detail=detail), run)
 
     async def _start_job(self, command: str) -> ToolResult:
-        job = await self.jobs.start(command)
-        try:
-            with anyio.move_on_after(_FIRST_LOOK_SECONDS):
-                await job.process.wait()
-        except BaseException:
-            job.stop()  # the model would never learn its id
-            raise
+        with ExitStack() as unless_reported:
+            async with self.around():
+                job = await self.jobs.start(command)
+                unless_reported.callback(job.stop)  # the model would never learn its id
+                with anyio.move_on_after(_FIRST_LOOK_SECONDS):
+                    await job.process.wait()
+            unless_reported.pop_all()
         return report(job, self.limit())
 
     async def _run(self, command: str, seconds: float, invocation: Invocation) -> ToolResult:

@@ -1,6 +1,7 @@
 """The `job` tool, and how any command is shown and reported."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 import anyio
 
@@ -27,9 +28,11 @@ _PARAMETERS = {
     },
 }
 
+Around = Callable[[], AbstractAsyncContextManager[None]]
 
-def job_tool(jobs: Jobs, limit: Callable[[], int]) -> Tool:
-    """It touches only what `bash` was allowed to start, so its proposals are reads."""
+
+def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
+    """It touches only what `bash` was allowed to start, so its proposals are reads. `around` encloses each wait."""
 
     async def list_jobs(_: Invocation) -> ToolResult:
         return ToolResult.of(_listing(jobs))
@@ -47,7 +50,8 @@ def job_tool(jobs: Jobs, limit: Callable[[], int]) -> Tool:
         async def run(invocation: Invocation) -> ToolResult:
             if stop:
                 job.stop()
-            await follow(job.process, job.output, seconds, invocation)
+            async with around() if job.running and seconds > 0 and not stop else nullcontext():
+                await follow(job.process, job.output, seconds, invocation)
             return report(job, limit())
 
         return Action(Proposal(f"{'Stop' if stop else 'Read'} job {job.id}: {command_title(job.command)}", "read"), run)

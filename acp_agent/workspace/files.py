@@ -1,7 +1,7 @@
 """A session's one way to its files, be they in the editor's buffers or on the disk."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -114,6 +114,10 @@ class Files:
                     for path in self.ledger.touched():
                         with suppress(FileError):
                             self.ledger.accept(await self._viewer.on_disk(path))
+
+    def job_running(self) -> AbstractContextManager[None]:
+        """What changes on the disk in here may be a job's work, so no buffer is taken to be ahead of it."""
+        return self._viewer.history.command_running()
 
     async def look_for_outside_changes(self, *, thorough: bool) -> None:
         """Add to `ledger.unreported` what others have done to the files that the agent wrote."""

@@ -1,6 +1,9 @@
 """A session's background commands. They are its Children, and so end with it."""
 
+import asyncio
 import itertools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 
 from acp_agent.workspace.output import Logs, Output
@@ -34,9 +37,14 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, shell: Shell, logs: Logs) -> None:
+    def __init__(
+        self, shell: Shell, logs: Logs, *, lifetime: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """`lifetime` is entered for as long as each job runs."""
         self._shell = shell
         self._logs = logs
+        self._lifetime = lifetime
+        self._exits: set[asyncio.Task[int]] = set()  # the event loop holds a task only weakly
         self._ids = itertools.count(1)
         self.all: dict[int, Job] = {}
 
@@ -47,7 +55,10 @@ class Jobs:
         for job in finished[:-MOST_FINISHED]:
             self.all.pop(job.id).output.close()
         output = self._logs.new_output()
-        process = await self._shell.start(command, output)
+        with ExitStack() as starting:
+            starting.enter_context(self._lifetime())
+            process = await self._shell.start(command, output)
+            self._close_on_exit(process, starting.pop_all())
         job = Job(next(self._ids), command, process, output)
         self.all[job.id] = job
         return job
@@ -56,3 +67,9 @@ class Jobs:
         for job in self.all.values():
             job.stop()
             job.output.close()
+
+    def _close_on_exit(self, process: Command, lifetime: ExitStack) -> None:
+        """A bare task, since a job outlives the turn that started it."""
+        self._exits.add(task := asyncio.create_task(process.wait()))
+        task.add_done_callback(self._exits.discard)
+        task.add_done_callback(lambda _: lifetime.close())

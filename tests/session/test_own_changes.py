@@ -7,6 +7,8 @@ import anyio
 import pytest
 
 from acp_agent import Agent
+from acp_agent.tools import job
+from acp_agent.tools.job import follow
 from acp_agent.workspace.files import Files
 from tests.support.scripted import ScriptedModel, call
 
@@ -56,3 +58,27 @@ async def test_the_model_hears_of_an_undo_that_was_stopped(agent, monkeypatch):
             await session.run("/undo")
         await session.run("Go on.")
     assert tags(model) == ["undo"]
+
+
+async def test_what_a_job_changes_while_it_is_awaited_is_the_agents_own_work(agent, file, monkeypatch):
+    async def let_it_go_on(*arguments):
+        (file.parent.parent / "go").touch()
+        await follow(*arguments)
+
+    monkeypatch.setattr(job, "follow", let_it_go_on)
+    command = "until [ -e ../go ]; do sleep 0.01; done; echo more >> a.txt; touch made"
+    model = ScriptedModel(EDIT, call("bash", command=command, background=True), call("job", id=1, wait=30))
+    async with agent(stream=model) as session:
+        await session.run("Change it.")
+        assert file.read_text() == "two\nmore\n" and tags(model) == []
+        await session.run("/undo")
+    assert file.read_text() == "one\n" and not (file.parent / "made").exists()
+
+
+async def test_a_change_that_only_the_disk_shows_makes_a_call_new(agent):
+    look = call("read", path="a.txt")
+    changes = [call("bash", command=f"sh -c 'echo {n} > a.txt'") for n in range(2)]
+    model = ScriptedModel(look, changes[0], look, changes[1], look)
+    async with agent(stream=model) as session:
+        await session.run("Change it.")
+    assert model.requests[-1].messages[-1].result.status == "ok"

@@ -1,7 +1,7 @@
 """A session's command and search tools on real processes, and ways to watch those processes."""
 
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 
 import anyio
@@ -22,12 +22,14 @@ from acp_agent.workspace.search import Search
 
 
 @asynccontextmanager
-async def workbench(cwd, *, shell=lambda local: local, limit=20_000, hidden=None, environ=None, **bash_options):
+async def workbench(
+    cwd, *, shell=lambda local: local, limit=20_000, hidden=None, environ=None, lifetime=nullcontext, **bash_options
+):
     children = Children()
     environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
     environment = Environment(environ, {"MODEL_KEY"}, children)
     local, logs = LocalShell(cwd, environment, children), Logs(children)
-    jobs, search = Jobs(local, logs), Search(Roots(cwd), environment, children, hidden)
+    jobs, search = Jobs(local, logs, lifetime=lifetime), Search(Roots(cwd), environment, children, hidden)
     try:
         yield SimpleNamespace(
             bash=bash_tool(shell(local), jobs, logs, lambda: limit, **bash_options),

@@ -113,7 +113,7 @@ async def test_output_is_shown_while_it_runs(bench, tmp_path):
     assert all(len(update.output) <= 4000 for update in played.of(ToolUpdate))
 
 
-async def test_around_encloses_foreground_commands_only(tmp_path):
+async def test_around_encloses_a_command(tmp_path):
     seen = []
 
     @asynccontextmanager
@@ -124,7 +124,6 @@ async def test_around_encloses_foreground_commands_only(tmp_path):
 
     async with workbench(tmp_path, around=around) as bench:
         await use(bench.bash, command="touch made")
-        await use(bench.bash, command="true", background=True)
     assert seen == [False, True]
 
 

@@ -7,7 +7,9 @@ from acp_agent.loop.tools import ToolError
 from acp_agent.workspace import freshness, viewer
 from acp_agent.workspace.editor import EditorError
 from acp_agent.workspace.files import FileError
+from tests.support.commands import workbench
 from tests.support.file_editors import Desk, LossyEditor, RestoringEditor, VerbatimEditor
+from tests.support.scripted import use
 
 TEXT = "alpha\nbeta\ngamma\n"
 
@@ -238,3 +240,13 @@ async def test_a_cancel_in_mid_write_still_mends_the_files_form(tmp_path):
         desk.editor.encode = lambda path, text: scope.cancel() or text.encode()
         await desk.edit(path, "a", "A")
     assert scope.cancelled_caught and path.read_bytes() == b"A\r\ntyped\r\n"
+
+
+async def test_a_jobs_change_is_not_overwritten_from_a_stale_buffer(desk, path):
+    desk.editor.buffers[path] = TEXT
+    async with workbench(desk.folder, lifetime=desk.files.job_running) as bench:
+        await use(bench.bash, command="echo job >> a.txt", background=True)
+        await use(bench.job, id=1, wait=30)
+    with pytest.raises(ToolError, match="Nothing was written"):
+        await desk.edit(path, "alpha", "ALPHA")
+    assert path.read_text() == f"{TEXT}job\n"

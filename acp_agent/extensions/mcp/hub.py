@@ -6,6 +6,7 @@ import importlib
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,13 +44,16 @@ class McpHub:
         environment: Environment,
         limit: Callable[[], int],
         notify: Callable[[str], None],
+        around: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
+        """`around` is entered for each call that may change files here."""
         self._settings = servers
         self._cwd = cwd
         self._children = children
         self._environment = environment
         self._limit = limit
         self._notify = notify
+        self._around = around
         self._servers: dict[str, Server] = {}
         self._tools: dict[str, dict[str, tuple[Listed, Tool]]] = {}  # by server, once it has connected or failed
         self._all_settled = anyio.Event()
@@ -126,12 +130,15 @@ class McpHub:
             self._all_settled.set()
 
     def _tool(self, server: str, listed: Listed) -> Tool:
+        may_change_files = self._settings[server].command and not listed.only_looks
+
         async def propose(arguments: Json) -> Action:
             async def run(invocation: Invocation) -> ToolResult:
                 seconds = self._settings[server].timeout
-                with anyio.move_on_after(seconds):
-                    answer = await self._servers[server].call(listed.name, arguments, invocation.show)
-                    return tool_result(answer, self._limit())
+                async with self._around() if may_change_files else nullcontext():
+                    with anyio.move_on_after(seconds):
+                        answer = await self._servers[server].call(listed.name, arguments, invocation.show)
+                        return tool_result(answer, self._limit())
                 text = f"The MCP server “{server}” gave no answer in {seconds:g} s. The call may have had an effect."
                 return ToolResult.of(text, "timeout")
 

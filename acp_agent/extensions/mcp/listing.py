@@ -20,6 +20,7 @@ class Listed:
     name: str  # the server's own
     description: str
     schema: Json
+    only_looks: bool = False  # by the server's own word, so no permission rests on it
 
 
 def tool_name(server: str, tool: str) -> str:
@@ -50,7 +51,9 @@ def read_listing(entries: list[Any]) -> tuple[list[Listed], list[str]]:
             problems.append(f"the tool `{name}` is left out: its schema {_fault(error)}")
             continue
         description = (_text(entry.get("description")) or _text(entry.get("title")) or name)[:DESCRIPTION_LENGTH]
-        tools.setdefault(name, Listed(name, description, schema))
+        hints = entry.get("annotations")
+        only_looks = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        tools.setdefault(name, Listed(name, description, schema, only_looks))
     return list(tools.values()), problems
 
 

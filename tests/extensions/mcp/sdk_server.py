@@ -3,6 +3,7 @@
 import anyio
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -16,7 +17,7 @@ def make_server():
         """Add two numbers."""
         return {"sum": a + b}
 
-    @server.tool()
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     def picture() -> Image:
         return Image(data=PNG, format="png")
 

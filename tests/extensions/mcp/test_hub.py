@@ -34,6 +34,7 @@ def odd(*habits, **settings):
 class Rig:
     def __init__(self, servers, cwd):
         self.notices = []
+        self.watched = 0
         self.children = Children()
         environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
         environment = Environment(environ, {"MODEL_KEY"}, self.children)
@@ -44,7 +45,13 @@ class Rig:
             environment=environment,
             limit=lambda: LIMIT,
             notify=self.notices.append,
+            around=self.watch,
         )
+
+    @asynccontextmanager
+    async def watch(self):
+        self.watched += 1
+        yield
 
     def tool(self, name):
         return next((tool for tool in self.hub.tools() if tool.name == tool_name("s", name)), None)
@@ -128,6 +135,7 @@ async def test_a_server_on_the_official_sdk(tmp_path, transport):
         assert (proposal.title, proposal.kind) == ("s: add (a: 1, b: 2)", "other") and '"b": 2' in proposal.detail
         assert json.loads((await use(add, a=1, b=2)).text) == {"sum": 3}
         assert isinstance((await use(rig.tool("picture"))).content[-1], Image)
+        assert rig.watched == (transport == "stdio")  # `picture` says that it only looks
         refusal = await use(rig.tool("refuse"))
         assert refusal.status == "error" and "not today" in refusal.text
         flood = (await use(rig.tool("flood"))).text
