@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -34,10 +34,10 @@ class Guest:
         self._worker = Worker(source.name, self._printed)
         self._has_printed = False
 
-    async def load(self, cwd: Path) -> bool:
+    async def load(self, cwd: Path, environ: Mapping[str, str]) -> bool:
         """Whether its setup ran to the end. If not, nothing that it added may be used."""
         try:
-            await self._worker.call(partial(self._set_up, cwd), self.settings.load_seconds)
+            await self._worker.call(partial(self._set_up, cwd, environ), self.settings.load_seconds)
         except PluginFault as fault:
             self.report("loading", fault, "It is off for this session.")
             self.close()
@@ -72,12 +72,12 @@ class Guest:
         self._worker.close()
         self._source.unload()
 
-    async def _set_up(self, cwd: Path) -> None:
+    async def _set_up(self, cwd: Path, environ: Mapping[str, str]) -> None:
         loaded = self._source.load()
         setup = getattr(loaded, "setup", loaded)
         if not callable(setup):
             raise PluginFault("it has no function `setup(plugin)`")
-        if isawaitable(answer := setup(Plugin(cwd, self.added, self._notify))):
+        if isawaitable(answer := setup(Plugin(cwd, environ, self.added, self._notify))):
             await answer
         for tool in self.added.tools:
             checked(tool, Tool)

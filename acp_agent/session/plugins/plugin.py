@@ -1,7 +1,7 @@
 """What a plugin's `setup` is handed. This is public API."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -40,8 +40,11 @@ class Additions:
 class Plugin:
     """One plugin in one session. The `add_` methods work only while `setup` runs."""
 
-    def __init__(self, cwd: Path, additions: Additions, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, cwd: Path, environ: Mapping[str, str], additions: Additions, notify: Callable[[str], None]
+    ) -> None:
         self.cwd = cwd
+        self.environ = dict(environ)  # for the processes that it starts: it holds no model key
         self._additions = additions
         self._notify = notify
 

@@ -17,6 +17,7 @@ from acp_agent.session.plugins.offers import hosted_command, hosted_stream, host
 from acp_agent.session.plugins.sources import Source
 from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
+from acp_agent.workspace.environment import command_environment
 
 LAST_EVENTS_SECONDS = 1  # that a closing session gives its listeners
 
@@ -36,9 +37,10 @@ class Plugins:
         self, sources: Sequence[Source], tasks: TaskGroup, *, tools: Collection[str], commands: Collection[str]
     ) -> list[str]:
         """Load them side by side, and return what the user must be told. `tools` and `commands` are taken names."""
+        environ = command_environment(self._session.host.environ, self._session.providers.key_variables)
 
         async def load(guest: Guest) -> None:
-            if not await guest.load(self._session.place.cwd):
+            if not await guest.load(self._session.place.cwd, environ):
                 self._guests.remove(guest)
 
         self._guests = [Guest(source, self._session.settings.plugins, self._show) for source in sources]

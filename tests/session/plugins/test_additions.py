@@ -1,5 +1,7 @@
 """What a plugin that works can do."""
 
+import os
+
 import pytest
 
 from acp_agent import Failed, Success, ToolLoopLimit
@@ -171,3 +173,12 @@ async def test_an_untrusted_project_on_the_path_brings_no_entry_point(site, monk
     monkeypatch.syspath_prepend(site.project)
     async with site.agent() as agent:
         assert "no command" in (await agent.run("/which")).text
+
+
+async def test_the_environment_for_a_plugins_processes_holds_no_model_key(site):
+    os.environ["OPENAI_API_KEY"] = "sk-secret"  # `site` has put a copy there
+    site.plugin("def setup(plugin): shared.seen.append(plugin.environ)")
+    async with site.agent() as agent:
+        await agent.run("Hello.")
+    (environ,) = site.shared.seen
+    assert "PATH" in environ and "OPENAI_API_KEY" not in environ
