@@ -28,6 +28,8 @@ from acp_agent.loop.messages import (
 from acp_agent.prompts import prompt
 from acp_agent.providers.legal import digest, is_legal_id, is_plain_json, left_out, legal_image, legal_name
 
+_CUT_SHORT = ("interrupted", "skipped")
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
@@ -91,7 +93,7 @@ def safe_exchange(messages: Sequence[LlmMessage], audience: Audience, used_ids: 
             others.append(message)
     blocks, answers = _reply(reply, results, audience, used_ids)
     content = _user_content(others, audience)
-    was_cancelled = len(results) < len(waiting) or any(each.result.status == "interrupted" for each in results.values())
+    was_cancelled = len(results) < len(waiting) or any(each.result.status in _CUT_SHORT for each in results.values())
     if content and was_cancelled:
         return [ModelTurn(blocks), UserTurn(answers), ModelTurn(_note("interrupted")), UserTurn(content=content)]
     return [ModelTurn(blocks), UserTurn(answers, content if content or answers else _note("go_on"))]

@@ -80,8 +80,11 @@ def test_results_are_put_in_order_and_ahead_of_notes():
     assert turn.answers[0].call.id == "one" != turn.answers[1].call.id
 
 
-def test_a_cancelled_turn_is_closed_before_the_next_prompt():
-    turns = exchange(AssistantMessage((ToolCall("a", {}),)), user("Next."))
+@pytest.mark.parametrize("statuses", [[], ["interrupted"], ["skipped"]])
+def test_a_cancelled_turn_is_closed_before_the_next_prompt(statuses):
+    call = ToolCall("a", {})
+    results = [ToolMessage(call.id, "a", ToolResult.of("No.", status)) for status in statuses]
+    turns = exchange(AssistantMessage((call,)), *results, user("Next."))
     assert [type(turn) for turn in turns] == [ModelTurn, UserTurn, ModelTurn, UserTurn]
     assert turns[1].answers[0].is_error and "interrupted" in turns[2].blocks[0].text
 
