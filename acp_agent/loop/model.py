@@ -115,7 +115,9 @@ def ended_early() -> ModelError:
     return ModelError("unavailable", "The model's reply ended before it was complete. Send the prompt again.")
 
 
-async def complete(stream: StreamFunction, request: ModelRequest) -> tuple[str, Done]:
+async def complete(
+    stream: StreamFunction, request: ModelRequest, on_retry: Callable[[str], None] | None = None
+) -> tuple[str, Done]:
     """One call outside the loop, for a title, a summary or a judge."""
     pieces: list[str] = []
     done = None
@@ -123,6 +125,8 @@ async def complete(stream: StreamFunction, request: ModelRequest) -> tuple[str, 
         async for event in events:
             if isinstance(event, TextDelta):
                 pieces.append(event.text)
+            elif isinstance(event, Retrying) and event.reason and on_retry:
+                on_retry(event.reason)
             elif isinstance(event, Done):
                 done = event
     if done is None:

@@ -49,14 +49,14 @@ class Models:
             todos=lambda: self._thread.todos,
         )
 
-    def asking(self, model: str | None = None) -> Ask:
-        """Single calls without tools, to this model or else to the session's."""
+    def asking(self, model: str | None = None, *, quietly: bool = False) -> Ask:
+        """Single calls without tools, to this model or else to the session's. `quietly` tells of no retry."""
 
         async def ask(system: str, text: str) -> str:
             chosen = model or self._session.model
             options = StreamOptions(timeout=self._session.settings.retry.idle_timeout)
             request = ModelRequest(chosen, system, [UserMessage.of(text)], options=options)
-            answer, done = await complete(self._providers.stream, request)
+            answer, done = await complete(self._providers.stream, request, None if quietly else self._thread.warn)
             self.charge(chosen, done.usage)
             return answer
 

@@ -63,7 +63,7 @@ class Runtime:
         self.models = Models(session, self.thread, self.background)
         self.bench = Workbench(session, frontend, self.thread.warn)
         self.addons = Addons(session, self.thread, self.bench, tasks)
-        self.titles = Titles(session, self.thread, self.models.asking())
+        self.titles = Titles(session, self.thread, self.models.asking(quietly=True))
         self.commands = Commands(builtin_commands(session.settings))
         self.forks = Forks(self)
         self.thread.listeners += [self.models.hear, self._hear]

@@ -24,3 +24,12 @@ def test_the_meter_shows_the_estimate_when_the_provider_counts_nothing(open_thre
     world.model.script(Reply("Hello.", input_tokens=0))
     thread.prompt()
     assert thread.updates("usage_update")[-1]["used"] == pytest.approx(len(world.model.last.raw) / 4, rel=0.2)
+
+
+def test_the_user_is_told_while_a_summary_waits_to_be_retried(open_thread, world):
+    thread = open_thread('summary_model = "fake/summary"')
+    world.model.script(Reply(status=429, headers={"Retry-After": "0"}), model="summary")
+    world.model.script(*["Long notes. " * 500] * 3)
+    for words in ("First.", "Second.", "Third.", "/compress"):
+        thread.prompt(words)
+    assert "Retrying" in thread.said
