@@ -78,7 +78,7 @@ class Agent(Process):
     def __init__(self, environ):
         super().__init__([AGENT], environ)
         self._numbers = itertools.count(1)
-        abilities = {"fs": {"readTextFile": True}}
+        abilities = {"fs": {"readTextFile": True}, "elicitation": {"form": {}}}
         self.ask("initialize", protocolVersion=1, clientCapabilities=abilities, clientInfo={"name": "bench"})
 
     def begin(self, method, **params):

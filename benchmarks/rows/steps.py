@@ -89,6 +89,6 @@ def request_size(rig):
             rig.model.script(noting(requests := [], "Done."))
             agent.prompt(agent.open(rig.project))
         (first,) = requests
-        if missing := {"skill", "lsp"} - set(first.tools):
+        if missing := {"skill", "lsp", "ask_user"} - set(first.tools):
             raise RuntimeError(f"The request lacks the tools {missing}")
         yield bounded(f"First request with {len(first.tools)} tools, {api}", len(first.raw), 10_000, "KB")
