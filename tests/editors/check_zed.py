@@ -3,8 +3,8 @@
 import argparse
 from contextlib import suppress
 
-from tests.editors.stage import Stage, isolate, step, wait_until
-from tests.editors.zed import ALLOW, NEW_THREAD, REJECT, REJECT_HUNK, REVIEW, TO_PANEL, Zed
+from tests.editors.stage import Stage, isolate, require, step, wait_until
+from tests.editors.zed import ALLOW, NEW_THREAD, REJECT, REJECT_HUNK, REVIEW, SWITCH_FOCUS, TOOLS, Zed
 from tests.support.fake_provider import Reply, call
 
 NOTES = "".join(f"Line {number}: draft\n" for number in range(1, 21))
@@ -13,7 +13,7 @@ FILES = {
     "dos.txt": b"\xef\xbb\xbfcaf\xc3\xa9\r\none\r\n",
     "latin.txt": b"Le caf\xe9 est d\xe9j\xe0 pr\xeat.\none\n",
 }
-_SECONDS_BETWEEN_PRESSES = 5
+_SECONDS_BETWEEN_PRESSES = 15
 
 
 def edit(path, old, new):
@@ -70,12 +70,16 @@ class Check:
 
     def allow(self):
         assert not self.zed.panel_shows_a_diff()
+        self.zed.press(SWITCH_FOCUS, "ctrl+End")
+        self.zed.type("Unsaved")
+        self.zed.press(SWITCH_FOCUS)
         turn = self.ask("Finish two lines", finalize(2, 19), "Both are final.")
         wait_until(self.zed.panel_shows_a_diff, "the diff on the screen")
-        assert self.final_lines() == []
+        assert self.stage.read("notes.txt") == NOTES
         self.answer(ALLOW)
         assert self.finish(turn) == "end_turn"
         assert self.final_lines() == [2, 19]
+        assert self.stage.read("notes.txt").split()[-1] == "Unsaved"
 
     def reject(self):
         turn = self.ask("And another", finalize(10))
@@ -96,7 +100,7 @@ class Check:
         wait_until(lambda: "notes.txt" not in self.zed.title(), "the review")
         self.zed.press(REJECT_HUNK)
         wait_until(lambda: self.final_lines() == [19], "the first hunk to be reverted")
-        self.zed.press(TO_PANEL)
+        self.zed.press(SWITCH_FOCUS)
         self.finish(self.ask("Anything else?", "You took line 2 back."))
         told = "\n".join(self.stage.model.last.texts("user"))
         assert "-Line 2: final\n+Line 2: draft" in told and "rejected or reverted" in told, told
@@ -120,13 +124,14 @@ def main():
     parser = argparse.ArgumentParser(prog="check-zed", description=__doc__)
     parser.add_argument("zed", help="the program")
     given = parser.parse_args()
+    require(given.zed, *TOOLS)
     isolate()
     with Stage(FILES) as stage:
         check = Check(stage, Zed(stage, given.zed))
         try:
             for name, action in {
                 "open a thread": check.open_a_thread,
-                "see the diff and allow: the file changes": check.allow,
+                "see the diff and allow: the file changes, and unsaved text is kept": check.allow,
                 "reject: it does not": check.reject,
                 "cancel with Esc": check.cancel,
                 "reject one hunk in Zed's review: the model is told": check.reject_a_hunk,

@@ -6,9 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.editors.stage import put, require, wait_until
+from tests.editors.stage import put, wait_until
 
-NEW_THREAD, ALLOW, REJECT, REVIEW, REJECT_HUNK, TO_PANEL = "F5", "F6", "F7", "F8", "F9", "F10"
+NEW_THREAD, ALLOW, REJECT, REVIEW, REJECT_HUNK, SWITCH_FOCUS = "F5", "F6", "F7", "F8", "F9", "F10"
+TOOLS = ("Xvfb", "openbox", "xdotool", "import")
 _SCREEN = "1440x900x24"
 _PANEL = "600x800+820+50"  # where the agent panel is on that screen
 _QUIET = {
@@ -28,7 +29,6 @@ _SHORTEST_BAND = 100  # pixels in a row
 
 class Zed:
     def __init__(self, stage, program):
-        require(program, "Xvfb", "openbox", "xdotool", "import")
         self._stage = stage
         self._program = Path(shutil.which(program)).absolute()
         self._screen = {"DISPLAY": self._start_screen()}
@@ -86,6 +86,6 @@ def _keymap(agent):
         REJECT: "agent::RejectOnce",
         REVIEW: "agent::OpenAgentDiff",
         REJECT_HUNK: "agent::Reject",
-        TO_PANEL: "agent::ToggleFocus",
+        SWITCH_FOCUS: "agent::ToggleFocus",
     }
     return [{"bindings": {key.lower(): action for key, action in actions.items()}}]
