@@ -1,6 +1,7 @@
 """AGENTS.md files: those above the cwd go in the system prompt, those below it arrive as notes."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,14 @@ from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
+from acp_agent.workspace.commands import parse
 from acp_agent.workspace.roots import Roots, real_path
 
 FILE_BYTES = 32 * 1024
 TOTAL_BYTES = 64 * 1024
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _TAG = "instructions"
+_LIKE_A_PATH = r"(?=.*/)\S{1,500}"
 # What these hold is addressed to another project's contributors.
 _DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "vendor", ".venv", ".git"})
 
@@ -79,7 +82,8 @@ class FolderInstructions(Hooks):
             return ()
         if self._history is not run.context.messages:
             self._history, self._settled = run.context.messages, set()
-        paths = [path for message in run.last_turn.results for path in _worked_on(message) if path not in self._settled]
+        worked_on = (path for message in run.last_turn.results for path in _worked_on(message, self._roots.cwd))
+        paths = [path for path in worked_on if path not in self._settled]
         if not paths:
             return ()
         folders = self._folders_with_file(paths)  # a few stats, which cost less than a thread hop
@@ -125,11 +129,23 @@ def _is_ours(message: Message) -> TypeGuard[Note]:
     return isinstance(message, Note) and message.tag == _TAG
 
 
-def _worked_on(message: ToolMessage) -> list[Path]:
+def _worked_on(message: ToolMessage, cwd: Path) -> list[Path]:
     if message.proposal is None or message.result.status not in ("ok", "error", "timeout"):
         return []
+    if message.proposal.command:
+        return list(_named_in(message.proposal.command, cwd))
     paths = [location.path for location in message.proposal.locations]
     return [Path(path) for path in (*paths, *(change.path for change in message.proposal.changes))]
+
+
+def _named_in(line: str, folder: Path) -> Iterator[Path]:
+    """The folders that a command line enters, and its arguments that look like paths."""
+    for command in parse(line).commands if "/" in line or "cd " in line else ():
+        words = [word.text for word in command.words[1:] if word.is_literal]
+        if command.argv[:1] == ("cd",) and words:
+            yield (folder := Path(os.path.normpath(folder / words[-1])))
+        else:
+            yield from (Path(os.path.normpath(folder / word)) for word in words if re.fullmatch(_LIKE_A_PATH, word))
 
 
 def _file_in(folder: Path) -> Path | None:

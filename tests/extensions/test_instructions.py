@@ -17,6 +17,7 @@ from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Action, Tool
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import ScriptedModel, allow_all, call, play
+from tests.support.workbench import Workbench, bash
 
 
 def test_files_come_from_the_most_general_to_the_nearest(places, put):
@@ -159,3 +160,14 @@ async def test_a_subfolders_link_to_a_secret_is_named_once(places, put):
     put("repo/app/web/AGENTS.md", link="repo/.env")
     (note,) = (await work(places, "app/web/a.ts", "app/web/b.ts")).notes
     assert "TOKEN" not in note.text and "secrets" in note.summary
+
+
+@pytest.mark.parametrize(
+    ("command", "is_given"),
+    [("cd web && make", True), ("pytest web/test_a.py", True), ("cd .. && ls app/web", True), ("echo web", False)],
+)
+async def test_a_command_works_in_a_folder_too(places, put, command, is_given):
+    put("repo/app/web/AGENTS.md", "web rules")
+    policy = FolderInstructions(places, Roots(places.cwd))
+    played = await play(ScriptedModel(bash(command)), policy, tools=Workbench().tools)
+    assert bool(played.notes) == is_given
