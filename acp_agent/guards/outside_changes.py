@@ -17,6 +17,7 @@ from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.viewer import compute
 
 MOST_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
+MOST_NAMED_FILES = 30  # and past these, only counted
 
 
 class OutsideChanges(Hooks):
@@ -46,7 +47,8 @@ class OutsideChanges(Hooks):
 
     def _note(self, changes: Sequence[OutsideChange]) -> Note:
         parts, room = [prompt("guards/outside_changes")], MOST_DIFF_CHARACTERS
-        for change in sorted(changes, key=lambda change: not change.undoes):
+        named = sorted(changes, key=lambda change: not change.undoes)[:MOST_NAMED_FILES]
+        for change in named:
             name = self._files.roots.display(change.path)
             parts.append(f"{name} was {'deleted' if change.new is None else 'changed'}.")
             if change.undoes:
@@ -54,7 +56,10 @@ class OutsideChanges(Hooks):
             if change.new is not None and room > 0 and self._may_show(change.path):
                 parts.append(short_diff(name, change.old, change.new, most_lines=40, widest=120))
                 room -= len(parts[-1])
-        names = ", ".join(dict.fromkeys(self._files.roots.display(change.path) for change in changes))
+        names = ", ".join(dict.fromkeys(self._files.roots.display(change.path) for change in named))
+        if others := len(changes) - len(named):
+            parts.append(f"So were {others} more files. Read a file again before you rely on it.")
+            names += f" and {others} more"
         return Note("outside-changes", "\n\n".join(parts), summary=f"Told the model of your changes to {names}.")
 
     def _may_show(self, path: Path) -> bool:

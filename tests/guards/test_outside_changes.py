@@ -107,3 +107,10 @@ async def test_the_note_stays_short(desk):
         desk.file(f"{n}.txt", f"{'long ' * 100}\n" * 500)
     note = await told(desk)
     assert len(note) < 12_000 and note.count("was changed") == 12
+
+
+async def test_hundreds_of_deleted_files_do_not_flood_the_context(desk):
+    for number in range(200):
+        desk.files.remember(desk.folder / f"{number}.txt", written=(None, "new\n"))
+    note = await told(desk)
+    assert len(note) < 8000 and "170 more files" in note
