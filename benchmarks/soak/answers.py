@@ -11,7 +11,7 @@ from tests.support.editor import Refused
 
 KILLED, CANCELLED, FINISHED, FAILED = "killed", "cancelled", "end_turn", "provider error"
 _REQUEST_CANCELLED = -32800
-_FROM_FAULTS = {"output limit": "max_tokens", "refusal": "refusal"}
+_FROM_FAULTS = {"output limit": "max_tokens", "refusal": "refusal", "no summary": "max_turn_requests"}
 
 
 @dataclass

@@ -13,7 +13,7 @@ from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.link import Link
 
 SPARE_DESCRIPTORS = 2
-SPARE_THREADS = 20  # idle workers of a pool come and go
+SPARE_THREADS = 40  # anyio's pool, which keeps the workers of a burst until it is next used
 SPARE_MEGABYTES = 25
 
 

@@ -24,6 +24,7 @@ class Model:
         self._provider = provider
         self._findings = findings
         self._side_requests = itertools.count(1)
+        self._unsummarized: set[str] = set()  # the sessions whose last summary failed
         provider.default, provider.side = self._reply, self._side_reply
 
     def settings(self) -> str:
@@ -43,6 +44,8 @@ class Model:
             return Reply(self.GREETING)
         script = self.scripts[latest[0]]
         self._check_history(script, request)
+        if latest[1] in self._unsummarized:
+            script.faults.append("no summary")
         reply, fault = script.next_step()
         if fault:
             self._findings.count(f"fault: {fault}")
@@ -58,5 +61,11 @@ class Model:
             self._findings.fail(Check.REPLAY, f"at {script.mark} the model was not sent {lost}")
 
     def _side_reply(self, request: Request) -> Reply:
-        self._findings.count("requests: summaries" if "<transcript>" in request.text else "requests: titles")
-        return Reply(status=400) if next(self._side_requests) % _SIDE_FAILS_EVERY == 0 else Reply(_SUMMARY)
+        is_summary = "<transcript>" in request.text
+        self._findings.count("requests: summaries" if is_summary else "requests: titles")
+        sessions = {session for session, _ in ASKED.findall(request.text)} if is_summary else set()
+        if next(self._side_requests) % _SIDE_FAILS_EVERY == 0:
+            self._unsummarized.update(sessions)
+            return Reply(status=400)
+        self._unsummarized.difference_update(sessions)
+        return Reply(_SUMMARY)
