@@ -1,7 +1,9 @@
 import pytest
 
-from tests.support.editor import World
+from tests.support.editor import FILES, World
 from tests.support.fake_provider import FakeProvider
+
+_UNSET = dict.fromkeys(["ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY", "ACP_AGENT_LSP_ENABLED"])
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,3 +17,35 @@ def world(tmp_path):
         world = World(tmp_path, model)
         yield world
         world.close()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One agent process for the tests that need none of their own, since each start costs an SDK's import."""
+    with FakeProvider() as unused:
+        server = World(tmp_path_factory.mktemp("server"), unused)
+        server.start(**_UNSET)
+        yield server
+        server.close()
+
+
+@pytest.fixture
+def open_thread(server, world):
+    """Opens a session of the shared process in `world.project` on `world.model`, whose models are `fake/NAME`."""
+    (editor,) = server.editors
+    editor.reset()
+    opened = []
+
+    def open_thread(config="", *, api="chat", client="tests", capabilities=FILES, **params):
+        lsp = "" if "[lsp" in config else "[lsp]\nenabled = false"
+        provider = f'[providers.fake]\napi = "{api}"\nbase_url = "{world.model.base_url(api)}"'
+        settings = f'model = "fake/main"\ngenerate_titles = false\n{config}\n{lsp}\n{provider}'
+        (server.home / "config.toml").write_text(settings)
+        editor.choice = "allow"
+        editor.introduce(client, capabilities)
+        opened.append(editor.open(cwd=str(world.project), **params))
+        return opened[-1]
+
+    yield open_thread
+    for thread in {thread.id: thread for thread in opened}.values():
+        thread.ask("session/close")

@@ -160,7 +160,8 @@ class Gatekeeper:
 
 def _always_label(grants: Sequence[Grant]) -> str | None:
     """None where the scope cannot be said in a few words."""
-    label = f"Always allow {' and '.join(grant.label for grant in grants)}"
+    scopes = " and ".join(grant.label for grant in grants).replace("`", '"')  # buttons show no Markdown
+    label = f"Always allow {scopes}"
     if grants and len(label) <= MAX_LABEL_LENGTH and label.isprintable():
         return label
     return "Always allow this exact command" if {grant.kind for grant in grants} == {"command"} else None

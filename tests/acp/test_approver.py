@@ -1,5 +1,7 @@
 """What each editor is shown before it is asked, and what its answers mean."""
 
+from functools import partial
+
 import pytest
 
 from tests.support.fake_provider import call
@@ -10,56 +12,60 @@ EDIT = call("edit", path="a.txt", old_text="one", new_text="ONE")
 PATCH = call("apply_patch", patch="*** Begin Patch\n*** Add File: b\n+first\n*** Add File: c\n+second\n*** End Patch")
 
 
-def ask(world, client, *steps):
+@pytest.fixture
+def ask(world, open_thread):
+    return partial(requests_of, world, open_thread)
+
+
+def requests_of(world, open_thread, client, *steps):
     """For each request, its card, its options and the text that the chat gained before it."""
     world.file("a.txt", "one\n")
     world.model.script(*steps)
-    editor = world.start(NO_DIFF_VIEW, client=client)
-    thread, seen, said = editor.open(), [], []
+    thread, seen, said = open_thread(NO_DIFF_VIEW, client=client), [], []
 
     def decide(params):
         said.append(thread.said.removeprefix("".join(said)))
         seen.append((params["toolCall"], [option["optionId"] for option in params["options"]], said[-1]))
         return "allow"
 
-    editor.choice = decide
+    thread.editor.choice = decide
     thread.prompt()
     return seen
 
 
-def test_an_unknown_editor_gets_it_all_in_the_request(world):
-    [(card, options, said)] = ask(world, "new-editor", PATCH)
+def test_an_unknown_editor_gets_it_all_in_the_request(ask):
+    [(card, options, said)] = ask("new-editor", PATCH)
     assert [item["newText"] for item in card["content"]] == ["first\n", "second\n"]
     assert options == ["allow", "review_hunks", "always", "reject"]
     assert not said
 
 
-def test_vs_code_gets_diffs_and_long_commands_in_the_chat(world):
+def test_vs_code_gets_diffs_and_long_commands_in_the_chat(ask):
     long = f"touch {'x' * 80} && touch hidden"
-    edit, short, cut = ask(world, VS_CODE, EDIT, call("bash", command="touch short"), call("bash", command=long))
+    edit, short, cut = ask(VS_CODE, EDIT, call("bash", command="touch short"), call("bash", command=long))
     assert edit[0]["title"] == "Edit a.txt (+1 -1)"
     assert "```diff\n" in edit[2] and "-one\n+ONE\n```" in edit[2]
     assert "touch short" in short[0]["title"] and "touch short" not in short[2]
     assert f"```sh\n{long}\n```" in cut[2]
 
 
-def test_a_title_that_is_shown_as_plain_text_has_no_markup(world):
-    [(card, _, _)] = ask(world, VS_CODE, call("write", path="__init__.py", content="x = 1\n"))
+def test_a_title_that_is_shown_as_plain_text_has_no_markup(ask):
+    [(card, _, _)] = ask(VS_CODE, call("write", path="__init__.py", content="x = 1\n"))
     assert card["title"].endswith(" __init__.py (+1 -0)")
 
 
-def test_codecompanion_shows_one_diff_itself_and_gets_several_in_the_chat(world):
+def test_codecompanion_shows_one_diff_itself_and_gets_several_in_the_chat(ask):
     deletion = call("apply_patch", patch="*** Begin Patch\n*** Delete File: a.txt\n*** End Patch")
-    edit, patch, delete = ask(world, NEOVIM, EDIT, PATCH, deletion)
+    edit, patch, delete = ask(NEOVIM, EDIT, PATCH, deletion)
     assert edit[0]["content"][0]["newText"] == "ONE\n" and not edit[2]
     assert patch[0]["content"] == [] and "+first" in patch[2] and "+second" in patch[2]
     assert patch[1] == ["allow", "always", "reject"]
     assert delete[0]["content"] == [] and "+++ /dev/null" in delete[2]
 
 
-def test_codecompanion_is_told_the_reason_and_the_scope_that_it_would_hide(world):
+def test_codecompanion_is_told_the_reason_and_the_scope_that_it_would_hide(world, ask):
     outside = call("write", path=str(world.project.parent / "outside.txt"), content="x\n")
-    write, command = ask(world, NEOVIM, outside, call("bash", command="touch b"))
+    write, command = ask(NEOVIM, outside, call("bash", command="touch b"))
     assert "outside the project" in write[2]
     assert "Always allow" in command[2] and "touch" in command[2]
 
@@ -75,26 +81,26 @@ def test_codecompanion_is_told_the_reason_and_the_scope_that_it_would_hide(world
     ],
     ids=["dismissed", "not offered", "not selected", "null", "error"],
 )
-def test_only_a_clear_yes_is_a_yes(world, answer, stop_reason):
+def test_only_a_clear_yes_is_a_yes(world, open_thread, answer, stop_reason):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    editor = world.start()
-    editor.answers["session/request_permission"] = answer
-    assert editor.open().prompt() == stop_reason
+    thread = open_thread()
+    thread.editor.answers["session/request_permission"] = answer
+    assert thread.prompt() == stop_reason
     assert path.read_text() == "one\n"
 
 
-def test_zed_gets_the_whole_command_as_the_title_and_the_reason_apart(world):
+def test_zed_gets_the_whole_command_as_the_title_and_the_reason_apart(ask):
     command = "touch first\ntouch ../outside"
-    [(card, _, said)] = ask(world, "zed", call("bash", command=command))
+    [(card, _, said)] = ask("zed", call("bash", command=command))
     assert card["title"] == command
     [reason] = card["content"]
     assert "outside the project" in reason["content"]["text"] and not said
 
 
-def test_zed_is_told_which_diff_is_which(world):
+def test_zed_is_told_which_diff_is_which(ask):
     patch = "*** Begin Patch\n*** Delete File: a.txt\n*** Add File: b\n+new\n*** End Patch"
-    [(card, _, _)] = ask(world, "zed", call("apply_patch", patch=patch))
+    [(card, _, _)] = ask("zed", call("apply_patch", patch=patch))
     *diffs, legend = card["content"]
     assert [diff["newText"] for diff in diffs] == ["", "new\n"]
     assert legend["content"]["text"] == "From the top: **delete** a.txt, create b."

@@ -25,34 +25,37 @@ def test_an_override_changes_only_its_own_column_and_row():
     assert profile_of("other", overrides) == Profile()
 
 
-def test_stock_codecompanion_is_sent_no_write_that_would_replace_its_buffer(world):
+def test_stock_codecompanion_is_sent_no_write_that_would_replace_its_buffer(world, open_thread):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    editor = world.start(client="CodeCompanion.nvim")
-    editor.open().prompt()
+    thread = open_thread(client="CodeCompanion.nvim")
+    editor = thread.editor
+    thread.prompt()
     assert path.read_text() == "ONE\n"
     assert not editor.received("fs/write_text_file")
 
 
-def test_the_shipped_module_names_a_row_that_uses_its_buffers(world):
+def test_the_shipped_module_names_a_row_that_uses_its_buffers(world, open_thread):
     module = (CONFIGS / "codecompanion.lua").read_text(encoding="utf-8")
     name = module.partition('local CLIENT_NAME = "')[2].partition('"')[0]
     path = world.file("a.txt", b"one\r\n")
     world.model.script(EDIT)
-    editor = world.start(client=name)
+    thread = open_thread(client=name)
+    editor = thread.editor
     editor.unsaved[path] = "mine\none\n"
-    editor.open().prompt()
+    thread.prompt()
     assert name in PROFILES
     assert [write["content"] for write in editor.received("fs/write_text_file")] == ["mine\nONE\n"]
     assert path.read_bytes() == b"mine\r\nONE\r\n"
 
 
 @pytest.mark.parametrize("answer", [lambda _: 1 / 0, lambda _: None, lambda _: {"content": 3}])
-def test_after_an_unusable_read_the_disk_is_used(world, answer):
+def test_after_an_unusable_read_the_disk_is_used(world, open_thread, answer):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    editor = world.start()
+    thread = open_thread()
+    editor = thread.editor
     editor.answers["fs/read_text_file"] = answer
-    editor.open().prompt()
+    thread.prompt()
     assert path.read_text() == "ONE\n"
     assert not editor.received("fs/write_text_file")

@@ -120,7 +120,7 @@ def test_bad_input_is_refused_before_the_model_is_asked(world, cli, arguments, s
 def test_with_no_model_it_points_to_a_mistyped_setting(world, cli):
     (world.home / "config.toml").write_text('modell = "openai-compatible/fake"')
     done = cli("run", "Go.", ACP_AGENT_MODEL=None)
-    assert done.returncode == 3 and "Did you mean `model`?" in done.stderr
+    assert done.returncode == 3 and "Did you mean `model`" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

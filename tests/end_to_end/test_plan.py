@@ -22,8 +22,9 @@ def file(world):
     return world.file("a.txt", "old\n")
 
 
-def start(world, config="", mode="full-access", **more):
-    return world.start(config, ACP_AGENT_MODE=mode, **more).open()
+@pytest.fixture
+def start(open_thread):
+    return lambda config="", mode="full-access", **more: open_thread(f'mode = "{mode}"\n{config}', **more)
 
 
 def answering(*choices):
@@ -39,11 +40,11 @@ def plan_entries(update):
     return [(entry["content"], entry["status"]) for entry in update["entries"]]
 
 
-def test_each_phase_sees_only_what_it_is_given(world, file):
+def test_each_phase_sees_only_what_it_is_given(world, start, file):
     world.file("b.txt", "raw exploration\n")
     world.model.script("Noted.", call("read", path="b.txt"), FINDINGS, PLAN, EDIT, "My own claim.")
     world.model.script(call("bash", command="cat a.txt"), DONE, "Welcome.")
-    thread = start(world)
+    thread = start()
     thread.prompt("Earlier talk.")
     assert thread.prompt("/plan renew the greeting") == "end_turn"
     thread.prompt("Thanks.")
@@ -73,33 +74,33 @@ def test_each_phase_sees_only_what_it_is_given(world, file):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_transcript_with_signed_thinking_is_fit_for_a_fork(world, api):
+def test_a_transcript_with_signed_thinking_is_fit_for_a_fork(world, start, api):
     looking = Reply(calls=[("read", {"path": "a.txt"})], thinking="Hm.")
     world.model.script(looking, Reply("Seen.", thinking="So."), looking, FINDINGS, PLAN, looking, "Did it.", DONE)
-    thread = start(world, api=api)
+    thread = start(api=api)
     thread.prompt("Look.")
     assert "**Done.**" in thread.answer_to("/plan renew it")
 
 
-def test_no_fork_can_write_even_in_full_access(world, file):
+def test_no_fork_can_write_even_in_full_access(world, start, file):
     attempts = [("write", {"path": "a.txt", "content": "x"}), *EDIT.calls, ("task", {"question": "Edit it."})]
     with_command = Reply(calls=[*attempts, ("bash", {"command": "echo x > a.txt"})])
     world.model.script(with_command, FINDINGS, with_command, PLAN, "Did it.", Reply(calls=attempts), DONE)
-    start(world).prompt("/plan renew it")
+    start().prompt("/plan renew it")
     assert file.read_text() == "old\n"
     assert len(world.model.requests) == 7
 
 
-def test_attachments_reach_every_phase(world):
+def test_attachments_reach_every_phase(world, start):
     world.model.script(FINDINGS, PLAN, "Did it.", DONE)
     mention = {"type": "resource", "resource": {"uri": "file:///notes.md", "text": "attached words"}}
-    start(world).prompt("/plan renew it", mention)
+    start().prompt("/plan renew it", mention)
     assert ["attached words" in request.text for request in world.model.requests] == [True] * 4
 
 
-def test_the_reviewer_asks_under_the_parents_session_on_a_known_card(world):
+def test_the_reviewer_asks_under_the_parents_session_on_a_known_card(world, start):
     world.model.script(FINDINGS, PLAN, "Did it.", call("bash", command="touch ran"), DONE)
-    thread = start(world, mode="ask")
+    thread = start(mode="ask")
     known = []
     thread.editor.choice = lambda _: known.extend(card["toolCallId"] for card in thread.cards) or "allow"
     assert "**Done.**" in thread.answer_to("/plan renew it")
@@ -110,9 +111,9 @@ def test_the_reviewer_asks_under_the_parents_session_on_a_known_card(world):
 
 
 @pytest.mark.parametrize("steps", [[EDIT], ["Did it.", call("bash", command="touch ran")]], ids=["work", "review"])
-def test_a_rejection_ends_it_as_not_done(world, file, steps):
+def test_a_rejection_ends_it_as_not_done(world, start, file, steps):
     world.model.script(FINDINGS, PLAN, *steps)
-    thread = start(world, mode="ask")
+    thread = start(mode="ask")
     thread.editor.choice = "reject"
     assert thread.prompt("/plan renew it") == "end_turn"
     assert "**Not done.** A call was rejected." in thread.said
@@ -130,18 +131,18 @@ def test_a_rejection_ends_it_as_not_done(world, file, steps):
     ],
     ids=["needs fix", "prose", "broken", "cut off"],
 )
-def test_anything_but_a_clear_done_goes_back_to_work(world, verdict, told):
+def test_anything_but_a_clear_done_goes_back_to_work(world, start, verdict, told):
     world.model.script(FINDINGS, PLAN, "Did it.", verdict, "Fixed.", DONE)
-    thread = start(world)
+    thread = start()
     assert thread.prompt("/plan renew it") == "end_turn"
     assert told in world.model.requests[4].texts("user")[-1]
     assert titles(thread)[-2:] == ["Review", "Review again"] and "**Done.**" in thread.said
 
 
 @pytest.mark.parametrize(("config", "reviews"), [("", 3), ("plan.max_cycles = 0", 1)])
-def test_running_out_of_cycles_is_not_done(world, config, reviews):
+def test_running_out_of_cycles_is_not_done(world, start, config, reviews):
     world.model.script(FINDINGS, PLAN, *["Did it.", NEEDS_FIX] * reviews)
-    thread = start(world, config)
+    thread = start(config)
     assert thread.prompt("/plan renew it") == "max_turn_requests"
     assert len(world.model.requests) == 2 + 2 * reviews
     assert "a.txt:1 lacks a comma" in thread.said.partition("**Not done.**")[2]
@@ -149,41 +150,41 @@ def test_running_out_of_cycles_is_not_done(world, config, reviews):
 
 
 @pytest.mark.parametrize(("command", "stands"), [("echo new > a.txt", False), ("exit 1", False), ("true", True)])
-def test_a_done_does_not_cover_what_a_later_gate_brings_about(world, command, stands):
+def test_a_done_does_not_cover_what_a_later_gate_brings_about(world, start, command, stands):
     todos = call("todo_write", todos=[{"content": "Change a.txt", "status": "in_progress"}])
     world.model.script(FINDINGS, PLAN, todos, "Did it.", DONE, call("bash", command=command), "Now really.", NEEDS_FIX)
-    thread = start(world, "plan.max_cycles = 0\ngates.todo_nudges = 1")
+    thread = start("plan.max_cycles = 0\ngates.todo_nudges = 1")
     assert ("**Done.**" in thread.answer_to("/plan renew it")) == stands
     assert titles(thread).count("Review") == (1 if stands else 2)
 
 
-def test_the_turn_limit_is_no_way_past_the_review(world):
+def test_the_turn_limit_is_no_way_past_the_review(world, start):
     world.model.script(FINDINGS, PLAN, "Did it.")
-    thread = start(world, "max_turns = 1")
+    thread = start("max_turns = 1")
     assert thread.prompt("/plan renew it") == "max_turn_requests"
     assert "without a review" in thread.said
 
 
 @pytest.mark.parametrize("before", [[], [FINDINGS], [FINDINGS, PLAN, "Did it."]], ids=["explore", "plan", "review"])
-def test_a_failing_model_fails_the_prompt(world, before):
+def test_a_failing_model_fails_the_prompt(world, start, before):
     world.model.script(*before, Reply(status=400, error="no such luck"))
-    thread = start(world)
+    thread = start()
     with pytest.raises(Refused, match="no such luck"):
         thread.prompt("/plan renew it")
     assert thread.cards[-1]["status"] == "failed" and "**Not done.**" in thread.said
 
 
-def test_a_plan_that_was_cut_off_is_not_carried_out(world):
+def test_a_plan_that_was_cut_off_is_not_carried_out(world, start):
     world.model.script(FINDINGS, Reply(PLAN, stop="length"))
-    thread = start(world)
+    thread = start()
     assert thread.prompt("/plan renew it") == "max_tokens"
     assert len(world.model.requests) == 2 and "**Not done.**" in thread.said
 
 
 @pytest.mark.parametrize("phase", range(4), ids=["explore", "plan", "implement", "review"])
-def test_cancel_stops_each_phase(world, phase):
+def test_cancel_stops_each_phase(world, start, phase):
     world.model.script(*[FINDINGS, PLAN, "Did it."][:phase], HANG)
-    thread = start(world)
+    thread = start()
     turn = thread.begin("/plan renew it")
     request = world.model.wait_for(phase + 1)
     assert request.hanging.wait(SECONDS)
@@ -197,8 +198,8 @@ def test_cancel_stops_each_phase(world, phase):
     assert ("renew it" in world.model.last.text) == (phase >= 2)
 
 
-def test_steering_joins_the_work_and_reaches_the_review(world):
-    thread = start(world)
+def test_steering_joins_the_work_and_reaches_the_review(world, start):
+    thread = start()
 
     def while_working(_):
         thread.begin("Also add a comma.")
@@ -210,26 +211,27 @@ def test_steering_joins_the_work_and_reaches_the_review(world):
     assert ["Also add a comma." in request.text for request in world.model.requests[2:]] == [False, True, True]
 
 
-def test_one_undo_takes_back_every_cycle(world, file):
+def test_one_undo_takes_back_every_cycle(world, start, file):
     second = call("edit", path="a.txt", old_text="new", new_text="newer")
     world.model.script(FINDINGS, PLAN, EDIT, "Did it.", NEEDS_FIX, second, "Fixed.", DONE)
-    thread = start(world)
+    thread = start()
     thread.prompt("/plan renew it")
     assert file.read_text() == "newer\n"
     thread.prompt("/undo")
     assert file.read_text() == "old\n"
 
 
-def test_a_reloaded_thread_shows_the_phases_and_the_plan(world):
+def test_a_reloaded_thread_shows_the_phases_and_the_plan(world, start):
     world.model.script(FINDINGS, PLAN, EDIT, "Did it.", DONE)
-    live = start(world)
+    live = start()
     live.prompt("/plan renew it")
-    live.editor.close()
-    thread = world.start().open(live.id)
+    titles_live, plan_live = titles(live), live.updates("plan")[-1]
+    live.editor.reset()
+    thread = start(session_id=live.id)
     assert [update["content"]["text"] for update in thread.updates("user_message_chunk")] == ["/plan renew it"]
-    assert [(card["title"], card["status"]) for card in thread.cards] == [(each, "completed") for each in titles(live)]
+    assert [(card["title"], card["status"]) for card in thread.cards] == [(each, "completed") for each in titles_live]
     assert FINDINGS in str(thread.cards[0]["content"])
-    assert thread.updates("plan")[-1] == live.updates("plan")[-1]
+    assert thread.updates("plan")[-1] == plan_live
     updates = thread.updates("tool_call", "agent_message_chunk")
     shown = [update.get("title") or update["content"]["text"].strip() for update in updates]
     assert shown[:6] == ["Explore", "Plan", PLAN, "Edit a.txt", "Did it.", "Review"]
@@ -246,23 +248,23 @@ def test_work_that_paused_for_approval_is_still_reviewed(world):
     assert resumed.returncode == 0 and "**Done.**" in resumed.stdout
 
 
-def test_a_setting_removes_the_command(world):
-    thread = start(world, "plan.enabled = false")
+def test_a_setting_removes_the_command(world, start):
+    thread = start("plan.enabled = false")
     assert "There is no command `/plan`" in thread.answer_to("/plan renew it")
     (listing,) = thread.updates("available_commands_update")
     assert "plan" not in [command["name"] for command in listing["availableCommands"]]
 
 
-def test_without_a_request_it_says_how_to_use_it(world):
-    thread = start(world)
+def test_without_a_request_it_says_how_to_use_it(world, start):
+    thread = start()
     assert "`/plan REQUEST`" in thread.answer_to("/plan")
     assert "`/plan REQUEST`" in thread.answer_to("/plan --confirm")
     assert not world.model.requests
 
 
-def test_read_only_mode_keeps_the_plan_until_the_mode_changes(world, file):
+def test_read_only_mode_keeps_the_plan_until_the_mode_changes(world, start, file):
     world.model.script(FINDINGS, PLAN, EDIT, "Did it.", DONE)
-    thread = start(world, mode="read-only")
+    thread = start(mode="read-only")
     assert "Switch the mode" in thread.answer_to("/plan renew it")
     thread.ask("session/set_mode", modeId="full-access")
     thread.editor.choice = "approve"
@@ -271,9 +273,9 @@ def test_read_only_mode_keeps_the_plan_until_the_mode_changes(world, file):
 
 
 class TestApproval:
-    def test_the_flag_asks_once_even_in_full_access(self, world):
+    def test_the_flag_asks_once_even_in_full_access(self, world, start):
         world.model.script(*[FINDINGS, PLAN, "Did it.", DONE] * 2)
-        thread = start(world)
+        thread = start()
         thread.editor.choice = lambda _: "approve" if PLAN in thread.said and len(world.model.requests) == 2 else "x"
         assert "**Done.**" in thread.answer_to("/plan --confirm renew it")
         assert "--confirm" not in world.model.requests[0].text
@@ -282,18 +284,18 @@ class TestApproval:
         assert [option["optionId"] for option in request["options"]] == ["approve", "cancel", "edit"]
         assert "Plan approved" in titles(thread)
 
-    def test_cancel_leaves_nothing_for_the_model(self, world):
+    def test_cancel_leaves_nothing_for_the_model(self, world, start):
         world.model.script(FINDINGS, PLAN)
-        thread = start(world, "plan.confirm = true")
+        thread = start("plan.confirm = true")
         thread.editor.choice = "cancel"
         assert "The plan is cancelled" in thread.answer_to("/plan renew it")
         assert "`/plan REQUEST`" in thread.answer_to("/plan")
         thread.prompt("Hello.")
         assert world.model.last.text == "Hello." and not thread.updates("plan")
 
-    def test_edit_by_form_plans_again_and_asks_again(self, world):
+    def test_edit_by_form_plans_again_and_asks_again(self, world, start):
         world.model.script(FINDINGS, PLAN, SECOND_PLAN, "Did it.", DONE)
-        thread = start(world, capabilities=FORMS)
+        thread = start(capabilities=FORMS)
         thread.editor.choice = answering("edit", "edit", "approve")
         forms = answering({"action": "cancel"}, {"action": "accept", "content": {"text": "Make it loud."}})
         thread.editor.answers["elicitation/create"] = forms
@@ -305,39 +307,40 @@ class TestApproval:
             assert SECOND_PLAN in request.text and "Make it loud." in request.text and PLAN not in request.text
 
     @pytest.mark.parametrize("capabilities", [FILES, FORMS], ids=["no forms", "a form that fails"])
-    def test_edit_by_the_next_message_survives_a_restart(self, world, capabilities):
+    def test_edit_by_the_next_message_survives_a_reload(self, world, start, capabilities):
         world.model.script(FINDINGS, PLAN, SECOND_PLAN, "Did it.", DONE)
-        first = start(world, capabilities=capabilities)
+        first = start(capabilities=capabilities)
         first.editor.choice = "edit"
         assert "your next message" in first.answer_to("/plan --confirm renew it")
-        first.editor.close()
+        first.ask("session/close")
+        first.editor.reset()
 
-        thread = world.start().open(first.id)
+        thread = start(session_id=first.id)
         thread.editor.choice = "approve"
         thread.prompt("/status")
         assert "**Done.**" in thread.answer_to("Make it loud.")
         assert all(part in world.model.requests[2].text for part in (FINDINGS, PLAN, "Make it loud."))
         assert len(thread.permission_requests) == 1
 
-    def test_an_edit_can_be_called_off(self, world):
+    def test_an_edit_can_be_called_off(self, world, start):
         world.model.script(FINDINGS, PLAN)
-        thread = start(world)
+        thread = start()
         thread.editor.choice = "edit"
         thread.prompt("/plan --confirm renew it")
         thread.prompt("/plan --cancel")
         thread.prompt("Hello.")
         assert world.model.last.text == "Hello."
 
-    def test_an_unclear_answer_is_no_approval(self, world):
+    def test_an_unclear_answer_is_no_approval(self, world, start):
         world.model.script(FINDINGS, PLAN)
-        thread = start(world)
+        thread = start()
         thread.editor.choice = "allow"
         assert "not approved" in thread.answer_to("/plan --confirm renew it")
         assert len(world.model.requests) == 2
 
-    def test_a_plan_whose_question_was_cancelled_comes_back(self, world):
+    def test_a_plan_whose_question_was_cancelled_comes_back(self, world, start):
         world.model.script(FINDINGS, PLAN, "Hi.", "Did it.", DONE)
-        thread = start(world)
+        thread = start()
         thread.editor.choice = thread.editor.NEVER
         turn = thread.begin("/plan --confirm renew it")
         thread.editor.wait_until(lambda: thread.permission_requests)
@@ -348,9 +351,9 @@ class TestApproval:
         thread.editor.choice = "approve"
         assert "**Done.**" in thread.answer_to("/plan")
 
-    def test_each_option_has_its_own_key_in_neovim(self, world):
+    def test_each_option_has_its_own_key_in_neovim(self, world, start):
         world.model.script(FINDINGS, PLAN)
-        thread = start(world, client="CodeCompanion.nvim")
+        thread = start(client="CodeCompanion.nvim")
         thread.editor.choice = "cancel"
         thread.prompt("/plan --confirm renew it")
         assert len({option["kind"] for option in thread.permission_requests[0]["options"]}) == 3

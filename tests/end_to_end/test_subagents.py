@@ -22,9 +22,9 @@ def states(thread):
     return [update["state"] for update in thread.updates("subagent_update")]
 
 
-def test_a_task_answers_from_a_context_of_its_own(world):
+def test_a_task_answers_from_a_context_of_its_own(world, open_thread):
     world.model.script(TASK, READ, "At a.txt:1.", "Found.")
-    thread = world.start().open()
+    thread = open_thread()
     thread.prompt("Private talk.")
     _, first, second, parent = world.model.requests
     assert first.text == "Where is the greeting?"
@@ -39,7 +39,7 @@ def test_a_task_answers_from_a_context_of_its_own(world):
     assert not thread.updates("subagent_update")
 
 
-def test_tasks_run_in_parallel(world):
+def test_tasks_run_in_parallel(world, open_thread):
     both = threading.Barrier(2)
 
     def once_both_have_asked(request):
@@ -47,34 +47,34 @@ def test_tasks_run_in_parallel(world):
         return f"About {request.text}"
 
     world.model.script(TWO_TASKS, once_both_have_asked, once_both_have_asked)
-    world.start().open().prompt()
+    open_thread().prompt()
     assert world.model.last.results == ["About First?", "About Second?"]
 
 
-def test_what_a_task_read_does_not_let_the_parent_overwrite_it(world, file):
+def test_what_a_task_read_does_not_let_the_parent_overwrite_it(world, open_thread, file):
     world.model.script(TASK, READ, "At a.txt:1.", call("write", path="a.txt", content="blind\n"))
-    world.start(ACP_AGENT_MODE="full-access").open().prompt()
+    open_thread('mode = "full-access"').prompt()
     assert file.read_text() == "hello there\n" and "read" in world.model.last.results[1].lower()
 
 
-def test_a_failure_or_a_limit_of_a_task_is_told_to_the_parent(world):
+def test_a_failure_or_a_limit_of_a_task_is_told_to_the_parent(world, open_thread):
     world.model.script(TASK, Reply(status=400, error="no such luck"), TASK, READ, "So far: a.txt.")
-    assert world.start("plan.fork_turns = 1").open().prompt() == "end_turn"
+    assert open_thread("plan.fork_turns = 1").prompt() == "end_turn"
     failed, limited = world.model.last.results
     assert "no such luck" in failed
     assert "So far: a.txt." in limited and "may be incomplete" in limited
 
 
-def test_the_users_rules_hold_in_a_task(world):
+def test_the_users_rules_hold_in_a_task(world, open_thread):
     world.model.script(TASK, READ, "Denied.")
-    world.start('permissions.deny = ["read(a.txt)"]', ACP_AGENT_MODE="full-access").open().prompt()
+    open_thread('permissions.deny = ["read(a.txt)"]\nmode = "full-access"').prompt()
     assert "read(a.txt)" in world.model.requests[2].results[0]
 
 
-def test_a_rejection_in_a_task_ends_the_parents_turn(world):
+def test_a_rejection_in_a_task_ends_the_parents_turn(world, open_thread):
     world.file(".env", "KEY=1\n")
     world.model.script(TASK, call("read", path=".env"))
-    thread = world.start().open()
+    thread = open_thread()
     thread.editor.choice = "reject"
     assert thread.prompt() == "end_turn"
     assert len(world.model.requests) == 2
@@ -94,9 +94,9 @@ def test_a_task_adds_to_the_cost_and_leaves_the_meter_alone(world):
     assert cost_with(50_000) > 2 * cost_with(1000)
 
 
-def test_cancel_stops_every_task(world):
+def test_cancel_stops_every_task(world, open_thread):
     world.model.script(TWO_TASKS, *[Reply("Hm", fault="hang")] * 2)
-    thread = world.start(capabilities=SUBAGENTS).open()
+    thread = open_thread(capabilities=SUBAGENTS)
     turn = thread.begin()
     hanging = [world.model.wait_for(count) for count in (2, 3)]
     assert all(request.hanging.wait(SECONDS) for request in hanging)
@@ -107,10 +107,10 @@ def test_cancel_stops_every_task(world):
     assert thread.prompt("Go on.") == "end_turn"
 
 
-def test_a_task_is_a_session_of_its_own_where_the_editor_has_those(world):
+def test_a_task_is_a_session_of_its_own_where_the_editor_has_those(world, open_thread):
     world.file(".env", "KEY=1\n")
     world.model.script(TASK, READ, call("read", path=".env"), "At a.txt:1.", "Found.")
-    thread = world.start(capabilities=SUBAGENTS).open()
+    thread = open_thread(capabilities=SUBAGENTS)
     thread.prompt()
     announcement = thread.updates("subagent_update")[0]
     child = Thread(thread.editor, announcement["sessionId"], None)
@@ -125,22 +125,22 @@ def test_a_task_is_a_session_of_its_own_where_the_editor_has_those(world):
     assert not child.permission_requests and thread.said == "Found."
 
 
-def test_each_phase_of_a_plan_is_a_session_too(world):
+def test_each_phase_of_a_plan_is_a_session_too(world, open_thread):
     world.model.script("Findings.", "1. Do it", "Did it.", Reply(status=400, error="no such luck"))
-    thread = world.start(capabilities=SUBAGENTS).open()
+    thread = open_thread(capabilities=SUBAGENTS)
     assert thread.begin("/plan renew it").exception(SECONDS)
     updates = thread.updates("subagent_update")
     assert [update["title"] for update in updates if "title" in update] == ["Explore", "Plan", "Review"]
     assert [state.get("stopReason") for state in states(thread)[1::2]] == ["end_turn", "end_turn", "error"]
 
 
-def test_ask_user_is_offered_only_with_forms(world):
-    world.start(capabilities={"elicitation": {"url": {}}}).open().prompt()
+def test_ask_user_is_offered_only_with_forms(world, open_thread):
+    open_thread(capabilities={"elicitation": {"url": {}}}).prompt()
     assert "ask_user" not in world.model.last.tools
 
 
-def test_ask_user_brings_back_whatever_the_user_does(world):
-    thread = world.start(capabilities=FORMS, ACP_AGENT_MODE="read-only").open()
+def test_ask_user_brings_back_whatever_the_user_does(world, open_thread):
+    thread = open_thread('mode = "read-only"', capabilities=FORMS)
 
     def ask(response, **arguments):
         thread.editor.answers["elicitation/create"] = lambda _: response or 1 / 0
@@ -165,9 +165,9 @@ def test_ask_user_brings_back_whatever_the_user_does(world):
     assert "at most 12" in ask(None, options=list("abcdefghijklm"))
 
 
-def test_cancel_withdraws_a_question(world):
+def test_cancel_withdraws_a_question(world, open_thread):
     world.model.script(call("ask_user", question="Which one?"))
-    thread = world.start(capabilities=FORMS).open()
+    thread = open_thread(capabilities=FORMS)
     thread.editor.answers["elicitation/create"] = lambda _: thread.editor.NEVER
     turn = thread.begin()
     thread.editor.wait_until(lambda: thread.editor.received("elicitation/create"))

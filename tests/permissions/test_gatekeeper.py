@@ -57,7 +57,7 @@ async def play_batch(user):
 async def test_allow_holds_once_and_always_holds_after_a_restart(project):
     user = User(project, "allow", "always")
     assert [await user.decide(bash("mkdir -p out && pytest")) for _ in range(3)] == [Allow()] * 3
-    assert [request.always for request in user.requests] == ["Always allow `mkdir …` and `pytest …`"] * 2
+    assert [request.always for request in user.requests] == ['Always allow "mkdir …" and "pytest …"'] * 2
     assert await User(project).decide(bash("pytest")) == Allow()
 
 

@@ -38,14 +38,7 @@ class Editor:
 
     def __init__(self, project, environ, command=AGENT):
         self.project = project
-        self.unsaved = {}  # by Path
-        self.choice = "allow"  # an optionId, or a function from the request's params to one
-        self.answers = {
-            "session/request_permission": self._decide,
-            "fs/read_text_file": self._read,
-            "fs/write_text_file": self._write,
-        }
-        self.messages = []
+        self.reset()
         self.junk = []
         self._news = threading.Condition()
         self._writing = threading.Lock()
@@ -54,6 +47,20 @@ class Editor:
         self.process = subprocess.Popen(command, env=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._listen, daemon=True)
         self._reader.start()
+
+    def reset(self):
+        self.unsaved = {}  # by Path
+        self.choice = "allow"  # an optionId, or a function from the request's params to one
+        self.answers = {
+            "session/request_permission": self._decide,
+            "fs/read_text_file": self._read,
+            "fs/write_text_file": self._write,
+        }
+        self.messages = []
+
+    def introduce(self, client, capabilities):
+        about = {"name": client, "version": "1"}
+        self.introduction = self.ask("initialize", protocolVersion=1, clientCapabilities=capabilities, clientInfo=about)
 
     def send_bytes(self, data):
         with self._writing, suppress(OSError, ValueError):
@@ -222,12 +229,7 @@ class World:
             (self.home / "config.toml").write_text(config)
         editor = Editor(self.project, self.environ(api, **environ))
         self.editors.append(editor)
-        editor.introduction = editor.ask(
-            "initialize",
-            protocolVersion=1,
-            clientCapabilities=capabilities,
-            clientInfo={"name": client, "version": "1"},
-        )
+        editor.introduce(client, capabilities)
         return editor
 
     def close(self):
