@@ -51,7 +51,9 @@ def evaluate(world, tmp_path):
 def test_the_gates_turn_a_model_that_stops_early_into_one_that_solves(world, evaluate, capsys):
     verdicts = iter([{"verdict": "INCOMPLETE", "reason": "Nothing was done.", "remaining": ["Fix it."]}])
     world.model.side = lambda request: json.dumps(next(verdicts, {"findings": []}))
-    world.model.script(SOLVING[0], "It looks fine.", *SOLVING[1:], "I cannot check it.", Reply("It looks fine.", input_tokens=1234))
+    world.model.script(
+        SOLVING[0], "It looks fine.", *SOLVING[1:], "I cannot check it.", Reply("It looks fine.", input_tokens=1234)
+    )
     status, (on, off) = evaluate("--yes")
     assert status == 0 and (on["gates"], on["failure"], on["output_tokens"]) == (True, None, 5 * 7)
     assert (off["gates"], off["failure"], off["input_tokens"]) == (False, "AssertionError", 1234)
