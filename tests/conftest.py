@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.support.editor import FILES, World
@@ -49,3 +51,7 @@ def open_thread(server, world):
     yield open_thread
     for thread in {thread.id: thread for thread in opened}.values():
         thread.ask("session/close")
+    # What a test put in the shared home would reach whichever test comes next.
+    (server.home / "AGENTS.md").unlink(missing_ok=True)
+    for folder in ("skills", "commands", "plugins"):
+        shutil.rmtree(server.home / folder, ignore_errors=True)
