@@ -94,7 +94,6 @@ class _Relay:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._received = b""
-        self.displaying = False
 
     async def receive(self) -> bytes:
         while b"\n" not in self._received:
