@@ -158,8 +158,11 @@ class Bridge:
                 title, _, rest = notice.text.strip().partition("\n")
                 more = {"description": rest.strip()} if rest else {}
                 self._update("notice", severity=notice.severity, title=title, **more)
-            else:
+            elif self._in_prompt or self._replay:
                 self.say(_marked(notice))
+            else:  # a prompt may be on its way already, and its reply must not run on in the quote
+                self.say(f"{_marked(notice)}\n\n")
+                self._after_text = False
 
     def _apart(self, text: str) -> str:
         """Editors join chunks, some even across cards, so a new message opens a new paragraph."""

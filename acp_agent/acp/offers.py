@@ -11,6 +11,8 @@ from acp_agent.permissions.modes import MODES
 from acp_agent.session.session import Session
 
 SETUP_METHOD = "setup"
+# So that `setup` tries the model that this process uses, and stores the key where this process looks.
+_SETUP_VARIABLES = ("ACP_AGENT_HOME", "ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 _THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
 
 
@@ -40,7 +42,7 @@ def _auth_methods(client: Client, environ: Mapping[str, str], has_key: Callable[
     if client.terminal_auth:
         method |= {"type": "terminal", "args": ["setup"]}
     if client.older_terminal_auth:
-        env = {name: environ[name] for name in ("ACP_AGENT_HOME", "ACP_AGENT_BASE_URL") if name in environ}
+        env = {name: environ[name] for name in _SETUP_VARIABLES if name in environ}
         # -P keeps the project's own modules from standing in for ours.
         command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}

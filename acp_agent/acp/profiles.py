@@ -39,5 +39,6 @@ PROFILES = {
 
 
 def profile_of(name: str, overrides: Mapping[str, ClientSettings]) -> Profile:
-    changes = overrides[name].model_dump(exclude_none=True) if name in overrides else {}
+    own = next((table for key, table in overrides.items() if key.lower() == name.lower()), None)
+    changes = own.model_dump(exclude_none=True) if own else {}
     return PROFILES.get(name, Profile())._replace(**changes)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anyio.abc import TaskGroup
@@ -167,7 +168,12 @@ class Server:
         return Host(self._home, self._store, self._environ)
 
     def _require_key(self) -> None:
-        require_key(make_providers(load_config(self._home, None, self._environ), self._home, self._environ))
+        """Editors launch the agent in the project, whose settings may name the model."""
+        cwd = None
+        with suppress(OSError):
+            cwd = Path.cwd()
+        config = load_config(self._home, cwd, self._environ)
+        require_key(make_providers(config, self._home, self._environ), config.problems)
 
     def _has_key(self) -> bool:
         with suppress(NoKey, SetupError):

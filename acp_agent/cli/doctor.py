@@ -22,7 +22,8 @@ from acp_agent.extensions.places import Places
 from acp_agent.providers.directory import Directory, provider_of
 from acp_agent.session.config import Config, load_config
 from acp_agent.session.home import Home, SetupError, project_root
-from acp_agent.session.logs import start_logging
+from acp_agent.session.logs import open_log, start_logging
+from acp_agent.session.misspellings import misspelt_names
 from acp_agent.session.plugins.sources import find_plugins
 from acp_agent.session.session import NoKey, require_key
 from acp_agent.session.settings import Settings
@@ -64,10 +65,10 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Findi
     config = Config(Settings(), trusted=False, problems=[])
     try:
         config = load_config(home, cwd, os.environ)
-        for finding in _settings(home, cwd, config):
-            yield finding
         places = Places(cwd, home.config_dir, home=None, trusted=config.trusted)
         plugins, _ = find_plugins(places, config.settings.plugins.disabled)
+        for finding in _settings(home, cwd, config, has_plugins=bool(plugins)):
+            yield finding
         async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
             yield finding
     except SetupError as error:
@@ -75,14 +76,17 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Findi
     environ = await _command_environment(config.settings)
     for finding in (_git(environ), _shell(environ), *_language_servers(config, cwd, environ), _sessions(home)):
         yield finding
-    yield _Finding("ok", "log", str(home.log_file))
+    yield _log(home)
 
 
-def _settings(home: Home, cwd: Path, config: Config) -> Iterator[_Finding]:
-    if not config.problems:
+def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> Iterator[_Finding]:
+    misspelt = list(misspelt_names(config))
+    if not (config.problems or misspelt):
         yield _Finding("ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}")
     for problem in config.problems:
         yield _Finding("note" if "is not trusted" in problem else "FIX", "settings", problem)
+    for problem in misspelt:  # the name may be a plugin's, and plugins are not loaded here
+        yield _Finding("note" if has_plugins else "FIX", "settings", problem)
     yield _Finding("ok", "project", f"{project_root(cwd)} ({'trusted' if config.trusted else 'not trusted'})")
 
 
@@ -95,7 +99,8 @@ async def _models(
     except NoKey as error:
         yield _Finding("FIX", "key", str(error))
         return
-    yield _Finding("ok", "key", _key_source(settings, keys, provider_of(main)))
+    if provider_of(main) in providers.names:
+        yield _Finding("ok", "key", _key_source(settings, keys, provider_of(main)))
     for model in dict.fromkeys(filter(None, (main, settings.summary_model, settings.critic_model))):
         if has_plugins and "/" in model and provider_of(model) not in providers.names:
             yield _Finding("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`.")
@@ -163,6 +168,14 @@ def _sessions(home: Home) -> _Finding:
     except StoreError as error:
         return _Finding("FIX", "sessions", str(error))
     return _Finding("ok", "sessions", str(home.sessions_file))
+
+
+def _log(home: Home) -> _Finding:
+    try:
+        open_log(home.log_file).close()
+    except OSError as error:
+        return _Finding("FIX", "log", f"Cannot write {home.log_file}: {error.strerror}. Make that path writable.")
+    return _Finding("ok", "log", str(home.log_file))
 
 
 def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:

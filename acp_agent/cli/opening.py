@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from acp_agent.session.config import Config, load_config
-from acp_agent.session.session import BadInput, Host, NoKey, Place, Session, make_providers
+from acp_agent.session.session import BadInput, Host, Place, Session, make_providers
 from acp_agent.store.errors import UnknownSession
 from acp_agent.store.sessions import SessionInfo
 
@@ -14,10 +14,7 @@ _FROM_FLAGS = " in the command line: "
 def open_session(host: Host, arguments: Namespace) -> Session:
     config, added = _config(host, arguments), tuple(arguments.add_dir)
     if arguments.resume is None and not arguments.latest:
-        try:
-            return Session.create(host, Place(arguments.cwd, added), config)
-        except NoKey as error:  # a mistyped setting may be the cause
-            raise NoKey("\n".join([*config.problems, str(error)])) from None
+        return Session.create(host, Place(arguments.cwd, added), config)
     info = _stored(host, arguments)
     if info.model and not make_providers(config, host.home, host.environ).starting_model:
         config = _config(host, arguments, model=info.model)  # so that ACP_AGENT_BASE_URL still has a provider

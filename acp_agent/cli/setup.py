@@ -154,6 +154,8 @@ class _Setup:
             self._screen.line(f"{variable} is set, and wins over what was just saved. Unset it.", "yellow")
         if not choice.key and (variables := self._key_variables(choice)):
             self._screen.line(f"No key was stored, so your editor must have {variables[0]} too.", "yellow")
+        if not choice.url and self._environ(choice).get(URL_OVERRIDE):
+            self._screen.line(f"No URL was saved, so your editor must have {URL_OVERRIDE} too.", "yellow")
 
     def _overriding_variables(self, choice: _Choice) -> list[str]:
         variables = [name for name in self._key_variables(choice) if choice.key not in (None, os.environ[name].strip())]

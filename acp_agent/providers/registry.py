@@ -18,6 +18,7 @@ from acp_agent.providers.catalogue import ModelInfo, describe
 from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
+from acp_agent.spelling import did_you_mean
 
 if TYPE_CHECKING:
     from acp_agent.loop.messages import Json, Usage
@@ -74,8 +75,8 @@ class Providers:
             return
         if name not in self._directory.providers:
             raise ValueError(
-                f"There is no provider {name!r}. Use one of {', '.join(self.names)}, "
-                f"or add [providers.{name}] to config.toml."
+                f"There is no provider {name!r}.{did_you_mean(name, self.names, least=0.6)} "
+                f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
             )
         if not self._directory.providers[name].base_url.startswith(("http://", "https://")):
             raise ValueError(

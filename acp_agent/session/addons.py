@@ -26,11 +26,10 @@ from acp_agent.session.plugins.sources import Source, find_plugins
 from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
 from acp_agent.session.workbench import Workbench
+from acp_agent.tools.names import BUILT_IN_TOOLS
 
 if TYPE_CHECKING:
     from acp_agent.session.plugins.plugins import Plugins
-
-_OCCASIONAL_TOOLS = ("skill", "lsp", "task", "ask_user")  # built in, and so never a plugin's
 
 
 class Addons:
@@ -84,11 +83,14 @@ class Addons:
             from acp_agent.session.plugins.plugins import Plugins  # most sessions have none
 
             self._plugins = Plugins(self._session, self._thread, self._bench.command_running)
-            own_tools = {*(tool.name for tool in self._bench.tools(cap)), *_OCCASIONAL_TOOLS}
             self.problems += await self._plugins.start(
-                plugins, self._tasks, tools=own_tools, commands=reserved_commands
+                plugins, self._tasks, tools=BUILT_IN_TOOLS, commands=reserved_commands
             )
             self.plugin_commands = self._plugins.commands
+
+    @property
+    def plugin_tools(self) -> list[Tool]:
+        return self._plugins.tools if self._plugins else []
 
     async def prompt_sections(self) -> list[str]:
         instructions = await anyio.to_thread.run_sync(load_instructions, self.places, abandon_on_cancel=True)
@@ -108,7 +110,7 @@ class Addons:
         assert self._hub is not None
         await self._hub.ready()
         tools = []
-        for tool in (*(self._plugins.tools if self._plugins else ()), *self._hub.tools()):
+        for tool in (*self.plugin_tools, *self._hub.tools()):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
             elif tool.name not in self._left_out:

@@ -7,7 +7,8 @@ may hold deny rules.
 import json
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -15,19 +16,24 @@ from pydantic import BaseModel, ValidationError
 
 from acp_agent.session.home import Home, SetupError, project_root
 from acp_agent.session.settings import Settings
+from acp_agent.spelling import did_you_mean
 
 Layer = dict[str, Any]
 
 _PREFIX = "ACP_AGENT_"
 _NOT_SETTINGS = {"ACP_AGENT_HOME", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY"}
 _LARGEST_FILE = 1024 * 1024
-_RULE_LISTS = ("allow", "ask", "deny")
+RULE_LISTS = ("allow", "ask", "deny")
 _MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "full-access")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
 _HARMLESS = {
     "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
     "compaction", "gates", "guards",
 }  # fmt: skip
+_COMMON_SLIPS = {
+    "api_key": "keys are not kept in settings. Run `acp-agent setup`, or name a variable in a provider's `key_env`.",
+    "base_url": "it belongs to a provider, under `[providers.NAME]`.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,17 +41,19 @@ class Config:
     settings: Settings
     trusted: bool
     problems: list[str]
+    layers: dict[str, Layer] = field(default_factory=dict, repr=False)  # what each source gave, weakest first
 
 
 def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags: Layer | None = None) -> Config:
     problems: list[str] = []
-    merged = _checked(_read_file(home.config_file), str(home.config_file), problems)
+    user = _checked(_read_file(home.config_file), str(home.config_file), problems)
+    layers = {str(home.config_file): user}
     trusted = cwd is not None and home.trusts(cwd)
     if cwd is not None and (path := _project_file(cwd)) and path != home.config_file:
-        merged = _merge(merged, _project_layer(path, merged, trusted, problems))
-    merged = _merge(merged, _checked(_from_environment(environ, problems), "the environment", problems))
-    merged = _merge(merged, _checked(flags or {}, "the command line", problems))
-    return Config(Settings.model_validate(merged), trusted, problems)
+        layers[str(path)] = _project_layer(path, user, trusted, problems)
+    for source, layer in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
+        layers[source] = _checked(layer or {}, source, problems)
+    return Config(Settings.model_validate(reduce(_merge, layers.values())), trusted, problems, layers)
 
 
 def _project_file(cwd: Path) -> Path | None:
@@ -104,7 +112,7 @@ def _merge(weak: Layer, strong: Layer) -> Layer:
     for key, value in strong.items():
         if isinstance(value, dict) and isinstance(weak.get(key), dict):
             value = _merge(weak[key], value)
-        elif key in _RULE_LISTS and isinstance(value, list):
+        elif key in RULE_LISTS and isinstance(value, list):
             value = [*weak.get(key, ()), *value]
         merged[key] = value
     return merged
@@ -116,7 +124,7 @@ def _from_environment(environ: Mapping[str, str], problems: list[str]) -> Layer:
     known = {_PREFIX + "_".join(path).upper(): (path, kind) for path, kind in setting_paths()}
     for name, text in given.items():
         if name not in known:
-            problems.append(f"Ignored the unknown variable {name}.{_nearest(name, [*known, *_NOT_SETTINGS])}")
+            problems.append(f"Ignored the unknown variable {name}.{did_you_mean(name, [*known, *_NOT_SETTINGS])}")
         elif text:
             (*sections, key), kind = known[name]
             table = layer.setdefault(sections[0], {}) if sections else layer
@@ -135,8 +143,8 @@ def _parse_variable(text: str, kind: Any) -> Any:
 
 def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Every setting's path and type."""
-    for name, field in model.model_fields.items():
-        annotation: Any = field.annotation
+    for name, about in model.model_fields.items():
+        annotation: Any = about.annotation
         if _is_model(annotation):
             yield from (((name, *path), kind) for path, kind in setting_paths(annotation))
         else:
@@ -173,15 +181,17 @@ def _remove(layer: Layer, location: tuple[int | str, ...]) -> list[int | str]:
 def _explain(error: Any, path: list[int | str]) -> str:
     if error["type"] == "extra_forbidden":
         siblings = _keys_beside(path)
+        if advice := _COMMON_SLIPS.get(str(path[-1])):
+            return advice
         everywhere = {known[-1]: ".".join(known) for known, _ in setting_paths()}
         if path[-1] in everywhere and path[-1] not in siblings:
             return f"it is in the wrong table. Did you mean `{everywhere[str(path[-1])]}`?"
-        return f"there is no such setting.{_nearest(str(path[-1]), siblings)}"
+        return f"there is no such setting.{did_you_mean(str(path[-1]), siblings)}"
     if error["type"] == "missing":
         return f"it needs `{error['loc'][-1]}`."
     choices = error["ctx"]["expected"].split("'")[1::2] if error["type"] == "literal_error" else []
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    return f"{reason}.{_nearest(str(error['input']), choices)}"
+    return f"{reason}.{did_you_mean(str(error['input']), choices)}"
 
 
 def _keys_beside(path: list[int | str]) -> list[str]:
@@ -193,10 +203,3 @@ def _keys_beside(path: list[int | str]) -> list[str]:
 
 def _is_model(kind: Any) -> bool:
     return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
-
-
-def _nearest(word: str, choices: list[str]) -> str:
-    from difflib import get_close_matches
-
-    near = get_close_matches(word, choices, 2, 0.8) or get_close_matches(word, choices, 1, 0.4)
-    return f" Did you mean {' or '.join(f'`{choice}`' for choice in near)}?" if near else ""

@@ -25,6 +25,7 @@ from acp_agent.session.forks import Forks
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import TOTAL_BYTES, user_content
+from acp_agent.session.misspellings import misspelt_names, unusable_models
 from acp_agent.session.models import Models
 from acp_agent.session.plan.workflow import continue_plan
 from acp_agent.session.policies import policies
@@ -76,10 +77,20 @@ class Runtime:
         self.commands.add(*self.addons.plugin_commands, *map(custom_command, self.addons.commands))
         self.models.prepare(self.session.model)
 
+    def problems(self) -> list[str]:
+        """What is wrong in the settings, and in what the user and the project bring."""
+        config, tools = self.session.config, [*self.addons.plugin_tools, *self.addons.embedder_tools]
+        return [
+            *config.problems,
+            *misspelt_names(config, [tool.name for tool in tools]),
+            *unusable_models(config, self.session.providers),
+            *self.addons.problems,
+        ]
+
     def announce(self) -> None:
         """What the user should know on opening the session."""
         self.thread.show(CommandsChanged(self.commands.listing()))
-        for problem in [*self.session.config.problems, *self.addons.problems]:
+        for problem in self.problems():
             self.thread.warn(problem)
         if self.thread.context.messages:
             self.models.show_usage(self.models.compactor.estimate(self.thread.context, self.session.model))

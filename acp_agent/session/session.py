@@ -73,11 +73,11 @@ def make_providers(config: Config, home: Home, environ: Mapping[str, str]) -> Pr
     )
 
 
-def require_key(providers: Providers) -> str:
-    """The starting model, if it can be talked to."""
+def require_key(providers: Providers, problems: Sequence[str] = ()) -> str:
+    """The starting model, if it can be talked to. If not, one of the settings' `problems` may be the cause."""
     model = providers.starting_model or ""
     if advice := providers.missing_key(model) if model else _NO_MODEL:
-        raise NoKey(advice)
+        raise NoKey("\n".join([*problems, advice]))
     return model
 
 
@@ -108,7 +108,7 @@ class Session:
     @classmethod
     def create(cls, host: Host, place: Place, config: Config) -> Session:
         providers = make_providers(config, host.home, host.environ)
-        model, settings = require_key(providers), config.settings
+        model, settings = require_key(providers, config.problems), config.settings
         info = host.store.create(
             place.cwd, place.additional_directories, model=model, mode=settings.mode, thinking=settings.thinking
         )

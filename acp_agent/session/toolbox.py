@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from acp_agent.loop.tools import Tool
+from acp_agent.session.misspellings import tool_meant
 from acp_agent.session.prefix import settle_prefix
 from acp_agent.tools.ask_user import ask_user_tool
 from acp_agent.tools.task import task_tool
@@ -28,7 +29,9 @@ class Toolbox:
         tools = [tool for tool in (*self._own, *foreign) if wanted is None or tool.name in wanted]
         if tools == self.offered:
             return
-        if missing := [name for name in wanted or () if name not in {tool.name for tool in tools}]:
+        names = {tool.name for tool in tools}
+        # A near miss was reported when the session opened.
+        if missing := [name for name in wanted or () if name not in names and not tool_meant(name)]:
             runtime.thread.warn(f"The `tools` setting names tools that are not on offer: {', '.join(missing)}.")
         shell = runtime.bench.shell_path
         await settle_prefix(runtime.session, runtime.thread, tools, shell, runtime.addons.prompt_sections)

@@ -137,4 +137,4 @@ async def test_commands_are_announced_again_to_an_editor_that_is_slow_to_listen(
 
 def test_a_notice_keeps_its_paths_and_its_markdown():
     (update,) = shown(Notice("**Changed** pkg/__init__.py.\n- _More_"))
-    assert update["content"]["text"] == "> **Note:** **Changed** `pkg/__init__.py`.\n> - _More_"
+    assert update["content"]["text"] == "> **Note:** **Changed** `pkg/__init__.py`.\n> - _More_\n\n"

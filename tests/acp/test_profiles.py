@@ -22,6 +22,7 @@ def test_an_override_changes_only_its_own_column_and_row():
     overrides = {"zed": ClientSettings(terminal=False), "new": ClientSettings(request_shows="title")}
     assert profile_of("zed", overrides) == PROFILES["zed"]._replace(terminal=False)
     assert profile_of("new", overrides) == Profile(request_shows="title")
+    assert profile_of("New", overrides) == Profile(request_shows="title")
     assert profile_of("other", overrides) == Profile()
 
 

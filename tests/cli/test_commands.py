@@ -30,11 +30,12 @@ def test_doctor_passes_a_sound_setup(world, cli):
 
 def test_doctor_says_what_to_fix(world, cli):
     world.model.key = "another"
-    (world.home / "config.toml").write_text('thinkin = "low"\ncritic_model = "nonesuch"\n')
+    (world.home / "config.toml").write_text('thinkin = "low"\ncritic_model = "nonesuch"\ntools = ["raed"]')
+    (world.home / "logs").write_text("in the way")
     (world.home / "sessions.db").write_text("not a database" * 100)
     done = cli("doctor", PATH=str(world.project))
     faults = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FIX")]
-    assert (done.returncode, faults) == (1, ["settings", "model", "model", "git", "sessions"])
+    assert (done.returncode, faults) == (1, ["settings", "settings", "model", "model", "git", "sessions", "log"])
     assert "Did you mean `thinking`?" in done.stdout and KEY not in done.stdout
 
 

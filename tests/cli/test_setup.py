@@ -53,6 +53,7 @@ def test_a_bad_key_saves_nothing(world, cli, key, code):
 def test_it_says_which_variables_win_over_what_it_saved(cli):
     done = cli("setup", "--model", "openai-compatible/other", stdin="another-key")
     assert "ACP_AGENT_MODEL is set" in done.stdout and "ACP_AGENT_API_KEY is set" in done.stdout
+    assert "must have ACP_AGENT_BASE_URL too" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from acp_agent.tools.names import BUILT_IN_TOOLS
 from tests.support.editor import Refused, text
 from tests.support.fake_provider import KEY, Reply, call
 
@@ -131,6 +132,32 @@ def test_the_wire_trace_is_private_and_holds_no_key(world):
     log = world.home / "logs/agent.log"
     assert "My key is [hidden]" in log.read_text() and "mcp-secret" not in log.read_text()
     assert not log.stat().st_mode & 0o077
+
+
+def test_a_padded_key_and_a_providers_credential_stay_out_of_the_log(world):
+    config = 'wire_trace = true\n[providers.openai-compatible]\nheaders = { X-Auth = "Bearer header-secret" }'
+    editor = world.start(config, ACP_AGENT_API_KEY=f"{KEY}\n")
+    editor.open().prompt(f"Mine are {KEY} and header-secret.")
+    editor.close()
+    assert "Mine are [hidden] and [hidden]." in (world.home / "logs/agent.log").read_text()
+
+
+def test_a_typo_that_leaves_no_model_is_named_in_the_refusal(world):
+    editor = world.start('modle = "ollama/qwen3"', ACP_AGENT_MODEL=None, ACP_AGENT_API_KEY=None)
+    assert "Did you mean `model`" in str(refusal(editor.open))
+
+
+def test_mistyped_names_are_reported_on_opening_and_stay_apart_from_the_reply(open_thread):
+    thread = open_thread('summary_model = "antropic/x"\n[permissions]\ndeny = ["bsh(rm)"]')
+    thread.editor.wait_until(lambda: "`anthropic`" in thread.said)
+    assert "`bash`" in thread.said and thread.said.count("config.toml") >= 2
+    thread.prompt()
+    assert thread.said.endswith("\n\nDone.") and "\n\n\n" not in thread.said
+
+
+def test_the_list_of_built_in_tools_is_complete(world, open_thread):
+    open_thread(capabilities={"elicitation": {"form": {}}}).prompt()
+    assert {*world.model.last.tools, "skill", "lsp"} == set(BUILT_IN_TOOLS)
 
 
 def test_notices_use_the_update_that_the_client_can_show(world):

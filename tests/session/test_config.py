@@ -5,6 +5,7 @@ import pytest
 
 from acp_agent.session.config import load_config, setting_paths
 from acp_agent.session.home import Home, SetupError
+from acp_agent.session.misspellings import misspelt_names
 
 
 @pytest.fixture
@@ -54,12 +55,35 @@ def test_files_saved_on_windows_are_read(load, encoding):
         ("[gate]\nx = 1", "`gates`"),
         ('[providers.mine]\nbase_ulr = "http://x"', "`base_url`"),
         ("retry = 3", "`retry`"),
+        ('base_url = "http://x"', "[providers.NAME]"),
+        ('[providers.openai]\napi_key = "x"', "acp-agent setup"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_costs_nothing_else(load, wrong, advice):
     config = load(f'thinking = "high"\n{wrong}')
     (problem,) = config.problems
     assert advice in problem and "config.toml" in problem and config.settings.thinking == "high"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "meant"),
+    [
+        ('[permissions]\ndeny = ["bsh(rm)"]', "bash"),
+        ('[permissions]\nask = ["raed(.env)"]', "read"),
+        ('[permissions]\nallow = ["WebFetch(domain:python.org)"]', "web_fetch"),
+        ('tools = ["read", "edti"]', "edit"),
+        ("[providers.antropic]\nmax_output = 100", "anthropic"),
+    ],
+)
+def test_a_name_that_is_nearly_a_tools_or_a_presets_is_reported_with_its_file(load, wrong, meant):
+    (problem,) = misspelt_names(load("", wrong, trusted=True))
+    assert f"`{meant}`" in problem and ".acp-agent/config.toml" in problem
+
+
+def test_names_that_may_be_someone_elses_are_left_alone(load):
+    rules = '[permissions]\ndeny = ["Bash(rm)", "rea*", "mcp__web__fetch", "deploy", "reads"]'
+    config = load(f'{rules}\n[providers.ollama2]\nbase_url = "http://x"')
+    assert not list(misspelt_names(config, ["reads"]))
 
 
 def test_a_mistyped_variable_is_named(load):

@@ -91,7 +91,7 @@ class Agent:
                 exits.push_async_callback(_close, session, asyncio.create_task(session.serve(lambda: self._frontend)))
                 runtime = await session.runtime()
             runtime.addons.embedder_tools, runtime.addons.embedder_hooks = self._tools, self._hooks
-            for problem in (*session.config.problems, *runtime.addons.problems):
+            for problem in runtime.problems():
                 self._frontend.show(Notice(problem, "warning"))
             self._session, self._exits = session, exits.pop_all()
         return self
