@@ -108,14 +108,25 @@ class Check:
         for path in paths:
             await connection.diagnose(path)
             document = connection.documents[path]
-            old = self._changes[path].old if path in self._changes else document.text
+            old = self._changes[self._origin(path)].old if path in self._changes else document.text
             watched[path] = _Watched(document, document.version, old or "", self._baselines[path])
         self._watched = watched
 
     async def _take_baselines(self, connection: Connection, paths: list[Path]) -> None:
-        self._baselines |= {path: [] for path, change in self._changes.items() if change.old is None}
+        self._baselines |= {path: [] for path in self._changes if self._changes[self._origin(path)].old is None}
         if missing := [path for path in paths if path not in self._baselines]:
             for path, change in self._changes.items():
                 connection.show(path, change.old, saved=False)
             for path in missing:
-                self._baselines[path] = await connection.diagnose(path)
+                self._baselines[path] = await connection.diagnose(self._origin(path))
+
+    def _origin(self, path: Path) -> Path:
+        """A moved file brings its old errors along. It shows as a new one, most of whose lines a deleted one had."""
+        change = self._changes.get(path)
+        if change is None or change.old is not None:
+            return path
+        lines = set((change.new or "").splitlines())
+        deleted = {source: each.old for source, each in self._changes.items() if each.old and each.new is None}
+        shared = {source: len(lines & set(old.splitlines())) for source, old in deleted.items()}
+        likeliest = max(shared, key=shared.__getitem__, default=path)
+        return likeliest if shared.get(likeliest, 0) * 2 > len(lines) else path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,6 +69,7 @@ class Connection:
     def __init__(self, spec: Spec, roots: Roots, wire: Wire) -> None:
         self.wire = wire
         self.documents: dict[Path, Document] = {}  # the least recently used first
+        self.has_diagnosed = False
         self._spec = spec
         self._roots = roots
         self._folders = [{"uri": root.as_uri(), "name": root.name} for root in roots.all]
@@ -148,7 +150,11 @@ class Connection:
             document.heard.set()  # silence is waited out only once
             if self.wire.ending:
                 raise ServerGone(self.wire.ending)
+        self.has_diagnosed = True
         return document.problems
+
+    def source_files(self) -> Iterator[Path]:
+        return disk_changes.source_files(self._stamps, self._spec.extensions)
 
     def abandon(self) -> None:
         """The server is gone: wake whoever waits for it to publish."""

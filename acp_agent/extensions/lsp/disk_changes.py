@@ -13,16 +13,22 @@ from acp_agent.loop.messages import Json
 MOST_ENTRIES = 20_000
 CONFIGURATION = (".toml", ".json", ".mod", ".ini", ".cfg")
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "venv", "target"}
+_PACKAGES = (".venv/lib/*/site-packages/*", ".venv/Lib/site-packages/*")
+_IS_THERE = (0, -1)  # the stamp of what only comes and goes
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 
 Stamps: TypeAlias = Mapping[str, tuple[int, int]]
 
 
-def scan(roots: Iterable[Path], extensions: Collection[str]) -> Stamps:
+def scan(roots: Collection[Path], extensions: Collection[str]) -> Stamps:
     """Blocks. Shallow files come first, so in a huge tree it is the deepest that go unwatched."""
-    stamps, endings = {}, tuple(extensions)
+    # A server that does not hear of a new folder or package goes on saying that imports from it are wrong.
+    stamps = {str(path): _IS_THERE for root in roots for pattern in _PACKAGES for path in root.glob(pattern)}
+    endings = tuple(extensions)
     for entry in islice(_entries(roots), MOST_ENTRIES):
-        if entry.name.lower().endswith(endings):
+        if _is_source_folder(entry):
+            stamps[entry.path] = _IS_THERE
+        elif entry.name.lower().endswith(endings):
             with suppress(OSError):
                 stat = entry.stat()
                 stamps[entry.path] = (stat.st_mtime_ns, stat.st_size)
@@ -34,9 +40,18 @@ def _entries(roots: Iterable[Path]) -> Iterator[os.DirEntry[str]]:
     while folders:
         with suppress(OSError), os.scandir(folders.popleft()) as entries:
             for entry in entries:
-                if entry.is_dir(follow_symlinks=False) and entry.name[0] != "." and entry.name not in _NOT_SOURCE:
+                if _is_source_folder(entry):
                     folders.append(entry.path)
                 yield entry
+
+
+def _is_source_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False) and entry.name[0] != "." and entry.name not in _NOT_SOURCE
+
+
+def source_files(stamps: Stamps, extensions: Collection[str]) -> Iterator[Path]:
+    endings = tuple(extensions)
+    return (Path(path) for path, stamp in stamps.items() if stamp != _IS_THERE and path.lower().endswith(endings))
 
 
 def file_events(before: Stamps, after: Stamps) -> list[Json]:

@@ -56,6 +56,7 @@ class Project:
     def put(self, name, text):
         path = self.root / name
         old = path.read_text() if path.exists() else None
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink() if text is None else path.write_text(text)
         return FileChange(str(path), old, text)
 

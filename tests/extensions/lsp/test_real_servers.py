@@ -1,5 +1,7 @@
 """Against ruff and ty, which the development environment installs."""
 
+import venv
+
 import pytest
 
 from acp_agent.loop.tools import ToolError
@@ -69,6 +71,30 @@ async def test_changes_made_by_commands_are_seen(project):
         await project.ask("symbols", path="library.py")
         project.put("library.py", "")
         assert "greeter" in await project.ask("diagnostics", path="main.py")
+
+
+async def test_a_new_folder_is_seen(project):
+    async with project.serving("ty"):
+        await project.edit({"main.py": "x = 1\n"})
+        assert await project.edit({"pkg/a.py": "from pkg.b import f\n"})
+        await project.edit({"pkg/b.py": "def f(): ...\n"})
+        assert await project.ask("diagnostics", path="pkg/a.py") == "No errors or warnings."
+
+
+async def test_a_newly_installed_package_is_seen(project):
+    venv.create(project.root / ".venv", symlinks=True)
+    project.put("main.py", "import dep\n")
+    async with project.serving("ty"):
+        assert "dep" in await project.ask("diagnostics", path="main.py")
+        project.put(next(project.root.glob(".venv/lib/*/site-packages")) / "dep/__init__.py", "")
+        assert await project.ask("diagnostics", path="main.py") == "No errors or warnings."
+
+
+async def test_a_moved_file_is_not_blamed_for_its_old_errors(project):
+    project.put("old.py", text := "a = 1\nprint(old_mistake)\n")
+    async with project.serving("ruff"):
+        (error,) = await project.edit({"old.py": None, "new.py": f"{text}print(new_mistake)\n"})
+        assert "new_mistake" in error
 
 
 async def test_a_linter_alone_says_that_it_cannot_navigate(project):
