@@ -39,8 +39,8 @@ def ending_of(outcome: Outcome, session_id: str) -> Ending:
             assert_never(outcome)
 
 
-def paused_at(title: str, session_id: str) -> Ending:
-    ways = "".join(f"\n  acp-agent run --resume {session_id} {flag}" for flag in ("--approve", "--deny"))
+def paused_at(title: str, session_id: str, approve: str = "--approve") -> Ending:
+    ways = "".join(f"\n  acp-agent run --resume {session_id} {flag}" for flag in (approve, "--deny"))
     return Ending(Exit.AWAITING_APPROVAL, f"Awaiting approval: {title}{ways}")
 
 

@@ -30,8 +30,7 @@ log = logging.getLogger(__name__)
 
 _LARGEST_STDIN = 64 * 1024 * 1024
 _HOW_TO_ALLOW = (
-    "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`. "
-    "To decide later, pass `--pause`."
+    "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
 )
 
 
@@ -103,6 +102,8 @@ async def _run(
 async def _answer(runtime: Runtime, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
     session, pending = runtime.session, find_pending(runtime)
     check_decision(arguments, text, pending)
+    if (arguments.plan or (isinstance(pending, Plan) and not text)) and not session.settings.plan.enabled:
+        raise BadInput("Planning is turned off. Set `enabled = true` under [plan].")
     apply_choices(session, arguments)
     if arguments.goal and not set_goal(runtime, arguments.goal):
         raise BadInput("A goal needs a judge. Pass --critic-model PROVIDER/MODEL, or set `critic_model`.")
@@ -129,11 +130,15 @@ def _conclude(runtime: Runtime, frontend: TerminalFrontend, outcome: Outcome) ->
     if isinstance(outcome, Failed):
         _log_failure(outcome.error)
     if outcome == Success("rejected") and not frontend.was_rejected and isinstance(find_pending(runtime), Plan):
-        return paused_at("the plan", runtime.session.id)
+        is_read_only = runtime.session.mode == "read-only"
+        return paused_at(
+            "the plan", runtime.session.id, "--approve --mode accept-edits" if is_read_only else "--approve"
+        )
     ending = ending_of(outcome, runtime.session.id)
     if frontend.unanswered and ending.code in (Exit.DONE, Exit.DENIED, Exit.UNFINISHED):
         denied = "".join(f"  {title}\n" for title in dict.fromkeys(frontend.unanswered))
-        return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{_HOW_TO_ALLOW}")
+        later = "" if frontend.pauses else " To decide later, pass `--pause`."  # a fork's call cannot pause
+        return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{_HOW_TO_ALLOW}{later}")
     return ending
 
 

@@ -109,7 +109,9 @@ class Forks:
             sequential=session.settings.sequential_tools,
         )
         runtime.thread.show(ForkStarted(card_id, brief.title, brief.task.text))
-        outcome = await run_loop(run, [brief.task])
+        # The parent never learns the ids of a fork's jobs, so nobody could stop them later.
+        with runtime.bench.jobs.temporary() if "bash" in _TOOLS[brief.restriction] else nullcontext():
+            outcome = await run_loop(run, [brief.task])
         return Report(outcome, run.last_turn.reply.text.strip() if run.last_turn else "")
 
     async def _tools(self, restriction: Restriction, cap: Callable[[str], int]) -> list[Tool]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
 
 
-def policies(runtime: Runtime, callers: Sequence[Hooks]) -> Chain:
+def policies(runtime: Runtime, callers: Sequence[Hooks], *, steer_at_once: bool = False) -> Chain:
     """`callers` come after repair, so they see final names, and before the gates, so their follow-ups go first."""
     session, thread, bench, models = runtime.session, runtime.thread, runtime.bench, runtime.models
     settings = session.settings
@@ -41,9 +41,14 @@ def policies(runtime: Runtime, callers: Sequence[Hooks]) -> Chain:
             max_turns=settings.max_turns,
             judge=models.judge,
             code_review=settings.code_review,
-            changes=bench.turn_changes,
+            changes=bench.changes_for_review,
             goal=lambda: thread.recall("goal"),
             on_goal_met=lambda: thread.remember("goal", None),
         ),
-        Steering(session.inbox, runtime.steering_message, one_at_a_time=settings.steering == "one-at-a-time"),
+        Steering(
+            session.inbox,
+            runtime.steering_message,
+            one_at_a_time=settings.steering == "one-at-a-time",
+            at_once=steer_at_once,
+        ),
     )

@@ -18,6 +18,7 @@ async def review_for_user(runtime: Runtime, changes: Sequence[FileChange], reque
     """The model reads the findings ahead of the next prompt. Raises JudgeError."""
     judge = runtime.models.judge or runtime.models.asking()
     settings = runtime.session.settings.gates
+    changes = runtime.bench.fit_for_review(changes)
     review = await review_changes(judge, changes, request, roots=runtime.bench.roots, settings=settings)
     if review.findings:
         runtime.thread.leave_note(review_note(review))

@@ -129,7 +129,9 @@ class Runtime:
             each.heard = True
         return [*self.thread.take_notes(), *earlier, message]
 
-    async def run(self, messages: Sequence[Message], callers: Sequence[Hooks] = ()) -> Outcome:
+    async def run(
+        self, messages: Sequence[Message], callers: Sequence[Hooks] = (), *, steer_at_once: bool = False
+    ) -> Outcome:
         """One run of the loop on the session's own context, with every policy."""
         if self._toolbox.offered is None:
             await self.prepare()
@@ -137,7 +139,7 @@ class Runtime:
             self.thread.context,
             self.session.model,
             self.session.providers.stream,
-            policies(self, callers),
+            policies(self, callers, steer_at_once=steer_at_once),
             permit=self.bench.gatekeeper.for_run(),
             emit=self.thread.emit,
             options=self.models.options(),

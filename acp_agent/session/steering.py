@@ -15,15 +15,24 @@ class Steering(Hooks):
     """Goes last in the chain: nothing may be awaited between taking a message and adding it."""
 
     def __init__(
-        self, inbox: Inbox, read: Callable[[Prompt], Awaitable[UserMessage | None]], *, one_at_a_time: bool
+        self,
+        inbox: Inbox,
+        read: Callable[[Prompt], Awaitable[UserMessage | None]],
+        *,
+        one_at_a_time: bool,
+        at_once: bool = False,
     ) -> None:
-        """`read` gives None for a prompt that needs a turn of its own, such as a command."""
+        """`read` gives None for a prompt that needs a turn of its own, such as a command.
+
+        `at_once` also takes what is waiting before the first request.
+        """
+        self._at_once = at_once
         self._inbox = inbox
         self._read = read
         self._most = 1 if one_at_a_time else None
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        if run.last_turn is None:
+        if run.last_turn is None and not self._at_once:
             return ()
         taken = {}
         for waiting in self._inbox.waiting()[: self._most]:

@@ -74,8 +74,12 @@ class Thread:
         """Have the model read this ahead of the next prompt."""
         self.remember("notes", [*(self.recall("notes") or ()), [note.tag, note.text]])
 
+    @property
+    def notes(self) -> list[Note]:
+        return [Note(tag, text) for tag, text in self.recall("notes") or ()]
+
     def take_notes(self) -> list[Note]:
-        notes = [Note(tag, text) for tag, text in self.recall("notes") or ()]
+        notes = self.notes
         self.remember("notes", None)
         return notes
 

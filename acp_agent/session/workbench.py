@@ -33,8 +33,9 @@ from acp_agent.workspace.files import Files
 from acp_agent.workspace.jobs import Jobs
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.output import Logs
-from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.search import Search
+from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.shell import find_shell
 
 
@@ -67,7 +68,7 @@ class Workbench:
         local = LocalShell(place.cwd, self.environment, self.children)
         self._shell = frontend.shell(local)
         self._logs = Logs(self.children)
-        self._jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
+        self.jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
         self._search = Search(roots, self.environment, self.children, hidden=self.gatekeeper.hides)
         self._archive = store.archive(session.id)
 
@@ -78,8 +79,8 @@ class Workbench:
             edit_tool(self.files),
             write_tool(self.files),
             apply_patch_tool(self.files),
-            bash_tool(self._shell, self._jobs, self._logs, partial(cap, "bash"), around=self.command_running),
-            job_tool(self._jobs, partial(cap, "job"), around=self.command_running),
+            bash_tool(self._shell, self.jobs, self._logs, partial(cap, "bash"), around=self.command_running),
+            job_tool(self.jobs, partial(cap, "job"), around=self.command_running),
             grep_tool(self._search, partial(cap, "grep")),
             find_files_tool(self._search, partial(cap, "find_files")),
             list_dir_tool(self._search, partial(cap, "list_dir")),
@@ -101,6 +102,17 @@ class Workbench:
     async def turn_changes(self) -> list[FileChange]:
         return [FileChange(*change) for change in await self.checkpoints.turn_changes()]
 
+    def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
+        """A command may change a file that no model may read."""
+
+        def is_withheld(path: Path) -> bool:
+            return is_secret(path) or is_secret(real_path(path)) or self.gatekeeper.hides(path)
+
+        return [change for change in changes if not is_withheld(self.roots.resolve(change.path))]
+
+    async def changes_for_review(self) -> list[FileChange]:
+        return self.fit_for_review(await self.turn_changes())
+
     async def mark(self) -> int:
         return await self.checkpoints.mark()
 
@@ -111,7 +123,7 @@ class Workbench:
         return await self.checkpoints.restore(mark)
 
     async def aclose(self) -> None:
-        self._jobs.close()
+        self.jobs.close()
         await self.children.aclose()
         await self.checkpoints.aclose()
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from acp_agent.workspace.output import Logs, Output
@@ -62,6 +62,16 @@ class Jobs:
         job = Job(next(self._ids), command, process, output)
         self.all[job.id] = job
         return job
+
+    @contextmanager
+    def temporary(self) -> Iterator[None]:
+        """The jobs that start inside are stopped on leaving."""
+        earlier = set(self.all)
+        try:
+            yield
+        finally:
+            for number in self.all.keys() - earlier:
+                self.all[number].stop()
 
     def close(self) -> None:
         for job in self.all.values():

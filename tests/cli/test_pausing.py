@@ -66,6 +66,17 @@ def test_a_plan_waits_for_a_later_approval(world, cli, file):
     assert file.read_text() == "two\n"
 
 
+def test_a_read_only_plan_says_that_approving_needs_another_mode(world, cli):
+    world.model.script("Findings", PLAN)
+    done = cli("run", "--plan", "--mode", "read-only", "Change it.")
+    assert done.returncode == 5 and "--approve --mode accept-edits" in done.stderr
+
+
+def test_plan_is_refused_where_it_is_turned_off(cli):
+    done = cli("run", "--plan", "Change it.", ACP_AGENT_PLAN_ENABLED="false")
+    assert done.returncode == 2 and "[plan]" in done.stderr
+
+
 def test_a_plan_is_edited_on_a_terminal_and_is_not_done_until_its_review_says_so(world, cli):
     world.model.script("Findings.", PLAN, f"{PLAN} gently")
     world.model.default = '{"verdict": "NEEDS_FIX", "remaining": ["all of it"]}'

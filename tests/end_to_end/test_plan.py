@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from tests.support.editor import AGENT, FILES, SECONDS, Refused
+from tests.support.commands import ended, pid_in, sleeper
+from tests.support.editor import AGENT, FILES, SECONDS, Refused, text
 from tests.support.fake_provider import APIS, Reply, call
 
 FINDINGS = "The greeting is at a.txt:1."
@@ -209,6 +210,52 @@ def test_steering_joins_the_work_and_reaches_the_review(world, start):
     world.model.script(FINDINGS, PLAN, while_working, "Did it.", DONE)
     thread.prompt("/plan renew it")
     assert ["Also add a comma." in request.text for request in world.model.requests[2:]] == [False, True, True]
+
+
+def test_a_message_sent_while_planning_is_heard_before_the_first_step(world, start):
+    thread = start()
+
+    def while_planning(_):
+        thread.begin("Leave a.txt alone.")
+        thread.editor.ask("session/list")
+        return PLAN
+
+    world.model.script(FINDINGS, while_planning, "Did it.", DONE)
+    thread.prompt("/plan renew it")
+    assert ["Leave a.txt alone." in request.text for request in world.model.requests[2:]] == [True, True]
+
+
+def test_the_explorer_hears_of_an_undo(world, start):
+    world.model.script(EDIT, "Changed.", FINDINGS, PLAN, "Did it.", DONE)
+    thread = start()
+    for words in ("Change it.", "/undo", "/plan do it differently"):
+        thread.prompt(words)
+    explorer, _, implementer, _ = world.model.requests[2:]
+    assert "[undo]" in explorer.text and "[undo]" in implementer.text
+
+
+@pytest.mark.parametrize("name", ["private/k.txt", ".env"])
+def test_no_reviewer_is_shown_a_file_that_the_model_may_not_read(world, start, name):
+    world.file(name, "KEY=hunter2\n")
+    world.file("change.sh", f"echo more >> {name}; echo seen >> a.txt")
+    world.model.script(FINDINGS, PLAN, call("bash", command="sh change.sh"), "Did it.", DONE)
+    start('[permissions]\ndeny = ["read(private/**)"]').prompt("/plan renew it")
+    assert "+seen" in world.model.last.text and "hunter2" not in world.model.last.text
+
+
+async def test_a_reviewers_job_ends_with_the_review(world, start):
+    serve = call("bash", command=sleeper("pid"), background=True)
+    wait = call("bash", command="until test -s pid; do sleep 0.01; done")
+    world.model.script(FINDINGS, PLAN, "Did it.", serve, wait, DONE)
+    assert start().prompt("/plan renew it") == "end_turn"
+    await ended(await pid_in(world.project / "pid"))
+
+
+def test_mentions_keep_their_place_in_the_request(world, start, file):
+    world.model.script(FINDINGS, PLAN, "Did it.", DONE)
+    link = {"type": "resource_link", "uri": file.as_uri(), "name": "a.txt"}
+    start().prompt("/plan move the code in ", link, text(" up"))
+    assert f"move the code in {file} up" in world.model.requests[1].text
 
 
 def test_one_undo_takes_back_every_cycle(world, start, file):

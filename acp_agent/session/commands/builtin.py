@@ -21,7 +21,9 @@ def custom_command(custom: CustomCommand) -> Command:
     async def perform(runtime: Runtime, prompt: Prompt, text: str) -> Outcome:
         return await runtime.chat(prompt, custom.expand(text))
 
-    return Command(custom.name, custom.description, perform, hint=custom.hint or "", reaches_model=True)
+    return Command(
+        custom.name, custom.description, perform, hint=custom.hint or "", reaches_model=True, names_mentions=True
+    )
 
 
 async def _init(runtime: Runtime, prompt: Prompt, text: str) -> Outcome:
@@ -35,7 +37,9 @@ def builtin_commands(settings: Settings) -> list[Command]:
 _COMMANDS = (
     Command("help", "List the commands", housekeeping.list_commands),
     Command("status", "Show the model, mode, context and cost", housekeeping.status),
-    Command("plan", "Explore, plan, implement and review", plan_command, hint="[--confirm] request"),
+    Command(
+        "plan", "Explore, plan, implement and review", plan_command, hint="[--confirm] request", names_mentions=True
+    ),
     Command("undo", "Take back the last turn's changes", changes.undo),
     Command("redo", "Take back the last undo", changes.redo),
     Command("diff", "Show the last turn's changes", changes.diff),

@@ -14,6 +14,7 @@ from acp_agent.loop.messages import Aside
 from acp_agent.loop.outcomes import Outcome, Success
 from acp_agent.session.events import CommandInfo
 from acp_agent.session.inbox import Prompt
+from acp_agent.session.mention_uris import parse_uri
 
 if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
@@ -31,6 +32,7 @@ class Command:
     _: KW_ONLY
     hint: str = ""
     reaches_model: bool = False  # it becomes a user's message, and so needs no aside in the thread
+    names_mentions: bool = False  # its text is a request, in which a mention stands as its path
 
 
 def split_command(prompt: Prompt) -> tuple[str, str] | None:
@@ -38,6 +40,19 @@ def split_command(prompt: Prompt) -> tuple[str, str] | None:
     if not prompt.blocks or prompt.blocks[0]["type"] != "text" or not (match := _COMMAND.match(text := prompt.text)):
         return None
     return match[1], text[match.end() :].strip()
+
+
+def _text_with_mentions(prompt: Prompt) -> str:
+    """What follows the command's name. A mention comes after a space; what an editor attaches by itself does not."""
+    text, is_in_sentence = "", False
+    for block in prompt.blocks:
+        if block["type"] == "text":
+            text += block["text"] if is_in_sentence or not text else f"\n{block['text']}"
+            is_in_sentence = False
+        elif text.endswith(" ") and (uri := block.get("uri") or block.get("resource", {}).get("uri")):
+            text += next(iter(parse_uri(uri).spellings), uri)
+            is_in_sentence = True
+    return _COMMAND.sub("", text, count=1).strip()
 
 
 class Commands:
@@ -64,6 +79,8 @@ class Commands:
         if command is None or not command.reaches_model:
             prompt.heard = True
             runtime.thread.record(MessageEnd(Aside("user", prompt.text)))
+        if command and command.names_mentions:
+            text = _text_with_mentions(prompt)
         answer = await command.perform(runtime, prompt, text) if command else self._suggestion(name)
         if not isinstance(answer, str):
             return answer

@@ -59,7 +59,8 @@ def showing(thread: Thread, proposal: Proposal) -> Iterator[Card]:
 
 async def explore(runtime: Runtime, plan: Plan) -> str:
     task = await _with_attachments(runtime, plan, prompt("plan/explore", request=plan.request))
-    brief = Brief("Explore", prompt("plan/explorer"), task, history=tuple(runtime.thread.context.messages))
+    history = (*runtime.thread.context.messages, *runtime.thread.notes)  # those may tell of an /undo or of findings
+    brief = Brief("Explore", prompt("plan/explorer"), task, history=history)
     return _answer(await _fork(runtime, brief, Report.as_result), "The explorer")
 
 
@@ -130,7 +131,7 @@ def _review_result(report: Report) -> ToolResult:
 
 
 async def _as_diff(runtime: Runtime, changes: Changes) -> str:
-    if not changes:
+    if not (changes := runtime.bench.fit_for_review(changes or ())):
         return "None are on record."
     diff = await anyio.to_thread.run_sync(fenced_diff, changes, runtime.bench.roots, abandon_on_cancel=True)
     window = runtime.models.compactor.window(runtime.session.model)  # as characters, about a quarter of it

@@ -121,7 +121,7 @@ class _Workflow:
             max_cycles=self._settings.plan.max_cycles,
             max_turns=self._settings.max_turns,
         )
-        outcome = await runtime.run(messages, [gate])
+        outcome = await runtime.run(messages, [gate], steer_at_once=True)  # a correction may have come while planning
         if isinstance(outcome, AwaitingApproval):
             keep(self._thread, plan, "paused")
             return outcome
