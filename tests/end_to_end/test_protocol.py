@@ -144,7 +144,7 @@ def test_a_padded_key_and_a_providers_credential_stay_out_of_the_log(world):
 
 def test_a_typo_that_leaves_no_model_is_named_in_the_refusal(world):
     editor = world.start('modle = "ollama/qwen3"', ACP_AGENT_MODEL=None, ACP_AGENT_API_KEY=None)
-    assert "Did you mean `model`" in str(refusal(editor.open))
+    assert all(word in str(refusal(editor.open)) for word in ("`modle`", "`model`", "acp-agent setup"))
 
 
 def test_mistyped_names_are_reported_on_opening_and_stay_apart_from_the_reply(open_thread):
