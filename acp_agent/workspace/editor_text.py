@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from acp_agent.workspace.charsets import LEGACY, STRAY_BYTE
+from acp_agent.workspace.charsets import LEGACY
 from acp_agent.workspace.diffs import merge
 from acp_agent.workspace.document import UNREADABLE, Document
 
@@ -65,7 +65,7 @@ def _decode_saved(written: bytes, intended: Document) -> str | None:
 
 
 def _as_lf(text: str) -> str:
-    return STRAY_BYTE.sub(UNREADABLE, Document(text.removeprefix(BOM)).text)
+    return Document(text.removeprefix(BOM)).text
 
 
 def _letters(text: str) -> set[str]:

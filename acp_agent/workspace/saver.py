@@ -31,7 +31,7 @@ class Saver:
         text = self._text_for_editor(before, document)
         if text is None or not await self._send_until_it_shows(before, document, text):
             return await self.save_on_disk(before, data, mode)
-        data = await self._mended(before, document, text)
+        data = await self._mended(before, document, data, text)
         await self.ensure_on_disk(before.path, data, mode or (before.disk.mode if before.disk else None))
         return await self._viewer.look(before.path)
 
@@ -108,17 +108,17 @@ class Saver:
             "Read the file to see whether it landed."
         )
 
-    async def _mended(self, before: Snapshot, document: Document, sent: str) -> bytes:
+    async def _mended(self, before: Snapshot, document: Document, intended: bytes, sent: str) -> bytes:
         """The bytes that the file should hold now that the editor has had its say."""
         assert self._editor is not None
         saved = await self._viewer.on_disk(before.path)
-        if saved.disk is None or saved.disk.data == document.encode():
-            return document.encode()
+        if saved.disk is None or saved.disk.data == intended:
+            return intended
         if saved.text == f"{document.text}\n":
             if sent.endswith("\n"):  # taken for the start of one more line; sending less corrects the buffer too
                 await self._send(before, sent[:-1].removesuffix("\r"))
             if sent.endswith("\n") or self._editor.habits.adds_blank_line:
-                return document.encode()
+                return intended
         if before.disk is None or saved.disk.data == before.disk.data:  # no form to keep, or not saved yet
             return saved.disk.data
         return await compute(len(sent), partial(in_own_form, saved.disk.data, document))

@@ -107,12 +107,12 @@ def find_servers(settings: LspSettings, roots: Roots, environ: Mapping[str, str]
     return list(chosen.values())
 
 
-def server_environment(spec: Spec, roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> dict[str, str]:
+def server_environment(roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> dict[str, str]:
     """A server runs `python` or `node` from PATH, which must not lead into an untrusted project either."""
     if trusted:
-        return {**environ, **spec.env}
+        return dict(environ)
     outside = (folder for folder in _folders(environ) if not _inside(roots, folder))
-    return {**environ, "PATH": os.pathsep.join(outside) or os.defpath, **spec.env}
+    return {**environ, "PATH": os.pathsep.join(outside) or os.defpath}
 
 
 def _specs(settings: LspSettings, trusted: bool) -> list[Spec]:

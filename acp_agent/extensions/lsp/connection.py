@@ -69,6 +69,7 @@ class Connection:
     def __init__(self, spec: Spec, roots: Roots, wire: Wire) -> None:
         self.wire = wire
         self.documents: dict[Path, Document] = {}  # the least recently used first
+        # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
         self._spec = spec
         self._roots = roots

@@ -90,15 +90,14 @@ class LanguageServers:
     async def _find(self) -> None:
         environ, host = await self._environment.get(), self.host
 
-        def search() -> list[tuple[Found, dict[str, str]]]:
+        def search() -> tuple[list[Found], dict[str, str]]:
             found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
-            return [(each, server_environment(each.spec, host.roots, environ, trusted=self._trusted)) for each in found]
+            return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
 
-        results = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
-        self._found = [found for found, _ in results]
+        self._found, env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
         self._servers = [
-            Server(found.spec, (found.program, *found.spec.command[1:]), env, host)
-            for found, env in results
+            Server(found.spec, (found.program, *found.spec.command[1:]), {**env, **found.spec.env}, host)
+            for found in self._found
             if found.program and not found.obstacle
         ]
 

@@ -127,19 +127,13 @@ class Inquiry:
         async def ask(connection: Connection) -> list[T] | None:
             if not connection.offers(f"{feature}Provider"):
                 return None
-            if feature == "references":
-                await self._await_index(connection, self._question.path)
             connection.show(self._question.path, text)
+            if feature == "references" and not connection.has_diagnosed:
+                await connection.diagnose(self._question.path)
             document = {"textDocument": {"uri": self._question.path.as_uri()}}
             return parse(await connection.wire.request(f"textDocument/{feature}", document | params))
 
         return await self._each(servers, ask, one=True)
-
-    async def _await_index(self, connection: Connection, path: Path | None) -> None:
-        """A new server answers from the files that it has found so far, but gives diagnostics only after that."""
-        if not connection.has_diagnosed and path and (text := await self._host.text_of(path)) is not None:
-            connection.show(path, text)
-            await connection.diagnose(path)
 
     async def _diagnostics(self, text: str, connection: Connection) -> list[Problem]:
         connection.show(self._question.path, text)
@@ -151,7 +145,10 @@ class Inquiry:
     async def _workspace_symbols(self, connection: Connection) -> list[Place] | None:
         if not connection.offers("workspaceSymbolProvider"):
             return None
-        await self._await_index(connection, next(connection.source_files(), None))
+        path = None if connection.has_diagnosed else next(connection.source_files(), None)
+        if path and (text := await self._host.text_of(path)) is not None:
+            connection.show(path, text)
+            await connection.diagnose(path)
         answer = await connection.wire.request("workspace/symbol", {"query": self._question.name})
         found = answers.symbols(answer, self._question.path)
         # Servers match loosely, so the exact name goes first in case the list is cut.

@@ -51,8 +51,7 @@ def test_links_do_not_hide_where_a_program_is(project, tmp_path):
 def test_the_path_of_a_server_does_not_lead_into_an_untrusted_project(project, tmp_path):
     folder = install(tmp_path / "bin", "ruff")
     environ = {"PATH": os.pathsep.join([".", "", str(project.root / "bin"), str(folder)])}
-    spec = find(project, folder)["ruff"].spec
-    assert server_environment(spec, Roots(project.root), environ, trusted=False)["PATH"] == str(folder)
+    assert server_environment(Roots(project.root), environ, trusted=False)["PATH"] == str(folder)
 
 
 def test_settings_add_replace_and_remove_servers(project, tmp_path):
