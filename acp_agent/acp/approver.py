@@ -58,7 +58,7 @@ class EditorApprover:
         except RpcError as error:
             log.warning("The editor failed a permission request: %s", error)
             return None
-        outcome = table({"result": result}, "result", "outcome")
+        outcome = table(result, "outcome")
         if outcome.get("outcome") == "cancelled":  # this may arrive ahead of `session/cancel`, or without it
             self.cancel_turn()
             await anyio.lowlevel.checkpoint()

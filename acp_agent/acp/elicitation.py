@@ -20,7 +20,7 @@ class EditorAsker:
             result = await self.peer.request("elicitation/create", {"sessionId": self.session_id, **card, **form})
         except RpcError as error:
             raise NotAsked(str(error)) from error
-        if table({"result": result}, "result").get("action") != "accept":
+        if table(result).get("action") != "accept":
             return []
         content = table(result, "content")
         chosen = content.get("choice")

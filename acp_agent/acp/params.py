@@ -19,9 +19,8 @@ def optional_text(params: Params, key: str) -> str | None:
     return None if params.get(key) is None else text(params, key)
 
 
-def table(params: Params, *keys: str) -> Params:
+def table(value: Any, *keys: str) -> Params:
     """A nested object; empty where it is missing or malformed."""
-    value: Any = params
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

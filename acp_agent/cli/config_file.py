@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from acp_agent.providers.directory import provider_of
 from acp_agent.session.home import SetupError
 from acp_agent.workspace.disk import write_atomically
 
@@ -24,13 +25,13 @@ def save_choice(path: Path, model: str, url: str | None) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, mark + amended.encode(_MARKS[mark]), 0o600 if is_new else None)
     except (OSError, ValueError, TypeError, AttributeError, TOMLKitError) as error:
-        more = f', and base_url = "{url}" under [providers.{model.partition("/")[0]}]' if url else ""
+        more = f', and base_url = "{url}" under [providers.{provider_of(model)}]' if url else ""
         raise SetupError(f'Cannot change {path} ({error}). Set model = "{model}" in it yourself{more}.') from error
 
 
 def _amend(text: str, model: str, url: str | None) -> str:
     amended = _set(text, ["model"], model)
-    return _set(amended, ["providers", model.partition("/")[0], "base_url"], url) if url else amended
+    return _set(amended, ["providers", provider_of(model), "base_url"], url) if url else amended
 
 
 def _set(text: str, keys: list[str], value: str) -> str:

@@ -102,7 +102,8 @@ async def _run(
 async def _answer(runtime: Runtime, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
     session, pending = runtime.session, find_pending(runtime)
     check_decision(arguments, text, pending)
-    if (arguments.plan or (isinstance(pending, Plan) and not text)) and not session.settings.plan.enabled:
+    resumes_plan = isinstance(pending, Plan) and not text
+    if (arguments.plan or resumes_plan) and not session.settings.plan.enabled:
         raise BadInput("Planning is turned off. Set `enabled = true` under [plan].")
     apply_choices(session, arguments)
     if arguments.goal and not set_goal(runtime, arguments.goal):
@@ -116,7 +117,7 @@ async def _answer(runtime: Runtime, frontend: TerminalFrontend, arguments: Names
         if (onward := deny(runtime, pending, text)) is None:
             return ending_of(Success("rejected"), session.id)
         text = onward
-    elif (arguments.plan and text) or (isinstance(pending, Plan) and not text):
+    elif (arguments.plan and text) or resumes_plan:
         text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
     outcome = await session.prompt([{"type": "text", "text": text}] if text else []) or Cancelled()
     await runtime.wait_for_reviews()

@@ -6,6 +6,7 @@ import anyio
 
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, complete
+from acp_agent.providers.directory import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings, RetrySettings
 
@@ -37,5 +38,5 @@ async def served_models(providers: Providers, model: str) -> list[str]:
         await providers.refresh(model)
     finally:
         await providers.aclose()
-    prefix = model.partition("/")[0] + "/"
+    prefix = f"{provider_of(model)}/"
     return [info.id for info in providers.choices() if info.id.startswith(prefix) and info.id != model]

@@ -13,7 +13,7 @@ from acp_agent.compaction.sizes import BYTES_PER_TOKEN, Meter
 from acp_agent.compaction.summarizer import Ask, Summarizer
 from acp_agent.loop.events import Emit, HistoryReplaced, Todo
 from acp_agent.loop.hooks import Hooks, Stop
-from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, ToolResult, last_reply
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Context, Run, Turn
@@ -89,7 +89,7 @@ class Compactor(Hooks):
         return reply
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
-        reply = next((each for each in reversed(run.context.messages) if isinstance(each, AssistantMessage)), None)
+        reply = last_reply(run.context.messages)
         if reply is None or reply is self._batch:
             return
         self._batch = reply

@@ -12,8 +12,7 @@ from acp_agent.prompts import prompt
 from acp_agent.workspace.diffs import short_diff
 from acp_agent.workspace.files import Files
 from acp_agent.workspace.ledger import OutsideChange
-from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.viewer import compute
 
 MOST_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
@@ -64,5 +63,5 @@ class OutsideChanges(Hooks):
 
     def _may_show(self, path: Path) -> bool:
         """Leave to write a file is not leave to read what the user puts there, such as a key in `.env`."""
-        is_private = is_secret(path) or is_secret(real_path(path)) or self._hides(path)
+        is_private = leads_to_secret(path) or self._hides(path)
         return self._files.roots.contains(path) and not is_private

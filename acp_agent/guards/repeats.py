@@ -5,7 +5,7 @@ from collections import deque
 from acp_agent.guards.calls import JOB_TOOL, ChangeDetector, fingerprint
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.hooks import Hooks, Stop
-from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage, ToolResult, last_reply
 from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
@@ -54,8 +54,8 @@ class Repeats(Hooks):
         return reply
 
     def _whole_turn_is_suppressed(self, run: Run) -> bool:
-        reply = next(message for message in reversed(run.context.messages) if isinstance(message, AssistantMessage))
-        return all(call.id in self._suppressed for call in reply.calls)
+        reply = last_reply(run.context.messages)
+        return reply is not None and all(call.id in self._suppressed for call in reply.calls)
 
     def _forget(self) -> None:
         self._earlier.clear()

@@ -1,6 +1,7 @@
 """What a conversation is made of. Every value is immutable, so it may be cached by identity."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -177,6 +178,10 @@ class Aside:
 
 LlmMessage: TypeAlias = UserMessage | Note | AssistantMessage | ToolMessage
 Message: TypeAlias = LlmMessage | Aside
+
+
+def last_reply(messages: Sequence[Message]) -> AssistantMessage | None:
+    return next((message for message in reversed(messages) if isinstance(message, AssistantMessage)), None)
 
 
 def unanswered_calls(messages: list[Message]) -> list[ToolCall]:

@@ -8,7 +8,7 @@ import anyio
 from acp_agent.loop.dispatch import dispatch, skip
 from acp_agent.loop.events import AgentEnd, AgentStart, TurnEnd, TurnStart
 from acp_agent.loop.hooks import Stop, apply_next_turn
-from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, unanswered_calls
+from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, last_reply, unanswered_calls
 from acp_agent.loop.outcomes import Cancelled, Failed, Outcome, Success
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.state import Run, Turn
@@ -73,7 +73,7 @@ async def _take_turn(run: Run, pending: Sequence[Message]) -> tuple[Turn, Outcom
     finally:
         added = run.added[first:]
         results = tuple(message for message in added if isinstance(message, ToolMessage))
-        await run.emit_surely(TurnEnd(_last_reply(added), results))
+        await run.emit_surely(TurnEnd(last_reply(added), results))
     run.last_turn = Turn(reply, results)
     return run.last_turn, halt
 
@@ -94,8 +94,4 @@ async def _stop(run: Run, stop: Stop) -> Outcome:
 
 
 def _paused_reply(run: Run) -> AssistantMessage | None:
-    return _last_reply(run.context.messages) if unanswered_calls(run.context.messages) else None
-
-
-def _last_reply(messages: Sequence[Message]) -> AssistantMessage | None:
-    return next((message for message in reversed(messages) if isinstance(message, AssistantMessage)), None)
+    return last_reply(run.context.messages) if unanswered_calls(run.context.messages) else None

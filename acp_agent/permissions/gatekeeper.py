@@ -61,13 +61,6 @@ class Gatekeeper:
         self._mode = mode
         self._rejection_ends_run = not settings.continue_after_rejection
         self._asking = anyio.Lock()
-        self._askers = _Askers()
-
-    async def __call__(self, call: ToolCall, proposal: Proposal) -> Decision:
-        """Knowing nothing of runs, this takes a rejection to dismiss only the calls that are already waiting."""
-        if self._askers.dismissed:
-            self._askers = _Askers()
-        return await self._decide(self._askers, None, call, proposal)
 
     def for_run(self) -> Permit:
         """A Permit for one run. After a rejection that ends the run, it asks no more."""

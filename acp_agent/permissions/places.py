@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.secrets import is_secret, leads_to_secret
 
 OUTSIDE = "outside the project"
 SECRET = "may hold secrets"
@@ -44,7 +44,7 @@ class Places:
         return None if self.roots.contains(real) else OUTSIDE
 
     def concern_reading(self, path: Path) -> str | None:
-        return SECRET if is_secret(path) or is_secret(real_path(path)) else self.concern_listing(path)
+        return SECRET if leads_to_secret(path) else self.concern_listing(path)
 
     def concern_writing(self, path: Path) -> str | None:
         real = real_path(path)

@@ -84,7 +84,7 @@ class Addons:
 
             self._plugins = Plugins(self._session, self._thread, self._bench.command_running)
             self.problems += await self._plugins.start(
-                plugins, self._tasks, tools=BUILT_IN_TOOLS, commands=reserved_commands
+                plugins, self._tasks, self._bench.keyless_environ, tools=BUILT_IN_TOOLS, commands=reserved_commands
             )
             self.plugin_commands = self._plugins.commands
 

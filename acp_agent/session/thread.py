@@ -9,6 +9,7 @@ from acp_agent.loop.messages import Aside, Note
 from acp_agent.loop.state import Context
 from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend
+from acp_agent.session.inbox import Prompt
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
 
@@ -69,6 +70,11 @@ class Thread:
             self._state[key] = value
             with self.saving():
                 self._store.update(self._id, state=self._state)
+
+    def set_aside(self, prompt: Prompt) -> None:
+        """Keep a prompt in the thread, unseen by the model."""
+        prompt.heard = True
+        self.record(MessageEnd(Aside("user", prompt.text)))
 
     def leave_note(self, note: Note) -> None:
         """Have the model read this ahead of the next prompt."""

@@ -33,9 +33,9 @@ from acp_agent.workspace.files import Files
 from acp_agent.workspace.jobs import Jobs
 from acp_agent.workspace.local_shell import LocalShell
 from acp_agent.workspace.output import Logs
-from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.search import Search
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.shell import find_shell
 
 
@@ -106,7 +106,7 @@ class Workbench:
         """A command may change a file that no model may read."""
 
         def is_withheld(path: Path) -> bool:
-            return is_secret(path) or is_secret(real_path(path)) or self.gatekeeper.hides(path)
+            return leads_to_secret(path) or self.gatekeeper.hides(path)
 
         return [change for change in changes if not is_withheld(self.roots.resolve(change.path))]
 

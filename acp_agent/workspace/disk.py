@@ -54,9 +54,12 @@ def read_file(path: Path, most_bytes: int) -> DiskFile | None:
         status = os.fstat(file.fileno())
         if status.st_size > most_bytes:
             raise OSError(errno.EFBIG, f"it holds {status.st_size:,} bytes, and the limit is {most_bytes:,}")
-        # Tools that move or copy files keep the modification time, but cannot keep the change time.
-        changed_at = status.st_mtime if sys.platform == "win32" else status.st_ctime
-        return DiskFile(file.read(), stat.S_IMODE(status.st_mode), changed_at, _stamp_of(status))
+        return DiskFile(file.read(), stat.S_IMODE(status.st_mode), change_time(status), _stamp_of(status))
+
+
+def change_time(status: os.stat_result) -> float:
+    """Tools that move or copy files keep the modification time, but cannot keep the change time."""
+    return status.st_mtime if sys.platform == "win32" else status.st_ctime
 
 
 def is_read_only(path: Path) -> bool:

@@ -2,7 +2,9 @@
 
 import fnmatch
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
+
+from acp_agent.workspace.roots import real_path
 
 # In .gitignore syntax, matched without regard to case. A file is secret if any ending of its path matches.
 SECRET_GLOBS = (
@@ -28,10 +30,14 @@ _SECRET_PLACES = tuple(f"/{glob.strip('*/')}/" for glob in SECRET_GLOBS if "/" i
 
 
 def is_secret(path: PurePath | str) -> bool:
-    """Judges the name alone. Where links matter, ask about the real path too."""
+    """Judges the name alone. Where links matter, ask `leads_to_secret`."""
     text = str(path).replace("\\", "/").lower()
     name = text.rpartition("/")[2]
     if _PUBLIC_NAME.match(name):
         return False
     enclosed = f"/{text}/"
     return bool(_SECRET_NAME.match(name)) or any(place in enclosed for place in _SECRET_PLACES)
+
+
+def leads_to_secret(path: Path) -> bool:
+    return is_secret(path) or is_secret(real_path(path))

@@ -28,10 +28,7 @@ class Station:
             if self.current is None or self.current.ended.is_set():
                 self.close()
                 self.current = self._start()
-                info = {"name": self._name, "version": "1"}
-                self.current.ask(
-                    "initialize", protocolVersion=1, clientCapabilities=self._capabilities, clientInfo=info
-                )
+                self.current.introduce(self._name, self._capabilities)
             return self.current
 
     def close(self) -> None:

@@ -38,7 +38,7 @@ class User:
             self.is_busy = False
 
     async def decide(self, call, permit=None):
-        return await (permit or self.gatekeeper)(ToolCall(call[0], {}), call[1])
+        return await (permit or self.gatekeeper.for_run())(ToolCall(call[0], {}), call[1])
 
     async def switch_to_read_only_and_allow(self):
         self.mode = "read-only"
@@ -179,6 +179,6 @@ async def test_the_edit_tool_applies_the_accepted_hunks_and_reports_the_rest(pro
     (project.dir / "a.txt").write_text(OLD)
     user = User(project, "review_hunks", "allow", "reject", "allow")
     model = ScriptedModel(Say(calls=[("edit", {"path": "a.txt", "old_text": OLD, "new_text": NEW})]))
-    played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.gatekeeper)
+    played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.gatekeeper.for_run())
     assert (project.dir / "a.txt").read_text() == NEW.replace("second", "line 15")
     assert "rejected" in played.results[0].text and "+second" in played.results[0].text

@@ -9,8 +9,6 @@ from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-from acp_agent.loop.events import MessageEnd
-from acp_agent.loop.messages import Aside
 from acp_agent.loop.outcomes import Outcome, Success
 from acp_agent.session.events import CommandInfo
 from acp_agent.session.inbox import Prompt
@@ -77,8 +75,7 @@ class Commands:
         if command is None and os.path.exists(f"/{name}"):  # "/tmp is full"
             return await runtime.chat(prompt)
         if command is None or not command.reaches_model:
-            prompt.heard = True
-            runtime.thread.record(MessageEnd(Aside("user", prompt.text)))
+            runtime.thread.set_aside(prompt)
         if command and command.names_mentions:
             text = _text_with_mentions(prompt)
         answer = await command.perform(runtime, prompt, text) if command else self._suggestion(name)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_agent.loop.events import MessageEnd, PlanChanged, Todo
-from acp_agent.loop.messages import Aside, Json, Message, UserMessage
+from acp_agent.loop.events import PlanChanged, Todo
+from acp_agent.loop.messages import Json, Message, UserMessage
 from acp_agent.loop.outcomes import AwaitingApproval, Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.prompts import prompt as model_text
 from acp_agent.session.events import UNSPOKEN
@@ -54,8 +54,7 @@ async def continue_plan(runtime: Runtime, prompt: Prompt) -> Outcome | None:
         return None
     workflow = _Workflow(runtime, plan)
     if plan.stage == "editing" and prompt.blocks:
-        prompt.heard = True
-        runtime.thread.record(MessageEnd(Aside("user", prompt.text)))
+        runtime.thread.set_aside(prompt)
         plan.attachments += _attachments(prompt)
         return await workflow.guarded(workflow.edit(prompt.text))
     if plan.stage == "paused":

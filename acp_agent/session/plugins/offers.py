@@ -11,8 +11,7 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
-from acp_agent.loop.events import MessageEnd
-from acp_agent.loop.messages import Aside, Json, ToolResult, UserMessage
+from acp_agent.loop.messages import Json, ToolResult, UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, StreamEvent, StreamFunction
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -71,8 +70,7 @@ def hosted_command(guest: Guest, command: PluginCommand) -> Command:
             answer = guest.explain(f"/{command.name}", fault)
         finally:
             if not isinstance(answer, UserMessage):  # only now is it known that the model will not be asked
-                prompt.heard = True
-                runtime.thread.record(MessageEnd(Aside("user", prompt.text)))
+                runtime.thread.set_aside(prompt)
         return await runtime.chat(prompt, answer.text) if isinstance(answer, UserMessage) else answer or ""
 
     return Command(command.name, command.description, perform, hint=command.hint, reaches_model=True)

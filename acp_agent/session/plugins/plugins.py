@@ -1,6 +1,6 @@
 """A session's plugins: loads them, and joins what they add to the session."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,7 +17,6 @@ from acp_agent.session.plugins.offers import hosted_command, hosted_stream, host
 from acp_agent.session.plugins.sources import Source
 from acp_agent.session.session import Session
 from acp_agent.session.thread import Thread
-from acp_agent.workspace.environment import command_environment
 
 LAST_EVENTS_SECONDS = 1  # that a closing session gives its listeners
 
@@ -34,10 +33,15 @@ class Plugins:
         self._early: list[Notice] | None = []
 
     async def start(
-        self, sources: Sequence[Source], tasks: TaskGroup, *, tools: Collection[str], commands: Collection[str]
+        self,
+        sources: Sequence[Source],
+        tasks: TaskGroup,
+        environ: Mapping[str, str],
+        *,
+        tools: Collection[str],
+        commands: Collection[str],
     ) -> list[str]:
         """Load them side by side, and return what the user must be told. `tools` and `commands` are taken names."""
-        environ = command_environment(self._session.host.environ, self._session.providers.key_variables)
 
         async def load(guest: Guest) -> None:
             if not await guest.load(self._session.place.cwd, environ):

@@ -1,7 +1,6 @@
 """What changed in one root while a command ran. Everything here blocks."""
 
 import os
-import sys
 import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
@@ -11,6 +10,7 @@ from acp_agent.workspace.checkpoints.index import Drift, Index
 from acp_agent.workspace.checkpoints.on_disk import is_hollow
 from acp_agent.workspace.checkpoints.scope import Scope
 from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version
+from acp_agent.workspace.disk import change_time
 from acp_agent.workspace.freshness import CLOCK_LAG_SECONDS
 
 _NOT_COVERED = "a command changed it, but checkpoints leave out what is ignored or very large"
@@ -83,8 +83,8 @@ class TreeWatch:
         replaced = {version.blob for version in drift.old.values()}
         for name, version in new.items():
             status = drift.present[name]
-            is_touched = _changed_at(status) >= self._started
-            if stopped is not None and _changed_at(status) > stopped:
+            is_touched = change_time(status) >= self._started
+            if stopped is not None and change_time(status) > stopped:
                 doubts[name] = _AFTER_THE_STOP
             elif name in self._uncovered or (self._in_uncovered_folder(name) and (rules_changed or not is_touched)):
                 doubts[name] = _NOT_COVERED if is_touched else ""  # it was there all along, but ignored
@@ -114,7 +114,3 @@ def _folders_of(name: str) -> list[str]:
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
-
-
-def _changed_at(status: os.stat_result) -> float:
-    return status.st_mtime if sys.platform == "win32" else status.st_ctime
