@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from acp_agent.permissions.harmless import Search
+from acp_agent.workspace.ignores import Exceptions, Ignores
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.words import Word
 
@@ -53,6 +54,7 @@ def searched_files(search: Search, start: Path, may_enter: Callable[[Path], bool
     folders = [real_path(start)]
     seen = set(folders)
     entries_left = MAX_SEARCHED_ENTRIES
+    exceptions = Exceptions()
     while folders:
         folder = folders.pop()
         ignored = _ignored_by_git(folder) if search.skips_hidden else None
@@ -62,21 +64,18 @@ def searched_files(search: Search, start: Path, may_enter: Callable[[Path], bool
             path, is_link = Path(entry.path), entry.is_symlink()
             if is_link and not search.follows_links:
                 continue
-            if not os.path.isdir(path):
-                hidden = search.skips_hidden and entry.name.startswith(".")
-                if _fits_any(entry.name, search.only_files) if search.only_files else not hidden:
+            is_folder = os.path.isdir(path)
+            is_ignored = is_folder and ignored is not None and ignored(path)
+            is_hidden = search.skips_hidden and entry.name.startswith(".")
+            passed_over = (is_hidden or is_ignored) and not exceptions.covers(path, is_folder=is_folder)
+            if not is_folder:
+                if _fits_any(entry.name, search.only_files) if search.only_files else not passed_over:
                     yield path, is_link
             elif is_link and not may_enter(path):
                 yield path, True
-            elif not _is_skipped(entry.name, search, ignored) and (real := real_path(path)) not in seen:
+            elif not (passed_over or entry.name in search.skipped_folders) and (real := real_path(path)) not in seen:
                 seen.add(real)
                 folders.append(real)
-
-
-def _is_skipped(name: str, search: Search, ignored: Callable[[str], bool] | None) -> bool:
-    if search.skips_hidden and (name.startswith(".") or (ignored and ignored(f"{name}/"))):
-        return True
-    return name in search.skipped_folders
 
 
 def _fits_any(name: str, globs: Sequence[str]) -> bool:
@@ -92,7 +91,7 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
         return  # the command cannot read it either
 
 
-def _ignored_by_git(folder: Path) -> Callable[[str], bool] | None:
+def _ignored_by_git(folder: Path) -> Callable[[Path], bool] | None:
     """Only for the top of a repository, where the large ignored folders are and no other file has a say."""
     if not os.path.exists(folder / ".git") or any(os.path.exists(folder / name) for name in (".ignore", ".rgignore")):
         return None
@@ -100,6 +99,9 @@ def _ignored_by_git(folder: Path) -> Callable[[str], bool] | None:
 
     file = folder / ".gitignore"
     try:
-        return GitIgnoreSpec.from_lines(file.read_text("utf-8").splitlines()).match_file if file.is_file() else None
+        spec = GitIgnoreSpec.from_lines(file.read_text("utf-8").splitlines() if file.is_file() else ())
     except (OSError, ValueError):
         return None
+    # pathspec takes `certs/**` to cover the folder itself, which ripgrep enters. A folder is trusted if both agree.
+    own = Ignores.of_gitignore(folder)
+    return lambda path: spec.match_file(f"{path.name}/") and own.covers(path.as_posix(), is_folder=True)

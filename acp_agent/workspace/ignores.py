@@ -11,6 +11,7 @@ from pathlib import Path
 
 from acp_agent.workspace.globs import Glob
 
+_RULE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")
 _TRAILING_SPACE = re.compile(r"(?<![\\\s])\s+$")
 
 
@@ -20,6 +21,9 @@ class _Rule:
     glob: Glob
     ignores: bool
     folders_only: bool
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        return (is_folder or not self.folders_only) and self.glob.matches(path[len(self.base) :])
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,11 @@ class Ignores:
             ignores = ignores.entering(ancestor.as_posix())
         return ignores
 
+    @classmethod
+    def of_gitignore(cls, folder: Path) -> Ignores:
+        """By this folder's .gitignore alone."""
+        return cls(_gitignores=_read_rules(_base(folder), ".gitignore"))
+
     def entering(self, folder: str) -> Ignores:
         base = folder.rstrip("/") + "/"
         afresh = self.in_repository and os.path.exists(f"{base}.git")
@@ -56,9 +65,30 @@ class Ignores:
         if path.endswith("/.git"):
             return True
         for rule in self._gitignores + self._excludes:
-            if (is_folder or not rule.folders_only) and rule.glob.matches(path[len(rule.base) :]):
+            if rule.matches(path, is_folder):
                 return rule.ignores
         return False
+
+
+class Exceptions:
+    """The `!` rules, by which ripgrep may search a hidden or ignored name after all. Which rule wins is not asked."""
+
+    def __init__(self) -> None:
+        self._rules: dict[Path, list[_Rule]] = {}
+
+    def covers(self, path: Path, *, is_folder: bool) -> bool:
+        rules = (rule for folder in path.parents for rule in self._rules_in(folder))
+        return any(rule.matches(path.as_posix(), is_folder) for rule in rules)
+
+    def _rules_in(self, folder: Path) -> list[_Rule]:
+        if folder not in self._rules:
+            rules = (rule for name in _RULE_FILES for rule in _read_rules(_base(folder), name))
+            self._rules[folder] = [rule for rule in rules if not rule.ignores]
+        return self._rules[folder]
+
+
+def _base(folder: Path) -> str:
+    return folder.as_posix().rstrip("/") + "/"
 
 
 def _read_rules(base: str, name: str) -> tuple[_Rule, ...]:
@@ -76,7 +106,7 @@ def _read_rules(base: str, name: str) -> tuple[_Rule, ...]:
 
 def walk_files(folder: Path) -> Iterator[str]:
     """The relative paths of the regular files that are not ignored. Links are not followed."""
-    top = folder.as_posix().rstrip("/") + "/"
+    top = _base(folder)
     pending = [("", Ignores.at(folder))]
     while pending:
         prefix, ignores = pending.pop()

@@ -172,6 +172,23 @@ def test_what_cannot_be_checked_against_deny_rules_asks(shared_project, command)
     assert shared_project.verdict(bash(command), "full-access", deny=["bash(rm)"]) == "ask"
 
 
+@pytest.mark.parametrize(
+    ("file", "rules"),
+    [
+        (".gitignore", "node_modules/\ncerts/**\n!certs/server.pem\n"),
+        (".gitignore", "*\n!*/\n!*.pem\n.*\nnode_modules/\n"),
+        (".gitignore", "node_modules/\ncerts/\n!.env\n"),
+        ("src/.ignore", "!.config/\n"),
+    ],
+)
+def test_a_search_asks_when_a_rule_brings_a_secret_back(project, file, rules):
+    (project.dir / "src/.config").mkdir()
+    (project.dir / "src/.config/dev.key").write_text("text\n")
+    assert project.verdict(bash("rg text")) == "allow"
+    (project.dir / file).write_text(rules)
+    assert "may hold secrets" in project.judge(bash("rg text")).why
+
+
 def test_a_search_or_glob_too_large_to_check_asks(shared_project, monkeypatch):
     monkeypatch.setattr(reach, "MAX_SEARCHED_ENTRIES", 2)
     monkeypatch.setattr(reach, "MAX_GLOB_MATCHES", 1)
