@@ -1,5 +1,6 @@
 """The public names, for embedding and for plugins. Import them from `acp_agent`. Each is a promise."""
 
+from acp_agent.embedding.agent import Agent, AgentError, Result
 from acp_agent.loop.events import (
     AgentEnd,
     AgentStart,
@@ -44,8 +45,7 @@ from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.loop.tools import Tool, ToolError
 from acp_agent.permissions.approver import Answer, ApprovalRequest
-from acp_agent.session.embedding.agent import Agent, AgentError, Result
-from acp_agent.session.plugins.plugin import Plugin
+from acp_agent.plugins.plugin import Plugin
 
 __all__ = [
     "Agent",

@@ -7,7 +7,7 @@ import platform
 from benchmarks.figures import HEADING
 from benchmarks.rig import open_rig
 from benchmarks.rows import launch, memory, steps, stored, streams, tree
-from tests.support.fake_provider import APIS
+from fakes.provider import APIS
 
 ROWS = {
     "ready": launch.ready,

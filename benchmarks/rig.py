@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.processes import Agent, BareSdk, baseline
-from tests.support.fake_provider import MODELS, FakeProvider, call
+from fakes.provider import MODELS, FakeProvider, call
 
 FILE_TEXT = "".join(f"Line {number} of a small file.\n" for number in range(12))
 

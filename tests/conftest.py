@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from tests.support.editor import FILES, World
-from tests.support.fake_provider import FakeProvider
+from fakes.editor import FILES, World
+from fakes.provider import FakeProvider
 
 _UNSET = dict.fromkeys(["ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY", "ACP_AGENT_LSP_ENABLED"])
 

@@ -14,14 +14,14 @@ import anyio
 from acp_agent.acp import cards
 from acp_agent.acp.diff_view import DiffView
 from acp_agent.acp.params import table
-from acp_agent.acp.peer import Peer, RpcError
 from acp_agent.acp.profiles import Profile
+from acp_agent.acp.rpc.peer import Peer, RpcError
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import Proposal
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.markdown import fenced, fenced_diff
-from acp_agent.workspace.diffs import line_counts
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.diffs import line_counts
 
 log = logging.getLogger(__name__)
 Choice = TypeVar("Choice", bound=str)

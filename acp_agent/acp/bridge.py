@@ -6,7 +6,7 @@ from typing import Any
 
 from acp_agent.acp import cards
 from acp_agent.acp.call_cards import CallCards
-from acp_agent.acp.client import Client
+from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.profiles import Profile
 from acp_agent.loop.events import (
     CallProgress,
@@ -47,7 +47,9 @@ _NOTICE_MARKS = {"info": "Note", "warning": "Warning", "error": "Error"}
 
 
 class Bridge:
-    def __init__(self, send: Callable[[Json], None], client: Client, profile: Profile, *, replay: bool = False) -> None:
+    def __init__(
+        self, send: Callable[[Json], None], client: EditorInfo, profile: Profile, *, replay: bool = False
+    ) -> None:
         self._send = send
         self._client = client
         self._shows_idle_notices = profile.idle_updates or client.notices or replay

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from acp_agent.acp import cards
-from acp_agent.acp.client import Client
+from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.profiles import Profile
 from acp_agent.loop.events import CallProgress, ToolProposed, ToolStart, ToolUpdate
 from acp_agent.loop.messages import Json, ToolCall, ToolMessage
@@ -18,7 +18,7 @@ _RESET_SCREEN = "\x1bc"
 
 
 @dataclass(slots=True)
-class _Card:
+class _CallCard:
     id: str
     title: str = "Tool call"
     status: str = "pending"
@@ -30,13 +30,13 @@ class _Card:
 
 class CallCards:
     def __init__(
-        self, send: Callable[[Json], None], say: Callable[[str], None], client: Client, profile: Profile
+        self, send: Callable[[Json], None], say: Callable[[str], None], client: EditorInfo, profile: Profile
     ) -> None:
         self._send = send
         self._say = say
         self._client = client
         self._profile = profile
-        self._open: dict[str, _Card] = {}
+        self._open: dict[str, _CallCard] = {}
         self._expected: dict[str, ToolCall] = {}
         self._last_place: Json | None = None
 
@@ -96,7 +96,7 @@ class CallCards:
             place = {"toolCallId": message.call_id, "locations": cards.heading(proposal)["locations"]}
             self._last_place = {"sessionUpdate": "tool_call_update", **place}
 
-    def _grow(self, card: _Card, name: str, text: str) -> None:
+    def _grow(self, card: _CallCard, name: str, text: str) -> None:
         card.size += len(text)
         if len(card.first_arguments) < _TITLE_SOURCE_CHARACTERS:
             card.first_arguments += text[:_TITLE_SOURCE_CHARACTERS]
@@ -104,23 +104,23 @@ class CallCards:
             title = cards.working_title(name, card.first_arguments)
             self._update(card.id, title=f"{title} ({card.size // 1024} KB so far)")
 
-    def _embed(self, card: _Card, terminal_id: str) -> None:
+    def _embed(self, card: _CallCard, terminal_id: str) -> None:
         if card.terminal_id is None:
             card.terminal_id = terminal_id
             card.has_display &= terminal_id == card.id
             self._update(card.id, content=[{"type": "terminal", "terminalId": terminal_id}])
             self._update(card.id, title=card.title)  # Zed labels a terminal with a title that comes after it
 
-    def _display(self, card: _Card, text: str) -> None:
+    def _display(self, card: _CallCard, text: str) -> None:
         """Zed shows nothing of a command's card but its title and a terminal."""
         self._embed(card, card.id)
         screen = {"terminal_id": card.id, "data": _RESET_SCREEN + text.replace("\n", "\r\n")}
         self._update(card.id, _meta={"terminal_output": screen})
 
-    def _update(self, call_id: str, **members: Any) -> _Card:
+    def _update(self, call_id: str, **members: Any) -> _CallCard:
         kind = "tool_call_update"
         if (card := self._open.get(call_id)) is None:
-            kind, card = "tool_call", self._open.setdefault(call_id, _Card(call_id))
+            kind, card = "tool_call", self._open.setdefault(call_id, _CallCard(call_id))
             members.setdefault("title", card.title)
             if self._client.output_terminals and members.get("kind") == "execute":  # it cannot be added later
                 card.has_display = True

@@ -11,7 +11,7 @@ from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.session.markdown import fenced
 from acp_agent.workspace.roots import Roots
 
-_LONGEST_TITLE = 2000
+_MAX_TITLE = 2000
 _ENDING_LINES = 12
 _ENDING_WIDTH = 200
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
@@ -106,7 +106,7 @@ def with_paths_as_code(markdown: str) -> str:
 
 def _literal(title: str) -> str:
     """Zed reads any title but a command's as Markdown."""
-    return _as_code(_ANY_MARKUP, title[:_LONGEST_TITLE]) + ("…" if len(title) > _LONGEST_TITLE else "")
+    return _as_code(_ANY_MARKUP, title[:_MAX_TITLE]) + ("…" if len(title) > _MAX_TITLE else "")
 
 
 def _as_code(markup: re.Pattern[str], line: str) -> str:
@@ -114,4 +114,4 @@ def _as_code(markup: re.Pattern[str], line: str) -> str:
         word = match[0].rstrip(".,:;")
         return f"`{word}`{match[0][len(word) :]}" if "`" not in word and markup.search(word) else match[0]
 
-    return _CODE_SPAN_OR_WORD.sub(quoted, line) if len(line) <= _LONGEST_TITLE else line
+    return _CODE_SPAN_OR_WORD.sub(quoted, line) if len(line) <= _MAX_TITLE else line

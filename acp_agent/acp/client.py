@@ -5,7 +5,7 @@ from typing import NamedTuple
 from acp_agent.acp.params import Params, table
 
 
-class Client(NamedTuple):
+class EditorInfo(NamedTuple):
     name: str = ""
     reads: bool = False
     writes: bool = False
@@ -19,9 +19,9 @@ class Client(NamedTuple):
     older_terminal_auth: bool = False
 
 
-def client_of(params: Params) -> Client:
+def editor_info(params: Params) -> EditorInfo:
     can = table(params, "clientCapabilities")
-    return Client(
+    return EditorInfo(
         name=str(table(params, "clientInfo").get("name", "")),
         reads=table(can, "fs").get("readTextFile") is True,
         writes=table(can, "fs").get("writeTextFile") is True,

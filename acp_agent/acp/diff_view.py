@@ -17,10 +17,10 @@ from acp_agent.loop.proposals import FileChange
 
 log = logging.getLogger(__name__)
 
-MOST_VIEWS = 5
+MAX_VIEWS = 5
 OPENING_SECONDS = 5.0
 _SETTLING_SECONDS = 0.5  # the command returns before the view has taken the focus
-_LONGEST_NAME = 50
+_MAX_NAME = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class DiffView:
             try:
                 if changes and self.command and (program := await anyio.to_thread.run_sync(self._program)):
                     folder = tempfile.TemporaryDirectory(prefix="acp-agent-diff-", ignore_cleanup_errors=True)
-                    await self._open(program, Path(cleanup.enter_context(folder)), changes[:MOST_VIEWS])
+                    await self._open(program, Path(cleanup.enter_context(folder)), changes[:MAX_VIEWS])
             except (OSError, subprocess.CalledProcessError) as error:  # a timeout is an OSError
                 log.warning("The diff view did not open: %r", error)
             yield
@@ -67,7 +67,7 @@ def _remote_command(environ: Mapping[str, str]) -> str | None:
 def _write_sides(folder: Path, change: FileChange) -> list[str]:
     """Both sides are copies, since the old text may be unsaved. The names keep the ending, for highlighting."""
     # On Windows `code` is a batch file, whose arguments pass through a shell.
-    name = Path(re.sub(r"[^\w.-]", "_", Path(change.path).name)[-_LONGEST_NAME:])
+    name = Path(re.sub(r"[^\w.-]", "_", Path(change.path).name)[-_MAX_NAME:])
     folder.mkdir()
     paths = []
     for side, text in {"now": change.old, "proposed": change.new}.items():

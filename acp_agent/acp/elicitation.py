@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from acp_agent.acp.params import table
-from acp_agent.acp.peer import Peer, RpcError
+from acp_agent.acp.rpc.peer import Peer, RpcError
 from acp_agent.loop.messages import Json
 from acp_agent.tools.ask_user import NotAsked, Question
 

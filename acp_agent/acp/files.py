@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from acp_agent.acp.client import Client
-from acp_agent.acp.peer import Peer, RpcError
+from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.profiles import Profile
-from acp_agent.workspace.editor import EditorError, FileHabits
+from acp_agent.acp.rpc.peer import Peer, RpcError
+from acp_agent.workspace.files.editor import EditorError, FileHabits
 
 
 class ClientFiles:
-    def __init__(self, peer: Peer, session_id: str, client: Client, profile: Profile) -> None:
+    def __init__(self, peer: Peer, session_id: str, client: EditorInfo, profile: Profile) -> None:
         self._peer = peer
         self._session_id = session_id
         self.can_read = client.reads and profile.reads

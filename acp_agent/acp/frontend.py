@@ -5,34 +5,34 @@ from functools import partial
 
 from acp_agent.acp.approver import EditorApprover
 from acp_agent.acp.bridge import Bridge
-from acp_agent.acp.client import Client
+from acp_agent.acp.capabilities import config_options
+from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.elicitation import EditorAsker
 from acp_agent.acp.files import ClientFiles
-from acp_agent.acp.fork_view import ForkView
-from acp_agent.acp.offers import config_options
-from acp_agent.acp.peer import Peer
 from acp_agent.acp.plan_approval import ask_plan_approval
 from acp_agent.acp.profiles import profile_of
+from acp_agent.acp.rpc.peer import Peer
+from acp_agent.acp.subagent_view import SubagentView
 from acp_agent.acp.terminal import EditorShell
 from acp_agent.loop.events import LoopEvent, MessageEnd
 from acp_agent.loop.messages import Json, UserMessage
 from acp_agent.permissions.approver import Answer, ApprovalRequest
-from acp_agent.session.events import UNSPOKEN, ChoicesChanged, ForkEvent, ForkStarted, SessionEvent
+from acp_agent.session.events import UNSPOKEN, ChoicesChanged, SessionEvent, SubagentEvent, SubagentStarted
 from acp_agent.session.frontend import PlanAnswer
 from acp_agent.session.session import Session
-from acp_agent.workspace.local_shell import LocalShell
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.shell import Shell
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.shell import Shell
 
 
 class EditorFrontend:
-    def __init__(self, peer: Peer, client: Client, session: Session) -> None:
+    def __init__(self, peer: Peer, client: EditorInfo, session: Session) -> None:
         self._peer = peer
         self._client = client
         self._session = session
         self._profile = profile = profile_of(client.name, session.settings.clients)
         self._bridge = Bridge(self._send, client, profile)
-        self._forks = ForkView(
+        self._forks = SubagentView(
             session.id, self._send_to, self._bridge, self._child_bridge if client.subagents else None
         )
         self.asker = EditorAsker(peer, session.id) if client.forms else None
@@ -57,9 +57,9 @@ class EditorFrontend:
         match event:
             case ChoicesChanged():
                 self._send({"sessionUpdate": "config_option_update", "configOptions": config_options(self._session)})
-            case ForkStarted():
+            case SubagentStarted():
                 self._forks.start(event)
-            case ForkEvent():
+            case SubagentEvent():
                 self._forks.show(event)
             case _:
                 self._bridge.show(event)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from acp_agent.acp.peer import INVALID_PARAMS, RpcError
+from acp_agent.acp.rpc.peer import INVALID_PARAMS, RpcError
 from acp_agent.session.session import Place
 
 Params = dict[str, Any]

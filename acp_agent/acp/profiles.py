@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from acp_agent.session.client_settings import ClientSettings, RequestShows
+from acp_agent.config.clients import ClientSettings, RequestShows
 
 
 class Profile(NamedTuple):
@@ -31,7 +31,7 @@ PROFILES = {
     # Its reads give the disk, while its writes replace the buffer. On the disk we cannot overwrite unsaved text:
     # Neovim reloads a clean buffer and asks about a changed one. The habits matter if a user turns the files back on.
     "CodeCompanion.nvim": _CODECOMPANION._replace(reads=False, writes=False, plain_only=True, adds_blank_line=True),
-    "CodeCompanion.nvim+acp-agent": _CODECOMPANION._replace(restores_format=True),  # editor_configs/codecompanion.lua
+    "CodeCompanion.nvim+acp-agent": _CODECOMPANION._replace(restores_format=True),  # editor-configs/codecompanion.lua
     "vscode-acp-client": Profile(
         terminal=False, request_shows="title", diff_command="code", shows_output=False, idle_updates=False
     ),

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import anyio
 
-from acp_agent.acp.stdio import Stdio
-from acp_agent.acp.transport import Connection
+from acp_agent.acp.rpc.stdio import Stdio
+from acp_agent.acp.rpc.transport import RpcConnection
 
 _LOADING_SECONDS = 3  # by when the first session has usually loaded its SDK
 
@@ -23,11 +23,11 @@ def serve_stdio() -> None:
 
 
 async def _serve() -> None:
-    from acp_agent.acp.server import Server
-    from acp_agent.session.home import Home
-    from acp_agent.session.logs import start_logging
+    from acp_agent.acp.server import AgentServer
+    from acp_agent.config.home import Home
+    from acp_agent.config.logs import start_logging
 
-    connection = Connection(Stdio())
+    connection = RpcConnection(Stdio())
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
     async with anyio.create_task_group() as process:
@@ -36,7 +36,7 @@ async def _serve() -> None:
         process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
         process.start_soon(_resume_collecting)
         async with work:
-            await connection.read_until_closed(Server(connection, work, home, environ).handlers(), work)
+            await connection.read_until_closed(AgentServer(connection, work, home, environ).handlers(), work)
             await anyio.lowlevel.checkpoint()  # requests that came with the EOF and need no waiting are answered
             work.cancel_scope.cancel()
         await connection.flush()

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from anyio.abc import TaskGroup
 
-from acp_agent.acp import offers, params
-from acp_agent.acp.client import Client, client_of
+from acp_agent.acp import capabilities, params
+from acp_agent.acp.client import EditorInfo, editor_info
 from acp_agent.acp.params import Params
-from acp_agent.acp.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, Peer, RpcError
-from acp_agent.acp.transport import Handler
-from acp_agent.session.config import load_config
-from acp_agent.session.home import Home, SetupError
+from acp_agent.acp.rpc.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, Peer, RpcError
+from acp_agent.acp.rpc.transport import Handler
+from acp_agent.config.home import Home, SetupError
+from acp_agent.config.loading import load_config
 from acp_agent.session.session import BadInput, Host, NoKey, Session, delete_session, make_providers, require_key
 from acp_agent.store.errors import BadCursor, StoreError, UnknownSession
 from acp_agent.store.store import Store
@@ -38,13 +38,13 @@ _ERROR_CODES: dict[type[Exception], int] = {
 }
 
 
-class Server:
+class AgentServer:
     def __init__(self, peer: Peer, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
         self._peer = peer
         self._tasks = tasks
         self._home = home
         self._environ = environ
-        self._client = Client()
+        self._client = EditorInfo()
         self._store: Store | None = None
         self._sessions: dict[str, Session] = {}
 
@@ -70,12 +70,14 @@ class Server:
     async def initialize(self, given: Params) -> Params:
         if "protocolVersion" not in given:
             raise RpcError(INVALID_PARAMS, "`protocolVersion` is missing.")
-        self._client = client_of(given)
-        return offers.introduction(self._client, self._environ, self._has_key)
+        self._client = editor_info(given)
+        return capabilities.introduction(self._client, self._environ, self._has_key)
 
     async def authenticate(self, given: Params) -> Params:
-        if params.text(given, "methodId") != offers.SETUP_METHOD:
-            raise RpcError(INVALID_PARAMS, f"The only way to sign in is {offers.SETUP_METHOD!r}: `acp-agent setup`.")
+        if params.text(given, "methodId") != capabilities.SETUP_METHOD:
+            raise RpcError(
+                INVALID_PARAMS, f"The only way to sign in is {capabilities.SETUP_METHOD!r}: `acp-agent setup`."
+            )
         self._require_key()
         return {}
 
@@ -88,7 +90,7 @@ class Server:
         session = Session.create(self._host, place, load_config(self._home, place.cwd, self._environ))
         self._start(session)
         self._tasks.start_soon(_announce, session)
-        return {"sessionId": session.id, **offers.pickers(session)}
+        return {"sessionId": session.id, **capabilities.pickers(session)}
 
     async def load(self, given: Params) -> Params:
         return await self.resume(given, replay=True)
@@ -102,7 +104,7 @@ class Server:
         if replay:
             await self._frontend(session).replay(self._host.store.transcript(session_id))
         self._tasks.start_soon(_announce, session)  # runs once the response is queued: Zed drops what comes earlier
-        return offers.pickers(session)
+        return capabilities.pickers(session)
 
     async def list(self, given: Params) -> Params:
         cwd = None if given.get("cwd") is None else params.absolute_path(given["cwd"], "cwd")
@@ -152,7 +154,7 @@ class Server:
     async def set_mode(self, given: Params) -> Params:
         session = self._session(given)
         session.choose("mode", params.text(given, "modeId"))
-        self._update(session, "config_option_update", configOptions=offers.config_options(session))
+        self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
         return {}
 
     async def set_config_option(self, given: Params) -> Params:
@@ -160,7 +162,7 @@ class Server:
         session.choose(option, params.text(given, "value"))
         if option == "mode":
             self._update(session, "current_mode_update", currentModeId=session.mode)
-        return {"configOptions": offers.config_options(session)}
+        return {"configOptions": capabilities.config_options(session)}
 
     @property
     def _host(self) -> Host:
@@ -212,7 +214,7 @@ async def _prompt_response(answer: Awaitable[Outcome | None]) -> Params:
     outcome = await answer
     if outcome is None:
         return {"stopReason": "cancelled"}
-    from acp_agent.acp.endings import stop_reason
+    from acp_agent.acp.stop_reasons import stop_reason
 
     return {"stopReason": stop_reason(outcome)}
 

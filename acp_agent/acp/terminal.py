@@ -21,13 +21,13 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.acp.peer import Peer
+from acp_agent.acp.rpc.peer import Peer
 from acp_agent.tools.job import command_title
-from acp_agent.workspace.children import Child
-from acp_agent.workspace.local_shell import LocalShell
-from acp_agent.workspace.output import Output, plain_text
-from acp_agent.workspace.running import OutputPipe, RunningCommand
-from acp_agent.workspace.shell import Command, ShellError, shell_arguments
+from acp_agent.workspace.process.children import Child
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.output import Output, plain_text
+from acp_agent.workspace.process.running import OutputPipe, RunningCommand
+from acp_agent.workspace.process.shell import ShellError, ShellProcess, shell_arguments
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _EXIT_SECONDS = 2  # for the editor to see the relay exit, so that its card show
 _CARD_SECONDS = 0.5  # how much of that the result waits for
 _OUTPUT_BYTE_LIMIT = 1 << 20
 _KILLED = -9
-_LONGEST_HEADING = 2000
+_MAX_HEADING = 2000
 _RELAY = Path(__file__).with_name("terminal_relay.py")
 _PLAIN_WORD = re.compile(r"[\w/.+-]+", re.ASCII)
 
@@ -88,7 +88,7 @@ class _Terminal:
             await anyio.sleep_forever()
 
 
-class _Relay:
+class _TerminalRelay:
     """Our end of the socket that terminal_relay.py describes."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -132,7 +132,7 @@ class _Relay:
 
 
 class _TerminalCommand(RunningCommand):
-    def __init__(self, child: Child, pipe: OutputPipe, relay: _Relay, terminal: _Terminal) -> None:
+    def __init__(self, child: Child, pipe: OutputPipe, relay: _TerminalRelay, terminal: _Terminal) -> None:
         self.terminal_id = terminal.id
         self._relay = relay
         self._terminal = terminal
@@ -170,7 +170,7 @@ class EditorShell:
         self._usable = sys.platform != "win32"  # the relay needs a socket that can carry a pipe
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, command: str, output: Output) -> Command:
+    async def start(self, command: str, output: Output) -> ShellProcess:
         if self._usable and self._local.cwd.is_dir():
             try:
                 return await self._start_in_terminal(command, output)
@@ -178,7 +178,7 @@ class EditorShell:
                 log.warning("Running a command locally, since the editor's terminal cannot: %s", error)
         return await self._local.start(command, output)
 
-    async def _start_in_terminal(self, command: str, output: Output) -> Command:
+    async def _start_in_terminal(self, command: str, output: Output) -> ShellProcess:
         with ExitStack() as on_failure:
             with _listening(self._local.children.folder()) as (listener, script):
                 terminal = _Terminal(self._peer, self._session_id, script, self._local.cwd)
@@ -192,11 +192,11 @@ class EditorShell:
 
     async def _meet_relay(
         self, terminal: _Terminal, listener: socket.socket, on_failure: ExitStack
-    ) -> tuple[_Relay, dict[str, str]]:
+    ) -> tuple[_TerminalRelay, dict[str, str]]:
         with anyio.move_on_after(START_SECONDS) as patience, terminal.starting:
             await terminal.answered.wait()
             await anyio.wait_readable(listener)
-            relay = _Relay(listener.accept()[0])
+            relay = _TerminalRelay(listener.accept()[0])
             on_failure.callback(relay.close)
             return relay, json.loads(await relay.receive())
         if patience.cancelled_caught:
@@ -204,8 +204,8 @@ class EditorShell:
         raise _Unavailable("it did not start the relay")
 
     async def _hand_over(
-        self, command: str, output: Output, environ: dict[str, str], relay: _Relay, terminal: _Terminal
-    ) -> Command:
+        self, command: str, output: Output, environ: dict[str, str], relay: _TerminalRelay, terminal: _Terminal
+    ) -> ShellProcess:
         cwd, children = str(self._local.cwd), self._local.children
         child = children.expect(await self._local.environment.beneath(environ) | {"PWD": cwd})
         order = {"argv": shell_arguments(command, child.env, children), "cwd": cwd, "env": child.env}
@@ -232,7 +232,7 @@ def _heading(command: str) -> str:
     """What the terminal shows first: the command, if the card's title cannot hold it."""
     if command_title(command) == command.strip():
         return ""
-    return f"$ {plain_text(command[:_LONGEST_HEADING].encode())}\n"
+    return f"$ {plain_text(command[:_MAX_HEADING].encode())}\n"
 
 
 @contextmanager

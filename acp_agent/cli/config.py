@@ -6,25 +6,31 @@ import shutil
 import sys
 import sysconfig
 from argparse import Namespace
-from importlib.resources import files
 from pathlib import Path
 
 from acp_agent.cli.editors import SNIPPETS
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
-from acp_agent.session.home import SetupError
+from acp_agent.config.home import SetupError
 
 _COMMAND = "acp-agent"
 
 
 def perform(arguments: Namespace) -> Exit:
     name, advice = SNIPPETS[arguments.editor]
-    snippet = (files("acp_agent") / "editor_configs" / name).read_text(encoding="utf-8")
+    snippet = (_snippets_folder() / name).read_text(encoding="utf-8")
     quoted = json.dumps(_own_path(), ensure_ascii=False)  # a string in Lua and in Emacs Lisp too
     sys.stdout.buffer.write(snippet.replace(f'"{_COMMAND}"', quoted).encode(errors="surrogateescape"))
     sys.stdout.flush()
     Screen(sys.stderr).line(advice, "cyan")
     return Exit.DONE
+
+
+def _snippets_folder() -> Path:
+    """A wheel carries the snippets inside the package. A clone has them beside it."""
+    package = Path(__file__).parents[1]
+    in_wheel = package / "editor_configs"
+    return in_wheel if in_wheel.is_dir() else package.parent / "editor-configs"
 
 
 def _own_path() -> str:

@@ -8,9 +8,9 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from acp_agent.config.home import SetupError
 from acp_agent.providers.directory import provider_of
-from acp_agent.session.home import SetupError
-from acp_agent.workspace.disk import write_atomically
+from acp_agent.workspace.files.disk import write_atomically
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
 

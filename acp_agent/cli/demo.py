@@ -12,11 +12,11 @@ import anyio
 from anyio.abc import Process
 
 from acp_agent import __version__
-from acp_agent.acp.peer import RpcError
-from acp_agent.acp.transport import Connection
+from acp_agent.acp.rpc.peer import RpcError
+from acp_agent.acp.rpc.transport import RpcConnection
 from acp_agent.cli.demo_editor import DemoEditor
 from acp_agent.cli.demo_model import PROJECT, TEST_COMMAND, scripted_model
-from acp_agent.cli.endings import Ending
+from acp_agent.cli.exit_status import Ending
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.keyboard import Keyboard
 from acp_agent.cli.screen import Screen
@@ -97,7 +97,7 @@ async def _with_agent(environ: dict[str, str], editor: DemoEditor, project: Path
     async with await anyio.open_process(command, env=environ, stderr=None, start_new_session=True) as process:
         pipes = _Pipes(process)
         try:
-            return await _converse(Connection(pipes), editor, project)
+            return await _converse(RpcConnection(pipes), editor, project)
         finally:
             with anyio.move_on_after(_EXIT_SECONDS, shield=True):
                 await pipes.aclose()
@@ -106,7 +106,7 @@ async def _with_agent(environ: dict[str, str], editor: DemoEditor, project: Path
                 process.kill()
 
 
-async def _converse(agent: Connection, editor: DemoEditor, project: Path) -> Ending | None:
+async def _converse(agent: RpcConnection, editor: DemoEditor, project: Path) -> Ending | None:
     failure: Ending | None = Ending(Exit.FAILED, "The agent ended before its turn did.")
 
     async def listen() -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from acp_agent.acp.transport import Handler
+from acp_agent.acp.rpc.transport import Handler
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.keyboard import Keyboard
 from acp_agent.cli.screen import Screen, diff_of

@@ -36,7 +36,7 @@ _FAULT = "    return ordered[middle]\n"
 _FIX = f"    if len(ordered) % 2 == 0:\n        return (ordered[middle - 1] + ordered[middle]) / 2\n{_FAULT}"
 
 
-class Step(NamedTuple):
+class DemoStep(NamedTuple):
     text: str
     tool: str = ""
     arguments: dict[str, str] | None = None
@@ -45,30 +45,30 @@ class Step(NamedTuple):
 _TEST = {"command": TEST_COMMAND}
 # Each step, and what the result of the one before must hold for it to be taken.
 _SCRIPT = (
-    ("", Step("First I'll see what fails.", "bash", _TEST)),
+    ("", DemoStep("First I'll see what fails.", "bash", _TEST)),
     (
         "FAIL: test_even_count",
-        Step("The test of an even count fails. I'll read the code.", "read", {"path": "stats.py"}),
+        DemoStep("The test of an even count fails. I'll read the code.", "read", {"path": "stats.py"}),
     ),
     (
         _FAULT.strip(),
-        Step(
+        DemoStep(
             "With an even count, the median is the mean of the two middle values, but this takes the upper one.",
             "edit",
             {"path": "stats.py", "old_text": _FAULT, "new_text": _FIX},
         ),
     ),
-    ("Edited stats.py", Step("Now the tests again.", "bash", _TEST)),
-    ("\nOK", Step("`median` now handles an even count, and both tests pass.")),
+    ("Edited stats.py", DemoStep("Now the tests again.", "bash", _TEST)),
+    ("\nOK", DemoStep("`median` now handles an even count, and both tests pass.")),
 )
 
 
-def next_step(results: list[str]) -> Step:
+def next_step(results: list[str]) -> DemoStep:
     if len(results) < len(_SCRIPT):
         expected, step = _SCRIPT[len(results)]
         if expected in "".join(results[-1:]):
             return step
-    return Step("That is not the result that my script expects, so I stop here.")
+    return DemoStep("That is not the result that my script expects, so I stop here.")
 
 
 @contextmanager
@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _choices(step: Step, call_id: str) -> Iterator[dict[str, Any]]:
+def _choices(step: DemoStep, call_id: str) -> Iterator[dict[str, Any]]:
     yield {"delta": {"role": "assistant", "content": step.text}}
     if step.tool:
         function = {"name": step.tool, "arguments": json.dumps(step.arguments)}

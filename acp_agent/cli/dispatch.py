@@ -37,7 +37,7 @@ def perform_and_exit(argv: list[str]) -> NoReturn:
 
 
 def _perform(arguments: Namespace) -> Exit:
-    from acp_agent.cli.endings import EXPECTED_ERRORS, ending_of_error
+    from acp_agent.cli.exit_status import EXPECTED_ERRORS, ending_of_error
     from acp_agent.cli.screen import Screen
 
     try:

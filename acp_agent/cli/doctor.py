@@ -17,28 +17,29 @@ from acp_agent import __version__
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import trial_providers, try_model
+from acp_agent.config.home import Home, SetupError
+from acp_agent.config.loading import Config, load_config
+from acp_agent.config.logs import open_log, start_logging
+from acp_agent.config.misspellings import misspelt_names
+from acp_agent.config.settings import Settings
+from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.lsp.catalogue import find_servers
-from acp_agent.extensions.places import Places
+from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.directory import Directory, provider_of
-from acp_agent.session.config import Config, load_config
-from acp_agent.session.home import Home, SetupError, project_root
-from acp_agent.session.logs import open_log, start_logging
-from acp_agent.session.misspellings import misspelt_names
-from acp_agent.session.plugins.sources import find_plugins
 from acp_agent.session.session import NoKey, require_key
-from acp_agent.session.settings import Settings
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.process.shell import find_shell
+from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.shell import find_shell
 
 _PROGRAM_SECONDS = 10
 _STYLES = {"ok": "green", "note": "yellow", "FIX": "bold red"}
 
 
-class _Finding(NamedTuple):
+class _Diagnosis(NamedTuple):
     state: Literal["ok", "note", "FIX"]
     topic: str
     text: str
@@ -61,49 +62,51 @@ async def _report(home: Home, cwd: Path, offline: bool) -> Exit:
     return Exit.FAILED if faults else Exit.DONE
 
 
-async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Finding]:
+async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagnosis]:
     config = Config(Settings(), trusted=False, problems=[])
     try:
         config = load_config(home, cwd, os.environ)
-        places = Places(cwd, home.config_dir, home=None, trusted=config.trusted)
+        places = ExtensionFolders(cwd, home.config_dir, home=None, trusted=config.trusted)
         plugins, _ = find_plugins(places, config.settings.plugins.disabled)
         for finding in _settings(home, cwd, config, has_plugins=bool(plugins)):
             yield finding
         async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
             yield finding
     except SetupError as error:
-        yield _Finding("FIX", "settings", str(error))
+        yield _Diagnosis("FIX", "settings", str(error))
     environ = await _command_environment(config.settings)
     for finding in (_git(environ), _shell(environ), *_language_servers(config, cwd, environ), _sessions(home)):
         yield finding
     yield _log(home)
 
 
-def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> Iterator[_Finding]:
+def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> Iterator[_Diagnosis]:
     misspelt = list(misspelt_names(config))
     if not (config.problems or misspelt):
-        yield _Finding("ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}")
+        yield _Diagnosis("ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}")
     for problem in config.problems:
-        yield _Finding("note" if "is not trusted" in problem else "FIX", "settings", problem)
+        yield _Diagnosis("note" if "is not trusted" in problem else "FIX", "settings", problem)
     for problem in misspelt:  # the name may be a plugin's, and plugins are not loaded here
-        yield _Finding("note" if has_plugins else "FIX", "settings", problem)
-    yield _Finding("ok", "project", f"{project_root(cwd)} ({'trusted' if config.trusted else 'not trusted'})")
+        yield _Diagnosis("note" if has_plugins else "FIX", "settings", problem)
+    yield _Diagnosis(
+        "ok", "project", f"{project_root(cwd, Path.home())} ({'trusted' if config.trusted else 'not trusted'})"
+    )
 
 
 async def _models(
     settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool
-) -> AsyncIterator[_Finding]:
+) -> AsyncIterator[_Diagnosis]:
     providers = trial_providers(settings.providers, os.environ, keys, settings.model)
     try:
         main = require_key(providers)
     except NoKey as error:
-        yield _Finding("FIX", "key", str(error))
+        yield _Diagnosis("FIX", "key", str(error))
         return
     if provider_of(main) in providers.names:
-        yield _Finding("ok", "key", _key_source(settings, keys, provider_of(main)))
+        yield _Diagnosis("ok", "key", _key_source(settings, keys, provider_of(main)))
     for model in dict.fromkeys(filter(None, (main, settings.summary_model, settings.critic_model))):
         if has_plugins and "/" in model and provider_of(model) not in providers.names:
-            yield _Finding("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`.")
+            yield _Diagnosis("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`.")
             continue
         try:
             providers.check(model)
@@ -111,9 +114,9 @@ async def _models(
         except ValueError as error:
             problem = str(error)
         if problem:
-            yield _Finding("FIX", "model", f"{model}: {problem}")
+            yield _Diagnosis("FIX", "model", f"{model}: {problem}")
         else:
-            yield _Finding("ok", "model", f"{model} {'(not tried)' if offline else 'answers'}")
+            yield _Diagnosis("ok", "model", f"{model} {'(not tried)' if offline else 'answers'}")
 
 
 def _key_source(settings: Settings, keys: Mapping[str, str], provider: str) -> str:
@@ -132,50 +135,50 @@ async def _command_environment(settings: Settings) -> dict[str, str]:
         await children.aclose()
 
 
-def _git(environ: Mapping[str, str]) -> _Finding:
+def _git(environ: Mapping[str, str]) -> _Diagnosis:
     git = shutil.which("git", path=environ.get("PATH"))
     if git and (version := _output_of([git, "--version"], environ)):
-        return _Finding("ok", "git", f"{git}, {version.removeprefix('git ')}")
+        return _Diagnosis("ok", "git", f"{git}, {version.removeprefix('git ')}")
     fault = f"{git} does not run" if git else "It is not on PATH"
-    return _Finding("FIX", "git", f"{fault}. Install git: /undo needs it for what commands change.")
+    return _Diagnosis("FIX", "git", f"{fault}. Install git: /undo needs it for what commands change.")
 
 
-def _shell(environ: Mapping[str, str]) -> _Finding:
+def _shell(environ: Mapping[str, str]) -> _Diagnosis:
     shell = find_shell(environ)
     if not _output_of([str(shell), "-c", "echo ok"], environ):
-        return _Finding("FIX", "shell", f"{shell} does not run, so no command can. Install bash.")
+        return _Diagnosis("FIX", "shell", f"{shell} does not run, so no command can. Install bash.")
     if shell.stem.lower() != "bash":
-        return _Finding("note", "shell", f"{shell}. Models write bash, so install it.")
-    return _Finding("ok", "shell", str(shell))
+        return _Diagnosis("note", "shell", f"{shell}. Models write bash, so install it.")
+    return _Diagnosis("ok", "shell", str(shell))
 
 
-def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> Iterator[_Finding]:
+def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> Iterator[_Diagnosis]:
     settings = config.settings.lsp
     servers = find_servers(settings, Roots(cwd), environ, trusted=config.trusted)
     for server in servers:
         state: Literal["ok", "note", "FIX"] = "FIX" if server.program is None else "note" if server.obstacle else "ok"
-        yield _Finding(state, "lsp", f"{server.spec.name}: {server.obstacle or server.program}")
+        yield _Diagnosis(state, "lsp", f"{server.spec.name}: {server.obstacle or server.program}")
     if not settings.enabled:
-        yield _Finding("ok", "lsp", "turned off")
+        yield _Diagnosis("ok", "lsp", "turned off")
     elif not servers:
-        yield _Finding("note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes.")
+        yield _Diagnosis("note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes.")
 
 
-def _sessions(home: Home) -> _Finding:
+def _sessions(home: Home) -> _Diagnosis:
     try:
         with closing(Store(home.sessions_file)) as store:
             store.list()
     except StoreError as error:
-        return _Finding("FIX", "sessions", str(error))
-    return _Finding("ok", "sessions", str(home.sessions_file))
+        return _Diagnosis("FIX", "sessions", str(error))
+    return _Diagnosis("ok", "sessions", str(home.sessions_file))
 
 
-def _log(home: Home) -> _Finding:
+def _log(home: Home) -> _Diagnosis:
     try:
         open_log(home.log_file).close()
     except OSError as error:
-        return _Finding("FIX", "log", f"Cannot write {home.log_file}: {error.strerror}. Make that path writable.")
-    return _Finding("ok", "log", str(home.log_file))
+        return _Diagnosis("FIX", "log", f"Cannot write {home.log_file}: {error.strerror}. Make that path writable.")
+    return _Diagnosis("ok", "log", str(home.log_file))
 
 
 def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:

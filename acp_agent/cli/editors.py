@@ -1,4 +1,4 @@
-"""For each editor, its file under editor_configs/ and where that goes."""
+"""For each editor, its file under editor-configs/ and where that goes."""
 
 SNIPPETS = {
     "zed": (

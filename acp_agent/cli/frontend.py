@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from acp_agent.cli.json_lines import JsonLines
+from acp_agent.cli.json_output import JsonOutput
 from acp_agent.cli.keyboard import Keyboard
-from acp_agent.cli.narrator import Narrator
 from acp_agent.cli.pending import Pending
 from acp_agent.cli.screen import Screen
+from acp_agent.cli.text_output import TextOutput
 from acp_agent.loop.events import Notice
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.permissions.approver import Answer, ApprovalRequest
@@ -17,8 +17,8 @@ from acp_agent.session.frontend import PlanAnswer
 from acp_agent.session.plan.state import Plan
 from acp_agent.session.session import Session
 from acp_agent.tools.ask_user import Asker, Question
-from acp_agent.workspace.local_shell import LocalShell
-from acp_agent.workspace.shell import Shell
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.shell import Shell
 
 _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}
 _PLAN_ANSWERS: dict[str, PlanAnswer] = {"y": "approve", "n": "cancel", "e": "edit"}
@@ -28,7 +28,11 @@ class TerminalFrontend:
     files = None
 
     def __init__(
-        self, teller: Narrator | JsonLines, cwd: Path, keyboard: Keyboard | None, on_output_closed: Callable[[], None]
+        self,
+        teller: TextOutput | JsonOutput,
+        cwd: Path,
+        keyboard: Keyboard | None,
+        on_output_closed: Callable[[], None],
     ) -> None:
         self.pauses = False  # with no keyboard, a request pauses the run rather than being denied
         self.approved: Pending = None
@@ -89,8 +93,8 @@ class TerminalFrontend:
         return self._ask_question if self._keyboard else None
 
     async def _ask_approval(self, keyboard: Keyboard, request: ApprovalRequest) -> Answer:
-        if isinstance(self._teller, JsonLines):  # the person at the keyboard is not the one who reads stdout
-            Narrator(self._cwd).request(request)
+        if isinstance(self._teller, JsonOutput):  # the person at the keyboard is not the one who reads stdout
+            TextOutput(self._cwd).request(request)
         options = {"y": "Yes", "n": "No"}
         if request.always:
             options["a"] = request.always

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from acp_agent.session.config import Config, load_config
+from acp_agent.config.loading import Config, load_config
 from acp_agent.session.session import BadInput, Host, Place, Session, make_providers
 from acp_agent.store.errors import UnknownSession
 from acp_agent.store.sessions import SessionInfo

@@ -8,19 +8,19 @@ from contextlib import closing, suppress
 
 import anyio
 
-from acp_agent.cli.endings import EXPECTED_ERRORS, Ending, ending_of, ending_of_error, paused_at
+from acp_agent.cli.exit_status import EXPECTED_ERRORS, Ending, ending_of, ending_of_error, paused_at
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.frontend import TerminalFrontend
-from acp_agent.cli.json_lines import JsonLines
+from acp_agent.cli.json_output import JsonOutput
 from acp_agent.cli.keyboard import Keyboard, find_keyboard
-from acp_agent.cli.narrator import Narrator
 from acp_agent.cli.opening import apply_choices, open_session
 from acp_agent.cli.pending import check_decision, deny, find_pending
 from acp_agent.cli.stopping import Stopper
+from acp_agent.cli.text_output import TextOutput
+from acp_agent.config.home import Home
+from acp_agent.config.logs import start_logging
 from acp_agent.loop.outcomes import Cancelled, Failed, Outcome, Success
 from acp_agent.session.commands.housekeeping import set_goal
-from acp_agent.session.home import Home
-from acp_agent.session.logs import start_logging
 from acp_agent.session.plan.state import Plan
 from acp_agent.session.runtime import Runtime
 from acp_agent.session.session import BadInput, Host
@@ -28,14 +28,14 @@ from acp_agent.store.store import Store
 
 log = logging.getLogger(__name__)
 
-_LARGEST_STDIN = 64 * 1024 * 1024
+_MAX_STDIN = 64 * 1024 * 1024
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
 )
 
 
 def perform(arguments: Namespace) -> Exit:
-    teller = JsonLines(arguments.cwd) if arguments.json else Narrator(arguments.cwd)
+    teller = JsonOutput(arguments.cwd) if arguments.json else TextOutput(arguments.cwd)
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
     try:
@@ -61,8 +61,8 @@ def _read_prompt(arguments: Namespace) -> tuple[str, bool]:
         words = ["-"]
     if "-" not in words:
         return " ".join(words).strip(), False
-    data = sys.stdin.buffer.read(_LARGEST_STDIN + 1) if sys.stdin else b""
-    if len(data) > _LARGEST_STDIN:
+    data = sys.stdin.buffer.read(_MAX_STDIN + 1) if sys.stdin else b""
+    if len(data) > _MAX_STDIN:
         raise BadInput("The prompt on stdin is over 64 MB. Name the file in the prompt instead.")
     at = words.index("-")
     parts = (" ".join(words[:at]), data.decode("utf-8-sig", "replace"), " ".join(words[at + 1 :]))
@@ -85,7 +85,7 @@ def _checked_prompt(arguments: Namespace, text: str) -> str:
 
 
 async def _run(
-    host: Host, arguments: Namespace, text: str, keyboard: Keyboard | None, teller: Narrator | JsonLines
+    host: Host, arguments: Namespace, text: str, keyboard: Keyboard | None, teller: TextOutput | JsonOutput
 ) -> Ending:
     session, stopper = open_session(host, arguments), Stopper()
     frontend = TerminalFrontend(teller, arguments.cwd, keyboard, lambda: stopper.stop(Exit.OUTPUT_CLOSED))

@@ -10,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.diffs import unified_diff
+from acp_agent.workspace.text.diffs import unified_diff
 
 _SHOWN_OUTPUT_LINES = 12
 _SHOWN_LINE_LENGTH = 300

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 import anyio
 
 from acp_agent.cli.config_file import save_choice
-from acp_agent.cli.endings import ending_of_error
+from acp_agent.cli.exit_status import ending_of_error
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.questions import Questions
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import served_models, trial_providers, try_model
+from acp_agent.config.home import Home
+from acp_agent.config.loading import load_config
+from acp_agent.config.logs import start_logging
 from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
-from acp_agent.session.config import load_config
-from acp_agent.session.home import Home
-from acp_agent.session.logs import start_logging
 from acp_agent.session.session import BadInput
 
 _MODEL_VARIABLE = "ACP_AGENT_MODEL"

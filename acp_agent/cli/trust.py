@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
-from acp_agent.session.home import Home
+from acp_agent.config.home import Home
 
 
 def perform(arguments: Namespace) -> Exit:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from acp_agent.compaction.sizes import text_size
 from acp_agent.loop.messages import Text, ToolResult
 
-SMALLEST_SHARE = 200  # bytes; room for the declaration of a cut and a little of each end
+MIN_SHARE = 200  # bytes; room for the declaration of a cut and a little of each end
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:
@@ -33,7 +33,7 @@ def fair_share(sizes: Sequence[int], budget: int) -> int:
     for index, size in enumerate(sorted(sizes)):
         share = budget // (len(sizes) - index)
         if size > share:
-            return max(share, SMALLEST_SHARE)
+            return max(share, MIN_SHARE)
         budget -= size
     return max(sizes, default=0)
 
@@ -47,7 +47,7 @@ def clip_result(result: ToolResult, limit: int, advice: str) -> ToolResult:
     if result_size(result) <= limit:
         return result
     texts = [block.text for block in result.content if isinstance(block, Text)]
-    if len(texts) * SMALLEST_SHARE > limit:
+    if len(texts) * MIN_SHARE > limit:
         texts = [result.text]
     share = fair_share([text_size(text) for text in texts], limit - len(texts) + 1)
     images = [block for block in result.content if not isinstance(block, Text)]

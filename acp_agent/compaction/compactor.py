@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from acp_agent.compaction import notes
 from acp_agent.compaction.clipping import clip_result, result_size
 from acp_agent.compaction.decision import Pressure, decide, result_cap
-from acp_agent.compaction.fold import request_ids
-from acp_agent.compaction.folder import Folder, Order, Subject
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.compaction.sizes import BYTES_PER_TOKEN, Meter
-from acp_agent.compaction.summarizer import Ask, Summarizer
+from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator
+from acp_agent.compaction.split import request_ids
+from acp_agent.compaction.steps import CompactionRequest, CompactionSteps, CompactionTarget
+from acp_agent.compaction.summarizer import Summarizer
 from acp_agent.loop.events import Emit, HistoryReplaced, Todo
 from acp_agent.loop.hooks import Hooks, Stop
 from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, ToolResult, last_reply
-from acp_agent.loop.model import ModelError
+from acp_agent.loop.model import Complete, ModelError
 from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Context, Run, Turn
 
@@ -33,7 +33,7 @@ class Compactor(Hooks):
         settings: CompactionSettings,
         *,
         window: Callable[[str], int],
-        summarize: Ask | None,
+        summarize: Complete | None,
         summarizer_window: Callable[[], int],
         todos: Callable[[], Sequence[Todo]],
         clock: Callable[[], float] = time.monotonic,
@@ -41,9 +41,9 @@ class Compactor(Hooks):
         self._settings = settings
         self._stated_window = window
         self._learned_windows: dict[str, int] = {}
-        self._meter = Meter()
+        self._meter = TokenEstimator()
         summarizer = Summarizer(settings, summarize, summarizer_window, clock) if summarize else None
-        self._folder = Folder(settings, self._meter, summarizer, todos)
+        self._folder = CompactionSteps(settings, self._meter, summarizer, todos)
         self._batch: AssistantMessage | None = None
         self._read_cap, self._other_cap = settings.read_tokens, settings.result_tokens
         self._hard_folded_size: int | None = None
@@ -72,15 +72,15 @@ class Compactor(Hooks):
 
         self._meter.follow(context, model)
         tail = self._settings.deep_fold_tail
-        order = Order(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
-        ending = await self._folder.fold(Subject(context, frozenset(), replace, emit), order)
+        order = CompactionRequest(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
+        ending = await self._folder.fold(CompactionTarget(context, frozenset(), replace, emit), order)
         return ending.detail if ending else self._folder.given_up_notice or "There is nothing to compress yet."
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         window = self.window(run.model)
         if self.estimate(run.context, run.model) / window < self._settings.estimate_fold_at or not self._settings.auto:
             return context
-        folded = await self._fold(run, Order(window, self._settings.deep_fold_tail, hard=True))
+        folded = await self._fold(run, CompactionRequest(window, self._settings.deep_fold_tail, hard=True))
         return run.context if folded else context
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
@@ -108,11 +108,11 @@ class Compactor(Hooks):
         settings, window = self._settings, self.window(run.model)
         match pressure := self._pressure(run):
             case Pressure.FOLD:
-                await self._fold(run, Order(window, settings.fold_tail, may_snip=True))
+                await self._fold(run, CompactionRequest(window, settings.fold_tail, may_snip=True))
             case Pressure.DEEP_FOLD:
-                await self._fold(run, Order(window, settings.deep_fold_tail))
+                await self._fold(run, CompactionRequest(window, settings.deep_fold_tail))
             case Pressure.HARD_FOLD:
-                await self._fold(run, Order(window, settings.hard_fold_tail, hard=True))
+                await self._fold(run, CompactionRequest(window, settings.hard_fold_tail, hard=True))
                 self._hard_folded_size = self._meter.size
         # What a fold leaves is first estimated, and then counted by the provider.
         left_too_much = self._follows_hard_fold or self._meter.tokens / window >= settings.hard_fold_at
@@ -135,7 +135,7 @@ class Compactor(Hooks):
         if error.window and error.window > 0:
             self._learned_windows[run.model] = error.window
         refused = self.estimate(run.context, run.model)
-        order = Order(self.window(run.model), self._settings.deep_fold_tail, hard=True, too_large=True)
+        order = CompactionRequest(self.window(run.model), self._settings.deep_fold_tail, hard=True, too_large=True)
         if not (self._settings.auto and await self._fold(run, order)):
             why = "folding cannot make it smaller" if self._settings.auto else "automatic folding is off"
             advice = f"The conversation does not fit the model's context window, and {why}. {WAYS_OUT}"
@@ -149,7 +149,7 @@ class Compactor(Hooks):
         self._meter.follow(run.context, run.model)
         return decide(self._meter.reported, self.window(run.model), self._settings)
 
-    async def _fold(self, run: Run, order: Order) -> bool:
+    async def _fold(self, run: Run, order: CompactionRequest) -> bool:
         pinned = request_ids(run.context.messages, run.added)
-        ending = await self._folder.fold(Subject(run.context, pinned, run.replace_context, run.emit), order)
+        ending = await self._folder.fold(CompactionTarget(run.context, pinned, run.replace_context, run.emit), order)
         return ending is not None and ending.status == "completed"

@@ -5,7 +5,7 @@ from enum import IntEnum
 from acp_agent.compaction.settings import CompactionSettings
 
 TIGHTENING = 3  # a tightened cap is the normal one divided by this
-SMALLEST_CAP_TOKENS = 256  # below this a result says nothing, and the model only asks again
+MIN_CAP_TOKENS = 256  # below this a result says nothing, and the model only asks again
 
 
 class Pressure(IntEnum):
@@ -38,4 +38,4 @@ def decide(prompt_tokens: int | None, window: int, settings: CompactionSettings)
 def result_cap(normal: int, pressure: Pressure, room: int, calls: int) -> int:
     """The most tokens for one result. It gets at most a quarter of the room left, and its batch at most half."""
     cap = normal // TIGHTENING if pressure >= Pressure.TIGHTEN else normal
-    return max(SMALLEST_CAP_TOKENS, min(cap, room // max(4, 2 * calls)))
+    return max(MIN_CAP_TOKENS, min(cap, room // max(4, 2 * calls)))

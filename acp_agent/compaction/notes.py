@@ -10,7 +10,7 @@ from acp_agent.prompts import prompt
 
 BLOCK_TAG = "CONTEXT COMPACTION — REFERENCE ONLY"
 WARNING_TAG = "context-warning"
-LEAST_CHARGE = 30  # characters; a one-word message still costs its wrapper
+MIN_CHARGE = 30  # characters; a one-word message still costs its wrapper
 
 
 def warning(for_user: str) -> Note:
@@ -47,7 +47,7 @@ class Memory:
         said = [*self.words, *filter(None, (own_words(each) for each in folded if isinstance(each, UserMessage)))]
         kept = []
         for words in reversed(said):
-            if (charge := max(len(words), LEAST_CHARGE)) <= budget:
+            if (charge := max(len(words), MIN_CHARGE)) <= budget:
                 kept.append(words)
                 budget -= charge
         return Memory(summary, kept[::-1], self.omitted + len(said) - len(kept))

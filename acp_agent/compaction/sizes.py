@@ -11,7 +11,7 @@ from acp_agent.loop.tools import Tool
 BYTES_PER_TOKEN = 4
 IMAGE_BYTES = 1_500 * BYTES_PER_TOKEN  # providers charge an image by its pixels, not by its base64
 ENVELOPE_BYTES = 48  # the role, ids and punctuation around a message, a call or a tool
-LEAST_CREDIBLE_SHARE = 0.25  # some servers count only the part of a prompt that missed their cache
+MIN_CREDIBLE_SHARE = 0.25  # some servers count only the part of a prompt that missed their cache
 
 
 def text_size(text: str) -> int:
@@ -42,7 +42,7 @@ def _tool_size(tool: Tool) -> int:
     return ENVELOPE_BYTES + len(tool.name) + text_size(tool.description) + len(json.dumps(tool.parameters))
 
 
-class Meter:
+class TokenEstimator:
     """Follows one growing context, counting each message once.
 
     Usage is taken only as it arrives, never read from the history: what a stored reply carries may
@@ -91,7 +91,7 @@ class Meter:
         """Take the provider's count of the context as it was last followed."""
         self.reported = prompt_tokens or None
         guess = self.size // BYTES_PER_TOKEN
-        if prompt_tokens and prompt_tokens >= guess * LEAST_CREDIBLE_SHARE:
+        if prompt_tokens and prompt_tokens >= guess * MIN_CREDIBLE_SHARE:
             self._correction = prompt_tokens - guess
 
     def rewritten(self, context: Context) -> None:

@@ -1,27 +1,25 @@
 """Asks a model for the summary, a chunk at a time, and stops asking one that keeps failing."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from math import inf
-from typing import TypeAlias
 
 from acp_agent.compaction.clipping import clip
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN
 from acp_agent.compaction.summary import accept, first_chunk
-from acp_agent.loop.model import ModelError
+from acp_agent.loop.model import Complete, ModelError
 from acp_agent.prompts import prompt
 
 log = logging.getLogger(__name__)
 
-Ask: TypeAlias = Callable[[str, str], Awaitable[str]]
 
 # Shares of the summarizer's window. The rest is for the instructions, the answer and error in the estimate.
 CHUNK_SHARE = 0.45
 SUMMARY_SHARE = 0.12
 REQUEST_SHARE = 0.04
-LARGEST_SUMMARY_BYTES = 16_000
-SMALLEST_WINDOW_TOKENS = 1_000
+MAX_SUMMARY_BYTES = 16_000
+MIN_WINDOW_TOKENS = 1_000
 BYTES_PER_WORD = 10  # generous, so that a summary of the length asked for is never cut
 
 
@@ -31,7 +29,7 @@ class SummaryFailed(Exception):
 
 class Summarizer:
     def __init__(
-        self, settings: CompactionSettings, ask: Ask, window: Callable[[], int], clock: Callable[[], float]
+        self, settings: CompactionSettings, ask: Complete, window: Callable[[], int], clock: Callable[[], float]
     ) -> None:
         self._settings = settings
         self._ask = ask
@@ -61,10 +59,10 @@ class Summarizer:
         return summary
 
     async def _roll(self, transcript: str, summary: str, request: str, focus: str, reader_window: int) -> str:
-        window = max(self._window(), SMALLEST_WINDOW_TOKENS)
+        window = max(self._window(), MIN_WINDOW_TOKENS)
         while transcript:
             room = window * BYTES_PER_TOKEN
-            limit = min(LARGEST_SUMMARY_BYTES, int(min(window, reader_window) * BYTES_PER_TOKEN * SUMMARY_SHARE))
+            limit = min(MAX_SUMMARY_BYTES, int(min(window, reader_window) * BYTES_PER_TOKEN * SUMMARY_SHARE))
             chunk = first_chunk(transcript, int(room * CHUNK_SHARE))
             question = prompt(
                 "compaction/summarize",
@@ -79,7 +77,7 @@ class Summarizer:
             except ModelError as error:
                 # Halve what was really sent, which may be far less than the window that we believed in.
                 window = min(error.window or window, int(len(chunk) / CHUNK_SHARE / BYTES_PER_TOKEN / 2))
-                if error.kind != "overflow" or window < SMALLEST_WINDOW_TOKENS:
+                if error.kind != "overflow" or window < MIN_WINDOW_TOKENS:
                     raise
                 continue
             if (accepted := accept(answer, limit)) is None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from acp_agent.compaction.clipping import clip, fair_share
 from acp_agent.compaction.sizes import text_size
-from acp_agent.loop.messages import AssistantMessage, Message, Note, ToolMessage, UserMessage
+from acp_agent.loop.messages import AssistantMessage, Message, Note, ToolMessage, UserMessage, without_thinking
 
 SECTIONS = ("Active Task", "Goal", "Constraints", "Done So Far", "Key Decisions", "Relevant Files", "Remaining Work")
-LEAST_REAL_SECTIONS = 2
+MIN_REAL_SECTIONS = 2
 SHOWN_TOOL_BYTES = 1_000  # of a result, or of a call's arguments
 SHOWN_MESSAGE_BYTES = 24_000
 
@@ -50,15 +50,13 @@ def first_chunk(text: str, limit: int) -> str:
 
 def accept(answer: str, limit: int) -> str | None:
     """The summary within an answer, in at most about `limit` bytes; None if the answer is only a stub."""
-    if "</think>" in answer and answer.lstrip().startswith("<think>"):
-        answer = answer.partition("</think>")[2]
     # An echo of the opening words would look like a second block.
-    _, *parts = _HEADING.split(answer.replace("[CONTEXT COMPACTION", "[context compaction"))
+    _, *parts = _HEADING.split(without_thinking(answer).replace("[CONTEXT COMPACTION", "[context compaction"))
     sections: dict[str, str] = {}
     for heading, body in zip(parts[::2], parts[1::2], strict=True):
         if _has_content(body):
             sections[heading.title()] = f"{sections.get(heading.title(), '')}\n{body.strip()}".strip()
-    if len(sections) < LEAST_REAL_SECTIONS:
+    if len(sections) < MIN_REAL_SECTIONS:
         return None
     share = fair_share([text_size(body) for body in sections.values()], limit)
     return "\n\n".join(f"## {heading}\n{clip(body, share)}" for heading, body in sections.items())

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from acp_agent.extensions.discovery import collect
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
 from acp_agent.extensions.front_matter import split_front_matter
-from acp_agent.extensions.places import Place, Places, UnusableFile
 
 FILE_BYTES = 128 * 1024
 NAME_LENGTH = 64
@@ -30,7 +30,7 @@ class CustomCommand:
 
 
 def find_commands(
-    places: Places, *, of_skills: Sequence[CustomCommand] = (), reserved: Collection[str] = ()
+    places: ExtensionFolders, *, of_skills: Sequence[CustomCommand] = (), reserved: Collection[str] = ()
 ) -> tuple[list[CustomCommand], list[str]]:
     """The commands by name, and problems to tell the user. Blocks on the disk.
 
@@ -38,7 +38,7 @@ def find_commands(
     """
     searched = (
         *places.in_project(".acp-agent/commands", ".claude/commands"),
-        Place(places.config_dir / "commands"),
+        ExtensionPath(places.config_dir / "commands"),
         *places.in_home(".claude/commands"),
     )
     found, problems = collect(searched, _is_command, _read_command, one_per_folder=False)
@@ -67,7 +67,7 @@ def _is_command(name: str) -> bool:
     return name.lower().endswith(".md") and name.lower() != "readme.md"
 
 
-def _read_command(place: Place, path: Path) -> CustomCommand:
+def _read_command(place: ExtensionPath, path: Path) -> CustomCommand:
     fields, body = split_front_matter(place.read_whole(path, FILE_BYTES))
     if not body:
         raise UnusableFile("it has no prompt")

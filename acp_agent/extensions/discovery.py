@@ -6,18 +6,22 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from acp_agent.extensions.places import Place, UnusableFile
+from acp_agent.extensions.folders import ExtensionPath, UnusableFile
 from acp_agent.workspace.roots import real_path
 
-MOST_FILES = 500  # in one place
-MOST_FOLDERS = 2000
-MOST_DEPTH = 3
+MAX_FILES = 500  # in one place
+MAX_FOLDERS = 2000
+MAX_DEPTH = 3
 
 T = TypeVar("T")
 
 
 def collect(
-    places: Iterable[Place], wanted: Callable[[str], bool], read: Callable[[Place, Path], T], *, one_per_folder: bool
+    places: Iterable[ExtensionPath],
+    wanted: Callable[[str], bool],
+    read: Callable[[ExtensionPath, Path], T],
+    *,
+    one_per_folder: bool,
 ) -> tuple[list[T], list[str]]:
     """What `read` makes of each file with a wanted name, in order, and a notice for each that it cannot use.
 
@@ -27,8 +31,8 @@ def collect(
     problems: list[str] = []
     seen: set[Path] = set()  # `.claude/skills` is often a link to `.agents/skills`
 
-    def walk(place: Place, folder: Path, depth: int) -> Iterator[Path]:
-        if not os.path.isdir(folder) or real_path(folder) in seen or len(seen) >= MOST_FOLDERS:
+    def walk(place: ExtensionPath, folder: Path, depth: int) -> Iterator[Path]:
+        if not os.path.isdir(folder) or real_path(folder) in seen or len(seen) >= MAX_FOLDERS:
             return
         try:
             names = _names_in(place, folder)
@@ -38,15 +42,15 @@ def collect(
         seen.add(real_path(folder))
         files = [folder / name for name in names if wanted(name)]
         yield from files
-        if depth < MOST_DEPTH and not (files and one_per_folder and depth):
+        if depth < MAX_DEPTH and not (files and one_per_folder and depth):
             for name in names:
                 yield from walk(place, folder / name, depth + 1)
 
     for place in places:
-        paths = list(islice(walk(place, place.folder, 0), MOST_FILES + 1))
-        if len(paths) > MOST_FILES or (paths and len(seen) >= MOST_FOLDERS):
-            problems.append(f"{place.folder} holds too much: only its first {len(paths[:MOST_FILES])} files are used.")
-        for path in paths[:MOST_FILES]:
+        paths = list(islice(walk(place, place.folder, 0), MAX_FILES + 1))
+        if len(paths) > MAX_FILES or (paths and len(seen) >= MAX_FOLDERS):
+            problems.append(f"{place.folder} holds too much: only its first {len(paths[:MAX_FILES])} files are used.")
+        for path in paths[:MAX_FILES]:
             try:
                 found.append(read(place, path))
             except UnusableFile as error:
@@ -54,7 +58,7 @@ def collect(
     return found, problems
 
 
-def _names_in(place: Place, folder: Path) -> list[str]:
+def _names_in(place: ExtensionPath, folder: Path) -> list[str]:
     place.check(folder)
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))

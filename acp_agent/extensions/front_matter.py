@@ -7,7 +7,7 @@ refuses. So each field is taken alone, always as text, and only quoted and block
 import re
 import textwrap
 
-from acp_agent.extensions.places import UnusableFile
+from acp_agent.extensions.folders import UnusableFile
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*$", re.MULTILINE)

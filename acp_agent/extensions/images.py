@@ -3,8 +3,8 @@
 import base64
 import binascii
 
+from acp_agent.image_types import IMAGE_TYPES, MAX_IMAGE_BYTES, image_type
 from acp_agent.loop.messages import Content, Image, Text
-from acp_agent.workspace.image_types import IMAGE_TYPES, MOST_IMAGE_BYTES, image_type
 
 
 def decode_base64(text: str) -> bytes:
@@ -20,6 +20,6 @@ def image_or_note(data: bytes, claimed_type: str) -> Content:
     kind = image_type(data) or claimed_type.lower()
     if kind not in IMAGE_TYPES or not data:
         return Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: only PNG, JPEG, GIF and WebP work.]")
-    if len(data) > MOST_IMAGE_BYTES:
-        return Text(f"[An image of {len(data):,} bytes is left out: the most is {MOST_IMAGE_BYTES:,}.]")
+    if len(data) > MAX_IMAGE_BYTES:
+        return Text(f"[An image of {len(data):,} bytes is left out: the most is {MAX_IMAGE_BYTES:,}.]")
     return Image(base64.b64encode(data).decode(), kind)

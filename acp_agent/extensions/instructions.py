@@ -9,12 +9,12 @@ from typing import TypeGuard
 
 import anyio
 
-from acp_agent.extensions.places import Excerpt, Place, Places, UnusableFile
+from acp_agent.extensions.folders import Excerpt, ExtensionFolders, ExtensionPath, UnusableFile
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
-from acp_agent.workspace.commands import parse
+from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.roots import Roots, real_path
 
 FILE_BYTES = 32 * 1024
@@ -32,10 +32,10 @@ class Instructions:
     problems: tuple[str, ...]  # for the user
 
 
-def load_instructions(places: Places) -> Instructions:
+def load_instructions(places: ExtensionFolders) -> Instructions:
     """The user's file, then each from the repository root down to the cwd. Blocks on the disk."""
-    user = Place(places.config_dir)
-    sections: dict[Place, str] = {}
+    user = ExtensionPath(places.config_dir)
+    sections: dict[ExtensionPath, str] = {}
     problems: list[str] = []
     seen: set[Path] = set()
     room = TOTAL_BYTES
@@ -71,7 +71,7 @@ class FolderInstructions(Hooks):
     compaction or undo took away comes again.
     """
 
-    def __init__(self, places: Places, roots: Roots) -> None:
+    def __init__(self, places: ExtensionFolders, roots: Roots) -> None:
         self._places = places
         self._roots = roots
         self._history: list[Message] | None = None
@@ -95,12 +95,12 @@ class FolderInstructions(Hooks):
         new = {place: path for place, path in folders.items() if str(place.folder) not in given}
         return await anyio.to_thread.run_sync(self._notes, new, abandon_on_cancel=True) if new else ()
 
-    def _folders_with_file(self, paths: list[Path]) -> dict[Place, Path]:
+    def _folders_with_file(self, paths: list[Path]) -> dict[ExtensionPath, Path]:
         passed = {*self._places.project_folders(), *self._settled}
         places = dict.fromkeys(place for path in paths for place in self._way_to(path) if place.folder not in passed)
         return {place: file for place in places if (file := _file_in(place.folder))}
 
-    def _way_to(self, path: Path) -> Iterator[Place]:
+    def _way_to(self, path: Path) -> Iterator[ExtensionPath]:
         """Each folder from the root that holds the path down to the path itself."""
         root = next((root for root in (self._places.root, *self._roots.all) if path.is_relative_to(root)), None)
         if root is None:
@@ -110,12 +110,12 @@ class FolderInstructions(Hooks):
             folder = root.joinpath(*parts[:depth])
             if folder.name in _DEPENDENCY_FOLDERS and not self._places.cwd.is_relative_to(folder):
                 return
-            yield Place(folder, root, self._places.trusted)
+            yield ExtensionPath(folder, root, self._places.trusted)
 
-    def _notes(self, files: dict[Place, Path]) -> list[Note]:
+    def _notes(self, files: dict[ExtensionPath, Path]) -> list[Note]:
         return [self._note(place, path) for place, path in files.items()]
 
-    def _note(self, place: Place, path: Path) -> Note:
+    def _note(self, place: ExtensionPath, path: Path) -> Note:
         name, data = self._roots.display(path), {"folder": str(place.folder)}
         try:
             section = _section(path, place.read(path, FILE_BYTES))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from acp_agent.extensions.commands import FILE_BYTES, SUMMARY_LENGTH, CustomCommand, command_name, shorten
 from acp_agent.extensions.discovery import collect
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
 from acp_agent.extensions.front_matter import is_yes, split_front_matter
-from acp_agent.extensions.places import Place, Places, UnusableFile
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -35,10 +35,10 @@ class Skill:
         return prompt("extensions/skill", name=self.name, folder=self.folder, body=self.body)
 
 
-def find_skills(places: Places) -> tuple[list[Skill], list[str]]:
+def find_skills(places: ExtensionFolders) -> tuple[list[Skill], list[str]]:
     """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
     names = (".agents/skills", ".claude/skills")
-    searched = (*places.in_project(*names), Place(places.config_dir / "skills"), *places.in_home(*names))
+    searched = (*places.in_project(*names), ExtensionPath(places.config_dir / "skills"), *places.in_home(*names))
     found, problems = collect(searched, lambda name: name.lower() == "skill.md", _read_skill, one_per_folder=True)
     skills: dict[str, Skill] = {}
     for skill in found:
@@ -94,7 +94,7 @@ def _whole_lines(text: str, most_bytes: int) -> str:
     return text.encode()[: max(0, most_bytes)].decode(errors="ignore").rpartition("\n")[0]
 
 
-def _read_skill(place: Place, path: Path) -> Skill:
+def _read_skill(place: ExtensionPath, path: Path) -> Skill:
     fields, body = split_front_matter(place.read_whole(path, FILE_BYTES))
     if not fields.get("description"):
         raise UnusableFile("it needs a `description:` between two `---` lines at its top")

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from acp_agent.gates.findings import Finding, list_findings
-from acp_agent.gates.judge import Ask
 from acp_agent.gates.review import Review, review_changes
 from acp_agent.gates.settings import GateSettings
-from acp_agent.gates.transcript import LONGEST_SPEECH, abridge, request_of
+from acp_agent.gates.transcript import MAX_SPEECH, abridge, request_of
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import AssistantMessage, Note, ToolMessage
+from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
@@ -22,7 +22,7 @@ Changes: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
 class BlockingReview:
     name = "code review"
 
-    def __init__(self, settings: GateSettings, judge: Ask, changes: Changes, roots: Roots) -> None:
+    def __init__(self, settings: GateSettings, judge: Complete, changes: Changes, roots: Roots) -> None:
         self._settings = settings
         self._judge = judge
         self._changes = changes
@@ -57,7 +57,7 @@ class BlockingReview:
         """What the model has said since the last findings, where it may have justified them."""
         since = run.added[self._sent_back_at :] if self._sent_back_at else []
         said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
-        return abridge(said.strip(), LONGEST_SPEECH)
+        return abridge(said.strip(), MAX_SPEECH)
 
     async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
         rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)

@@ -1,9 +1,10 @@
 """Asks a second model whether the request is complete."""
 
-from acp_agent.gates.judge import Ask, ask_verdict
+from acp_agent.gates.judge import ask_verdict
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.transcript import request_of, transcript
 from acp_agent.loop.messages import Note, ToolMessage
+from acp_agent.loop.model import Complete
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 
@@ -11,7 +12,7 @@ from acp_agent.prompts import prompt
 class Critic:
     name = "critic"
 
-    def __init__(self, settings: GateSettings, judge: Ask) -> None:
+    def __init__(self, settings: GateSettings, judge: Complete) -> None:
         self._settings = settings
         self._judge = judge
         self._rounds_left = settings.critic_rounds

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from acp_agent.gates.verdicts import MOST_ITEMS, json_objects, one_line, without_thoughts
+from acp_agent.gates.verdicts import MAX_ANSWER, MAX_ITEMS, json_objects, one_line
+from acp_agent.loop.messages import without_thinking
 
 Severity: TypeAlias = Literal["critical", "high", "medium", "low"]
 _SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -25,7 +26,7 @@ class Finding:
 
 def parse_findings(answer: str) -> tuple[Finding, ...] | None:
     """Read `{"findings": [...]}`, worst first. None means unclear, which is not the same as none found."""
-    text = without_thoughts(answer)
+    text = without_thinking(answer)[-MAX_ANSWER:]
     lists = [fields["findings"] for fields, _ in json_objects(text) if "findings" in fields]
     if not lists and (bare := re.fullmatch(r"(?:```\w*)?\s*(\[.*\])\s*(?:```)?\s*", text, re.DOTALL)):
         lists = [fields["findings"] for fields, _ in json_objects(f'{{"findings": {bare[1]}}}') if "findings" in fields]
@@ -34,7 +35,7 @@ def parse_findings(answer: str) -> tuple[Finding, ...] | None:
     findings = dict.fromkeys(filter(None, map(_finding, lists[-1])))
     if lists[-1] and not findings:
         return None
-    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[:MOST_ITEMS])
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[:MAX_ITEMS])
 
 
 def list_findings(findings: Iterable[Finding]) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from acp_agent.gates.judge import Ask, ask_verdict
+from acp_agent.gates.judge import ask_verdict
 from acp_agent.gates.settings import GateSettings
-from acp_agent.gates.transcript import LONGEST_REQUEST, abridge, transcript
+from acp_agent.gates.transcript import MAX_REQUEST, abridge, transcript
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import Note
+from acp_agent.loop.model import Complete
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 
@@ -15,7 +16,7 @@ class Goal:
     name = "goal check"
 
     def __init__(
-        self, settings: GateSettings, judge: Ask, goal: Callable[[], str | None], on_met: Callable[[], object]
+        self, settings: GateSettings, judge: Complete, goal: Callable[[], str | None], on_met: Callable[[], object]
     ) -> None:
         self._settings = settings
         self._judge = judge
@@ -29,7 +30,7 @@ class Goal:
         if not goal or self._given_up:
             return None
         work = transcript(run, settings.transcript_characters)
-        text = prompt("gates/goal_request", goal=abridge(goal, LONGEST_REQUEST), transcript=work)
+        text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
         system = prompt("gates/goal_system")
         verdict = await ask_verdict(self._judge, system, text, settings.judge_seconds, yes="MET", no="UNMET")
         if goal != self._goal():  # cleared or replaced while the judge thought

@@ -1,20 +1,16 @@
 """One call to a judge: no tools, and a time limit."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
-
 import anyio
 
-from acp_agent.gates.verdicts import Verdict, parse_verdict
-
-Ask: TypeAlias = Callable[[str, str], Awaitable[str]]  # system prompt, user text -> answer
+from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
+from acp_agent.loop.model import Complete
 
 
 class JudgeError(Exception):
     """The judge gave no usable answer. The message is for the user."""
 
 
-async def consult(judge: Ask, system: str, text: str, seconds: float) -> str:
+async def consult(judge: Complete, system: str, text: str, seconds: float) -> str:
     try:
         with anyio.move_on_after(seconds):
             return await judge(system, text)
@@ -23,7 +19,7 @@ async def consult(judge: Ask, system: str, text: str, seconds: float) -> str:
     raise JudgeError(f"the judge did not answer within {seconds:g} s.")
 
 
-async def ask_verdict(judge: Ask, system: str, text: str, seconds: float, *, yes: str, no: str) -> Verdict:
+async def ask_verdict(judge: Complete, system: str, text: str, seconds: float, *, yes: str, no: str) -> JudgeVerdict:
     verdict = parse_verdict(await consult(judge, system, text, seconds), yes=yes, no=no)
     if verdict is None:
         raise JudgeError("the judge's verdict was unclear.")

@@ -7,16 +7,17 @@ from dataclasses import asdict, dataclass
 import anyio
 
 from acp_agent.gates.findings import Finding, list_findings, parse_findings
-from acp_agent.gates.judge import Ask, JudgeError, consult
+from acp_agent.gates.judge import JudgeError, consult
 from acp_agent.gates.review_diff import review_diff
 from acp_agent.gates.settings import GateSettings
-from acp_agent.gates.transcript import LONGEST_REQUEST, abridge
+from acp_agent.gates.transcript import MAX_REQUEST, abridge
 from acp_agent.loop.messages import Note
+from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +32,19 @@ class Review:
         if not self.files:
             return "Code review: there are no changes to review."
         heading = f"Code review of {_count(self.files, 'file')}: {_count(len(self.findings), 'finding')}."
-        names = ", ".join(self.cut[:_MOST_NAMED]) + (", …" if len(self.cut) > _MOST_NAMED else "")
+        names = ", ".join(self.cut[:_MAX_NAMED]) + (", …" if len(self.cut) > _MAX_NAMED else "")
         caveat = f"Too large to review in full: {names}" if self.cut else ""
         return "\n\n".join(filter(None, [heading, list_findings(self.findings), caveat]))
 
 
 async def review_changes(
-    judge: Ask, changes: Sequence[FileChange], request: str, *, roots: Roots, settings: GateSettings, answer: str = ""
+    judge: Complete,
+    changes: Sequence[FileChange],
+    request: str,
+    *,
+    roots: Roots,
+    settings: GateSettings,
+    answer: str = "",
 ) -> Review:
     """`answer` is what the author said to an earlier review. Raises JudgeError."""
     diff = await anyio.to_thread.run_sync(
@@ -45,7 +52,7 @@ async def review_changes(
     )
     if not diff.files:
         return Review()
-    material = prompt("gates/review_request", request=abridge(request, LONGEST_REQUEST), diff=diff.text)
+    material = prompt("gates/review_request", request=abridge(request, MAX_REQUEST), diff=diff.text)
     findings = await _pass(judge, "gates/review_find", material, settings)
     if findings:
         candidates = json.dumps([asdict(finding) for finding in findings], ensure_ascii=False)
@@ -59,7 +66,7 @@ def review_note(review: Review) -> Note:
     return Note("code-review", prompt("gates/review_advisory", report=review.report), summary=review.report)
 
 
-async def _pass(judge: Ask, task: str, text: str, settings: GateSettings) -> tuple[Finding, ...]:
+async def _pass(judge: Complete, task: str, text: str, settings: GateSettings) -> tuple[Finding, ...]:
     system = prompt(task, format=prompt("gates/review_format"))
     findings = parse_findings(await consult(judge, system, text, settings.review_seconds))
     if findings is None:

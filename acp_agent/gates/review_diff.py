@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.diffs import unified_diff
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.text.diffs import unified_diff
 
-SMALLEST_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
+MIN_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
 
 _MACHINE_MADE = re.compile(
     r""" (?:^|/)(?:node_modules|__pycache__|__snapshots__|__generated__|generated|vendor|dist)/
@@ -43,9 +43,9 @@ def review_diff(changes: Sequence[FileChange], roots: Roots, most_characters: in
     shown: dict[str, str] = {}
     room = most_characters
     for position, name in enumerate(sorted(diffs, key=lambda name: len(diffs[name]))):
-        diff, share = diffs[name], min(room, max(SMALLEST_SHARE, room // (len(diffs) - position)))
+        diff, share = diffs[name], min(room, max(MIN_SHARE, room // (len(diffs) - position)))
         if len(diff) > share:
-            diff = diff[: share - len(_CUT)] + _CUT if share >= SMALLEST_SHARE else ""
+            diff = diff[: share - len(_CUT)] + _CUT if share >= MIN_SHARE else ""
         shown[name] = diff
         room -= len(diff)
     cut = tuple(name for name in diffs if shown[name] != diffs[name])

@@ -7,9 +7,9 @@ from typing import assert_never
 from acp_agent.loop.messages import Aside, AssistantMessage, Message, Note, ToolMessage, UserMessage
 from acp_agent.loop.state import Run
 
-LONGEST_REQUEST = 8000
-LONGEST_SPEECH = 4000
-LONGEST_TOOL_TEXT = 1200
+MAX_REQUEST = 8000
+MAX_SPEECH = 4000
+MAX_TOOL_TEXT = 1200
 
 _OMITTED = "[earlier steps left out]"
 
@@ -17,7 +17,7 @@ _OMITTED = "[earlier steps left out]"
 def request_of(run: Run) -> str:
     """All that the user said in this run. One that resumes after an approval began with no message."""
     said = _user_texts(run.added) or _user_texts(run.context.messages)[-1:]
-    return abridge("\n\n".join(said), LONGEST_REQUEST)
+    return abridge("\n\n".join(said), MAX_REQUEST)
 
 
 def transcript(run: Run, most_characters: int) -> str:
@@ -47,14 +47,14 @@ def _user_texts(messages: Sequence[Message]) -> list[str]:
 def _entry(message: Message) -> str:
     match message:
         case UserMessage():
-            return f"USER: {abridge(message.text, LONGEST_SPEECH)}"
+            return f"USER: {abridge(message.text, MAX_SPEECH)}"
         case AssistantMessage():
-            return f"AGENT: {abridge(message.text, LONGEST_SPEECH)}" if message.text.strip() else ""
+            return f"AGENT: {abridge(message.text, MAX_SPEECH)}" if message.text.strip() else ""
         case Note():
-            return f"NOTE [{message.tag}]: {abridge(message.text, LONGEST_TOOL_TEXT)}"
+            return f"NOTE [{message.tag}]: {abridge(message.text, MAX_TOOL_TEXT)}"
         case ToolMessage():
-            arguments = abridge(json.dumps(message.arguments, ensure_ascii=False), LONGEST_TOOL_TEXT)
-            result = abridge(message.result.text, LONGEST_TOOL_TEXT)
+            arguments = abridge(json.dumps(message.arguments, ensure_ascii=False), MAX_TOOL_TEXT)
+            result = abridge(message.result.text, MAX_TOOL_TEXT)
             return f"CALL {message.name} {arguments}\nRESULT ({message.result.status}): {result}"
         case Aside():
             return ""

@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from acp_agent.loop.messages import Json
+from acp_agent.loop.messages import Json, without_thinking
 
-LONGEST_ANSWER = 200_000  # characters; of a longer one, the end is read
-MOST_FALSE_STARTS = 200
-MOST_ITEMS = 30
-LONGEST_ITEM = 1000
+MAX_ANSWER = 200_000  # characters; of a longer one, the end is read
+MAX_FALSE_STARTS = 200
+MAX_ITEMS = 30
+MAX_ITEM = 1000
 
-_THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _OBJECT_START = re.compile(r'\{\s*"')
 _VERDICT_KEY = re.compile(r"""["']verdict["']\s*:""", re.IGNORECASE)
 _LIST_KEYS = ("remaining", "punch_list", "issues", "missing")
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class JudgeVerdict:
     passed: bool
     reason: str = ""
     remaining: tuple[str, ...] = ()
@@ -30,12 +29,12 @@ class Verdict:
         return "\n".join(filter(None, [self.reason, *(f"- {item}" for item in self.remaining)]))
 
 
-def parse_verdict(answer: str, *, yes: str, no: str) -> Verdict | None:
+def parse_verdict(answer: str, *, yes: str, no: str) -> JudgeVerdict | None:
     """Read `{"verdict": yes | no, "reason": ..., "remaining": [...]}`. None means unclear.
 
     The last verdict counts. If that one is broken or cut off, an earlier one does not stand in for it.
     """
-    text = without_thoughts(answer)
+    text = without_thinking(answer)[-MAX_ANSWER:]
     found = [(fields, end) for fields, end in json_objects(text) if "verdict" in fields]
     if not found or _VERDICT_KEY.search(text, found[-1][1]):
         return None
@@ -44,21 +43,15 @@ def parse_verdict(answer: str, *, yes: str, no: str) -> Verdict | None:
     if word not in (yes, no):
         return None
     items: Any = next((fields[key] for key in _LIST_KEYS if fields.get(key)), [])
-    remaining = filter(None, map(one_line, items[:MOST_ITEMS] if isinstance(items, list) else [items]))
-    return Verdict(word == yes, one_line(fields.get("reason")), tuple(remaining))
-
-
-def without_thoughts(answer: str) -> str:
-    """Local models put their thinking, drafts of the verdict included, in front of the answer."""
-    thoughts = _THOUGHTS.match(answer.lstrip())
-    return answer.lstrip()[thoughts.end() if thoughts else 0 :][-LONGEST_ANSWER:]
+    remaining = filter(None, map(one_line, items[:MAX_ITEMS] if isinstance(items, list) else [items]))
+    return JudgeVerdict(word == yes, one_line(fields.get("reason")), tuple(remaining))
 
 
 def json_objects(text: str) -> Iterator[tuple[Json, int]]:
     """Each outermost JSON object in the text, with its keys in lower case, and where it ends."""
     decoder = json.JSONDecoder(strict=False)
     position = false_starts = 0
-    while false_starts < MOST_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
+    while false_starts < MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
         try:
             fields, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
@@ -71,4 +64,4 @@ def json_objects(text: str) -> Iterator[tuple[Json, int]]:
 
 def one_line(value: Any) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return " ".join(text.split())[:LONGEST_ITEM]
+    return " ".join(text.split())[:MAX_ITEM]

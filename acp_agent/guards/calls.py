@@ -9,7 +9,7 @@ from dataclasses import replace
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Json, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
-from acp_agent.workspace.commands import Command, parse
+from acp_agent.workspace.bash.parser import SimpleCommand, parse
 
 JOB_TOOL = "job"
 
@@ -70,6 +70,6 @@ class ChangeDetector:
         return is_new
 
 
-def _changes_files(command: Command) -> bool:
+def _changes_files(command: SimpleCommand) -> bool:
     line = " ".join(command.argv[:1]).rpartition("/")[2] + "".join(f" {word}" for word in command.argv[1:])
     return any(redirect.writes for redirect in command.redirects) or _CHANGING_COMMAND.match(line) is not None

@@ -9,14 +9,14 @@ from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Note
 from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
-from acp_agent.workspace.diffs import short_diff
-from acp_agent.workspace.files import Files
-from acp_agent.workspace.ledger import OutsideChange
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.files.tracker import OutsideChange
 from acp_agent.workspace.secrets import leads_to_secret
-from acp_agent.workspace.viewer import compute
+from acp_agent.workspace.text.diffs import short_diff
 
-MOST_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
-MOST_NAMED_FILES = 30  # and past these, only counted
+MAX_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
+MAX_NAMED_FILES = 30  # and past these, only counted
 
 
 class OutsideChanges(Hooks):
@@ -45,8 +45,8 @@ class OutsideChanges(Hooks):
         )
 
     def _note(self, changes: Sequence[OutsideChange]) -> Note:
-        parts, room = [prompt("guards/outside_changes")], MOST_DIFF_CHARACTERS
-        named = sorted(changes, key=lambda change: not change.undoes)[:MOST_NAMED_FILES]
+        parts, room = [prompt("guards/outside_changes")], MAX_DIFF_CHARACTERS
+        named = sorted(changes, key=lambda change: not change.undoes)[:MAX_NAMED_FILES]
         for change in named:
             name = self._files.roots.display(change.path)
             parts.append(f"{name} was {'deleted' if change.new is None else 'changed'}.")

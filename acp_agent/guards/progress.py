@@ -8,10 +8,10 @@ from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.messages import Note, ToolMessage
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
-from acp_agent.workspace.verification import Verification
+from acp_agent.workspace.bash.verification import Verification
 
 
-class Progress(Adviser):
+class ProgressGuard(Adviser):
     def __init__(self, settings: GuardSettings, max_turns: int, check_commands: Sequence[str] = ()) -> None:
         super().__init__()
         self._settings = settings

@@ -10,8 +10,8 @@ from acp_agent.loop.messages import Note, ToolMessage
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 
-MOST_LISTED = 8
-LONGEST_LINE = 200
+MAX_LISTED = 8
+MAX_LINE = 200
 
 
 class Recovery(Adviser):
@@ -51,7 +51,7 @@ class Recovery(Adviser):
         return Note("recovery", prompt("guards/recovery", failures=self._listing()), summary=summary)
 
     def _listing(self) -> str:
-        return "\n".join(self._streak[-MOST_LISTED:])
+        return "\n".join(self._streak[-MAX_LISTED:])
 
     def _end_streak(self) -> None:
         self._streak.clear()
@@ -62,5 +62,5 @@ def _describe(message: ToolMessage) -> str:
     what = (message.proposal.command or message.proposal.title) if message.proposal else json.dumps(message.arguments)
     text = message.result.text.strip()
     # A command says what went wrong at its end, and a tool at its start.
-    why = text[-LONGEST_LINE:] if message.proposal and message.proposal.command else text[:LONGEST_LINE]
-    return " ".join(f"- {message.name} ({what[:LONGEST_LINE]}): {why}".split())
+    why = text[-MAX_LINE:] if message.proposal and message.proposal.command else text[:MAX_LINE]
+    return " ".join(f"- {message.name} ({what[:MAX_LINE]}): {why}".split())

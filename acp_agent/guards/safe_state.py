@@ -12,8 +12,8 @@ from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
-from acp_agent.workspace.checkpoints.rewinder import Report
-from acp_agent.workspace.verification import Verification
+from acp_agent.workspace.bash.verification import Verification
+from acp_agent.workspace.checkpoints.rewinder import UndoReport
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Restorer(Protocol):
     async def changes_to(self, mark: Any) -> Sequence[FileChange]:
         """What `restore` would do: `old` is the text now, and `new` the text at the mark."""
 
-    async def restore(self, mark: Any) -> Report: ...
+    async def restore(self, mark: Any) -> UndoReport: ...
 
 
 class _Restore(NamedTuple):
@@ -113,11 +113,11 @@ class SafeState(Hooks):
                 case _:
                     result = ToolResult.of("Nothing was restored: it needs approval as a whole.", "skipped")
         finally:
-            await run.emit_surely(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
+            await run.emit_shielded(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
         return restore
 
 
-def _account_of(report: Report, proposed: Sequence[FileChange]) -> tuple[ToolResult, _Restore]:
+def _account_of(report: UndoReport, proposed: Sequence[FileChange]) -> tuple[ToolResult, _Restore]:
     """A file that was left alone may yet have gone part of the way back."""
     changed = [str(path) for path in (*report.restored, *report.removed)]
     reasons = {str(each.path): each.reason for each in report.left_alone}

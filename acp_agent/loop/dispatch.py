@@ -81,4 +81,4 @@ class _Batch:
 
     async def _end(self, attempt: CallAttempt) -> None:
         self._answers[attempt] = attempt.answer()
-        await self._run.emit_surely(ToolEnd(self._answers[attempt]))
+        await self._run.emit_shielded(ToolEnd(self._answers[attempt]))

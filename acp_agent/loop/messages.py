@@ -53,6 +53,14 @@ def text_of(blocks: tuple[Content | Block, ...], separator: str = "\n") -> str:
     return separator.join(block.text for block in blocks if isinstance(block, Text))
 
 
+def without_thinking(answer: str) -> str:
+    """Local models put their thinking in front of the answer. Some servers leave out the opening tag."""
+    thinking, closed, rest = answer.partition("</think>")
+    if answer.lstrip().startswith("<think>") or (closed and "<think>" not in thinking and rest.startswith("\n")):
+        return rest.strip()
+    return answer.strip()
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     input: int = 0  # the whole prompt, cached tokens included

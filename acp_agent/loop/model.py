@@ -7,7 +7,7 @@ across a `yield`.
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -95,6 +95,8 @@ StreamEvent: TypeAlias = (
     TextDelta | TextEnd | ThinkingDelta | ThinkingEnd | CallStart | CallDelta | CallEnd | Retrying | Done
 )
 StreamFunction: TypeAlias = Callable[[ModelRequest], AsyncGenerator[StreamEvent, None]]
+# One request without tools, for a title, a summary or a judge: a system prompt and a text in, the answer out.
+Complete: TypeAlias = Callable[[str, str], Awaitable[str]]
 
 ErrorKind: TypeAlias = Literal["auth", "quota", "rate_limit", "unavailable", "overflow", "refusal", "other"]
 

@@ -5,10 +5,10 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import cast
 
-from acp_agent.loop.draft import Draft
 from acp_agent.loop.events import MessageStart
 from acp_agent.loop.messages import AssistantMessage, LlmMessage
 from acp_agent.loop.model import Done, ModelError, ModelRequest, ended_early
+from acp_agent.loop.reply_builder import ReplyBuilder
 from acp_agent.loop.state import Run
 
 
@@ -16,8 +16,8 @@ async def stream_reply(run: Run) -> AssistantMessage:
     """Ask the model. However that ends, what it said is added to the history."""
     request = await _build_request(run)
     reply = AssistantMessage((), model=run.model, stop_reason="aborted")
-    draft = Draft(request.tools)
-    await run.emit_surely(MessageStart(reply))
+    draft = ReplyBuilder(request.tools)
+    await run.emit_shielded(MessageStart(reply))
     try:
         done = await _stream_with_recovery(run, request, draft)
         whole = replace(reply, content=draft.blocks(), stop_reason=done.stop_reason, usage=done.usage)
@@ -40,7 +40,7 @@ async def _build_request(run: Run) -> ModelRequest:
     return ModelRequest(run.model, context.system, cast("Sequence[LlmMessage]", messages), context.tools, options)
 
 
-async def _stream_with_recovery(run: Run, request: ModelRequest, draft: Draft) -> Done:
+async def _stream_with_recovery(run: Run, request: ModelRequest, draft: ReplyBuilder) -> Done:
     while True:
         try:
             return await _stream(run, request, draft)
@@ -53,7 +53,7 @@ async def _stream_with_recovery(run: Run, request: ModelRequest, draft: Draft) -
         request = await _build_request(run)
 
 
-async def _stream(run: Run, request: ModelRequest, draft: Draft) -> Done:
+async def _stream(run: Run, request: ModelRequest, draft: ReplyBuilder) -> Done:
     async with aclosing(run.stream(request)) as events:
         async for event in events:
             if news := draft.take(event):

@@ -21,12 +21,12 @@ async def run_loop(run: Run, prompts: Sequence[Message]) -> Outcome:
     """
     outcome: Outcome = Cancelled()
     try:
-        await run.emit_surely(AgentStart())
+        await run.emit_shielded(AgentStart())
         outcome = await _outer_loop(run, prompts)
     except Exception as error:
         outcome = Failed(error)
     finally:
-        await run.emit_surely(AgentEnd(outcome))
+        await run.emit_shielded(AgentEnd(outcome))
     return outcome
 
 
@@ -59,7 +59,7 @@ async def _inner_loop(run: Run, pending: Sequence[Message]) -> Outcome | None:
 
 async def _take_turn(run: Run, pending: Sequence[Message]) -> tuple[Turn, Outcome | None]:
     first = len(run.added)
-    await run.emit_surely(TurnStart())
+    await run.emit_shielded(TurnStart())
     try:
         for message in pending:
             await run.add(message)
@@ -73,7 +73,7 @@ async def _take_turn(run: Run, pending: Sequence[Message]) -> tuple[Turn, Outcom
     finally:
         added = run.added[first:]
         results = tuple(message for message in added if isinstance(message, ToolMessage))
-        await run.emit_surely(TurnEnd(last_reply(added), results))
+        await run.emit_shielded(TurnEnd(last_reply(added), results))
     run.last_turn = Turn(reply, results)
     return run.last_turn, halt
 

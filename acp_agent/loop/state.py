@@ -82,9 +82,11 @@ class Run:
         self.context.system, self.context.tools = context.system, context.tools
         if context.messages is not self.context.messages:
             self.context.messages = context.messages
-            await self.emit_surely(HistoryReplaced(tuple(context.messages)))
+            await self.emit_shielded(HistoryReplaced(tuple(context.messages)))
 
-    async def emit_surely(self, event: LoopEvent) -> None:
+    async def emit_shielded(self, event: LoopEvent) -> None:
         """Emit even while the run is being cancelled."""
         with anyio.CancelScope(shield=True):
             await self.emit(event)
+
+    emit_surely = emit_shielded  # its name in 0.1

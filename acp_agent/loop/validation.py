@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from acp_agent.loop.messages import Json, ToolCall
 from acp_agent.loop.tools import Tool
 
-_MOST_PROBLEMS = 4
-_LONGEST_QUOTE = 300
+_MAX_PROBLEMS = 4
+_MAX_QUOTE = 300
 _validators: WeakKeyDictionary[Tool, Any] = WeakKeyDictionary()
 
 
@@ -40,7 +40,7 @@ def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:
     if call.unparsed is not None:
         problems = ["they are not a complete JSON object"]
     else:
-        problems = [_describe(error) for error in schema_errors(tool, call.arguments)[:_MOST_PROBLEMS]]
+        problems = [_describe(error) for error in schema_errors(tool, call.arguments)[:_MAX_PROBLEMS]]
     if not problems:
         return None
     return f"Invalid arguments for `{tool.name}`: {'; '.join(problems)}. Expected: {_shape(tool.parameters)}"
@@ -48,8 +48,8 @@ def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:
 
 def _describe(error: Any) -> str:
     message = error.message
-    if len(message) > _LONGEST_QUOTE:  # it opens with the value, and ends with what is wrong
-        message = f"{message[: _LONGEST_QUOTE // 2]}…{message[-_LONGEST_QUOTE // 2 :]}"
+    if len(message) > _MAX_QUOTE:  # it opens with the value, and ends with what is wrong
+        message = f"{message[: _MAX_QUOTE // 2]}…{message[-_MAX_QUOTE // 2 :]}"
     field = ".".join(map(str, error.absolute_path))
     return f"`{field}`: {message}" if field else str(message)
 

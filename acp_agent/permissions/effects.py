@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from acp_agent.permissions.harmless import Look, Search, look_of
-from acp_agent.permissions.places import Places
-from acp_agent.permissions.reach import TooManyFilesError, expand, is_predictable, searched_files
+from acp_agent.permissions.file_expansion import TooManyFilesError, expand, is_predictable, searched_files
+from acp_agent.permissions.paths import PathClassifier
+from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only
 from acp_agent.permissions.wrappers import TooDeepError, program_name, unwrap
-from acp_agent.workspace.commands import Command, parse
+from acp_agent.workspace.bash.parser import SimpleCommand, parse
+from acp_agent.workspace.bash.words import Word
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
-from acp_agent.workspace.words import Word
 
 MAX_FOLDERS = 16  # that a command may be in, after the `cd`s before it
 MAX_PATHS = 10_000  # that one command line may name
@@ -25,10 +25,10 @@ _WRITERS_OF_LAST_OPERAND = frozenset({"cp", "ln", "install", "rsync"})
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class CommandEffect:
     """A simple command that does more than look."""
 
-    command: Command
+    command: SimpleCommand
     folders: frozenset[Path]  # where it may run
     is_plain: bool  # it is known from its words: no expansion, no redirect into a file
 
@@ -36,8 +36,8 @@ class Step:
 @dataclass(slots=True)
 class Effects:
     understood: bool
-    steps: list[Step] = field(default_factory=list)
-    programs: list[Command] = field(default_factory=list)  # all that might run, also behind wrappers
+    steps: list[CommandEffect] = field(default_factory=list)
+    programs: list[SimpleCommand] = field(default_factory=list)  # all that might run, also behind wrappers
     lists: set[Path] = field(default_factory=set)
     reads: set[Path] = field(default_factory=set)
     writes: set[Path] = field(default_factory=set)
@@ -46,7 +46,7 @@ class Effects:
     hides_files: bool = False  # it reaches more of them than can be checked
 
 
-def effects_of(line: str, places: Places, is_ruled: Callable[[Path], bool]) -> Effects:
+def effects_of(line: str, places: PathClassifier, is_ruled: Callable[[Path], bool]) -> Effects:
     """Of the files in a searched folder, `reads` holds only links, secrets and those that `is_ruled` picks."""
     script = parse(line)
     survey = _Survey(Effects(script.understood), places, is_ruled)
@@ -56,14 +56,14 @@ def effects_of(line: str, places: Places, is_ruled: Callable[[Path], bool]) -> E
 
 
 class _Survey:
-    def __init__(self, effects: Effects, places: Places, is_ruled: Callable[[Path], bool]) -> None:
+    def __init__(self, effects: Effects, places: PathClassifier, is_ruled: Callable[[Path], bool]) -> None:
         self.effects = effects
         self._places = places
         self._is_ruled = is_ruled
-        self._searches: set[tuple[Search, Path]] = set()
+        self._searches: set[tuple[RecursiveSearch, Path]] = set()
         self._paths_left = MAX_PATHS
 
-    def follow(self, commands: Sequence[Command]) -> None:
+    def follow(self, commands: Sequence[SimpleCommand]) -> None:
         """A `cd` may fail or be skipped, so each command is judged in every folder that it could be in."""
         here = ever = frozenset({self._places.roots.cwd})
         before = ";"
@@ -72,7 +72,7 @@ class _Survey:
                 here = ever
             if not self._only_looks(command, here):
                 is_plain = _is_predictable(command) and not any(redirect.writes for redirect in command.redirects)
-                self.effects.steps.append(Step(command, here, is_plain))
+                self.effects.steps.append(CommandEffect(command, here, is_plain))
             if targets := self._cd_targets(command, here):
                 is_certain = before in ("&&", ";") and command.then == "&&" and self.effects.understood
                 here, ever = targets if is_certain else here | targets, ever | targets
@@ -82,7 +82,7 @@ class _Survey:
             before = command.then
         self._look_behind_wrappers(commands, ever)
 
-    def _look_behind_wrappers(self, commands: Sequence[Command], folders: frozenset[Path]) -> None:
+    def _look_behind_wrappers(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
         written = set(commands)
         try:
             for command in unwrap(commands):
@@ -96,7 +96,7 @@ class _Survey:
         except TooDeepError:
             self.effects.hides_programs = True
 
-    def _cd_targets(self, command: Command, folders: Iterable[Path]) -> frozenset[Path]:
+    def _cd_targets(self, command: SimpleCommand, folders: Iterable[Path]) -> frozenset[Path]:
         if command.argv[:1] not in (("cd",), ("pushd",)):
             return frozenset()
         target = command.words[-1] if len(command.words) > 1 else Word(os.path.expanduser("~"))
@@ -110,7 +110,7 @@ class _Survey:
         self.effects.lists |= targets
         return targets
 
-    def _only_looks(self, command: Command, folders: Iterable[Path]) -> bool:
+    def _only_looks(self, command: SimpleCommand, folders: Iterable[Path]) -> bool:
         """Note what the command touches."""
         try:
             verdicts = [self._only_looks_in(command, folder) for folder in folders]
@@ -119,13 +119,15 @@ class _Survey:
             return False
         return all(verdicts)
 
-    def _only_looks_in(self, command: Command, folder: Path) -> bool:
+    def _only_looks_in(self, command: SimpleCommand, folder: Path) -> bool:
         for redirect in command.redirects:
             if redirect.names_file:
                 touched = self.effects.writes if redirect.writes else self.effects.reads
                 touched |= self._paths(folder, self._expand([redirect.target], folder))
         argv = self._expand(command.words, folder)
-        look = look_of(argv) if argv and command.words[0].is_literal and self._is_installed(argv[0], folder) else None
+        look = (
+            as_read_only(argv) if argv and command.words[0].is_literal and self._is_installed(argv[0], folder) else None
+        )
         if look is None or not self._note_look(look, folder):
             self._note_unknown(argv, command.assignments, folder)
             return False
@@ -139,7 +141,7 @@ class _Survey:
                 return not self._places.roots.contains(file.parent)
         return True
 
-    def _note_look(self, look: Look, folder: Path) -> bool:
+    def _note_look(self, look: ReadOnlyCommand, folder: Path) -> bool:
         if look.git_folder is not None:
             return _may_be_path(look.git_folder) and self._note_git(look, folder / look.git_folder)
         self.effects.lists |= self._paths(folder, look.lists)
@@ -148,7 +150,7 @@ class _Survey:
             self._note_search(look.search, folder)
         return True
 
-    def _note_git(self, look: Look, folder: Path) -> bool:
+    def _note_git(self, look: ReadOnlyCommand, folder: Path) -> bool:
         self.effects.lists |= {folder, *self._paths(folder, look.lists)}
         self.effects.reads |= self._paths(folder, look.reads)
         real = real_path(folder)
@@ -161,10 +163,10 @@ class _Survey:
                 for name in in_revisions:
                     self.effects.reads |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
                 return True
-        self._note_search(Search(look.reads), folder)  # outside a repository, `git diff` compares folders
+        self._note_search(RecursiveSearch(look.reads), folder)  # outside a repository, `git diff` compares folders
         return True
 
-    def _note_search(self, search: Search, folder: Path) -> None:
+    def _note_search(self, search: RecursiveSearch, folder: Path) -> None:
         def may_enter(path: Path) -> bool:
             return self._places.concern_listing(path) is None
 
@@ -200,7 +202,7 @@ def _may_be_path(word: str) -> bool:
     return len(word) <= MAX_PATH_LENGTH and "\0" not in word
 
 
-def _is_predictable(command: Command) -> bool:
+def _is_predictable(command: SimpleCommand) -> bool:
     targets = (redirect.target for redirect in command.redirects)
     return all(map(is_predictable, (*command.assignments, *command.words, *targets)))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, assert_never, get_args
 
-from acp_agent.workspace.disk import write_atomically
+from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from acp_agent.loop.proposals import FileChange, Location, Proposal
-from acp_agent.workspace.diffs import Hunk, apply_hunks, hunks
+from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,11 @@ from pathlib import Path, PurePath
 from typing import Literal, TypeAlias
 
 from acp_agent.loop.proposals import Allow, Deny, Proposal
-from acp_agent.permissions.effects import Effects, Step, effects_of
+from acp_agent.permissions.effects import CommandEffect, Effects, effects_of
 from acp_agent.permissions.grants import Grant, Grants
 from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
-from acp_agent.permissions.places import OUTSIDE, PRIVATE, PROTECTED, SECRET, Places, is_protected
+from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier, is_protected
 from acp_agent.permissions.rules import Rule
 from acp_agent.permissions.scopes import grant_for
 from acp_agent.permissions.settings import PermissionSettings
@@ -54,7 +54,7 @@ class _Act:
 class Policy:
     def __init__(
         self,
-        places: Places,
+        places: PathClassifier,
         settings: PermissionSettings,
         grants: Grants,
         *,
@@ -191,7 +191,7 @@ def _lifts(rule: Rule, concern: str) -> bool:
     }[concern]
 
 
-def _is_allowed(step: Step, rules: Iterable[Rule]) -> bool:
+def _is_allowed(step: CommandEffect, rules: Iterable[Rule]) -> bool:
     words = [word.text for word in (*step.command.assignments, *step.command.words)]
     return step.is_plain and any(rule.matches_command(words) for rule in rules)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from acp_agent.permissions.settings import split_rule
 from acp_agent.permissions.wrappers import program_name
-from acp_agent.workspace.commands import parse
+from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.roots import Roots, real_path
 
 

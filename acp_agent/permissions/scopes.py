@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from acp_agent.permissions.effects import Step
+from acp_agent.permissions.effects import CommandEffect
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.wrappers import RUNNERS, SHELLS, WRAPPERS, is_interpreter, program_name, unwrap
 from acp_agent.workspace.roots import Roots
@@ -29,7 +29,7 @@ _RISKY_OPTION = re.compile(
 _NAME = re.compile(r"\w[\w:./@-]*")
 
 
-def grant_for(step: Step, roots: Roots) -> Grant | None:
+def grant_for(step: CommandEffect, roots: Roots) -> Grant | None:
     command = step.command
     if not (step.is_plain and command.words and all(_may_be_granted(inner.argv) for inner in unwrap([command]))):
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from acp_agent.workspace.commands import Command, parse
+from acp_agent.workspace.bash.parser import SimpleCommand, parse
 
 MAX_NESTING = 5  # of shells within shells
 MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start
@@ -41,7 +41,7 @@ def is_interpreter(word: str) -> bool:
     return _INTERPRETER.fullmatch(program_name(word)) is not None
 
 
-def unwrap(commands: Sequence[Command], depth: int = 0) -> Iterator[Command]:
+def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:
     """The commands and all that they might run. Wrappers' options are not known, so this errs towards too many."""
     if commands and depth > MAX_NESTING:
         raise TooDeepError
@@ -65,7 +65,7 @@ def _starts(argv: Sequence[str]) -> Sequence[int]:
     return [argv.index("-m") + 1] if is_interpreter(name) and "-m" in argv else []
 
 
-def _scripts(command: Command, feeder: Command | None) -> list[str]:
+def _scripts(command: SimpleCommand, feeder: SimpleCommand | None) -> list[str]:
     """The texts that this command may hand to a shell."""
     name, *arguments = command.argv or ("",)
     name = program_name(name)

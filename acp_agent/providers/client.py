@@ -8,22 +8,22 @@ from functools import partial
 import httpx2
 
 from acp_agent.loop.model import CallStart, ErrorKind, ModelError, ModelRequest, Retrying, StreamEvent, StreamFunction
-from acp_agent.providers.anthropic import AnthropicFormat
 from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.chat import ChatFormat
-from acp_agent.providers.composer import Composer
-from acp_agent.providers.concessions import Concession, concede
-from acp_agent.providers.connection import CONNECT_SECONDS, Connection
-from acp_agent.providers.errors import Rejection, redact
-from acp_agent.providers.gemini import GeminiFormat
+from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection
+from acp_agent.providers.errors import VendorError, redact
+from acp_agent.providers.fallbacks import Fallback, concede
+from acp_agent.providers.formats.anthropic import AnthropicFormat
+from acp_agent.providers.formats.base import Format, HttpCall
+from acp_agent.providers.formats.chat import ChatFormat
+from acp_agent.providers.formats.gemini import GeminiFormat
+from acp_agent.providers.formats.responses import ResponsesFormat
 from acp_agent.providers.listing import read_listing
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.responses import ResponsesFormat
+from acp_agent.providers.request import RequestBuilder
 from acp_agent.providers.retry import idle_seconds, speaks, went_silent
 from acp_agent.providers.settings import Api, RetrySettings, ThinkingBudgets
-from acp_agent.providers.wire import Format, HttpCall
 
-_SHORTEST_SECRET = 8  # hiding a placeholder such as "x" would garble the message
+_MIN_SECRET = 8  # hiding a placeholder such as "x" would garble the message
 
 _FORMATS: Mapping[Api, type[Format]] = {
     "chat": ChatFormat,
@@ -33,15 +33,15 @@ _FORMATS: Mapping[Api, type[Format]] = {
 }
 
 
-class Client:
+class ProviderClient:
     def __init__(self, name: str, provider: Provider, budgets: ThinkingBudgets, retry: RetrySettings) -> None:
         self._name = name
         self._provider = provider
         self._budgets = budgets
         self._retry = retry
         self._format = _FORMATS[provider.api](provider.quirks)
-        self._connection = Connection(provider.base_url, self._format.connect)
-        self._composers: dict[str, Composer] = {}
+        self._connection = HttpConnection(provider.base_url, self._format.connect)
+        self._composers: dict[str, RequestBuilder] = {}
 
     async def open(self) -> None:
         await self._connection.open()
@@ -63,13 +63,13 @@ class Client:
         self, info: ModelInfo, key: str | None, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
         if info.id not in self._composers:
-            self._composers[info.id] = Composer(self._provider, type(self._format), self._budgets)
+            self._composers[info.id] = RequestBuilder(self._provider, type(self._format), self._budgets)
         composer = self._composers[info.id]
         headers = self._headers(request, key)
-        secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _SHORTEST_SECRET]
+        secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _MIN_SECRET]
         idle = idle_seconds(request, self._retry)
         timeout = httpx2.Timeout(idle, connect=CONNECT_SECONDS)
-        tried: set[Concession] = set()
+        tried: set[Fallback] = set()
         while True:
             path, body, true_names = composer.compose(request, info)
             call = HttpCall(path, body, key, headers, timeout)
@@ -84,7 +84,7 @@ class Client:
                 return
             except httpx2.RequestError as error:
                 raise self._connection_error(error, idle, secrets) from None
-            except Rejection as rejection:
+            except VendorError as rejection:
                 offer = None if spoken else concede(rejection, body, tried)
                 if offer is None:
                     raise rejection.as_error(self._name, secrets) from None

@@ -10,10 +10,10 @@ import httpx2
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.model import ModelError, StreamEvent
-from acp_agent.providers.errors import Rejection
+from acp_agent.providers.errors import VendorError
+from acp_agent.providers.formats.base import HttpCall, Sdk, StreamReader
 from acp_agent.providers.sdks import tls_context
 from acp_agent.providers.sse import EventParser
-from acp_agent.providers.wire import HttpCall, Reader, Sdk
 
 CONNECT_SECONDS = 10
 TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final event
@@ -21,7 +21,7 @@ _KEEP_ALIVE_SECONDS = 60  # outlasts most tool calls
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Connection:
+class HttpConnection:
     def __init__(self, base_url: str, connect: Callable[[httpx2.AsyncClient, str], Sdk]) -> None:
         self._base_url = base_url
         self._connect = connect
@@ -47,7 +47,7 @@ class Connection:
         async with self._response(call) as (_, chunks):
             return json.loads(b"".join([chunk async for chunk in chunks]))
 
-    async def stream(self, call: HttpCall, reader: Reader) -> AsyncGenerator[StreamEvent, None]:
+    async def stream(self, call: HttpCall, reader: StreamReader) -> AsyncGenerator[StreamEvent, None]:
         """Ends with Done only if the format's final event came."""
         parser = EventParser()
         trailer: list[Json] = []
@@ -68,9 +68,9 @@ class Connection:
                 yield event
             yield reader.done
         elif '"error"' in (stray := parser.stray_text):
-            raise Rejection(stray)
+            raise VendorError(stray)
         elif stray and not parser.saw_event:
-            raise Rejection(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
+            raise VendorError(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
 
     @asynccontextmanager
     async def _response(self, call: HttpCall) -> AsyncIterator[tuple[Sdk, AsyncIterator[bytes]]]:
@@ -100,11 +100,11 @@ class Connection:
         return http, self._connect(http, self._base_url)
 
 
-def _read(reader: Reader, events: list[Json]) -> Iterator[StreamEvent]:
+def _read(reader: StreamReader, events: list[Json]) -> Iterator[StreamEvent]:
     for event in events:
         if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
-            raise Rejection(event)
+            raise VendorError(event)
         try:
             yield from reader.take(event)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
-            raise Rejection("its stream held an event of an unknown shape") from None
+            raise VendorError("its stream held an event of an unknown shape") from None

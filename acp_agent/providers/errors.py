@@ -11,8 +11,8 @@ from typing import Any
 
 from acp_agent.loop.model import ErrorKind, ModelError
 
-LONGEST_REASON = 600
-_MOST_SEARCHED = 8000
+MAX_REASON = 600
+_MAX_SEARCHED = 8000
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long|request_too_large"
@@ -54,7 +54,7 @@ _WORDING: Mapping[ErrorKind, str] = {
 }
 
 
-class Rejection(Exception):
+class VendorError(Exception):
     """A failure in the server's own words. Inside a stream it has no status."""
 
     def __init__(self, body: object, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
@@ -62,7 +62,7 @@ class Rejection(Exception):
             with suppress(ValueError, RecursionError):
                 body = json.loads(body)
         self.reason = _reason(body)
-        self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MOST_SEARCHED]
+        self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MAX_SEARCHED]
         self.status = status or _inner_status(body)
         self.headers = headers or {}
 
@@ -88,7 +88,7 @@ class Rejection(Exception):
         return "unavailable" if status in (408, 409) or (status >= 500 and status != 501) else "other"
 
     def as_error(self, name: str, secrets: list[str]) -> ModelError:
-        reason = " ".join(redact(self.reason, secrets).split())[:LONGEST_REASON].rstrip(".") or "no reason given"
+        reason = " ".join(redact(self.reason, secrets).split())[:MAX_REASON].rstrip(".") or "no reason given"
         reason += f" (HTTP {self.status})." if self.status else "."
         if self.status == 404:
             reason += " Check the model's name and the base URL."

@@ -26,13 +26,13 @@ from acp_agent.loop.messages import (
     text_of,
 )
 from acp_agent.prompts import prompt
-from acp_agent.providers.legal import digest, is_legal_id, is_plain_json, left_out, legal_image, legal_name
+from acp_agent.providers.sanitize import digest, is_legal_id, is_plain_json, left_out, legal_image, legal_name
 
 _CUT_SHORT = ("interrupted", "skipped")
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class CallResult:
     call: ToolCall
     content: tuple[Content, ...]  # never empty
     is_error: bool
@@ -48,7 +48,7 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class UserTurn:
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[CallResult, ...] = ()
     content: tuple[Content, ...] = ()
 
 
@@ -101,10 +101,10 @@ def safe_exchange(messages: Sequence[LlmMessage], audience: Audience, used_ids: 
 
 def _reply(
     reply: AssistantMessage, results: dict[str, ToolMessage], audience: Audience, used_ids: dict[str, None]
-) -> tuple[tuple[Block, ...], tuple[Answer, ...]]:
+) -> tuple[tuple[Block, ...], tuple[CallResult, ...]]:
     keeps_state = audience.reads_state_of(reply)
     blocks: list[Block] = []
-    answers: list[Answer] = []
+    answers: list[CallResult] = []
     for block in reply.content:
         if block.state is not None and not (keeps_state and is_plain_json(block.state)):
             block = replace(block, state=None)
@@ -133,13 +133,13 @@ def _fresh_id(call: ToolCall, audience: Audience, used_ids: dict[str, None]) -> 
     return call_id
 
 
-def _answer(call: ToolCall, message: ToolMessage | None, audience: Audience) -> Answer:
+def _answer(call: ToolCall, message: ToolMessage | None, audience: Audience) -> CallResult:
     if message is None:
-        return Answer(call, _note("no_result"), is_error=True)
+        return CallResult(call, _note("no_result"), is_error=True)
     content = _content(message.result.content, message, audience)
     if not any(isinstance(part, Text) for part in content):
         content = _note("image_result" if content else "no_output") + content
-    return Answer(call, content, message.result.is_error)
+    return CallResult(call, content, message.result.is_error)
 
 
 def _user_content(messages: Iterable[LlmMessage], audience: Audience) -> tuple[Content, ...]:

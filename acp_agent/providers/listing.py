@@ -6,8 +6,8 @@ from typing import Any
 from acp_agent.loop.messages import Json
 from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
 from acp_agent.providers.catalogue import ModelInfo, Reasoning, describe
+from acp_agent.providers.formats.base import count, string
 from acp_agent.providers.settings import Api
-from acp_agent.providers.wire import count, string
 
 _WINDOWS = (
     ("meta", "n_ctx"),  # llama.cpp

@@ -26,28 +26,28 @@ _DAY_SECONDS = 86_400
 Rates: TypeAlias = dict[str, list[tuple[int, float]]]
 
 
-class Query(NamedTuple):
+class PriceQuery(NamedTuple):
     model: str
     provider_id: str
     url: str  # finds the provider when there is no id
 
 
 # The rates for equal parts of the UTC day, or none for an unknown price. Facts, so sessions share them.
-_found: dict[Query, list[Rates]] = {}
+_found: dict[PriceQuery, list[Rates]] = {}
 _looking = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
-def is_loaded(query: Query) -> bool:
+def is_loaded(query: PriceQuery) -> bool:
     return query in _found
 
 
-async def load(query: Query) -> None:
+async def load(query: PriceQuery) -> None:
     if query not in _found:
         await anyio.to_thread.run_sync(_look_up, query, abandon_on_cancel=True)
 
 
-def cost(query: Query, usage: Usage) -> float | None:
+def cost(query: PriceQuery, usage: Usage) -> float | None:
     day = _found.get(query)
     if not day:
         return None
@@ -65,7 +65,7 @@ def _rate(tiers: list[tuple[int, float]], prompt_size: int) -> float:
     return next(rate for start, rate in reversed(tiers) if prompt_size > start)
 
 
-def _look_up(query: Query) -> None:
+def _look_up(query: PriceQuery) -> None:
     command = [sys.executable, "-P", str(Path(__file__).with_name("price_lookup.py")), *query]
     with _looking:
         if query in _found:

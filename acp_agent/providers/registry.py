@@ -23,10 +23,10 @@ from acp_agent.spelling import did_you_mean
 if TYPE_CHECKING:
     from acp_agent.loop.messages import Json, Usage
     from acp_agent.loop.model import ModelRequest, StreamEvent, StreamFunction
-    from acp_agent.providers.client import Client
+    from acp_agent.providers.client import ProviderClient
 
 LISTING_SECONDS = 10
-MOST_LISTED_CHOICES = 50  # a router lists hundreds of models
+MAX_LISTED_CHOICES = 50  # a router lists hundreds of models
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Providers:
         self._budgets = budgets or ThinkingBudgets()
         self._retry = retry or RetrySettings()
         self._plugins: dict[str, StreamFunction] = {}
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, ProviderClient] = {}
         self._listed: dict[str, dict[str, ModelInfo]] = {}
         self.starting_model = self._directory.starting_model
 
@@ -112,7 +112,7 @@ class Providers:
             known = self._directory.models(name)
             if known and not self.missing_key(known[0]):
                 models += known
-            if len(listed := self._listed.get(name, {})) <= MOST_LISTED_CHOICES:
+            if len(listed := self._listed.get(name, {})) <= MAX_LISTED_CHOICES:
                 models += listed
         return [self.info(model) for model in dict.fromkeys(models)]
 
@@ -191,21 +191,21 @@ class Providers:
             while self._clients:
                 await self._clients.popitem()[1].aclose()
 
-    async def _client(self, name: str) -> Client:
+    async def _client(self, name: str) -> ProviderClient:
         if name not in self._clients:
             module: Any = await anyio.to_thread.run_sync(
                 import_module, "acp_agent.providers.client", abandon_on_cancel=True
             )
-            client = module.Client(name, self._directory.providers[name], self._budgets, self._retry)
+            client = module.ProviderClient(name, self._directory.providers[name], self._budgets, self._retry)
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 
-    def _price_query(self, model: str) -> prices.Query | None:
+    def _price_query(self, model: str) -> prices.PriceQuery | None:
         name, _, rest = model.partition("/")
         provider = self._directory.providers.get(name)
         if provider is None or name in self._plugins:
             return None
         if provider.prices:
-            return prices.Query(rest, provider.prices, "")
+            return prices.PriceQuery(rest, provider.prices, "")
         is_hosted = provider.base_url.startswith("https://") and "@" not in provider.base_url
-        return prices.Query(rest, "", provider.base_url.partition("?")[0]) if is_hosted else None
+        return prices.PriceQuery(rest, "", provider.base_url.partition("?")[0]) if is_hosted else None

@@ -3,10 +3,10 @@
 from typing import Any
 
 from acp_agent.loop.messages import Json
-from acp_agent.providers.legal import is_plain_json
+from acp_agent.providers.sanitize import is_plain_json
 from acp_agent.providers.settings import Api
 
-MOST_INLINED_REFERENCES = 200
+MAX_INLINED_REFERENCES = 200
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _SCHEMAS = {"items", "additionalProperties", "not", "contains", "propertyNames", "if", "then", "else", "prefixItems"}
@@ -67,7 +67,7 @@ class _Rewriter:
     def _follow(self, reference: str, trail: tuple[str, ...]) -> Json:
         """A reference that recurs, or points outside the schema, becomes "anything"."""
         self._inlined += 1
-        if reference in trail or not reference.startswith("#/") or self._inlined > MOST_INLINED_REFERENCES:
+        if reference in trail or not reference.startswith("#/") or self._inlined > MAX_INLINED_REFERENCES:
             return {}
         target: Any = self._root
         for step in reference[2:].split("/"):

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 import httpx2
 
-from acp_agent.providers.errors import Rejection
-from acp_agent.providers.wire import HttpCall, Sdk
+from acp_agent.providers.errors import VendorError
+from acp_agent.providers.formats.base import HttpCall, Sdk
 
 _PLACEHOLDER = "sent-with-each-request"
 
@@ -99,10 +99,10 @@ class _GeminiSdk:
             raise _rejection(cast("httpx2.Response", error.response)) from None
 
 
-def _rejection(response: httpx2.Response) -> Rejection:
+def _rejection(response: httpx2.Response) -> VendorError:
     if response.is_redirect:  # following it could hand the key to another host
-        return Rejection("it redirects to another address; set that as the base URL", response.status_code)
-    return Rejection(response.text, response.status_code, response.headers)
+        return VendorError("it redirects to another address; set that as the base URL", response.status_code)
+    return VendorError(response.text, response.status_code, response.headers)
 
 
 def openai_sdk(http: httpx2.AsyncClient, base_url: str) -> Sdk:

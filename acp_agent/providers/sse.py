@@ -10,9 +10,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from acp_agent.loop.messages import Json
-from acp_agent.providers.errors import Rejection
+from acp_agent.providers.errors import VendorError
 
-LARGEST_EVENT = 32 * 1024 * 1024
+MAX_EVENT = 32 * 1024 * 1024
 
 
 class EventParser:
@@ -25,8 +25,8 @@ class EventParser:
 
     def feed(self, chunk: bytes) -> list[Json]:
         self._held += len(chunk)
-        if self._held > LARGEST_EVENT:
-            raise Rejection(f"invalid stream: one event is larger than {LARGEST_EVENT >> 20} MB")
+        if self._held > MAX_EVENT:
+            raise VendorError(f"invalid stream: one event is larger than {MAX_EVENT >> 20} MB")
         self._partial.append(chunk)
         if b"\n" not in chunk:
             return []

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from acp_agent.loop.messages import AssistantMessage, LlmMessage
 
-MOST_TRANSCRIPTS = 8  # for each model: the conversation, and its forks and sub-tasks
+MAX_TRANSCRIPTS = 8  # for each model: the conversation, and its forks and sub-tasks
 
 Encode: TypeAlias = Callable[[Sequence[LlmMessage], dict[str, None]], bytes]
 
@@ -70,5 +70,5 @@ class Transcripts:
             best = best.branch(count)
         best.extend(messages, self._encode)
         if keep:
-            self._kept = [*self._kept, best][-MOST_TRANSCRIPTS:]
+            self._kept = [*self._kept, best][-MAX_TRANSCRIPTS:]
         return best.chunks

@@ -48,7 +48,7 @@ class ChoicesChanged:
 
 
 @dataclass(slots=True)
-class ForkStarted:
+class SubagentStarted:
     """A fork begins under a tool card, whose ToolUpdates sum up its progress."""
 
     card_id: str
@@ -57,7 +57,7 @@ class ForkStarted:
 
 
 @dataclass(slots=True)
-class ForkEvent:
+class SubagentEvent:
     """An event of a fork's own run, from AgentStart to AgentEnd. None of them is stored."""
 
     card_id: str
@@ -72,6 +72,6 @@ SessionEvent: TypeAlias = (
     | TitleChanged
     | CommandsChanged
     | ChoicesChanged
-    | ForkStarted
-    | ForkEvent
+    | SubagentStarted
+    | SubagentEvent
 )

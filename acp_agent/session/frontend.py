@@ -5,9 +5,9 @@ from typing import Literal, Protocol, TypeAlias
 from acp_agent.permissions.approver import ApprovalRequest, Approver
 from acp_agent.session.events import SessionEvent
 from acp_agent.tools.ask_user import Asker
-from acp_agent.workspace.editor import EditorFiles
-from acp_agent.workspace.local_shell import LocalShell
-from acp_agent.workspace.shell import Shell
+from acp_agent.workspace.files.editor import EditorFiles
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.shell import Shell
 
 PlanAnswer: TypeAlias = Literal["approve", "edit", "cancel", "defer"]
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.diffs import unified_diff
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.diffs import unified_diff
 
-LONGEST_DIFF = 200_000
+MAX_DIFF = 200_000
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -19,5 +19,5 @@ def fenced(text: str, language: str = "") -> str:
 def fenced_diff(changes: Iterable[FileChange], roots: Roots) -> str:
     diffs = (unified_diff(roots.display(change.path), change.old, change.new).removesuffix("\n") for change in changes)
     text = "\n".join(diffs)
-    rest = f"\n\n{len(text) - LONGEST_DIFF:,} more characters of this diff are not shown."
-    return fenced(text[:LONGEST_DIFF], "diff") + (rest if len(text) > LONGEST_DIFF else "")
+    rest = f"\n\n{len(text) - MAX_DIFF:,} more characters of this diff are not shown."
+    return fenced(text[:MAX_DIFF], "diff") + (rest if len(text) > MAX_DIFF else "")

@@ -11,19 +11,19 @@ from urllib.parse import unquote
 import anyio
 
 from acp_agent.extensions.images import decode_base64, image_or_note
+from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Content, Image, Json, Text
 from acp_agent.session.mention_uris import Target, parse_uri
-from acp_agent.workspace.document import Document
-from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
-from acp_agent.workspace.files import Files
-from acp_agent.workspace.image_types import image_type
-from acp_agent.workspace.pages import Page, page_of_file, page_of_text
-from acp_agent.workspace.viewer import compute
+from acp_agent.workspace.files.errors import FileError, FileTooLarge, explaining
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
+from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.text.document import Document
 
 FILE_BYTES = 64 * 1024
 TOTAL_BYTES = 256 * 1024
 FOLDER_ENTRIES = 200
-_LEAST_BYTES = 500  # what a mention still gets once the total is spent
+_MIN_BYTES = 500  # what a mention still gets once the total is spent
 _NAME_LENGTH = 1000
 _DENIED = "[Left out: the user's permission rules deny reading it.]"
 _NEEDS = {
@@ -111,7 +111,7 @@ class _Mentions:
 
     def _allowance(self, mention: _Mention) -> int:
         """What is no file cannot be read later, so it may take all that is left."""
-        return max(_LEAST_BYTES, min(self._room, FILE_BYTES) if mention.path else self._room)
+        return max(_MIN_BYTES, min(self._room, FILE_BYTES) if mention.path else self._room)
 
     async def _embedded(self, mention: _Mention, text: str) -> str:
         """It does not count as a read of the file: an editor may send only the outline of a long one."""
@@ -134,7 +134,7 @@ class _Mentions:
         if path is None:
             return f"[A link{f' to “{name}”' if name else ''}. Its content was not sent.]"
         first, last = mention.target.lines or (1, 0)
-        page = Page(first, last - first + 1 or None, 1, self._allowance(mention))
+        page = FilePage(first, last - first + 1 or None, 1, self._allowance(mention))
         with explaining("read", self._files.roots.display(path)):
             if os.path.isdir(path):
                 return await anyio.to_thread.run_sync(self._listing, path, abandon_on_cancel=True)
@@ -144,7 +144,7 @@ class _Mentions:
                 scan = partial(page_of_file, path, page, anyio.from_thread.check_cancelled)
                 return await anyio.to_thread.run_sync(scan, abandon_on_cancel=True) or "[A large binary file.]"
 
-    async def _file(self, path: Path, page: Page) -> str | Content:
+    async def _file(self, path: Path, page: FilePage) -> str | Content:
         seen = await self._files.load(path)
         if seen.disk and seen.document is None:
             return _binary(seen.disk.data, "")

@@ -1,6 +1,6 @@
 """A session's use of models: their windows, single calls beside the loop, and what it all costs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from importlib import import_module
 
 import anyio
@@ -8,19 +8,17 @@ import anyio
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, MessageUpdate
 from acp_agent.loop.messages import AssistantMessage, Usage, UserMessage
-from acp_agent.loop.model import ModelRequest, StreamOptions, complete
+from acp_agent.loop.model import Complete, ModelRequest, StreamOptions, complete
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged, UsageChanged
 from acp_agent.session.session import Session
-from acp_agent.session.thread import Thread
 
 PRICE_SECONDS = 3  # the longest that a prompt's answer waits for a price
 _FIRST_REQUEST_SECONDS = 0.3
 
-Ask = Callable[[str, str], Awaitable[str]]
-
 
 class Models:
-    def __init__(self, session: Session, thread: Thread, background: Callable[..., None]) -> None:
+    def __init__(self, session: Session, thread: Conversation, background: Callable[..., None]) -> None:
         self._session = session
         self._thread = thread
         self._background = background
@@ -49,7 +47,7 @@ class Models:
             todos=lambda: self._thread.todos,
         )
 
-    def asking(self, model: str | None = None, *, quietly: bool = False) -> Ask:
+    def asking(self, model: str | None = None, *, quietly: bool = False) -> Complete:
         """Single calls without tools, to this model or else to the session's. `quietly` tells of no retry."""
 
         async def ask(system: str, text: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from acp_agent.gates.lineup import finalization_gates
+from acp_agent.gates.chain import finalization_gates
 from acp_agent.guards.calls import ChangesOnDisk
-from acp_agent.guards.lineup import guards
+from acp_agent.guards.chain import guards
 from acp_agent.guards.outside_changes import OutsideChanges
 from acp_agent.loop.hooks import Chain, Hooks
 from acp_agent.session.steering import ModeNotes, Pickers, Steering

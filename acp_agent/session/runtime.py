@@ -11,31 +11,31 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN
+from acp_agent.config.misspellings import misspelt_names, unusable_models
 from acp_agent.loop.events import HistoryReplaced, LoopEvent, Notice, TurnEnd
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, UserMessage
 from acp_agent.loop.outcomes import Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
 from acp_agent.loop.state import Run
-from acp_agent.session.addons import Addons
 from acp_agent.session.commands.builtin import builtin_commands, custom_command
-from acp_agent.session.commands.registry import Commands, split_command
+from acp_agent.session.commands.registry import SlashCommands, split_command
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
-from acp_agent.session.forks import Forks
+from acp_agent.session.extensions import Extensions
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import TOTAL_BYTES, user_content
-from acp_agent.session.misspellings import misspelt_names, unusable_models
 from acp_agent.session.models import Models
 from acp_agent.session.plan.workflow import continue_plan
 from acp_agent.session.policies import policies
 from acp_agent.session.refusals import withdraw_if_refused
 from acp_agent.session.review import review_turn
 from acp_agent.session.session import BadInput, Session
-from acp_agent.session.thread import Thread
+from acp_agent.session.subagents import Subagents
 from acp_agent.session.titles import Titles
-from acp_agent.session.toolbox import Toolbox
-from acp_agent.session.workbench import Workbench
+from acp_agent.session.tools import ToolSet
+from acp_agent.session.workspace import SessionWorkspace
 
 log = logging.getLogger(__name__)
 
@@ -60,15 +60,15 @@ class Runtime:
         self.session = session
         self.frontend = frontend
         self._tasks = tasks
-        self.thread = Thread(session.id, session.host.store, frontend)
+        self.thread = Conversation(session.id, session.host.store, frontend)
         self.models = Models(session, self.thread, self.background)
-        self.bench = Workbench(session, frontend, self.thread.warn)
-        self.addons = Addons(session, self.thread, self.bench, tasks)
+        self.bench = SessionWorkspace(session, frontend, self.thread.warn)
+        self.addons = Extensions(session, self.thread, self.bench, tasks)
         self.titles = Titles(session, self.thread, self.models.asking(quietly=True))
-        self.commands = Commands(builtin_commands(session.settings))
-        self.forks = Forks(self)
+        self.commands = SlashCommands(builtin_commands(session.settings))
+        self.forks = Subagents(self)
         self.thread.listeners += [self.models.hear, self._hear]
-        self._toolbox = Toolbox(self)
+        self._toolbox = ToolSet(self)
         self._reviews: list[anyio.Event] = []
 
     async def start(self) -> None:

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import anyio
 
+from acp_agent.config.home import Home, SetupError
+from acp_agent.config.loading import Config
 from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
 from acp_agent.permissions.modes import MODES, Mode
 from acp_agent.providers.registry import Providers
-from acp_agent.session.config import Config
-from acp_agent.session.home import Home, SetupError
 from acp_agent.session.inbox import Inbox, Prompt
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store

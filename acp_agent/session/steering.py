@@ -6,9 +6,9 @@ from acp_agent.loop.hooks import Hooks, NextTurn, apply_next_turn
 from acp_agent.loop.messages import Message, Note, UserMessage
 from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.prompts import prompt
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.inbox import Inbox, Prompt
 from acp_agent.session.session import Session
-from acp_agent.session.thread import Thread
 
 
 class Steering(Hooks):
@@ -72,7 +72,7 @@ class Pickers(Hooks):
 class ModeNotes(Hooks):
     """Tells the model when read-only mode begins or ends. The other modes differ only in who is asked."""
 
-    def __init__(self, session: Session, thread: Thread) -> None:
+    def __init__(self, session: Session, thread: Conversation) -> None:
         self._session = session
         self._thread = thread
 

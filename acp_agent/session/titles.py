@@ -4,36 +4,36 @@ import logging
 
 import anyio
 
-from acp_agent.loop.model import ModelError
+from acp_agent.loop.messages import without_thinking
+from acp_agent.loop.model import Complete, ModelError
 from acp_agent.prompts import prompt
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import TitleChanged
-from acp_agent.session.models import Ask
 from acp_agent.session.session import Session
-from acp_agent.session.thread import Thread
 from acp_agent.store.sessions import TitleSource
 
 log = logging.getLogger(__name__)
 
-LONGEST_TITLE = 80
+MAX_TITLE = 80
 _REQUEST_CHARACTERS = 2000
 _SECONDS = 30
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 
 
 class Titles:
-    def __init__(self, session: Session, thread: Thread, ask: Ask) -> None:
+    def __init__(self, session: Session, thread: Conversation, ask: Complete) -> None:
         self._session = session
         self._thread = thread
         self._ask = ask
         info = session.host.store.get(session.id)
         self.title, self._source = info.title, info.title_source
         self._request = info.title or ""
-        self._tries_left = _MOST_TRIES if session.settings.generate_titles else 0
+        self._tries_left = _MAX_TRIES if session.settings.generate_titles else 0
         self._generating = anyio.CancelScope()
 
     def set(self, text: str, source: TitleSource) -> None:
-        title = " ".join(text[: 4 * LONGEST_TITLE].split())
-        title = title if len(title) <= LONGEST_TITLE else title[: LONGEST_TITLE - 1] + "…"
+        title = " ".join(text[: 4 * MAX_TITLE].split())
+        title = title if len(title) <= MAX_TITLE else title[: MAX_TITLE - 1] + "…"
         with self._thread.saving():
             if title and self._session.host.store.set_title(self._session.id, title, source):
                 self.title, self._source = title, source
@@ -64,5 +64,5 @@ class Titles:
                 self._tries_left = 0
                 log.info("No title was generated: %s", error)
             else:
-                line = answer.rpartition("</think>")[2].strip().partition("\n")[0]
+                line = without_thinking(answer).partition("\n")[0]
                 self.set(line.strip("#*\"'`. "), "generated")

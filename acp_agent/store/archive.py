@@ -33,7 +33,7 @@ class Passage:
     next: int | None = None
 
 
-class Archive:
+class SessionArchive:
     def __init__(self, path: Path, session_id: str) -> None:
         self._path = path
         self._session_id = session_id

@@ -33,7 +33,7 @@ from acp_agent.store import open_calls
 from acp_agent.store.codec import Stored, decode, decode_message, encode
 from acp_agent.store.database import now
 
-Kept = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | open_calls.Progress
+Kept = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | open_calls.CallEvent
 
 _CONTEXT = """SELECT coalesce(context.body, entries.body) FROM context LEFT JOIN entries ON entries.key = entry
     WHERE context.session = ? ORDER BY context.key"""

@@ -9,14 +9,14 @@ from acp_agent.loop.messages import LlmMessage, ToolCall, ToolMessage, ToolResul
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.store.codec import Stored, decode, encode
 
-Progress: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
+CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
 _Stage: TypeAlias = Literal["proposed", "awaiting", "started", "ended"]
 
 _WHILE_RUNNING = "Interrupted: the agent was stopped while this ran, so it may have had some effect."
 _BEFORE_RUNNING = "Interrupted: the agent was stopped before this ran."
 
 
-def note(db: Connection, session: int, progress: Progress) -> None:
+def note(db: Connection, session: int, progress: CallEvent) -> None:
     match progress:
         case ToolProposed(call):
             _put(db, session, call.id, "proposed", progress)
@@ -100,7 +100,7 @@ def _put(db: Connection, session: int, call_id: str, stage: _Stage, event: Store
     )
 
 
-def _read(db: Connection, session: int) -> Iterator[Progress]:
+def _read(db: Connection, session: int) -> Iterator[CallEvent]:
     rows = db.execute("SELECT stage, body FROM open_calls WHERE session = ? ORDER BY rowid", (session,)).fetchall()
     for stage, body in rows:
         match stage, decode(body):

@@ -9,7 +9,7 @@ MAX_TERMS = 32
 MAX_QUERY_CHARACTERS = 1000
 MARKS = ("\x01", "\x02")
 
-_DEEPEST_ARGUMENT = 16
+_MAX_ARGUMENT_DEPTH = 16
 _BEFORE_CHARACTERS, _AFTER_CHARACTERS = 80, 240
 _MATCHES_WEIGHED = 200
 
@@ -66,7 +66,7 @@ def _spell_out(call: ToolCall) -> str:
 
 def _plain(value: object, depth: int = 0) -> str:
     """Not JSON, whose escapes would glue an `n` to the first word of every line."""
-    if depth > _DEEPEST_ARGUMENT:
+    if depth > _MAX_ARGUMENT_DEPTH:
         return "…"
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_plain(item, depth + 1)}" for name, item in value.items())

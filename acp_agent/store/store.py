@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from acp_agent.loop.events import LoopEvent
     from acp_agent.loop.messages import Message
     from acp_agent.loop.outcomes import AwaitingApproval
-    from acp_agent.store.archive import Archive
+    from acp_agent.store.archive import SessionArchive
     from acp_agent.store.history import Kept
 
 
@@ -33,7 +33,7 @@ class Prefix(NamedTuple):
     tools: list[dict[str, Any]]
 
 
-class Page(NamedTuple):
+class SessionPage(NamedTuple):
     sessions: list[SessionInfo]
     next_cursor: str | None
 
@@ -150,16 +150,16 @@ class Store:
             self._answer_open_calls(session_id)
             yield self._is_stale(session_id)
 
-    def archive(self, session_id: str) -> Archive:
+    def archive(self, session_id: str) -> SessionArchive:
         """The earlier turns that this session may search."""
-        from acp_agent.store.archive import Archive
+        from acp_agent.store.archive import SessionArchive
 
-        return Archive(self._database.path, session_id)
+        return SessionArchive(self._database.path, session_id)
 
-    def list(self, cwd: Path | None = None, cursor: str | None = None) -> Page:
+    def list(self, cwd: Path | None = None, cursor: str | None = None) -> SessionPage:
         """Prompted sessions, the most recently active first."""
         with self._database.reading() as db:
-            return Page(*sessions.page(db, cwd, cursor))
+            return SessionPage(*sessions.page(db, cwd, cursor))
 
     def _save(self, session_id: str) -> None:
         from acp_agent.store import history

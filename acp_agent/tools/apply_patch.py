@@ -8,17 +8,17 @@ import anyio
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool, ToolError
-from acp_agent.tools.file_changes import Misfit, Plan, as_lf, changing_tool, resolve
-from acp_agent.workspace.document import Document
-from acp_agent.workspace.files import Files
-from acp_agent.workspace.matching import Mismatch
-from acp_agent.workspace.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
-from acp_agent.workspace.patching import patched
-from acp_agent.workspace.revisions import Revision, conflict
+from acp_agent.tools.file_changes import EditPlan, Misfit, as_lf, changing_tool, resolve
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.files.revisions import Revision, conflict
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.viewer import compute
+from acp_agent.workspace.text.document import Document
+from acp_agent.workspace.text.matching import Mismatch
+from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
+from acp_agent.workspace.text.patching import patched
 
-MOST_FILES = 200
+MAX_FILES = 200
 _NAMED_IN_TITLE = 3
 _PARAMETERS = {"type": "object", "properties": {"patch": {"type": "string"}}, "required": ["patch"]}
 
@@ -27,21 +27,21 @@ def apply_patch_tool(files: Files) -> Tool:
     return changing_tool(files, "apply_patch", _PARAMETERS, partial(_plan, files))
 
 
-async def _plan(files: Files, arguments: Json) -> Plan:
+async def _plan(files: Files, arguments: Json) -> EditPlan:
     text = as_lf(arguments["patch"])
     try:
         patches = await compute(len(text), partial(parse_patch, text))
     except PatchSyntaxError as error:
         raise ToolError(str(error)) from error
-    if len(patches) > MOST_FILES:
-        raise ToolError(f"A patch may name {MOST_FILES} files at most. Split it.")
-    draft = _Draft(files)
+    if len(patches) > MAX_FILES:
+        raise ToolError(f"A patch may name {MAX_FILES} files at most. Split it.")
+    draft = _PatchPlanner(files)
     for patch in patches:
         await draft.add(patch)
     return draft.plan()
 
 
-class _Draft:
+class _PatchPlanner:
     """The files as the patch has left them so far, since it may name one twice."""
 
     def __init__(self, files: Files) -> None:
@@ -77,20 +77,20 @@ class _Draft:
         if source and target and source is not target:
             self._moves.append((source.before.path, target.before.path))
 
-    def plan(self) -> Plan:
+    def plan(self) -> EditPlan:
         touched = list(self._revisions.values())
         revisions = [each for each in touched if each.after != each.before.document or each.mode is not None]
         if not revisions:
             raise Misfit("The patch changes nothing.", touched[0].before.path)
         names = [self._name(revision.before.path) for revision in revisions]
         if len(revisions) == 2 and len(self._moves) == 1:
-            return Plan("Move {} to {}".format(*map(self._name, self._moves[0])), revisions, "move", self._moves)
+            return EditPlan("Move {} to {}".format(*map(self._name, self._moves[0])), revisions, "move", self._moves)
         more = f" and {len(names) - _NAMED_IN_TITLE} more" if len(names) > _NAMED_IN_TITLE else ""
         listed = ", ".join(names[:_NAMED_IN_TITLE]) + more
         if all(revision.after is None for revision in revisions):
-            return Plan(f"Delete {listed}", revisions, "delete")
+            return EditPlan(f"Delete {listed}", revisions, "delete")
         verb = "Create" if all(revision.before.disk is None for revision in revisions) else "Edit"
-        return Plan(f"{verb} {listed}", revisions, moves=self._moves)
+        return EditPlan(f"{verb} {listed}", revisions, moves=self._moves)
 
     async def _open(self, written: str) -> Revision:
         path = resolve(self._files, written)

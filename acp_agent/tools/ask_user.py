@@ -8,8 +8,8 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 
-MOST_OPTIONS = 12
-LONGEST_TITLE = 80
+MAX_OPTIONS = 12
+MAX_TITLE = 80
 
 _PARAMETERS = {
     "type": "object",
@@ -45,8 +45,8 @@ def ask_user_tool(ask: Asker) -> Tool:
     async def propose(arguments: Json) -> Action:
         text = arguments["question"].strip()
         options = tuple(dict.fromkeys(filter(None, map(str.strip, arguments.get("options", ())))))
-        if not text or len(options) > MOST_OPTIONS:
-            raise ToolError(f"Give a `question`, and at most {MOST_OPTIONS} `options`.")
+        if not text or len(options) > MAX_OPTIONS:
+            raise ToolError(f"Give a `question`, and at most {MAX_OPTIONS} `options`.")
 
         async def run(invocation: Invocation) -> ToolResult:
             try:
@@ -65,4 +65,4 @@ def ask_user_tool(ask: Asker) -> Tool:
 
 def headline(text: str) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= LONGEST_TITLE else f"{line[: LONGEST_TITLE - 1]}…"
+    return line if len(line) <= MAX_TITLE else f"{line[: MAX_TITLE - 1]}…"

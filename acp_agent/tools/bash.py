@@ -9,14 +9,14 @@ import anyio
 from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
-from acp_agent.permissions.harmless import look_of
+from acp_agent.permissions.read_only_commands import as_read_only
 from acp_agent.prompts import prompt
-from acp_agent.tools.job import LONGEST_SECONDS, Around, command_title, follow, output_with_remark, report
-from acp_agent.workspace.children import DYING_SECONDS
-from acp_agent.workspace.commands import parse
-from acp_agent.workspace.jobs import Jobs
-from acp_agent.workspace.output import Logs, Output
-from acp_agent.workspace.shell import Command, Shell, ShellError
+from acp_agent.tools.job import MAX_SECONDS, Around, command_title, follow, output_with_remark, report
+from acp_agent.workspace.bash.parser import parse
+from acp_agent.workspace.process.children import DYING_SECONDS
+from acp_agent.workspace.process.jobs import Jobs
+from acp_agent.workspace.process.output import Logs, Output
+from acp_agent.workspace.process.shell import Shell, ShellError, ShellProcess
 
 DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 0.3  # long enough for a background job to fail on a typo
@@ -25,7 +25,7 @@ _PARAMETERS = {
     "type": "object",
     "properties": {
         "command": {"type": "string"},
-        "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {LONGEST_SECONDS}"},
+        "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"},
         "background": {"type": "boolean"},
     },
     "required": ["command"],
@@ -50,7 +50,7 @@ class _Bash:
         command, background = arguments["command"], arguments.get("background", False)
         _check(command)
         seconds = arguments.get("timeout", 0)
-        seconds = min(seconds, LONGEST_SECONDS) if seconds > 0 else DEFAULT_SECONDS
+        seconds = min(seconds, MAX_SECONDS) if seconds > 0 else DEFAULT_SECONDS
 
         async def run(invocation: Invocation) -> ToolResult:
             try:
@@ -87,7 +87,7 @@ class _Bash:
             return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
 
 
-async def _wait_or_kill(process: Command, output: Output, seconds: float, invocation: Invocation) -> int | None:
+async def _wait_or_kill(process: ShellProcess, output: Output, seconds: float, invocation: Invocation) -> int | None:
     """The exit code, or None if time ran out."""
     try:
         await follow(process, output, seconds, invocation)
@@ -107,7 +107,7 @@ def _only_looks(line: str) -> bool:
         command.words
         and all(word.is_literal for word in (*command.words, *(redirect.target for redirect in command.redirects)))
         and not (command.assignments or any(redirect.writes for redirect in command.redirects))
-        and look_of(command.argv)
+        and as_read_only(command.argv)
         for command in script.commands
     )
 

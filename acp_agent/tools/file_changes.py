@@ -9,16 +9,16 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.workspace.diffs import line_counts, shared_start, short_diff
-from acp_agent.workspace.files import FileError, Files
-from acp_agent.workspace.revisions import Attempt, Revision, check
-from acp_agent.workspace.viewer import compute
+from acp_agent.workspace.files.files import FileError, Files
+from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.files.revisions import Attempt, Revision, check
+from acp_agent.workspace.text.diffs import line_counts, shared_start, short_diff
 
-MOST_DIFFS = 3  # in one result; further files are only named
+MAX_DIFFS = 3  # in one result; further files are only named
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class EditPlan:
     title: str
     revisions: Sequence[Revision]
     kind: ToolKind = "edit"
@@ -33,7 +33,7 @@ class Misfit(Exception):
         self.path = path
 
 
-def changing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json], Awaitable[Plan]]) -> Tool:
+def changing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
     async def propose(arguments: Json) -> Action:
         try:
             planned = await plan(arguments)
@@ -72,7 +72,7 @@ def _size(revisions: Sequence[Revision]) -> int:
     return sum(len(revision.before.text or "") + len(revision.text or "") for revision in revisions)
 
 
-def _proposal(files: Files, plan: Plan) -> Proposal:
+def _proposal(files: Files, plan: EditPlan) -> Proposal:
     for revision in plan.revisions:
         check(revision, files.roots.display(revision.before.path))
     changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
@@ -101,7 +101,7 @@ def _failing_read(files: Files, misfit: Misfit) -> Action:
     return Action(Proposal(title, "read", locations=(Location(str(misfit.path)),)), fail)
 
 
-async def _carry_out(files: Files, plan: Plan, invocation: Invocation) -> ToolResult:
+async def _carry_out(files: Files, plan: EditPlan, invocation: Invocation) -> ToolResult:
     size = _size(plan.revisions)
     accepted = await compute(size, partial(_accepted_part, plan, invocation.allowed.changes))
     try:
@@ -111,7 +111,7 @@ async def _carry_out(files: Files, plan: Plan, invocation: Invocation) -> ToolRe
     return await compute(size, partial(_result, files, plan, accepted, attempts))
 
 
-def _accepted_part(plan: Plan, allowed: Sequence[FileChange] | None) -> list[Revision]:
+def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list[Revision]:
     if allowed is None:
         return list(plan.revisions)
     texts = {Path(change.path): change.new for change in allowed}
@@ -129,7 +129,7 @@ def _accepted_part(plan: Plan, allowed: Sequence[FileChange] | None) -> list[Rev
     return accepted
 
 
-def _result(files: Files, plan: Plan, accepted: Sequence[Revision], attempts: Sequence[Attempt]) -> ToolResult:
+def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[Attempt]) -> ToolResult:
     approved = {revision.before.path: revision for revision in accepted}
     landed = {attempt.revision.before.path: attempt for attempt in attempts}
     lines, changes, diffs = [], [], []
@@ -150,7 +150,7 @@ def _result(files: Files, plan: Plan, accepted: Sequence[Revision], attempts: Se
         if taken != planned.text:
             diffs.insert(0, ("tools/hunks_rejected", name, taken, planned.text))
     for index, (remark, name, old, new) in enumerate(diffs):
-        lines.append(prompt(remark, name=name, diff=short_diff(name, old, new) if index < MOST_DIFFS else "(left out)"))
+        lines.append(prompt(remark, name=name, diff=short_diff(name, old, new) if index < MAX_DIFFS else "(left out)"))
     return ToolResult((Text("\n".join(lines)),), "ok" if attempts else "rejected", changes=tuple(changes))
 
 

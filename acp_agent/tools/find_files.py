@@ -7,9 +7,9 @@ from pathlib import Path
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Action, Tool
 from acp_agent.prompts import prompt
-from acp_agent.tools.search_page import NOT_SEARCHED, OFFSET, Page, search_action, search_title, searched_path
-from acp_agent.workspace.search import Search
-from acp_agent.workspace.search_engines import Query
+from acp_agent.tools.search_page import NOT_SEARCHED, OFFSET, ResultPage, search_action, search_title, searched_path
+from acp_agent.workspace.search.engines import SearchQuery
+from acp_agent.workspace.search.search import FileSearch
 
 _PARAMETERS = {
     "type": "object",
@@ -17,13 +17,13 @@ _PARAMETERS = {
 }
 
 
-def find_files_tool(search: Search, limit: Callable[[], int]) -> Tool:
+def find_files_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
         path, glob = searched_path(search, arguments), arguments.get("pattern") or "*"
 
         async def find() -> str:
-            page = Page(arguments, limit())
-            await add_files(page, search, path, Query(), glob)
+            page = ResultPage(arguments, limit())
+            await add_files(page, search, path, SearchQuery(), glob)
             return page.text(f"No file matches. {NOT_SEARCHED}")
 
         return search_action(search_title("Find", glob, search.roots.display(path)), path, find)
@@ -31,7 +31,7 @@ def find_files_tool(search: Search, limit: Callable[[], int]) -> Tool:
     return Tool("find_files", prompt("tools/find_files"), _PARAMETERS, propose, kind="search")
 
 
-async def add_files(page: Page, search: Search, path: Path, query: Query, glob: str | None) -> None:
+async def add_files(page: ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
     async with aclosing(search.files(path, query, glob)) as files:
         async for file in files:
             if not page.add(search.roots.display(file)):

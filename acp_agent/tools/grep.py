@@ -8,12 +8,12 @@ from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Action, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.find_files import add_files
-from acp_agent.tools.search_page import NOT_SEARCHED, OFFSET, Page, search_action, search_title, searched_path
-from acp_agent.workspace.search import Line, Search
-from acp_agent.workspace.search_engines import Query
+from acp_agent.tools.search_page import NOT_SEARCHED, OFFSET, ResultPage, search_action, search_title, searched_path
+from acp_agent.workspace.search.engines import SearchQuery
+from acp_agent.workspace.search.search import FileSearch, Line
 
-LONGEST_LINE = 300
-MOST_CONTEXT = 20
+MAX_LINE = 300
+MAX_CONTEXT = 20
 
 _PARAMETERS = {
     "type": "object",
@@ -30,15 +30,17 @@ _PARAMETERS = {
 }
 
 
-def grep_tool(search: Search, limit: Callable[[], int]) -> Tool:
+def grep_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
         path, pattern = searched_path(search, arguments), arguments["pattern"]
         if "\n" in pattern:
             raise ToolError("The pattern is matched against one line at a time, so it cannot hold a line break.")
-        query = Query(pattern, arguments.get("ignore_case", False), min(int(arguments.get("context", 0)), MOST_CONTEXT))
+        query = SearchQuery(
+            pattern, arguments.get("ignore_case", False), min(int(arguments.get("context", 0)), MAX_CONTEXT)
+        )
 
         async def find() -> str:
-            page = Page(arguments, limit())
+            page = ResultPage(arguments, limit())
             add = add_files if arguments.get("files_only") else _add_lines
             await add(page, search, path, query, arguments.get("glob"))
             return page.text(f"No matches. {NOT_SEARCHED}")
@@ -48,7 +50,7 @@ def grep_tool(search: Search, limit: Callable[[], int]) -> Tool:
     return Tool("grep", prompt("tools/grep"), _PARAMETERS, propose, kind="search")
 
 
-async def _add_lines(page: Page, search: Search, path: Path, query: Query, glob: str | None) -> None:
+async def _add_lines(page: ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
     async with aclosing(search.lines(path, query, glob)) as lines:
         async for line in lines:
             mark = "-" if line.column is None else ":"
@@ -57,6 +59,6 @@ async def _add_lines(page: Page, search: Search, path: Path, query: Query, glob:
 
 
 def _around_match(line: Line) -> str:
-    start = max(0, min((line.column or 0) - LONGEST_LINE // 3, len(line.text) - LONGEST_LINE))
-    end = start + LONGEST_LINE
+    start = max(0, min((line.column or 0) - MAX_LINE // 3, len(line.text) - MAX_LINE))
+    end = start + MAX_LINE
     return "[…]" * (start > 0) + line.text[start:end] + "[…]" * (end < len(line.text))

@@ -9,15 +9,15 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.workspace.children import DYING_SECONDS
-from acp_agent.workspace.jobs import Job, Jobs
-from acp_agent.workspace.output import Output
-from acp_agent.workspace.shell import Command
+from acp_agent.workspace.process.children import DYING_SECONDS
+from acp_agent.workspace.process.jobs import Job, Jobs
+from acp_agent.workspace.process.output import Output
+from acp_agent.workspace.process.shell import ShellProcess
 
-LONGEST_SECONDS = 590  # below the loop's ceiling, which would lose the output
+MAX_SECONDS = 590  # below the loop's ceiling, which would lose the output
 _SHOW_EVERY_SECONDS = 0.1
 _SHOWN_BYTES = 4000
-_LONGEST_TITLE = 200
+_MAX_TITLE = 200
 
 _PARAMETERS = {
     "type": "object",
@@ -45,7 +45,7 @@ def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullconte
         if (job := jobs.all.get(arguments["id"])) is None:
             raise ToolError(f"There is no job {arguments['id']}; jobs end with their session.\n{_listing(jobs)}")
         stop = arguments.get("stop", False)
-        seconds = DYING_SECONDS if stop else min(arguments.get("wait", 0), LONGEST_SECONDS)
+        seconds = DYING_SECONDS if stop else min(arguments.get("wait", 0), MAX_SECONDS)
 
         async def run(invocation: Invocation) -> ToolResult:
             if stop:
@@ -62,11 +62,11 @@ def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullconte
 def command_title(command: str) -> str:
     """One line; an ellipsis shows that there is more."""
     whole = command.strip()
-    title = whole.splitlines()[0][:_LONGEST_TITLE]
+    title = whole.splitlines()[0][:_MAX_TITLE]
     return title if title == whole else f"{title} …"
 
 
-async def follow(process: Command, output: Output, seconds: float, invocation: Invocation) -> None:
+async def follow(process: ShellProcess, output: Output, seconds: float, invocation: Invocation) -> None:
     """Let the user watch until the command exits, or for so long."""
     with anyio.move_on_after(seconds):
         if process.terminal_id:

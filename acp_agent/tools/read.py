@@ -8,17 +8,17 @@ from pathlib import Path
 
 import anyio
 
+from acp_agent.image_types import MAX_IMAGE_BYTES, image_type
 from acp_agent.loop.messages import Image, Json, Text, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.file_changes import resolve
-from acp_agent.workspace.diffs import short_diff
-from acp_agent.workspace.file_error import FileError, FileTooLarge, explaining
-from acp_agent.workspace.files import Files
-from acp_agent.workspace.image_types import MOST_IMAGE_BYTES, image_type
-from acp_agent.workspace.pages import Page, page_of_file, page_of_text
-from acp_agent.workspace.viewer import compute
+from acp_agent.workspace.files.errors import FileError, FileTooLarge, explaining
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
+from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.text.diffs import short_diff
 
 _PARAMETERS = {
     "type": "object",
@@ -41,7 +41,7 @@ def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
 
         async def run(_: Invocation) -> ToolResult:
             try:
-                return await _read(files, path, Page(first, count or None, column or 1, limit()))
+                return await _read(files, path, FilePage(first, count or None, column or 1, limit()))
             except FileError as error:
                 raise ToolError(str(error)) from error
 
@@ -52,7 +52,7 @@ def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
     return Tool("read", prompt("tools/read"), _PARAMETERS, propose, kind="read")
 
 
-async def _read(files: Files, path: Path, page: Page) -> ToolResult:
+async def _read(files: Files, path: Path, page: FilePage) -> ToolResult:
     name = files.roots.display(path)
     try:
         seen = await files.load(path)
@@ -74,7 +74,7 @@ async def _read(files: Files, path: Path, page: Page) -> ToolResult:
     return ToolResult.of(await compute(len(text), partial(page_of_text, text, page)) + warning)
 
 
-async def _read_huge(path: Path, name: str, page: Page) -> ToolResult:
+async def _read_huge(path: Path, name: str, page: FilePage) -> ToolResult:
     with explaining("read", name):
         scan = partial(page_of_file, path, page, anyio.from_thread.check_cancelled)
         text = await anyio.to_thread.run_sync(scan, abandon_on_cancel=True)
@@ -85,8 +85,8 @@ def _as_image(name: str, data: bytes) -> ToolResult | None:
     mime_type = image_type(data)
     if mime_type is None:
         return None
-    if len(data) > MOST_IMAGE_BYTES:
-        raise ToolError(f"{name} is an image of {len(data):,} bytes; read a copy of at most {MOST_IMAGE_BYTES:,}.")
+    if len(data) > MAX_IMAGE_BYTES:
+        raise ToolError(f"{name} is an image of {len(data):,} bytes; read a copy of at most {MAX_IMAGE_BYTES:,}.")
     image = Image(base64.b64encode(data).decode(), mime_type)
     return ToolResult((Text(f"[{name}: {mime_type}, {len(data):,} bytes]"), image))
 

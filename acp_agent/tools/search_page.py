@@ -9,17 +9,17 @@ import anyio
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, ToolError
-from acp_agent.workspace.search import Search, SearchError
+from acp_agent.workspace.search.search import FileSearch, SearchError
 
 SEARCH_SECONDS = 60
-MOST_RESULTS = 200
+MAX_RESULTS = 200
 NOT_SEARCHED = "Ignored files, links and likely secrets are left out; to search an ignored folder, give it as `path`."
 OFFSET = {"type": "integer", "minimum": 0}
 _NOTE_BYTES = 100
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
-class Page:
+class ResultPage:
     def __init__(self, arguments: Json, limit: int) -> None:
         self._offset = int(arguments.get("offset", 0))
         self._room = limit - _NOTE_BYTES
@@ -34,7 +34,7 @@ class Page:
             return True
         entry = _UNPRINTABLE.sub("\ufffd", entry)
         self._room -= len(entry.encode()) + 1
-        self._more = len(self._entries) == MOST_RESULTS or (self._room < 0 and bool(self._entries))
+        self._more = len(self._entries) == MAX_RESULTS or (self._room < 0 and bool(self._entries))
         if not self._more:
             self._entries.append(entry)
         return not self._more
@@ -46,7 +46,7 @@ class Page:
         return "\n".join([*self._entries, more] if self._more else self._entries)
 
 
-def searched_path(search: Search, arguments: Json) -> Path:
+def searched_path(search: FileSearch, arguments: Json) -> Path:
     if "\0" in (path := arguments.get("path") or "."):
         raise ToolError("A path cannot hold a NUL.")
     return search.roots.resolve(path)

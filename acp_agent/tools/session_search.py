@@ -13,8 +13,8 @@ from acp_agent.prompts import prompt
 HITS_PER_PAGE = 10
 _TITLE_CHARACTERS = 80
 _FOOTER_BYTES = 160
-_SMALLEST_PAGE_BYTES = 200
-_LARGEST_NUMBER = 2**62  # SQLite takes no more
+_MIN_PAGE_BYTES = 200
+_MAX_NUMBER = 2**62  # SQLite takes no more
 
 _PARAMETERS = {
     "type": "object",
@@ -26,7 +26,7 @@ _PARAMETERS = {
 }
 
 
-class Passage(Protocol):
+class SearchHit(Protocol):
     @property
     def id(self) -> int: ...
 
@@ -43,19 +43,19 @@ class Passage(Protocol):
     def next(self) -> int | None: ...
 
 
-class Archive(Protocol):
+class SearchableHistory(Protocol):
     """Both methods block."""
 
-    def search(self, query: str, offset: int, count: int, /) -> tuple[Sequence[Passage], int]: ...
+    def search(self, query: str, offset: int, count: int, /) -> tuple[Sequence[SearchHit], int]: ...
 
-    def read(self, id: int, /) -> Passage | None: ...
+    def read(self, id: int, /) -> SearchHit | None: ...
 
 
-def session_search_tool(archive: Archive, limit: Callable[[], int]) -> Tool:
+def session_search_tool(archive: SearchableHistory, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
         query = arguments.get("query", "").strip()
         # Ids start at 1, and some models fill every unused argument with a zero.
-        wanted, offset = (max(0, min(int(arguments.get(name, 0)), _LARGEST_NUMBER)) for name in ("id", "offset"))
+        wanted, offset = (max(0, min(int(arguments.get(name, 0)), _MAX_NUMBER)) for name in ("id", "offset"))
         if not query and not wanted:
             raise ToolError("Give a `query` to search for, or the `id` of a hit to read.")
 
@@ -71,7 +71,7 @@ def session_search_tool(archive: Archive, limit: Callable[[], int]) -> Tool:
     return Tool("session_search", prompt("tools/session_search"), _PARAMETERS, propose, kind="search")
 
 
-def _search(archive: Archive, query: str, offset: int, room: int) -> str:
+def _search(archive: SearchableHistory, query: str, offset: int, room: int) -> str:
     hits, total = archive.search(query, offset, HITS_PER_PAGE)
     if not total:
         return "No earlier turn matches. What is still in your context is not searched."
@@ -89,7 +89,7 @@ def _search(archive: Archive, query: str, offset: int, room: int) -> str:
     return f"{''.join(shown)}Hits {offset + 1}-{end} of {total}.{more} Give an id to read it whole."
 
 
-def _read(archive: Archive, wanted: int, offset: int, room: int) -> str:
+def _read(archive: SearchableHistory, wanted: int, offset: int, room: int) -> str:
     passage = archive.read(wanted)
     if passage is None:
         raise ToolError(f"No earlier message has the id {wanted}. Take an id from a search with `query`.")
@@ -117,5 +117,5 @@ def _size(text: str) -> int:
 
 def _fit(text: str, room: int) -> str:
     """The longest start of the text that fits, but always enough to make headway."""
-    room = max(room, _SMALLEST_PAGE_BYTES)
+    room = max(room, _MIN_PAGE_BYTES)
     return text[: len(text[:room].encode("utf-8", "replace")[:room].decode("utf-8", "ignore"))]

@@ -6,8 +6,8 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 
-MOST_TODOS = 100
-LONGEST_TODO = 1000
+MAX_TODOS = 100
+MAX_TODO = 1000
 
 _TODO = {
     "type": "object",
@@ -26,10 +26,10 @@ def todo_write_tool() -> Tool:
 
 async def _propose(arguments: Json) -> Action:
     todos = tuple(Todo(item["content"], item["status"]) for item in arguments["todos"])
-    if len(todos) > MOST_TODOS:
-        raise ToolError(f"The list takes at most {MOST_TODOS} items. Group the steps.")
-    if not all(todo.content.strip() and len(todo.content) <= LONGEST_TODO for todo in todos):
-        raise ToolError(f"Each item needs a `content` of 1 to {LONGEST_TODO} characters.")
+    if len(todos) > MAX_TODOS:
+        raise ToolError(f"The list takes at most {MAX_TODOS} items. Group the steps.")
+    if not all(todo.content.strip() and len(todo.content) <= MAX_TODO for todo in todos):
+        raise ToolError(f"Each item needs a `content` of 1 to {MAX_TODO} characters.")
     done = sum(todo.status == "completed" for todo in todos)
     progress = f"{done} of {len(todos)} done" if todos else "empty"
 

@@ -37,7 +37,7 @@ class Moved:
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class WebPage:
     url: str
     status: int
     media_type: str
@@ -64,7 +64,7 @@ def new_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
 
 
-async def download(client: httpx2.AsyncClient, url: str) -> Page | Moved:
+async def download(client: httpx2.AsyncClient, url: str) -> WebPage | Moved:
     try:
         with anyio.fail_after(REQUEST_SECONDS):
             async with client.stream("GET", url) as response:
@@ -77,7 +77,7 @@ async def download(client: httpx2.AsyncClient, url: str) -> Page | Moved:
         raise ToolError(f"Could not fetch {url}: {str(error) or type(error).__name__}") from error
 
 
-async def _read(url: str, response: httpx2.Response) -> Page:
+async def _read(url: str, response: httpx2.Response) -> WebPage:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if not _TEXT_TYPE.fullmatch(media_type):
         raise ToolError(f"{url} is {media_type[:80]}, not text.")
@@ -94,10 +94,10 @@ async def _read(url: str, response: httpx2.Response) -> Page:
             break
     is_whole = max(received, len(body)) <= MAX_DOWNLOAD_BYTES
     kept = bytes(body[:MAX_DOWNLOAD_BYTES])
-    return Page(url, response.status_code, media_type, response.charset_encoding, kept, is_whole)
+    return WebPage(url, response.status_code, media_type, response.charset_encoding, kept, is_whole)
 
 
-def text_of(page: Page) -> str:
+def text_of(page: WebPage) -> str:
     """HTML becomes Markdown, and other text stays as it is."""
     unlabelled_html = not page.media_type and re.match(rb"\s*<(!doctype html|html)", page.body, re.IGNORECASE)
     text = _decoded(page)
@@ -106,7 +106,7 @@ def text_of(page: Page) -> str:
     return _markdown(text, page.url) if "html" in page.media_type or unlabelled_html else text
 
 
-def _decoded(page: Page) -> str:
+def _decoded(page: WebPage) -> str:
     if page.body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return page.body.decode("utf-16", "replace")
     declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", page.body[:4096], re.IGNORECASE)

@@ -18,10 +18,10 @@ from acp_agent.permissions.hosts import host_of
 from acp_agent.prompts import prompt
 
 if TYPE_CHECKING:
-    from acp_agent.tools.web_download import Page
+    from acp_agent.tools.web_download import WebPage
 
 MAX_REDIRECTS = 10
-_LONGEST_URL_SHOWN = 200
+_MAX_URL_SHOWN = 200
 _ROOM_FOR_REMARKS = 200
 
 _PARAMETERS: Json = {
@@ -49,13 +49,13 @@ def _proposal(url: str) -> Proposal:
 
 
 async def _fetch(url: str, offset: int, limit: Callable[[], int], invocation: Invocation) -> ToolResult:
-    from acp_agent.tools.web_download import Page, download, new_client
+    from acp_agent.tools.web_download import WebPage, download, new_client
 
     approved = {host_of(url)}
     async with await anyio.to_thread.run_sync(new_client, abandon_on_cancel=True) as client:
         for _ in range(MAX_REDIRECTS + 1):
             answer = await download(client, url)
-            if isinstance(answer, Page):
+            if isinstance(answer, WebPage):
                 return await anyio.to_thread.run_sync(_result, answer, offset, limit(), abandon_on_cancel=True)
             if host_of(answer.url) not in approved and (refusal := await _ask_to_follow(invocation, url, answer.url)):
                 return refusal
@@ -66,7 +66,7 @@ async def _fetch(url: str, offset: int, limit: Callable[[], int], invocation: In
 
 async def _ask_to_follow(invocation: Invocation, source: str, target: str) -> ToolResult | None:
     proposal = replace(_proposal(target), detail=f"{host_of(source)} redirects to {host_of(target)}.")
-    moved = f"The page redirects to {target[:_LONGEST_URL_SHOWN]}, which was not fetched."
+    moved = f"The page redirects to {target[:_MAX_URL_SHOWN]}, which was not fetched."
     match await invocation.ask(proposal):
         case Allow():
             return None
@@ -76,14 +76,14 @@ async def _ask_to_follow(invocation: Invocation, source: str, target: str) -> To
             return ToolResult.of(f"{moved} It needs an approval of its own: fetch that URL to ask for it.", "error")
 
 
-def _result(page: Page, offset: int, most_bytes: int) -> ToolResult:
+def _result(page: WebPage, offset: int, most_bytes: int) -> ToolResult:
     from acp_agent.tools.web_download import MAX_DOWNLOAD_BYTES, text_of
 
     # The page must not be able to close the tag that marks it as untrusted.
     text = re.sub(r"<(?=\s*/?\s*untrusted-page)", "&lt;", text_of(page), flags=re.IGNORECASE)
     if offset and offset >= len(text):
         raise ToolError(f"The page has only {len(text)} characters; use a smaller offset.")
-    framed = partial(prompt, "tools/web_page", url=page.url[:_LONGEST_URL_SHOWN], status=page.status)
+    framed = partial(prompt, "tools/web_page", url=page.url[:_MAX_URL_SHOWN], status=page.status)
     room = max(most_bytes - len(framed(text="").encode()) - _ROOM_FOR_REMARKS, _ROOM_FOR_REMARKS)
     shown = text[offset:].encode()[:room].decode("utf-8", "ignore")
     lines = [framed(text=shown)]

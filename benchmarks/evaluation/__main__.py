@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from acp_agent.session.home import SetupError
+from acp_agent.config.home import SetupError
 from acp_agent.session.session import NoKey
 from benchmarks.evaluation import report
 from benchmarks.evaluation.task import all_tasks

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import tomlkit
 
+from acp_agent.config.home import Home
+from acp_agent.config.loading import load_config
 from acp_agent.loop.events import MessageEnd
 from acp_agent.loop.messages import AssistantMessage
-from acp_agent.session.config import load_config
-from acp_agent.session.home import Home
 from acp_agent.session.session import make_providers, require_key
 from acp_agent.store.store import Store
 from benchmarks.evaluation.task import Task, write_files
-from tests.support.editor import SECONDS, Editor, Refused, Thread
+from fakes.editor import SECONDS, Editor, Refused, Thread
 
 _AUTH_REQUIRED = -32000
 _ABOUT_MODELS = {"providers", "retry", "thinking", "thinking_budgets", "context_window"}

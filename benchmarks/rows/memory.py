@@ -1,7 +1,7 @@
 """Resident memory, children included."""
 
 from benchmarks.figures import excess
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 SESSIONS = 200
 

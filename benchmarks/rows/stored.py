@@ -4,10 +4,10 @@ from contextlib import closing
 from functools import partial
 from time import perf_counter
 
+from acp_agent.config.home import Home
 from acp_agent.loop.events import MessageEnd
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.proposals import Location, Proposal
-from acp_agent.session.home import Home
 from acp_agent.store.store import Store
 from benchmarks.figures import medians, ratio
 from benchmarks.rig import FILE_TEXT

@@ -5,8 +5,8 @@ from functools import partial
 from statistics import median, quantiles
 
 from benchmarks.figures import bounded, medians, ratio
-from tests.support.fake_provider import Reply, call
-from tests.support.fake_replies import BREAK, WRITERS
+from fakes.provider import Reply, call
+from fakes.replies import BREAK, WRITERS
 
 CANCELS = 200
 BURST_DELTAS = 10_000

@@ -7,7 +7,7 @@ from time import perf_counter
 
 from benchmarks.figures import Figure, amount, medians, ratio
 from benchmarks.rig import FILE_TEXT
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 FILES = 50_000
 FILES_IN_A_FOLDER = 50

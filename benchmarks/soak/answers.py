@@ -7,7 +7,7 @@ from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import Script
 from benchmarks.soak.seat import PATIENCE_SECONDS
 from benchmarks.soak.terminals import Json
-from tests.support.editor import Refused
+from fakes.editor import Refused
 
 KILLED, CANCELLED, FINISHED, FAILED = "killed", "cancelled", "end_turn", "provider error"
 _REQUEST_CANCELLED = -32800

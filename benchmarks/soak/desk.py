@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import LEDGER, LEDGER_END, PUT, Script, folder_of
 
-_MOST_MARKS = 12
+_MAX_MARKS = 12
 
 
 class Desk:
@@ -37,7 +37,7 @@ class Desk:
             if mark not in self._approved:
                 self._findings.fail(Check.APPROVAL, f"{mark} is in {self._folder}")
         self._found |= marks
-        if len(marks) > _MOST_MARKS:
+        if len(marks) > _MAX_MARKS:
             self._tidy()
 
     def _tidy(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.schema import Schema
 from benchmarks.soak.terminals import Json, Terminals
-from tests.support.editor import Editor, Refused
+from fakes.editor import Editor, Refused
 
 
 class Listener(Protocol):

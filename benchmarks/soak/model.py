@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import ASKED, SAID, Script
-from tests.support.fake_provider import APIS, MODELS, FakeProvider, Reply, Request
+from fakes.provider import APIS, MODELS, FakeProvider, Reply, Request
 
 KEY_VARIABLE = "SOAK_KEY"
 

@@ -21,8 +21,8 @@ from benchmarks.soak.model import KEY_VARIABLE, Model
 from benchmarks.soak.schema import Schema
 from benchmarks.soak.station import Station
 from benchmarks.soak.user import User
-from tests.support.editor import AGENT, Refused, text
-from tests.support.fake_provider import APIS, KEY, FakeProvider
+from fakes.editor import AGENT, Refused, text
+from fakes.provider import APIS, KEY, FakeProvider
 
 _SETTINGS = """\
 context_window = 20000

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-from tests.support.fake_provider import Reply
+from fakes.provider import Reply
 
 ASKED = re.compile(r"ask-(\d+)-(\d+)")
 SAID = re.compile(r"said-\d+-\d+-\d+")

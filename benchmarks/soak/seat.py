@@ -11,7 +11,7 @@ from benchmarks.soak.link import Link, Listener
 from benchmarks.soak.station import Station
 from benchmarks.soak.terminals import Json
 from benchmarks.soak.witness import Witness
-from tests.support.editor import text
+from fakes.editor import text
 
 PATIENCE_SECONDS = 90
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.soak.link import Link
 from benchmarks.soak.terminals import Json
-from tests.support.editor import FILES
+from fakes.editor import FILES
 
 _EDITORS: list[tuple[str, Json]] = [
     ("zed", {**FILES, "terminal": True, "session": {"notices": {}, "compaction": {}}}),

@@ -18,7 +18,7 @@ from benchmarks.soak.seat import PATIENCE_SECONDS, Seat
 from benchmarks.soak.station import Station
 from benchmarks.soak.terminals import Json
 from benchmarks.soak.witness import Witness
-from tests.support.editor import Refused, text
+from fakes.editor import Refused, text
 
 _KINDS = {"plain": 62, "interrupted": 26, "stuck": 6, "command": 5, "flood": 1}
 _INTERRUPTIONS = {"cancel": 8, "steer": 6, "cancel and prompt": 3, "steering method": 2, "cancel by id": 1, "close": 1}

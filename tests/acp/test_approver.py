@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 VS_CODE, NEOVIM = "vscode-acp-client", "CodeCompanion.nvim+acp-agent"
 NO_DIFF_VIEW = f'[clients."{VS_CODE}"]\ndiff_command = ""\n'

@@ -1,7 +1,7 @@
 import pytest
 
 from acp_agent.acp import bridge, cards
-from acp_agent.acp.client import Client
+from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.profiles import Profile
 from acp_agent.loop.events import (
     MessageEnd,
@@ -26,7 +26,7 @@ COMMAND = Proposal("ls *.py __x__", "execute", command="ls *.py __x__")
 
 def shown(*events, output_terminals=False, replay=False, **habits):
     updates = []
-    client = Client(output_terminals=output_terminals)
+    client = EditorInfo(output_terminals=output_terminals)
     show = bridge.Bridge(updates.append, client, Profile(**habits), replay=replay).show
     for event in events:
         show(event)

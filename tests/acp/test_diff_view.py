@@ -6,9 +6,9 @@ import anyio
 import pytest
 
 from acp_agent.acp import diff_view
-from acp_agent.acp.diff_view import MOST_VIEWS, DiffView
+from acp_agent.acp.diff_view import MAX_VIEWS, DiffView
 from acp_agent.loop.proposals import FileChange
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 CHANGE = FileChange("/project/a.py", "old\n", "new\n")
 
@@ -48,9 +48,9 @@ def test_vs_code_has_the_view_open_when_it_is_asked(world, tmp_path):
 
 async def test_the_first_files_open_with_the_first_in_front(tmp_path):
     code = Command(tmp_path / "bin" / "code")
-    changes = [FileChange(f"/project/{number}/a.py", None, str(number)) for number in range(MOST_VIEWS + 2)]
+    changes = [FileChange(f"/project/{number}/a.py", None, str(number)) for number in range(MAX_VIEWS + 2)]
     async with DiffView("code", code.environ).showing(changes):
-        assert [new.read_text() for _, new in reversed(code.views)] == [str(n) for n in range(MOST_VIEWS)]
+        assert [new.read_text() for _, new in reversed(code.views)] == [str(n) for n in range(MAX_VIEWS)]
 
 
 async def test_a_name_keeps_its_ending_and_nothing_that_a_shell_reads(tmp_path):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from acp_agent.acp.framing import LineSplitter, Oversized, decode, encode, envelope_of
+from acp_agent.acp.rpc.framing import LineSplitter, Oversized, decode, encode, envelope_of
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from acp_agent.acp.profiles import PROFILES, Profile, profile_of
-from acp_agent.session.client_settings import ClientSettings
+from acp_agent.config.clients import ClientSettings
+from fakes.provider import call
 from tests.editors.stage import CONFIGS
-from tests.support.fake_provider import call
 
 EDIT = call("edit", path="a.txt", old_text="one", new_text="ONE")
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from acp_agent.acp.peer import RpcError
-from acp_agent.acp.transport import Connection
+from acp_agent.acp.rpc.peer import RpcError
+from acp_agent.acp.rpc.transport import RpcConnection
 
 
 class Wire:
@@ -49,7 +49,7 @@ async def connected(*, reading=True):
 
     if reading:
         wire.reading.set()
-    connection = Connection(wire)
+    connection = RpcConnection(wire)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(connection.write_until_closed)
         tasks.start_soon(connection.read_until_closed, {"echo": echo, "hang": hang, "fail": fail}, tasks)

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.figures import excess, medians, ratio
 from benchmarks.rig import open_rig
 from benchmarks.rows.steps import request_size
-from tests.support.fake_provider import APIS
+from fakes.provider import APIS
 
 
 def test_samplers_take_turns_and_the_warm_up_is_left_out():

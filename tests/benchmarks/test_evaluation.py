@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.session.home import Home
+from acp_agent.config.home import Home
 from benchmarks.evaluation import report
 from benchmarks.evaluation import task as task_module
 from benchmarks.evaluation.__main__ import main
 from benchmarks.evaluation.task import all_tasks, write_files
 from benchmarks.evaluation.trial import Result
-from tests.support.fake_provider import KEY, MODELS, Reply, call
+from fakes.provider import KEY, MODELS, Reply, call
 
 TASKS = {task.name: task for task in all_tasks()}
 LAST_PAGE = TASKS["last-page"]

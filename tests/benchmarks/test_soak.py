@@ -14,8 +14,8 @@ from benchmarks.soak.run import SHORT, Soak
 from benchmarks.soak.schema import Schema
 from benchmarks.soak.scripts import Script
 from benchmarks.soak.witness import Witness
-from tests.support.editor import Refused, text
-from tests.support.fake_provider import FakeProvider, Request
+from fakes.editor import Refused, text
+from fakes.provider import FakeProvider, Request
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the soak needs a POSIX shell")
 

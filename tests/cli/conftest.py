@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.editor import AGENT, SECONDS
+from fakes.editor import AGENT, SECONDS
 
 
 class Terminal:

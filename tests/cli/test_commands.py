@@ -3,14 +3,14 @@ import os
 import signal
 import subprocess
 import sys
-from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
 from acp_agent.cli.demo_model import next_step
 from acp_agent.cli.editors import SNIPPETS
-from acp_agent.session.home import Home, SetupError
-from tests.support.fake_provider import KEY
+from acp_agent.config.home import Home, SetupError
+from fakes.provider import KEY
 
 
 def test_serving_loads_nothing_that_only_a_terminal_needs(world):
@@ -48,7 +48,7 @@ def test_config_prints_only_the_snippet_with_the_path_that_it_was_started_by(tmp
 
 
 def test_every_shipped_snippet_is_offered_and_names_the_command():
-    shipped = {file.name: file.read_text() for file in (files("acp_agent") / "editor_configs").iterdir()}
+    shipped = {file.name: file.read_text() for file in (Path(__file__).parents[2] / "editor-configs").glob("*.*")}
     assert set(shipped) == {name for name, _ in SNIPPETS.values()}
     assert all('"acp-agent"' in text for text in shipped.values())
 

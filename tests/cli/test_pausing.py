@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.fake_provider import Reply, call
+from fakes.provider import Reply, call
 
 EDIT = call("edit", path="a.txt", old_text="one", new_text="two")
 PLAN = "## Steps\n1. Change a.txt"

@@ -6,7 +6,7 @@ import threading
 import psutil
 import pytest
 
-from tests.support.fake_provider import Reply, call
+from fakes.provider import Reply, call
 
 EDIT = call("edit", path="a.txt", old_text="one", new_text="two")
 

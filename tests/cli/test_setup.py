@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from acp_agent.cli.config_file import save_choice
-from tests.support.fake_provider import KEY
+from fakes.provider import KEY
 
 UNSET = dict.fromkeys(["ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY"])
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
+from fakes.provider import Reply, call
 from tests.editors.conversation import Conversation, edit
 from tests.editors.neovim import Neovim
 from tests.editors.stage import Stage, isolate, step, wait_until
-from tests.support.fake_provider import Reply, call
 
 FILES = {
     "greet.py": 'def greet(name):\n    return "Hello, " + name\n',

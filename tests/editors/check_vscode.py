@@ -5,10 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from fakes.provider import Reply, call
 from tests.editors.conversation import Conversation, edit
 from tests.editors.stage import Stage, isolate, require, step, wait_until
 from tests.editors.vscode import VsCode
-from tests.support.fake_provider import Reply, call
 
 FILES = {"greet.py": 'def greet(name):\n    return "Hello, " + name\n'}
 

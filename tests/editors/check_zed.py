@@ -3,9 +3,9 @@
 import argparse
 from contextlib import suppress
 
+from fakes.provider import Reply, call
 from tests.editors.stage import Stage, isolate, require, step, wait_until
 from tests.editors.zed import ALLOW, NEW_THREAD, REJECT, REJECT_HUNK, REVIEW, SWITCH_FOCUS, TOOLS, Zed
-from tests.support.fake_provider import Reply, call
 
 NOTES = "".join(f"Line {number}: draft\n" for number in range(1, 21))
 FILES = {

@@ -1,6 +1,6 @@
 """What the checks of editors with a chat have in common."""
 
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 
 def edit(path, old, new):

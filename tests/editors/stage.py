@@ -18,9 +18,9 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.support.fake_provider import FakeProvider
+from fakes.provider import FakeProvider
 
-CONFIGS = Path(__file__).parents[2] / "acp_agent" / "editor_configs"
+CONFIGS = Path(__file__).parents[2] / "editor-configs"
 PATIENCE_SECONDS = 90
 _POLL_SECONDS = 0.1
 _ISOLATED = "EDITOR_CHECK_ISOLATED"

@@ -24,7 +24,7 @@ _QUIET = {
 }
 # That theme's backgrounds for the removed and the added lines of a diff.
 _DIFF_COLOURS = (bytes.fromhex("F6E3E5"), bytes.fromhex("D8EDE0"))
-_SHORTEST_BAND = 100  # pixels in a row
+_MIN_BAND = 100  # pixels in a row
 
 
 class Zed:
@@ -58,7 +58,7 @@ class Zed:
 
     def panel_shows_a_diff(self):
         pixels = self._run("import", "-window", "root", "-crop", _PANEL, "-depth", "8", "rgb:-")
-        return all(colour * _SHORTEST_BAND in pixels for colour in _DIFF_COLOURS)
+        return all(colour * _MIN_BAND in pixels for colour in _DIFF_COLOURS)
 
     def _start_screen(self):
         reader, writer = os.pipe()

@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.support.editor import SECONDS, Editor
-from tests.support.fake_provider import APIS, Reply, call
+from fakes.editor import SECONDS, Editor
+from fakes.provider import APIS, Reply, call
 
 STUBBORN = "(trap '' TERM; exec sleep 600) & echo $! | tee -a pids; wait"
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tests.support.fake_provider import call
+from fakes.provider import call
 
 
 def test_commands_are_announced_after_the_session_and_never_reach_the_model(world):

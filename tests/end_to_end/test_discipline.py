@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 
-from tests.support.fake_provider import Reply, call
+from fakes.provider import Reply, call
 
 JUDGE = 'critic_model = "fake/judge"\n'
 FINDING = {"severity": "high", "place": "a.py:1", "harm": "It divides by zero.", "fix": "Divide by one."}

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from tests.support.editor import text
-from tests.support.fake_provider import call
+from fakes.editor import text
+from fakes.provider import call
 
 EXTENSIONS = Path(__file__).parents[1] / "extensions"
 SKILL = "---\nname: release\ndescription: Cut a release.\n---\nFollow the checklist.\n"

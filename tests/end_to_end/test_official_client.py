@@ -5,8 +5,8 @@ from pathlib import Path
 import acp
 from acp import schema
 
-from tests.support.editor import AGENT
-from tests.support.fake_provider import Reply, call
+from fakes.editor import AGENT
+from fakes.provider import Reply, call
 
 
 class Client:

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
+from fakes.editor import AGENT, FILES, SECONDS, Refused, text
+from fakes.provider import APIS, Reply, call
 from tests.support.commands import ended, pid_in, sleeper
-from tests.support.editor import AGENT, FILES, SECONDS, Refused, text
-from tests.support.fake_provider import APIS, Reply, call
 
 FINDINGS = "The greeting is at a.txt:1."
 PLAN = "## Steps\n1. Change a.txt\n2. Check it\n\n## Verify\n- `cat a.txt`: prints new"

@@ -8,8 +8,8 @@ from pathlib import Path
 from hatchling.builders.wheel import WheelBuilder
 from uv import find_uv_bin
 
+from fakes.provider import call
 from tests.support.docs import EXAMPLES
-from tests.support.fake_provider import call
 
 QUIET = "[gates]\nverifier_nudges = 0\n"
 PYPROJECT = """

@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from acp_agent.tools.names import BUILT_IN_TOOLS
-from tests.support.editor import Refused, text
-from tests.support.fake_provider import KEY, Reply, call
+from fakes.editor import Refused, text
+from fakes.provider import KEY, Reply, call
 
 
 def refusal(function, *arguments, **params):

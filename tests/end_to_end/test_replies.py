@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fake_provider import Reply, call
+from fakes.provider import Reply, call
 
 
 @pytest.mark.parametrize(

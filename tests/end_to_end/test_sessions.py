@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
-from tests.support.editor import Editor, Refused
-from tests.support.fake_provider import Reply, call
+from fakes.editor import Editor, Refused
+from fakes.provider import Reply, call
 
 SUMMARY = "## Active Task\nKeep talking about the parser.\n\n## Goal\nFinish the port of the parser to the new API."
 SHOWN = ("toolCallId", "title", "kind", "status", "content", "locations", "rawInput")

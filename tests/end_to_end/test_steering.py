@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from tests.support.editor import SECONDS, text
-from tests.support.fake_provider import Reply, call
+from fakes.editor import SECONDS, text
+from fakes.provider import Reply, call
 
 
 def during_the_reply(thread, send, reply):

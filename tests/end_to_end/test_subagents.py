@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from tests.support.editor import FILES, SECONDS, Thread
-from tests.support.fake_provider import APIS, Reply, call
+from fakes.editor import FILES, SECONDS, Thread
+from fakes.provider import APIS, Reply, call
 
 FORMS = {**FILES, "elicitation": {"form": {}}}
 SUBAGENTS = {**FILES, "subagents": {}}

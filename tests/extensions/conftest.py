@@ -1,6 +1,6 @@
 import pytest
 
-from acp_agent.extensions.places import Places
+from acp_agent.extensions.folders import ExtensionFolders
 
 
 @pytest.fixture
@@ -8,7 +8,7 @@ def places(tmp_path):
     """A repository at `repo`, worked on from `repo/app`."""
     for folder in ("repo/.git", "repo/app", "config", "home"):
         (tmp_path / folder).mkdir(parents=True)
-    return Places(tmp_path / "repo/app", tmp_path / "config", home=tmp_path / "home")
+    return ExtensionFolders(tmp_path / "repo/app", tmp_path / "config", home=tmp_path / "home")
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from acp_agent.extensions.commands import FILE_BYTES, find_commands
-from acp_agent.extensions.discovery import MOST_FILES
+from acp_agent.extensions.discovery import MAX_FILES
 
 
 def test_commands_are_found_named_and_described(places, put):
@@ -48,7 +48,7 @@ def test_unusable_files_are_named_and_the_rest_work(places, put):
 
 
 def test_too_many_files_are_reported(places, put):
-    for number in range(MOST_FILES + 1):
+    for number in range(MAX_FILES + 1):
         put(f"config/commands/c{number}.md", "x")
     commands, (problem,) = find_commands(places)
-    assert len(commands) == MOST_FILES and "too much" in problem
+    assert len(commands) == MAX_FILES and "too much" in problem

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from acp_agent.extensions.folders import UnusableFile
 from acp_agent.extensions.front_matter import split_front_matter
-from acp_agent.extensions.places import UnusableFile
 
 
 @pytest.mark.parametrize(

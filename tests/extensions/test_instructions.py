@@ -16,8 +16,8 @@ from acp_agent.loop.proposals import Deny, Location, Proposal
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Action, Tool
 from acp_agent.workspace.roots import Roots
+from tests.support.fake_tools import Workbench, bash
 from tests.support.scripted import ScriptedModel, allow_all, call, play
-from tests.support.workbench import Workbench, bash
 
 
 def test_files_come_from_the_most_general_to_the_nearest(places, put):

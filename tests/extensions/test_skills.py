@@ -86,8 +86,10 @@ def test_plain_files_load_no_heavy_library(places, put):
     put("config/skills/pdf/SKILL.md", skill())
     script = """
 import pathlib, sys
-from acp_agent.extensions import instructions, places, skills
+from acp_agent.extensions import instructions
+from acp_agent.extensions import folders
+from acp_agent.extensions import skills
 folder = pathlib.Path(sys.argv[1])
-print(len(skills.find_skills(places.Places(folder, folder))[0]), {"yaml", "jsonschema"} & set(sys.modules))
+print(len(skills.find_skills(folders.ExtensionFolders(folder, folder))[0]), {"yaml", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, places.config_dir], text=True) == "1 set()\n"

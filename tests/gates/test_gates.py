@@ -3,7 +3,7 @@ import json
 import anyio
 import pytest
 
-from acp_agent.gates.lineup import finalization_gates
+from acp_agent.gates.chain import finalization_gates
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.todos import asks_a_question
 from acp_agent.loop.events import Notice
@@ -12,8 +12,8 @@ from acp_agent.loop.messages import Note, ToolResult
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny
 from acp_agent.loop.state import Context
+from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, tags, todos
 from tests.support.scripted import Say, ScriptedModel, allow_all, call, play
-from tests.support.workbench import ROOTS, Workbench, bash, edit, read, tags, todos
 
 
 def verdict(word):

@@ -7,7 +7,7 @@ from acp_agent.gates.review_diff import review_diff
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.proposals import FileChange
 from tests.gates.test_gates import Judge, findings
-from tests.support.workbench import ROOTS
+from tests.support.fake_tools import ROOTS
 
 
 def new(name, text="x = 1\n"):

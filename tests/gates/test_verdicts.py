@@ -4,7 +4,7 @@ import random
 import pytest
 
 from acp_agent.gates.findings import parse_findings
-from acp_agent.gates.verdicts import Verdict, parse_verdict
+from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
 
 DONE, NEEDS_FIX = '{"verdict": "DONE"}', '{"verdict": "NEEDS_FIX"}'
 PIECES = ["{", "}", "[", "]", '"', "\\", ":", ",", "\n", "```", "DONE", "NEEDS_FIX", "é", " ", DONE, NEEDS_FIX]
@@ -17,10 +17,13 @@ def parse(answer):
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
-        (f"It works {{mostly}}.\n```json\n{DONE}\n```\nBye.", Verdict(True)),
-        ('{"Verdict": "needs fix", "punch_list": ["a\n b", {"file": 1}]}', Verdict(False, "", ("a b", '{"file": 1}'))),
-        (f"I would say {DONE}, but: {NEEDS_FIX}", Verdict(False)),
-        (f"<think>{NEEDS_FIX}</think>{DONE}", Verdict(True)),
+        (f"It works {{mostly}}.\n```json\n{DONE}\n```\nBye.", JudgeVerdict(True)),
+        (
+            '{"Verdict": "needs fix", "punch_list": ["a\n b", {"file": 1}]}',
+            JudgeVerdict(False, "", ("a b", '{"file": 1}')),
+        ),
+        (f"I would say {DONE}, but: {NEEDS_FIX}", JudgeVerdict(False)),
+        (f"<think>{NEEDS_FIX}</think>{DONE}", JudgeVerdict(True)),
         (f"<think>{DONE}", None),
         (f'{DONE} No, wait: {{"verdict": "NEEDS_', None),
         (f'{{"example": {DONE}}}', None),
@@ -49,7 +52,7 @@ def test_a_verdict_survives_any_text_inside_it_and_no_cut_of_it_passes(seed):
         fields = [("verdict", word), ("reason", noise), ("quoted", {"verdict": "DONE"})]
         text = json.dumps(dict(rng.sample(fields, 3)), indent=rng.choice([None, 2]))
         before, after = rng.choice([("", ""), ("```json\n", "\n```"), ("So {x} holds:\n", "\nThat is all}")])
-        assert parse(before + text + after) == Verdict(word == "DONE", " ".join(noise.split()))
+        assert parse(before + text + after) == JudgeVerdict(word == "DONE", " ".join(noise.split()))
         assert parse(before + text[: rng.randrange(len(text))]) is None
         assert parse(noise) is None or DONE in noise or NEEDS_FIX in noise
         assert not parse_findings(noise)

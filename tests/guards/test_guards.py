@@ -3,17 +3,17 @@ from pathlib import Path
 import pytest
 
 from acp_agent.gates.finalization import Finalization
-from acp_agent.guards.lineup import guards
+from acp_agent.guards.chain import guards
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import ToolEnd, ToolProposed
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import ToolResult, UserMessage
 from acp_agent.loop.outcomes import Success, ToolLoopLimit
 from acp_agent.loop.proposals import Allow, Defer, Deny, FileChange
-from acp_agent.workspace.checkpoints.rewinder import Report
+from acp_agent.workspace.checkpoints.rewinder import UndoReport
 from acp_agent.workspace.checkpoints.steps import LeftAlone
+from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, statuses, tags, todos
 from tests.support.scripted import Say, ScriptedModel, call, play
-from tests.support.workbench import ROOTS, Workbench, bash, edit, read, statuses, tags, todos
 
 
 async def guarded(*steps, bench=None, checkpoints=None, max_turns=100, also=(), permit=None, **settings):
@@ -160,7 +160,7 @@ class Snapshots:
         return [FileChange(path, text, mark.get(path)) for path, text in self.bench.files.items()]
 
     async def restore(self, mark):
-        report = Report(restored=[Path(path) for path in self.bench.files])
+        report = UndoReport(restored=[Path(path) for path in self.bench.files])
         self.bench.files = dict(mark)
         return report
 
@@ -238,7 +238,7 @@ class TestSafeState:
 
         class Partly(Snapshots):
             async def restore(self, mark):
-                return Report(restored=paths, left_alone=[LeftAlone(Path("/project/b.py"), "you have changed it")])
+                return UndoReport(restored=paths, left_alone=[LeftAlone(Path("/project/b.py"), "you have changed it")])
 
         steps = (*self.GREEN_THEN_BROKEN[:3], edit("b.py"), *failing(6))
         played, _ = await self.abort(*steps, snapshots=Partly)

@@ -9,10 +9,10 @@ from acp_agent.guards.repair.text_calls import extract_calls
 from acp_agent.loop.tools import Tool
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.edit import edit_tool
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
+from tests.support.fake_tools import ROOTS
 from tests.support.scripted import Say, ScriptedModel, play
-from tests.support.workbench import ROOTS
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 

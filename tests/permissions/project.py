@@ -2,7 +2,7 @@
 
 from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
 from acp_agent.permissions.grants import Grants
-from acp_agent.permissions.places import Places
+from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.policy import Policy
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.workspace.roots import Roots
@@ -37,7 +37,7 @@ class Project:
         self.readable = [base / "data/logs"]
 
     def policy(self, *, is_foreign=lambda _: False, posix_shell=True, **rules):
-        places = Places(self.roots, lambda: self.readable, [self.base / "data"])
+        places = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
         return Policy(places, PermissionSettings(**rules), self.grants, is_foreign=is_foreign, posix_shell=posix_shell)
 
     def judge(self, call, mode="ask", restriction=None, **options):

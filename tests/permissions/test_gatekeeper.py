@@ -7,10 +7,10 @@ from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Defer, FileChange
 from acp_agent.loop.tools import Tool
-from acp_agent.permissions.gatekeeper import Gatekeeper
+from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.tools.edit import edit_tool
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
 from tests.permissions.project import bash, other
 from tests.support.scripted import Say, ScriptedModel, play
 
@@ -24,7 +24,7 @@ class User:
     def __init__(self, project, *answers, **settings):
         self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
         rules = PermissionSettings(**settings)
-        self.gatekeeper = Gatekeeper(project.roots, rules, project.grants, self.answer, lambda: self.mode)
+        self.gatekeeper = PermissionEnforcer(project.roots, rules, project.grants, self.answer, lambda: self.mode)
 
     async def answer(self, request):
         assert not self.is_busy

@@ -4,7 +4,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from acp_agent.permissions import reach
+from acp_agent.permissions import file_expansion
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.settings import PermissionSettings
 from tests.permissions.project import Project, bash, fetch, other
@@ -190,8 +190,8 @@ def test_a_search_asks_when_a_rule_brings_a_secret_back(project, file, rules):
 
 
 def test_a_search_or_glob_too_large_to_check_asks(shared_project, monkeypatch):
-    monkeypatch.setattr(reach, "MAX_SEARCHED_ENTRIES", 2)
-    monkeypatch.setattr(reach, "MAX_GLOB_MATCHES", 1)
+    monkeypatch.setattr(file_expansion, "MAX_SEARCHED_ENTRIES", 2)
+    monkeypatch.setattr(file_expansion, "MAX_GLOB_MATCHES", 1)
     for command in ("grep -r x src", "cat *.txt"):
         assert "too many files" in shared_project.judge(bash(command)).why
 

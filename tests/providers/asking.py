@@ -2,9 +2,9 @@
 
 from contextlib import aclosing
 
-from acp_agent.loop.draft import Draft
 from acp_agent.loop.messages import AssistantMessage, Image, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.model import ModelRequest, StreamOptions
+from acp_agent.loop.reply_builder import ReplyBuilder
 from acp_agent.loop.tools import Tool
 
 # A red square, 16 pixels wide.
@@ -33,7 +33,7 @@ async def ask(providers, *messages, model=None, tools=(READ,), system="Be brief.
     """One request, assembled as the loop would."""
     model = model or providers.starting_model
     request = ModelRequest(model, system, list(messages) or [user("Hello.")], tools, StreamOptions(**options))
-    draft = Draft()
+    draft = ReplyBuilder()
     async with aclosing(providers.stream(request)) as stream:
         async for event in stream:
             draft.take(event)

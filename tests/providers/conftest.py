@@ -2,7 +2,7 @@ import pytest
 
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import RetrySettings
-from tests.support.fake_provider import APIS, FakeProvider
+from fakes.provider import APIS, FakeProvider
 
 QUICK = RetrySettings(first_wait=0.001, last_wait=0.001)
 

@@ -1,9 +1,9 @@
 import pytest
 
-from acp_agent.loop.draft import Draft
 from acp_agent.loop.messages import Text, Thinking, ToolCall
-from acp_agent.providers.chat_reader import ChatReader
-from tests.support.fake_replies import chat_chunk
+from acp_agent.loop.reply_builder import ReplyBuilder
+from acp_agent.providers.formats.chat_reader import ChatReader
+from fakes.replies import chat_chunk
 
 A, B = '{"path": "a"}', '{"path": "b"}'
 
@@ -13,7 +13,7 @@ def part(arguments=None, name=None, **more):
 
 
 def read(*chunks):
-    reader, draft = ChatReader(), Draft()
+    reader, draft = ChatReader(), ReplyBuilder()
     for event in [*(event for chunk in chunks for event in reader.take(chunk)), *reader.close(), reader.done]:
         draft.take(event)
     return draft.blocks()

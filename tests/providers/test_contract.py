@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from acp_agent.loop.messages import AssistantMessage, Text, Thinking, ToolCall, ToolMessage, ToolResult, UserMessage
+from fakes.provider import APIS, Reply, call
 from tests.providers.asking import PNG, READ, answers, ask, tool, user
-from tests.support.fake_provider import APIS, Reply, call
 
 READ_IT = user("Use the read tool on a.txt, then tell me the word in it.")
 

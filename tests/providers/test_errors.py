@@ -6,7 +6,7 @@ import pytest
 
 from acp_agent.loop.model import Done, ModelError, ModelRequest, complete
 from acp_agent.providers import sse
-from acp_agent.providers.errors import Rejection
+from acp_agent.providers.errors import VendorError
 from acp_agent.providers.retry import with_idle_timeout, with_retries
 from acp_agent.providers.settings import RetrySettings
 from tests.support.scripted import Say, ScriptedModel
@@ -29,7 +29,7 @@ REQUEST = ModelRequest("p/m", "", [])
     ],
 )
 def test_overflow_wordings(message, window):
-    error = Rejection({"error": {"message": message}}, 400).as_error("p", [])
+    error = VendorError({"error": {"message": message}}, 400).as_error("p", [])
     assert (error.kind, error.window) == ("overflow", window)
 
 
@@ -50,7 +50,7 @@ def test_overflow_wordings(message, window):
     ],
 )
 def test_kinds(status, error, kind):
-    assert Rejection({"error": error}, status).kind == kind
+    assert VendorError({"error": error}, status).kind == kind
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_kinds(status, error, kind):
     ],
 )
 def test_retry_after(body, headers, seconds):
-    assert Rejection(body, 429, headers).as_error("p", []).retry_after == seconds
+    assert VendorError(body, 429, headers).as_error("p", []).retry_after == seconds
 
 
 @pytest.fixture
@@ -122,6 +122,6 @@ def test_events_survive_any_framing():
 
 
 def test_an_endless_event_is_refused(monkeypatch):
-    monkeypatch.setattr(sse, "LARGEST_EVENT", 10)
-    with pytest.raises(Rejection):
+    monkeypatch.setattr(sse, "MAX_EVENT", 10)
+    with pytest.raises(VendorError):
         sse.EventParser().feed(b"data: " + b"x" * 10)

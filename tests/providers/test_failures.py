@@ -8,8 +8,8 @@ import pytest
 from acp_agent.loop.messages import Text, UserMessage
 from acp_agent.loop.model import CallEnd, ModelError, Retrying
 from acp_agent.providers.settings import RetrySettings
+from fakes.provider import KEY, Reply, call
 from tests.providers.asking import PNG, answers, ask, user
-from tests.support.fake_provider import KEY, Reply, call
 
 
 async def failure(providers, *messages, **options):

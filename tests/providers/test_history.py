@@ -15,21 +15,21 @@ from acp_agent.loop.messages import (
     UserMessage,
 )
 from acp_agent.loop.model import ModelRequest
-from acp_agent.providers.anthropic import AnthropicFormat
 from acp_agent.providers.catalogue import describe
-from acp_agent.providers.chat import ChatFormat
-from acp_agent.providers.composer import Composer
-from acp_agent.providers.gemini import GeminiFormat
+from acp_agent.providers.formats.anthropic import AnthropicFormat
+from acp_agent.providers.formats.base import COMMON_IMAGE_TYPES
+from acp_agent.providers.formats.chat import ChatFormat
+from acp_agent.providers.formats.gemini import GeminiFormat
+from acp_agent.providers.formats.responses import ResponsesFormat
 from acp_agent.providers.history import Audience, ModelTurn, UserTurn, safe_exchange
-from acp_agent.providers.legal import legal_image, legal_name
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.responses import ResponsesFormat
+from acp_agent.providers.request import RequestBuilder
+from acp_agent.providers.sanitize import legal_image, legal_name
 from acp_agent.providers.settings import ThinkingBudgets
 from acp_agent.providers.transcripts import Transcripts
-from acp_agent.providers.wire import COMMON_IMAGE_TYPES
+from fakes.provider import MODELS, Request
+from fakes.rules import refusal
 from tests.providers.asking import PNG, READ, answers, user
-from tests.support.fake_provider import MODELS, Request
-from tests.support.fake_rules import refusal
 
 FORMATS = {"chat": ChatFormat, "responses": ResponsesFormat, "anthropic": AnthropicFormat, "gemini": GeminiFormat}
 
@@ -56,7 +56,7 @@ def random_message(chance, calls):
 
 def test_any_history_is_accepted_and_the_cache_never_shows(api):
     def composer():
-        return Composer(Provider(api), FORMATS[api], ThinkingBudgets())
+        return RequestBuilder(Provider(api), FORMATS[api], ThinkingBudgets())
 
     chance, warm, history, calls = random.Random(3), composer(), [], []
     for _ in range(300):

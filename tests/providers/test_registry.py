@@ -7,8 +7,8 @@ from acp_agent.loop.messages import Usage
 from acp_agent.loop.model import ModelError
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
+from fakes.provider import KEY
 from tests.providers.asking import ask
-from tests.support.fake_provider import KEY
 from tests.support.scripted import ScriptedModel
 
 

@@ -7,9 +7,9 @@ import pytest
 from acp_agent.loop.messages import AssistantMessage, Note, Text, Thinking, ToolMessage, ToolResult, Usage, UserMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.providers.settings import ProviderSettings, ThinkingBudgets
+from fakes.provider import APIS, KEY, MODELS, Reply, call
+from fakes.replies import chat_chunk, gemini_chunk
 from tests.providers.asking import PNG, answers, ask, user
-from tests.support.fake_provider import APIS, KEY, MODELS, Reply, call
-from tests.support.fake_replies import chat_chunk, gemini_chunk
 
 THOUGHTFUL = Reply("Looking.", [("read", {"path": "a"}), ("read", {"path": "b"})], thinking="Both matter.")
 

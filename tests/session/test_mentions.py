@@ -3,12 +3,12 @@ import os
 
 import pytest
 
+from acp_agent.image_types import MAX_IMAGE_BYTES
 from acp_agent.loop.messages import Image, Text, text_of
 from acp_agent.session.mention_uris import Target, parse_uri
 from acp_agent.session.mentions import FILE_BYTES, FOLDER_ENTRIES, TOTAL_BYTES, user_content
-from acp_agent.workspace import viewer
-from acp_agent.workspace.files import Files
-from acp_agent.workspace.image_types import MOST_IMAGE_BYTES
+from acp_agent.workspace.files import reader
+from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -117,7 +117,7 @@ async def test_what_cannot_be_given_is_named(convert, tmp_path):
         "was not sent": link("file:///a%00b\0"),
         "audio": {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
         "Binary data of 4 bytes": embedded("a.pdf", blob=encoded(b"%PDF"), mimeType="application/pdf"),
-        "the most is": {"type": "image", "data": encoded(PNG + bytes(MOST_IMAGE_BYTES)), "mimeType": "image/png"},
+        "the most is": {"type": "image", "data": encoded(PNG + bytes(MAX_IMAGE_BYTES)), "mimeType": "image/png"},
     }
     for words, content in zip(expected, await convert(*expected.values()), strict=True):
         assert words in content.text and "hush" not in content.text
@@ -138,7 +138,7 @@ async def test_images_and_blobs_in_every_form(convert, tmp_path):
 @pytest.mark.parametrize("held_whole", [True, False])
 async def test_a_long_file_is_capped_and_says_how_to_go_on(convert, tmp_path, monkeypatch, held_whole):
     if not held_whole:
-        monkeypatch.setattr(viewer, "MOST_FILE_BYTES", 1000)
+        monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1000)
     (tmp_path / "big.log").write_text(LINES * 1000)
     (mention,) = await convert(link("big.log"))
     assert len(mention.text) < FILE_BYTES + 200 and "For more: offset=" in mention.text

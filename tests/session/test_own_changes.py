@@ -9,7 +9,7 @@ import pytest
 from acp_agent import Agent
 from acp_agent.tools import job
 from acp_agent.tools.job import follow
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
 from tests.support.scripted import ScriptedModel, call
 
 EDIT = call("edit", path="a.txt", old_text="one", new_text="two")

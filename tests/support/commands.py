@@ -12,13 +12,13 @@ from acp_agent.tools.find_files import find_files_tool
 from acp_agent.tools.grep import grep_tool
 from acp_agent.tools.job import job_tool
 from acp_agent.tools.list_dir import list_dir_tool
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
-from acp_agent.workspace.jobs import Jobs
-from acp_agent.workspace.local_shell import LocalShell
-from acp_agent.workspace.output import Logs
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.process.jobs import Jobs
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.search import Search
+from acp_agent.workspace.search.search import FileSearch
 
 
 @asynccontextmanager
@@ -29,7 +29,7 @@ async def workbench(
     environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
     environment = Environment(environ, {"MODEL_KEY"}, children)
     local, logs = LocalShell(cwd, environment, children), Logs(children)
-    jobs, search = Jobs(local, logs, lifetime=lifetime), Search(Roots(cwd), environment, children, hidden)
+    jobs, search = Jobs(local, logs, lifetime=lifetime), FileSearch(Roots(cwd), environment, children, hidden)
     try:
         yield SimpleNamespace(
             bash=bash_tool(shell(local), jobs, logs, lambda: limit, **bash_options),

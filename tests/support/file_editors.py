@@ -9,8 +9,8 @@ from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.edit import edit_tool
 from acp_agent.tools.read import read_tool
 from acp_agent.tools.write import write_tool
-from acp_agent.workspace.editor import EditorError, FileHabits
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.editor import EditorError, FileHabits
+from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import use
 

@@ -7,13 +7,13 @@ import anyio
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace import revisions
-from acp_agent.workspace.diffs import unified_diff
-from acp_agent.workspace.document import Document
-from acp_agent.workspace.editor import EditorError
-from acp_agent.workspace.matching import Mismatch
-from acp_agent.workspace.patch_syntax import PatchSyntaxError, parse_patch
-from acp_agent.workspace.patching import patched
+from acp_agent.workspace.files import revisions
+from acp_agent.workspace.files.editor import EditorError
+from acp_agent.workspace.text.diffs import unified_diff
+from acp_agent.workspace.text.document import Document
+from acp_agent.workspace.text.matching import Mismatch
+from acp_agent.workspace.text.patch_syntax import PatchSyntaxError, parse_patch
+from acp_agent.workspace.text.patching import patched
 from tests.support.file_editors import Desk, VerbatimEditor
 
 ENVELOPE = """*** Begin Patch

@@ -10,8 +10,8 @@ import pytest
 
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace import jobs
-from acp_agent.workspace.output import LOG_BYTES
+from acp_agent.workspace.process import jobs
+from acp_agent.workspace.process.output import LOG_BYTES
 from tests.support.commands import ended, is_running, pid_in, sleeper, workbench
 from tests.support.scripted import ScriptedModel, call, play, use
 
@@ -174,7 +174,7 @@ async def test_jobs_end_when_stopped_or_with_the_session(tmp_path):
 
 
 async def test_job_mistakes_say_what_to_do(bench, monkeypatch):
-    monkeypatch.setattr(jobs, "MOST_RUNNING", 1)
+    monkeypatch.setattr(jobs, "MAX_RUNNING", 1)
     await use(bench.bash, command="sleep 100", background=True)
     with pytest.raises(ToolError, match="Stop one"):
         await use(bench.bash, command="sleep 100", background=True)

@@ -4,7 +4,7 @@ import pytest
 
 from acp_agent.loop.proposals import FileChange, Location
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.diffs import apply_hunks, hunks
+from acp_agent.workspace.text.diffs import apply_hunks, hunks
 from tests.support.file_editors import Desk
 from tests.support.scripted import use
 

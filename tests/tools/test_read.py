@@ -5,7 +5,7 @@ import re
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace import viewer
+from acp_agent.workspace.files import reader
 from tests.support.file_editors import Desk
 from tests.support.scripted import use
 
@@ -15,7 +15,7 @@ LIMIT = 5000
 @pytest.fixture(params=["held whole", "streamed"])
 def desk(tmp_path, request, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr(viewer, "MOST_FILE_BYTES", 1)
+        monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1)
     return Desk(tmp_path, limit=LIMIT)
 
 

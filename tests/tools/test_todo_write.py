@@ -1,9 +1,9 @@
 import pytest
 
 from acp_agent.loop.events import PlanChanged, Todo
-from acp_agent.tools.todo_write import LONGEST_TODO, MOST_TODOS, todo_write_tool
+from acp_agent.tools.todo_write import MAX_TODO, MAX_TODOS, todo_write_tool
+from tests.support.fake_tools import todos
 from tests.support.scripted import ScriptedModel, call, play
-from tests.support.workbench import todos
 
 
 async def test_each_call_replaces_the_plan():
@@ -12,7 +12,7 @@ async def test_each_call_replaces_the_plan():
     assert "1 of 2 done" in played.results[0].text
 
 
-@pytest.mark.parametrize("contents", [[" "], ["x" * (LONGEST_TODO + 1)], ["x"] * (MOST_TODOS + 1)])
+@pytest.mark.parametrize("contents", [[" "], ["x" * (MAX_TODO + 1)], ["x"] * (MAX_TODOS + 1)])
 async def test_a_bad_list_leaves_the_plan_alone(contents):
     step = call("todo_write", todos=[{"content": content, "status": "pending"} for content in contents])
     played = await play(ScriptedModel(step), tools=[todo_write_tool()])

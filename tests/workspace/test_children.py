@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from acp_agent.workspace.children import Children
+from acp_agent.workspace.process.children import Children
 from tests.support.commands import ended, pid_in, sleeper, until
 
 AGENT = """
 import anyio, os, sys
-from acp_agent.workspace.children import Children
+from acp_agent.workspace.process.children import Children
 
 async def main():
     children = Children()

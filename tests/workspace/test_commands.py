@@ -1,8 +1,8 @@
 import pytest
 
-from acp_agent.workspace import commands
-from acp_agent.workspace.commands import parse
-from acp_agent.workspace.words import Word, read_word
+from acp_agent.workspace.bash import parser
+from acp_agent.workspace.bash.parser import parse
+from acp_agent.workspace.bash.words import Word, read_word
 
 
 def outline(line):
@@ -42,8 +42,8 @@ def test_a_long_list_does_not_exhaust_the_stack():
 
 
 def test_parsing_stops_at_its_limits():
-    assert parse("ls " + "a" * commands.MAX_COMMAND_BYTES).cut_short
-    script = parse("ls | " * (commands.MAX_OPERATORS + 1) + "rm a")
+    assert parse("ls " + "a" * parser.MAX_COMMAND_BYTES).cut_short
+    script = parse("ls | " * (parser.MAX_OPERATORS + 1) + "rm a")
     assert script.cut_short and not script.understood
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from acp_agent.workspace.diffs import apply_hunks, hunks, line_counts, merge, short_diff, unified_diff
+from acp_agent.workspace.text.diffs import apply_hunks, hunks, line_counts, merge, short_diff, unified_diff
 
 NUMBERED = "".join(f"line {n}\n" for n in range(30))
 

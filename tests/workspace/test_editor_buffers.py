@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace import freshness, viewer
-from acp_agent.workspace.editor import EditorError
-from acp_agent.workspace.files import FileError
+from acp_agent.workspace.files import freshness, reader
+from acp_agent.workspace.files.editor import EditorError
+from acp_agent.workspace.files.files import FileError
 from tests.support.commands import workbench
 from tests.support.file_editors import Desk, LossyEditor, RestoringEditor, VerbatimEditor
 from tests.support.scripted import use
@@ -16,8 +16,8 @@ TEXT = "alpha\nbeta\ngamma\n"
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(viewer, "RELOAD_SECONDS", 0)
-    monkeypatch.setattr(viewer, "POLL_SECONDS", 0)
+    monkeypatch.setattr(reader, "RELOAD_SECONDS", 0)
+    monkeypatch.setattr(reader, "POLL_SECONDS", 0)
     monkeypatch.setattr(freshness, "CLOCK_LAG_SECONDS", 1)
 
 
@@ -62,7 +62,7 @@ async def test_a_failed_read_is_not_an_empty_file_and_its_buffer_is_left_alone(d
             raise EditorError("no")
         return "" if failure == "empty" else await anyio.sleep_forever()
 
-    monkeypatch.setattr(viewer, "EDITOR_READ_SECONDS", 0.01)
+    monkeypatch.setattr(reader, "EDITOR_READ_SECONDS", 0.01)
     desk.editor.read_text = read_text
     await desk.edit(path, "alpha", "A")
     assert path.read_text() == "A\nbeta\ngamma\n" and not desk.editor.writes
@@ -101,7 +101,7 @@ async def test_a_stale_buffer_gives_way_to_a_commands_change(desk, path):
 
 
 async def test_an_editor_that_catches_up_gets_the_write(desk, path, monkeypatch):
-    monkeypatch.setattr(viewer, "RELOAD_SECONDS", 60)
+    monkeypatch.setattr(reader, "RELOAD_SECONDS", 60)
     await command(desk, path, "alpha\nB\ngamma\n")
     stale = [TEXT] * 3
 

@@ -3,9 +3,9 @@ import pwd
 
 import pytest
 
-from acp_agent.workspace import environment
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment, command_environment
+from acp_agent.workspace.process import environment
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment, command_environment
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.charsets import detect
-from acp_agent.workspace.disk import write_atomically
+from acp_agent.workspace.files.disk import write_atomically
+from acp_agent.workspace.text.charsets import detect
 from tests.support.file_editors import BOM, EDITORS, Desk, LossyEditor
 
 FORMS = [

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.output import KEPT_LOGS, Logs, Output, plain_text
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.output import KEPT_LOGS, Logs, Output, plain_text
 
 
 @pytest.mark.parametrize(

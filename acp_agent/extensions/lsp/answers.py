@@ -8,12 +8,12 @@ from typing import Any
 from acp_agent.extensions.lsp.connection import path_of
 from acp_agent.loop.messages import Json
 
-MOST_SYMBOL_DEPTH = 8
+MAX_SYMBOL_DEPTH = 8
 _START = {"line": 0, "character": 0}
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class SourceLocation:
     file: Path | str  # a URI where it is no file, such as a library inside the server
     start: Json  # in the server's units
     label: str = ""  # empty shows the line of source
@@ -24,17 +24,17 @@ class Place:
             raise TypeError("A position is made of integers.")
 
 
-def locations(answer: Any) -> list[Place]:
+def locations(answer: Any) -> list[SourceLocation]:
     places = []
     for item in [answer] if isinstance(answer, dict) else answer or ():
         if "targetUri" in item:
-            places.append(Place(_file(item["targetUri"]), item["targetSelectionRange"]["start"]))
+            places.append(SourceLocation(_file(item["targetUri"]), item["targetSelectionRange"]["start"]))
         else:
-            places.append(Place(_file(item["uri"]), item["range"]["start"]))
+            places.append(SourceLocation(_file(item["uri"]), item["range"]["start"]))
     return places
 
 
-def symbols(answer: Any, path: Path, depth: int = 0) -> Iterator[Place]:
+def symbols(answer: Any, path: Path, depth: int = 0) -> Iterator[SourceLocation]:
     from lsprotocol.types import SymbolKind  # loaded by now
 
     kinds = {kind.value: kind.name.lower() for kind in SymbolKind}
@@ -42,10 +42,12 @@ def symbols(answer: Any, path: Path, depth: int = 0) -> Iterator[Place]:
         label = f"{kinds.get(item.get('kind'), 'symbol')} {item['name']}"
         if location := item.get("location"):
             label += f" in {item['containerName']}" if item.get("containerName") else ""
-            yield Place(_file(location["uri"]), location["range"]["start"] if "range" in location else _START, label)
+            yield SourceLocation(
+                _file(location["uri"]), location["range"]["start"] if "range" in location else _START, label
+            )
         else:
-            yield Place(path, item["selectionRange"]["start"], label, depth)
-            if item.get("children") and depth < MOST_SYMBOL_DEPTH:
+            yield SourceLocation(path, item["selectionRange"]["start"], label, depth)
+            if item.get("children") and depth < MAX_SYMBOL_DEPTH:
                 yield from symbols(item["children"], path, depth + 1)
 
 

@@ -7,29 +7,29 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.extensions.lsp.connection import Connection, Document
+from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument
 from acp_agent.extensions.lsp.errors import ServerError
 from acp_agent.extensions.lsp.problems import Problem, introduced
-from acp_agent.extensions.lsp.server import Server
+from acp_agent.extensions.lsp.server import LanguageServer
 from acp_agent.loop.proposals import FileChange
 
 log = logging.getLogger(__name__)
 
-MOST_FILES = 30
+MAX_FILES = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class EditDiagnostics:
     path: Path
     text: str  # that the errors are about
     errors: list[Problem]
 
 
 @dataclass(slots=True)
-class _Watched:
+class _CheckedFile:
     """A document's problems before the edit, kept to compare with whatever the server says of it later."""
 
-    document: Document
+    document: OpenDocument
     version: int
     old: str
     before: list[Problem] | None
@@ -47,22 +47,24 @@ class _Watched:
         return fresh
 
 
-class Check:
+class EditCheck:
     """A server has one check at a time. An edit that overtakes one takes over its files, so nothing stale is told."""
 
-    def __init__(self, server: Server, changes: Mapping[Path, FileChange], previous: "Check | None") -> None:
+    def __init__(
+        self, server: LanguageServer, changes: Mapping[Path, FileChange], previous: "EditCheck | None"
+    ) -> None:
         self.server = server
         self.done = anyio.Event()
         self.overdue = False  # an edit gave up waiting for it
         self._scope = anyio.CancelScope()
         self._changes = dict(changes)
         self._baselines: dict[Path, list[Problem] | None] = {}
-        self._watched: dict[Path, _Watched] = {}
+        self._watched: dict[Path, _CheckedFile] = {}
         self._collected = False
         if previous and not previous._collected:
             previous.cancel()
             self._take_over(previous)
-        self._changes = dict(list(self._changes.items())[-MOST_FILES:])
+        self._changes = dict(list(self._changes.items())[-MAX_FILES:])
 
     def cancel(self) -> None:
         self._scope.cancel()
@@ -80,15 +82,15 @@ class Check:
         finally:
             self.done.set()
 
-    def news(self) -> list[Finding]:
+    def news(self) -> list[EditDiagnostics]:
         """The errors that have not been told yet, those published after the check ended too."""
         if not self.done.is_set():
             return []
         self._collected = True
         news = ((path, watched, watched.news()) for path, watched in self._watched.items())
-        return [Finding(path, watched.document.text, errors) for path, watched, errors in news if errors]
+        return [EditDiagnostics(path, watched.document.text, errors) for path, watched, errors in news if errors]
 
-    def _take_over(self, previous: "Check") -> None:
+    def _take_over(self, previous: "EditCheck") -> None:
         self.overdue = previous.overdue and not previous.done.is_set()
         self._baselines = dict(previous._baselines)
         merged = dict(previous._changes)
@@ -97,7 +99,7 @@ class Check:
             merged[path] = FileChange(change.path, first.old, change.new)
         self._changes = merged
 
-    async def _compare(self, connection: Connection) -> None:
+    async def _compare(self, connection: LspConnection) -> None:
         """Files edited or asked about lately are still open, and an edit elsewhere may break them too."""
         edited = [path for path, change in self._changes.items() if change.new is not None]
         paths = edited + [path for path in connection.documents if path not in self._changes]
@@ -109,10 +111,10 @@ class Check:
             await connection.diagnose(path)
             document = connection.documents[path]
             old = self._changes[self._origin(path)].old if path in self._changes else document.text
-            watched[path] = _Watched(document, document.version, old or "", self._baselines[path])
+            watched[path] = _CheckedFile(document, document.version, old or "", self._baselines[path])
         self._watched = watched
 
-    async def _take_baselines(self, connection: Connection, paths: list[Path]) -> None:
+    async def _take_baselines(self, connection: LspConnection, paths: list[Path]) -> None:
         self._baselines |= {path: [] for path in self._changes if self._changes[self._origin(path)].old is None}
         if missing := [path for path in paths if path not in self._baselines]:
             for path, change in self._changes.items():

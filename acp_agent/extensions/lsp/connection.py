@@ -49,7 +49,7 @@ _ACKNOWLEDGED = (
 
 
 @dataclass(slots=True)
-class Document:
+class OpenDocument:
     uri: str
     text: str
     version: int
@@ -65,10 +65,10 @@ def path_of(uri: str) -> Path | None:
     return Path(path) if path else None
 
 
-class Connection:
+class LspConnection:
     def __init__(self, spec: Spec, roots: Roots, wire: Wire) -> None:
         self.wire = wire
-        self.documents: dict[Path, Document] = {}  # the least recently used first
+        self.documents: dict[Path, OpenDocument] = {}  # the least recently used first
         # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
         self._spec = spec
@@ -124,7 +124,7 @@ class Connection:
                 self.wire.notify("textDocument/didClose", {"textDocument": {"uri": document.uri}})
             return
         if document is None:
-            document = Document(path.as_uri(), text, next(self._versions))
+            document = OpenDocument(path.as_uri(), text, next(self._versions))
             item = {"uri": document.uri, "languageId": self._spec.language_of(path), "version": document.version}
             self.wire.notify("textDocument/didOpen", {"textDocument": item | {"text": text}})
         elif document.text != text:
@@ -191,6 +191,6 @@ class Connection:
         document.problems = parse_problems(params.get("diagnostics"), document.text, self._spec.name)
         document.heard.set()
 
-    def _under_another_name(self, path: Path) -> Document | None:
+    def _under_another_name(self, path: Path) -> OpenDocument | None:
         namesakes = (own for own in self.documents if own.name == path.name)
         return next((self.documents[own] for own in namesakes if real_path(own) == real_path(path)), None)

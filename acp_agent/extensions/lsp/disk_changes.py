@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from acp_agent.loop.messages import Json
 
-MOST_ENTRIES = 20_000
+MAX_ENTRIES = 20_000
 CONFIGURATION = (".toml", ".json", ".mod", ".ini", ".cfg")
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "venv", "target"}
 _PACKAGES = (".venv/lib/*/site-packages/*", ".venv/Lib/site-packages/*")
@@ -25,7 +25,7 @@ def scan(roots: Collection[Path], extensions: Collection[str]) -> Stamps:
     # A server that does not hear of a new folder or package goes on saying that imports from it are wrong.
     stamps = {str(path): _IS_THERE for root in roots for pattern in _PACKAGES for path in root.glob(pattern)}
     endings = tuple(extensions)
-    for entry in islice(_entries(roots), MOST_ENTRIES):
+    for entry in islice(_entries(roots), MAX_ENTRIES):
         if _is_source_folder(entry):
             stamps[entry.path] = _IS_THERE
         elif entry.name.lower().endswith(endings):

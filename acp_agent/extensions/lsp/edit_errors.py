@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.extensions.lsp.check import Finding
+from acp_agent.extensions.lsp.check import EditDiagnostics
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.extensions.lsp.problems import Problem, listing, without_echoes
 from acp_agent.loop.hooks import Hooks
@@ -13,7 +13,7 @@ from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 
-MOST_LISTED_FILES = 10
+MAX_LISTED_FILES = 10
 REREAD_SECONDS = 1
 
 
@@ -42,7 +42,7 @@ class EditErrors(Hooks):
         errors = self._describe(current)
         return [Note("diagnostics", prompt("lsp/late", errors=errors))] if errors else ()
 
-    def _describe(self, findings: Sequence[Finding]) -> str:
+    def _describe(self, findings: Sequence[EditDiagnostics]) -> str:
         by_file: dict[Path, list[Problem]] = {}
         for finding in findings:
             if not self._servers.hidden(finding.path):
@@ -51,6 +51,6 @@ class EditErrors(Hooks):
             listing(self._host.roots.display(path), without_echoes(errors), self._host.settings.errors_per_file)
             for path, errors in by_file.items()
         ]
-        if len(lists) > MOST_LISTED_FILES:
-            lists[MOST_LISTED_FILES:] = [f"and more in {len(lists) - MOST_LISTED_FILES} other files"]
+        if len(lists) > MAX_LISTED_FILES:
+            lists[MAX_LISTED_FILES:] = [f"and more in {len(lists) - MAX_LISTED_FILES} other files"]
         return "\n".join(lists)

@@ -9,14 +9,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.lsp.catalogue import Found, find_servers, server_environment
-from acp_agent.extensions.lsp.check import Check, Finding
-from acp_agent.extensions.lsp.server import MOST_CHARACTERS, Host, Server
+from acp_agent.extensions.lsp.check import EditCheck, EditDiagnostics
+from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer, LspHost
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.secrets import is_secret
 
@@ -39,18 +39,18 @@ class LanguageServers:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`notify` is given Notices, also between runs. `hidden` tells the files that the model may not read."""
-        self.host = Host(settings, roots, files, children, notify, tasks, clock)
+        self.host = LspHost(settings, roots, files, children, notify, tasks, clock)
         self.hidden = hidden
         self._environment = environment
         self._trusted = trusted
         self._finding = anyio.Lock(fast_acquire=True)
         self._found: list[Found] | None = None
-        self._servers: list[Server] = []
+        self._servers: list[LanguageServer] = []
         self._explained: set[str] = set()
-        self._checks: dict[Server, Check] = {}
+        self._checks: dict[LanguageServer, EditCheck] = {}
         self._closed = False
 
-    async def available(self) -> Sequence[Server]:
+    async def available(self) -> Sequence[LanguageServer]:
         """The servers that are installed and may start here."""
         async with self._finding:
             if self._found is None and self.host.settings.enabled:
@@ -61,9 +61,9 @@ class LanguageServers:
         """Why the servers that would cover this file do not start."""
         return [each.obstacle for each in self._found or () if each.obstacle and each.spec.covers(path)]
 
-    async def errors_from(self, changes: Sequence[FileChange]) -> list[Finding]:
+    async def errors_from(self, changes: Sequence[FileChange]) -> list[EditDiagnostics]:
         """Have an edit checked, and wait a short while. What is not known by then comes from `news`."""
-        checks: list[Check] = []
+        checks: list[EditCheck] = []
         begun = anyio.Event()
         self.host.tasks.start_soon(self._begin_checks, changes, checks, begun)
         with anyio.move_on_after(self.host.settings.wait_seconds):
@@ -75,7 +75,7 @@ class LanguageServers:
             check.overdue = not check.done.is_set()
         return [finding for check in checks for finding in check.news()]
 
-    def news(self) -> list[Finding]:
+    def news(self) -> list[EditDiagnostics]:
         return [finding for check in self._checks.values() for finding in check.news()]
 
     async def aclose(self) -> None:
@@ -96,12 +96,12 @@ class LanguageServers:
 
         self._found, env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
         self._servers = [
-            Server(found.spec, (found.program, *found.spec.command[1:]), {**env, **found.spec.env}, host)
+            LanguageServer(found.spec, (found.program, *found.spec.command[1:]), {**env, **found.spec.env}, host)
             for found in self._found
             if found.program and not found.obstacle
         ]
 
-    async def _begin_checks(self, changes: Sequence[FileChange], checks: list[Check], begun: anyio.Event) -> None:
+    async def _begin_checks(self, changes: Sequence[FileChange], checks: list[EditCheck], begun: anyio.Event) -> None:
         """Apart from the edit, since finding the servers may have to wait for a login shell."""
         try:
             servers = await self.available()
@@ -109,7 +109,7 @@ class LanguageServers:
             for server in servers:
                 covered = {path: change for path, change in worthy.items() if server.spec.covers(path)}
                 if covered and not server.resting:
-                    self._checks[server] = check = Check(server, covered, self._checks.get(server))
+                    self._checks[server] = check = EditCheck(server, covered, self._checks.get(server))
                     checks.append(check)
                     self.host.tasks.start_soon(check.run)
             for obstacle in {obstacle for path in worthy for obstacle in self.obstacles(path)} - self._explained:
@@ -121,5 +121,5 @@ class LanguageServers:
             begun.set()
 
     def _worth_checking(self, change: FileChange) -> bool:
-        small = max(len(change.old or ""), len(change.new or "")) <= MOST_CHARACTERS
+        small = max(len(change.old or ""), len(change.new or "")) <= MAX_CHARACTERS
         return small and change.old != change.new and self.host.roots.contains(Path(change.path))

@@ -10,27 +10,27 @@ from typing import Any, TypeVar
 import anyio
 
 from acp_agent.extensions.lsp import answers, disk_changes
-from acp_agent.extensions.lsp.answers import Place
-from acp_agent.extensions.lsp.connection import Connection
+from acp_agent.extensions.lsp.answers import SourceLocation
+from acp_agent.extensions.lsp.connection import LspConnection
 from acp_agent.extensions.lsp.errors import ServerError
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.extensions.lsp.positions import Position, lines_of
 from acp_agent.extensions.lsp.problems import Problem, listing, one_line, without_echoes
-from acp_agent.extensions.lsp.server import MOST_CHARACTERS, Server
+from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.file_error import FileError
+from acp_agent.workspace.files.errors import FileError
 
 T = TypeVar("T")
 
-MOST_RESULTS = 200
+MAX_RESULTS = 200
 SHOWN_CHARACTERS = 160
 INSTEAD = "Use grep and read instead."
 NOTHING = "Nothing found."
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class LspQuery:
     action: str
     path: Path
     line: int | None = None
@@ -38,8 +38,8 @@ class Question:
     name: str = ""
 
 
-class Inquiry:
-    def __init__(self, servers: LanguageServers, question: Question) -> None:
+class QueryRunner:
+    def __init__(self, servers: LanguageServers, question: LspQuery) -> None:
         self._servers = servers
         self._host = servers.host
         self._question = question
@@ -59,7 +59,7 @@ class Inquiry:
         self._lines[path] = lines = lines_of(text)
         if action == "diagnostics":
             problems = without_echoes(await self._each(servers, partial(self._diagnostics, text)))
-            return listing(self._host.roots.display(path), problems, MOST_RESULTS) or "No errors or warnings."
+            return listing(self._host.roots.display(path), problems, MAX_RESULTS) or "No errors or warnings."
         if action == "symbols":
             found = await self._first(servers, text, "documentSymbol", {}, lambda a: list(answers.symbols(a, path)))
             return await self._list(found)
@@ -70,14 +70,14 @@ class Inquiry:
         params |= {"context": {"includeDeclaration": True}} if action == "references" else {}
         return await self._list(await self._first(servers, text, action, params, answers.locations))
 
-    async def _of_file(self) -> list[Server]:
+    async def _of_file(self) -> list[LanguageServer]:
         path = self._question.path
         if servers := [server for server in await self._servers.available() if server.spec.covers(path)]:
             return servers
         why = " ".join(self._servers.obstacles(path)) or f"No language server is installed for {path.name}."
         raise ToolError(f"{why} {INSTEAD}")
 
-    async def _of_project(self) -> list[Server]:
+    async def _of_project(self) -> list[LanguageServer]:
         """The servers for the path's language if it has one, else those for which the project has files."""
         servers = await self._servers.available()
         if covering := [server for server in servers if server.spec.covers(self._question.path)]:
@@ -93,12 +93,16 @@ class Inquiry:
             text = await self._host.files.read_text(self._question.path)
         except FileError as error:
             raise ToolError(str(error)) from error
-        if len(text) > MOST_CHARACTERS:
-            raise ToolError(f"The file has more than {MOST_CHARACTERS:,} characters. {INSTEAD}")
+        if len(text) > MAX_CHARACTERS:
+            raise ToolError(f"The file has more than {MAX_CHARACTERS:,} characters. {INSTEAD}")
         return text
 
     async def _each(
-        self, servers: Sequence[Server], ask: Callable[[Connection], Awaitable[list[T] | None]], *, one: bool = False
+        self,
+        servers: Sequence[LanguageServer],
+        ask: Callable[[LspConnection], Awaitable[list[T] | None]],
+        *,
+        one: bool = False,
     ) -> list[T]:
         """`ask` returns None for a server that cannot do this. With `one`, the first real answer is enough."""
         results: list[T] = []
@@ -122,9 +126,9 @@ class Inquiry:
         return results
 
     async def _first(
-        self, servers: Sequence[Server], text: str, feature: str, params: Json, parse: Callable[[Any], list[T]]
+        self, servers: Sequence[LanguageServer], text: str, feature: str, params: Json, parse: Callable[[Any], list[T]]
     ) -> list[T]:
-        async def ask(connection: Connection) -> list[T] | None:
+        async def ask(connection: LspConnection) -> list[T] | None:
             if not connection.offers(f"{feature}Provider"):
                 return None
             connection.show(self._question.path, text)
@@ -135,14 +139,14 @@ class Inquiry:
 
         return await self._each(servers, ask, one=True)
 
-    async def _diagnostics(self, text: str, connection: Connection) -> list[Problem]:
+    async def _diagnostics(self, text: str, connection: LspConnection) -> list[Problem]:
         connection.show(self._question.path, text)
         problems = await connection.diagnose(self._question.path)
         if problems is None:
             raise ServerError("has said nothing about this file yet")
         return problems
 
-    async def _workspace_symbols(self, connection: Connection) -> list[Place] | None:
+    async def _workspace_symbols(self, connection: LspConnection) -> list[SourceLocation] | None:
         if not connection.offers("workspaceSymbolProvider"):
             return None
         path = None if connection.has_diagnosed else next(connection.source_files(), None)
@@ -154,17 +158,17 @@ class Inquiry:
         # Servers match loosely, so the exact name goes first in case the list is cut.
         return sorted(found, key=lambda place: self._question.name not in place.label.split()[1:2])
 
-    async def _list(self, places: Sequence[Place]) -> str:
+    async def _list(self, places: Sequence[SourceLocation]) -> str:
         path = self._question.path
         files = {place.file for place in places} - {path}
         hidden = {file for file in files if isinstance(file, Path) and self._servers.hidden(file)}
         places = [place for place in places if place.file not in hidden]
-        rows = list(dict.fromkeys([await self._row(place) for place in places[:MOST_RESULTS]]))
-        if len(places) > MOST_RESULTS:
-            rows.append(f"and {len(places) - MOST_RESULTS} more")
+        rows = list(dict.fromkeys([await self._row(place) for place in places[:MAX_RESULTS]]))
+        if len(places) > MAX_RESULTS:
+            rows.append(f"and {len(places) - MAX_RESULTS} more")
         return "\n".join(rows) or NOTHING
 
-    async def _row(self, place: Place) -> str:
+    async def _row(self, place: SourceLocation) -> str:
         file, roots = place.file, self._host.roots
         if file not in self._lines:
             text = await self._host.text_of(file) if isinstance(file, Path) else None
@@ -179,7 +183,7 @@ class Inquiry:
         return f"{roots.display(file) if isinstance(file, Path) else file}:{at} {label}".rstrip()
 
 
-def _position(question: Question, lines: Sequence[str]) -> Position:
+def _position(question: LspQuery, lines: Sequence[str]) -> Position:
     """A model miscounts columns, so a name wins over one; given both, it is the occurrence nearest to the column."""
     line, column, name = question.line or 1, question.column, question.name
     if line > len(lines):

@@ -15,13 +15,13 @@ import anyio
 from anyio.abc import Process, TaskGroup
 
 from acp_agent.extensions.lsp.catalogue import Spec
-from acp_agent.extensions.lsp.connection import Connection
+from acp_agent.extensions.lsp.connection import LspConnection
 from acp_agent.extensions.lsp.errors import ServerError, ServerGone
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.file_error import FileError
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.roots import Roots
 
 if TYPE_CHECKING:
@@ -32,12 +32,12 @@ log = logging.getLogger(__name__)
 BACKOFF_SECONDS = (5, 30, 120, 600)  # after each failure running; the last one repeats
 STEADY_SECONDS = 300  # a server that lasted this long starts its back-off afresh
 GOODBYE_SECONDS = 0.3
-MOST_KEPT_OPEN = 8
-MOST_CHARACTERS = 1_000_000
+MAX_KEPT_OPEN = 8
+MAX_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class LspHost:
     """What a session lends to its servers."""
 
     settings: LspSettings
@@ -52,7 +52,7 @@ class Host:
         """The text as the user sees it, or None if there is none that a server should be given."""
         with suppress(FileError):
             text = await self.files.read_text(path)
-            return text if len(text) <= MOST_CHARACTERS else None
+            return text if len(text) <= MAX_CHARACTERS else None
         return None
 
 
@@ -63,7 +63,7 @@ class _Life:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     settled: anyio.Event = field(default_factory=anyio.Event)  # it is ready, or never will be
     over: anyio.Event = field(default_factory=anyio.Event)
-    connection: Connection | None = None
+    connection: LspConnection | None = None
     failure: str = ""
 
 
@@ -73,8 +73,8 @@ def _load_wire(seconds: float) -> Wire:
     return Wire(seconds)
 
 
-class Server:
-    def __init__(self, spec: Spec, argv: Sequence[str], env: Mapping[str, str], host: Host) -> None:
+class LanguageServer:
+    def __init__(self, spec: Spec, argv: Sequence[str], env: Mapping[str, str], host: LspHost) -> None:
         self.spec = spec
         self.host = host
         self._argv = argv
@@ -91,7 +91,7 @@ class Server:
         return self.host.clock() < self._retry_at
 
     @asynccontextmanager
-    async def connected(self, leaving: Collection[Path] = ()) -> AsyncIterator[Connection]:
+    async def connected(self, leaving: Collection[Path] = ()) -> AsyncIterator[LspConnection]:
         """The running server, brought up to date with the files, for one user at a time. Raises ServerError.
 
         `leaving` names the documents whose text the caller will set itself.
@@ -110,7 +110,7 @@ class Server:
             life.scope.cancel()
             await life.over.wait()
 
-    async def _connection(self) -> Connection:
+    async def _connection(self) -> LspConnection:
         if (life := self._life) and (life.scope.cancel_called or (life.connection and life.connection.wire.ending)):
             await life.over.wait()
         if self.resting:
@@ -124,9 +124,9 @@ class Server:
             raise ServerGone(life.failure or "was stopped")
         return life.connection
 
-    async def _catch_up(self, connection: Connection, leaving: Collection[Path]) -> None:
+    async def _catch_up(self, connection: LspConnection, leaving: Collection[Path]) -> None:
         """An open document hides the file on disk, which the user or a command may have changed since."""
-        for path in list(connection.documents)[:-MOST_KEPT_OPEN]:
+        for path in list(connection.documents)[:-MAX_KEPT_OPEN]:
             connection.show(path, None)
         await connection.tell_of_disk_changes()
         for path in [path for path in connection.documents if path not in leaving]:
@@ -168,12 +168,12 @@ class Server:
                 process = await host.children.spawn(
                     self._argv, cwd=host.roots.cwd, env=self._env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
                 )
-                await self._serve(life, process, Connection(self.spec, host.roots, wire))
+                await self._serve(life, process, LspConnection(self.spec, host.roots, wire))
         finally:
             if process:
                 await host.children.stop(process)
 
-    async def _serve(self, life: _Life, process: Process, connection: Connection) -> None:
+    async def _serve(self, life: _Life, process: Process, connection: LspConnection) -> None:
         async def carry() -> None:
             with carrying:  # shielded, so that it can still carry the goodbye
                 await connection.wire.run(process, connection.handlers)
@@ -204,7 +204,7 @@ class Server:
             await anyio.sleep_until((anyio.current_time() if self._lock.locked() else self._last_used) + idle)
 
 
-async def _say_goodbye(connection: Connection, process: Process) -> None:
+async def _say_goodbye(connection: LspConnection, process: Process) -> None:
     """A server that is let go in order can save its caches."""
     with anyio.move_on_after(GOODBYE_SECONDS, shield=True), suppress(ServerError):
         await connection.wire.request("shutdown")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from acp_agent.extensions.lsp.manager import LanguageServers
-from acp_agent.extensions.lsp.queries import Inquiry, Question
+from acp_agent.extensions.lsp.queries import LspQuery, QueryRunner
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -39,7 +39,7 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
         question = _question(arguments, roots)
 
         async def run(_: Invocation) -> ToolResult:
-            return ToolResult.of(_fitted(await Inquiry(servers, question).answer(), limit()))
+            return ToolResult.of(_fitted(await QueryRunner(servers, question).answer(), limit()))
 
         location = Location(str(question.path), question.line)
         return Action(Proposal(_title(question, roots), "search", locations=(location,)), run)
@@ -47,7 +47,7 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
     return Tool("lsp", prompt("lsp/tool"), _PARAMETERS, propose, kind="search")
 
 
-def _question(arguments: Json, roots: Roots) -> Question:
+def _question(arguments: Json, roots: Roots) -> LspQuery:
     action = arguments["action"]
     if missing := [key for key in _NEEDS[action] if arguments.get(key) in (None, "")]:
         raise ToolError(f"{action} needs `{'` and `'.join(missing)}`.")
@@ -56,10 +56,10 @@ def _question(arguments: Json, roots: Roots) -> Question:
     name = (arguments.get("name") or "").strip()
     if (line is not None and line < 1) or (column is not None and column < 1 and not name):
         raise ToolError("`line` and `column` count from 1.")
-    return Question(action, roots.resolve(arguments.get("path") or "."), line, column, name)
+    return LspQuery(action, roots.resolve(arguments.get("path") or "."), line, column, name)
 
 
-def _title(question: Question, roots: Roots) -> str:
+def _title(question: LspQuery, roots: Roots) -> str:
     if question.action == "workspace_symbols":
         return f"Find symbol `{question.name}`"
     where = roots.display(question.path) + (f":{question.line}" if question.line else "")

@@ -22,10 +22,10 @@ from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestM
 from acp_agent.extensions.lsp.errors import ServerError, ServerGone
 from acp_agent.loop.messages import Json
 
-MOST_MESSAGE_BYTES = 32 << 20
-MOST_UNREAD_BYTES = 32 << 20
-MOST_HEADER_BYTES = 1 << 20
-MOST_BAD_MESSAGES = 20
+MAX_MESSAGE_BYTES = 32 << 20
+MAX_UNREAD_BYTES = 32 << 20
+MAX_HEADER_BYTES = 1 << 20
+MAX_BAD_MESSAGES = 20
 ASK_AGAIN_SECONDS = 0.1
 _ASK_AGAIN = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
 
@@ -54,18 +54,18 @@ class _PlainProtocol(JsonRPCProtocol):
             super().handle_message(message)
 
 
-class _Reader:
+class _StdoutReader:
     def __init__(self, stream: ByteReceiveStream) -> None:
         self._stream = BufferedByteReceiveStream(stream)
 
     async def readline(self) -> bytes:
         await anyio.lowlevel.checkpoint()  # a flood must not starve the rest of the agent
-        line = await self._stream.receive_until(b"\n", MOST_HEADER_BYTES) + b"\n"
+        line = await self._stream.receive_until(b"\n", MAX_HEADER_BYTES) + b"\n"
         return line[max(0, line.rfind(b"Content-Length:")) :]  # stray output may run into a header
 
     async def readexactly(self, n: int) -> bytes:
-        if n > MOST_MESSAGE_BYTES:
-            raise ServerGone(f"sent a message of more than {MOST_MESSAGE_BYTES >> 20} MB")
+        if n > MAX_MESSAGE_BYTES:
+            raise ServerGone(f"sent a message of more than {MAX_MESSAGE_BYTES >> 20} MB")
         return await self._stream.receive_exactly(n)
 
 
@@ -115,7 +115,7 @@ class Wire:
     def write(self, data: bytes) -> None:
         """For pygls. Never waits, so a server that has stopped reading holds nothing up."""
         self._unread += len(data)
-        if self._unread > MOST_UNREAD_BYTES:
+        if self._unread > MAX_UNREAD_BYTES:
             self.close("stopped reading its input")
         elif not self.ending:
             self._outbox.append(data)
@@ -148,7 +148,9 @@ class Wire:
     async def _read(self, process: Process) -> None:
         assert process.stdout
         try:
-            await run_async(threading.Event(), _Reader(process.stdout), self._client.protocol, _SILENT, self._count_bad)
+            await run_async(
+                threading.Event(), _StdoutReader(process.stdout), self._client.protocol, _SILENT, self._count_bad
+            )
         except ServerGone as error:
             self.close(str(error))
         except (anyio.DelimiterNotFound, ValueError):
@@ -171,5 +173,5 @@ class Wire:
 
     def _count_bad(self, error: Exception, source: object) -> None:
         self._bad_messages += 1
-        if self._bad_messages > MOST_BAD_MESSAGES:
+        if self._bad_messages > MAX_BAD_MESSAGES:
             self.close("keeps sending malformed messages")

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 PROBE_SECONDS = 3
 LIST_SECONDS = 30
-MOST_PAGES = 1000
-MOST_TOOLS = 500
+MAX_PAGES = 1000
+MAX_TOOLS = 500
 _RELISTEN_SECONDS = 5
 
 
@@ -39,7 +39,7 @@ class Transport(Protocol):
     def open(self) -> AbstractAsyncContextManager[tuple[Any, Any]]: ...
 
 
-class Connection:
+class McpConnection:
     def __init__(self, transport: Transport, on_tools: Callable[[list[Listed], list[str]], None]) -> None:
         self._transport = transport
         self._on_tools = on_tools
@@ -159,15 +159,15 @@ class Connection:
     async def _list_tools(self) -> None:
         with anyio.fail_after(LIST_SECONDS):
             entries, is_whole = await self._pages()
-        tools, problems = await anyio.to_thread.run_sync(read_listing, entries[:MOST_TOOLS], abandon_on_cancel=True)
-        if not is_whole or len(entries) > MOST_TOOLS:
+        tools, problems = await anyio.to_thread.run_sync(read_listing, entries[:MAX_TOOLS], abandon_on_cancel=True)
+        if not is_whole or len(entries) > MAX_TOOLS:
             problems.append(f"its list is too long, so only the first {len(tools)} tools are used")
         self._on_tools(tools, problems)
 
     async def _pages(self) -> tuple[list[Any], bool]:
         entries: list[Any] = []
         cursor, seen = None, set[str]()
-        while len(entries) <= MOST_TOOLS and len(seen) < MOST_PAGES:
+        while len(entries) <= MAX_TOOLS and len(seen) < MAX_PAGES:
             try:
                 cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
             except MCPError as error:

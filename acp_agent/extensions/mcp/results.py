@@ -8,7 +8,7 @@ from typing import Any
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.loop.messages import Content, Image, Json, Text, ToolResult, text_of
 
-MOST_IMAGES = 8
+MAX_IMAGES = 8
 _SAMPLED_VALUES = 200
 
 
@@ -18,12 +18,12 @@ def tool_result(answer: Json, most_bytes: int) -> ToolResult:
     text = text_of(parts)
     if (structured := answer.get("structuredContent")) is not None and not _is_repeated(structured, text):
         text = f"{text}\n{json.dumps(structured, ensure_ascii=False)}".lstrip()
-    if len(images) > MOST_IMAGES:
-        text = f"[Only the first {MOST_IMAGES} of {len(images)} images are shown.]\n{text}"
+    if len(images) > MAX_IMAGES:
+        text = f"[Only the first {MAX_IMAGES} of {len(images)} images are shown.]\n{text}"
     if not text.strip():
         text = "[The result is an image.]" if images else "[The server gave no text.]"
     return ToolResult(
-        (Text(_capped(text, most_bytes)), *images[:MOST_IMAGES]), "error" if answer.get("isError") else "ok"
+        (Text(_capped(text, most_bytes)), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok"
     )
 
 

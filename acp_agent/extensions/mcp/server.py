@@ -6,20 +6,20 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from acp_agent.extensions.mcp.client import Connection, Transport
+from acp_agent.extensions.mcp.client import McpConnection, Transport
 from acp_agent.extensions.mcp.listing import Listed
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import ToolError
 
 START_SECONDS = 120  # `npx` and `uvx` may first download the server
-MOST_RESTARTS = 3  # in a row, with no call answered between them
+MAX_RESTARTS = 3  # in a row, with no call answered between them
 _RELIST_SECONDS = 1
 _REASON_LENGTH = 400
-_SHORTEST_SECRET = 8
+_MIN_SECRET = 8
 
 
-class Server:
+class McpServer:
     def __init__(
         self,
         name: str,
@@ -35,7 +35,7 @@ class Server:
         self._transport = transport
         self._notify = notify
         self._on_settled = on_settled
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._changed = anyio.Event()  # set and replaced whenever a connection opens or ends
         self._wanted: anyio.Event | None = None  # only between connections
         self._restarts = 0
@@ -48,7 +48,7 @@ class Server:
         try:
             while True:
                 await self._connect_and_serve()
-                if not self._has_connected or self._restarts == MOST_RESTARTS:
+                if not self._has_connected or self._restarts == MAX_RESTARTS:
                     break
                 self._notify(f"{self._label} stopped: {self._last_reason}. It is tried again when next needed.")
                 self._wanted = anyio.Event()
@@ -84,7 +84,7 @@ class Server:
             await ended.wait()
         raise ToolError(f"{self._label} keeps forgetting the session, so the call did not run.")
 
-    async def _connected(self) -> Connection:
+    async def _connected(self) -> McpConnection:
         has_asked = False
         while self._connection is None and not self._given_up and not has_asked:
             if self._wanted:  # else the last connection is still closing, or another call has asked
@@ -110,7 +110,7 @@ class Server:
 
     async def _serve(self, starting: anyio.CancelScope, probe: bool) -> str:
         """Returns why the connection failed or ended."""
-        connection = Connection(self._transport, self._take_tools)
+        connection = McpConnection(self._transport, self._take_tools)
         try:
             async with connection.open(probe=probe):
                 starting.deadline = math.inf
@@ -140,13 +140,13 @@ class Server:
         settings = self._settings
         words = [word for value in settings.headers.values() for word in value.split()]
         for secret in (settings.url, *words, *settings.env.values()):
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= _MIN_SECRET:
                 text = text.replace(secret, "…")
         return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
 
 
 async def _detached(
-    connection: Connection, name: str, arguments: Json, show: Callable[[str], Awaitable[None]]
+    connection: McpConnection, name: str, arguments: Json, show: Callable[[str], Awaitable[None]]
 ) -> Json | None:
     """Call in a task of the connection's, so that a cancel need not wait while the server is told of it."""
     scope, done = anyio.CancelScope(), anyio.Event()

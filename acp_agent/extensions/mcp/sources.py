@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.extensions.places import Place, Places, UnusableFile
 from acp_agent.loop.messages import Json
 
 FILE_BYTES = 1024 * 1024
@@ -23,7 +23,10 @@ _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[]}])')
 
 
 def gather_servers(
-    places: Places, configured: Mapping[str, McpServerSettings], from_editor: Sequence[Any], environ: Mapping[str, str]
+    places: ExtensionFolders,
+    configured: Mapping[str, McpServerSettings],
+    from_editor: Sequence[Any],
+    environ: Mapping[str, str],
 ) -> tuple[dict[str, McpServerSettings], list[str]]:
     """The servers to start, and problems to tell the user. Blocks on the disk.
 
@@ -53,7 +56,7 @@ def gather_servers(
     return servers, problems
 
 
-def _entries(place: Place, path: Path) -> Json:
+def _entries(place: ExtensionPath, path: Path) -> Json:
     if not os.path.lexists(path):
         return {}
     if not place.trusted:

@@ -20,8 +20,8 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
 
 MESSAGE_BYTES = 32 * 1024 * 1024
 EXIT_SECONDS = 0.3  # to leave by itself once its input is closed

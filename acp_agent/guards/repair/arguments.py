@@ -17,7 +17,7 @@ from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.loop.validation import schema_errors
 
-MOST_PASSES = 6  # one fix may bare the next: a string holds an array, whose items hold numbers as strings
+MAX_PASSES = 6  # one fix may bare the next: a string holds an array, whose items hold numbers as strings
 
 _ENVELOPES = ("arguments", "args", "parameters", "params", "input")
 _COMMENTARY = ("explanation", "justification")  # other agents have the model say why it makes a call
@@ -25,12 +25,12 @@ _OPENS_AN_ARRAY = re.compile(r"""\s*\[(?:\s*["'{\[]|[^\]]*$)""")
 _UNFIXABLE = object()
 
 
-def mend_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
+def repair_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
     """The arguments, as far as they can be mended, and what was done to them."""
-    mender = _Mender(deepcopy(arguments))
+    mender = _ArgumentRepairer(deepcopy(arguments))
     mender.open_envelope(tool.parameters)
     mender.rename_keys(mender.arguments, tool.parameters)
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_PASSES):
         if not [error for error in schema_errors(tool, mender.arguments) if mender.fix(error)]:
             break
     return mender.arguments, list(dict.fromkeys(mender.fixes))
@@ -39,10 +39,10 @@ def mend_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
 def has_misnamed_option(tool: Tool, arguments: Json) -> bool:
     """Whether the call uses another name for an argument, in a schema that says nothing of unknown keys."""
     takes_any_key = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
-    return not takes_any_key and _Mender(arguments).rename_keys(dict(arguments), tool.parameters)
+    return not takes_any_key and _ArgumentRepairer(arguments).rename_keys(dict(arguments), tool.parameters)
 
 
-class _Mender:
+class _ArgumentRepairer:
     def __init__(self, arguments: Json) -> None:
         self.arguments = arguments
         self.fixes: list[str] = []

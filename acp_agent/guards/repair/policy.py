@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from acp_agent.guards.repair.arguments import has_misnamed_option, mend_arguments
+from acp_agent.guards.repair.arguments import has_misnamed_option, repair_arguments
 from acp_agent.guards.repair.links import names_a_path, unlinked
 from acp_agent.guards.repair.names import intended_tool
 from acp_agent.guards.repair.sloppy_json import read_json
@@ -17,7 +17,7 @@ from acp_agent.loop.state import Run
 from acp_agent.loop.validation import find_tool, schema_errors
 from acp_agent.workspace.roots import Roots
 
-_MOST_FIXES_TOLD = 12
+_MAX_FIXES_TOLD = 12
 
 
 class CallRepair(Hooks):
@@ -48,7 +48,7 @@ class CallRepair(Hooks):
         arguments = call.arguments if call.unparsed is None else _read_arguments(call.unparsed)
         if tool is None or arguments is None:
             return None
-        arguments, fixes = mend_arguments(tool, arguments)
+        arguments, fixes = repair_arguments(tool, arguments)
         if call.unparsed is not None:
             fixes.insert(0, "the arguments were not one valid JSON object")
         if tool.name != call.name:
@@ -60,7 +60,7 @@ class CallRepair(Hooks):
         tool, arguments = find_tool(run.context.tools, call.name), call.arguments
         fixes: list[str] = []
         if tool and has_misnamed_option(tool, arguments):
-            arguments, fixes = mend_arguments(tool, arguments)
+            arguments, fixes = repair_arguments(tool, arguments)
             if schema_errors(tool, arguments):  # so the key meant something else
                 arguments, fixes = call.arguments, []
         paths = {key: self._unlink(value) for key, value in arguments.items() if names_a_path(key)}
@@ -97,4 +97,4 @@ def _read_arguments(text: str) -> Json | None:
 
 
 def _remark(fixes: Sequence[str]) -> str:
-    return f"[repaired] This call was repaired: {'; '.join(fixes[:_MOST_FIXES_TOLD])}."
+    return f"[repaired] This call was repaired: {'; '.join(fixes[:_MAX_FIXES_TOLD])}."

@@ -13,7 +13,7 @@ from typing import Any
 
 from acp_agent.loop.messages import Json
 
-DEEPEST_NESTING = 64
+MAX_NESTING_DEPTH = 64
 
 _GAP = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _STRING = re.compile(r""""(?:[^"\\]+|\\.)*+"|'(?:[^'\\]+|\\.)*+'""", re.DOTALL)
@@ -37,7 +37,7 @@ def read_json(text: str) -> Any:
 
 def read_json_at(text: str, start: int) -> tuple[Any, int]:
     """The value that begins at `start`, and where the space behind it ends. Raises ValueError."""
-    reader = _Reader(text, start)
+    reader = _JsonReader(text, start)
     value = reader.value(depth=0)
     reader.skip_gap()
     return value, reader.position
@@ -50,13 +50,13 @@ def read_number(text: str) -> int | float:
     return number
 
 
-class _Reader:
+class _JsonReader:
     def __init__(self, text: str, position: int) -> None:
         self._text = text
         self.position = position
 
     def value(self, depth: int) -> Any:
-        if depth > DEEPEST_NESTING:
+        if depth > MAX_NESTING_DEPTH:
             raise ValueError("Nested too deeply.")
         if self._take("{"):
             return self._members(depth + 1)

@@ -13,7 +13,7 @@ from acp_agent.guards.repair.sloppy_json import read_json, read_json_at
 from acp_agent.loop.messages import ToolCall
 
 OPENING = "<tool_call>"
-MOST_TAGS = 64
+MAX_TAGS = 64
 
 _LANDMARK = re.compile(
     r"""
@@ -37,7 +37,7 @@ def extract_calls(text: str, is_tool: Callable[[str], bool]) -> tuple[str, list[
     kept: list[str] = []
     calls: list[ToolCall] = []
     position = kept_from = tags = 0
-    while tags < MOST_TAGS and (landmark := _LANDMARK.search(text, position)):
+    while tags < MAX_TAGS and (landmark := _LANDMARK.search(text, position)):
         position = landmark.end()
         if not landmark["tag"]:
             continue

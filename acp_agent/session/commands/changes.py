@@ -15,14 +15,14 @@ from acp_agent.session.inbox import Prompt
 from acp_agent.session.markdown import fenced_diff
 from acp_agent.session.review import review_for_user
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.rewinder import Report
+from acp_agent.workspace.checkpoints.rewinder import UndoReport
 from acp_agent.workspace.checkpoints.uncommitted import uncommitted_changes
 from acp_agent.workspace.roots import Roots
 
 if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
 
-_MOST_NAMED = 50
+_MAX_NAMED = 50
 
 
 async def undo(runtime: Runtime, prompt: Prompt, text: str) -> str:
@@ -52,7 +52,7 @@ async def code_review(runtime: Runtime, prompt: Prompt, text: str) -> str:
         return f"Cannot review the changes: {str(error).rstrip('.')}."
 
 
-async def _rewind(runtime: Runtime, command: str, verb: str, rewind: Callable[[], Awaitable[Report | None]]) -> str:
+async def _rewind(runtime: Runtime, command: str, verb: str, rewind: Callable[[], Awaitable[UndoReport | None]]) -> str:
     try:
         report = await rewind()
     except CheckpointError as error:
@@ -70,7 +70,7 @@ async def _rewind(runtime: Runtime, command: str, verb: str, rewind: Callable[[]
     return f"{verb} the changes of “{report.label}”.\n\n{details}"
 
 
-def _details(report: Report, roots: Roots) -> str:
+def _details(report: UndoReport, roots: Roots) -> str:
     groups = (
         [f"- Restored `{roots.display(path)}`" for path in report.restored],
         [f"- Removed `{roots.display(path)}`" for path in report.removed],
@@ -78,5 +78,5 @@ def _details(report: Report, roots: Roots) -> str:
     )
     lines = []
     for group in groups:
-        lines += group[:_MOST_NAMED] + ([f"- and {len(group) - _MOST_NAMED:,} more"] if group[_MOST_NAMED:] else [])
+        lines += group[:_MAX_NAMED] + ([f"- and {len(group) - _MAX_NAMED:,} more"] if group[_MAX_NAMED:] else [])
     return "\n".join(lines)

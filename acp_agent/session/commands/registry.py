@@ -21,7 +21,7 @@ _COMMAND = re.compile(r"\s*/(\w[\w:-]*)(?:\s|$)")
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class SlashCommand:
     """`perform` gets the text after the name, and returns an answer for the user or the outcome of a run."""
 
     name: str
@@ -53,16 +53,16 @@ def _text_with_mentions(prompt: Prompt) -> str:
     return _COMMAND.sub("", text, count=1).strip()
 
 
-class Commands:
-    def __init__(self, commands: Iterable[Command]) -> None:
-        self._by_name: dict[str, Command] = {}
+class SlashCommands:
+    def __init__(self, commands: Iterable[SlashCommand]) -> None:
+        self._by_name: dict[str, SlashCommand] = {}
         self.add(*commands)
 
     @property
     def names(self) -> set[str]:
         return set(self._by_name)
 
-    def add(self, *commands: Command) -> None:
+    def add(self, *commands: SlashCommand) -> None:
         """The first to take a name keeps it."""
         for command in commands:
             self._by_name.setdefault(command.name, command)

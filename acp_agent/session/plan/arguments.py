@@ -8,13 +8,13 @@ _OPTION = re.compile(r"(?:--?|—)(\w+)(?:\s+|$)")  # some keyboards turn two hy
 _SLIP = 0.8  # how like an option a word has to be
 
 
-class Arguments(NamedTuple):
+class PlanArguments(NamedTuple):
     request: str
     confirm: bool = False
     cancel: bool = False
 
 
-def parse_arguments(text: str) -> Arguments:
+def parse_arguments(text: str) -> PlanArguments:
     """Asking once too often does no harm, so a mistyped or misplaced `--confirm` counts.
 
     Any other option belongs to the request, which may well be about one.
@@ -22,7 +22,7 @@ def parse_arguments(text: str) -> Arguments:
     match = _OPTION.match(text)
     option, rest = (match[1].lower(), text[match.end() :]) if match else ("", text)
     if get_close_matches(option, ["cancel"], cutoff=_SLIP) and not rest:
-        return Arguments("", cancel=True)
+        return PlanArguments("", cancel=True)
     if get_close_matches(option, ["confirm"], cutoff=_SLIP):
-        return Arguments(rest, confirm=True)
-    return Arguments(text, confirm=text.endswith(" --confirm"))
+        return PlanArguments(rest, confirm=True)
+    return PlanArguments(text, confirm=text.endswith(" --confirm"))

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, TypeAlias
 import anyio
 
 from acp_agent.gates.transcript import abridge
-from acp_agent.gates.verdicts import Verdict, parse_verdict, without_thoughts
+from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
-from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult, UserMessage
+from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult, UserMessage, without_thinking
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.prompts import prompt
-from acp_agent.session.forks import Brief, Report
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.markdown import fenced_diff
 from acp_agent.session.plan.state import Plan
-from acp_agent.session.thread import Thread
+from acp_agent.session.subagents import SubagentReport, SubagentTask
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 
 if TYPE_CHECKING:
     from acp_agent.session.runtime import Runtime
 
-LONGEST_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
-LONGEST_UNCLEAR_ANSWER = 4000
+MAX_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
+MAX_UNCLEAR_ANSWER = 4000
 
 Changes: TypeAlias = list[FileChange] | None  # None where they cannot be told
 
@@ -40,16 +40,16 @@ class Halted(Exception):
 
 
 @dataclass(slots=True)
-class Card:
+class PhaseCard:
     proposal: Proposal
     call: ToolCall = field(default_factory=lambda: ToolCall("plan", {}))
     result: ToolResult = field(default_factory=lambda: ToolResult.of("Stopped before its end.", "interrupted"))
 
 
 @contextmanager
-def showing(thread: Thread, proposal: Proposal) -> Iterator[Card]:
+def showing(thread: Conversation, proposal: Proposal) -> Iterator[PhaseCard]:
     """A tool card that belongs to no reply. Only its end is stored, so a crash leaves none that spins forever."""
-    card = Card(proposal)
+    card = PhaseCard(proposal)
     thread.show(ToolProposed(card.call, proposal))
     try:
         yield card
@@ -60,8 +60,8 @@ def showing(thread: Thread, proposal: Proposal) -> Iterator[Card]:
 async def explore(runtime: Runtime, plan: Plan) -> str:
     task = await _with_attachments(runtime, plan, prompt("plan/explore", request=plan.request))
     history = (*runtime.thread.context.messages, *runtime.thread.notes)  # those may tell of an /undo or of findings
-    brief = Brief("Explore", prompt("plan/explorer"), task, history=history)
-    return _answer(await _fork(runtime, brief, Report.as_result), "The explorer")
+    brief = SubagentTask("Explore", prompt("plan/explorer"), task, history=history)
+    return _answer(await _fork(runtime, brief, SubagentReport.as_result), "The explorer")
 
 
 async def write_plan(runtime: Runtime, plan: Plan) -> str:
@@ -69,7 +69,7 @@ async def write_plan(runtime: Runtime, plan: Plan) -> str:
     if plan.text:
         text += "\n\n" + prompt("plan/revise", plan=plan.text, wishes="\n\n".join(plan.wishes))
     task = await _with_attachments(runtime, plan, text)
-    brief = Brief("Plan again" if plan.text else "Plan", prompt("plan/planner"), task)
+    brief = SubagentTask("Plan again" if plan.text else "Plan", prompt("plan/planner"), task)
     return _answer(await _fork(runtime, brief, _plan_result), "The planner")
 
 
@@ -80,18 +80,22 @@ async def changes_so_far(runtime: Runtime) -> Changes:
         return None
 
 
-async def review(runtime: Runtime, plan: Plan, changes: Changes) -> Verdict:
+async def review(runtime: Runtime, plan: Plan, changes: Changes) -> JudgeVerdict:
     """Anything but a clear DONE has not passed."""
     text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await _as_diff(runtime, changes))
     task = await _with_attachments(runtime, plan, text)
     title = "Review again" if plan.cycles else "Review"
-    report = await _fork(runtime, Brief(title, prompt("plan/reviewer"), task, restriction="no-edits"), _review_result)
+    report = await _fork(
+        runtime, SubagentTask(title, prompt("plan/reviewer"), task, restriction="no-edits"), _review_result
+    )
     if report.outcome == Success("rejected") or isinstance(report.outcome, Failed):
         raise Halted(report.outcome)
     return _verdict(report)
 
 
-async def _fork(runtime: Runtime, brief: Brief, result_of: Callable[[Report], ToolResult]) -> Report:
+async def _fork(
+    runtime: Runtime, brief: SubagentTask, result_of: Callable[[SubagentReport], ToolResult]
+) -> SubagentReport:
     with showing(runtime.thread, Proposal(brief.title, "think")) as card:
         runtime.thread.show(ToolStart(card.call, card.proposal))
         report = await runtime.forks.run(brief, card.call.id)
@@ -103,27 +107,27 @@ async def _with_attachments(runtime: Runtime, plan: Plan, text: str) -> UserMess
     return UserMessage((await runtime.user_message(Prompt(plan.attachments), text)).content)
 
 
-def _answer(report: Report, who: str) -> str:
-    if report.is_whole and (answer := without_thoughts(report.text).strip()):
+def _answer(report: SubagentReport, who: str) -> str:
+    if report.is_whole and (answer := without_thinking(report.text)):
         return answer
     if report.outcome == Success() or isinstance(report.outcome, ToolLoopLimit):
         raise Halted(ToolLoopLimit(f"{who} gave no answer. Try again, or pick another model."))
     raise Halted(report.outcome)
 
 
-def _verdict(report: Report) -> Verdict:
+def _verdict(report: SubagentReport) -> JudgeVerdict:
     verdict = parse_verdict(report.text, yes="DONE", no="NEEDS_FIX") if report.is_whole else None
     if verdict and (verdict.passed or verdict.details):
         return verdict
-    answer = abridge(without_thoughts(report.text).strip(), LONGEST_UNCLEAR_ANSWER) or "(none)"
-    return Verdict(False, prompt("plan/unclear", answer=answer))
+    answer = abridge(without_thinking(report.text), MAX_UNCLEAR_ANSWER) or "(none)"
+    return JudgeVerdict(False, prompt("plan/unclear", answer=answer))
 
 
-def _plan_result(report: Report) -> ToolResult:
+def _plan_result(report: SubagentReport) -> ToolResult:
     return ToolResult.of("The plan is below.") if report.is_whole else report.as_result()
 
 
-def _review_result(report: Report) -> ToolResult:
+def _review_result(report: SubagentReport) -> ToolResult:
     if not report.is_whole:
         return report.as_result()
     verdict = _verdict(report)
@@ -135,4 +139,4 @@ async def _as_diff(runtime: Runtime, changes: Changes) -> str:
         return "None are on record."
     diff = await anyio.to_thread.run_sync(fenced_diff, changes, runtime.bench.roots, abandon_on_cancel=True)
     window = runtime.models.compactor.window(runtime.session.model)  # as characters, about a quarter of it
-    return abridge(diff, min(window, LONGEST_REVIEWED_DIFF))
+    return abridge(diff, min(window, MAX_REVIEWED_DIFF))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
 from acp_agent.gates.finalization import may_speak
-from acp_agent.gates.verdicts import Verdict
+from acp_agent.gates.verdicts import JudgeVerdict
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
 from acp_agent.loop.state import Run
@@ -14,7 +14,7 @@ from acp_agent.session.plan.phases import Changes
 from acp_agent.session.plan.state import Plan
 
 
-def next_step(verdict: Verdict, cycles: int, max_cycles: int) -> Literal["done", "fix", "give_up"]:
+def next_step(verdict: JudgeVerdict, cycles: int, max_cycles: int) -> Literal["done", "fix", "give_up"]:
     if verdict.passed:
         return "done"
     return "fix" if cycles < max_cycles else "give_up"
@@ -24,13 +24,13 @@ class ReviewGate(Hooks):
     def __init__(
         self,
         plan: Plan,
-        review: Callable[[Changes], Awaitable[Verdict]],
+        review: Callable[[Changes], Awaitable[JudgeVerdict]],
         changes: Callable[[], Awaitable[Changes]],
         *,
         max_cycles: int,
         max_turns: int,
     ) -> None:
-        self.verdict: Verdict | None = None  # the latest
+        self.verdict: JudgeVerdict | None = None  # the latest
         self.is_final = False  # whether it is the last word on the work as it stands
         self._plan = plan
         self._review = review

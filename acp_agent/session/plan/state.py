@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
 from acp_agent.loop.messages import Json
-from acp_agent.session.thread import Thread
+from acp_agent.session.conversation import Conversation
 
 Stage: TypeAlias = Literal[
     "held",  # a bare /plan asks about it again
@@ -29,15 +29,15 @@ class Plan:
         return "\n\n".join([self.request, *self.wishes])
 
 
-def kept_plan(thread: Thread) -> Plan | None:
+def kept_plan(thread: Conversation) -> Plan | None:
     fields = thread.recall("plan")
     return Plan(**deepcopy(fields)) if fields else None
 
 
-def keep(thread: Thread, plan: Plan, stage: Stage) -> None:
+def keep(thread: Conversation, plan: Plan, stage: Stage) -> None:
     plan.stage = stage
     thread.remember("plan", asdict(plan))
 
 
-def drop_plan(thread: Thread) -> None:
+def drop_plan(thread: Conversation) -> None:
     thread.remember("plan", None)

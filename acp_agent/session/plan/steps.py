@@ -3,7 +3,7 @@
 import re
 
 from acp_agent.gates.transcript import abridge
-from acp_agent.tools.todo_write import LONGEST_TODO, MOST_TODOS
+from acp_agent.tools.todo_write import MAX_TODO, MAX_TODOS
 
 _FENCE = re.compile(r"\s*(?:```|~~~)")
 _HEADINGS = (re.compile(r"#{1,6} "), re.compile(r"(?:\*\*[^*]+\*\*:?|\w[\w ]{0,30}:)\s*$"))
@@ -15,7 +15,7 @@ def steps_of(plan: str) -> list[str]:
     lines = _outside_code(plan) or plan.splitlines()  # some models fence their whole answer
     for part in (*(_steps_section(lines, heading) for heading in _HEADINGS), lines):
         if steps := _outermost(part, _NUMBERED) or _outermost(part, _BULLET):
-            return [abridge(step.replace("**", "").strip(), LONGEST_TODO) for step in steps[:MOST_TODOS]]
+            return [abridge(step.replace("**", "").strip(), MAX_TODO) for step in steps[:MAX_TODOS]]
     return ["Carry out the plan"]
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.steps import Version
-from acp_agent.workspace.checkpoints.vault import Vault, blob_id
-from acp_agent.workspace.document import Document
 from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.text.document import Document
 
-LARGEST_SHOWN_BYTES = 2**20
-MOST_SHOWN_BYTES = 32 * 2**20
+MAX_SHOWN_BYTES = 2**20
+MAX_TOTAL_BYTES = 32 * 2**20
 
 
 class Change(NamedTuple):
@@ -26,18 +26,18 @@ class Texts:
     """Turns contents into text, within one budget. What cannot be shown becomes a line that says so."""
 
     def __init__(self) -> None:
-        self._room = MOST_SHOWN_BYTES
+        self._room = MAX_TOTAL_BYTES
 
     def change(self, path: Path, old: bytes | None, new: bytes | None) -> Change:
         sizes = len(old or b""), len(new or b"")
         if is_secret(path):
             return _described(path, old, new, lambda data: _stand_in("likely a secret", data))
-        if max(sizes) > LARGEST_SHOWN_BYTES or sum(sizes) > self._room:
+        if max(sizes) > MAX_SHOWN_BYTES or sum(sizes) > self._room:
             return _described(path, old, new, lambda data: _stand_in("too much to show", data))
         self._room -= sum(sizes)
         return _described(path, old, new, _text)
 
-    def between(self, vault: Vault, path: Path, old: Version | None, new: Version | None) -> Change:
+    def between(self, vault: ObjectStore, path: Path, old: Version | None, new: Version | None) -> Change:
         return self.change(path, _content(vault, old), _content(vault, new))
 
 
@@ -45,7 +45,7 @@ def link_text(target: bytes) -> bytes:
     return b"(a link to %s)\n" % target
 
 
-def _content(vault: Vault, version: Version | None) -> bytes | None:
+def _content(vault: ObjectStore, version: Version | None) -> bytes | None:
     if version is None:
         return None
     try:

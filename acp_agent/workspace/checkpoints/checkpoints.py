@@ -18,13 +18,13 @@ import anyio
 from acp_agent.workspace.checkpoints import journal
 from acp_agent.workspace.checkpoints.changes import Change, Texts
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.journal import Journal, Reverted, Turn
+from acp_agent.workspace.checkpoints.journal import Journal, PromptRecord, Reverted
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import remove_if_hollow
 from acp_agent.workspace.checkpoints.pruning import prune_if_due
 from acp_agent.workspace.checkpoints.recorder import Recorder
-from acp_agent.workspace.checkpoints.rewinder import Report, RestorableFiles, Rewinder
-from acp_agent.workspace.checkpoints.steps import Step, by_file, same_content
-from acp_agent.workspace.checkpoints.vault import Vault
+from acp_agent.workspace.checkpoints.rewinder import RestorableFiles, Rewinder, UndoReport
+from acp_agent.workspace.checkpoints.steps import FileStep, by_file, same_content
 from acp_agent.workspace.roots import Roots, real_path
 
 P = ParamSpec("P")
@@ -48,7 +48,7 @@ class Checkpoints:
         say: Callable[[str], None],
     ) -> None:
         """`files` is a function because they are made after their watcher. `say` is called on the event loop."""
-        self._vault = Vault(data_dir)
+        self._vault = ObjectStore(data_dir)
         self._journal = Journal(self._vault.journal_of(session_id))
         self._files = files
         self._environ = environ
@@ -86,7 +86,7 @@ class Checkpoints:
         if await self._do(self._recorder.command_ends, None, ran=True):
             self.changing_commands += 1
 
-    async def undo(self) -> Report | None:
+    async def undo(self) -> UndoReport | None:
         """Take back the latest turn that changed something and is not yet undone. None if there is none."""
         turn = await self._do(self._journal.last_done)
         if turn is None:
@@ -97,7 +97,7 @@ class Checkpoints:
         await self._do(_finish_undo, turn, report)
         return report
 
-    async def redo(self) -> Report | None:
+    async def redo(self) -> UndoReport | None:
         """Take back the latest undo. None if there is none, or if a turn has changed something since."""
         turn = await self._do(self._journal.last_undone)
         if turn is None:
@@ -124,7 +124,7 @@ class Checkpoints:
         planned = await self._rewinder.preview((await self._do(self._recorder.steps))[mark:])
         return await self._do(self._net_changes, planned)
 
-    async def restore(self, mark: int) -> Report:
+    async def restore(self, mark: int) -> UndoReport:
         """Take back what the turn did after the mark. That is itself a change of this turn."""
         steps = await self._do(self._recorder.steps)
         return await self._rewinder.take_back(steps[mark:], lambda step: self._do(self._recorder.add, [step]))
@@ -140,7 +140,7 @@ class Checkpoints:
     def _rewinder(self) -> Rewinder:
         return Rewinder(self._vault, self._files())
 
-    def _net_changes(self, steps: Iterable[Step]) -> list[Change]:
+    def _net_changes(self, steps: Iterable[FileStep]) -> list[Change]:
         texts = Texts()
         chains = sorted(by_file(steps), key=lambda chain: chain[-1].path)
         ends = ((chain[-1].path, chain[0].before, chain[-1].after) for chain in chains)
@@ -178,14 +178,14 @@ class Checkpoints:
         return result
 
 
-def _finish_undo(turn: Turn, report: Report) -> None:
+def _finish_undo(turn: PromptRecord, report: UndoReport) -> None:
     report.label = turn.label
     report.left_alone += turn.uncovered.values()
     report.removed += [folder for folder in reversed(turn.folders) if remove_if_hollow(folder)]
     journal.append(turn.file, ["undone"])
 
 
-def _finish_redo(turn: Turn, report: Report) -> None:
+def _finish_redo(turn: PromptRecord, report: UndoReport) -> None:
     report.label = turn.label
     for folder in turn.folders:
         if folder.parent.is_dir() and real_path(folder) == folder and not folder.exists():

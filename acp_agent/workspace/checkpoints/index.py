@@ -17,20 +17,20 @@ from dataclasses import dataclass, field
 from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import TooMuch
 from acp_agent.workspace.checkpoints.git import lines, literal
+from acp_agent.workspace.checkpoints.object_store import blob_id, replace_file
 from acp_agent.workspace.checkpoints.on_disk import is_file_or_link
 from acp_agent.workspace.checkpoints.scope import Scope
 from acp_agent.workspace.checkpoints.steps import Version
-from acp_agent.workspace.checkpoints.vault import blob_id, replace_file
 
-LARGEST_FILE_BYTES = 10 * 2**20
-MOST_NEW_FILES = 100_000
-MOST_NEW_BYTES = 2**30
+MAX_FILE_BYTES = 10 * 2**20
+MAX_NEW_FILES = 100_000
+MAX_NEW_BYTES = 2**30
 STORING_SECONDS = 120.0
-DEEPEST_REPOSITORY = 10
+MAX_REPOSITORY_DEPTH = 10
 
 # Git enters a nested repository only if the index already has an entry in it. No such file exists.
 _FOOTHOLD = ".acp-agent-foothold"
-_MOST_PATHSPECS = 50
+_MAX_PATHSPECS = 50
 _LINK, _EXECUTABLE = "120000", "100755"
 
 
@@ -84,14 +84,14 @@ class Index:
             unindexed = pool.submit(self.unindexed)
             new = self._new()
         drift = Drift(unindexed=unindexed.result())
-        for _ in range(DEEPEST_REPOSITORY):
+        for _ in range(MAX_REPOSITORY_DEPTH):
             if not (nested := [name for name in new if name.endswith("/")]):
                 break
             drift.repositories += nested
             self._gain_footholds(nested)
             new = self._new()
-        if len(new) > MOST_NEW_FILES:
-            raise TooMuch(f"it holds more than {MOST_NEW_FILES:,} files")
+        if len(new) > MAX_NEW_FILES:
+            raise TooMuch(f"it holds more than {MAX_NEW_FILES:,} files")
         records = touched.result()
         for details, name in zip(records[::2], records[1::2], strict=True):
             mode, _, blob, _, letter = details[1:].split()
@@ -108,7 +108,7 @@ class Index:
     def catch_up(self, drift: Drift) -> None:
         if gone := drift.old.keys() - drift.present.keys():
             self._update("--force-remove", "--stdin", names=gone)
-        if len(drift.present) >= packs.FEWEST_FILES:
+        if len(drift.present) >= packs.MIN_FILES:
             packs.store_small(self._git, drift.present)
         if drift.present:
             self._update("--add", "--remove", "--replace", "--stdin", names=drift.present)
@@ -119,7 +119,7 @@ class Index:
                 self._modes[name] = stat.S_IMODE(status.st_mode)
 
     def versions(self, names: Collection[str]) -> dict[str, Version]:
-        pathspecs = map(literal, names) if len(names) <= _MOST_PATHSPECS else ()
+        pathspecs = map(literal, names) if len(names) <= _MAX_PATHSPECS else ()
         records = self._git.records("ls-files", "--stage", "--", *pathspecs) if names else []
         entries = (record.partition("\t") for record in records)
         return {name: self._version(name, *details.split()[:2]) for details, _, name in entries if name in names}
@@ -133,10 +133,10 @@ class Index:
             with suppress(OSError):
                 if is_file_or_link(status := os.lstat(path)):
                     is_readable = stat.S_ISLNK(status.st_mode) or os.access(path, os.R_OK)
-                    fits = is_readable and status.st_size <= LARGEST_FILE_BYTES
+                    fits = is_readable and status.st_size <= MAX_FILE_BYTES
                     (drift.present if fits else drift.left_out)[name] = status
-        if sum(status.st_size for status in drift.present.values()) > MOST_NEW_BYTES:
-            raise TooMuch(f"it holds more than {MOST_NEW_BYTES // 2**20:,} MB")
+        if sum(status.st_size for status in drift.present.values()) > MAX_NEW_BYTES:
+            raise TooMuch(f"it holds more than {MAX_NEW_BYTES // 2**20:,} MB")
 
     def _gain_footholds(self, folders: Iterable[str]) -> None:
         entries = [f"100644 {blob_id(b'')}\t{folder}{_FOOTHOLD}" for folder in folders]

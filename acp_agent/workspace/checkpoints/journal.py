@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, assert_never
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version, by_file
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version, by_file
 
 FORMAT = 1
 TURNS_KEPT = 100
@@ -20,20 +20,20 @@ TURNS_KEPT = 100
 class Reverted:
     """A change that undo made. Redo takes these back."""
 
-    step: Step
+    step: FileStep
 
 
-Entry: TypeAlias = Step | LeftAlone | NewFolder | Reverted | Literal["undone", "redone"]
+Entry: TypeAlias = FileStep | LeftAlone | NewFolder | Reverted | Literal["undone", "redone"]
 
 
 @dataclass(slots=True)
-class Turn:
+class PromptRecord:
     file: Path
     label: str = ""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[FileStep] = field(default_factory=list)
     uncovered: dict[Path, LeftAlone] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=list)
-    reverted: list[Step] = field(default_factory=list)
+    reverted: list[FileStep] = field(default_factory=list)
     undone: bool = False
 
     @property
@@ -55,11 +55,11 @@ class Journal:
         file.write_text(json.dumps({"format": FORMAT, "label": label}), encoding="ascii")
         return file
 
-    def last_done(self) -> Turn | None:
+    def last_done(self) -> PromptRecord | None:
         turns = map(read, self._newest_first())
         return next((turn for turn in turns if not turn.undone and turn.changed_anything), None)
 
-    def last_undone(self) -> Turn | None:
+    def last_undone(self) -> PromptRecord | None:
         if (turn := self.last_done()) and turn.reverted:  # its undo was stopped part of the way
             return turn
         files = self._undone()
@@ -85,8 +85,8 @@ def append(file: Path, entries: Iterable[Entry]) -> None:
         stream.write("".join(f"\n{json.dumps(_encode(entry))}" for entry in entries))
 
 
-def read(file: Path) -> Turn:
-    turn = Turn(file)
+def read(file: Path) -> PromptRecord:
+    turn = PromptRecord(file)
     for record in _records(file):
         match record:
             case {"format": int(version)} if version > FORMAT:
@@ -118,7 +118,7 @@ def _records(file: Path) -> Iterator[Any]:
 
 def _encode(entry: Entry) -> list[object]:
     match entry:
-        case Step():
+        case FileStep():
             return ["step", *_step_json(entry)]
         case Reverted(step):
             return ["reverted", *_step_json(step)]
@@ -132,10 +132,10 @@ def _encode(entry: Entry) -> list[object]:
             assert_never(entry)
 
 
-def _step_json(step: Step) -> list[object]:
+def _step_json(step: FileStep) -> list[object]:
     versions = [version and [version.blob, version.mode, version.is_link] for version in (step.before, step.after)]
     return [str(step.path), str(step.real), *versions]
 
 
-def _step(path: str, real: str, before: Any, after: Any) -> Step:
-    return Step(Path(path), Path(real), before and Version(*before), after and Version(*after))
+def _step(path: str, real: str, before: Any, after: Any) -> FileStep:
+    return FileStep(Path(path), Path(real), before and Version(*before), after and Version(*after))

@@ -5,11 +5,11 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.steps import Version
-from acp_agent.workspace.checkpoints.vault import Vault
-from acp_agent.workspace.disk import read_file
+from acp_agent.workspace.files.disk import read_file
+from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.viewer import MOST_FILE_BYTES
 
 
 def place_of(path: Path) -> Path:
@@ -35,12 +35,12 @@ def mode_of(real: Path) -> int | None:
     return stat.S_IMODE(status.st_mode) if status and stat.S_ISREG(status.st_mode) else None
 
 
-def saved_version(vault: Vault, real: Path) -> Version | None:
+def saved_version(vault: ObjectStore, real: Path) -> Version | None:
     """Put what is there into the vault."""
     status = status_of(real)
     if status and stat.S_ISLNK(status.st_mode):
         return Version(vault.put(os.fsencode(os.readlink(real))), is_link=True)
-    file = read_file(real, MOST_FILE_BYTES) if status else None
+    file = read_file(real, MAX_FILE_BYTES) if status else None
     return Version(vault.put(file.data), file.mode) if file else None
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from acp_agent.workspace.checkpoints.git import Git
 
-FEWEST_FILES = 1000
-_LARGEST_FILE_BYTES = 64 * 1024
+MIN_FILES = 1000
+_MAX_FILE_BYTES = 64 * 1024
 _PACK_BYTES = 8 * 2**20  # held in memory, and kept on the disk until nothing in it is named
 
 # Version 2 of the index: a header, 256 running counts, then the sorted names, their checksums and their offsets.
@@ -29,9 +29,9 @@ def store_small(git: Git, files: Mapping[str, os.stat_result]) -> None:
     """Store contents ahead of `git update-index`, which then finds them, and stores whatever is left."""
     batch = bytearray()
     for name, status in files.items():
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE_BYTES:
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_FILE_BYTES:
             with suppress(OSError), open(os.path.join(git.cwd, name), "rb", buffering=0) as file:
-                data = file.read(_LARGEST_FILE_BYTES)
+                data = file.read(_MAX_FILE_BYTES)
                 batch += b"blob\ndata %d\n%b" % (len(data), data)
         if len(batch) >= _PACK_BYTES:
             _write(git, batch)
@@ -60,7 +60,7 @@ def read(index: Path, blob: str) -> bytes | None:
                 pack.seek(offset)
                 while pack.read(1) >= b"\x80":  # its type and size, in bytes whose top bit says that more follow
                     pass
-                return zlib.decompressobj().decompress(pack.read(2 * _LARGEST_FILE_BYTES))
+                return zlib.decompressobj().decompress(pack.read(2 * _MAX_FILE_BYTES))
     return None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from acp_agent.workspace.checkpoints import journal, packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.git import private_git
-from acp_agent.workspace.checkpoints.vault import Vault
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ KEPT_DAYS = 14
 _DAY = 86_400
 
 
-def prune_if_due(vault: Vault, environ: Mapping[str, str]) -> None:
+def prune_if_due(vault: ObjectStore, environ: Mapping[str, str]) -> None:
     """At most once a day, whichever process gets there first."""
     stamp = vault.folder / "pruned"
     try:
@@ -38,10 +38,10 @@ def prune_if_due(vault: Vault, environ: Mapping[str, str]) -> None:
 
 def delete_checkpoints(data_dir: Path, session_id: str) -> None:
     """For a session that was deleted. Its contents go at the next pruning."""
-    shutil.rmtree(Vault(data_dir).journal_of(session_id), ignore_errors=True)
+    shutil.rmtree(ObjectStore(data_dir).journal_of(session_id), ignore_errors=True)
 
 
-def _unnamed_files(vault: Vault, named: set[str]) -> Iterator[Path]:
+def _unnamed_files(vault: ObjectStore, named: set[str]) -> Iterator[Path]:
     """Less the recent ones, which may belong to a checkpoint that is being taken."""
     for file in vault.objects.glob("*/*"):
         if file.suffix == ".pack":
@@ -52,7 +52,7 @@ def _unnamed_files(vault: Vault, named: set[str]) -> Iterator[Path]:
             yield file
 
 
-def _drop_old_records(vault: Vault) -> None:
+def _drop_old_records(vault: ObjectStore) -> None:
     for file in vault.journals.glob("*/*"):
         if _is_older(file, KEPT_DAYS):
             file.unlink(missing_ok=True)
@@ -67,7 +67,7 @@ def _drop_old_records(vault: Vault) -> None:
                     file.unlink(missing_ok=True)
 
 
-def _in_indexes(vault: Vault, environ: Mapping[str, str]) -> Iterator[str]:
+def _in_indexes(vault: ObjectStore, environ: Mapping[str, str]) -> Iterator[str]:
     for index in vault.indexes.glob("*/*.index"):
         try:
             records = private_git(environ, vault.git_dir, vault.folder, index).records("ls-files", "--stage")
@@ -77,7 +77,7 @@ def _in_indexes(vault: Vault, environ: Mapping[str, str]) -> Iterator[str]:
             yield from (record.split(" ", 2)[1] for record in records)
 
 
-def _in_journals(vault: Vault) -> Iterator[str]:
+def _in_journals(vault: ObjectStore) -> Iterator[str]:
     for file in vault.journals.glob("*/*.jsonl"):
         with suppress(FileNotFoundError):
             turn = journal.read(file)

@@ -7,18 +7,18 @@ from pathlib import Path
 from acp_agent.workspace.checkpoints import journal
 from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
 from acp_agent.workspace.checkpoints.journal import Entry, Journal
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import mode_of, outermost_missing_folder, place_of, saved_version
 from acp_agent.workspace.checkpoints.scope import Scope
-from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version
 from acp_agent.workspace.checkpoints.tree_watch import TreeWatch
-from acp_agent.workspace.checkpoints.vault import Vault
 from acp_agent.workspace.roots import Roots, real_path
 
 
 class Recorder:
     def __init__(
         self,
-        vault: Vault,
+        vault: ObjectStore,
         record: Journal,
         roots: Roots,
         environ: Mapping[str, str],
@@ -44,7 +44,7 @@ class Recorder:
     def begin_turn(self, label: str) -> None:
         self._label, self._file, self._ours, self._missing_folders = label, None, {}, {}
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[FileStep]:
         return journal.read(self._file).steps if self._file and self._file.exists() else []
 
     def add(self, entries: Sequence[Entry]) -> None:
@@ -65,7 +65,7 @@ class Recorder:
             real, folder = real_path(path), self._missing_folders.pop(path, None)
             old = None if before is None else Version(self._vault.put(before), mode)
             new = None if after is None else Version(self._vault.put(after), mode_of(real))
-            step = Step(path, real, old, new)
+            step = FileStep(path, real, old, new)
             self._ours[real] = path
             self.add([step, NewFolder(folder)] if folder else [step])
 
@@ -99,7 +99,7 @@ class Recorder:
         finally:
             for watch in watches:  # only now, since pruning keeps just what an index or the journal names
                 watch.close()
-        return any(isinstance(entry, Step) for entry in found)
+        return any(isinstance(entry, FileStep) for entry in found)
 
     def _watch(self, root: Path) -> TreeWatch:
         if root in self._scopes:
@@ -109,16 +109,16 @@ class Recorder:
         return TreeWatch(scope, scope.tracked_though_ignored())
 
     def _changes(self, watches: Sequence[TreeWatch], stopped: float | None) -> list[Entry]:
-        found: list[Step | LeftAlone | NewFolder] = []
+        found: list[FileStep | LeftAlone | NewFolder] = []
         for watch in watches:
             seen = None
             with self._covering(watch.scope.root):
                 seen = watch.changes(stopped)
             found += [LeftAlone(watch.scope.root, "a command's changes were not recorded")] if seen is None else seen
         # A file that we edited is covered even if git ignores it, or there is no git.
-        known = {entry.real for entry in found if isinstance(entry, Step)}
+        known = {entry.real for entry in found if isinstance(entry, FileStep)}
         after = self._saved_versions([real for real in self._ours_before if real not in known], stopped)
-        ours = [Step(self._ours[real], real, self._ours_before[real], new) for real, new in after.items()]
+        ours = [FileStep(self._ours[real], real, self._ours_before[real], new) for real, new in after.items()]
         others = [entry for entry in found if not isinstance(entry, LeftAlone) or place_of(entry.path) not in after]
         return [*others, *(step for step in ours if step.before != step.after)]
 

@@ -9,10 +9,10 @@ from typing import Protocol
 from anyio.to_thread import run_sync
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import mode_of, place_of, remove_if_hollow, saved_version
-from acp_agent.workspace.checkpoints.steps import LeftAlone, Step, Version, by_file, rewind
-from acp_agent.workspace.checkpoints.vault import Vault
-from acp_agent.workspace.file_error import FileError
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, Version, by_file, rewind
+from acp_agent.workspace.files.errors import FileError
 from acp_agent.workspace.roots import real_path
 
 _CHANGED_SINCE = "it has been changed since, and that work is kept"
@@ -26,7 +26,7 @@ class RestorableFiles(Protocol):
 
 
 @dataclass(slots=True)
-class Report:
+class UndoReport:
     label: str = ""  # of the turn
     restored: list[Path] = field(default_factory=list)  # rewritten or brought back
     removed: list[Path] = field(default_factory=list)
@@ -34,11 +34,11 @@ class Report:
 
 
 class Rewinder:
-    def __init__(self, vault: Vault, files: RestorableFiles) -> None:
+    def __init__(self, vault: ObjectStore, files: RestorableFiles) -> None:
         self._vault = vault
         self._files = files
 
-    async def preview(self, steps: Sequence[Step]) -> list[Step]:
+    async def preview(self, steps: Sequence[FileStep]) -> list[FileStep]:
         """The changes that `take_back` would make now."""
         planned = []
         for chain in by_file(steps):
@@ -48,9 +48,9 @@ class Rewinder:
                 continue
         return [step for step in planned if step.before != step.after]
 
-    async def take_back(self, steps: Sequence[Step], record: Callable[[Step], Awaitable[None]]) -> Report:
+    async def take_back(self, steps: Sequence[FileStep], record: Callable[[FileStep], Awaitable[None]]) -> UndoReport:
         """Each change is given to `record` before it is made, so that it too can be taken back."""
-        report = Report()
+        report = UndoReport()
         for chain in by_file(steps):
             try:
                 step, is_whole = await self._plan(chain)
@@ -66,7 +66,7 @@ class Rewinder:
                 report.left_alone.append(LeftAlone(chain[-1].path, str(error).rstrip(".")))
         return report
 
-    async def _plan(self, chain: Sequence[Step]) -> tuple[Step, bool]:
+    async def _plan(self, chain: Sequence[FileStep]) -> tuple[FileStep, bool]:
         real = chain[0].real
         path, mode = await run_sync(_name_and_mode, chain)
         if mode is None:
@@ -75,9 +75,9 @@ class Rewinder:
             data = await self._files.current_bytes(path)
             current = None if data is None else Version(await run_sync(self._vault.put, data), mode)
         target, is_whole = rewind(chain, current)
-        return Step(path, real, current, target), is_whole
+        return FileStep(path, real, current, target), is_whole
 
-    async def _put(self, step: Step, data: bytes | None) -> None:
+    async def _put(self, step: FileStep, data: bytes | None) -> None:
         if step.after and step.after.is_link:
             assert data is not None
             await run_sync(_link, step.real, os.fsdecode(data))
@@ -90,7 +90,7 @@ class Rewinder:
             await self._files.restore(step.real if step.path.is_symlink() else step.path, None)
 
 
-def _name_and_mode(chain: Sequence[Step]) -> tuple[Path, int | None]:
+def _name_and_mode(chain: Sequence[FileStep]) -> tuple[Path, int | None]:
     """The editor's name for the file, if that still leads to it. The mode is None unless a regular file is there."""
     path, real = chain[-1].path, chain[-1].real
     return path if real in (real_path(path), place_of(path)) else real, mode_of(real)

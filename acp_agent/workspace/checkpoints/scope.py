@@ -8,13 +8,14 @@ from pathlib import Path
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
 from acp_agent.workspace.checkpoints.git import Git, literal, private_git
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import place_of
-from acp_agent.workspace.checkpoints.vault import Vault
+from acp_agent.workspace.repository import exclude_file, repository_root
 from acp_agent.workspace.roots import real_path
 
 
 class Scope:
-    def __init__(self, root: Path, vault: Vault, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, vault: ObjectStore, environ: Mapping[str, str]) -> None:
         self.root = root
         self.real = real_path(root)
         self._vault = vault
@@ -54,7 +55,7 @@ class Scope:
 
     def _join_repository(self) -> Path | None:
         """Work from the top of the user's repository, so that the ignore rules above the root hold."""
-        top = next((folder for folder in (self.real, *self.real.parents) if os.path.exists(folder / ".git")), None)
+        top = repository_root(self.real, git_only=True)
         if top is None:
             return None
         self.top = top
@@ -62,7 +63,7 @@ class Scope:
         with suppress(CheckpointError):
             found = self.git(no_index).run("rev-parse", "--resolve-git-dir", str(top / ".git"))
             git_dir = top / os.fsdecode(found).rstrip("\r\n")
-            self._settings = [f"core.excludesFile={git_dir / 'info' / 'exclude'}"]
+            self._settings = [f"core.excludesFile={exclude_file(top)}"]
         if top != self.real:
             with suppress(CheckpointError):  # it fails unless the repository ignores the root itself
                 self.git(no_index).run("check-ignore", "--no-index", "--quiet", f"./{self.name_of(self.real)}")

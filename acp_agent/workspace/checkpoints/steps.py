@@ -13,7 +13,7 @@ class Version:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class FileStep:
     """One change to one file. None stands for no file."""
 
     path: Path  # as the editor knows it
@@ -39,16 +39,16 @@ def same_content(one: Version | None, other: Version | None) -> bool:
     return (one.blob, one.is_link) == (other.blob, other.is_link)
 
 
-def by_file(steps: Iterable[Step]) -> list[list[Step]]:
+def by_file(steps: Iterable[FileStep]) -> list[list[FileStep]]:
     """The steps of each file that ended up different. New files come first: they may be in the way of old ones."""
-    chains: dict[Path, list[Step]] = {}
+    chains: dict[Path, list[FileStep]] = {}
     for step in steps:
         chains.setdefault(step.real, []).append(step)
     changed = (chain for chain in chains.values() if chain[0].before != chain[-1].after)
     return sorted(changed, key=lambda chain: (chain[0].before is not None, chain[0].real))
 
 
-def rewind(chain: Sequence[Step], current: Version | None) -> tuple[Version | None, bool]:
+def rewind(chain: Sequence[FileStep], current: Version | None) -> tuple[Version | None, bool]:
     """The earliest version that can be reached without losing another's change, and whether it is the first."""
     reached = current
     for step in reversed(chain):

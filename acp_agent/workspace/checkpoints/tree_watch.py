@@ -9,9 +9,9 @@ from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
 from acp_agent.workspace.checkpoints.index import Drift, Index
 from acp_agent.workspace.checkpoints.on_disk import is_hollow
 from acp_agent.workspace.checkpoints.scope import Scope
-from acp_agent.workspace.checkpoints.steps import LeftAlone, NewFolder, Step, Version
-from acp_agent.workspace.disk import change_time
-from acp_agent.workspace.freshness import CLOCK_LAG_SECONDS
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version
+from acp_agent.workspace.files.disk import change_time
+from acp_agent.workspace.files.freshness import CLOCK_LAG_SECONDS
 
 _NOT_COVERED = "a command changed it, but checkpoints leave out what is ignored or very large"
 _MAY_BE_ONLY_COPY = "it may be an ignored or very large file that a command moved here"
@@ -31,17 +31,17 @@ class TreeWatch:
             self._take(also, afresh=True)
         self._started = time.time() - CLOCK_LAG_SECONDS
 
-    def changes(self, stopped: float | None) -> list[Step | LeftAlone | NewFolder]:
+    def changes(self, stopped: float | None) -> list[FileStep | LeftAlone | NewFolder]:
         """`stopped` is when the command was cancelled, if it was; the user may have gone on working since."""
         drift = self._catch_up()
         new = self._index.versions(drift.present)
         vanished = [name for name in sorted(self._uncovered) if not os.path.lexists(self.scope.top / name)]
-        found: list[Step | LeftAlone | NewFolder] = [self._left(name, _NOT_COVERED) for name in vanished]
+        found: list[FileStep | LeftAlone | NewFolder] = [self._left(name, _NOT_COVERED) for name in vanished]
         doubts = self._doubts(drift, new, stopped, any_vanished=bool(vanished))
         found += [self._left(name, reason) for name, reason in doubts.items() if reason]
         found += [self._left(f"{name}.git", _NEW_REPOSITORY) for name in self._made(drift.repositories)]
         names = sorted((drift.old.keys() | new.keys()) - doubts.keys())
-        steps = (Step(self.scope.path_of(n), self.scope.top / n, drift.old.get(n), new.get(n)) for n in names)
+        steps = (FileStep(self.scope.path_of(n), self.scope.top / n, drift.old.get(n), new.get(n)) for n in names)
         return [*found, *(step for step in steps if step.before != step.after), *self._new_folders(drift)]
 
     def close(self) -> None:

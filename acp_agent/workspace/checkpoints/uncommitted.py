@@ -7,13 +7,13 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.checkpoints.changes import LARGEST_SHOWN_BYTES, Change, Texts, link_text
+from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, Texts, link_text
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.git import Git, find_git
 from acp_agent.workspace.checkpoints.on_disk import status_of
 from acp_agent.workspace.roots import real_path
 
-MOST_FILES = 2000
+MAX_FILES = 2000
 
 _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _ABSENT, _LINK, _SUBMODULE = "000000", "120000", "160000"
@@ -35,8 +35,8 @@ def _changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
             raise CheckpointError(f"{cwd} is not in a git repository") from None
         raise
     committed = _committed_versions(git)
-    if len(committed) > MOST_FILES:
-        raise CheckpointError(f"more than {MOST_FILES:,} files are uncommitted; commit or ignore some of them")
+    if len(committed) > MAX_FILES:
+        raise CheckpointError(f"more than {MAX_FILES:,} files are uncommitted; commit or ignore some of them")
     blobs = _read_blobs(git, [version[1] for version in committed.values() if version])
     texts, real, changes = Texts(), real_path(cwd), []
     for name, version in sorted(committed.items()):
@@ -68,7 +68,7 @@ def _committed_versions(git: Git) -> dict[str, tuple[str, str] | None]:
 def _read_blobs(git: Git, blobs: list[str]) -> dict[str, bytes]:
     listing = git.run("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode()).splitlines()
     sizes = {blob: int(size) for blob, size in zip(blobs, listing, strict=True) if size.isdigit()}
-    small = [blob for blob, size in sizes.items() if size <= LARGEST_SHOWN_BYTES]
+    small = [blob for blob, size in sizes.items() if size <= MAX_SHOWN_BYTES]
     output, position = git.run("cat-file", "--batch", stdin="\n".join(small).encode()), 0
     contents = {blob: _too_large(sizes.get(blob, 0)) for blob in blobs}
     for blob in small:
@@ -84,7 +84,7 @@ def _on_disk(real: Path) -> bytes | None:
         return None
     if real.is_symlink():
         return link_text(os.fsencode(os.readlink(real)))
-    return real.read_bytes() if status.st_size <= LARGEST_SHOWN_BYTES else _too_large(status.st_size)
+    return real.read_bytes() if status.st_size <= MAX_SHOWN_BYTES else _too_large(status.st_size)
 
 
 def _too_large(size: int) -> bytes:

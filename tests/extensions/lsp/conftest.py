@@ -14,9 +14,9 @@ from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.loop.messages import Text, ToolResult
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import Tool
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import ScriptedModel, call, play, use
 

@@ -12,14 +12,14 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
-from acp_agent.extensions.mcp import client, hub, server
+from acp_agent.extensions.mcp import client, manager, server
 from acp_agent.extensions.mcp.listing import tool_name
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.messages import Image
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.children import Children
-from acp_agent.workspace.environment import Environment
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
 from tests.extensions.mcp.sdk_server import make_server
 from tests.support.scripted import ScriptedModel, call, play, use
 
@@ -38,7 +38,7 @@ class Rig:
         self.children = Children()
         environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
         environment = Environment(environ, {"MODEL_KEY"}, self.children)
-        self.hub = hub.McpHub(
+        self.hub = manager.McpServers(
             servers,
             cwd=cwd,
             children=self.children,
@@ -75,7 +75,7 @@ async def connected(cwd, **servers):
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(hub, "READY_SECONDS", 60)
+    monkeypatch.setattr(manager, "READY_SECONDS", 60)
 
 
 async def until(condition):
@@ -230,7 +230,7 @@ async def test_missing_and_crashing_servers_spoil_nothing(tmp_path):
 
 
 async def test_a_late_server_is_named_once_and_joins(tmp_path, monkeypatch):
-    monkeypatch.setattr(hub, "READY_SECONDS", 0.05)
+    monkeypatch.setattr(manager, "READY_SECONDS", 0.05)
     async with connected(tmp_path, s=odd("late")) as rig:
         await rig.hub.ready()
         assert not rig.hub.tools() and len(rig.told("not answered yet")) == 1
@@ -246,7 +246,7 @@ async def test_a_silent_server_is_given_up(tmp_path, monkeypatch):
 
 
 async def test_a_server_that_dies_is_restarted_a_few_times(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "MOST_RESTARTS", 1)
+    monkeypatch.setattr(server, "MAX_RESTARTS", 1)
     async with connected(tmp_path, s=odd(env={"TOKEN": "very-secret"})) as rig:
         die, look = rig.tool("die"), rig.tool("look_up")
         with pytest.raises(ToolError, match="stopped"):
@@ -280,9 +280,9 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
 async def test_servers_end_when_the_agent_is_killed(tmp_path):
     script = """
 import anyio, pathlib, sys
-from tests.extensions.mcp.test_hub import connected, hub, odd, use
+from tests.extensions.mcp.test_hub import connected, manager, odd, use
 async def main():
-    hub.READY_SECONDS = 60
+    manager.READY_SECONDS = 60
     async with connected(pathlib.Path(sys.argv[1]), s=odd()) as rig:
         about = await use(rig.tool("about"))
         await use(rig.tool("deaf"))
@@ -303,9 +303,10 @@ anyio.run(main)
 def test_without_a_server_the_sdk_is_never_imported():
     script = """
 import anyio, sys
-from acp_agent.extensions.mcp import hub, sources
+from acp_agent.extensions.mcp import manager
+from acp_agent.extensions.mcp import sources
 async def main():
-    idle = hub.McpHub({}, cwd=None, children=None, environment=None, limit=None, notify=print)
+    idle = manager.McpServers({}, cwd=None, children=None, environment=None, limit=None, notify=print)
     async with anyio.create_task_group() as tasks:
         idle.start(tasks)
         await idle.ready()

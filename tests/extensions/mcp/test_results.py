@@ -1,6 +1,6 @@
 import pytest
 
-from acp_agent.extensions.mcp.results import MOST_IMAGES, tool_result
+from acp_agent.extensions.mcp.results import MAX_IMAGES, tool_result
 from acp_agent.loop.messages import Image
 
 
@@ -37,4 +37,4 @@ def test_other_content_becomes_text(block, words):
 
 def test_images_are_bounded():
     result = tool_result({"content": [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/jpeg"}] * 20}, 999)
-    assert result.content[1:] == (Image("iVBORw0KGgo=", "image/png"),) * MOST_IMAGES and "of 20" in result.text
+    assert result.content[1:] == (Image("iVBORw0KGgo=", "image/png"),) * MAX_IMAGES and "of 20" in result.text

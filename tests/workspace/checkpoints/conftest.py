@@ -7,7 +7,7 @@ import pytest
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.edit import edit_tool
 from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
-from acp_agent.workspace.files import Files
+from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import use
 

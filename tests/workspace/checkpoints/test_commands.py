@@ -8,8 +8,8 @@ import pytest
 
 from acp_agent.workspace.checkpoints import git, index, packs, pruning
 from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.tree_watch import TreeWatch
-from acp_agent.workspace.checkpoints.vault import Vault, blob_id
 
 
 async def test_the_users_repository_settings_and_filters_play_no_part(project):
@@ -79,7 +79,7 @@ async def test_the_only_copy_of_an_ignored_file_is_not_deleted(project):
 
 
 async def test_very_large_files_are_named_and_left(project, monkeypatch):
-    monkeypatch.setattr(index, "LARGEST_FILE_BYTES", 100)
+    monkeypatch.setattr(index, "MAX_FILE_BYTES", 100)
     for name in ("shrinks", "stays"):
         project.put(name, "x" * 200)
     project.put("grows", "small")
@@ -103,7 +103,7 @@ async def test_where_commands_cannot_be_covered_that_is_said_once_and_edits_stil
     elif why == "home folder":
         project.environ["HOME"] = str(project.dir)
     else:
-        monkeypatch.setattr(index, "MOST_NEW_FILES", 1)
+        monkeypatch.setattr(index, "MAX_NEW_FILES", 1)
     project.put("a", "one\n")
     project.put("b", "one\n")
     await project.run("echo two > b")
@@ -176,7 +176,7 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     (old_turn,) = project.data.glob("checkpoints/sessions/*/*")
     project.undo.begin_turn()
     await project.run("echo new > a")
-    vault = Vault(project.data)
+    vault = ObjectStore(project.data)
     ancient = vault.put(b"ancient\n")
     for file in (old_turn, *vault.objects.glob("*/*")):
         os.utime(file, (0, 0))
@@ -204,14 +204,14 @@ async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):
 
 async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnamed(project, monkeypatch):
     monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.prune_if_due", lambda *_: None)
-    monkeypatch.setattr(packs, "FEWEST_FILES", 100)
+    monkeypatch.setattr(packs, "MIN_FILES", 100)
     seeded = random.Random(1)
     for number in range(300):
         project.put(f"many/{number}", seeded.randbytes(number) + b"\r\n" * number)
     for size in (65_536, 65_537):
         project.put(f"many/large-{size}", seeded.randbytes(size))
     (project.dir / "many/link").symlink_to("1")
-    before, vault = project.tree(), Vault(project.data)
+    before, vault = project.tree(), ObjectStore(project.data)
 
     def prune_much_later():
         for file in (*vault.objects.glob("*/*"), *vault.folder.glob("pruned")):
@@ -232,11 +232,11 @@ async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnam
 @pytest.mark.parametrize("suffix", [".idx", ".pack"])
 @pytest.mark.parametrize("kept_bytes", [0, 100, 1100])
 async def test_a_damaged_pack_is_reported_and_never_read_as_content(project, monkeypatch, suffix, kept_bytes):
-    monkeypatch.setattr(packs, "FEWEST_FILES", 100)
+    monkeypatch.setattr(packs, "MIN_FILES", 100)
     for number in range(200):
         project.put(f"{number:03}", f"text {number}")
     await project.run("true")
-    vault = Vault(project.data)
+    vault = ObjectStore(project.data)
     assert vault.get(blob_id(b"text 199")) == b"text 199"
     (file,) = vault.objects.glob(f"pack/*{suffix}")
     file.chmod(0o600)

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.editor import FileHabits
+from acp_agent.workspace.files.editor import FileHabits
 from tests.support.file_editors import VerbatimEditor
 
 

@@ -1,0 +1,76 @@
+"""What the agent offers an editor: capabilities, ways to sign in, and the pickers of a session."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from acp_agent import __version__
+from acp_agent.acp.client import EditorInfo
+from acp_agent.loop.thinking import THINKING_LEVELS
+from acp_agent.permissions.modes import MODES
+from acp_agent.session.session import Session
+
+SETUP_METHOD = "setup"
+# So that `setup` tries the model that this process uses, and stores the key where this process looks.
+_SETUP_VARIABLES = ("ACP_AGENT_HOME", "ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
+_THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
+
+
+def introduction(client: EditorInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> dict[str, Any]:
+    abilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt")
+    return {
+        "protocolVersion": 1,
+        "agentInfo": {"name": "acp-agent", "title": "acp-agent", "version": __version__},
+        "agentCapabilities": {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
+            "sessionCapabilities": {ability: {} for ability in abilities},
+            "auth": {"logout": {}},
+        },
+        "authMethods": _auth_methods(client, environ, has_key),
+        "_meta": {"steering": {"supported": True}},
+    }
+
+
+def _auth_methods(client: EditorInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> list[dict[str, Any]]:
+    method: dict[str, Any] = {
+        "id": SETUP_METHOD,
+        "name": "Choose a model and enter its key",
+        "description": "Runs `acp-agent setup` in a terminal",
+    }
+    if client.terminal_auth:
+        method |= {"type": "terminal", "args": ["setup"]}
+    if client.older_terminal_auth:
+        env = {name: environ[name] for name in _SETUP_VARIABLES if name in environ}
+        # -P keeps the project's own modules from standing in for ours.
+        command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
+        method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
+    if client.terminal_auth or client.older_terminal_auth:
+        return [method]
+    # Without a method, VS Code drops the message that says what to do.
+    return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then authenticate."}]
+
+
+def pickers(session: Session) -> dict[str, Any]:
+    modes = [{"id": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
+    return {"modes": {"currentModeId": session.mode, "availableModes": modes}, "configOptions": config_options(session)}
+
+
+def config_options(session: Session) -> list[dict[str, Any]]:
+    modes = [{"value": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
+    offered = {model.id: model for model in (session.providers.info(session.model), *session.providers.choices())}
+    models = [{"value": model.id, "name": model.name, "description": model.id} for model in offered.values()]
+    levels = [
+        {"value": level, "name": _THINKING_NAMES.get(level, f"{level.title()} thinking")} for level in THINKING_LEVELS
+    ]
+    return [
+        _select("mode", "Mode", "mode", session.mode, modes),
+        _select("model", "Model", "model", session.model, models),
+        _select("thinking", "Thinking", "thought_level", session.thinking, levels),
+    ]
+
+
+def _select(option: str, name: str, category: str, current: str, options: list[dict[str, str]]) -> dict[str, Any]:
+    described = {"id": option, "name": name, "category": category}
+    return described | {"type": "select", "currentValue": current, "options": options}

@@ -1,0 +1,1 @@
+"""JSON-RPC over stdio. Nothing here knows of ACP's methods."""

@@ -1,0 +1,1 @@
+"""Settings and where they come from, the folders for data, and logging."""

@@ -1,0 +1,206 @@
+"""Loads settings from their layers: the user's file, the project's, the environment and flags.
+
+A wrong key or value is reported and left out. A file that cannot be parsed is an error, since it
+may hold deny rules.
+"""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from acp_agent.config.home import Home, SetupError
+from acp_agent.config.settings import Settings
+from acp_agent.spelling import did_you_mean
+from acp_agent.workspace.repository import repository_root
+
+Layer = dict[str, Any]
+
+_PREFIX = "ACP_AGENT_"
+_NOT_SETTINGS = {"ACP_AGENT_HOME", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY"}
+_MAX_FILE = 1024 * 1024
+RULE_LISTS = ("allow", "ask", "deny")
+_MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "full-access")
+# All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
+_HARMLESS = {
+    "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
+    "compaction", "gates", "guards",
+}  # fmt: skip
+_COMMON_SLIPS = {
+    "api_key": "keys are not kept in settings. Run `acp-agent setup`, or name a variable in a provider's `key_env`.",
+    "base_url": "it belongs to a provider, under `[providers.NAME]`.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    settings: Settings
+    trusted: bool
+    problems: list[str]
+    layers: dict[str, Layer] = field(default_factory=dict, repr=False)  # what each source gave, weakest first
+
+
+def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags: Layer | None = None) -> Config:
+    problems: list[str] = []
+    user = _checked(_read_file(home.config_file), str(home.config_file), problems)
+    layers = {str(home.config_file): user}
+    trusted = cwd is not None and home.trusts(cwd)
+    if cwd is not None and (path := _project_file(cwd)) and path != home.config_file:
+        layers[str(path)] = _project_layer(path, user, trusted, problems)
+    for source, layer in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
+        layers[source] = _checked(layer or {}, source, problems)
+    return Config(Settings.model_validate(reduce(_merge, layers.values())), trusted, problems, layers)
+
+
+def _project_file(cwd: Path) -> Path | None:
+    paths = (folder / ".acp-agent" / "config.toml" for folder in (cwd, repository_root(cwd) or cwd))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _read_file(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE + 1)
+        if len(data) > _MAX_FILE:
+            raise ValueError("it is over 1 MB")
+        return tomllib.loads(_decode(data))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise SetupError(f"Cannot read the settings in {path}: {error}. Mend the file and try again.") from error
+
+
+def _decode(data: bytes) -> str:
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not saved as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _project_layer(path: Path, user: Layer, trusted: bool, problems: list[str]) -> Layer:
+    try:
+        layer = _checked(_read_file(path), str(path), problems)
+    except SetupError as error:
+        if trusted:
+            raise
+        problems.append(str(error))
+        return {}
+    if trusted:
+        return layer
+    kept = {key: value for key, value in layer.items() if key in _HARMLESS}
+    rank = _MODES_NARROWEST_FIRST.index
+    if "mode" in layer and rank(layer["mode"]) <= rank(user.get("mode", "ask")):
+        kept["mode"] = layer["mode"]
+    rules = layer.pop("permissions", {})
+    kept["permissions"] = {key: rules.pop(key) for key in ("ask", "deny") if key in rules}
+    if ignored := [*(key for key in layer if key not in kept), *(f"permissions.{key}" for key in rules)]:
+        names = ", ".join(f"`{key}`" for key in ignored)
+        problems.append(
+            f"Ignored {names} in {path}: this project is not trusted. If it is, run `acp-agent trust` in it."
+        )
+    return kept
+
+
+def _merge(weak: Layer, strong: Layer) -> Layer:
+    """Tables merge by key and permission rules add up; any other value replaces the weaker one."""
+    merged = dict(weak)
+    for key, value in strong.items():
+        if isinstance(value, dict) and isinstance(weak.get(key), dict):
+            value = _merge(weak[key], value)
+        elif key in RULE_LISTS and isinstance(value, list):
+            value = [*weak.get(key, ()), *value]
+        merged[key] = value
+    return merged
+
+
+def _from_environment(environ: Mapping[str, str], problems: list[str]) -> Layer:
+    layer: Layer = {}
+    given = {name: text for name, text in environ.items() if name.startswith(_PREFIX) and name not in _NOT_SETTINGS}
+    known = {_PREFIX + "_".join(path).upper(): (path, kind) for path, kind in setting_paths()}
+    for name, text in given.items():
+        if name not in known:
+            problems.append(f"Ignored the unknown variable {name}.{did_you_mean(name, [*known, *_NOT_SETTINGS])}")
+        elif text:
+            (*sections, key), kind = known[name]
+            table = layer.setdefault(sections[0], {}) if sections else layer
+            table[key] = _parse_variable(text, kind)
+    return layer
+
+
+def _parse_variable(text: str, kind: Any) -> Any:
+    if not {get_origin(option) for option in (kind, *get_args(kind))} & {list, tuple, dict}:
+        return text
+    try:
+        return json.loads(text)
+    except ValueError:
+        return [item.strip() for item in text.split(",")]
+
+
+def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Every setting's path and type."""
+    for name, about in model.model_fields.items():
+        annotation: Any = about.annotation
+        if _is_model(annotation):
+            yield from (((name, *path), kind) for path, kind in setting_paths(annotation))
+        else:
+            yield (name,), annotation
+
+
+def _checked(layer: Layer, source: str, problems: list[str]) -> Layer:
+    """The layer without whatever is wrong in it."""
+    while layer:
+        try:
+            Settings.model_validate(layer)
+            break
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            path = _remove(layer, error["loc"])
+            problems.append(f"Ignored `{'.'.join(map(str, path))}` in {source}: {_explain(error, path)}")
+    return layer
+
+
+def _remove(layer: Layer, location: tuple[int | str, ...]) -> list[int | str]:
+    """Delete the deepest entry on the way to an error, and return its path."""
+    path: list[int | str] = []
+    holder: Any = None
+    value: Any = layer
+    for step in location:
+        if not (step in value if isinstance(value, dict) else isinstance(value, list) and isinstance(step, int)):
+            break
+        holder, value = value, value[step]
+        path.append(step)
+    del holder[path[-1]]
+    return path
+
+
+def _explain(error: Any, path: list[int | str]) -> str:
+    if error["type"] == "extra_forbidden":
+        siblings = _keys_beside(path)
+        if advice := _COMMON_SLIPS.get(str(path[-1])):
+            return advice
+        everywhere = {known[-1]: ".".join(known) for known, _ in setting_paths()}
+        if path[-1] in everywhere and path[-1] not in siblings:
+            return f"it is in the wrong table. Did you mean `{everywhere[str(path[-1])]}`?"
+        return f"there is no such setting.{did_you_mean(str(path[-1]), siblings)}"
+    if error["type"] == "missing":
+        return f"it needs `{error['loc'][-1]}`."
+    choices = error["ctx"]["expected"].split("'")[1::2] if error["type"] == "literal_error" else []
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    return f"{reason}.{did_you_mean(str(error['input']), choices)}"
+
+
+def _keys_beside(path: list[int | str]) -> list[str]:
+    kind: Any = Settings
+    for step in path[:-1]:
+        kind = kind.model_fields[step].annotation if _is_model(kind) else get_args(kind)[-1]
+    return list(kind.model_fields) if _is_model(kind) else []
+
+
+def _is_model(kind: Any) -> bool:
+    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)

@@ -1,0 +1,38 @@
+"""The gates of one run, in the order in which they are asked."""
+
+from collections.abc import Callable
+
+from acp_agent.gates.blocking_review import BlockingReview, Changes
+from acp_agent.gates.critic import Critic
+from acp_agent.gates.finalization import Finalization, Gate
+from acp_agent.gates.goal import Goal
+from acp_agent.gates.settings import GateSettings, ReviewMode
+from acp_agent.gates.todos import Todos
+from acp_agent.gates.verifier import CheckRecord, TieredVerification, Verifier
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.model import Complete
+from acp_agent.workspace.roots import Roots
+
+
+def finalization_gates(
+    settings: GateSettings,
+    *,
+    roots: Roots,
+    max_turns: int,
+    judge: Complete | None,
+    code_review: ReviewMode,
+    changes: Changes,
+    goal: Callable[[], str | None],
+    on_goal_met: Callable[[], object],
+) -> list[Hooks]:
+    """The caller's own follow-ups go in front of these. An advisory review is no gate: it runs after the run."""
+    record = CheckRecord(settings.check_commands)
+    tiers = [TieredVerification(settings, record)] if settings.tiered_verification != "off" else []
+    gates: list[Gate] = [Verifier(settings, record), *tiers]
+    if judge:
+        gates.append(Critic(settings, judge))
+        if code_review == "blocking":
+            gates.append(BlockingReview(settings, judge, changes, roots))
+        gates.append(Goal(settings, judge, goal, on_goal_met))
+    gates.append(Todos(settings))
+    return [Finalization(gates, max_turns), *tiers]

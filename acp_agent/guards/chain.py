@@ -1,0 +1,36 @@
+"""The guards of one run, in the order in which they are asked."""
+
+from collections.abc import Sequence
+
+from acp_agent.guards.failures import Failures
+from acp_agent.guards.progress import ProgressGuard
+from acp_agent.guards.recovery import Recovery
+from acp_agent.guards.repair.policy import CallRepair
+from acp_agent.guards.repeats import Repeats
+from acp_agent.guards.safe_state import Restorer, SafeState
+from acp_agent.guards.settings import GuardSettings
+from acp_agent.guards.turn_limit import TurnLimit
+from acp_agent.loop.hooks import Hooks
+from acp_agent.workspace.roots import Roots
+
+
+def guards(
+    settings: GuardSettings,
+    *,
+    roots: Roots,
+    max_turns: int,
+    check_commands: Sequence[str] = (),
+    checkpoints: Restorer | None = None,
+) -> list[Hooks]:
+    """Repair comes first, so that the others count a call by its final name and arguments."""
+    safe_state = SafeState(settings, checkpoints, check_commands) if settings.safe_state != "off" else None
+    lineup = [
+        CallRepair(roots) if settings.repair else None,
+        safe_state,
+        Failures(settings) if settings.failures else None,
+        Repeats(settings) if settings.repeats else None,
+        Recovery(settings, safe_state),
+        ProgressGuard(settings, max_turns, check_commands) if settings.progress_monitor else None,
+        TurnLimit(max_turns),
+    ]
+    return [guard for guard in lineup if guard]

@@ -1,0 +1,109 @@
+"""The files that a glob or a recursive search would reach, found within fixed bounds."""
+
+import glob
+import os
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from acp_agent.permissions.read_only_commands import RecursiveSearch
+from acp_agent.workspace.bash.words import Word
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.search.ignores import Exceptions, Ignores
+
+MAX_GLOB_MATCHES = 2_000
+MAX_SEARCHED_ENTRIES = 20_000
+
+
+class TooManyFilesError(Exception):
+    pass
+
+
+def is_predictable(word: Word) -> bool:
+    """Whether `expand` gives what any shell would. Shells differ over brackets, `**`, and whether `.*` is `..`."""
+    if word.expands or word.pattern is None:
+        return not word.expands
+    parts = [part for part in word.pattern.split("/") if glob.has_magic(part)]
+    return not any("[" in part or "**" in part or (part[0] == "." and fnmatchcase("..", part)) for part in parts)
+
+
+def expand(word: Word, folder: Path) -> list[str]:
+    if word.pattern is None:
+        return [word.text]
+    first, *rest = word.pattern.split("/")
+    matches = _matches(first, folder)
+    for part in rest:
+        parents, matches = matches, []
+        for parent in parents:
+            matches += [f"{parent}/{name}" for name in _matches(part, folder / f"{parent}/")]
+            if len(matches) > MAX_GLOB_MATCHES:
+                raise TooManyFilesError
+    return sorted(matches) or [word.text]
+
+
+def _matches(part: str, folder: Path) -> list[str]:
+    names = glob.glob(part, root_dir=folder) if part else [""]
+    if len(names) > MAX_GLOB_MATCHES:
+        raise TooManyFilesError
+    return names
+
+
+def searched_files(
+    search: RecursiveSearch, start: Path, may_enter: Callable[[Path], bool]
+) -> Iterator[tuple[Path, bool]]:
+    """Each file that the search reads below `start`, and whether it is a link. A link that may not be entered is
+    reported like a file."""
+    folders = [real_path(start)]
+    seen = set(folders)
+    entries_left = MAX_SEARCHED_ENTRIES
+    exceptions = Exceptions()
+    while folders:
+        folder = folders.pop()
+        ignored = _ignored_by_git(folder) if search.skips_hidden else None
+        for entry in _entries(folder):
+            if (entries_left := entries_left - 1) < 0:
+                raise TooManyFilesError
+            path, is_link = Path(entry.path), entry.is_symlink()
+            if is_link and not search.follows_links:
+                continue
+            is_folder = os.path.isdir(path)
+            is_ignored = is_folder and ignored is not None and ignored(path)
+            is_hidden = search.skips_hidden and entry.name.startswith(".")
+            passed_over = (is_hidden or is_ignored) and not exceptions.covers(path, is_folder=is_folder)
+            if not is_folder:
+                if _fits_any(entry.name, search.only_files) if search.only_files else not passed_over:
+                    yield path, is_link
+            elif is_link and not may_enter(path):
+                yield path, True
+            elif not (passed_over or entry.name in search.skipped_folders) and (real := real_path(path)) not in seen:
+                seen.add(real)
+                folders.append(real)
+
+
+def _fits_any(name: str, globs: Sequence[str]) -> bool:
+    # Where grep's globs and Python's differ, assume a match.
+    return any(fnmatchcase(name, glob) or set(glob) & set("[\\/") for glob in globs)
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            yield from entries
+    except OSError:
+        return  # the command cannot read it either
+
+
+def _ignored_by_git(folder: Path) -> Callable[[Path], bool] | None:
+    """Only for the top of a repository, where the large ignored folders are and no other file has a say."""
+    if not os.path.exists(folder / ".git") or any(os.path.exists(folder / name) for name in (".ignore", ".rgignore")):
+        return None
+    from pathspec import GitIgnoreSpec
+
+    file = folder / ".gitignore"
+    try:
+        spec = GitIgnoreSpec.from_lines(file.read_text("utf-8").splitlines() if file.is_file() else ())
+    except (OSError, ValueError):
+        return None
+    # pathspec takes `certs/**` to cover the folder itself, which ripgrep enters. A folder is trusted if both agree.
+    own = Ignores.of_gitignore(folder)
+    return lambda path: spec.match_file(f"{path.name}/") and own.covers(path.as_posix(), is_folder=True)

@@ -1,0 +1,94 @@
+"""Which paths are ordinary project files, and what is special about the others."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.secrets import is_secret, leads_to_secret
+
+OUTSIDE = "outside the project"
+SECRET = "may hold secrets"
+PROTECTED = "controls what git, the editor or the agent runs"
+PRIVATE = "belongs to the agent's own settings and data"
+
+_PROTECTED_NAMES = (
+    ".git", ".githooks", ".husky", ".acp-agent", ".mcp.json", ".claude", ".vscode", ".zed", ".idea", ".run",
+    ".devcontainer", ".nvim.lua", ".nvimrc", ".exrc", ".lazy.lua", ".dir-locals.el",
+)  # fmt: skip
+_PROTECTED_ENDINGS = (".code-workspace", ".sublime-project")
+
+
+def is_protected(path: PurePath) -> bool:
+    # Windows ignores trailing dots and spaces, and most of its disks and of macOS's ignore case.
+    names = (part.lower().rstrip(". ") for part in path.parts)
+    return any(name in _PROTECTED_NAMES or name.endswith(_PROTECTED_ENDINGS) for name in names)
+
+
+class PathClassifier:
+    """Each `concern_*` method gives the reason to ask about a path, or None."""
+
+    def __init__(self, roots: Roots, readable: Callable[[], Sequence[Path]], private: Sequence[Path]) -> None:
+        self.roots = roots
+        self._readable = readable
+        self._given_private = private
+
+    def concern_listing(self, path: Path) -> str | None:
+        real = real_path(path)
+        if path.is_relative_to("/proc"):  # its links lead elsewhere for each process
+            return OUTSIDE
+        if self._is_readable(real):
+            return None
+        if self.is_private(real):
+            return PRIVATE
+        return None if self.roots.contains(real) else OUTSIDE
+
+    def concern_reading(self, path: Path) -> str | None:
+        return SECRET if leads_to_secret(path) else self.concern_listing(path)
+
+    def concern_writing(self, path: Path) -> str | None:
+        real = real_path(path)
+        if is_secret(path) or is_secret(real):
+            return SECRET
+        if self.is_private(real):
+            return PRIVATE
+        if self._is_protected(path, real):
+            return PROTECTED
+        return None if self.roots.contains(real) and not path.is_relative_to("/proc") else OUTSIDE
+
+    def is_private(self, real: Path) -> bool:
+        return any(real.is_relative_to(folder) for folder in self._private) and not self._holds_root(real)
+
+    def explain(self, path: Path, concern: str) -> str:
+        if concern == OUTSIDE:
+            return f"{real_path(path)} is {OUTSIDE}"
+        return f"{self.roots.display(path)} {concern}"
+
+    @cached_property
+    def _private(self) -> list[Path]:
+        return [real_path(folder) for folder in self._given_private]
+
+    def _holds_root(self, real: Path) -> bool:
+        """Whether the path is in a project that is itself kept in one of the private folders."""
+        roots = (real_path(root) for root in self.roots.all)
+        return any(
+            real.is_relative_to(root) and any(folder in root.parents for folder in self._private) for root in roots
+        )
+
+    def _is_readable(self, real: Path) -> bool:
+        # A repository must not open up the whole disk by making its skill folder a link.
+        return any(
+            real.is_relative_to(real_path(folder))
+            and (self.roots.contains(folder) or not any(self.roots.contains(parent) for parent in folder.parents))
+            for folder in self._readable()
+        )
+
+    def _is_protected(self, path: Path, real: Path) -> bool:
+        # Only the part below a root counts, since a worktree may itself be kept in such a folder.
+        roots = {*self.roots.all, *map(real_path, self.roots.all)}
+        for name in (path, real):
+            below = [name.relative_to(root) for root in roots if name.is_relative_to(root)]
+            if is_protected(min(below, key=lambda relative: len(relative.parts), default=name)):
+                return True
+        links = (root / name for root in self.roots.all for name in _PROTECTED_NAMES)
+        return any(link.is_symlink() and real.is_relative_to(real_path(link)) for link in links)

@@ -1,0 +1,260 @@
+"""The commands that only look, with every option that they may carry. What is not listed here asks."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class RecursiveSearch:
+    """Folders whose files are all read, but for those that the program passes over."""
+
+    folders: tuple[str, ...]
+    follows_links: bool = False
+    only_files: tuple[str, ...] = ()  # globs; none means all
+    skipped_folders: tuple[str, ...] = ()
+    skips_hidden: bool = False  # and what git ignores
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOnlyCommand:
+    lists: tuple[str, ...] = ()  # paths of which it shows only names and sizes
+    reads: tuple[str, ...] = ()
+    search: RecursiveSearch | None = None
+    git_folder: str | None = None  # where git starts to look for its repository
+
+
+@dataclass(slots=True)
+class _ParsedArguments:
+    operands: list[str] = field(default_factory=list)
+    options: list[tuple[str, str]] = field(default_factory=list)
+    late: list[str] = field(default_factory=list)  # options behind an operand, which BSD programs take for files
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (*self.operands, *self.late)
+
+    def values(self, *names: str) -> tuple[str, ...]:
+        return tuple(value for name, value in self.options if name in names)
+
+
+@dataclass(frozen=True, slots=True)
+class _Syntax:
+    flags: str = ""  # letters
+    valued: str = ""  # letters that take a value
+    long: str = ""  # names; one that ends in "=" takes a value, and the others may have one attached
+
+    def read(self, words: Sequence[str]) -> _ParsedArguments | None:
+        arguments, rest = _ParsedArguments(), iter(words)
+        for word in rest:
+            if word == "--":
+                arguments.operands += rest
+            elif word == "-" or not word.startswith("-"):
+                arguments.operands.append(word)
+            elif (options := self.split(word)) is None:
+                return None
+            else:
+                arguments.options += [(name, next(rest, "") if value is None else value) for name, value in options]
+                if arguments.operands:
+                    arguments.late += [word, arguments.options[-1][1]] if options[-1][1] is None else [word]
+        return arguments
+
+    def split(self, word: str) -> list[tuple[str, str | None]] | None:
+        """The options in one word, if all are known. A value of None is in the next word."""
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            if f"{name}=" in self.long.split():
+                return [(name, value if equals else None)]
+            return [(name, value)] if name in self.long.split() else None
+        options: list[tuple[str, str | None]] = []
+        for end, letter in enumerate(word[1:], 2):
+            if letter in self.valued:
+                return [*options, (letter, word[end:] or None)]
+            if letter not in self.flags:
+                return None
+            options.append((letter, ""))
+        return options
+
+
+_DIGITS = "0123456789"
+_NO_PATHS = {
+    "pwd": _Syntax("LP"),
+    "true": _Syntax(),
+    "false": _Syntax(),
+    "whoami": _Syntax(),
+    "uname": _Syntax("amnprsv"),
+    "which": _Syntax("a"),
+    "basename": _Syntax(),
+    "dirname": _Syntax(),
+    "tr": _Syntax("cds"),
+}
+_LISTERS = {
+    "ls": _Syntax("1AFRSacdfghilnoprstu", "", "all almost-all color human-readable group-directories-first"),
+    "du": _Syntax("achkms", "d", "max-depth="),
+    "stat": _Syntax("", "c", "format="),
+    "realpath": _Syntax(),
+}
+_READERS = {
+    "cat": _Syntax("AETbenstv", "", "number"),
+    "head": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
+    "tail": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
+    "wc": _Syntax("Lclmw", "", "lines words bytes chars"),
+    "nl": _Syntax("", "bnsvw"),
+    "cut": _Syntax("s", "bcdf"),
+    "sort": _Syntax("Vbdfghnrsu", "kt", "reverse unique numeric-sort"),
+}
+_UNIQ = _Syntax("cdiu")
+_DIFF = _Syntax("BNabiqrsuwy", "U", "brief color recursive unified")
+_GREP = _Syntax(
+    _DIGITS + "EFHILPRachilnoqrsvwx",
+    "ABCem",
+    "color count extended-regexp files-with-matches fixed-strings ignore-case invert-match line-number only-matching "
+    "recursive word-regexp include= exclude= exclude-dir= max-count= regexp=",
+)
+_RG = _Syntax(
+    "FHINPSUcilnoqsvwx",
+    "ABCMTegmt",
+    "count files files-with-matches fixed-strings hidden ignore-case line-number multiline no-heading only-matching "
+    "smart-case word-regexp color= context= glob= max-count= max-depth= regexp= type=",
+)
+_FIND_FLAGS = "( ) ! -not -a -and -o -or -print -print0 -prune -empty -ls"
+_FIND_TESTS = "-name -iname -path -ipath -regex -iregex -type -maxdepth -mindepth -size -mtime -mmin -perm -printf"
+_SED_PRINTS_LINES = re.compile(r"(?:(?:\d+|\$)(?:,(?:\+?\d+|\$))?p;? ?)+")
+
+_GIT_HISTORY = _Syntax(
+    _DIGITS + "CMRbipsuwz",
+    "GLSUn",
+    "abbrev-commit after all author before cached check color date decorate diff-filter exit-code first-parent follow "
+    "format graph grep ignore-all-space left-right max-count merge-base merges name-only name-status no-color "
+    "no-decorate no-ext-diff no-merges no-patch numstat oneline patch pretty quiet reverse shortstat since skip staged "
+    "stat summary unified until word-diff",
+)
+_GIT_READERS = {"diff": _GIT_HISTORY, "log": _GIT_HISTORY, "show": _GIT_HISTORY, "blame": _Syntax("elsw", "L", "date")}
+_GIT_LISTERS = {
+    "status": _Syntax("bsz", "u", "branch ignored porcelain short untracked-files"),
+    "ls-files": _Syntax("cdmosz", "", "cached deleted exclude-standard modified others stage"),
+    "rev-parse": _Syntax("q", "", "abbrev-ref git-dir is-inside-work-tree short show-toplevel verify"),
+    "merge-base": _Syntax("", "", "is-ancestor"),
+}
+_GIT_WITHOUT_OPERANDS = {  # with one, they would create or change something
+    "branch": _Syntax("arv", "", "all list remotes show-current"),
+    "tag": _Syntax("l", "", "list"),
+    "remote": _Syntax("v"),
+}
+
+
+def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
+    """What the command looks at, or None if it may do more than look. Globs must be expanded already."""
+    program, *words = argv
+    if program in _SPECIAL:
+        return _SPECIAL[program](words)
+    syntax = _NO_PATHS.get(program) or _LISTERS.get(program) or _READERS.get(program)
+    if syntax is None or (arguments := syntax.read(words)) is None:
+        return None
+    if program in _LISTERS:
+        return ReadOnlyCommand(lists=arguments.paths)
+    return ReadOnlyCommand(reads=arguments.paths) if program in _READERS else ReadOnlyCommand()
+
+
+def _cd(words: Sequence[str]) -> ReadOnlyCommand | None:
+    return ReadOnlyCommand(lists=tuple(words)) if len(words) == 1 and not words[0].startswith(("-", "+")) else None
+
+
+def _uniq(words: Sequence[str]) -> ReadOnlyCommand | None:
+    arguments = _UNIQ.read(words)
+    return (
+        ReadOnlyCommand(reads=arguments.paths) if arguments and len(arguments.paths) < 2 else None
+    )  # a second is written
+
+
+def _sed(words: Sequence[str]) -> ReadOnlyCommand | None:
+    match words:
+        case ["-n", script, *files] if _SED_PRINTS_LINES.fullmatch(script):
+            return None if any(file.startswith("-") for file in files) else ReadOnlyCommand(reads=tuple(files))
+    return None
+
+
+def _diff(words: Sequence[str]) -> ReadOnlyCommand | None:
+    if (arguments := _DIFF.read(words)) is None:
+        return None
+    return ReadOnlyCommand(reads=arguments.paths, search=RecursiveSearch(arguments.paths, follows_links=True))
+
+
+def _searched(arguments: _ParsedArguments) -> tuple[str, ...]:
+    pattern_is_option = arguments.values("e", "regexp", "files")
+    return (*(arguments.operands[0 if pattern_is_option else 1 :] or ["."]), *arguments.late)
+
+
+def _grep(words: Sequence[str]) -> ReadOnlyCommand | None:
+    if (arguments := _GREP.read(words)) is None:
+        return None
+    paths = _searched(arguments)
+    if not arguments.values("r", "R", "recursive"):
+        return ReadOnlyCommand(reads=paths)
+    # Beside --exclude, grep may also read files that match neither option.
+    only = () if arguments.values("exclude") else arguments.values("include")
+    return ReadOnlyCommand(
+        reads=paths, search=RecursiveSearch(paths, bool(arguments.values("R")), only, arguments.values("exclude-dir"))
+    )
+
+
+def _rg(words: Sequence[str]) -> ReadOnlyCommand | None:
+    if (arguments := _RG.read(words)) is None:
+        return None
+    paths = _searched(arguments)
+    if arguments.values("files"):
+        return ReadOnlyCommand(lists=paths)
+    # A glob or a type brings back hidden files that match it.
+    globs = tuple(glob for glob in arguments.values("g", "glob") if not glob.startswith("!"))
+    extensions_only = all(re.fullmatch(r"\*\.\w+", glob) for glob in globs)
+    reaches_hidden = not extensions_only or bool(arguments.values("hidden", "t", "type"))
+    only = globs if extensions_only and not arguments.values("t", "type") else ()
+    return ReadOnlyCommand(reads=paths, search=RecursiveSearch(paths, only_files=only, skips_hidden=not reaches_hidden))
+
+
+def _find(words: Sequence[str]) -> ReadOnlyCommand | None:
+    first_test = next((index for index, word in enumerate(words) if word.startswith(("-", "(", "!"))), len(words))
+    expression = iter(words[first_test:])
+    for word in expression:
+        if word in _FIND_TESTS.split():
+            next(expression, None)
+        elif word not in _FIND_FLAGS.split():
+            return None
+    return ReadOnlyCommand(lists=tuple(words[:first_test]))
+
+
+def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | None:
+    match words:
+        case ["--no-pager", *rest] if "--no-pager" not in rest:
+            return _git(rest, folder)
+        case ["-C", target, *rest] if folder is None:
+            return _git(rest, target)
+        case ["stash", "list"] | ["--version"]:
+            return ReadOnlyCommand(git_folder=folder or ".")
+        case [name, *rest] if syntax := (_GIT_READERS | _GIT_LISTERS | _GIT_WITHOUT_OPERANDS).get(name):
+            # Which words are values is left open: each must pass as an option or as a path, even behind "--".
+            operands = tuple(word for word in rest if not word.startswith("-"))
+            if any(syntax.split(word) is None for word in rest if word.startswith("-") and word != "--"):
+                return None
+            if name in _GIT_READERS:
+                line_ranges = (word for word in rest if re.match(r"-\w*L", word))  # -L1,9:FILE
+                return ReadOnlyCommand(reads=(*operands, *line_ranges), git_folder=folder or ".")
+            return (
+                None
+                if operands and name in _GIT_WITHOUT_OPERANDS
+                else ReadOnlyCommand(operands, git_folder=folder or ".")
+            )
+    return None
+
+
+_SPECIAL: dict[str, Callable[[Sequence[str]], ReadOnlyCommand | None]] = {
+    "echo": lambda _: ReadOnlyCommand(),
+    "cd": _cd,
+    "uniq": _uniq,
+    "sed": _sed,
+    "diff": _diff,
+    "grep": _grep,
+    "rg": _rg,
+    "find": _find,
+    "git": _git,
+}

@@ -1,0 +1,176 @@
+"""Runs one plugin's code on a thread and an event loop of its own.
+
+A thread cannot be killed, so the agent never waits for one: it gives up on a call, and moves on to a
+fresh thread while the old one is blocked.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+
+from acp_agent.plugins.prints import context_for
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 2  # a loop that takes no call for this long is blocked
+MAX_THREADS = 4  # of one plugin in one session
+_MAX_REASON = 500
+
+T = TypeVar("T")
+
+
+class PluginFault(Exception):
+    """The message completes the sentence "The plugin NAME failed in WHAT: ..."."""
+
+
+class Hung(PluginFault):
+    pass
+
+
+class Worker:
+    def __init__(self, name: str, on_print: Callable[[str], None]) -> None:
+        """`on_print` is called on the plugin's thread."""
+        self._name = name
+        self._on_print = on_print
+        self._threads: list[_LoopThread] = []
+        self.is_closed = False
+
+    async def call(
+        self, function: Callable[[], Any], seconds: float, expected: tuple[type[Exception], ...] = ()
+    ) -> Any:
+        """What the function returns, awaited if need be. Raises PluginFault, or one of the `expected` errors."""
+        job = await self._start(function, min(seconds, START_SECONDS))
+        try:
+            with anyio.move_on_after(seconds) as limit:
+                value, error = await asyncio.wrap_future(job.ended)
+        finally:
+            job.cancel()
+        if limit.cancelled_caught:
+            raise Hung(f"it took more than {seconds:g} s")
+        if error is None:
+            return value
+        if not issubclass(type(error), (PluginFault, *expected)):
+            log.warning("The plugin %s raised", self._name, exc_info=error)
+            error = PluginFault(_describe(error))
+        raise error
+
+    def close(self) -> None:
+        self.is_closed = True
+        while self._threads:
+            self._threads.pop().stop()
+
+    async def _start(self, function: Callable[[], Any], patience: float) -> _PluginCall:
+        while True:
+            thread = self._free_thread()
+            job = _PluginCall(function, thread.loop, self._on_print)
+            try:
+                with anyio.move_on_after(patience):
+                    await asyncio.wrap_future(job.begun)
+            except BaseException:
+                job.cancel()
+                raise
+            if not job.begun.cancel():
+                return job
+            thread.mark_blocked()
+
+    def _free_thread(self) -> _LoopThread:
+        if self.is_closed:
+            raise Hung("its session has ended")
+        if free := next((thread for thread in self._threads if not thread.is_blocked), None):
+            return free
+        if len(self._threads) == MAX_THREADS:
+            raise Hung("its earlier calls still block all its threads")
+        self._threads.append(_LoopThread(self._name))
+        return self._threads[-1]
+
+
+class _PluginCall:
+    """One call. Whoever is first settles `begun`: the plugin's loop starts the call, or the agent withdraws it."""
+
+    def __init__(
+        self, function: Callable[[], Any], loop: asyncio.AbstractEventLoop, on_print: Callable[[str], None]
+    ) -> None:
+        self.begun: Future[None] = Future()
+        self.ended: Future[tuple[Any, BaseException | None]] = Future()
+        self._running = context_for(on_print).run(asyncio.run_coroutine_threadsafe, self._run(function), loop)
+
+    def cancel(self) -> None:
+        self.begun.cancel()
+        self._running.cancel()
+
+    async def _run(self, function: Callable[[], Any]) -> None:
+        if not self.begun.set_running_or_notify_cancel():
+            return
+        self.begun.set_result(None)
+        value, error = None, None
+        try:
+            value = function()
+            if inspect.isawaitable(value):
+                value = await value
+        except BaseException as raised:  # SystemExit too, and a CancelledError of the plugin's own making
+            error = raised
+        if self.ended.set_running_or_notify_cancel():
+            self.ended.set_result((value, error))
+
+
+class _LoopThread:
+    def __init__(self, name: str) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.is_blocked = False
+        self._stopping = False
+        threading.Thread(target=self._serve, name=f"plugin {name}", daemon=True).start()
+
+    def mark_blocked(self) -> None:
+        self.is_blocked = True
+        with suppress(RuntimeError):  # it has been stopped meanwhile
+            self.loop.call_soon_threadsafe(setattr, self, "is_blocked", False)
+
+    def stop(self) -> None:
+        def stop_now() -> None:
+            self._stopping = True
+            self.loop.stop()
+
+        self.loop.call_soon_threadsafe(stop_now)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            asyncio.set_event_loop(runner.get_loop())
+            while not self._stopping:
+                with suppress(SystemExit, KeyboardInterrupt):  # from a task that the plugin started
+                    self.loop.run_forever()
+
+
+def on_agent_loop(function: Callable[[T], Awaitable[None]]) -> Callable[[T], Awaitable[None]]:
+    """The function, in a form that a plugin's thread may await."""
+    loop, context = asyncio.get_running_loop(), copy_context()
+
+    async def here(argument: T) -> None:
+        await function(argument)
+
+    async def there(argument: T) -> None:
+        await asyncio.wrap_future(context.copy().run(asyncio.run_coroutine_threadsafe, here(argument), loop))
+
+    return there
+
+
+def _describe(error: BaseException) -> str:
+    """The error, and the deepest line of the plugin's that led to it."""
+    what = traceback.format_exception_only(error)[-1].strip()[:_MAX_REASON]
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{what} ({Path(error.filename).name}, line {error.lineno})"
+    ours = str(Path(__file__).parents[1])
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith((ours, "<"))]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return f"{what} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else what

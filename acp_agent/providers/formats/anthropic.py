@@ -1,0 +1,182 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterable, Iterator
+
+from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
+from acp_agent.loop.model import (
+    CallDelta,
+    CallEnd,
+    CallStart,
+    Done,
+    StreamEvent,
+    TextDelta,
+    TextEnd,
+    ThinkingDelta,
+    ThinkingEnd,
+)
+from acp_agent.providers.errors import VendorError
+from acp_agent.providers.formats.base import Format, RequestSpec, count, present, string, to_text
+from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.sdks import anthropic_sdk
+
+_MIN_BUDGET = 1024
+_ROOM_TO_ANSWER = 4096  # of the output limit, which a budget must leave over
+_CACHE_MARKER = {"type": "ephemeral"}
+
+
+class AnthropicReader:
+    def __init__(self) -> None:
+        self.done: Done | None = None
+        self._blocks: dict[int, Json] = {}
+        self._usage: Json = {}
+        self._stop_reason: str | None = None
+        self._spoken = False
+
+    def take(self, event: Json) -> Iterator[StreamEvent]:
+        match event.get("type"):
+            case "content_block_delta":
+                yield from self._delta(event["index"], event["delta"])
+            case "content_block_start":
+                yield from self._start(event["index"], event["content_block"])
+            case "content_block_stop":
+                yield from _end(event["index"], self._blocks.pop(event["index"]))
+            case "message_start":
+                self._count(event["message"])
+            case "message_delta":
+                self._count(event)
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+            case "message_stop":
+                self._finish()
+
+    def close(self) -> Iterator[StreamEvent]:
+        yield TextEnd()
+
+    def _start(self, index: int, block: Json) -> Iterator[StreamEvent]:
+        self._blocks[index] = block
+        self._spoken = self._spoken or block["type"] in ("text", "tool_use")
+        if block["type"] == "tool_use":
+            yield CallStart(index, string(block.get("name")), string(block.get("id")))
+        elif text := string(block.get("text")):
+            yield TextDelta(text)
+        elif text := string(block.get("thinking")):
+            yield ThinkingDelta(text)
+
+    def _delta(self, index: int, delta: Json) -> Iterator[StreamEvent]:
+        block = self._blocks[index]
+        match delta["type"]:
+            case "text_delta":
+                yield TextDelta(string(delta["text"]))
+            case "thinking_delta":
+                yield ThinkingDelta(string(delta["thinking"]))
+            case "signature_delta":
+                block["signature"] = string(block.get("signature")) + delta["signature"]
+            case "input_json_delta" if block["type"] == "tool_use" and delta["partial_json"]:
+                block.pop("input", None)
+                yield CallDelta(index, string(delta["partial_json"]))
+
+    def _count(self, holder: Json) -> None:
+        """Counts are running totals, and null where there is no news."""
+        self._usage |= present(**(holder.get("usage") or {}))
+
+    def _finish(self) -> None:
+        if self._stop_reason == "schema_enforcement_failed":
+            raise VendorError("the reply did not fit the tools' schemas, and was discarded")
+        is_full = self._stop_reason == "model_context_window_exceeded"
+        if is_full and not self._spoken:
+            raise VendorError(self._stop_reason)
+        read, written = (count(self._usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
+        fresh, output = count(self._usage, "input_tokens"), count(self._usage, "output_tokens")
+        self.done = Done("stop", Usage(fresh + read + written, output, read, written) if self._usage else None)
+        if is_full or self._stop_reason == "max_tokens":
+            self.done.stop_reason = "length"
+        elif self._stop_reason == "refusal":
+            self.done.stop_reason = "refusal"
+
+
+def _end(index: int, block: Json) -> Iterator[StreamEvent]:
+    match block["type"]:
+        case "text":
+            yield TextEnd()
+        case "thinking":
+            yield ThinkingEnd({"signature": block["signature"]} if block.get("signature") else None)
+        case "redacted_thinking":
+            yield ThinkingEnd({"redacted": block["data"]})
+        case "tool_use":
+            if block.get("input"):  # some gateways send the arguments whole
+                yield CallDelta(index, to_text(block["input"]))
+            yield CallEnd(index)
+
+
+class AnthropicFormat(Format):
+    history_field = "messages"
+    models_path = "/v1/models?limit=1000"
+    connect = staticmethod(anthropic_sdk)
+    reader = staticmethod(AnthropicReader)
+
+    def path(self, order: RequestSpec) -> str:
+        return "/v1/messages"
+
+    def body(self, order: RequestSpec) -> Json:
+        system = order.request.system
+        max_tokens = order.max_tokens or order.info.max_output
+        return present(
+            model=order.model,
+            stream=True,
+            max_tokens=max_tokens,
+            # One marker lets other sessions share the tools and the system prompt; the other follows the history.
+            system=[{"type": "text", "text": system, "cache_control": _CACHE_MARKER}] if system.strip() else None,
+            cache_control=_CACHE_MARKER if order.request.tools else None,  # a side request is never read back
+            tool_choice={"type": "none"} if order.forbids_tools else None,
+            **_thinking(order, max_tokens),
+        )
+
+    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
+        return [{"name": name, "description": text, "input_schema": schema} for name, text, schema in tools]
+
+    def user_items(self, turn: UserTurn) -> Iterator[Json]:
+        results = [
+            present(
+                type="tool_result",
+                tool_use_id=answer.call.id,
+                content=_parts(answer.content),
+                is_error=answer.is_error or None,
+            )
+            for answer in turn.answers
+        ]
+        yield {"role": "user", "content": results + _parts(turn.content)}
+
+    def model_items(self, turn: ModelTurn) -> Iterator[Json]:
+        content: list[Json] = []
+        for block in turn.blocks:
+            match block:
+                case Thinking(state={"signature": signature}):
+                    content.append({"type": "thinking", "thinking": block.text, "signature": signature})
+                case Thinking(state={"redacted": data}):
+                    content.append({"type": "redacted_thinking", "data": data})
+                case Text() if block.text.strip():
+                    content.append({"type": "text", "text": block.text})
+                case ToolCall():
+                    content.append({"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments})
+        while content[-1]["type"].endswith("thinking"):  # a message may not end in it
+            content.pop()
+        yield {"role": "assistant", "content": content}
+
+
+def _thinking(order: RequestSpec, max_tokens: int) -> Json:
+    if order.level is None:
+        return {}
+    if order.level == "off":
+        return {"thinking": {"type": "disabled"}}
+    if order.info.reasoning.form == "effort":  # without `display`, newer models show none of it
+        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": order.level}}
+    budget = max(min(order.budget, max_tokens - (order.request.options.max_tokens or _ROOM_TO_ANSWER)), _MIN_BUDGET)
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget < max_tokens else {}
+
+
+def _parts(content: Iterable[Content]) -> list[Json]:
+    return [
+        {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
+        if isinstance(part, Image)
+        else {"type": "text", "text": part.text}
+        for part in content
+    ]

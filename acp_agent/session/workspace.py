@@ -1,0 +1,134 @@
+"""Wires a session's files, commands, permissions and undo, and the built-in tools on top of them."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from acp_agent.loop.events import LoopEvent, MessageEnd
+from acp_agent.loop.messages import ToolMessage
+from acp_agent.loop.proposals import FileChange
+from acp_agent.loop.tools import Tool
+from acp_agent.permissions.enforcer import PermissionEnforcer
+from acp_agent.permissions.grants import Grants
+from acp_agent.session.frontend import Frontend
+from acp_agent.session.session import Session
+from acp_agent.tools.apply_patch import apply_patch_tool
+from acp_agent.tools.bash import bash_tool
+from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.find_files import find_files_tool
+from acp_agent.tools.grep import grep_tool
+from acp_agent.tools.job import job_tool
+from acp_agent.tools.list_dir import list_dir_tool
+from acp_agent.tools.read import read_tool
+from acp_agent.tools.session_search import session_search_tool
+from acp_agent.tools.todo_write import todo_write_tool
+from acp_agent.tools.web_fetch import web_fetch_tool
+from acp_agent.tools.write import write_tool
+from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+from acp_agent.workspace.checkpoints.rewinder import UndoReport
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment, command_environment
+from acp_agent.workspace.process.jobs import Jobs
+from acp_agent.workspace.process.local_shell import LocalShell
+from acp_agent.workspace.process.output import Logs
+from acp_agent.workspace.process.shell import find_shell
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.search.search import FileSearch
+from acp_agent.workspace.secrets import leads_to_secret
+
+
+class SessionWorkspace:
+    def __init__(self, session: Session, frontend: Frontend, warn: Callable[[str], None]) -> None:
+        (home, store, environ), place = session.host, session.place
+        self.roots = roots = Roots(place.cwd, place.additional_directories)
+        self.shell_path = find_shell(environ)
+        self.keyless_environ = command_environment(environ, session.providers.key_variables)
+        self.children = Children()
+        self.environment = Environment(environ, session.providers.key_variables, self.children)
+        self.checkpoints: Checkpoints = Checkpoints(
+            home.data_dir, session.id, roots, lambda: self.files, environ=self.keyless_environ, say=warn
+        )
+        self.files = Files(roots, frontend.files, self.checkpoints)
+        self.grants = Grants(home.data_dir, place.cwd)
+        self.readable: list[Path] = []  # outside the roots, yet read unasked
+        self.foreign_tools: set[str] = set()  # of MCP servers and plugins
+        self.gatekeeper = PermissionEnforcer(
+            roots,
+            session.settings.permissions,
+            self.grants,
+            frontend.approver,
+            lambda: session.mode,
+            readable=lambda: [*self.children.folders, *self.readable],
+            protected=[home.config_dir, home.data_dir],
+            is_foreign=self.foreign_tools.__contains__,
+            posix_shell=self.shell_path.stem.lower() not in ("pwsh", "powershell"),
+        )
+        local = LocalShell(place.cwd, self.environment, self.children)
+        self._shell = frontend.shell(local)
+        self._logs = Logs(self.children)
+        self.jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
+        self._search = FileSearch(roots, self.environment, self.children, hidden=self.gatekeeper.hides)
+        self._archive = store.archive(session.id)
+
+    def tools(self, cap: Callable[[str], int]) -> list[Tool]:
+        """`cap` gives the most bytes that the named tool may return right now."""
+        return [
+            read_tool(self.files, partial(cap, "read")),
+            edit_tool(self.files),
+            write_tool(self.files),
+            apply_patch_tool(self.files),
+            bash_tool(self._shell, self.jobs, self._logs, partial(cap, "bash"), around=self.command_running),
+            job_tool(self.jobs, partial(cap, "job"), around=self.command_running),
+            grep_tool(self._search, partial(cap, "grep")),
+            find_files_tool(self._search, partial(cap, "find_files")),
+            list_dir_tool(self._search, partial(cap, "list_dir")),
+            todo_write_tool(),
+            session_search_tool(self._archive, partial(cap, "session_search")),
+            web_fetch_tool(partial(cap, "web_fetch")),
+        ]
+
+    def recall(self, transcript: Iterable[LoopEvent]) -> None:
+        """Count the reads and writes of a stored thread as this session's."""
+        for event in transcript:
+            if isinstance(event, MessageEnd) and isinstance(message := event.message, ToolMessage):
+                if message.name == "read" and message.proposal and not message.result.is_error:
+                    for location in message.proposal.locations:
+                        self.files.remember(Path(location.path))
+                for change in message.result.changes:
+                    self.files.remember(Path(change.path), written=(change.old, change.new))
+
+    async def turn_changes(self) -> list[FileChange]:
+        return [FileChange(*change) for change in await self.checkpoints.turn_changes()]
+
+    def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
+        """A command may change a file that no model may read."""
+
+        def is_withheld(path: Path) -> bool:
+            return leads_to_secret(path) or self.gatekeeper.hides(path)
+
+        return [change for change in changes if not is_withheld(self.roots.resolve(change.path))]
+
+    async def changes_for_review(self) -> list[FileChange]:
+        return self.fit_for_review(await self.turn_changes())
+
+    async def mark(self) -> int:
+        return await self.checkpoints.mark()
+
+    async def changes_to(self, mark: int) -> list[FileChange]:
+        return [FileChange(*change) for change in await self.checkpoints.changes_to(mark)]
+
+    async def restore(self, mark: int) -> UndoReport:
+        return await self.checkpoints.restore(mark)
+
+    async def aclose(self) -> None:
+        self.jobs.close()
+        await self.children.aclose()
+        await self.checkpoints.aclose()
+
+    @asynccontextmanager
+    async def command_running(self) -> AsyncIterator[None]:
+        """What changes on disk meanwhile counts as the agent's own work."""
+        async with self.files.command_running(), self.checkpoints.command_running():
+            yield

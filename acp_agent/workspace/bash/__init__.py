@@ -1,0 +1,1 @@
+"""Parses command lines. Nothing is run here."""

@@ -1,0 +1,231 @@
+"""A command line as the simple commands in it.
+
+tree-sitter-bash finds the tokens, but its grouping is not always the shell's: it hangs arguments on redirects, and it
+reads a line that starts with a backslash as more arguments. So commands are put together from the tokens in source
+order, and whatever lies between two tokens has to be plain white space.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from acp_agent.workspace.bash.words import Word, read_word
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+MAX_COMMAND_BYTES = 100_000
+MAX_OPERATORS = 2_000  # the grammar's time to recover from an error grows with the square of their number
+
+_SEPARATORS = frozenset({"&&", "||", "|", "|&", ";", "&"})
+_SEQUENCES = frozenset({"program", "list", "pipeline", "redirected_statement", "variable_assignments"})
+_COMMANDS = frozenset({"command", "declaration_command", "unset_command"})
+_REDIRECTS = frozenset({"file_redirect", "herestring_redirect", "heredoc_redirect"})
+_SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=")
+_BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+
+
+@dataclass(frozen=True, slots=True)
+class Redirect:
+    operator: str  # without the descriptor: ">", ">>", "<", ">&", "&>", "<<<", "<<", ...
+    target: Word  # for "<<" and "<<<", the text itself
+
+    @property
+    def names_file(self) -> bool:
+        copies_descriptor = self.operator in (">&", "<&") and re.fullmatch(r"[0-9]+|-", self.target.text)
+        return not (copies_descriptor or self.operator.startswith("<<") or self.target == Word("/dev/null"))
+
+    @property
+    def writes(self) -> bool:
+        return self.names_file and ">" in self.operator
+
+
+@dataclass(frozen=True, slots=True)
+class SimpleCommand:
+    words: tuple[Word, ...]  # none, if it only assigns or redirects
+    assignments: tuple[Word, ...] = ()
+    redirects: tuple[Redirect, ...] = ()
+    then: str = ""  # what follows it: "&&", "||", "|", "&", ";" (also for a new line), or "" at the end
+    substituted: bool = False  # inside $(...), `...` or <(...)
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return tuple(word.text for word in self.words)
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    commands: tuple[SimpleCommand, ...]  # in source order, then those inside substitutions
+    understood: bool  # nothing but simple commands, pipes and lists; otherwise `commands` is what could be found
+    cut_short: bool = False  # a limit was reached, and the rest was not read
+
+
+def parse(command: str) -> Script:
+    from tree_sitter import Parser
+
+    whole = command.encode("utf-8", "replace")
+    source = whole[: _readable_length(whole)]
+    root, cut_short = Parser(_bash()).parse(source).root_node, len(source) < len(whole)
+    reader = _ScriptReader(source, 0)
+    reader.read([root], len(source))
+    commands, substitutions = reader.commands, reader.substitutions
+    understood = reader.understood and not (root.has_error or substitutions or _CONTROL_CHARACTER.search(command))
+    for node in substitutions:  # grows while it is read
+        inner = _ScriptReader(source, node.start_byte, substituted=True)
+        inner.read(node.children, node.end_byte)
+        commands += inner.commands
+        substitutions += inner.substitutions
+    return Script(tuple(commands), understood and not cut_short, cut_short)
+
+
+def _readable_length(source: bytes) -> int:
+    operators = re.finditer(rb"[|&<>]", source[:MAX_COMMAND_BYTES])
+    one_too_many = next(islice(operators, MAX_OPERATORS, None), None)
+    return one_too_many.start() if one_too_many else MAX_COMMAND_BYTES
+
+
+@cache
+def _bash() -> Language:
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Language(tree_sitter_bash.language())
+
+
+@dataclass
+class _ScriptReader:
+    source: bytes
+    position: int
+    substituted: bool = False
+    understood: bool = True
+    commands: list[SimpleCommand] = field(default_factory=list)
+    substitutions: list[Node] = field(default_factory=list)
+    _words: list[Word] = field(default_factory=list)
+    _assignments: list[Word] = field(default_factory=list)
+    _redirects: list[Redirect] = field(default_factory=list)
+    _word: bytes = b""  # the source of the word being read
+    _operator: str = ""  # a redirect that waits for its target
+
+    def read(self, nodes: list[Node], end: int) -> None:
+        # A stack, not recursion: a long list is a deep tree.
+        stack = [(node, "program") for node in reversed(nodes)]
+        while stack:
+            node, parent = stack.pop()
+            stack += [(child, node.type) for child in reversed(self._visit(node, parent))]
+        self._skip_to(end)
+        self._end_command("")
+
+    def _visit(self, node: Node, parent: str) -> list[Node]:
+        """Take in a token, or return the children to visit."""
+        kind = node.type
+        if kind == "heredoc_redirect":
+            return self._take_heredoc(node)
+        if kind in _SEQUENCES or kind in _COMMANDS or kind in _REDIRECTS:
+            return node.children
+        if kind == "comment":
+            self._skip_to(node.start_byte)
+            self.understood &= not self._word  # in the middle of a word, `#` starts no comment
+            self.position = node.end_byte
+        elif kind in _SEPARATORS:
+            self._take(node)
+            self._end_command("|" if kind == "|&" else kind)
+        elif parent in _REDIRECTS and not node.is_named and ("<" in kind or ">" in kind):
+            self._take_operator(node)
+        elif parent in _COMMANDS or parent in _REDIRECTS or kind == "variable_assignment":
+            if kind in ("subshell", "ERROR") or (parent == "heredoc_redirect" and kind.endswith(("ment", "command"))):
+                return self._give_up(node)
+            text = self._take(node)
+            self._word += text
+            self._note_substitutions(node)
+        elif kind in _SUBSTITUTIONS:
+            self.substitutions.append(node)
+        else:
+            return self._give_up(node)
+        return []
+
+    def _give_up(self, node: Node) -> list[Node]:
+        """Control flow, or a syntax error: the commands inside are still worth finding."""
+        self.understood = False
+        self._end_command(";")
+        if not node.children:
+            self.position = node.end_byte
+        return node.children
+
+    def _take(self, node: Node) -> bytes:
+        text = self.source[node.start_byte : node.end_byte].lstrip(b" \t\n")
+        self._skip_to(node.end_byte - len(text))
+        self.position = node.end_byte
+        return text
+
+    def _skip_to(self, start: int) -> None:
+        gap = self.source[self.position : start]
+        self.understood &= _BLANK.fullmatch(gap) is not None
+        gap = gap.replace(b"\\\n", b"")
+        if b"\n" in gap:
+            self._end_command(";")
+        elif gap:
+            self._end_word()
+
+    def _take_operator(self, node: Node) -> None:
+        operator = self._take(node).decode()
+        if self._word.isdigit() and not self._operator and not operator.startswith("&"):
+            self._word = b""  # a descriptor
+        self.understood &= not self._word.endswith(b"}")  # `{NAME}>` assigns to NAME
+        self._end_word()
+        if operator.endswith("&-"):
+            self._redirects.append(Redirect(operator[:-1], Word("-")))
+        else:
+            self._operator = operator
+
+    def _take_heredoc(self, node: Node) -> list[Node]:
+        self.understood = False  # the grammar misses substitutions in the body
+        self._skip_to(node.start_byte)
+        rest = []
+        for child in node.children:
+            if child.type == "heredoc_body":
+                body = self.source[child.start_byte : child.end_byte].decode("utf-8", "replace")
+                self._redirects.append(Redirect("<<", Word(body)))
+                self._note_substitutions(child)
+            elif child.type == "heredoc_start":
+                self.position = child.end_byte
+            elif child.type not in ("<<", "<<-", "heredoc_end", "file_descriptor"):
+                rest.append(child)
+        self._end_word()
+        return rest
+
+    def _note_substitutions(self, node: Node) -> None:
+        stack = [node]
+        while stack:
+            node = stack.pop()
+            if node.type in _SUBSTITUTIONS:
+                self.substitutions.append(node)
+            else:
+                stack += reversed(node.children)
+
+    def _end_word(self) -> None:
+        source, self._word = self._word.decode("utf-8", "replace"), b""
+        if not source:
+            return
+        if self._operator:
+            self._redirects.append(Redirect(self._operator, read_word(source)))
+            self._operator = ""
+        elif not self._words and _ASSIGNMENT.match(source):
+            self._assignments.append(read_word(source))
+        else:
+            # To a plain `sh`, `&>` is `&` and then `>`, so a word behind it starts another command.
+            self.understood &= not any(redirect.operator.startswith("&") for redirect in self._redirects)
+            self._words.append(read_word(source))
+
+    def _end_command(self, then: str) -> None:
+        self._end_word()
+        self.understood &= not self._operator
+        if self._words or self._assignments or self._redirects:
+            parts = tuple(self._words), tuple(self._assignments), tuple(self._redirects)
+            self.commands.append(SimpleCommand(*parts, then, self.substituted))
+        self._words, self._assignments, self._redirects, self._operator = [], [], [], ""

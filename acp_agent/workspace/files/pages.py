@@ -1,0 +1,92 @@
+"""Cuts a page of numbered lines out of a text of any size, and says how to get the rest."""
+
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from acp_agent.workspace.files.disk import open_regular
+from acp_agent.workspace.text.charsets import SAMPLE_BYTES, detect
+
+WIDEST_LINE = 2000
+_PIECE_CHARACTERS = 1 << 16
+_ADVICE_BYTES = 220  # kept free for saying how to go on
+_MIN_BYTES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class FilePage:
+    first_line: int
+    most_lines: int | None
+    first_column: int
+    most_bytes: int
+
+
+def page_of_text(text: str, page: FilePage) -> str:
+    total = text.count("\n") + (not text.endswith("\n"))
+    return _render(io.StringIO(text, newline="\n"), page, f" of {total}", lambda: None)
+
+
+def page_of_file(path: Path, page: FilePage, check_cancelled: Callable[[], None]) -> str | None:
+    """For a file that is too large to hold. Blocks; None if the file is binary."""
+    with open_regular(path) as file:
+        sample = file.read(SAMPLE_BYTES)
+        if b"\0" not in sample:  # end on a whole character
+            sample = sample.rpartition(b"\n")[0] or sample.rpartition(b" ")[0] or sample
+        charset = detect(sample)
+        if charset is None:
+            return None
+        file.seek(len(charset.bom))
+        return _render(io.TextIOWrapper(file, charset.encoding, "replace", newline="\n"), page, "", check_cancelled)
+
+
+def _render(source: TextIO, page: FilePage, of_total: str, check_cancelled: Callable[[], None]) -> str:
+    room = max(_MIN_BYTES, page.most_bytes - _ADVICE_BYTES)
+    width = room if page.most_lines == 1 else WIDEST_LINE
+    skip = page.first_column - 1
+    number = skipped = _skip_most(source, page.first_line - 1, check_cancelled)
+    shown: list[str] = []
+    for number, (line, length) in enumerate(_lines(source, skip, width, check_cancelled), start=skipped + 1):
+        if number < page.first_line:
+            continue
+        if not shown:  # a page always holds something, so that paging gets on
+            line = line.encode(errors="replace")[:room].decode(errors="ignore")
+        entry = f"{number}\t{line}"
+        if skip + len(line) < length:
+            entry += f"… [{length} characters; for more: offset={number} limit=1 column={skip + len(line) + 1}]"
+        room -= len(entry.encode(errors="replace")) + 1
+        if shown and (room < 0 or len(shown) == page.most_lines):
+            shown.append(f"[Lines {page.first_line}-{number - 1}{of_total}. For more: offset={number}]")
+            break
+        shown.append(entry)
+    return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
+
+
+def _skip_most(source: TextIO, lines: int, check_cancelled: Callable[[], None]) -> int:
+    """Pass over up to this many lines by the block, which is far quicker than by the line. Returns how many."""
+    skipped = 0
+    while skipped < lines:
+        check_cancelled()
+        position, block = source.tell(), source.read(_PIECE_CHARACTERS) + source.readline(_PIECE_CHARACTERS)
+        if not block.endswith("\n") or skipped + block.count("\n") > lines:
+            source.seek(position)
+            break
+        skipped += block.count("\n")
+    return skipped
+
+
+def _lines(source: TextIO, skip: int, width: int, check_cancelled: Callable[[], None]) -> Iterator[tuple[str, int]]:
+    """Up to `width` characters of each line, and its length. A long line is never held whole."""
+    kept, length, previous = "", 0, ""
+    while piece := source.readline(_PIECE_CHARACTERS):
+        check_cancelled()
+        kept += piece[max(0, skip - length) : max(0, skip + width - length)]
+        length += len(piece)
+        if piece.endswith("\n"):
+            length -= 1 + (previous + piece[-2:]).endswith("\r\n")
+            yield kept[: max(0, length - skip)], length
+            kept, length = "", 0
+        previous = piece[-1]
+    if length:
+        yield kept, length

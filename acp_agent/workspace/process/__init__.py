@@ -1,0 +1,1 @@
+"""Child processes: shells, background jobs and their output."""

@@ -1,0 +1,118 @@
+"""The environment that commands get: the user's, without model keys, and with nothing that waits for a person."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from acp_agent.workspace.process.children import Children
+
+LOGIN_SECONDS = 5
+_MAX_LOGIN_BYTES = 4 << 20
+_UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GH_PAGER": "cat",
+    "MANPAGER": "cat",
+    "SYSTEMD_PAGER": "cat",
+    "AWS_PAGER": "",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PYTHONUNBUFFERED": "1",  # or a Python server's output would reach its pipe only when it exits
+}
+_SYSTEM_FOLDERS = {"", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"}
+_OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL", "PS1"}
+_OPENING = "login-environment:"
+_PRINT_ENVIRONMENT = f'import json, os; print("{_OPENING}" + json.dumps(dict(os.environ)))'
+
+
+def command_environment(environ: Mapping[str, str], hidden: Collection[str]) -> dict[str, str]:
+    """`hidden` names the variables that hold model keys."""
+    keys = {name.upper() for name in (*hidden, "ACP_AGENT_API_KEY")}
+    return {name: value for name, value in environ.items() if name.upper() not in keys} | _UNATTENDED
+
+
+class Environment:
+    """One session's command environment. An editor started from a desktop may pass on next to nothing."""
+
+    def __init__(self, environ: Mapping[str, str], hidden: Collection[str], children: Children) -> None:
+        self._given = command_environment(environ, hidden)
+        self._hidden = hidden
+        self._children = children
+        self._complete: dict[str, str] | None = None
+        self._lock = anyio.Lock(fast_acquire=True)
+
+    async def get(self) -> dict[str, str]:
+        async with self._lock:
+            if self._complete is None:
+                self._complete = command_environment(await _completed(self._given, self._children), self._hidden)
+        return self._complete
+
+    async def beneath(self, terminal: Mapping[str, str]) -> dict[str, str]:
+        """For a command in an editor's terminal, whose variables come first."""
+        return command_environment(_overlaid(await self.get(), terminal), self._hidden)
+
+
+def _folders(environ: Mapping[str, str]) -> list[str]:
+    return environ.get("PATH", "").split(os.pathsep)
+
+
+def _has_bare_path(environ: Mapping[str, str]) -> bool:
+    return _SYSTEM_FOLDERS.issuperset(_folders(environ))
+
+
+def _overlaid(base: Mapping[str, str], top: Mapping[str, str]) -> dict[str, str]:
+    """PATH holds the folders of both. A bare one goes last, or the system's programs would hide the user's."""
+    first, second = (base, top) if _has_bare_path(top) else (top, base)
+    folders = dict.fromkeys(filter(None, _folders(first) + _folders(second)))
+    return {**base, **top, "PATH": os.pathsep.join(folders) or os.defpath}
+
+
+async def _completed(given: dict[str, str], children: Children) -> dict[str, str]:
+    if sys.platform == "win32":
+        return given
+    else:  # noqa: RET505 (mypy skips only a whole branch)
+        import pwd
+
+        if given.get("HOME") and not _has_bare_path(given):
+            return given
+        account = {"SHELL": "/bin/sh"}
+        with suppress(KeyError):  # a container may run under a user id that has no account
+            user = pwd.getpwuid(os.getuid())
+            account = {"HOME": user.pw_dir, "USER": user.pw_name, "SHELL": user.pw_shell or "/bin/sh"}
+        known = _overlaid(account, given | {name: given.get(name) or account[name] for name in account})
+        with anyio.move_on_after(LOGIN_SECONDS):
+            # Version managers set PATH in the interactive start-up files, which may also refuse to run here.
+            for flags in (["-l", "-i"], ["-l"]):
+                if login := await _ask_login_shell(flags, known, children):
+                    return _overlaid(login, known)
+        return known
+
+
+async def _ask_login_shell(flags: list[str], environ: dict[str, str], children: Children) -> dict[str, str]:
+    command = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT])
+    try:
+        shell = await children.spawn(
+            [environ["SHELL"], *flags, "-c", command], cwd=Path("/"), env=environ, stdout=subprocess.PIPE
+        )
+    except OSError:
+        return {}
+    try:
+        assert shell.stdout
+        output = BufferedByteReceiveStream(shell.stdout)
+        await output.receive_until(_OPENING.encode() + b"{", _MAX_LOGIN_BYTES)  # a profile may print anything first
+        login = json.loads(b"{" + await output.receive_until(b"\n", _MAX_LOGIN_BYTES))
+    except (anyio.IncompleteRead, anyio.DelimiterNotFound, ValueError):
+        return {}
+    else:
+        return {name: value for name, value in login.items() if name not in _OF_ONE_SHELL}
+    finally:
+        await children.stop(shell)

@@ -1,0 +1,85 @@
+"""A session's background commands. They are its Children, and so end with it."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from acp_agent.workspace.process.output import Logs, Output
+from acp_agent.workspace.process.shell import Shell, ShellError, ShellProcess
+
+MAX_RUNNING = 16
+MAX_FINISHED = 32
+
+
+@dataclass(slots=True)
+class Job:
+    id: int
+    command: str
+    process: ShellProcess
+    output: Output
+    stopped: bool = False
+
+    @property
+    def running(self) -> bool:
+        return self.process.exit_code is None
+
+    @property
+    def state(self) -> str:
+        if self.stopped:
+            return "was stopped"
+        return "is running" if self.running else f"exited with code {self.process.exit_code}"
+
+    def stop(self) -> None:
+        self.stopped = self.stopped or self.running
+        self.process.kill()
+
+
+class Jobs:
+    def __init__(
+        self, shell: Shell, logs: Logs, *, lifetime: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """`lifetime` is entered for as long as each job runs."""
+        self._shell = shell
+        self._logs = logs
+        self._lifetime = lifetime
+        self._exits: set[asyncio.Task[int]] = set()  # the event loop holds a task only weakly
+        self._ids = itertools.count(1)
+        self.all: dict[int, Job] = {}
+
+    async def start(self, command: str) -> Job:
+        finished = [job for job in self.all.values() if not job.running]
+        if len(self.all) - len(finished) >= MAX_RUNNING:
+            raise ShellError(f"{MAX_RUNNING} background jobs are running already. Stop one with `job` first.")
+        for job in finished[:-MAX_FINISHED]:
+            self.all.pop(job.id).output.close()
+        output = self._logs.new_output()
+        with ExitStack() as starting:
+            starting.enter_context(self._lifetime())
+            process = await self._shell.start(command, output)
+            self._close_on_exit(process, starting.pop_all())
+        job = Job(next(self._ids), command, process, output)
+        self.all[job.id] = job
+        return job
+
+    @contextmanager
+    def temporary(self) -> Iterator[None]:
+        """The jobs that start inside are stopped on leaving."""
+        earlier = set(self.all)
+        try:
+            yield
+        finally:
+            for number in self.all.keys() - earlier:
+                self.all[number].stop()
+
+    def close(self) -> None:
+        for job in self.all.values():
+            job.stop()
+            job.output.close()
+
+    def _close_on_exit(self, process: ShellProcess, lifetime: ExitStack) -> None:
+        """A bare task, since a job outlives the turn that started it."""
+        self._exits.add(task := asyncio.create_task(process.wait()))
+        task.add_done_callback(self._exits.discard)
+        task.add_done_callback(lambda _: lifetime.close())

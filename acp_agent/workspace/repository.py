@@ -1,0 +1,35 @@
+"""Finds the repository that holds a folder, without running git."""
+
+import os
+from pathlib import Path
+
+
+def repository_root(folder: Path, *, git_only: bool = False) -> Path | None:
+    """The nearest folder, from this one upwards, that is the top of a git, Mercurial or Jujutsu repository."""
+    marks = (".git",) if git_only else (".git", ".hg", ".jj")
+    return next((top for top in (folder, *folder.parents) if any(os.path.exists(top / mark) for mark in marks)), None)
+
+
+def project_root(cwd: Path, home: Path | None) -> Path:
+    """The repository's root, else the cwd. A repository of dotfiles at `home` holds every download, so it is none."""
+    root = repository_root(cwd)
+    if root is None or (home and Path(os.path.realpath(home)).is_relative_to(os.path.realpath(root))):
+        return cwd
+    return root
+
+
+def exclude_file(root: Path) -> Path:
+    """Git's `info/exclude`. A worktree or a submodule keeps it in the folder that its `.git` file leads to."""
+    git_dir = _follow(root / ".git", "gitdir:") or root / ".git"
+    return (_follow(git_dir / "commondir") or git_dir) / "info" / "exclude"
+
+
+def _follow(pointer: Path, prefix: str = "") -> Path | None:
+    if not os.path.isfile(pointer):
+        return None
+    try:
+        with pointer.open("rb") as file:
+            line = os.fsdecode(file.readline(4096))
+    except OSError:
+        return None
+    return pointer.parent / line.removeprefix(prefix).strip() if line.startswith(prefix) and "\0" not in line else None

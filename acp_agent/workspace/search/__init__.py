@@ -1,0 +1,1 @@
+"""Finds files and text, and knows what .gitignore leaves out."""

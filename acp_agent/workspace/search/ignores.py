@@ -1,0 +1,123 @@
+"""What .gitignore leaves out, decided as ripgrep decides it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from acp_agent.workspace.repository import exclude_file, repository_root
+from acp_agent.workspace.search.globs import Glob
+
+_RULE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")
+_TRAILING_SPACE = re.compile(r"(?<![\\\s])\s+$")
+
+
+@dataclass(frozen=True, slots=True)
+class _IgnoreRule:
+    base: str  # the folder of its file, ending in a slash
+    glob: Glob
+    ignores: bool
+    folders_only: bool
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        return (is_folder or not self.folders_only) and self.glob.matches(path[len(self.base) :])
+
+
+@dataclass(frozen=True, slots=True)
+class Ignores:
+    """The rules in force in one folder, strongest first."""
+
+    in_repository: bool = False  # there, a nested repository starts afresh; elsewhere `.git` makes no boundary
+    inherits: bool = True  # whether the folders above the searched one have a say
+    _gitignores: tuple[_IgnoreRule, ...] = ()
+    _excludes: tuple[_IgnoreRule, ...] = ()
+
+    @classmethod
+    def at(cls, folder: Path) -> Ignores:
+        """For a search of this real path. One that is itself ignored was asked for by name, so it is searched."""
+        lineage = [*reversed(folder.parents), folder]
+        top = repository_root(folder, git_only=True)
+        ignores = cls(in_repository=top is not None)
+        for ancestor in lineage[lineage.index(top) if top else 0 :]:
+            if ignores.covers(ancestor.as_posix(), is_folder=True):
+                return cls(inherits=False).entering(folder.as_posix())
+            ignores = ignores.entering(ancestor.as_posix())
+        return ignores
+
+    @classmethod
+    def of_gitignore(cls, folder: Path) -> Ignores:
+        """By this folder's .gitignore alone."""
+        return cls(_gitignores=_read_rules(_base(folder), ".gitignore"))
+
+    def entering(self, folder: str) -> Ignores:
+        base = folder.rstrip("/") + "/"
+        afresh = self.in_repository and os.path.exists(f"{base}.git")
+        return replace(
+            self,
+            _gitignores=_read_rules(base, ".gitignore") + (() if afresh else self._gitignores),
+            _excludes=_read_rules(base, exclude_file(Path(folder))) + (() if afresh else self._excludes),
+        )
+
+    def covers(self, path: str, *, is_folder: bool) -> bool:
+        if path.endswith("/.git"):
+            return True
+        for rule in self._gitignores + self._excludes:
+            if rule.matches(path, is_folder):
+                return rule.ignores
+        return False
+
+
+class Exceptions:
+    """The `!` rules, by which ripgrep may search a hidden or ignored name after all. Which rule wins is not asked."""
+
+    def __init__(self) -> None:
+        self._rules: dict[Path, list[_IgnoreRule]] = {}
+
+    def covers(self, path: Path, *, is_folder: bool) -> bool:
+        rules = (rule for folder in path.parents for rule in self._rules_in(folder))
+        return any(rule.matches(path.as_posix(), is_folder) for rule in rules)
+
+    def _rules_in(self, folder: Path) -> list[_IgnoreRule]:
+        if folder not in self._rules:
+            rules = (rule for name in _RULE_FILES for rule in _read_rules(_base(folder), name))
+            self._rules[folder] = [rule for rule in rules if not rule.ignores]
+        return self._rules[folder]
+
+
+def _base(folder: Path) -> str:
+    return folder.as_posix().rstrip("/") + "/"
+
+
+def _read_rules(base: str, name: str | Path) -> tuple[_IgnoreRule, ...]:
+    lines: list[str] = []
+    if os.path.isfile(path := os.path.join(base, name)):
+        with suppress(OSError):
+            lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    rules = []
+    for line in reversed(lines):
+        pattern = _TRAILING_SPACE.sub("", line).removeprefix("!")
+        if pattern.strip() and not line.startswith("#"):
+            rules.append(
+                _IgnoreRule(base, Glob(pattern.removesuffix("/")), not line.startswith("!"), pattern.endswith("/"))
+            )
+    return tuple(rules)
+
+
+def walk_files(folder: Path) -> Iterator[str]:
+    """The relative paths of the regular files that are not ignored. Links are not followed."""
+    top = _base(folder)
+    pending = [("", Ignores.at(folder))]
+    while pending:
+        prefix, ignores = pending.pop()
+        with suppress(OSError), os.scandir(top + prefix) as entries:
+            for entry in entries:
+                path = prefix + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    if not ignores.covers(top + path, is_folder=True):
+                        pending.append((f"{path}/", ignores.entering(top + path)))
+                elif entry.is_file(follow_symlinks=False) and not ignores.covers(top + path, is_folder=False):
+                    yield path

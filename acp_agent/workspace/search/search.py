@@ -1,0 +1,240 @@
+"""Searches files on disk, leaving out what is ignored, secret or hidden by the user's rules.
+
+A search first lists the files that match, in parallel and so in any order. Only then are lines fetched, from the
+sorted files and only as far as the page reaches. That makes pages repeatable at the speed of an unsorted search.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+from anyio.abc import Process
+
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.search.engines import Engine, PythonSearch, Ripgrep, SearchQuery
+from acp_agent.workspace.search.globs import Glob, expand_braces
+from acp_agent.workspace.search.ignores import Ignores
+from acp_agent.workspace.search.python_search import BAD_PATTERN, SNIFFED_BYTES, is_binary
+from acp_agent.workspace.secrets import is_secret
+
+MAX_LISTED_BYTES = 32 << 20
+_FILES_AT_ONCE = 128  # their names must fit on a Windows command line
+_RECORD = re.compile(rb"\./([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
+
+T = TypeVar("T")
+
+
+class SearchError(Exception):
+    """Its message says what to do instead."""
+
+
+class _BadPattern(SearchError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    path: Path
+    number: int
+    text: str
+    column: int | None  # where the match starts in `text`; None for a line of context
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    names: list[str]  # a folder's ends in a slash
+    left_out: int
+
+
+class FileSearch:
+    """`hidden` is called on worker threads."""
+
+    def __init__(
+        self, roots: Roots, environment: Environment, children: Children, hidden: Callable[[Path], bool] | None = None
+    ) -> None:
+        self.roots = roots
+        self._environment = environment
+        self._children = children
+        self._hidden = hidden
+
+    async def files(self, path: Path, query: SearchQuery, glob: str | None) -> AsyncGenerator[Path, None]:
+        """The files at or under `path` that match, sorted."""
+        folder, names, _ = await self._find(path, query, glob)
+        while batch := await _next_batch(names):
+            for name in batch:
+                yield folder / name
+
+    async def lines(self, path: Path, query: SearchQuery, glob: str | None) -> AsyncGenerator[Line, None]:
+        folder, names, engine = await self._find(path, query, glob)
+        while batch := await _next_batch(names):
+            async with aclosing(self._read_lines(engine, query, folder, batch)) as lines:
+                async for line in lines:
+                    yield line
+
+    async def list_folder(self, folder: Path) -> Listing:
+        return await _in_thread(lambda: self._list_folder(folder))
+
+    async def _find(self, path: Path, query: SearchQuery, glob: str | None) -> tuple[Path, Iterator[str], Engine]:
+        environ = await self._environment.get()
+        program, ignores = await _in_thread(lambda: (_find_ripgrep(environ), self._survey(path)))
+        globs = _parse_globs(glob, path)
+
+        async def find_with(engine: Engine) -> tuple[Path, Iterator[str], Engine]:
+            if ignores is None:
+                return path.parent, iter([path.name] if await self._file_matches(engine, query, path) else []), engine
+            listed = await self._read_all(engine.list_files(query, ignores, globs), path)
+            return path, self._visible(path, listed, globs), engine
+
+        if program:
+            with suppress(_BadPattern):  # Python has look-around and back-references, and says what else is wrong
+                return await find_with(Ripgrep(program))
+        return await find_with(PythonSearch())
+
+    def _survey(self, path: Path) -> Ignores | None:
+        """The rules for a folder, or None for a file that may be searched."""
+        name = self.roots.display(path)
+        try:
+            if path.is_dir():
+                os.scandir(path).close()
+                return Ignores.at(real_path(path))
+            if not path.exists():
+                raise SearchError(f"{name} does not exist.")
+            if self._skips(path) or self._skips(real_path(path)):
+                raise SearchError(f"Searches skip {name}: it may hold secrets, or the user's rules hide it.")
+            if not path.is_file():
+                raise SearchError(f"{name} is neither a file nor a folder.")
+            with path.open("rb") as file:
+                if is_binary(file.read(SNIFFED_BYTES)):
+                    raise SearchError(f"{name} is a binary file.")
+        except OSError as error:
+            raise SearchError(f"{name} cannot be read: {error.strerror}.") from error
+        return None
+
+    def _skips(self, path: Path) -> bool:
+        return is_secret(path) or bool(self._hidden and self._hidden(path))
+
+    def _skipper(self, folder: Path) -> Callable[[str], bool]:
+        """A folder reached through a link has two names, and either may be the one that is hidden."""
+        bases = {folder, real_path(folder)}
+        return lambda name: any(self._skips(base / name) for base in bases)
+
+    def _visible(self, folder: Path, listed: bytes, globs: Sequence[Glob]) -> Iterator[str]:
+        skips = self._skipper(folder)
+        for entry in sorted(os.fsdecode(listed).split("\0")[:-1]):
+            name = entry.removeprefix("./")
+            if (not globs or any(glob.matches(name) for glob in globs)) and not skips(name):
+                yield name
+
+    def _list_folder(self, folder: Path) -> Listing:
+        if (ignores := self._survey(folder)) is None:
+            raise SearchError(f"{self.roots.display(folder)} is a file. Use `read`.")
+        real, skips = real_path(folder), self._skipper(folder)
+        with os.scandir(folder) as scan:
+            entries = [(entry.name, os.path.isdir(entry)) for entry in scan]
+        names = [
+            name + "/" * is_folder
+            for name, is_folder in sorted(entries, key=lambda entry: (not entry[1], entry[0]))
+            if not ignores.covers((real / name).as_posix(), is_folder=is_folder) and not skips(name)
+        ]
+        return Listing(names, len(entries) - len(names))
+
+    async def _file_matches(self, engine: Engine, query: SearchQuery, path: Path) -> bool:
+        if query.pattern is None:
+            return True
+        async with aclosing(self._read_lines(engine, query, path.parent, [path.name])) as lines:
+            return await anext(lines, None) is not None
+
+    async def _read_all(self, argv: list[str], folder: Path) -> bytes:
+        listed = bytearray()
+        async with self._running(argv, folder) as process:
+            assert process.stdout
+            async for chunk in process.stdout:
+                listed += chunk
+                if len(listed) > MAX_LISTED_BYTES:
+                    raise SearchError("Too many files match. Give a narrower `path`.")
+            await _check_exit(process)
+        return bytes(listed)
+
+    async def _read_lines(
+        self, engine: Engine, query: SearchQuery, folder: Path, names: list[str]
+    ) -> AsyncGenerator[Line, None]:
+        pending = b""
+        async with self._running(engine.list_lines(query, [f"./{name}" for name in names]), folder) as process:
+            assert process.stdout
+            async for chunk in process.stdout:
+                pending, position = pending + chunk, 0
+                while record := _RECORD.match(pending, position):
+                    position = record.end()
+                    yield _parse_line(folder, record)
+                pending = pending[position:]
+            await _check_exit(process)
+
+    @asynccontextmanager
+    async def _running(self, argv: list[str], folder: Path) -> AsyncIterator[Process]:
+        try:
+            environ = await self._environment.get()
+            process = await self._children.spawn(argv, cwd=folder, env=environ, stderr=subprocess.PIPE)
+        except (OSError, ValueError) as error:
+            raise SearchError(f"The search could not be started: {error}") from error
+        try:
+            yield process
+        finally:
+            await self._children.stop(process)
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+
+
+async def _next_batch(names: Iterator[str]) -> list[str]:
+    return await _in_thread(lambda: list(islice(names, _FILES_AT_ONCE)))
+
+
+def _find_ripgrep(environ: dict[str, str]) -> str | None:
+    # A relative folder on PATH would run a program of the searched project, which nobody has approved.
+    path = os.pathsep.join(filter(os.path.isabs, environ.get("PATH", "").split(os.pathsep)))
+    program = shutil.which("rg", path=path)
+    return program if program and os.path.isabs(program) else None
+
+
+def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
+    if not glob:
+        return []
+    if glob.startswith("!") or ".." in glob.split("/"):
+        raise SearchError(
+            "A glob cannot start with `!` or hold `..`. Name what to find, and give its folder as `path`."
+        )
+    glob = re.sub(rf"^(\.|{re.escape(folder.as_posix())})/", "/", glob)
+    try:
+        return [Glob(f"{each}**" if each.endswith("/") else each) for each in expand_braces(glob)]
+    except ValueError as error:
+        raise SearchError(str(error)) from error
+
+
+def _parse_line(folder: Path, record: re.Match[bytes]) -> Line:
+    name, number, column, text = record.groups()
+    start = len(text[: int(column) - 1].decode(errors="replace")) if column else None
+    return Line(folder / os.fsdecode(name), int(number), text.decode(errors="replace").removesuffix("\r"), start)
+
+
+async def _check_exit(process: Process) -> None:
+    assert process.stderr
+    complaint = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace").strip()
+    code = await process.wait()
+    # 1 is no match. 2 with no complaint is a file that could not be read, and the rest is still good.
+    if code == 0 or (code in (1, 2) and not complaint):
+        return
+    if BAD_PATTERN in complaint:
+        reason = complaint.partition(BAD_PATTERN)[2].strip(": \n")
+        raise _BadPattern(f"Not a valid regular expression: {reason}. Put a backslash before a literal ( [ {{ * + ?")
+    raise SearchError(f"The search failed: {complaint[-500:] or f'exit code {code}'}")

@@ -1,0 +1,1 @@
+"""Encodings, diffs, patches and matching. No I/O."""

@@ -1,0 +1,143 @@
+"""Differences between texts with LF endings. Only LF ends a line: form feeds and the like are content."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from acp_agent.workspace.text.alignment import shared_lines
+
+CONTEXT_LINES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Hunk:
+    """The lines `old`, found at index `old_start`, become the lines `new`. Lines keep their LF."""
+
+    old_start: int
+    new_start: int
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+
+    @property
+    def old_end(self) -> int:
+        return self.old_start + len(self.old)
+
+    @property
+    def new_end(self) -> int:
+        return self.new_start + len(self.new)
+
+
+def split_lines(text: str) -> list[str]:
+    *whole, rest = text.split("\n")
+    lines = [f"{line}\n" for line in whole]
+    return [*lines, rest] if rest else lines
+
+
+def shared_start(one: str, other: str) -> int:
+    """How many characters are the same at the start of both."""
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda last: not other.startswith(one[: last + 1]))
+
+
+def changed_runs(old: str, new: str) -> list[Hunk]:
+    """Each unbroken run of changed lines."""
+    return [] if old == new else _runs(split_lines(old), split_lines(new))
+
+
+def hunks(old: str, new: str) -> list[Hunk]:
+    """The changes grouped as `unified_diff` shows them, without the context around each group."""
+    before, after = split_lines(old), split_lines(new)
+    ends = [(group[0], group[-1]) for group in _groups(_runs(before, after))]
+    return [
+        Hunk(a.old_start, a.new_start, tuple(before[a.old_start : z.old_end]), tuple(after[a.new_start : z.new_end]))
+        for a, z in ends
+    ]
+
+
+def apply_hunks(old: str, chosen: Iterable[Hunk]) -> str:
+    """Apply any of the hunks that were made from `old`."""
+    lines, position = split_lines(old), 0
+    result: list[str] = []
+    for hunk in sorted(chosen, key=_span):
+        result += [*lines[position : hunk.old_start], *hunk.new]
+        position = hunk.old_end
+    return "".join(result + lines[position:])
+
+
+def merge(base: str, ours: str, theirs: str) -> str | None:
+    """Both sides' changes to `base`, or None where they change the same lines in different ways."""
+    distinct = {(_span(run), run.new): run for side in (ours, theirs) for run in changed_runs(base, side)}
+    runs = sorted(distinct.values(), key=_span)
+    for first, second in pairwise(runs):
+        would_join_lines = first.new and not first.new[-1].endswith("\n")
+        if second.old_start < first.old_end or _span(first) == _span(second) or would_join_lines:
+            return None
+    return apply_hunks(base, runs)
+
+
+def line_counts(old: str | None, new: str | None) -> tuple[int, int]:
+    """How many lines were added, and how many removed."""
+    runs = changed_runs(old or "", new or "")
+    return sum(len(run.new) for run in runs), sum(len(run.old) for run in runs)
+
+
+def unified_diff(name: str, old: str | None, new: str | None) -> str:
+    """A diff in git's form; empty when nothing differs. None stands for no file."""
+    if old == new:
+        return ""
+    source = "/dev/null" if old is None else f"a/{name.lstrip('/')}"
+    target = "/dev/null" if new is None else f"b/{name.lstrip('/')}"
+    before = split_lines(old or "")
+    groups = _groups(_runs(before, split_lines(new or "")))
+    body = (line for group in groups for line in _render(group, before))
+    ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in body)
+    return f"--- {source}\n+++ {target}\n{''.join(ended)}"
+
+
+def short_diff(name: str, old: str | None, new: str | None, *, most_lines: int = 60, widest: int = 200) -> str:
+    """A diff of bounded size that says how much it leaves out."""
+    lines = unified_diff(name, old, new).split("\n")[:-1]
+    shown = [line if len(line) <= widest else f"{line[:widest]}…" for line in lines[:most_lines]]
+    if len(lines) > most_lines:
+        shown.append(f"… {len(lines) - most_lines} more lines of diff")
+    return "\n".join(shown)
+
+
+def _span(hunk: Hunk) -> tuple[int, int]:
+    return hunk.old_start, hunk.old_end
+
+
+def _runs(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    runs, i, j = [], 0, 0
+    for x, y in [*shared_lines(old, new), (len(old), len(new))]:
+        if x > i or y > j:
+            runs.append(Hunk(i, j, tuple(old[i:x]), tuple(new[j:y])))
+        i, j = x + 1, y + 1
+    return runs
+
+
+def _groups(runs: Iterable[Hunk]) -> list[list[Hunk]]:
+    groups: list[list[Hunk]] = []
+    for run in runs:
+        if groups and run.old_start - groups[-1][-1].old_end <= 2 * CONTEXT_LINES:
+            groups[-1].append(run)
+        else:
+            groups.append([run])
+    return groups
+
+
+def _render(group: Sequence[Hunk], old: Sequence[str]) -> Iterator[str]:
+    first, last = group[0], group[-1]
+    lead, trail = min(CONTEXT_LINES, first.old_start), min(CONTEXT_LINES, len(old) - last.old_end)
+    position = first.old_start - lead
+    yield f"@@ -{_range(position, last.old_end + trail)} +{_range(first.new_start - lead, last.new_end + trail)} @@\n"
+    for run in group:
+        yield from (f" {line}" for line in old[position : run.old_start])
+        yield from (f"-{line}" for line in run.old)
+        yield from (f"+{line}" for line in run.new)
+        position = run.old_end
+    yield from (f" {line}" for line in old[position : position + trail])
+
+
+def _range(start: int, end: int) -> str:
+    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"

@@ -1,0 +1,107 @@
+"""Finds the text that an edit means: exactly, or failing that, with other indentation or trailing space."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from itertools import accumulate, islice
+
+from acp_agent.workspace.text.diffs import split_lines
+from acp_agent.workspace.text.document import Splice
+from acp_agent.workspace.text.indentation import restyle
+
+MAX_SHOWN_MATCHES = 5
+MAX_SHOWN_LINES = 20
+WIDEST_SHOWN_LINE = 200
+MAX_COMPARED_LINES = 5000
+
+
+class Mismatch(Exception):
+    """The text is not there, or not just once. The message quotes the file."""
+
+
+def replacements(text: str, old: str, new: str, *, replace_all: bool = False) -> list[Splice]:
+    if replace_all:
+        starts = list(_occurrences(text, old, step=len(old)))
+    else:
+        starts = list(islice(_occurrences(text, old, step=1), MAX_SHOWN_MATCHES + 1))
+    if len(starts) == 1 or (starts and replace_all):
+        return [Splice(start, start + len(old), new) for start in starts]
+    lines = text.split("\n")
+    if starts:
+        places = several(lines, [text.count("\n", 0, start) for start in starts])
+        raise Mismatch(f"old_text has several matches. Add lines around it, or set replace_all.\n{places}")
+    return [_loose_replacement(text, lines, old, new)]
+
+
+def find_lines(lines: Sequence[str], wanted: Sequence[str], *, loosely: bool = False) -> list[int]:
+    """Where the wanted lines start, by index."""
+    haystack, needle = (_joined(part, loosely) for part in (lines, wanted))
+    found: list[int] = []
+    line = position = 0
+    for start in _occurrences(haystack, needle, step=1):
+        line, position = line + haystack.count("\n", position, start), start
+        found.append(line)
+    return found
+
+
+def several(lines: Sequence[str], starts: Sequence[int]) -> str:
+    shown = [_quote(lines, start - 1, start + 2) for start in dict.fromkeys(starts[:MAX_SHOWN_MATCHES])]
+    return "\n--\n".join(shown) + ("\n--\nand more" if len(starts) > MAX_SHOWN_MATCHES else "")
+
+
+def closest(lines: Sequence[str], wanted: Sequence[str]) -> str:
+    """Quote the part of the file that is most like the wanted lines."""
+    indexes = {line.strip(): index for index, line in enumerate(wanted) if any(map(str.isalnum, line))}
+    keys = [line.strip() for line in lines]
+    votes = Counter(at - indexes[key] for at, key in enumerate(keys) if key in indexes)
+    if not votes and indexes:
+        longest = max(indexes, key=len)
+        places = {key[:WIDEST_SHOWN_LINE]: at for at, key in enumerate(keys)}
+        words = set(longest.split())
+        likely = sorted(places, key=lambda key: -len(words.intersection(key.split())))[:MAX_COMPARED_LINES]
+        similar = get_close_matches(longest[:WIDEST_SHOWN_LINE], likely, n=1, cutoff=0.4)
+        votes.update(places[key] - indexes[longest] for key in similar)
+    if not votes:
+        return "Nothing in the file is like it. Read the file again."
+    start = votes.most_common(1)[0][0]
+    differing = (n for n, line in enumerate(wanted) if keys[max(0, start + n) : start + n + 1] != [line.strip()])
+    skipped = max(0, next(differing, 0) - MAX_SHOWN_LINES // 2)
+    end = start + min(len(wanted), skipped + MAX_SHOWN_LINES)
+    return f"The closest text is:\n{_quote(lines, start + skipped - 1, end + 1)}"
+
+
+def _loose_replacement(text: str, lines: list[str], old: str, new: str) -> Splice:
+    wanted = old.removesuffix("\n").split("\n")
+    starts = find_lines(lines, wanted, loosely=True) if old.strip() else []
+    if not starts:
+        hint = " new_text is there already." if new.strip() and new not in old and new in text else ""
+        raise Mismatch(f"old_text was not found.{hint} {closest(lines, wanted)}")
+    if len(starts) > 1:
+        problem = "old_text has no exact match, and several that differ in white space. Copy one exactly."
+        raise Mismatch(f"{problem}\n{several(lines, starts)}")
+    first, last = starts[0], starts[0] + len(wanted)
+    offsets = list(accumulate(map(len, split_lines(f"{text}\n")), initial=0))
+    replacement = "\n".join(restyle(lines, first, wanted, new.split("\n")))
+    if not old.endswith("\n"):
+        return Splice(offsets[first], offsets[last] - 1, replacement)
+    if offsets[last] > len(text):  # the file has no last newline, and gets none
+        return Splice(offsets[first], len(text), replacement.removesuffix("\n"))
+    return Splice(offsets[first], offsets[last], replacement)
+
+
+def _occurrences(text: str, part: str, *, step: int) -> Iterator[int]:
+    start = text.find(part)
+    while start >= 0:
+        yield start
+        start = text.find(part, start + step)
+
+
+def _joined(lines: Sequence[str], loosely: bool) -> str:
+    return "\n".join(["", *((line.strip(" \t") for line in lines) if loosely else lines), ""])
+
+
+def _quote(lines: Sequence[str], start: int, end: int) -> str:
+    numbers = range(max(0, start), min(end, len(lines) - (lines[-1:] == [""])))
+    return "\n".join(
+        f"{n + 1}\t{lines[n][:WIDEST_SHOWN_LINE]}{'…' * (len(lines[n]) > WIDEST_SHOWN_LINE)}" for n in numbers
+    )

@@ -1,0 +1,1 @@
+"""A fake editor and a fake provider, which the tests and the benchmarks share."""

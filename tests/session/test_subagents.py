@@ -1,0 +1,30 @@
+from math import inf
+
+import anyio
+
+from acp_agent.loop.messages import ToolCall
+from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
+from acp_agent.loop.tools import Invocation
+from acp_agent.session.subagents import fork_permit
+
+CALL, PROPOSAL = ToolCall("read", {}), Proposal("Read .env", "read")
+
+
+async def test_the_parents_clock_stops_while_a_fork_asks():
+    deadlines = []
+
+    async def person(call, proposal):
+        deadlines.append(ceiling.deadline)
+        return Allow()
+
+    with anyio.move_on_after(600) as ceiling:
+        await fork_permit(person, Invocation(ToolCall("task", {}), None, None, ceiling), CALL, PROPOSAL)
+    assert deadlines == [inf] and ceiling.deadline < inf
+
+
+async def test_a_fork_goes_on_where_its_parent_would_pause():
+    async def nobody(call, proposal):
+        return Defer()
+
+    decision = await fork_permit(nobody, None, CALL, PROPOSAL)
+    assert isinstance(decision, Deny) and not decision.ends_run
