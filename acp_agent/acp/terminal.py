@@ -1,8 +1,8 @@
 """Runs commands in the editor's terminal.
 
 Terminals differ in how they quote, which part of the output they keep, whether stdin is open and what they answer
-after a kill. So we rely on none of it. The terminal is given two plain words, `/bin/sh SCRIPT`, which every client
-runs alike. The script starts terminal_relay.py, which takes the command from us over a socket, and the output and
+after a kill. So we rely on none of that. The terminal is given only `/bin/sh SCRIPT`, which every client runs
+the same way. The script starts terminal_relay.py, which takes the command from us over a socket, and the output and
 exit code come straight back to us. Until we have sent the command nothing can have run, so it is safe to run it
 locally instead.
 """
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 START_SECONDS = 10
 _EXIT_SECONDS = 2  # for the editor to see the relay exit, so that its card shows the real status
-_CARD_SECONDS = 0.5  # how much of that the result waits for
+_CARD_SECONDS = 0.5  # the longest that the tool result waits for that
 _OUTPUT_BYTE_LIMIT = 1 << 20
 _KILLED = -9
 _MAX_HEADING = 2000
@@ -41,8 +41,8 @@ _RELAY = Path(__file__).with_name("terminal_relay.py")
 _PLAIN_WORD = re.compile(r"[\w/.+-]+", re.ASCII)
 
 
-class _Unavailable(Exception):
-    """The terminal cannot run the command, and has not begun to."""
+class _TerminalUnavailable(Exception):
+    """The terminal cannot run the command, and has not started it."""
 
 
 class _Terminal:
@@ -50,18 +50,18 @@ class _Terminal:
 
     def __init__(self, peer: Peer, session_id: str, script: Path, cwd: Path) -> None:
         self.id: str | None = None
-        self.answered = anyio.Event()
+        self.created = anyio.Event()
         self.starting = anyio.CancelScope()  # cancelled once no relay can be expected
         self._peer = peer
         self._session = {"sessionId": session_id}
         self._open = anyio.CancelScope()
-        self.task = asyncio.create_task(self._live(script, cwd))
+        self.task = asyncio.create_task(self._run(script, cwd))
 
     def close(self, after_seconds: float = 0) -> None:
         now = self.task.get_loop().time()  # anyio tells the time only inside a task, and callbacks come here too
         self._open.deadline = min(self._open.deadline, now + after_seconds)
 
-    async def _live(self, script: Path, cwd: Path) -> None:
+    async def _run(self, script: Path, cwd: Path) -> None:
         launch = {"command": "/bin/sh", "args": [str(script)], "cwd": str(cwd), "outputByteLimit": _OUTPUT_BYTE_LIMIT}
         try:
             self.id = (await self._peer.request("terminal/create", self._session | launch))["terminalId"]
@@ -69,7 +69,7 @@ class _Terminal:
             log.warning("terminal/create failed: %r", error)
             self.starting.cancel()
             return
-        self.answered.set()
+        self.created.set()
         terminal = self._session | {"terminalId": self.id}
         try:
             with self._open:
@@ -99,15 +99,15 @@ class _TerminalRelay:
         while b"\n" not in self._received:
             await anyio.wait_readable(self._socket)
             if not (chunk := self._socket.recv(1 << 16)):
-                raise _Unavailable("the relay hung up")
+                raise _TerminalUnavailable("the relay disconnected")
             self._received += chunk
         line, _, self._received = self._received.partition(b"\n")
         return line
 
-    def order(self, order: Mapping[str, object], pipe: int, heading: str) -> None:
+    def send_command(self, request: Mapping[str, object], pipe: int, heading: str) -> None:
         if sys.platform != "win32":
             socket.send_fds(self._socket, [b"!"], [pipe])
-        self._socket.sendall(f"{json.dumps(order)}\n{heading}".encode())
+        self._socket.sendall(f"{json.dumps(request)}\n{heading}".encode())
 
     def display(self, data: bytes) -> None:
         """Blocks while the terminal is behind, which slows the command as a terminal would."""
@@ -121,13 +121,13 @@ class _TerminalRelay:
                 self._received += chunk
         return int(self._received) if self._received.endswith(b"\n") else None
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Also wakes the threads that are blocked on the socket."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.hang_up()
+        self.disconnect()
         self._socket.close()
 
 
@@ -140,13 +140,13 @@ class _TerminalCommand(RunningCommand):
 
     async def wait(self) -> int:
         code = await super().wait()
-        # Zed folds away the output of a call that is completed before it has seen the terminal exit.
+        # Zed collapses the output of a call that is completed before it has seen the terminal exit.
         await asyncio.wait([self._terminal.task], timeout=_CARD_SECONDS)
         return code
 
     def kill(self) -> None:
         super().kill()
-        self._relay.hang_up()
+        self._relay.disconnect()
         self._terminal.close()
 
     def _wait_for_exit(self) -> int:
@@ -174,7 +174,7 @@ class EditorShell:
         if self._usable and self._local.cwd.is_dir():
             try:
                 return await self._start_in_terminal(command, output)
-            except (_Unavailable, OSError) as error:
+            except (_TerminalUnavailable, OSError) as error:
                 log.warning("Running a command locally, since the editor's terminal cannot: %s", error)
         return await self._local.start(command, output)
 
@@ -185,30 +185,30 @@ class EditorShell:
                 on_failure.callback(terminal.close)
                 self._tasks.add(terminal.task)
                 terminal.task.add_done_callback(self._tasks.discard)
-                relay, environ = await self._meet_relay(terminal, listener, on_failure)
-            started = await self._hand_over(command, output, environ, relay, terminal)
+                relay, environ = await self._accept_relay(terminal, listener, on_failure)
+            started = await self._send_command(command, output, environ, relay, terminal)
             on_failure.pop_all()
         return started
 
-    async def _meet_relay(
+    async def _accept_relay(
         self, terminal: _Terminal, listener: socket.socket, on_failure: ExitStack
     ) -> tuple[_TerminalRelay, dict[str, str]]:
-        with anyio.move_on_after(START_SECONDS) as patience, terminal.starting:
-            await terminal.answered.wait()
+        with anyio.move_on_after(START_SECONDS) as timeout, terminal.starting:
+            await terminal.created.wait()
             await anyio.wait_readable(listener)
             relay = _TerminalRelay(listener.accept()[0])
             on_failure.callback(relay.close)
             return relay, json.loads(await relay.receive())
-        if patience.cancelled_caught:
+        if timeout.cancelled_caught:
             self._usable = False  # or every command would wait as long
-        raise _Unavailable("it did not start the relay")
+        raise _TerminalUnavailable("it did not start the relay")
 
-    async def _hand_over(
+    async def _send_command(
         self, command: str, output: Output, environ: dict[str, str], relay: _TerminalRelay, terminal: _Terminal
     ) -> ShellProcess:
         cwd, children = str(self._local.cwd), self._local.children
-        child = children.expect(await self._local.environment.beneath(environ) | {"PWD": cwd})
-        order = {"argv": shell_arguments(command, child.env, children), "cwd": cwd, "env": child.env}
+        child = children.new_child(await self._local.environment.for_terminal(environ) | {"PWD": cwd})
+        request = {"argv": shell_arguments(command, child.env, children), "cwd": cwd, "env": child.env}
         await anyio.lowlevel.checkpoint_if_cancelled()
 
         def deliver(data: bytes) -> None:
@@ -217,19 +217,19 @@ class EditorShell:
 
         pipe = OutputPipe(deliver)
         try:
-            relay.order(order, pipe.write_end, _heading(command))
+            relay.send_command(request, pipe.write_end, _heading(command))
             child.started(int(await relay.receive()))
         except BaseException as error:
             pipe.abandon()
             child.kill()
-            if isinstance(error, _Unavailable | OSError):  # it may have begun, so it must not run a second time
+            if isinstance(error, _TerminalUnavailable | OSError):  # it may have begun, so it must not run a second time
                 raise ShellError("The editor's terminal closed while it was starting the command.") from error
             raise
         return _TerminalCommand(child, pipe, relay, terminal)
 
 
 def _heading(command: str) -> str:
-    """What the terminal shows first: the command, if the card's title cannot hold it."""
+    """What the terminal shows first: the command, if it is too long for the card's title."""
     if command_title(command) == command.strip():
         return ""
     return f"$ {plain_text(command[:_MAX_HEADING].encode())}\n"
@@ -241,7 +241,7 @@ def _listening(folder: Path) -> Iterator[tuple[socket.socket, Path]]:
     address = folder / os.urandom(4).hex()
     script = address.with_suffix(".sh")
     if not _PLAIN_WORD.fullmatch(str(script)):
-        raise _Unavailable(f"the path {script} would need quoting")
+        raise _TerminalUnavailable(f"the path {script} would need quoting")
     with socket.socket(socket.AddressFamily["AF_UNIX"]) as listener:
         try:
             listener.bind(str(address))

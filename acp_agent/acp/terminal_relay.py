@@ -24,12 +24,12 @@ if sys.platform != "win32":
         agent.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
         _, pipes, _, _ = socket.recv_fds(agent, 1, 1)
         incoming = agent.makefile("rb")
-        order = json.loads(incoming.readline())
+        request = json.loads(incoming.readline())
         # In a session of its own it has no TTY to prompt on, and what it leaves running outlives this terminal.
         command = subprocess.Popen(
-            order["argv"],
-            cwd=order["cwd"],
-            env=order["env"],
+            request["argv"],
+            cwd=request["cwd"],
+            env=request["env"],
             stdin=subprocess.DEVNULL,
             stdout=pipes[0],
             stderr=pipes[0],
@@ -48,14 +48,14 @@ if sys.platform != "win32":
                 sys.stdout.buffer.write(shown)
                 sys.stdout.buffer.flush()
         finally:
-            if command.returncode is None:  # the agent has hung up, or the user pressed Ctrl-C
+            if command.returncode is None:  # the agent has disconnected, or the user pressed Ctrl-C
                 with suppress(OSError):
                     os.killpg(command.pid, signal.SIGKILL)
         code = command.wait()
         return code if code >= 0 else 128 - code
 
     def _main() -> int:
-        # With the agent gone there is nobody to tell, and a traceback would only litter the terminal.
+        # With the agent gone there is nobody to tell, and a traceback would only clutter the terminal.
         with suppress(OSError, ValueError, KeyboardInterrupt), socket.socket(socket.AF_UNIX) as agent:
             agent.connect(sys.argv[1])
             return _relay(agent)

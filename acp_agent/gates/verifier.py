@@ -1,4 +1,4 @@
-"""Gates that want edited code to be checked. None needs a model."""
+"""Gates that ask the model to check the code that it edited. None needs a model."""
 
 from collections.abc import Sequence
 
@@ -54,7 +54,7 @@ class TieredVerification(Hooks):
 
     def __init__(self, settings: GateSettings, record: CheckRecord) -> None:
         self._record = record
-        self._most_unchecked = settings.unchecked_edits
+        self._max_unchecked = settings.unchecked_edits
         self._fast_nudges_left = settings.fast_check_nudges
         self._suite_nudges_left = settings.suite_nudges if settings.tiered_verification == "blocking" else 1
         self._edits_when_asked = 0
@@ -62,7 +62,7 @@ class TieredVerification(Hooks):
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         checked = self._record.of(run)
         edits = min(checked.unchecked_edits, checked.edits - self._edits_when_asked)
-        if run.finishing or not self._fast_nudges_left or edits < self._most_unchecked:
+        if run.finishing or not self._fast_nudges_left or edits < self._max_unchecked:
             return ()
         self._fast_nudges_left -= 1
         self._edits_when_asked = checked.edits

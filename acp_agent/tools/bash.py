@@ -11,15 +11,15 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.permissions.read_only_commands import as_read_only
 from acp_agent.prompts import prompt
-from acp_agent.tools.job import MAX_SECONDS, Around, command_title, follow, output_with_remark, report
+from acp_agent.tools.job import MAX_SECONDS, ChangeTracker, command_title, follow, job_result, output_with_status
 from acp_agent.workspace.bash.parser import parse
-from acp_agent.workspace.process.children import DYING_SECONDS
+from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.output import Logs, Output
 from acp_agent.workspace.process.shell import Shell, ShellError, ShellProcess
 
 DEFAULT_SECONDS = 120
-_FIRST_LOOK_SECONDS = 0.3  # long enough for a background job to fail on a typo
+_JOB_START_SECONDS = 0.3  # long enough for a background job to fail on a typo
 
 _PARAMETERS = {
     "type": "object",
@@ -32,8 +32,10 @@ _PARAMETERS = {
 }
 
 
-def bash_tool(shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
-    """`around` is entered for each command that may change files; for a job, until its first report."""
+def bash_tool(
+    shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: ChangeTracker = nullcontext
+) -> Tool:
+    """`around` is entered for each command that may change files; for a job, until its first result."""
     bash = _Bash(shell, jobs, logs, limit, around)
     return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
 
@@ -44,11 +46,14 @@ class _Bash:
     jobs: Jobs
     logs: Logs
     limit: Callable[[], int]
-    around: Around
+    around: ChangeTracker
 
     async def propose(self, arguments: Json) -> Action:
         command, background = arguments["command"], arguments.get("background", False)
-        _check(command)
+        if not command.strip():
+            raise ToolError("The command is empty.")
+        if "\0" in command or command.encode(errors="replace").decode() != command:
+            raise ToolError("A command cannot contain a NUL or an unpaired surrogate. Write such bytes with printf.")
         seconds = arguments.get("timeout", 0)
         seconds = min(seconds, MAX_SECONDS) if seconds > 0 else DEFAULT_SECONDS
 
@@ -66,24 +71,24 @@ class _Bash:
             async with self.around():
                 job = await self.jobs.start(command)
                 unless_reported.callback(job.stop)  # the model would never learn its id
-                with anyio.move_on_after(_FIRST_LOOK_SECONDS):
+                with anyio.move_on_after(_JOB_START_SECONDS):
                     await job.process.wait()
             unless_reported.pop_all()
-        return report(job, self.limit())
+        return job_result(job, self.limit())
 
     async def _run(self, command: str, seconds: float, invocation: Invocation) -> ToolResult:
-        only_looks = await anyio.to_thread.run_sync(_only_looks, command, abandon_on_cancel=True)
+        read_only = await anyio.to_thread.run_sync(_is_read_only, command, abandon_on_cancel=True)
         with closing(self.logs.new_output()) as output:
-            async with nullcontext() if only_looks else self.around():
+            async with nullcontext() if read_only else self.around():
                 process = await self.shell.start(command, output)
                 code = await _wait_or_kill(process, output, seconds, invocation)
             if code is None:
-                remark = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
-                return ToolResult.of(output_with_remark(output, remark, self.limit()), "timeout")
-            remarks = [f"Exit code {code}."] if code else []
+                status = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
+                return ToolResult.of(output_with_status(output, status, self.limit()), "timeout")
+            notes = [f"Exit code {code}."] if code else []
             if process.left_running:
-                remarks.append(prompt("tools/bash_left_running"))
-            text = output_with_remark(output, " ".join(remarks), self.limit()) or "[No output. Exit code 0.]"
+                notes.append(prompt("tools/bash_left_running"))
+            text = output_with_status(output, " ".join(notes), self.limit()) or "[No output. Exit code 0.]"
             return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
 
 
@@ -95,13 +100,13 @@ async def _wait_or_kill(process: ShellProcess, output: Output, seconds: float, i
         if (code := process.exit_code) is None:
             process.kill()
     if code is None:
-        with anyio.move_on_after(DYING_SECONDS):
-            await process.wait()  # for its last words
+        with anyio.move_on_after(KILL_WAIT_SECONDS):
+            await process.wait()  # to collect its last output
     return code
 
 
-def _only_looks(line: str) -> bool:
-    """Judged by its words alone, so any that the shell would expand count against it."""
+def _is_read_only(line: str) -> bool:
+    """Only the text is checked, so a word that the shell would expand makes the answer False."""
     script = parse(line)
     return script.understood and all(
         command.words
@@ -110,10 +115,3 @@ def _only_looks(line: str) -> bool:
         and as_read_only(command.argv)
         for command in script.commands
     )
-
-
-def _check(command: str) -> None:
-    if not command.strip():
-        raise ToolError("The command is empty.")
-    if "\0" in command or command.encode(errors="replace").decode() != command:
-        raise ToolError("A command cannot hold a NUL or half a surrogate pair. Write such bytes with printf.")

@@ -9,12 +9,12 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.workspace.process.children import DYING_SECONDS
+from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.jobs import Job, Jobs
 from acp_agent.workspace.process.output import Output
 from acp_agent.workspace.process.shell import ShellProcess
 
-MAX_SECONDS = 590  # below the loop's ceiling, which would lose the output
+MAX_SECONDS = 590  # below the loop's own time limit, which would discard the output
 _SHOW_EVERY_SECONDS = 0.1
 _SHOWN_BYTES = 4000
 _MAX_TITLE = 200
@@ -28,11 +28,11 @@ _PARAMETERS = {
     },
 }
 
-Around = Callable[[], AbstractAsyncContextManager[None]]
+ChangeTracker = Callable[[], AbstractAsyncContextManager[None]]
 
 
-def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullcontext) -> Tool:
-    """It touches only what `bash` was allowed to start, so its proposals are reads. `around` encloses each wait."""
+def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: ChangeTracker = nullcontext) -> Tool:
+    """Its proposals are reads, since starting the job was approved already. `around` is entered for each wait."""
 
     async def list_jobs(_: Invocation) -> ToolResult:
         return ToolResult.of(_listing(jobs))
@@ -45,14 +45,14 @@ def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullconte
         if (job := jobs.all.get(arguments["id"])) is None:
             raise ToolError(f"There is no job {arguments['id']}; jobs end with their session.\n{_listing(jobs)}")
         stop = arguments.get("stop", False)
-        seconds = DYING_SECONDS if stop else min(arguments.get("wait", 0), MAX_SECONDS)
+        seconds = KILL_WAIT_SECONDS if stop else min(arguments.get("wait", 0), MAX_SECONDS)
 
         async def run(invocation: Invocation) -> ToolResult:
             if stop:
                 job.stop()
             async with around() if job.running and seconds > 0 and not stop else nullcontext():
                 await follow(job.process, job.output, seconds, invocation)
-            return report(job, limit())
+            return job_result(job, limit())
 
         return Action(Proposal(f"{'Stop' if stop else 'Read'} job {job.id}: {command_title(job.command)}", "read"), run)
 
@@ -60,14 +60,14 @@ def job_tool(jobs: Jobs, limit: Callable[[], int], *, around: Around = nullconte
 
 
 def command_title(command: str) -> str:
-    """One line; an ellipsis shows that there is more."""
+    """The command's first line, with an ellipsis if there is more."""
     whole = command.strip()
     title = whole.splitlines()[0][:_MAX_TITLE]
     return title if title == whole else f"{title} …"
 
 
 async def follow(process: ShellProcess, output: Output, seconds: float, invocation: Invocation) -> None:
-    """Let the user watch until the command exits, or for so long."""
+    """Show the command's output to the user until it exits or `seconds` have passed."""
     with anyio.move_on_after(seconds):
         if process.terminal_id:
             await invocation.show(terminal_id=process.terminal_id)
@@ -81,15 +81,15 @@ async def follow(process: ShellProcess, output: Output, seconds: float, invocati
                 await process.wait()
 
 
-def output_with_remark(output: Output, remark: str, limit: int) -> str:
-    ending = f"[{remark}]" if remark else ""
+def output_with_status(output: Output, status: str, limit: int) -> str:
+    ending = f"[{status}]" if status else ""
     return "\n".join(filter(None, [output.take(limit - len(ending.encode()) - 1), ending]))
 
 
-def report(job: Job, limit: int) -> ToolResult:
-    """The job's state, and what it printed since the last report."""
+def job_result(job: Job, limit: int) -> ToolResult:
+    """The job's state, and what it printed since it was last read."""
     code = None if job.stopped else job.process.exit_code
-    text = output_with_remark(job.output, f"Background job {job.id} {job.state}.", limit)
+    text = output_with_status(job.output, f"Background job {job.id} {job.state}.", limit)
     if not job.running:
         job.output.close()
     return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)

@@ -11,7 +11,7 @@ import pytest
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.tools import ToolError
 from acp_agent.workspace.process import jobs
-from acp_agent.workspace.process.output import LOG_BYTES
+from acp_agent.workspace.process.output import MAX_LOG_BYTES
 from tests.support.commands import ended, is_running, pid_in, sleeper, workbench
 from tests.support.scripted import ScriptedModel, call, play, use
 
@@ -98,7 +98,7 @@ async def test_huge_output_takes_little_memory_and_leaves_a_capped_private_log(t
         log = Path(re.search(r"in (\S+\.log)", result.text)[1])
         assert result.text.startswith("first\n") and result.text.endswith("\nlast")
         assert len(result.text.encode()) <= 3000 and peak < 20 << 20
-        assert (log.stat().st_size, stat.S_IMODE(log.stat().st_mode)) == (LOG_BYTES, 0o600)
+        assert (log.stat().st_size, stat.S_IMODE(log.stat().st_mode)) == (MAX_LOG_BYTES, 0o600)
     assert not log.parent.exists()
 
 

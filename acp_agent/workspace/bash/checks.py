@@ -51,7 +51,9 @@ _VALUE_OPTIONS = frozenset(
     {"-C", "-f", "-j", "-n", "-u", "-W", "-X", "--prefix", "--cwd", "--dir", "--directory", "--project", "--filter"}
     | {"--with", "--extra", "--group", "--python", "--manifest-path", "--workspace", "--tb", "--config", "--timeout"}
 )
-_ONLY_TELLS = frozenset({"--help", "-h", "--version", "-V", "--collect-only", "--co", "--list", "--dry-run", "--init"})
+_INFO_OPTIONS = frozenset(
+    {"--help", "-h", "--version", "-V", "--collect-only", "--co", "--list", "--dry-run", "--init"}
+)
 _WHOLE_TREE = re.compile(r"\.|\./\.\.\.|(?:\./)?(?:tests?|spec)/?|run|discover|\d+")
 _NOT_AN_OPERAND = re.compile(r"[-+].*|\w+=.*|[\d.]+[smh]?", re.DOTALL)  # options, variables, a timeout's duration
 
@@ -104,16 +106,16 @@ def _decisive(commands: Sequence[SimpleCommand]) -> list[bool]:
 def _recognise(argv: Words, own: Sequence[Words], depth: int) -> list[Check]:
     if not argv or not depth:
         return []
-    if any(_tidy(argv[: len(words)]) == _tidy(words) for words in own):
+    if any(_without_dot_slash(argv[: len(words)]) == _without_dot_slash(words) for words in own):
         return [Check(" ".join(argv), "suite", True)]
     program = re.sub(r"(?<=python)[\d.]+$|\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", argv[0])[-1])
     if scope := _known_scope(program, argv[1:]) or _task_scope(program, argv[1:]):
-        return [] if _ONLY_TELLS.intersection(argv) else [Check(" ".join(argv), scope, True)]
+        return [] if _INFO_OPTIONS.intersection(argv) else [Check(" ".join(argv), scope, True)]
     if program in ("sh", "bash", "zsh") and len(argv) > 2 and re.fullmatch(r"-[a-z]*c", argv[1]):
         return _checks_in(argv[2], own, depth - 1)
-    if inner := _wrapped(program, argv[1:]):
+    if inner := _wrapped_command(program, argv[1:]):
         return _recognise(inner, own, depth - 1)
-    # A script is known by its name. The path tells `./test` from the shell's own `test`.
+    # A script is known by its name. The path distinguishes `./test` from the shell's own `test`.
     scope = _name_scope(program.rsplit(".", 1)[0]) if re.search(r"[/\\.]", argv[0]) else None
     return [Check(" ".join(argv), scope, True)] if scope and not argv[0].startswith(("/usr/", "/bin/")) else []
 
@@ -122,7 +124,7 @@ def _known_scope(program: str, arguments: Words) -> Scope | None:
     for words in (arguments, _from_operand(arguments)):
         for length in (2, 1, 0):
             if len(words) >= length and (scope := _KNOWN.get((program, *words[:length]))):
-                return "fast" if _narrows(words[length:]) else scope
+                return "fast" if _selects_tests(words[length:]) else scope
     return None
 
 
@@ -131,7 +133,7 @@ def _task_scope(program: str, arguments: Words) -> Scope | None:
     if program in _PACKAGE_MANAGERS:
         name, *rest = (tasks[1:] if tasks[:1] in (["run"], ["run-script"]) else tasks) or [""]
         scope = None if tasks[:1] == ["ci"] else _name_scope(name)  # `npm ci` installs
-        return "fast" if scope and _narrows(rest) else scope
+        return "fast" if scope and _selects_tests(rest) else scope
     if program not in _TASK_RUNNERS or "-n" in arguments:  # a dry run
         return None
     scopes = {_name_scope(task) for task in tasks}
@@ -143,8 +145,8 @@ def _name_scope(name: str) -> Scope | None:
     return "suite" if _SUITE_TASK.fullmatch(name) else "fast" if _FAST_TASK.fullmatch(name) else None
 
 
-def _wrapped(program: str, arguments: Words) -> Words:
-    """The command that this one runs, if that is its job."""
+def _wrapped_command(program: str, arguments: Words) -> Words:
+    """The command that a wrapper or an interpreter runs, or () for any other program."""
     rest = _from_operand(arguments)
     if program in _INTERPRETERS:
         options = arguments[: len(arguments) - len(rest)]
@@ -169,11 +171,11 @@ def _from_operand(words: Words) -> Words:
     return words[min(_operand_positions(words), default=len(words)) :]
 
 
-def _narrows(arguments: Sequence[str]) -> bool:
+def _selects_tests(arguments: Sequence[str]) -> bool:
     """Whether a test runner is told to run only some of the tests."""
     filters = any(re.match(r"--(?:lf|last-failed|filter)\b|-run=", word) for word in arguments)
     return filters or not all(_WHOLE_TREE.fullmatch(word) for word in _operands(arguments))
 
 
-def _tidy(words: Words) -> Words:
+def _without_dot_slash(words: Words) -> Words:
     return tuple(word.removeprefix("./") for word in words)

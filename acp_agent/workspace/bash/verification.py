@@ -23,16 +23,16 @@ def is_code(path: str, text: str | None) -> bool:
 class Verification:
     def __init__(self, check_commands: Sequence[str] = ()) -> None:
         self._check_commands = check_commands
-        self.edits = 0  # of code, in all
-        self.unchecked_edits = 0  # since the last check that gave an answer
-        # Of the code as it is now. "masked" is a check whose exit status was lost, as behind a pipe.
+        self.edits = 0  # of code files, in total
+        self.unchecked_edits = 0  # since the last check with a known result
+        # The state of the current code. "masked" means that a check ran but its exit status was lost, as in a pipe.
         self.state: Literal["unchecked", "masked", "failed", "passed"] = "unchecked"
         self.suite_passed = False
         self.last_check = ""
         self._jobs: dict[int, str] = {}  # the background commands that were started on this code
 
     def record(self, call: Any) -> list[Check]:
-        """Take in a ToolMessage (this room may not import it), and return the checks that it showed to pass."""
+        """Record a ToolMessage (a type that this package may not import), and return the checks that passed in it."""
         result, command = call.result, call.proposal and call.proposal.command
         if any(
             change.old != change.new and is_code(change.path, change.new or change.old) for change in result.changes

@@ -1,8 +1,7 @@
-"""A session's child processes. They end with it, and with the agent however that dies.
+"""A session's child processes, which are killed when the session closes or the agent dies.
 
-On Linux and macOS each child leads a session of its own, and a watchdog outside the agent's process group reads the
-list of them from a pipe. When the pipe closes the agent is gone, and the watchdog kills them. Windows does the same
-for the members of a job object.
+On Linux and macOS each child leads its own process session, and a watchdog process reads their pids from a pipe. The
+pipe closes when the agent dies, and the watchdog then kills them. On Windows a job object does the same.
 """
 
 from __future__ import annotations
@@ -26,21 +25,21 @@ from acp_agent.workspace.process import process_tree, windows_job
 
 Stream: TypeAlias = int | IO[Any]
 
-DYING_SECONDS = 1
-_SWEEP_AFTER_SECONDS = 0.005  # so that looking through every process does not slow the answer to a cancel
+KILL_WAIT_SECONDS = 1
+_SCAN_DELAY_SECONDS = 0.005  # so that scanning all processes does not delay the answer to a cancel
 
 # A shell waits in a fraction of Python's memory; Python starts only if the agent dies without cleaning up.
 _WATCHDOG = 'while read -r line; do leaders=$line; done; exec "$@" $leaders'
 
-# Popen's options for a process with no terminal, and out of reach of the signals that the agent's group gets.
+# Popen's options for a process that has no terminal and does not get the signals sent to the agent's process group.
 if sys.platform == "win32":
-    APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
 else:
-    APART: dict[str, Any] = {"start_new_session": True}
+    DETACHED: dict[str, Any] = {"start_new_session": True}
 
 
 class Child:
-    """One process and all that it starts. Start it `APART` with `env`, and then call `started`."""
+    """A process and its descendants. Start it with `env` and the `DETACHED` options, and then call `started`."""
 
     def __init__(self, env: Mapping[str, str], variable: str, value: str, changed: Callable[[Child], None]) -> None:
         self.env = {**env, variable: value}
@@ -53,8 +52,8 @@ class Child:
 
     @property
     def leader(self) -> int | None:
-        """Its pid, for as long as that names a process group of ours."""
-        if sys.platform != "win32" and self._pid and self.has_exited and not process_tree.left_others_behind(self._pid):
+        """Its pid, or None once that no longer identifies a process group that we started."""
+        if sys.platform != "win32" and self._pid and self.has_exited and not process_tree.group_survives(self._pid):
             self._pid = None
         return self._pid
 
@@ -73,11 +72,11 @@ class Child:
         """Never waits, so it is safe during a cancel."""
         leaders = self.kill_group()
         if sys.platform != "win32":
-            threading.Timer(_SWEEP_AFTER_SECONDS, process_tree.sweep, (leaders, self._mark)).start()
+            threading.Timer(_SCAN_DELAY_SECONDS, process_tree.kill_descendants, (leaders, self._mark)).start()
         self._changed(self)
 
     def kill_group(self) -> list[int]:
-        """The quick part of a kill. Returns the sessions that remain to be swept."""
+        """Kill the process group, which is quick. Returns the leaders whose other descendants may still be alive."""
         leader, self._pid = self.leader, None
         if leader is None:
             return []
@@ -92,16 +91,16 @@ class Children:
     def __init__(self) -> None:
         self._variable = f"ACP_CHILD_{os.urandom(8).hex()}"  # unique, so an agent inside an agent keeps both marks
         self._numbers = itertools.count(1)
-        self._living: set[Child] = set()
+        self._alive: set[Child] = set()
         self._spawned: dict[Process, Child] = {}
         self._folder: Path | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._closed = False
 
-    def expect(self, env: Mapping[str, str]) -> Child:
-        """For a process that the caller starts. Raises OSError."""
-        self._refuse_if_closed()
-        self._watch(self._folder or self.folder())
+    def new_child(self, env: Mapping[str, str]) -> Child:
+        """Track a process that the caller starts itself. Raises OSError."""
+        self._check_open()
+        self._start_watchdog(self._folder or self.folder())
         return Child(env, self._variable, f"{next(self._numbers)}.", self._update)  # the dot keeps 1 from matching 10
 
     async def spawn(
@@ -116,76 +115,76 @@ class Children:
     ) -> Process:
         """Start a child whose pipes are anyio streams. Raises OSError. Finish with `await stop(process)`."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        child = self.expect(env)
-        with anyio.CancelScope(shield=True):  # a child that has started must be known
+        child = self.new_child(env)
+        with anyio.CancelScope(shield=True):  # a cancel must not leave a started child untracked
             process = await anyio.open_process(
-                argv, cwd=cwd, env=child.env, stdin=stdin, stdout=stdout, stderr=stderr, **APART
+                argv, cwd=cwd, env=child.env, stdin=stdin, stdout=stdout, stderr=stderr, **DETACHED
             )
         self._spawned[process] = child
         child.started(process.pid)
         return process
 
     async def stop(self, process: Process) -> None:
-        """End a spawned child and all that it started, and close its pipes, also during a cancel."""
+        """Kill a spawned child and its descendants, and close its pipes. Works during a cancel too."""
         if child := self._spawned.pop(process, None):
             child.has_exited = process.returncode is not None
             child.kill()
-        with anyio.move_on_after(DYING_SECONDS, shield=True):
+        with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True):
             await process.aclose()
 
     def folder(self) -> Path:
         """A private temporary folder that is removed when the children end. Raises OSError."""
-        self._refuse_if_closed()
+        self._check_open()
         folder = self._folder or Path(tempfile.gettempdir(), f"acp-agent-{os.urandom(4).hex()}")
         try:
-            self._watch(folder)  # first, so that no kill can leave the folder behind
+            self._start_watchdog(folder)  # first, so that no kill can leave the folder behind
             # Only a folder that we made may be there already. A command may have emptied the temporary directory.
             folder.mkdir(mode=0o700, exist_ok=self._folder is not None)
         except OSError:
             if self._folder is None:
-                self._dismiss_watchdog()
+                self._stop_watchdog()
             raise
         self._folder = folder
         return folder
 
     @property
     def folders(self) -> list[Path]:
-        """That folder if it has been made, which asking here does not do."""
+        """The temporary folder, if it exists already."""
         return [self._folder] if self._folder else []
 
     async def aclose(self) -> None:
         self._closed = True
-        leaders = [leader for child in self._living for leader in child.kill_group()]
+        leaders = [leader for child in self._alive for leader in child.kill_group()]
         if self._folder is not None:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._clean_up, leaders, self._folder)
 
-    def _refuse_if_closed(self) -> None:
+    def _check_open(self) -> None:
         if self._closed:
             raise OSError("the session has ended")
 
     def _clean_up(self, leaders: list[int], folder: Path) -> None:
         if sys.platform != "win32":
-            process_tree.sweep(leaders, f"{self._variable}=")
+            process_tree.kill_descendants(leaders, f"{self._variable}=")
         shutil.rmtree(folder, ignore_errors=True)
-        self._dismiss_watchdog()
+        self._stop_watchdog()
 
     def _update(self, changed: Child) -> None:
         if self._closed:
             changed.kill_group()  # it started while the session was closing
             return
-        leaders = {child: leader for child in (*self._living, changed) if (leader := child.leader)}
-        self._living = set(leaders)
+        leaders = {child: leader for child in (*self._alive, changed) if (leader := child.leader)}
+        self._alive = set(leaders)
         line = " ".join(f"{process_tree.EXITED * child.has_exited}{leader}" for child, leader in leaders.items())
         with suppress(OSError):
-            self._watch(self._folder or self.folder())
+            self._start_watchdog(self._folder or self.folder())
             if self._watchdog and self._watchdog.stdin:
                 self._watchdog.stdin.write(f"{line}\n".encode())
 
-    def _watch(self, folder: Path) -> None:
+    def _start_watchdog(self, folder: Path) -> None:
         if sys.platform == "win32" or (self._watchdog and self._watchdog.poll() is None):
             return
-        self._dismiss_watchdog()
+        self._stop_watchdog()
         clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(folder)]
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "watchdog", *clean_up],
@@ -195,10 +194,10 @@ class Children:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            **APART,
+            **DETACHED,
         )
 
-    def _dismiss_watchdog(self) -> None:
+    def _stop_watchdog(self) -> None:
         watchdog, self._watchdog = self._watchdog, None
         if watchdog:
             with watchdog:  # closes its pipe and waits for it

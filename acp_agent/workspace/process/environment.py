@@ -1,4 +1,4 @@
-"""The environment that commands get: the user's, without model keys, and with nothing that waits for a person."""
+"""The environment of commands: the user's own, without model keys, and with pagers and prompts turned off."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from acp_agent.workspace.process.children import Children
 
 LOGIN_SECONDS = 5
 _MAX_LOGIN_BYTES = 4 << 20
-_UNATTENDED = {
+_NON_INTERACTIVE = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
@@ -29,19 +29,19 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",  # or a Python server's output would reach its pipe only when it exits
 }
 _SYSTEM_FOLDERS = {"", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"}
-_OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL", "PS1"}
-_OPENING = "login-environment:"
-_PRINT_ENVIRONMENT = f'import json, os; print("{_OPENING}" + json.dumps(dict(os.environ)))'
+_SHELL_STATE = {"_", "PWD", "OLDPWD", "SHLVL", "PS1"}
+_MARKER = "login-environment:"
+_PRINT_ENVIRONMENT = f'import json, os; print("{_MARKER}" + json.dumps(dict(os.environ)))'
 
 
 def command_environment(environ: Mapping[str, str], hidden: Collection[str]) -> dict[str, str]:
     """`hidden` names the variables that hold model keys."""
     keys = {name.upper() for name in (*hidden, "ACP_AGENT_API_KEY")}
-    return {name: value for name, value in environ.items() if name.upper() not in keys} | _UNATTENDED
+    return {name: value for name, value in environ.items() if name.upper() not in keys} | _NON_INTERACTIVE
 
 
 class Environment:
-    """One session's command environment. An editor started from a desktop may pass on next to nothing."""
+    """One session's command environment. An editor started from a desktop may pass on very few variables."""
 
     def __init__(self, environ: Mapping[str, str], hidden: Collection[str], children: Children) -> None:
         self._given = command_environment(environ, hidden)
@@ -53,51 +53,53 @@ class Environment:
     async def get(self) -> dict[str, str]:
         async with self._lock:
             if self._complete is None:
-                self._complete = command_environment(await _completed(self._given, self._children), self._hidden)
+                self._complete = command_environment(
+                    await _with_login_variables(self._given, self._children), self._hidden
+                )
         return self._complete
 
-    async def beneath(self, terminal: Mapping[str, str]) -> dict[str, str]:
-        """For a command in an editor's terminal, whose variables come first."""
-        return command_environment(_overlaid(await self.get(), terminal), self._hidden)
+    async def for_terminal(self, terminal: Mapping[str, str]) -> dict[str, str]:
+        """For a command in an editor's terminal, whose own variables take precedence."""
+        return command_environment(_merge(await self.get(), terminal), self._hidden)
 
 
-def _folders(environ: Mapping[str, str]) -> list[str]:
+def _path_folders(environ: Mapping[str, str]) -> list[str]:
     return environ.get("PATH", "").split(os.pathsep)
 
 
-def _has_bare_path(environ: Mapping[str, str]) -> bool:
-    return _SYSTEM_FOLDERS.issuperset(_folders(environ))
+def _has_system_path(environ: Mapping[str, str]) -> bool:
+    return _SYSTEM_FOLDERS.issuperset(_path_folders(environ))
 
 
-def _overlaid(base: Mapping[str, str], top: Mapping[str, str]) -> dict[str, str]:
-    """PATH holds the folders of both. A bare one goes last, or the system's programs would hide the user's."""
-    first, second = (base, top) if _has_bare_path(top) else (top, base)
-    folders = dict.fromkeys(filter(None, _folders(first) + _folders(second)))
+def _merge(base: Mapping[str, str], top: Mapping[str, str]) -> dict[str, str]:
+    """`top` wins, but both PATHs are kept. One with only system folders goes last, so the user's programs win."""
+    first, second = (base, top) if _has_system_path(top) else (top, base)
+    folders = dict.fromkeys(filter(None, _path_folders(first) + _path_folders(second)))
     return {**base, **top, "PATH": os.pathsep.join(folders) or os.defpath}
 
 
-async def _completed(given: dict[str, str], children: Children) -> dict[str, str]:
+async def _with_login_variables(given: dict[str, str], children: Children) -> dict[str, str]:
     if sys.platform == "win32":
         return given
     else:  # noqa: RET505 (mypy skips only a whole branch)
         import pwd
 
-        if given.get("HOME") and not _has_bare_path(given):
+        if given.get("HOME") and not _has_system_path(given):
             return given
         account = {"SHELL": "/bin/sh"}
         with suppress(KeyError):  # a container may run under a user id that has no account
             user = pwd.getpwuid(os.getuid())
             account = {"HOME": user.pw_dir, "USER": user.pw_name, "SHELL": user.pw_shell or "/bin/sh"}
-        known = _overlaid(account, given | {name: given.get(name) or account[name] for name in account})
+        known = _merge(account, given | {name: given.get(name) or account[name] for name in account})
         with anyio.move_on_after(LOGIN_SECONDS):
             # Version managers set PATH in the interactive start-up files, which may also refuse to run here.
             for flags in (["-l", "-i"], ["-l"]):
-                if login := await _ask_login_shell(flags, known, children):
-                    return _overlaid(login, known)
+                if login := await _login_variables(flags, known, children):
+                    return _merge(login, known)
         return known
 
 
-async def _ask_login_shell(flags: list[str], environ: dict[str, str], children: Children) -> dict[str, str]:
+async def _login_variables(flags: list[str], environ: dict[str, str], children: Children) -> dict[str, str]:
     command = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT])
     try:
         shell = await children.spawn(
@@ -108,11 +110,11 @@ async def _ask_login_shell(flags: list[str], environ: dict[str, str], children: 
     try:
         assert shell.stdout
         output = BufferedByteReceiveStream(shell.stdout)
-        await output.receive_until(_OPENING.encode() + b"{", _MAX_LOGIN_BYTES)  # a profile may print anything first
+        await output.receive_until(_MARKER.encode() + b"{", _MAX_LOGIN_BYTES)  # a profile may print anything first
         login = json.loads(b"{" + await output.receive_until(b"\n", _MAX_LOGIN_BYTES))
     except (anyio.IncompleteRead, anyio.DelimiterNotFound, ValueError):
         return {}
     else:
-        return {name: value for name, value in login.items() if name not in _OF_ONE_SHELL}
+        return {name: value for name, value in login.items() if name not in _SHELL_STATE}
     finally:
         await children.stop(shell)

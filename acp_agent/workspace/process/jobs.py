@@ -1,4 +1,4 @@
-"""A session's background commands. They are its Children, and so end with it."""
+"""A session's background commands. They are killed when the session closes."""
 
 import asyncio
 import itertools
@@ -65,7 +65,7 @@ class Jobs:
 
     @contextmanager
     def temporary(self) -> Iterator[None]:
-        """The jobs that start inside are stopped on leaving."""
+        """Stop the jobs that were started inside this block when it ends."""
         earlier = set(self.all)
         try:
             yield
@@ -79,7 +79,7 @@ class Jobs:
             job.output.close()
 
     def _close_on_exit(self, process: ShellProcess, lifetime: ExitStack) -> None:
-        """A bare task, since a job outlives the turn that started it."""
+        """Uses a task outside any task group, since a job outlives the run that started it."""
         self._exits.add(task := asyncio.create_task(process.wait()))
         task.add_done_callback(self._exits.discard)
         task.add_done_callback(lambda _: lifetime.close())

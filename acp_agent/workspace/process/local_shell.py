@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.process.children import APART, Children
+from acp_agent.workspace.process.children import DETACHED, Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.output import Output
 from acp_agent.workspace.process.running import OutputPipe, RunningCommand
@@ -23,7 +23,7 @@ class LocalShell:
         await anyio.lowlevel.checkpoint_if_cancelled()
         pipe = OutputPipe(output.add)
         try:
-            child = self.children.expect(env)
+            child = self.children.new_child(env)
             process = subprocess.Popen(
                 shell_arguments(command, env, self.children),
                 cwd=self.cwd,
@@ -31,7 +31,7 @@ class LocalShell:
                 stdin=subprocess.DEVNULL,
                 stdout=pipe.write_end,
                 stderr=pipe.write_end,
-                **APART,
+                **DETACHED,
             )
         except (OSError, ValueError) as error:
             pipe.abandon()

@@ -10,10 +10,10 @@ from pathlib import Path
 from acp_agent.workspace.process.children import Children
 
 KEPT_BYTES = 128 << 10  # of the head, and of the tail
-LOG_BYTES = 16 << 20
+MAX_LOG_BYTES = 16 << 20
 KEPT_LOGS = 20
-MAX_LINE = 2000
-_NOTE_BYTES = 80  # room for the line that stands for what was left out
+MAX_LINE_LENGTH = 2000
+_NOTE_BYTES = 80  # reserved for the line that says what was left out
 
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]"  # colours and cursor movement
@@ -25,34 +25,31 @@ _ESCAPES = re.compile(
 
 
 def plain_text(data: bytes) -> str:
-    """Without terminal escapes, and with a progress bar only as it was last drawn."""
+    """Remove terminal escapes, and keep only the last state of each progress bar."""
     lines = _ESCAPES.sub("", data.decode(errors="replace")).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-def _shorten(line: str) -> str:
-    if len(line) <= MAX_LINE:
-        return line
-    half = MAX_LINE // 2
-    return f"{line[:half]}[… long line cut …]{line[-half:]}"
-
-
 def _shorten_lines(text: str) -> str:
-    return "\n".join(map(_shorten, text.split("\n")))
+    half = MAX_LINE_LENGTH // 2
+    return "\n".join(
+        line if len(line) <= MAX_LINE_LENGTH else f"{line[:half]}[… long line cut …]{line[-half:]}"
+        for line in text.split("\n")
+    )
 
 
-def _opening(text: str, size: int) -> str:
+def _first_lines(text: str, size: int) -> str:
     part = text.encode()[:size].decode(errors="ignore")
     return part.rpartition("\n")[0] or part
 
 
-def _ending(text: str, size: int) -> str:
+def _last_lines(text: str, size: int) -> str:
     part = text.encode()[-size:].decode(errors="ignore") if size else ""
     return part.partition("\n")[2] or part
 
 
 class Output:
-    """A thread adds to it while the event loop reads it."""
+    """One command's output. A thread adds to it while the event loop reads it."""
 
     def __init__(self, log: Path | None) -> None:
         self.size = 0
@@ -60,29 +57,29 @@ class Output:
         self._head = bytearray()  # this and the tail hold what has not been taken
         self._tail = bytearray()
         self._taken = 0
-        self._log = log
+        self.log = log
         self._log_file: FileIO | None = None
-        self._log_named = False
+        self._log_reported = False
         self.closed = False
 
     def add(self, data: bytes) -> None:
         with self._lock:
             if self.closed:
                 return
-            if self.size < LOG_BYTES:
-                self._write_log(data[: LOG_BYTES - self.size])
+            if self.size < MAX_LOG_BYTES:
+                self._write_log(data[: MAX_LOG_BYTES - self.size])
             self.size += len(data)
-            room = KEPT_BYTES - len(self._head)
-            self._head += data[:room]
-            self._tail += data[room:]
+            space = KEPT_BYTES - len(self._head)
+            self._head += data[:space]
+            self._tail += data[space:]
             del self._tail[:-KEPT_BYTES]
 
     def latest(self, size: int) -> str:
-        """The end of it, for someone who is watching."""
+        """The last `size` bytes, to show as progress."""
         with self._lock:
             data = bytes(self._head[-size:] + self._tail[-size:])
         text = plain_text(data[-size:])
-        return _ending(text, size) if self.size > size else text
+        return _last_lines(text, size) if self.size > size else text
 
     def take(self, limit: int) -> str:
         """What was printed since the last take, in about `limit` bytes at most."""
@@ -97,49 +94,46 @@ class Output:
         else:
             whole = None
             first, last = _shorten_lines(plain_text(head)), _shorten_lines(plain_text(tail)).rstrip("\n")
-        pointer = self._point_to_log()
-        room = max(0, limit - len(pointer.encode()) - _NOTE_BYTES)
-        if whole is not None and len(first.encode()) <= room:
-            return f"{first}\n[Long lines were cut. {pointer}]"
+        hint = self._log_hint()
+        space = max(0, limit - len(hint.encode()) - _NOTE_BYTES)
+        if whole is not None and len(first.encode()) <= space:
+            return f"{first}\n[Long lines were cut. {hint}]"
         # A failure is usually explained at the end.
-        note = f"[… the middle of {size:,} bytes is left out. {pointer} …]"
-        return f"{_opening(first, room // 3)}\n{note}\n{_ending(last, room - room // 3)}"
+        note = f"[… the middle of {size:,} bytes is left out. {hint} …]"
+        return f"{_first_lines(first, space // 3)}\n{note}\n{_last_lines(last, space - space // 3)}"
 
     def close(self) -> None:
-        """Take no more. The log stays only if it was named to the model."""
+        """Ignore further output. The log is kept only if the model was given its path."""
         with self._lock:
             self.closed = True
             if self._log_file:
                 self._log_file.close()
-        if not self._log_named:
+        if not self._log_reported:
             self.remove_log()
 
-    @property
-    def has_log(self) -> bool:
-        return self._log is not None
-
     def remove_log(self) -> None:
-        if self._log and self._log_file:
+        if self.log and self._log_file:
             with suppress(OSError):
-                self._log.unlink()
-        self._log = None
+                self.log.unlink()
+        self.log = None
 
-    def _point_to_log(self) -> str:
-        if self._log is None:
+    def _log_hint(self) -> str:
+        if self.log is None:
             return "Send the output to a file to see it all"
-        self._log_named = True
-        return f"{'All of it is' if self.size <= LOG_BYTES else f'Its first {LOG_BYTES >> 20} MB are'} in {self._log}"
+        self._log_reported = True
+        part = "All of it is" if self.size <= MAX_LOG_BYTES else f"Its first {MAX_LOG_BYTES >> 20} MB are"
+        return f"{part} in {self.log}"
 
     def _write_log(self, data: bytes) -> None:
-        if self._log is None:
+        if self.log is None:
             return
         try:
             if self._log_file is None:
-                self._log.touch(0o600)
-                self._log_file = FileIO(self._log, "w")
+                self.log.touch(0o600)
+                self._log_file = FileIO(self.log, "w")
             self._log_file.write(data)
         except OSError:  # a full disk must not stop the command
-            self._log = None
+            self.log = None
 
 
 class Logs:
@@ -151,7 +145,7 @@ class Logs:
         self._outputs: list[Output] = []
 
     def new_output(self) -> Output:
-        self._outputs = [output for output in self._outputs if output.has_log]
+        self._outputs = [output for output in self._outputs if output.log]
         for output in [output for output in self._outputs if output.closed][: 1 - KEPT_LOGS]:
             output.remove_log()
         try:

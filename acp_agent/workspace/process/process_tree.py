@@ -1,7 +1,7 @@
-"""Finds and kills all that a child started, on Linux and macOS.
+"""Finds and kills the descendants of a child process, on Linux and macOS.
 
 A process group is not enough: `timeout` makes a group of its own, and a daemon a session of its own. So a process
-belongs to a child if it is in the child's session, or inherited the mark in the child's environment.
+belongs to a child if it is in the child's session, or inherited the marker variable in the child's environment.
 
 The watchdog runs this file as a script once the agent is gone, so it imports only the standard library.
 """
@@ -15,8 +15,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
-EXITED = "~"  # in the watchdog's list, before a leader that has exited and left others behind
-_MAX_SWEEPS = 20  # a process may fork while we look
+EXITED = "~"  # in the watchdog's list, the prefix of a leader that has exited while its group still runs
+_MAX_SCANS = 20  # a process may fork during a scan
 
 if sys.platform != "win32":
 
@@ -24,13 +24,13 @@ if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(leader, signal.SIGKILL)
 
-    def left_others_behind(leader: int) -> bool:
-        """Whether the group of an exited leader lives on. If its pid is in use again, the group is a stranger's."""
+    def group_survives(leader: int) -> bool:
+        """Whether the group of an exited leader still runs. If its pid has been reused, the group is not ours."""
         return _succeeds(partial(os.killpg, leader, 0)) and not _succeeds(partial(os.getpgid, leader))
 
-    def sweep(leaders: Collection[int], mark: str) -> None:
+    def kill_descendants(leaders: Collection[int], mark: str) -> None:
         killed = {os.getpid()}
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(_MAX_SCANS):
             found = {pid for pid, environ in _processes() if mark.encode() in environ or _session(pid) in leaders}
             if found <= killed:
                 return
@@ -52,7 +52,7 @@ if sys.platform != "win32":
             return None
 
     def _processes() -> Iterator[tuple[int, bytes]]:
-        """Each process, with its environment where we may see that."""
+        """Each process, with its environment if we may read that."""
         if os.path.exists("/proc/self/environ"):
             for name in filter(str.isdigit, os.listdir("/proc")):
                 environ = b""
@@ -69,10 +69,10 @@ if sys.platform != "win32":
 
     def _clean_up_after_agent(variable: str, folder: str, *listed: str) -> None:
         leaders = [int(word) for word in listed if word.isdigit()]
-        leaders += filter(left_others_behind, (int(word[1:]) for word in listed if word.startswith(EXITED)))
+        leaders += filter(group_survives, (int(word[1:]) for word in listed if word.startswith(EXITED)))
         for leader in leaders:
             kill_group(leader)
-        sweep(leaders, f"{variable}=")
+        kill_descendants(leaders, f"{variable}=")
         shutil.rmtree(folder, ignore_errors=True)
 
     if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A command while it runs. Threads do the waiting, so it needs no task and may outlive the turn that started it."""
+"""A running command. Threads wait for it, so it needs no task and may outlive the run that started it."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ import anyio
 from acp_agent.workspace.process.children import Child
 
 _CHUNK = 256 << 10
-_STRAGGLER_SECONDS = 0.1  # for the likes of `> >(tee log)`, which prints just after the shell exits
+_LATE_OUTPUT_SECONDS = 0.1  # `> >(tee log)` prints just after the shell exits
 _PAUSE_SECONDS = 0.01
 
 
@@ -28,13 +28,13 @@ class OutputPipe:
         self._deliver = deliver
         self._marker = os.urandom(16)
         self._finishing = False
-        self._caught_up = threading.Event()
+        self._marker_seen = threading.Event()
         self._finished = False
         self._reader = threading.Thread(target=self._read, name="command output", daemon=True)
         self._reader.start()
 
     def abandon(self) -> None:
-        """The command never started."""
+        """Close the pipe of a command that never started."""
         os.close(self.write_end)
 
     def finish(self) -> bool:
@@ -47,30 +47,30 @@ class OutputPipe:
             except BlockingIOError:  # Node makes its stdout non-blocking, and so ours
                 time.sleep(_PAUSE_SECONDS)
         os.close(self.write_end)
-        self._caught_up.wait()
-        self._reader.join(_STRAGGLER_SECONDS)
+        self._marker_seen.wait()
+        self._reader.join(_LATE_OUTPUT_SECONDS)
         self._finished = True
         return self._reader.is_alive()
 
     def _read(self) -> None:
         held = b""  # may be the start of the marker
         while chunk := os.read(self._read_end, _CHUNK):
-            if self._finished:  # keep reading, or a server that was left running would die of its next log line
+            if self._finished:  # keep reading, or a server that was left running would get SIGPIPE
                 time.sleep(_PAUSE_SECONDS)
-            elif not self._finishing or self._caught_up.is_set():
+            elif not self._finishing or self._marker_seen.is_set():
                 self._deliver(chunk)
             elif self._marker in (data := held + chunk):
                 self._deliver(data.replace(self._marker, b""))
-                self._caught_up.set()
+                self._marker_seen.set()
             else:
                 self._deliver(data[: -len(self._marker)])
                 held = data[-len(self._marker) :]
-        self._caught_up.set()
+        self._marker_seen.set()
         os.close(self._read_end)
 
 
 class RunningCommand:
-    """Implements Command for a Child that has started. `wait_for_exit` blocks and gives a return code."""
+    """Implements ShellProcess for a Child that has started. `wait_for_exit` blocks and gives a return code."""
 
     terminal_id: str | None = None
 

@@ -29,13 +29,13 @@ class ShellProcess(Protocol):
 
     @property
     def left_running(self) -> bool:
-        """Whether something that it started still held its output when it exited."""
+        """Whether a process that it started still had its stdout open when it exited."""
 
     async def wait(self) -> int:
-        """Until it has exited and all that it printed has been added to its Output."""
+        """Wait until it has exited and its Output is complete."""
 
     def kill(self) -> None:
-        """End it and all that it started. Never waits, so it is safe during a cancel."""
+        """Kill it and its descendants. Never waits, so it is safe during a cancel."""
 
 
 class Shell(Protocol):
@@ -44,7 +44,7 @@ class Shell(Protocol):
 
 
 def find_shell(environ: Mapping[str, str]) -> Path:
-    """Bash wherever there is one, whatever the user's own shell: models write it, and permissions parse it."""
+    """Prefer bash to the user's own shell, because models write bash and the permission policy parses it."""
     path = environ.get("PATH", os.defpath)
     if sys.platform != "win32":
         return Path(shutil.which("bash", path=path) or shutil.which("bash", path=os.defpath) or "/bin/sh")
