@@ -1,4 +1,4 @@
-"""One bounded HTTP request, and its body as text. Loaded on first use, since its libraries are slow to import."""
+"""Downloads one page, with limits, and converts it to text. Slow to import, so it is loaded on first use."""
 
 import codecs
 import re
@@ -28,11 +28,11 @@ _HEADERS = {
 _TEXT_TYPE = re.compile(r"|text/.*|application/(.*[+-])?(json|xml|javascript|yaml|toml|sh|ndjson|octet-stream)")
 _NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "iframe", "nav"]
 
-warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # advice to programmers, about pages that we only read
+warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # it warns about the page's markup, which is not ours
 
 
 @dataclass(frozen=True, slots=True)
-class Moved:
+class Redirect:
     url: str
 
 
@@ -43,7 +43,7 @@ class WebPage:
     media_type: str
     charset: str | None
     body: bytes
-    is_whole: bool
+    is_complete: bool
 
 
 def normalized(url: str) -> str:
@@ -53,7 +53,7 @@ def normalized(url: str) -> str:
     except (httpx2.InvalidURL, ValueError) as error:
         raise ToolError(f"{url[:200]!r} is not a valid URL: {error}") from error
     if host_of(str(parsed)) is None or b"%" in parsed.raw_host:
-        raise ToolError(f"{url[:200]!r} is not a whole http:// or https:// URL.")
+        raise ToolError(f"{url[:200]!r} is not a complete http:// or https:// URL.")
     if parsed.userinfo:
         raise ToolError("A URL with a user name or password is not fetched.")
     return str(parsed.copy_with(fragment=None))
@@ -64,12 +64,12 @@ def new_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
 
 
-async def download(client: httpx2.AsyncClient, url: str) -> WebPage | Moved:
+async def download(client: httpx2.AsyncClient, url: str) -> WebPage | Redirect:
     try:
         with anyio.fail_after(REQUEST_SECONDS):
             async with client.stream("GET", url) as response:
                 if response.has_redirect_location:
-                    return Moved(normalized(urljoin(url, response.headers["location"])))
+                    return Redirect(normalized(urljoin(url, response.headers["location"])))
                 return await _read(url, response)
     except TimeoutError:
         raise ToolError(f"{url} did not arrive within {REQUEST_SECONDS:g} s.") from None
@@ -84,17 +84,17 @@ async def _read(url: str, response: httpx2.Response) -> WebPage:
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise ToolError(f"{url} came in the encoding {encoding[:80]!r}, which was not asked for.")
-    # Unpacked here, with a bound: a few kilobytes on the wire can stand for gigabytes.
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16) if "gzip" in encoding else None
+    # Decompressed here, with a limit, because a few kilobytes can expand to gigabytes.
+    decompressor = zlib.decompressobj(zlib.MAX_WBITS | 16) if "gzip" in encoding else None
     body, received = bytearray(), 0
     async for chunk in response.aiter_raw():
         received += len(chunk)
-        body += unpacker.decompress(chunk, MAX_DOWNLOAD_BYTES + 1 - len(body)) if unpacker else chunk
+        body += decompressor.decompress(chunk, MAX_DOWNLOAD_BYTES + 1 - len(body)) if decompressor else chunk
         if max(received, len(body)) > MAX_DOWNLOAD_BYTES:
             break
-    is_whole = max(received, len(body)) <= MAX_DOWNLOAD_BYTES
+    is_complete = max(received, len(body)) <= MAX_DOWNLOAD_BYTES
     kept = bytes(body[:MAX_DOWNLOAD_BYTES])
-    return WebPage(url, response.status_code, media_type, response.charset_encoding, kept, is_whole)
+    return WebPage(url, response.status_code, media_type, response.charset_encoding, kept, is_complete)
 
 
 def text_of(page: WebPage) -> str:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_REDIRECTS = 10
 _MAX_URL_SHOWN = 200
-_ROOM_FOR_REMARKS = 200
+_REMARK_BYTES = 200
 
 _PARAMETERS: Json = {
     "type": "object",
@@ -76,7 +76,7 @@ async def _ask_to_follow(invocation: Invocation, source: str, target: str) -> To
             return ToolResult.of(f"{moved} It needs an approval of its own: fetch that URL to ask for it.", "error")
 
 
-def _result(page: WebPage, offset: int, most_bytes: int) -> ToolResult:
+def _result(page: WebPage, offset: int, max_bytes: int) -> ToolResult:
     from acp_agent.tools.web_download import MAX_DOWNLOAD_BYTES, text_of
 
     # The page must not be able to close the tag that marks it as untrusted.
@@ -84,11 +84,11 @@ def _result(page: WebPage, offset: int, most_bytes: int) -> ToolResult:
     if offset and offset >= len(text):
         raise ToolError(f"The page has only {len(text)} characters; use a smaller offset.")
     framed = partial(prompt, "tools/web_page", url=page.url[:_MAX_URL_SHOWN], status=page.status)
-    room = max(most_bytes - len(framed(text="").encode()) - _ROOM_FOR_REMARKS, _ROOM_FOR_REMARKS)
-    shown = text[offset:].encode()[:room].decode("utf-8", "ignore")
+    available = max(max_bytes - len(framed(text="").encode()) - _REMARK_BYTES, _REMARK_BYTES)
+    shown = text[offset:].encode()[:available].decode("utf-8", "ignore")
     lines = [framed(text=shown)]
     if (end := offset + len(shown)) < len(text):
         lines.append(f"[Characters {offset}-{end} of {len(text)}. Use offset={end} for more.]")
-    if not page.is_whole:
+    if not page.is_complete:
         lines.append(f"[Only the first {MAX_DOWNLOAD_BYTES:,} bytes were downloaded.]")
     return ToolResult.of("\n".join(lines), "error" if page.status >= 400 else "ok")

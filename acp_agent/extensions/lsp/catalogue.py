@@ -1,4 +1,4 @@
-"""The servers that we know, and which of them are installed and may start. Nothing is run here."""
+"""The known language servers, and which of them are installed and allowed to start. Nothing is run here."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from acp_agent.workspace.roots import Roots, real_path
 
 
 @dataclass(frozen=True, slots=True)
-class Spec:
+class ServerSpec:
     name: str
     command: tuple[str, ...]
     extensions: tuple[str, ...]
@@ -44,15 +44,15 @@ _LANGUAGES = {**_PYTHON, **_SCRIPT, **_C, ".rs": "rust"}
 
 # Every `env` and `options` here keeps a server from downloading.
 _KNOWN = (
-    Spec(
+    ServerSpec(
         "basedpyright",
         ("basedpyright-langserver", "--stdio"),
         (*_PYTHON,),
         runs_project_code=True,  # the interpreter in the project's .venv
         role="python types",
     ),
-    Spec("pyright", ("pyright-langserver", "--stdio"), (*_PYTHON,), runs_project_code=False, role="python types"),
-    Spec(
+    ServerSpec("pyright", ("pyright-langserver", "--stdio"), (*_PYTHON,), runs_project_code=False, role="python types"),
+    ServerSpec(
         "ty",
         ("ty", "server"),
         (*_PYTHON,),
@@ -61,47 +61,49 @@ _KNOWN = (
         env={"UV_OFFLINE": "1"},
         untrusted_options={"untrustedWorkspace": True},  # turns off the external commands that it would run
     ),
-    Spec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False),
-    Spec(
+    ServerSpec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False),
+    ServerSpec(
         "typescript-language-server",
         ("typescript-language-server", "--stdio"),
         (*_SCRIPT,),
         runs_project_code=True,  # the project's own TypeScript, and its plugins
         options={"disableAutomaticTypingAcquisition": True},
     ),
-    Spec(
+    ServerSpec(
         "gopls",
         ("gopls",),
         (".go",),
         runs_project_code=True,  # the go command, and cgo with the project's flags
         env={"GOPROXY": "off", "GONOPROXY": "none", "GOTOOLCHAIN": "local"},
     ),
-    Spec(
+    ServerSpec(
         "rust-analyzer",
         ("rust-analyzer",),
         (".rs",),
         runs_project_code=True,  # build scripts and procedural macros
         env={"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"},
     ),
-    Spec("clangd", ("clangd",), (*_C,), runs_project_code=False),
+    ServerSpec("clangd", ("clangd",), (*_C,), runs_project_code=False),
 )
 _PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    spec: Spec
+class FoundServer:
+    spec: ServerSpec
     program: str | None  # None for a server in the settings that is not installed
-    obstacle: str = ""  # why it will not start and what to do, for the user; empty if it can start
+    obstacle: str = ""  # tells the user why it cannot start and what to do; empty if it can start
 
 
-def find_servers(settings: LspSettings, roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> list[Found]:
+def find_servers(
+    settings: LspSettings, roots: Roots, environ: Mapping[str, str], *, trusted: bool
+) -> list[FoundServer]:
     """The user's own servers first. Blocks on the disk, for as long as a few searches of PATH take."""
     if not settings.enabled:
         return []
     folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
     found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, folders, trusted))]
-    chosen: dict[str, Found] = {}
+    chosen: dict[str, FoundServer] = {}
     for each in sorted(found, key=lambda each: bool(each.obstacle)):
         chosen.setdefault(each.spec.role or each.spec.name, each)
     return list(chosen.values())
@@ -115,9 +117,9 @@ def server_environment(roots: Roots, environ: Mapping[str, str], *, trusted: boo
     return {**environ, "PATH": os.pathsep.join(outside) or os.defpath}
 
 
-def _specs(settings: LspSettings, trusted: bool) -> list[Spec]:
+def _specs(settings: LspSettings, trusted: bool) -> list[ServerSpec]:
     own = [
-        Spec(
+        ServerSpec(
             name,
             server.command,
             tuple(extension.lower() for extension in server.extensions),
@@ -134,22 +136,24 @@ def _specs(settings: LspSettings, trusted: bool) -> list[Spec]:
     return [spec for spec in (*own, *known) if spec.name not in settings.disabled_servers]
 
 
-def _find(spec: Spec, settings: LspSettings, roots: Roots, folders: list[str], trusted: bool) -> Found | None:
+def _find(
+    spec: ServerSpec, settings: LspSettings, roots: Roots, folders: list[str], trusted: bool
+) -> FoundServer | None:
     name = os.path.expanduser(spec.command[0])
     candidates = [roots.cwd / name] if os.path.dirname(name) else [Path(folder, name) for folder in folders]
     programs = [program for candidate in candidates if (program := _executable(candidate))]
     if not programs:
         advice = f"Install it, or correct `command` under [lsp.servers.{spec.name}]."
-        missing = Found(spec, None, f"The language server {spec.name} was not found as `{name}`. {advice}")
+        missing = FoundServer(spec, None, f"The language server {spec.name} was not found as `{name}`. {advice}")
         return missing if spec.name in settings.servers else None
     if trusted:
-        return Found(spec, programs[0])
+        return FoundServer(spec, programs[0])
     outside = [program for program in programs if not _inside(roots, program)]
     if outside and not spec.runs_project_code:
-        return Found(spec, outside[0])
+        return FoundServer(spec, outside[0])
     why = "runs the project's code" if outside else "is installed inside the project"
     advice = "so it starts only in a trusted project. `acp-agent trust` allows it."
-    return Found(spec, programs[0], f"The language server {spec.name} {why}, {advice}")
+    return FoundServer(spec, programs[0], f"The language server {spec.name} {why}, {advice}")
 
 
 def _executable(path: Path) -> str | None:
@@ -159,11 +163,11 @@ def _executable(path: Path) -> str | None:
 
 
 def _folders(environ: Mapping[str, str]) -> list[str]:
-    """A relative entry would mean one place to us, and the project to a server."""
+    """Relative entries are dropped: a server would resolve them against the project."""
     return [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
 
 
 def _inside(roots: Roots, path: str) -> bool:
-    """A link that lies in the project is the project's choice of program, wherever it leads."""
+    """A link inside the project counts as inside, wherever it points, because the project chose it."""
     places = (real_path(place) for place in (Path(path), *Path(path).parents))
     return any(map(roots.contains, places))

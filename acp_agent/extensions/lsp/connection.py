@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acp_agent.extensions.lsp import disk_changes
-from acp_agent.extensions.lsp.catalogue import Spec
-from acp_agent.extensions.lsp.errors import ServerGone
-from acp_agent.extensions.lsp.problems import Problem, parse_problems
+from acp_agent.extensions.lsp.catalogue import ServerSpec
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, parse_diagnostics
 from acp_agent.loop.messages import Json
 from acp_agent.workspace.roots import Roots, real_path
 
 if TYPE_CHECKING:
-    from acp_agent.extensions.lsp.wire import Handlers, Wire
+    from acp_agent.extensions.lsp.jsonrpc import Handlers, LspChannel
 
 PUBLISH_SECONDS = 10
-STILL_CLEAN_SECONDS = 1  # a server that gives no versions may say nothing when a clean file stays clean
-# A server may publish syntax errors first and type errors a moment later, most of all for a file just opened.
+STILL_CLEAN_SECONDS = 1  # a server that gives no versions may publish nothing when a clean file stays clean
+# A server may publish syntax errors first and type errors a moment later, especially for a file just opened.
 SETTLE_SECONDS = 0.1
 FIRST_SETTLE_SECONDS = 0.4
 
@@ -48,26 +47,34 @@ _ACKNOWLEDGED = (
 )
 
 
+class ServerError(Exception):
+    """The server could not answer. The message completes a sentence that starts with its name."""
+
+
+class ServerGone(ServerError):
+    """The server has to be started again."""
+
+
 @dataclass(slots=True)
 class OpenDocument:
     uri: str
     text: str
     version: int
-    problems: list[Problem] | None = None  # the server's last word, which may be on an earlier text
-    heard: anyio.Event = field(default_factory=anyio.Event)  # set by its first word on this text
+    diagnostics: list[Diagnostic] | None = None  # the latest received, which may be for an earlier text
+    received: anyio.Event = field(default_factory=anyio.Event)  # set by the first diagnostics for this text
     settles_at: float = 0
 
 
 def path_of(uri: str) -> Path | None:
-    from pygls.uris import to_fs_path  # loaded by now
+    from pygls.uris import to_fs_path  # slow to import, but the channel has loaded it
 
     path = to_fs_path(uri)
     return Path(path) if path else None
 
 
 class LspConnection:
-    def __init__(self, spec: Spec, roots: Roots, wire: Wire) -> None:
-        self.wire = wire
+    def __init__(self, spec: ServerSpec, roots: Roots, channel: LspChannel) -> None:
+        self.channel = channel
         self.documents: dict[Path, OpenDocument] = {}  # the least recently used first
         # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
@@ -92,7 +99,7 @@ class LspConnection:
 
     async def initialize(self) -> None:
         self._stamps = await self._scan()
-        greeting = {
+        params = {
             "processId": os.getpid(),
             "clientInfo": {"name": "acp-agent"},
             "rootUri": self._folders[0]["uri"],
@@ -100,75 +107,75 @@ class LspConnection:
             "capabilities": _CAPABILITIES,
             "initializationOptions": self._spec.options,
         }
-        match await self.wire.request("initialize", greeting):
+        match await self.channel.request("initialize", params):
             case {"capabilities": dict(capabilities)}:
                 self._capabilities |= capabilities
             case _:
                 raise ServerGone("answered initialize without its capabilities")
-        self.wire.notify("initialized", {})
+        self.channel.notify("initialized", {})
 
-    def offers(self, capability: str) -> bool:
+    def supports(self, capability: str) -> bool:
         return self._capabilities.get(capability) not in (None, False)
 
-    async def tell_of_disk_changes(self) -> None:
+    async def send_disk_changes(self) -> None:
         stamps = await self._scan()
         if events := disk_changes.file_events(self._stamps, stamps):
-            self.wire.notify("workspace/didChangeWatchedFiles", {"changes": events})
+            self.channel.notify("workspace/didChangeWatchedFiles", {"changes": events})
         self._stamps = stamps
 
-    def show(self, path: Path, text: str | None, *, saved: bool = True) -> None:
-        """Have the server see this text, whatever is on disk. None closes the document."""
+    def set_text(self, path: Path, text: str | None, *, saved: bool = True) -> None:
+        """Give the server this text in place of what is on disk. None closes the document."""
         document = self.documents.pop(path, None)
         if text is None:
             if document:
-                self.wire.notify("textDocument/didClose", {"textDocument": {"uri": document.uri}})
+                self.channel.notify("textDocument/didClose", {"textDocument": {"uri": document.uri}})
             return
         if document is None:
             document = OpenDocument(path.as_uri(), text, next(self._versions))
             item = {"uri": document.uri, "languageId": self._spec.language_of(path), "version": document.version}
-            self.wire.notify("textDocument/didOpen", {"textDocument": item | {"text": text}})
+            self.channel.notify("textDocument/didOpen", {"textDocument": item | {"text": text}})
         elif document.text != text:
-            document.text, document.version, document.heard = text, next(self._versions), anyio.Event()
+            document.text, document.version, document.received = text, next(self._versions), anyio.Event()
             item = {"uri": document.uri, "version": document.version}
-            self.wire.notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
+            self.channel.notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
             if saved and self._wants_saves:
-                self.wire.notify("textDocument/didSave", {"textDocument": {"uri": document.uri}, "text": text})
+                self.channel.notify("textDocument/didSave", {"textDocument": {"uri": document.uri}, "text": text})
         self.documents[path] = document
 
-    async def diagnose(self, path: Path) -> list[Problem] | None:
-        """The problems of an open document, pulled or else pushed. None if the server has never spoken of it."""
+    async def diagnose(self, path: Path) -> list[Diagnostic] | None:
+        """The diagnostics of an open document, pulled or else pushed. None if the server has never sent any."""
         document = self.documents[path]
-        if self.offers("diagnosticProvider"):
-            report = await self.wire.request("textDocument/diagnostic", {"textDocument": {"uri": document.uri}})
+        if self.supports("diagnosticProvider"):
+            report = await self.channel.request("textDocument/diagnostic", {"textDocument": {"uri": document.uri}})
             items = report.get("items") if isinstance(report, dict) else None
-            document.problems = parse_problems(items, document.text, self._spec.name)
-            document.heard.set()
+            document.diagnostics = parse_diagnostics(items, document.text, self._spec.name)
+            document.received.set()
         else:
-            may_stay_silent = document.problems == [] and not self._gives_versions
+            may_stay_silent = document.diagnostics == [] and not self._gives_versions
             with anyio.move_on_after(STILL_CLEAN_SECONDS if may_stay_silent else PUBLISH_SECONDS):
-                await document.heard.wait()
+                await document.received.wait()
                 await anyio.sleep_until(document.settles_at)
-            document.heard.set()  # silence is waited out only once
-            if self.wire.ending:
-                raise ServerGone(self.wire.ending)
+            document.received.set()  # so that the next call does not wait again
+            if self.channel.close_reason:
+                raise ServerGone(self.channel.close_reason)
         self.has_diagnosed = True
-        return document.problems
+        return document.diagnostics
 
     def source_files(self) -> Iterator[Path]:
         return disk_changes.source_files(self._stamps, self._spec.extensions)
 
-    def abandon(self) -> None:
-        """The server is gone: wake whoever waits for it to publish."""
-        self.wire.close()
+    def close(self) -> None:
+        """Call when the server is gone. Wakes the tasks that wait for diagnostics."""
+        self.channel.close()
         for document in self.documents.values():
-            document.heard.set()
+            document.received.set()
 
     @property
     def _wants_saves(self) -> bool:
-        # What a save sets off, such as a build, is only ever pushed.
+        # The results of a build that a save starts are always pushed.
         sync = self._capabilities.get("textDocumentSync")
         asked = isinstance(sync, dict) and sync.get("save") not in (None, False)
-        return asked and not self.offers("diagnosticProvider")
+        return asked and not self.supports("diagnosticProvider")
 
     async def _scan(self) -> disk_changes.Stamps:
         extensions = (*self._spec.extensions, *disk_changes.CONFIGURATION)
@@ -179,18 +186,18 @@ class LspConnection:
             self._capabilities["diagnosticProvider"] = True
 
     def _published(self, params: Any) -> None:
-        if self.offers("diagnosticProvider") or not (path := path_of(params["uri"])):
+        if self.supports("diagnosticProvider") or not (path := path_of(params["uri"])):
             return
-        document = self.documents.get(path) or self._under_another_name(path)
+        document = self.documents.get(path) or self._document_through_link(path)
         if document is None or params.get("version") not in (None, document.version):
             return
         self._gives_versions |= params.get("version") is not None
-        if not document.heard.is_set():
-            settling = FIRST_SETTLE_SECONDS if document.problems is None else SETTLE_SECONDS
+        if not document.received.is_set():
+            settling = FIRST_SETTLE_SECONDS if document.diagnostics is None else SETTLE_SECONDS
             document.settles_at = anyio.current_time() + settling
-        document.problems = parse_problems(params.get("diagnostics"), document.text, self._spec.name)
-        document.heard.set()
+        document.diagnostics = parse_diagnostics(params.get("diagnostics"), document.text, self._spec.name)
+        document.received.set()
 
-    def _under_another_name(self, path: Path) -> OpenDocument | None:
-        namesakes = (own for own in self.documents if own.name == path.name)
-        return next((self.documents[own] for own in namesakes if real_path(own) == real_path(path)), None)
+    def _document_through_link(self, path: Path) -> OpenDocument | None:
+        same_name = (own for own in self.documents if own.name == path.name)
+        return next((self.documents[own] for own in same_name if real_path(own) == real_path(path)), None)

@@ -14,7 +14,7 @@ MAX_ENTRIES = 20_000
 CONFIGURATION = (".toml", ".json", ".mod", ".ini", ".cfg")
 _NOT_SOURCE = {"node_modules", "__pycache__", "site-packages", "venv", "target"}
 _PACKAGES = (".venv/lib/*/site-packages/*", ".venv/Lib/site-packages/*")
-_IS_THERE = (0, -1)  # the stamp of what only comes and goes
+_EXISTS = (0, -1)  # the stamp of a folder or package, of which only creation and deletion matter
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 
 Stamps: TypeAlias = Mapping[str, tuple[int, int]]
@@ -22,12 +22,12 @@ Stamps: TypeAlias = Mapping[str, tuple[int, int]]
 
 def scan(roots: Collection[Path], extensions: Collection[str]) -> Stamps:
     """Blocks. Shallow files come first, so in a huge tree it is the deepest that go unwatched."""
-    # A server that does not hear of a new folder or package goes on saying that imports from it are wrong.
-    stamps = {str(path): _IS_THERE for root in roots for pattern in _PACKAGES for path in root.glob(pattern)}
+    # Unless it is told of a new folder or package, a server keeps reporting imports from it as errors.
+    stamps = {str(path): _EXISTS for root in roots for pattern in _PACKAGES for path in root.glob(pattern)}
     endings = tuple(extensions)
     for entry in islice(_entries(roots), MAX_ENTRIES):
         if _is_source_folder(entry):
-            stamps[entry.path] = _IS_THERE
+            stamps[entry.path] = _EXISTS
         elif entry.name.lower().endswith(endings):
             with suppress(OSError):
                 stat = entry.stat()
@@ -51,7 +51,7 @@ def _is_source_folder(entry: os.DirEntry[str]) -> bool:
 
 def source_files(stamps: Stamps, extensions: Collection[str]) -> Iterator[Path]:
     endings = tuple(extensions)
-    return (Path(path) for path, stamp in stamps.items() if stamp != _IS_THERE and path.lower().endswith(endings))
+    return (Path(path) for path, stamp in stamps.items() if stamp != _EXISTS and path.lower().endswith(endings))
 
 
 def file_events(before: Stamps, after: Stamps) -> list[Json]:

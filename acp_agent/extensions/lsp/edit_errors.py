@@ -5,9 +5,9 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.extensions.lsp.check import EditDiagnostics
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, format_diagnostics, without_duplicates
+from acp_agent.extensions.lsp.edit_check import EditDiagnostics
 from acp_agent.extensions.lsp.manager import LanguageServers
-from acp_agent.extensions.lsp.problems import Problem, listing, without_echoes
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
@@ -18,7 +18,7 @@ REREAD_SECONDS = 1
 
 
 class EditErrors(Hooks):
-    """Holds no state of its own, so errors that are late for one run reach the next."""
+    """Keeps no state, so errors that arrive too late for one run are reported in the next."""
 
     def __init__(self, servers: LanguageServers) -> None:
         self._servers = servers
@@ -31,7 +31,7 @@ class EditErrors(Hooks):
         return message.result.with_remark(prompt("lsp/introduced", errors=errors)) if errors else None
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        if run.finishing or not (findings := self._servers.news()):
+        if run.finishing or not (findings := self._servers.take_new_errors()):
             return ()
         current = []
         with anyio.move_on_after(REREAD_SECONDS):
@@ -43,12 +43,14 @@ class EditErrors(Hooks):
         return [Note("diagnostics", prompt("lsp/late", errors=errors))] if errors else ()
 
     def _describe(self, findings: Sequence[EditDiagnostics]) -> str:
-        by_file: dict[Path, list[Problem]] = {}
+        by_file: dict[Path, list[Diagnostic]] = {}
         for finding in findings:
             if not self._servers.hidden(finding.path):
                 by_file.setdefault(finding.path, []).extend(finding.errors)
         lists = [
-            listing(self._host.roots.display(path), without_echoes(errors), self._host.settings.errors_per_file)
+            format_diagnostics(
+                self._host.roots.display(path), without_duplicates(errors), self._host.settings.errors_per_file
+            )
             for path, errors in by_file.items()
         ]
         if len(lists) > MAX_LISTED_FILES:

@@ -1,4 +1,4 @@
-"""A session's language servers. Making one does no I/O, and nothing starts until a file needs it."""
+"""A session's language servers. None starts until a file needs it."""
 
 import logging
 import time
@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_agent.extensions.lsp.catalogue import Found, find_servers, server_environment
-from acp_agent.extensions.lsp.check import EditCheck, EditDiagnostics
+from acp_agent.extensions.lsp.catalogue import FoundServer, find_servers, server_environment
+from acp_agent.extensions.lsp.edit_check import EditCheck, EditDiagnostics
 from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer, LspHost
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
@@ -38,13 +38,13 @@ class LanguageServers:
         hidden: Callable[[Path], bool] = is_secret,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`notify` is given Notices, also between runs. `hidden` tells the files that the model may not read."""
+        """`notify` gets Notices, also between runs. `hidden` is true for files that the model may not read."""
         self.host = LspHost(settings, roots, files, children, notify, tasks, clock)
         self.hidden = hidden
         self._environment = environment
         self._trusted = trusted
         self._finding = anyio.Lock(fast_acquire=True)
-        self._found: list[Found] | None = None
+        self._found: list[FoundServer] | None = None
         self._servers: list[LanguageServer] = []
         self._explained: set[str] = set()
         self._checks: dict[LanguageServer, EditCheck] = {}
@@ -57,26 +57,26 @@ class LanguageServers:
                 await self._find()
         return () if self._closed else self._servers
 
-    def obstacles(self, path: Path) -> list[str]:
+    def skip_reasons(self, path: Path) -> list[str]:
         """Why the servers that would cover this file do not start."""
         return [each.obstacle for each in self._found or () if each.obstacle and each.spec.covers(path)]
 
     async def errors_from(self, changes: Sequence[FileChange]) -> list[EditDiagnostics]:
-        """Have an edit checked, and wait a short while. What is not known by then comes from `news`."""
+        """Start checking an edit and wait briefly. Errors that arrive later come from `take_new_errors`."""
         checks: list[EditCheck] = []
         begun = anyio.Event()
         self.host.tasks.start_soon(self._begin_checks, changes, checks, begun)
         with anyio.move_on_after(self.host.settings.wait_seconds):
             await begun.wait()
             for check in checks:
-                if not check.overdue:  # a server that is behind has held up one edit already
+                if not check.overdue:  # a slow server delays only one edit
                     await check.done.wait()
         for check in checks:
             check.overdue = not check.done.is_set()
-        return [finding for check in checks for finding in check.news()]
+        return [finding for check in checks for finding in check.take_new_errors()]
 
-    def news(self) -> list[EditDiagnostics]:
-        return [finding for check in self._checks.values() for finding in check.news()]
+    def take_new_errors(self) -> list[EditDiagnostics]:
+        return [finding for check in self._checks.values() for finding in check.take_new_errors()]
 
     async def aclose(self) -> None:
         self._closed = True
@@ -90,7 +90,7 @@ class LanguageServers:
     async def _find(self) -> None:
         environ, host = await self._environment.get(), self.host
 
-        def search() -> tuple[list[Found], dict[str, str]]:
+        def search() -> tuple[list[FoundServer], dict[str, str]]:
             found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
             return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
 
@@ -102,17 +102,17 @@ class LanguageServers:
         ]
 
     async def _begin_checks(self, changes: Sequence[FileChange], checks: list[EditCheck], begun: anyio.Event) -> None:
-        """Apart from the edit, since finding the servers may have to wait for a login shell."""
+        """Runs in its own task, because finding the servers may have to wait for a login shell."""
         try:
             servers = await self.available()
-            worthy = {Path(change.path): change for change in changes if self._worth_checking(change)}
+            checkable = {Path(change.path): change for change in changes if self._is_checkable(change)}
             for server in servers:
-                covered = {path: change for path, change in worthy.items() if server.spec.covers(path)}
-                if covered and not server.resting:
+                covered = {path: change for path, change in checkable.items() if server.spec.covers(path)}
+                if covered and not server.is_backing_off:
                     self._checks[server] = check = EditCheck(server, covered, self._checks.get(server))
                     checks.append(check)
                     self.host.tasks.start_soon(check.run)
-            for obstacle in {obstacle for path in worthy for obstacle in self.obstacles(path)} - self._explained:
+            for obstacle in {obstacle for path in checkable for obstacle in self.skip_reasons(path)} - self._explained:
                 self._explained.add(obstacle)
                 await self.host.notify(Notice(obstacle))
         except Exception:
@@ -120,6 +120,6 @@ class LanguageServers:
         finally:
             begun.set()
 
-    def _worth_checking(self, change: FileChange) -> bool:
+    def _is_checkable(self, change: FileChange) -> bool:
         small = max(len(change.old or ""), len(change.new or "")) <= MAX_CHARACTERS
         return small and change.old != change.new and self.host.roots.contains(Path(change.path))

@@ -13,7 +13,7 @@ class Position:
 
     @classmethod
     def from_server(cls, position: Json, lines: Sequence[str] | None) -> "Position":
-        """Without the file's lines, each unit has to be taken for a character."""
+        """Without the file's lines, each UTF-16 unit counts as one character."""
         line, units = max(0, int(position["line"])), max(0, int(position["character"]))
         if lines is not None and line < len(lines):
             units = len(_utf16(lines[line])[: 2 * units].decode("utf-16-le", "ignore"))

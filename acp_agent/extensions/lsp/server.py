@@ -1,4 +1,4 @@
-"""One server's life: started on first need, stopped when idle, and left alone for a while after it fails."""
+"""Runs one language server: starts it on first use, stops it when idle, and backs off after it fails."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import Process, TaskGroup
 
-from acp_agent.extensions.lsp.catalogue import Spec
-from acp_agent.extensions.lsp.connection import LspConnection
-from acp_agent.extensions.lsp.errors import ServerError, ServerGone
+from acp_agent.extensions.lsp.catalogue import ServerSpec
+from acp_agent.extensions.lsp.connection import LspConnection, ServerError, ServerGone
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
 from acp_agent.workspace.files.errors import FileError
@@ -25,20 +24,20 @@ from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.roots import Roots
 
 if TYPE_CHECKING:
-    from acp_agent.extensions.lsp.wire import Wire
+    from acp_agent.extensions.lsp.jsonrpc import LspChannel
 
 log = logging.getLogger(__name__)
 
-BACKOFF_SECONDS = (5, 30, 120, 600)  # after each failure running; the last one repeats
-STEADY_SECONDS = 300  # a server that lasted this long starts its back-off afresh
-GOODBYE_SECONDS = 0.3
+BACKOFF_SECONDS = (5, 30, 120, 600)  # after each failure in a row; the last one repeats
+STABLE_SECONDS = 300  # a server that ran this long resets its back-off
+SHUTDOWN_SECONDS = 0.3
 MAX_KEPT_OPEN = 8
 MAX_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class LspHost:
-    """What a session lends to its servers."""
+    """The parts of a session that its language servers use."""
 
     settings: LspSettings
     roots: Roots
@@ -49,7 +48,7 @@ class LspHost:
     clock: Callable[[], float]
 
     async def text_of(self, path: Path) -> str | None:
-        """The text as the user sees it, or None if there is none that a server should be given."""
+        """The text as the user sees it, or None if it is unreadable or too large for a server."""
         with suppress(FileError):
             text = await self.files.read_text(path)
             return text if len(text) <= MAX_CHARACTERS else None
@@ -57,146 +56,150 @@ class LspHost:
 
 
 @dataclass(slots=True)
-class _Life:
-    """One process, from the wish to start it until it is gone."""
+class _ServerProcess:
+    """The state of one server process, from the request to start it until it has exited."""
 
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     settled: anyio.Event = field(default_factory=anyio.Event)  # it is ready, or never will be
-    over: anyio.Event = field(default_factory=anyio.Event)
+    exited: anyio.Event = field(default_factory=anyio.Event)
     connection: LspConnection | None = None
     failure: str = ""
 
 
-def _load_wire(seconds: float) -> Wire:
-    from acp_agent.extensions.lsp.wire import Wire
+def _make_channel(seconds: float) -> LspChannel:
+    from acp_agent.extensions.lsp.jsonrpc import LspChannel
 
-    return Wire(seconds)
+    return LspChannel(seconds)
 
 
 class LanguageServer:
-    def __init__(self, spec: Spec, argv: Sequence[str], env: Mapping[str, str], host: LspHost) -> None:
+    def __init__(self, spec: ServerSpec, argv: Sequence[str], env: Mapping[str, str], host: LspHost) -> None:
         self.spec = spec
         self.host = host
         self._argv = argv
         self._env = env
         self._lock = anyio.Lock()
-        self._life: _Life | None = None
+        self._process_state: _ServerProcess | None = None
         self._last_used = 0.0
         self._failures = 0
         self._failure = ""
         self._retry_at = -inf
 
     @property
-    def resting(self) -> bool:
+    def is_backing_off(self) -> bool:
         return self.host.clock() < self._retry_at
 
     @asynccontextmanager
-    async def connected(self, leaving: Collection[Path] = ()) -> AsyncIterator[LspConnection]:
-        """The running server, brought up to date with the files, for one user at a time. Raises ServerError.
+    async def connected(self, except_for: Collection[Path] = ()) -> AsyncIterator[LspConnection]:
+        """The running server, brought up to date with the files, for one caller at a time. Raises ServerError.
 
-        `leaving` names the documents whose text the caller will set itself.
+        `except_for` names the documents whose text the caller will set itself.
         """
         async with self._lock:
             try:
                 connection = await self._connection()
-                await self._catch_up(connection, leaving)
+                await self._sync_files(connection, except_for)
                 yield connection
             finally:
                 self._last_used = anyio.current_time()
 
     async def aclose(self) -> None:
         self._retry_at, self._failure = inf, "was stopped"
-        if life := self._life:
-            life.scope.cancel()
-            await life.over.wait()
+        if state := self._process_state:
+            state.scope.cancel()
+            await state.exited.wait()
 
     async def _connection(self) -> LspConnection:
-        if (life := self._life) and (life.scope.cancel_called or (life.connection and life.connection.wire.ending)):
-            await life.over.wait()
-        if self.resting:
+        if (state := self._process_state) and (
+            state.scope.cancel_called or (state.connection and state.connection.channel.close_reason)
+        ):
+            await state.exited.wait()
+        if self.is_backing_off:
             raise ServerGone(f"{self._failure}, and is not started again yet")
-        if self._life is None:
-            self._life = _Life()
-            self.host.tasks.start_soon(self._live, self._life)
-        life = self._life
-        await life.settled.wait()
-        if life.connection is None:
-            raise ServerGone(life.failure or "was stopped")
-        return life.connection
+        if self._process_state is None:
+            self._process_state = _ServerProcess()
+            self.host.tasks.start_soon(self._run, self._process_state)
+        state = self._process_state
+        await state.settled.wait()
+        if state.connection is None:
+            raise ServerGone(state.failure or "was stopped")
+        return state.connection
 
-    async def _catch_up(self, connection: LspConnection, leaving: Collection[Path]) -> None:
+    async def _sync_files(self, connection: LspConnection, except_for: Collection[Path]) -> None:
         """An open document hides the file on disk, which the user or a command may have changed since."""
         for path in list(connection.documents)[:-MAX_KEPT_OPEN]:
-            connection.show(path, None)
-        await connection.tell_of_disk_changes()
-        for path in [path for path in connection.documents if path not in leaving]:
-            connection.show(path, await self.host.text_of(path))
+            connection.set_text(path, None)
+        await connection.send_disk_changes()
+        for path in [path for path in connection.documents if path not in except_for]:
+            connection.set_text(path, await self.host.text_of(path))
 
-    async def _live(self, life: _Life) -> None:
+    async def _run(self, state: _ServerProcess) -> None:
         """Runs in the session's task group, so it never raises."""
-        born = self.host.clock()
+        started_at = self.host.clock()
         try:
-            await self._run_process(life)
+            await self._run_process(state)
         except Exception as error:
             log.debug("The language server %s failed", self.spec.name, exc_info=True)
-            life.failure = f"could not be run ({error})"
+            state.failure = f"could not be run ({error})"
         finally:
-            first_failure = bool(life.failure) and self._back_off(life.failure, self.host.clock() - born)
-            self._life = None
-            life.settled.set()
-            life.over.set()
+            first_failure = bool(state.failure) and self._back_off(state.failure, self.host.clock() - started_at)
+            self._process_state = None
+            state.settled.set()
+            state.exited.set()
         if first_failure:
             text = (
-                f"The language server {self.spec.name} {life.failure}. Work goes on without it, and it will be "
+                f"The language server {self.spec.name} {state.failure}. Work goes on without it, and it will be "
                 f"tried again later. Check `{' '.join(self._argv)}`, or list it in `disabled_servers` under [lsp]."
             )
             with suppress(Exception):
                 await self.host.notify(Notice(text, "warning"))
 
-    def _back_off(self, failure: str, lasted: float) -> bool:
+    def _back_off(self, failure: str, uptime: float) -> bool:
         """Returns whether this is the first failure of a series."""
-        self._failures = 1 if lasted >= STEADY_SECONDS else self._failures + 1
+        self._failures = 1 if uptime >= STABLE_SECONDS else self._failures + 1
         pause = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS)) - 1]
         self._failure, self._retry_at = failure, max(self._retry_at, self.host.clock() + pause)
         return self._failures == 1
 
-    async def _run_process(self, life: _Life) -> None:
+    async def _run_process(self, state: _ServerProcess) -> None:
         host, process = self.host, None
         try:
-            with life.scope:
-                wire = await anyio.to_thread.run_sync(_load_wire, host.settings.request_seconds, abandon_on_cancel=True)
+            with state.scope:
+                channel = await anyio.to_thread.run_sync(
+                    _make_channel, host.settings.request_seconds, abandon_on_cancel=True
+                )
                 process = await host.children.spawn(
                     self._argv, cwd=host.roots.cwd, env=self._env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
                 )
-                await self._serve(life, process, LspConnection(self.spec, host.roots, wire))
+                await self._serve(state, process, LspConnection(self.spec, host.roots, channel))
         finally:
             if process:
                 await host.children.stop(process)
 
-    async def _serve(self, life: _Life, process: Process, connection: LspConnection) -> None:
-        async def carry() -> None:
-            with carrying:  # shielded, so that it can still carry the goodbye
-                await connection.wire.run(process, connection.handlers)
-            if not life.scope.cancel_called:
-                life.failure = life.failure or connection.wire.ending or ""
-                life.scope.cancel()
+    async def _serve(self, state: _ServerProcess, process: Process, connection: LspConnection) -> None:
+        async def exchange_messages() -> None:
+            with exchange_scope:  # shielded, so that the shutdown request can still be sent
+                await connection.channel.run(process, connection.handlers)
+            if not state.scope.cancel_called:
+                state.failure = state.failure or connection.channel.close_reason or ""
+                state.scope.cancel()
 
-        carrying = anyio.CancelScope(shield=True)
+        exchange_scope = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(carry)
+            tasks.start_soon(exchange_messages)
             try:
                 await connection.initialize()
-                life.connection = connection
-                life.settled.set()
+                state.connection = connection
+                state.settled.set()
                 await self._until_idle()
             except ServerError as error:
-                life.failure = str(error)
+                state.failure = str(error)
             finally:
-                life.scope.cancel()
-                if life.connection and not connection.wire.ending:
-                    await _say_goodbye(connection, process)
-                connection.abandon()
-                carrying.cancel()
+                state.scope.cancel()
+                if state.connection and not connection.channel.close_reason:
+                    await _shut_down(connection, process)
+                connection.close()
+                exchange_scope.cancel()
 
     async def _until_idle(self) -> None:
         self._last_used, idle = anyio.current_time(), self.host.settings.idle_seconds
@@ -204,9 +207,9 @@ class LanguageServer:
             await anyio.sleep_until((anyio.current_time() if self._lock.locked() else self._last_used) + idle)
 
 
-async def _say_goodbye(connection: LspConnection, process: Process) -> None:
-    """A server that is let go in order can save its caches."""
-    with anyio.move_on_after(GOODBYE_SECONDS, shield=True), suppress(ServerError):
-        await connection.wire.request("shutdown")
-        connection.wire.notify("exit")
+async def _shut_down(connection: LspConnection, process: Process) -> None:
+    """An orderly shutdown lets the server save its caches."""
+    with anyio.move_on_after(SHUTDOWN_SECONDS, shield=True), suppress(ServerError):
+        await connection.channel.request("shutdown")
+        connection.channel.notify("exit")
         await process.wait()

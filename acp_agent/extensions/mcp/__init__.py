@@ -1,1 +1,1 @@
-"""Tools from MCP servers. `hub` is the way in, and loads the SDK only once there is a server."""
+"""MCP servers. `manager` is the entry point, and loads the SDK only if there is a server."""

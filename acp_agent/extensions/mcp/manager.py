@@ -1,4 +1,4 @@
-"""A session's MCP servers, as tools. With no server it imports nothing more and starts nothing."""
+"""A session's MCP servers, and their tools. With no server it imports nothing more and starts nothing."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.commands import shorten
-from acp_agent.extensions.mcp.listing import Listed, tool_name
 from acp_agent.extensions.mcp.results import tool_result
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.extensions.mcp.tool_list import McpTool, tool_name
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 READY_SECONDS = 10.0
 CLOSE_SECONDS = 1
-_TITLE_LENGTH = 160
+_MAX_TITLE_LENGTH = 160
 
 
 class McpServers:
@@ -55,7 +55,7 @@ class McpServers:
         self._notify = notify
         self._around = around
         self._servers: dict[str, McpServer] = {}
-        self._tools: dict[str, dict[str, tuple[Listed, Tool]]] = {}  # by server, once it has connected or failed
+        self._tools: dict[str, dict[str, tuple[McpTool, Tool]]] = {}  # by server, once it has connected or failed
         self._all_settled = anyio.Event()
         self._late: set[str] = set()
         self._deadline: float | None = None  # while a prompt would still wait
@@ -78,10 +78,10 @@ class McpServers:
         for name in self._settings:
             if name not in self._tools and name not in self._late and not self._scope.cancel_called:
                 self._late.add(name)
-                self._notify(f"The MCP server “{name}” has not answered yet. Its tools will join once it does.")
+                self._notify(f"The MCP server “{name}” has not answered yet. Its tools will be added when it does.")
 
     def tools(self) -> Sequence[Tool]:
-        """By name, so that the order does not depend on which server was quicker."""
+        """Sorted by name, so that the order does not depend on which server was quicker."""
         return sorted((tool for tools in self._tools.values() for _, tool in tools.values()), key=lambda t: t.name)
 
     async def aclose(self) -> None:
@@ -118,19 +118,19 @@ class McpServers:
         )
         return McpServer(name, settings, transport, notify=self._notify, on_settled=partial(self._settle, name))
 
-    def _settle(self, server: str, listing: list[Listed]) -> None:
+    def _settle(self, server: str, listing: list[McpTool]) -> None:
         before, self._tools[server] = self._tools.get(server, {}), {}
         for listed in listing:
             old = before.get(listed.name)
             self._tools[server][listed.name] = old if old and old[0] == listed else (listed, self._tool(server, listed))
         if listing and server in self._late:
             self._late.remove(server)
-            self._notify(f"The MCP server “{server}” has connected. Its tools join the next prompt.")
+            self._notify(f"The MCP server “{server}” has connected. Its tools are available from the next prompt.")
         if len(self._tools) == len(self._settings):
             self._all_settled.set()
 
-    def _tool(self, server: str, listed: Listed) -> Tool:
-        may_change_files = self._settings[server].command and not listed.only_looks
+    def _tool(self, server: str, listed: McpTool) -> Tool:
+        may_change_files = self._settings[server].command and not listed.read_only
 
         async def propose(arguments: Json) -> Action:
             async def run(invocation: Invocation) -> ToolResult:
@@ -148,12 +148,12 @@ class McpServers:
         return Tool(tool_name(server, listed.name), listed.description, listed.schema, propose, sequential=True)
 
 
-def _proposal(server: str, listed: Listed, arguments: Json) -> Proposal:
+def _proposal(server: str, listed: McpTool, arguments: Json) -> Proposal:
     """Some editors show only the title, so it holds as much of the arguments as fits."""
     given = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
     title = " ".join(f"{server}: {listed.name}{f' ({given})' if given else ''}".split())
     detail = f"```json\n{json.dumps(arguments, indent=2, ensure_ascii=False)}\n```" if arguments else ""
-    return Proposal(shorten(title, _TITLE_LENGTH), "other", detail=detail)
+    return Proposal(shorten(title, _MAX_TITLE_LENGTH), "other", detail=detail)
 
 
 def _import_sdk() -> None:

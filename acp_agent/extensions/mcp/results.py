@@ -1,4 +1,4 @@
-"""What the model is given of a server's answer."""
+"""Converts an MCP tool result into what the model reads."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ MAX_IMAGES = 8
 _SAMPLED_VALUES = 200
 
 
-def tool_result(answer: Json, most_bytes: int) -> ToolResult:
+def tool_result(answer: Json, max_bytes: int) -> ToolResult:
     parts = tuple(_content(block) for block in answer.get("content", ()))
     images = [part for part in parts if isinstance(part, Image)]
     text = text_of(parts)
@@ -23,7 +23,7 @@ def tool_result(answer: Json, most_bytes: int) -> ToolResult:
     if not text.strip():
         text = "[The result is an image.]" if images else "[The server gave no text.]"
     return ToolResult(
-        (Text(_capped(text, most_bytes)), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok"
+        (Text(_truncate(text, max_bytes)), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok"
     )
 
 
@@ -64,9 +64,9 @@ def _values(data: Any) -> Iterator[Any]:
         yield data
 
 
-def _capped(text: str, most_bytes: int) -> str:
+def _truncate(text: str, max_bytes: int) -> str:
     data = text.encode(errors="replace")
-    if len(data) <= most_bytes:
+    if len(data) <= max_bytes:
         return text
     advice = f"\n[Cut: the result has {len(data):,} bytes. For the rest, ask for a smaller part.]"
-    return data[: max(0, most_bytes - len(advice))].decode(errors="ignore") + advice
+    return data[: max(0, max_bytes - len(advice))].decode(errors="ignore") + advice

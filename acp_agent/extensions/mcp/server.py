@@ -1,4 +1,4 @@
-"""One server over a whole session: it connects, says when it fails, and connects again when next needed."""
+"""Runs one MCP server for a session: connects, reports failures, and reconnects when it is next needed."""
 
 import math
 import re
@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from acp_agent.extensions.mcp.client import McpConnection, Transport
-from acp_agent.extensions.mcp.listing import Listed
+from acp_agent.extensions.mcp.connection import McpConnection, Transport
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.extensions.mcp.tool_list import McpTool
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import ToolError
 
 START_SECONDS = 120  # `npx` and `uvx` may first download the server
 MAX_RESTARTS = 3  # in a row, with no call answered between them
 _RELIST_SECONDS = 1
-_REASON_LENGTH = 400
-_MIN_SECRET = 8
+_MAX_REASON_LENGTH = 400
+_MIN_SECRET_LENGTH = 8
 
 
 class McpServer:
@@ -27,9 +27,9 @@ class McpServer:
         transport: Transport,
         *,
         notify: Callable[[str], None],
-        on_settled: Callable[[list[Listed]], None],
+        on_settled: Callable[[list[McpTool]], None],
     ) -> None:
-        """`on_settled` gets the tools whenever they are known or change; none once the server is given up."""
+        """`on_settled` gets the tools whenever they change, and an empty list once the server is given up."""
         self._label = f"The MCP server “{name}”"
         self._settings = settings
         self._transport = transport
@@ -42,7 +42,7 @@ class McpServer:
         self._has_connected = False
         self._given_up = False
         self._last_reason = "the session has ended"
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     async def run(self) -> None:
         try:
@@ -68,14 +68,14 @@ class McpServer:
             connection = await self._connected()
             ended = self._changed
             try:
-                result = await _detached(connection, name, arguments, show)
+                result = await _call_in_task(connection, name, arguments, show)
             except ConnectionError as error:
                 with anyio.move_on_after(_RELIST_SECONDS):
                     await ended.wait()
                 reason = self._last_reason if ended.is_set() else "the connection broke"
                 raise ToolError(f"{self._label} stopped: {reason}. The call may have had an effect.") from error
             except Exception as error:
-                raise ToolError(f"{self._label} failed the call: {self._hidden(_describe(error))}") from error
+                raise ToolError(f"{self._label} failed the call: {self._redact(_describe(error))}") from error
             if result is not None:
                 self._restarts = 0
                 with anyio.move_on_after(_RELIST_SECONDS):  # so that the next prompt has the tools that this call added
@@ -104,9 +104,9 @@ class McpServer:
                     break
         if starting.cancelled_caught:
             reason = f"it did not answer within {START_SECONDS} s"
-        lines = " ".join(self._hidden(self._transport.last_words).strip().splitlines()[-3:])
-        said = f" (it last printed: {lines[-_REASON_LENGTH:]})" if lines else ""
-        self._last_reason = self._hidden(reason)[:_REASON_LENGTH].rstrip(".") + said
+        lines = " ".join(self._redact(self._transport.stderr_tail).strip().splitlines()[-3:])
+        printed = f" (it last printed: {lines[-_MAX_REASON_LENGTH:]})" if lines else ""
+        self._last_reason = self._redact(reason)[:_MAX_REASON_LENGTH].rstrip(".") + printed
 
     async def _serve(self, starting: anyio.CancelScope, probe: bool) -> str:
         """Returns why the connection failed or ended."""
@@ -121,13 +121,13 @@ class McpServer:
                 finally:
                     self._connection = None
         except Exception as error:
-            return self._transport.fault or _describe(error)
-        return self._transport.fault or "it closed the connection"
+            return self._transport.failure or _describe(error)
+        return self._transport.failure or "it closed the connection"
 
-    def _take_tools(self, tools: list[Listed], problems: list[str]) -> None:
+    def _take_tools(self, tools: list[McpTool], problems: list[str]) -> None:
         for problem in problems:
-            if problem not in self._told:
-                self._told.add(problem)
+            if problem not in self._reported:
+                self._reported.add(problem)
                 self._notify(f"{self._label}: {problem}.")
         self._on_settled(tools)
 
@@ -135,20 +135,20 @@ class McpServer:
         self._changed.set()
         self._changed = anyio.Event()
 
-    def _hidden(self, text: str) -> str:
-        """Without what may be the server's keys, and without terminal escapes."""
+    def _redact(self, text: str) -> str:
+        """Remove anything that may be one of the server's keys, and terminal escapes."""
         settings = self._settings
         words = [word for value in settings.headers.values() for word in value.split()]
         for secret in (settings.url, *words, *settings.env.values()):
-            if len(secret) >= _MIN_SECRET:
+            if len(secret) >= _MIN_SECRET_LENGTH:
                 text = text.replace(secret, "…")
         return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
 
 
-async def _detached(
+async def _call_in_task(
     connection: McpConnection, name: str, arguments: Json, show: Callable[[str], Awaitable[None]]
 ) -> Json | None:
-    """Call in a task of the connection's, so that a cancel need not wait while the server is told of it."""
+    """Make the call in a separate task, so that a cancel does not wait while the server is notified."""
     scope, done = anyio.CancelScope(), anyio.Event()
     outcome: Json | Exception | None = ConnectionError()
 

@@ -14,10 +14,10 @@ from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, Unusab
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 
-FILE_BYTES = 1024 * 1024
+MAX_FILE_BYTES = 1024 * 1024
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _TYPES = ("stdio", "http", "streamable-http", "streamablehttp", "sse")
-# Strings match first and are kept, so that the `//` of a URL is no comment.
+# Strings match first and are kept, so that the `//` of a URL is not taken for a comment.
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[]}])')
 
@@ -30,7 +30,7 @@ def gather_servers(
 ) -> tuple[dict[str, McpServerSettings], list[str]]:
     """The servers to start, and problems to tell the user. Blocks on the disk.
 
-    Among those of one name the editor's wins, then the one in settings; but settings can disable any.
+    If a name is used twice, the editor's server wins, then the one in settings. Settings can disable any server.
     """
     problems: list[str] = []
     makers: dict[str, tuple[str, Callable[[], McpServerSettings]]] = {}
@@ -61,7 +61,7 @@ def _entries(place: ExtensionPath, path: Path) -> Json:
         return {}
     if not place.trusted:
         raise UnusableFile("its MCP servers start only in a trusted project. To allow them, run `acp-agent trust`")
-    text = _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), place.read_whole(path, FILE_BYTES))
+    text = _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), place.read_whole(path, MAX_FILE_BYTES))
     try:
         document = json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text).rstrip() or "{}")
     except (ValueError, RecursionError) as error:
@@ -137,7 +137,7 @@ def _checked(server: McpServerSettings) -> McpServerSettings:
 
 
 def _reason(error: ValueError) -> str:
-    """Without the values, which may be keys."""
+    """The message leaves out the values, which may be keys."""
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]

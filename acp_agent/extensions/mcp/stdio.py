@@ -23,8 +23,8 @@ from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 
-MESSAGE_BYTES = 32 * 1024 * 1024
-EXIT_SECONDS = 0.3  # to leave by itself once its input is closed
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+EXIT_SECONDS = 0.3  # the time that a server gets to exit after its input is closed
 _STDERR_BYTES = 4096
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -36,19 +36,19 @@ class StdioTransport:
         self._children = children
         self._environment = environment
         self._stderr = b""
-        self.fault = ""
+        self.failure = ""
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._stderr.decode(errors="replace")
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
-        self._stderr, self.fault = b"", ""
+        self._stderr, self.failure = b"", ""
         process = await self._spawn()
         assert process.stdin and process.stdout and process.stderr
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
-        # Unbounded, so that a server that stops reading holds up no caller.
+        # Unbounded, so that a server that stops reading blocks no caller.
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
         try:
             with to_client, incoming, outgoing, from_client:
@@ -66,13 +66,13 @@ class StdioTransport:
         env = await self._environment.get() | self._settings.env
         command = os.path.expanduser(self._settings.command)
         if not os.path.isdir(self._cwd):
-            self.fault = f"its folder {self._cwd} does not exist"
+            self.failure = f"its folder {self._cwd} does not exist"
             raise NotADirectoryError(self._cwd)
         # `which` also finds npx.cmd for npx on Windows.
         program = shutil.which(self._cwd / command if os.path.dirname(command) else command, path=env.get("PATH"))
         if program is None:
             advice = ". Put its arguments in `args`" if " " in command and not self._settings.args else ""
-            self.fault = f"`{command}` was not found, or is not executable{advice}"
+            self.failure = f"`{command}` was not found, or is not executable{advice}"
             raise FileNotFoundError(command)
         argv, pipe = [str(program), *self._settings.args], subprocess.PIPE
         return await self._children.spawn(argv, cwd=self._cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
@@ -84,7 +84,7 @@ class StdioTransport:
             await self._keep_tail(process.stderr)
             await process.wait()
         if process.returncode is not None:
-            self.fault = self.fault or f"it exited with code {process.returncode}"
+            self.failure = self.failure or f"it exited with code {process.returncode}"
         await self._children.stop(process)
 
     async def _read(self, stdout: ByteReceiveStream, to_client: ObjectSendStream[SessionMessage]) -> None:
@@ -92,11 +92,11 @@ class StdioTransport:
         async with to_client:
             try:
                 while True:
-                    if message := _parse(await lines.receive_until(b"\n", MESSAGE_BYTES)):
+                    if message := _parse(await lines.receive_until(b"\n", MAX_MESSAGE_BYTES)):
                         await to_client.send(message)
                     await anyio.lowlevel.checkpoint()
             except anyio.DelimiterNotFound:
-                self.fault = f"it sent a message of more than {MESSAGE_BYTES >> 20} MB"
+                self.failure = f"it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MB"
             except (anyio.IncompleteRead, *_BROKEN):
                 pass
 

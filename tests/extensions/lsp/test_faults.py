@@ -20,7 +20,7 @@ def _little_settling(monkeypatch):
 
 @pytest.mark.parametrize("flags", ["", "unversioned", "stale", "chatty"])
 async def test_pushed_errors_are_listed(project, flags, caplog, monkeypatch):
-    monkeypatch.setattr(server, "GOODBYE_SECONDS", 60)
+    monkeypatch.setattr(server, "SHUTDOWN_SECONDS", 60)
     project.put("a.x", "BAD_old\n")
     async with project.serving(fake=flags):
         assert await project.edit({"a.x": "😀 BAD_new MEH\nBAD_old\n"}) == ["a.x:1:3 error: found BAD_new [fake]"]

@@ -77,4 +77,4 @@ async def test_a_long_answer_fits_the_limit(project):
     project.limit = 1_000
     async with project.serving(fake=""):
         answer = await project.ask("diagnostics", path="a.x")
-    assert len(answer) <= 1_000 and answer.endswith("[fake]\n[Cut to fit; ask more narrowly.]")
+    assert len(answer) <= 1_000 and answer.endswith("[fake]\n[The answer was cut. Use a narrower query.]")

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from acp_agent.extensions.mcp.listing import SCHEMA_BYTES, read_listing, tool_name
+from acp_agent.extensions.mcp.tool_list import MAX_SCHEMA_BYTES, parse_tool_list, tool_name
 
 
 def test_names_are_legal_and_distinct():
@@ -34,17 +34,17 @@ def nested(depth):
         ({"$schema": 7}, "not valid JSON Schema"),
         ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, "refers to #/$defs/gone"),
         ({"properties": {"a": {"$ref": "other.json"}}}, "refers to other.json"),
-        ({"description": "x" * SCHEMA_BYTES}, "larger than"),
+        ({"description": "x" * MAX_SCHEMA_BYTES}, "larger than"),
         (nested(600), "nested too deeply"),
     ],
 )
 def test_a_bad_schema_costs_only_its_tool(schema, reason):
-    tools, (problem,) = read_listing([{"name": "bad", "inputSchema": schema}, {"name": "good"}, {"name": "good"}])
+    tools, (problem,) = parse_tool_list([{"name": "bad", "inputSchema": schema}, {"name": "good"}, {"name": "good"}])
     assert [tool.name for tool in tools] == ["good"] and "`bad`" in problem and reason in problem
 
 
 def test_references_and_patterns_of_other_dialects_are_no_obstacle():
     word = {"type": "string", "pattern": r"^\p{L}+$"}
     schema = {"properties": {"pattern": {"$ref": "#/$defs/word"}, "b": {"pattern": "^b"}}, "$defs": {"word": word}}
-    (tool,), problems = read_listing([{"name": "t", "inputSchema": schema}])
+    (tool,), problems = parse_tool_list([{"name": "t", "inputSchema": schema}])
     assert not problems and tool.schema == {**schema, "type": "object", "$defs": {"word": {"type": "string"}}}

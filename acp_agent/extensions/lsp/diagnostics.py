@@ -1,4 +1,4 @@
-"""Diagnostics as plain values, and which of them an edit brought about."""
+"""Diagnostics as plain values, and the comparison that finds which ones an edit introduced."""
 
 import re
 from collections import Counter
@@ -8,12 +8,12 @@ from typing import Any
 
 from acp_agent.extensions.lsp.positions import Position, lines_of
 
-MESSAGE_CHARACTERS = 400
+MAX_MESSAGE_CHARACTERS = 400
 _SEVERITIES = {None: "error", 1: "error", 2: "warning"}  # hints and information are left out
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Problem:
+class Diagnostic:
     at: Position
     severity: str
     server: str
@@ -25,17 +25,17 @@ class Problem:
         return f"{self.at} {self.severity}: {self.message} [{f'{self.server} {self.code}'.strip()}]"
 
 
-def parse_problems(diagnostics: Any, text: str, server: str) -> list[Problem]:
+def parse_diagnostics(items: Any, text: str, server: str) -> list[Diagnostic]:
     """A malformed entry is skipped, so that it does not hide the rest."""
-    lines, problems = lines_of(text), []
-    for item in diagnostics if isinstance(diagnostics, list) else ():
+    lines, diagnostics = lines_of(text), []
+    for item in items if isinstance(items, list) else ():
         try:
             at, severity = Position.from_server(item["range"]["start"], lines), _SEVERITIES[item.get("severity")]
-            code, message = one_line(str(item.get("code") or ""), 60), one_line(item["message"], MESSAGE_CHARACTERS)
+            code, message = one_line(str(item.get("code") or ""), 60), one_line(item["message"], MAX_MESSAGE_CHARACTERS)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             continue
-        problems.append(Problem(at, severity, server, code, message, at.text_in(lines)))
-    return sorted(problems)
+        diagnostics.append(Diagnostic(at, severity, server, code, message, at.text_in(lines)))
+    return sorted(diagnostics)
 
 
 def one_line(text: str, limit: int) -> str:
@@ -43,13 +43,15 @@ def one_line(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def introduced(before: Sequence[Problem] | None, after: Sequence[Problem], old: str, new: str) -> list[Problem]:
+def introduced(
+    before: Sequence[Diagnostic] | None, after: Sequence[Diagnostic], old: str, new: str
+) -> list[Diagnostic]:
     """The errors in `after` that are not in `before`. Old ones may have moved, or had their line edited.
 
-    `before` is None if the server never spoke of the old text; then only the edited lines can be blamed.
+    `before` is None if the server sent nothing for the old text. Then only errors on the edited lines count.
     """
     edited = _edited_lines(lines_of(old), lines_of(new))
-    # Errors outside the edit claim their match first, so of two that are alike the edit's own is left over.
+    # Errors outside the edit are matched first, so that of two equal errors the one inside the edit counts as new.
     errors = sorted((each for each in after if each.severity == "error"), key=lambda each: each.at.line in edited)
     if before is None:
         return [error for error in errors if error.at.line in edited]
@@ -59,35 +61,39 @@ def introduced(before: Sequence[Problem] | None, after: Sequence[Problem], old: 
     return sorted(errors)
 
 
-def without_echoes(problems: Iterable[Problem]) -> list[Problem]:
-    """Two servers that object to the same spot are saying the same thing; the first is kept."""
-    speakers: dict[tuple[Position, str], str] = {}
+def without_duplicates(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Where two servers report the same position and severity, keep only the first server's diagnostics."""
+    first_server: dict[tuple[Position, str], str] = {}
     return sorted(
-        each for each in problems if speakers.setdefault((each.at, each.severity), each.server) == each.server
+        each for each in diagnostics if first_server.setdefault((each.at, each.severity), each.server) == each.server
     )
 
 
-def listing(name: str, problems: Sequence[Problem], most: int) -> str:
-    lines = [f"{name}:{problem}" for problem in problems[:most]]
-    if len(problems) > most:
-        lines.append(f"{name}: and {len(problems) - most} more")
+def format_diagnostics(name: str, diagnostics: Sequence[Diagnostic], limit: int) -> str:
+    lines = [f"{name}:{diagnostic}" for diagnostic in diagnostics[:limit]]
+    if len(diagnostics) > limit:
+        lines.append(f"{name}: and {len(diagnostics) - limit} more")
     return "\n".join(lines)
 
 
-def _kind(problem: Problem) -> Hashable:
-    return problem.code, re.sub(r"(?<=line )\d+|(?<=:)\d+\b", "", problem.message)  # it may cite a line that moved
+def _kind(diagnostic: Diagnostic) -> Hashable:
+    return diagnostic.code, re.sub(
+        r"(?<=line )\d+|(?<=:)\d+\b", "", diagnostic.message
+    )  # it may cite a line that moved
 
 
-def _kind_and_line(problem: Problem) -> Hashable:
-    return _kind(problem), problem.source_line
+def _kind_and_line(diagnostic: Diagnostic) -> Hashable:
+    return _kind(diagnostic), diagnostic.source_line
 
 
-def _unmatched(these: list[Problem], those: list[Problem], key: Callable[[Problem], Hashable]) -> list[Problem]:
+def _unmatched(
+    these: list[Diagnostic], those: list[Diagnostic], key: Callable[[Diagnostic], Hashable]
+) -> list[Diagnostic]:
     matches, left = Counter(map(key, those)), []
-    for problem in these:
-        matches[key(problem)] -= 1
-        if matches[key(problem)] < 0:
-            left.append(problem)
+    for diagnostic in these:
+        matches[key(diagnostic)] -= 1
+        if matches[key(diagnostic)] < 0:
+            left.append(diagnostic)
     return left
 
 

@@ -1,7 +1,7 @@
-"""JSON-RPC with one server process, through pygls. Slow to import, so it is loaded in a thread on first need.
+"""JSON-RPC with one server process, through pygls. Slow to import, so it is loaded in a thread on first use.
 
-Messages stay plain dicts: pygls' typed client drops any message that lsprotocol cannot structure, and real servers
-send those. Its own process handling is not used, since that never kills a server and leaves stderr to fill up.
+Messages stay plain dicts, because pygls' typed client drops those that lsprotocol cannot parse, and real servers send
+them. pygls' process handling is not used, because it never kills a server and lets stderr fill up.
 """
 
 import logging
@@ -19,15 +19,15 @@ from pygls.exceptions import JsonRpcException
 from pygls.io_ import run_async
 from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage, JsonRPCResponseMessage
 
-from acp_agent.extensions.lsp.errors import ServerError, ServerGone
+from acp_agent.extensions.lsp.connection import ServerError, ServerGone
 from acp_agent.loop.messages import Json
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_UNREAD_BYTES = 32 << 20
 MAX_HEADER_BYTES = 1 << 20
 MAX_BAD_MESSAGES = 20
-ASK_AGAIN_SECONDS = 0.1
-_ASK_AGAIN = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
+RETRY_SECONDS = 0.1
+_RETRY_CODES = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
 
 # pygls would log a traceback for each bad message, and the user is told once instead.
 _SILENT = logging.Logger(__name__, logging.CRITICAL)
@@ -69,7 +69,7 @@ class _StdoutReader:
         return await self._stream.receive_exactly(n)
 
 
-class Wire:
+class LspChannel:
     def __init__(self, seconds: float) -> None:
         """Slow enough to belong in a thread, like the import."""
         self._client = JsonRPCClient(_PlainProtocol)
@@ -78,13 +78,13 @@ class Wire:
         self._outbox: list[bytes] = []
         self._unread = 0
         self._bad_messages = 0
-        self._stirred: anyio.Event | None = None
+        self._has_output: anyio.Event | None = None
         self._waiting: set[anyio.Event] = set()
         self._running: anyio.CancelScope | None = None
-        self.ending: str | None = None  # why it ended
+        self.close_reason: str | None = None
 
     async def run(self, process: Process, handlers: Handlers) -> None:
-        """Carry messages until the server is gone; `ending` then says why."""
+        """Exchange messages until the server is gone. `close_reason` then says why."""
         for method, handler in handlers.items():
             self._client.feature(method)(lambda params, handler=handler: handler(params))
         try:
@@ -104,37 +104,37 @@ class Wire:
                 try:
                     return await self._exchange(method, params)
                 except JsonRpcException as error:
-                    if error.code not in _ASK_AGAIN:
+                    if error.code not in _RETRY_CODES:
                         raise ServerError(f"refused {method}: {error.message[:300]}") from error
-                    if timer.deadline - anyio.current_time() < 2 * ASK_AGAIN_SECONDS:
+                    if timer.deadline - anyio.current_time() < 2 * RETRY_SECONDS:
                         raise ServerError("is still busy with the project") from error
-                await anyio.sleep(ASK_AGAIN_SECONDS)
+                await anyio.sleep(RETRY_SECONDS)
         self.close(f"did not answer {method} within {self._seconds:g} s")
-        raise ServerGone(self.ending)
+        raise ServerGone(self.close_reason)
 
     def write(self, data: bytes) -> None:
-        """For pygls. Never waits, so a server that has stopped reading holds nothing up."""
+        """For pygls. Never waits, so a server that has stopped reading blocks nothing."""
         self._unread += len(data)
         if self._unread > MAX_UNREAD_BYTES:
             self.close("stopped reading its input")
-        elif not self.ending:
+        elif not self.close_reason:
             self._outbox.append(data)
-            if self._stirred:
-                self._stirred.set()
+            if self._has_output:
+                self._has_output.set()
 
-    def close(self, ending: str = "was stopped") -> None:
-        self.ending = self.ending or ending
+    def close(self, close_reason: str = "was stopped") -> None:
+        self.close_reason = self.close_reason or close_reason
         if self._running:
             self._running.cancel()
         for answered in self._waiting:
             answered.set()
 
     async def _exchange(self, method: str, params: Json | None) -> Any:
-        if self.ending:
-            raise ServerGone(self.ending)
+        if self.close_reason:
+            raise ServerGone(self.close_reason)
         answered = anyio.Event()
         self._waiting.add(answered)
-        # Left pending after a cancel, so that pygls knows the answer when it comes.
+        # Left pending after a cancel, so that pygls still recognizes a late answer.
         future = self._client.protocol.send_request(method, params)
         future.add_done_callback(lambda _: answered.set())
         try:
@@ -142,7 +142,7 @@ class Wire:
         finally:
             self._waiting.discard(answered)
         if not future.done():
-            raise ServerGone(self.ending)
+            raise ServerGone(self.close_reason)
         return future.result()
 
     async def _read(self, process: Process) -> None:
@@ -162,14 +162,14 @@ class Wire:
 
     async def _write(self, process: Process) -> None:
         assert process.stdin
-        # If the server is gone, the reader says so with more to tell.
+        # If the server is gone, the reader reports it, with the exit code.
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
             while True:
-                self._stirred = anyio.Event()
+                self._has_output = anyio.Event()
                 data, self._outbox = b"".join(self._outbox), []
                 await process.stdin.send(data)
                 self._unread -= len(data)
-                await self._stirred.wait()
+                await self._has_output.wait()
 
     def _count_bad(self, error: Exception, source: object) -> None:
         self._bad_messages += 1

@@ -1,4 +1,4 @@
-"""One connection to a server, from its handshake to its end. All that knows the SDK's client is here."""
+"""One connection to an MCP server, from handshake to close. Only this module uses the SDK's client."""
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,7 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from acp_agent import __version__
-from acp_agent.extensions.mcp.listing import Listed, read_listing
+from acp_agent.extensions.mcp.tool_list import McpTool, parse_tool_list
 from acp_agent.loop.messages import Json
 
 log = logging.getLogger(__name__)
@@ -30,17 +30,17 @@ _RELISTEN_SECONDS = 5
 
 class Transport(Protocol):
     @property
-    def fault(self) -> str:
+    def failure(self) -> str:
         """Why the last connection failed, if the transport knows."""
 
     @property
-    def last_words(self) -> str: ...
+    def stderr_tail(self) -> str: ...
 
     def open(self) -> AbstractAsyncContextManager[tuple[Any, Any]]: ...
 
 
 class McpConnection:
-    def __init__(self, transport: Transport, on_tools: Callable[[list[Listed], list[str]], None]) -> None:
+    def __init__(self, transport: Transport, on_tools: Callable[[list[McpTool], list[str]], None]) -> None:
         self._transport = transport
         self._on_tools = on_tools
         self._ended = anyio.Event()
@@ -52,13 +52,13 @@ class McpConnection:
 
     @asynccontextmanager
     async def open(self, *, probe: bool) -> AsyncIterator[None]:
-        """Connected and listed inside the block. `probe` first tries the protocol that has no handshake."""
+        """Connect and list the tools. With `probe`, first try the newer protocol, which has no handshake."""
         self._client = Client(
             self._watched_transport(),
             mode="auto" if probe else "legacy",
             client_info=Implementation(name="acp-agent", version=__version__),
-            middleware=[self._mediate, NotificationFilter(self._observe)],
-            validate_tool_results=False,  # the call has had its effect, and the model can read an odd result
+            middleware=[self._middleware, NotificationFilter(self._observe)],
+            validate_tool_results=False,  # the call has already run, so the model gets the result in any case
         )
         async with self._client, anyio.create_task_group() as self.tasks:
             if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -77,7 +77,7 @@ class McpConnection:
         await self._fresh.wait()
 
     async def call(self, name: str, arguments: Json, show: Callable[[str], Awaitable[None]]) -> Json | None:
-        """The result as on the wire, or None if the server had forgotten this session and so ran nothing."""
+        """The result as JSON, or None if the server had forgotten this session and so ran nothing."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             await show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
@@ -95,7 +95,7 @@ class McpConnection:
 
     @asynccontextmanager
     async def _watched_transport(self) -> AsyncIterator[tuple[Any, Any]]:
-        """The SDK says nothing when an idle connection closes, so its messages pass through here."""
+        """The SDK does not report that an idle connection closed, so messages are relayed here to detect it."""
         relay, relayed = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(incoming: Any) -> None:
@@ -110,7 +110,7 @@ class McpConnection:
                 yield relayed, outgoing
                 tasks.cancel_scope.cancel()
 
-    async def _mediate(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+    async def _middleware(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         if message.method == "server/discover":
             # An older server may ignore the probe, and the SDK would wait as long as the first prompt does.
             with anyio.move_on_after(PROBE_SECONDS):
@@ -118,7 +118,7 @@ class McpConnection:
             raise RequestTimeoutError(code=REQUEST_TIMEOUT, message="No answer")
         result = await call_next(message)
         if message.method == "tools/list" and isinstance(entries := result.get("tools"), list):
-            # The SDK refuses a whole page for one odd tool. It needs only the names and the properties.
+            # The SDK refuses a whole page for one malformed tool. It needs only the names and the properties.
             self._entries = entries
             return {**result, "tools": [outline for entry in entries if (outline := _outline(entry))]}
         return result
@@ -140,7 +140,7 @@ class McpConnection:
             while tools and tools.list_changed:
                 with suppress(SubscriptionLost, ConnectionClosedError):
                     async with self._client.listen(tools_list_changed=True) as changes:
-                        self._mark_stale()  # a change from before this moment was announced to nobody
+                        self._mark_stale()  # changes before the subscription were not announced
                         async for _ in changes:
                             self._mark_stale()
                 await anyio.sleep(_RELISTEN_SECONDS)
@@ -158,9 +158,9 @@ class McpConnection:
 
     async def _list_tools(self) -> None:
         with anyio.fail_after(LIST_SECONDS):
-            entries, is_whole = await self._pages()
-        tools, problems = await anyio.to_thread.run_sync(read_listing, entries[:MAX_TOOLS], abandon_on_cancel=True)
-        if not is_whole or len(entries) > MAX_TOOLS:
+            entries, is_complete = await self._pages()
+        tools, problems = await anyio.to_thread.run_sync(parse_tool_list, entries[:MAX_TOOLS], abandon_on_cancel=True)
+        if not is_complete or len(entries) > MAX_TOOLS:
             problems.append(f"its list is too long, so only the first {len(tools)} tools are used")
         self._on_tools(tools, problems)
 

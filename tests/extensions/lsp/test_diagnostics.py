@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from acp_agent.extensions.lsp.diagnostics import introduced, parse_diagnostics
 from acp_agent.extensions.lsp.positions import Position, lines_of
-from acp_agent.extensions.lsp.problems import introduced, parse_problems
 
 
 def problems(text):
@@ -13,7 +13,7 @@ def problems(text):
         for number, line in enumerate(lines_of(text))
         if line.startswith("!")
     ]
-    return parse_problems(items, text, "test")
+    return parse_diagnostics(items, text, "test")
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,6 @@ def test_positions_survive_the_round_trip():
     for _ in range(200):
         lines = lines_of("".join(rng.choices("aé😀𝒳\f\u2028", k=12)))
         position = Position(1, rng.randint(1, 13))
-        wire = position.for_server(lines)
-        assert wire["character"] == sum(1 + (ord(each) > 0xFFFF) for each in lines[0][: position.column - 1])
-        assert Position.from_server(wire, lines) == position
+        channel = position.for_server(lines)
+        assert channel["character"] == sum(1 + (ord(each) > 0xFFFF) for each in lines[0][: position.column - 1])
+        assert Position.from_server(channel, lines) == position

@@ -12,9 +12,9 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
-from acp_agent.extensions.mcp import client, manager, server
-from acp_agent.extensions.mcp.listing import tool_name
+from acp_agent.extensions.mcp import connection, manager, server
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.extensions.mcp.tool_list import tool_name
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.messages import Image
 from acp_agent.loop.tools import ToolError
@@ -38,7 +38,7 @@ class Rig:
         self.children = Children()
         environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
         environment = Environment(environ, {"MODEL_KEY"}, self.children)
-        self.hub = manager.McpServers(
+        self.servers = manager.McpServers(
             servers,
             cwd=cwd,
             children=self.children,
@@ -54,7 +54,7 @@ class Rig:
         yield
 
     def tool(self, name):
-        return next((tool for tool in self.hub.tools() if tool.name == tool_name("s", name)), None)
+        return next((tool for tool in self.servers.tools() if tool.name == tool_name("s", name)), None)
 
     def told(self, words):
         return [notice for notice in self.notices if words in notice]
@@ -64,12 +64,12 @@ class Rig:
 async def connected(cwd, **servers):
     rig = Rig(servers, cwd)
     async with anyio.create_task_group() as tasks:
-        rig.hub.start(tasks)
+        rig.servers.start(tasks)
         try:
-            await rig.hub.ready()
+            await rig.servers.ready()
             yield rig
         finally:
-            await rig.hub.aclose()
+            await rig.servers.aclose()
             await rig.children.aclose()
 
 
@@ -135,7 +135,7 @@ async def test_a_server_on_the_official_sdk(tmp_path, transport):
         assert (proposal.title, proposal.kind) == ("s: add (a: 1, b: 2)", "other") and '"b": 2' in proposal.detail
         assert json.loads((await use(add, a=1, b=2)).text) == {"sum": 3}
         assert isinstance((await use(rig.tool("picture"))).content[-1], Image)
-        assert rig.watched == (transport == "stdio")  # `picture` says that it only looks
+        assert rig.watched == (transport == "stdio")  # `picture` says that it is read-only
         refusal = await use(rig.tool("refuse"))
         assert refusal.status == "error" and "not today" in refusal.text
         flood = (await use(rig.tool("flood"))).text
@@ -144,7 +144,7 @@ async def test_a_server_on_the_official_sdk(tmp_path, transport):
         with anyio.CancelScope() as turn:
             await play(
                 ScriptedModel(call("mcp__s__hang")),
-                tools=rig.hub.tools(),
+                tools=rig.servers.tools(),
                 on_event=lambda event: isinstance(event, ToolUpdate) and event.output == "half way" and turn.cancel(),
             )
         assert (await use(rig.tool("await_cancel"))).text == "it was cancelled"
@@ -159,7 +159,7 @@ async def test_a_server_on_the_official_sdk(tmp_path, transport):
 async def test_a_refused_token_is_explained(tmp_path):
     app = make_server().streamable_http_app()
     async with serving(app) as address, connected(tmp_path, s=McpServerSettings(url=f"{address}/mcp")) as rig:
-        assert not rig.hub.tools() and rig.told("HTTP 401. Check the credentials")
+        assert not rig.servers.tools() and rig.told("HTTP 401. Check the credentials")
 
 
 async def test_a_server_that_forgot_the_session_gets_a_new_one(tmp_path, monkeypatch):
@@ -170,7 +170,7 @@ async def test_a_server_that_forgot_the_session_gets_a_new_one(tmp_path, monkeyp
         sessions.update([session] if session else [])
         await (Response(status_code=404) if session in forgotten else app)(scope, receive, send)
 
-    monkeypatch.setattr(client, "PROBE_SECONDS", 0)  # only the older protocol has sessions
+    monkeypatch.setattr(connection, "PROBE_SECONDS", 0)  # only the older protocol has sessions
     async with serving(forgetful) as address, connected(tmp_path, s=at(f"{address}/mcp")) as rig:
         forgotten |= sessions
         assert "3" in (await use(rig.tool("add"), a=1, b=2)).text and len(sessions) == 2
@@ -180,7 +180,7 @@ async def test_a_web_server_that_is_down(tmp_path):
     with socket.socket() as unopened:
         unopened.bind(("127.0.0.1", 0))
         async with connected(tmp_path, s=at(f"http://127.0.0.1:{unopened.getsockname()[1]}/mcp")) as rig:
-            assert not rig.hub.tools() and rig.told("is not available")
+            assert not rig.servers.tools() and rig.told("is not available")
 
 
 async def test_a_web_server_that_breaks_off_is_used_again_once_it_is_back(tmp_path):
@@ -203,19 +203,19 @@ async def test_a_web_server_that_breaks_off_is_used_again_once_it_is_back(tmp_pa
 
 @pytest.mark.parametrize("habit", ["plain", "ignores-probe", "exits-on-probe"])
 async def test_pages_odd_tools_and_older_servers(tmp_path, monkeypatch, habit):
-    monkeypatch.setattr(client, "PROBE_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "PROBE_SECONDS", 0.3)
     async with connected(tmp_path, s=odd(habit)) as rig:
-        assert len(rig.hub.tools()) == 7 and rig.told("`broken` is left out") and len(rig.notices) == 2
+        assert len(rig.servers.tools()) == 7 and rig.told("`broken` is left out") and len(rig.notices) == 2
         assert (await use(rig.tool("look.up"))).text == "look.up ?"
         assert (await use(rig.tool("look_up"))).text == "look_up ?"
 
 
 async def test_a_change_of_tools_keeps_the_others_and_repeats_no_notice(tmp_path):
     async with connected(tmp_path, s=odd()) as rig:
-        before, dropped = rig.hub.tools(), rig.tool("look_up")
+        before, dropped = rig.servers.tools(), rig.tool("look_up")
         await use(rig.tool("shrink"))
         await until(lambda: not rig.tool("look_up"))
-        assert rig.hub.tools() == [tool for tool in before if tool is not dropped] and len(rig.notices) == 2
+        assert rig.servers.tools() == [tool for tool in before if tool is not dropped] and len(rig.notices) == 2
         with pytest.raises(ToolError, match="No such thing"):
             await use(rig.tool("fail"))
 
@@ -232,10 +232,10 @@ async def test_missing_and_crashing_servers_spoil_nothing(tmp_path):
 async def test_a_late_server_is_named_once_and_joins(tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "READY_SECONDS", 0.05)
     async with connected(tmp_path, s=odd("late")) as rig:
-        await rig.hub.ready()
-        assert not rig.hub.tools() and len(rig.told("not answered yet")) == 1
+        await rig.servers.ready()
+        assert not rig.servers.tools() and len(rig.told("not answered yet")) == 1
         (tmp_path / "go").touch()
-        await until(rig.hub.tools)
+        await until(rig.servers.tools)
         assert rig.told("has connected")
 
 
@@ -256,7 +256,7 @@ async def test_a_server_that_dies_is_restarted_a_few_times(tmp_path, monkeypatch
         for tool in (die, die, look):
             with pytest.raises(ToolError):
                 await use(tool)
-        assert not rig.hub.tools() and rig.told("is not available")
+        assert not rig.servers.tools() and rig.told("is not available")
 
 
 async def test_death_while_idle_is_noticed_though_a_child_holds_the_pipes(tmp_path):
@@ -271,7 +271,7 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
         about = json.loads((await use(rig.tool("about"))).text)
         await use(rig.tool("deaf"))
         assert (await use(rig.tool("look_up"), text="x" * 500_000)).status == "timeout"
-        await rig.hub.aclose()
+        await rig.servers.aclose()
         await until(lambda: all(map(is_gone, about["pids"])))
         assert not rig.told("stopped")
     assert {"OWN", "OTHER"} <= set(about["env"]) and "MODEL_KEY" not in about["env"] and about["cwd"] == str(tmp_path)
@@ -280,7 +280,7 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
 async def test_servers_end_when_the_agent_is_killed(tmp_path):
     script = """
 import anyio, pathlib, sys
-from tests.extensions.mcp.test_hub import connected, manager, odd, use
+from tests.extensions.mcp.test_manager import connected, manager, odd, use
 async def main():
     manager.READY_SECONDS = 60
     async with connected(pathlib.Path(sys.argv[1]), s=odd()) as rig:

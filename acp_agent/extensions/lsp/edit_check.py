@@ -1,4 +1,4 @@
-"""What one server makes of an edit. It is shown the text before and the text after, and the difference is the news."""
+"""Finds the errors that an edit introduced, by comparing one server's diagnostics before and after it."""
 
 import logging
 from collections.abc import Mapping
@@ -7,9 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument
-from acp_agent.extensions.lsp.errors import ServerError
-from acp_agent.extensions.lsp.problems import Problem, introduced
+from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument, ServerError
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, introduced
 from acp_agent.extensions.lsp.server import LanguageServer
 from acp_agent.loop.proposals import FileChange
 
@@ -21,34 +20,34 @@ MAX_FILES = 30
 @dataclass(frozen=True, slots=True)
 class EditDiagnostics:
     path: Path
-    text: str  # that the errors are about
-    errors: list[Problem]
+    text: str  # the file's text that the errors refer to
+    errors: list[Diagnostic]
 
 
 @dataclass(slots=True)
 class _CheckedFile:
-    """A document's problems before the edit, kept to compare with whatever the server says of it later."""
+    """A document's diagnostics from before the edit, kept to compare with those that arrive later."""
 
     document: OpenDocument
     version: int
     old: str
-    before: list[Problem] | None
-    compared: list[Problem] | None = None
-    told: set[Problem] = field(default_factory=set)
+    before: list[Diagnostic] | None
+    compared: list[Diagnostic] | None = None
+    reported: set[Diagnostic] = field(default_factory=set)
 
-    def news(self) -> list[Problem]:
+    def take_new_errors(self) -> list[Diagnostic]:
         document = self.document
-        if document.problems is self.compared or document.version != self.version:
+        if document.diagnostics is self.compared or document.version != self.version:
             return []
-        self.compared = document.problems
-        errors = introduced(self.before, document.problems or (), self.old, document.text)
-        fresh = [error for error in errors if error not in self.told]
-        self.told.update(fresh)
+        self.compared = document.diagnostics
+        errors = introduced(self.before, document.diagnostics or (), self.old, document.text)
+        fresh = [error for error in errors if error not in self.reported]
+        self.reported.update(fresh)
         return fresh
 
 
 class EditCheck:
-    """A server has one check at a time. An edit that overtakes one takes over its files, so nothing stale is told."""
+    """One runs per server. A newer check cancels the older and takes over its files, so no stale error is reported."""
 
     def __init__(
         self, server: LanguageServer, changes: Mapping[Path, FileChange], previous: "EditCheck | None"
@@ -58,7 +57,7 @@ class EditCheck:
         self.overdue = False  # an edit gave up waiting for it
         self._scope = anyio.CancelScope()
         self._changes = dict(changes)
-        self._baselines: dict[Path, list[Problem] | None] = {}
+        self._baselines: dict[Path, list[Diagnostic] | None] = {}
         self._watched: dict[Path, _CheckedFile] = {}
         self._collected = False
         if previous and not previous._collected:
@@ -73,7 +72,7 @@ class EditCheck:
         """Runs in the session's task group, so it never raises."""
         try:
             with self._scope:
-                async with self.server.connected(leaving=self._changes) as connection:
+                async with self.server.connected(except_for=self._changes) as connection:
                     await self._compare(connection)
         except ServerError as error:
             log.debug("No diagnostics: %s %s", self.server.spec.name, error)
@@ -82,13 +81,13 @@ class EditCheck:
         finally:
             self.done.set()
 
-    def news(self) -> list[EditDiagnostics]:
-        """The errors that have not been told yet, those published after the check ended too."""
+    def take_new_errors(self) -> list[EditDiagnostics]:
+        """The errors not reported yet, including those published after the check ended."""
         if not self.done.is_set():
             return []
         self._collected = True
-        news = ((path, watched, watched.news()) for path, watched in self._watched.items())
-        return [EditDiagnostics(path, watched.document.text, errors) for path, watched, errors in news if errors]
+        found = ((path, watched, watched.take_new_errors()) for path, watched in self._watched.items())
+        return [EditDiagnostics(path, watched.document.text, errors) for path, watched, errors in found if errors]
 
     def _take_over(self, previous: "EditCheck") -> None:
         self.overdue = previous.overdue and not previous.done.is_set()
@@ -100,12 +99,12 @@ class EditCheck:
         self._changes = merged
 
     async def _compare(self, connection: LspConnection) -> None:
-        """Files edited or asked about lately are still open, and an edit elsewhere may break them too."""
+        """Recently used files are still open and are checked too, since an edit elsewhere may break them."""
         edited = [path for path, change in self._changes.items() if change.new is not None]
         paths = edited + [path for path in connection.documents if path not in self._changes]
         await self._take_baselines(connection, paths)
         for path, change in self._changes.items():
-            connection.show(path, change.new)
+            connection.set_text(path, change.new)
         watched = {}
         for path in paths:
             await connection.diagnose(path)
@@ -118,12 +117,12 @@ class EditCheck:
         self._baselines |= {path: [] for path in self._changes if self._changes[self._origin(path)].old is None}
         if missing := [path for path in paths if path not in self._baselines]:
             for path, change in self._changes.items():
-                connection.show(path, change.old, saved=False)
+                connection.set_text(path, change.old, saved=False)
             for path in missing:
                 self._baselines[path] = await connection.diagnose(self._origin(path))
 
     def _origin(self, path: Path) -> Path:
-        """A moved file brings its old errors along. It shows as a new one, most of whose lines a deleted one had."""
+        """Where a moved file came from, so that its old errors do not count as new. Moves are found by shared lines."""
         change = self._changes.get(path)
         if change is None or change.old is not None:
             return path

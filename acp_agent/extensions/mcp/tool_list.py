@@ -9,36 +9,36 @@ from typing import Any
 
 from acp_agent.loop.messages import Json
 
-NAME_LENGTH = 64  # the shortest that a provider allows
-DESCRIPTION_LENGTH = 4096
-SCHEMA_BYTES = 64 * 1024
-_SERVER_LENGTH = 20  # of a name that must be shortened
+MAX_NAME_LENGTH = 64  # the lowest limit among the providers
+MAX_DESCRIPTION_LENGTH = 4096
+MAX_SCHEMA_BYTES = 64 * 1024
+_SERVER_LENGTH = 20  # how much of the server's name a shortened name keeps
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
-    name: str  # the server's own
+class McpTool:
+    name: str  # as the server names it
     description: str
     schema: Json
-    only_looks: bool = False  # by the server's own word, so no permission rests on it
+    read_only: bool = False  # only the server's claim, so no permission depends on it
 
 
 def tool_name(server: str, tool: str) -> str:
     """Depends on nothing but the two names, so that a rule or a grant never passes to another tool."""
     plain = f"mcp__{server}__{tool}"
-    legal = _legal(plain)
-    if legal == plain and len(plain) <= NAME_LENGTH and "__" not in f"_{server}_":
+    sanitized = _sanitize(plain)
+    if sanitized == plain and len(plain) <= MAX_NAME_LENGTH and "__" not in f"_{server}_":
         return plain
     digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
-    room = NAME_LENGTH - len(digest) - 1
-    if len(legal) > room:
-        legal = _legal(f"mcp__{server[:_SERVER_LENGTH]}__{tool}")[:room]
-    return f"{legal}_{digest}"
+    length = MAX_NAME_LENGTH - len(digest) - 1
+    if len(sanitized) > length:
+        sanitized = _sanitize(f"mcp__{server[:_SERVER_LENGTH]}__{tool}")[:length]
+    return f"{sanitized}_{digest}"
 
 
-def read_listing(entries: list[Any]) -> tuple[list[Listed], list[str]]:
+def parse_tool_list(entries: list[Any]) -> tuple[list[McpTool], list[str]]:
     """The usable tools, and why each other one is not. Slow enough to belong in a thread."""
-    tools: dict[str, Listed] = {}
+    tools: dict[str, McpTool] = {}
     problems = []
     for entry in entries:
         name = entry.get("name") if isinstance(entry, dict) else None
@@ -46,18 +46,18 @@ def read_listing(entries: list[Any]) -> tuple[list[Listed], list[str]]:
             problems.append("a tool is left out: it has no name")
             continue
         try:
-            schema = _usable(entry.get("inputSchema") or {})
+            schema = _validated_schema(entry.get("inputSchema") or {})
         except (ValueError, RecursionError) as error:
-            problems.append(f"the tool `{name}` is left out: its schema {_fault(error)}")
+            problems.append(f"the tool `{name}` is left out: its schema {_schema_error(error)}")
             continue
-        description = (_text(entry.get("description")) or _text(entry.get("title")) or name)[:DESCRIPTION_LENGTH]
+        description = (_text(entry.get("description")) or _text(entry.get("title")) or name)[:MAX_DESCRIPTION_LENGTH]
         hints = entry.get("annotations")
-        only_looks = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-        tools.setdefault(name, Listed(name, description, schema, only_looks))
+        read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        tools.setdefault(name, McpTool(name, description, schema, read_only))
     return list(tools.values()), problems
 
 
-def _legal(name: str) -> str:
+def _sanitize(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
@@ -65,20 +65,20 @@ def _text(value: Any) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
-def _fault(error: Exception) -> str:
+def _schema_error(error: Exception) -> str:
     return "is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
-def _usable(given: Any) -> Json:
+def _validated_schema(given: Any) -> Json:
     from jsonschema import Draft202012Validator, SchemaError, validators
 
     if not isinstance(given, dict) or given.get("type", "object") != "object":
         raise ValueError("does not describe an object")
-    if len(text := json.dumps(given)) > SCHEMA_BYTES:
-        raise ValueError(f"is larger than {SCHEMA_BYTES // 1024} KB")
+    if len(text := json.dumps(given)) > MAX_SCHEMA_BYTES:
+        raise ValueError(f"is larger than {MAX_SCHEMA_BYTES // 1024} KB")
     schema: Json = {"type": "object", "properties": {}} | json.loads(text)
     for part in _objects(schema):
-        # The server's dialect has more, such as \p{L}, and the server checks its arguments anyway.
+        # JavaScript has syntax that Python lacks, such as \p{L}. The server checks its arguments anyway.
         if isinstance(part.get("pattern"), str) and not _compiles(part["pattern"]):
             del part["pattern"]
     try:
@@ -102,7 +102,7 @@ def _check_references(schema: Json) -> None:
             try:
                 resolver.lookup(reference)
             except (Unresolvable, ValueError, TypeError) as error:
-                raise ValueError(f"refers to {reference}, which it does not hold") from error
+                raise ValueError(f"refers to {reference}, which it does not contain") from error
 
 
 def _objects(value: Any) -> Iterator[Json]:
