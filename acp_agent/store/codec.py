@@ -26,30 +26,30 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.store.database import pack, unpack
-from acp_agent.store.errors import Unreadable
+from acp_agent.store.errors import DamagedRecord
 
-Stored: TypeAlias = MessageEnd | Notice | PlanChanged | Compaction | ToolProposed
+EncodableEvent: TypeAlias = MessageEnd | Notice | PlanChanged | Compaction | ToolProposed
 
 
-def encode(event: Stored) -> bytes:
+def encode(event: EncodableEvent) -> bytes:
     return pack(_event_json(event))
 
 
-def decode(body: bytes) -> Stored:
+def decode(body: bytes) -> EncodableEvent:
     try:
         return _event(unpack(body))
     except (KeyError, TypeError, ValueError) as error:
-        raise Unreadable("a record is incomplete") from error
+        raise DamagedRecord("a record is incomplete") from error
 
 
 def decode_message(body: bytes) -> Message:
     event = decode(body)
     if not isinstance(event, MessageEnd):
-        raise Unreadable("a record is not a message")
+        raise DamagedRecord("a record is not a message")
     return event.message
 
 
-def _event_json(event: Stored) -> Json:
+def _event_json(event: EncodableEvent) -> Json:
     match event:
         case MessageEnd(message):
             return _message_json(message) | {"id": message.id}
@@ -66,7 +66,7 @@ def _event_json(event: Stored) -> Json:
             assert_never(event)
 
 
-def _event(data: Json) -> Stored:
+def _event(data: Json) -> EncodableEvent:
     match data["type"]:
         case "notice":
             return Notice(data["text"], data["severity"])
@@ -94,7 +94,7 @@ def _message_json(message: Message) -> Json:
                 "usage": usage and [usage.input, usage.output, usage.cache_read, usage.cache_write],
             }
         case ToolMessage():
-            return _answer_json(message)
+            return _result_json(message)
         case Aside(speaker, text):
             return {"type": "aside", "speaker": speaker, "text": text}
         case _:
@@ -116,15 +116,15 @@ def _message(data: Json) -> Message:
                 id=data["id"],
             )
         case "tool":
-            return _answer(data)
+            return _result(data)
         case "aside":
             return Aside(data["speaker"], data["text"], id=data["id"])
     raise ValueError(data["type"])
 
 
-def _answer_json(message: ToolMessage) -> Json:
+def _result_json(message: ToolMessage) -> Json:
     result, proposal = message.result, message.proposal
-    # A change holds a file's whole text twice, and what landed is nearly always what was proposed.
+    # A change holds a file's whole text twice, and what was written is nearly always what was proposed.
     as_proposed = proposal is not None and result.changes == proposal.changes
     return {
         "type": "tool",
@@ -140,7 +140,7 @@ def _answer_json(message: ToolMessage) -> Json:
     }
 
 
-def _answer(data: Json) -> ToolMessage:
+def _result(data: Json) -> ToolMessage:
     proposal = data["proposal"] and _proposal(data["proposal"])
     result = ToolResult(
         _blocks(data["content"]),

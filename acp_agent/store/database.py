@@ -6,23 +6,24 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from acp_agent.store import schema
-from acp_agent.store.errors import Unreadable, explain
+from acp_agent.store.errors import DamagedRecord, SessionBusy, store_error
 
 BUSY_SECONDS = 15.0
 _RETRY_SECONDS = 0.005
-_WAL_BYTES_KEPT = 8 * 2**20
+_LOCK_WAIT_SECONDS = 0.02  # two processes that lock at the same instant can block each other; a wait lets one win
+_MAX_WAL_BYTES = 8 * 2**20
 _CACHE_KILOBYTES = 512  # the system caches the file too
 
 
 def pack(value: object) -> bytes:
     """JSON as bytes, since SQLite's text can hold neither lone surrogates nor, reliably, NULs.
 
-    What a plugin put in that is not JSON is kept as its text: the message around it matters more.
+    A plugin's value that is not JSON is stored as its text, so that the message is not lost.
     """
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), skipkeys=True, default=str)
     return text.encode("utf-8", "surrogatepass")
@@ -32,7 +33,7 @@ def unpack(body: bytes) -> Any:
     try:
         return json.loads(body)
     except (ValueError, TypeError) as error:
-        raise Unreadable("a record is not JSON") from error
+        raise DamagedRecord("a record is not JSON") from error
 
 
 def now() -> int:
@@ -40,11 +41,11 @@ def now() -> int:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def as_store_error(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError, Unreadable) as error:
-        raise explain(error, path) from error
+    except (sqlite3.Error, OSError, DamagedRecord) as error:
+        raise store_error(error, path) from error
 
 
 class Database:
@@ -53,7 +54,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._in_use = threading.Lock()
-        with explained(path):
+        with as_store_error(path):
             create_privately(path)
             self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
@@ -75,7 +76,7 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
-        with self._in_use, explained(self.path), self._connection as connection:
+        with self._in_use, as_store_error(self.path), self._connection as connection:
             connection.execute(begin)
             schema.checked_version(connection, self.path)  # a newer agent may have migrated it meanwhile
             yield connection
@@ -86,7 +87,7 @@ class Database:
         # In WAL mode, NORMAL loses no commit to a killed process, and a commit waits for no fsync.
         self._connection.execute("PRAGMA synchronous = NORMAL")
         self._switch_to_wal()
-        self._connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+        self._connection.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
         self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
         if version < len(schema.MIGRATIONS):
             with self.writing() as connection:
@@ -94,7 +95,7 @@ class Database:
         self._connection.execute("PRAGMA foreign_keys = ON")  # after migrating: dropping a table would cascade
 
     def _switch_to_wal(self) -> None:
-        """SQLite does not wait out a rival for this one statement, so processes that start together must retry."""
+        """SQLite does not wait for the lock for this statement, so processes that start together must retry."""
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
@@ -112,3 +113,24 @@ def create_privately(path: Path) -> None:
     # Never open a file that exists: closing it would drop every POSIX lock that this process holds on it.
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+@contextmanager
+def session_lock(path: Path) -> Iterator[None]:
+    """An exclusive transaction on an empty SQLite file. Raises SessionBusy if it is held.
+
+    That works on every platform and within one process, no child inherits it, and it ends when the process dies.
+    """
+    with as_store_error(path):
+        create_privately(path)
+        connection = sqlite3.connect(path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    with closing(connection):
+        with as_store_error(path):
+            try:
+                connection.execute("PRAGMA journal_mode = OFF")
+                connection.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                    raise SessionBusy from None
+                raise
+        yield

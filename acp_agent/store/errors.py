@@ -1,4 +1,4 @@
-"""What can go wrong with the store. The message alone says what happened and what to do."""
+"""Store errors. Each message says what happened and what to do."""
 
 import errno
 import sqlite3
@@ -16,7 +16,7 @@ class UnknownSession(StoreError):
 
 class SessionBusy(StoreError):
     def __init__(self) -> None:
-        super().__init__("This session is in the middle of a turn in another window. Wait for it, or cancel it there.")
+        super().__init__("This session is answering a prompt in another window. Wait for it, or cancel it there.")
 
 
 class BadCursor(StoreError):
@@ -24,20 +24,20 @@ class BadCursor(StoreError):
         super().__init__("The cursor is not one that a session list returned. List again without it.")
 
 
-class Unreadable(Exception):
-    """A stored value is not what was written. `explain` turns this into a StoreError that names the file."""
+class DamagedRecord(Exception):
+    """A stored value is not what was written. `store_error` turns this into a StoreError that names the file."""
 
 
-def explain(error: sqlite3.Error | OSError | Unreadable, path: Path) -> StoreError:
+def store_error(error: sqlite3.Error | OSError | DamagedRecord, path: Path) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the low byte is the primary result code
     if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return StoreError(
             f"The disk that holds {path} is full, so the session cannot be saved. "
             "What was saved is intact. Free some space and try again."
         )
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, Unreadable):
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, DamagedRecord):
         return StoreError(
-            f"The session store {path} is damaged ({error}). It was left as it is. To start afresh, close every "
+            f"The session store {path} is damaged ({error}). It was left as it is. To start again, close every "
             "agent and move it away, with its -wal and -shm files; `sqlite3 FILE .recover` may salvage it."
         )
     if code == sqlite3.SQLITE_BUSY:

@@ -1,6 +1,6 @@
-"""A session's thread, which only grows, and its context, which compaction rewrites.
+"""A session's transcript, which only grows, and its context, which compaction rewrites.
 
-The context points into the thread, and holds a copy only of what differs from it. So a fold costs no lasting space.
+The context points into the transcript, and copies only the messages that differ. So compaction adds little data.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,16 +30,16 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.store import open_calls
-from acp_agent.store.codec import Stored, decode, decode_message, encode
+from acp_agent.store.codec import EncodableEvent, decode, decode_message, encode
 from acp_agent.store.database import now
 
-Kept = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | open_calls.CallEvent
+SavedEvent = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | open_calls.CallEvent
 
 _CONTEXT = """SELECT coalesce(context.body, entries.body) FROM context LEFT JOIN entries ON entries.key = entry
     WHERE context.session = ? ORDER BY context.key"""
 
 
-def worth_keeping(event: LoopEvent) -> Kept | None:
+def event_to_save(event: LoopEvent) -> SavedEvent | None:
     match event:
         case AgentEnd(AwaitingApproval() as paused):
             return paused
@@ -52,7 +52,7 @@ def worth_keeping(event: LoopEvent) -> Kept | None:
     return None
 
 
-def write(db: Connection, session: int, events: Sequence[Kept]) -> None:
+def write(db: Connection, session: int, events: Sequence[SavedEvent]) -> None:
     for event in events:
         match event:
             case MessageEnd(message):
@@ -62,7 +62,7 @@ def write(db: Connection, session: int, events: Sequence[Kept]) -> None:
             case HistoryReplaced(messages):
                 _replace_context(db, session, messages)
             case ToolProposed() | ToolStart() | ToolEnd() | AwaitingApproval():
-                open_calls.note(db, session, event)
+                open_calls.record(db, session, event)
             case _:
                 assert_never(event)
     db.execute("UPDATE sessions SET revision = revision + 1 WHERE key = ?", (session,))
@@ -82,9 +82,9 @@ def context(db: Connection, session: int) -> list[Message]:
     return [decode_message(body) for (body,) in db.execute(_CONTEXT, (session,))]
 
 
-def missing_answers(db: Connection, session: int) -> list[MessageEnd]:
-    """The results that a process which died in mid-turn still owes."""
-    return [MessageEnd(answer) for answer in open_calls.answers(db, session, _unanswered(db, session))]
+def missing_results(db: Connection, session: int) -> list[MessageEnd]:
+    """Results for the calls that were open when a process died."""
+    return [MessageEnd(answer) for answer in open_calls.results(db, session, _unanswered(db, session))]
 
 
 def _unanswered(db: Connection, session: int) -> list[ToolCall]:
@@ -97,7 +97,7 @@ def _unanswered(db: Connection, session: int) -> list[ToolCall]:
     return unanswered_calls(list(last_turn())[::-1])
 
 
-def _append(db: Connection, session: int, event: Stored, message_id: str | None = None) -> int | None:
+def _append(db: Connection, session: int, event: EncodableEvent, message_id: str | None = None) -> int | None:
     return db.execute(
         "INSERT INTO entries (session, time, message_id, body) VALUES (?, ?, ?, ?)",
         (session, now(), message_id, encode(event)),
@@ -106,7 +106,7 @@ def _append(db: Connection, session: int, event: Stored, message_id: str | None 
 
 def _add_message(db: Connection, session: int, message: Message) -> None:
     if isinstance(message, Aside):  # it ends no batch, but must follow the cards that were shown before it
-        for shown in open_calls.take_ended(db, session, spared=_unanswered(db, session)):
+        for shown in open_calls.take_ended(db, session, keep=_unanswered(db, session)):
             _append(db, session, MessageEnd(shown))
         _append(db, session, MessageEnd(message), message.id)
     else:

@@ -1,4 +1,4 @@
-"""How far each call has got while its result is not yet in the thread, so that a crash is told truthfully."""
+"""The progress of tool calls that have no stored result yet, so that each can be reported after a crash."""
 
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, assert_never
 from acp_agent.loop.events import LoopEvent, MessageEnd, ToolEnd, ToolProposed, ToolStart
 from acp_agent.loop.messages import LlmMessage, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import AwaitingApproval
-from acp_agent.store.codec import Stored, decode, encode
+from acp_agent.store.codec import EncodableEvent, decode, encode
 
 CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
 _Stage: TypeAlias = Literal["proposed", "awaiting", "started", "ended"]
@@ -16,7 +16,7 @@ _WHILE_RUNNING = "Interrupted: the agent was stopped while this ran, so it may h
 _BEFORE_RUNNING = "Interrupted: the agent was stopped before this ran."
 
 
-def note(db: Connection, session: int, progress: CallEvent) -> None:
+def record(db: Connection, session: int, progress: CallEvent) -> None:
     match progress:
         case ToolProposed(call):
             _put(db, session, call.id, "proposed", progress)
@@ -44,10 +44,10 @@ def close(db: Connection, session: int, message: LlmMessage) -> list[ToolMessage
     return [progress.message for progress in left if isinstance(progress, ToolEnd)]
 
 
-def take_ended(db: Connection, session: int, spared: Sequence[ToolCall]) -> list[ToolMessage]:
-    """Close the calls that have ended, less these, and return their results."""
+def take_ended(db: Connection, session: int, keep: Sequence[ToolCall]) -> list[ToolMessage]:
+    """Close the calls that have ended, except those in `keep`, and return their results."""
     ended = [progress.message for progress in _read(db, session) if isinstance(progress, ToolEnd)]
-    taken = [message for message in ended if all(call.id != message.call_id for call in spared)]
+    taken = [message for message in ended if all(call.id != message.call_id for call in keep)]
     for message in taken:
         close(db, session, message)
     return taken
@@ -67,8 +67,8 @@ def replay(db: Connection, session: int) -> list[LoopEvent]:
     return events
 
 
-def answers(db: Connection, session: int, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
-    """A result for each call, less those that a run paused for approval will take up."""
+def results(db: Connection, session: int, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
+    """A result for each call, except those that a paused run will resume."""
     known = {
         progress.message.call_id if isinstance(progress, ToolEnd) else progress.call.id: progress
         for progress in _read(db, session)
@@ -91,7 +91,7 @@ def _interrupted(call: ToolCall, progress: ToolProposed | ToolStart | None, text
     return ToolMessage(call.id, final.name, result, arguments=final.arguments, proposal=proposal)
 
 
-def _put(db: Connection, session: int, call_id: str, stage: _Stage, event: Stored) -> None:
+def _put(db: Connection, session: int, call_id: str, stage: _Stage, event: EncodableEvent) -> None:
     # A resumed run proposes the call again; if it dies just then, the approval is still wanted.
     db.execute(
         """INSERT INTO open_calls VALUES (?, ?, ?, ?) ON CONFLICT (session, call_id) DO UPDATE

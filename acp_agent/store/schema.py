@@ -15,7 +15,7 @@ _VERSION_1 = (
         project BLOB NOT NULL,                 -- the real path of the cwd
         updated INTEGER NOT NULL,              -- microseconds since 1970
         prompted INTEGER NOT NULL DEFAULT 0,
-        revision INTEGER NOT NULL DEFAULT 0,   -- counts the writes to the thread and the context
+        revision INTEGER NOT NULL DEFAULT 0,   -- counts the writes to the transcript and the context
         indexed INTEGER NOT NULL DEFAULT 0,    -- the last entry that search has seen
         fields BLOB NOT NULL
     )""",
@@ -25,7 +25,7 @@ _VERSION_1 = (
         session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
         body BLOB NOT NULL
     )""",
-    """CREATE TABLE entries (                  -- the thread, which only grows
+    """CREATE TABLE entries (                  -- the transcript, which only grows
         key INTEGER PRIMARY KEY AUTOINCREMENT,
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         time INTEGER NOT NULL,
@@ -40,7 +40,7 @@ _VERSION_1 = (
         body BLOB                              -- NULL where it equals the entry's
     )""",
     "CREATE INDEX context_by_session ON context (session)",
-    """CREATE TABLE open_calls (               -- calls whose result is not in the thread yet
+    """CREATE TABLE open_calls (               -- calls whose result is not in the transcript yet
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         call_id TEXT NOT NULL,
         stage TEXT NOT NULL,                   -- proposed, awaiting, started or ended
@@ -74,7 +74,7 @@ def check_owner(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def migrate(connection: sqlite3.Connection, path: Path) -> None:
-    """Bring the file up to date. Call inside a write transaction, so that it happens wholly and once."""
+    """Bring the file up to date. Call inside a write transaction, so that it happens once and atomically."""
     for statements in MIGRATIONS[checked_version(connection, path) :]:
         for statement in statements:
             connection.execute(statement)

@@ -1,4 +1,4 @@
-"""The table of sessions: what is known of each apart from its thread."""
+"""The table of sessions: everything about a session except its messages."""
 
 import os
 import re
@@ -9,25 +9,25 @@ from sqlite3 import Connection
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from acp_agent.store.database import now, pack, unpack
-from acp_agent.store.errors import BadCursor, UnknownSession, Unreadable
+from acp_agent.store.errors import BadCursor, DamagedRecord, UnknownSession
 
 PAGE_SIZE = 50
 UNPROMPTED_DAYS = 30
-_SWEPT_AT_ONCE = 20  # keeps the start of a session quick
+_MAX_REMOVED_AT_ONCE = 20  # keeps the start of a session quick
 _COLUMNS = "id, updated, prompted, fields"
 
 TitleSource: TypeAlias = Literal["prompt", "generated", "user"]
 
 
-class Choices(TypedDict, total=False):
+class SessionOptions(TypedDict, total=False):
     model: str | None
     mode: str | None
     thinking: str | None
     cost: float | None
-    state: dict[str, Any]  # small, and the caller's own
+    state: dict[str, Any]  # small values that the store does not interpret
 
 
-class Fields(Choices, total=False):
+class SessionFields(SessionOptions, total=False):
     cwd: Path
     additional_directories: tuple[Path, ...]
 
@@ -55,7 +55,7 @@ def key_of(db: Connection, session_id: str) -> int:
     return int(row[0])
 
 
-def insert(db: Connection, session_id: str, fields: Fields) -> int:
+def insert(db: Connection, session_id: str, fields: SessionFields) -> int:
     db.execute("INSERT INTO sessions (id, project, updated, fields) VALUES (?, x'', ?, '{}')", (session_id, now()))
     key = key_of(db, session_id)
     update(db, key, fields)
@@ -66,7 +66,7 @@ def get(db: Connection, key: int) -> SessionInfo:
     return _info(*db.execute(f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", (key,)).fetchone())
 
 
-def update(db: Connection, key: int, fields: Fields) -> None:
+def update(db: Connection, key: int, fields: SessionFields) -> None:
     values: dict[str, object] = dict(fields)
     if "cwd" in fields:
         values["cwd"] = str(fields["cwd"])
@@ -119,11 +119,13 @@ def delete(db: Connection, key: int) -> None:
 def abandoned(db: Connection) -> list[int]:
     """Some of the sessions that were opened long ago and never prompted."""
     cutoff = now() - UNPROMPTED_DAYS * 86_400 * 10**6
-    rows = db.execute("SELECT key FROM sessions WHERE prompted = 0 AND updated < ? LIMIT ?", (cutoff, _SWEPT_AT_ONCE))
+    rows = db.execute(
+        "SELECT key FROM sessions WHERE prompted = 0 AND updated < ? LIMIT ?", (cutoff, _MAX_REMOVED_AT_ONCE)
+    )
     return [key for (key,) in rows]
 
 
-def moment(microseconds: int) -> datetime:
+def to_datetime(microseconds: int) -> datetime:
     return datetime.fromtimestamp(microseconds / 10**6, UTC)
 
 
@@ -145,7 +147,7 @@ def _info(session_id: str, updated: int, prompted: int, body: bytes) -> SessionI
     try:
         return SessionInfo(
             id=session_id,
-            updated_at=moment(updated),
+            updated_at=to_datetime(updated),
             prompted=bool(prompted),
             cwd=Path(fields["cwd"]),
             additional_directories=tuple(map(Path, fields["additional_directories"])),
@@ -158,4 +160,4 @@ def _info(session_id: str, updated: int, prompted: int, body: bytes) -> SessionI
             state=fields.get("state", {}),
         )
     except (KeyError, TypeError, ValueError) as error:
-        raise Unreadable("a session's record is incomplete") from error
+        raise DamagedRecord("a session's record is incomplete") from error

@@ -13,17 +13,16 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from acp_agent.store import sessions
-from acp_agent.store.database import Database, pack, unpack
+from acp_agent.store.database import Database, pack, session_lock, unpack
 from acp_agent.store.errors import SessionBusy
-from acp_agent.store.sessions import Choices, Fields, SessionInfo, TitleSource
-from acp_agent.store.turn_lock import turn_lock
+from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
 
 if TYPE_CHECKING:
     from acp_agent.loop.events import LoopEvent
     from acp_agent.loop.messages import Message
     from acp_agent.loop.outcomes import AwaitingApproval
-    from acp_agent.store.archive import SessionArchive
-    from acp_agent.store.history import Kept
+    from acp_agent.store.history import SavedEvent
+    from acp_agent.store.search import SessionArchive
 
 
 class Prefix(NamedTuple):
@@ -41,20 +40,22 @@ class SessionPage(NamedTuple):
 class Store:
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
-        self._revisions: dict[str, int] = {}  # what each would be, had no other process written
-        self._unsaved: dict[str, list[Kept]] = {}
+        self._revisions: dict[str, int] = {}  # a stored revision that differs means that another process wrote
+        self._unsaved: dict[str, list[SavedEvent]] = {}
 
     def close(self) -> None:
         self._database.close()
 
-    def create(self, cwd: Path, additional_directories: Sequence[Path] = (), **fields: Unpack[Choices]) -> SessionInfo:
+    def create(
+        self, cwd: Path, additional_directories: Sequence[Path] = (), **fields: Unpack[SessionOptions]
+    ) -> SessionInfo:
         session_id = os.urandom(16).hex()
-        places: Fields = {"cwd": cwd, "additional_directories": tuple(additional_directories)}
+        folders: SessionFields = {"cwd": cwd, "additional_directories": tuple(additional_directories)}
         with self._database.writing() as db:
             for key in sessions.abandoned(db):
                 sessions.delete(db, key)
                 self._remove_lock(key)
-            info = sessions.get(db, sessions.insert(db, session_id, {**places, **fields}))
+            info = sessions.get(db, sessions.insert(db, session_id, {**folders, **fields}))
         self._revisions[session_id] = 0
         return info
 
@@ -62,7 +63,7 @@ class Store:
         with self._reading(session_id) as (db, key):
             return sessions.get(db, key)
 
-    def update(self, session_id: str, **fields: Unpack[Fields]) -> None:
+    def update(self, session_id: str, **fields: Unpack[SessionFields]) -> None:
         with self._writing(session_id) as (db, key):
             sessions.update(db, key, fields)
 
@@ -72,10 +73,10 @@ class Store:
             return sessions.set_title(db, key, title, source)
 
     def delete(self, session_id: str) -> None:
-        """Raises SessionBusy during a turn."""
+        """Raises SessionBusy while a prompt runs."""
         with self._reading(session_id) as (_, key):
             lock = self._lock_path(key)
-        with turn_lock(lock), self._writing(session_id) as (db, key):
+        with session_lock(lock), self._writing(session_id) as (db, key):
             sessions.delete(db, key)
         self._remove_lock(key)
         self.forget(session_id)
@@ -95,22 +96,22 @@ class Store:
             db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix)))
 
     def record(self, session_id: str, event: LoopEvent) -> None:
-        """Commit an event, if it is one that is kept. One that fails is tried again ahead of the next."""
+        """Commit an event, if its kind is stored. After a failure it is tried again before the next event."""
         from acp_agent.store import history
 
-        if kept := history.worth_keeping(event):
+        if kept := history.event_to_save(event):
             self._unsaved.setdefault(session_id, []).append(kept)
             self._save(session_id)
 
     def transcript(self, session_id: str) -> list[LoopEvent]:
-        """The whole thread as it was told live, less the streaming; a finished call is ToolEnd, then MessageEnd."""
+        """Every event of the session except streaming updates. A finished call is ToolEnd, then MessageEnd."""
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
             return history.transcript(db, key)
 
     def context(self, session_id: str) -> list[Message]:
-        """The model's messages. The caller is taken to go on from these, and no longer from any that it held."""
+        """The model's messages. The caller must continue from these, and drop any that it held."""
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
@@ -127,13 +128,13 @@ class Store:
             return open_calls.awaiting(db, key)
 
     def mark_interrupted(self, session_id: str) -> None:
-        """Answer the calls that a dead process left open. Does nothing while a turn runs."""
+        """Answer the calls that a dead process left open. Does nothing while a prompt runs."""
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            owed = history.missing_answers(db, key)
-        # Taking the lock for nothing could turn away another process's prompt.
-        if owed:
+            missing = history.missing_results(db, key)
+        # Taking the lock for nothing could make another process's prompt fail.
+        if missing:
             with suppress(SessionBusy), self.turn(session_id):
                 pass
 
@@ -142,17 +143,17 @@ class Store:
         """Hold the session's lock, or raise SessionBusy. Yields whether `context` must be read again."""
         with self._reading(session_id) as (_, key):
             lock = self._lock_path(key)
-        with turn_lock(lock):
+        with session_lock(lock):
             if self._is_stale(session_id):
-                self._unsaved.pop(session_id, None)  # they would land behind another process's turn
+                self._unsaved.pop(session_id, None)  # they would land behind another process's prompt
             elif session_id in self._unsaved:
                 self._save(session_id)
-            self._answer_open_calls(session_id)
+            self._close_open_calls(session_id)
             yield self._is_stale(session_id)
 
     def archive(self, session_id: str) -> SessionArchive:
-        """The earlier turns that this session may search."""
-        from acp_agent.store.archive import SessionArchive
+        """The earlier messages that this session may search."""
+        from acp_agent.store.search import SessionArchive
 
         return SessionArchive(self._database.path, session_id)
 
@@ -170,14 +171,14 @@ class Store:
         if session_id in self._revisions:
             self._revisions[session_id] += 1
 
-    def _answer_open_calls(self, session_id: str) -> None:
+    def _close_open_calls(self, session_id: str) -> None:
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            owed = history.missing_answers(db, key)
-        if owed:
+            missing = history.missing_results(db, key)
+        if missing:
             with self._writing(session_id) as (db, key):
-                history.write(db, key, owed)
+                history.write(db, key, missing)
 
     def _is_stale(self, session_id: str) -> bool:
         with self._reading(session_id) as (db, key):

@@ -1,4 +1,4 @@
-"""The `session_search` tool: the way back to turns that are no longer, or never were, in the context."""
+"""The `session_search` tool: finds earlier messages that are not in the context."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -55,55 +55,63 @@ def session_search_tool(archive: SearchableHistory, limit: Callable[[], int]) ->
     async def propose(arguments: Json) -> Action:
         query = arguments.get("query", "").strip()
         # Ids start at 1, and some models fill every unused argument with a zero.
-        wanted, offset = (max(0, min(int(arguments.get(name, 0)), _MAX_NUMBER)) for name in ("id", "offset"))
-        if not query and not wanted:
+        message_id, offset = (max(0, min(int(arguments.get(name, 0)), _MAX_NUMBER)) for name in ("id", "offset"))
+        if not query and not message_id:
             raise ToolError("Give a `query` to search for, or the `id` of a hit to read.")
 
-        def look(room: int) -> str:
-            return _read(archive, wanted, offset, room) if wanted else _search(archive, query, offset, room)
+        def lookup(max_bytes: int) -> str:
+            return (
+                _read(archive, message_id, offset, max_bytes)
+                if message_id
+                else _search(archive, query, offset, max_bytes)
+            )
 
         async def run(_: Invocation) -> ToolResult:
-            return ToolResult.of(await anyio.to_thread.run_sync(look, limit() - _FOOTER_BYTES, abandon_on_cancel=True))
+            return ToolResult.of(
+                await anyio.to_thread.run_sync(lookup, limit() - _FOOTER_BYTES, abandon_on_cancel=True)
+            )
 
-        title = f"Read earlier message {wanted}" if wanted else f"Search earlier turns for {_one_line(query)}"
+        title = (
+            f"Read earlier message {message_id}" if message_id else f"Search earlier messages for {_one_line(query)}"
+        )
         return Action(Proposal(title, "search"), run)
 
     return Tool("session_search", prompt("tools/session_search"), _PARAMETERS, propose, kind="search")
 
 
-def _search(archive: SearchableHistory, query: str, offset: int, room: int) -> str:
+def _search(archive: SearchableHistory, query: str, offset: int, max_bytes: int) -> str:
     hits, total = archive.search(query, offset, HITS_PER_PAGE)
     if not total:
-        return "No earlier turn matches. What is still in your context is not searched."
+        return "No earlier message matches. What is still in your context is not searched."
     if not hits:
         raise ToolError(f"There are only {total} hits. Use a smaller offset.")
     shown: list[str] = []
     for hit in hits:
         block = f"[id {hit.id}] {hit.source}\n{hit.text}\n\n"
-        if shown and _size(block) > room:
+        if shown and _size(block) > max_bytes:
             break
-        shown.append(_fit(block, room) if not shown else block)
-        room -= _size(block)
+        shown.append(_fit(block, max_bytes) if not shown else block)
+        max_bytes -= _size(block)
     end = offset + len(shown)
     more = f" For more, repeat with offset {end}." if end < total else ""
     return f"{''.join(shown)}Hits {offset + 1}-{end} of {total}.{more} Give an id to read it whole."
 
 
-def _read(archive: SearchableHistory, wanted: int, offset: int, room: int) -> str:
-    passage = archive.read(wanted)
+def _read(archive: SearchableHistory, message_id: int, offset: int, max_bytes: int) -> str:
+    passage = archive.read(message_id)
     if passage is None:
-        raise ToolError(f"No earlier message has the id {wanted}. Take an id from a search with `query`.")
+        raise ToolError(f"No earlier message has the id {message_id}. Take an id from a search with `query`.")
     if offset >= len(passage.text):
         raise ToolError(f"That message has only {len(passage.text)} characters. Use a smaller offset.")
     heading = f"[id {passage.id}] {passage.source}\n"
-    piece = _fit(passage.text[offset:], room - _size(heading))
+    piece = _fit(passage.text[offset:], max_bytes - _size(heading))
     end = offset + len(piece)
-    ways_on = [
+    hints = [
         f"For the rest, repeat with offset {end}." if end < len(passage.text) else "End of the message.",
         f"Before it: id {passage.previous}." if passage.previous else "",
         f"After it: id {passage.next}." if passage.next else "",
     ]
-    return f"{heading}{piece}\n\n{' '.join(filter(None, ways_on))}"
+    return f"{heading}{piece}\n\n{' '.join(filter(None, hints))}"
 
 
 def _one_line(text: str) -> str:
@@ -115,7 +123,7 @@ def _size(text: str) -> int:
     return len(text.encode("utf-8", "replace"))
 
 
-def _fit(text: str, room: int) -> str:
-    """The longest start of the text that fits, but always enough to make headway."""
-    room = max(room, _MIN_PAGE_BYTES)
-    return text[: len(text[:room].encode("utf-8", "replace")[:room].decode("utf-8", "ignore"))]
+def _fit(text: str, max_bytes: int) -> str:
+    """The longest start of the text that fits, but always enough to make progress."""
+    max_bytes = max(max_bytes, _MIN_PAGE_BYTES)
+    return text[: len(text[:max_bytes].encode("utf-8", "replace")[:max_bytes].decode("utf-8", "ignore"))]

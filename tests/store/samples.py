@@ -45,7 +45,7 @@ FAILED = ToolMessage("c2", "bash", ToolResult((), "error", exit_code=2, terminat
 NOTE = Note("tag", "text", summary="summary", data={"n": 1}, id="m5")
 
 CONTEXT = [USER, REPLY, WROTE, FAILED, NOTE]
-THREAD = [
+TRANSCRIPT = [
     MessageEnd(USER),
     MessageEnd(REPLY),
     ToolEnd(WROTE),

@@ -9,7 +9,7 @@ from acp_agent.loop.messages import UserMessage
 from acp_agent.store import database, schema
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Prefix
-from tests.store.samples import CONTEXT, THREAD, say
+from tests.store.samples import CONTEXT, TRANSCRIPT, say
 
 LONG = "x" * 200_000
 
@@ -38,7 +38,7 @@ def test_the_files_are_private_and_in_wal_mode(store, session, path):
 def test_a_version_1_database_still_loads(version_1, store):
     (info,) = store.list().sessions
     assert (info.title, info.model, info.state) == ("Sample", "test/model", {"goal": "Ship."})
-    assert store.transcript(info.id) == THREAD and store.context(info.id) == CONTEXT
+    assert store.transcript(info.id) == TRANSCRIPT and store.context(info.id) == CONTEXT
     assert store.prefix(info.id) == Prefix("system", [{"name": "write"}])
     assert store.archive(store.create(info.cwd).id).search("quince", 0, 5)[1] == 1
 
@@ -52,7 +52,7 @@ def test_a_migration_happens_wholly_or_not_at_all(version_1, open_store, path, m
     monkeypatch.setattr(schema, "MIGRATIONS", [*current, step])
     open_store().close()
     store = open_store()
-    assert store.transcript(store.list().sessions[0].id) == THREAD
+    assert store.transcript(store.list().sessions[0].id) == TRANSCRIPT
     assert sql(path, "SELECT extra FROM sessions") == [(None,)]
 
 

@@ -16,7 +16,7 @@ from acp_agent.loop.proposals import Allow, Defer
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.store.errors import SessionBusy
-from tests.store.samples import CONTEXT, NOTE, PROPOSAL, REPLY, THREAD, USER, WROTE, say
+from tests.store.samples import CONTEXT, NOTE, PROPOSAL, REPLY, TRANSCRIPT, USER, WROTE, say
 from tests.support.scripted import Say, ScriptedModel, play
 
 
@@ -26,9 +26,9 @@ def record(store, session, *events):
 
 
 def test_everything_comes_back_as_it_was(store, open_store, session):
-    record(store, session, Compaction("k1", "in_progress"), ToolUpdate("c1", "..."), *THREAD)
+    record(store, session, Compaction("k1", "in_progress"), ToolUpdate("c1", "..."), *TRANSCRIPT)
     other = open_store()
-    assert other.transcript(session) == THREAD and other.context(session) == CONTEXT
+    assert other.transcript(session) == TRANSCRIPT and other.context(session) == CONTEXT
     assert [message.id for message in other.context(session)] == [message.id for message in CONTEXT]
 
 
@@ -37,8 +37,8 @@ def test_data_that_is_not_json_does_not_cost_the_message(store, session):
     assert store.context(session)[0].text == "text"
 
 
-def test_a_fold_rewrites_the_context_and_not_the_thread(store, session):
-    record(store, session, *THREAD)
+def test_compaction_rewrites_the_context_and_not_the_transcript(store, session):
+    record(store, session, *TRANSCRIPT)
     block, thoughtless = Note("fold", "Summary."), replace(REPLY, content=REPLY.content[1:])
     pruned = replace(WROTE, result=ToolResult.of("Pruned."), id="new")
     for messages in ([USER, block, thoughtless, pruned, NOTE], [USER, block, thoughtless, pruned]):
@@ -46,10 +46,10 @@ def test_a_fold_rewrites_the_context_and_not_the_thread(store, session):
         assert [(found, found.id) for found in store.context(session)] == [(kept, kept.id) for kept in messages]
     say(store, session, "Next.")
     assert store.context(session) == [*messages, UserMessage.of("Next.")]
-    assert store.transcript(session)[:-1] == THREAD
+    assert store.transcript(session)[:-1] == TRANSCRIPT
 
 
-def test_hundreds_of_folds_do_not_bloat_the_file(store, session, path):
+def test_hundreds_of_compactions_do_not_bloat_the_file(store, session, path):
     tail = [UserMessage.of("x" * 2000) for _ in range(10)]
     say(store, session, *tail)
     for number in range(300):

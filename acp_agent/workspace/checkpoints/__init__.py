@@ -1,1 +1,1 @@
-"""Undo: what each turn changed, kept in a private git directory."""
+"""Undo: the file changes of each prompt, stored in a private git directory."""

@@ -1,4 +1,4 @@
-"""Changes as text, for people and reviewers to read."""
+"""File changes as text, for `/diff` and code review."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,34 +22,34 @@ class Change(NamedTuple):
     new: str | None
 
 
-class Texts:
-    """Turns contents into text, within one budget. What cannot be shown becomes a line that says so."""
+class ChangeRenderer:
+    """Decodes file contents, up to a total size. A secret, binary or oversized file becomes a placeholder line."""
 
     def __init__(self) -> None:
-        self._room = MAX_TOTAL_BYTES
+        self._bytes_left = MAX_TOTAL_BYTES
 
     def change(self, path: Path, old: bytes | None, new: bytes | None) -> Change:
         sizes = len(old or b""), len(new or b"")
         if is_secret(path):
-            return _described(path, old, new, lambda data: _stand_in("likely a secret", data))
-        if max(sizes) > MAX_SHOWN_BYTES or sum(sizes) > self._room:
-            return _described(path, old, new, lambda data: _stand_in("too much to show", data))
-        self._room -= sum(sizes)
+            return _described(path, old, new, lambda data: _placeholder("likely a secret", data))
+        if max(sizes) > MAX_SHOWN_BYTES or sum(sizes) > self._bytes_left:
+            return _described(path, old, new, lambda data: _placeholder("too large to show", data))
+        self._bytes_left -= sum(sizes)
         return _described(path, old, new, _text)
 
-    def between(self, vault: ObjectStore, path: Path, old: Version | None, new: Version | None) -> Change:
-        return self.change(path, _content(vault, old), _content(vault, new))
+    def between(self, store: ObjectStore, path: Path, old: Version | None, new: Version | None) -> Change:
+        return self.change(path, _content(store, old), _content(store, new))
 
 
 def link_text(target: bytes) -> bytes:
     return b"(a link to %s)\n" % target
 
 
-def _content(vault: ObjectStore, version: Version | None) -> bytes | None:
+def _content(store: ObjectStore, version: Version | None) -> bytes | None:
     if version is None:
         return None
     try:
-        data = vault.get(version.blob)
+        data = store.get(version.blob)
     except CheckpointError as error:
         return f"({error})\n".encode()
     return link_text(data) if version.is_link else data
@@ -61,9 +61,9 @@ def _described(path: Path, old: bytes | None, new: bytes | None, describe: Calla
 
 def _text(data: bytes) -> str:
     document = Document.decode(data)
-    return document.text if document else _stand_in("binary", data)
+    return document.text if document else _placeholder("binary", data)
 
 
-def _stand_in(why: str, data: bytes) -> str:
+def _placeholder(why: str, data: bytes) -> str:
     # Enough of the hash to tell two versions apart, and too little to confirm a guess at a secret.
     return f"({why}: {len(data):,} bytes, version {blob_id(data)[:4]})\n"

@@ -1,9 +1,9 @@
-"""How checkpoints fail."""
+"""Checkpoint errors."""
 
 
 class CheckpointError(Exception):
-    """The message is a phrase for the user that says why."""
+    """The message is a phrase that completes a sentence such as "Cannot undo: ..."."""
 
 
-class TooMuch(CheckpointError):
-    """A folder is too large to checkpoint, so there is no use in trying again."""
+class TooLarge(CheckpointError):
+    """A folder is too large to checkpoint, so trying again would not help."""

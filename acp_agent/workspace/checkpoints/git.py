@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
+from acp_agent.workspace.checkpoints.errors import CheckpointError, TooLarge
 
 LISTING_SECONDS = 20.0
 
 _NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-_NEEDED_TO_RUN = ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH", "DEVELOPER_DIR")
+_INHERITED_VARIABLES = ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH", "DEVELOPER_DIR")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +36,12 @@ class Git:
                 creationflags=_NO_WINDOW,
             )
         except subprocess.TimeoutExpired:
-            raise TooMuch(f"git took more than {seconds:g} s over it") from None
+            raise TooLarge(f"git took more than {seconds:g} s to read it") from None
         except OSError as error:
             raise CheckpointError(f"git could not be started: {error}") from error
         if done.returncode:
-            complaint = " ".join(done.stderr.decode(errors="replace").split())[:300]
-            raise CheckpointError(f"git failed: {complaint or f'exit code {done.returncode}'}")
+            message = " ".join(done.stderr.decode(errors="replace").split())[:300]
+            raise CheckpointError(f"git failed: {message or f'exit code {done.returncode}'}")
         return done.stdout
 
     def records(self, command: str, *arguments: str) -> list[str]:
@@ -66,8 +66,8 @@ def find_git(environ: Mapping[str, str]) -> str:
 
 
 def private_git(environ: Mapping[str, str], git_dir: Path, work_tree: Path, index: Path, *settings: str) -> Git:
-    """A git that knows nothing of the user's repository, configuration, hooks or filters."""
-    env = {name: value for name, value in environ.items() if name.upper() in _NEEDED_TO_RUN} | {
+    """A git that ignores the user's repository, configuration, hooks or filters."""
+    env = {name: value for name, value in environ.items() if name.upper() in _INHERITED_VARIABLES} | {
         "GIT_DIR": str(git_dir),
         "GIT_WORK_TREE": str(work_tree),
         "GIT_INDEX_FILE": str(index),

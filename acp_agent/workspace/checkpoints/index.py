@@ -1,7 +1,7 @@
-"""A checkpoint of one root: a git index of our own, brought level with the disk. Everything here blocks.
+"""A private git index of one root, and how to update it from the disk. Everything here blocks.
 
-Each checkpoint starts as a hard link to the root's latest index. Git replaces an index and never rewrites it, so that
-is a free private copy: processes need no lock, and whichever publishes last leaves a valid start for the next.
+Each checkpoint starts as a hard link to the root's latest index. Git replaces an index and never rewrites it, so the
+link is a private copy. Processes need no lock: whichever publishes last leaves a valid start for the next checkpoint.
 """
 
 import json
@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from acp_agent.workspace.checkpoints import packs
-from acp_agent.workspace.checkpoints.errors import TooMuch
+from acp_agent.workspace.checkpoints.errors import TooLarge
 from acp_agent.workspace.checkpoints.git import lines, literal
 from acp_agent.workspace.checkpoints.object_store import blob_id, replace_file
 from acp_agent.workspace.checkpoints.on_disk import is_file_or_link
@@ -29,13 +29,13 @@ STORING_SECONDS = 120.0
 MAX_REPOSITORY_DEPTH = 10
 
 # Git enters a nested repository only if the index already has an entry in it. No such file exists.
-_FOOTHOLD = ".acp-agent-foothold"
+_DUMMY_NAME = ".acp-agent-foothold"
 _MAX_PATHSPECS = 50
 _LINK, _EXECUTABLE = "120000", "100755"
 
 
 @dataclass(slots=True)
-class Drift:
+class IndexDiff:
     """How the disk differs from the index. Names are relative to the work tree, and a folder's ends in a slash."""
 
     old: dict[str, Version] = field(default_factory=dict)  # entries that may be out of date
@@ -52,24 +52,24 @@ class Index:
         self._latest_modes = scope.folder / "modes.json"
         self._file = scope.folder / f"{int(time.time())}-{os.urandom(8).hex()}.index"
         self._git = scope.git(self._file)
-        self._modes: dict[str, int] = {}  # those that git, which keeps one bit, would get wrong
-        self._is_ahead = False
+        self._modes: dict[str, int] = {}  # unusual file modes, since git records only the executable bit
+        self._is_unpublished = False
 
-    def open(self, *, afresh: bool) -> None:
+    def open(self, *, rebuild: bool) -> None:
         self._scope.folder.mkdir(parents=True, exist_ok=True)
-        if not afresh and self._latest.exists():
-            _share(self._latest, self._file)
+        if not rebuild and self._latest.exists():
+            _link_or_copy(self._latest, self._file)
             with suppress(OSError, ValueError):
                 self._modes = json.loads(self._latest_modes.read_bytes())
         elif self._scope.prefix:  # or git would list an empty root as one new folder
-            self._gain_footholds([self._scope.prefix])
+            self._add_dummy_entries([self._scope.prefix])
 
     def publish(self) -> None:
-        if self._is_ahead and self._file.exists():
-            self._is_ahead = False
+        if self._is_unpublished and self._file.exists():
+            self._is_unpublished = False
             draft = self._file.with_suffix(".draft")
             with suppress(OSError):  # it only saves the next checkpoint some work
-                _share(self._file, draft)
+                _link_or_copy(self._file, draft)
                 replace_file(self._latest_modes, json.dumps(self._modes).encode())
                 draft.replace(self._latest)
 
@@ -78,43 +78,43 @@ class Index:
             with suppress(OSError):
                 self._file.with_suffix(suffix).unlink()
 
-    def drift(self, also: Collection[str] = ()) -> Drift:
+    def diff(self, also: Collection[str] = ()) -> IndexDiff:
         with ThreadPoolExecutor(2) as pool:
             touched = pool.submit(self._git.records, "diff-files", "--raw", "--", *self._scope.pathspecs)
             unindexed = pool.submit(self.unindexed)
             new = self._new()
-        drift = Drift(unindexed=unindexed.result())
+        diff = IndexDiff(unindexed=unindexed.result())
         for _ in range(MAX_REPOSITORY_DEPTH):
             if not (nested := [name for name in new if name.endswith("/")]):
                 break
-            drift.repositories += nested
-            self._gain_footholds(nested)
+            diff.repositories += nested
+            self._add_dummy_entries(nested)
             new = self._new()
         if len(new) > MAX_NEW_FILES:
-            raise TooMuch(f"it holds more than {MAX_NEW_FILES:,} files")
+            raise TooLarge(f"it holds more than {MAX_NEW_FILES:,} files")
         records = touched.result()
         for details, name in zip(records[::2], records[1::2], strict=True):
             mode, _, blob, _, letter = details[1:].split()
-            if name.rpartition("/")[2] != _FOOTHOLD:
-                drift.old[name] = self._version(name, mode, blob)
+            if name.rpartition("/")[2] != _DUMMY_NAME:
+                diff.old[name] = self._version(name, mode, blob)
                 if letter != "D":
                     new.append(name)
-        self._inspect([*new, *also], drift)
-        return drift
+        self._inspect([*new, *also], diff)
+        return diff
 
     def unindexed(self) -> set[str]:
         return set(self._git.records("ls-files", "--others", "--directory", "--", *self._scope.pathspecs))
 
-    def catch_up(self, drift: Drift) -> None:
-        if gone := drift.old.keys() - drift.present.keys():
-            self._update("--force-remove", "--stdin", names=gone)
-        if len(drift.present) >= packs.MIN_FILES:
-            packs.store_small(self._git, drift.present)
-        if drift.present:
-            self._update("--add", "--remove", "--replace", "--stdin", names=drift.present)
-        for name in drift.old:
+    def update(self, diff: IndexDiff) -> None:
+        if gone := diff.old.keys() - diff.present.keys():
+            self._update_entries("--force-remove", "--stdin", names=gone)
+        if len(diff.present) >= packs.MIN_FILES:
+            packs.store_small(self._git, diff.present)
+        if diff.present:
+            self._update_entries("--add", "--remove", "--replace", "--stdin", names=diff.present)
+        for name in diff.old:
             self._modes.pop(name, None)
-        for name, status in drift.present.items():
+        for name, status in diff.present.items():
             if stat.S_ISREG(status.st_mode) and stat.S_IMODE(status.st_mode) not in (0o644, 0o755):
                 self._modes[name] = stat.S_IMODE(status.st_mode)
 
@@ -127,24 +127,24 @@ class Index:
     def _new(self) -> list[str]:
         return self._git.records("ls-files", "--others", "--exclude-standard", "--", *self._scope.pathspecs)
 
-    def _inspect(self, names: Iterable[str], drift: Drift) -> None:
+    def _inspect(self, names: Iterable[str], diff: IndexDiff) -> None:
         for name in names:
             path = os.path.join(self._scope.top, name)
             with suppress(OSError):
                 if is_file_or_link(status := os.lstat(path)):
                     is_readable = stat.S_ISLNK(status.st_mode) or os.access(path, os.R_OK)
                     fits = is_readable and status.st_size <= MAX_FILE_BYTES
-                    (drift.present if fits else drift.left_out)[name] = status
-        if sum(status.st_size for status in drift.present.values()) > MAX_NEW_BYTES:
-            raise TooMuch(f"it holds more than {MAX_NEW_BYTES // 2**20:,} MB")
+                    (diff.present if fits else diff.left_out)[name] = status
+        if sum(status.st_size for status in diff.present.values()) > MAX_NEW_BYTES:
+            raise TooLarge(f"it holds more than {MAX_NEW_BYTES // 2**20:,} MB")
 
-    def _gain_footholds(self, folders: Iterable[str]) -> None:
-        entries = [f"100644 {blob_id(b'')}\t{folder}{_FOOTHOLD}" for folder in folders]
-        self._update("--add", "--replace", "--index-info", names=entries)
+    def _add_dummy_entries(self, folders: Iterable[str]) -> None:
+        entries = [f"100644 {blob_id(b'')}\t{folder}{_DUMMY_NAME}" for folder in folders]
+        self._update_entries("--add", "--replace", "--index-info", names=entries)
 
-    def _update(self, *options: str, names: Iterable[str]) -> None:
+    def _update_entries(self, *options: str, names: Iterable[str]) -> None:
         self._git.run("update-index", "-z", *options, stdin=lines(names), seconds=STORING_SECONDS)
-        self._is_ahead = True
+        self._is_unpublished = True
 
     def _version(self, name: str, git_mode: str, blob: str) -> Version:
         if git_mode == _LINK:
@@ -152,8 +152,8 @@ class Index:
         return Version(blob, self._modes.get(name, 0o755 if git_mode == _EXECUTABLE else 0o644))
 
 
-def _share(source: os.PathLike[str], target: os.PathLike[str]) -> None:
+def _link_or_copy(source: os.PathLike[str], target: os.PathLike[str]) -> None:
     try:
         os.link(source, target)
     except OSError:
-        shutil.copy2(source, target)  # with its time, by which git tells which entries it cannot trust
+        shutil.copy2(source, target)  # keeps the mtime, which git uses to find entries that may be stale

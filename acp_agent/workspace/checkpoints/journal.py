@@ -1,6 +1,6 @@
-"""A session's record of changes: one file of JSON lines a turn, only ever appended to. Everything here blocks.
+"""A session's record of changes: one append-only file of JSON lines for each prompt. Everything here blocks.
 
-Nothing is cached, since another process may take the session's next turn.
+Nothing is cached, since another process may answer the session's next prompt.
 """
 
 import json
@@ -13,7 +13,7 @@ from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version, by_file
 
 FORMAT = 1
-TURNS_KEPT = 100
+MAX_PROMPTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,31 +46,31 @@ class Journal:
         self._folder = folder
 
     def start(self, label: str) -> Path:
-        """The file for a new turn. Turns that were undone can now no longer be redone."""
+        """The file for a new prompt. Prompts that were undone can no longer be redone."""
         self._folder.mkdir(parents=True, exist_ok=True)
         files = self._newest_first()
-        for file in [*self._undone(), *files[TURNS_KEPT - 1 :]]:
+        for file in [*self._undone(), *files[MAX_PROMPTS - 1 :]]:
             file.unlink(missing_ok=True)
         file = self._folder / f"{int(files[0].stem) + 1 if files else 1}.jsonl"
         file.write_text(json.dumps({"format": FORMAT, "label": label}), encoding="ascii")
         return file
 
     def last_done(self) -> PromptRecord | None:
-        turns = map(read, self._newest_first())
-        return next((turn for turn in turns if not turn.undone and turn.changed_anything), None)
+        prompts = map(read, self._newest_first())
+        return next((prompt for prompt in prompts if not prompt.undone and prompt.changed_anything), None)
 
     def last_undone(self) -> PromptRecord | None:
-        if (turn := self.last_done()) and turn.reverted:  # its undo was stopped part of the way
-            return turn
+        if (prompt := self.last_done()) and prompt.reverted:  # its undo was stopped part of the way
+            return prompt
         files = self._undone()
         return read(files[-1]) if files else None
 
     def _undone(self) -> list[Path]:
         files = []
-        for turn in map(read, self._newest_first()):
-            if turn.undone:
-                files.append(turn.file)
-            elif turn.changed_anything:
+        for prompt in map(read, self._newest_first()):
+            if prompt.undone:
+                files.append(prompt.file)
+            elif prompt.changed_anything:
                 break
         return files
 
@@ -86,26 +86,26 @@ def append(file: Path, entries: Iterable[Entry]) -> None:
 
 
 def read(file: Path) -> PromptRecord:
-    turn = PromptRecord(file)
+    prompt = PromptRecord(file)
     for record in _records(file):
         match record:
             case {"format": int(version)} if version > FORMAT:
                 raise CheckpointError("this session's checkpoints were made by a newer acp-agent; upgrade this one")
             case {"label": str(label)}:
-                turn.label = label
+                prompt.label = label
             case ["step", path, real, before, after]:
-                turn.steps.append(_step(path, real, before, after))
+                prompt.steps.append(_step(path, real, before, after))
             case ["reverted", path, real, before, after]:
-                turn.reverted.append(_step(path, real, before, after))
+                prompt.reverted.append(_step(path, real, before, after))
             case ["uncovered", path, reason]:
-                turn.uncovered[Path(path)] = LeftAlone(Path(path), reason)
+                prompt.uncovered[Path(path)] = LeftAlone(Path(path), reason)
             case ["folder", path]:
-                turn.folders.append(Path(path))
+                prompt.folders.append(Path(path))
             case ["undone"]:
-                turn.undone = True
+                prompt.undone = True
             case ["redone"]:
-                turn.undone, turn.reverted = False, []
-    return turn
+                prompt.undone, prompt.reverted = False, []
+    return prompt
 
 
 def _records(file: Path) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 
 _FILES = {
-    # These outrank every .gitattributes in a project, so bytes are stored as they are.
+    # These override every .gitattributes in a project, so bytes are stored as they are.
     "info/attributes": "* -text -eol -filter -ident -working-tree-encoding\n",
     "info/exclude": "node_modules/\n__pycache__/\n.hg/\n.jj/\n.svn/\n.DS_Store\n.acp-agent-*.tmp\n",
     "HEAD": "ref: refs/heads/unused\n",
@@ -61,7 +61,7 @@ class ObjectStore:
         path = self._path(blob)
         with suppress(OSError):
             if path.stat().st_size:  # a power cut can leave an empty one
-                os.utime(path)  # pruning spares what is recent
+                os.utime(path)  # pruning skips recent files
                 return blob
         self.prepare()
         path.parent.mkdir(exist_ok=True)

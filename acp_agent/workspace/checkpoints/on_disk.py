@@ -1,4 +1,4 @@
-"""Files, links and folders as they stand on the disk. Everything here blocks."""
+"""Files, links and folders on the disk. Everything here blocks."""
 
 import os
 import stat
@@ -12,8 +12,8 @@ from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import real_path
 
 
-def place_of(path: Path) -> Path:
-    """The real path of the name itself, which may be a link."""
+def real_location(path: Path) -> Path:
+    """Resolve the links in the parent folders, but not in the last component."""
     return real_path(path.parent) / path.name
 
 
@@ -23,7 +23,7 @@ def status_of(real: Path) -> os.stat_result | None:
         status = real.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return status if is_file_or_link(status) and place_of(real) == real else None
+    return status if is_file_or_link(status) and real_location(real) == real else None
 
 
 def is_file_or_link(status: os.stat_result) -> bool:
@@ -35,30 +35,30 @@ def mode_of(real: Path) -> int | None:
     return stat.S_IMODE(status.st_mode) if status and stat.S_ISREG(status.st_mode) else None
 
 
-def saved_version(vault: ObjectStore, real: Path) -> Version | None:
-    """Put what is there into the vault."""
+def saved_version(store: ObjectStore, real: Path) -> Version | None:
+    """Store the file or link at this path, if there is one."""
     status = status_of(real)
     if status and stat.S_ISLNK(status.st_mode):
-        return Version(vault.put(os.fsencode(os.readlink(real))), is_link=True)
+        return Version(store.put(os.fsencode(os.readlink(real))), is_link=True)
     file = read_file(real, MAX_FILE_BYTES) if status else None
-    return Version(vault.put(file.data), file.mode) if file else None
+    return Version(store.put(file.data), file.mode) if file else None
 
 
 def outermost_missing_folder(real: Path) -> Path | None:
     return next((folder for folder in reversed(real.parents) if not os.path.lexists(folder)), None)
 
 
-def is_hollow(folder: Path) -> bool:
+def has_no_files(folder: Path) -> bool:
     """Whether it is a folder with nothing but folders in it."""
     try:
         with os.scandir(folder) as entries:
-            return all(entry.is_dir(follow_symlinks=False) and is_hollow(Path(entry)) for entry in entries)
+            return all(entry.is_dir(follow_symlinks=False) and has_no_files(Path(entry)) for entry in entries)
     except OSError:
         return False
 
 
-def remove_if_hollow(folder: Path) -> bool:
-    if real_path(folder) != folder or not is_hollow(folder):
+def remove_if_empty(folder: Path) -> bool:
+    if real_path(folder) != folder or not has_no_files(folder):
         return False
     with suppress(OSError):
         for inner, _, _ in os.walk(folder, topdown=False):

@@ -18,7 +18,7 @@ from acp_agent.workspace.checkpoints.git import Git
 
 MIN_FILES = 1000
 _MAX_FILE_BYTES = 64 * 1024
-_PACK_BYTES = 8 * 2**20  # held in memory, and kept on the disk until nothing in it is named
+_PACK_BYTES = 8 * 2**20  # held in memory, and kept on the disk until nothing in it is in use
 
 # Version 2 of the index: a header, 256 running counts, then the sorted names, their checksums and their offsets.
 _NAMES_AT = 8 + 256 * 4

@@ -1,4 +1,4 @@
-"""Takes steps back, one file at a time, wherever that costs nobody else their work."""
+"""Reverts recorded steps one file at a time, unless that would lose someone else's work."""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,13 +10,13 @@ from anyio.to_thread import run_sync
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
-from acp_agent.workspace.checkpoints.on_disk import mode_of, place_of, remove_if_hollow, saved_version
-from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, Version, by_file, rewind
+from acp_agent.workspace.checkpoints.on_disk import mode_of, real_location, remove_if_empty, saved_version
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, Version, by_file, earliest_safe_version
 from acp_agent.workspace.files.errors import FileError
 from acp_agent.workspace.roots import real_path
 
 _CHANGED_SINCE = "it has been changed since, and that work is kept"
-_CHANGED_BETWEEN = "it was also changed during the turn, so only what came after that was taken back"
+_CHANGED_BETWEEN = "it was also changed during the prompt, so only what came after that was taken back"
 
 
 class RestorableFiles(Protocol):
@@ -27,19 +27,19 @@ class RestorableFiles(Protocol):
 
 @dataclass(slots=True)
 class UndoReport:
-    label: str = ""  # of the turn
+    label: str = ""  # of the prompt
     restored: list[Path] = field(default_factory=list)  # rewritten or brought back
     removed: list[Path] = field(default_factory=list)
     left_alone: list[LeftAlone] = field(default_factory=list)
 
 
-class Rewinder:
-    def __init__(self, vault: ObjectStore, files: RestorableFiles) -> None:
-        self._vault = vault
+class Restorer:
+    def __init__(self, store: ObjectStore, files: RestorableFiles) -> None:
+        self._store = store
         self._files = files
 
     async def preview(self, steps: Sequence[FileStep]) -> list[FileStep]:
-        """The changes that `take_back` would make now."""
+        """The changes that `revert` would make now."""
         planned = []
         for chain in by_file(steps):
             try:
@@ -48,14 +48,14 @@ class Rewinder:
                 continue
         return [step for step in planned if step.before != step.after]
 
-    async def take_back(self, steps: Sequence[FileStep], record: Callable[[FileStep], Awaitable[None]]) -> UndoReport:
+    async def revert(self, steps: Sequence[FileStep], record: Callable[[FileStep], Awaitable[None]]) -> UndoReport:
         """Each change is given to `record` before it is made, so that it too can be taken back."""
         report = UndoReport()
         for chain in by_file(steps):
             try:
                 step, is_whole = await self._plan(chain)
                 if step.before != step.after:
-                    data = await run_sync(self._vault.get, step.after.blob) if step.after else None
+                    data = await run_sync(self._store.get, step.after.blob) if step.after else None
                     await record(step)
                     await self._put(step, data)
                     (report.restored if step.after else report.removed).append(step.path)
@@ -70,11 +70,11 @@ class Rewinder:
         real = chain[0].real
         path, mode = await run_sync(_name_and_mode, chain)
         if mode is None:
-            current = await run_sync(saved_version, self._vault, real)
+            current = await run_sync(saved_version, self._store, real)
         else:
             data = await self._files.current_bytes(path)
-            current = None if data is None else Version(await run_sync(self._vault.put, data), mode)
-        target, is_whole = rewind(chain, current)
+            current = None if data is None else Version(await run_sync(self._store.put, data), mode)
+        target, is_whole = earliest_safe_version(chain, current)
         return FileStep(path, real, current, target), is_whole
 
     async def _put(self, step: FileStep, data: bytes | None) -> None:
@@ -82,7 +82,7 @@ class Rewinder:
             assert data is not None
             await run_sync(_link, step.real, os.fsdecode(data))
         elif step.after:
-            await run_sync(_make_way, step.real)
+            await run_sync(_clear_path, step.real)
             await self._files.restore(step.path, data, step.after.mode)
         elif step.before and step.before.is_link:
             await run_sync(step.real.unlink)
@@ -93,20 +93,20 @@ class Rewinder:
 def _name_and_mode(chain: Sequence[FileStep]) -> tuple[Path, int | None]:
     """The editor's name for the file, if that still leads to it. The mode is None unless a regular file is there."""
     path, real = chain[-1].path, chain[-1].real
-    return path if real in (real_path(path), place_of(path)) else real, mode_of(real)
+    return path if real in (real_path(path), real_location(path)) else real, mode_of(real)
 
 
-def _make_way(real: Path) -> None:
-    if place_of(real) != real:
+def _clear_path(real: Path) -> None:
+    if real_location(real) != real:
         raise CheckpointError("its folder has been replaced by a link")
     if real.is_symlink():
         real.unlink()
-    elif real.is_dir() and not remove_if_hollow(real):
+    elif real.is_dir() and not remove_if_empty(real):
         raise CheckpointError("a folder with other files is in its place")
 
 
 def _link(real: Path, target: str) -> None:
-    _make_way(real)
+    _clear_path(real)
     real.parent.mkdir(parents=True, exist_ok=True)
     draft = real.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
     draft.symlink_to(target)

@@ -1,4 +1,4 @@
-"""What a turn did to each file, and how far that can be taken back. No I/O."""
+"""What a prompt did to each file, and how far that can be taken back. No I/O."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class FileStep:
-    """One change to one file. None stands for no file."""
+    """One change to one file. None means that there is no file."""
 
     path: Path  # as the editor knows it
-    real: Path  # no link leads here, though it may be one itself
+    real: Path  # no parent folder is a link, though the file itself may be
     before: Version | None
     after: Version | None
 
@@ -48,7 +48,7 @@ def by_file(steps: Iterable[FileStep]) -> list[list[FileStep]]:
     return sorted(changed, key=lambda chain: (chain[0].before is not None, chain[0].real))
 
 
-def rewind(chain: Sequence[FileStep], current: Version | None) -> tuple[Version | None, bool]:
+def earliest_safe_version(chain: Sequence[FileStep], current: Version | None) -> tuple[Version | None, bool]:
     """The earliest version that can be reached without losing another's change, and whether it is the first."""
     reached = current
     for step in reversed(chain):

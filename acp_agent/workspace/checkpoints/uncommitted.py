@@ -1,4 +1,4 @@
-"""What the user's own repository has not yet committed. It is only read."""
+"""The uncommitted changes in the user's repository, which is never written to."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, Texts, link_text
+from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, ChangeRenderer, link_text
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.git import Git, find_git
 from acp_agent.workspace.checkpoints.on_disk import status_of
@@ -15,7 +15,7 @@ from acp_agent.workspace.roots import real_path
 
 MAX_FILES = 2000
 
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _ABSENT, _LINK, _SUBMODULE = "000000", "120000", "160000"
 
 
@@ -25,7 +25,7 @@ async def uncommitted_changes(cwd: Path, environ: Mapping[str, str]) -> list[Cha
 
 
 def _changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
-    env = {name: value for name, value in environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
     env |= {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}  # without the first, `git status` rewrites the index
     git = Git(find_git(environ), cwd, env, ("core.fsmonitor=false",))
     try:
@@ -38,12 +38,12 @@ def _changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
     if len(committed) > MAX_FILES:
         raise CheckpointError(f"more than {MAX_FILES:,} files are uncommitted; commit or ignore some of them")
     blobs = _read_blobs(git, [version[1] for version in committed.values() if version])
-    texts, real, changes = Texts(), real_path(cwd), []
+    renderer, real, changes = ChangeRenderer(), real_path(cwd), []
     for name, version in sorted(committed.items()):
         old = None if version is None else link_text(blobs[version[1]]) if version[0] == _LINK else blobs[version[1]]
         with suppress(OSError):
             inside = name.removeprefix(prefix)
-            changes.append(texts.change(cwd / inside, old, _on_disk(real / inside)))
+            changes.append(renderer.change(cwd / inside, old, _on_disk(real / inside)))
     return [change for change in changes if change.old != change.new]
 
 
@@ -88,4 +88,4 @@ def _on_disk(real: Path) -> bytes | None:
 
 
 def _too_large(size: int) -> bytes:
-    return f"(too much to show: {size:,} bytes)\n".encode()
+    return f"(too large to show: {size:,} bytes)\n".encode()

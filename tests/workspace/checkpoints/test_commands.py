@@ -9,7 +9,7 @@ import pytest
 from acp_agent.workspace.checkpoints import git, index, packs, pruning
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
-from acp_agent.workspace.checkpoints.tree_watch import TreeWatch
+from acp_agent.workspace.checkpoints.snapshot import Snapshot
 
 
 async def test_the_users_repository_settings_and_filters_play_no_part(project):
@@ -115,8 +115,8 @@ async def test_where_commands_cannot_be_covered_that_is_said_once_and_edits_stil
 
 
 async def test_a_cancel_does_not_wait_for_the_checkpoint_and_later_work_is_not_charged(project, monkeypatch):
-    released, changes = threading.Event(), TreeWatch.changes
-    monkeypatch.setattr(TreeWatch, "changes", lambda *arguments: released.wait(30) and changes(*arguments))
+    released, changes = threading.Event(), Snapshot.changes
+    monkeypatch.setattr(Snapshot, "changes", lambda *arguments: released.wait(30) and changes(*arguments))
     with anyio.CancelScope() as scope:
         async with project.undo.command_running():
             project.put("by the command", "x")
@@ -176,14 +176,14 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     (old_turn,) = project.data.glob("checkpoints/sessions/*/*")
     project.undo.begin_turn()
     await project.run("echo new > a")
-    vault = ObjectStore(project.data)
-    ancient = vault.put(b"ancient\n")
-    for file in (old_turn, *vault.objects.glob("*/*")):
+    store = ObjectStore(project.data)
+    ancient = store.put(b"ancient\n")
+    for file in (old_turn, *store.objects.glob("*/*")):
         os.utime(file, (0, 0))
 
-    pruning.prune_if_due(vault, project.environ)
+    pruning.prune_if_due(store, project.environ)
     with pytest.raises(CheckpointError):
-        vault.get(ancient)
+        store.get(ancient)
     await project.run("rm untouched")
     await project.undo.undo()
     assert (project.text("a"), project.text("untouched")) == ("old\n", "kept\n")
@@ -193,7 +193,7 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
 
 
 async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):
-    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.SILENT_SECONDS", 0)
+    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.DELAY_NOTICE_SECONDS", 0)
     project.put("a.txt", "old")
     await project.run("echo new > a.txt")
     await project.run("echo newer > a.txt")
@@ -211,22 +211,22 @@ async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnam
     for size in (65_536, 65_537):
         project.put(f"many/large-{size}", seeded.randbytes(size))
     (project.dir / "many/link").symlink_to("1")
-    before, vault = project.tree(), ObjectStore(project.data)
+    before, store = project.tree(), ObjectStore(project.data)
 
     def prune_much_later():
-        for file in (*vault.objects.glob("*/*"), *vault.folder.glob("pruned")):
+        for file in (*store.objects.glob("*/*"), *store.folder.glob("pruned")):
             os.utime(file, (0, 0))
-        pruning.prune_if_due(vault, project.environ)
+        pruning.prune_if_due(store, project.environ)
 
     await project.run("rm -r many")
     prune_much_later()
-    assert packs.indexes_in(vault.objects)
+    assert packs.indexes_in(store.objects)
     await project.undo.undo()
     assert project.tree() == before
 
     pruning.delete_checkpoints(project.data, "one")
     prune_much_later()
-    assert not list(vault.objects.glob("*/*"))
+    assert not list(store.objects.glob("*/*"))
 
 
 @pytest.mark.parametrize("suffix", [".idx", ".pack"])
@@ -236,10 +236,10 @@ async def test_a_damaged_pack_is_reported_and_never_read_as_content(project, mon
     for number in range(200):
         project.put(f"{number:03}", f"text {number}")
     await project.run("true")
-    vault = ObjectStore(project.data)
-    assert vault.get(blob_id(b"text 199")) == b"text 199"
-    (file,) = vault.objects.glob(f"pack/*{suffix}")
+    store = ObjectStore(project.data)
+    assert store.get(blob_id(b"text 199")) == b"text 199"
+    (file,) = store.objects.glob(f"pack/*{suffix}")
     file.chmod(0o600)
     os.truncate(file, kept_bytes)
     with pytest.raises(CheckpointError, match="damaged"):
-        vault.get(blob_id(b"text 199"))
+        store.get(blob_id(b"text 199"))

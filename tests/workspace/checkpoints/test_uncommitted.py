@@ -30,9 +30,9 @@ async def test_a_repository_without_commits_is_all_new(project):
 
 async def test_a_conflict_is_compared_with_our_side(project):
     project.sh("git init -qb main; echo base > a; git add a; git commit -qm a; git checkout -qb side; echo theirs > a")
-    project.sh("git commit -qam b; git checkout -q main; echo ours > a; git commit -qam c; git merge side || true")
+    project.sh("git commit -qam b; git checkout -q main; echo edited > a; git commit -qam c; git merge side || true")
     old, new = (await changes(project))["a"]
-    assert old == "ours\n" and "<<<<<<<" in new
+    assert old == "edited\n" and "<<<<<<<" in new
 
 
 async def test_a_folder_that_is_no_repository_is_refused(project):

@@ -1,13 +1,13 @@
-"""What changed in one root while a command ran. Everything here blocks."""
+"""The state of one root before a command, and what the command changed. Everything here blocks."""
 
 import os
 import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from acp_agent.workspace.checkpoints.errors import CheckpointError, TooMuch
-from acp_agent.workspace.checkpoints.index import Drift, Index
-from acp_agent.workspace.checkpoints.on_disk import is_hollow
+from acp_agent.workspace.checkpoints.errors import CheckpointError, TooLarge
+from acp_agent.workspace.checkpoints.index import Index, IndexDiff
+from acp_agent.workspace.checkpoints.on_disk import has_no_files
 from acp_agent.workspace.checkpoints.scope import Scope
 from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version
 from acp_agent.workspace.files.disk import change_time
@@ -19,83 +19,83 @@ _AFTER_THE_STOP = "it changed after the command was stopped"
 _NEW_REPOSITORY = "a command made this repository"
 
 
-class TreeWatch:
+class Snapshot:
     def __init__(self, scope: Scope, also: Collection[str]) -> None:
         """Take the checkpoint. `also` names files to cover although they are ignored."""
         self.scope = scope
         try:
-            self._take(also, afresh=False)
-        except TooMuch:
+            self._take(also, rebuild=False)
+        except TooLarge:
             raise
         except CheckpointError:  # the latest index may be damaged
-            self._take(also, afresh=True)
+            self._take(also, rebuild=True)
         self._started = time.time() - CLOCK_LAG_SECONDS
 
     def changes(self, stopped: float | None) -> list[FileStep | LeftAlone | NewFolder]:
         """`stopped` is when the command was cancelled, if it was; the user may have gone on working since."""
-        drift = self._catch_up()
-        new = self._index.versions(drift.present)
+        diff = self._update_index()
+        new = self._index.versions(diff.present)
         vanished = [name for name in sorted(self._uncovered) if not os.path.lexists(self.scope.top / name)]
         found: list[FileStep | LeftAlone | NewFolder] = [self._left(name, _NOT_COVERED) for name in vanished]
-        doubts = self._doubts(drift, new, stopped, any_vanished=bool(vanished))
-        found += [self._left(name, reason) for name, reason in doubts.items() if reason]
-        found += [self._left(f"{name}.git", _NEW_REPOSITORY) for name in self._made(drift.repositories)]
-        names = sorted((drift.old.keys() | new.keys()) - doubts.keys())
-        steps = (FileStep(self.scope.path_of(n), self.scope.top / n, drift.old.get(n), new.get(n)) for n in names)
-        return [*found, *(step for step in steps if step.before != step.after), *self._new_folders(drift)]
+        untouchable = self._untouchable(diff, new, stopped, any_vanished=bool(vanished))
+        found += [self._left(name, reason) for name, reason in untouchable.items() if reason]
+        found += [self._left(f"{name}.git", _NEW_REPOSITORY) for name in self._made(diff.repositories)]
+        names = sorted((diff.old.keys() | new.keys()) - untouchable.keys())
+        steps = (FileStep(self.scope.path_of(n), self.scope.top / n, diff.old.get(n), new.get(n)) for n in names)
+        return [*found, *(step for step in steps if step.before != step.after), *self._new_folders(diff)]
 
     def close(self) -> None:
         self._index.publish()
         self._index.discard()
 
-    def _take(self, also: Collection[str], *, afresh: bool) -> None:
+    def _take(self, also: Collection[str], *, rebuild: bool) -> None:
         self._index = Index(self.scope)
         try:
-            self._index.open(afresh=afresh)
-            drift = self._catch_up(also)
-            self._left_out = drift.left_out
-            is_out_of_date = drift.old.keys() != drift.present.keys() or drift.repositories
-            self._uncovered = self._index.unindexed() if is_out_of_date else drift.unindexed
+            self._index.open(rebuild=rebuild)
+            diff = self._update_index(also)
+            self._left_out = diff.left_out
+            is_out_of_date = diff.old.keys() != diff.present.keys() or diff.repositories
+            self._uncovered = self._index.unindexed() if is_out_of_date else diff.unindexed
             self._index.publish()
         except BaseException:
             self._index.discard()
             raise
 
-    def _catch_up(self, also: Collection[str] = ()) -> Drift:
-        drift = self._index.drift(also)
+    def _update_index(self, also: Collection[str] = ()) -> IndexDiff:
+        diff = self._index.diff(also)
         try:
-            self._index.catch_up(drift)
-        except TooMuch:
+            self._index.update(diff)
+        except TooLarge:
             raise
         except CheckpointError:  # git gives up on a file that is removed or cut short while it reads
-            self._index.catch_up(drift)
-        return drift
+            self._index.update(diff)
+        return diff
 
-    def _doubts(
-        self, drift: Drift, new: dict[str, Version], stopped: float | None, *, any_vanished: bool
+    def _untouchable(
+        self, diff: IndexDiff, new: dict[str, Version], stopped: float | None, *, any_vanished: bool
     ) -> dict[str, str]:
         """The files that undo must not touch, with what to tell the user, if anything."""
-        doubts = dict.fromkeys(self._left_out.keys() - drift.left_out.keys(), _NOT_COVERED)
-        for name, status in drift.left_out.items():
+        untouchable = dict.fromkeys(self._left_out.keys() - diff.left_out.keys(), _NOT_COVERED)
+        for name, status in diff.left_out.items():
             earlier = self._left_out.get(name)
-            doubts[name] = "" if earlier and _stamp(earlier) == _stamp(status) else _NOT_COVERED
-        rules_changed = any(PurePosixPath(name).name == ".gitignore" for name in drift.old)
-        replaced = {version.blob for version in drift.old.values()}
+            untouchable[name] = "" if earlier and _stamp(earlier) == _stamp(status) else _NOT_COVERED
+        rules_changed = any(PurePosixPath(name).name == ".gitignore" for name in diff.old)
+        replaced = {version.blob for version in diff.old.values()}
         for name, version in new.items():
-            status = drift.present[name]
+            status = diff.present[name]
             is_touched = change_time(status) >= self._started
             if stopped is not None and change_time(status) > stopped:
-                doubts[name] = _AFTER_THE_STOP
+                untouchable[name] = _AFTER_THE_STOP
             elif name in self._uncovered or (self._in_uncovered_folder(name) and (rules_changed or not is_touched)):
-                doubts[name] = _NOT_COVERED if is_touched else ""  # it was there all along, but ignored
+                untouchable[name] = _NOT_COVERED if is_touched else ""  # it was there all along, but ignored
             elif any_vanished and status.st_mtime < self._started and version.blob not in replaced:
-                doubts[name] = _MAY_BE_ONLY_COPY
-        return doubts
+                untouchable[name] = _MAY_BE_ONLY_COPY
+        return untouchable
 
-    def _new_folders(self, drift: Drift) -> Iterator[NewFolder]:
-        filled = {folder for name in drift.present for folder in _folders_of(name)}
-        for name in self._made([name for name in drift.unindexed if name.endswith("/")]):
-            if name in filled or is_hollow(self.scope.top / name):  # not a cache, which undo could not empty
+    def _new_folders(self, diff: IndexDiff) -> Iterator[NewFolder]:
+        filled = {folder for name in diff.present for folder in _folders_of(name)}
+        for name in self._made([name for name in diff.unindexed if name.endswith("/")]):
+            if name in filled or has_no_files(self.scope.top / name):  # not a cache, which undo could not empty
                 yield NewFolder(self.scope.top / name)
 
     def _made(self, folders: list[str]) -> list[str]:
