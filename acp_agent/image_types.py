@@ -1,8 +1,8 @@
-"""The images that every provider takes, known by their first bytes."""
+"""The image types that every provider accepts, recognized by their first bytes."""
 
 import re
 
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the least that providers take
+MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the lowest limit among providers
 IMAGE_TYPES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",

@@ -8,7 +8,7 @@ from acp_agent.loop.messages import Content, Image, Text
 
 
 def decode_base64(text: str) -> bytes:
-    """Takes wrapped lines, missing padding, the URL-safe alphabet and a `data:` prefix. Raises ValueError."""
+    """Accepts wrapped lines, missing padding, the URL-safe alphabet and a `data:` prefix. Raises ValueError."""
     compact = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
     try:
         return base64.b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
@@ -21,5 +21,5 @@ def image_or_note(data: bytes, claimed_type: str) -> Content:
     if kind not in IMAGE_TYPES or not data:
         return Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: only PNG, JPEG, GIF and WebP work.]")
     if len(data) > MAX_IMAGE_BYTES:
-        return Text(f"[An image of {len(data):,} bytes is left out: the most is {MAX_IMAGE_BYTES:,}.]")
+        return Text(f"[An image of {len(data):,} bytes is left out: the limit is {MAX_IMAGE_BYTES:,}.]")
     return Image(base64.b64encode(data).decode(), kind)

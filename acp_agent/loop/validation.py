@@ -1,4 +1,4 @@
-"""Says what is wrong with a call, in words that let a model put it right."""
+"""Validates a tool call, and words the problem so that a model can fix it."""
 
 import json
 from collections.abc import Sequence

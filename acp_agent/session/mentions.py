@@ -13,20 +13,20 @@ import anyio
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Content, Image, Json, Text
-from acp_agent.session.mention_uris import Target, parse_uri
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, explaining
+from acp_agent.session.mention_uris import MentionTarget, parse_uri
+from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
-from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.text.document import Document
 
-FILE_BYTES = 64 * 1024
-TOTAL_BYTES = 256 * 1024
-FOLDER_ENTRIES = 200
-_MIN_BYTES = 500  # what a mention still gets once the total is spent
-_NAME_LENGTH = 1000
+MAX_MENTION_BYTES = 64 * 1024
+MAX_TOTAL_BYTES = 256 * 1024
+MAX_FOLDER_ENTRIES = 200
+_MIN_BYTES = 500  # what a mention still gets once the total is used up
+_MAX_URI_LENGTH = 1000
 _DENIED = "[Left out: the user's permission rules deny reading it.]"
-_NEEDS = {
+_REQUIRED_FIELDS = {
     "text": "a string `text`",
     "image": "the strings `data` and `mimeType`",
     "resource_link": "a string `uri`",
@@ -35,10 +35,10 @@ _NEEDS = {
 
 
 async def user_content(
-    blocks: list[Json], files: Files, may_read: Callable[[Path], bool], *, most_bytes: int = TOTAL_BYTES
+    blocks: list[Json], files: Files, may_read: Callable[[Path], bool], *, max_bytes: int = MAX_TOTAL_BYTES
 ) -> tuple[Content, ...]:
-    """`most_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
-    mentions = _Mentions(files, may_read, most_bytes)
+    """`max_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
+    mentions = _Mentions(files, may_read, max_bytes)
     content: list[Content] = []
     for number, block in enumerate(blocks, 1):
         try:
@@ -51,10 +51,10 @@ async def user_content(
 @dataclass(frozen=True, slots=True)
 class _Mention:
     uri: str
-    target: Target
+    target: MentionTarget
     path: Path | None
 
-    def framed(self, text: str) -> Text:
+    def wrapped(self, text: str) -> Text:
         source = f'path="{self.path}"' if self.path else f'uri="{self._readable_uri()}"'
         lines = ' lines="{}-{}"'.format(*self.target.lines) if self.target.lines else ""
         symbol = f' symbol="{self.target.symbol}"' if self.target.symbol else ""
@@ -63,14 +63,14 @@ class _Mention:
 
     def _readable_uri(self) -> str:
         is_web = self.uri.lower().startswith(("http:", "https:"))  # decoding could change what it fetches
-        return (self.uri if is_web else unquote(self.uri))[:_NAME_LENGTH]
+        return (self.uri if is_web else unquote(self.uri))[:_MAX_URI_LENGTH]
 
 
 class _Mentions:
-    def __init__(self, files: Files, may_read: Callable[[Path], bool], room: int) -> None:
+    def __init__(self, files: Files, may_read: Callable[[Path], bool], budget: int) -> None:
         self._files = files
         self._may_read = may_read
-        self._room = room
+        self._budget = budget
 
     async def convert(self, block: Any) -> list[Content]:
         match block:
@@ -79,18 +79,18 @@ class _Mentions:
             case {"type": "image", "data": "", "uri": str(uri)} | {"type": "resource_link", "uri": str(uri)}:
                 return await self._mention(uri, partial(self._linked, name=block.get("title") or block.get("name")))
             case {"type": "image", "data": str(data), "mimeType": str(kind)}:
-                return [image_or_note(await compute(len(data), partial(decode_base64, data)), kind)]
+                return [image_or_note(await offload(len(data), partial(decode_base64, data)), kind)]
             case {"type": "audio"}:
                 return [Text("[The user attached audio, which cannot be passed on to you.]")]
             case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
                 return await self._mention(uri, partial(self._embedded, text=text))
             case {"type": "resource", "resource": {"uri": str(uri), "blob": str(blob)} as resource}:
-                raw = await compute(len(blob), partial(decode_base64, blob))
+                raw = await offload(len(blob), partial(decode_base64, blob))
                 return await self._mention(uri, partial(self._blob, data=raw, kind=str(resource.get("mimeType"))))
-            case {"type": str(kind)} if kind in _NEEDS:
-                raise ValueError(f"the type `{kind}` needs {_NEEDS[kind]}")
+            case {"type": str(kind)} if kind in _REQUIRED_FIELDS:
+                raise ValueError(f"the type `{kind}` needs {_REQUIRED_FIELDS[kind]}")
             case _:
-                raise ValueError(f"it needs a `type`, one of {', '.join(_NEEDS)} and audio")
+                raise ValueError(f"it needs a `type`, one of {', '.join(_REQUIRED_FIELDS)} and audio")
 
     async def _mention(self, uri: str, fill: Callable[[_Mention], Awaitable[str | Content]]) -> list[Content]:
         target = parse_uri(uri)
@@ -100,22 +100,22 @@ class _Mentions:
         except FileError as error:
             body = f"[{error}]"
         if isinstance(body, Image):
-            return [mention.framed("[The image follows.]"), body]
-        framed = mention.framed(body if isinstance(body, str) else body.text)
-        self._room -= len(framed.text.encode(errors="replace"))
-        return [framed]
+            return [mention.wrapped("[The image follows.]"), body]
+        wrapped = mention.wrapped(body if isinstance(body, str) else body.text)
+        self._budget -= len(wrapped.text.encode(errors="replace"))
+        return [wrapped]
 
-    def _locate(self, target: Target) -> Path | None:
-        paths = [self._files.roots.resolve(spelling) for spelling in target.spellings if "\0" not in spelling]
+    def _locate(self, target: MentionTarget) -> Path | None:
+        paths = [self._files.roots.resolve(path) for path in target.paths if "\0" not in path]
         return next(filter(os.path.lexists, paths), paths[0] if paths else None)
 
-    def _allowance(self, mention: _Mention) -> int:
-        """What is no file cannot be read later, so it may take all that is left."""
-        return max(_MIN_BYTES, min(self._room, FILE_BYTES) if mention.path else self._room)
+    def _max_bytes(self, mention: _Mention) -> int:
+        """A mention that is not a file cannot be read later, so it may use all of the remaining budget."""
+        return max(_MIN_BYTES, min(self._budget, MAX_MENTION_BYTES) if mention.path else self._budget)
 
     async def _embedded(self, mention: _Mention, text: str) -> str:
         """It does not count as a read of the file: an editor may send only the outline of a long one."""
-        data, allowed = text.encode(errors="replace"), self._allowance(mention)
+        data, allowed = text.encode(errors="replace"), self._max_bytes(mention)
         if len(data) <= allowed:
             return text.removesuffix("\n")
         kept = data[:allowed].decode(errors="ignore")
@@ -125,7 +125,7 @@ class _Mentions:
 
     async def _blob(self, mention: _Mention, data: bytes, kind: str) -> str | Content:
         is_media = kind == "application/pdf" or image_type(data)
-        if not is_media and (document := await compute(len(data), partial(Document.decode, data))):
+        if not is_media and (document := await offload(len(data), partial(Document.decode, data))):
             return await self._embedded(mention, document.text)
         return _binary(data, kind)
 
@@ -134,8 +134,8 @@ class _Mentions:
         if path is None:
             return f"[A link{f' to “{name}”' if name else ''}. Its content was not sent.]"
         first, last = mention.target.lines or (1, 0)
-        page = FilePage(first, last - first + 1 or None, 1, self._allowance(mention))
-        with explaining("read", self._files.roots.display(path)):
+        page = FilePage(first, last - first + 1 or None, 1, self._max_bytes(mention))
+        with as_file_error("read", self._files.roots.display(path)):
             if os.path.isdir(path):
                 return await anyio.to_thread.run_sync(self._listing, path, abandon_on_cancel=True)
             try:
@@ -149,13 +149,13 @@ class _Mentions:
         if seen.disk and seen.document is None:
             return _binary(seen.disk.data, "")
         text = self._files.document_of(seen).text
-        if page.most_lines is None and len(text) < page.most_bytes:
-            self._files.ledger.note_read(seen.real, text)
-        return await compute(len(text), partial(page_of_text, text, page)) if text else "[The file is empty.]"
+        if page.max_lines is None and len(text) < page.max_bytes:
+            self._files.tracker.note_read(seen.real, text)
+        return await offload(len(text), partial(page_of_text, text, page)) if text else "[The file is empty.]"
 
     def _listing(self, folder: Path) -> str:
         names = sorted(os.listdir(folder))
-        shown = [folder / name for name in names[:FOLDER_ENTRIES]]
+        shown = [folder / name for name in names[:MAX_FOLDER_ENTRIES]]
         lines = [path.name + "/" * os.path.isdir(path) for path in shown if self._may_read(path)]
         more = f" The first {len(shown)} are listed; for more, use `list_dir`." if len(names) > len(shown) else ""
         return "\n".join([f"[A folder of {len(names)} entries.{more}]", *lines]).encode(errors="replace").decode()

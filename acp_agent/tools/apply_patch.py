@@ -8,15 +8,15 @@ import anyio
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool, ToolError
-from acp_agent.tools.file_changes import EditPlan, Misfit, as_lf, changing_tool, resolve
+from acp_agent.tools.file_changes import EditMismatch, EditPlan, as_lf, editing_tool, resolve_path
 from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.files.reader import compute
-from acp_agent.workspace.files.revisions import Revision, conflict
+from acp_agent.workspace.files.reader import offload
+from acp_agent.workspace.files.revisions import Revision, conflict_error
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
-from acp_agent.workspace.text.patching import patched
+from acp_agent.workspace.text.patching import apply_chunks
 
 MAX_FILES = 200
 _NAMED_IN_TITLE = 3
@@ -24,25 +24,25 @@ _PARAMETERS = {"type": "object", "properties": {"patch": {"type": "string"}}, "r
 
 
 def apply_patch_tool(files: Files) -> Tool:
-    return changing_tool(files, "apply_patch", _PARAMETERS, partial(_plan, files))
+    return editing_tool(files, "apply_patch", _PARAMETERS, partial(_plan, files))
 
 
 async def _plan(files: Files, arguments: Json) -> EditPlan:
     text = as_lf(arguments["patch"])
     try:
-        patches = await compute(len(text), partial(parse_patch, text))
+        patches = await offload(len(text), partial(parse_patch, text))
     except PatchSyntaxError as error:
         raise ToolError(str(error)) from error
     if len(patches) > MAX_FILES:
         raise ToolError(f"A patch may name {MAX_FILES} files at most. Split it.")
-    draft = _PatchPlanner(files)
+    planner = _PatchPlanner(files)
     for patch in patches:
-        await draft.add(patch)
-    return draft.plan()
+        await planner.add(patch)
+    return planner.plan()
 
 
 class _PatchPlanner:
-    """The files as the patch has left them so far, since it may name one twice."""
+    """Keeps each file's pending text, since a patch may name a file twice."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -65,13 +65,13 @@ class _PatchPlanner:
         document = await self._patched(patch, source, target)
         if source and target is None and patch.chunks and document.text:
             path = source.before.path
-            raise Misfit(f"No file was changed: {self._name(path)} holds more than the patch deletes.", path)
+            raise EditMismatch(f"No file was changed: {self._name(path)} has more lines than the patch deletes.", path)
         if source and source is not target:
             if source.before.path.is_symlink():
                 raise ToolError(f"{self._name(source.before.path)} is a link. Move or delete it with a command.")
             self._revisions[source.before.real] = Revision(source.before, None)
         if target:
-            if source is None and target.before.document:  # deleted and added again: it keeps its form
+            if source is None and target.before.document:  # deleted and added again: it keeps its format
                 document = target.before.document.rewritten(document.text)
             self._revisions[target.before.real] = replace(target, after=document, mode=_mode(patch, source, target))
         if source and target and source is not target:
@@ -81,7 +81,7 @@ class _PatchPlanner:
         touched = list(self._revisions.values())
         revisions = [each for each in touched if each.after != each.before.document or each.mode is not None]
         if not revisions:
-            raise Misfit("The patch changes nothing.", touched[0].before.path)
+            raise EditMismatch("The patch changes nothing.", touched[0].before.path)
         names = [self._name(revision.before.path) for revision in revisions]
         if len(revisions) == 2 and len(self._moves) == 1:
             return EditPlan("Move {} to {}".format(*map(self._name, self._moves[0])), revisions, "move", self._moves)
@@ -93,12 +93,12 @@ class _PatchPlanner:
         return EditPlan(f"{verb} {listed}", revisions, moves=self._moves)
 
     async def _open(self, written: str) -> Revision:
-        path = resolve(self._files, written)
+        path = resolve_path(self._files, written)
         real = real_path(path)
         if real not in self._revisions:
             seen = await self._files.load(path)
             if seen.freshness == "conflict":
-                raise conflict(seen, self._name(path))
+                raise conflict_error(seen, self._name(path))
             self._revisions[real] = Revision(seen, self._files.document_of(seen) if seen.disk else None)
         return self._revisions[real]
 
@@ -112,13 +112,13 @@ class _PatchPlanner:
             raise ToolError(f"The patch has no hunk for {self._name(path)}. No file was changed.")
         try:
             original = subject.after or Document("")
-            return await anyio.to_thread.run_sync(patched, original, patch.chunks, abandon_on_cancel=True)
+            return await anyio.to_thread.run_sync(apply_chunks, original, patch.chunks, abandon_on_cancel=True)
         except Mismatch as mismatch:
-            raise Misfit(f"No file was changed. {self._name(path)}: {mismatch}", path) from mismatch
+            raise EditMismatch(f"No file was changed. {self._name(path)}: {mismatch}", path) from mismatch
 
 
 def _mode(patch: FilePatch, source: Revision | None, target: Revision) -> int | None:
-    """The mode to set: a moved file takes its own along. None leaves it to the file that is there, or the umask."""
+    """The mode to set: a moved file keeps its own. None keeps the existing mode, or follows the umask."""
     mode = (source.mode or (source.before.disk.mode if source.before.disk else None)) if source else None
     if patch.executable:
         mode = (mode or 0o644) | ((mode or 0o644) & 0o444) >> 2

@@ -1,4 +1,4 @@
-"""The `ask_user` tool: one structured question, put through a form."""
+"""The `ask_user` tool: one structured question, shown as a form."""
 
 from dataclasses import dataclass
 from typing import Protocol

@@ -7,12 +7,12 @@ import anyio
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool, ToolError
-from acp_agent.tools.file_changes import EditPlan, Misfit, as_lf, changing_tool, resolve
+from acp_agent.tools.file_changes import EditMismatch, EditPlan, as_lf, editing_tool, resolve_path
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.files.revisions import Revision
 from acp_agent.workspace.text.document import Document
-from acp_agent.workspace.text.matching import Mismatch, replacements
+from acp_agent.workspace.text.matching import Mismatch, find_replacements
 
 _REPLACEMENT = {"old_text": {"type": "string"}, "new_text": {"type": "string"}, "replace_all": {"type": "boolean"}}
 _PARAMETERS = {
@@ -30,20 +30,20 @@ _PARAMETERS = {
 
 
 def edit_tool(files: Files) -> Tool:
-    return changing_tool(files, "edit", _PARAMETERS, partial(_plan, files))
+    return editing_tool(files, "edit", _PARAMETERS, partial(_plan, files))
 
 
 async def _plan(files: Files, arguments: Json) -> EditPlan:
-    path, edits = resolve(files, arguments["path"]), _edits(arguments)
+    path, edits = resolve_path(files, arguments["path"]), _edits(arguments)
     seen, name = await files.load(path), files.roots.display(path)
     if seen.disk is None:
         raise ToolError(f"{name} does not exist. Check the path, or create it with `write`.")
     try:
         after = await anyio.to_thread.run_sync(_edited, files.document_of(seen), edits, abandon_on_cancel=True)
     except Mismatch as mismatch:
-        if seen.freshness == "conflict":  # the greater problem, which the check of any revision reports
+        if seen.freshness == "conflict":  # report the conflict instead, which `check_writable` does
             return EditPlan(f"Edit {name}", [Revision(seen, seen.document)])
-        raise Misfit(f"{name} was not changed: {mismatch}", path) from mismatch
+        raise EditMismatch(f"{name} was not changed: {mismatch}", path) from mismatch
     return EditPlan(f"Edit {name}", [Revision(seen, after)])
 
 
@@ -75,7 +75,7 @@ def _replaced(document: Document, edit: Json) -> Document:
         if document.text:
             raise Mismatch("old_text is empty. To insert, replace a neighbouring line with itself and the new text.")
         return document.rewritten(new)
-    splices = replacements(document.text, old, new, replace_all=edit.get("replace_all", False))
+    splices = find_replacements(document.text, old, new, replace_all=edit.get("replace_all", False))
     if len(splices) * len(new) > MAX_FILE_BYTES:
         raise Mismatch(f"it would be larger than {MAX_FILE_BYTES:,} bytes.")
     return document.spliced(splices)

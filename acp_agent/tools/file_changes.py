@@ -1,4 +1,4 @@
-"""What `write`, `edit` and `apply_patch` share: from planned revisions to a proposal, and on to a result."""
+"""What `write`, `edit` and `apply_patch` share: turning planned revisions into a proposal, and then a result."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,11 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.workspace.files.files import FileError, Files
-from acp_agent.workspace.files.reader import compute
-from acp_agent.workspace.files.revisions import Attempt, Revision, check
-from acp_agent.workspace.text.diffs import line_counts, shared_start, short_diff
+from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.reader import offload
+from acp_agent.workspace.files.revisions import Revision, WriteAttempt, check_writable
+from acp_agent.workspace.text.diffs import common_prefix_length, line_counts, short_diff
 
 MAX_DIFFS = 3  # in one result; further files are only named
 
@@ -25,47 +26,47 @@ class EditPlan:
     moves: Sequence[tuple[Path, Path]] = ()
 
 
-class Misfit(Exception):
-    """A change does not fit the file. The message gives away some of the file's text."""
+class EditMismatch(Exception):
+    """A change does not match the file. The message reveals some of the file's text."""
 
     def __init__(self, message: str, path: Path) -> None:
         super().__init__(message)
         self.path = path
 
 
-def changing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
+def editing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
     async def propose(arguments: Json) -> Action:
         try:
             planned = await plan(arguments)
-            proposal = await compute(_size(planned.revisions), partial(_proposal, files, planned))
+            proposal = await offload(_size(planned.revisions), partial(_proposal, files, planned))
         except FileError as error:
             raise ToolError(str(error)) from error
-        except Misfit as misfit:
-            return _failing_read(files, misfit)
-        return Action(proposal, partial(_carry_out, files, planned))
+        except EditMismatch as mismatch:
+            return _mismatch_action(files, mismatch)
+        return Action(proposal, partial(_apply, files, planned))
 
     return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="edit", sequential=True)
 
 
-def resolve(files: Files, path: str) -> Path:
+def resolve_path(files: Files, path: str) -> Path:
     if not path.strip() or "\0" in path:
-        raise ToolError("The path is empty or holds a NUL character.")
-    return files.roots.resolve(checked(path))
+        raise ToolError("The path is empty or contains a NUL character.")
+    return files.roots.resolve(require_text(path))
 
 
-def checked(text: str) -> str:
-    """Refuse what JSON can carry and a text file cannot."""
+def require_text(text: str) -> str:
+    """Refuse characters that are valid in JSON but not in a text file."""
     if "\0" in text:
-        raise ToolError("The text holds a NUL character. Write binary data with a command.")
+        raise ToolError("The text contains a NUL character. Write binary data with a command.")
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise ToolError(f"The text holds half of a surrogate pair, {text[error.start]!r}.") from error
+        raise ToolError(f"The text contains half of a surrogate pair, {text[error.start]!r}.") from error
     return text
 
 
 def as_lf(text: str) -> str:
-    return checked(text).replace("\r\n", "\n")
+    return require_text(text).replace("\r\n", "\n")
 
 
 def _size(revisions: Sequence[Revision]) -> int:
@@ -74,7 +75,7 @@ def _size(revisions: Sequence[Revision]) -> int:
 
 def _proposal(files: Files, plan: EditPlan) -> Proposal:
     for revision in plan.revisions:
-        check(revision, files.roots.display(revision.before.path))
+        check_writable(revision, files.roots.display(revision.before.path))
     changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
     locations = tuple(Location(change.path, _first_changed_line(change)) for change in changes)
     detail = "\n".join(
@@ -88,27 +89,27 @@ def _proposal(files: Files, plan: EditPlan) -> Proposal:
 def _first_changed_line(change: FileChange) -> int | None:
     if change.new is None:
         return None
-    return change.new.count("\n", 0, shared_start(change.old or "", change.new)) + 1
+    return change.new.count("\n", 0, common_prefix_length(change.old or "", change.new)) + 1
 
 
-def _failing_read(files: Files, misfit: Misfit) -> Action:
+def _mismatch_action(files: Files, mismatch: EditMismatch) -> Action:
     """The error quotes the file, so it is judged as a read of that file."""
 
     async def fail(_: Invocation) -> ToolResult:
-        raise ToolError(str(misfit))
+        raise ToolError(str(mismatch))
 
-    title = f"Match an edit against {files.roots.display(misfit.path)}"
-    return Action(Proposal(title, "read", locations=(Location(str(misfit.path)),)), fail)
+    title = f"Match an edit against {files.roots.display(mismatch.path)}"
+    return Action(Proposal(title, "read", locations=(Location(str(mismatch.path)),)), fail)
 
 
-async def _carry_out(files: Files, plan: EditPlan, invocation: Invocation) -> ToolResult:
+async def _apply(files: Files, plan: EditPlan, invocation: Invocation) -> ToolResult:
     size = _size(plan.revisions)
-    accepted = await compute(size, partial(_accepted_part, plan, invocation.allowed.changes))
+    accepted = await offload(size, partial(_accepted_part, plan, invocation.allowed.changes))
     try:
         attempts = await files.apply(accepted)
     except FileError as error:
         raise ToolError(str(error)) from error
-    return await compute(size, partial(_result, files, plan, accepted, attempts))
+    return await offload(size, partial(_result, files, plan, accepted, attempts))
 
 
 def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list[Revision]:
@@ -129,14 +130,14 @@ def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list
     return accepted
 
 
-def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[Attempt]) -> ToolResult:
+def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[WriteAttempt]) -> ToolResult:
     approved = {revision.before.path: revision for revision in accepted}
-    landed = {attempt.revision.before.path: attempt for attempt in attempts}
+    written = {attempt.revision.before.path: attempt for attempt in attempts}
     lines, changes, diffs = [], [], []
     for planned in plan.revisions:
         path = planned.before.path
         name = files.roots.display(path)
-        if (attempt := landed.get(path)) and attempt.result:
+        if (attempt := written.get(path)) and attempt.result:
             before, after = attempt.revision.before, attempt.result
             changes.append(FileChange(str(path), before.text, after.text))
             lines.append(_summary(name, before.text, after.text))

@@ -13,11 +13,11 @@ from acp_agent.loop.messages import Image, Json, Text, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.tools.file_changes import resolve
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, explaining
+from acp_agent.tools.file_changes import resolve_path
+from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
-from acp_agent.workspace.files.reader import compute
+from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.text.diffs import short_diff
 
 _PARAMETERS = {
@@ -34,7 +34,7 @@ _PARAMETERS = {
 
 def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
-        path = resolve(files, arguments["path"])
+        path = resolve_path(files, arguments["path"])
         # Models send 0 for "from the start" and for "no limit".
         first, count, column = (int(arguments.get(key) or 0) for key in ("offset", "limit", "column"))
         first = first or 1
@@ -63,19 +63,19 @@ async def _read(files: Files, path: Path, page: FilePage) -> ToolResult:
     if seen.disk and seen.document is None:
         return _binary(name, len(seen.disk.data))
     text = files.document_of(seen).text
-    files.ledger.note_read(seen.real, text)
+    files.tracker.note_read(seen.real, text)
     if not text:
         return ToolResult.of(f"[{name} is empty.]")
     warning = ""
     if seen.buffer and seen.freshness == "conflict":
-        difference = partial(short_diff, name, text, seen.buffer.reading.text, most_lines=12, widest=100)
-        warning = f"\n{prompt('tools/read_conflict', diff=await compute(len(text), difference))}"
-    page = replace(page, most_bytes=page.most_bytes - len(warning.encode()))
-    return ToolResult.of(await compute(len(text), partial(page_of_text, text, page)) + warning)
+        difference = partial(short_diff, name, text, seen.buffer.content.text, max_lines=12, max_width=100)
+        warning = f"\n{prompt('tools/read_conflict', diff=await offload(len(text), difference))}"
+    page = replace(page, max_bytes=page.max_bytes - len(warning.encode()))
+    return ToolResult.of(await offload(len(text), partial(page_of_text, text, page)) + warning)
 
 
 async def _read_huge(path: Path, name: str, page: FilePage) -> ToolResult:
-    with explaining("read", name):
+    with as_file_error("read", name):
         scan = partial(page_of_file, path, page, anyio.from_thread.check_cancelled)
         text = await anyio.to_thread.run_sync(scan, abandon_on_cancel=True)
         return _binary(name, path.stat().st_size) if text is None else ToolResult.of(text)

@@ -1,4 +1,4 @@
-"""Where a session works. Real paths decide what is inside."""
+"""The folders that a session works in. Whether a path is inside them is decided on its real path."""
 
 import os
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class Roots:
     def resolve(self, path: str) -> Path:
         """An absolute path, with links left as they are, since editors know files by that name."""
         joined = self.cwd / os.path.expanduser(path)
-        # Behind a link, `..` leads somewhere else than it seems to.
+        # After a link, `..` means the parent of the link's target.
         tidy = Path(os.path.normpath(joined))
         return tidy if ".." not in joined.parts or real_path(tidy) == real_path(joined) else real_path(joined)
 

@@ -5,8 +5,8 @@ import pytest
 
 from acp_agent.image_types import MAX_IMAGE_BYTES
 from acp_agent.loop.messages import Image, Text, text_of
-from acp_agent.session.mention_uris import Target, parse_uri
-from acp_agent.session.mentions import FILE_BYTES, FOLDER_ENTRIES, TOTAL_BYTES, user_content
+from acp_agent.session.mention_uris import MentionTarget, parse_uri
+from acp_agent.session.mentions import MAX_FOLDER_ENTRIES, MAX_MENTION_BYTES, MAX_TOTAL_BYTES, user_content
 from acp_agent.workspace.files import reader
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
@@ -49,7 +49,7 @@ def convert(tmp_path):
 )
 def test_uris(uri, path, lines):
     target = parse_uri(uri, windows=False)
-    assert (target.spellings[0], target.lines) == (path, lines)
+    assert (target.paths[0], target.lines) == (path, lines)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +63,12 @@ def test_uris(uri, path, lines):
     ],
 )
 def test_windows_uris(uri, path):
-    assert parse_uri(uri, windows=True).spellings[0] == path
+    assert parse_uri(uri, windows=True).paths[0] == path
 
 
 def test_what_is_no_file():
-    assert parse_uri("zed:///agent/untitled-buffer#L1:2") == Target((), (1, 2))
-    assert parse_uri("https://a.example/a.py") == Target(())
+    assert parse_uri("zed:///agent/untitled-buffer#L1:2") == MentionTarget((), (1, 2))
+    assert parse_uri("https://a.example/a.py") == MentionTarget(())
 
 
 async def test_a_range_gives_the_decoded_path_and_only_its_lines(convert, tmp_path):
@@ -97,7 +97,7 @@ async def test_embedded_text_is_taken_as_sent(convert, tmp_path):
 
 async def test_folders_are_listed_within_bounds(convert, tmp_path):
     (tmp_path / "a").mkdir()
-    for name in ("denied.txt", *(f"f{number:03}" for number in range(FOLDER_ENTRIES))):
+    for name in ("denied.txt", *(f"f{number:03}" for number in range(MAX_FOLDER_ENTRIES))):
         (tmp_path / name).touch()
     text = text_of(await convert(link(f"{tmp_path.as_uri()}/")))
     assert "\na/\nf000\n" in text and "`list_dir`" in text and "f199" not in text and "denied.txt" not in text
@@ -117,7 +117,7 @@ async def test_what_cannot_be_given_is_named(convert, tmp_path):
         "was not sent": link("file:///a%00b\0"),
         "audio": {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
         "Binary data of 4 bytes": embedded("a.pdf", blob=encoded(b"%PDF"), mimeType="application/pdf"),
-        "the most is": {"type": "image", "data": encoded(PNG + bytes(MAX_IMAGE_BYTES)), "mimeType": "image/png"},
+        "the limit is": {"type": "image", "data": encoded(PNG + bytes(MAX_IMAGE_BYTES)), "mimeType": "image/png"},
     }
     for words, content in zip(expected, await convert(*expected.values()), strict=True):
         assert words in content.text and "hush" not in content.text
@@ -141,14 +141,14 @@ async def test_a_long_file_is_capped_and_says_how_to_go_on(convert, tmp_path, mo
         monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1000)
     (tmp_path / "big.log").write_text(LINES * 1000)
     (mention,) = await convert(link("big.log"))
-    assert len(mention.text) < FILE_BYTES + 200 and "For more: offset=" in mention.text
+    assert len(mention.text) < MAX_MENTION_BYTES + 200 and "For more: offset=" in mention.text
 
 
 async def test_mentions_share_one_bound_but_typed_text_has_none(convert):
-    typed = {"type": "text", "text": "x" * TOTAL_BYTES * 2}
+    typed = {"type": "text", "text": "x" * MAX_TOTAL_BYTES * 2}
     *mentions, last = await convert(*[embedded("a.log#L101:99999", text="123456789\n" * 9999)] * 10, typed)
-    assert len(text_of(mentions)) < TOTAL_BYTES + 10_000 and last.text == typed["text"]
-    assert f"offset={101 + FILE_BYTES // 10}." in mentions[0].text
+    assert len(text_of(mentions)) < MAX_TOTAL_BYTES + 10_000 and last.text == typed["text"]
+    assert f"offset={101 + MAX_MENTION_BYTES // 10}." in mentions[0].text
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Editors' file habits, as EditorFiles over the real disk, and the file tools wired to one."""
+"""Editors' file quirks, as EditorFiles over the real disk, and the file tools wired to one."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.edit import edit_tool
 from acp_agent.tools.read import read_tool
 from acp_agent.tools.write import write_tool
-from acp_agent.workspace.files.editor import EditorError, FileHabits
+from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import use
@@ -21,10 +21,10 @@ class VerbatimEditor:
     """Passes UTF-8 through, and garbles the rest. `buffers` holds text that is not what the disk has."""
 
     can_read = can_write = True
-    habits = FileHabits()
+    quirks = EditorQuirks()
 
-    def __init__(self, habits=None):
-        self.habits = habits or self.habits
+    def __init__(self, quirks=None):
+        self.quirks = quirks or self.quirks
         self.buffers = {}
         self.writes = []
 
@@ -53,7 +53,7 @@ class VerbatimEditor:
 class RestoringEditor(VerbatimEditor):
     """Like Zed: reads give decoded LF text, or "" for no file, and writes put the file's form back."""
 
-    habits = FileHabits(restores_format=True)
+    quirks = EditorQuirks(restores_format=True)
 
     def decode(self, path):
         data = path.read_bytes() if path.exists() else b""
@@ -76,7 +76,7 @@ class RestoringEditor(VerbatimEditor):
 class LossyEditor(VerbatimEditor):
     """Like a Neovim plugin: drops BOM and CRLF, reads invalid UTF-8, and adds a line to what it writes."""
 
-    habits = FileHabits(plain_only=True, adds_blank_line=True)
+    quirks = EditorQuirks(plain_only=True, adds_blank_line=True)
 
     def decode(self, path):
         return super().decode(path).removeprefix("\ufeff").replace("\r\n", "\n") if path.exists() else ""
@@ -90,8 +90,8 @@ EDITORS = {
     "verbatim": VerbatimEditor,
     "restoring": RestoringEditor,
     "lossy": LossyEditor,
-    "unknown restoring": lambda: RestoringEditor(FileHabits()),
-    "unknown lossy": lambda: LossyEditor(FileHabits()),
+    "unknown restoring": lambda: RestoringEditor(EditorQuirks()),
+    "unknown lossy": lambda: LossyEditor(EditorQuirks()),
 }
 
 

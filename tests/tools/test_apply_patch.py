@@ -13,7 +13,7 @@ from acp_agent.workspace.text.diffs import unified_diff
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 from acp_agent.workspace.text.patch_syntax import PatchSyntaxError, parse_patch
-from acp_agent.workspace.text.patching import patched
+from acp_agent.workspace.text.patching import apply_chunks
 from tests.support.file_editors import Desk, VerbatimEditor
 
 ENVELOPE = """*** Begin Patch
@@ -76,7 +76,7 @@ def desk(tmp_path):
 
 def applied(text, body):
     (file,) = parse_patch(f"*** Begin Patch\n*** Update File: a\n{body}\n*** End Patch")
-    return patched(Document(text), file.chunks).raw
+    return apply_chunks(Document(text), file.chunks).raw
 
 
 @pytest.mark.parametrize("patch", [ENVELOPE, GIT], ids=["envelope", "git"])
@@ -108,7 +108,7 @@ async def test_git_headers_alone_rename_and_change_modes(desk):
         (ENVELOPE.replace("gone.txt", "absent"), "does not exist"),
         (ENVELOPE.replace("bin/run.sh", "new/deep/c.txt/below"), "No file was changed"),
         (GIT.replace("-two", "two"), "outside any hunk"),
-        ("--- a/a.txt\n+++ /dev/null\n@@\n-one\n", "holds more"),
+        ("--- a/a.txt\n+++ /dev/null\n@@\n-one\n", "has more lines"),
         ("just words", "names no file"),
     ],
 )
@@ -187,7 +187,7 @@ def test_any_diff_applies_even_of_lines_that_look_like_a_diff():
     for _ in range(1500):
         old, new, diff = random_diff(rng, ["x", "y", "", " ", "-- a", "++ b", "@@ -1 +1 @@", "\\ c", "*** End Patch"])
         first, second = parse_patch(diff + "--- a/b\n+++ b/b\n@@ -1 +1 @@\n-1\n+2\n")
-        assert (patched(Document(old), first.chunks).raw, second.target) == (new, "b"), diff
+        assert (apply_chunks(Document(old), first.chunks).raw, second.target) == (new, "b"), diff
 
 
 def test_wrong_counts_do_not_matter():
@@ -196,7 +196,7 @@ def test_wrong_counts_do_not_matter():
         old, new, diff = random_diff(rng, [f"w{n}" for n in range(5000)])
         diff = re.sub(r",[1-9]\d*(?= )", lambda _: f",{rng.randrange(1, 12)}", diff)
         first, _ = parse_patch(diff + "--- a/b\n+++ b/b\n@@ -1 +1 @@\n-1\n+2\n")
-        assert patched(Document(old), first.chunks).raw == new, diff
+        assert apply_chunks(Document(old), first.chunks).raw == new, diff
 
 
 def test_a_mangled_patch_fails_only_in_the_expected_ways():
@@ -209,4 +209,4 @@ def test_a_mangled_patch_fails_only_in_the_expected_ways():
         with suppress(PatchSyntaxError, Mismatch):
             for file in parse_patch("\n".join(lines)):
                 assert file.source or file.target
-                patched(Document("one\ntwo\nold"), file.chunks)
+                apply_chunks(Document("one\ntwo\nold"), file.chunks)

@@ -62,6 +62,14 @@ async def test_rules_above_the_repository_have_no_say(bench, tmp_path):
     assert await lines(bench.find_files, path="repo") == ["repo/a.py"]
 
 
+async def test_a_worktree_honours_the_exclude_file_of_its_repository(bench, tmp_path):
+    git = {"main/.git/info/exclude": "b.*\n", "main/.git/worktrees/tree/commondir": "../..\n"}
+    pointer = f"gitdir: {tmp_path}/main/.git/worktrees/tree\n"
+    plant(tmp_path, git | {"tree/.git": pointer, "tree/a.py": "", "tree/b.py": ""})
+    assert await lines(bench.find_files, path="tree") == ["tree/a.py"]
+    assert (await lines(bench.list_dir, path="tree"))[:-1] == ["a.py"]
+
+
 async def test_encodings_context_and_odd_names(bench, tmp_path):
     plant(tmp_path, {"-a:1 b": b"x\r\nHit\r\ny\r\nz\r\n", "l": b"\xe9 hit", "u": "hit\n".encode("utf-16")})
     found = await lines(bench.grep, pattern="hit$", ignore_case=True, context=1)

@@ -79,5 +79,5 @@ def test_merge_keeps_both_sides_or_gives_up(ours, theirs, merged):
 
 
 def test_a_short_diff_says_what_it_leaves_out():
-    diff = short_diff("a", "", "x" * 5000 + "\n" + NUMBERED, most_lines=10)
+    diff = short_diff("a", "", "x" * 5000 + "\n" + NUMBERED, max_lines=10)
     assert len(diff) < 500 and diff.endswith("24 more lines of diff")

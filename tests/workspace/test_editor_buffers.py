@@ -6,7 +6,7 @@ import pytest
 from acp_agent.loop.tools import ToolError
 from acp_agent.workspace.files import freshness, reader
 from acp_agent.workspace.files.editor import EditorError
-from acp_agent.workspace.files.files import FileError
+from acp_agent.workspace.files.errors import FileError
 from tests.support.commands import workbench
 from tests.support.file_editors import Desk, LossyEditor, RestoringEditor, VerbatimEditor
 from tests.support.scripted import use

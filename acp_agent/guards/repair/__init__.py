@@ -1,1 +1,1 @@
-"""Puts slightly wrong tool calls right, without guessing."""
+"""Repairs tool calls that are slightly wrong, without guessing."""

@@ -1,7 +1,7 @@
-"""Mends arguments where the tool's own schema rejects them, and nowhere else. No I/O.
+"""Repairs the arguments that the tool's schema rejects, and no others. No I/O.
 
 Every fix answers one validation error, so `$ref`, unions and nesting need no code here, and a
-string that the schema takes as a string is never looked into.
+string that the schema accepts as a string is never parsed.
 """
 
 import re
@@ -11,29 +11,29 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from acp_agent.guards.repair.names import intended_argument, plain
+from acp_agent.guards.repair.names import intended_argument, normalize
 from acp_agent.guards.repair.sloppy_json import read_json, read_number
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.loop.validation import schema_errors
 
-MAX_PASSES = 6  # one fix may bare the next: a string holds an array, whose items hold numbers as strings
+MAX_PASSES = 6  # one fix may reveal the next, such as numbers as strings inside an array as a string
 
-_ENVELOPES = ("arguments", "args", "parameters", "params", "input")
-_COMMENTARY = ("explanation", "justification")  # other agents have the model say why it makes a call
+_WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input")
+_LABEL_KEYS = ("explanation", "justification")  # other agents have the model say why it makes a call
 _OPENS_AN_ARRAY = re.compile(r"""\s*\[(?:\s*["'{\[]|[^\]]*$)""")
 _UNFIXABLE = object()
 
 
 def repair_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
-    """The arguments, as far as they can be mended, and what was done to them."""
-    mender = _ArgumentRepairer(deepcopy(arguments))
-    mender.open_envelope(tool.parameters)
-    mender.rename_keys(mender.arguments, tool.parameters)
+    """The arguments, repaired as far as possible, and a description of each fix."""
+    repairer = _ArgumentRepairer(deepcopy(arguments))
+    repairer.unwrap(tool.parameters)
+    repairer.rename_keys(repairer.arguments, tool.parameters)
     for _ in range(MAX_PASSES):
-        if not [error for error in schema_errors(tool, mender.arguments) if mender.fix(error)]:
+        if not [error for error in schema_errors(tool, repairer.arguments) if repairer.fix(error)]:
             break
-    return mender.arguments, list(dict.fromkeys(mender.fixes))
+    return repairer.arguments, list(dict.fromkeys(repairer.fixes))
 
 
 def has_misnamed_option(tool: Tool, arguments: Json) -> bool:
@@ -47,8 +47,8 @@ class _ArgumentRepairer:
         self.arguments = arguments
         self.fixes: list[str] = []
 
-    def open_envelope(self, schema: Json) -> None:
-        for key in _ENVELOPES:
+    def unwrap(self, schema: Json) -> None:
+        for key in _WRAPPER_KEYS:
             inner = self.arguments.get(key)
             alone = self.arguments.keys() <= {key, "name"}
             if alone and isinstance(inner, dict) and key not in schema.get("properties", {key}):
@@ -69,7 +69,7 @@ class _ArgumentRepairer:
             branches = sorted(error.context, key=lambda sub: (-len(sub.path), sub.validator_value == "array"))
             return any(self.fix(branch) for branch in branches)
         if error.validator in ("required", "additionalProperties"):
-            return self.rename_keys(error.instance, error.schema) or self._drop_idle_keys(error)
+            return self.rename_keys(error.instance, error.schema) or self._drop_ignorable_keys(error)
         place = self._place_of(error)
         if place is None:
             return False
@@ -79,23 +79,23 @@ class _ArgumentRepairer:
             del parent[key]
             self.fixes.append(f"`{field}` was null, so it was left out")
             return True
-        for value, shape in _readings(error, field):
+        for value, shape in _conversions(error, field):
             if value is not _UNFIXABLE:
                 parent[key] = value
                 self.fixes.append(f"`{field}` takes {shape}")
                 return True
         return False
 
-    def _drop_idle_keys(self, error: Any) -> bool:
+    def _drop_ignorable_keys(self, error: Any) -> bool:
         """Any other unknown key may have meant something, so it is an error."""
         if error.validator != "additionalProperties":
             return False
         unknown = error.instance.keys() - error.schema.get("properties", {}).keys()
-        idle = sorted(key for key in unknown if key in _COMMENTARY or error.instance[key] is None)
-        for key in idle:
+        ignorable = sorted(key for key in unknown if key in _LABEL_KEYS or error.instance[key] is None)
+        for key in ignorable:
             del error.instance[key]
             self.fixes.append(f"there is no `{key}`")
-        return bool(idle)
+        return bool(ignorable)
 
     def _place_of(self, error: Any) -> tuple[Any, Any] | None:
         """The container and key of the wrong value, unless an earlier fix has replaced it."""
@@ -109,11 +109,13 @@ class _ArgumentRepairer:
         return None
 
 
-def _readings(error: Any, field: str) -> Iterator[tuple[Any, str]]:
+def _conversions(error: Any, field: str) -> Iterator[tuple[Any, str]]:
     """What the value may have stood for, each with the shape that was expected."""
     value, expected = error.instance, error.validator_value
     if error.validator == "enum" and isinstance(value, str):
-        matches = [choice for choice in expected if isinstance(choice, str) and plain(choice) == plain(value) != ""]
+        matches = [
+            choice for choice in expected if isinstance(choice, str) and normalize(choice) == normalize(value) != ""
+        ]
         if len(matches) == 1:
             yield matches[0], f"the spelling `{matches[0]}`"
     elif error.validator == "type" and value is not None:

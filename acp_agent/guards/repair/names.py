@@ -23,7 +23,7 @@ _TOOL_ALIASES = {
     "ask_user": "ask_user_question ask_followup_question",
 }
 
-# Each row holds names for one thing, so it also serves tools that spell it in the other way.
+# The names in a row mean the same, so a row works whichever of them a tool uses.
 _ARGUMENT_SYNONYMS = (
     "path file_path filename file target_file absolute_path relative_path",
     "path dir directory dir_path target_directory",
@@ -46,32 +46,34 @@ _ARGUMENT_SYNONYMS = (
     "url uri",
 )
 
-_DECORATION = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|<\|.*|\(\)$")
+_AFFIXES = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|<\|.*|\(\)$")
 
 
-def plain(name: str) -> str:
+def normalize(name: str) -> str:
     """The name without its case and separators."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
 def intended_tool(name: str, tools: Sequence[Tool]) -> Tool | None:
-    """The tool that this name surely means. One that is merely near is suggested, never run."""
+    """The tool that this name surely means. A name that is only similar is suggested, never run."""
     if tool := find_tool(tools, name):
         return tool
-    wanted = plain(_DECORATION.sub("", name.strip()))
-    matches = [tool for tool in tools if plain(tool.name) == wanted] or [
-        tool for tool in tools if wanted in _plain_names(_TOOL_ALIASES.get(tool.name, ""))
+    wanted = normalize(_AFFIXES.sub("", name.strip()))
+    matches = [tool for tool in tools if normalize(tool.name) == wanted] or [
+        tool for tool in tools if wanted in _normalized_names(_TOOL_ALIASES.get(tool.name, ""))
     ]
     return matches[0] if len(matches) == 1 else None
 
 
-def intended_argument(name: str, vacant: Collection[str]) -> str | None:
+def intended_argument(name: str, missing: Collection[str]) -> str | None:
     """Which of the arguments that the call left out this unknown one surely means."""
-    wanted = plain(name)
-    synonyms = {word for row in map(_plain_names, _ARGUMENT_SYNONYMS) if wanted in row for word in row}
-    matches = [key for key in vacant if plain(key) == wanted] or [key for key in vacant if plain(key) in synonyms]
+    wanted = normalize(name)
+    synonyms = {word for row in map(_normalized_names, _ARGUMENT_SYNONYMS) if wanted in row for word in row}
+    matches = [key for key in missing if normalize(key) == wanted] or [
+        key for key in missing if normalize(key) in synonyms
+    ]
     return matches[0] if len(matches) == 1 else None
 
 
-def _plain_names(row: str) -> set[str]:
-    return {plain(name) for name in row.split()}
+def _normalized_names(row: str) -> set[str]:
+    return {normalize(name) for name in row.split()}

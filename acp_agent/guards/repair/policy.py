@@ -1,32 +1,36 @@
-"""Hangs the repairs on the loop's hooks, and tells the model what was repaired."""
+"""The hooks that repair tool calls, and tell the model what was repaired."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from acp_agent.guards.repair.arguments import has_misnamed_option, repair_arguments
-from acp_agent.guards.repair.links import names_a_path, unlinked
 from acp_agent.guards.repair.names import intended_tool
 from acp_agent.guards.repair.sloppy_json import read_json
-from acp_agent.guards.repair.text_calls import OPENING, extract_calls
+from acp_agent.guards.repair.text_calls import OPENING_TAG, extract_calls
 from acp_agent.loop.hooks import Hooks, Repair
 from acp_agent.loop.messages import AssistantMessage, Block, Json, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
 from acp_agent.loop.validation import find_tool, schema_errors
 from acp_agent.workspace.roots import Roots
 
-_MAX_FIXES_TOLD = 12
+_MAX_REPORTED_FIXES = 12
+_PATH_KEY = re.compile(r"(?:.*_)?(?:path|file|filename|dir|directory)s?|.*(?:Path|File|Dir)s?")
+_LINK = re.compile(r"(?P<folder>[^\[\]\n]*/)?\[`?(?P<label>[^\[\]`\n]+)`?\]\((?P<target>[^\n]+)\)")
+_WEB = re.compile(r"https?://")
 
 
 class CallRepair(Hooks):
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
-        self._untold: defaultdict[str, list[str]] = defaultdict(list)  # by call id
+        self._unreported: defaultdict[str, list[str]] = defaultdict(list)  # by call id
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        if not run.options.allow_tools or reply.stop_reason != "stop" or OPENING not in reply.text:
+        if not run.options.allow_tools or reply.stop_reason != "stop" or OPENING_TAG not in reply.text:
             return reply
         content: list[Block] = []
         written: list[ToolCall] = []
@@ -40,7 +44,7 @@ class CallRepair(Hooks):
         for call in written:
             if (call.name, call.arguments) not in made:
                 content.append(call)
-                self._untold[call.id].append("it was written as text, and ran as a real call")
+                self._unreported[call.id].append("it was written as text, and ran as a real call")
         return replace(reply, content=tuple(content))
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
@@ -56,28 +60,28 @@ class CallRepair(Hooks):
         return Repair(tool.name, arguments, _remark(fixes)) if fixes else None
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | None:
-        """Two faults pass a schema: a link in place of a path, and a misnamed option that the tool would ignore."""
+        """Repair what a schema accepts: a Markdown link as a path, and a misnamed option that would be ignored."""
         tool, arguments = find_tool(run.context.tools, call.name), call.arguments
         fixes: list[str] = []
         if tool and has_misnamed_option(tool, arguments):
             arguments, fixes = repair_arguments(tool, arguments)
             if schema_errors(tool, arguments):  # so the key meant something else
                 arguments, fixes = call.arguments, []
-        paths = {key: self._unlink(value) for key, value in arguments.items() if names_a_path(key)}
+        paths = {key: self._strip_links(value) for key, value in arguments.items() if _PATH_KEY.fullmatch(key)}
         fixes += [f"`{key}` takes a plain path, not a Markdown link" for key in paths if paths[key] != arguments[key]]
         if not fixes:
             return None
-        self._untold[call.id] += fixes
+        self._unreported[call.id] += fixes
         return arguments | paths
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
-        fixes = self._untold.pop(message.call_id, None)
+        fixes = self._unreported.pop(message.call_id, None)
         return message.result.with_remark(_remark(fixes)) if fixes else None
 
-    def _unlink(self, value: Any) -> Any:
+    def _strip_links(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._unlink(item) for item in value]
-        if not isinstance(value, str) or (path := unlinked(value)) == value:
+            return [self._strip_links(item) for item in value]
+        if not isinstance(value, str) or (path := _strip_link(value)) == value:
             return value
         return value if os.path.lexists(self._roots.cwd / value) else path  # a file may really have that name
 
@@ -97,4 +101,19 @@ def _read_arguments(text: str) -> Json | None:
 
 
 def _remark(fixes: Sequence[str]) -> str:
-    return f"[repaired] This call was repaired: {'; '.join(fixes[:_MAX_FIXES_TOLD])}."
+    return f"[repaired] This call was repaired: {'; '.join(fixes[:_MAX_REPORTED_FIXES])}."
+
+
+def _strip_link(path: str) -> str:
+    """The path in a Markdown link."""
+    link = _LINK.fullmatch(path.strip())
+    if link is None:
+        return path
+    folder, label, target = link["folder"] or "", link["label"], link["target"]
+    if target == label or (_WEB.match(target) and target.rstrip("/").endswith(label)):  # `notes.md` looks like a host
+        return folder + label
+    if folder or _WEB.match(target) or not re.search(r"[./\\]", target):
+        return path
+    if target.startswith("file://"):
+        return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(target.removeprefix("file://").partition("#")[0]))
+    return re.sub(r"#L\d[\dL:-]*$", "", target)

@@ -1,6 +1,6 @@
 """Reads JSON that is sloppy but complete. No I/O.
 
-Forgiven: trailing commas, a missing comma between members, single quotes, bare keys, Python's
+Accepted: trailing commas, a missing comma between members, single quotes, bare keys, Python's
 literals, comments, raw line breaks in strings, and backslashes that can only be literal.
 Refused: anything left open, and any string that could be read in two ways. The json-repair package
 would do neither: it closes what was cut off, and it trims and rewrites strings such as a file's text.
@@ -15,7 +15,7 @@ from acp_agent.loop.messages import Json
 
 MAX_NESTING_DEPTH = 64
 
-_GAP = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+_SPACE_OR_COMMENT = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _STRING = re.compile(r""""(?:[^"\\]+|\\.)*+"|'(?:[^'\\]+|\\.)*+'""", re.DOTALL)
 _WORD = re.compile(r"[\w$.+-]+")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
@@ -36,10 +36,10 @@ def read_json(text: str) -> Any:
 
 
 def read_json_at(text: str, start: int) -> tuple[Any, int]:
-    """The value that begins at `start`, and where the space behind it ends. Raises ValueError."""
+    """The value that begins at `start`, and where the space after it ends. Raises ValueError."""
     reader = _JsonReader(text, start)
     value = reader.value(depth=0)
-    reader.skip_gap()
+    reader.skip_space()
     return value, reader.position
 
 
@@ -67,8 +67,8 @@ class _JsonReader:
         word = self._match(_WORD)
         return _LITERALS[word] if word in _LITERALS else read_number(word)
 
-    def skip_gap(self) -> None:
-        if gap := _GAP.match(self._text, self.position):
+    def skip_space(self) -> None:
+        if gap := _SPACE_OR_COMMENT.match(self._text, self.position):
             self.position = gap.end()
 
     def _members(self, depth: int) -> Json:
@@ -93,13 +93,13 @@ class _JsonReader:
         return items
 
     def _take(self, mark: str) -> bool:
-        self.skip_gap()
+        self.skip_space()
         found = self._text.startswith(mark, self.position)
         self.position += found
         return found
 
     def _match(self, pattern: re.Pattern[str]) -> str:
-        self.skip_gap()
+        self.skip_space()
         found = pattern.match(self._text, self.position)
         self.position = found.end() if found else self.position
         return found[0] if found else ""

@@ -1,7 +1,7 @@
 """Finds the calls that a model wrote into its text, where its server did not parse them. No I/O.
 
-Two forms stand inside `<tool_call>`: JSON (one call or a list), and `<function=NAME>` with
-`<parameter=KEY>` children. What is quoted as code, or only thought about, stays text.
+Two forms occur inside `<tool_call>`: JSON (one call or a list), and `<function=NAME>` with
+`<parameter=KEY>` children. A call inside code or `<think>` stays text.
 """
 
 import re
@@ -12,10 +12,10 @@ from typing import Any
 from acp_agent.guards.repair.sloppy_json import read_json, read_json_at
 from acp_agent.loop.messages import ToolCall
 
-OPENING = "<tool_call>"
+OPENING_TAG = "<tool_call>"
 MAX_TAGS = 64
 
-_LANDMARK = re.compile(
+_TAG_OR_QUOTE = re.compile(
     r"""
       ^[ \t]*(?:[-*+][ ]|\d+[.)][ ])?(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+)
         .*?(?:^[ \t]*(?P=fence)[`~]*[ \t\r]*$|\Z)                           # a fenced block, closed or not
@@ -37,15 +37,15 @@ def extract_calls(text: str, is_tool: Callable[[str], bool]) -> tuple[str, list[
     kept: list[str] = []
     calls: list[ToolCall] = []
     position = kept_from = tags = 0
-    while tags < MAX_TAGS and (landmark := _LANDMARK.search(text, position)):
-        position = landmark.end()
-        if not landmark["tag"]:
+    while tags < MAX_TAGS and (token := _TAG_OR_QUOTE.search(text, position)):
+        position = token.end()
+        if not token["tag"]:
             continue
         tags += 1
         with suppress(ValueError):
             found, position = _read_tag(text, position)
             if found and all(is_tool(call.name) for call in found):
-                kept.append(text[kept_from : landmark.start()])
+                kept.append(text[kept_from : token.start()])
                 calls += found
                 kept_from = position
     return ("".join([*kept, text[kept_from:]]).strip(), calls) if calls else (text, [])
@@ -56,14 +56,14 @@ def _read_tag(text: str, start: int) -> tuple[list[ToolCall], int]:
         arguments, end = {}, function.end()
         while parameter := _PARAMETER.match(text, end):
             arguments[parameter[1]], end = parameter[2], parameter.end()
-        calls, end = [ToolCall(function[1], arguments)], _past(_FUNCTION_END, text, end)
+        calls, end = [ToolCall(function[1], arguments)], _skip(_FUNCTION_END, text, end)
     else:
         value, end = read_json_at(text, start)
         calls = [_as_call(item) for item in (value if isinstance(value, list) else [value])]
-    return calls, _past(_CLOSING, text, end)
+    return calls, _skip(_CLOSING, text, end)
 
 
-def _past(pattern: re.Pattern[str], text: str, position: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     if found := pattern.match(text, position):
         return found.end()
     raise ValueError("The call is not closed.")

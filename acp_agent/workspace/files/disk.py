@@ -1,4 +1,4 @@
-"""Blocking reads and writes of the disk that keep everything about a file but its content."""
+"""Blocking disk reads and writes. A write keeps the file's mode, owner and links."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ class DiskFile:
 
 
 def stamp(path: Path) -> Stamp | None:
-    """A cheap value that changes when the file does. None where there is no file to be seen."""
+    """A cheap value that changes when the file does. None if the file is missing or inaccessible."""
     try:
         return _stamp_of(path.stat())
     except OSError:
@@ -35,16 +35,16 @@ def _stamp_of(status: os.stat_result) -> Stamp:
 
 
 def open_regular(path: Path) -> BinaryIO:
-    """Open for reading. Anything but a regular file is refused unopened: a pipe would block, a device never end."""
+    """Open for reading. Only regular files are opened, since a pipe would block and a device may never end."""
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
-        raise IsADirectoryError(errno.EISDIR, "it is a directory; `list_dir` shows what it holds")
+        raise IsADirectoryError(errno.EISDIR, "it is a directory; `list_dir` lists it")
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "it is a pipe, socket or device, not a regular file")
     return path.open("rb")
 
 
-def read_file(path: Path, most_bytes: int) -> DiskFile | None:
+def read_file(path: Path, max_bytes: int) -> DiskFile | None:
     """None if there is no such file. One that is too large raises OSError with EFBIG."""
     try:
         file = open_regular(path)
@@ -52,8 +52,8 @@ def read_file(path: Path, most_bytes: int) -> DiskFile | None:
         return None
     with file:
         status = os.fstat(file.fileno())
-        if status.st_size > most_bytes:
-            raise OSError(errno.EFBIG, f"it holds {status.st_size:,} bytes, and the limit is {most_bytes:,}")
+        if status.st_size > max_bytes:
+            raise OSError(errno.EFBIG, f"it has {status.st_size:,} bytes, and the limit is {max_bytes:,}")
         return DiskFile(file.read(), stat.S_IMODE(status.st_mode), change_time(status), _stamp_of(status))
 
 
@@ -63,69 +63,68 @@ def change_time(status: os.stat_result) -> float:
 
 
 def is_read_only(path: Path) -> bool:
-    """Goes by the mode too, since the superuser may write anything and a rename asks only the folder."""
+    """The mode counts too, since root may write anything and a rename needs only the folder to be writable."""
     return not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK)
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Replace the content all at once, making folders as needed. Links, owner and (unless given) mode are kept.
+    """Replace the content in one step, creating folders as needed. Links, owner and (unless given) mode are kept.
 
-    A new file in its place would part it from its hard links or its owner, or may be impossible in a closed
-    folder. Only then is the file overwritten where it is.
+    The file is overwritten in place only if a rename would break hard links, change the owner, or is not permitted.
     """
     target = real_path(path)
     try:
         before = target.stat()
     except FileNotFoundError:
         target.parent.mkdir(parents=True, exist_ok=True)
-        _swap_in(target, data, mode, None)
+        _replace_by_rename(target, data, mode, None)
         return
     if not stat.S_ISREG(before.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file", str(path))
     if before.st_nlink == 1:
         try:
-            _swap_in(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before)
+            _replace_by_rename(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before)
             return
         except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # busy: the file is a mount point
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # EBUSY: the file is a mount point
                 raise
     _overwrite(target, data)
     if mode is not None and mode != stat.S_IMODE(before.st_mode):
         target.chmod(mode)
 
 
-def _swap_in(target: Path, data: bytes, mode: int | None, before: os.stat_result | None) -> None:
-    draft = target.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
-    first_mode = 0o666 if mode is None else 0o600  # the umask decides for a new file; a private one is never exposed
+def _replace_by_rename(target: Path, data: bytes, mode: int | None, before: os.stat_result | None) -> None:
+    temporary = target.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
+    first_mode = 0o666 if mode is None else 0o600  # a private file is never exposed; a new one follows the umask
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if before:
-            _copy_attributes(target, draft, before)
+            _copy_attributes(target, temporary, before)
         if mode is not None:
-            draft.chmod(mode)
-        draft.replace(target)
+            temporary.chmod(mode)
+        temporary.replace(target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         raise
 
 
-def _copy_attributes(source: Path, draft: Path, before: os.stat_result) -> None:
+def _copy_attributes(source: Path, temporary: Path, before: os.stat_result) -> None:
     if sys.platform != "win32":
-        made = draft.stat()
+        made = temporary.stat()
         if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
-            os.chown(draft, before.st_uid, before.st_gid)
+            os.chown(temporary, before.st_uid, before.st_gid)
     if sys.platform == "linux":
         with suppress(OSError):  # not every file system has extended attributes
             for name in os.listxattr(source):
-                os.setxattr(draft, name, os.getxattr(source, name))
+                os.setxattr(temporary, name, os.getxattr(source, name))
 
 
 def _overwrite(target: Path, data: bytes) -> None:
-    """Grows the file first, so that a full disk is met before any old byte is gone."""
+    """Grow the file first, so that a full disk fails the write before any old byte is overwritten."""
     size = target.stat().st_size
     try:
         with target.open("ab") as file:

@@ -1,4 +1,4 @@
-"""An editor's view of files. `acp/` implements EditorFiles."""
+"""The interface to an editor's buffers, which `acp/` implements."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,11 @@ class EditorError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class FileHabits:
-    """How an editor departs from passing UTF-8 text through unchanged."""
+class EditorQuirks:
+    """How an editor changes the text that it reads and writes."""
 
     restores_format: bool = False  # reads give decoded LF text without a BOM; writes put all three back
-    plain_only: bool = False  # it can carry only UTF-8 with LF endings and no BOM
+    plain_only: bool = False  # it supports only UTF-8 with LF endings and no BOM
     adds_blank_line: bool = False  # writing text that ends in a newline to an open buffer adds an empty last line
 
 
@@ -26,7 +26,7 @@ class EditorFiles(Protocol):
     def can_write(self) -> bool: ...
 
     @property
-    def habits(self) -> FileHabits: ...
+    def quirks(self) -> EditorQuirks: ...
 
     async def read_text(self, path: Path) -> str: ...
 

@@ -1,4 +1,4 @@
-"""How work on a file fails."""
+"""The errors of file operations."""
 
 import errno
 from collections.abc import Iterator
@@ -10,12 +10,12 @@ class FileError(Exception):
 
 
 class FileTooLarge(FileError):
-    """The file is too large to hold whole; it can still be read in pages."""
+    """The file is too large to load whole. It can still be read in pages."""
 
 
 @contextmanager
-def explaining(verb: str, name: str) -> Iterator[None]:
-    """Turn the system's errors, and text that an encoding cannot hold, into FileError."""
+def as_file_error(verb: str, name: str) -> Iterator[None]:
+    """Convert OS errors and encoding errors to FileError."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A session's one way to its files, be they in the editor's buffers or on the disk."""
+"""`Files` is how a session reads and writes files, whether they are in the editor's buffers or on the disk."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
@@ -9,41 +9,39 @@ from typing import Protocol
 import anyio
 
 from acp_agent.workspace.files.editor import EditorFiles
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, explaining
-from acp_agent.workspace.files.reader import FileReader, Snapshot, compute
-from acp_agent.workspace.files.revisions import Attempt, Revision, Transaction, conflict, with_grace
+from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
+from acp_agent.workspace.files.reader import FileReader, Snapshot, offload
+from acp_agent.workspace.files.revisions import Revision, Transaction, WriteAttempt, conflict_error, with_grace_period
 from acp_agent.workspace.files.tracker import FileTracker
 from acp_agent.workspace.files.writer import FileWriter
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.text.diffs import changed_runs
+from acp_agent.workspace.text.diffs import changed_blocks
 from acp_agent.workspace.text.document import Document
-
-__all__ = ["FileError", "Files", "WriteWatcher"]
 
 RECENT_FILES = 8  # between turns, only these are also checked for unsaved text
 COMPARE_SECONDS = 3.0
 
 
 class WriteWatcher(Protocol):
-    """Hears of the tools' writes. Bytes are what the user saw, unsaved text included; None stands for no file."""
+    """Is told of the tools' writes. The bytes include the user's unsaved text, and None means no file."""
 
     async def before_write(self, path: Path) -> None: ...
 
     async def wrote(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
-        """`mode` is the one before. After a cancel in mid-write, `after` is what was sent."""
+        """`mode` is the file's earlier mode. If the write was cancelled midway, `after` is what was sent."""
 
 
 class Files:
     def __init__(self, roots: Roots, editor: EditorFiles | None = None, watcher: WriteWatcher | None = None) -> None:
         self.roots = roots
-        self.ledger = FileTracker()
+        self.tracker = FileTracker()
         self._watcher = watcher
-        self._viewer = FileReader(roots, editor)
-        self._saver = FileWriter(self._viewer)
+        self._reader = FileReader(roots, editor)
+        self._writer = FileWriter(self._reader)
 
     async def load(self, path: Path) -> Snapshot:
-        """Whatever is there: text, binary data or nothing."""
-        return await self._viewer.load(path)
+        """The file as the user sees it. It may be text, binary or missing."""
+        return await self._reader.load(path)
 
     async def read_text(self, path: Path) -> str:
         return self.document_of(await self.load(path)).text
@@ -55,27 +53,27 @@ class Files:
         return seen.document
 
     async def current_bytes(self, path: Path) -> bytes | None:
-        """What the user sees, unsaved text included, in the file's own form."""
+        """What the user sees, unsaved text included, in the file's own encoding and line endings."""
         seen, name = await self.load(path), self.roots.display(path)
         if seen.freshness == "conflict":
-            raise conflict(seen, name)
-        with explaining("read", name):
+            raise conflict_error(seen, name)
+        with as_file_error("read", name):
             return seen.encode()
 
     def remember(self, path: Path, written: tuple[str | None, str | None] | None = None) -> None:
         """Count a read from before the session was reloaded or, given the old and the new text, a write."""
         if written is None:
-            self.ledger.note_read(real_path(path), None)
+            self.tracker.note_read(real_path(path), None)
         else:
             old, new = written
-            self.ledger.note_write(path, old, new, changed_runs(old or "", new or ""))
+            self.tracker.note_write(path, old, new, changed_blocks(old or "", new or ""))
 
-    async def apply(self, revisions: Sequence[Revision]) -> list[Attempt]:
+    async def apply(self, revisions: Sequence[Revision]) -> list[WriteAttempt]:
         """Make all of these changes, or none."""
         if self._watcher:
             for revision in revisions:
                 await self._watcher.before_write(revision.before.path)
-        transaction = Transaction(self._viewer, self._saver)
+        transaction = Transaction(self._reader, self._writer)
         try:
             await transaction.commit(revisions)
         finally:
@@ -87,75 +85,75 @@ class Files:
     async def restore(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
         """Put back exact bytes. Neither the watcher nor the model is told."""
         try:
-            now = await self._viewer.load(path, to_write=True)
+            now = await self._reader.load(path, to_write=True)
         except FileTooLarge:
-            self.ledger.forget(path)
-            await self._saver.put_on_disk(path, data, mode)
+            self.tracker.forget(path)
+            await self._writer.put_on_disk(path, data, mode)
             return
-        document = None if data is None else await compute(len(data), partial(Document.decode, data))
+        document = None if data is None else await offload(len(data), partial(Document.decode, data))
         try:
             if document and now.disk:  # a deleted file's buffer is never read, and may hold unsaved text
-                with suppress(FileError):  # the editor is asked so that its buffer follows; the disk has the last word
-                    await with_grace(partial(self._saver.save, now, document, mode))
+                with suppress(FileError):  # this only updates the buffer; the disk is corrected below
+                    await with_grace_period(partial(self._writer.save, now, document, mode))
         finally:
             with anyio.CancelScope(shield=True):
-                await self._saver.ensure_on_disk(path, data, mode)
+                await self._writer.ensure_on_disk(path, data, mode)
                 await self._accept_restored(path)
 
     @asynccontextmanager
     async def command_running(self) -> AsyncIterator[None]:
-        """What changes on the disk in here is the agent's own work, and is ahead of the editor's buffers."""
-        await self._compare(self.ledger.touched())
-        with self._viewer.history.command_running():
+        """Changes on the disk during this block are the agent's own, and newer than the editor's buffers."""
+        await self._compare(self.tracker.touched())
+        with self._reader.history.command_running():
             try:
                 yield
             finally:
                 with anyio.CancelScope(shield=True):
-                    for path in self.ledger.touched():
+                    for path in self.tracker.touched():
                         with suppress(FileError):
-                            self.ledger.accept(await self._viewer.on_disk(path))
+                            self.tracker.accept(await self._reader.disk_snapshot(path))
 
     def job_running(self) -> AbstractContextManager[None]:
-        """What changes on the disk in here may be a job's work, so no buffer is taken to be ahead of it."""
-        return self._viewer.history.command_running()
+        """Changes on the disk during this block may be a job's, so no buffer is assumed to be newer."""
+        return self._reader.history.command_running()
 
-    async def look_for_outside_changes(self, *, thorough: bool) -> None:
-        """Add to `ledger.unreported` what others have done to the files that the agent wrote."""
-        watched = self.ledger.watched()
-        await self._compare(watched if thorough else {*self.ledger.touched(), *watched[-RECENT_FILES:]})
+    async def detect_outside_changes(self, *, thorough: bool) -> None:
+        """Add to `tracker.unreported` what others have done to the files that the agent wrote."""
+        watched = self.tracker.watched()
+        await self._compare(watched if thorough else {*self.tracker.touched(), *watched[-RECENT_FILES:]})
 
     async def _accept_restored(self, path: Path) -> None:
         try:
-            self.ledger.drop_reports(path)
-            self.ledger.accept(await self._viewer.on_disk(path))
+            self.tracker.drop_reports(path)
+            self.tracker.accept(await self._reader.disk_snapshot(path))
         except FileError:
-            self.ledger.forget(path)
+            self.tracker.forget(path)
 
     async def _compare(self, paths: Iterable[Path]) -> None:
         async def compare(path: Path) -> None:
             with suppress(FileError):
                 with anyio.move_on_after(COMPARE_SECONDS):
-                    self.ledger.compare(await self._viewer.look(path))
+                    self.tracker.compare(await self._reader.snapshot(path))
                     return
-                if path in self.ledger.touched():  # the editor is busy, but the disk can still tell
-                    self.ledger.compare(await self._viewer.on_disk(path))
+                if path in self.tracker.touched():  # the editor is busy, so compare the disk alone
+                    self.tracker.compare(await self._reader.disk_snapshot(path))
 
         if paths:
             async with anyio.create_task_group() as tasks:
                 for path in paths:
                     tasks.start_soon(compare, path)
 
-    async def _record(self, attempt: Attempt) -> None:
+    async def _record(self, attempt: WriteAttempt) -> None:
         before, after, result = attempt.revision.before, attempt.revision.after, attempt.result
         if result is None:
-            self.ledger.forget(before.path)
+            self.tracker.forget(before.path)
             data = after.encode() if after else None
         else:
             old, new = before.text, result.text
-            runs = await compute(len(new or ""), partial(changed_runs, old or "", new or ""))
-            self.ledger.compare(before)
-            self.ledger.note_write(before.path, old, new, runs)
-            self.ledger.accept(result)
+            blocks = await offload(len(new or ""), partial(changed_blocks, old or "", new or ""))
+            self.tracker.compare(before)
+            self.tracker.note_write(before.path, old, new, blocks)
+            self.tracker.accept(result)
             data = result.encode()
         if self._watcher:
             await self._watcher.wrote(before.path, before.encode(), data, before.disk.mode if before.disk else None)

@@ -1,7 +1,29 @@
-"""When an editor's buffer and the disk differ, decides which of them moved.
+"""Decides whether an editor's buffer or the disk is newer, when the two differ.
 
-The protocol does not say whether a buffer has unsaved text or has yet to be reloaded. So we keep the text that each
-buffer last started from, and the times at which commands ran. In doubt the answer is a conflict, which loses nothing.
+Theory of operation
+-------------------
+
+A file that is open in an editor exists twice: in the buffer and on the disk. They differ when the user has typed
+without saving, and also when a command has rewritten the file and the editor has not reloaded it yet. The two cases
+need opposite handling. An edit must build on unsaved text, or the typing is lost. It must not build on an outdated
+buffer, or the command's work is lost. ACP gives us the buffer's text, but does not say which case it is.
+
+So `BufferHistory` remembers a base for each file: the last text from which both the buffer and the disk are known to
+descend. It also remembers when commands ran. `judge` compares both sides with the base, as a three-way merge does:
+
+    clean     They are equal.                           Edit that text, and write through the editor.
+    unsaved   The buffer has all of the disk's changes. Edit the buffer's text, and write through the editor.
+    stale     The disk has all of the buffer's changes. Edit the disk's text, and write to the disk.
+    conflict  Each has a change that the other lacks.   Read the disk's text, and write nothing.
+
+After "clean" or "unsaved", the disk's text becomes the new base. After the other two the base stays, and the disk's
+text is recorded as superseded: a slow editor may show it later, and it must not then be mistaken for typing. A file
+with no base yet counts as unsaved, unless it changed while a command ran. In doubt the answer is "conflict", which
+loses nothing and ends when the user saves or reloads.
+
+The rest of the package acts on that answer. `editor_text` first removes the differences that the editor itself
+causes, such as converted line endings. `reader` gives a stale buffer a moment to reload. `revisions` reads the file
+again after the user's approval, and merges what was typed meanwhile. `writer` writes, and checks what the editor saved.
 """
 
 import math
@@ -13,14 +35,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from acp_agent.workspace.text.diffs import changed_runs, merge
+from acp_agent.workspace.text.diffs import changed_blocks, merge
 
-Freshness: TypeAlias = Literal[
-    "clean",  # the buffer holds what the disk does
-    "unsaved",  # the buffer is ahead
-    "stale",  # the disk is ahead
-    "conflict",  # each has something that the other lacks
-]
+Freshness: TypeAlias = Literal["clean", "unsaved", "stale", "conflict"]
 
 MAX_REMEMBERED_CHARACTERS = 16_000_000
 MAX_REMEMBERED_COMMANDS = 1000
@@ -28,14 +45,14 @@ CLOCK_LAG_SECONDS = 0.01  # file times come from a coarser clock
 
 
 @dataclass(slots=True)
-class _Origin:
+class _Base:
     text: str
-    superseded: set[int] = field(default_factory=set)  # hashes of later texts that the disk has also left behind
+    superseded: set[int] = field(default_factory=set)  # hashes of later texts that the disk has since replaced
 
 
 class BufferHistory:
     def __init__(self) -> None:
-        self._origins: dict[Path, _Origin] = {}
+        self._bases: dict[Path, _Base] = {}
         self._characters = 0
         self._commands: deque[list[float]] = deque(maxlen=MAX_REMEMBERED_COMMANDS)
 
@@ -53,60 +70,62 @@ class BufferHistory:
 
     def record(self, path: Path, disk: str, verdict: Freshness) -> None:
         if verdict in ("clean", "unsaved"):
-            self.starts_from(path, disk)
-        elif origin := self._origins.get(path):
-            origin.superseded.add(hash(disk))
+            self.set_base(path, disk)
+        elif base := self._bases.get(path):
+            base.superseded.add(hash(disk))
 
-    def starts_from(self, path: Path, text: str) -> None:
-        """Both the buffer and the disk hold this text or descend from it."""
+    def set_base(self, path: Path, text: str) -> None:
+        """Record that the buffer and the disk both descend from this text."""
         self._forget(path)
-        self._origins[path] = _Origin(text)
+        self._bases[path] = _Base(text)
         self._characters += len(text)
         while self._characters > MAX_REMEMBERED_CHARACTERS:
-            self._forget(next(iter(self._origins)))
+            self._forget(next(iter(self._bases)))
 
     def supersede(self, path: Path, text: str) -> None:
-        """We replaced this text on the disk, so a buffer that shows it is merely behind."""
-        if path not in self._origins:
-            self.starts_from(path, text)
-        if origin := self._origins.get(path):
-            origin.superseded.add(hash(text))
+        """Record that we replaced this text on the disk, so a buffer that still shows it is stale."""
+        if path not in self._bases:
+            self.set_base(path, text)
+        if base := self._bases.get(path):
+            base.superseded.add(hash(text))
 
     def _forget(self, path: Path) -> None:
-        if origin := self._origins.pop(path, None):
-            self._characters -= len(origin.text)
+        if base := self._bases.pop(path, None):
+            self._characters -= len(base.text)
 
     def judge(self, path: Path, buffer: str, disk: str, changed_at: float) -> Freshness:
         """Changes nothing, so it may run in a thread."""
         if buffer == disk:
             return "clean"
-        origin, by_command = self._origins.get(path), self.during_command(changed_at)
-        if origin is None:
+        base, by_command = self._bases.get(path), self.during_command(changed_at)
+        if base is None:
             return "conflict" if by_command else "unsaved"
-        if buffer == origin.text or hash(buffer) in origin.superseded:
+        if buffer == base.text or hash(buffer) in base.superseded:
             return "stale"
-        if disk == origin.text:
+        if disk == base.text:
             return "unsaved"
-        if merge(origin.text, buffer, disk) == disk:
+        if merge(base.text, buffer, disk) == disk:
             return "stale"
-        if _has_every_change(origin.text, buffer, disk):
+        if _has_every_change(base.text, buffer, disk):
             return "unsaved"
-        # A user who saves and then types on in the same lines is in no conflict with anyone.
-        return "conflict" if by_command or _lacks_a_change(origin.text, buffer, disk) else "unsaved"
+        # If the user saved and then kept typing in the same lines, that is not a conflict.
+        return "conflict" if by_command or _lacks_a_change(base.text, buffer, disk) else "unsaved"
 
 
-def _has_every_change(origin: str, buffer: str, disk: str) -> bool:
-    """Whether the buffer keeps all the lines that the disk gained, and has none back that the disk lost."""
-    changes, typed = changed_runs(origin, disk), changed_runs(disk, buffer)
-    gained = {index for run in changes for index in range(run.new_start, run.new_end)}
-    lost = {line for run in changes for line in run.old}
-    return all(gained.isdisjoint(range(run.old_start, run.old_end)) and lost.isdisjoint(run.new) for run in typed)
+def _has_every_change(base: str, buffer: str, disk: str) -> bool:
+    """Whether the buffer keeps all the lines that the disk gained, and none that the disk lost."""
+    changes, typed = changed_blocks(base, disk), changed_blocks(disk, buffer)
+    gained = {index for block in changes for index in range(block.new_start, block.new_end)}
+    lost = {line for block in changes for line in block.old}
+    return all(
+        gained.isdisjoint(range(block.old_start, block.old_end)) and lost.isdisjoint(block.new) for block in typed
+    )
 
 
-def _lacks_a_change(origin: str, buffer: str, disk: str) -> bool:
+def _lacks_a_change(base: str, buffer: str, disk: str) -> bool:
     """Whether the disk changed in a place that the buffer has left as it was."""
-    typed = {line for run in changed_runs(origin, buffer) for line in _places(run.old_start, run.old_end)}
-    return any(typed.isdisjoint(_places(run.old_start, run.old_end)) for run in changed_runs(origin, disk))
+    typed = {line for block in changed_blocks(base, buffer) for line in _places(block.old_start, block.old_end)}
+    return any(typed.isdisjoint(_places(block.old_start, block.old_end)) for block in changed_blocks(base, disk))
 
 
 def _places(start: int, end: int) -> range:

@@ -9,18 +9,18 @@ from typing import TextIO
 from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.text.charsets import SAMPLE_BYTES, detect
 
-WIDEST_LINE = 2000
+MAX_LINE_WIDTH = 2000
 _PIECE_CHARACTERS = 1 << 16
-_ADVICE_BYTES = 220  # kept free for saying how to go on
+_FOOTER_BYTES = 220  # reserved for the line that says how to read more
 _MIN_BYTES = 100
 
 
 @dataclass(frozen=True, slots=True)
 class FilePage:
     first_line: int
-    most_lines: int | None
+    max_lines: int | None
     first_column: int
-    most_bytes: int
+    max_bytes: int
 
 
 def page_of_text(text: str, page: FilePage) -> str:
@@ -29,7 +29,7 @@ def page_of_text(text: str, page: FilePage) -> str:
 
 
 def page_of_file(path: Path, page: FilePage, check_cancelled: Callable[[], None]) -> str | None:
-    """For a file that is too large to hold. Blocks; None if the file is binary."""
+    """For a file that is too large to load. It blocks, and returns None if the file is binary."""
     with open_regular(path) as file:
         sample = file.read(SAMPLE_BYTES)
         if b"\0" not in sample:  # end on a whole character
@@ -42,29 +42,29 @@ def page_of_file(path: Path, page: FilePage, check_cancelled: Callable[[], None]
 
 
 def _render(source: TextIO, page: FilePage, of_total: str, check_cancelled: Callable[[], None]) -> str:
-    room = max(_MIN_BYTES, page.most_bytes - _ADVICE_BYTES)
-    width = room if page.most_lines == 1 else WIDEST_LINE
+    budget = max(_MIN_BYTES, page.max_bytes - _FOOTER_BYTES)
+    width = budget if page.max_lines == 1 else MAX_LINE_WIDTH
     skip = page.first_column - 1
-    number = skipped = _skip_most(source, page.first_line - 1, check_cancelled)
+    number = skipped = _skip_blocks(source, page.first_line - 1, check_cancelled)
     shown: list[str] = []
     for number, (line, length) in enumerate(_lines(source, skip, width, check_cancelled), start=skipped + 1):
         if number < page.first_line:
             continue
-        if not shown:  # a page always holds something, so that paging gets on
-            line = line.encode(errors="replace")[:room].decode(errors="ignore")
+        if not shown:  # a page is never empty, so that paging makes progress
+            line = line.encode(errors="replace")[:budget].decode(errors="ignore")
         entry = f"{number}\t{line}"
         if skip + len(line) < length:
             entry += f"… [{length} characters; for more: offset={number} limit=1 column={skip + len(line) + 1}]"
-        room -= len(entry.encode(errors="replace")) + 1
-        if shown and (room < 0 or len(shown) == page.most_lines):
+        budget -= len(entry.encode(errors="replace")) + 1
+        if shown and (budget < 0 or len(shown) == page.max_lines):
             shown.append(f"[Lines {page.first_line}-{number - 1}{of_total}. For more: offset={number}]")
             break
         shown.append(entry)
     return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
 
 
-def _skip_most(source: TextIO, lines: int, check_cancelled: Callable[[], None]) -> int:
-    """Pass over up to this many lines by the block, which is far quicker than by the line. Returns how many."""
+def _skip_blocks(source: TextIO, lines: int, check_cancelled: Callable[[], None]) -> int:
+    """Skip up to this many lines in whole blocks, which is much faster than line by line. Returns how many."""
     skipped = 0
     while skipped < lines:
         check_cancelled()

@@ -1,4 +1,4 @@
-"""A file as the user sees it. The disk says whether it exists and in what form; the editor adds unsaved text."""
+"""Reads a file as the user sees it: existence and format come from the disk, and unsaved text from the editor."""
 
 import logging
 import time
@@ -12,8 +12,8 @@ import anyio
 
 from acp_agent.workspace.files.disk import DiskFile, read_file
 from acp_agent.workspace.files.editor import EditorError, EditorFiles
-from acp_agent.workspace.files.editor_text import Reading, interpret
-from acp_agent.workspace.files.errors import explaining
+from acp_agent.workspace.files.editor_text import BufferText, interpret_buffer
+from acp_agent.workspace.files.errors import as_file_error
 from acp_agent.workspace.files.freshness import BufferHistory, Freshness
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.document import Document
@@ -26,13 +26,13 @@ MAX_EDITOR_BYTES = 4 * 1024 * 1024
 EDITOR_READ_SECONDS = 20.0
 RELOAD_SECONDS = 2.5  # how long an editor may take to notice a change on the disk
 POLL_SECONDS = 0.1
-_QUICK_CHARACTERS = 20_000
+_MAX_INLINE_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
     name: Path  # as the editor knows the file
-    reading: Reading
+    content: BufferText
     freshness: Freshness
 
 
@@ -42,7 +42,7 @@ class Snapshot:
     real: Path
     disk: DiskFile | None  # None: there is no such file
     document: Document | None = None  # None also for a binary file
-    buffer: Buffer | None = None  # None: the editor was not asked, or could not say
+    buffer: Buffer | None = None  # None: the editor was not asked, or gave no usable answer
 
     @property
     def text(self) -> str | None:
@@ -59,9 +59,9 @@ class Snapshot:
         return self.disk.data if self.disk else None
 
 
-async def compute(size: int, work: Callable[[], T]) -> T:
+async def offload(size: int, work: Callable[[], T]) -> T:
     """Run pure work on a text of this size, off the event loop unless a thread would cost more than the work."""
-    return work() if size < _QUICK_CHARACTERS else await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    return work() if size < _MAX_INLINE_CHARACTERS else await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 class FileReader:
@@ -69,15 +69,15 @@ class FileReader:
         self.roots = roots
         self.editor = editor
         self.history = BufferHistory()
-        self._waited_for: dict[Path, int] = {}  # the buffer text, hashed, that did not catch up
+        self._waited_for: dict[Path, int] = {}  # the hash of each buffer that did not reload in time
 
-    async def on_disk(self, path: Path) -> Snapshot:
-        with explaining("read", self.roots.display(path)):
+    async def disk_snapshot(self, path: Path) -> Snapshot:
+        with as_file_error("read", self.roots.display(path)):
             return await anyio.to_thread.run_sync(_read, path, abandon_on_cancel=True)
 
-    async def look(self, path: Path) -> Snapshot:
-        """As things stand. Unless the buffer is known to be ahead, the text is the disk's."""
-        saved = await self.on_disk(path)
+    async def snapshot(self, path: Path) -> Snapshot:
+        """The file right now. The text is the disk's, unless the buffer is known to have unsaved text."""
+        saved = await self.disk_snapshot(path)
         seen = saved
         for name in self.editor_names(saved) if self.editor and self.editor.can_read else ():
             seen = await self._with_buffer(saved, name)
@@ -86,54 +86,54 @@ class FileReader:
         return seen
 
     async def load(self, path: Path, *, to_write: bool = False) -> Snapshot:
-        """Like `look`, but where it matters, first gives the editor time to notice a recent change on the disk."""
-        seen = await self.look(path)
+        """Like `snapshot`, but first give the editor time to reload a file that has just changed on the disk."""
+        seen = await self.snapshot(path)
         deadline = anyio.current_time() + RELOAD_SECONDS
-        while self._is_worth_waiting(seen, to_write) and anyio.current_time() < deadline:
+        while self._should_wait(seen, to_write) and anyio.current_time() < deadline:
             await anyio.sleep(POLL_SECONDS)
-            seen = await self.look(path)
-        if seen.buffer and self._is_doubtful(seen, to_write):
-            self._waited_for[seen.real] = hash(seen.buffer.reading.text)
+            seen = await self.snapshot(path)
+        if seen.buffer and self._may_await_reload(seen, to_write):
+            self._waited_for[seen.real] = hash(seen.buffer.content.text)
         return seen
 
     def editor_names(self, saved: Snapshot) -> list[Path]:
-        """The names under which the editor may hold the file; for a link, its target's comes last."""
+        """The names under which the editor may have the file open. For a link, the target comes last."""
         if not self.roots.contains(saved.real) or (saved.disk and len(saved.disk.data) > MAX_EDITOR_BYTES):
             return []
-        if self.editor and self.editor.habits.plain_only and saved.document and not saved.document.is_utf8:
+        if self.editor and self.editor.quirks.plain_only and saved.document and not saved.document.is_utf8:
             return []  # its answer would not even be valid UTF-8
         if not saved.path.is_symlink():
             return [saved.path]
         return [saved.path, self.roots.resolve(self.roots.display(saved.real))]
 
-    def _is_doubtful(self, seen: Snapshot, to_write: bool) -> bool:
-        if seen.freshness == "unsaved":  # or a text that one command wrote and the next took back
+    def _may_await_reload(self, seen: Snapshot, to_write: bool) -> bool:
+        if seen.freshness == "unsaved":  # it may also be text that one command wrote and the next reverted
             return seen.disk is not None and self.history.during_command(seen.disk.changed_at)
         return seen.freshness == "conflict" or (seen.freshness == "stale" and to_write)
 
-    def _is_worth_waiting(self, seen: Snapshot, to_write: bool) -> bool:
-        if not (seen.disk and seen.buffer and self._is_doubtful(seen, to_write)):
+    def _should_wait(self, seen: Snapshot, to_write: bool) -> bool:
+        if not (seen.disk and seen.buffer and self._may_await_reload(seen, to_write)):
             return False
         is_recent = time.time() - seen.disk.changed_at < RELOAD_SECONDS
-        return is_recent and self._waited_for.get(seen.real) != hash(seen.buffer.reading.text)
+        return is_recent and self._waited_for.get(seen.real) != hash(seen.buffer.content.text)
 
     async def _with_buffer(self, saved: Snapshot, name: Path) -> Snapshot:
         disk, document = saved.disk, saved.document
         if disk is None or document is None or (answer := await self._ask_editor(name)) is None:
             return saved
         size = 0 if answer == document.raw else max(len(answer), len(document.raw))
-        reading = await compute(size, partial(interpret, answer, document))
-        if reading is None:
+        content = await offload(size, partial(interpret_buffer, answer, document))
+        if content is None:
             return saved
-        freshness = await compute(
-            size, partial(self.history.judge, saved.real, reading.text, document.text, disk.changed_at)
+        freshness = await offload(
+            size, partial(self.history.judge, saved.real, content.text, document.text, disk.changed_at)
         )
         self.history.record(saved.real, document.text, freshness)
-        if freshness == "unsaved" and reading.damaged:
+        if freshness == "unsaved" and content.damaged:
             freshness = "conflict"
         if freshness == "unsaved":
-            document = await compute(size, partial(document.rewritten, reading.text))
-        return replace(saved, document=document, buffer=Buffer(name, reading, freshness))
+            document = await offload(size, partial(document.rewritten, content.text))
+        return replace(saved, document=document, buffer=Buffer(name, content, freshness))
 
     async def _ask_editor(self, name: Path) -> str | None:
         assert self.editor is not None

@@ -1,4 +1,4 @@
-"""Changes to files that were planned earlier, made now: on top of what was typed meanwhile, and all or none."""
+"""Applies planned file changes, all or none, on top of what the user has typed since they were planned."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -9,13 +9,13 @@ from pathlib import Path
 import anyio
 
 from acp_agent.workspace.files.disk import is_read_only, stamp
-from acp_agent.workspace.files.errors import FileError, explaining
-from acp_agent.workspace.files.reader import MAX_FILE_BYTES, FileReader, Snapshot, compute
+from acp_agent.workspace.files.errors import FileError, as_file_error
+from acp_agent.workspace.files.reader import MAX_FILE_BYTES, FileReader, Snapshot, offload
 from acp_agent.workspace.files.writer import FileWriter
 from acp_agent.workspace.text.diffs import merge
 from acp_agent.workspace.text.document import Document
 
-GRACE_SECONDS = 0.5  # after a cancel, for an editor to finish a write that must be mended or taken back
+GRACE_SECONDS = 0.5  # how long after a cancel an editor may finish a write that we must correct or revert
 ROLLBACK_SECONDS = 1.0
 
 
@@ -31,51 +31,51 @@ class Revision:
 
 
 @dataclass(slots=True)
-class Attempt:
-    revision: Revision  # as it was carried out, so with any typing merged in
+class WriteAttempt:
+    revision: Revision  # with the user's typing merged in
     new_folders: list[Path]
     result: Snapshot | None = None  # None while the outcome is unknown
 
-    def left_no_mark(self) -> bool:
+    def left_file_unchanged(self) -> bool:
         before = self.revision.before
         return self.result is None and stamp(before.path) == (before.disk.stamp if before.disk else None)
 
 
-def check(revision: Revision, name: str) -> None:
-    """Refuse what cannot be written, or not without loss."""
+def check_writable(revision: Revision, name: str) -> None:
+    """Raise FileError if the revision cannot be written, or would lose text."""
     before = revision.before
     if before.freshness == "conflict":
-        raise conflict(before, name)
-    with explaining("write", name):
+        raise conflict_error(before, name)
+    with as_file_error("write", name):
         if before.disk and is_read_only(before.real):
             raise FileError(f"{name} is read-only. Ask the user whether it may be made writable.")
         if revision.after and len(revision.after.encode()) > MAX_FILE_BYTES:
             raise FileError(f"{name} would be larger than {MAX_FILE_BYTES:,} bytes. Make it with a command.")
 
 
-def conflict(seen: Snapshot, name: str) -> FileError:
-    if seen.buffer and seen.buffer.reading.damaged:
+def conflict_error(seen: Snapshot, name: str) -> FileError:
+    if seen.buffer and seen.buffer.content.damaged:
         cause = "has unsaved text in lines whose encoding the editor misreads"
     else:
-        cause = "changed on disk, and the editor's buffer holds other text, so both may have changed"
+        cause = "changed on disk, and the editor's buffer has different text, so both may have changed"
     return FileError(f"{name} {cause}. Nothing was written. Ask the user to save or reload it in the editor.")
 
 
 class Transaction:
-    def __init__(self, viewer: FileReader, saver: FileWriter) -> None:
-        self._viewer = viewer
-        self._saver = saver
-        self.attempts: list[Attempt] = []  # those that stand, or may
+    def __init__(self, reader: FileReader, writer: FileWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        self.attempts: list[WriteAttempt] = []  # the writes that took effect, or may have
 
     async def commit(self, revisions: Sequence[Revision]) -> None:
         if len(revisions) == 1:
-            return await self._carry_out(revisions[0], alone=True)
+            return await self._write(revisions[0], alone=True)
         for revision in revisions:
-            await self._bring_up_to_date(revision)
+            await self._rebase(revision)
         try:
             # Deletions come last, so that even a crash leaves a moved file somewhere.
             for revision in sorted(revisions, key=lambda revision: revision.after is None):
-                await self._carry_out(revision, alone=False)
+                await self._write(revision, alone=False)
         except BaseException as error:
             with anyio.CancelScope(shield=True):
                 await self._roll_back()
@@ -85,64 +85,64 @@ class Transaction:
                 raise FileError(f"{error} {outcome}") from error
             raise
 
-    async def _carry_out(self, planned: Revision, *, alone: bool) -> None:
-        revision = await self._bring_up_to_date(planned)
-        attempt = Attempt(revision, [folder for folder in revision.before.real.parents if not folder.exists()])
+    async def _write(self, planned: Revision, *, alone: bool) -> None:
+        revision = await self._rebase(planned)
+        attempt = WriteAttempt(revision, [folder for folder in revision.before.real.parents if not folder.exists()])
 
         async def save() -> None:
-            attempt.result = await self._saver.save(revision.before, revision.after, revision.mode)
+            attempt.result = await self._writer.save(revision.before, revision.after, revision.mode)
 
         await anyio.lowlevel.checkpoint_if_cancelled()
         self.attempts.append(attempt)
-        needs_no_care = alone and (revision.after is None or revision.after.is_plain)
+        is_interruptible = alone and (revision.after is None or revision.after.is_plain)
         try:
-            await (save() if needs_no_care else with_grace(save))
+            await (save() if is_interruptible else with_grace_period(save))
         except FileError:
-            if attempt.left_no_mark():
+            if attempt.left_file_unchanged():
                 self._drop(attempt)
             raise
 
-    async def _bring_up_to_date(self, revision: Revision) -> Revision:
+    async def _rebase(self, revision: Revision) -> Revision:
         name, then = self._name(revision), revision.before
-        now = await self._viewer.load(then.path, to_write=True)
+        now = await self._reader.load(then.path, to_write=True)
         current = replace(revision, before=now)
         if now.real != then.real or (now.disk is None) != (then.disk is None):
             what = "was deleted" if now.disk is None else "was replaced" if then.disk else "was created"
             raise FileError(f"{name} {what} while the change waited for approval. Nothing was written.")
         if now.document != then.document and now.freshness != "conflict":
-            merged = await compute(len(now.text or ""), partial(_merged, revision, now))
+            merged = await offload(len(now.text or ""), partial(_merged, revision, now))
             if merged is None:
                 raise FileError(
                     f"{name} was changed in the same lines while the change waited for approval. "
                     "Nothing was written. Read it again."
                 )
             current = replace(current, after=merged)
-        await compute(len(current.text or ""), partial(check, current, name))
+        await offload(len(current.text or ""), partial(check_writable, current, name))
         return current
 
     async def _roll_back(self) -> None:
         deadline = anyio.current_time() + ROLLBACK_SECONDS
         for attempt in self.attempts[::-1]:
             with suppress(FileError):
-                if not attempt.left_no_mark():
-                    await self._take_back(attempt.revision.before, deadline)
+                if not attempt.left_file_unchanged():
+                    await self._revert(attempt.revision.before, deadline)
                 self._drop(attempt)
 
-    async def _take_back(self, before: Snapshot, deadline: float) -> None:
+    async def _revert(self, before: Snapshot, deadline: float) -> None:
         mode = before.disk.mode if before.disk else None
-        # The editor first, so that its buffer follows; the disk has the last word.
+        # Going through the editor updates its buffer. The disk is then corrected in any case.
         with anyio.CancelScope(deadline=deadline), suppress(FileError):
-            await self._saver.save(await self._viewer.look(before.path), before.document, mode)
-        await self._saver.ensure_on_disk(before.path, before.encode(), mode)
+            await self._writer.save(await self._reader.snapshot(before.path), before.document, mode)
+        await self._writer.ensure_on_disk(before.path, before.encode(), mode)
 
-    def _drop(self, attempt: Attempt) -> None:
+    def _drop(self, attempt: WriteAttempt) -> None:
         self.attempts.remove(attempt)
         for folder in attempt.new_folders:
             with suppress(OSError):  # it is not empty, or was never made
                 folder.rmdir()
 
     def _name(self, revision: Revision) -> str:
-        return self._viewer.roots.display(revision.before.path)
+        return self._reader.roots.display(revision.before.path)
 
 
 def _merged(revision: Revision, now: Snapshot) -> Document | None:
@@ -152,11 +152,11 @@ def _merged(revision: Revision, now: Snapshot) -> Document | None:
     return None if text is None else now.document.rewritten(text)
 
 
-async def with_grace(work: Callable[[], Awaitable[object]]) -> None:
-    """Run work that a cancel interrupts only if it has not finished soon after."""
+async def with_grace_period(work: Callable[[], Awaitable[object]]) -> None:
+    """Run `work`, and let it go on for GRACE_SECONDS after a cancel."""
     shield = anyio.CancelScope(shield=True)
 
-    async def start_the_clock_on_cancel() -> None:
+    async def set_deadline_on_cancel() -> None:
         try:
             await anyio.sleep_forever()
         finally:
@@ -164,7 +164,7 @@ async def with_grace(work: Callable[[], Awaitable[object]]) -> None:
 
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(start_the_clock_on_cancel)
+            tasks.start_soon(set_deadline_on_cancel)
             with shield:
                 await work()
             tasks.cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""What the model believes files to hold, and how they have come to differ from that."""
+"""Tracks what the model has read and written, and what others have changed in those files since."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pathlib import Path
 from acp_agent.workspace.files.disk import Stamp, stamp
 from acp_agent.workspace.files.reader import Snapshot
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.text.diffs import Hunk, changed_runs
+from acp_agent.workspace.text.diffs import Hunk, changed_blocks
 
 MAX_WATCHED_FILES = 200
 MAX_WATCHED_CHARACTERS = 32_000_000
@@ -17,48 +17,48 @@ BINARY = "(binary data)\n"
 
 
 @dataclass(frozen=True, slots=True)
-class _OwnWork:
+class _AgentLines:
     """The lines, hashed, that the agent has added to a file and removed from it."""
 
     created: bool
     added: frozenset[int] = frozenset()
     removed: frozenset[int] = frozenset()
 
-    def including(self, runs: list[Hunk]) -> "_OwnWork":
-        taken = {hash(line) for run in runs for line in set(run.old).difference(run.new)}
-        brought = {hash(line) for run in runs for line in set(run.new).difference(run.old)}
-        return _OwnWork(self.created, self.added | brought, self.removed | taken)
+    def including(self, blocks: list[Hunk]) -> "_AgentLines":
+        removed = {hash(line) for block in blocks for line in set(block.old).difference(block.new)}
+        added = {hash(line) for block in blocks for line in set(block.new).difference(block.old)}
+        return _AgentLines(self.created, self.added | added, self.removed | removed)
 
-    def is_undone_by(self, run: Hunk) -> bool:
+    def is_undone_by(self, block: Hunk) -> bool:
         """Lines that the agent removed are back, or lines that it added are simply gone."""
-        taken, brought = _telling_lines(run.old), _telling_lines(run.new)
-        return bool(brought & self.removed) if brought else taken <= self.added
+        removed, added = _significant_lines(block.old), _significant_lines(block.new)
+        return bool(added & self.removed) if added else removed <= self.added
 
 
 @dataclass(frozen=True)
 class OutsideChange:
-    """Someone else changed a file that the agent wrote. None stands for no file."""
+    """Someone else changed a file that the agent wrote. None means no file."""
 
     path: Path
     old: str | None
     new: str | None
-    _own: _OwnWork
+    _own: _AgentLines
 
     @cached_property
     def undoes(self) -> bool:
-        """Whether it takes back some of the agent's own change."""
+        """Whether it reverts some of the agent's own change."""
         if self.new is None:
             return self._own.created
-        return any(map(self._own.is_undone_by, changed_runs(self.old or "", self.new)))
+        return any(map(self._own.is_undone_by, changed_blocks(self.old or "", self.new)))
 
 
 @dataclass(slots=True)
 class _TrackedFile:
     path: Path
     text: str | None
-    own: _OwnWork
+    own: _AgentLines
     stamp: Stamp | None = None
-    settled: str | None = None  # the digest of a later text than the one written, which needs no report
+    accepted: str | None = None  # the digest of a text that followed our write and needs no report
 
 
 class FileTracker:
@@ -76,13 +76,13 @@ class FileTracker:
     def is_as_read(self, real: Path, text: str) -> bool:
         return real in self._read and self._read[real] in (None, hash(text))
 
-    def note_write(self, path: Path, old: str | None, new: str | None, runs: list[Hunk]) -> None:
+    def note_write(self, path: Path, old: str | None, new: str | None, blocks: list[Hunk]) -> None:
         real = real_path(path)
         if old is None or self.is_as_read(real, old):
             self.note_read(real, new)
         earlier = self._watched.pop(real, None)
-        own = earlier.own if earlier else _OwnWork(created=old is None)
-        self._watched[real] = _TrackedFile(path, new, own.including(runs))
+        own = earlier.own if earlier else _AgentLines(created=old is None)
+        self._watched[real] = _TrackedFile(path, new, own.including(blocks))
         while len(self._watched) > MAX_WATCHED_FILES or self._characters() > MAX_WATCHED_CHARACTERS:
             del self._watched[next(iter(self._watched))]
 
@@ -96,26 +96,26 @@ class FileTracker:
     def compare(self, seen: Snapshot) -> None:
         """Note how a watched file has changed, for the next report."""
         entry, text = self._watched.get(seen.real), _text_of(seen)
-        if entry and entry.text != text and entry.settled != _digest(text):
+        if entry and entry.text != text and entry.accepted != _digest(text):
             self.unreported.append(OutsideChange(entry.path, entry.text, text, entry.own))
         self.accept(seen)
 
     def accept(self, seen: Snapshot) -> None:
-        """Take a watched file as it is, without a report."""
+        """Accept a watched file's current text without reporting a change."""
         if entry := self._watched.get(seen.real):
             if (text := _text_of(seen)) != entry.text:
-                entry.settled = _digest(text)
+                entry.accepted = _digest(text)
             entry.text, entry.stamp = text, seen.disk.stamp if seen.disk else None
 
-    def settled(self) -> dict[str, str]:
-        """What to keep for a reload, since a stored thread shows only what the file tools wrote."""
-        untold = {change.path for change in self.unreported}
+    def accepted_digests(self) -> dict[str, str]:
+        """The state to store for a reload, since the stored conversation has only what the file tools wrote."""
+        unreported = {change.path for change in self.unreported}
         entries = self._watched.values()
-        return {str(entry.path): entry.settled for entry in entries if entry.settled and entry.path not in untold}
+        return {str(entry.path): entry.accepted for entry in entries if entry.accepted and entry.path not in unreported}
 
-    def recall_settled(self, digests: Mapping[str, str]) -> None:
+    def restore_accepted(self, digests: Mapping[str, str]) -> None:
         for entry in self._watched.values():
-            entry.settled = digests.get(str(entry.path))
+            entry.accepted = digests.get(str(entry.path))
 
     def forget(self, path: Path) -> None:
         self._watched.pop(real_path(path), None)
@@ -136,6 +136,6 @@ def _digest(text: str | None) -> str:
     return "no file" if text is None else hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def _telling_lines(lines: tuple[str, ...]) -> set[int]:
+def _significant_lines(lines: tuple[str, ...]) -> set[int]:
     """Blank lines and lone brackets occur everywhere, so they count only where there is nothing else."""
     return set(map(hash, [line for line in lines if any(map(str.isalnum, line))] or lines))

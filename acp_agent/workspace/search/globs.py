@@ -1,4 +1,4 @@
-"""Globs as .gitignore has them: one without a slash matches a name at any depth, and `**` spans folders."""
+"""Globs in .gitignore syntax: one without a slash matches a name at any depth, and `**` spans folders."""
 
 import fnmatch
 import re

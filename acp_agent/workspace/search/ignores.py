@@ -1,4 +1,4 @@
-"""What .gitignore leaves out, decided as ripgrep decides it."""
+"""Decides what .gitignore leaves out, in the same way as ripgrep."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ class _IgnoreRule:
 class Ignores:
     """The rules in force in one folder, strongest first."""
 
-    in_repository: bool = False  # there, a nested repository starts afresh; elsewhere `.git` makes no boundary
-    inherits: bool = True  # whether the folders above the searched one have a say
+    in_repository: bool = False  # if so, a nested repository does not inherit the rules
+    inherits: bool = True  # whether rules from above the searched folder apply
     _gitignores: tuple[_IgnoreRule, ...] = ()
     _excludes: tuple[_IgnoreRule, ...] = ()
 
     @classmethod
     def at(cls, folder: Path) -> Ignores:
-        """For a search of this real path. One that is itself ignored was asked for by name, so it is searched."""
-        lineage = [*reversed(folder.parents), folder]
+        """The rules for a search of this real path. An ignored folder that is asked for by name is searched."""
+        ancestors = [*reversed(folder.parents), folder]
         top = repository_root(folder, git_only=True)
         ignores = cls(in_repository=top is not None)
-        for ancestor in lineage[lineage.index(top) if top else 0 :]:
+        for ancestor in ancestors[ancestors.index(top) if top else 0 :]:
             if ignores.covers(ancestor.as_posix(), is_folder=True):
                 return cls(inherits=False).entering(folder.as_posix())
             ignores = ignores.entering(ancestor.as_posix())
@@ -55,11 +55,11 @@ class Ignores:
 
     def entering(self, folder: str) -> Ignores:
         base = folder.rstrip("/") + "/"
-        afresh = self.in_repository and os.path.exists(f"{base}.git")
+        is_new_repository = self.in_repository and os.path.exists(f"{base}.git")
         return replace(
             self,
-            _gitignores=_read_rules(base, ".gitignore") + (() if afresh else self._gitignores),
-            _excludes=_read_rules(base, exclude_file(Path(folder))) + (() if afresh else self._excludes),
+            _gitignores=_read_rules(base, ".gitignore") + (() if is_new_repository else self._gitignores),
+            _excludes=_read_rules(base, exclude_file(Path(folder))) + (() if is_new_repository else self._excludes),
         )
 
     def covers(self, path: str, *, is_folder: bool) -> bool:
@@ -71,8 +71,8 @@ class Ignores:
         return False
 
 
-class Exceptions:
-    """The `!` rules, by which ripgrep may search a hidden or ignored name after all. Which rule wins is not asked."""
+class NegatedRules:
+    """The `!` rules, which can make ripgrep search a hidden or ignored file. Precedence is not considered."""
 
     def __init__(self) -> None:
         self._rules: dict[Path, list[_IgnoreRule]] = {}

@@ -1,7 +1,7 @@
-"""Stands in for ripgrep, and prints what it would print.
+"""The fallback for ripgrep, which prints the same output.
 
-It runs as a process of its own, because a regular expression that backtracks without end cannot be stopped in a
-thread and would hold up every session. Its arguments are a JSON object and, for matching lines, the files.
+It is a separate process, because a regular expression that backtracks for ever cannot be stopped in a thread and
+would block every session. Its arguments are a JSON object and, to list matching lines, the files.
 """
 
 import codecs

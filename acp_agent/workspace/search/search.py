@@ -1,16 +1,19 @@
 """Searches files on disk, leaving out what is ignored, secret or hidden by the user's rules.
 
-A search first lists the files that match, in parallel and so in any order. Only then are lines fetched, from the
-sorted files and only as far as the page reaches. That makes pages repeatable at the speed of an unsorted search.
+The work is done by a child process: ripgrep if it is installed, otherwise `python_search`. A search first lists the
+matching files, which ripgrep does in parallel and in any order. It then sorts them, and fetches matching lines only
+until the page is full. So pages are repeatable, at the speed of an unsorted search.
 """
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -21,21 +24,24 @@ from anyio.abc import Process
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.search.engines import Engine, PythonSearch, Ripgrep, SearchQuery
 from acp_agent.workspace.search.globs import Glob, expand_braces
 from acp_agent.workspace.search.ignores import Ignores
-from acp_agent.workspace.search.python_search import BAD_PATTERN, SNIFFED_BYTES, is_binary
+from acp_agent.workspace.search.python_search import BAD_PATTERN, MAX_COLUMNS, SNIFFED_BYTES, is_binary
 from acp_agent.workspace.secrets import is_secret
 
 MAX_LISTED_BYTES = 32 << 20
 _FILES_AT_ONCE = 128  # their names must fit on a Windows command line
 _RECORD = re.compile(rb"\./([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
+_PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*")
+_RUN_FALLBACK = (
+    "import sys; sys.path.append(sys.argv.pop(1)); from acp_agent.workspace.search.python_search import main; main()"
+)
 
 T = TypeVar("T")
 
 
 class SearchError(Exception):
-    """Its message says what to do instead."""
+    """A search cannot be done. The message says what to do instead."""
 
 
 class _BadPattern(SearchError):
@@ -52,8 +58,61 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    names: list[str]  # a folder's ends in a slash
+    names: list[str]  # folder names end in a slash
     left_out: int
+
+
+@dataclass(frozen=True, slots=True)
+class SearchQuery:
+    pattern: str | None = None  # None matches every file
+    ignore_case: bool = False
+    context: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Ripgrep:
+    program: str
+
+    def list_files(self, query: SearchQuery, ignores: Ignores, globs: Sequence[Glob]) -> list[str]:
+        """Prints `./PATH` and a NUL for each file. It may leave out those that no glob matches."""
+        argv = [*self._common(query), "--files" if query.pattern is None else "--files-with-matches"]
+        argv += ["--hidden", "--glob=!.git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
+        if not ignores.in_repository:
+            argv.append("--no-require-git")
+        if not ignores.inherits:
+            argv.append("--no-ignore-parent")
+        if globs and all(glob.last and _PLAIN_NAME.fullmatch(glob.last) for glob in globs):
+            # As a file type, because `--glob` would override .gitignore.
+            argv += [*(f"--type-add=wanted:{glob.last}" for glob in globs), "--type=wanted"]
+        return [*argv, "./"]
+
+    def list_lines(self, query: SearchQuery, files: Sequence[str]) -> list[str]:
+        """Prints, in the order of the files, `PATH`, a NUL, and `LINE:COLUMN:TEXT` or, for context, `LINE-TEXT`."""
+        return [
+            *self._common(query),
+            *("--threads=1", "--text", "--with-filename", "--no-heading", "--line-number", "--column"),
+            *(f"--context={query.context}", "--no-context-separator"),
+            *(f"--max-columns={MAX_COLUMNS}", "--max-columns-preview", "--", *files),
+        ]
+
+    def _common(self, query: SearchQuery) -> list[str]:
+        argv = [self.program, "--no-config", "--no-messages", "--null", "--color=never", "--path-separator=/"]
+        if query.pattern is not None:
+            argv += ["--crlf", "--ignore-case" if query.ignore_case else "--case-sensitive", "-e", query.pattern]
+        return argv
+
+
+class PythonSearch:
+    def list_files(self, query: SearchQuery, ignores: Ignores, globs: Sequence[Glob]) -> list[str]:
+        return self.list_lines(query, ())
+
+    def list_lines(self, query: SearchQuery, files: Sequence[str]) -> list[str]:
+        # -I, so that nothing is imported from the searched folder.
+        package_home = str(Path(__file__).parents[3])
+        return [sys.executable, "-I", "-c", _RUN_FALLBACK, package_home, json.dumps(asdict(query)), *files]
+
+
+Engine = Ripgrep | PythonSearch
 
 
 class FileSearch:
@@ -86,7 +145,7 @@ class FileSearch:
 
     async def _find(self, path: Path, query: SearchQuery, glob: str | None) -> tuple[Path, Iterator[str], Engine]:
         environ = await self._environment.get()
-        program, ignores = await _in_thread(lambda: (_find_ripgrep(environ), self._survey(path)))
+        program, ignores = await _in_thread(lambda: (_find_ripgrep(environ), self._check_path(path)))
         globs = _parse_globs(glob, path)
 
         async def find_with(engine: Engine) -> tuple[Path, Iterator[str], Engine]:
@@ -96,12 +155,12 @@ class FileSearch:
             return path, self._visible(path, listed, globs), engine
 
         if program:
-            with suppress(_BadPattern):  # Python has look-around and back-references, and says what else is wrong
+            with suppress(_BadPattern):  # retry in Python, which also has look-around and back-references
                 return await find_with(Ripgrep(program))
         return await find_with(PythonSearch())
 
-    def _survey(self, path: Path) -> Ignores | None:
-        """The rules for a folder, or None for a file that may be searched."""
+    def _check_path(self, path: Path) -> Ignores | None:
+        """Raise if the path cannot be searched. Returns the ignore rules for a folder, and None for a file."""
         name = self.roots.display(path)
         try:
             if path.is_dir():
@@ -110,7 +169,7 @@ class FileSearch:
             if not path.exists():
                 raise SearchError(f"{name} does not exist.")
             if self._skips(path) or self._skips(real_path(path)):
-                raise SearchError(f"Searches skip {name}: it may hold secrets, or the user's rules hide it.")
+                raise SearchError(f"Searches skip {name}: it may contain secrets, or the user's rules hide it.")
             if not path.is_file():
                 raise SearchError(f"{name} is neither a file nor a folder.")
             with path.open("rb") as file:
@@ -123,22 +182,22 @@ class FileSearch:
     def _skips(self, path: Path) -> bool:
         return is_secret(path) or bool(self._hidden and self._hidden(path))
 
-    def _skipper(self, folder: Path) -> Callable[[str], bool]:
+    def _skip_filter(self, folder: Path) -> Callable[[str], bool]:
         """A folder reached through a link has two names, and either may be the one that is hidden."""
         bases = {folder, real_path(folder)}
         return lambda name: any(self._skips(base / name) for base in bases)
 
     def _visible(self, folder: Path, listed: bytes, globs: Sequence[Glob]) -> Iterator[str]:
-        skips = self._skipper(folder)
+        skips = self._skip_filter(folder)
         for entry in sorted(os.fsdecode(listed).split("\0")[:-1]):
             name = entry.removeprefix("./")
             if (not globs or any(glob.matches(name) for glob in globs)) and not skips(name):
                 yield name
 
     def _list_folder(self, folder: Path) -> Listing:
-        if (ignores := self._survey(folder)) is None:
+        if (ignores := self._check_path(folder)) is None:
             raise SearchError(f"{self.roots.display(folder)} is a file. Use `read`.")
-        real, skips = real_path(folder), self._skipper(folder)
+        real, skips = real_path(folder), self._skip_filter(folder)
         with os.scandir(folder) as scan:
             entries = [(entry.name, os.path.isdir(entry)) for entry in scan]
         names = [
@@ -211,9 +270,7 @@ def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
     if not glob:
         return []
     if glob.startswith("!") or ".." in glob.split("/"):
-        raise SearchError(
-            "A glob cannot start with `!` or hold `..`. Name what to find, and give its folder as `path`."
-        )
+        raise SearchError("A glob cannot start with `!` or contain `..`. Give the folder as `path`.")
     glob = re.sub(rf"^(\.|{re.escape(folder.as_posix())})/", "/", glob)
     try:
         return [Glob(f"{each}**" if each.endswith("/") else each) for each in expand_braces(glob)]
@@ -229,12 +286,12 @@ def _parse_line(folder: Path, record: re.Match[bytes]) -> Line:
 
 async def _check_exit(process: Process) -> None:
     assert process.stderr
-    complaint = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace").strip()
+    stderr = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace").strip()
     code = await process.wait()
-    # 1 is no match. 2 with no complaint is a file that could not be read, and the rest is still good.
-    if code == 0 or (code in (1, 2) and not complaint):
+    # 1 means no match. 2 with an empty stderr means that some file was unreadable, and the other results are valid.
+    if code == 0 or (code in (1, 2) and not stderr):
         return
-    if BAD_PATTERN in complaint:
-        reason = complaint.partition(BAD_PATTERN)[2].strip(": \n")
+    if BAD_PATTERN in stderr:
+        reason = stderr.partition(BAD_PATTERN)[2].strip(": \n")
         raise _BadPattern(f"Not a valid regular expression: {reason}. Put a backslash before a literal ( [ {{ * + ?")
-    raise SearchError(f"The search failed: {complaint[-500:] or f'exit code {code}'}")
+    raise SearchError(f"The search failed: {stderr[-500:] or f'exit code {code}'}")

@@ -1,8 +1,7 @@
-"""Finds the lines that two texts share, in time that stays close to linear whatever they hold.
+"""Finds the lines that two texts have in common, in close to linear time for any input.
 
-difflib takes minutes on a large repetitive file. Here, lines that occur once on each side anchor the texts
-(patience diff), and the stretches between them get Myers' search, which has a budget. Past the budget the
-answer is coarser, never wrong.
+difflib takes minutes on a large repetitive file. Here, lines that occur once on each side anchor the texts (patience
+diff), and the gaps between them get Myers' search with a step limit. Past it, the diff is larger but still correct.
 """
 
 from bisect import bisect_left
@@ -16,8 +15,8 @@ BASE_STEPS = 200_000
 STEPS_PER_LINE = 6
 
 
-def shared_lines(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
-    """Indexes of equal lines, rising on both sides."""
+def common_lines(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
+    """Indexes of equal lines, increasing on both sides."""
     return _Aligner(old, new).align()
 
 
@@ -96,7 +95,7 @@ def _walk_back(rounds: list[dict[int, int]], diagonal: int, end: int) -> list[Pa
 
 
 def _anchors(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
-    """The longest rising chain of lines that occur exactly once on each side."""
+    """The longest increasing chain of lines that occur exactly once on each side."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: y for y, line in enumerate(new) if in_new[line] == 1 and in_old.get(line) == 1}
     unique = [(x, places[line]) for x, line in enumerate(old) if line in places]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 SAMPLE_BYTES = 8192
 _ONE_BYTE = ("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
-LEGACY = (*_ONE_BYTE, "iso8859_2", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949")
+LEGACY_ENCODINGS = (*_ONE_BYTE, "iso8859_2", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949")
 
-_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's
+_BOMS = (  # UTF-32 first: its little-endian BOM starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
@@ -56,9 +56,9 @@ def detect(data: bytes) -> Charset | None:
 
 def _candidates(data: bytes) -> Iterator[Charset]:
     sample = data[:SAMPLE_BYTES]
-    yield from (Charset(encoding, mark) for mark, encoding in _MARKS if data.startswith(mark))
+    yield from (Charset(encoding, bom) for bom, encoding in _BOMS if data.startswith(bom))
     if b"\0" in sample:
-        yield from _unmarked_utf16(sample)
+        yield from _utf16_without_bom(sample)
     elif data.startswith(codecs.BOM_UTF8):
         yield Charset(bom=codecs.BOM_UTF8)
     elif _is_mostly_utf8(data):
@@ -67,7 +67,7 @@ def _candidates(data: bytes) -> Iterator[Charset]:
         yield from map(Charset, _legacy_guesses(data))
 
 
-def _unmarked_utf16(sample: bytes) -> Iterator[Charset]:
+def _utf16_without_bom(sample: bytes) -> Iterator[Charset]:
     for encoding, high_bytes in (("utf-16-le", sample[1::2]), ("utf-16-be", sample[::2])):
         if high_bytes.count(0) * 3 > len(sample):
             text = sample.decode(encoding, "ignore")
@@ -92,7 +92,7 @@ def _legacy_guesses(data: bytes) -> Iterator[str]:
     if _NOT_WESTERN.search(data) or _DOUBLE_BYTE_LEAD.search(data):
         from charset_normalizer import from_bytes  # slow to import
 
-        telling = b"\n".join(line for line in data.split(b"\n") if not line.isascii())
-        yield from (match.encoding for match in from_bytes(telling, cp_isolation=list(LEGACY)))
+        non_ascii = b"\n".join(line for line in data.split(b"\n") if not line.isascii())
+        yield from (match.encoding for match in from_bytes(non_ascii, cp_isolation=list(LEGACY_ENCODINGS)))
     yield "cp1252"
-    yield "latin-1"  # holds any byte
+    yield "latin-1"  # decodes any byte

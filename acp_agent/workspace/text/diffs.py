@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from acp_agent.workspace.text.alignment import shared_lines
+from acp_agent.workspace.text.alignment import common_lines
 
 CONTEXT_LINES = 3
 
@@ -34,20 +34,20 @@ def split_lines(text: str) -> list[str]:
     return [*lines, rest] if rest else lines
 
 
-def shared_start(one: str, other: str) -> int:
+def common_prefix_length(one: str, other: str) -> int:
     """How many characters are the same at the start of both."""
     return bisect_left(range(min(len(one), len(other))), True, key=lambda last: not other.startswith(one[: last + 1]))
 
 
-def changed_runs(old: str, new: str) -> list[Hunk]:
-    """Each unbroken run of changed lines."""
-    return [] if old == new else _runs(split_lines(old), split_lines(new))
+def changed_blocks(old: str, new: str) -> list[Hunk]:
+    """Each block of consecutive changed lines."""
+    return [] if old == new else _blocks(split_lines(old), split_lines(new))
 
 
 def hunks(old: str, new: str) -> list[Hunk]:
     """The changes grouped as `unified_diff` shows them, without the context around each group."""
     before, after = split_lines(old), split_lines(new)
-    ends = [(group[0], group[-1]) for group in _groups(_runs(before, after))]
+    ends = [(group[0], group[-1]) for group in _groups(_blocks(before, after))]
     return [
         Hunk(a.old_start, a.new_start, tuple(before[a.old_start : z.old_end]), tuple(after[a.new_start : z.new_end]))
         for a, z in ends
@@ -66,40 +66,40 @@ def apply_hunks(old: str, chosen: Iterable[Hunk]) -> str:
 
 def merge(base: str, ours: str, theirs: str) -> str | None:
     """Both sides' changes to `base`, or None where they change the same lines in different ways."""
-    distinct = {(_span(run), run.new): run for side in (ours, theirs) for run in changed_runs(base, side)}
-    runs = sorted(distinct.values(), key=_span)
-    for first, second in pairwise(runs):
+    distinct = {(_span(block), block.new): block for side in (ours, theirs) for block in changed_blocks(base, side)}
+    blocks = sorted(distinct.values(), key=_span)
+    for first, second in pairwise(blocks):
         would_join_lines = first.new and not first.new[-1].endswith("\n")
         if second.old_start < first.old_end or _span(first) == _span(second) or would_join_lines:
             return None
-    return apply_hunks(base, runs)
+    return apply_hunks(base, blocks)
 
 
 def line_counts(old: str | None, new: str | None) -> tuple[int, int]:
     """How many lines were added, and how many removed."""
-    runs = changed_runs(old or "", new or "")
-    return sum(len(run.new) for run in runs), sum(len(run.old) for run in runs)
+    blocks = changed_blocks(old or "", new or "")
+    return sum(len(block.new) for block in blocks), sum(len(block.old) for block in blocks)
 
 
 def unified_diff(name: str, old: str | None, new: str | None) -> str:
-    """A diff in git's form; empty when nothing differs. None stands for no file."""
+    """A diff in git's form; empty when nothing differs. None means no file."""
     if old == new:
         return ""
     source = "/dev/null" if old is None else f"a/{name.lstrip('/')}"
     target = "/dev/null" if new is None else f"b/{name.lstrip('/')}"
     before = split_lines(old or "")
-    groups = _groups(_runs(before, split_lines(new or "")))
+    groups = _groups(_blocks(before, split_lines(new or "")))
     body = (line for group in groups for line in _render(group, before))
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in body)
     return f"--- {source}\n+++ {target}\n{''.join(ended)}"
 
 
-def short_diff(name: str, old: str | None, new: str | None, *, most_lines: int = 60, widest: int = 200) -> str:
+def short_diff(name: str, old: str | None, new: str | None, *, max_lines: int = 60, max_width: int = 200) -> str:
     """A diff of bounded size that says how much it leaves out."""
     lines = unified_diff(name, old, new).split("\n")[:-1]
-    shown = [line if len(line) <= widest else f"{line[:widest]}…" for line in lines[:most_lines]]
-    if len(lines) > most_lines:
-        shown.append(f"… {len(lines) - most_lines} more lines of diff")
+    shown = [line if len(line) <= max_width else f"{line[:max_width]}…" for line in lines[:max_lines]]
+    if len(lines) > max_lines:
+        shown.append(f"… {len(lines) - max_lines} more lines of diff")
     return "\n".join(shown)
 
 
@@ -107,22 +107,22 @@ def _span(hunk: Hunk) -> tuple[int, int]:
     return hunk.old_start, hunk.old_end
 
 
-def _runs(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
-    runs, i, j = [], 0, 0
-    for x, y in [*shared_lines(old, new), (len(old), len(new))]:
+def _blocks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    blocks, i, j = [], 0, 0
+    for x, y in [*common_lines(old, new), (len(old), len(new))]:
         if x > i or y > j:
-            runs.append(Hunk(i, j, tuple(old[i:x]), tuple(new[j:y])))
+            blocks.append(Hunk(i, j, tuple(old[i:x]), tuple(new[j:y])))
         i, j = x + 1, y + 1
-    return runs
+    return blocks
 
 
-def _groups(runs: Iterable[Hunk]) -> list[list[Hunk]]:
+def _groups(blocks: Iterable[Hunk]) -> list[list[Hunk]]:
     groups: list[list[Hunk]] = []
-    for run in runs:
-        if groups and run.old_start - groups[-1][-1].old_end <= 2 * CONTEXT_LINES:
-            groups[-1].append(run)
+    for block in blocks:
+        if groups and block.old_start - groups[-1][-1].old_end <= 2 * CONTEXT_LINES:
+            groups[-1].append(block)
         else:
-            groups.append([run])
+            groups.append([block])
     return groups
 
 
@@ -131,11 +131,11 @@ def _render(group: Sequence[Hunk], old: Sequence[str]) -> Iterator[str]:
     lead, trail = min(CONTEXT_LINES, first.old_start), min(CONTEXT_LINES, len(old) - last.old_end)
     position = first.old_start - lead
     yield f"@@ -{_range(position, last.old_end + trail)} +{_range(first.new_start - lead, last.new_end + trail)} @@\n"
-    for run in group:
-        yield from (f" {line}" for line in old[position : run.old_start])
-        yield from (f"-{line}" for line in run.old)
-        yield from (f"+{line}" for line in run.new)
-        position = run.old_end
+    for block in group:
+        yield from (f" {line}" for line in old[position : block.old_start])
+        yield from (f"-{line}" for line in block.old)
+        yield from (f"+{line}" for line in block.new)
+        position = block.old_end
     yield from (f" {line}" for line in old[position : position + trail])
 
 

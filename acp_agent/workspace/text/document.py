@@ -1,4 +1,4 @@
-"""A text file's content, changed in terms of LF text while every other byte stays as it was."""
+"""A text file's content. Edits are made on LF text, and every byte that they do not touch is kept."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from acp_agent.workspace.text.charsets import STRAY_BYTE, Charset, detect
-from acp_agent.workspace.text.diffs import changed_runs, shared_start, split_lines
+from acp_agent.workspace.text.diffs import changed_blocks, common_prefix_length, split_lines
 
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _ENDING = re.compile(r"\r?\n")
@@ -41,7 +41,7 @@ class Document:
 
     @cached_property
     def text(self) -> str:
-        """What people and models see: LF endings, and one placeholder for each byte that is no text."""
+        """What people and models see: LF endings, and one placeholder for each byte that cannot be decoded."""
         text = self.raw.replace(self._ending or "\r\n", "\n")
         return STRAY_BYTE.sub(UNREADABLE, text) if self.has_stray_bytes else text
 
@@ -55,16 +55,16 @@ class Document:
 
     @property
     def is_plain(self) -> bool:
-        """UTF-8 with LF endings and no BOM, which every editor can carry."""
+        """UTF-8 with LF endings and no BOM, which every editor supports."""
         return self.is_utf8 and not self.charset.bom and "\r" not in self.raw
 
     @property
     def is_regular(self) -> bool:
-        """Whether the encoding and one line ending, LF or CRLF, say all there is to say about its form."""
+        """Whether the encoding and one line ending, LF or CRLF, fully describe its format."""
         return self._ending in ("\n", "\r\n") and "\r" not in self.text and not self.has_stray_bytes
 
     def rewritten(self, text: str) -> Document:
-        """Another text in this file's form. What the two share keeps its bytes."""
+        """A new text in this file's encoding and line endings. Unchanged parts keep their bytes."""
         return self.spliced([Splice(0, len(self.text), text)])
 
     def spliced(self, splices: Iterable[Splice]) -> Document:
@@ -72,7 +72,7 @@ class Document:
         if self._ending and not self.has_stray_bytes:
             pieces = _interleave(self.text, splices)
             return Document("".join(pieces).replace("\n", self._ending), self.charset)
-        narrow = (self._in_raw_terms(part) for splice in splices for part in self._differences(splice))
+        narrow = (self._to_raw_offsets(part) for splice in splices for part in self._differences(splice))
         return Document("".join(_interleave(self.raw, narrow)), self.charset)
 
     @cached_property
@@ -91,17 +91,19 @@ class Document:
         """Narrow a splice to the characters that really change."""
         replaced = self.text[splice.start : splice.end]
         offsets = list(accumulate(map(len, split_lines(replaced)), initial=splice.start))
-        for run in changed_runs(replaced, splice.text):
-            start = offsets[run.old_start]
-            in_step = len(run.old) == len(run.new)
-            for old, new in zip(run.old, run.new, strict=True) if in_step else [("".join(run.old), "".join(run.new))]:
-                head = shared_start(old, new)
-                tail = shared_start(old[head:][::-1], new[head:][::-1])
+        for block in changed_blocks(replaced, splice.text):
+            start = offsets[block.old_start]
+            line_by_line = len(block.old) == len(block.new)
+            for old, new in (
+                zip(block.old, block.new, strict=True) if line_by_line else [("".join(block.old), "".join(block.new))]
+            ):
+                head = common_prefix_length(old, new)
+                tail = common_prefix_length(old[head:][::-1], new[head:][::-1])
                 yield Splice(start + head, start + len(old) - tail, new[head : len(new) - tail])
                 start += len(old)
 
-    def _in_raw_terms(self, splice: Splice) -> Splice:
-        """New lines end as the line does in which they start."""
+    def _to_raw_offsets(self, splice: Splice) -> Splice:
+        """Map a splice onto `raw`. New lines get the ending of the line that they are inserted in."""
         start, end = (offset + bisect_left(self._crlf_offsets, offset) for offset in (splice.start, splice.end))
         if "\n" not in splice.text:
             return Splice(start, end, splice.text)

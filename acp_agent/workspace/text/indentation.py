@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from acp_agent.workspace.text.alignment import shared_lines
+from acp_agent.workspace.text.alignment import common_lines
 
 _TAB_WIDTH = 4
 
 
-def restyle(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[str]) -> list[str]:
-    """`old` is the model's version of the file's lines from `start`. Give `new` as the file would have it.
+def reindent(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """`old` is the model's version of the file's lines from `start`. Return `new` in the file's indentation.
 
     A line that the model left as it was stays exactly as the file has it.
     """
     real = lines[start : start + len(old)]
-    translation = _Translation(lines, real, old, new)
-    kept = {y: x for x, y in shared_lines([line.rstrip(" \t") for line in old], [line.rstrip(" \t") for line in new])}
+    translation = _IndentMap(lines, real, old, new)
+    kept = {y: x for x, y in common_lines([line.rstrip(" \t") for line in old], [line.rstrip(" \t") for line in new])}
     result, beside = [], 0
     for index, line in enumerate(new):
         beside = min(kept.get(index, beside), len(old) - 1)
@@ -32,8 +32,8 @@ def restyle(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[
     return result
 
 
-class _Translation:
-    """From the model's indents to the file's: as the matched lines show, and beyond them level by level."""
+class _IndentMap:
+    """Maps the model's indents to the file's. One that no matched line has is worked out from the nearest."""
 
     def __init__(self, lines: Sequence[str], real: Sequence[str], old: Sequence[str], new: Sequence[str]) -> None:
         self._known = {_indent(a): _indent(b) for a, b in zip(old, real, strict=True) if a.strip()} or {"": ""}
@@ -62,7 +62,7 @@ def _width(indent: str) -> int:
 
 
 def _step(lines: Sequence[str]) -> str:
-    """What most often takes these lines one level deeper; empty if nothing does."""
+    """The most common indentation step in these lines, or "" if there is none."""
     indents = [_indent(line) for line in lines if line.strip()]
     steps = Counter(b[len(a) :] for a, b in pairwise(indents) if len(b) > len(a) and b.startswith(a))
     return min(steps, key=lambda step: (-steps[step], len(step)), default="")

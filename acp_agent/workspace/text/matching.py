@@ -7,19 +7,19 @@ from itertools import accumulate, islice
 
 from acp_agent.workspace.text.diffs import split_lines
 from acp_agent.workspace.text.document import Splice
-from acp_agent.workspace.text.indentation import restyle
+from acp_agent.workspace.text.indentation import reindent
 
 MAX_SHOWN_MATCHES = 5
 MAX_SHOWN_LINES = 20
-WIDEST_SHOWN_LINE = 200
+MAX_SHOWN_WIDTH = 200
 MAX_COMPARED_LINES = 5000
 
 
 class Mismatch(Exception):
-    """The text is not there, or not just once. The message quotes the file."""
+    """The text occurs nowhere, or more than once. The message quotes the file."""
 
 
-def replacements(text: str, old: str, new: str, *, replace_all: bool = False) -> list[Splice]:
+def find_replacements(text: str, old: str, new: str, *, replace_all: bool = False) -> list[Splice]:
     if replace_all:
         starts = list(_occurrences(text, old, step=len(old)))
     else:
@@ -28,7 +28,7 @@ def replacements(text: str, old: str, new: str, *, replace_all: bool = False) ->
         return [Splice(start, start + len(old), new) for start in starts]
     lines = text.split("\n")
     if starts:
-        places = several(lines, [text.count("\n", 0, start) for start in starts])
+        places = quote_matches(lines, [text.count("\n", 0, start) for start in starts])
         raise Mismatch(f"old_text has several matches. Add lines around it, or set replace_all.\n{places}")
     return [_loose_replacement(text, lines, old, new)]
 
@@ -44,22 +44,22 @@ def find_lines(lines: Sequence[str], wanted: Sequence[str], *, loosely: bool = F
     return found
 
 
-def several(lines: Sequence[str], starts: Sequence[int]) -> str:
+def quote_matches(lines: Sequence[str], starts: Sequence[int]) -> str:
     shown = [_quote(lines, start - 1, start + 2) for start in dict.fromkeys(starts[:MAX_SHOWN_MATCHES])]
     return "\n--\n".join(shown) + ("\n--\nand more" if len(starts) > MAX_SHOWN_MATCHES else "")
 
 
-def closest(lines: Sequence[str], wanted: Sequence[str]) -> str:
+def quote_closest(lines: Sequence[str], wanted: Sequence[str]) -> str:
     """Quote the part of the file that is most like the wanted lines."""
     indexes = {line.strip(): index for index, line in enumerate(wanted) if any(map(str.isalnum, line))}
     keys = [line.strip() for line in lines]
     votes = Counter(at - indexes[key] for at, key in enumerate(keys) if key in indexes)
     if not votes and indexes:
         longest = max(indexes, key=len)
-        places = {key[:WIDEST_SHOWN_LINE]: at for at, key in enumerate(keys)}
+        places = {key[:MAX_SHOWN_WIDTH]: at for at, key in enumerate(keys)}
         words = set(longest.split())
         likely = sorted(places, key=lambda key: -len(words.intersection(key.split())))[:MAX_COMPARED_LINES]
-        similar = get_close_matches(longest[:WIDEST_SHOWN_LINE], likely, n=1, cutoff=0.4)
+        similar = get_close_matches(longest[:MAX_SHOWN_WIDTH], likely, n=1, cutoff=0.4)
         votes.update(places[key] - indexes[longest] for key in similar)
     if not votes:
         return "Nothing in the file is like it. Read the file again."
@@ -75,13 +75,13 @@ def _loose_replacement(text: str, lines: list[str], old: str, new: str) -> Splic
     starts = find_lines(lines, wanted, loosely=True) if old.strip() else []
     if not starts:
         hint = " new_text is there already." if new.strip() and new not in old and new in text else ""
-        raise Mismatch(f"old_text was not found.{hint} {closest(lines, wanted)}")
+        raise Mismatch(f"old_text was not found.{hint} {quote_closest(lines, wanted)}")
     if len(starts) > 1:
         problem = "old_text has no exact match, and several that differ in white space. Copy one exactly."
-        raise Mismatch(f"{problem}\n{several(lines, starts)}")
+        raise Mismatch(f"{problem}\n{quote_matches(lines, starts)}")
     first, last = starts[0], starts[0] + len(wanted)
     offsets = list(accumulate(map(len, split_lines(f"{text}\n")), initial=0))
-    replacement = "\n".join(restyle(lines, first, wanted, new.split("\n")))
+    replacement = "\n".join(reindent(lines, first, wanted, new.split("\n")))
     if not old.endswith("\n"):
         return Splice(offsets[first], offsets[last] - 1, replacement)
     if offsets[last] > len(text):  # the file has no last newline, and gets none
@@ -102,6 +102,4 @@ def _joined(lines: Sequence[str], loosely: bool) -> str:
 
 def _quote(lines: Sequence[str], start: int, end: int) -> str:
     numbers = range(max(0, start), min(end, len(lines) - (lines[-1:] == [""])))
-    return "\n".join(
-        f"{n + 1}\t{lines[n][:WIDEST_SHOWN_LINE]}{'…' * (len(lines[n]) > WIDEST_SHOWN_LINE)}" for n in numbers
-    )
+    return "\n".join(f"{n + 1}\t{lines[n][:MAX_SHOWN_WIDTH]}{'…' * (len(lines[n]) > MAX_SHOWN_WIDTH)}" for n in numbers)

@@ -21,7 +21,7 @@ class PatchSyntaxError(Exception):
 
 @dataclass(slots=True)
 class Chunk:
-    lines: list[str] = field(default_factory=list)  # each behind its mark: space, minus or plus
+    lines: list[str] = field(default_factory=list)  # each with its prefix: space, minus or plus
     line: int | None = None  # how many lines the patch expects before it
     anchors: list[str] = field(default_factory=list)  # lines that come before it, outermost first
     at_end: bool = False
@@ -47,7 +47,7 @@ class FilePatch:
 def parse_patch(patch: str) -> list[FilePatch]:
     lines = _Lines(patch)
     opening = next((line for line in lines.rest if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
-    files = _envelope(lines) if opening.startswith("***") else _unified(lines)
+    files = _begin_patch_form(lines) if opening.startswith("***") else _unified(lines)
     if not files:
         raise PatchSyntaxError(f"The patch names no file. {_FORMS}")
     return files
@@ -88,7 +88,7 @@ class _Lines:
         return (not self.rest[0] or self.next_starts(*_MARKS, "\\ ")) and not (unified and self.at_file_header())
 
 
-def _envelope(lines: _Lines) -> list[FilePatch]:
+def _begin_patch_form(lines: _Lines) -> list[FilePatch]:
     files = []
     while lines.rest and not _SECTION.match(lines.rest[0]):
         if lines.next_starts(*_MARKS[1:], "@@"):
@@ -153,7 +153,7 @@ def _unified(lines: _Lines) -> list[FilePatch]:
         elif files and lines.next_starts("+", "-"):
             raise lines.error("it is outside any hunk. Every line of a hunk starts with a space, `-` or `+`.")
         else:
-            lines.take()  # prose, a code fence, or a header that says nothing new
+            lines.take()  # prose, a code fence, or a header that we do not need
     return files
 
 
@@ -206,7 +206,7 @@ def _unified_chunk(lines: _Lines) -> Chunk:
 
 
 def _counted_length(lines: _Lines, old: int, new: int) -> int:
-    """How many lines the hunk has if its counts are right, else 0. Only counts tell a removed `-- x` from a header."""
+    """How many lines the hunk has if its counts are right, else 0. They tell a removed `-- x` from a header."""
     recent = ["", ""]
     for length, line in enumerate(lines.rest, start=1):
         mark = line[:1] or " "

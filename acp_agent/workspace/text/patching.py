@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
 from acp_agent.workspace.text.document import Document, Splice
-from acp_agent.workspace.text.indentation import restyle
-from acp_agent.workspace.text.matching import Mismatch, closest, find_lines, several
+from acp_agent.workspace.text.indentation import reindent
+from acp_agent.workspace.text.matching import Mismatch, find_lines, quote_closest, quote_matches
 from acp_agent.workspace.text.patch_syntax import Chunk
 
 
-def patched(document: Document, chunks: Sequence[Chunk]) -> Document:
+def apply_chunks(document: Document, chunks: Sequence[Chunk]) -> Document:
     had_final_newline = document.text[-1:] in ("\n", "")
     document = _with_final_newline(document, True)
     lines = document.text.split("\n")[:-1]
@@ -45,14 +45,16 @@ def _locate(lines: list[str], chunk: Chunk, cursor: int, drift: int) -> int:
         if expected is not None:
             return min(expected, len(lines))
         if chunk.anchors and anchor is None:
-            raise Mismatch(f"has no context, and its `@@` line was not found. {closest(lines, chunk.anchors[-1:])}")
+            raise Mismatch(
+                f"has no context, and its `@@` line was not found. {quote_closest(lines, chunk.anchors[-1:])}"
+            )
         return len(lines) if anchor is None or chunk.at_end else anchor + 1
     if expected is not None and not chunk.at_end and lines[expected : expected + len(old)] == old:
         return expected
     exact = [start for start in find_lines(lines, old) if start >= (anchor or 0)]
     starts = exact or [start for start in find_lines(lines, old, loosely=True) if start >= (anchor or 0)]
     if not starts:
-        raise Mismatch(f"does not match the file. {closest(lines, old)}")
+        raise Mismatch(f"does not match the file. {quote_closest(lines, old)}")
     if chunk.at_end and starts[-1] + len(old) == len(lines):
         return starts[-1]
     starts = [start for start in starts if start >= cursor] or starts
@@ -60,7 +62,7 @@ def _locate(lines: list[str], chunk: Chunk, cursor: int, drift: int) -> int:
         least = min(abs(start - expected) for start in starts)
         starts = [start for start in starts if abs(start - expected) == least]
     if len(starts) > 1 and anchor is None:
-        raise Mismatch(f"matches several places. Give it more context.\n{several(lines, starts)}")
+        raise Mismatch(f"matches several places. Give it more context.\n{quote_matches(lines, starts)}")
     return starts[0]
 
 
@@ -80,13 +82,13 @@ def _find_anchors(lines: Sequence[str], anchors: Sequence[str], cursor: int) -> 
 
 
 def _splices(lines: list[str], offsets: Sequence[int], chunk: Chunk, start: int) -> Iterator[Splice]:
-    """One for each run of changed lines, so that context is never written."""
+    """One splice for each block of changed lines, so that context is never written."""
     old, new = chunk.old, chunk.new
     if lines[start : start + len(old)] != old:
-        new = restyle(lines, start, old, new)
+        new = reindent(lines, start, old, new)
     taken = 0
-    for is_context, run in groupby((line[0] for line in chunk.lines), key=" ".__eq__):
-        marks = list(run)
+    for is_context, group in groupby((line[0] for line in chunk.lines), key=" ".__eq__):
+        marks = list(group)
         end, upto = start + len(marks) - marks.count("+"), taken + len(marks) - marks.count("-")
         if not is_context:
             yield Splice(offsets[start], offsets[end], "".join(f"{line}\n" for line in new[taken:upto]))

@@ -1,0 +1,166 @@
+"""The `grep`, `find_files` and `list_dir` tools. Each returns one page of results, within a time limit."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from pathlib import Path
+
+import anyio
+
+from acp_agent.loop.messages import Json, ToolResult
+from acp_agent.loop.proposals import Location, Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.workspace.search.search import FileSearch, Line, SearchError, SearchQuery
+
+SEARCH_SECONDS = 60
+MAX_RESULTS = 200
+MAX_LINE_WIDTH = 300
+MAX_CONTEXT = 20
+NOT_SEARCHED = "Ignored files, links and likely secrets are left out; to search an ignored folder, give it as `path`."
+_OFFSET = {"type": "integer", "minimum": 0}
+_NOTE_BYTES = 100
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+
+
+_GREP_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "pattern": {"type": "string"},
+        "path": {"type": "string"},
+        "glob": {"type": "string"},
+        "ignore_case": {"type": "boolean"},
+        "context": {"type": "integer", "minimum": 0},
+        "files_only": {"type": "boolean"},
+        "offset": _OFFSET,
+    },
+    "required": ["pattern"],
+}
+_FIND_PARAMETERS = {
+    "type": "object",
+    "properties": {"pattern": {"type": "string"}, "path": {"type": "string"}, "offset": _OFFSET},
+}
+_LIST_PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}, "offset": _OFFSET}}
+
+
+class _ResultPage:
+    def __init__(self, arguments: Json, limit: int) -> None:
+        self._offset = int(arguments.get("offset", 0))
+        self._budget = limit - _NOTE_BYTES
+        self._seen = 0
+        self._entries: list[str] = []
+        self._more = False
+
+    def add(self, entry: str) -> bool:
+        """False once the page is full."""
+        self._seen += 1
+        if self._seen <= self._offset:
+            return True
+        entry = _UNPRINTABLE.sub("\ufffd", entry)
+        self._budget -= len(entry.encode()) + 1
+        self._more = len(self._entries) == MAX_RESULTS or (self._budget < 0 and bool(self._entries))
+        if not self._more:
+            self._entries.append(entry)
+        return not self._more
+
+    def text(self, when_empty: str) -> str:
+        if not self._entries:
+            return f"There are only {self._seen} results; lower `offset`." if self._seen else when_empty
+        more = f"[More follow. Narrow the search, or go on with offset={self._offset + len(self._entries)}.]"
+        return "\n".join([*self._entries, more] if self._more else self._entries)
+
+
+def _searched_path(search: FileSearch, arguments: Json) -> Path:
+    if "\0" in (path := arguments.get("path") or "."):
+        raise ToolError("A path cannot contain a NUL character.")
+    return search.roots.resolve(path)
+
+
+def _search_action(title: str, path: Path, find: Callable[[], Awaitable[str]]) -> Action:
+    async def run(_: Invocation) -> ToolResult:
+        with anyio.move_on_after(SEARCH_SECONDS):
+            try:
+                return ToolResult.of(await find())
+            except SearchError as error:
+                raise ToolError(str(error)) from error
+        return ToolResult.of(f"Stopped after {SEARCH_SECONDS} s. Narrow `path` or simplify the pattern.", "timeout")
+
+    return Action(Proposal(title, "search", locations=(Location(str(path)),)), run)
+
+
+def _search_title(verb: str, pattern: str, place: str) -> str:
+    shown = " ".join(pattern[:80].split()) + "…" * (len(pattern) > 80)
+    return f"{verb} `{shown}`" + ("" if place == "." else f" in {place}")
+
+
+def grep_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        path, pattern = _searched_path(search, arguments), arguments["pattern"]
+        if "\n" in pattern:
+            raise ToolError("The pattern is matched against one line at a time, so it cannot contain a line break.")
+        query = SearchQuery(
+            pattern, arguments.get("ignore_case", False), min(int(arguments.get("context", 0)), MAX_CONTEXT)
+        )
+
+        async def find() -> str:
+            page = _ResultPage(arguments, limit())
+            add = _add_files if arguments.get("files_only") else _add_lines
+            await add(page, search, path, query, arguments.get("glob"))
+            return page.text(f"No matches. {NOT_SEARCHED}")
+
+        return _search_action(_search_title("Search for", pattern, search.roots.display(path)), path, find)
+
+    return Tool("grep", prompt("tools/grep"), _GREP_PARAMETERS, propose, kind="search")
+
+
+async def _add_lines(page: _ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
+    async with aclosing(search.lines(path, query, glob)) as lines:
+        async for line in lines:
+            mark = "-" if line.column is None else ":"
+            if not page.add(f"{search.roots.display(line.path)}{mark}{line.number}{mark}{_around_match(line)}"):
+                return
+
+
+def _around_match(line: Line) -> str:
+    start = max(0, min((line.column or 0) - MAX_LINE_WIDTH // 3, len(line.text) - MAX_LINE_WIDTH))
+    end = start + MAX_LINE_WIDTH
+    return "[…]" * (start > 0) + line.text[start:end] + "[…]" * (end < len(line.text))
+
+
+def find_files_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        path, glob = _searched_path(search, arguments), arguments.get("pattern") or "*"
+
+        async def find() -> str:
+            page = _ResultPage(arguments, limit())
+            await _add_files(page, search, path, SearchQuery(), glob)
+            return page.text(f"No file matches. {NOT_SEARCHED}")
+
+        return _search_action(_search_title("Find", glob, search.roots.display(path)), path, find)
+
+    return Tool("find_files", prompt("tools/find_files"), _FIND_PARAMETERS, propose, kind="search")
+
+
+async def _add_files(page: _ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
+    async with aclosing(search.files(path, query, glob)) as files:
+        async for file in files:
+            if not page.add(search.roots.display(file)):
+                return
+
+
+def list_dir_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        folder = _searched_path(search, arguments)
+
+        async def find() -> str:
+            listing = await search.list_folder(folder)
+            note = f"\n[{listing.left_out} left out as ignored, hidden or secret.]" if listing.left_out else ""
+            page = _ResultPage(arguments, limit() - len(note))
+            for name in listing.names:
+                if not page.add(name):
+                    break
+            return page.text("Nothing to list." if note else "The folder is empty.") + note
+
+        return _search_action(f"List {search.roots.display(folder)}", folder, find)
+
+    return Tool("list_dir", prompt("tools/list_dir"), _LIST_PARAMETERS, propose, kind="search")
