@@ -6,7 +6,7 @@ from typing import Any
 from acp_agent.acp.client import EditorInfo
 from acp_agent.acp.profiles import Profile
 from acp_agent.acp.rpc.peer import Peer, RpcError
-from acp_agent.workspace.files.editor import EditorError, FileHabits
+from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 
 
 class ClientFiles:
@@ -15,7 +15,7 @@ class ClientFiles:
         self._session_id = session_id
         self.can_read = client.reads and profile.reads
         self.can_write = client.writes and profile.writes
-        self.habits = FileHabits(profile.restores_format, profile.plain_only, profile.adds_blank_line)
+        self.quirks = EditorQuirks(profile.restores_format, profile.plain_only, profile.adds_blank_line)
 
     async def read_text(self, path: Path) -> str:
         result = await self._request("fs/read_text_file", path)

@@ -9,7 +9,7 @@ from pathlib import Path
 from acp_agent.permissions.read_only_commands import RecursiveSearch
 from acp_agent.workspace.bash.words import Word
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.search.ignores import Exceptions, Ignores
+from acp_agent.workspace.search.ignores import Ignores, NegatedRules
 
 MAX_GLOB_MATCHES = 2_000
 MAX_SEARCHED_ENTRIES = 20_000
@@ -56,7 +56,7 @@ def searched_files(
     folders = [real_path(start)]
     seen = set(folders)
     entries_left = MAX_SEARCHED_ENTRIES
-    exceptions = Exceptions()
+    exceptions = NegatedRules()
     while folders:
         folder = folders.pop()
         ignored = _ignored_by_git(folder) if search.skips_hidden else None

@@ -25,7 +25,7 @@ from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.mentions import TOTAL_BYTES, user_content
+from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
 from acp_agent.session.plan.workflow import continue_plan
 from acp_agent.session.policies import policies
@@ -175,7 +175,7 @@ class Runtime:
         room = int(self.models.compactor.window(self.session.model) * _MENTIONS_SHARE) * BYTES_PER_TOKEN
         try:
             content = await user_content(
-                blocks, self.bench.files, self.bench.gatekeeper.may_mention, most_bytes=min(room, TOTAL_BYTES)
+                blocks, self.bench.files, self.bench.gatekeeper.may_mention, max_bytes=min(room, MAX_TOTAL_BYTES)
             )
         except ValueError as error:
             raise BadInput(str(error)) from None
@@ -213,7 +213,7 @@ class Runtime:
 
     def _load(self) -> None:
         self.bench.recall(self.thread.load())
-        self.bench.files.ledger.recall_settled(self.thread.recall("settled_files") or {})
+        self.bench.files.tracker.restore_accepted(self.thread.recall("settled_files") or {})
         self.models.cost = self.session.host.store.get(self.session.id).cost
         self._toolbox.offered = None
 
@@ -225,7 +225,7 @@ class Runtime:
 
     def _keep_settled_files(self) -> None:
         """Or a reload would report the work of commands and of /undo as the user's."""
-        self.thread.remember("settled_files", self.bench.files.ledger.settled() or None)
+        self.thread.remember("settled_files", self.bench.files.tracker.accepted_digests() or None)
 
     async def _review(self, request: str, done: anyio.Event) -> None:
         try:

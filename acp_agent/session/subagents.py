@@ -118,7 +118,7 @@ class Subagents:
         runtime = self._runtime
         # `write` replaces only a file that the model has read, and the parent never sees what a fork reads.
         files = copy(runtime.bench.files)
-        files.ledger = FileTracker()
+        files.tracker = FileTracker()
         tools = {tool.name: tool for tool in (*await runtime.addons.own_tools(cap), *runtime.bench.tools(cap))}
         tools["read"] = read_tool(files, partial(cap, "read"))
         offered = (tool.name for tool in runtime.thread.context.tools)

@@ -16,11 +16,9 @@ from acp_agent.session.session import Session
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.edit import edit_tool
-from acp_agent.tools.find_files import find_files_tool
-from acp_agent.tools.grep import grep_tool
 from acp_agent.tools.job import job_tool
-from acp_agent.tools.list_dir import list_dir_tool
 from acp_agent.tools.read import read_tool
+from acp_agent.tools.search import find_files_tool, grep_tool, list_dir_tool
 from acp_agent.tools.session_search import session_search_tool
 from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool

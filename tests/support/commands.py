@@ -8,10 +8,8 @@ import anyio
 import psutil
 
 from acp_agent.tools.bash import bash_tool
-from acp_agent.tools.find_files import find_files_tool
-from acp_agent.tools.grep import grep_tool
 from acp_agent.tools.job import job_tool
-from acp_agent.tools.list_dir import list_dir_tool
+from acp_agent.tools.search import find_files_tool, grep_tool, list_dir_tool
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.jobs import Jobs

@@ -48,7 +48,7 @@ def _text_with_mentions(prompt: Prompt) -> str:
             text += block["text"] if is_in_sentence or not text else f"\n{block['text']}"
             is_in_sentence = False
         elif text.endswith(" ") and (uri := block.get("uri") or block.get("resource", {}).get("uri")):
-            text += next(iter(parse_uri(uri).spellings), uri)
+            text += next(iter(parse_uri(uri).paths), uri)
             is_in_sentence = True
     return _COMMAND.sub("", text, count=1).strip()
 

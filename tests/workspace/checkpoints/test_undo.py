@@ -5,13 +5,13 @@ import anyio
 import pytest
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.files.editor import FileHabits
+from acp_agent.workspace.files.editor import EditorQuirks
 from tests.support.file_editors import VerbatimEditor
 
 
 class Editor:
     can_read = can_write = True
-    habits = FileHabits()
+    quirks = EditorQuirks()
 
     def __init__(self):
         self.buffers = {}
