@@ -92,7 +92,7 @@ _PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 class FoundServer:
     spec: ServerSpec
     program: str | None  # None for a server in the settings that is not installed
-    obstacle: str = ""  # tells the user why it cannot start and what to do; empty if it can start
+    skip_reason: str = ""  # tells the user why it cannot start and what to do; empty if it can start
 
 
 def find_servers(
@@ -104,7 +104,7 @@ def find_servers(
     folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
     found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, folders, trusted))]
     chosen: dict[str, FoundServer] = {}
-    for each in sorted(found, key=lambda each: bool(each.obstacle)):
+    for each in sorted(found, key=lambda each: bool(each.skip_reason)):
         chosen.setdefault(each.spec.role or each.spec.name, each)
     return list(chosen.values())
 

@@ -59,7 +59,7 @@ class LanguageServers:
 
     def skip_reasons(self, path: Path) -> list[str]:
         """Why the servers that would cover this file do not start."""
-        return [each.obstacle for each in self._found or () if each.obstacle and each.spec.covers(path)]
+        return [each.skip_reason for each in self._found or () if each.skip_reason and each.spec.covers(path)]
 
     async def errors_from(self, changes: Sequence[FileChange]) -> list[EditDiagnostics]:
         """Start checking an edit and wait briefly. Errors that arrive later come from `take_new_errors`."""
@@ -98,7 +98,7 @@ class LanguageServers:
         self._servers = [
             LanguageServer(found.spec, (found.program, *found.spec.command[1:]), {**env, **found.spec.env}, host)
             for found in self._found
-            if found.program and not found.obstacle
+            if found.program and not found.skip_reason
         ]
 
     async def _begin_checks(self, changes: Sequence[FileChange], checks: list[EditCheck], begun: anyio.Event) -> None:
@@ -112,9 +112,9 @@ class LanguageServers:
                     self._checks[server] = check = EditCheck(server, covered, self._checks.get(server))
                     checks.append(check)
                     self.host.tasks.start_soon(check.run)
-            for obstacle in {obstacle for path in checkable for obstacle in self.skip_reasons(path)} - self._explained:
-                self._explained.add(obstacle)
-                await self.host.notify(Notice(obstacle))
+            for reason in {reason for path in checkable for reason in self.skip_reasons(path)} - self._explained:
+                self._explained.add(reason)
+                await self.host.notify(Notice(reason))
         except Exception:
             log.exception("An edit could not be handed to the language servers")
         finally:

@@ -21,7 +21,7 @@ def find(project, *folders, trusted=False, **settings):
 
 
 def starting(found):
-    return [name for name, each in found.items() if not each.obstacle]
+    return [name for name, each in found.items() if not each.skip_reason]
 
 
 def test_servers_that_run_project_code_need_trust_and_one_type_checker_is_enough(project, tmp_path):
@@ -29,13 +29,13 @@ def test_servers_that_run_project_code_need_trust_and_one_type_checker_is_enough
     assert starting(find(project, folder, trusted=True)) == ["basedpyright", "ruff", "rust-analyzer", "clangd"]
     found = find(project, folder)
     assert starting(found) == ["ty", "ruff", "clangd"] and "basedpyright" not in found
-    assert "acp-agent trust" in found["rust-analyzer"].obstacle
+    assert "acp-agent trust" in found["rust-analyzer"].skip_reason
     assert found["ty"].spec.options == {"untrustedWorkspace": True}
 
 
 def test_a_program_inside_the_project_needs_trust(project, tmp_path):
     inside, outside = install(project.root / ".venv/bin", "ruff"), install(tmp_path / "bin", "ruff")
-    assert "inside the project" in find(project, inside)["ruff"].obstacle
+    assert "inside the project" in find(project, inside)["ruff"].skip_reason
     assert find(project, inside, outside)["ruff"].program == str(outside / "ruff")
     assert find(project, outside, trusted=True)["ruff"].program == str(inside / "ruff")
 
@@ -59,7 +59,7 @@ def test_settings_add_replace_and_remove_servers(project, tmp_path):
     servers = {"zig": {"command": ["zls"], "extensions": [".ZIG"]}, "ruff": {"command": ["x"], "extensions": [".py"]}}
     found = find(project, folder, trusted=True, servers=servers, disabled_servers=["ty"])
     assert starting(found) == ["zig"] and found["zig"].spec.covers(project.root / "a.zig")
-    assert "was not found as `x`" in found["ruff"].obstacle
+    assert "was not found as `x`" in found["ruff"].skip_reason
     assert not find(project, folder, enabled=False)
 
 
