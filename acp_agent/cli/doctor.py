@@ -156,8 +156,8 @@ def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> 
     settings = config.settings.lsp
     servers = find_servers(settings, Roots(cwd), environ, trusted=config.trusted)
     for server in servers:
-        state: Literal["ok", "note", "FIX"] = "FIX" if server.program is None else "note" if server.obstacle else "ok"
-        yield _Diagnosis(state, "lsp", f"{server.spec.name}: {server.obstacle or server.program}")
+        state: Literal["ok", "note", "FIX"] = "FIX" if not server.program else "note" if server.skip_reason else "ok"
+        yield _Diagnosis(state, "lsp", f"{server.spec.name}: {server.skip_reason or server.program}")
     if not settings.enabled:
         yield _Diagnosis("ok", "lsp", "turned off")
     elif not servers:
