@@ -9,7 +9,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from acp_agent.config.home import SetupError
-from acp_agent.providers.directory import provider_of
+from acp_agent.providers.configuration import provider_of
 from acp_agent.workspace.files.disk import write_atomically
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
@@ -36,7 +36,7 @@ def _amend(text: str, model: str, url: str | None) -> str:
 
 def _set(text: str, keys: list[str], value: str) -> str:
     """Checked against a second parser, since the file may hold deny rules."""
-    for new_table in (dict, tomlkit.inline_table):  # among dotted keys, a header would take in the lines below it
+    for new_table in (dict, tomlkit.inline_table):  # among dotted keys, a header would capture the lines below it
         document, expected = tomlkit.parse(text), tomllib.loads(text)
         written: Any = document
         wanted = expected

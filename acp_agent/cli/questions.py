@@ -14,7 +14,7 @@ class Questions:
         self.is_terminal = sys.stdin.isatty()
 
     def ask(self, question: str, check: Callable[[str], str], *, secret: bool = False) -> str:
-        """`check` makes the answer of what was typed, or raises ValueError with advice."""
+        """`check` turns the typed text into the answer, or raises ValueError with advice."""
         while True:
             try:
                 return check(self._line(f"{question}:", secret).strip())

@@ -17,7 +17,7 @@ from acp_agent.cli.trial import served_models, trial_providers, try_model
 from acp_agent.config.home import Home
 from acp_agent.config.loading import load_config
 from acp_agent.config.logs import start_logging
-from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
+from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
@@ -32,7 +32,7 @@ _AFTER_A_FAILURE = (("again", "start over"), ("save", "keep these choices anyway
 class _Choice:
     provider: str
     name: str = "any"  # of the model; until that is chosen, only the provider matters
-    url: str | None = None  # None keeps what is in force, and so for the key
+    url: str | None = None  # None, here and for the key, keeps the current one
     key: str | None = field(default=None, repr=False)
 
     @property
@@ -64,7 +64,7 @@ class _Setup:
             if error is None:
                 self._screen.line("It works.", "green")
                 break
-            # Its advice on where to put a key is for those who are not running this command already.
+            # Leave out the advice to run this very command.
             self._screen.line(re.sub(r" Set \S+, or run `acp-agent setup`\.$", "", str(error)), "red")
             next_step = self._questions.pick("next step", _AFTER_A_FAILURE) if self._questions.is_terminal else "quit"
             if next_step == "quit":
@@ -91,17 +91,19 @@ class _Setup:
         return provider, name.strip()
 
     def _pick_provider(self) -> str:
-        directory = Directory(self._settings.providers, os.environ, self._keys.get, self._settings.model)
-        current = provider_of(directory.starting_model or "")
+        configuration = ProviderConfiguration(
+            self._settings.providers, os.environ, self._keys.get, self._settings.model
+        )
+        current = provider_of(configuration.starting_model or "")
         options = [
-            (name, (provider.base_url or _ANY_SERVER) + (" (has a key)" if directory.key(name) else ""))
-            for name, provider in directory.providers.items()
+            (name, (provider.base_url or _ANY_SERVER) + (" (has a key)" if configuration.key(name) else ""))
+            for name, provider in configuration.providers.items()
         ]
         self._screen.line("Who serves your model?", "bold")
         return self._questions.pick("provider", sorted(options, key=lambda option: option[0] != current))
 
     def _ask_url(self, choice: _Choice) -> str | None:
-        provider = self._directory(choice).providers[choice.provider]
+        provider = self._configuration(choice).providers[choice.provider]
         if self._given_url:
             try:
                 return _checked_url(self._given_url)
@@ -122,7 +124,7 @@ class _Setup:
         elif self._keys.get(choice.provider):
             on_enter = "; Enter keeps the stored one"
         else:
-            on_enter = "" if self._directory(choice).providers[choice.provider].needs_key else "; Enter for none"
+            on_enter = "" if self._configuration(choice).providers[choice.provider].needs_key else "; Enter for none"
 
         def check(typed: str) -> str:
             if not typed and not on_enter:
@@ -135,7 +137,9 @@ class _Setup:
 
     def _pick_model(self, choice: _Choice) -> str:
         providers = self._providers(choice)
-        models = self._directory(choice).models(choice.provider) or anyio.run(served_models, providers, choice.model)
+        models = self._configuration(choice).models(choice.provider) or anyio.run(
+            served_models, providers, choice.model
+        )
         if not models:
             self._screen.line("The server gave no list of models to pick from.", "yellow")
         if self._settings.model and provider_of(self._settings.model) == choice.provider:
@@ -166,7 +170,7 @@ class _Setup:
         return variables
 
     def _providers(self, choice: _Choice) -> Providers:
-        """As the choice would make them. A key or URL that was just given is the one to try."""
+        """The providers with this choice applied. A key or URL that was just typed overrides all others."""
         custom, keys, environ = dict(self._settings.providers), self._keys, self._environ(choice)
         if choice.url:
             own = custom.get(choice.provider, ProviderSettings())
@@ -178,15 +182,15 @@ class _Setup:
                 del environ[variable]
         return trial_providers(custom, environ, keys, choice.model)
 
-    def _directory(self, choice: _Choice) -> Directory:
-        return Directory(self._settings.providers, self._environ(choice), self._keys.get, choice.model)
+    def _configuration(self, choice: _Choice) -> ProviderConfiguration:
+        return ProviderConfiguration(self._settings.providers, self._environ(choice), self._keys.get, choice.model)
 
     def _key_variables(self, choice: _Choice) -> list[str]:
         environ = self._environ(choice)
-        return [name for name in self._directory(choice).key_variables(choice.provider) if environ.get(name)]
+        return [name for name in self._configuration(choice).key_variables(choice.provider) if environ.get(name)]
 
     def _environ(self, choice: _Choice) -> dict[str, str]:
-        """Less the URL and the key that the environment holds for another provider."""
+        """The environment, without a URL or key that is meant for another provider."""
         is_for_another = provider_of(os.environ.get(_MODEL_VARIABLE) or choice.model) != choice.provider
         dropped = (URL_OVERRIDE, KEY_OVERRIDE) if is_for_another else ()
         return {name: value for name, value in os.environ.items() if name not in dropped}

@@ -6,7 +6,7 @@ import anyio
 
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, complete
-from acp_agent.providers.directory import provider_of
+from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings, RetrySettings
 

@@ -1,1 +1,1 @@
-"""Keeps the history inside the model's window."""
+"""Keeps the history inside the model's context window."""

@@ -1,4 +1,4 @@
-"""Cutting text to a number of bytes. The two ends are kept, and the cut is always declared."""
+"""Shortens text to a number of bytes, keeping both ends and marking the cut."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,14 +6,14 @@ from dataclasses import replace
 from acp_agent.compaction.sizes import text_size
 from acp_agent.loop.messages import Text, ToolResult
 
-MIN_SHARE = 200  # bytes; room for the declaration of a cut and a little of each end
+MIN_SHARE = 200  # bytes; room for the marker and a little of each end
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:
     if text_size(text) <= limit:
         return text
     data = text.encode(errors="replace")
-    kept = max(0, limit - text_size(_declaration(len(data), advice)))
+    kept = max(0, limit - text_size(_marker(len(data), advice)))
     head = data[: kept // 2].decode(errors="ignore")
     tail = data[len(data) - kept // 2 :].decode(errors="ignore")
     # Whole lines read better, unless they are so long that little would be left.
@@ -21,10 +21,10 @@ def clip(text: str, limit: int, advice: str = "") -> str:
         head = head[:end]
     if 0 <= (start := tail.find("\n")) < len(tail) // 2:
         tail = tail[start + 1 :]
-    return head + _declaration(len(data) - text_size(head) - text_size(tail), advice) + tail
+    return head + _marker(len(data) - text_size(head) - text_size(tail), advice) + tail
 
 
-def _declaration(size: int, advice: str) -> str:
+def _marker(size: int, advice: str) -> str:
     return f"\n[... {size:,} bytes cut{advice and '; '}{advice} ...]\n"
 
 

@@ -1,14 +1,14 @@
-"""The policy that keeps one conversation inside its model's window."""
+"""The policy that keeps one conversation inside its model's context window."""
 
 import time
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 
 from acp_agent.compaction import notes
 from acp_agent.compaction.clipping import clip_result, result_size
-from acp_agent.compaction.decision import Pressure, decide, result_cap
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator
-from acp_agent.compaction.split import request_ids
+from acp_agent.compaction.split import current_prompt_ids
 from acp_agent.compaction.steps import CompactionRequest, CompactionSteps, CompactionTarget
 from acp_agent.compaction.summarizer import Summarizer
 from acp_agent.loop.events import Emit, HistoryReplaced, Todo
@@ -19,11 +19,46 @@ from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Context, Run, Turn
 
 CAP_SLACK_BYTES = 512  # a tool that fitted its output to the cap may still add a line on how to get more
-WAYS_OUT = "Run /compress, pick a model with a larger window, or start a new session."
+ADVICE = "Run /compress, pick a model with a larger window, or start a new session."
+TIGHTEN_FACTOR = 3  # a tightened cap is the normal one divided by this
+MIN_CAP_TOKENS = 256  # below this a result says nothing, and the model only asks again
+
+
+class Pressure(IntEnum):
+    """How full the context is. Each level includes the measures of the levels below it."""
+
+    NONE = 0
+    TIGHTEN = 1
+    WARN = 2
+    COMPACT = 3
+    DEEP_COMPACT = 4
+    HARD_COMPACT = 5
+
+
+def pressure_for(prompt_tokens: int | None, window: int, settings: CompactionSettings) -> Pressure:
+    """`prompt_tokens` is the provider's own count; None means that it gave none."""
+    if prompt_tokens is None:
+        return Pressure.NONE
+    thresholds = {
+        Pressure.TIGHTEN: settings.tighten_at,
+        Pressure.WARN: settings.warn_at,
+        Pressure.COMPACT: settings.fold_at,
+        Pressure.DEEP_COMPACT: settings.deep_fold_at,
+        Pressure.HARD_COMPACT: settings.hard_fold_at,
+    }
+    reached = (level for level, threshold in thresholds.items() if prompt_tokens / window >= threshold)
+    pressure = max(reached, default=Pressure.NONE)
+    return pressure if settings.auto else min(pressure, Pressure.WARN)
+
+
+def result_cap(normal: int, pressure: Pressure, room: int, calls: int) -> int:
+    """The most tokens for one result. It gets at most a quarter of the room left, and its batch at most half."""
+    cap = normal // TIGHTEN_FACTOR if pressure >= Pressure.TIGHTEN else normal
+    return max(MIN_CAP_TOKENS, min(cap, room // max(4, 2 * calls)))
 
 
 class Compactor(Hooks):
-    """Lives as long as its conversation, across runs. A fork has its own context, so it needs its own Compactor.
+    """Lives as long as its conversation. A sub-agent has its own context, so it needs its own Compactor.
 
     In a Chain it goes before policies that return a changed context or add remarks to results.
     """
@@ -41,13 +76,13 @@ class Compactor(Hooks):
         self._settings = settings
         self._stated_window = window
         self._learned_windows: dict[str, int] = {}
-        self._meter = TokenEstimator()
+        self._estimator = TokenEstimator()
         summarizer = Summarizer(settings, summarize, summarizer_window, clock) if summarize else None
-        self._folder = CompactionSteps(settings, self._meter, summarizer, todos)
+        self._steps = CompactionSteps(settings, self._estimator, summarizer, todos)
         self._batch: AssistantMessage | None = None
         self._read_cap, self._other_cap = settings.read_tokens, settings.result_tokens
-        self._hard_folded_size: int | None = None
-        self._follows_hard_fold = False  # the last request held just what a hard fold had left
+        self._size_after_hard: int | None = None
+        self._follows_hard = False  # the last request was exactly what a hard compaction had left
         self._still_full = False
 
     def window(self, model: str) -> int:
@@ -55,37 +90,37 @@ class Compactor(Hooks):
         return min(stated, self._learned_windows.get(model, stated))
 
     def result_bytes(self, tool_name: str) -> int:
-        """The cap on a result. It holds still through a batch of calls, so that a tool and the backstop agree."""
+        """The cap on a result. It is constant within a batch of calls, so a tool and `after_tool_call` agree."""
         return (self._read_cap if tool_name == "read" else self._other_cap) * BYTES_PER_TOKEN
 
     def estimate(self, context: Context, model: str) -> int:
         """The size of the next request, in tokens."""
-        self._meter.follow(context, model)
-        return self._meter.tokens
+        self._estimator.follow(context, model)
+        return self._estimator.tokens
 
     async def compress(self, context: Context, model: str, emit: Emit, focus: str = "") -> str:
-        """Fold now, outside a run, even while the summarizer is resting. Returns a line for the user."""
+        """Compact now, outside a run, even during the summarizer's cooldown. Returns a line for the user."""
 
-        async def replace(folded: Context) -> None:
-            context.messages = folded.messages
-            await emit(HistoryReplaced(tuple(folded.messages)))
+        async def replace(compacted: Context) -> None:
+            context.messages = compacted.messages
+            await emit(HistoryReplaced(tuple(compacted.messages)))
 
-        self._meter.follow(context, model)
+        self._estimator.follow(context, model)
         tail = self._settings.deep_fold_tail
-        order = CompactionRequest(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
-        ending = await self._folder.fold(CompactionTarget(context, frozenset(), replace, emit), order)
-        return ending.detail if ending else self._folder.given_up_notice or "There is nothing to compress yet."
+        request = CompactionRequest(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
+        outcome = await self._steps.compact(CompactionTarget(context, frozenset(), replace, emit), request)
+        return outcome.detail if outcome else self._steps.given_up_notice or "There is nothing to compress yet."
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         window = self.window(run.model)
         if self.estimate(run.context, run.model) / window < self._settings.estimate_fold_at or not self._settings.auto:
             return context
-        folded = await self._fold(run, CompactionRequest(window, self._settings.deep_fold_tail, hard=True))
-        return run.context if folded else context
+        compacted = await self._compact(run, CompactionRequest(window, self._settings.deep_fold_tail, hard=True))
+        return run.context if compacted else context
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        self._meter.report(reply.usage.input if reply.usage else None)
-        self._follows_hard_fold, self._hard_folded_size = self._meter.size == self._hard_folded_size, None
+        self._estimator.report(reply.usage.input if reply.usage else None)
+        self._follows_hard, self._size_after_hard = self._estimator.size == self._size_after_hard, None
         return reply
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
@@ -94,7 +129,7 @@ class Compactor(Hooks):
             return
         self._batch = reply
         pressure = self._pressure(run)
-        room, calls = self.window(run.model) - self._meter.tokens, len(reply.calls)
+        room, calls = self.window(run.model) - self._estimator.tokens, len(reply.calls)
         self._read_cap = result_cap(self._settings.read_tokens, pressure, room, calls)
         self._other_cap = result_cap(self._settings.result_tokens, pressure, room, calls)
 
@@ -107,25 +142,25 @@ class Compactor(Hooks):
     async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
         settings, window = self._settings, self.window(run.model)
         match pressure := self._pressure(run):
-            case Pressure.FOLD:
-                await self._fold(run, CompactionRequest(window, settings.fold_tail, may_snip=True))
-            case Pressure.DEEP_FOLD:
-                await self._fold(run, CompactionRequest(window, settings.deep_fold_tail))
-            case Pressure.HARD_FOLD:
-                await self._fold(run, CompactionRequest(window, settings.hard_fold_tail, hard=True))
-                self._hard_folded_size = self._meter.size
-        # What a fold leaves is first estimated, and then counted by the provider.
-        left_too_much = self._follows_hard_fold or self._meter.tokens / window >= settings.hard_fold_at
-        self._still_full = pressure is Pressure.HARD_FOLD and left_too_much
+            case Pressure.COMPACT:
+                await self._compact(run, CompactionRequest(window, settings.fold_tail, may_truncate=True))
+            case Pressure.DEEP_COMPACT:
+                await self._compact(run, CompactionRequest(window, settings.deep_fold_tail))
+            case Pressure.HARD_COMPACT:
+                await self._compact(run, CompactionRequest(window, settings.hard_fold_tail, hard=True))
+                self._size_after_hard = self._estimator.size
+        # The size after compaction is first estimated, and then counted by the provider.
+        left_too_much = self._follows_hard or self._estimator.tokens / window >= settings.hard_fold_at
+        self._still_full = pressure is Pressure.HARD_COMPACT and left_too_much
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         if not (self._still_full and turn.continues):
             return None
-        reason = f"Stopped because the context is nearly full and folding freed too little. {WAYS_OUT}"
-        return Stop(ToolLoopLimit(reason), notes.last_request())
+        reason = f"Stopped because the context is nearly full and compaction freed too little. {ADVICE}"
+        return Stop(ToolLoopLimit(reason), notes.final_answer_request())
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        if run.finishing or self._pressure(run) < Pressure.WARN or self._meter.warned:
+        if run.finishing or self._pressure(run) < Pressure.WARN or self._estimator.warned:
             return ()
         return [notes.warning("" if self._settings.auto else "The context is running short; /compress makes room.")]
 
@@ -135,21 +170,23 @@ class Compactor(Hooks):
         if error.window and error.window > 0:
             self._learned_windows[run.model] = error.window
         refused = self.estimate(run.context, run.model)
-        order = CompactionRequest(self.window(run.model), self._settings.deep_fold_tail, hard=True, too_large=True)
-        if not (self._settings.auto and await self._fold(run, order)):
-            why = "folding cannot make it smaller" if self._settings.auto else "automatic folding is off"
-            advice = f"The conversation does not fit the model's context window, and {why}. {WAYS_OUT}"
+        request = CompactionRequest(self.window(run.model), self._settings.deep_fold_tail, hard=True, too_large=True)
+        if not (self._settings.auto and await self._compact(run, request)):
+            why = "compaction cannot make it smaller" if self._settings.auto else "automatic compaction is off"
+            advice = f"The conversation does not fit the model's context window, and {why}. {ADVICE}"
             raise ModelError("overflow", f"{advice} If the last message was very long, send less. ({error})") from error
-        # An error that names no window still bounds it. A bound with no room to work under it is not believed.
-        if not error.window and self._meter.tokens < refused * self._settings.tighten_at:
-            self._learned_windows[run.model] = min(refused, order.window)
+        # The refused size is an upper bound on the window. It is ignored if it would leave no room to work.
+        if not error.window and self._estimator.tokens < refused * self._settings.tighten_at:
+            self._learned_windows[run.model] = min(refused, request.window)
         return run.context
 
     def _pressure(self, run: Run) -> Pressure:
-        self._meter.follow(run.context, run.model)
-        return decide(self._meter.reported, self.window(run.model), self._settings)
+        self._estimator.follow(run.context, run.model)
+        return pressure_for(self._estimator.reported, self.window(run.model), self._settings)
 
-    async def _fold(self, run: Run, order: CompactionRequest) -> bool:
-        pinned = request_ids(run.context.messages, run.added)
-        ending = await self._folder.fold(CompactionTarget(run.context, pinned, run.replace_context, run.emit), order)
-        return ending is not None and ending.status == "completed"
+    async def _compact(self, run: Run, request: CompactionRequest) -> bool:
+        pinned = current_prompt_ids(run.context.messages, run.added)
+        outcome = await self._steps.compact(
+            CompactionTarget(run.context, pinned, run.replace_context, run.emit), request
+        )
+        return outcome is not None and outcome.status == "completed"

@@ -1,4 +1,4 @@
-"""Making messages smaller without a model.
+"""Makes messages smaller without asking a model.
 
 A message whose content changes gets a new id, so that the store keeps the original for replay and search.
 One that is left alone is returned as it is.
@@ -30,15 +30,15 @@ KEPT_RESULT_BYTES = 200  # a result this short is cheaper to keep than to ask fo
 KEPT_ARGUMENT_BYTES = 600
 ARGUMENT_DEPTH = 8  # values nested deeper are left alone
 OVERSIZED_BYTES = 4_000
-SNIPPED_BYTES = 2_000
-WHERE_IT_IS = "session_search has the original"
+TRUNCATED_BYTES = 2_000
+_SEARCH_HINT = "session_search has the original"
 
 
 def prune(message: Message) -> Message:
-    """Take out what is bulky and can be had again: tool output, long arguments and images."""
+    """Remove what is large and can be fetched again: tool output, long arguments and images."""
     match message:
         case ToolMessage(result=result) if result_size(result) > KEPT_RESULT_BYTES or _has_image(result.content):
-            return _with_result(message, replace(result, content=(Text(f"[Old output pruned; {WHERE_IT_IS}.]"),)))
+            return _with_result(message, replace(result, content=(Text(f"[Old output pruned; {_SEARCH_HINT}.]"),)))
         case AssistantMessage():
             content = tuple(map(_with_short_arguments, message.content))
             return message if content == message.content else replace(message, content=content, id=new_id())
@@ -47,43 +47,43 @@ def prune(message: Message) -> Message:
     return message
 
 
-def snip(message: Message) -> Message:
+def truncate(message: Message) -> Message:
     """Cut an oversized result down to its two ends."""
     if isinstance(message, ToolMessage) and result_size(message.result) > OVERSIZED_BYTES:
-        return _with_result(message, clip_result(message.result, SNIPPED_BYTES, WHERE_IT_IS))
+        return _with_result(message, clip_result(message.result, TRUNCATED_BYTES, _SEARCH_HINT))
     return message
 
 
-def cut_paste(message: Message, room: float) -> Message:
+def truncate_prompt(message: Message, room: float) -> Message:
     """Cut a user's message that would fail every request down to its two ends."""
     if not isinstance(message, UserMessage) or message_size(message) <= max(room, OVERSIZED_BYTES):
         return message
-    as_sent = message.as_sent or ({"type": "text", "text": message.text},)  # a later block quotes only whole messages
-    return UserMessage((Text(clip(message.text, SNIPPED_BYTES, WHERE_IT_IS)),), as_sent=as_sent)
+    as_sent = message.as_sent or ({"type": "text", "text": message.text},)  # a summary quotes only whole messages
+    return UserMessage((Text(clip(message.text, TRUNCATED_BYTES, _SEARCH_HINT)),), as_sent=as_sent)
 
 
-def squeeze(messages: Sequence[Message], budget: int) -> list[Message]:
-    """Bring recent steps within a budget, as far as their results and the arguments of finished calls allow."""
+def shrink(messages: Sequence[Message], budget: int) -> list[Message]:
+    """Bring recent turns within a budget, as far as their results and the arguments of finished calls allow."""
     if size_of(message for message in messages if not isinstance(message, UserMessage)) <= budget:
         return list(messages)
     results = [message for message in messages if isinstance(message, ToolMessage)]
     share = fair_share([result_size(message.result) for message in results], budget // 2)
     answered = {message.call_id for message in results}
 
-    def squeezed(message: Message) -> Message:
+    def shrunk(message: Message) -> Message:
         if isinstance(message, AssistantMessage) and all(call.id in answered for call in message.calls):
             return prune(message)
         if isinstance(message, ToolMessage):
-            result = clip_result(message.result, share, WHERE_IT_IS)
+            result = clip_result(message.result, share, _SEARCH_HINT)
             result = replace(result, content=_without_images(result.content))
             return message if result == message.result else _with_result(message, result)
         return message
 
-    return list(map(squeezed, messages))
+    return list(map(shrunk, messages))
 
 
-def unbind(messages: Sequence[Message]) -> list[Message]:
-    """Drop what held only for the old history: thinking, which is bound to its prefix, and the warning."""
+def drop_stale(messages: Sequence[Message]) -> list[Message]:
+    """Drop what was valid only in the old history: the warning, and thinking, which is signed with its prefix."""
     return [_without_thinking(message) for message in messages if not is_warning(message)]
 
 

@@ -29,7 +29,7 @@ class CompactionSettings(BaseModel):
     max_failures: int = Field(default=3, ge=1, le=100)
 
     @model_validator(mode="after")
-    def _folds_get_harder(self) -> Self:
+    def _check_order(self) -> Self:
         if not self.fold_at <= self.deep_fold_at <= self.hard_fold_at:
-            raise ValueError("fold_at, deep_fold_at and hard_fold_at must not fall in that order; set them together")
+            raise ValueError("fold_at, deep_fold_at and hard_fold_at must be in increasing order; set them together")
         return self

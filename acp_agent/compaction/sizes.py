@@ -1,4 +1,4 @@
-"""The local estimate. Sizes are bytes of request, which become tokens at the provider's last known rate."""
+"""Estimates the size of a request. Sizes are in bytes, converted to tokens by the provider's last count."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -46,11 +46,11 @@ class TokenEstimator:
     """Follows one growing context, counting each message once.
 
     Usage is taken only as it arrives, never read from the history: what a stored reply carries may
-    describe a prefix that has been folded since, or another model's tokenizer.
+    describe a prefix that has been compacted since, or another model's tokenizer.
     """
 
     def __init__(self) -> None:
-        self.reported: int | None = None  # the provider's count of the last request, while that still holds
+        self.reported: int | None = None  # the provider's count of the last request, until the history is rewritten
         self.warned = False  # whether the history holds a warning
         self._model = ""
         self._system = ""
@@ -95,7 +95,7 @@ class TokenEstimator:
             self._correction = prompt_tokens - guess
 
     def rewritten(self, context: Context) -> None:
-        """Count a folded history afresh, at the rate that held before the fold."""
+        """Count a compacted history again, with the tokens per byte that applied before."""
         rate = self.tokens / max(1, self.size)
         self._forget_history()
         self.follow(context, self._model)

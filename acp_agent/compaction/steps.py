@@ -1,4 +1,4 @@
-"""Carries out one fold, cheapest means first, and tells the user.
+"""Carries out one compaction, trying the cheapest method first, and tells the user.
 
 The history is replaced in one step at the very end, and only by a smaller one, so a cancel or a failure
 at any point loses nothing.
@@ -10,18 +10,17 @@ from math import inf
 
 import anyio
 
-from acp_agent.compaction.notes import Memory, own_words
+from acp_agent.compaction.notes import SummaryRecord, typed_text
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator, size_of
 from acp_agent.compaction.split import PROTECTED_SHARE, Split, split
-from acp_agent.compaction.summarizer import Summarizer, SummaryFailed
-from acp_agent.compaction.summary import transcript
+from acp_agent.compaction.summarizer import Summarizer, SummaryFailed, transcript
 from acp_agent.loop.events import Compaction, Emit, Notice, Todo
 from acp_agent.loop.messages import Message, UserMessage, new_id
 from acp_agent.loop.state import Context
 
-USER_WORDS_SHARE = 0.2  # of the window; binds only where the window is too small for the setting
-CROWDED_SHARE = 0.6  # of the window; a prefix and one old request of this size leave no room to work
+USER_WORDS_SHARE = 0.2  # of the window; it applies only if the window is too small for the setting
+CROWDED_SHARE = 0.6  # of the window; a prefix and one old prompt of this size leave no room to work
 MIN_PRUNING_GAIN = 0.02  # of the window; less is not worth the prompt cache that a rewrite costs
 
 
@@ -31,15 +30,15 @@ class CompactionRequest:
     tail: float
     _: KW_ONLY
     hard: bool = False
-    may_snip: bool = False
-    too_large: bool = False  # whatever the window is said to be, so shares are taken of the present size
+    may_truncate: bool = False
+    too_large: bool = False  # shares apply to the present size if that is smaller than the window
     by_user: bool = False
     focus: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class CompactionTarget:
-    """The history to fold, and the ways to change it and to tell of that."""
+    """The history to compact, with the functions that replace it and report progress."""
 
     context: Context
     pinned: Set[str]
@@ -52,95 +51,104 @@ class _PendingCompaction:
     messages: list[Message]
     how: str
     summary: str = ""
-    trouble: str = ""
+    problem: str = ""
 
 
 class CompactionSteps:
     def __init__(
         self,
         settings: CompactionSettings,
-        meter: TokenEstimator,
+        estimator: TokenEstimator,
         summarizer: Summarizer | None,
         todos: Callable[[], Sequence[Todo]],
     ) -> None:
         self._settings = settings
-        self._meter = meter
+        self._estimator = estimator
         self._summarizer = summarizer
         self._todos = todos
 
-    async def fold(self, subject: CompactionTarget, order: CompactionRequest) -> Compaction | None:
-        """Returns the closing event, or None if there was nothing to try. The meter must be up to date."""
-        history = list(subject.context.messages)
+    async def compact(self, target: CompactionTarget, request: CompactionRequest) -> Compaction | None:
+        """Returns the closing event, or None if there was nothing to try. The estimator must be up to date."""
+        history = list(target.context.messages)
         size = size_of(history)
-        stated = self._meter.size_for(order.window)
-        window = min(stated, self._meter.size) if order.too_large else stated
-        room = _room_for_a_request(stated if order.by_user else window, self._meter.size - size) if order.hard else inf
-        parts = split(history, subject.pinned, window, order.tail, hard=order.hard, room=room)
+        stated = self._estimator.size_for(request.window)
+        window = min(stated, self._estimator.size) if request.too_large else stated
+        room = (
+            _room_for_a_prompt(stated if request.by_user else window, self._estimator.size - size)
+            if request.hard
+            else inf
+        )
+        parts = split(history, target.pinned, window, request.tail, hard=request.hard, room=room)
 
         summarizer = self._summarizer
-        if not (summarizer and not summarizer.given_up and (order.by_user or not summarizer.resting) and parts.folded):
+        if not (
+            summarizer
+            and not summarizer.given_up
+            and (request.by_user or not summarizer.cooling_down)
+            and parts.compacted
+        ):
             summarizer = None
         draft = _PendingCompaction(parts.pruned(), "Pruned old tool output")
-        if order.may_snip and parts.snip_gain >= window * self._settings.snip_gain:
-            draft, summarizer = _PendingCompaction(parts.snipped(), "Snipped oversized tool output"), None
-        if not summarizer and size - size_of(draft.messages) <= (0 if order.hard else window * MIN_PRUNING_GAIN):
+        if request.may_truncate and parts.truncation_gain >= window * self._settings.snip_gain:
+            draft, summarizer = _PendingCompaction(parts.truncated(), "Truncated oversized tool output"), None
+        if not summarizer and size - size_of(draft.messages) <= (0 if request.hard else window * MIN_PRUNING_GAIN):
             return None
 
-        ending = Compaction(new_id(), "cancelled")
+        outcome = Compaction(new_id(), "cancelled")
         try:
-            await subject.emit(Compaction(ending.id, "in_progress"))
+            await target.emit(Compaction(outcome.id, "in_progress"))
             if summarizer:
-                draft = await self._summarized(summarizer, parts, order, draft, size, subject.emit)
+                draft = await self._summarized(summarizer, parts, request, draft, size, target.emit)
             with anyio.CancelScope(shield=True):
                 if size_of(draft.messages) < size:
-                    ending = await self._install(subject, draft, len(history), ending.id)
+                    outcome = await self._apply(target, draft, len(history), outcome.id)
                 else:
-                    ending = Compaction(ending.id, "failed", draft.trouble or "A summary would not be any shorter.")
+                    outcome = Compaction(outcome.id, "failed", draft.problem or "A summary would not be any shorter.")
         except Exception as error:
-            ending = Compaction(ending.id, "failed", str(error))
+            outcome = Compaction(outcome.id, "failed", str(error))
             raise
         finally:
             with anyio.CancelScope(shield=True):
-                await subject.emit(ending)
-        return ending
+                await target.emit(outcome)
+        return outcome
 
     async def _summarized(
         self,
         summarizer: Summarizer,
         parts: Split,
-        order: CompactionRequest,
+        request: CompactionRequest,
         pruned: _PendingCompaction,
         size: int,
         emit: Emit,
     ) -> _PendingCompaction:
-        memory, folded = Memory.within(parts.middle), parts.folded
+        record, compacted = SummaryRecord.within(parts.middle), parts.compacted
         everything = (*parts.head, *parts.middle, *parts.tail)
-        request = [own_words(each) for each in everything if isinstance(each, UserMessage) and each.id in parts.pinned]
+        prompts = [typed_text(each) for each in everything if isinstance(each, UserMessage) and each.id in parts.pinned]
         try:
             summary = await summarizer.summarize(
-                transcript([*(() if memory.summary else parts.head), *folded]),
-                earlier=memory.summary,
-                request="\n\n".join(request),
-                focus=order.focus,
-                window=order.window,
+                transcript([*(() if record.summary else parts.head), *compacted]),
+                earlier=record.summary,
+                request="\n\n".join(prompts),
+                focus=request.focus,
+                window=request.window,
             )
         except SummaryFailed as failure:
             if summarizer.given_up:
                 await emit(Notice(self.given_up_notice, "warning"))
-            return _PendingCompaction(pruned.messages, pruned.how, trouble=f"No summary was made. {failure}")
-        budget = min(self._settings.user_characters, int(order.window * BYTES_PER_TOKEN * USER_WORDS_SHARE))
-        messages = parts.around(memory.after_folding(folded, summary, budget).block(self._todos()))
+            return _PendingCompaction(pruned.messages, pruned.how, problem=f"No summary was made. {failure}")
+        budget = min(self._settings.user_characters, int(request.window * BYTES_PER_TOKEN * USER_WORDS_SHARE))
+        messages = parts.with_summary(record.updated(compacted, summary, budget).note(self._todos()))
         return _PendingCompaction(messages, "Summarized earlier turns", summary) if size_of(messages) < size else pruned
 
-    async def _install(
-        self, subject: CompactionTarget, draft: _PendingCompaction, replaced: int, fold_id: str
+    async def _apply(
+        self, target: CompactionTarget, draft: _PendingCompaction, replaced: int, compaction_id: str
     ) -> Compaction:
-        context, before = subject.context, self._meter.tokens
+        context, before = target.context, self._estimator.tokens
         arrived_meanwhile = context.messages[replaced:]
-        await subject.replace(Context(context.system, [*draft.messages, *arrived_meanwhile], context.tools))
-        self._meter.rewritten(context)
-        detail = f"{draft.how}: about {before:,} tokens down to {self._meter.tokens:,}. {draft.trouble}".strip()
-        return Compaction(fold_id, "completed", detail, draft.summary, self._meter.tokens)
+        await target.replace(Context(context.system, [*draft.messages, *arrived_meanwhile], context.tools))
+        self._estimator.rewritten(context)
+        detail = f"{draft.how}: about {before:,} tokens down to {self._estimator.tokens:,}. {draft.problem}".strip()
+        return Compaction(compaction_id, "completed", detail, draft.summary, self._estimator.tokens)
 
     @property
     def given_up_notice(self) -> str:
@@ -148,10 +156,10 @@ class CompactionSteps:
         if not (self._summarizer and self._summarizer.given_up):
             return ""
         return (
-            f"Summarizing failed {self._settings.max_failures} times running, so this session now only prunes old "
+            f"Summarizing failed {self._settings.max_failures} times in a row, so this session now only prunes old "
             "tool output and may run out of room. Check `summary_model`, then load the session again."
         )
 
 
-def _room_for_a_request(window: int, prefix: int) -> float:
+def _room_for_a_prompt(window: int, prefix: int) -> float:
     return max(window * CROWDED_SHARE - prefix, window * PROTECTED_SHARE)

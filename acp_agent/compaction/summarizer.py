@@ -1,18 +1,19 @@
 """Asks a model for the summary, a chunk at a time, and stops asking one that keeps failing."""
 
+import json
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from math import inf
 
-from acp_agent.compaction.clipping import clip
+from acp_agent.compaction.clipping import clip, fair_share
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.compaction.sizes import BYTES_PER_TOKEN
-from acp_agent.compaction.summary import accept, first_chunk
+from acp_agent.compaction.sizes import BYTES_PER_TOKEN, text_size
+from acp_agent.loop.messages import AssistantMessage, Message, Note, ToolMessage, UserMessage, without_thinking
 from acp_agent.loop.model import Complete, ModelError
 from acp_agent.prompts import prompt
 
 log = logging.getLogger(__name__)
-
 
 # Shares of the summarizer's window. The rest is for the instructions, the answer and error in the estimate.
 CHUNK_SHARE = 0.45
@@ -21,10 +22,20 @@ REQUEST_SHARE = 0.04
 MAX_SUMMARY_BYTES = 16_000
 MIN_WINDOW_TOKENS = 1_000
 BYTES_PER_WORD = 10  # generous, so that a summary of the length asked for is never cut
+SECTIONS = ("Active Task", "Goal", "Constraints", "Done So Far", "Key Decisions", "Relevant Files", "Remaining Work")
+MIN_REAL_SECTIONS = 2
+SHOWN_TOOL_BYTES = 1_000  # of a result, or of a call's arguments
+SHOWN_MESSAGE_BYTES = 24_000
+
+_HEADING = re.compile(rf"^ {{0,3}}## +\**({'|'.join(SECTIONS)})[*: \t\r]*$", re.IGNORECASE | re.MULTILINE)
+_PLACEHOLDER = re.compile(
+    r"(none|n a|na|nil|null|nothing|tbd|todo|unknown|empty|not \w+|no \w+( \w+)?)"
+    r"( (yet|so far|at this time|to report|specified|stated|given|provided|identified|recorded|mentioned|made))*"
+)
 
 
 class SummaryFailed(Exception):
-    """Says why, for the user."""
+    """Its message is shown to the user."""
 
 
 class Summarizer:
@@ -36,29 +47,31 @@ class Summarizer:
         self._window = window
         self._clock = clock
         self._failures = 0
-        self._rest_until = -inf
+        self._cooldown_end = -inf
 
     @property
     def given_up(self) -> bool:
         return self._failures >= self._settings.max_failures
 
     @property
-    def resting(self) -> bool:
-        return self._clock() < self._rest_until
+    def cooling_down(self) -> bool:
+        return self._clock() < self._cooldown_end
 
     async def summarize(self, transcript: str, *, earlier: str, request: str, focus: str, window: int) -> str:
-        """Fold the transcript into the earlier summary. `window` is that of the model that will read the result."""
+        """Merge the transcript into the earlier summary. `window` is that of the model that will read the result."""
         try:
-            summary = await self._roll(transcript, earlier, request, focus, window)
+            summary = await self._summarize_chunks(transcript, earlier, request, focus, window)
         except Exception as error:
             log.warning("Summarizing failed: %s", error)
             self._failures += 1
-            self._rest_until = self._clock() + self._settings.cooldown_seconds
+            self._cooldown_end = self._clock() + self._settings.cooldown_seconds
             raise SummaryFailed(str(error) or type(error).__name__) from error
-        self._failures, self._rest_until = 0, -inf
+        self._failures, self._cooldown_end = 0, -inf
         return summary
 
-    async def _roll(self, transcript: str, summary: str, request: str, focus: str, reader_window: int) -> str:
+    async def _summarize_chunks(
+        self, transcript: str, summary: str, request: str, focus: str, reader_window: int
+    ) -> str:
         window = max(self._window(), MIN_WINDOW_TOKENS)
         while transcript:
             room = window * BYTES_PER_TOKEN
@@ -75,12 +88,59 @@ class Summarizer:
             try:
                 answer = await self._ask(prompt("compaction/summarizer"), question)
             except ModelError as error:
-                # Halve what was really sent, which may be far less than the window that we believed in.
+                # Halve what was really sent, which may be far less than the assumed window.
                 window = min(error.window or window, int(len(chunk) / CHUNK_SHARE / BYTES_PER_TOKEN / 2))
                 if error.kind != "overflow" or window < MIN_WINDOW_TOKENS:
                     raise
                 continue
             if (accepted := accept(answer, limit)) is None:
-                raise SummaryFailed("The model's answer had too little in it to stand for the conversation.")
+                raise SummaryFailed("The model's answer was too short to be a summary.")
             summary, transcript = accepted, transcript[len(chunk) :]
         return summary
+
+
+def transcript(messages: Sequence[Message]) -> str:
+    return "\n\n".join(filter(None, map(_entry, messages)))
+
+
+def _entry(message: Message) -> str:
+    match message:
+        case UserMessage():
+            return f"USER: {clip(message.text, SHOWN_MESSAGE_BYTES)}"
+        case Note():
+            return f"NOTE [{message.tag}]: {clip(message.text, SHOWN_MESSAGE_BYTES)}"
+        case AssistantMessage():
+            lines = [f"AGENT: {clip(message.text, SHOWN_MESSAGE_BYTES)}"] if message.text else []
+            for call in message.calls:
+                arguments = json.dumps(call.arguments, ensure_ascii=False)
+                lines.append(f"CALL {call.name}: {clip(arguments, SHOWN_TOOL_BYTES)}")
+            return "\n".join(lines)
+        case ToolMessage(result=result):
+            return f"RESULT of {message.name} ({result.status}): {clip(result.text, SHOWN_TOOL_BYTES)}"
+    return ""
+
+
+def first_chunk(text: str, limit: int) -> str:
+    """The longest start of the text within `limit` bytes, ending between two entries where it can."""
+    chunk = text[: len(text[:limit].encode(errors="replace")[:limit].decode(errors="ignore"))]
+    gap = chunk.rfind("\n\n")
+    return chunk[: gap + 2] if len(chunk) < len(text) and gap > len(chunk) // 2 else chunk
+
+
+def accept(answer: str, limit: int) -> str | None:
+    """The summary within an answer, in at most about `limit` bytes; None if the answer is only a stub."""
+    # If the model repeats the summary's tag, it would look like a second summary.
+    _, *parts = _HEADING.split(without_thinking(answer).replace("[CONTEXT COMPACTION", "[context compaction"))
+    sections: dict[str, str] = {}
+    for heading, body in zip(parts[::2], parts[1::2], strict=True):
+        if _has_content(body):
+            sections[heading.title()] = f"{sections.get(heading.title(), '')}\n{body.strip()}".strip()
+    if len(sections) < MIN_REAL_SECTIONS:
+        return None
+    share = fair_share([text_size(body) for body in sections.values()], limit)
+    return "\n\n".join(f"## {heading}\n{clip(body, share)}" for heading, body in sections.items())
+
+
+def _has_content(body: str) -> bool:
+    lines = (" ".join(re.findall(r"[^\W_]+", line.lower())) for line in body.splitlines())
+    return any(line and not _PLACEHOLDER.fullmatch(line) for line in lines)

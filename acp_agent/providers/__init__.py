@@ -1,1 +1,1 @@
-"""One stream function per wire format, with retry, the model catalogue and safe replay."""
+"""Talks to model providers: wire formats, retries, errors, and what is known of each model."""

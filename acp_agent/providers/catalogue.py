@@ -1,4 +1,4 @@
-"""What is known of models before their provider has been asked."""
+"""Built-in facts about models, used until the provider's own model list arrives."""
 
 import re
 from collections.abc import Mapping
@@ -18,10 +18,10 @@ class Reasoning(NamedTuple):
     form: Literal["effort", "budget"] = "effort"
     levels: tuple[ThinkingLevel, ...] = ()  # those it accepts, in rising order
     always: bool = False  # it cannot be turned off
-    most_tokens: int | None = None  # of a budget
+    max_budget: int | None = None  # the largest thinking budget
 
     def clamp(self, wanted: ThinkingLevel) -> ThinkingLevel | None:
-        """The highest level up to `wanted`, or else the lowest. None: say nothing about thinking."""
+        """The highest level up to `wanted`, or else the lowest. None means that no thinking field is sent."""
         if wanted in self.levels:
             return wanted
         on = [level for level in self.levels if level != "off"]
@@ -62,8 +62,8 @@ _FAMILIES: Mapping[Api, tuple[tuple[str, Reasoning], ...]] = {
         (r"", Reasoning("effort", _THREE)),
     ),
     "gemini": (
-        (r"gemini-2\.5-pro", Reasoning("budget", _ON, always=True, most_tokens=32_768)),
-        (r"gemini-2\.5", Reasoning("budget", THINKING_LEVELS, most_tokens=24_576)),
+        (r"gemini-2\.5-pro", Reasoning("budget", _ON, always=True, max_budget=32_768)),
+        (r"gemini-2\.5", Reasoning("budget", THINKING_LEVELS, max_budget=24_576)),
         (r"gemini-[12]|gemma", Reasoning()),
         (r"gemini-4-(argon|neon|hydrogen)", Reasoning("effort", (*_THREE, "xhigh"), always=True)),
         (r"", Reasoning("effort", _THREE, always=True)),
@@ -117,7 +117,7 @@ def models_of(provider: str) -> list[str]:
 
 @lru_cache  # asked a dozen times in each step
 def describe(model: str, api: Api) -> ModelInfo:
-    """Any id has a description; a dated snapshot has that of its model."""
+    """An unknown model gets the defaults, and a dated snapshot gets the facts of its model."""
     known = _BY_ID.get(model) or _BY_ID.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))
     name = model.partition("/")[2]
     reasoning = next(reasoning for pattern, reasoning in _FAMILIES[api] if re.search(pattern, name))

@@ -1,4 +1,4 @@
-"""HTTP to one provider: a pool of connections, the SDK on top of it, and responses read as events."""
+"""The HTTP connections to one provider, and the reading of its responses as events."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
@@ -89,7 +89,7 @@ class HttpConnection:
         try:
             url = httpx2.URL(self._base_url)
             if not url.host or (url.port or 0) > 65_535:
-                raise httpx2.InvalidURL("it needs a host and a port that can exist")
+                raise httpx2.InvalidURL("it needs a host and a port below 65536")
         except (httpx2.InvalidURL, ValueError) as error:
             raise ModelError("other", f"The provider's base URL is not valid: {error}.") from None
         http = httpx2.AsyncClient(

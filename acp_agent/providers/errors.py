@@ -1,4 +1,4 @@
-"""Turns what vendors say of a failure into a typed error. Their codes and wordings are the tables here."""
+"""Classifies a provider's error response, by its status and wording, as a ModelError."""
 
 import json
 import math
@@ -43,7 +43,7 @@ _RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requ
 _BAD_REQUEST = re.compile(r"invalid|not_found|permission|unsupported|bad.?request", re.IGNORECASE)
 _WAIT = re.compile(r'(?:retryDelay": "|try again in |retry in )(\d+(?:\.\d+)?)(ms|s)\b', re.IGNORECASE)
 
-_WORDING: Mapping[ErrorKind, str] = {
+_MESSAGES: Mapping[ErrorKind, str] = {
     "auth": "{name} refused the API key: {reason}",
     "quota": "The credit or quota at {name} is used up: {reason} Check the account, or choose another model.",
     "rate_limit": "{name} is limiting the rate of requests: {reason}",
@@ -55,7 +55,7 @@ _WORDING: Mapping[ErrorKind, str] = {
 
 
 class VendorError(Exception):
-    """A failure in the server's own words. Inside a stream it has no status."""
+    """An error as the server sent it. One that arrives inside a stream may have no HTTP status."""
 
     def __init__(self, body: object, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
         if isinstance(body, str):
@@ -68,21 +68,23 @@ class VendorError(Exception):
 
     @property
     def kind(self) -> ErrorKind:
-        status, says = self.status, self.evidence
-        if status == 402 or _QUOTA.search(says):
+        status, text = self.status, self.evidence
+        if status == 402 or _QUOTA.search(text):
             return "quota"
-        if "exceeded your current quota" in says and self._retry_after() is None:  # Gemini says it of a minute, too
+        if (
+            "exceeded your current quota" in text and self._retry_after() is None
+        ):  # Gemini's per-minute limit has a wait
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"
-        if status == 413 or _OVERFLOW.search(says):
+        if status == 413 or _OVERFLOW.search(text):
             return "overflow"
-        if status == 401 or _AUTH.search(says):
+        if status == 401 or _AUTH.search(text):
             return "auth"
-        if _REFUSAL.search(says):
+        if _REFUSAL.search(text):
             return "refusal"
         if status is None:
-            return "rate_limit" if _RATE_LIMIT.search(says) else "other" if _BAD_REQUEST.search(says) else "unavailable"
+            return "rate_limit" if _RATE_LIMIT.search(text) else "other" if _BAD_REQUEST.search(text) else "unavailable"
         if status == 403:
             return "auth"
         return "unavailable" if status in (408, 409) or (status >= 500 and status != 501) else "other"
@@ -94,7 +96,7 @@ class VendorError(Exception):
             reason += " Check the model's name and the base URL."
         kind = self.kind
         window = _window(self.evidence) if kind == "overflow" else None
-        message = _WORDING[kind].format(name=name, reason=reason)
+        message = _MESSAGES[kind].format(name=name, reason=reason)
         return ModelError(kind, message, retry_after=self._retry_after(), window=window)
 
     def _retry_after(self) -> float | None:

@@ -1,4 +1,4 @@
-"""What to leave out of a request once a provider has refused it, so that no one item can end a session."""
+"""What to leave out of a request that a provider has refused, so that a single item cannot end a session."""
 
 import re
 from typing import Literal, NamedTuple, TypeAlias
@@ -9,9 +9,9 @@ Fallback: TypeAlias = Literal["add_reasoning", "old_thinking", "images", "summar
 
 
 class _FallbackRule(NamedTuple):
-    concession: Fallback
-    complaint: str
-    sent: bytes  # a pattern: the concession can help only if the request held this
+    fallback: Fallback
+    error_pattern: str
+    body_pattern: bytes  # the fallback can help only if the request body matches it
     notice: str = ""
 
 
@@ -22,9 +22,9 @@ _EFFORT = _FallbackRule(
     "The model refused this thinking level, so it will think as it does by default.",
 )
 
-# The first rule whose complaint is found decides.
+# The first rule that matches the error decides.
 _RULES = (
-    _EFFORT._replace(complaint=r"must start with a thinking block|encrypted content is not supported"),
+    _EFFORT._replace(error_pattern=r"must start with a thinking block|encrypted content is not supported"),
     _FallbackRule(
         "add_reasoning", r"reasoning_content.{0,60}(passed back|is missing)|missing.{0,9}reasoning_content", rb""
     ),
@@ -47,13 +47,13 @@ _RULES = (
 )
 
 
-def concede(rejection: VendorError, body: bytes, tried: set[Fallback]) -> tuple[Fallback, str] | None:
-    """A concession that may get this request accepted, and what to tell the user of it."""
+def choose_fallback(rejection: VendorError, body: bytes, tried: set[Fallback]) -> tuple[Fallback, str] | None:
+    """A fallback that may get this request accepted, and the notice for the user."""
     # llama.cpp answers 500 to an image that it has no projector for.
     unsupported = rejection.kind == "unavailable" and "not supported" in rejection.reason
     if rejection.kind != "other" and not unsupported:
         return None
-    rule = next((rule for rule in _RULES if re.search(rule.complaint, rejection.evidence, re.IGNORECASE)), None)
-    if rule is None or rule.concession in tried or not re.search(rule.sent, body):
+    rule = next((rule for rule in _RULES if re.search(rule.error_pattern, rejection.evidence, re.IGNORECASE)), None)
+    if rule is None or rule.fallback in tried or not re.search(rule.body_pattern, body):
         return None
-    return rule.concession, rule.notice
+    return rule.fallback, rule.notice

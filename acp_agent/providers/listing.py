@@ -1,4 +1,4 @@
-"""Reads a provider's own list of models. Each names the same few facts differently."""
+"""Parses a provider's list of models. Each provider has its own names for the same few fields."""
 
 import re
 from typing import Any
@@ -43,15 +43,15 @@ def read_listing(listing: Json, in_use: str, api: Api) -> dict[str, ModelInfo]:
 
 
 def _refine(info: ModelInfo, entry: Json) -> ModelInfo:
-    abilities = entry["capabilities"] if isinstance(entry.get("capabilities"), dict) else {}
+    capabilities = entry["capabilities"] if isinstance(entry.get("capabilities"), dict) else {}
     modalities = (entry.get("architecture") or {}).get("input_modalities")
-    images = "image" in modalities if modalities else abilities.get("vision", _supports(abilities, "image_input"))
+    images = "image" in modalities if modalities else capabilities.get("vision", _supports(capabilities, "image_input"))
     return info._replace(
         name=string(entry.get("display_name") or entry.get("displayName")) or info.name,
         window=_first_count(entry, _WINDOWS) or info.window,
         max_output=_first_count(entry, _OUTPUTS) or info.max_output,
         images=info.images if images is None else bool(images),
-        reasoning=_reasoning(abilities) if isinstance(abilities.get("thinking"), dict) else info.reasoning,
+        reasoning=_reasoning(capabilities) if isinstance(capabilities.get("thinking"), dict) else info.reasoning,
     )
 
 
@@ -59,19 +59,19 @@ def _first_count(entry: Json, paths: tuple[tuple[str, ...], ...]) -> int:
     return next((found for path in paths if (found := count(entry, *path))), 0)
 
 
-def _supports(abilities: Any, *path: str) -> bool | None:
+def _supports(capabilities: Any, *path: str) -> bool | None:
     for key in (*path, "supported"):
-        abilities = abilities.get(key) if isinstance(abilities, dict) else None
-    return abilities if isinstance(abilities, bool) else None
+        capabilities = capabilities.get(key) if isinstance(capabilities, dict) else None
+    return capabilities if isinstance(capabilities, bool) else None
 
 
-def _reasoning(abilities: Json) -> Reasoning:
+def _reasoning(capabilities: Json) -> Reasoning:
     """From Anthropic's table of capabilities."""
-    can_stop = _supports(abilities, "thinking", "types", "disabled")
+    can_stop = _supports(capabilities, "thinking", "types", "disabled")
     off: tuple[ThinkingLevel, ...] = ("off",) if can_stop else ()
-    if _supports(abilities, "thinking", "types", "adaptive"):
-        efforts = (level for level in THINKING_LEVELS if _supports(abilities, "effort", level))
+    if _supports(capabilities, "thinking", "types", "adaptive"):
+        efforts = (level for level in THINKING_LEVELS if _supports(capabilities, "effort", level))
         return Reasoning("effort", (*off, *efforts), always=can_stop is False)
-    if _supports(abilities, "thinking", "types", "enabled"):
+    if _supports(capabilities, "thinking", "types", "enabled"):
         return Reasoning("budget", THINKING_LEVELS[1:])
     return Reasoning()

@@ -1,4 +1,4 @@
-"""Who serves models, where, and with which peculiarities: one row each."""
+"""The built-in providers: the address, key variables and quirks of each."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -12,9 +12,9 @@ class Quirks(NamedTuple):
     effort: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"  # the field that sets thinking
     usage_option: bool = True  # takes `stream_options`
     short_ids: bool = False  # a call's id is exactly nine letters and digits
-    wants_reasoning: bool = False  # every turn with calls must bring `reasoning_content`, if only an empty one
-    router: bool = False  # many vendors behind one name, who cannot read each other's thinking
-    cache_header: str = ""  # steers a session's requests to one cache
+    wants_reasoning: bool = False  # every assistant message needs `reasoning_content`, even if it is empty
+    router: bool = False  # it serves several vendors, whose models cannot read each other's thinking
+    cache_header: str = ""  # the header that routes a session's requests to the same prompt cache
 
 
 class Provider(NamedTuple):

@@ -32,23 +32,23 @@ class PriceQuery(NamedTuple):
     url: str  # finds the provider when there is no id
 
 
-# The rates for equal parts of the UTC day, or none for an unknown price. Facts, so sessions share them.
-_found: dict[PriceQuery, list[Rates]] = {}
-_looking = threading.Lock()
+# The rates for each half hour of the UTC day; empty if the price is unknown. All sessions share this cache.
+_rates_by_query: dict[PriceQuery, list[Rates]] = {}
+_lookup_lock = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
 def is_loaded(query: PriceQuery) -> bool:
-    return query in _found
+    return query in _rates_by_query
 
 
 async def load(query: PriceQuery) -> None:
-    if query not in _found:
+    if query not in _rates_by_query:
         await anyio.to_thread.run_sync(_look_up, query, abandon_on_cancel=True)
 
 
 def cost(query: PriceQuery, usage: Usage) -> float | None:
-    day = _found.get(query)
+    day = _rates_by_query.get(query)
     if not day:
         return None
     rates = day[int(time.time() % _DAY_SECONDS * len(day) / _DAY_SECONDS)]
@@ -67,14 +67,14 @@ def _rate(tiers: list[tuple[int, float]], prompt_size: int) -> float:
 
 def _look_up(query: PriceQuery) -> None:
     command = [sys.executable, "-P", str(Path(__file__).with_name("price_lookup.py")), *query]
-    with _looking:
-        if query in _found:
+    with _lookup_lock:
+        if query in _rates_by_query:
             return
         try:
             child = subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LOOKUP_SECONDS, check=True
             )
-            _found[query] = json.loads(child.stdout)
+            _rates_by_query[query] = json.loads(child.stdout)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             _log.warning("Could not look up the price of %s: %s", query.model, error)
-            _found[query] = []
+            _rates_by_query[query] = []

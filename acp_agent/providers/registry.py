@@ -1,6 +1,6 @@
-"""A session's one door to models.
+"""The models that a session can use: their limits, keys and prices, and the function that streams from them.
 
-It is loaded before `session/new` is answered, so all that a request needs is imported on first use.
+This module is loaded before `session/new` is answered, so the code that sends requests is imported on first use.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import anyio
 
 from acp_agent.providers import prices
 from acp_agent.providers.catalogue import ModelInfo, describe
-from acp_agent.providers.directory import KEY_OVERRIDE, URL_OVERRIDE, Directory, provider_of
+from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
 from acp_agent.spelling import did_you_mean
@@ -43,22 +43,22 @@ class Providers:
         retry: RetrySettings | None = None,
     ) -> None:
         self._custom = custom
-        self._directory = Directory(custom, environ, stored_key, model)
+        self._configuration = ProviderConfiguration(custom, environ, stored_key, model)
         self._budgets = budgets or ThinkingBudgets()
         self._retry = retry or RetrySettings()
         self._plugins: dict[str, StreamFunction] = {}
         self._clients: dict[str, ProviderClient] = {}
         self._listed: dict[str, dict[str, ModelInfo]] = {}
-        self.starting_model = self._directory.starting_model
+        self.starting_model = self._configuration.starting_model
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple({**self._directory.providers, **self._plugins})
+        return tuple({**self._configuration.providers, **self._plugins})
 
     @property
     def key_variables(self) -> frozenset[str]:
         """Every variable that may hold a model key."""
-        providers = (*PRESETS.values(), *self._directory.providers.values())
+        providers = (*PRESETS.values(), *self._configuration.providers.values())
         usual = (KEY_OVERRIDE, "ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
         return frozenset(usual).union(*(provider.key_variables for provider in providers))
 
@@ -73,31 +73,31 @@ class Providers:
             raise ValueError(f"The model {model!r} is not of the form provider/model, such as ollama/qwen3.")
         if name in self._plugins:
             return
-        if name not in self._directory.providers:
+        if name not in self._configuration.providers:
             raise ValueError(
                 f"There is no provider {name!r}.{did_you_mean(name, self.names, least=0.6)} "
                 f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
             )
-        if not self._directory.providers[name].base_url.startswith(("http://", "https://")):
+        if not self._configuration.providers[name].base_url.startswith(("http://", "https://")):
             raise ValueError(
                 f"{name} needs a URL that starts with http:// or https://. "
                 f"Set {URL_OVERRIDE}, or base_url under [providers.{name}] in config.toml."
             )
 
     def api_key(self, provider: str) -> str | None:
-        return self._directory.key(provider)
+        return self._configuration.key(provider)
 
     def missing_key(self, model: str) -> str | None:
-        """Advice, if this model needs a key and there is none."""
+        """A message for the user if this model needs a key and has none."""
         name = provider_of(model)
-        provider = self._directory.providers.get(name)
+        provider = self._configuration.providers.get(name)
         if name in self._plugins or provider is None or not provider.needs_key or self.api_key(name):
             return None
-        return f"There is no API key for {name}. {self._directory.key_advice(name)}"
+        return f"There is no API key for {name}. {self._configuration.key_advice(name)}"
 
     def info(self, model: str) -> ModelInfo:
         name = provider_of(model)
-        provider = self._directory.providers.get(name)
+        provider = self._configuration.providers.get(name)
         info = self._listed.get(name, {}).get(model) or describe(model, provider.api if provider else "chat")
         if own := self._custom.get(name):
             images = info.images if own.images is None else own.images
@@ -108,8 +108,8 @@ class Providers:
     def choices(self) -> list[ModelInfo]:
         """The starting model, then the models of each provider that is in use, set up or has a key."""
         models = [self.starting_model] if self.starting_model else []
-        for name in self._directory.providers:
-            known = self._directory.models(name)
+        for name in self._configuration.providers:
+            known = self._configuration.models(name)
             if known and not self.missing_key(known[0]):
                 models += known
             if len(listed := self._listed.get(name, {})) <= MAX_LISTED_CHOICES:
@@ -120,7 +120,7 @@ class Providers:
         """False for a tool's schema that cannot be put in a form that providers take."""
         from acp_agent.providers.schemas import adapt
 
-        provider = self._directory.providers.get(provider_of(model))
+        provider = self._configuration.providers.get(provider_of(model))
         return provider is None or adapt(schema, provider.api) is not None
 
     def cost(self, model: str, usage: Usage) -> float | None:
@@ -137,7 +137,7 @@ class Providers:
             await prices.load(query)
 
     async def warm(self, model: str) -> None:
-        """Load this model's SDK ahead of the first request, which reports whatever goes wrong here."""
+        """Load this model's SDK early. Errors are only logged, as the first request will report them."""
         try:
             if provider_of(model) not in self._plugins:
                 self.check(model)
@@ -146,7 +146,7 @@ class Providers:
             _log.info("Could not prepare %s: %s", model, error)
 
     async def refresh(self, model: str) -> None:
-        """Learn windows and abilities from the model list of this model's provider, and of no other."""
+        """Fetch context windows and capabilities from the model list of this model's provider."""
         name = provider_of(model)
         if name in self._plugins or self.missing_key(model):
             return
@@ -183,8 +183,8 @@ class Providers:
             if error.kind != "auth" or name in self._plugins:
                 raise
             if key:
-                self._directory.note_refused(key)
-            raise ModelError("auth", f"{error} {self._directory.key_advice(name, key)}") from None
+                self._configuration.note_refused(key)
+            raise ModelError("auth", f"{error} {self._configuration.key_advice(name, key)}") from None
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -196,13 +196,13 @@ class Providers:
             module: Any = await anyio.to_thread.run_sync(
                 import_module, "acp_agent.providers.client", abandon_on_cancel=True
             )
-            client = module.ProviderClient(name, self._directory.providers[name], self._budgets, self._retry)
+            client = module.ProviderClient(name, self._configuration.providers[name], self._budgets, self._retry)
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 
     def _price_query(self, model: str) -> prices.PriceQuery | None:
         name, _, rest = model.partition("/")
-        provider = self._directory.providers.get(name)
+        provider = self._configuration.providers.get(name)
         if provider is None or name in self._plugins:
             return None
         if provider.prices:

@@ -1,4 +1,4 @@
-"""Wrappers for any stream function: try again after a passing failure, and give up on silence."""
+"""Wrappers for any stream function: retry after a temporary failure, and time out when nothing arrives."""
 
 import math
 import random
@@ -30,18 +30,18 @@ def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunct
 
     async def retrying(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         for attempt in range(1, settings.tries + 1):
-            spoken = done = False
+            has_output = done = False
             try:
                 async with aclosing(stream(request)) as events:
                     async for event in events:
-                        spoken = spoken or speaks(event)
+                        has_output = has_output or is_output(event)
                         done = isinstance(event, Done)
                         yield event
                 if not done:
                     raise ended_early()
                 return
             except ModelError as error:
-                if spoken or error.kind not in ("rate_limit", "unavailable") or attempt == settings.tries:
+                if has_output or error.kind not in ("rate_limit", "unavailable") or attempt == settings.tries:
                     raise
                 wait = _wait_after(error, attempt, settings)
                 reason = f"{error} Retrying in {math.ceil(wait)} s (try {attempt + 1} of {settings.tries})."
@@ -51,7 +51,7 @@ def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunct
     return retrying
 
 
-def speaks(event: StreamEvent) -> bool:
+def is_output(event: StreamEvent) -> bool:
     return isinstance(event, CallStart) or (isinstance(event, TextDelta) and bool(event.text))
 
 
@@ -68,16 +68,16 @@ def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> flo
 
 
 def idle_seconds(request: ModelRequest, settings: RetrySettings) -> float:
-    """The setting holds unless the request has a timeout of its own."""
+    """The setting applies unless the request has a timeout of its own."""
     return settings.idle_timeout if request.options.timeout == _USUAL_TIMEOUT else request.options.timeout
 
 
-def went_silent(name: str, seconds: float) -> ModelError:
+def idle_timeout_error(name: str, seconds: float) -> ModelError:
     return ModelError("unavailable", f"{name} sent nothing for {seconds:g} s (the setting retry.idle_timeout).")
 
 
 def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
-    """For stream functions that are not ours; ours set the timeout on the socket, which costs less."""
+    """For plugins' stream functions. The built-in ones set the timeout on the socket, which is cheaper."""
 
     async def watched(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         seconds = idle_seconds(request, settings)
@@ -86,7 +86,7 @@ def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> Stream
                 with anyio.move_on_after(seconds) as scope:
                     event = await anext(events, None)
                 if scope.cancelled_caught:
-                    raise went_silent(request.model, seconds)
+                    raise idle_timeout_error(request.model, seconds)
                 if event is None:
                     return
                 yield event

@@ -1,4 +1,4 @@
-"""Adapts a tool's JSON Schema to what providers take. It may only loosen: calls are validated against the original."""
+"""Adapts a tool's JSON Schema for a provider. It may only be loosened: calls are validated against the original."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def adapt(schema: Any, api: Api) -> Json | None:
         return None
     try:
         top = _flatten(_Rewriter(schema, _EVERYWHERE if api == "gemini" else _STANDARD).rewrite(schema, ("#",)))
-    except (TypeError, AttributeError, LookupError, ValueError, RecursionError):  # it is no JSON Schema
+    except (TypeError, AttributeError, LookupError, ValueError, RecursionError):  # not a valid JSON Schema
         return None
     if "object" not in _types(top.get("type", "object")) or not is_plain_json(top):
         return None
@@ -76,7 +76,7 @@ class _Rewriter:
 
 
 def _modernise(schema: Json) -> Json:
-    """Respell OpenAPI and older drafts, and supply what vendors insist on."""
+    """Convert OpenAPI and older drafts to the current one, and add the keywords that vendors require."""
     schema = dict(schema)
     types = _types(schema.get("type", []))
     if not {"object", "array", "string", "number", "integer", "boolean", "null"}.issuperset(types):
@@ -101,14 +101,14 @@ def _types(value: Any) -> list[str]:
 
 
 def _merge_all(schema: Json) -> Json:
-    """Spell `allOf` without it. Mostly it wraps a single reference, to give that a description."""
+    """Merge the branches of `allOf`. Usually it wraps a single reference to give it a description."""
     if any("properties" in branch for branch in schema["allOf"]):
         return _flatten(schema)
     return {key: value for part in (*schema["allOf"], schema) for key, value in part.items()}
 
 
 def _flatten(schema: Json) -> Json:
-    """Fold the branches of a combination into one object: all their properties, and what all of them require."""
+    """Merge the branches of a combination into one object: all their properties, and what all of them require."""
     flat = {key: value for key, value in schema.items() if key not in _COMBINATORS}
     properties = dict(flat.get("properties", {}))
     required = list(flat.get("required", []))

@@ -1,4 +1,4 @@
-"""The official SDKs, each on its raw route. Their typed routes would rebuild the whole history for every request.
+"""The official SDKs, used to send raw bytes. Their typed methods would rebuild the whole history for each request.
 
 Their retries are off, and nothing that they would read from the process's environment is sent.
 """
@@ -24,7 +24,7 @@ def tls_context() -> ssl.SSLContext:
 
 
 class _BearerSdk:
-    """The OpenAI and Anthropic SDKs come from one generator, and have one shape."""
+    """The OpenAI and Anthropic SDKs come from one generator, so one class serves both."""
 
     def __init__(self, sdk: Any, client_class: Any, http: httpx2.AsyncClient, base_url: str) -> None:
         self._sdk = sdk

@@ -19,7 +19,7 @@ class EventParser:
     def __init__(self) -> None:
         self.saw_event = False
         self._partial: list[bytes] = []  # the line so far
-        self._data: list[bytes] = []  # the lines of an event that is not yet whole
+        self._data: list[bytes] = []  # the lines of an event that is not yet complete
         self._stray: list[bytes] = []
         self._held = 0  # bytes since the last event
 
@@ -40,7 +40,7 @@ class EventParser:
 
     @property
     def stray_text(self) -> str:
-        """What was no part of any event."""
+        """The lines that were not part of any event."""
         return b"\n".join(self._stray).decode(errors="replace")
 
     def _take(self, line: bytes) -> Json | None:
@@ -48,7 +48,7 @@ class EventParser:
             return self._add_data(line[5:])
         if line.startswith(b"error:"):
             return {"error": _parse(line[6:]) or line[6:].decode(errors="replace")}
-        if not line and self._data:  # something of the reply is lost, so none of it can be trusted
+        if not line and self._data:  # part of the reply is missing, so the rest cannot be trusted
             return {"error": {"message": "its stream held an event that is not JSON"}}
         if line and not line.startswith((b":", b"event:", b"id:", b"retry:")):
             self._stray.append(line)

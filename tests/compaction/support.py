@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.compaction.notes import is_block
+from acp_agent.compaction.notes import is_summary
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, Usage
 from acp_agent.loop.model import ModelError
@@ -123,4 +123,4 @@ class Chat:
 
     @property
     def blocks(self):
-        return [message for message in self.context.messages if is_block(message)]
+        return [message for message in self.context.messages if is_summary(message)]

@@ -58,7 +58,7 @@ async def test_each_message_is_counted_once(monkeypatch):
     assert counted == [message.id for message in chat.context.messages]
 
 
-async def test_the_user_sees_a_fold_and_the_meter_drops():
+async def test_the_user_sees_a_compaction_and_the_meter_drops():
     chat = Chat()
     await chat.say("Go.", *chapters(10))
     begun, replaced, ended = chat.of(Compaction | HistoryReplaced)
@@ -67,16 +67,16 @@ async def test_the_user_sees_a_fold_and_the_meter_drops():
     assert ended.tokens == pytest.approx(tokens(next(r for r in chat.requests if MARK in wire(r))), rel=0.05)
 
 
-async def test_thinking_from_before_a_fold_is_not_sent_again():
+async def test_thinking_from_before_a_compaction_is_not_sent_again():
     chat = Chat()
     played = await chat.say("Go.", *chapters(12, thinking="On to the next."))
-    folded = next(request for request in chat.requests if MARK in wire(request))
-    replies = [message for message in folded.messages if isinstance(message, AssistantMessage)]
+    compacted = next(request for request in chat.requests if MARK in wire(request))
+    replies = [message for message in compacted.messages if isinstance(message, AssistantMessage)]
     assert replies and not any(isinstance(block, Thinking) for reply in replies for block in reply.content)
     assert {reply.id for reply in replies} <= {message.id for message in played.run.added}
 
 
-async def test_a_harder_fold_keeps_a_shorter_tail():
+async def test_a_harder_compaction_keeps_a_shorter_tail():
     kept = []
     for share in (0.75, 0.78, 0.80):
         chat = Chat(history=history(40, size=300, text="word " * 100))
@@ -86,7 +86,7 @@ async def test_a_harder_fold_keeps_a_shorter_tail():
 
 
 @pytest.mark.parametrize(("reported", "summarized"), [(12_000, False), (12_500, True)])
-async def test_a_snip_stands_in_for_a_normal_fold_only(reported, summarized):
+async def test_truncation_stands_in_for_a_normal_compaction_only(reported, summarized):
     old = history(4, size=9_000, text="")
     chat = Chat(history=old)
     await chat.say("Go.", reporting(reported))
@@ -95,7 +95,7 @@ async def test_a_snip_stands_in_for_a_normal_fold_only(reported, summarized):
     assert old[2].id not in {message.id for message in chat.context.messages}
 
 
-async def test_the_model_is_warned_once_per_fold_and_the_prefix_stays():
+async def test_the_model_is_warned_once_per_compaction_and_the_prefix_stays():
     chat = Chat()
     played = await chat.say("Go.", *[call("read", size=500)] * 130)
     assert len(played.notes) == len(chat.of(HistoryReplaced)) > 1
@@ -115,7 +115,7 @@ async def test_a_warning_waits_for_the_next_prompt_rather_than_cost_a_request():
     assert not (await reloaded.say("Again.", reporting(11_300))).notes
 
 
-async def test_usage_from_before_a_fold_starts_no_other():
+async def test_usage_from_before_a_compaction_starts_no_other():
     chat = Chat(history=history(7))
     await chat.say("Go.", Say("Done.", usage=Usage(12_600)))
     assert len(chat.of(HistoryReplaced)) == 1
@@ -186,29 +186,29 @@ async def test_compress_does_not_wait_for_the_cooldown_and_a_success_ends_it():
     assert len(chat.asked) > asked
 
 
-async def test_the_turn_ends_when_the_provider_says_that_a_hard_fold_left_too_much():
+async def test_the_turn_ends_when_the_provider_says_that_a_hard_compaction_left_too_much():
     chat = Chat(history=history(7))
     played = await chat.say("Go.", *[reporting(13_000, size=3_000)] * 10)
     assert isinstance(played.outcome, ToolLoopLimit)
     assert len(chat.requests) == 3 and "final summary" in chat.last
 
 
-@pytest.mark.parametrize("route", ["compress", "hard fold", "overflow"])
+@pytest.mark.parametrize("route", ["compress", "hard compaction", "overflow"])
 async def test_a_long_first_request_that_leaves_room_to_work_is_protected(route):
     first = UserMessage.of("rule " * 4_000)
     chat = Chat(history=[first, *history(5)[1:]])
     if route == "compress":
         await chat.compress()
     else:
-        await chat.say("Go.", reporting(13_600) if route == "hard fold" else ModelError("overflow", "Too long."))
+        await chat.say("Go.", reporting(13_600) if route == "hard compaction" else ModelError("overflow", "Too long."))
     assert chat.blocks and chat.context.messages[0] is first
 
 
-async def test_with_automatic_folding_off_only_the_user_folds():
+async def test_with_automatic_compaction_off_only_the_user_compacts():
     chat = Chat(auto=False, history=history(7))
     played = await chat.say("Go.", *chapters(20))
     assert not chat.of(Compaction) and "/compress" in played.notes[0].summary
-    assert "automatic folding is off" in str(played.outcome.error)
+    assert "automatic compaction is off" in str(played.outcome.error)
     await chat.compress()
     assert (await chat.say("Go on.")).outcome == Success() and MARK in chat.last
 
@@ -233,7 +233,7 @@ async def test_compress_leaves_a_short_history_alone(prompts):
     assert not chat.asked and not chat.of(HistoryReplaced)
 
 
-async def test_a_cancel_during_a_fold_loses_nothing_and_is_no_failure():
+async def test_a_cancel_during_a_compaction_loses_nothing_and_is_no_failure():
     async def hang(text):
         scope.cancel()
         await anyio.sleep_forever()
@@ -249,7 +249,7 @@ async def test_a_cancel_during_a_fold_loses_nothing_and_is_no_failure():
     assert chat.blocks
 
 
-async def test_what_arrives_during_a_fold_is_kept():
+async def test_what_arrives_during_a_compaction_is_kept():
     async def slow(text):
         chat.context.messages.append(Aside("user", "/rename x"))
         return SUMMARY
@@ -259,7 +259,7 @@ async def test_what_arrives_during_a_fold_is_kept():
     assert chat.blocks and chat.context.messages[-1] == Aside("user", "/rename x")
 
 
-async def test_a_restored_history_three_times_the_window_is_folded_first_in_chunks():
+async def test_a_restored_history_three_times_the_window_is_compacted_first_in_chunks():
     chat = Chat(history=history(100, size=400))
     assert (await chat.say("Go on.")).outcome == Success()
     assert len(chat.requests) == 1 and len(chat.asked) > 3
@@ -280,7 +280,7 @@ async def test_a_summarizer_that_overflows_gets_smaller_chunks():
     assert chat.blocks and all(f"Old {n}:" in "".join(read) for n in range(25))
 
 
-async def test_an_overflow_is_folded_retried_and_teaches_the_window():
+async def test_an_overflow_is_compacted_retried_and_teaches_the_window():
     chat = Chat(128_000, real_window=9_000, history=history(20))
     played = await chat.say("Go.", *chapters(20))
     assert played.outcome == Success()
@@ -307,7 +307,7 @@ async def test_an_overflow_that_never_ends_fails_clearly():
     assert len(sent) < 8 and sent == sorted(set(sent), reverse=True)
 
 
-async def test_other_errors_fold_nothing():
+async def test_other_errors_compact_nothing():
     chat = Chat(history=history(5))
     played = await chat.say("Go.", ModelError("quota", "No credit."))
     assert str(played.outcome.error) == "No credit." and not chat.of(Compaction)

@@ -2,35 +2,35 @@ import pytest
 from pydantic import ValidationError
 
 from acp_agent.compaction.clipping import clip, clip_result
-from acp_agent.compaction.decision import Pressure, decide
-from acp_agent.compaction.notes import Memory
+from acp_agent.compaction.compactor import Pressure, pressure_for
+from acp_agent.compaction.notes import SummaryRecord
 from acp_agent.compaction.pruning import prune
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.compaction.summary import accept, first_chunk
+from acp_agent.compaction.summarizer import accept, first_chunk
 from acp_agent.loop.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
 
 
 @pytest.mark.parametrize(
     ("prompt_tokens", "pressure"),
     [
-        (None, Pressure.CARRY_ON),
-        (599, Pressure.CARRY_ON),
+        (None, Pressure.NONE),
+        (599, Pressure.NONE),
         (600, Pressure.TIGHTEN),
         (699, Pressure.TIGHTEN),
         (700, Pressure.WARN),
-        (750, Pressure.FOLD),
-        (779, Pressure.FOLD),
-        (780, Pressure.DEEP_FOLD),
-        (800, Pressure.HARD_FOLD),
-        (3_000, Pressure.HARD_FOLD),
+        (750, Pressure.COMPACT),
+        (779, Pressure.COMPACT),
+        (780, Pressure.DEEP_COMPACT),
+        (800, Pressure.HARD_COMPACT),
+        (3_000, Pressure.HARD_COMPACT),
     ],
 )
 def test_the_decision(prompt_tokens, pressure):
-    assert decide(prompt_tokens, 1_000, CompactionSettings()) is pressure
+    assert pressure_for(prompt_tokens, 1_000, CompactionSettings()) is pressure
 
 
 def test_thresholds_are_settings():
-    assert decide(500, 1_000, CompactionSettings(fold_at=0.5)) is Pressure.FOLD
+    assert pressure_for(500, 1_000, CompactionSettings(fold_at=0.5)) is Pressure.COMPACT
     with pytest.raises(ValidationError, match="set them together"):
         CompactionSettings(fold_at=0.85)
 
@@ -91,13 +91,13 @@ def test_pruning_shortens_arguments_once_and_keeps_the_call():
 
 def test_the_newest_words_are_kept_first_and_a_paste_evicts_nothing():
     said = ["oldest " * 300, "Use tabs.", "a" * 3_000, "paste " * 2_000, "b" * 2_000]
-    memory = Memory().after_folding([UserMessage.of(text) for text in said], "", 6_000)
-    assert (memory.words, memory.omitted) == ([said[1], said[2], said[4]], 2)
-    later = Memory.within([memory.block([])]).after_folding([UserMessage.of("c" * 2_000)], "", 6_000)
+    record = SummaryRecord().updated([UserMessage.of(text) for text in said], "", 6_000)
+    assert (record.words, record.omitted) == ([said[1], said[2], said[4]], 2)
+    later = SummaryRecord.within([record.note([])]).updated([UserMessage.of("c" * 2_000)], "", 6_000)
     assert (later.words, later.omitted) == ([said[1], said[4], "c" * 2_000], 3)
 
 
 def test_a_mentioned_file_is_not_the_users_words():
     sent = ({"type": "text", "text": "Fix"}, {"type": "resource", "resource": {"uri": "file:///a.py", "text": "x"}})
     message = UserMessage((Text("Fix"), Text("x" * 9_000)), as_sent=sent)
-    assert Memory().after_folding([message], "", 6_000).words == ["Fix\nfile:///a.py"]
+    assert SummaryRecord().updated([message], "", 6_000).words == ["Fix\nfile:///a.py"]

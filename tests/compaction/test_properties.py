@@ -1,4 +1,4 @@
-"""Whatever the history, a fold keeps its promises."""
+"""Whatever the history, a compaction keeps its promises."""
 
 import json
 import random
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.compaction.notes import is_block
+from acp_agent.compaction.notes import is_summary
 from acp_agent.compaction.sizes import size_of
 from acp_agent.loop.events import HistoryReplaced, MessageEnd
 from acp_agent.loop.messages import (
@@ -52,11 +52,11 @@ def some_messages(rng):
 def check(before, after, said, known):
     assert_paired(after)
     assert size_of(after) < size_of(before)
-    blocks = list(filter(is_block, after))
-    assert len(blocks) == 1 if any(map(is_block, before)) else len(blocks) <= 1
+    blocks = list(filter(is_summary, after))
+    assert len(blocks) == 1 if any(map(is_summary, before)) else len(blocks) <= 1
     assert not any(isinstance(block, Thinking) for message in after for block in getattr(message, "content", ()))
 
-    visible = "\n".join(message.text for message in after if isinstance(message, UserMessage) or is_block(message))
+    visible = "\n".join(message.text for message in after if isinstance(message, UserMessage) or is_summary(message))
     cut = sum("bytes cut" in message.text for message in after if isinstance(message, UserMessage))
     missing = sum(text not in visible for text in said) - cut
     assert missing == (blocks[0].data["omitted"] if blocks else 0)

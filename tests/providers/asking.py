@@ -25,7 +25,7 @@ def user(text):
     return UserMessage.of(text)
 
 
-def answers(reply, text="contents"):
+def results(reply, text="contents"):
     return [ToolMessage(call.id, call.name, ToolResult.of(text)) for call in reply.calls]
 
 

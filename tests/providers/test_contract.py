@@ -10,7 +10,7 @@ import pytest
 
 from acp_agent.loop.messages import AssistantMessage, Text, Thinking, ToolCall, ToolMessage, ToolResult, UserMessage
 from fakes.provider import APIS, Reply, call
-from tests.providers.asking import PNG, READ, answers, ask, tool, user
+from tests.providers.asking import PNG, READ, ask, results, tool, user
 
 READ_IT = user("Use the read tool on a.txt, then tell me the word in it.")
 
@@ -38,7 +38,7 @@ async def test_a_call_and_its_result_make_a_round_trip(providers, fake, thinking
     fake.script(replace(call("read", path="a.txt"), thinking="I should look."), lambda request: request.results[0])
     first = await ask(providers, READ_IT, thinking=thinking)
     assert [(each.name, each.arguments) for each in first.calls] == [("read", {"path": "a.txt"})]
-    second = await ask(providers, READ_IT, first, *answers(first, "marmalade"), thinking=thinking)
+    second = await ask(providers, READ_IT, first, *results(first, "marmalade"), thinking=thinking)
     assert "marmalade" in second.text.lower()
 
 

@@ -9,7 +9,7 @@ from acp_agent.loop.messages import Text, UserMessage
 from acp_agent.loop.model import CallEnd, ModelError, Retrying
 from acp_agent.providers.settings import RetrySettings
 from fakes.provider import KEY, Reply, call
-from tests.providers.asking import PNG, answers, ask, user
+from tests.providers.asking import PNG, ask, results, user
 
 
 async def failure(providers, *messages, **options):
@@ -126,13 +126,13 @@ async def test_thinking_bound_to_another_prefix_is_dropped_once_and_for_good(con
     providers = connect("anthropic")
     fake.script(*[Reply(calls=[("read", {"path": "a"})], thinking=text) for text in ("Old.", "New.")])
     first = await ask(providers)
-    history = [user("A summary in place of the prompt."), first, *answers(first)]
+    history = [user("A summary in place of the prompt."), first, *results(first)]
     second = await ask(providers, *history)
-    await ask(providers, *history, second, *answers(second))
+    await ask(providers, *history, second, *results(second))
     assert len(fake.refused) == 1 and fake.last.texts("thinking") == ["New."]
 
 
-async def test_a_concession_is_tried_only_once(connect, fake):
+async def test_a_fallback_is_tried_only_once(connect, fake):
     providers = connect("anthropic")
     fake.script(Reply("Hi.", thinking="Old."))
     fake.default = Reply(status=400, error="this thinking block is bound to a different conversation")
@@ -168,7 +168,7 @@ async def test_a_server_that_demands_reasoning_content_gets_it(connect, fake):
     providers = connect(model="openai-compatible/deepseek-behind-a-gateway")
     fake.script(call("read", path="a"))
     reply = await ask(providers)
-    assert (await ask(providers, user("Hello."), reply, *answers(reply))).text == "Done."
+    assert (await ask(providers, user("Hello."), reply, *results(reply))).text == "Done."
 
 
 async def test_a_chat_stream_without_a_finish_reason_commits_no_call(connect, fake):

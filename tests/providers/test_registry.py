@@ -84,8 +84,8 @@ async def test_the_providers_list_refines_the_catalogue(connect, fake, api, list
 
 async def test_listed_abilities_decide_the_form_of_thinking(connect, fake):
     yes, no = {"supported": True}, {"supported": False}
-    abilities = {"thinking": {"types": {"adaptive": yes, "disabled": no}}, "effort": {"medium": yes, "low": no}}
-    fake.listing = {"data": [{"id": "new", "max_tokens": 777, "capabilities": abilities}]}
+    capabilities = {"thinking": {"types": {"adaptive": yes, "disabled": no}}, "effort": {"medium": yes, "low": no}}
+    fake.listing = {"data": [{"id": "new", "max_tokens": 777, "capabilities": capabilities}]}
     providers = connect("anthropic", model="anthropic/new")
     await providers.refresh("anthropic/new")
     await ask(providers, thinking="off")

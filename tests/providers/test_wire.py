@@ -9,7 +9,7 @@ from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.providers.settings import ProviderSettings, ThinkingBudgets
 from fakes.provider import APIS, KEY, MODELS, Reply, call
 from fakes.replies import chat_chunk, gemini_chunk
-from tests.providers.asking import PNG, answers, ask, user
+from tests.providers.asking import PNG, ask, results, user
 
 THOUGHTFUL = Reply("Looking.", [("read", {"path": "a"}), ("read", {"path": "b"})], thinking="Both matter.")
 
@@ -18,8 +18,8 @@ async def test_deltas_arrive_one_by_one_with_usage(connect, fake, api):
     fake.script(Reply(["a", "b"], thinking="Hm.", input_tokens=100, cached_tokens=60, output_tokens=9))
     events = []
     reply = await ask(connect(api), events=events)
-    spoken = [event for event in events if isinstance(event, TextDelta | ThinkingDelta) and event.text]
-    assert spoken == [ThinkingDelta("Hm."), TextDelta("a"), TextDelta("b")]
+    has_output = [event for event in events if isinstance(event, TextDelta | ThinkingDelta) and event.text]
+    assert has_output == [ThinkingDelta("Hm."), TextDelta("a"), TextDelta("b")]
     assert reply.usage == Usage(100, 9, 60)
     assert (fake.last.key, fake.last.system) == (KEY, "Be brief.")
 
@@ -34,7 +34,7 @@ async def test_requests_only_add_and_share_a_connection(connect, fake, api):
     fake.script(THOUGHTFUL, call("read", path="c"), "Done.")
     for extra in ([], [Note("mode", "Now read-only.")], [user("Two.")], [AssistantMessage(()), user("Three.")], []):
         reply = await ask(providers, *history, thinking="high")
-        history += [reply, *answers(reply), *extra][-2 if len(extra) == 2 else 0 :]
+        history += [reply, *results(reply), *extra][-2 if len(extra) == 2 else 0 :]
     for before, after in zip(fake.requests, fake.requests[1:], strict=False):
         assert after.history[: len(before.history)] == before.history
         assert after.body["tools"] == before.body["tools"]
@@ -46,7 +46,7 @@ async def test_state_returns_only_to_the_provider_that_made_it(connect, fake, ap
     fake.script(THOUGHTFUL)
     reply = await ask(connect(api), thinking="high")
     json.dumps([block.state for block in reply.content])
-    await ask(connect(second), user("Hello."), reply, *answers(reply), thinking="high")
+    await ask(connect(second), user("Hello."), reply, *results(reply), thinking="high")
     state = "Both matter." if api == "chat" else fake.requests[0].signature()
     assert (state.encode() in fake.last.raw) == (api == second)
     assert not fake.refused and len(fake.last.results) == 2
@@ -56,7 +56,7 @@ async def test_responses_items_keep_their_phase(connect, fake):
     providers = connect("responses")
     fake.script(THOUGHTFUL)
     reply = await ask(providers, metadata={"session_id": "s1"})
-    await ask(providers, user("Hello."), reply, *answers(reply))
+    await ask(providers, user("Hello."), reply, *results(reply))
     assert fake.last.history[2]["phase"] == "commentary"
     assert fake.requests[0].body["prompt_cache_key"] == "s1" and fake.last.body["tools"][0]["strict"] is False
 
@@ -75,7 +75,7 @@ async def test_gemini_gets_back_its_call_ids_and_text_signatures(connect, fake):
     signed = {"text": "Hi.", "thoughtSignature": "c2lnbmVkLWJ5LXRoZS1mYWtl"}
     fake.script(Reply(raw=[gemini_chunk(signed, {"functionCall": {"name": "read", "id": "g1"}}, finishReason="STOP")]))
     reply = await ask(providers)
-    await ask(providers, user("Hello."), reply, *answers(reply))
+    await ask(providers, user("Hello."), reply, *results(reply))
     assert fake.last.history[1]["parts"][0] == signed
     assert fake.last.history[2]["parts"][0]["functionResponse"]["id"] == "g1"
 
@@ -91,11 +91,11 @@ async def test_a_router_gets_back_whole_reasoning_details_for_the_same_model(con
     ]
     fake.script(Reply(raw=chunks))
     reply = await ask(providers)
-    await ask(providers, user("Hello."), reply, *answers(reply))
+    await ask(providers, user("Hello."), reply, *results(reply))
     sent = fake.last.history[2]
     assert sent["reasoning_details"] == [piece | {"text": "ab", "signature": "s"}] and sent["reasoning"] == "ab"
     assert sent["tool_calls"][0]["extra_content"] == signed["extra_content"] and "cache_control" in fake.last.body
-    await ask(providers, user("Hello."), reply, *answers(reply), model="openrouter/openai/gpt-x")
+    await ask(providers, user("Hello."), reply, *results(reply), model="openrouter/openai/gpt-x")
     assert b"reasoning" not in fake.last.raw
 
 
@@ -103,7 +103,7 @@ async def test_a_router_gets_back_whole_reasoning_details_for_the_same_model(con
 async def test_presets_with_quirks_take_a_foreign_history(connect, fake, model):
     fake.script(THOUGHTFUL)
     reply = await ask(connect("anthropic"))
-    await ask(connect(model=model), user("Hello."), reply, *answers(reply))
+    await ask(connect(model=model), user("Hello."), reply, *results(reply))
     assert not fake.refused
 
 

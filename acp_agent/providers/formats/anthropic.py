@@ -16,11 +16,11 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.base import Format, RequestSpec, count, present, string, to_text
-from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.sdks import anthropic_sdk
 
 _MIN_BUDGET = 1024
-_ROOM_TO_ANSWER = 4096  # of the output limit, which a budget must leave over
+_ANSWER_TOKENS = 4096  # the tokens of output that a thinking budget must leave
 _CACHE_MARKER = {"type": "ephemeral"}
 
 
@@ -30,7 +30,7 @@ class AnthropicReader:
         self._blocks: dict[int, Json] = {}
         self._usage: Json = {}
         self._stop_reason: str | None = None
-        self._spoken = False
+        self._has_output = False
 
     def take(self, event: Json) -> Iterator[StreamEvent]:
         match event.get("type"):
@@ -53,7 +53,7 @@ class AnthropicReader:
 
     def _start(self, index: int, block: Json) -> Iterator[StreamEvent]:
         self._blocks[index] = block
-        self._spoken = self._spoken or block["type"] in ("text", "tool_use")
+        self._has_output = self._has_output or block["type"] in ("text", "tool_use")
         if block["type"] == "tool_use":
             yield CallStart(index, string(block.get("name")), string(block.get("id")))
         elif text := string(block.get("text")):
@@ -75,14 +75,14 @@ class AnthropicReader:
                 yield CallDelta(index, string(delta["partial_json"]))
 
     def _count(self, holder: Json) -> None:
-        """Counts are running totals, and null where there is no news."""
+        """Counts are running totals, and null if unchanged."""
         self._usage |= present(**(holder.get("usage") or {}))
 
     def _finish(self) -> None:
         if self._stop_reason == "schema_enforcement_failed":
             raise VendorError("the reply did not fit the tools' schemas, and was discarded")
         is_full = self._stop_reason == "model_context_window_exceeded"
-        if is_full and not self._spoken:
+        if is_full and not self._has_output:
             raise VendorError(self._stop_reason)
         read, written = (count(self._usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
         fresh, output = count(self._usage, "input_tokens"), count(self._usage, "output_tokens")
@@ -113,41 +113,41 @@ class AnthropicFormat(Format):
     connect = staticmethod(anthropic_sdk)
     reader = staticmethod(AnthropicReader)
 
-    def path(self, order: RequestSpec) -> str:
+    def path(self, spec: RequestSpec) -> str:
         return "/v1/messages"
 
-    def body(self, order: RequestSpec) -> Json:
-        system = order.request.system
-        max_tokens = order.max_tokens or order.info.max_output
+    def body(self, spec: RequestSpec) -> Json:
+        system = spec.request.system
+        max_tokens = spec.max_tokens or spec.info.max_output
         return present(
-            model=order.model,
+            model=spec.model,
             stream=True,
             max_tokens=max_tokens,
             # One marker lets other sessions share the tools and the system prompt; the other follows the history.
             system=[{"type": "text", "text": system, "cache_control": _CACHE_MARKER}] if system.strip() else None,
-            cache_control=_CACHE_MARKER if order.request.tools else None,  # a side request is never read back
-            tool_choice={"type": "none"} if order.forbids_tools else None,
-            **_thinking(order, max_tokens),
+            cache_control=_CACHE_MARKER if spec.request.tools else None,  # a title or summary is never sent twice
+            tool_choice={"type": "none"} if spec.forbids_tools else None,
+            **_thinking(spec, max_tokens),
         )
 
     def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
         return [{"name": name, "description": text, "input_schema": schema} for name, text, schema in tools]
 
-    def user_items(self, turn: UserTurn) -> Iterator[Json]:
-        results = [
+    def user_items(self, side: UserSide) -> Iterator[Json]:
+        blocks = [
             present(
                 type="tool_result",
-                tool_use_id=answer.call.id,
-                content=_parts(answer.content),
-                is_error=answer.is_error or None,
+                tool_use_id=result.call.id,
+                content=_parts(result.content),
+                is_error=result.is_error or None,
             )
-            for answer in turn.answers
+            for result in side.results
         ]
-        yield {"role": "user", "content": results + _parts(turn.content)}
+        yield {"role": "user", "content": blocks + _parts(side.content)}
 
-    def model_items(self, turn: ModelTurn) -> Iterator[Json]:
+    def model_items(self, side: ModelSide) -> Iterator[Json]:
         content: list[Json] = []
-        for block in turn.blocks:
+        for block in side.blocks:
             match block:
                 case Thinking(state={"signature": signature}):
                     content.append({"type": "thinking", "thinking": block.text, "signature": signature})
@@ -162,14 +162,14 @@ class AnthropicFormat(Format):
         yield {"role": "assistant", "content": content}
 
 
-def _thinking(order: RequestSpec, max_tokens: int) -> Json:
-    if order.level is None:
+def _thinking(spec: RequestSpec, max_tokens: int) -> Json:
+    if spec.level is None:
         return {}
-    if order.level == "off":
+    if spec.level == "off":
         return {"thinking": {"type": "disabled"}}
-    if order.info.reasoning.form == "effort":  # without `display`, newer models show none of it
-        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": order.level}}
-    budget = max(min(order.budget, max_tokens - (order.request.options.max_tokens or _ROOM_TO_ANSWER)), _MIN_BUDGET)
+    if spec.info.reasoning.form == "effort":  # without `display`, newer models show none of it
+        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": spec.level}}
+    budget = max(min(spec.budget, max_tokens - (spec.request.options.max_tokens or _ANSWER_TOKENS)), _MIN_BUDGET)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget < max_tokens else {}
 
 

@@ -10,27 +10,26 @@ from typing import Any, Protocol
 import httpx2
 from pydantic_core import to_json
 
+from acp_agent.image_types import IMAGE_TYPES
 from acp_agent.loop.messages import Image, Json
 from acp_agent.loop.model import Done, ModelRequest, StreamEvent
 from acp_agent.loop.thinking import ThinkingLevel
 from acp_agent.providers.catalogue import ModelInfo
 from acp_agent.providers.fallbacks import Fallback
-from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.presets import Quirks
-
-COMMON_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/webp", "image/gif"})
 
 
 @dataclass(frozen=True, slots=True)
 class RequestSpec:
-    """A request, with its wishes cut down to what the model accepts."""
+    """A request, with its options limited to what the model accepts."""
 
     request: ModelRequest
     info: ModelInfo
-    level: ThinkingLevel | None  # None: say nothing about thinking
+    level: ThinkingLevel | None  # None: send no thinking field
     budget: int  # tokens of thinking
     max_tokens: int | None  # thinking included
-    conceded: Set[Fallback]
+    fallbacks: Set[Fallback]
 
     @property
     def model(self) -> str:
@@ -55,21 +54,21 @@ class HttpCall:
 
 
 class Sdk(Protocol):
-    """A vendor's client, on its raw route: bytes go in, and the response comes back unread."""
+    """A vendor's client that sends raw bytes and returns the response unread."""
 
     async def send(self, call: HttpCall) -> httpx2.Response: ...
 
     def plain_errors(self) -> AbstractContextManager[None]:
-        """Turns the SDK's errors into Rejection for a status, and httpx2's own for a failed connection."""
+        """Turns the SDK's errors into VendorError for a status, and httpx2's own for a failed connection."""
 
 
 class StreamReader(Protocol):
-    """Turns the events of one response into ours. Raises Rejection for an error among them."""
+    """Turns the events of one response into ours. Raises VendorError for an error among them."""
 
     def take(self, event: Json) -> Iterator[StreamEvent]: ...
 
     def close(self) -> Iterator[StreamEvent]:
-        """What is left to say once the stream is whole."""
+        """The remaining events, once the stream is complete."""
 
     @property
     def done(self) -> Done | None:
@@ -78,7 +77,7 @@ class StreamReader(Protocol):
 
 class Format(ABC):
     history_field: str
-    image_types = COMMON_IMAGE_TYPES
+    image_types = frozenset(IMAGE_TYPES)
     models_path = "/models"
 
     def __init__(self, quirks: Quirks) -> None:
@@ -89,10 +88,10 @@ class Format(ABC):
         """Imports the SDK, so it runs in a thread."""
 
     @abstractmethod
-    def path(self, order: RequestSpec) -> str: ...
+    def path(self, spec: RequestSpec) -> str: ...
 
     @abstractmethod
-    def body(self, order: RequestSpec) -> Json:
+    def body(self, spec: RequestSpec) -> Json:
         """All but the tools and the history. Whatever it puts under `history_field` goes before the history."""
 
     @abstractmethod
@@ -100,10 +99,10 @@ class Format(ABC):
         """From each tool's name, description and schema."""
 
     @abstractmethod
-    def user_items(self, turn: UserTurn) -> Iterator[Json]: ...
+    def user_items(self, side: UserSide) -> Iterator[Json]: ...
 
     @abstractmethod
-    def model_items(self, turn: ModelTurn) -> Iterator[Json]: ...
+    def model_items(self, side: ModelSide) -> Iterator[Json]: ...
 
     @abstractmethod
     def reader(self) -> StreamReader: ...
@@ -129,7 +128,7 @@ def present(**fields: Any) -> Json:
 
 
 def count(usage: Any, *path: str) -> int:
-    """A count of tokens; zero if it is missing or is no count."""
+    """A count of tokens; zero if it is missing or is not a number."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) and 0 < usage < 1e12 else 0

@@ -1,4 +1,4 @@
-"""Chat Completions, as the many servers that copy it take it."""
+"""Builds Chat Completions requests that the many compatible servers accept."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCa
 from acp_agent.prompts import prompt
 from acp_agent.providers.formats.base import Format, RequestSpec, data_url, present, to_text
 from acp_agent.providers.formats.chat_reader import ChatReader
-from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.sdks import openai_sdk
 
 
@@ -15,32 +15,32 @@ class ChatFormat(Format):
     connect = staticmethod(openai_sdk)
     reader = staticmethod(ChatReader)
 
-    def path(self, order: RequestSpec) -> str:
+    def path(self, spec: RequestSpec) -> str:
         return "/chat/completions"
 
-    def body(self, order: RequestSpec) -> Json:
-        system = order.request.system
-        wants_usage = self._quirks.usage_option and "usage" not in order.conceded
-        needs_marker = self._quirks.router and order.model.startswith("anthropic/")
+    def body(self, spec: RequestSpec) -> Json:
+        system = spec.request.system
+        wants_usage = self._quirks.usage_option and "usage" not in spec.fallbacks
+        needs_marker = self._quirks.router and spec.model.startswith("anthropic/")
         return present(
-            model=order.model,
+            model=spec.model,
             stream=True,
             stream_options={"include_usage": True} if wants_usage else None,
-            tool_choice="none" if order.forbids_tools else None,
+            tool_choice="none" if spec.forbids_tools else None,
             cache_control={"type": "ephemeral"} if needs_marker else None,
             messages=[{"role": "system", "content": system}] if system.strip() else [],
-            **{"max_completion_tokens" if "max_tokens" in order.conceded else "max_tokens": order.max_tokens},
-            **self._thinking(order),
+            **{"max_completion_tokens" if "max_tokens" in spec.fallbacks else "max_tokens": spec.max_tokens},
+            **self._thinking(spec),
         )
 
-    def _thinking(self, order: RequestSpec) -> Json:
-        if order.level is None:
+    def _thinking(self, spec: RequestSpec) -> Json:
+        if spec.level is None:
             return {}
-        effort = "none" if order.level == "off" else order.level
+        effort = "none" if spec.level == "off" else spec.level
         match self._quirks.effort:
             case "reasoning":
                 return {"reasoning": {"effort": effort}}
-            case "thinking" if order.level == "off":
+            case "thinking" if spec.level == "off":
                 return {"thinking": {"type": "disabled"}}
             case "thinking":
                 return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
@@ -52,21 +52,21 @@ class ChatFormat(Format):
             for name, description, schema in tools
         ]
 
-    def user_items(self, turn: UserTurn) -> Iterator[Json]:
+    def user_items(self, side: UserSide) -> Iterator[Json]:
         content: list[Content] = []
-        for answer in turn.answers:
-            yield {"role": "tool", "tool_call_id": answer.call.id, "content": answer.text}
-            if answer.images:  # a tool message can hold only text
-                content += [Text(prompt("providers/tool_images", name=answer.call.name)), *answer.images]
-        content += turn.content
-        if content and turn.answers:  # strict templates let only the assistant follow a tool
+        for result in side.results:
+            yield {"role": "tool", "tool_call_id": result.call.id, "content": result.text}
+            if result.images:  # a tool message can hold only text
+                content += [Text(prompt("providers/tool_images", name=result.call.name)), *result.images]
+        content += side.content
+        if content and side.results:  # strict templates let only the assistant follow a tool
             yield {"role": "assistant", "content": prompt("providers/results_seen")}
         if content:
             yield {"role": "user", "content": _content(content)}
 
-    def model_items(self, turn: ModelTurn) -> Iterator[Json]:
-        message: Json = {"role": "assistant", "content": text_of(turn.blocks, "")}
-        for block in turn.blocks:
+    def model_items(self, side: ModelSide) -> Iterator[Json]:
+        message: Json = {"role": "assistant", "content": text_of(side.blocks, "")}
+        for block in side.blocks:
             state = block.state or {}
             if isinstance(block, ToolCall):
                 function = {"name": block.name, "arguments": to_text(block.arguments)}

@@ -31,9 +31,9 @@ class _ChatCall:
     id: str
     name: str = ""
     pieces: list[str] = field(default_factory=list)
-    sent: int = 0  # how many of the pieces
+    sent: int = 0  # how many of the pieces have been passed on
     state: Json | None = None
-    next_name: str = ""  # a name that came after the arguments began: an echo, or the head of another call
+    next_name: str = ""  # a name that came after the arguments began: a repeat, or the start of another call
 
     def is_whole(self) -> bool:
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
@@ -68,7 +68,7 @@ class ChatReader:
     def close(self) -> Iterator[StreamEvent]:
         yield from self._end_thinking()
         yield TextEnd()
-        if self._sent_empty_thought and not self._has_thought:  # even that must be sent back
+        if self._sent_empty_thought and not self._has_thought:  # even an empty one must be sent back
             yield ThinkingEnd({"field": "reasoning_content"})
         if self._details:
             yield ThinkingEnd({"reasoning_details": self._details})
@@ -139,7 +139,7 @@ class ChatReader:
         call_id, index = str(fragment.get("id") or ""), fragment.get("index")
         call = self._latest(index, call_id, name)
         if call and call_id and call_id == call.id and call.is_whole() and text == "".join(call.pieces):
-            return  # the whole call, said again
+            return  # the server repeated the whole call
         if call is None or _starts_another(call, call_id, name, text):
             name = name or (call.next_name if call else "")
             call = _ChatCall(len(self._calls), index, call_id)
@@ -153,7 +153,7 @@ class ChatReader:
         elif name:
             call.next_name = name
         if text:
-            if call.pieces == ["{}"] and not call.sent:  # it only held the place of the arguments
+            if call.pieces == ["{}"] and not call.sent:  # it was only a placeholder
                 call.pieces.clear()
             call.pieces.append(text)
         if call.name and call.pieces != ["{}"]:

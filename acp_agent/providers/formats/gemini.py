@@ -16,15 +16,15 @@ from acp_agent.loop.model import (
     ThinkingEnd,
 )
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import COMMON_IMAGE_TYPES, Format, RequestSpec, count, present, string, to_text
-from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.formats.base import Format, RequestSpec, count, present, string, to_text
+from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.sdks import gemini_sdk
 
 _SIGNATURE = "thoughtSignature"
-_NO_SIGNATURE = "skip_thought_signature_validator"  # Google's stand-in, for a call that Gemini did not make
+_NO_SIGNATURE = "skip_thought_signature_validator"  # Google's placeholder for a call that Gemini did not make
 _MIN_BUDGET = 512
 _LIMITS = ("MAX_TOKENS", "CONTINUATION")
-_MISHAPS = ("MALFORMED_", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "MISSING_THOUGHT_SIGNATURE", "OTHER")
+_FAILURES = ("MALFORMED_", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "MISSING_THOUGHT_SIGNATURE", "OTHER")
 
 
 class GeminiReader:
@@ -72,51 +72,51 @@ class GeminiReader:
     def _finish(self, reason: str | None) -> None:
         if not reason or reason == "FINISH_REASON_UNSPECIFIED":
             return
-        if reason.startswith(_MISHAPS):
+        if reason.startswith(_FAILURES):
             raise VendorError(f"the reply ended with {reason}")
         self.done = Done("stop" if reason == "STOP" else "length" if reason in _LIMITS else "refusal")
 
 
 class GeminiFormat(Format):
     history_field = "contents"
-    image_types = COMMON_IMAGE_TYPES | {"image/heic", "image/heif"}
+    image_types = Format.image_types | {"image/heic", "image/heif"}
     models_path = "models?pageSize=1000"
     connect = staticmethod(gemini_sdk)
     reader = staticmethod(GeminiReader)
 
-    def path(self, order: RequestSpec) -> str:
-        return f"models/{quote(order.model.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"
+    def path(self, spec: RequestSpec) -> str:
+        return f"models/{quote(spec.model.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"
 
-    def body(self, order: RequestSpec) -> Json:
-        system = order.request.system
+    def body(self, spec: RequestSpec) -> Json:
+        system = spec.request.system
         return present(
-            generationConfig=present(maxOutputTokens=order.max_tokens, thinkingConfig=_thinking(order)),
+            generationConfig=present(maxOutputTokens=spec.max_tokens, thinkingConfig=_thinking(spec)),
             systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
-            toolConfig={"functionCallingConfig": {"mode": "NONE"}} if order.forbids_tools else None,
+            toolConfig={"functionCallingConfig": {"mode": "NONE"}} if spec.forbids_tools else None,
         )
 
     def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
         declared = [{"name": name, "description": text, "parametersJsonSchema": schema} for name, text, schema in tools]
         return [{"functionDeclarations": declared}]
 
-    def user_items(self, turn: UserTurn) -> Iterator[Json]:
+    def user_items(self, side: UserSide) -> Iterator[Json]:
         parts: list[Json] = []
-        for answer in turn.answers:
-            response = {"error" if answer.is_error else "output": answer.text}
-            parts.append({"functionResponse": _naming(answer.call) | {"response": response}})
-        images = [image for answer in turn.answers for image in answer.images]
-        yield {"role": "user", "parts": parts + [_part(part) for part in (*images, *turn.content)]}
+        for result in side.results:
+            response = {"error" if result.is_error else "output": result.text}
+            parts.append({"functionResponse": _name_and_id(result.call) | {"response": response}})
+        images = [image for result in side.results for image in result.images]
+        yield {"role": "user", "parts": parts + [_part(part) for part in (*images, *side.content)]}
 
-    def model_items(self, turn: ModelTurn) -> Iterator[Json]:
+    def model_items(self, side: ModelSide) -> Iterator[Json]:
         parts: list[Json] = []
-        stand_in: str | None = _NO_SIGNATURE  # only the first of parallel calls is signed
-        for block in turn.blocks:
+        placeholder: str | None = _NO_SIGNATURE  # only the first of parallel calls is signed
+        for block in side.blocks:
             signature = (block.state or {}).get(_SIGNATURE)
             match block:
                 case ToolCall():
-                    call = _naming(block) | {"args": block.arguments}
-                    parts.append(present(functionCall=call, thoughtSignature=signature or stand_in))
-                    stand_in = None
+                    call = _name_and_id(block) | {"args": block.arguments}
+                    parts.append(present(functionCall=call, thoughtSignature=signature or placeholder))
+                    placeholder = None
                 case Thinking() if signature:
                     parts.append({"text": block.text, "thought": True, _SIGNATURE: signature})
                 case Text() if signature or block.text.strip():
@@ -124,7 +124,7 @@ class GeminiFormat(Format):
         yield {"role": "model", "parts": parts}
 
 
-def _naming(call: ToolCall) -> Json:
+def _name_and_id(call: ToolCall) -> Json:
     """A call has an id only if Gemini gave it one."""
     return present(name=call.name, id=call.id if "id" in (call.state or {}) else None)
 
@@ -135,11 +135,11 @@ def _part(part: Content) -> Json:
     return {"text": part.text}
 
 
-def _thinking(order: RequestSpec) -> Json | None:
-    if order.level is None:
+def _thinking(spec: RequestSpec) -> Json | None:
+    if spec.level is None:
         return None
-    if order.level == "off":
+    if spec.level == "off":
         return {"thinkingBudget": 0}
-    if order.info.reasoning.form == "budget":
-        return {"thinkingBudget": max(order.budget, _MIN_BUDGET), "includeThoughts": True}
-    return {"thinkingLevel": order.level.upper(), "includeThoughts": True}
+    if spec.info.reasoning.form == "budget":
+        return {"thinkingBudget": max(spec.budget, _MIN_BUDGET), "includeThoughts": True}
+    return {"thinkingLevel": spec.level.upper(), "includeThoughts": True}

@@ -17,7 +17,7 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.base import Format, RequestSpec, count, data_url, present, string, to_text
-from acp_agent.providers.history import ModelTurn, UserTurn
+from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.sdks import openai_sdk
 
 _MIN_OUTPUT_TOKENS = 16
@@ -120,44 +120,44 @@ class ResponsesFormat(Format):
     connect = staticmethod(openai_sdk)
     reader = staticmethod(ResponsesReader)
 
-    def path(self, order: RequestSpec) -> str:
+    def path(self, spec: RequestSpec) -> str:
         return "/responses"
 
-    def body(self, order: RequestSpec) -> Json:
+    def body(self, spec: RequestSpec) -> Json:
         reasoning = None
-        if order.level == "off":
+        if spec.level == "off":
             reasoning = {"effort": "none"}
-        elif order.level:
-            reasoning = present(effort=order.level, summary=None if "summary" in order.conceded else "auto")
+        elif spec.level:
+            reasoning = present(effort=spec.level, summary=None if "summary" in spec.fallbacks else "auto")
         return present(
-            model=order.model,
+            model=spec.model,
             stream=True,
             store=False,
-            instructions=order.request.system or None,
+            instructions=spec.request.system or None,
             reasoning=reasoning,
-            include=["reasoning.encrypted_content"] if order.budget else None,
-            max_output_tokens=order.max_tokens and max(order.max_tokens, _MIN_OUTPUT_TOKENS),
-            prompt_cache_key=order.session_id and order.session_id[:_MAX_CACHE_KEY],
-            tool_choice="none" if order.forbids_tools else None,
+            include=["reasoning.encrypted_content"] if spec.budget else None,
+            max_output_tokens=spec.max_tokens and max(spec.max_tokens, _MIN_OUTPUT_TOKENS),
+            prompt_cache_key=spec.session_id and spec.session_id[:_MAX_CACHE_KEY],
+            tool_choice="none" if spec.forbids_tools else None,
         )
 
     def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
-        # Left unsaid, `strict` makes the model fill in every optional argument.
+        # If `strict` is omitted, it is on, which makes the model fill in every optional argument.
         return [
             {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
             for name, description, schema in tools
         ]
 
-    def user_items(self, turn: UserTurn) -> Iterator[Json]:
-        for answer in turn.answers:
-            output = _parts(answer.content) if answer.images else answer.text
-            yield {"type": "function_call_output", "call_id": answer.call.id, "output": output}
-        if turn.content:
-            yield {"type": "message", "role": "user", "content": _parts(turn.content)}
+    def user_items(self, side: UserSide) -> Iterator[Json]:
+        for result in side.results:
+            output = _parts(result.content) if result.images else result.text
+            yield {"type": "function_call_output", "call_id": result.call.id, "output": output}
+        if side.content:
+            yield {"type": "message", "role": "user", "content": _parts(side.content)}
 
-    def model_items(self, turn: ModelTurn) -> Iterator[Json]:
+    def model_items(self, side: ModelSide) -> Iterator[Json]:
         reasoning: list[Json] = []  # refused unless another item follows it
-        for block in turn.blocks:
+        for block in side.blocks:
             item = (block.state or {}).get("item", {})
             match block:
                 case Thinking() if item:

@@ -1,4 +1,4 @@
-"""Keeps histories in their wire form, so that a request converts and encodes only what is new."""
+"""Caches encoded histories, so that each request converts and encodes only its new messages."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from acp_agent.loop.messages import AssistantMessage, LlmMessage
 
-MAX_TRANSCRIPTS = 8  # for each model: the conversation, and its forks and sub-tasks
+MAX_HISTORIES = 8  # for each model: the conversation and its sub-agents
 
 Encode: TypeAlias = Callable[[Sequence[LlmMessage], dict[str, None]], bytes]
 
 
 @dataclass(eq=False)
-class _Transcript:
+class _EncodedHistory:
     messages: list[LlmMessage] = field(default_factory=list)
     used_ids: dict[str, None] = field(default_factory=dict)
     # One entry for each exchange: its bytes, and how many messages and ids there are at its end.
@@ -23,7 +23,7 @@ class _Transcript:
     id_counts: list[int] = field(default_factory=list)
 
     def shared_exchanges(self, messages: list[LlmMessage]) -> int:
-        """How many of the exchanges here also open `messages`."""
+        """How many of the cached exchanges `messages` starts with."""
         same = len(self.messages)
         if messages[:same] != self.messages:  # lists compare by identity first, so the usual case costs next to nothing
             pairs = enumerate(zip(messages, self.messages, strict=False))
@@ -33,12 +33,12 @@ class _Transcript:
             return count - 1  # the last one has grown
         return count
 
-    def branch(self, count: int) -> "_Transcript":
+    def branch(self, count: int) -> "_EncodedHistory":
         if not count:
-            return _Transcript()
+            return _EncodedHistory()
         used_ids = dict.fromkeys(islice(self.used_ids, self.id_counts[count - 1]))
         messages = self.messages[: self.ends[count - 1]]
-        return _Transcript(messages, used_ids, self.chunks[:count], self.ends[:count], self.id_counts[:count])
+        return _EncodedHistory(messages, used_ids, self.chunks[:count], self.ends[:count], self.id_counts[:count])
 
     def extend(self, messages: list[LlmMessage], encode: Encode) -> None:
         start = len(self.messages)
@@ -54,21 +54,21 @@ class _Transcript:
                 start = end
 
 
-class Transcripts:
+class HistoryCache:
     def __init__(self, encode: Encode) -> None:
         self._encode = encode
-        self._kept: list[_Transcript] = []  # the least recently used first
+        self._kept: list[_EncodedHistory] = []  # the least recently used first
 
     def encode(self, history: Sequence[LlmMessage], *, keep: bool) -> list[bytes]:
-        """The bytes of each exchange, good until the next call. Without `keep` the cache is read and left as it is."""
+        """The bytes of each exchange, valid until the next call. The cache is updated only if `keep` is set."""
         messages = history if isinstance(history, list) else list(history)
-        shares = [(transcript.shared_exchanges(messages), transcript) for transcript in reversed(self._kept)]
-        count, best = max(shares, key=lambda share: share[0], default=(0, _Transcript()))
+        shares = [(encoded.shared_exchanges(messages), encoded) for encoded in reversed(self._kept)]
+        count, best = max(shares, key=lambda share: share[0], default=(0, _EncodedHistory()))
         if keep and best in self._kept and count == len(best.chunks):
             self._kept.remove(best)
         else:
             best = best.branch(count)
         best.extend(messages, self._encode)
         if keep:
-            self._kept = [*self._kept, best][-MAX_TRANSCRIPTS:]
+            self._kept = [*self._kept, best][-MAX_HISTORIES:]
         return best.chunks

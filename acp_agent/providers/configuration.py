@@ -1,4 +1,4 @@
-"""The providers that a session can reach and their keys: the presets, amended by settings and the environment."""
+"""Resolves each provider's address and API key from the presets, the settings and the environment."""
 
 from collections.abc import Callable, Mapping
 
@@ -14,7 +14,7 @@ def provider_of(model: str) -> str:
     return model.partition("/")[0]
 
 
-class Directory:
+class ProviderConfiguration:
     def __init__(
         self,
         custom: Mapping[str, ProviderSettings],
@@ -39,7 +39,7 @@ class Directory:
         return [*(f"{name}/{model}" for model in own), *models_of(name)]
 
     def key(self, name: str) -> str | None:
-        """A refused key gives way to the next, so that a stored one can correct the environment's without a restart."""
+        """If a key was rejected, the next source is tried, so `acp-agent setup` fixes a bad key without a restart."""
         if name not in self.providers:
             return None
         keys = [key for variable in self.key_variables(name) if (key := self._environ.get(variable, "").strip())]
