@@ -25,7 +25,7 @@ from acp_agent.config.settings import Settings
 from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.lsp.catalogue import find_servers
 from acp_agent.plugins.discovery import find_plugins
-from acp_agent.providers.directory import Directory, provider_of
+from acp_agent.providers.configuration import ProviderConfiguration, provider_of
 from acp_agent.session.session import NoKey, require_key
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
@@ -120,7 +120,7 @@ async def _models(
 
 
 def _key_source(settings: Settings, keys: Mapping[str, str], provider: str) -> str:
-    directory = Directory(settings.providers, os.environ, keys.get, settings.model)
+    directory = ProviderConfiguration(settings.providers, os.environ, keys.get, settings.model)
     if not directory.key(provider):
         return f"none for {provider}"
     variables = (f"from {name}" for name in directory.key_variables(provider) if os.environ.get(name, "").strip())

@@ -25,7 +25,7 @@ from acp_agent.loop.tools import Tool
 from acp_agent.permissions.approver import Approver
 from acp_agent.permissions.modes import Mode
 from acp_agent.plugins.plugin import check_tool
-from acp_agent.providers.directory import provider_of
+from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.session.session import BadInput, Host, NoKey, Place, Session, make_providers, require_key
 from acp_agent.store.errors import StoreError
