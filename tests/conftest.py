@@ -13,14 +13,6 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture
-def world(tmp_path):
-    with FakeProvider() as model:
-        world = World(tmp_path, model)
-        yield world
-        world.close()
-
-
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One agent process for the tests that need none of their own, since each start costs an SDK's import."""

@@ -1,0 +1,34 @@
+"""What the tests of the product and those of the benchmarks share."""
+
+import pytest
+
+from fakes.editor import World
+from fakes.provider import FakeProvider
+
+# `scripts/test --quick` leaves these out: they install the package, soak, start a real server, or start the agent
+# anew for nearly every test. A single test is marked with `@pytest.mark.slow`.
+SLOW = (
+    "benchmarks/tests",
+    "tests/cli",
+    "tests/end_to_end",
+    "tests/extensions/lsp/test_faults.py",
+    "tests/extensions/lsp/test_real_servers.py",
+    "tests/extensions/mcp/test_manager.py",
+    "tests/test_install.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(config, items):
+    paths = [config.rootpath / path for path in SLOW]
+    for item in items:
+        if any(item.path.is_relative_to(path) for path in paths):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def world(tmp_path):
+    with FakeProvider() as model:
+        world = World(tmp_path, model)
+        yield world
+        world.close()
