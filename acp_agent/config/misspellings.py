@@ -1,4 +1,4 @@
-"""Finds settings that are well formed but name nothing: a deny rule for `bsh` protects no one.
+"""Finds settings that are well formed but name nothing: a deny rule for `bsh` protects nothing.
 
 Plugins and MCP servers bring names of their own, which differ by project. So only a near miss counts as a mistake.
 """

@@ -12,12 +12,14 @@ from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveS
 from acp_agent.permissions.wrappers import TooDeepError, program_name, unwrap
 from acp_agent.workspace.bash.parser import SimpleCommand, parse
 from acp_agent.workspace.bash.words import Word
+from acp_agent.workspace.repository import repository_root
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
 
-MAX_FOLDERS = 16  # that a command may be in, after the `cd`s before it
-MAX_PATHS = 10_000  # that one command line may name
-MAX_PROGRAMS = 5_000  # that it may run, counting every guess behind a wrapper
+# These bound the time to judge one command line. A line that exceeds one counts as not fully checked.
+MAX_FOLDERS = 16
+MAX_PATHS = 10_000
+MAX_PROGRAMS = 5_000
 MAX_PATH_LENGTH = 4_096
 
 _WRITERS = frozenset({"rm", "rmdir", "mv", "tee", "touch", "mkdir", "truncate", "chmod", "chown", "shred", "unlink"})
@@ -26,63 +28,63 @@ _WRITERS_OF_LAST_OPERAND = frozenset({"cp", "ln", "install", "rsync"})
 
 @dataclass(frozen=True, slots=True)
 class CommandEffect:
-    """A simple command that does more than look."""
+    """A simple command that is not read-only."""
 
     command: SimpleCommand
     folders: frozenset[Path]  # where it may run
-    is_plain: bool  # it is known from its words: no expansion, no redirect into a file
+    is_plain: bool  # it has no expansion and no redirect into a file
 
 
 @dataclass(slots=True)
 class Effects:
     understood: bool
     steps: list[CommandEffect] = field(default_factory=list)
-    programs: list[SimpleCommand] = field(default_factory=list)  # all that might run, also behind wrappers
+    programs: list[SimpleCommand] = field(default_factory=list)  # everything that might run, also inside wrappers
     lists: set[Path] = field(default_factory=set)
     reads: set[Path] = field(default_factory=set)
     writes: set[Path] = field(default_factory=set)
     mentions: set[Path] = field(default_factory=set)  # arguments that may be paths, of programs that we do not know
-    hides_programs: bool = False
-    hides_files: bool = False  # it reaches more of them than can be checked
+    has_unknown_programs: bool = False
+    has_unchecked_files: bool = False  # it touches too many files to check them all
 
 
-def effects_of(line: str, places: PathClassifier, is_ruled: Callable[[Path], bool]) -> Effects:
-    """Of the files in a searched folder, `reads` holds only links, secrets and those that `is_ruled` picks."""
+def effects_of(line: str, classifier: PathClassifier, is_restricted: Callable[[Path], bool]) -> Effects:
+    """Of the files in a searched folder, `reads` holds only links, secrets and those that `is_restricted` picks."""
     script = parse(line)
-    survey = _Survey(Effects(script.understood), places, is_ruled)
-    survey.follow(script.commands)
-    survey.effects.hides_programs |= script.cut_short
-    return survey.effects
+    collector = _EffectCollector(Effects(script.understood), classifier, is_restricted)
+    collector.follow(script.commands)
+    collector.effects.has_unknown_programs |= script.cut_short
+    return collector.effects
 
 
-class _Survey:
-    def __init__(self, effects: Effects, places: PathClassifier, is_ruled: Callable[[Path], bool]) -> None:
+class _EffectCollector:
+    def __init__(self, effects: Effects, classifier: PathClassifier, is_restricted: Callable[[Path], bool]) -> None:
         self.effects = effects
-        self._places = places
-        self._is_ruled = is_ruled
+        self._classifier = classifier
+        self._is_restricted = is_restricted
         self._searches: set[tuple[RecursiveSearch, Path]] = set()
         self._paths_left = MAX_PATHS
 
     def follow(self, commands: Sequence[SimpleCommand]) -> None:
         """A `cd` may fail or be skipped, so each command is judged in every folder that it could be in."""
-        here = ever = frozenset({self._places.roots.cwd})
+        current = visited = frozenset({self._classifier.roots.cwd})
         before = ";"
         for command in commands:
             if before not in ("&&", "|"):
-                here = ever
-            if not self._only_looks(command, here):
+                current = visited
+            if not self._record(command, current):
                 is_plain = _is_predictable(command) and not any(redirect.writes for redirect in command.redirects)
-                self.effects.steps.append(CommandEffect(command, here, is_plain))
-            if targets := self._cd_targets(command, here):
+                self.effects.steps.append(CommandEffect(command, current, is_plain))
+            if targets := self._cd_targets(command, current):
                 is_certain = before in ("&&", ";") and command.then == "&&" and self.effects.understood
-                here, ever = targets if is_certain else here | targets, ever | targets
-            if len(ever) > MAX_FOLDERS:
-                self.effects.understood, self.effects.hides_files = False, True
-                here = ever = frozenset({self._places.roots.cwd})
+                current, visited = targets if is_certain else current | targets, visited | targets
+            if len(visited) > MAX_FOLDERS:
+                self.effects.understood, self.effects.has_unchecked_files = False, True
+                current = visited = frozenset({self._classifier.roots.cwd})
             before = command.then
-        self._look_behind_wrappers(commands, ever)
+        self._record_wrapped(commands, visited)
 
-    def _look_behind_wrappers(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
+    def _record_wrapped(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
         written = set(commands)
         try:
             for command in unwrap(commands):
@@ -90,11 +92,11 @@ class _Survey:
                 if len(self.effects.programs) > MAX_PROGRAMS:
                     raise TooDeepError
                 if command not in written:
-                    self._only_looks(command, folders)
+                    self._record(command, folders)
                 elif command.words and not command.words[0].is_literal:
-                    self.effects.hides_programs = True
+                    self.effects.has_unknown_programs = True
         except TooDeepError:
-            self.effects.hides_programs = True
+            self.effects.has_unknown_programs = True
 
     def _cd_targets(self, command: SimpleCommand, folders: Iterable[Path]) -> frozenset[Path]:
         if command.argv[:1] not in (("cd",), ("pushd",)):
@@ -103,33 +105,32 @@ class _Survey:
         if not target.is_literal or not _may_be_path(target.text):
             self.effects.understood = False
             return frozenset()
-        # Behind a link, the shell takes `..` by name first and by the disk second.
+        # After a link, the shell first resolves `..` by name, and falls back to the real parent.
         paths = [folder / target.text for folder in folders]
         by_name = {Path(os.path.normpath(path)) for path in paths}
         targets = frozenset(by_name | {real_path(path) for path in paths if ".." in path.parts})
         self.effects.lists |= targets
         return targets
 
-    def _only_looks(self, command: SimpleCommand, folders: Iterable[Path]) -> bool:
-        """Note what the command touches."""
+    def _record(self, command: SimpleCommand, folders: Iterable[Path]) -> bool:
+        """Record the paths that the command touches, and return whether it is read-only."""
         try:
-            verdicts = [self._only_looks_in(command, folder) for folder in folders]
+            verdicts = [self._record_in(command, folder) for folder in folders]
         except TooManyFilesError:
-            self.effects.hides_files = True
+            self.effects.has_unchecked_files = True
             return False
         return all(verdicts)
 
-    def _only_looks_in(self, command: SimpleCommand, folder: Path) -> bool:
+    def _record_in(self, command: SimpleCommand, folder: Path) -> bool:
         for redirect in command.redirects:
             if redirect.names_file:
                 touched = self.effects.writes if redirect.writes else self.effects.reads
                 touched |= self._paths(folder, self._expand([redirect.target], folder))
         argv = self._expand(command.words, folder)
-        look = (
-            as_read_only(argv) if argv and command.words[0].is_literal and self._is_installed(argv[0], folder) else None
-        )
-        if look is None or not self._note_look(look, folder):
-            self._note_unknown(argv, command.assignments, folder)
+        is_known = argv and command.words[0].is_literal and self._is_installed(argv[0], folder)
+        read_only = as_read_only(argv) if is_known else None
+        if read_only is None or not self._record_reads(read_only, folder):
+            self._record_unknown(argv, command.assignments, folder)
             return False
         writes = any(redirect.writes for redirect in command.redirects)
         return _is_predictable(command) and not command.assignments and not writes
@@ -138,37 +139,36 @@ class _Survey:
         """False where PATH would find a program of that name in the project."""
         for entry in os.get_exec_path():
             if _may_be_path(program) and os.path.isfile(file := folder / entry / program):
-                return not self._places.roots.contains(file.parent)
+                return not self._classifier.roots.contains(file.parent)
         return True
 
-    def _note_look(self, look: ReadOnlyCommand, folder: Path) -> bool:
-        if look.git_folder is not None:
-            return _may_be_path(look.git_folder) and self._note_git(look, folder / look.git_folder)
-        self.effects.lists |= self._paths(folder, look.lists)
-        self.effects.reads |= self._paths(folder, look.reads)
-        if look.search:
-            self._note_search(look.search, folder)
+    def _record_reads(self, read_only: ReadOnlyCommand, folder: Path) -> bool:
+        if read_only.git_folder is not None:
+            return _may_be_path(read_only.git_folder) and self._record_git(read_only, folder / read_only.git_folder)
+        self.effects.lists |= self._paths(folder, read_only.lists)
+        self.effects.reads |= self._paths(folder, read_only.reads)
+        if read_only.search:
+            self._record_search(read_only.search, folder)
         return True
 
-    def _note_git(self, look: ReadOnlyCommand, folder: Path) -> bool:
-        self.effects.lists |= {folder, *self._paths(folder, look.lists)}
-        self.effects.reads |= self._paths(folder, look.reads)
+    def _record_git(self, read_only: ReadOnlyCommand, folder: Path) -> bool:
+        self.effects.lists |= {folder, *self._paths(folder, read_only.lists)}
+        self.effects.reads |= self._paths(folder, read_only.reads)
         real = real_path(folder)
-        for top in (real, *real.parents):
-            # A clone can carry a bare repository as plain files, and git runs programs that its config names.
-            if os.path.lexists(top / "HEAD"):
-                return False
-            if os.path.lexists(top / ".git"):
-                in_revisions = [word.rpartition(":")[2] for word in look.reads if ":" in word]
-                for name in in_revisions:
-                    self.effects.reads |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
-                return True
-        self._note_search(RecursiveSearch(look.reads), folder)  # outside a repository, `git diff` compares folders
+        top = repository_root(real, git_only=True)
+        # A clone can carry a bare repository as plain files, and git runs programs that its config names.
+        if any(os.path.lexists(up / "HEAD") for up in (real, *real.parents) if not top or up.is_relative_to(top)):
+            return False
+        if top is None:  # outside a repository, `git diff` compares folders
+            self._record_search(RecursiveSearch(read_only.reads), folder)
+            return True
+        for name in (word.rpartition(":")[2] for word in read_only.reads if ":" in word):  # REVISION:PATH
+            self.effects.reads |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
         return True
 
-    def _note_search(self, search: RecursiveSearch, folder: Path) -> None:
+    def _record_search(self, search: RecursiveSearch, folder: Path) -> None:
         def may_enter(path: Path) -> bool:
-            return self._places.concern_listing(path) is None
+            return self._classifier.listing_risk(path) is None
 
         for start in self._paths(folder, search.folders):
             if (search, start) in self._searches or not os.path.isdir(start):
@@ -176,12 +176,12 @@ class _Survey:
             self._searches.add((search, start))
             try:
                 for file, is_link in searched_files(search, start, may_enter):
-                    if is_link or is_secret(file) or self._is_ruled(file):
+                    if is_link or is_secret(file) or self._is_restricted(file):
                         self.effects.reads.add(file)
             except TooManyFilesError:
-                self.effects.hides_files = True
+                self.effects.has_unchecked_files = True
 
-    def _note_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
+    def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
         words = [*argv[1:], *(word.text for word in assignments)]
         attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
         self.effects.mentions |= self._paths(folder, [*words, *attached])
@@ -193,7 +193,7 @@ class _Survey:
     def _paths(self, folder: Path, words: Sequence[str]) -> set[Path]:
         self._paths_left -= len(words)
         if self._paths_left < 0:
-            self.effects.hides_files = True
+            self.effects.has_unchecked_files = True
             return set()
         return {folder / word for word in words if _may_be_path(word) and word != "/dev/null"}
 

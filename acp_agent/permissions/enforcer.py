@@ -1,25 +1,25 @@
-"""Carries out the policy's verdict: where that is to ask, it asks, one request at a time."""
+"""Carries out the policy's verdicts, and asks the user about one call at a time."""
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import anyio
 
 from acp_agent.loop.messages import ToolCall
-from acp_agent.loop.proposals import Allow, Decision, Defer, Deny, Proposal
+from acp_agent.loop.proposals import Allow, Decision, Defer, Deny, FileChange, Location, Proposal
 from acp_agent.loop.tools import Permit
 from acp_agent.permissions.approver import ApprovalRequest, Approver
 from acp_agent.permissions.grants import Grant, Grants, GrantsError
-from acp_agent.permissions.hunks import Piece, accepted_changes, pieces_of
 from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.policy import Ask, Policy, Restriction, Verdict
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,25 @@ MAX_LABEL_LENGTH = 72
 
 
 @dataclass(slots=True)
-class _Askers:
-    """Calls that stop asking together, once the user has rejected one of them and so ended their run."""
+class _RunQuestions:
+    """Shared by the calls of one run. Once a rejection has ended the run, the calls that still wait do not ask."""
 
     dismissed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _FileHunk:
+    change: FileChange
+    hunk: Hunk
+
+    def as_proposal(self, proposal: Proposal, number: int, total: int) -> Proposal:
+        """The edit as it would be with this hunk alone."""
+        return replace(
+            proposal,
+            title=f"Hunk {number} of {total}: {proposal.title}",
+            locations=(Location(self.change.path, self.hunk.old_start + 1),),
+            changes=_accepted_changes([self]),
+        )
 
 
 class PermissionEnforcer:
@@ -54,8 +69,8 @@ class PermissionEnforcer:
         is_foreign: Callable[[str], bool] = lambda _: False,
         posix_shell: bool = True,
     ) -> None:
-        places = PathClassifier(roots, readable, protected)
-        self._policy = Policy(places, settings, grants, is_foreign=is_foreign, posix_shell=posix_shell)
+        classifier = PathClassifier(roots, readable, protected)
+        self._policy = Policy(classifier, settings, grants, is_foreign=is_foreign, posix_shell=posix_shell)
         self._grants = grants
         self._approver = approver
         self._mode = mode
@@ -64,11 +79,11 @@ class PermissionEnforcer:
 
     def for_run(self) -> Permit:
         """A Permit for one run. After a rejection that ends the run, it asks no more."""
-        return partial(self._decide, _Askers(), None)
+        return partial(self._decide, _RunQuestions(), None)
 
     def restricted(self, restriction: Restriction) -> Permit:
-        """Like `for_run`, for a fork. "no-edits" leaves commands to the normal policy."""
-        return partial(self._decide, _Askers(), restriction)
+        """Like `for_run`, for a sub-agent. "no-edits" leaves commands to the normal policy."""
+        return partial(self._decide, _RunQuestions(), restriction)
 
     def hides(self, path: Path) -> bool:
         return self._policy.hides(path)
@@ -77,19 +92,19 @@ class PermissionEnforcer:
         return self._policy.may_mention(path)
 
     async def _decide(
-        self, askers: _Askers, restriction: Restriction | None, call: ToolCall, proposal: Proposal
+        self, questions: _RunQuestions, restriction: Restriction | None, call: ToolCall, proposal: Proposal
     ) -> Decision:
         if not isinstance(verdict := await self._judge(call, proposal, restriction), Ask):
             return verdict
         async with self._asking:
-            if askers.dismissed:
+            if questions.dismissed:
                 return Deny(prompt("permissions/after_rejection"), by_user=True, ends_run=True)
             # The answer to an earlier request may have settled this one.
             if not isinstance(verdict := await self._judge(call, proposal, restriction), Ask):
                 return verdict
             decision, grants = await self._ask(call, proposal, verdict)
             if isinstance(decision, Deny):
-                askers.dismissed = decision.ends_run
+                questions.dismissed = decision.ends_run
             elif isinstance(decision, Allow):
                 await anyio.to_thread.run_sync(self._remember, grants, abandon_on_cancel=True)
                 # The mode may have changed while the request was open.
@@ -99,7 +114,7 @@ class PermissionEnforcer:
 
     async def _judge(self, call: ToolCall, proposal: Proposal, restriction: Restriction | None) -> Verdict:
         if proposal.kind == "read" and proposal.command is None and not proposal.changes:
-            return self._policy.judge(call.name, proposal, self._mode(), restriction)  # quicker than a thread hop
+            return self._policy.judge(call.name, proposal, self._mode(), restriction)  # faster than switching threads
         while True:
             mode = self._mode()
             verdict = await anyio.to_thread.run_sync(
@@ -109,15 +124,15 @@ class PermissionEnforcer:
                 return verdict
 
     async def _ask(self, call: ToolCall, proposal: Proposal, ask: Ask) -> tuple[Decision, Sequence[Grant]]:
-        pieces = await anyio.to_thread.run_sync(pieces_of, proposal, abandon_on_cancel=True)
-        request = ApprovalRequest(call, proposal, ask.why, _always_label(ask.grants), offer_hunks=len(pieces) > 1)
+        parts = await anyio.to_thread.run_sync(_hunks_of, proposal, abandon_on_cancel=True)
+        request = ApprovalRequest(call, proposal, ask.why, _always_label(ask.grants), offer_hunks=len(parts) > 1)
         match await self._approver(request):
             case "allow":
                 return Allow(), ()
             case "always":
                 return Allow(), ask.grants if request.always else ()
             case "review_hunks" if request.offer_hunks:
-                return await self._review(request, pieces), ()
+                return await self._review(request, parts), ()
             case "defer":
                 return Defer(), ()
             case "unattended":
@@ -125,20 +140,20 @@ class PermissionEnforcer:
             case _:
                 return self._rejection(), ()
 
-    async def _review(self, request: ApprovalRequest, pieces: Sequence[Piece]) -> Decision:
+    async def _review(self, request: ApprovalRequest, parts: Sequence[_FileHunk]) -> Decision:
         accepted = []
-        for number, piece in enumerate(pieces, 1):
+        for number, part in enumerate(parts, 1):
             if self._mode() == "read-only":
                 return Deny(prompt("permissions/read_only"))
-            shown = piece.shown(request.proposal, number, len(pieces))
+            shown = part.as_proposal(request.proposal, number, len(parts))
             answer = await self._approver(ApprovalRequest(request.call, shown, request.why))
             if answer == "defer":
                 return Defer()
             if answer in ("allow", "always"):
-                accepted.append(piece)
+                accepted.append(part)
         if not accepted:
             return self._rejection()
-        return Allow() if len(accepted) == len(pieces) else Allow(accepted_changes(accepted))
+        return Allow() if len(accepted) == len(parts) else Allow(_accepted_changes(accepted))
 
     def _rejection(self) -> Deny:
         return Deny(prompt("permissions/rejected"), by_user=True, ends_run=self._rejection_ends_run)
@@ -158,3 +173,21 @@ def _always_label(grants: Sequence[Grant]) -> str | None:
     if grants and len(label) <= MAX_LABEL_LENGTH and label.isprintable():
         return label
     return "Always allow this exact command" if {grant.kind for grant in grants} == {"command"} else None
+
+
+def _hunks_of(proposal: Proposal) -> list[_FileHunk]:
+    """Empty if a file is deleted: that may be half of a move, and accepting only that half would lose the file."""
+    parts = []
+    for change in proposal.changes:
+        found = hunks(change.old or "", change.new) if change.new is not None else []
+        if not found:
+            return []
+        parts += [_FileHunk(change, hunk) for hunk in found]
+    return parts
+
+
+def _accepted_changes(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:
+    return tuple(
+        replace(change, new=apply_hunks(change.old or "", (part.hunk for part in parts if part.change == change)))
+        for change in dict.fromkeys(part.change for part in parts)
+    )

@@ -1,7 +1,8 @@
-"""The files that a glob or a recursive search would reach, found within fixed bounds."""
+"""The files that a glob or a recursive search would read. The walk has fixed limits."""
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from acp_agent.permissions.read_only_commands import RecursiveSearch
 from acp_agent.workspace.bash.words import Word
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.search.ignores import Ignores, NegatedRules
+from acp_agent.workspace.search.ignores import NegatedRules
 
 MAX_GLOB_MATCHES = 2_000
 MAX_SEARCHED_ENTRIES = 20_000
@@ -59,7 +60,7 @@ def searched_files(
     exceptions = NegatedRules()
     while folders:
         folder = folders.pop()
-        ignored = _ignored_by_git(folder) if search.skips_hidden else None
+        ignored = _ignored_folders(folder) if search.skips_hidden else ()
         for entry in _entries(folder):
             if (entries_left := entries_left - 1) < 0:
                 raise TooManyFilesError
@@ -67,20 +68,20 @@ def searched_files(
             if is_link and not search.follows_links:
                 continue
             is_folder = os.path.isdir(path)
-            is_ignored = is_folder and ignored is not None and ignored(path)
+            is_ignored = is_folder and entry.name in ignored
             is_hidden = search.skips_hidden and entry.name.startswith(".")
-            passed_over = (is_hidden or is_ignored) and not exceptions.covers(path, is_folder=is_folder)
+            is_skipped = (is_hidden or is_ignored) and not exceptions.covers(path, is_folder=is_folder)
             if not is_folder:
-                if _fits_any(entry.name, search.only_files) if search.only_files else not passed_over:
+                if _matches_any(entry.name, search.only_files) if search.only_files else not is_skipped:
                     yield path, is_link
             elif is_link and not may_enter(path):
                 yield path, True
-            elif not (passed_over or entry.name in search.skipped_folders) and (real := real_path(path)) not in seen:
+            elif not (is_skipped or entry.name in search.skipped_folders) and (real := real_path(path)) not in seen:
                 seen.add(real)
                 folders.append(real)
 
 
-def _fits_any(name: str, globs: Sequence[str]) -> bool:
+def _matches_any(name: str, globs: Sequence[str]) -> bool:
     # Where grep's globs and Python's differ, assume a match.
     return any(fnmatchcase(name, glob) or set(glob) & set("[\\/") for glob in globs)
 
@@ -93,17 +94,12 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
         return  # the command cannot read it either
 
 
-def _ignored_by_git(folder: Path) -> Callable[[Path], bool] | None:
-    """Only for the top of a repository, where the large ignored folders are and no other file has a say."""
+def _ignored_folders(folder: Path) -> list[str]:
+    """The names that the top .gitignore spells out. Every ripgrep skips these, and they include the large folders."""
     if not os.path.exists(folder / ".git") or any(os.path.exists(folder / name) for name in (".ignore", ".rgignore")):
-        return None
-    from pathspec import GitIgnoreSpec
-
-    file = folder / ".gitignore"
+        return []
     try:
-        spec = GitIgnoreSpec.from_lines(file.read_text("utf-8").splitlines() if file.is_file() else ())
+        text = (folder / ".gitignore").read_text("utf-8") if (folder / ".gitignore").is_file() else ""
     except (OSError, ValueError):
-        return None
-    # pathspec takes `certs/**` to cover the folder itself, which ripgrep enters. A folder is trusted if both agree.
-    own = Ignores.of_gitignore(folder)
-    return lambda path: spec.match_file(f"{path.name}/") and own.covers(path.as_posix(), is_folder=True)
+        return []
+    return re.findall(r"^(?:/|\*\*/)?([\w.-]+)/?$", text, re.MULTILINE)

@@ -1,4 +1,4 @@
-"""The host that a permission to fetch is about."""
+"""The host of a URL, as rules and grants name it."""
 
 from urllib.parse import urlsplit
 
@@ -6,7 +6,7 @@ _USUAL_PORTS = {"http": 80, "https": 443}
 
 
 def host_of(url: str) -> str | None:
-    """With its port where that is unusual, since another port is another service. None unless it is an http(s) URL."""
+    """Includes an unusual port, since another port is another service. None unless it is an http(s) URL."""
     try:
         parts = urlsplit(url)
         name, port = (parts.hostname or "").rstrip("."), parts.port

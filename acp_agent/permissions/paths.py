@@ -2,38 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.secrets import is_secret, leads_to_secret
+from acp_agent.workspace.secrets import PROTECTED_NAMES, is_protected, is_secret, leads_to_secret
 
 OUTSIDE = "outside the project"
 SECRET = "may hold secrets"
 PROTECTED = "controls what git, the editor or the agent runs"
 PRIVATE = "belongs to the agent's own settings and data"
 
-_PROTECTED_NAMES = (
-    ".git", ".githooks", ".husky", ".acp-agent", ".mcp.json", ".claude", ".vscode", ".zed", ".idea", ".run",
-    ".devcontainer", ".nvim.lua", ".nvimrc", ".exrc", ".lazy.lua", ".dir-locals.el",
-)  # fmt: skip
-_PROTECTED_ENDINGS = (".code-workspace", ".sublime-project")
-
-
-def is_protected(path: PurePath) -> bool:
-    # Windows ignores trailing dots and spaces, and most of its disks and of macOS's ignore case.
-    names = (part.lower().rstrip(". ") for part in path.parts)
-    return any(name in _PROTECTED_NAMES or name.endswith(_PROTECTED_ENDINGS) for name in names)
-
 
 class PathClassifier:
-    """Each `concern_*` method gives the reason to ask about a path, or None."""
+    """Each `*_risk` method returns the reason to ask about a path, or None."""
 
     def __init__(self, roots: Roots, readable: Callable[[], Sequence[Path]], private: Sequence[Path]) -> None:
         self.roots = roots
         self._readable = readable
         self._given_private = private
 
-    def concern_listing(self, path: Path) -> str | None:
+    def listing_risk(self, path: Path) -> str | None:
         real = real_path(path)
         if path.is_relative_to("/proc"):  # its links lead elsewhere for each process
             return OUTSIDE
@@ -43,10 +31,10 @@ class PathClassifier:
             return PRIVATE
         return None if self.roots.contains(real) else OUTSIDE
 
-    def concern_reading(self, path: Path) -> str | None:
-        return SECRET if leads_to_secret(path) else self.concern_listing(path)
+    def reading_risk(self, path: Path) -> str | None:
+        return SECRET if leads_to_secret(path) else self.listing_risk(path)
 
-    def concern_writing(self, path: Path) -> str | None:
+    def writing_risk(self, path: Path) -> str | None:
         real = real_path(path)
         if is_secret(path) or is_secret(real):
             return SECRET
@@ -57,18 +45,18 @@ class PathClassifier:
         return None if self.roots.contains(real) and not path.is_relative_to("/proc") else OUTSIDE
 
     def is_private(self, real: Path) -> bool:
-        return any(real.is_relative_to(folder) for folder in self._private) and not self._holds_root(real)
+        return any(real.is_relative_to(folder) for folder in self._private) and not self._is_in_nested_project(real)
 
-    def explain(self, path: Path, concern: str) -> str:
-        if concern == OUTSIDE:
+    def explain(self, path: Path, risk: str) -> str:
+        if risk == OUTSIDE:
             return f"{real_path(path)} is {OUTSIDE}"
-        return f"{self.roots.display(path)} {concern}"
+        return f"{self.roots.display(path)} {risk}"
 
     @cached_property
     def _private(self) -> list[Path]:
         return [real_path(folder) for folder in self._given_private]
 
-    def _holds_root(self, real: Path) -> bool:
+    def _is_in_nested_project(self, real: Path) -> bool:
         """Whether the path is in a project that is itself kept in one of the private folders."""
         roots = (real_path(root) for root in self.roots.all)
         return any(
@@ -90,5 +78,5 @@ class PathClassifier:
             below = [name.relative_to(root) for root in roots if name.is_relative_to(root)]
             if is_protected(min(below, key=lambda relative: len(relative.parts), default=name)):
                 return True
-        links = (root / name for root in self.roots.all for name in _PROTECTED_NAMES)
+        links = (root / name for root in self.roots.all for name in PROTECTED_NAMES)
         return any(link.is_symlink() and real.is_relative_to(real_path(link)) for link in links)

@@ -1,6 +1,6 @@
 """The one policy for every tool. It asks nobody and changes nothing.
 
-The first of these that applies decides: a deny rule; read-only or a fork's restriction; an ask rule; full access;
+The first of these that applies decides: a deny rule; read-only or a sub-agent's restriction; an ask rule; full access;
 an allow rule; an unusual path, which asks; the mode and the grants.
 """
 
@@ -15,13 +15,13 @@ from acp_agent.permissions.effects import CommandEffect, Effects, effects_of
 from acp_agent.permissions.grants import Grant, Grants
 from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
-from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier, is_protected
+from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
 from acp_agent.permissions.rules import Rule
 from acp_agent.permissions.scopes import grant_for
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.secrets import is_protected, is_secret
 
 Restriction: TypeAlias = Literal["read-only", "no-edits"]
 
@@ -36,122 +36,125 @@ Verdict: TypeAlias = Allow | Deny | Ask
 
 
 @dataclass(frozen=True, slots=True)
-class _Act:
+class _Call:
     """A proposal, reduced to what the policy judges."""
 
     tool: str
-    sort: Literal["think", "read", "edit", "command", "fetch", "foreign"]
+    category: Literal["think", "read", "edit", "command", "fetch", "foreign"]
     effects: Effects
     host: str | None = None
 
     @property
-    def only_looks(self) -> bool:
-        if self.sort == "command":
+    def is_read_only(self) -> bool:
+        if self.category == "command":
             return self.effects.understood and not self.effects.steps
-        return self.sort in ("think", "read", "fetch")
+        return self.category in ("think", "read", "fetch")
 
 
 class Policy:
     def __init__(
         self,
-        places: PathClassifier,
+        classifier: PathClassifier,
         settings: PermissionSettings,
         grants: Grants,
         *,
         is_foreign: Callable[[str], bool] = lambda _: False,
         posix_shell: bool = True,
     ) -> None:
-        self._places = places
+        self._classifier = classifier
         self._grants = grants
         self._is_foreign = is_foreign
         self._posix_shell = posix_shell
-        self._allow = [Rule(text, places.roots, widens=True) for text in settings.allow]
-        self._ask = [Rule(text, places.roots, widens=False) for text in settings.ask]
-        self._deny = [Rule(text, places.roots, widens=False) for text in settings.deny]
-        narrowing = (*self._deny, *self._ask)
-        self._hiding = [
-            rule for rule in narrowing if rule.subject and rule.is_for("read", "grep", "find_files", "list_dir")
+        self._allow = [Rule(text, classifier.roots, allows=True) for text in settings.allow]
+        self._ask = [Rule(text, classifier.roots, allows=False) for text in settings.ask]
+        self._deny = [Rule(text, classifier.roots, allows=False) for text in settings.deny]
+        restricting = (*self._deny, *self._ask)
+        self._read_rules = [
+            rule for rule in restricting if rule.subject and rule.is_for("read", "grep", "find_files", "list_dir")
         ]
 
     def judge(self, tool: str, proposal: Proposal, mode: Mode, restriction: Restriction | None = None) -> Verdict:
         if mode == "full-access" and not (restriction or self._deny or self._ask):
             return Allow()
-        act = self._act(tool, proposal)
-        if rule := _first_match(self._deny, act):
+        call = self._describe(tool, proposal)
+        if rule := _first_match(self._deny, call):
             return Deny(prompt("permissions/denied_by_rule", rule=rule.text))
-        if restriction and not act.only_looks and (restriction == "read-only" or act.sort != "command"):
+        if restriction and not call.is_read_only and (restriction == "read-only" or call.category != "command"):
             return Deny(prompt("permissions/restricted"))
-        if mode == "read-only" and not act.only_looks:
+        if mode == "read-only" and not call.is_read_only:
             return Deny(prompt("permissions/read_only"))
-        if rule := _first_match(self._ask, act):
+        if rule := _first_match(self._ask, call):
             return Ask(f"your rule {rule.text} asks")
-        if self._may_evade_rules(act):
+        if self._may_evade_rules(call):
             return Ask("it cannot be checked against your rules")
-        return Allow() if mode == "full-access" else self._by_sort(act, mode)
+        return Allow() if mode == "full-access" else self._by_category(call, mode)
 
     def hides(self, path: Path) -> bool:
-        """Whether a search has to pass over this file, because reading it would be denied or would ask."""
+        """Whether a search has to skip this file, because reading it would be denied or would ask."""
         real = real_path(path)
-        if any(rule.matches_path(path, real) for rule in self._hiding):
+        if any(rule.matches_path(path, real) for rule in self._read_rules):
             return True
-        return self._places.is_private(real) and self._places.concern_listing(real) is not None
+        return self._classifier.is_private(real) and self._classifier.listing_risk(real) is not None
 
     def may_mention(self, path: Path) -> bool:
-        """A mention is the user's own wish, so only their deny rules stand against it."""
+        """The user chose to mention the file, so only a deny rule can keep it out."""
         real = real_path(path)
-        return not any(rule in self._deny and rule.matches_path(path, real) for rule in self._hiding)
+        return not any(rule in self._deny and rule.matches_path(path, real) for rule in self._read_rules)
 
-    def _act(self, tool: str, proposal: Proposal) -> _Act:
-        roots = self._places.roots
+    def _describe(self, tool: str, proposal: Proposal) -> _Call:
+        roots = self._classifier.roots
         paths = {roots.cwd / item.path for item in proposal.locations}
         paths |= {roots.cwd / change.path for change in proposal.changes}
         edits = bool(proposal.changes) or proposal.kind in ("edit", "delete", "move")
         effects = Effects(True, writes=paths) if edits else Effects(True, reads=paths)
         if proposal.command is not None:
-            effects = effects_of(proposal.command, self._places, self._is_ruled)
+            effects = effects_of(proposal.command, self._classifier, self._is_restricted)
             effects.understood &= self._posix_shell
         host = host_of(proposal.url) if proposal.url else None
         if self._is_foreign(tool):
-            return _Act(tool, "foreign", effects, host)
+            return _Call(tool, "foreign", effects, host)
         if proposal.command is not None:
-            return _Act(tool, "command", effects)
+            return _Call(tool, "command", effects)
         if edits:
-            return _Act(tool, "edit" if paths else "foreign", effects)
+            return _Call(tool, "edit" if paths else "foreign", effects)
         if proposal.kind == "fetch" and host:
-            return _Act(tool, "fetch", effects, host)
+            return _Call(tool, "fetch", effects, host)
         if proposal.kind in ("read", "search"):
-            return _Act(tool, "read", effects)
-        return _Act(tool, "think", Effects(True)) if proposal.kind == "think" else _Act(tool, "foreign", effects, host)
+            return _Call(tool, "read", effects)
+        if proposal.kind == "think":
+            return _Call(tool, "think", Effects(True))
+        return _Call(tool, "foreign", effects, host)
 
-    def _is_ruled(self, real: Path) -> bool:
-        return self._places.is_private(real) or any(rule.matches_path(real, real) for rule in self._hiding)
+    def _is_restricted(self, real: Path) -> bool:
+        return self._classifier.is_private(real) or any(rule.matches_path(real, real) for rule in self._read_rules)
 
-    def _may_evade_rules(self, act: _Act) -> bool:
-        has_command_rules = any(rule.is_for(act.tool) for rule in (*self._deny, *self._ask))
-        return (act.effects.hides_programs and has_command_rules) or (act.effects.hides_files and bool(self._hiding))
+    def _may_evade_rules(self, call: _Call) -> bool:
+        if call.effects.has_unknown_programs and any(rule.is_for(call.tool) for rule in (*self._deny, *self._ask)):
+            return True
+        return call.effects.has_unchecked_files and bool(self._read_rules)
 
-    def _by_sort(self, act: _Act, mode: Mode) -> Verdict:
-        own_rules = [rule for rule in self._allow if rule.is_for(act.tool)]
-        if act.sort in ("command", "foreign") and any(rule.subject is None for rule in own_rules):
+    def _by_category(self, call: _Call, mode: Mode) -> Verdict:
+        own_rules = [rule for rule in self._allow if rule.is_for(call.tool)]
+        if call.category in ("command", "foreign") and any(rule.subject is None for rule in own_rules):
             return Allow()
-        if why := next(self._concerns(act), None):
+        if why := next(self._risks(call), None):
             return Ask(why)
-        match act.sort:
+        match call.category:
             case "think" | "read":
                 return Allow()
             case "edit":
-                ruled = all(self._allowing(act, "edit", path) for path in act.effects.writes)
+                ruled = all(self._allowing(call, "edit", path) for path in call.effects.writes)
                 return Allow() if ruled or mode == "accept-edits" else self._unless_granted([Grant("edits")])
             case "fetch":
-                ruled = any(rule.matches_host(act.host or "") for rule in own_rules)
-                return Allow() if ruled else self._unless_granted([Grant("host", act.host or "")])
+                ruled = any(rule.matches_host(call.host or "") for rule in own_rules)
+                return Allow() if ruled else self._unless_granted([Grant("host", call.host or "")])
             case "foreign":
-                return self._unless_granted([Grant("tool", act.tool)])
+                return self._unless_granted([Grant("tool", call.tool)])
             case "command":
-                if not act.effects.understood or act.effects.hides_programs:
+                if not call.effects.understood or call.effects.has_unknown_programs:
                     return Ask()
-                steps = [step for step in act.effects.steps if not _is_allowed(step, own_rules)]
-                return self._unless_granted([grant_for(step, self._places.roots) for step in steps])
+                steps = [step for step in call.effects.steps if not _is_allowed(step, own_rules)]
+                return self._unless_granted([grant_for(step, self._classifier.roots) for step in steps])
 
     def _unless_granted(self, needed: Sequence[Grant | None]) -> Verdict:
         if None in needed:
@@ -159,36 +162,36 @@ class Policy:
         missing = tuple(grant for grant in dict.fromkeys(needed) if grant and grant not in self._grants)
         return Ask(grants=missing) if missing else Allow()
 
-    def _concerns(self, act: _Act) -> Iterator[str]:
-        places, effects = self._places, act.effects
+    def _risks(self, call: _Call) -> Iterator[str]:
+        classifier, effects = self._classifier, call.effects
         checks = (
-            (effects.writes, "edit", places.concern_writing),
-            (effects.reads, "read", places.concern_reading),
-            (effects.lists, "read", places.concern_listing),
-            (effects.mentions, "edit", places.concern_writing),
+            (effects.writes, "edit", classifier.writing_risk),
+            (effects.reads, "read", classifier.reading_risk),
+            (effects.lists, "read", classifier.listing_risk),
+            (effects.mentions, "edit", classifier.writing_risk),
         )
-        for paths, family, concern_with in checks:
+        for paths, family, risk_of in checks:
             for path in sorted(paths):
-                concern = concern_with(path)
-                if concern and not any(_lifts(rule, concern) for rule in self._allowing(act, family, path)):
-                    yield places.explain(path, concern)
-        if effects.hides_files:
+                risk = risk_of(path)
+                if risk and not any(_overrides(rule, risk) for rule in self._allowing(call, family, path)):
+                    yield classifier.explain(path, risk)
+        if effects.has_unchecked_files:
             yield "it reaches too many files to check them for secrets"
 
-    def _allowing(self, act: _Act, family: str, path: Path) -> list[Rule]:
-        tools = (family,) if act.sort == "command" else (family, act.tool)
+    def _allowing(self, call: _Call, family: str, path: Path) -> list[Rule]:
+        tools = (family,) if call.category == "command" else (family, call.tool)
         return [rule for rule in self._allow if rule.is_for(*tools) and rule.matches_path(path, real_path(path))]
 
 
-def _lifts(rule: Rule, concern: str) -> bool:
-    """A wide allow rule does not reach secrets and protected files: it has to name them."""
+def _overrides(rule: Rule, risk: str) -> bool:
+    """An allow rule covers a secret or a protected file only if it names it. A wildcard is not enough."""
     subject = rule.subject or ""
     return {
         OUTSIDE: True,
         SECRET: is_secret(subject),
         PROTECTED: is_protected(PurePath(subject)),
         PRIVATE: subject != "" and "*" not in subject and os.path.isfile(os.path.expanduser(subject)),
-    }[concern]
+    }[risk]
 
 
 def _is_allowed(step: CommandEffect, rules: Iterable[Rule]) -> bool:
@@ -196,19 +199,19 @@ def _is_allowed(step: CommandEffect, rules: Iterable[Rule]) -> bool:
     return step.is_plain and any(rule.matches_command(words) for rule in rules)
 
 
-def _first_match(rules: Iterable[Rule], act: _Act) -> Rule | None:
-    return next((rule for rule in rules if _narrows(rule, act)), None)
+def _first_match(rules: Iterable[Rule], call: _Call) -> Rule | None:
+    return next((rule for rule in rules if _covers(rule, call)), None)
 
 
-def _narrows(rule: Rule, act: _Act) -> bool:
-    effects = act.effects
+def _covers(rule: Rule, call: _Call) -> bool:
+    effects = call.effects
     paths: set[Path] = set()
-    if rule.is_for(act.tool):
-        if rule.subject is None or (act.host and rule.matches_host(act.host)):
+    if rule.is_for(call.tool):
+        if rule.subject is None or (call.host and rule.matches_host(call.host)):
             return True
         if any(rule.matches_command(command.argv) for command in effects.programs):
             return True
-        if act.sort != "command":
+        if call.category != "command":
             paths |= effects.reads | effects.writes
     if rule.is_for("read"):
         # An edit shows the file's text, so what may not be read may not be edited either.

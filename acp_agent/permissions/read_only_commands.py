@@ -1,4 +1,4 @@
-"""The commands that only look, with every option that they may carry. What is not listed here asks."""
+"""The read-only commands, with every option that they may have. A command that is not listed here asks."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class RecursiveSearch:
-    """Folders whose files are all read, but for those that the program passes over."""
+    """Folders whose files are all read, except those that the program skips."""
 
     folders: tuple[str, ...]
     follows_links: bool = False
     only_files: tuple[str, ...] = ()  # globs; none means all
     skipped_folders: tuple[str, ...] = ()
-    skips_hidden: bool = False  # and what git ignores
+    skips_hidden: bool = False  # also skips what git ignores
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class ReadOnlyCommand:
 class _ParsedArguments:
     operands: list[str] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)
-    late: list[str] = field(default_factory=list)  # options behind an operand, which BSD programs take for files
+    late: list[str] = field(default_factory=list)  # options after an operand, which BSD programs treat as files
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -144,7 +144,7 @@ _GIT_WITHOUT_OPERANDS = {  # with one, they would create or change something
 
 
 def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
-    """What the command looks at, or None if it may do more than look. Globs must be expanded already."""
+    """What the command reads, or None if it may not be read-only. Globs must be expanded already."""
     program, *words = argv
     if program in _SPECIAL:
         return _SPECIAL[program](words)
@@ -162,9 +162,8 @@ def _cd(words: Sequence[str]) -> ReadOnlyCommand | None:
 
 def _uniq(words: Sequence[str]) -> ReadOnlyCommand | None:
     arguments = _UNIQ.read(words)
-    return (
-        ReadOnlyCommand(reads=arguments.paths) if arguments and len(arguments.paths) < 2 else None
-    )  # a second is written
+    # A second operand is the output file.
+    return ReadOnlyCommand(reads=arguments.paths) if arguments and len(arguments.paths) < 2 else None
 
 
 def _sed(words: Sequence[str]) -> ReadOnlyCommand | None:
@@ -204,7 +203,7 @@ def _rg(words: Sequence[str]) -> ReadOnlyCommand | None:
     paths = _searched(arguments)
     if arguments.values("files"):
         return ReadOnlyCommand(lists=paths)
-    # A glob or a type brings back hidden files that match it.
+    # A glob or a type makes rg search the hidden files that match it.
     globs = tuple(glob for glob in arguments.values("g", "glob") if not glob.startswith("!"))
     extensions_only = all(re.fullmatch(r"\*\.\w+", glob) for glob in globs)
     reaches_hidden = not extensions_only or bool(arguments.values("hidden", "t", "type"))
@@ -232,18 +231,15 @@ def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | N
         case ["stash", "list"] | ["--version"]:
             return ReadOnlyCommand(git_folder=folder or ".")
         case [name, *rest] if syntax := (_GIT_READERS | _GIT_LISTERS | _GIT_WITHOUT_OPERANDS).get(name):
-            # Which words are values is left open: each must pass as an option or as a path, even behind "--".
+            # Which words are values is left open: each must pass as an option or as a path, even after "--".
             operands = tuple(word for word in rest if not word.startswith("-"))
             if any(syntax.split(word) is None for word in rest if word.startswith("-") and word != "--"):
                 return None
             if name in _GIT_READERS:
                 line_ranges = (word for word in rest if re.match(r"-\w*L", word))  # -L1,9:FILE
                 return ReadOnlyCommand(reads=(*operands, *line_ranges), git_folder=folder or ".")
-            return (
-                None
-                if operands and name in _GIT_WITHOUT_OPERANDS
-                else ReadOnlyCommand(operands, git_folder=folder or ".")
-            )
+            if not (operands and name in _GIT_WITHOUT_OPERANDS):
+                return ReadOnlyCommand(operands, git_folder=folder or ".")
     return None
 
 

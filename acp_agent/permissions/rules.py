@@ -1,6 +1,6 @@
 """The user's allow, ask and deny rules.
 
-A rule that narrows (ask, deny) matches generously, and one that widens (allow) matches only what it says.
+An ask or deny rule matches loosely, so that it is hard to get around. An allow rule matches only what it says.
 """
 
 import os
@@ -17,11 +17,11 @@ from acp_agent.workspace.roots import Roots, real_path
 
 
 class Rule:
-    def __init__(self, text: str, roots: Roots, *, widens: bool) -> None:
+    def __init__(self, text: str, roots: Roots, *, allows: bool) -> None:
         self.text = text
         self._tool, self.subject = split_rule(text)
         self._roots = roots
-        self._widens = widens
+        self._allows = allows
 
     def is_for(self, *tools: str) -> bool:
         return any(fnmatchcase(tool.lower(), self._tool.lower()) for tool in tools)
@@ -34,12 +34,12 @@ class Rule:
 
     def matches_path(self, path: Path, real: Path) -> bool:
         if self.subject is None:
-            return not self._widens or self._roots.contains(real)
-        names = [self._fold(name.parts) for name in ({real} if self._widens else {path, real})]
+            return not self._allows or self._roots.contains(real)
+        names = [self._normcase(name.parts) for name in ({real} if self._allows else {path, real})]
         if any(_is_below(name, base, glob) for base, glob in self._path_patterns for name in names):
             return True
-        # A bare name also narrows outside the project, but must not match the folders that the project is in.
-        if self._widens or not self._is_bare_name:
+        # A bare name also matches outside the project, except for the folders that hold the project.
+        if self._allows or not self._is_bare_name:
             return False
         bases, glob = [base for base, _ in self._path_patterns], self._path_patterns[0][1]
         return any(_starts_with(name, glob) for name in names if not any(_is_below(name, base, ()) for base in bases))
@@ -47,13 +47,14 @@ class Rule:
     def matches_command(self, argv: Sequence[str]) -> bool:
         if self.subject is None:
             return True
-        return any(_has_prefix(argv, prefix) if self._widens else _resembles(argv, prefix) for prefix in self._prefixes)
+        matches = _has_prefix if self._allows else _matches_loosely
+        return any(matches(argv, prefix) for prefix in self._prefixes)
 
     @cached_property
     def _prefixes(self) -> list[tuple[str, ...]]:
-        # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must not fall silent.
+        # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must still work.
         commands = parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
-        if self._widens and len(commands) > 1:
+        if self._allows and len(commands) > 1:
             return []
         return [tuple(word.text for word in (*command.assignments, *command.words)) for command in commands[-1:]]
 
@@ -69,15 +70,17 @@ class Rule:
         parts = Path(subject).parts
         real_roots = [real_path(root) for root in self._roots.all]
         if self._is_bare_name:
-            return [(self._fold(root.parts), self._fold(("**", *parts))) for root in {*self._roots.all, *real_roots}]
+            return [
+                (self._normcase(root.parts), self._normcase(("**", *parts))) for root in {*self._roots.all, *real_roots}
+            ]
         literal = tuple(takewhile(lambda part: not set(part) & set("*?["), parts))
         folders = {Path(os.path.normpath(root.joinpath(*literal))) for root in real_roots}
-        if not self._widens or Path(subject).is_absolute():  # a link in the project must not widen a rule
+        if not self._allows or Path(subject).is_absolute():  # a link in the project must not widen a rule
             folders |= {real_path(folder) for folder in folders}
-        return [(self._fold(folder.parts), self._fold(parts[len(literal) :])) for folder in folders]
+        return [(self._normcase(folder.parts), self._normcase(parts[len(literal) :])) for folder in folders]
 
-    def _fold(self, parts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(os.path.normcase(part) if self._widens else part.lower() for part in parts)
+    def _normcase(self, parts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(os.path.normcase(part) if self._allows else part.lower() for part in parts)
 
 
 def _is_below(parts: tuple[str, ...], base: tuple[str, ...], glob: tuple[str, ...]) -> bool:
@@ -90,20 +93,20 @@ def _starts_with(parts: tuple[str, ...], glob: tuple[str, ...]) -> bool:
         return True
     if glob[0] == "**":
         return any(_starts_with(parts[skipped:], glob[1:]) for skipped in range(len(parts) + 1))
-    return bool(parts) and _fits(parts[0], glob[0]) and _starts_with(parts[1:], glob[1:])
+    return bool(parts) and _matches(parts[0], glob[0]) and _starts_with(parts[1:], glob[1:])
 
 
-def _fits(word: str, pattern: str) -> bool:
+def _matches(word: str, pattern: str) -> bool:
     return word == pattern or fnmatchcase(word, pattern)
 
 
 def _has_prefix(argv: Sequence[str], prefix: Sequence[str]) -> bool:
-    return 0 < len(prefix) <= len(argv) and all(map(_fits, argv, prefix))
+    return 0 < len(prefix) <= len(argv) and all(map(_matches, argv, prefix))
 
 
-def _resembles(argv: Sequence[str], prefix: Sequence[str]) -> bool:
+def _matches_loosely(argv: Sequence[str], prefix: Sequence[str]) -> bool:
     """The same program under any path, with the rule's options anywhere and its other words first."""
-    if not (argv and prefix and _fits(program_name(argv[0]), program_name(prefix[0]))):
+    if not (argv and prefix and _matches(program_name(argv[0]), program_name(prefix[0]))):
         return False
     options = [word for word in prefix[1:] if word.startswith("-")]
     operands = [word for word in prefix[1:] if not word.startswith("-")]
@@ -111,7 +114,7 @@ def _resembles(argv: Sequence[str], prefix: Sequence[str]) -> bool:
 
 
 def _has_option(arguments: Sequence[str], option: str) -> bool:
-    if any(_fits(argument.partition("=")[0], option) or _fits(argument, option) for argument in arguments):
+    if any(_matches(argument.partition("=")[0], option) or _matches(argument, option) for argument in arguments):
         return True
     letters = "".join(argument for argument in arguments if argument.startswith("-") and argument[1:2] != "-")
     return option[1:].isalpha() and set(option) <= set(letters)
@@ -121,7 +124,7 @@ def _leads_with(arguments: Sequence[str], operands: Sequence[str]) -> bool:
     wanted = list(operands)
     may_be_value = False
     for argument in arguments:
-        if wanted and _fits(argument, wanted[0]):
+        if wanted and _matches(argument, wanted[0]):
             del wanted[0]
         elif not (argument.startswith(("-", "+")) or may_be_value):
             break

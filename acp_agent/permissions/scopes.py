@@ -1,4 +1,4 @@
-"""How far "always allow" reaches for a command. A grant covers a later command only if that has the same scope."""
+"""What "always allow" covers for a command. A grant covers a later command only if that has the same scope."""
 
 import re
 import shlex
@@ -72,16 +72,16 @@ def _prefix_length(argv: Sequence[str]) -> int | None:
     if name in _WHOLE_PROGRAMS:
         return 1
     if (name, second) in RUNNERS or (is_interpreter(name) and second == "-m"):
-        return _behind(argv, 2)
+        return _length_with_runner(argv, 2)
     if name in WRAPPERS:
-        return _behind(argv, 1) if name in ("npx", "bunx", "uvx") else None
+        return _length_with_runner(argv, 1) if name in ("npx", "bunx", "uvx") else None
     if name in _WITH_SUBCOMMANDS:
         return _subcommand_length(name, argv[1:3])
     runs_scripts = name in ("sh", "bash", "zsh") or (is_interpreter(name) and not name.endswith("awk"))
     return 2 if runs_scripts and re.fullmatch(r"[\w./][\w./-]*\.\w+", second) else None
 
 
-def _behind(argv: Sequence[str], runner_length: int) -> int | None:
+def _length_with_runner(argv: Sequence[str], runner_length: int) -> int | None:
     inner = argv[runner_length:]
     if not inner or program_name(inner[0]) in WRAPPERS or tuple(inner[:2]) in RUNNERS:
         return None

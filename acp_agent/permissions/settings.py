@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 
 def split_rule(rule: str) -> tuple[str, str | None]:
-    """The tool of a rule, and what stands in its brackets."""
+    """The tool of a rule, and the subject in its brackets."""
     tool, bracket, rest = rule.strip().partition("(")
     subject = rest.removesuffix(")").strip()
     is_name = tool != "" and all(letter.isalnum() or letter in "_-.*?" for letter in tool)

@@ -1,4 +1,4 @@
-"""Programs that run other programs, and the commands that may hide behind them."""
+"""Programs that run other programs, and the commands that they may run."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from acp_agent.workspace.bash.parser import SimpleCommand, parse
 
-MAX_NESTING = 5  # of shells within shells
+MAX_NESTING = 5  # shells within shells
 MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start
 
 SHELLS = frozenset({

@@ -1,4 +1,4 @@
-"""Files that probably hold secrets, known by their names."""
+"""Files that need care, known by their names: likely secrets, and settings that make a program run something."""
 
 import fnmatch
 import re
@@ -17,8 +17,14 @@ SECRET_GLOBS = (
     "**/.ssh/**", "**/.gnupg/**", "**/.aws/**", "**/.azure/**", "**/.kube/config", "**/.docker/config.json",
     "**/.config/gcloud/**", "**/.config/gh/hosts.yml",
 )  # fmt: skip
-# Templates and public halves, which the globs above would otherwise catch.
+# Templates and public keys, which the globs above would otherwise catch.
 NOT_SECRET_GLOBS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env", "sample.env")
+# Git, an editor or an agent runs what these say, so changing one is as good as running a command.
+PROTECTED_NAMES = (
+    ".git", ".githooks", ".husky", ".acp-agent", ".mcp.json", ".claude", ".vscode", ".zed", ".idea", ".run",
+    ".devcontainer", ".nvim.lua", ".nvimrc", ".exrc", ".lazy.lua", ".dir-locals.el",
+)  # fmt: skip
+PROTECTED_SUFFIXES = (".code-workspace", ".sublime-project")
 
 
 def _names(globs: tuple[str, ...]) -> re.Pattern[str]:
@@ -26,18 +32,24 @@ def _names(globs: tuple[str, ...]) -> re.Pattern[str]:
 
 
 _SECRET_NAME, _PUBLIC_NAME = _names(SECRET_GLOBS), _names(NOT_SECRET_GLOBS)
-_SECRET_PLACES = tuple(f"/{glob.strip('*/')}/" for glob in SECRET_GLOBS if "/" in glob)
+_SECRET_PATHS = tuple(f"/{glob.strip('*/')}/" for glob in SECRET_GLOBS if "/" in glob)
 
 
 def is_secret(path: PurePath | str) -> bool:
-    """Judges the name alone. Where links matter, ask `leads_to_secret`."""
+    """Judges the name alone. Where links matter, use `leads_to_secret`."""
     text = str(path).replace("\\", "/").lower()
     name = text.rpartition("/")[2]
     if _PUBLIC_NAME.match(name):
         return False
     enclosed = f"/{text}/"
-    return bool(_SECRET_NAME.match(name)) or any(place in enclosed for place in _SECRET_PLACES)
+    return bool(_SECRET_NAME.match(name)) or any(part in enclosed for part in _SECRET_PATHS)
 
 
 def leads_to_secret(path: Path) -> bool:
     return is_secret(path) or is_secret(real_path(path))
+
+
+def is_protected(path: PurePath) -> bool:
+    # Windows ignores trailing dots and spaces, and disks on Windows and macOS usually ignore case.
+    names = (part.lower().rstrip(". ") for part in path.parts)
+    return any(name in PROTECTED_NAMES or name.endswith(PROTECTED_SUFFIXES) for name in names)

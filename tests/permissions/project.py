@@ -37,8 +37,10 @@ class Project:
         self.readable = [base / "data/logs"]
 
     def policy(self, *, is_foreign=lambda _: False, posix_shell=True, **rules):
-        places = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
-        return Policy(places, PermissionSettings(**rules), self.grants, is_foreign=is_foreign, posix_shell=posix_shell)
+        classifier = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
+        return Policy(
+            classifier, PermissionSettings(**rules), self.grants, is_foreign=is_foreign, posix_shell=posix_shell
+        )
 
     def judge(self, call, mode="ask", restriction=None, **options):
         return self.policy(**options).judge(*call, mode, restriction)

@@ -9,7 +9,7 @@ def table(text):
     return [line.strip().replace("⏎", "\n") for line in text.strip().splitlines()]
 
 
-ONLY_LOOK = table(r"""
+READ_ONLY = table(r"""
     ls
     ls -la src docs
     ls .env certs
@@ -83,7 +83,7 @@ ONLY_LOOK = table(r"""
     ls # rm a.txt
 """)
 
-LOOK_AT_WHAT_ASKS = table(r"""
+READ_UNUSUAL_PATHS = table(r"""
     cat .env
     cat .ENV
     cat ./src/../.env
@@ -150,7 +150,7 @@ LOOK_AT_WHAT_ASKS = table(r"""
     git -C links diff secret.txt
 """)
 
-DO_MORE = table(r"""
+NOT_READ_ONLY = table(r"""
     rm a.txt
     mkdir -p out
     python -c 'print(1)'
@@ -340,20 +340,20 @@ def verdicts(project, command):
     return [project.verdict(bash(command), mode) for mode in ("ask", "accept-edits", "read-only", "full-access")]
 
 
-@pytest.mark.parametrize("command", ONLY_LOOK)
-def test_a_command_that_only_looks_runs_unasked(shared_project, command):
+@pytest.mark.parametrize("command", READ_ONLY)
+def test_a_read_only_command_runs_unasked(shared_project, command):
     assert verdicts(shared_project, command) == ["allow", "allow", "allow", "allow"]
 
 
-@pytest.mark.parametrize("command", LOOK_AT_WHAT_ASKS)
-def test_a_look_at_a_secret_or_outside_asks_and_says_why(shared_project, command):
+@pytest.mark.parametrize("command", READ_UNUSUAL_PATHS)
+def test_reading_a_secret_or_outside_asks_and_says_why(shared_project, command):
     assert verdicts(shared_project, command) == ["ask", "ask", "ask", "allow"]
     ask = shared_project.judge(bash(command))
     assert ask.why and not ask.grants
 
 
-@pytest.mark.parametrize("command", DO_MORE)
-def test_a_command_that_may_do_more_than_look_asks(shared_project, command):
+@pytest.mark.parametrize("command", NOT_READ_ONLY)
+def test_a_command_that_is_not_read_only_asks(shared_project, command):
     assert verdicts(shared_project, command) == ["ask", "ask", "deny", "allow"]
 
 

@@ -89,7 +89,7 @@ def test_fetching_is_granted_and_ruled_by_host(project):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_forks_restriction_holds_in_every_mode(shared_project, mode):
+def test_a_subagents_restriction_holds_in_every_mode(shared_project, mode):
     project, everything = shared_project, {"allow": ["*"]}
     for restriction in ("read-only", "no-edits"):
         assert project.verdict(project.edit("a.txt"), mode, restriction, **everything) == "deny"
@@ -196,7 +196,7 @@ def test_a_search_or_glob_too_large_to_check_asks(shared_project, monkeypatch):
         assert "too many files" in shared_project.judge(bash(command)).why
 
 
-def test_a_program_that_path_finds_in_the_project_is_not_harmless(project, monkeypatch):
+def test_a_program_that_path_finds_in_the_project_is_not_read_only(project, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join(["src", os.environ["PATH"]]))
     assert project.verdict(bash("ls")) == "allow"
     (project.dir / "src/ls").write_text("")

@@ -1,7 +1,7 @@
 """A command line as the simple commands in it.
 
-tree-sitter-bash finds the tokens, but its grouping is not always the shell's: it hangs arguments on redirects, and it
-reads a line that starts with a backslash as more arguments. So commands are put together from the tokens in source
+tree-sitter-bash finds the tokens, but its grouping is not always the shell's: it attaches arguments to redirects, and
+it reads a line that starts with a backslash as more arguments. So commands are put together from the tokens in source
 order, and whatever lies between two tokens has to be plain white space.
 """
 
@@ -122,7 +122,7 @@ class _ScriptReader:
         self._end_command("")
 
     def _visit(self, node: Node, parent: str) -> list[Node]:
-        """Take in a token, or return the children to visit."""
+        """Consume a token, or return the children to visit."""
         kind = node.type
         if kind == "heredoc_redirect":
             return self._take_heredoc(node)
@@ -139,17 +139,17 @@ class _ScriptReader:
             self._take_operator(node)
         elif parent in _COMMANDS or parent in _REDIRECTS or kind == "variable_assignment":
             if kind in ("subshell", "ERROR") or (parent == "heredoc_redirect" and kind.endswith(("ment", "command"))):
-                return self._give_up(node)
+                return self._visit_unsupported(node)
             text = self._take(node)
             self._word += text
             self._note_substitutions(node)
         elif kind in _SUBSTITUTIONS:
             self.substitutions.append(node)
         else:
-            return self._give_up(node)
+            return self._visit_unsupported(node)
         return []
 
-    def _give_up(self, node: Node) -> list[Node]:
+    def _visit_unsupported(self, node: Node) -> list[Node]:
         """Control flow, or a syntax error: the commands inside are still worth finding."""
         self.understood = False
         self._end_command(";")
@@ -218,7 +218,7 @@ class _ScriptReader:
         elif not self._words and _ASSIGNMENT.match(source):
             self._assignments.append(read_word(source))
         else:
-            # To a plain `sh`, `&>` is `&` and then `>`, so a word behind it starts another command.
+            # To a plain `sh`, `&>` is `&` and then `>`, so a word after it starts another command.
             self.understood &= not any(redirect.operator.startswith("&") for redirect in self._redirects)
             self._words.append(read_word(source))
 

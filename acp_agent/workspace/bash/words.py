@@ -9,7 +9,7 @@ _PIECE = re.compile(
     r"""'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|\\(?P<escaped>.)|(?P<bare>[^'"\\]+|.)""", re.S
 )
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
-# A dollar sign is plain only where no shell gives it a meaning, as at the end of a regular expression.
+# A dollar sign is literal only where no shell gives it a meaning, as at the end of a regular expression.
 _EXPANSION_IN_DOUBLE_QUOTES = re.compile(r"`|\$(?!\Z|[ |)/]|\\\|)")
 _EXPANSION = re.compile(r"""[`'"\\\s;&|<>()]|\$(?!\Z)|\{.*(?:,|\.\.).*\}|(?:^|[=:])~|^=\w|^#""", re.S)
 _QUOTED = "_"  # stands for quoted text while the unquoted text is inspected

@@ -24,7 +24,7 @@ class User:
     def __init__(self, project, *answers, **settings):
         self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
         rules = PermissionSettings(**settings)
-        self.gatekeeper = PermissionEnforcer(project.roots, rules, project.grants, self.answer, lambda: self.mode)
+        self.enforcer = PermissionEnforcer(project.roots, rules, project.grants, self.answer, lambda: self.mode)
 
     async def answer(self, request):
         assert not self.is_busy
@@ -38,7 +38,7 @@ class User:
             self.is_busy = False
 
     async def decide(self, call, permit=None):
-        return await (permit or self.gatekeeper.for_run())(ToolCall(call[0], {}), call[1])
+        return await (permit or self.enforcer.for_run())(ToolCall(call[0], {}), call[1])
 
     async def switch_to_read_only_and_allow(self):
         self.mode = "read-only"
@@ -51,7 +51,7 @@ async def play_batch(user):
 
     model = ScriptedModel(Say(calls=[("lookup", {})] * 3))
     tool = Tool.from_function("lookup", "", {"type": "object"}, answer)
-    return await play(model, tools=[tool], permit=user.gatekeeper.for_run())
+    return await play(model, tools=[tool], permit=user.enforcer.for_run())
 
 
 async def test_allow_holds_once_and_always_holds_after_a_restart(project):
@@ -123,7 +123,7 @@ async def test_a_setting_lets_the_run_carry_on_after_a_rejection(project):
     assert played.outcome == Success()
 
 
-async def test_an_open_request_holds_up_no_harmless_call_and_can_be_cancelled(project):
+async def test_an_open_request_holds_up_no_allowed_call_and_can_be_cancelled(project):
     opened = anyio.Event()
 
     async def never():
@@ -139,11 +139,11 @@ async def test_an_open_request_holds_up_no_harmless_call_and_can_be_cancelled(pr
     assert await user.decide(other("lookup")) == Allow()
 
 
-async def test_a_fork_is_restricted_and_its_rejection_does_not_silence_the_parent(project):
+async def test_a_subagent_is_restricted_and_its_rejection_does_not_silence_the_parent(project):
     user = User(project, "reject", "allow")
-    parent, fork = user.gatekeeper.for_run(), user.gatekeeper.restricted("no-edits")
-    assert not (await user.decide(project.edit("a.txt"), fork)).by_user
-    assert (await user.decide(bash("pytest"), fork)).by_user
+    parent, subagent = user.enforcer.for_run(), user.enforcer.restricted("no-edits")
+    assert not (await user.decide(project.edit("a.txt"), subagent)).by_user
+    assert (await user.decide(bash("pytest"), subagent)).by_user
     assert await user.decide(project.edit("a.txt"), parent) == Allow()
 
 
@@ -179,6 +179,6 @@ async def test_the_edit_tool_applies_the_accepted_hunks_and_reports_the_rest(pro
     (project.dir / "a.txt").write_text(OLD)
     user = User(project, "review_hunks", "allow", "reject", "allow")
     model = ScriptedModel(Say(calls=[("edit", {"path": "a.txt", "old_text": OLD, "new_text": NEW})]))
-    played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.gatekeeper.for_run())
+    played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.enforcer.for_run())
     assert (project.dir / "a.txt").read_text() == NEW.replace("second", "line 15")
     assert "rejected" in played.results[0].text and "+second" in played.results[0].text
