@@ -48,11 +48,6 @@ class Ignores:
             ignores = ignores.entering(ancestor.as_posix())
         return ignores
 
-    @classmethod
-    def of_gitignore(cls, folder: Path) -> Ignores:
-        """By this folder's .gitignore alone."""
-        return cls(_gitignores=_read_rules(_base(folder), ".gitignore"))
-
     def entering(self, folder: str) -> Ignores:
         base = folder.rstrip("/") + "/"
         is_new_repository = self.in_repository and os.path.exists(f"{base}.git")
