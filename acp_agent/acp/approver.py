@@ -1,6 +1,7 @@
-"""Asks the user through `session/request_permission`. The request stands alone, and only a clear yes is a yes.
+"""Asks the user about a tool call or a plan through `session/request_permission`.
 
-Nobody should approve blind, so whatever an editor would hide of a request is first said in the chat.
+Only a selected option counts as an answer. Whatever part of a request an editor would hide is first put in the chat,
+so that nobody approves what they cannot see.
 """
 
 import logging
@@ -14,11 +15,12 @@ import anyio
 from acp_agent.acp import cards
 from acp_agent.acp.diff_view import DiffView
 from acp_agent.acp.params import table
-from acp_agent.acp.profiles import Profile
 from acp_agent.acp.rpc.peer import Peer, RpcError
+from acp_agent.config.clients import ClientProfile
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import Proposal
 from acp_agent.permissions.approver import Answer, ApprovalRequest
+from acp_agent.session.frontend import PlanAnswer
 from acp_agent.session.markdown import fenced, fenced_diff
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import line_counts
@@ -26,29 +28,40 @@ from acp_agent.workspace.text.diffs import line_counts
 log = logging.getLogger(__name__)
 Choice = TypeVar("Choice", bound=str)
 
-_WIDEST_TITLE = 70  # VS Code's question is one line, and cuts off what does not fit
+_MAX_VISIBLE_TITLE = 70  # VS Code's question is one line, and cuts off what does not fit
 
 
 @dataclass(frozen=True, slots=True)
 class EditorApprover:
     peer: Peer
     session_id: str
-    profile: Profile
+    profile: ClientProfile
     roots: Roots
     say: Callable[[str], None]
-    cancel_turn: Callable[[], None]
+    cancel_prompt: Callable[[], None]
 
     async def __call__(self, request: ApprovalRequest, /) -> Answer:
         card, options = _card(request, self.profile, self.roots), self._options(request)
         if self.profile.request_shows != "everything":
-            card, text = await anyio.to_thread.run_sync(self._spelled_out, request, card, abandon_on_cancel=True)
+            card, text = await anyio.to_thread.run_sync(self._for_limited_editor, request, card, abandon_on_cancel=True)
             if text:
                 self.say(text)
-        # The editor gets back the environment that it gave us, which is how its command finds the right window.
+        # The editor's command finds the right window through the environment that the editor gave us.
         async with DiffView(self.profile.diff_command, os.environ).showing(request.proposal.changes):
-            return await self.ask(card, options) or "reject"
+            return await self._ask(card, options) or "reject"
 
-    async def ask(self, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
+    async def approve_plan(self, request: ApprovalRequest, *, has_forms: bool) -> PlanAnswer:
+        """Without an answer, the plan is kept for later."""
+        edit_kind = "reject_always" if self.profile.one_option_per_kind else "reject_once"
+        options: dict[PlanAnswer, tuple[str, str]] = {
+            "approve": ("Approve", "allow_once"),
+            "cancel": ("Cancel", "reject_once"),  # an editor's reject key selects the first option of this kind
+            "edit": ("Edit" if has_forms else "Edit, in my next message", edit_kind),
+        }
+        card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(request.proposal, {})}
+        return await self._ask(card, options) or "defer"
+
+    async def _ask(self, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
         """`options` gives each choice's name and kind. None unless one of them was selected."""
         listed = [{"optionId": answer, "name": name, "kind": kind} for answer, (name, kind) in options.items()]
         try:
@@ -60,7 +73,7 @@ class EditorApprover:
             return None
         outcome = table(result, "outcome")
         if outcome.get("outcome") == "cancelled":  # this may arrive ahead of `session/cancel`, or without it
-            self.cancel_turn()
+            self.cancel_prompt()
             await anyio.lowlevel.checkpoint()
         chosen = outcome.get("optionId") if outcome.get("outcome") == "selected" else None
         return next((choice for choice in options if choice == chosen), None)
@@ -74,15 +87,14 @@ class EditorApprover:
         options["reject"] = ("Reject", "reject_once")
         return options
 
-    def _spelled_out(self, request: ApprovalRequest, card: Json) -> tuple[Json, str]:
-        """The card for an editor that shows only part of one, and the text that makes up for it."""
+    def _for_limited_editor(self, request: ApprovalRequest, card: Json) -> tuple[Json, str]:
+        """The card for an editor that shows only part of one, and the rest as text for the chat."""
         proposal, paragraphs = request.proposal, []
         shows_the_diff = self.profile.request_shows == "one-diff" and _is_one_edit(proposal)
         if not shows_the_diff:
-            # These editors show a title as plain text. And with the first of several diffs in view, one would take
-            # it for the whole.
+            # These editors show a title as plain text. The diffs go, or the user would take the first for all.
             card = card | {"title": proposal.title + _counts(proposal) + _reason(request), "content": []}
-        is_title_seen = not shows_the_diff and len(card["title"]) <= _WIDEST_TITLE
+        is_title_seen = not shows_the_diff and len(card["title"]) <= _MAX_VISIBLE_TITLE
         if request.why and not is_title_seen:
             paragraphs.append(f"**Take care:** {request.why}.")
         if proposal.changes and not shows_the_diff:
@@ -96,11 +108,11 @@ class EditorApprover:
         return card, "\n\n".join(paragraphs)
 
 
-def _card(request: ApprovalRequest, profile: Profile, roots: Roots) -> Json:
+def _card(request: ApprovalRequest, profile: ClientProfile, roots: Roots) -> Json:
     proposal = request.proposal
     card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(proposal, request.call.arguments)}
     if len(proposal.changes) > 1 and not profile.names_diffs:
-        card["content"].append(cards.legend(proposal.changes, roots))
+        card["content"].append(cards.diff_legend(proposal.changes, roots))
     if profile.wraps_titles:
         card["title"] = proposal.command or card["title"]
         if request.why:
@@ -117,7 +129,7 @@ def _reason(request: ApprovalRequest) -> str:
 
 
 def _is_one_edit(proposal: Proposal) -> bool:
-    """A deletion is none: as a diff it looks like emptying the file."""
+    """A deletion does not count, since its diff looks like emptying the file."""
     return len(proposal.changes) == 1 and bool(proposal.changes[0].new)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from acp_agent.acp import cards
-from acp_agent.acp.call_cards import CallCards
-from acp_agent.acp.client import EditorInfo
-from acp_agent.acp.profiles import Profile
+from acp_agent.acp.card_tracker import CardTracker
+from acp_agent.acp.client_info import ClientInfo
+from acp_agent.config.clients import ClientProfile
 from acp_agent.loop.events import (
     CallProgress,
     Compaction,
@@ -42,22 +42,22 @@ from acp_agent.session.events import (
     UsageChanged,
 )
 
-_ANNOUNCE_AGAIN_SECONDS = (0.5, 3.0)
-_NOTICE_MARKS = {"info": "Note", "warning": "Warning", "error": "Error"}
+_REANNOUNCE_SECONDS = (0.5, 3.0)
+_NOTICE_LABELS = {"info": "Note", "warning": "Warning", "error": "Error"}
 
 
 class Bridge:
     def __init__(
-        self, send: Callable[[Json], None], client: EditorInfo, profile: Profile, *, replay: bool = False
+        self, send: Callable[[Json], None], client: ClientInfo, profile: ClientProfile, *, replay: bool = False
     ) -> None:
         self._send = send
         self._client = client
         self._shows_idle_notices = profile.idle_updates or client.notices or replay
         self._profile = profile
         self._replay = replay
-        self._calls = CallCards(send, self.say, client, profile)
+        self._calls = CardTracker(send, self.say, client, profile)
         self._commands: list[Json] = []
-        self._held: list[Notice] = []
+        self._pending_notices: list[Notice] = []
         self._in_prompt = False
         self._mid_reply = False
         self._after_text = False
@@ -65,14 +65,14 @@ class Bridge:
     def show(self, event: SessionEvent) -> None:
         match event:
             case MessageUpdate(TextDelta(text)):
-                self._chunk("agent_message_chunk", text if self._mid_reply else self._apart(text))
+                self._chunk("agent_message_chunk", text if self._mid_reply else self._as_paragraph(text))
                 self._mid_reply = True
             case MessageUpdate(ThinkingDelta(text)):
                 self._chunk("agent_thought_chunk", text)
             case MessageUpdate(CallProgress() as progress):
                 self._calls.show(progress)
             case MessageStart(AssistantMessage()):
-                self._calls.point_again()
+                self._calls.resend_location()
             case MessageEnd(message):
                 self._message(message)
             case ToolProposed() | ToolStart() | ToolUpdate():
@@ -80,23 +80,23 @@ class Bridge:
             case ToolEnd(message) if not self._replay:  # a replay shows results in the order of their calls
                 self._calls.finish(message)
             case Notice():
-                self._held.append(event)
-                self._release_notices()
+                self._pending_notices.append(event)
+                self._flush_notices()
             case PromptStarted() | PromptEnded():
                 self._in_prompt = isinstance(event, PromptStarted)
                 self._after_text &= not self._in_prompt
-                self._calls.stop_pointing()
-                self._release_notices()
+                self._calls.forget_location()
+                self._flush_notices()
             case Compaction():
                 self._compaction(event)
             case _:
-                self._state(event)
+                self._session_state(event)
 
     def say(self, text: str) -> None:
-        """A paragraph of the agent's own."""
-        self._chunk("agent_message_chunk", self._apart(text))
+        """Show text as a new paragraph."""
+        self._chunk("agent_message_chunk", self._as_paragraph(text))
 
-    def _state(self, event: SessionEvent) -> None:
+    def _session_state(self, event: SessionEvent) -> None:
         match event:
             case PlanChanged(todos):
                 entries = [{"content": todo.content, "status": todo.status, "priority": "medium"} for todo in todos]
@@ -111,11 +111,11 @@ class Bridge:
                     {"name": name, "description": what} | ({"input": {"hint": hint}} if hint else {})
                     for name, what, hint in commands
                 ]
-                self._announce()
-                for seconds in _ANNOUNCE_AGAIN_SECONDS if self._profile.slow_to_listen else ():
-                    asyncio.get_running_loop().call_later(seconds, self._announce)
+                self._announce_commands()
+                for seconds in _REANNOUNCE_SECONDS if self._profile.slow_to_listen else ():
+                    asyncio.get_running_loop().call_later(seconds, self._announce_commands)
 
-    def _announce(self) -> None:
+    def _announce_commands(self) -> None:
         self._update("available_commands_update", availableCommands=self._commands)
 
     def _message(self, message: Message) -> None:
@@ -136,7 +136,7 @@ class Bridge:
                         self._chunk("agent_thought_chunk", part.text)
                 self._calls.expect(message.calls)
                 self._mid_reply = False
-                self._release_notices()
+                self._flush_notices()
             case ToolMessage() if self._replay:
                 self._calls.finish(message)
 
@@ -150,23 +150,23 @@ class Bridge:
         elif text := event.detail or {"in_progress": "Compacting the conversation…"}.get(event.status):
             self.show(Notice(text, "warning" if event.status == "failed" else "info"))
 
-    def _release_notices(self) -> None:
-        """A notice waits rather than split a reply, or go to an editor that would drop it."""
+    def _flush_notices(self) -> None:
+        """Notices wait while they would split a reply, or while the editor would drop them."""
         if self._mid_reply or not (self._in_prompt or self._shows_idle_notices):
             return
-        notices, self._held = self._held, []
+        notices, self._pending_notices = self._pending_notices, []
         for notice in notices:
             if self._client.notices and not self._replay:
                 title, _, rest = notice.text.strip().partition("\n")
                 more = {"description": rest.strip()} if rest else {}
                 self._update("notice", severity=notice.severity, title=title, **more)
             elif self._in_prompt or self._replay:
-                self.say(_marked(notice))
-            else:  # a prompt may be on its way already, and its reply must not run on in the quote
-                self.say(f"{_marked(notice)}\n\n")
+                self.say(_as_quote(notice))
+            else:  # a prompt may be on its way, and its reply must not become part of the quote
+                self.say(f"{_as_quote(notice)}\n\n")
                 self._after_text = False
 
-    def _apart(self, text: str) -> str:
+    def _as_paragraph(self, text: str) -> str:
         """Editors join chunks, some even across cards, so a new message opens a new paragraph."""
         after_text, self._after_text = self._after_text, True
         return f"\n\n{text}" if after_text else text
@@ -178,9 +178,9 @@ class Bridge:
         self._send({"sessionUpdate": update, **members})
 
 
-def _marked(notice: Notice) -> str:
+def _as_quote(notice: Notice) -> str:
     first, *rest = notice.text.split("\n")
-    return "\n> ".join([f"> **{_NOTICE_MARKS[notice.severity]}:** {cards.with_paths_as_code(first)}", *rest])
+    return "\n> ".join([f"> **{_NOTICE_LABELS[notice.severity]}:** {cards.with_paths_as_code(first)}", *rest])
 
 
 def _as_sent(message: UserMessage | Aside) -> tuple[Json, ...]:

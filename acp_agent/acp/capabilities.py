@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from acp_agent import __version__
-from acp_agent.acp.client import EditorInfo
+from acp_agent.acp.client_info import ClientInfo
 from acp_agent.loop.thinking import THINKING_LEVELS
 from acp_agent.permissions.modes import MODES
 from acp_agent.session.session import Session
@@ -16,8 +16,8 @@ _SETUP_VARIABLES = ("ACP_AGENT_HOME", "ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "
 _THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
 
 
-def introduction(client: EditorInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> dict[str, Any]:
-    abilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt")
+def initialize_result(client: ClientInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> dict[str, Any]:
+    session_capabilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt")
     return {
         "protocolVersion": 1,
         "agentInfo": {"name": "acp-agent", "title": "acp-agent", "version": __version__},
@@ -25,7 +25,7 @@ def introduction(client: EditorInfo, environ: Mapping[str, str], has_key: Callab
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
             "mcpCapabilities": {"http": True, "sse": True},
-            "sessionCapabilities": {ability: {} for ability in abilities},
+            "sessionCapabilities": {name: {} for name in session_capabilities},
             "auth": {"logout": {}},
         },
         "authMethods": _auth_methods(client, environ, has_key),
@@ -33,7 +33,7 @@ def introduction(client: EditorInfo, environ: Mapping[str, str], has_key: Callab
     }
 
 
-def _auth_methods(client: EditorInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> list[dict[str, Any]]:
+def _auth_methods(client: ClientInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> list[dict[str, Any]]:
     method: dict[str, Any] = {
         "id": SETUP_METHOD,
         "name": "Choose a model and enter its key",
@@ -41,12 +41,12 @@ def _auth_methods(client: EditorInfo, environ: Mapping[str, str], has_key: Calla
     }
     if client.terminal_auth:
         method |= {"type": "terminal", "args": ["setup"]}
-    if client.older_terminal_auth:
+    if client.legacy_terminal_auth:
         env = {name: environ[name] for name in _SETUP_VARIABLES if name in environ}
-        # -P keeps the project's own modules from standing in for ours.
+        # -P keeps the project's own modules from shadowing ours.
         command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
-    if client.terminal_auth or client.older_terminal_auth:
+    if client.terminal_auth or client.legacy_terminal_auth:
         return [method]
     # Without a method, VS Code drops the message that says what to do.
     return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then authenticate."}]

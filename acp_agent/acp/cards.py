@@ -1,4 +1,4 @@
-"""Tool calls as ACP shows them. No I/O."""
+"""Builds the content of cards. A card is how an editor shows one tool call. No I/O."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from acp_agent.session.markdown import fenced
 from acp_agent.workspace.roots import Roots
 
 _MAX_TITLE = 2000
-_ENDING_LINES = 12
-_ENDING_WIDTH = 200
+_TAIL_LINES = 12
+_TAIL_WIDTH = 200
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
 _CODE_SPAN_OR_WORD = re.compile(r"(`+).+?\1|\S+")
 _PATH_MARKUP = re.compile(r"\\|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
 _ANY_MARKUP = re.compile(_PATH_MARKUP.pattern + r"|[*<]|\]\(|~.*~|&\w+;")
-_WORKING_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
+_PROVISIONAL_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
 
 
 def text_content(text: str) -> Json:
@@ -29,29 +29,29 @@ def diff_content(changes: Iterable[FileChange]) -> list[Json]:
     return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in changes]
 
 
-def legend(changes: Iterable[FileChange], roots: Roots) -> Json:
+def diff_legend(changes: Iterable[FileChange], roots: Roots) -> Json:
     """Says which diff is which, and tells a deleted file from an emptied one."""
 
     def entry(change: FileChange) -> str:
         verb = "**delete**" if change.new is None else "create" if change.old is None else "edit"
-        return f"{verb} {_literal(roots.display(change.path))}"
+        return f"{verb} {_escaped(roots.display(change.path))}"
 
     return text_content(f"From the top: {', '.join(map(entry, changes))}.")
 
 
-def working_title(name: str, first_arguments: str = "") -> str:
+def provisional_title(name: str, first_arguments: str = "") -> str:
     """The title of a call that the model is still writing."""
-    title = _WORKING_TITLES.get(name) or name.replace("_", " ").capitalize() or "Tool call"
+    title = _PROVISIONAL_TITLES.get(name) or name.replace("_", " ").capitalize() or "Tool call"
     with suppress(ValueError):
         if path := _PATH.search(first_arguments):
-            return _literal(f"{title} {json.loads(path[1])}")
+            return _escaped(f"{title} {json.loads(path[1])}")
     return title
 
 
 def heading(proposal: Proposal) -> Json:
-    """A card's title and where it points."""
+    """A card's title and locations."""
     locations = [{"path": each.path} | ({"line": each.line} if each.line else {}) for each in proposal.locations]
-    return {"title": proposal.title if proposal.kind == "execute" else _literal(proposal.title), "locations": locations}
+    return {"title": proposal.title if proposal.kind == "execute" else _escaped(proposal.title), "locations": locations}
 
 
 def proposed(proposal: Proposal, arguments: Json) -> Json:
@@ -71,7 +71,7 @@ def finished(message: ToolMessage) -> Json:
         return card | {"content": diff_content(result.changes)}
     content = diff_content(proposal.changes) if proposal and result.is_error else []
     if result.status == "rejected":
-        content.append(text_content(outcome(message)))
+        content.append(text_content(result_text(message)))
     elif result.text:
         content.append(text_content(fenced(result.text)))
     for image in result.content:
@@ -80,19 +80,18 @@ def finished(message: ToolMessage) -> Json:
     return card | {"content": content}
 
 
-def outcome(message: ToolMessage) -> str:
-    """A result in words for the user."""
+def result_text(message: ToolMessage) -> str:
     return "Rejected." if message.result.status == "rejected" else message.result.text
 
 
-def command_ending(message: ToolMessage) -> str:
-    """The last of what a command printed, for the chat of an editor whose cards hold no output."""
+def output_tail(message: ToolMessage) -> str:
+    """A command's last lines of output, for the chat of an editor whose cards hold no output."""
     result = message.result
     if not (message.proposal and message.proposal.command) or result.status not in ("ok", "error", "timeout"):
         return ""
     lines = result.text.splitlines()
-    shown = [line if len(line) <= _ENDING_WIDTH else f"{line[:_ENDING_WIDTH]}…" for line in lines[-_ENDING_LINES:]]
-    return fenced("\n".join(["…", *shown] if len(lines) > _ENDING_LINES else shown))
+    shown = [line if len(line) <= _TAIL_WIDTH else f"{line[:_TAIL_WIDTH]}…" for line in lines[-_TAIL_LINES:]]
+    return fenced("\n".join(["…", *shown] if len(lines) > _TAIL_LINES else shown))
 
 
 def image_block(image: Image) -> Json:
@@ -104,7 +103,7 @@ def with_paths_as_code(markdown: str) -> str:
     return _as_code(_PATH_MARKUP, markdown)
 
 
-def _literal(title: str) -> str:
+def _escaped(title: str) -> str:
     """Zed reads any title but a command's as Markdown."""
     return _as_code(_ANY_MARKUP, title[:_MAX_TITLE]) + ("…" if len(title) > _MAX_TITLE else "")
 

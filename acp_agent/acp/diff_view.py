@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_VIEWS = 5
 OPENING_SECONDS = 5.0
-_SETTLING_SECONDS = 0.5  # the command returns before the view has taken the focus
+_FOCUS_SECONDS = 0.5  # the command returns before the view has taken the focus
 _MAX_NAME = 50
 
 
@@ -43,11 +43,11 @@ class DiffView:
     async def _open(self, program: str, folder: Path, changes: Sequence[FileChange]) -> None:
         with anyio.fail_after(OPENING_SECONDS):
             for number, change in enumerate(reversed(changes)):  # so that the first ends up in front
-                sides = await anyio.to_thread.run_sync(_write_sides, folder / str(number), change)
+                sides = await anyio.to_thread.run_sync(_write_copies, folder / str(number), change)
                 quiet = subprocess.DEVNULL
                 argv = [program, "--diff", *sides]
                 await anyio.run_process(argv, env=self.environ, stdin=quiet, stdout=quiet, stderr=quiet)
-        await anyio.sleep(_SETTLING_SECONDS)
+        await anyio.sleep(_FOCUS_SECONDS)
 
     def _program(self) -> str | None:
         if self.command == "code" and (remote := _remote_command(self.environ)):
@@ -64,8 +64,8 @@ def _remote_command(environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def _write_sides(folder: Path, change: FileChange) -> list[str]:
-    """Both sides are copies, since the old text may be unsaved. The names keep the ending, for highlighting."""
+def _write_copies(folder: Path, change: FileChange) -> list[str]:
+    """Both sides are copies, since the old text may be unsaved. The names keep their extension, for highlighting."""
     # On Windows `code` is a batch file, whose arguments pass through a shell.
     name = Path(re.sub(r"[^\w.-]", "_", Path(change.path).name)[-_MAX_NAME:])
     folder.mkdir()

@@ -13,7 +13,7 @@ import anyio
 from acp_agent.acp.rpc.stdio import Stdio
 from acp_agent.acp.rpc.transport import RpcConnection
 
-_LOADING_SECONDS = 3  # by when the first session has usually loaded its SDK
+_LOADING_SECONDS = 3  # the first session has usually loaded its SDK by then
 
 
 def serve_stdio() -> None:
@@ -34,17 +34,17 @@ async def _serve() -> None:
         work = anyio.create_task_group()
         process.start_soon(_end_after, connection.write_until_closed, work.cancel_scope)
         process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
-        process.start_soon(_resume_collecting)
+        process.start_soon(_resume_garbage_collection)
         async with work:
             await connection.read_until_closed(AgentServer(connection, work, home, environ).handlers(), work)
-            await anyio.lowlevel.checkpoint()  # requests that came with the EOF and need no waiting are answered
+            await anyio.lowlevel.checkpoint()  # answer the quick requests that came with the EOF
             work.cancel_scope.cancel()
         await connection.flush()
         logging.shutdown()
         os._exit(0)  # a thread may be blocked on stdin or inside an import, and nothing is left to save
 
 
-async def _resume_collecting() -> None:
+async def _resume_garbage_collection() -> None:
     await anyio.sleep(_LOADING_SECONDS)
     gc.collect()
     gc.freeze()  # no later collection stops the loop to walk the libraries again

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from anyio.abc import TaskGroup
 
 from acp_agent.acp import capabilities, params
-from acp_agent.acp.client import EditorInfo, editor_info
+from acp_agent.acp.client_info import ClientInfo, client_info
 from acp_agent.acp.params import Params
 from acp_agent.acp.rpc.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, Peer, RpcError
 from acp_agent.acp.rpc.transport import Handler
@@ -44,7 +44,7 @@ class AgentServer:
         self._tasks = tasks
         self._home = home
         self._environ = environ
-        self._client = EditorInfo()
+        self._client = ClientInfo()
         self._store: Store | None = None
         self._sessions: dict[str, Session] = {}
 
@@ -70,8 +70,8 @@ class AgentServer:
     async def initialize(self, given: Params) -> Params:
         if "protocolVersion" not in given:
             raise RpcError(INVALID_PARAMS, "`protocolVersion` is missing.")
-        self._client = editor_info(given)
-        return capabilities.introduction(self._client, self._environ, self._has_key)
+        self._client = client_info(given)
+        return capabilities.initialize_result(self._client, self._environ, self._has_key)
 
     async def authenticate(self, given: Params) -> Params:
         if params.text(given, "methodId") != capabilities.SETUP_METHOD:

@@ -1,4 +1,4 @@
-"""How a run's outcome answers `session/prompt`."""
+"""Turns the outcome of a run into the response to `session/prompt`."""
 
 import logging
 from typing import assert_never
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def stop_reason(outcome: Outcome) -> str:
-    """A failure is raised, so that it is never taken for an empty answer."""
+    """A failure is raised, so that it is never mistaken for an empty answer."""
     match outcome:
         case Success(ending):
             return {"output_limit": "max_tokens", "refusal": "refusal"}.get(ending, "end_turn")

@@ -1,4 +1,4 @@
-"""Shows forks in an editor: as sub-agent sessions where it has them, and else by their cards alone."""
+"""Shows sub-agents in an editor: as child sessions if it supports them, and otherwise only as cards."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,13 +17,13 @@ Send = Callable[[str, Json], None]  # to a session, by its id
 
 
 @dataclass(slots=True)
-class _Subagent:
+class _Child:
     card_id: str
     title: str
     session_id: str
     bridge: Bridge | None
     proposed: dict[str, ToolProposed] = field(default_factory=dict)  # its open calls
-    surfaced: set[str] = field(default_factory=set)  # those that also have a card in the parent
+    shown_in_parent: set[str] = field(default_factory=set)  # those that also have a card in the parent
 
 
 class SubagentView:
@@ -35,71 +35,71 @@ class SubagentView:
         self._send = send
         self._parent = parent
         self._child_bridge = child_bridge
-        self._forks: dict[str, _Subagent] = {}
+        self._children: dict[str, _Child] = {}
 
     def start(self, event: SubagentStarted) -> None:
-        child = f"{self._session_id}-{event.card_id}"
-        bridge = self._child_bridge(child) if self._child_bridge else None
-        fork = self._forks[event.card_id] = _Subagent(event.card_id, event.title, child, bridge)
-        if fork.bridge is None:
+        child_id = f"{self._session_id}-{event.card_id}"
+        bridge = self._child_bridge(child_id) if self._child_bridge else None
+        child = self._children[event.card_id] = _Child(event.card_id, event.title, child_id, bridge)
+        if child.bridge is None:
             return
-        self._announce(fork, title=event.title, state={"state": "running"})
-        self._update_card(fork, content=[])
-        route = {"messageId": event.card_id, "senderSessionId": self._session_id, "recipientSessionId": child}
+        self._announce(child, title=event.title, state={"state": "running"})
+        self._update_card(child, content=[])
+        route = {"messageId": event.card_id, "senderSessionId": self._session_id, "recipientSessionId": child_id}
         content = [{"type": "text", "text": event.task}]
-        self._send(child, {"sessionUpdate": "session_message", **route, "content": content})
-        fork.bridge.show(PromptStarted())
+        self._send(child_id, {"sessionUpdate": "session_message", **route, "content": content})
+        child.bridge.show(PromptStarted())
 
-    def show(self, news: SubagentEvent) -> None:
-        fork, event = self._forks[news.card_id], news.event
-        if fork.bridge:
+    def show(self, wrapped: SubagentEvent) -> None:
+        child, event = self._children[wrapped.card_id], wrapped.event
+        if child.bridge:
             # A terminal belongs to the parent's session, so a child's card cannot embed it.
-            fork.bridge.show(replace(event, terminal_id=None) if isinstance(event, ToolUpdate) else event)
-        if _call_id(event) in fork.surfaced:
+            child.bridge.show(replace(event, terminal_id=None) if isinstance(event, ToolUpdate) else event)
+        if _call_id(event) in child.shown_in_parent:
             self._parent.show(event)
         match event:
             case ToolProposed(call):
-                fork.proposed[call.id] = event
-            case ToolStart(_, proposal):  # cards start out folded, so only the title shows that work goes on
-                self._update_card(fork, title=f"{fork.title} · {headline(proposal.title)}")
+                child.proposed[call.id] = event
+            case ToolStart(_, proposal):  # cards start out collapsed, so only the title shows that work goes on
+                self._update_card(child, title=f"{child.title} · {headline(proposal.title)}")
             case ToolEnd(message):
-                fork.proposed.pop(message.call_id, None)
+                child.proposed.pop(message.call_id, None)
             case AgentEnd(outcome):
-                self._update_card(fork, title=fork.title)
-                self._announce(fork, state={"state": "idle", **_ending(outcome)})
+                self._update_card(child, title=child.title)
+                self._announce(child, state={"state": "idle", **_final_state(outcome)})
 
-    def linked(self, update: Json) -> Json:
-        """New content replaces the old, so each update of a fork's card repeats the link to its session."""
-        fork = self._forks.get(update.get("toolCallId", ""))
-        if fork is None:
+    def with_link(self, update: Json) -> Json:
+        """New content replaces the old, so each update of a sub-agent's card repeats the link to its session."""
+        child = self._children.get(update.get("toolCallId", ""))
+        if child is None:
             return update
         if update.get("status") in ("completed", "failed"):
-            del self._forks[update["toolCallId"]]
-        if fork.bridge is None or "content" not in update:
+            del self._children[update["toolCallId"]]
+        if child.bridge is None or "content" not in update:
             return update
-        return update | {"content": [{"type": "session", "sessionId": fork.session_id}, *update["content"]]}
+        return update | {"content": [{"type": "session", "sessionId": child.session_id}, *update["content"]]}
 
     @contextmanager
     def asking_about(self, call_id: str) -> Iterator[None]:
-        """A fork asks under its parent's session, so the call gets a card there first."""
-        fork = next((fork for fork in self._forks.values() if call_id in fork.proposed), None)
-        if fork is None:
+        """A sub-agent asks under its parent's session, so the call gets a card there first."""
+        child = next((child for child in self._children.values() if call_id in child.proposed), None)
+        if child is None:
             yield
             return
-        if call_id not in fork.surfaced:
-            fork.surfaced.add(call_id)
-            self._parent.show(fork.proposed[call_id])
-        self._announce(fork, state={"state": "requires_action"})
+        if call_id not in child.shown_in_parent:
+            child.shown_in_parent.add(call_id)
+            self._parent.show(child.proposed[call_id])
+        self._announce(child, state={"state": "requires_action"})
         yield
-        self._announce(fork, state={"state": "running"})
+        self._announce(child, state={"state": "running"})
 
-    def _update_card(self, fork: _Subagent, **members: object) -> None:
-        update = {"sessionUpdate": "tool_call_update", "toolCallId": fork.card_id, "status": "in_progress", **members}
-        self._send(self._session_id, self.linked(update))
+    def _update_card(self, child: _Child, **members: object) -> None:
+        update = {"sessionUpdate": "tool_call_update", "toolCallId": child.card_id, "status": "in_progress", **members}
+        self._send(self._session_id, self.with_link(update))
 
-    def _announce(self, fork: _Subagent, **members: object) -> None:
-        if fork.bridge:
-            self._send(self._session_id, {"sessionUpdate": "subagent_update", "sessionId": fork.session_id, **members})
+    def _announce(self, child: _Child, **members: object) -> None:
+        if child.bridge:
+            self._send(self._session_id, {"sessionUpdate": "subagent_update", "sessionId": child.session_id, **members})
 
 
 def _call_id(event: LoopEvent) -> str | None:
@@ -113,7 +113,7 @@ def _call_id(event: LoopEvent) -> str | None:
     return None
 
 
-def _ending(outcome: Outcome) -> Json:
+def _final_state(outcome: Outcome) -> Json:
     if isinstance(outcome, Failed):
         return {"stopReason": "error", "error": {"code": INTERNAL_ERROR, "message": str(outcome.error)}}
     return {"stopReason": stop_reason(outcome)}

@@ -21,15 +21,15 @@ def requests_of(world, open_thread, client, *steps):
     """For each request, its card, its options and the text that the chat gained before it."""
     world.file("a.txt", "one\n")
     world.model.script(*steps)
-    thread, seen, said = open_thread(NO_DIFF_VIEW, client=client), [], []
+    session, seen, said = open_thread(NO_DIFF_VIEW, client=client), [], []
 
     def decide(params):
-        said.append(thread.said.removeprefix("".join(said)))
+        said.append(session.said.removeprefix("".join(said)))
         seen.append((params["toolCall"], [option["optionId"] for option in params["options"]], said[-1]))
         return "allow"
 
-    thread.editor.choice = decide
-    thread.prompt()
+    session.editor.choice = decide
+    session.prompt()
     return seen
 
 
@@ -84,13 +84,13 @@ def test_codecompanion_is_told_the_reason_and_the_scope_that_it_would_hide(world
 def test_only_a_clear_yes_is_a_yes(world, open_thread, answer, stop_reason):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    thread = open_thread()
-    thread.editor.answers["session/request_permission"] = answer
-    assert thread.prompt() == stop_reason
+    session = open_thread()
+    session.editor.answers["session/request_permission"] = answer
+    assert session.prompt() == stop_reason
     assert path.read_text() == "one\n"
 
 
-def test_zed_gets_the_whole_command_as_the_title_and_the_reason_apart(ask):
+def test_zed_gets_the_whole_command_as_the_title_and_the_reason_as_paragraph(ask):
     command = "touch first\ntouch ../outside"
     [(card, _, said)] = ask("zed", call("bash", command=command))
     assert card["title"] == command

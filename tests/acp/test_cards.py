@@ -1,8 +1,8 @@
 import pytest
 
 from acp_agent.acp import bridge, cards
-from acp_agent.acp.client import EditorInfo
-from acp_agent.acp.profiles import Profile
+from acp_agent.acp.client_info import ClientInfo
+from acp_agent.config.clients import ClientProfile
 from acp_agent.loop.events import (
     MessageEnd,
     MessageStart,
@@ -24,10 +24,10 @@ EDIT = Proposal("Edit a.py", "edit", locations=(Location("/p/a.py", 3),))
 COMMAND = Proposal("ls *.py __x__", "execute", command="ls *.py __x__")
 
 
-def shown(*events, output_terminals=False, replay=False, **habits):
+def shown(*events, output_terminals=False, replay=False, **profile):
     updates = []
-    client = EditorInfo(output_terminals=output_terminals)
-    show = bridge.Bridge(updates.append, client, Profile(**habits), replay=replay).show
+    client = ClientInfo(output_terminals=output_terminals)
+    show = bridge.Bridge(updates.append, client, ClientProfile(**profile), replay=replay).show
     for event in events:
         show(event)
     return updates
@@ -129,7 +129,7 @@ def test_a_follower_is_led_back_to_the_last_line_while_the_prompt_lasts():
 
 
 async def test_commands_are_announced_again_to_an_editor_that_is_slow_to_listen(monkeypatch):
-    monkeypatch.setattr(bridge, "_ANNOUNCE_AGAIN_SECONDS", [0])
+    monkeypatch.setattr(bridge, "_REANNOUNCE_SECONDS", [0])
     updates = shown(CommandsChanged((CommandInfo("status", "What is set", ""),)), slow_to_listen=True)
     await until(lambda: len(updates) == 2)
     assert updates[1]["availableCommands"] == [{"name": "status", "description": "What is set"}]

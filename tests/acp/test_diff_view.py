@@ -15,7 +15,7 @@ CHANGE = FileChange("/project/a.py", "old\n", "new\n")
 
 @pytest.fixture(autouse=True)
 def no_settling(monkeypatch):
-    monkeypatch.setattr(diff_view, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(diff_view, "_FOCUS_SECONDS", 0)
 
 
 class Command:

@@ -32,7 +32,7 @@ def test_mangled_bytes_are_decoded_or_refused_and_never_crash(seed):
             assert isinstance(envelope_of(line), dict)
 
 
-def test_an_endless_line_is_not_held_in_memory():
+def test_an_endless_line_is_not_pending_notices_in_memory():
     splitter, piece = LineSplitter(limit=100_000), b"x" * 50_000
     tracemalloc.start()
     assert not [line for _ in range(400) for line in splitter.feed(piece)]

@@ -1,37 +1,40 @@
-"""The rows of the profile table, and the editor's files as they use them."""
+"""Client profiles, and how they decide the use of the editor's files."""
 
 from pathlib import Path
 
 import pytest
 
-from acp_agent.acp.profiles import PROFILES, Profile, profile_of
-from acp_agent.config.clients import ClientSettings
+from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo
+from acp_agent.config.clients import ClientProfile
 from fakes.provider import call
 from tests.editors.stage import CONFIGS
 
 EDIT = call("edit", path="a.txt", old_text="one", new_text="ONE")
 
 
-def test_every_column_can_be_overridden_and_is_documented():
+def test_every_field_and_known_client_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "editors.md").read_text(encoding="utf-8")
-    assert set(ClientSettings.model_fields) == set(Profile._fields)
-    assert [name for name in (*Profile._fields, *PROFILES) if f"`{name}`" not in page] == []
+    assert [name for name in (*ClientProfile.model_fields, *KNOWN_CLIENTS) if f"{name}`" not in page] == []
 
 
-def test_an_override_changes_only_its_own_column_and_row():
-    overrides = {"zed": ClientSettings(terminal=False), "new": ClientSettings(request_shows="title")}
-    assert profile_of("zed", overrides) == PROFILES["zed"]._replace(terminal=False)
-    assert profile_of("new", overrides) == Profile(request_shows="title")
-    assert profile_of("New", overrides) == Profile(request_shows="title")
-    assert profile_of("other", overrides) == Profile()
+def test_a_setting_changes_only_its_own_field_and_client():
+    settings = {"zed": ClientProfile(terminal=False), "new": ClientProfile(request_shows="title")}
+    assert ClientInfo("zed").profile(settings) == ClientProfile(**KNOWN_CLIENTS["zed"], terminal=False)
+    assert ClientInfo("New").profile(settings) == ClientProfile(request_shows="title")
+    assert ClientInfo("other").profile(settings) == ClientProfile()
+
+
+@pytest.mark.parametrize("name", KNOWN_CLIENTS)
+def test_a_known_client_has_a_valid_profile(name):
+    assert ClientInfo(name).profile({}) == ClientProfile(**KNOWN_CLIENTS[name])
 
 
 def test_stock_codecompanion_is_sent_no_write_that_would_replace_its_buffer(world, open_thread):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    thread = open_thread(client="CodeCompanion.nvim")
-    editor = thread.editor
-    thread.prompt()
+    session = open_thread(client="CodeCompanion.nvim")
+    editor = session.editor
+    session.prompt()
     assert path.read_text() == "ONE\n"
     assert not editor.received("fs/write_text_file")
 
@@ -41,11 +44,11 @@ def test_the_shipped_module_names_a_row_that_uses_its_buffers(world, open_thread
     name = module.partition('local CLIENT_NAME = "')[2].partition('"')[0]
     path = world.file("a.txt", b"one\r\n")
     world.model.script(EDIT)
-    thread = open_thread(client=name)
-    editor = thread.editor
+    session = open_thread(client=name)
+    editor = session.editor
     editor.unsaved[path] = "mine\none\n"
-    thread.prompt()
-    assert name in PROFILES
+    session.prompt()
+    assert name in KNOWN_CLIENTS
     assert [write["content"] for write in editor.received("fs/write_text_file")] == ["mine\nONE\n"]
     assert path.read_bytes() == b"mine\r\nONE\r\n"
 
@@ -54,9 +57,9 @@ def test_the_shipped_module_names_a_row_that_uses_its_buffers(world, open_thread
 def test_after_an_unusable_read_the_disk_is_used(world, open_thread, answer):
     path = world.file("a.txt", "one\n")
     world.model.script(EDIT)
-    thread = open_thread()
-    editor = thread.editor
+    session = open_thread()
+    editor = session.editor
     editor.answers["fs/read_text_file"] = answer
-    thread.prompt()
+    session.prompt()
     assert path.read_text() == "ONE\n"
     assert not editor.received("fs/write_text_file")

@@ -123,7 +123,7 @@ async def test_an_error_or_an_unreadable_answer_fails_the_request_that_waits(ans
             await connection.request("ask", {})
 
 
-async def test_a_stalled_editor_holds_writers_back_but_is_still_heard():
+async def test_a_stalled_editor_holds_writers_back_but_is_still_handle_notificationd():
     async with connected(reading=False) as (connection, wire, tasks):
         sent = []
 

@@ -61,7 +61,7 @@ def encode(message: dict[str, Any]) -> bytes:
 
 
 def envelope_of(line: bytes | bytearray | Oversized) -> dict[str, Any]:
-    """What can be saved of an unreadable message, so that whoever waits for it gets an answer."""
+    """The id and kind of an unreadable message, if they can be found, so that whoever waits gets an answer."""
     if isinstance(line, Oversized):
         return _leading_members(line.head) | _trailing_members(line.tail)
     try:

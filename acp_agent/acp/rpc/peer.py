@@ -20,7 +20,7 @@ class RpcError(Exception):
 
 class Peer(Protocol):
     async def request(self, method: str, params: dict[str, Any]) -> Any:
-        """Send a request and wait for its result. Raises RpcError. A cancel withdraws the request at once."""
+        """Send a request and wait for its result. Raises RpcError. A cancel cancels the request at once."""
 
     def post(self, method: str, params: dict[str, Any]) -> None:
         """Send a request and ignore its answer. Never waits, so it is safe during a cancel."""

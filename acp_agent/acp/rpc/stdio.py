@@ -1,4 +1,4 @@
-"""Takes the process's stdin and stdout for the protocol alone."""
+"""Reserves the process's stdin and stdout for the protocol."""
 
 import os
 import select
@@ -48,7 +48,7 @@ class Stdio:
         rest = memoryview(data)
         if sys.platform != "win32" and self._polls_output:
             while rest and select.select([], [self._output], [], 0)[1]:
-                rest = rest[os.write(self._output, rest[: select.PIPE_BUF]) :]  # all the room that is certain
+                rest = rest[os.write(self._output, rest[: select.PIPE_BUF]) :]  # this much never blocks
         if rest:
             await anyio.to_thread.run_sync(self._write, rest, abandon_on_cancel=True, limiter=self._threads)
 

@@ -40,7 +40,7 @@ class ByteStream(Protocol):
     async def send(self, data: bytes) -> None: ...
 
 
-class _Awaited:
+class _PendingRequest:
     def __init__(self) -> None:
         self.answered = anyio.Event()
         self.result: Any = None
@@ -51,7 +51,7 @@ class RpcConnection:
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._ids = itertools.count(1)
-        self._awaited: dict[int | str, _Awaited] = {}
+        self._pending: dict[int | str, _PendingRequest] = {}
         self._serving: dict[int | str | None, anyio.CancelScope] = {}
         self._outbox: list[bytes] = []
         self._unwritten = 0
@@ -61,16 +61,16 @@ class RpcConnection:
     async def request(self, method: str, params: dict[str, Any]) -> Any:
         await anyio.lowlevel.checkpoint_if_cancelled()
         number = next(self._ids)
-        awaited = self._awaited[number] = _Awaited()
+        pending = self._pending[number] = _PendingRequest()
         self._send(id=number, method=method, params=params)
         try:
-            await awaited.answered.wait()
+            await pending.answered.wait()
         finally:
-            if self._awaited.pop(number, None):
+            if self._pending.pop(number, None):
                 self.notify(_CANCEL_REQUEST, {"requestId": number})
-        if awaited.error:
-            raise awaited.error
-        return awaited.result
+        if pending.error:
+            raise pending.error
+        return pending.result
 
     def post(self, method: str, params: dict[str, Any]) -> None:
         self._send(id=next(self._ids), method=method, params=params)
@@ -102,52 +102,54 @@ class RpcConnection:
         with suppress(OSError):
             while data := await self._stream.receive():
                 for line in splitter.feed(data):
-                    self._take(line, handlers, tasks)
+                    self._dispatch(line, handlers, tasks)
         for line in splitter.feed(b"\n"):
-            self._take(line, handlers, tasks)
+            self._dispatch(line, handlers, tasks)
 
-    def _take(self, line: bytearray | framing.Oversized, handlers: Mapping[str, Handler], tasks: TaskGroup) -> None:
+    def _dispatch(self, line: bytearray | framing.Oversized, handlers: Mapping[str, Handler], tasks: TaskGroup) -> None:
         if isinstance(line, framing.Oversized):
             limit = framing.MAX_MESSAGE_BYTES >> 20
-            return self._refuse(line, INVALID_REQUEST, f"The message is over {limit} MB. Send less at once.")
+            return self._reject_unreadable(line, INVALID_REQUEST, f"The message is over {limit} MB. Send less at once.")
         try:
             message = framing.decode(line)
         except ValueError as error:
-            return self._refuse(line, PARSE_ERROR, f"The message is not JSON in UTF-8: {error}")
+            return self._reject_unreadable(line, PARSE_ERROR, f"The message is not JSON in UTF-8: {error}")
         wire.debug("<- %s", message)
         if not isinstance(message, dict) or not _is_id(message.get("id")):
             return self._fail(None, INVALID_REQUEST, "A message is one JSON object, and its id a string or a number.")
         if "method" not in message and ("result" in message or "error" in message):
-            return self._settle(message.get("id"), message.get("result"), _error_of(message))
+            return self._resolve(message.get("id"), message.get("result"), _error_of(message))
         if message.get("jsonrpc") != "2.0" or not isinstance(message.get("method"), str):
             return self._fail(message.get("id"), INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
         if "id" not in message:
-            tasks.start_soon(self._hear, handlers, message)
+            tasks.start_soon(self._handle_notification, handlers, message)
         else:
             self._serving[message["id"]] = scope = anyio.CancelScope()
-            tasks.start_soon(self._answer, handlers, message, scope)
+            tasks.start_soon(self._respond, handlers, message, scope)
         return None
 
-    def _refuse(self, line: bytearray | framing.Oversized, code: int, reason: str) -> None:
+    def _reject_unreadable(self, line: bytearray | framing.Oversized, code: int, reason: str) -> None:
         envelope = framing.envelope_of(line)
         number = envelope.get("id") if _is_id(envelope.get("id")) else None
         if "method" not in envelope and ("result" in envelope or "error" in envelope):
-            self._settle(number, None, RpcError(code, reason))
+            self._resolve(number, None, RpcError(code, reason))
         else:
             self._fail(number, code, reason)
 
-    def _settle(self, number: Any, result: Any, error: RpcError | None) -> None:
-        if awaited := self._awaited.pop(number, None):
-            awaited.result, awaited.error = result, error
-            awaited.answered.set()
+    def _resolve(self, number: Any, result: Any, error: RpcError | None) -> None:
+        if pending := self._pending.pop(number, None):
+            pending.result, pending.error = result, error
+            pending.answered.set()
 
-    async def _hear(self, handlers: Mapping[str, Handler], message: dict[str, Any]) -> None:
+    async def _handle_notification(self, handlers: Mapping[str, Handler], message: dict[str, Any]) -> None:
         try:
             await self._call({_CANCEL_REQUEST: self._cancel_request, **handlers}, message)
         except RpcError as error:
             log.info("Ignored the notification %s: %s", message["method"], error)
 
-    async def _answer(self, handlers: Mapping[str, Handler], message: dict[str, Any], scope: anyio.CancelScope) -> None:
+    async def _respond(
+        self, handlers: Mapping[str, Handler], message: dict[str, Any], scope: anyio.CancelScope
+    ) -> None:
         number = message["id"]
         try:
             with scope:
