@@ -1,27 +1,30 @@
-"""A `[clients."NAME"]` table, which overrides that editor's profile. None keeps the profile's value."""
+"""A client's profile: the ways in which an editor departs from the protocol. It is a `[clients."NAME"]` table."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-RequestShows: TypeAlias = Literal["everything", "one-diff", "title"]
 
+class ClientProfile(BaseModel):
+    """The defaults describe a client that follows the protocol."""
 
-class ClientSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    reads: bool | None = None
-    writes: bool | None = None
-    terminal: bool | None = None
-    restores_format: bool | None = None
-    plain_only: bool | None = None
-    adds_blank_line: bool | None = None
-    request_shows: RequestShows | None = None
-    diff_command: str | None = None
-    one_option_per_kind: bool | None = None
-    shows_output: bool | None = None
-    idle_updates: bool | None = None
-    wraps_titles: bool | None = None
-    names_diffs: bool | None = None
-    follows_reads: bool | None = None
-    slow_to_listen: bool | None = None
+    # Whether to use these capabilities when the client advertises them.
+    reads: bool = True
+    writes: bool = True
+    terminal: bool = True
+    # EditorQuirks explains these three.
+    restores_format: bool = False
+    plain_only: bool = False
+    adds_blank_line: bool = False
+
+    request_shows: Literal["everything", "one-diff", "title"] = "everything"  # of a permission request
+    diff_command: str = ""  # opens a diff view when given `--diff OLD NEW`
+    one_option_per_kind: bool = False  # it labels a permission option with its kind instead of its name
+    shows_output: bool = True  # a command's card shows its output
+    idle_updates: bool = True  # it shows messages that arrive between prompts
+    wraps_titles: bool = False  # it shows a command's title in full, but cuts off long lines in a code block
+    names_diffs: bool = True  # it says which file each diff in a card belongs to
+    follows_reads: bool = False  # when the user follows the agent, each read scrolls to the top of that file
+    slow_to_listen: bool = False  # it drops the slash commands that are announced just after a load

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.config.clients import ClientSettings
+from acp_agent.config.clients import ClientProfile
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.gates.settings import GateSettings, ReviewMode
@@ -56,4 +56,4 @@ class Settings(BaseModel):
     thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets.model_construct)
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
     mcp: dict[str, McpServerSettings] = Field(default_factory=dict)
-    clients: dict[str, ClientSettings] = Field(default_factory=dict)
+    clients: dict[str, ClientProfile] = Field(default_factory=dict)
