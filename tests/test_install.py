@@ -32,6 +32,9 @@ def repository(tmp_path_factory):
     """The package as it is now, committed or not."""
     folder = tmp_path_factory.mktemp("repository")
     shutil.copytree(CHECKOUT / "acp_agent", folder / "acp_agent", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        CHECKOUT / "editor-configs", folder / "editor-configs", ignore=shutil.ignore_patterns("node_modules")
+    )
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     run("git", "init", cwd=folder)

@@ -19,9 +19,9 @@ from acp_agent.acp.rpc.peer import Peer, RpcError
 from acp_agent.config.clients import ClientProfile
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import Proposal
+from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.frontend import PlanAnswer
-from acp_agent.session.markdown import fenced, fenced_diff
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import line_counts
 

@@ -10,7 +10,7 @@ from acp_agent.acp.client_info import ClientInfo
 from acp_agent.config.clients import ClientProfile
 from acp_agent.loop.events import CallProgress, ToolProposed, ToolStart, ToolUpdate
 from acp_agent.loop.messages import Json, ToolCall, ToolMessage
-from acp_agent.session.markdown import fenced
+from acp_agent.markdown import fenced
 
 _TITLE_SOURCE_CHARACTERS = 500
 _PROGRESS_STEP = 2048  # characters of a call between two updates of its title

@@ -8,7 +8,7 @@ from typing import Any
 
 from acp_agent.loop.messages import Image, Json, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
-from acp_agent.session.markdown import fenced
+from acp_agent.markdown import fenced
 from acp_agent.workspace.roots import Roots
 
 _MAX_TITLE = 2000

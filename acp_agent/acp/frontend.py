@@ -40,7 +40,7 @@ class EditorFrontend:
         files = ClientFiles(peer, session.id, client, profile)
         self.files = files if files.can_read or files.can_write else None
         self._approver = EditorApprover(
-            peer, session.id, profile, Roots(session.place.cwd), self._bridge.say, session.inbox.cancel_current
+            peer, session.id, profile, Roots(session.spec.cwd), self._bridge.say, session.inbox.cancel_current
         )
 
     async def approver(self, request: ApprovalRequest, /) -> Answer:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from acp_agent.acp.rpc.peer import INVALID_PARAMS, RpcError
-from acp_agent.session.session import Place
+from acp_agent.session.base import SessionSpec
 
 Params = dict[str, Any]
 
@@ -32,12 +32,12 @@ def absolute_path(value: Any, key: str) -> Path:
     return Path(value)
 
 
-def place(params: Params) -> Place:
+def session_spec(params: Params) -> SessionSpec:
     cwd = absolute_path(params.get("cwd"), "cwd")
     if not cwd.is_dir():
         raise RpcError(INVALID_PARAMS, f"The folder {cwd} does not exist. Open a project first.")
     others = tuple(absolute_path(each, "additionalDirectories") for each in _list(params, "additionalDirectories"))
-    return Place(cwd, others, _list(params, "mcpServers"), _system_prompt(params))
+    return SessionSpec(cwd, others, _list(params, "mcpServers"), _system_prompt(params))
 
 
 def blocks(params: Params, key: str) -> list[Params]:

@@ -18,7 +18,8 @@ from acp_agent.acp.rpc.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS
 from acp_agent.acp.rpc.transport import Handler
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
-from acp_agent.session.session import BadInput, Host, NoKey, Session, delete_session, make_providers, require_key
+from acp_agent.session.base import BadInput, Services
+from acp_agent.session.session import NoKey, Session, delete_session, make_providers, require_key
 from acp_agent.store.errors import BadCursor, StoreError, UnknownSession
 from acp_agent.store.store import Store
 
@@ -86,8 +87,8 @@ class AgentServer:
         return {}
 
     async def new(self, given: Params) -> Params:
-        place = params.place(given)
-        session = Session.create(self._host, place, load_config(self._home, place.cwd, self._environ))
+        spec = params.session_spec(given)
+        session = Session.create(self._services, spec, load_config(self._home, spec.cwd, self._environ))
         self._start(session)
         self._tasks.start_soon(_announce, session)
         return {"sessionId": session.id, **capabilities.pickers(session)}
@@ -96,19 +97,19 @@ class AgentServer:
         return await self.resume(given, replay=True)
 
     async def resume(self, given: Params, *, replay: bool = False) -> Params:
-        session_id, place = params.text(given, "sessionId"), params.place(given)
-        session = Session.open(self._host, place, load_config(self._home, place.cwd, self._environ), session_id)
+        session_id, spec = params.text(given, "sessionId"), params.session_spec(given)
+        session = Session.open(self._services, spec, load_config(self._home, spec.cwd, self._environ), session_id)
         await self._close(session_id)
         self._start(session)
-        await session.runtime()
+        await session.ready()
         if replay:
-            await self._frontend(session).replay(self._host.store.transcript(session_id))
+            await self._frontend(session).replay(self._services.store.transcript(session_id))
         self._tasks.start_soon(_announce, session)  # runs once the response is queued: Zed drops what comes earlier
         return capabilities.pickers(session)
 
     async def list(self, given: Params) -> Params:
         cwd = None if given.get("cwd") is None else params.absolute_path(given["cwd"], "cwd")
-        page = self._host.store.list(cwd, params.optional_text(given, "cursor"))
+        page = self._services.store.list(cwd, params.optional_text(given, "cursor"))
         sessions = [
             {
                 "sessionId": info.id,
@@ -128,7 +129,7 @@ class AgentServer:
     async def delete(self, given: Params) -> Params:
         session_id = params.text(given, "sessionId")
         await self._close(session_id)
-        await delete_session(self._host, session_id)
+        await delete_session(self._services, session_id)
         return {}
 
     async def prompt(self, given: Params) -> Params:
@@ -165,9 +166,9 @@ class AgentServer:
         return {"configOptions": capabilities.config_options(session)}
 
     @property
-    def _host(self) -> Host:
+    def _services(self) -> Services:
         self._store = self._store or Store(self._home.sessions_file)
-        return Host(self._home, self._store, self._environ)
+        return Services(self._home, self._store, self._environ)
 
     def _require_key(self) -> None:
         """Editors launch the agent in the project, whose settings may name the model."""
@@ -226,12 +227,14 @@ async def _warn_of_failure(session: Session, answer: Awaitable[Outcome | None]) 
     except Exception as error:
         log.warning("A steering message failed", exc_info=not isinstance(error, RpcError))
         with suppress(SetupError):
-            (await session.runtime()).thread.warn(str(error))
+            await session.ready()
+            session.warn(str(error))
 
 
 async def _announce(session: Session) -> None:
     with suppress(SetupError):  # the next prompt reports it
-        (await session.runtime()).announce()
+        await session.ready()
+        session.announce()
 
 
 async def _with_error_codes(handler: Handler, given: Params) -> Any:

@@ -1,4 +1,4 @@
-"""How an outcome or an error becomes an exit code and a last word."""
+"""How an outcome or an error becomes an exit code and a closing message."""
 
 from typing import NamedTuple, assert_never
 
@@ -6,7 +6,8 @@ from acp_agent.cli.exits import Exit
 from acp_agent.config.home import SetupError
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
-from acp_agent.session.session import BadInput, NoKey
+from acp_agent.session.base import BadInput
+from acp_agent.session.session import NoKey
 from acp_agent.store.errors import StoreError, UnknownSession
 
 EXPECTED_ERRORS = (BadInput, SetupError, NoKey, StoreError, ModelError)

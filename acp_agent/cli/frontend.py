@@ -6,7 +6,6 @@ from pathlib import Path
 
 from acp_agent.cli.json_output import JsonOutput
 from acp_agent.cli.keyboard import Keyboard
-from acp_agent.cli.pending import Pending
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.text_output import TextOutput
 from acp_agent.loop.events import Notice
@@ -14,8 +13,8 @@ from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import PlanAnswer
-from acp_agent.session.plan.state import Plan
 from acp_agent.session.session import Session
+from acp_agent.session.state import Plan
 from acp_agent.tools.ask_user import Asker, Question
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.shell import Shell
@@ -29,23 +28,23 @@ class TerminalFrontend:
 
     def __init__(
         self,
-        teller: TextOutput | JsonOutput,
+        output: TextOutput | JsonOutput,
         cwd: Path,
         keyboard: Keyboard | None,
         on_output_closed: Callable[[], None],
     ) -> None:
         self.pauses = False  # with no keyboard, a request pauses the run rather than being denied
-        self.approved: Pending = None
+        self.approved: AwaitingApproval | Plan | None = None
         self.unanswered: list[str] = []  # the titles of requests that nobody could be asked about
         self.was_rejected = False
-        self._teller = teller
+        self._output = output
         self._cwd = cwd
         self._keyboard = keyboard
         self._on_output_closed = on_output_closed
         self._early: list[SessionEvent] | None = []
 
     def begin(self, session: Session) -> None:
-        self._teller.begin(session)
+        self._output.begin(session)
         early, self._early = self._early or [], None
         for event in early:
             self.show(event)
@@ -57,7 +56,7 @@ class TerminalFrontend:
         if self._early is not None:
             return self._early.append(event)
         try:
-            return self._teller.show(event)
+            return self._output.show(event)
         except OSError:
             return self._on_output_closed()
 
@@ -70,7 +69,7 @@ class TerminalFrontend:
             if request.proposal == shown:
                 return "allow"
             self.show(Notice("What you approved has changed since it was shown, so it needs approval anew.", "warning"))
-        self._teller.request(request)
+        self._output.request(request)
         if self._keyboard:
             return await self._ask_approval(self._keyboard, request)
         self.unanswered.append(request.proposal.title)
@@ -93,7 +92,7 @@ class TerminalFrontend:
         return self._ask_question if self._keyboard else None
 
     async def _ask_approval(self, keyboard: Keyboard, request: ApprovalRequest) -> Answer:
-        if isinstance(self._teller, JsonOutput):  # the person at the keyboard is not the one who reads stdout
+        if isinstance(self._output, JsonOutput):  # the person at the keyboard is not the one who reads stdout
             TextOutput(self._cwd).request(request)
         options = {"y": "Yes", "n": "No"}
         if request.always:

@@ -1,4 +1,4 @@
-"""Tells a run to a program, one JSON object a line. docs/cli.md fixes the format."""
+"""Prints a run for a program, one JSON object a line. docs/cli.md fixes the format."""
 
 import json
 from pathlib import Path

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from acp_agent.cli.screen import Screen
-from acp_agent.session.session import BadInput
+from acp_agent.session.base import BadInput
 
 
 class Questions:

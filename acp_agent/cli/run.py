@@ -13,29 +13,31 @@ from acp_agent.cli.exits import Exit
 from acp_agent.cli.frontend import TerminalFrontend
 from acp_agent.cli.json_output import JsonOutput
 from acp_agent.cli.keyboard import Keyboard, find_keyboard
-from acp_agent.cli.opening import apply_choices, open_session
-from acp_agent.cli.pending import check_decision, deny, find_pending
 from acp_agent.cli.stopping import Stopper
 from acp_agent.cli.text_output import TextOutput
 from acp_agent.config.home import Home
+from acp_agent.config.loading import Config, load_config
 from acp_agent.config.logs import start_logging
-from acp_agent.loop.outcomes import Cancelled, Failed, Outcome, Success
-from acp_agent.session.commands.housekeeping import set_goal
-from acp_agent.session.plan.state import Plan
-from acp_agent.session.runtime import Runtime
-from acp_agent.session.session import BadInput, Host
+from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success
+from acp_agent.session.base import BadInput, Services, SessionSpec
+from acp_agent.session.session import Session, make_providers
+from acp_agent.session.state import Plan
+from acp_agent.store.errors import UnknownSession
+from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _MAX_STDIN = 64 * 1024 * 1024
+_SETTING_FLAGS = ("model", "mode", "thinking", "max_turns", "context_window", "tools", "critic_model", "code_review")
+_FROM_FLAGS = " in the command line: "
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
 )
 
 
 def perform(arguments: Namespace) -> Exit:
-    teller = JsonOutput(arguments.cwd) if arguments.json else TextOutput(arguments.cwd)
+    output = JsonOutput(arguments.cwd) if arguments.json else TextOutput(arguments.cwd)
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
     try:
@@ -43,14 +45,14 @@ def perform(arguments: Namespace) -> Exit:
         text = _checked_prompt(arguments, text)
         keyboard = None if arguments.pause else find_keyboard(stdin_is_spent=stdin_is_spent)
         with closing(Store(home.sessions_file)) as store:
-            ending = anyio.run(_run, Host(home, store, environ), arguments, text, keyboard, teller)
+            ending = anyio.run(_run, Services(home, store, environ), arguments, text, keyboard, output)
     except BrokenPipeError:
         raise
     except Exception as error:
         _log_failure(error)
         ending = ending_of_error(error)
     with suppress(OSError):  # the terminal or the pipe may be gone
-        teller.end(ending)
+        output.end(ending)
     return ending.code
 
 
@@ -85,62 +87,107 @@ def _checked_prompt(arguments: Namespace, text: str) -> str:
 
 
 async def _run(
-    host: Host, arguments: Namespace, text: str, keyboard: Keyboard | None, teller: TextOutput | JsonOutput
+    services: Services, arguments: Namespace, text: str, keyboard: Keyboard | None, output: TextOutput | JsonOutput
 ) -> Ending:
-    session, stopper = open_session(host, arguments), Stopper()
-    frontend = TerminalFrontend(teller, arguments.cwd, keyboard, lambda: stopper.stop(Exit.OUTPUT_CLOSED))
+    session, stopper = _open_session(services, arguments), Stopper()
+    frontend = TerminalFrontend(output, arguments.cwd, keyboard, lambda: stopper.stop(Exit.OUTPUT_CLOSED))
     async with stopper.watching_signals(), anyio.create_task_group() as tasks:
         tasks.start_soon(session.serve, lambda: frontend)
         with stopper.scope:
-            ending = await _answer(await session.runtime(), frontend, arguments, text)
+            await session.ready()
+            ending = await _answer(session, frontend, arguments, text)
             await session.close()
             return ending
         tasks.cancel_scope.cancel()
     return Ending(stopper.code, "Cancelled.")
 
 
-async def _answer(runtime: Runtime, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
-    session, pending = runtime.session, find_pending(runtime)
-    check_decision(arguments, text, pending)
+async def _answer(session: Session, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
+    pending = session.awaiting()
     resumes_plan = isinstance(pending, Plan) and not text
+    if not pending and (arguments.approve or arguments.deny):
+        raise BadInput("Nothing awaits approval in this session.")
+    if arguments.approve and text:
+        raise BadInput("--approve takes no prompt. Send it in the next run.")
+    if not pending and not text:
+        raise BadInput("There is no prompt. Say what to do next.")
     if (arguments.plan or resumes_plan) and not session.settings.plan.enabled:
         raise BadInput("Planning is turned off. Set `enabled = true` under [plan].")
-    apply_choices(session, arguments)
-    if arguments.goal and not set_goal(runtime, arguments.goal):
+    for option in ("model", "mode", "thinking"):  # only now, since a plugin may bring the model's provider
+        session.choose(option, getattr(arguments, option) or getattr(session, option))
+    if arguments.goal and not session.settings.critic_model:
         raise BadInput("A goal needs a judge. Pass --critic-model PROVIDER/MODEL, or set `critic_model`.")
+    if arguments.goal:
+        session.set_goal(arguments.goal)
     frontend.pauses = arguments.pause or (pending is not None and (arguments.deny or not text))
     frontend.approved = pending if arguments.approve else None
     frontend.begin(session)
-    runtime.announce()
+    session.announce()
 
-    if pending and arguments.deny:
-        if (onward := deny(runtime, pending, text)) is None:
-            return ending_of(Success("rejected"), session.id)
-        text = onward
-    elif (arguments.plan and text) or resumes_plan:
-        text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
-    outcome = await session.prompt([{"type": "text", "text": text}] if text else []) or Cancelled()
-    await runtime.wait_for_reviews()
-    ending = _conclude(runtime, frontend, outcome)
-    if ending.code == Exit.DONE and (arguments.goal or pending) and (goal := runtime.thread.recall("goal")):
-        return Ending(Exit.UNFINISHED, f"The goal was not found to be met: {goal}")
+    if arguments.deny and isinstance(pending, AwaitingApproval):
+        outcome = await session.reject(pending, end_run=bool(text))
+        if text and outcome == Success("rejected"):
+            outcome = await session.prompt([{"type": "text", "text": text}])
+    else:
+        if arguments.deny:
+            session.edit_plan()
+            text = text or "/plan --cancel"
+        elif (arguments.plan and text) or resumes_plan:
+            text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
+        outcome = await session.prompt([{"type": "text", "text": text}] if text else [])
+    await session.wait_for_reviews()
+    ending = _conclude(session, frontend, outcome or Cancelled())
+    if ending.code == Exit.DONE and (arguments.goal or pending) and session.goal:
+        return Ending(Exit.UNFINISHED, f"The goal was not found to be met: {session.goal}")
     return ending
 
 
-def _conclude(runtime: Runtime, frontend: TerminalFrontend, outcome: Outcome) -> Ending:
+def _conclude(session: Session, frontend: TerminalFrontend, outcome: Outcome) -> Ending:
     if isinstance(outcome, Failed):
         _log_failure(outcome.error)
-    if outcome == Success("rejected") and not frontend.was_rejected and isinstance(find_pending(runtime), Plan):
-        is_read_only = runtime.session.mode == "read-only"
-        return paused_at(
-            "the plan", runtime.session.id, "--approve --mode accept-edits" if is_read_only else "--approve"
-        )
-    ending = ending_of(outcome, runtime.session.id)
+    if outcome == Success("rejected") and not frontend.was_rejected and isinstance(session.awaiting(), Plan):
+        is_read_only = session.mode == "read-only"
+        return paused_at("the plan", session.id, "--approve --mode accept-edits" if is_read_only else "--approve")
+    ending = ending_of(outcome, session.id)
     if frontend.unanswered and ending.code in (Exit.DONE, Exit.DENIED, Exit.UNFINISHED):
         denied = "".join(f"  {title}\n" for title in dict.fromkeys(frontend.unanswered))
-        later = "" if frontend.pauses else " To decide later, pass `--pause`."  # a fork's call cannot pause
+        later = "" if frontend.pauses else " To decide later, pass `--pause`."  # a sub-agent's call cannot pause
         return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{_HOW_TO_ALLOW}{later}")
     return ending
+
+
+def _open_session(services: Services, arguments: Namespace) -> Session:
+    config, added = _config(services, arguments), tuple(arguments.add_dir)
+    if arguments.resume is None and not arguments.latest:
+        return Session.create(services, SessionSpec(arguments.cwd, added), config)
+    info = _stored(services, arguments)
+    if info.model and not make_providers(config, services.home, services.environ).starting_model:
+        config = _config(services, arguments, model=info.model)  # so that ACP_AGENT_BASE_URL still has a provider
+    return Session.open(services, SessionSpec(arguments.cwd, added or info.additional_directories), config, info.id)
+
+
+def _config(services: Services, arguments: Namespace, **more: str) -> Config:
+    flags = {name: value for name in _SETTING_FLAGS if (value := getattr(arguments, name)) is not None}
+    flags["permissions"] = {"allow": list(arguments.allow)}
+    flags["generate_titles"] = False  # the process is gone before a title could arrive
+    config = load_config(services.home, arguments.cwd, services.environ, flags | more)
+    for problem in config.problems:
+        if _FROM_FLAGS in problem:
+            raise BadInput(problem.replace("Ignored", "Cannot use", 1))
+    return config
+
+
+def _stored(services: Services, arguments: Namespace) -> SessionInfo:
+    if arguments.resume is not None:
+        try:
+            return services.store.get(arguments.resume)
+        except UnknownSession:
+            raise BadInput(
+                f"There is no session {arguments.resume!r}. --continue takes this folder's latest."
+            ) from None
+    if sessions := services.store.list(arguments.cwd).sessions:
+        return sessions[0]
+    raise BadInput(f"There is no session to continue in {arguments.cwd}.")
 
 
 def _log_failure(error: Exception) -> None:

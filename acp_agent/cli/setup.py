@@ -21,7 +21,7 @@ from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, Provid
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
-from acp_agent.session.session import BadInput
+from acp_agent.session.base import BadInput
 
 _MODEL_VARIABLE = "ACP_AGENT_MODEL"
 _ANY_SERVER = "any server that speaks Chat Completions"

@@ -1,4 +1,4 @@
-"""Tells a run to a person: the model's words on stdout, and all else on stderr."""
+"""Prints a run for a person: the model's words on stdout, and all else on stderr."""
 
 import sys
 from pathlib import Path

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 
 import anyio
 
+from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import UserMessage
-from acp_agent.loop.model import ModelError, ModelRequest, complete
+from acp_agent.loop.model import ModelError
+from acp_agent.loop.reply import stream_reply
+from acp_agent.loop.state import Context, Run
 from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings, RetrySettings
@@ -23,7 +26,7 @@ def trial_providers(
 async def try_model(providers: Providers, model: str) -> ModelError | None:
     try:
         with anyio.move_on_after(TRIAL_SECONDS):
-            await complete(providers.stream, ModelRequest(model, "Be brief.", [UserMessage.of("Say OK.")]))
+            await stream_reply(Run(Context("Be brief.", [UserMessage.of("Say OK.")]), model, providers.stream, Hooks()))
             return None
         return ModelError("unavailable", f"There was no answer within {TRIAL_SECONDS} s.")
     except ModelError as error:

@@ -9,7 +9,7 @@ from acp_agent.compaction.clipping import clip_result, result_size
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator
 from acp_agent.compaction.split import current_prompt_ids
-from acp_agent.compaction.steps import CompactionRequest, CompactionSteps, CompactionTarget
+from acp_agent.compaction.steps import CompactionRequest, CompactionSteps, CompactionTarget, MessageFilter
 from acp_agent.compaction.summarizer import Summarizer
 from acp_agent.loop.events import Emit, HistoryReplaced, Todo
 from acp_agent.loop.hooks import Hooks, Stop
@@ -71,6 +71,7 @@ class Compactor(Hooks):
         summarize: Complete | None,
         summarizer_window: Callable[[], int],
         todos: Callable[[], Sequence[Todo]],
+        visible: MessageFilter,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings = settings
@@ -78,7 +79,7 @@ class Compactor(Hooks):
         self._learned_windows: dict[str, int] = {}
         self._estimator = TokenEstimator()
         summarizer = Summarizer(settings, summarize, summarizer_window, clock) if summarize else None
-        self._steps = CompactionSteps(settings, self._estimator, summarizer, todos)
+        self._steps = CompactionSteps(settings, self._estimator, summarizer, todos, visible)
         self._batch: AssistantMessage | None = None
         self._read_cap, self._other_cap = settings.read_tokens, settings.result_tokens
         self._size_after_hard: int | None = None

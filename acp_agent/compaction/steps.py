@@ -23,6 +23,8 @@ USER_WORDS_SHARE = 0.2  # of the window; it applies only if the window is too sm
 CROWDED_SHARE = 0.6  # of the window; a prefix and one old prompt of this size leave no room to work
 MIN_PRUNING_GAIN = 0.02  # of the window; less is not worth the prompt cache that a rewrite costs
 
+MessageFilter = Callable[[Sequence[Message]], Awaitable[Sequence[Message]]]  # gives what a model may see
+
 
 @dataclass(frozen=True, slots=True)
 class CompactionRequest:
@@ -61,11 +63,13 @@ class CompactionSteps:
         estimator: TokenEstimator,
         summarizer: Summarizer | None,
         todos: Callable[[], Sequence[Todo]],
+        visible: MessageFilter,
     ) -> None:
         self._settings = settings
         self._estimator = estimator
         self._summarizer = summarizer
         self._todos = todos
+        self._visible = visible
 
     async def compact(self, target: CompactionTarget, request: CompactionRequest) -> Compaction | None:
         """Returns the closing event, or None if there was nothing to try. The estimator must be up to date."""
@@ -121,12 +125,12 @@ class CompactionSteps:
         size: int,
         emit: Emit,
     ) -> _PendingCompaction:
-        record, compacted = SummaryRecord.within(parts.middle), parts.compacted
-        everything = (*parts.head, *parts.middle, *parts.tail)
-        prompts = [typed_text(each) for each in everything if isinstance(each, UserMessage) and each.id in parts.pinned]
+        record, compacted = SummaryRecord.within(parts.middle), list(await self._visible(parts.compacted))
+        pinned = [each for each in (*parts.head, *parts.middle, *parts.tail) if each.id in parts.pinned]
+        prompts = [typed_text(each) for each in await self._visible(pinned) if isinstance(each, UserMessage)]
         try:
             summary = await summarizer.summarize(
-                transcript([*(() if record.summary else parts.head), *compacted]),
+                transcript([*(() if record.summary else await self._visible(parts.head)), *compacted]),
                 earlier=record.summary,
                 request="\n\n".join(prompts),
                 focus=request.focus,

@@ -12,7 +12,7 @@ _FORMAT = 1
 
 
 class SetupError(Exception):
-    """Settings or stored choices cannot be used. The message says which file to mend."""
+    """Settings or stored choices cannot be used. The message says which file to fix."""
 
 
 class Home:
@@ -66,7 +66,7 @@ def _read(path: Path, key: str, empty: Any) -> Any:
     except (FileNotFoundError, NotADirectoryError):
         return empty
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SetupError(f"Cannot read {path} ({error}). Mend it or delete it.") from error
+        raise SetupError(f"Cannot read {path} ({error}). Fix it or delete it.") from error
     return stored[key]
 
 

@@ -8,9 +8,10 @@ import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, cast, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -27,11 +28,11 @@ _MAX_FILE = 1024 * 1024
 RULE_LISTS = ("allow", "ask", "deny")
 _MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "full-access")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
-_HARMLESS = {
+_SAFE_UNTRUSTED = {
     "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
     "compaction", "gates", "guards",
 }  # fmt: skip
-_COMMON_SLIPS = {
+_COMMON_MISTAKES = {
     "api_key": "keys are not kept in settings. Run `acp-agent setup`, or name a variable in a provider's `key_env`.",
     "base_url": "it belongs to a provider, under `[providers.NAME]`.",
 }
@@ -47,13 +48,14 @@ class Config:
 
 def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags: Layer | None = None) -> Config:
     problems: list[str] = []
-    user = _checked(_read_file(home.config_file), str(home.config_file), problems)
-    layers = {str(home.config_file): user}
+    layers: dict[str, Layer] = {}
+    layers[str(home.config_file)] = user = _checked(_read_file(home.config_file), str(home.config_file), {}, problems)
     trusted = cwd is not None and home.trusts(cwd)
     if cwd is not None and (path := _project_file(cwd)) and path != home.config_file:
-        layers[str(path)] = _project_layer(path, user, trusted, problems)
-    for source, layer in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
-        layers[source] = _checked(layer or {}, source, problems)
+        layer = _checked(_read_project_file(path, trusted, problems), str(path), layers, problems)
+        layers[str(path)] = layer if trusted else _untrusted_part(layer, path, user, problems)
+    for source, given in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
+        layers[source] = _checked(given or {}, source, layers, problems)
     return Config(Settings.model_validate(reduce(_merge, layers.values())), trusted, problems, layers)
 
 
@@ -72,7 +74,7 @@ def _read_file(path: Path) -> Layer:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, RecursionError) as error:
-        raise SetupError(f"Cannot read the settings in {path}: {error}. Mend the file and try again.") from error
+        raise SetupError(f"Cannot read the settings in {path}: {error}. Fix the file and try again.") from error
 
 
 def _decode(data: bytes) -> str:
@@ -83,17 +85,18 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _project_layer(path: Path, user: Layer, trusted: bool, problems: list[str]) -> Layer:
+def _read_project_file(path: Path, trusted: bool, problems: list[str]) -> Layer:
     try:
-        layer = _checked(_read_file(path), str(path), problems)
+        return _read_file(path)
     except SetupError as error:
         if trusted:
             raise
         problems.append(str(error))
         return {}
-    if trusted:
-        return layer
-    kept = {key: value for key, value in layer.items() if key in _HARMLESS}
+
+
+def _untrusted_part(layer: Layer, path: Path, user: Layer, problems: list[str]) -> Layer:
+    kept = {key: value for key, value in layer.items() if key in _SAFE_UNTRUSTED}
     rank = _MODES_NARROWEST_FIRST.index
     if "mode" in layer and rank(layer["mode"]) <= rank(user.get("mode", "ask")):
         kept["mode"] = layer["mode"]
@@ -107,13 +110,13 @@ def _project_layer(path: Path, user: Layer, trusted: bool, problems: list[str]) 
     return kept
 
 
-def _merge(weak: Layer, strong: Layer) -> Layer:
+def _merge(weak: Layer, strong: Layer, added: tuple[str, ...] = RULE_LISTS) -> Layer:
     """Tables merge by key and permission rules add up; any other value replaces the weaker one."""
     merged = dict(weak)
     for key, value in strong.items():
         if isinstance(value, dict) and isinstance(weak.get(key), dict):
-            value = _merge(weak[key], value)
-        elif key in RULE_LISTS and isinstance(value, list):
+            value = _merge(weak[key], value, added)
+        elif key in added and isinstance(value, list):
             value = [*weak.get(key, ()), *value]
         merged[key] = value
     return merged
@@ -152,39 +155,51 @@ def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str
             yield (name,), annotation
 
 
-def _checked(layer: Layer, source: str, problems: list[str]) -> Layer:
-    """The layer without whatever is wrong in it."""
+def _checked(layer: Layer, source: str, weaker: Mapping[str, Layer], problems: list[str]) -> Layer:
+    """The layer without whatever is wrong in it, alone or on top of the weaker layers."""
     while layer:
         try:
-            Settings.model_validate(layer)
+            Settings.model_validate(_merge(reduce(_merge, weaker.values(), {}), layer, added=()))
             break
         except ValidationError as invalid:
-            error = invalid.errors()[0]
-            path = _remove(layer, error["loc"])
-            problems.append(f"Ignored `{'.'.join(map(str, path))}` in {source}: {_explain(error, path)}")
+            wrong = {_path_within(layer, error["loc"]): error for error in reversed(invalid.errors())}
+        for path, error in reversed(wrong.items()):
+            name, reason = ".".join(map(str, path)), _explain(error, list(path))
+            if isinstance(table := _value_at(layer, path), dict) and error["type"] == "value_error":
+                for other, theirs in weaker.items():
+                    if _path_within(theirs, path) == path:
+                        reason += f" It sets {_keys(table)}, and {other} sets {_keys(_value_at(theirs, path))}."
+            problems.append(f"Ignored `{name}` in {source}: {reason}")
+        # Deepest first, and from the end of a list, so that no deletion moves another's place.
+        for path in sorted(wrong, key=lambda path: (len(path), path[-1] if isinstance(path[-1], int) else 0))[::-1]:
+            del _value_at(layer, path[:-1])[path[-1]]
     return layer
 
 
-def _remove(layer: Layer, location: tuple[int | str, ...]) -> list[int | str]:
-    """Delete the deepest entry on the way to an error, and return its path."""
-    path: list[int | str] = []
-    holder: Any = None
+def _path_within(layer: Layer, location: tuple[int | str, ...]) -> tuple[int | str, ...]:
+    """As much of the way to an error as the layer holds."""
     value: Any = layer
-    for step in location:
+    for depth, step in enumerate(location):
         if not (step in value if isinstance(value, dict) else isinstance(value, list) and isinstance(step, int)):
-            break
-        holder, value = value, value[step]
-        path.append(step)
-    del holder[path[-1]]
-    return path
+            return location[:depth]
+        value = value[step]
+    return location
+
+
+def _value_at(layer: Layer, path: tuple[int | str, ...]) -> Any:
+    return reduce(getitem, path, cast(Any, layer))
+
+
+def _keys(table: Layer) -> str:
+    return ", ".join(f"`{key}`" for key in table)
 
 
 def _explain(error: Any, path: list[int | str]) -> str:
     if error["type"] == "extra_forbidden":
         siblings = _keys_beside(path)
-        if advice := _COMMON_SLIPS.get(str(path[-1])):
+        if advice := _COMMON_MISTAKES.get(str(path[-1])):
             return advice
-        everywhere = {known[-1]: ".".join(known) for known, _ in setting_paths()}
+        everywhere = _paths_by_last_key()
         if path[-1] in everywhere and path[-1] not in siblings:
             return f"it is in the wrong table. Did you mean `{everywhere[str(path[-1])]}`?"
         return f"there is no such setting.{did_you_mean(str(path[-1]), siblings)}"
@@ -193,6 +208,11 @@ def _explain(error: Any, path: list[int | str]) -> str:
     choices = error["ctx"]["expected"].split("'")[1::2] if error["type"] == "literal_error" else []
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     return f"{reason}.{did_you_mean(str(error['input']), choices)}"
+
+
+@cache
+def _paths_by_last_key() -> dict[str, str]:
+    return {path[-1]: ".".join(path) for path, _ in setting_paths()}
 
 
 def _keys_beside(path: list[int | str]) -> list[str]:

@@ -1,9 +1,9 @@
-"""The embedding API. All that is public here is a promise."""
+"""The embedding API. Its public names and arguments keep working in later releases."""
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,18 +16,16 @@ from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
 from acp_agent.config.settings import Settings
 from acp_agent.embedding.frontend import ProgramFrontend
-from acp_agent.embedding.rejection import Rejection
-from acp_agent.loop.events import LoopEvent, Notice
+from acp_agent.loop.events import LoopEvent
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.model import StreamFunction
-from acp_agent.loop.outcomes import Cancelled, Outcome
+from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Outcome
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.approver import Approver
 from acp_agent.permissions.modes import Mode
 from acp_agent.plugins.plugin import check_tool
-from acp_agent.providers.configuration import provider_of
-from acp_agent.providers.registry import Providers
-from acp_agent.session.session import BadInput, Host, NoKey, Place, Session, make_providers, require_key
+from acp_agent.session.base import BadInput, Services, SessionSpec
+from acp_agent.session.session import NoKey, Session
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
 
@@ -40,6 +38,8 @@ class AgentError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """What `Agent.run` and `Agent.resume` return."""
+
     outcome: Outcome
     text: str  # the last thing that the agent said in this run
 
@@ -68,14 +68,14 @@ class Agent:
             check_tool(tool)
         if isinstance(builtin_tools, str):
             raise TypeError("builtin_tools is True, False or a list of names")
-        self._place = Place(Path(os.path.abspath(cwd)), system_prompt=system_prompt)
+        folder = Path(os.path.abspath(cwd))
+        self._spec = SessionSpec(folder, system_prompt=system_prompt, tools=[*tools], hooks=[*hooks], stream=stream)
         self._flags: dict[str, Any] = {"generate_titles": False, **deepcopy(dict(settings or {})), "mode": mode}
         if model or stream:
             self._flags["model"] = model or _OWN_MODEL
         if builtin_tools is not True:
             self._flags["tools"] = [*(builtin_tools or ()), *(tool.name for tool in tools)]
         Settings.model_validate(self._flags)  # in code, a wrong setting is a bug and not a thing to skip
-        self._tools, self._hooks, self._stream = list(tools), list(hooks), stream
         self._home, self._session_id = home, session_id
         self._frontend = ProgramFrontend(approver, on_event)
         self._session: Session | None = None
@@ -86,13 +86,11 @@ class Agent:
             raise AgentError("This agent is already open.")
         async with AsyncExitStack() as exits:
             with _as_agent_error():
-                session = self._make_session(self._make_host(exits))
+                session = self._make_session(exits)
                 # Not in a task group, which would wrap the caller's own exceptions in an ExceptionGroup.
                 exits.push_async_callback(_close, session, asyncio.create_task(session.serve(lambda: self._frontend)))
-                runtime = await session.runtime()
-            runtime.addons.embedder_tools, runtime.addons.embedder_hooks = self._tools, self._hooks
-            for problem in runtime.problems():
-                self._frontend.show(Notice(problem, "warning"))
+                await session.ready()
+            session.announce()
             self._session, self._exits = session, exits.pop_all()
         return self
 
@@ -109,7 +107,7 @@ class Agent:
         """Answer a prompt. A model's failure and a cancel are outcomes, not exceptions."""
         if not prompt.strip():
             raise AgentError("The prompt is empty.")
-        return await self._send([{"type": "text", "text": prompt}])
+        return await self._result(self._opened().prompt([{"type": "text", "text": prompt}]))
 
     async def resume(self, decision: Literal["allow", "always", "reject"]) -> Result:
         """Carry on from AwaitingApproval. If the proposal has changed meanwhile, it needs approval anew."""
@@ -117,65 +115,46 @@ class Agent:
             raise ValueError('the decision is "allow", "always" or "reject"')
         session = self._opened()
         with _as_agent_error():
-            paused = session.host.store.awaiting(session.id)
-        if paused is None:
+            paused = session.awaiting()
+        if not isinstance(paused, AwaitingApproval):
             raise AgentError("No call awaits approval.")
-        hooks = list(self._hooks)
         if decision == "reject":
-            ends_run = not session.settings.permissions.continue_after_rejection
-            self._hooks.insert(0, Rejection(paused.call.id, ends_run=ends_run))
-        else:
-            self._frontend.approved = paused, decision
+            return await self._result(session.reject(paused))
+        self._frontend.approved = paused, decision
         try:
-            return await self._send([])
+            return await self._result(session.prompt([]))
         finally:
-            self._hooks[:], self._frontend.approved = hooks, None
+            self._frontend.approved = None
 
     def cancel(self) -> None:
         """End the run in progress, which returns Cancelled. Call it on the agent's event loop."""
         if self._session:
             self._session.inbox.cancel()
 
-    async def _send(self, blocks: list[dict[str, Any]]) -> Result:
-        session = self._opened()
-        self._frontend.last_words = ""
+    async def _result(self, answer: Awaitable[Outcome | None]) -> Result:
+        self._frontend.last_text = ""
         with _as_agent_error():
-            outcome = await session.prompt(blocks)
-        return Result(outcome or Cancelled(), self._frontend.last_words)
+            outcome = await answer
+        return Result(outcome or Cancelled(), self._frontend.last_text)
 
     def _opened(self) -> Session:
         if self._session is None:
             raise AgentError("Use the agent inside `async with Agent(...) as agent:`.")
         return self._session
 
-    def _make_host(self, exits: AsyncExitStack) -> Host:
-        if not self._place.cwd.is_dir():
-            raise AgentError(f"{self._place.cwd} is not a folder.")
+    def _make_session(self, exits: AsyncExitStack) -> Session:
+        spec = self._spec
+        if not spec.cwd.is_dir():
+            raise AgentError(f"{spec.cwd} is not a folder.")
         folder = self._home or exits.enter_context(TemporaryDirectory(prefix="acp-agent-", ignore_cleanup_errors=True))
         home = Home({"ACP_AGENT_HOME": os.fspath(folder)})
-        store = Store(home.sessions_file)
-        exits.callback(store.close)
-        return Host(home, store, dict(os.environ))
-
-    def _make_session(self, host: Host) -> Session:
-        place, flags = self._place, self._flags
-        config = load_config(host.home, place.cwd, host.environ, flags)
-        settings = config.settings
-        if self._session_id:
-            session = Session.open(host, place, config, self._session_id)
-            session.mode, session.model = settings.mode, flags.get("model") or session.model
-            self._add_stream(session.providers, session.model)
-            return session
-        providers = make_providers(config, host.home, host.environ)
-        self._add_stream(providers, providers.starting_model or "")
-        info = host.store.create(
-            place.cwd, model=require_key(providers), mode=settings.mode, thinking=settings.thinking
-        )
-        return Session(host, place, config, providers, info)
-
-    def _add_stream(self, providers: Providers, model: str) -> None:
-        if self._stream:
-            providers.register(provider_of(model), self._stream)
+        services = Services(home, exits.enter_context(closing(Store(home.sessions_file))), dict(os.environ))
+        config = load_config(home, spec.cwd, services.environ, self._flags)
+        if not self._session_id:
+            return Session.create(services, spec, config)
+        session = Session.open(services, spec, config, self._session_id, model=self._flags.get("model"))
+        session.mode = config.settings.mode
+        return session
 
 
 async def _close(session: Session, serving: asyncio.Task[None]) -> None:

@@ -20,7 +20,7 @@ class ProgramFrontend:
     asker = None
 
     def __init__(self, approver: Approver | None, on_event: Callable[[LoopEvent], object] | None) -> None:
-        self.last_words = ""
+        self.last_text = ""
         self.approved: tuple[AwaitingApproval, Answer] | None = None
         self._approver = approver
         self._on_event = on_event
@@ -45,7 +45,7 @@ class ProgramFrontend:
     def show(self, event: SessionEvent) -> None:
         match event:
             case MessageEnd(AssistantMessage(text=text) | Aside(speaker="agent", text=text)) if text:
-                self.last_words = text
+                self.last_text = text
         if self._on_event and isinstance(event, LoopEvent):
             try:
                 self._on_event(event)

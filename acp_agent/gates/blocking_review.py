@@ -7,7 +7,7 @@ from typing import TypeAlias
 from acp_agent.gates.findings import Finding, list_findings
 from acp_agent.gates.review import Review, review_changes
 from acp_agent.gates.settings import GateSettings
-from acp_agent.gates.transcript import MAX_SPEECH, abridge, request_of
+from acp_agent.gates.transcript import MAX_MESSAGE, abridge, request_of
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import Complete
@@ -16,19 +16,19 @@ from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
-Changes: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
+GetChanges: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
 
 
 class BlockingReview:
     name = "code review"
 
-    def __init__(self, settings: GateSettings, judge: Complete, changes: Changes, roots: Roots) -> None:
+    def __init__(self, settings: GateSettings, judge: Complete, changes: GetChanges, roots: Roots) -> None:
         self._settings = settings
         self._judge = judge
         self._changes = changes
         self._roots = roots
         self._rounds = 0
-        self._settled: Sequence[FileChange] = ()  # changes that need no further review
+        self._reviewed: Sequence[FileChange] = ()  # changes that need no further review
         self._sent_back_at: int | None = None  # in `run.added`
         self._shown: set[Finding] = set()
 
@@ -36,11 +36,16 @@ class BlockingReview:
         if not any(isinstance(message, ToolMessage) for message in run.added):
             return None
         changes = tuple(await self._changes())
-        if changes == self._settled:
+        if changes == self._reviewed:
             return None
-        self._settled = changes  # also if the judge fails
+        self._reviewed = changes  # also if the judge fails
         review = await review_changes(
-            self._judge, changes, request_of(run), roots=self._roots, settings=self._settings, answer=self._answer(run)
+            self._judge,
+            changes,
+            await request_of(run),
+            roots=self._roots,
+            settings=self._settings,
+            answer=self._answer(run),
         )
         may_block = self._rounds < self._settings.review_rounds
         serious = [finding for finding in review.findings if finding.is_serious and may_block]
@@ -48,7 +53,7 @@ class BlockingReview:
         if not serious:
             return None
         self._rounds += 1
-        self._settled, self._sent_back_at = (), len(run.added)
+        self._reviewed, self._sent_back_at = (), len(run.added)
         listing = list_findings(serious)
         summary = f"Code review sent these back ({self._rounds} of {self._settings.review_rounds}):\n\n{listing}"
         return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
@@ -57,7 +62,7 @@ class BlockingReview:
         """What the model has said since the last findings, where it may have justified them."""
         since = run.added[self._sent_back_at :] if self._sent_back_at else []
         said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
-        return abridge(said.strip(), MAX_SPEECH)
+        return abridge(said.strip(), MAX_MESSAGE)
 
     async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
         rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from acp_agent.gates.blocking_review import BlockingReview, Changes
+from acp_agent.gates.blocking_review import BlockingReview, GetChanges
 from acp_agent.gates.critic import Critic
 from acp_agent.gates.finalization import Finalization, Gate
 from acp_agent.gates.goal import Goal
@@ -21,11 +21,11 @@ def finalization_gates(
     max_turns: int,
     judge: Complete | None,
     code_review: ReviewMode,
-    changes: Changes,
+    changes: GetChanges,
     goal: Callable[[], str | None],
     on_goal_met: Callable[[], object],
 ) -> list[Hooks]:
-    """The caller's own follow-ups go in front of these. An advisory review is no gate: it runs after the run."""
+    """The caller's own follow-ups go in front of these. An advisory review is not a gate: it runs after the run."""
     record = CheckRecord(settings.check_commands)
     tiers = [TieredVerification(settings, record)] if settings.tiered_verification != "off" else []
     gates: list[Gate] = [Verifier(settings, record), *tiers]

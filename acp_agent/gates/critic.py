@@ -23,8 +23,8 @@ class Critic:
         self._rounds_left -= 1
         text = prompt(
             "gates/critic_request",
-            request=request_of(run),
-            transcript=transcript(run, self._settings.transcript_characters),
+            request=await request_of(run),
+            transcript=await transcript(run, self._settings.transcript_characters),
         )
         system, seconds = prompt("gates/critic_system"), self._settings.judge_seconds
         verdict = await ask_verdict(self._judge, system, text, seconds, yes="COMPLETE", no="INCOMPLETE")

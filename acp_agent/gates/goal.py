@@ -1,4 +1,4 @@
-"""Holds the model to a stop condition that the user set."""
+"""Sends the model back to work until a judge finds that the user's goal is met."""
 
 from collections.abc import Callable
 
@@ -29,11 +29,11 @@ class Goal:
         goal, settings = self._goal(), self._settings
         if not goal or self._given_up:
             return None
-        work = transcript(run, settings.transcript_characters)
+        work = await transcript(run, settings.transcript_characters)
         text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
         system = prompt("gates/goal_system")
         verdict = await ask_verdict(self._judge, system, text, settings.judge_seconds, yes="MET", no="UNMET")
-        if goal != self._goal():  # cleared or replaced while the judge thought
+        if goal != self._goal():  # cleared or replaced while the judge was at work
             return await self.object_to_stop(run)
         if verdict.passed:
             self._on_met()

@@ -1,4 +1,4 @@
-"""The diff that a reviewer is shown: without what nobody wrote by hand, without secrets, and capped."""
+"""The diff that a reviewer is shown: without generated files and secrets, and limited in size."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from acp_agent.workspace.text.diffs import unified_diff
 
 MIN_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
 
-_MACHINE_MADE = re.compile(
+_GENERATED_PATH = re.compile(
     r""" (?:^|/)(?:node_modules|__pycache__|__snapshots__|__generated__|generated|vendor|dist)/
        | (?:^|/)\.(?:venv|next|\w+_cache)/
        | ^(?:build|target)/
@@ -36,12 +36,12 @@ class ReviewDiff:
     cut: tuple[str, ...] = ()  # files that are not shown whole
 
 
-def review_diff(changes: Sequence[FileChange], roots: Roots, most_characters: int) -> ReviewDiff:
+def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int) -> ReviewDiff:
     """Small diffs stay whole and large ones share what is left, so one huge file hides no other."""
     named = ((roots.display(change.path), change) for change in changes if change.old != change.new)
     diffs = {name: unified_diff(name, c.old, c.new) for name, c in named if _worth_reviewing(name, c, roots)}
     shown: dict[str, str] = {}
-    room = most_characters
+    room = max_characters
     for position, name in enumerate(sorted(diffs, key=lambda name: len(diffs[name]))):
         diff, share = diffs[name], min(room, max(MIN_SHARE, room // (len(diffs) - position)))
         if len(diff) > share:
@@ -56,4 +56,4 @@ def _worth_reviewing(name: str, change: FileChange, roots: Roots) -> bool:
     text = change.new or change.old or ""
     header = "\n".join(text[:1000].split("\n")[:_HEADER_LINES])
     secret = is_secret(change.path) or is_secret(real_path(roots.resolve(change.path)))
-    return not (secret or "\0" in text or _MACHINE_MADE.search(name) or _GENERATED_MARK.search(header))
+    return not (secret or "\0" in text or _GENERATED_PATH.search(name) or _GENERATED_MARK.search(header))

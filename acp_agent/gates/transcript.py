@@ -1,4 +1,4 @@
-"""A run as bounded plain text, for a judge. No I/O."""
+"""A run as bounded plain text, for a judge. It holds only what the hooks let a model see."""
 
 import json
 from collections.abc import Sequence
@@ -8,23 +8,23 @@ from acp_agent.loop.messages import Aside, AssistantMessage, Message, Note, Tool
 from acp_agent.loop.state import Run
 
 MAX_REQUEST = 8000
-MAX_SPEECH = 4000
+MAX_MESSAGE = 4000
 MAX_TOOL_TEXT = 1200
 
 _OMITTED = "[earlier steps left out]"
 
 
-def request_of(run: Run) -> str:
+async def request_of(run: Run) -> str:
     """All that the user said in this run. One that resumes after an approval began with no message."""
-    said = _user_texts(run.added) or _user_texts(run.context.messages)[-1:]
+    said = await _user_texts(run, run.added) or (await _user_texts(run, run.context.messages))[-1:]
     return abridge("\n\n".join(said), MAX_REQUEST)
 
 
-def transcript(run: Run, most_characters: int) -> str:
+async def transcript(run: Run, max_characters: int) -> str:
     """The end is kept, since it shows how things stand. Earlier runs fill the rest: "yes, do it" needs them."""
     entries: list[str] = []
-    room = most_characters - len(_OMITTED)
-    for entry in filter(None, map(_entry, reversed(run.context.messages))):
+    room = max_characters - len(_OMITTED)
+    for entry in filter(None, map(_entry, reversed(await run.hooks.convert_to_llm(run, run.context.messages)))):
         if entries and len(entry) + 2 > room:
             entries.append(_OMITTED)
             break
@@ -33,23 +33,23 @@ def transcript(run: Run, most_characters: int) -> str:
     return "\n\n".join(reversed(entries))
 
 
-def abridge(text: str, most_characters: int) -> str:
-    if len(text) <= most_characters:
+def abridge(text: str, max_characters: int) -> str:
+    if len(text) <= max_characters:
         return text
-    half = (most_characters - 5) // 2
+    half = (max_characters - 5) // 2
     return f"{text[:half]} […] {text[-half:]}"
 
 
-def _user_texts(messages: Sequence[Message]) -> list[str]:
-    return [message.text for message in messages if isinstance(message, UserMessage)]
+async def _user_texts(run: Run, messages: Sequence[Message]) -> list[str]:
+    return [each.text for each in await run.hooks.convert_to_llm(run, messages) if isinstance(each, UserMessage)]
 
 
 def _entry(message: Message) -> str:
     match message:
         case UserMessage():
-            return f"USER: {abridge(message.text, MAX_SPEECH)}"
+            return f"USER: {abridge(message.text, MAX_MESSAGE)}"
         case AssistantMessage():
-            return f"AGENT: {abridge(message.text, MAX_SPEECH)}" if message.text.strip() else ""
+            return f"AGENT: {abridge(message.text, MAX_MESSAGE)}" if message.text.strip() else ""
         case Note():
             return f"NOTE [{message.tag}]: {abridge(message.text, MAX_TOOL_TEXT)}"
         case ToolMessage():

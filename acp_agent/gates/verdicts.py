@@ -55,7 +55,7 @@ def json_objects(text: str) -> Iterator[tuple[Json, int]]:
         try:
             fields, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
-            # Go on behind the break, so that no part of a broken object passes for a whole one.
+            # Go on after the error, so that no part of a broken object passes for a whole one.
             position = max(start.end(), error.pos) if isinstance(error, json.JSONDecodeError) else len(text)
             false_starts += 1
         else:

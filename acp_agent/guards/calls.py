@@ -63,7 +63,7 @@ class ChangeDetector:
         is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
         if not is_change and not any(map(_changes_files, commands)):
             return False
-        # Commands and foreign tools report no diff. Each is believed once, or repeating it would pass for progress.
+        # Commands and outside tools report no diff. Each counts as a change only once, so repeating it is not progress.
         call = fingerprint(message.name, message.arguments)
         is_new = call not in self._presumed
         self._presumed.add(call)

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from acp_agent.guards.failures import Failures
-from acp_agent.guards.progress import ProgressGuard
+from acp_agent.guards.progress import ProgressGuard, TurnLimit
 from acp_agent.guards.recovery import Recovery
 from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.repeats import Repeats
 from acp_agent.guards.safe_state import Restorer, SafeState
 from acp_agent.guards.settings import GuardSettings
-from acp_agent.guards.turn_limit import TurnLimit
 from acp_agent.loop.hooks import Hooks
 from acp_agent.workspace.roots import Roots
 
@@ -24,7 +23,7 @@ def guards(
 ) -> list[Hooks]:
     """Repair comes first, so that the others count a call by its final name and arguments."""
     safe_state = SafeState(settings, checkpoints, check_commands) if settings.safe_state != "off" else None
-    lineup = [
+    chain = [
         CallRepair(roots) if settings.repair else None,
         safe_state,
         Failures(settings) if settings.failures else None,
@@ -33,4 +32,4 @@ def guards(
         ProgressGuard(settings, max_turns, check_commands) if settings.progress_monitor else None,
         TurnLimit(max_turns),
     ]
-    return [guard for guard in lineup if guard]
+    return [guard for guard in chain if guard]

@@ -16,16 +16,16 @@ from acp_agent.prompts import prompt
 def has_failed(message: ToolMessage) -> bool:
     """A call that the user rejected, or that was suppressed or never started, has not failed."""
     if message.name == JOB_TOOL and message.result.exit_code is not None:
-        return False  # the job failed, not the look at it
+        return False  # the job failed, but checking on it did not
     return message.result.status in ("error", "timeout", "invalid", "denied")
 
 
 @dataclass(slots=True)
-class _Tally:
+class _FailureCount:
     """One tool's failures since the last successful change."""
 
     by_call: Counter[str] = field(default_factory=Counter)
-    running: int = 0  # since the tool last worked
+    in_a_row: int = 0  # since the tool last worked
     toward_halt: int = 0  # the same, less new commands that merely exited non-zero
 
 
@@ -34,7 +34,7 @@ class Failures(Adviser):
         super().__init__()
         self._settings = settings
         self._changes = ChangeDetector()
-        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._counts: defaultdict[str, _FailureCount] = defaultdict(_FailureCount)
         self._warned: set[str] = set()  # calls and tools
         self._blocked: set[str] = set()
         self._rejections = 0
@@ -59,26 +59,26 @@ class Failures(Adviser):
 
     def _record(self, message: ToolMessage) -> str | None:
         """Returns the call's fingerprint if it failed."""
-        call, tally = fingerprint(message.name, message.arguments), self._tallies[message.name]
+        call, count = fingerprint(message.name, message.arguments), self._counts[message.name]
         if self._changes.changed(message):
-            self._tallies.clear()
+            self._counts.clear()
             self._warned.clear()
         elif not message.result.is_error:
-            tally.running = tally.toward_halt = tally.by_call[call] = 0
+            count.in_a_row = count.toward_halt = count.by_call[call] = 0
             self._warned -= {call, message.name}
         elif has_failed(message) or (message.result.status == "blocked" and message.name in self._blocked):
-            tally.toward_halt += message.result.exit_code is None or tally.by_call[call] > 0
-            tally.running += 1
-            tally.by_call[call] += 1
+            count.toward_halt += message.result.exit_code is None or count.by_call[call] > 0
+            count.in_a_row += 1
+            count.by_call[call] += 1
             return call
         return None
 
     def _judge(self, tool: str, calls: list[str]) -> None:
-        settings, tally = self._settings, self._tallies[tool]
-        worst = max(calls, key=lambda call: tally.by_call[call])
-        times = tally.by_call[worst]
-        if tally.toward_halt >= settings.halt_same_tool:
-            reason = f"Stopped: `{tool}` failed {tally.running} times running. Tell the model what to try instead."
+        settings, count = self._settings, self._counts[tool]
+        worst = max(calls, key=lambda call: count.by_call[call])
+        times = count.by_call[worst]
+        if count.toward_halt >= settings.halt_same_tool:
+            reason = f"Stopped: `{tool}` failed {count.in_a_row} times in a row. Tell the model what to try instead."
             self._halt = Stop(ToolLoopLimit(reason))
         elif tool in self._blocked:
             return
@@ -90,10 +90,10 @@ class Failures(Adviser):
             self._warned.add(worst)
             text = prompt("guards/same_call_failed", tool=tool, times=times)
             self.advise(Note("failures", text, summary=f"The same `{tool}` call failed {times} times."))
-        elif tally.running >= settings.warn_same_tool and tool not in self._warned:
+        elif count.in_a_row >= settings.warn_same_tool and tool not in self._warned:
             self._warned.add(tool)
-            text = prompt("guards/same_tool_failed", tool=tool, times=tally.running)
-            self.advise(Note("failures", text, summary=f"`{tool}` failed {tally.running} times running."))
+            text = prompt("guards/same_tool_failed", tool=tool, times=count.in_a_row)
+            self.advise(Note("failures", text, summary=f"`{tool}` failed {count.in_a_row} times in a row."))
 
     def _count_rejections(self, turn: Turn) -> None:
         before = self._rejections

@@ -1,14 +1,29 @@
-"""Tells a model that is busy without getting anywhere, and one that is running out of turns."""
+"""Warns a model that is getting nowhere or running out of turns, and ends the run at the turn limit."""
 
 import math
 from collections.abc import Sequence
 
 from acp_agent.guards.advice import Adviser
 from acp_agent.guards.settings import GuardSettings
+from acp_agent.loop.hooks import Hooks, Stop
 from acp_agent.loop.messages import Note, ToolMessage
+from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.workspace.bash.verification import Verification
+
+
+class TurnLimit(Hooks):
+    """Its last request asks for the best answer so far."""
+
+    def __init__(self, max_turns: int) -> None:
+        self._max_turns = max_turns
+
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        if run.turns < self._max_turns or not turn.continues:
+            return None
+        reason = f"Stopped at the limit of {self._max_turns} turns. Say “continue” to go on, or raise `max_turns`."
+        return Stop(ToolLoopLimit(reason), Note("turn-limit", prompt("guards/turn_limit")))
 
 
 class ProgressGuard(Adviser):
@@ -36,7 +51,7 @@ class ProgressGuard(Adviser):
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
         self._idle_turns += 1
-        if run.turns == 1:  # the user has just spoken, which starts both counts again
+        if run.turns == 1:  # the user has just sent a prompt, which starts both counts again
             self._idle_turns, self._turns_when_told = min(self._idle_turns, 1), 0
         if run.finishing:
             return

@@ -31,7 +31,7 @@ class Recovery(Adviser):
                 self._score += self._settings.timeout_score if message.result.status == "timeout" else 1
             elif not message.result.is_error:
                 self._end_streak()
-        if self._streak and not run.finishing and (note := await self._abort(run) or self._checkpoint()):
+        if self._streak and not run.finishing and (note := await self._abort(run) or self._ask_for_cause()):
             self.advise(note)
 
     async def _abort(self, run: Run) -> Note | None:
@@ -41,7 +41,7 @@ class Recovery(Adviser):
             self._end_streak()
         return note
 
-    def _checkpoint(self) -> Note | None:
+    def _ask_for_cause(self) -> Note | None:
         step = self._settings.recovery_score
         if not self._notes_left or self._score // step == self._score_when_told // step:
             return None

@@ -17,7 +17,7 @@ class Repeats(Hooks):
         self._changes = ChangeDetector()
         self._earlier: deque[str] = deque(maxlen=settings.repeat_window - 1)  # the call being judged fills the window
         self._suppressed: set[str] = set()  # ids, in this turn
-        self._probation = 0  # calls left in which another wholly suppressed turn ends the run
+        self._calls_under_watch = 0  # within this many calls, another wholly suppressed turn ends the run
         self._stuck = False
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> ToolResult | None:
@@ -27,12 +27,12 @@ class Repeats(Hooks):
         times = self._earlier.count(key) + 1
         self._earlier.append(key)
         if times < self._settings.repeat_limit:
-            self._probation = max(0, self._probation - 1)
+            self._calls_under_watch = max(0, self._calls_under_watch - 1)
             return None
         self._suppressed.add(call.id)
         if not self._whole_turn_is_suppressed(run):
             return ToolResult.of(prompt("guards/repeat"), "blocked")
-        self._stuck, self._probation = self._probation > 0, self._settings.repeat_window
+        self._stuck, self._calls_under_watch = self._calls_under_watch > 0, self._settings.repeat_window
         return ToolResult.of(prompt("guards/repeat" if self._stuck else "guards/rethink"), "blocked")
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
@@ -49,7 +49,7 @@ class Repeats(Hooks):
         return Stop(ToolLoopLimit(reason))
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        if run.turns == 1:  # the user has just spoken, perhaps to say "run it again"
+        if run.turns == 1:  # the user has just sent a prompt, perhaps to say "run it again"
             self._forget()
         return reply
 
@@ -59,4 +59,4 @@ class Repeats(Hooks):
 
     def _forget(self) -> None:
         self._earlier.clear()
-        self._probation = 0
+        self._calls_under_watch = 0

@@ -28,8 +28,8 @@ class Restorer(Protocol):
     async def restore(self, mark: Any) -> UndoReport: ...
 
 
-class _Restore(NamedTuple):
-    green: Sequence[str] = ()  # the files that are again as they were at the check
+class _RestoreResult(NamedTuple):
+    restored: Sequence[str] = ()  # the files that are again as they were at the check
     left_alone: Sequence[str] = ()
     rejected: bool = False
 
@@ -41,75 +41,77 @@ class SafeState(Hooks):
         self._restorer = restorer if settings.safe_state == "auto" else None
         self._aborts_left = settings.safe_state_aborts
         self._verification = Verification(check_commands)
-        self._green_check = ""
-        self._edits_when_green = 0
+        self._passed_check = ""
+        self._edits_when_passed = 0
         self._mark: Any = None
         self._stop: Stop | None = None
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
         if not self._verification.record(message):
             return
-        self._green_check, self._edits_when_green = self._verification.last_check, self._verification.edits
+        self._passed_check, self._edits_when_passed = self._verification.last_check, self._verification.edits
         try:
             self._mark = await self._restorer.mark() if self._restorer else None
         except Exception:
-            log.exception("Could not mark the green state")
+            log.exception("Could not mark the state that passed")
             self._mark = None
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         return self._stop
 
     async def abort(self, run: Run, failures: str) -> Note | None:
-        if not (self._aborts_left and self._green_check and self._verification.edits > self._edits_when_green):
+        if not (self._aborts_left and self._passed_check and self._verification.edits > self._edits_when_passed):
             return None
         self._aborts_left -= 1
         restore = await self._go_back(run)
-        if restore.green and not restore.left_alone:
-            self._edits_when_green = self._verification.edits
+        if restore.restored and not restore.left_alone:
+            self._edits_when_passed = self._verification.edits
         state, summary = self._describe(restore)
-        text = prompt("guards/safe_state", failures=failures, check=self._green_check, state=state)
+        text = prompt("guards/safe_state", failures=failures, check=self._passed_check, state=state)
         return Note("safe-state", text, summary=summary, data={"rejected": True} if restore.rejected else None)
 
-    def _describe(self, restore: _Restore) -> tuple[str, str]:
+    def _describe(self, restore: _RestoreResult) -> tuple[str, str]:
         """Where the files stand: for the model, and for the user."""
-        passed = f"`{self._green_check}` passed"
-        if not restore.green:
+        passed = f"`{self._passed_check}` passed"
+        if not restore.restored:
             summary = f"Too many failures since {passed}, so the model is asked for a new approach."
             return prompt("guards/not_restored"), summary
-        green, others = ", ".join(restore.green), ", ".join(restore.left_alone)
+        restored, others = ", ".join(restore.restored), ", ".join(restore.left_alone)
         summary = f"Too many failures: the files are back to where {passed}"
         if others:
-            return prompt("guards/partly_restored", files=green, others=others), f"{summary}, except {others}."
-        return prompt("guards/restored", files=green), f"{summary}."
+            return prompt("guards/partly_restored", files=restored, others=others), f"{summary}, except {others}."
+        return prompt("guards/restored", files=restored), f"{summary}."
 
-    async def _go_back(self, run: Run) -> _Restore:
+    async def _go_back(self, run: Run) -> _RestoreResult:
         if self._restorer is None or self._mark is None:
-            return _Restore()
+            return _RestoreResult()
         try:
             changes = tuple(await self._restorer.changes_to(self._mark))
-            return await self._restore_as_an_edit(run, self._restorer, changes) if changes else _Restore()
+            return await self._restore_as_an_edit(run, self._restorer, changes) if changes else _RestoreResult()
         except Exception:
-            log.exception("Could not restore the green state")
-            return _Restore()
+            log.exception("Could not restore the state that passed")
+            return _RestoreResult()
 
-    async def _restore_as_an_edit(self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]) -> _Restore:
+    async def _restore_as_an_edit(
+        self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]
+    ) -> _RestoreResult:
         """The policy, its rules for `edit` and the user all see an ordinary edit, with its own card."""
         call = ToolCall("edit", {})
         locations = tuple(Location(change.path) for change in changes)
-        title = f"Restore the files to where `{self._green_check}` passed"
+        title = f"Restore the files to where `{self._passed_check}` passed"
         proposal = Proposal(title, "edit", locations=locations, changes=changes)
         result = ToolResult.of("The restore did not finish; some files may have been restored.", "error")
-        restore = _Restore()
+        restore = _RestoreResult()
         try:
             await run.emit(ToolProposed(call, proposal))
             match decision := await run.permit(call, proposal):
-                case Allow() if decision.changes in (None, changes):  # half of a green state is not one
+                case Allow() if decision.changes in (None, changes):  # only the whole state is known to pass
                     await run.emit(ToolStart(call, proposal))
-                    result, restore = _account_of(await restorer.restore(self._mark), changes)
+                    result, restore = _result_of(await restorer.restore(self._mark), changes)
                 case Deny():
                     self._stop = Stop(Success("rejected")) if decision.ends_run else None
                     result = ToolResult.of(decision.reason, "rejected" if decision.by_user else "denied")
-                    restore = _Restore(rejected=decision.by_user)
+                    restore = _RestoreResult(rejected=decision.by_user)
                 case _:
                     result = ToolResult.of("Nothing was restored: it needs approval as a whole.", "skipped")
         finally:
@@ -117,11 +119,11 @@ class SafeState(Hooks):
         return restore
 
 
-def _account_of(report: UndoReport, proposed: Sequence[FileChange]) -> tuple[ToolResult, _Restore]:
+def _result_of(report: UndoReport, proposed: Sequence[FileChange]) -> tuple[ToolResult, _RestoreResult]:
     """A file that was left alone may yet have gone part of the way back."""
     changed = [str(path) for path in (*report.restored, *report.removed)]
     reasons = {str(each.path): each.reason for each in report.left_alone}
     text = "\n".join(f"Left alone {path}: {reason}." for path, reason in reasons.items()) or "Restored."
     made = tuple(change for change in proposed if change.path in changed)
     result = ToolResult((Text(text),), changes=made) if made else ToolResult.of(text, "error")
-    return result, _Restore([path for path in changed if path not in reasons], list(reasons))
+    return result, _RestoreResult([path for path in changed if path not in reasons], list(reasons))

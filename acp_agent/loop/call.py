@@ -31,7 +31,7 @@ class CallAttempt:
 
     async def perform(self) -> None:
         try:
-            self.result = await self._check() or await self._execute_within_ceiling()
+            self.result = await self._check() or await self._execute_within_time_limit()
         except ToolError as error:
             self.result = ToolResult.of(str(error), "error")
         except Exception as error:
@@ -48,7 +48,7 @@ class CallAttempt:
         elif self.started:
             result = ToolResult.of("Interrupted while it ran; it may have had some effect.", "interrupted")
         else:
-            result = ToolResult.of("Not run: the turn ended first.", "skipped")
+            result = ToolResult.of("Not run: the run ended first.", "skipped")
         return ToolMessage(self.call.id, self.call.name, result, arguments=self.call.arguments, proposal=self.proposal)
 
     async def _check(self) -> ToolResult | None:
@@ -66,9 +66,9 @@ class CallAttempt:
             problem = problem_with(self.call, tools)
         return ToolResult.of(problem, "invalid") if problem else None
 
-    async def _execute_within_ceiling(self) -> ToolResult | None:
-        with anyio.move_on_after(self.run.tool_seconds) as ceiling:
-            return await self._execute(Invocation(self.call, self.run.emit, self.run.permit, ceiling))
+    async def _execute_within_time_limit(self) -> ToolResult | None:
+        with anyio.move_on_after(self.run.tool_seconds) as time_limit:
+            return await self._execute(Invocation(self.call, self.run.emit, self.run.permit, time_limit))
         return ToolResult.of(f"Stopped after {self.run.tool_seconds:g} s, the longest that a tool may run.", "timeout")
 
     async def _execute(self, invocation: Invocation) -> ToolResult | None:
@@ -79,7 +79,7 @@ class CallAttempt:
         await self.run.emit(ToolProposed(self.call, action.proposal))
         match decision := await invocation.ask(action.proposal):
             case Allow():
-                await anyio.lowlevel.checkpoint_if_cancelled()  # a yes that crossed a cancel starts nothing
+                await anyio.lowlevel.checkpoint_if_cancelled()  # an approval that arrives after a cancel is ignored
                 invocation.allowed, self.started = decision, True
                 await self.run.emit(ToolStart(self.call, action.proposal))
                 result = await action.run(invocation)

@@ -12,27 +12,33 @@ from acp_agent.loop.proposals import Proposal, ToolKind
 
 @dataclass(slots=True)
 class AgentStart:
-    pass
+    """The first event of a run."""
 
 
 @dataclass(slots=True)
 class AgentEnd:
+    """The last event of a run. It always comes, also after an error or a cancel."""
+
     outcome: Outcome
 
 
 @dataclass(slots=True)
 class TurnStart:
-    pass
+    """A turn begins: one reply of the model, and the tool calls in it."""
 
 
 @dataclass(slots=True)
 class TurnEnd:
+    """Every TurnStart gets one, after the results of its calls."""
+
     reply: AssistantMessage | None  # None when the turn ended before the model was asked
     results: tuple[ToolMessage, ...]
 
 
 @dataclass(slots=True)
 class MessageStart:
+    """A message is about to join the conversation."""
+
     message: Message  # a reply is still empty here
 
 
@@ -48,28 +54,38 @@ class CallProgress:
 
 @dataclass(slots=True)
 class MessageUpdate:
+    """A piece of the reply that is streaming."""
+
     delta: TextDelta | ThinkingDelta | CallProgress
 
 
 @dataclass(slots=True)
 class MessageEnd:
+    """A whole message has joined the conversation."""
+
     message: Message
 
 
 @dataclass(slots=True)
 class ToolProposed:
+    """A valid call has said what it would do. Permission is judged next."""
+
     call: ToolCall
     proposal: Proposal
 
 
 @dataclass(slots=True)
 class ToolStart:
+    """The call is allowed, and begins to run."""
+
     call: ToolCall
     proposal: Proposal
 
 
 @dataclass(slots=True)
 class ToolUpdate:
+    """The progress of a running call."""
+
     call_id: str
     output: str  # replaces what was shown before
     terminal_id: str | None = None
@@ -77,12 +93,14 @@ class ToolUpdate:
 
 @dataclass(slots=True)
 class ToolEnd:
+    """Every call gets one, also if it never ran, unless it awaits approval."""
+
     message: ToolMessage
 
 
 @dataclass(slots=True)
 class Notice:
-    """For the user alone."""
+    """A text for the user, which the model never sees."""
 
     text: str
     severity: Literal["info", "warning", "error"] = "info"
@@ -96,16 +114,22 @@ class Todo:
 
 @dataclass(slots=True)
 class PlanChanged:
+    """The whole new todo list."""
+
     todos: tuple[Todo, ...]
 
 
 @dataclass(slots=True)
 class HistoryReplaced:
+    """The model's context is now these messages, as after a compaction."""
+
     messages: tuple[Message, ...]
 
 
 @dataclass(slots=True)
 class Compaction:
+    """A compaction began or ended; both events have the same id."""
+
     id: str
     status: Literal["in_progress", "completed", "failed", "cancelled"]
     detail: str = ""  # one line for the user: what was freed, or why it failed

@@ -12,7 +12,7 @@ from acp_agent.loop.thinking import ThinkingLevel
 
 @dataclass(frozen=True, slots=True)
 class NextTurn:
-    """What to swap; None keeps what is there."""
+    """What to change for the rest of the run; None keeps what is there."""
 
     context: Context | None = None
     model: str | None = None
@@ -21,6 +21,8 @@ class NextTurn:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """Ends the run with this outcome."""
+
     outcome: Outcome
     last_request: Note | None = None  # asks for one more answer, without tool use
 
@@ -33,51 +35,59 @@ class Repair:
 
 
 class Hooks:
-    """Every default changes nothing, except that the model is not shown asides."""
+    """Override any of these; the defaults change nothing.
+
+    If a hook raises, the run ends as Failed, except that in `before_tool_call` and `repair_call` the error becomes
+    the call's result. A plugin's hook that raises is instead reported and skipped: see `Plugin.add_hooks`.
+    """
 
     async def transform_context(self, run: Run, context: Context) -> Context:
-        """The context for this request alone. A lasting change goes through `run.replace_context`."""
+        """Before each request of a run. Return the context for this request alone."""
         return context
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
-        """Drop what the model should not see."""
+        """Before messages go to any model, also for a summary, a judge or a title. Return those that it may see."""
         return [message for message in messages if not isinstance(message, Aside)]
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
-        return None
+        """Before every request to a model. Return a key, or None for the configured one."""
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | ToolResult | None:
-        """Pass (None), change the arguments, or block the call with a result."""
-        return None
+        """Before a valid call is proposed and judged. Return None, new arguments, or a result that blocks it."""
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
-        """Pass (None), or replace the result of a call that ran."""
-        return None
+        """After a call that ran. Return None, or a result to replace it."""
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
-        return None
+        """After each turn. Return None, or another context, model or thinking level."""
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
-        return None
+        """After `prepare_next_turn`. Return a Stop to end the run."""
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        """Asked before the first turn and after each one. Mind `run.finishing`."""
+        """Before the first turn and after each one. Return messages to add; if `run.finishing`, they cost a request."""
         return ()
 
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
-        """Asked when the model tries to stop; any message sends it back to work."""
+        """When the model tries to stop. Any message that is returned sends it back to work."""
         return ()
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
-        """Asked only about a call that would be rejected, and never about one that was cut off."""
-        return None
+        """For a call that is invalid but was not cut off. Return a Repair, which is validated again, or None."""
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
+        """After a reply has streamed, and before it is stored or its calls run. Return the reply to keep."""
         return reply
 
     async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
-        """A context to try again with. Asked only while no text or call has streamed."""
-        return None
+        """When a request fails before any text or call has streamed. Return a context to try again with, or None."""
+
+
+class SomeHooks(Hooks):
+    """Only the named hooks of another policy."""
+
+    def __init__(self, hooks: Hooks, *names: str) -> None:
+        vars(self).update({name: getattr(hooks, name) for name in names})
 
 
 class Chain(Hooks):
@@ -98,7 +108,7 @@ class Chain(Hooks):
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
         for policy in self.policies:
-            if type(policy).convert_to_llm is not Hooks.convert_to_llm:  # the default walks the whole history
+            if overrides(policy, "convert_to_llm"):  # the default walks the whole history
                 messages = await policy.convert_to_llm(run, messages)
         return await super().convert_to_llm(run, messages)
 
@@ -121,7 +131,8 @@ class Chain(Hooks):
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
         for policy in self.policies:
             if result := await policy.after_tool_call(run, message):
-                message = replace(message, result=result)
+                exit_code = message.result.exit_code if result.exit_code is None else result.exit_code
+                message = replace(message, result=replace(result, exit_code=exit_code))
         return message.result
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
@@ -160,6 +171,10 @@ class Chain(Hooks):
             if context := await policy.recover_from_error(run, error):
                 return context
         return None
+
+
+def overrides(hooks: Hooks, name: str) -> bool:
+    return getattr(getattr(hooks, name), "__func__", None) is not getattr(Hooks, name)
 
 
 async def apply_next_turn(run: Run, swap: NextTurn | None) -> None:

@@ -34,6 +34,8 @@ class Thinking:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A call as the model made it."""
+
     name: str
     arguments: Json
     _: KW_ONLY
@@ -63,7 +65,9 @@ def without_thinking(answer: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    input: int = 0  # the whole prompt, cached tokens included
+    """The tokens of one request, as the provider counted them."""
+
+    input: int = 0  # the whole request, cached tokens included
     output: int = 0  # thinking included
     cache_read: int = 0
     cache_write: int = 0
@@ -84,10 +88,12 @@ ToolStatus: TypeAlias = Literal[
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What the model is told of a call. Any status but "ok" is an error."""
+
     content: tuple[Content, ...]
     status: ToolStatus = "ok"
     _: KW_ONLY
-    changes: tuple[FileChange, ...] = ()  # what really landed
+    changes: tuple[FileChange, ...] = ()  # what was really written
     changed_files: bool = False  # seen on the disk, for a call that reports no changes; it is not stored
     exit_code: int | None = None  # of a command that ran to its end
     terminate: bool = False  # when every result of a batch says so, the model is not asked again
@@ -110,6 +116,8 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
+    """A prompt, with its mentions and commands expanded."""
+
     content: tuple[Content, ...]
     _: KW_ONLY
     as_sent: tuple[Json, ...] = ()  # the front end's own form, before mentions and commands were expanded
@@ -126,7 +134,7 @@ class UserMessage:
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """The agent's own words to the model. They travel in the user's role, behind a bracketed tag."""
+    """The agent's own words to the model. They are sent in the user's role, after a tag in brackets."""
 
     tag: str
     text: str
@@ -145,6 +153,8 @@ StopReason: TypeAlias = Literal["stop", "length", "refusal", "error", "aborted"]
 
 @dataclass(frozen=True, slots=True)
 class AssistantMessage:
+    """One reply of the model. It is kept also if its stream failed or was cancelled."""
+
     content: tuple[Block, ...]
     _: KW_ONLY
     model: str = ""  # "provider/model"
@@ -176,7 +186,7 @@ class ToolMessage:
 
 @dataclass(frozen=True, slots=True)
 class Aside:
-    """Part of the thread that the model never sees, such as a slash command and its answer."""
+    """Part of the conversation that the model never sees, such as a slash command and its answer."""
 
     speaker: Literal["user", "agent"]
     text: str

@@ -8,7 +8,6 @@ across a `yield`.
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -32,6 +31,8 @@ class StreamOptions:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
+    """What a stream function is given, after the hooks have run."""
+
     model: str  # "provider/model"
     system: str
     messages: Sequence[LlmMessage]
@@ -41,6 +42,8 @@ class ModelRequest:
 
 @dataclass(slots=True)
 class TextDelta:
+    """A piece of the reply's text."""
+
     text: str
 
 
@@ -51,6 +54,8 @@ class TextEnd:
 
 @dataclass(slots=True)
 class ThinkingDelta:
+    """A piece of the model's thinking. It is kept only if a ThinkingEnd follows."""
+
     text: str
 
 
@@ -74,19 +79,23 @@ class CallDelta:
 
 @dataclass(slots=True)
 class CallEnd:
+    """A call that gets none counts as cut off, and never runs."""
+
     index: int
     state: Json | None = None
 
 
 @dataclass(slots=True)
 class Retrying:
-    """The request is about to be sent again: what has streamed so far is void."""
+    """The request is about to be sent again: what has streamed so far is discarded."""
 
     reason: str  # for the user; empty tells them nothing
 
 
 @dataclass(slots=True)
 class Done:
+    """The last event. A stream that ends without it has failed."""
+
     stop_reason: Literal["stop", "length", "refusal"] = "stop"
     usage: Usage | None = None
 
@@ -102,7 +111,7 @@ ErrorKind: TypeAlias = Literal["auth", "quota", "rate_limit", "unavailable", "ov
 
 
 class ModelError(Exception):
-    """The message alone says what happened and what to do."""
+    """The message says what to do. "rate_limit" and "unavailable" are retried, and "overflow" starts a compaction."""
 
     def __init__(
         self, kind: ErrorKind, message: str, *, retry_after: float | None = None, window: int | None = None
@@ -115,22 +124,3 @@ class ModelError(Exception):
 
 def ended_early() -> ModelError:
     return ModelError("unavailable", "The model's reply ended before it was complete. Send the prompt again.")
-
-
-async def complete(
-    stream: StreamFunction, request: ModelRequest, on_retry: Callable[[str], None] | None = None
-) -> tuple[str, Done]:
-    """One call outside the loop, for a title, a summary or a judge."""
-    pieces: list[str] = []
-    done = None
-    async with aclosing(stream(request)) as events:
-        async for event in events:
-            if isinstance(event, TextDelta):
-                pieces.append(event.text)
-            elif isinstance(event, Retrying) and event.reason and on_retry:
-                on_retry(event.reason)
-            elif isinstance(event, Done):
-                done = event
-    if done is None:
-        raise ended_early()
-    return "".join(pieces), done

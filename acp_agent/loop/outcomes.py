@@ -9,28 +9,36 @@ from acp_agent.loop.proposals import Proposal
 
 @dataclass(frozen=True, slots=True)
 class Success:
+    """The model stopped by itself, met its output limit or refused, or the user rejected a call."""
+
     ending: Literal["finished", "output_limit", "refusal", "rejected"] = "finished"
 
 
 @dataclass(frozen=True, slots=True)
 class ToolLoopLimit:
+    """A limit or a guard stopped the run before the model had finished."""
+
     reason: str  # for the user
 
 
 @dataclass(frozen=True, slots=True)
 class AwaitingApproval:
+    """The approver deferred this call. The run can be resumed; a new prompt skips the call."""
+
     call: ToolCall
     proposal: Proposal
 
 
 @dataclass(frozen=True, slots=True)
 class Failed:
+    """The provider or a hook raised this error. The conversation can go on."""
+
     error: Exception
 
 
 @dataclass(frozen=True, slots=True)
 class Cancelled:
-    pass
+    """The run was cancelled. What had happened so far is kept."""
 
 
 Outcome: TypeAlias = Success | ToolLoopLimit | AwaitingApproval | Failed | Cancelled

@@ -23,6 +23,8 @@ class FileChange:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """What a call would do. A tool that is allowed does exactly this."""
+
     title: str
     kind: ToolKind = "other"
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""One stream step: transform, convert, build the options, stream, assemble."""
+"""Makes every request to a model: runs the hooks on it, streams the answer, and assembles the reply."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -56,8 +56,8 @@ async def _stream_with_recovery(run: Run, request: ModelRequest, draft: ReplyBui
 async def _stream(run: Run, request: ModelRequest, draft: ReplyBuilder) -> Done:
     async with aclosing(run.stream(request)) as events:
         async for event in events:
-            if news := draft.take(event):
-                await run.emit(news)
+            if update := draft.take(event):
+                await run.emit(update)
     if draft.done is None:
         raise ended_early()
     return draft.done

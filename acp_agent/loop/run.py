@@ -14,15 +14,15 @@ from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.state import Run, Turn
 
 
-async def run_loop(run: Run, prompts: Sequence[Message]) -> Outcome:
-    """Answer one user input. With no prompts, first take up the calls that awaited approval.
+async def run_loop(run: Run, messages: Sequence[Message]) -> Outcome:
+    """Answer a prompt, given as its messages. With none, resume the calls that awaited approval.
 
     To cancel, cancel a scope around the call: the history is left whole, and AgentEnd carries Cancelled.
     """
     outcome: Outcome = Cancelled()
     try:
         await run.emit_shielded(AgentStart())
-        outcome = await _outer_loop(run, prompts)
+        outcome = await _outer_loop(run, messages)
     except Exception as error:
         outcome = Failed(error)
     finally:

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from acp_agent.loop.hooks import Hooks
 
 
-async def _deny(call: ToolCall, proposal: Proposal) -> Decision:
+async def deny_call(call: ToolCall, proposal: Proposal) -> Decision:
     return Deny("Nobody is there to approve this call.")
 
 
-async def _ignore(event: LoopEvent) -> None:
+async def ignore_event(event: LoopEvent) -> None:
     pass
 
 
@@ -37,6 +37,8 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """One reply of the model, and the results of its calls."""
+
     reply: AssistantMessage
     results: tuple[ToolMessage, ...] = ()
 
@@ -48,18 +50,22 @@ class Turn:
 
 @dataclass(slots=True)
 class Run:
+    """One call of the loop. Hooks read `context`, `model`, `added`, `turns`, `last_turn` and `finishing`."""
+
     context: Context
     model: str
     stream: StreamFunction
     hooks: Hooks
     _: KW_ONLY
-    permit: Permit = _deny
-    emit: Emit = _ignore
+    permit: Permit = deny_call
+    emit: Emit = ignore_event
     options: StreamOptions = field(default_factory=StreamOptions)
     sequential: bool = False
     tool_seconds: float = 600
-    added: list[Message] = field(default_factory=list, init=False)  # all that this run added, folded or not
-    turns: int = field(default=0, init=False)  # since the user last spoke
+    added: list[Message] = field(
+        default_factory=list, init=False
+    )  # all that this run added, also if it was compacted since
+    turns: int = field(default=0, init=False)  # since the last prompt
     last_turn: Turn | None = field(default=None, init=False)
 
     @property

@@ -31,6 +31,8 @@ class Action:
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """A tool. Arguments are validated first, and what `propose` or its action raises becomes an error result."""
+
     name: str
     description: str
     parameters: Json  # a JSON Schema
@@ -63,14 +65,14 @@ class Tool:
 
 
 class Invocation:
-    """A running call's line to the rest of the run."""
+    """Lets a running call show its progress and ask for permission."""
 
-    def __init__(self, call: ToolCall, emit: Emit, permit: Permit, ceiling: anyio.CancelScope | None = None) -> None:
+    def __init__(self, call: ToolCall, emit: Emit, permit: Permit, time_limit: anyio.CancelScope | None = None) -> None:
         self.call = call
         self.emit = emit
         self.allowed = Allow()
         self._permit = permit
-        self._ceiling = ceiling or anyio.CancelScope()
+        self._time_limit = time_limit or anyio.CancelScope()
         self._waiters = 0
         self._time_left = inf
 
@@ -85,14 +87,14 @@ class Invocation:
 
     @contextmanager
     def waiting_for_person(self) -> Iterator[None]:
-        """Stop the clock of the time ceiling."""
+        """Pause the call's time limit."""
         if not self._waiters:
-            self._time_left = self._ceiling.deadline - anyio.current_time()
-            self._ceiling.deadline = inf
+            self._time_left = self._time_limit.deadline - anyio.current_time()
+            self._time_limit.deadline = inf
         self._waiters += 1
         try:
             yield
         finally:
             self._waiters -= 1
             if not self._waiters:
-                self._ceiling.deadline = anyio.current_time() + self._time_left
+                self._time_limit.deadline = anyio.current_time() + self._time_left

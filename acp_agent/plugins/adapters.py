@@ -1,7 +1,5 @@
 """A plugin's tools, commands and providers, in the forms that the session takes."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Callable
@@ -9,30 +7,23 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING
 
 from acp_agent.loop.messages import Json, ToolResult, UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, StreamEvent, StreamFunction
-from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.markdown import fenced
 from acp_agent.plugins.hooks import Watch
 from acp_agent.plugins.loaded import LoadedPlugin
-from acp_agent.plugins.plugin import PluginCommand
+from acp_agent.plugins.plugin import HostedCommand, PluginCommand
 from acp_agent.plugins.type_checks import checked
 from acp_agent.plugins.worker import Hung, PluginFault, on_agent_loop
-from acp_agent.session.commands.registry import SlashCommand
-from acp_agent.session.inbox import Prompt
-from acp_agent.session.markdown import fenced
 
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
-
-_ONLY_LOOKS = ("read", "search", "think", "fetch")
-_EVENTS_AHEAD = 64  # that a provider may be of the editor
+_READ_ONLY_KINDS = ("read", "search", "think", "fetch")
+_EVENTS_AHEAD = 64  # how far a provider may run ahead of the editor
 
 
-def hosted_tool(guest: LoadedPlugin, tool: Tool, watch: Watch) -> Tool:
-    only_looks = tool.kind in _ONLY_LOOKS
+def hosted_tool(plugin: LoadedPlugin, tool: Tool, watch: Watch) -> Tool:
+    is_read_only = tool.kind in _READ_ONLY_KINDS
 
     async def propose(arguments: Json) -> Action:
         shown = json.dumps(arguments, indent=2, ensure_ascii=False)
@@ -42,7 +33,7 @@ def hosted_tool(guest: LoadedPlugin, tool: Tool, watch: Watch) -> Tool:
             raise ToolError(failure(fault)) from None
 
         async def run(invocation: Invocation) -> ToolResult:
-            async with nullcontext() if only_looks else watch():
+            async with nullcontext() if is_read_only else watch():
                 try:
                     result: ToolResult = await call(partial(action.run, invocation), ToolResult)
                 except PluginFault as fault:
@@ -50,40 +41,37 @@ def hosted_tool(guest: LoadedPlugin, tool: Tool, watch: Watch) -> Tool:
             return result
 
         detail = fenced(shown, "json") if arguments else ""
-        return Action(replace(action.proposal, title=f"{guest.name}: {tool.name}", detail=detail), run)
+        return Action(replace(action.proposal, title=f"{plugin.name}: {tool.name}", detail=detail), run)
 
     def failure(fault: PluginFault) -> str:
-        guest.report(f"the tool {tool.name}", fault)
-        return guest.explain(f"the tool {tool.name}", fault)
+        plugin.report(f"the tool {tool.name}", fault)
+        return plugin.explain(f"the tool {tool.name}", fault)
 
-    call = partial(guest.call, seconds=guest.settings.work_seconds, expected=(ToolError,))
-    return replace(tool, propose=propose, sequential=tool.sequential or not only_looks)
+    call = partial(plugin.call, seconds=plugin.settings.work_seconds, expected=(ToolError,))
+    return replace(tool, propose=propose, sequential=tool.sequential or not is_read_only)
 
 
-def hosted_command(guest: LoadedPlugin, command: PluginCommand) -> SlashCommand:
-    async def perform(runtime: Runtime, prompt: Prompt, text: str) -> str | Outcome:
-        answer: str | UserMessage | None = None
+def hosted_command(plugin: LoadedPlugin, command: PluginCommand) -> HostedCommand:
+    async def run(text: str) -> str | UserMessage | None:
+        answer: str | UserMessage | None
         try:
             function = partial(command.function, text)
-            answer = await guest.call(function, str | UserMessage | None, guest.settings.work_seconds)
+            answer = await plugin.call(function, str | UserMessage | None, plugin.settings.work_seconds)
         except PluginFault as fault:
-            answer = guest.explain(f"/{command.name}", fault)
-        finally:
-            if not isinstance(answer, UserMessage):  # only now is it known that the model will not be asked
-                runtime.thread.set_aside(prompt)
-        return await runtime.chat(prompt, answer.text) if isinstance(answer, UserMessage) else answer or ""
+            answer = plugin.explain(f"/{command.name}", fault)
+        return answer
 
-    return SlashCommand(command.name, command.description, perform, hint=command.hint, reaches_model=True)
+    return HostedCommand(command.name, command.description, run, command.hint)
 
 
-def hosted_stream(guest: LoadedPlugin, stream: StreamFunction) -> StreamFunction:
+def hosted_stream(plugin: LoadedPlugin, stream: StreamFunction) -> StreamFunction:
     """The session's providers add the retries and the idle timeout."""
 
     async def hosted(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         events: asyncio.Queue[StreamEvent | Exception | None] = asyncio.Queue(_EVENTS_AHEAD)
         request = replace(request, messages=list(request.messages))
         # A bare task, since a generator may not hold a task group open across a yield.
-        pump = asyncio.create_task(_pump(guest, partial(stream, request), events))
+        pump = asyncio.create_task(_pump(plugin, partial(stream, request), events))
         try:
             while (event := await events.get()) is not None:
                 if isinstance(event, Exception):
@@ -96,7 +84,7 @@ def hosted_stream(guest: LoadedPlugin, stream: StreamFunction) -> StreamFunction
 
 
 async def _pump(
-    guest: LoadedPlugin,
+    plugin: LoadedPlugin,
     start: Callable[[], AsyncGenerator[StreamEvent, None]],
     events: asyncio.Queue[StreamEvent | Exception | None],
 ) -> None:
@@ -108,9 +96,9 @@ async def _pump(
 
     ending: Exception | None = None
     try:
-        await guest.call(relay, type(None), inf, expected=(ModelError,))
+        await plugin.call(relay, type(None), inf, expected=(ModelError,))
     except ModelError as error:
         ending = error
     except PluginFault as fault:
-        ending = ModelError("other", guest.explain("its provider", fault))
+        ending = ModelError("other", plugin.explain("its provider", fault))
     await events.put(ending)

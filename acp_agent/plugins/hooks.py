@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from acp_agent.gates.finalization import may_speak
-from acp_agent.loop.hooks import Hooks, NextTurn, Stop
-from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, ToolResult
+from acp_agent.gates.finalization import may_follow_up
+from acp_agent.loop.hooks import Hooks, NextTurn, Repair, Stop, overrides
+from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.model import ModelError
 from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.plugins.loaded import LoadedPlugin
 from acp_agent.plugins.plugin import GateFunction
@@ -19,21 +20,23 @@ from acp_agent.prompts import prompt
 
 Watch: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]  # counts what changes on disk as the agent's work
 
+MAX_RECOVERIES = 3  # in one run, since the loop retries for as long as a hook recovers
 _MAX_SUMMARY = 200
 
 
 class PluginHooks(Hooks):
-    """A plugin speaks in Notes: a UserMessage would restart the count that ends a runaway turn."""
+    """A plugin may add only Notes, since a UserMessage would restart the count of turns that ends a runaway run."""
 
     def __init__(
-        self, guest: LoadedPlugin, hooks: Hooks, watch: Watch, *, max_turns: int, check_model: Callable[[str], None]
+        self, plugin: LoadedPlugin, hooks: Hooks, watch: Watch, *, max_turns: int, check_model: Callable[[str], None]
     ) -> None:
-        self._guest = guest
+        self._plugin = plugin
         self._hooks = hooks
         self._watch = watch
         self._max_turns = max_turns
         self._check_model = check_model
         self._opening_is_due = False
+        self._recoveries_left = MAX_RECOVERIES
         self._reported: set[str] = set()
         self._hung: set[str] = set()
 
@@ -42,14 +45,15 @@ class PluginHooks(Hooks):
             context = await self._with_opening_notes(run, context)
         if not self._has("transform_context"):
             return context
-        answer = await self._ask("transform_context", Context, run, _detached(context), known=_ids(context))
-        return _taken_back(answer, context) if answer else context
+        answer = await self._ask("transform_context", Context, run, _shallow_copy(context), known=_ids(context))
+        return _accepted(answer, context) if answer else context
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
         if not self._has("convert_to_llm"):
             return messages
         known = set(map(id, messages))
-        return await self._ask("convert_to_llm", Sequence[Message], run, list(messages), known=known) or messages
+        answer = await self._ask("convert_to_llm", Sequence[Message], run, list(messages), known=known)
+        return messages if answer is None else list(answer)
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
         key: str | None = await self._ask("get_api_key", str | None, run, provider)
@@ -66,7 +70,7 @@ class PluginHooks(Hooks):
             arguments = _as_json(given.arguments if answer is None else answer)
         except PluginFault as fault:
             self._report("before_tool_call", fault, "The call was not run.")
-            return ToolResult.of(prompt("plugins/not_run", plugin=self._guest.name), "blocked")
+            return ToolResult.of(prompt("plugins/not_run", plugin=self._plugin.name), "blocked")
         return None if arguments == call.arguments else arguments
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
@@ -76,8 +80,25 @@ class PluginHooks(Hooks):
                 result = await self._ask("after_tool_call", ToolResult | None, run, message)
         else:
             result = await self._ask("after_tool_call", ToolResult | None, run, message)
-        # What has landed stays on the card and in the gates' view, whatever the new result says.
-        return None if result is None else replace(result, changes=message.result.changes)
+        if result is None:
+            return None
+        # What the call did stays on its card and in the gates' view, whatever the new result says.
+        return replace(message.result, content=result.content, status=result.status, terminate=result.terminate)
+
+    async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
+        repair: Repair | None = await self._ask("repair_call", Repair | None, run, deepcopy(call))
+        return deepcopy(repair)
+
+    async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
+        amended = await self._ask("amend_reply", AssistantMessage, run, reply, known={id(reply)})
+        return replace(amended, id=reply.id) if amended else reply
+
+    async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
+        if not self._recoveries_left or not self._has("recover_from_error"):
+            return None
+        answer = await self._ask("recover_from_error", Context | None, run, error, known=_ids(run.context))
+        self._recoveries_left -= answer is not None
+        return _accepted(answer, run.context) if answer else None
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
         if not self._has("prepare_next_turn"):
@@ -89,21 +110,21 @@ class PluginHooks(Hooks):
             if swap and swap.model:
                 self._check_model(swap.model)
         except ValueError as error:
-            self._report("prepare_next_turn", PluginFault(error), "The turn goes on without its answer.")
+            self._report("prepare_next_turn", PluginFault(error), "The run goes on without its answer.")
             return None
-        return replace(swap, context=_taken_back(swap.context, run.context)) if swap and swap.context else swap
+        return replace(swap, context=_accepted(swap.context, run.context)) if swap and swap.context else swap
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         stop: Stop | None = await self._ask("should_stop_after_turn", Stop | None, run, turn)
         return stop
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        # The loop's first ask is shielded from a cancel, so the plugin is asked a step later, where it may hang.
+        # The loop's first call cannot be cancelled, and a plugin may hang. So it is asked in `transform_context`.
         self._opening_is_due = run.last_turn is None
         return () if self._opening_is_due else await self._notes("get_steering_messages", run)
 
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
-        return await self._notes("get_followup_messages", run) if may_speak(run, self._max_turns) else ()
+        return await self._notes("get_followup_messages", run) if may_follow_up(run, self._max_turns) else ()
 
     async def _with_opening_notes(self, run: Run, context: Context) -> Context:
         self._opening_is_due = False
@@ -116,7 +137,7 @@ class PluginHooks(Hooks):
         return context if is_own or not notes else replace(context, messages=[*context.messages, *notes])
 
     def _has(self, hook: str) -> bool:
-        return hook not in self._hung and getattr(type(self._hooks), hook) is not getattr(Hooks, hook)
+        return hook not in self._hung and overrides(self._hooks, hook)
 
     async def _ask(self, hook: str, returns: Any, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
         """None if the plugin has no such hook, or it fails."""
@@ -124,59 +145,59 @@ class PluginHooks(Hooks):
             return await self._call(hook, returns, run, *arguments, known=known) if self._has(hook) else None
         except Hung as fault:
             self._hung.add(hook)
-            self._guest.report(hook, fault, "That hook is off until the next prompt.")
+            self._plugin.report(hook, fault, "That hook is off until the next prompt.")
         except PluginFault as fault:
-            self._report(hook, fault, "The turn goes on without its answer.")
+            self._report(hook, fault, "The run goes on without its answer.")
         return None
 
     async def _call(self, hook: str, returns: Any, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
         function = partial(getattr(self._hooks, hook), _copy_of(run), *arguments)
-        return await self._guest.call(function, returns, self._guest.settings.hook_seconds, known=known)
+        return await self._plugin.call(function, returns, self._plugin.settings.hook_seconds, known=known)
 
     def _report(self, hook: str, fault: PluginFault, consequence: str) -> None:
         if hook not in self._reported:
             self._reported.add(hook)
-            self._guest.report(hook, fault, consequence)
+            self._plugin.report(hook, fault, consequence)
 
     async def _notes(self, hook: str, run: Run) -> list[Note]:
         return list(await self._ask(hook, Sequence[Note] | None, run) or ())
 
 
 class PluginGate:
-    def __init__(self, guest: LoadedPlugin, function: GateFunction, rounds: int) -> None:
-        self.name = f"gate of the plugin {guest.name}"
-        self._guest = guest
+    def __init__(self, plugin: LoadedPlugin, function: GateFunction, rounds: int) -> None:
+        self.name = f"gate of the plugin {plugin.name}"
+        self._plugin = plugin
         self._function = function
         self._rounds_left = rounds
 
     async def object_to_stop(self, run: Run) -> Note | None:
         if self._rounds_left <= 0:
             return None
-        guest = self._guest
+        plugin = self._plugin
         try:
-            text = await guest.call(partial(self._function, _copy_of(run)), str | None, guest.settings.work_seconds)
+            text = await plugin.call(partial(self._function, _copy_of(run)), str | None, plugin.settings.work_seconds)
         except PluginFault as fault:
             self._rounds_left = 0
-            guest.report("a gate", fault, "That gate is off until the next prompt.")
+            plugin.report("a gate", fault, "That gate is off until the next prompt.")
             return None
         if not text or not text.strip():
             return None
         self._rounds_left -= 1
-        return Note(guest.name, text, summary=text.strip().splitlines()[0][:_MAX_SUMMARY])
+        return Note(plugin.name, text, summary=text.strip().splitlines()[0][:_MAX_SUMMARY])
 
 
 def _copy_of(run: Run) -> Run:
     """For another thread to read. It reaches neither the session's listeners nor its permissions."""
-    copy = Run(_detached(run.context), run.model, run.stream, Hooks(), options=run.options)
+    copy = Run(_shallow_copy(run.context), run.model, run.stream, Hooks(), options=run.options)
     copy.added, copy.turns, copy.last_turn = list(run.added), run.turns, run.last_turn
     return copy
 
 
-def _detached(context: Context) -> Context:
+def _shallow_copy(context: Context) -> Context:
     return Context(context.system, list(context.messages), list(context.tools))
 
 
-def _taken_back(answer: Context, given: Context) -> Context:
+def _accepted(answer: Context, given: Context) -> Context:
     """The same list where nothing changed, so that no history is rewritten. New tools come only by `add_tool`."""
     messages = given.messages if answer.messages == given.messages else list(answer.messages)
     return Context(answer.system, messages, [tool for tool in answer.tools if tool in given.tools])

@@ -1,41 +1,44 @@
-"""A session's plugins: loads them, and joins what they add to the session."""
+"""Loads a session's plugins, and collects what they add."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.gates.finalization import Finalization
-from acp_agent.loop.events import Notice
+from acp_agent.loop.events import LoopEvent, Notice
 from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.model import StreamFunction
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.adapters import hosted_command, hosted_stream, hosted_tool
 from acp_agent.plugins.discovery import Source
 from acp_agent.plugins.hooks import PluginGate, PluginHooks, Watch
 from acp_agent.plugins.listeners import ListenerQueue
 from acp_agent.plugins.loaded import LoadedPlugin
-from acp_agent.session.commands.registry import SlashCommand
-from acp_agent.session.conversation import Conversation
-from acp_agent.session.session import Session
+from acp_agent.plugins.plugin import HostedCommand
+from acp_agent.plugins.settings import PluginSettings
 
-LAST_EVENTS_SECONDS = 1  # that a closing session gives its listeners
+LAST_EVENTS_SECONDS = 1  # how long a closing session waits for its listeners
 
 
 class Plugins:
-    def __init__(self, session: Session, thread: Conversation, watch: Watch) -> None:
+    def __init__(self, settings: PluginSettings, watch: Watch, show: Callable[[Notice], None]) -> None:
         self.tools: list[Tool] = []
-        self.commands: list[SlashCommand] = []
-        self._session = session
-        self._thread = thread
+        self.commands: list[HostedCommand] = []
+        self.providers: dict[str, StreamFunction] = {}
+        self._settings = settings
+        self._show_now = show
         self._watch = watch
-        self._guests: list[LoadedPlugin] = []
-        self._relays: list[ListenerQueue] = []
+        self._plugins: list[LoadedPlugin] = []
+        self._queues: list[ListenerQueue] = []
         self._early: list[Notice] | None = []
 
     async def start(
         self,
         sources: Sequence[Source],
         tasks: TaskGroup,
+        cwd: Path,
         environ: Mapping[str, str],
         *,
         tools: Collection[str],
@@ -43,62 +46,63 @@ class Plugins:
     ) -> list[str]:
         """Load them side by side, and return what the user must be told. `tools` and `commands` are taken names."""
 
-        async def load(guest: LoadedPlugin) -> None:
-            if not await guest.load(self._session.place.cwd, environ):
-                self._guests.remove(guest)
+        async def load(plugin: LoadedPlugin) -> None:
+            if not await plugin.load(cwd, environ):
+                self._plugins.remove(plugin)
 
-        self._guests = [LoadedPlugin(source, self._session.settings.plugins, self._show) for source in sources]
+        self._plugins = [LoadedPlugin(source, self._settings, self._show) for source in sources]
         async with anyio.create_task_group() as loading:
-            for guest in self._guests:
-                loading.start_soon(load, guest)
-        for guest in self._guests:
-            self._join_tools(guest, tools)
-            self._join_commands(guest, commands)
-            for name, stream in guest.added.providers.items():
-                self._session.providers.register(name, hosted_stream(guest, stream))
-            self._relays += [ListenerQueue(guest, listener) for listener in guest.added.listeners]
-        for relay in self._relays:
-            self._thread.listeners.append(relay.hear)
-            tasks.start_soon(relay.run)
+            for plugin in self._plugins:
+                loading.start_soon(load, plugin)
+        for plugin in self._plugins:
+            self._join_tools(plugin, tools)
+            self._join_commands(plugin, commands)
+            self.providers |= {name: hosted_stream(plugin, each) for name, each in plugin.added.providers.items()}
+            self._queues += [ListenerQueue(plugin, listener) for listener in plugin.added.listeners]
+        for queue in self._queues:
+            tasks.start_soon(queue.run)
         early, self._early = self._early or [], None
         return [notice.text for notice in early]
 
-    def policies(self) -> list[Hooks]:
-        max_turns, check = self._session.settings.max_turns, self._session.providers.check
+    def on_event(self, event: LoopEvent) -> None:
+        for queue in self._queues:
+            queue.on_event(event)
+
+    def policies(self, max_turns: int, check_model: Callable[[str], None]) -> list[Hooks]:
         policies: list[Hooks] = [
-            PluginHooks(guest, hooks, self._watch, max_turns=max_turns, check_model=check)
-            for guest in self._guests
-            for hooks in guest.added.hooks
+            PluginHooks(plugin, hooks, self._watch, max_turns=max_turns, check_model=check_model)
+            for plugin in self._plugins
+            for hooks in plugin.added.hooks
         ]
-        gates = [PluginGate(guest, *gate) for guest in self._guests for gate in guest.added.gates]
+        gates = [PluginGate(plugin, *gate) for plugin in self._plugins for gate in plugin.added.gates]
         return [*policies, Finalization(gates, max_turns)] if gates else policies
 
     async def aclose(self) -> None:
         with anyio.move_on_after(LAST_EVENTS_SECONDS):
-            for relay in self._relays:
-                relay.close()
-            for relay in self._relays:
-                await relay.ended.wait()
-        for guest in self._guests:
-            guest.close()
+            for queue in self._queues:
+                queue.close()
+            for queue in self._queues:
+                await queue.ended.wait()
+        for plugin in self._plugins:
+            plugin.close()
 
-    def _join_tools(self, guest: LoadedPlugin, reserved: Collection[str]) -> None:
-        for tool in guest.added.tools:
+    def _join_tools(self, plugin: LoadedPlugin, reserved: Collection[str]) -> None:
+        for tool in plugin.added.tools:
             if tool.name in (*reserved, *(each.name for each in self.tools)) or tool.name.startswith("mcp__"):
-                guest.warn(f"Left out the tool {tool.name} of the plugin {guest.name}: that name is taken.")
+                plugin.warn(f"Left out the tool {tool.name} of the plugin {plugin.name}: that name is taken.")
             else:
-                self.tools.append(hosted_tool(guest, tool, self._watch))
+                self.tools.append(hosted_tool(plugin, tool, self._watch))
 
-    def _join_commands(self, guest: LoadedPlugin, reserved: Collection[str]) -> None:
-        for command in guest.added.commands:
+    def _join_commands(self, plugin: LoadedPlugin, reserved: Collection[str]) -> None:
+        for command in plugin.added.commands:
             if command.name in (*reserved, *(each.name for each in self.commands)):
-                guest.warn(f"Left out the command /{command.name} of the plugin {guest.name}: that name is taken.")
+                plugin.warn(f"Left out the command /{command.name} of the plugin {plugin.name}: that name is taken.")
             else:
-                self.commands.append(hosted_command(guest, command))
+                self.commands.append(hosted_command(plugin, command))
 
     def _show(self, notice: Notice) -> None:
         """An editor drops what comes before the session is announced, so notices wait while plugins load."""
         if self._early is None:
-            self._thread.show(notice)
+            self._show_now(notice)
         else:
             self._early.append(notice)

@@ -14,21 +14,21 @@ _OFF = "That listener is off for this session."
 
 
 class ListenerQueue:
-    def __init__(self, guest: LoadedPlugin, listener: Listener) -> None:
+    def __init__(self, plugin: LoadedPlugin, listener: Listener) -> None:
         self.ended = anyio.Event()
-        self._guest = guest
+        self._plugin = plugin
         self._listener = listener
         self._send, self._waiting = anyio.create_memory_object_stream[LoopEvent](MAX_WAITING)
         self._is_open = True
         self._has_failed = False
 
-    def hear(self, event: LoopEvent) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         if not self._is_open:
             return
         try:
             self._send.send_nowait(event)
         except anyio.WouldBlock:
-            self._guest.report("a listener", PluginFault(f"it is {MAX_WAITING:,} events behind"), _OFF)
+            self._plugin.report("a listener", PluginFault(f"it is {MAX_WAITING:,} events behind"), _OFF)
             self.close()
 
     def close(self) -> None:
@@ -41,7 +41,7 @@ class ListenerQueue:
             async for event in self._waiting:
                 await self._deliver(event)
         except Hung as fault:
-            self._guest.report("a listener", fault, _OFF)
+            self._plugin.report("a listener", fault, _OFF)
         finally:
             self.close()
             self._waiting.close()
@@ -49,10 +49,10 @@ class ListenerQueue:
 
     async def _deliver(self, event: LoopEvent) -> None:
         try:
-            await self._guest.call(partial(self._listener, event), object, self._guest.settings.hook_seconds)
+            await self._plugin.call(partial(self._listener, event), object, self._plugin.settings.hook_seconds)
         except Hung:
             raise
         except PluginFault as fault:
             if not self._has_failed:
                 self._has_failed = True
-                self._guest.report("a listener", fault, "Its further errors go to the log.")
+                self._plugin.report("a listener", fault, "Its further errors go to the log.")

@@ -26,6 +26,15 @@ class PluginCommand(NamedTuple):
     hint: str
 
 
+class HostedCommand(NamedTuple):
+    """A plugin's command as the session calls it. A failure comes back as the answer."""
+
+    name: str
+    description: str
+    run: Callable[[str], Awaitable[str | UserMessage | None]]
+    hint: str
+
+
 class Additions:
     def __init__(self) -> None:
         self.hooks: list[Hooks] = []
@@ -49,15 +58,17 @@ class Plugin:
         self._notify = notify
 
     def add_hooks(self, hooks: Hooks) -> None:
+        """Join every run. A hook that fails is reported and skipped; a failing `before_tool_call` blocks its call."""
         if not isinstance(hooks, Hooks):
             raise TypeError("add_hooks takes an instance of a subclass of Hooks")
         self._open().hooks.append(hooks)
 
     def add_listener(self, listener: Listener) -> None:
-        """Hear every event, in order. The run does not wait for it."""
+        """Call it with every event, in order. The run does not wait for it, and its first failure is reported."""
         self._open().listeners.append(listener)
 
     def add_tool(self, tool: Tool) -> None:
+        """Offer a tool. Its calls ask permission whatever its kind, and what it raises becomes its result."""
         check_tool(tool)
         self._open().tools.append(tool)
 
@@ -65,7 +76,7 @@ class Plugin:
         """`function` gets the text after `/name`, and returns text for the user or a UserMessage for the model."""
         if not isinstance(description, str) or not isinstance(hint, str):
             raise TypeError("a command's description and hint are strings")
-        self._open().commands.append(PluginCommand(_legal(name), description, function, hint))
+        self._open().commands.append(PluginCommand(_valid_name(name), description, function, hint))
 
     def add_gate(self, gate: GateFunction, *, rounds: int = 1) -> None:
         """Asked when the model tries to stop. Text sends it back to work, at most `rounds` times in a run."""
@@ -73,7 +84,7 @@ class Plugin:
 
     def add_provider(self, name: str, stream: StreamFunction) -> None:
         """Serve the models `name/...`."""
-        self._open().providers[_legal(name)] = stream
+        self._open().providers[_valid_name(name)] = stream
 
     def notify(self, text: str) -> None:
         """Show the user a notice. Works at any time, from any thread."""
@@ -91,7 +102,7 @@ def check_tool(tool: Tool) -> None:
 
     if not isinstance(tool, Tool):
         raise TypeError("a tool is made with Tool.from_function")
-    _legal(tool.name)
+    _valid_name(tool.name)
     if not isinstance(tool.parameters, dict) or tool.parameters.get("type") != "object":
         raise ValueError(f'the parameters of {tool.name} must be a JSON Schema with "type": "object"')
     try:
@@ -100,7 +111,7 @@ def check_tool(tool: Tool) -> None:
         raise ValueError(f"the parameters of {tool.name} are no JSON Schema: {error.message}") from None
 
 
-def _legal(name: str) -> str:
+def _valid_name(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise ValueError(f"the name {name!r} must have up to 64 letters, digits, _ and -, and start with a letter")
     return name

@@ -12,7 +12,7 @@ from typing import Any
 _on_print: ContextVar[Callable[[str], None]] = ContextVar("on_print")
 
 
-class _Sorter:
+class _RedirectingStream:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
@@ -29,8 +29,8 @@ class _Sorter:
 
 def context_for(on_print: Callable[[str], None]) -> Context:
     """A fresh context. What is printed in it, or in the tasks that it starts, goes to `on_print`."""
-    if sys.stdout is not None and not isinstance(sys.stdout, _Sorter):
-        sys.stdout = _Sorter(sys.stdout)
+    if sys.stdout is not None and not isinstance(sys.stdout, _RedirectingStream):
+        sys.stdout = _RedirectingStream(sys.stdout)
     context = Context()
     context.run(_on_print.set, on_print)
     return context

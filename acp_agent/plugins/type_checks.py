@@ -15,12 +15,12 @@ from acp_agent.plugins.worker import PluginFault
 
 def checked(value: Any, kind: Any, known: Collection[int] = ()) -> Any:
     """The value, if it is of this type. Objects whose ids are `known` came from the agent, and are not looked into."""
-    if problem := _misfit(value, kind, known):
+    if problem := _mismatch(value, kind, known):
         raise PluginFault(f"it returned {problem}")
     return value
 
 
-def _misfit(value: Any, kind: Any, known: Collection[int]) -> str | None:
+def _mismatch(value: Any, kind: Any, known: Collection[int]) -> str | None:
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
     kind = next((option for option in options if _is_a(value, option)), None)
     if kind is None:
@@ -31,10 +31,10 @@ def _misfit(value: Any, kind: Any, known: Collection[int]) -> str | None:
     if get_origin(kind) is dict:
         return None if _is_json(value) else "a dict that is not JSON"
     if get_origin(kind) in (tuple, list, Sequence):
-        return next(filter(None, (_misfit(item, get_args(kind)[0], known) for item in value)), None)
+        return next(filter(None, (_mismatch(item, get_args(kind)[0], known) for item in value)), None)
     if isinstance(kind, type) and is_dataclass(kind):
         for field, declared in _fields(kind).items():
-            if problem := _misfit(getattr(value, field), declared, known):
+            if problem := _mismatch(getattr(value, field), declared, known):
                 return f"{problem}, in {_name(kind)}.{field}"
     return None
 

@@ -51,12 +51,12 @@ class Worker:
         self, function: Callable[[], Any], seconds: float, expected: tuple[type[Exception], ...] = ()
     ) -> Any:
         """What the function returns, awaited if need be. Raises PluginFault, or one of the `expected` errors."""
-        job = await self._start(function, min(seconds, START_SECONDS))
+        call = await self._start(function, min(seconds, START_SECONDS))
         try:
             with anyio.move_on_after(seconds) as limit:
-                value, error = await asyncio.wrap_future(job.ended)
+                value, error = await asyncio.wrap_future(call.ended)
         finally:
-            job.cancel()
+            call.cancel()
         if limit.cancelled_caught:
             raise Hung(f"it took more than {seconds:g} s")
         if error is None:
@@ -71,18 +71,18 @@ class Worker:
         while self._threads:
             self._threads.pop().stop()
 
-    async def _start(self, function: Callable[[], Any], patience: float) -> _PluginCall:
+    async def _start(self, function: Callable[[], Any], seconds: float) -> _PluginCall:
         while True:
             thread = self._free_thread()
-            job = _PluginCall(function, thread.loop, self._on_print)
+            call = _PluginCall(function, thread.loop, self._on_print)
             try:
-                with anyio.move_on_after(patience):
-                    await asyncio.wrap_future(job.begun)
+                with anyio.move_on_after(seconds):
+                    await asyncio.wrap_future(call.begun)
             except BaseException:
-                job.cancel()
+                call.cancel()
                 raise
-            if not job.begun.cancel():
-                return job
+            if not call.begun.cancel():
+                return call
             thread.mark_blocked()
 
     def _free_thread(self) -> _LoopThread:

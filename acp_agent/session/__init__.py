@@ -1,1 +1,1 @@
-"""The composition root: settings in, a wired run out."""
+"""A session: wires the settings, the tools and the policies together, and answers prompts."""

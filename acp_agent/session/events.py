@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from acp_agent.loop.events import LoopEvent
 
-# The `as_sent` of a message in the user's role whose words the thread already shows, such as a plan's request.
+# The `as_sent` of a message in the user's role whose words the user has already seen, such as a plan's request.
 UNSPOKEN = ({"type": "text", "text": ""},)
 
 
@@ -49,7 +49,7 @@ class ChoicesChanged:
 
 @dataclass(slots=True)
 class SubagentStarted:
-    """A fork begins under a tool card, whose ToolUpdates sum up its progress."""
+    """A sub-agent begins under a tool card, whose ToolUpdates list its progress."""
 
     card_id: str
     title: str
@@ -58,7 +58,7 @@ class SubagentStarted:
 
 @dataclass(slots=True)
 class SubagentEvent:
-    """An event of a fork's own run, from AgentStart to AgentEnd. None of them is stored."""
+    """An event of a sub-agent's own run, from AgentStart to AgentEnd. None of them is stored."""
 
     card_id: str
     event: LoopEvent

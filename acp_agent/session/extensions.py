@@ -18,13 +18,12 @@ from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.extensions.skills import Skill, find_skills, skill_commands, skill_tool, skills_section
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
-from acp_agent.plugins.subagent_hooks import SubagentHooks
-from acp_agent.session.commands.registry import SlashCommand
+from acp_agent.plugins.plugin import HostedCommand
+from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.session import Session
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.names import BUILT_IN_TOOLS
 
@@ -33,59 +32,68 @@ if TYPE_CHECKING:
 
 
 class Extensions:
-    def __init__(self, session: Session, thread: Conversation, bench: SessionWorkspace, tasks: TaskGroup) -> None:
+    def __init__(
+        self, session: SessionBase, conversation: Conversation, workspace: SessionWorkspace, tasks: TaskGroup
+    ) -> None:
         self._session = session
-        self._thread = thread
-        self._bench = bench
+        self._conversation = conversation
+        self._workspace = workspace
         self._tasks = tasks
-        user_home = bench.keyless_environ.get("HOME") or bench.keyless_environ.get("USERPROFILE")
-        self.places = ExtensionFolders(
-            session.place.cwd,
-            session.host.home.config_dir,
+        user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
+        self.folders = ExtensionFolders(
+            session.spec.cwd,
+            session.home.config_dir,
             home=Path(user_home) if user_home else None,
             trusted=session.config.trusted,
         )
         self.problems: list[str] = []
         self.commands: list[CustomCommand] = []
-        self.plugin_commands: list[SlashCommand] = []
-        self.embedder_tools: list[Tool] = []
-        self.embedder_hooks: list[Hooks] = []
+        self.plugin_commands: list[HostedCommand] = []
         self._plugins: Plugins | None = None
         self._skills: list[Skill] = []
-        self._hub: McpServers | None = None
+        self._mcp: McpServers | None = None
         self._left_out: set[str] = set()
         self._language_servers = LanguageServers(
             session.settings.lsp,
-            bench.roots,
-            bench.files,
-            bench.children,
-            bench.environment,
+            workspace.roots,
+            workspace.files,
+            workspace.children,
+            workspace.environment,
             trusted=session.config.trusted,
-            notify=thread.emit,
+            notify=conversation.emit,
             tasks=tasks,
-            hidden=bench.gatekeeper.hides,
+            hidden=workspace.permissions.hides,
         )
 
-    async def start(self, reserved_commands: set[str], cap: Callable[[str], int]) -> None:
+    async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
         servers, plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
-        self._bench.readable += [skill.folder for skill in self._skills]
-        self._hub = McpServers(
+        self._workspace.readable += [skill.folder for skill in self._skills]
+        self._mcp = McpServers(
             servers,
-            cwd=self.places.cwd,
-            children=self._bench.children,
-            environment=self._bench.environment,
-            limit=partial(cap, "mcp"),
-            notify=self._thread.warn,
-            around=self._bench.command_running,
+            cwd=self.folders.cwd,
+            children=self._workspace.children,
+            environment=self._workspace.environment,
+            limit=partial(result_limit, "mcp"),
+            notify=self._conversation.warn,
+            around=self._workspace.command_running,
         )
-        self._hub.start(self._tasks)
+        self._mcp.start(self._tasks)
         if plugins:
             from acp_agent.plugins.host import Plugins  # most sessions have none
 
-            self._plugins = Plugins(self._session, self._thread, self._bench.command_running)
+            session, workspace, conversation = self._session, self._workspace, self._conversation
+            self._plugins = Plugins(session.settings.plugins, workspace.command_running, conversation.show)
             self.problems += await self._plugins.start(
-                plugins, self._tasks, self._bench.keyless_environ, tools=BUILT_IN_TOOLS, commands=reserved_commands
+                plugins,
+                self._tasks,
+                session.spec.cwd,
+                workspace.keyless_environ,
+                tools=BUILT_IN_TOOLS,
+                commands=reserved_commands,
             )
+            for name, stream in self._plugins.providers.items():
+                session.providers.register(name, stream)
+            conversation.listeners.append(self._plugins.on_event)
             self.plugin_commands = self._plugins.commands
 
     @property
@@ -93,60 +101,67 @@ class Extensions:
         return self._plugins.tools if self._plugins else []
 
     async def prompt_sections(self) -> list[str]:
-        instructions = await anyio.to_thread.run_sync(load_instructions, self.places, abandon_on_cancel=True)
+        instructions = await anyio.to_thread.run_sync(load_instructions, self.folders, abandon_on_cancel=True)
         for problem in instructions.problems:
-            self._thread.warn(problem)
+            self._conversation.warn(problem)
         return [instructions.text, skills_section(self._skills)]
 
-    async def own_tools(self, cap: Callable[[str], int]) -> list[Tool]:
-        """The built-in tools that are offered only where they have something to work with, and an embedder's."""
-        tools = [skill_tool(self._skills, partial(cap, "skill"))] if skills_section(self._skills) else []
+    async def optional_tools(self, result_limit: Callable[[str], int]) -> list[Tool]:
+        """The built-in tools that are offered only where they have something to work with."""
+        tools = [skill_tool(self._skills, partial(result_limit, "skill"))] if skills_section(self._skills) else []
         if await self._language_servers.available():
-            tools.append(lsp_tool(self._language_servers, partial(cap, "lsp")))
-        return [*tools, *self.embedder_tools]
+            tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
+        return tools
 
     async def foreign_tools(self) -> list[Tool]:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
-        assert self._hub is not None
-        await self._hub.ready()
+        assert self._mcp is not None
+        await self._mcp.ready()
         tools = []
-        for tool in (*self.plugin_tools, *self._hub.tools()):
+        for tool in (*self.plugin_tools, *self._mcp.tools()):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
             elif tool.name not in self._left_out:
                 self._left_out.add(tool.name)
-                self._thread.warn(f"Left out the tool {tool.name}: this provider cannot take its schema.")
+                self._conversation.warn(f"Left out the tool {tool.name}: this provider cannot take its schema.")
         return tools
 
     def policies(self) -> list[Hooks]:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
-        instructions = FolderInstructions(self.places, self._bench.roots)
-        return [instructions, *self._outsiders(), EditErrors(self._language_servers)]
+        instructions = FolderInstructions(self.folders, self._workspace.roots)
+        return [instructions, *self.user_hooks(), EditErrors(self._language_servers)]
 
     def subagent_policies(self) -> list[Hooks]:
-        """What must hold in a fork too. It goes after the guards, so that it sees final names."""
-        return [FolderInstructions(self.places, self._bench.roots), *map(SubagentHooks, self._outsiders())]
+        """The user's hooks keep control of what a sub-agent sees and does, but not of when it stops."""
+        names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
+        user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
+        return [FolderInstructions(self.folders, self._workspace.roots), *user_hooks]
+
+    def user_hooks(self) -> list[Hooks]:
+        """The hooks of an embedding program and of plugins, for one run."""
+        session, plugins = self._session, self._plugins
+        return [
+            *session.spec.hooks,
+            *(plugins.policies(session.settings.max_turns, session.providers.check) if plugins else ()),
+        ]
 
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:
             closing.start_soon(self._language_servers.aclose)
-            if self._hub:
-                closing.start_soon(self._hub.aclose)
+            if self._mcp:
+                closing.start_soon(self._mcp.aclose)
             if self._plugins:
                 closing.start_soon(self._plugins.aclose)
 
-    def _outsiders(self) -> list[Hooks]:
-        return [*self.embedder_hooks, *(self._plugins.policies() if self._plugins else ())]
-
     def _discover(self, reserved: set[str]) -> tuple[dict[str, McpServerSettings], list[Source]]:
         session = self._session
-        self._skills, bad_skills = find_skills(self.places)
+        self._skills, bad_skills = find_skills(self.folders)
         self.commands, bad_commands = find_commands(
-            self.places, of_skills=skill_commands(self._skills), reserved=reserved
+            self.folders, of_skills=skill_commands(self._skills), reserved=reserved
         )
         servers, bad_servers = gather_servers(
-            self.places, session.settings.mcp, session.place.mcp_servers, session.host.environ
+            self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ
         )
-        plugins, bad_plugins = find_plugins(self.places, session.settings.plugins.disabled)
+        plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         self.problems += [*bad_skills, *bad_commands, *bad_servers, *bad_plugins]
         return servers, plugins

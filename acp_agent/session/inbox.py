@@ -1,92 +1,153 @@
-"""The prompts of one session, in the order in which they came.
+"""The life of a prompt, from its arrival to its answer. Only this file changes a prompt's state.
 
-Every prompt waits for its own turn. While it waits, the running turn may take it in as steering,
-and then it shares that turn's outcome. So no prompt can be lost to a race with the end of a run.
+Theory of operation
+-------------------
+A user may send a prompt at any moment: while the session loads, in the middle of a run, or just as a
+run ends. To lose none of them, every prompt first takes a place in one queue, and then goes one of
+three ways.
+
+1. It reaches the front and becomes `current`. The session answers it with a run or a slash command.
+2. While it waits, the current run takes it in as *steering* between two turns. It keeps its place in
+   the queue, and is answered with that run's outcome. If the run ends a moment too early to take it,
+   nothing is lost: the prompt simply goes the first way.
+3. It is cancelled, while waiting or while current.
+
+A prompt is *delivered* once its text is in the conversation. One that is cancelled before that is still
+on the user's screen, and the next prompt may refer to it. So it is kept, and handed to the next run,
+which tells the model that it was cancelled.
+
+Each prompt has one cancel scope, which covers its waiting and its whole run. No flag is polled.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import anyio
 
 if TYPE_CHECKING:
+    from acp_agent.loop.messages import UserMessage
     from acp_agent.loop.outcomes import Outcome
 
+_COMMAND = re.compile(r"\s*/(\w[\w:-]*)(?:\s|$)")
 
-class Prompt:
-    def __init__(self, blocks: list[dict[str, Any]]) -> None:
-        self.blocks = blocks  # ACP content blocks
-        self.scope = anyio.CancelScope()
-        self.answered = anyio.Event()
-        self.heard = False  # it reached the history, or was a command
-        self.joined: Prompt | None = None
-        self.outcome: Outcome | None = None
+# Gives None for a prompt that cannot join another's run, such as a slash command.
+ReadPrompt: TypeAlias = "Callable[[Prompt], Awaitable[UserMessage | None]]"
+
+
+class Rejection(NamedTuple):
+    """The user's no to the call at which a run paused."""
+
+    call_id: str
+    ends_run: bool
+
+
+class Prompt(NamedTuple):
+    blocks: list[dict[str, Any]]  # ACP content blocks; none resume a paused run
+    rejection: Rejection | None = None
 
     @property
     def text(self) -> str:
         return "\n".join(block["text"] for block in self.blocks if block["type"] == "text")
 
+    @property
+    def command(self) -> tuple[str, str] | None:
+        """A slash command's name and the text after it. A path such as `/src/x.py` is no command."""
+        match = _COMMAND.match(self.text) if self.blocks and self.blocks[0]["type"] == "text" else None
+        return (match[1], self.text[match.end() :].strip()) if match else None
+
+
+class _QueuedPrompt:
+    def __init__(self, prompt: Prompt) -> None:
+        self.prompt = prompt
+        self.scope = anyio.CancelScope()
+        self.answered = anyio.Event()
+        self.is_delivered = False
+        self.steered: _QueuedPrompt | None = None  # the prompt whose run took this one in
+        self.outcome: Outcome | None = None
+
 
 class Inbox:
     def __init__(self) -> None:
-        self.current: Prompt | None = None
-        self._open: list[Prompt] = []
-        self._unheard: list[Prompt] = []
+        self._current: _QueuedPrompt | None = None
+        self._queue: list[_QueuedPrompt] = []
+        self._undelivered: list[Prompt] = []
+
+    @property
+    def current(self) -> Prompt | None:
+        return self._current.prompt if self._current else None
 
     @property
     def busy(self) -> bool:
-        return any(not prompt.scope.cancel_called for prompt in self._open)
+        return any(not queued.scope.cancel_called for queued in self._queue)
 
-    def submit(self, prompt: Prompt, perform: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
+    def submit(self, prompt: Prompt, answer: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
         """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
-        self._open.append(prompt)
-        return self._answer(prompt, perform)
+        self._queue.append(queued := _QueuedPrompt(prompt))
+        return self._wait_and_answer(queued, answer)
 
-    async def _answer(self, prompt: Prompt, perform: Callable[[Prompt], Awaitable[Outcome]]) -> Outcome | None:
-        try:
-            with prompt.scope:
-                while self._open[0] is not prompt:
-                    await self._open[0].answered.wait()
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                if prompt.joined:
-                    return prompt.joined.outcome
-                self.current = prompt
-                outcome = await perform(prompt)
-                prompt.outcome = None if prompt.scope.cancel_called else outcome
-            return prompt.outcome
-        finally:
-            self._open.remove(prompt)
-            prompt.answered.set()
-            if self.current is prompt:
-                self.current = None
-            if prompt.scope.cancel_called and not prompt.heard:
-                self._unheard.append(prompt)
+    def mark_delivered(self) -> None:
+        if self._current:
+            self._current.is_delivered = True
 
-    def waiting(self) -> list[Prompt]:
-        """The prompts that may steer the current turn; none once that turn is cancelled."""
-        if self.current is None or self.current.scope.cancel_called:
-            return []
-        others = (prompt for prompt in self._open if prompt is not self.current)
-        return [prompt for prompt in others if not prompt.joined and not prompt.scope.cancel_called]
+    async def take_steering(self, read: ReadPrompt, limit: int | None) -> list[UserMessage]:
+        """Join waiting prompts to the current run. The caller must add the messages before it awaits anything."""
+        messages = {}
+        for queued in self._waiting()[:limit]:
+            if (message := await read(queued.prompt)) is None:
+                break  # those behind it keep their place
+            messages[queued] = message
+        joining = [queued for queued in self._waiting() if queued in messages]  # a cancel may have come meanwhile
+        for queued in joining:
+            queued.steered, queued.is_delivered = self._current, True
+        return [messages[queued] for queued in joining]
 
-    def join(self, prompt: Prompt) -> None:
-        prompt.joined, prompt.heard = self.current, True
-
-    def unheard(self) -> list[Prompt]:
-        """Prompts cancelled before they reached the history. The user sees them in the thread, so the model must."""
-        self._unheard = [prompt for prompt in self._unheard if not prompt.heard]
-        return list(self._unheard)
+    async def take_cancelled(self, read: ReadPrompt) -> list[UserMessage]:
+        """The prompts that were cancelled undelivered. The caller must add them before it awaits anything."""
+        prompts = list(self._undelivered)
+        messages = [message for prompt in prompts if (message := await read(prompt))]
+        del self._undelivered[: len(prompts)]
+        return messages
 
     def cancel(self) -> None:
-        for prompt in self._open:
-            prompt.scope.cancel()
+        for queued in self._queue:
+            queued.scope.cancel()
 
     def cancel_current(self) -> None:
-        if self.current:
-            self.current.scope.cancel()
+        if self._current:
+            self._current.scope.cancel()
 
     async def wait_until_idle(self) -> None:
-        while self._open:
-            await self._open[0].answered.wait()
+        while self._queue:
+            await self._queue[0].answered.wait()
+
+    async def _wait_and_answer(
+        self, queued: _QueuedPrompt, answer: Callable[[Prompt], Awaitable[Outcome]]
+    ) -> Outcome | None:
+        try:
+            with queued.scope:
+                while self._queue[0] is not queued:
+                    await self._queue[0].answered.wait()
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                if queued.steered:
+                    return queued.steered.outcome
+                self._current = queued
+                outcome = await answer(queued.prompt)
+                queued.outcome = None if queued.scope.cancel_called else outcome
+            return queued.outcome
+        finally:
+            self._queue.remove(queued)
+            queued.answered.set()
+            if self._current is queued:
+                self._current = None
+            if queued.scope.cancel_called and not queued.is_delivered:
+                self._undelivered.append(queued.prompt)
+
+    def _waiting(self) -> list[_QueuedPrompt]:
+        """The prompts that may steer the current run; none once that run is cancelled."""
+        if self._current is None or self._current.scope.cancel_called:
+            return []
+        others = (queued for queued in self._queue if queued is not self._current)
+        return [queued for queued in others if not queued.steered and not queued.scope.cancel_called]

@@ -1,94 +1,133 @@
-"""A session's use of models: their windows, single calls beside the loop, and what it all costs."""
+"""A session's use of models: builds every run, makes the single requests beside the loop, and adds up the cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, MessageUpdate
-from acp_agent.loop.messages import AssistantMessage, Usage, UserMessage
-from acp_agent.loop.model import Complete, ModelRequest, StreamOptions, complete
+from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice
+from acp_agent.loop.hooks import Chain, Hooks, SomeHooks
+from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
+from acp_agent.loop.model import Complete, StreamOptions
+from acp_agent.loop.reply import stream_reply
+from acp_agent.loop.state import Context, Run, deny_call, ignore_event
+from acp_agent.loop.tools import Permit
+from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged, UsageChanged
-from acp_agent.session.session import Session
 
 PRICE_SECONDS = 3  # the longest that a prompt's answer waits for a price
 _FIRST_REQUEST_SECONDS = 0.3
 
 
 class Models:
-    def __init__(self, session: Session, thread: Conversation, background: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        session: SessionBase,
+        conversation: Conversation,
+        user_hooks: Callable[[], Sequence[Hooks]],
+        in_background: Callable[..., None],
+    ) -> None:
         self._session = session
-        self._thread = thread
-        self._background = background
+        self._conversation = conversation
+        self._user_hooks = user_hooks
+        self._in_background = in_background
         self._providers = session.providers
-        self._prepared: set[str] = set()
+        self._preloaded: set[str] = set()
         self._unpriced: list[tuple[str, Usage]] = []
         self._has_replied = anyio.Event()
         self.cost: float | None = None
         self.used = 0
         self.compactor = self.new_compactor()
         critic = session.settings.critic_model
-        self.judge = self.asking(critic) if critic else None
+        self.judge = self.completer(critic) if critic else None
 
-    def options(self) -> StreamOptions:
+    def new_run(
+        self, context: Context, policies: Sequence[Hooks], *, emit: Emit = ignore_event, permit: Permit = deny_call
+    ) -> Run:
+        """Every run of a session is built here: a prompt's, a sub-agent's, and that of a single request."""
         session = self._session
-        timeout = session.settings.retry.idle_timeout
-        return StreamOptions(thinking=session.thinking, metadata={"session_id": session.id}, timeout=timeout)
+        options = StreamOptions(
+            thinking=session.thinking, metadata={"session_id": session.id}, timeout=session.settings.retry.idle_timeout
+        )
+        hooks, sequential = Chain(*policies), session.settings.sequential_tools
+        stream = self._providers.stream
+        return Run(
+            context, session.model, stream, hooks, permit=permit, emit=emit, options=options, sequential=sequential
+        )
 
     def new_compactor(self) -> Compactor:
         settings = self._session.settings
         return Compactor(
             settings.compaction,
             window=lambda model: settings.context_window or self._providers.info(model).window,
-            summarize=self.asking(settings.summary_model),
+            summarize=self.completer(settings.summary_model),
+            visible=self.visible,
             summarizer_window=lambda: self.compactor.window(settings.summary_model or self._session.model),
-            todos=lambda: self._thread.todos,
+            todos=lambda: self._conversation.todos,
         )
 
-    def asking(self, model: str | None = None, *, quietly: bool = False) -> Complete:
-        """Single calls without tools, to this model or else to the session's. `quietly` tells of no retry."""
+    def completer(self, model: str | None = None, *, quietly: bool = False) -> Complete:
+        """Makes single requests to this model, or else to the session's. With `quietly`, retries are not reported."""
 
-        async def ask(system: str, text: str) -> str:
-            chosen = model or self._session.model
-            options = StreamOptions(timeout=self._session.settings.retry.idle_timeout)
-            request = ModelRequest(chosen, system, [UserMessage.of(text)], options=options)
-            answer, done = await complete(self._providers.stream, request, None if quietly else self._thread.warn)
-            self.charge(chosen, done.usage)
-            return answer
+        async def warn(event: LoopEvent) -> None:
+            if isinstance(event, Notice) and not quietly:
+                self._conversation.show(event)
 
-        return ask
+        async def complete(system: str, text: str) -> str:
+            run = self.new_run(Context(system, [UserMessage.of(text)]), self._request_hooks(), emit=warn)
+            run.model, run.options = model or run.model, StreamOptions(timeout=run.options.timeout)
+            reply = await stream_reply(run)
+            self.charge(reply.model, reply.usage)
+            return reply.text
 
-    def prepare(self, model: str) -> None:
-        """Load a model's SDK, limits and price ahead of need."""
+        return complete
+
+    async def visible(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """What the user's hooks let a model see. Call it before quoting messages, as that loses their types."""
+        run = self.new_run(self._conversation.context, self._request_hooks())
+        given = set(map(id, messages))
+        return [
+            replace(each, as_sent=()) if isinstance(each, UserMessage) and id(each) not in given else each
+            for each in await run.hooks.convert_to_llm(run, messages)
+        ]
+
+    def _request_hooks(self) -> list[Hooks]:
+        return [SomeHooks(hooks, "convert_to_llm", "get_api_key") for hooks in self._user_hooks()]
+
+    def preload(self, model: str) -> None:
+        """Load a model's SDK, limits and price before they are needed."""
 
         async def load() -> None:
             await self._providers.warm(model)
             before = self._providers.choices()
-            self._background(self._prepare_for_reply, model)
+            self._in_background(self._preload_for_reply, model)
             await self._providers.refresh(model)
             if self._providers.choices() != before:
-                self._thread.show(ChoicesChanged())
+                self._conversation.show(ChoicesChanged())
 
-        if model not in self._prepared:
-            self._prepared.add(model)
-            self._background(load)
+        if model not in self._preloaded:
+            self._preloaded.add(model)
+            self._in_background(load)
 
-    async def _prepare_for_reply(self, model: str) -> None:
+    async def _preload_for_reply(self, model: str) -> None:
         """Load what the end of a reply needs, but first let a prompt that waited for the SDK send its request."""
         with anyio.move_on_after(_FIRST_REQUEST_SECONDS):
             await self._has_replied.wait()
-        self._background(self._providers.load_price, model)
+        self._in_background(self._providers.load_price, model)
         await anyio.to_thread.run_sync(import_module, "jsonschema", abandon_on_cancel=True)
 
-    def hear(self, event: LoopEvent) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         match event:
             case MessageUpdate():
                 self._has_replied.set()
             case MessageEnd(AssistantMessage(usage=usage) as reply) if reply.stop_reason not in ("error", "aborted"):
                 self.charge(reply.model, usage)
-                self.show_usage((usage and usage.input) or self.compactor.estimate(self._thread.context, reply.model))
+                self.show_usage(
+                    (usage and usage.input) or self.compactor.estimate(self._conversation.context, reply.model)
+                )
             case Compaction(tokens=int() as tokens):
                 self.show_usage(tokens)
 
@@ -97,8 +136,8 @@ class Models:
             self._unpriced.append((model, usage))
         elif usage and (price := self._providers.cost(model, usage)) is not None:
             self.cost = (self.cost or 0) + price
-            with self._thread.saving():
-                self._session.host.store.update(self._session.id, cost=self.cost)
+            with self._conversation.saving():
+                self._session.store.update(self._session.id, cost=self.cost)
 
     async def settle_cost(self) -> None:
         """Charge the replies that came before their price was known."""
@@ -114,4 +153,4 @@ class Models:
 
     def show_usage(self, used: int) -> None:
         self.used = used
-        self._thread.show(UsageChanged(used, self.compactor.window(self._session.model), self.cost))
+        self._conversation.show(UsageChanged(used, self.compactor.window(self._session.model), self.cost))

@@ -1,54 +1,68 @@
 """The policies of a run, in the order in which their hooks are asked."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from acp_agent.compaction.compactor import Compactor
 from acp_agent.gates.chain import finalization_gates
 from acp_agent.guards.calls import ChangesOnDisk
 from acp_agent.guards.chain import guards
 from acp_agent.guards.outside_changes import OutsideChanges
-from acp_agent.loop.hooks import Chain, Hooks
-from acp_agent.session.steering import ModeNotes, Pickers, Steering
+from acp_agent.loop.hooks import Hooks
+from acp_agent.session.base import SessionBase
+from acp_agent.session.conversation import Conversation
+from acp_agent.session.extensions import Extensions
+from acp_agent.session.models import Models
+from acp_agent.session.steering import ModeNotes, Pickers, RejectPausedCall
+from acp_agent.session.workspace import SessionWorkspace
 
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
 
-
-def policies(runtime: Runtime, callers: Sequence[Hooks], *, steer_at_once: bool = False) -> Chain:
+def main_policies(
+    session: SessionBase,
+    conversation: Conversation,
+    workspace: SessionWorkspace,
+    extensions: Extensions,
+    models: Models,
+    callers: Sequence[Hooks],
+) -> list[Hooks]:
     """`callers` come after repair, so they see final names, and before the gates, so their follow-ups go first."""
-    session, thread, bench, models = runtime.session, runtime.thread, runtime.bench, runtime.models
-    settings = session.settings
-    return Chain(
-        Pickers(session, models.prepare),
-        ModeNotes(session, thread),
-        OutsideChanges(bench.files, hides=bench.gatekeeper.hides),
+    settings, prompt = session.settings, session.inbox.current
+    return [
+        *([RejectPausedCall(prompt.rejection)] if prompt and prompt.rejection else []),
+        Pickers(session, models.preload),
+        ModeNotes(session, conversation),
+        OutsideChanges(workspace.files, hides=workspace.permissions.hides),
         models.compactor,
-        ChangesOnDisk(lambda: bench.checkpoints.changing_commands),
+        ChangesOnDisk(lambda: workspace.checkpoints.changing_commands),
         *guards(
             settings.guards,
-            roots=bench.roots,
+            roots=workspace.roots,
             max_turns=settings.max_turns,
             check_commands=settings.gates.check_commands,
-            checkpoints=bench,
+            checkpoints=workspace,
         ),
         *callers,
-        *runtime.addons.policies(),
+        *extensions.policies(),
         *finalization_gates(
             settings.gates,
-            roots=bench.roots,
+            roots=workspace.roots,
             max_turns=settings.max_turns,
             judge=models.judge,
             code_review=settings.code_review,
-            changes=bench.changes_for_review,
-            goal=lambda: thread.recall("goal"),
-            on_goal_met=lambda: thread.remember("goal", None),
+            changes=workspace.changes_for_review,
+            goal=lambda: conversation.state.goal,
+            on_goal_met=lambda: conversation.set_goal(None),
         ),
-        Steering(
-            session.inbox,
-            runtime.steering_message,
-            one_at_a_time=settings.steering == "one-at-a-time",
-            at_once=steer_at_once,
-        ),
-    )
+    ]
+
+
+def subagent_policies(
+    session: SessionBase, workspace: SessionWorkspace, extensions: Extensions, models: Models, compactor: Compactor
+) -> list[Hooks]:
+    settings = session.settings
+    guard_settings = settings.guards.model_copy(update={"safe_state": "off", "progress_monitor": False})
+    return [
+        Pickers(session, models.preload),
+        compactor,
+        *guards(guard_settings, roots=workspace.roots, max_turns=settings.plan.fork_turns),
+        *extensions.subagent_policies(),
+    ]

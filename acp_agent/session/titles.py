@@ -1,15 +1,16 @@
 """A session's title: its first prompt, until a generated one arrives or the user gives one."""
 
 import logging
+from collections.abc import Callable
 
 import anyio
 
 from acp_agent.loop.messages import without_thinking
 from acp_agent.loop.model import Complete, ModelError
 from acp_agent.prompts import prompt
+from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import TitleChanged
-from acp_agent.session.session import Session
 from acp_agent.store.sessions import TitleSource
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,14 @@ _MAX_TRIES = 3
 
 
 class Titles:
-    def __init__(self, session: Session, thread: Conversation, ask: Complete) -> None:
+    def __init__(
+        self, session: SessionBase, conversation: Conversation, complete: Complete, in_background: Callable[..., None]
+    ) -> None:
         self._session = session
-        self._thread = thread
-        self._ask = ask
-        info = session.host.store.get(session.id)
+        self._conversation = conversation
+        self._complete = complete
+        self._in_background = in_background
+        info = session.store.get(session.id)
         self.title, self._source = info.title, info.title_source
         self._request = info.title or ""
         self._tries_left = _MAX_TRIES if session.settings.generate_titles else 0
@@ -34,13 +38,13 @@ class Titles:
     def set(self, text: str, source: TitleSource) -> None:
         title = " ".join(text[: 4 * MAX_TITLE].split())
         title = title if len(title) <= MAX_TITLE else title[: MAX_TITLE - 1] + "…"
-        with self._thread.saving():
-            if title and self._session.host.store.set_title(self._session.id, title, source):
+        with self._conversation.saving():
+            if title and self._session.store.set_title(self._session.id, title, source):
                 self.title, self._source = title, source
-                self._thread.show(TitleChanged(title))
+                self._conversation.show(TitleChanged(title))
 
-    def give_way(self) -> None:
-        """A title gives way to a turn, since a local server answers one request at a time."""
+    def cancel_generation(self) -> None:
+        """A prompt goes first, since a local server answers one request at a time."""
         self._generating.cancel()
 
     def name_after(self, text: str) -> None:
@@ -49,17 +53,18 @@ class Titles:
             self._request = text[:_REQUEST_CHARACTERS]
             self.set(text.strip() or "Untitled", "prompt")
 
-    @property
-    def is_wanted(self) -> bool:
-        return self._source == "prompt" and self._tries_left > 0
+    def start_generation(self) -> None:
+        if self._source == "prompt" and self._tries_left > 0:
+            self._in_background(self._generate)
 
-    async def generate(self) -> None:
+    async def _generate(self) -> None:
+        await self._session.inbox.wait_until_idle()
         if self._session.inbox.busy:
             return
         self._tries_left -= 1
         with anyio.move_on_after(_SECONDS) as self._generating:
             try:
-                answer = await self._ask(prompt("session/title"), self._request)
+                answer = await self._complete(prompt("session/title"), self._request)
             except ModelError as error:
                 self._tries_left = 0
                 log.info("No title was generated: %s", error)

@@ -11,8 +11,8 @@ from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants
+from acp_agent.session.base import SessionBase
 from acp_agent.session.frontend import Frontend
-from acp_agent.session.session import Session
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.edit import edit_tool
@@ -38,9 +38,9 @@ from acp_agent.workspace.secrets import leads_to_secret
 
 
 class SessionWorkspace:
-    def __init__(self, session: Session, frontend: Frontend, warn: Callable[[str], None]) -> None:
-        (home, store, environ), place = session.host, session.place
-        self.roots = roots = Roots(place.cwd, place.additional_directories)
+    def __init__(self, session: SessionBase, frontend: Frontend, warn: Callable[[str], None]) -> None:
+        home, environ, spec = session.home, session.environ, session.spec
+        self.roots = roots = Roots(spec.cwd, spec.additional_directories)
         self.shell_path = find_shell(environ)
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
         self.children = Children()
@@ -49,10 +49,10 @@ class SessionWorkspace:
             home.data_dir, session.id, roots, lambda: self.files, environ=self.keyless_environ, say=warn
         )
         self.files = Files(roots, frontend.files, self.checkpoints)
-        self.grants = Grants(home.data_dir, place.cwd)
+        self.grants = Grants(home.data_dir, spec.cwd)
         self.readable: list[Path] = []  # outside the roots, yet read unasked
         self.foreign_tools: set[str] = set()  # of MCP servers and plugins
-        self.gatekeeper = PermissionEnforcer(
+        self.permissions = PermissionEnforcer(
             roots,
             session.settings.permissions,
             self.grants,
@@ -63,32 +63,32 @@ class SessionWorkspace:
             is_foreign=self.foreign_tools.__contains__,
             posix_shell=self.shell_path.stem.lower() not in ("pwsh", "powershell"),
         )
-        local = LocalShell(place.cwd, self.environment, self.children)
+        local = LocalShell(spec.cwd, self.environment, self.children)
         self._shell = frontend.shell(local)
         self._logs = Logs(self.children)
         self.jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
-        self._search = FileSearch(roots, self.environment, self.children, hidden=self.gatekeeper.hides)
-        self._archive = store.archive(session.id)
+        self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
+        self._archive = session.store.archive(session.id)
 
-    def tools(self, cap: Callable[[str], int]) -> list[Tool]:
-        """`cap` gives the most bytes that the named tool may return right now."""
+    def tools(self, files: Files, result_limit: Callable[[str], int]) -> list[Tool]:
+        """`result_limit` gives the most bytes that the named tool may return right now."""
         return [
-            read_tool(self.files, partial(cap, "read")),
-            edit_tool(self.files),
-            write_tool(self.files),
-            apply_patch_tool(self.files),
-            bash_tool(self._shell, self.jobs, self._logs, partial(cap, "bash"), around=self.command_running),
-            job_tool(self.jobs, partial(cap, "job"), around=self.command_running),
-            grep_tool(self._search, partial(cap, "grep")),
-            find_files_tool(self._search, partial(cap, "find_files")),
-            list_dir_tool(self._search, partial(cap, "list_dir")),
+            read_tool(files, partial(result_limit, "read")),
+            edit_tool(files),
+            write_tool(files),
+            apply_patch_tool(files),
+            bash_tool(self._shell, self.jobs, self._logs, partial(result_limit, "bash"), around=self.command_running),
+            job_tool(self.jobs, partial(result_limit, "job"), around=self.command_running),
+            grep_tool(self._search, partial(result_limit, "grep")),
+            find_files_tool(self._search, partial(result_limit, "find_files")),
+            list_dir_tool(self._search, partial(result_limit, "list_dir")),
             todo_write_tool(),
-            session_search_tool(self._archive, partial(cap, "session_search")),
-            web_fetch_tool(partial(cap, "web_fetch")),
+            session_search_tool(self._archive, partial(result_limit, "session_search")),
+            web_fetch_tool(partial(result_limit, "web_fetch")),
         ]
 
     def recall(self, transcript: Iterable[LoopEvent]) -> None:
-        """Count the reads and writes of a stored thread as this session's."""
+        """Count the reads and writes of a stored transcript as this session's."""
         for event in transcript:
             if isinstance(event, MessageEnd) and isinstance(message := event.message, ToolMessage):
                 if message.name == "read" and message.proposal and not message.result.is_error:
@@ -97,19 +97,19 @@ class SessionWorkspace:
                 for change in message.result.changes:
                     self.files.remember(Path(change.path), written=(change.old, change.new))
 
-    async def turn_changes(self) -> list[FileChange]:
-        return [FileChange(*change) for change in await self.checkpoints.turn_changes()]
+    async def prompt_changes(self) -> list[FileChange]:
+        return [FileChange(*change) for change in await self.checkpoints.prompt_changes()]
 
     def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
         """A command may change a file that no model may read."""
 
         def is_withheld(path: Path) -> bool:
-            return leads_to_secret(path) or self.gatekeeper.hides(path)
+            return leads_to_secret(path) or self.permissions.hides(path)
 
         return [change for change in changes if not is_withheld(self.roots.resolve(change.path))]
 
     async def changes_for_review(self) -> list[FileChange]:
-        return self.fit_for_review(await self.turn_changes())
+        return self.fit_for_review(await self.prompt_changes())
 
     async def mark(self) -> int:
         return await self.checkpoints.mark()

@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.compaction.notes import is_summary
 from acp_agent.compaction.settings import CompactionSettings
+from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, Usage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.state import Context
@@ -84,6 +86,7 @@ class Chat:
             summarize=self._summarize if summary else None,
             summarizer_window=lambda: self.summarizer_window,
             todos=lambda: self.todos,
+            visible=partial(Hooks().convert_to_llm, None),
             clock=lambda: self.now,
         )
 

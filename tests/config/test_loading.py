@@ -86,6 +86,18 @@ def test_names_that_may_be_someone_elses_are_left_alone(load):
     assert not list(misspelt_names(config, ["reads"]))
 
 
+def test_two_valid_layers_that_disagree_are_both_named(load, tmp_path):
+    config = load("[compaction]\nfold_at = 0.77", "[compaction]\ndeep_fold_at = 0.76")
+    [problem] = config.problems
+    assert all(words in problem for words in ("home/config.toml sets `fold_at`", ".acp-agent", "`deep_fold_at`"))
+    assert config.settings.compaction.fold_at == 0.77
+
+
+def test_a_layer_may_rely_on_a_weaker_one(load):
+    config = load("[compaction]\nfold_at = 0.6", "[compaction]\ndeep_fold_at = 0.65")
+    assert (config.problems, config.settings.compaction.deep_fold_at) == ([], 0.65)
+
+
 def test_a_mistyped_variable_is_named(load):
     assert "ACP_AGENT_MAX_TURNS" in load(ACP_AGENT_MAX_TURN="3").problems[0]
 

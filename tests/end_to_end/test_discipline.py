@@ -127,7 +127,7 @@ def test_a_streak_of_failures_gets_checkpoints_and_then_halts(world, open_thread
     thread = open_thread()
     assert thread.prompt() == "max_turn_requests"
     assert tags(world).count("recovery") == 2 and len(world.model.requests) == 8
-    assert "`read` failed 8 times running" in thread.said
+    assert "`read` failed 8 times in a row" in thread.said
 
 
 def test_rejections_are_counted_apart(world, open_thread):

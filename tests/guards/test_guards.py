@@ -88,7 +88,7 @@ class TestFailures:
         played = await guarded(*[read("missing")] * 5, edit(), read("fine"), repeats=False, recovery_notes=0)
         assert [note.summary for note in played.notes] == [
             "The same `read` call failed 2 times.",
-            "`read` failed 3 times running.",
+            "`read` failed 3 times in a row.",
             "`read` is blocked for the rest of this run: the same call failed 5 times.",
         ]
         assert statuses(played)[-2:] == ["ok", "blocked"]

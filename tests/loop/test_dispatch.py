@@ -38,8 +38,13 @@ async def test_parallel_calls_end_in_completion_order_and_are_answered_in_source
     assert [result.text for result in played.results] == ["first", "second"]
 
 
-@pytest.mark.parametrize(("by_tool", "by_config", "most"), [(True, False, 1), (False, True, 1), (False, False, 3)])
-async def test_one_sequential_tool_or_the_config_makes_the_batch_sequential(by_tool, by_config, most):
+@pytest.mark.parametrize(
+    ("last", "by_tool", "by_config", "most"),
+    [("b", True, False, 1), ("b", False, True, 1), ("unknown", False, False, 1), ("b", False, False, 3)],
+)
+async def test_a_sequential_tool_an_unknown_name_or_the_config_makes_the_batch_sequential(
+    last, by_tool, by_config, most
+):
     running, peaks = [], []
 
     async def work(arguments):
@@ -49,7 +54,7 @@ async def test_one_sequential_tool_or_the_config_makes_the_batch_sequential(by_t
         running.pop()
         return "ok"
 
-    model = ScriptedModel(Say(calls=[("a", {}), ("a", {}), ("b", {})]))
+    model = ScriptedModel(Say(calls=[("a", {}), ("a", {}), (last, {})]))
     await play(model, tools=[tool("a", work), tool("b", work, sequential=by_tool)], sequential=by_config)
     assert max(peaks) == most
 

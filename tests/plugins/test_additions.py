@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from acp_agent import Failed, Success, ToolLoopLimit
+from acp_agent import Failed, ModelError, Success, ToolLoopLimit
 from acp_agent.config.home import Home
 from tests.support.scripted import call
 
@@ -182,3 +182,35 @@ async def test_the_environment_for_a_plugins_processes_holds_no_model_key(site):
         await agent.run("Hello.")
     (environ,) = site.shared.seen
     assert "PATH" in environ and "OPENAI_API_KEY" not in environ
+
+
+async def test_the_hooks_for_repair_replies_and_errors_are_called_too(site):
+    site.plugin("""
+        from dataclasses import replace
+        class Mine(Hooks):
+            async def repair_call(self, run, call):
+                return Repair("list_dir", {}, "Took it for list_dir.")
+            async def amend_reply(self, run, reply):
+                return reply if reply.calls else replace(reply, content=(Text("Amended."),))
+            async def recover_from_error(self, run, error):
+                return run.context
+        def setup(plugin):
+            plugin.add_hooks(Mine())
+    """)
+    async with site.agent(ModelError("other", "Once."), call("zzz"), "Done.") as agent:
+        assert (await agent.run("Go.")).text == "Amended."
+    assert "Took it for list_dir." in site.result.text
+
+
+async def test_a_hook_that_always_recovers_cannot_hold_the_run(site):
+    site.hook("recover_from_error", "return run.context")
+    async with site.agent(*[ModelError("other", "Always.")] * 9) as agent:
+        assert isinstance((await agent.run("Go.")).outcome, Failed)
+    assert len(site.model.requests) == 4
+
+
+async def test_a_replaced_result_keeps_its_exit_code(site):
+    site.hook("after_tool_call", "return ToolResult.of('Hidden.', given.result.status)")
+    async with site.agent(call("bash", command="exit 3")) as agent:
+        await agent.run("Go.")
+    assert (site.result.text, site.result.exit_code) == ("Hidden.", 3)

@@ -4,12 +4,20 @@ import random
 import anyio
 import pytest
 
-from acp_agent.loop.model import Done, ModelError, ModelRequest, complete
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.model import ModelError, ModelRequest
+from acp_agent.loop.reply import stream_reply
+from acp_agent.loop.state import Context, Run
 from acp_agent.providers import sse
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.retry import with_idle_timeout, with_retries
 from acp_agent.providers.settings import RetrySettings
 from tests.support.scripted import Say, ScriptedModel
+
+
+async def complete(stream, request):
+    return (await stream_reply(Run(Context(), request.model, stream, Hooks(), options=request.options))).text
+
 
 REQUEST = ModelRequest("p/m", "", [])
 
@@ -90,7 +98,7 @@ async def test_five_tries_with_waits_from_one_to_sixteen_seconds(waits):
 @pytest.mark.parametrize("seconds", [0, 300])
 async def test_the_wait_that_a_server_asks_for_is_kept(waits, seconds):
     model = ScriptedModel(ModelError("rate_limit", "Slow.", retry_after=seconds), "Through.")
-    assert await complete(with_retries(model, RetrySettings()), REQUEST) == ("Through.", Done())
+    assert await complete(with_retries(model, RetrySettings()), REQUEST) == "Through."
     assert waits == [seconds]
 
 

@@ -5,12 +5,12 @@ import anyio
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
 from acp_agent.loop.tools import Invocation
-from acp_agent.session.subagents import fork_permit
+from acp_agent.session.subagents import subagent_permit
 
 CALL, PROPOSAL = ToolCall("read", {}), Proposal("Read .env", "read")
 
 
-async def test_the_parents_clock_stops_while_a_fork_asks():
+async def test_the_parents_clock_stops_while_a_subagent_asks():
     deadlines = []
 
     async def person(call, proposal):
@@ -18,13 +18,13 @@ async def test_the_parents_clock_stops_while_a_fork_asks():
         return Allow()
 
     with anyio.move_on_after(600) as ceiling:
-        await fork_permit(person, Invocation(ToolCall("task", {}), None, None, ceiling), CALL, PROPOSAL)
+        await subagent_permit(person, Invocation(ToolCall("task", {}), None, None, ceiling), CALL, PROPOSAL)
     assert deadlines == [inf] and ceiling.deadline < inf
 
 
-async def test_a_fork_goes_on_where_its_parent_would_pause():
+async def test_a_subagent_goes_on_where_its_parent_would_pause():
     async def nobody(call, proposal):
         return Defer()
 
-    decision = await fork_permit(nobody, None, CALL, PROPOSAL)
+    decision = await subagent_permit(nobody, None, CALL, PROPOSAL)
     assert isinstance(decision, Deny) and not decision.ends_run

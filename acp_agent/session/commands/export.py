@@ -1,28 +1,23 @@
-"""/export: the whole thread as a Markdown file."""
-
-from __future__ import annotations
+"""/export: the whole conversation as a Markdown file."""
 
 import re
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, Notice, PlanChanged
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage, UserMessage
+from acp_agent.markdown import fenced, fenced_diff
+from acp_agent.session.commands.registry import CommandContext
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.markdown import fenced, fenced_diff
 from acp_agent.workspace.roots import Roots
 
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
 
-
-async def export(runtime: Runtime, prompt: Prompt, text: str) -> str:
-    roots, title = runtime.bench.roots, runtime.titles.title or "Session"
-    transcript = runtime.session.host.store.transcript(runtime.session.id)
+async def export(context: CommandContext, prompt: Prompt, text: str) -> str:
+    roots, title = context.workspace.roots, context.titles.title or "Session"
+    transcript = context.session.store.transcript(context.session.id)
     document = await anyio.to_thread.run_sync(as_markdown, title, transcript, roots, abandon_on_cancel=True)
     target = roots.resolve(text or ".")
     path = _free_name(target, title) if target.is_dir() else target

@@ -1,23 +1,37 @@
 """Recognises slash commands and runs them."""
 
-from __future__ import annotations
-
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from acp_agent.loop.outcomes import Outcome, Success
+from acp_agent.session.base import SessionBase
+from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CommandInfo
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mention_uris import parse_uri
+from acp_agent.session.models import Models
+from acp_agent.session.review import Reviewer
+from acp_agent.session.titles import Titles
+from acp_agent.session.workspace import SessionWorkspace
 
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
 
-_COMMAND = re.compile(r"\s*/(\w[\w:-]*)(?:\s|$)")
+class CommandContext(Protocol):
+    """What a slash command may use."""
+
+    session: SessionBase
+    conversation: Conversation
+    workspace: SessionWorkspace
+    models: Models
+    titles: Titles
+    reviewer: Reviewer
+
+    async def chat(self, prompt: Prompt, text: str | None = None) -> Outcome: ...
+
+    async def prepare(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,37 +40,18 @@ class SlashCommand:
 
     name: str
     description: str
-    perform: Callable[[Runtime, Prompt, str], Awaitable[str | Outcome]]
+    perform: Callable[[CommandContext, Prompt, str], Awaitable[str | Outcome]]
     _: KW_ONLY
     hint: str = ""
-    reaches_model: bool = False  # it becomes a user's message, and so needs no aside in the thread
+    reaches_model: bool = False  # it stores the prompt itself, as a message to the model
     names_mentions: bool = False  # its text is a request, in which a mention stands as its path
 
 
-def split_command(prompt: Prompt) -> tuple[str, str] | None:
-    """A command's name and the text after it. A path such as `/src/x.py` is no command."""
-    if not prompt.blocks or prompt.blocks[0]["type"] != "text" or not (match := _COMMAND.match(text := prompt.text)):
-        return None
-    return match[1], text[match.end() :].strip()
-
-
-def _text_with_mentions(prompt: Prompt) -> str:
-    """What follows the command's name. A mention comes after a space; what an editor attaches by itself does not."""
-    text, is_in_sentence = "", False
-    for block in prompt.blocks:
-        if block["type"] == "text":
-            text += block["text"] if is_in_sentence or not text else f"\n{block['text']}"
-            is_in_sentence = False
-        elif text.endswith(" ") and (uri := block.get("uri") or block.get("resource", {}).get("uri")):
-            text += next(iter(parse_uri(uri).paths), uri)
-            is_in_sentence = True
-    return _COMMAND.sub("", text, count=1).strip()
-
-
 class SlashCommands:
-    def __init__(self, commands: Iterable[SlashCommand]) -> None:
+    def __init__(self, context: CommandContext) -> None:
+        self._context = context
         self._by_name: dict[str, SlashCommand] = {}
-        self.add(*commands)
+        self.add(SlashCommand("help", "List the commands", self._help))
 
     @property
     def names(self) -> set[str]:
@@ -70,23 +65,44 @@ class SlashCommands:
     def listing(self) -> tuple[CommandInfo, ...]:
         return tuple(CommandInfo(each.name, each.description, each.hint) for each in self._by_name.values())
 
-    async def perform(self, runtime: Runtime, prompt: Prompt, name: str, text: str) -> Outcome:
-        command = self._by_name.get(name)
+    async def perform(self, prompt: Prompt) -> Outcome | None:
+        """None if the prompt is no command."""
+        if not (found := prompt.command):
+            return None
+        name, text = found
+        command, conversation = self._by_name.get(name), self._context.conversation
         if command is None and os.path.exists(f"/{name}"):  # "/tmp is full"
-            return await runtime.chat(prompt)
+            return await self._context.chat(prompt)
         if command is None or not command.reaches_model:
-            runtime.thread.set_aside(prompt)
+            conversation.keep_from_model(prompt.text)
         if command and command.names_mentions:
             text = _text_with_mentions(prompt)
-        answer = await command.perform(runtime, prompt, text) if command else self._suggestion(name)
+        answer = await command.perform(self._context, prompt, text) if command else self._suggestion(name)
         if not isinstance(answer, str):
             return answer
         if answer:
-            runtime.thread.say(answer)
+            conversation.say(answer)
         return Success()
+
+    async def _help(self, context: CommandContext, prompt: Prompt, text: str) -> str:
+        usages = ((f"/{name} [{hint}]" if hint else f"/{name}", what) for name, what, hint in self.listing())
+        return "\n".join(f"- `{usage}`: {what}" for usage, what in usages)
 
     def _suggestion(self, name: str) -> str:
         nearest = "".join(
             f" Did you mean `/{each}`?" for each in get_close_matches(name.lower(), self._by_name, 1, 0.5)
         )
         return f"There is no command `/{name}`.{nearest} `/help` lists them."
+
+
+def _text_with_mentions(prompt: Prompt) -> str:
+    """What follows the command's name. A mention comes after a space; what an editor attaches by itself does not."""
+    text, is_in_sentence = "", False
+    for block in prompt.blocks:
+        if block["type"] == "text":
+            text += block["text"] if is_in_sentence or not text else f"\n{block['text']}"
+            is_in_sentence = False
+        elif text.endswith(" ") and (uri := block.get("uri") or block.get("resource", {}).get("uri")):
+            text += next(iter(parse_uri(uri).paths), uri)
+            is_in_sentence = True
+    return re.sub(r"\s*\S+", "", text, count=1).strip()

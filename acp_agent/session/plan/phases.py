@@ -1,35 +1,62 @@
-"""The phases that run as forks: what each is given, and the card that shows it."""
+"""The phases of /plan that run as sub-agents or ask the user, each shown as a tool card."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias
 
 import anyio
 
 from acp_agent.gates.transcript import abridge
 from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
-from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
-from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult, UserMessage, without_thinking
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Json, Message, ToolResult, UserMessage
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import FileChange, Proposal
+from acp_agent.markdown import fenced_diff
+from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.prompts import prompt
+from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.inbox import Prompt
-from acp_agent.session.markdown import fenced_diff
-from acp_agent.session.plan.state import Plan
-from acp_agent.session.subagents import SubagentReport, SubagentTask
+from acp_agent.session.frontend import Frontend, PlanAnswer
+from acp_agent.session.models import Models
+from acp_agent.session.state import Plan
+from acp_agent.session.subagents import SubagentReport, Subagents, SubagentTask
+from acp_agent.session.titles import Titles
+from acp_agent.session.workspace import SessionWorkspace
+from acp_agent.tools.ask_user import NotAsked, Question
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
 
 MAX_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
 MAX_UNCLEAR_ANSWER = 4000
+WHAT_TO_CHANGE = "What should change in the plan?"
 
-Changes: TypeAlias = list[FileChange] | None  # None where they cannot be told
+_ANSWER_TITLES: dict[PlanAnswer, str] = {
+    "approve": "Plan approved",
+    "edit": "Plan to be changed",
+    "cancel": "Plan cancelled",
+    "defer": "Plan kept for later",
+}
+
+Changes: TypeAlias = list[FileChange] | None  # None if the checkpoints cannot tell
+
+
+class PlanContext(Protocol):
+    """What /plan may use."""
+
+    session: SessionBase
+    conversation: Conversation
+    workspace: SessionWorkspace
+    models: Models
+    titles: Titles
+
+    async def prepare(self) -> None: ...
+
+    async def user_message(self, blocks: list[Json], text: str) -> UserMessage: ...
+
+    async def opening_messages(self, blocks: list[Json], text: str) -> list[Message]: ...
+
+    async def run(self, messages: Sequence[Message], first: Sequence[Hooks], *, steer_at_once: bool) -> Outcome: ...
+
+    def follow_up(self, outcome: Outcome, request: str) -> None: ...
 
 
 class Halted(Exception):
@@ -39,77 +66,77 @@ class Halted(Exception):
         self.outcome = outcome
 
 
-@dataclass(slots=True)
-class PhaseCard:
-    proposal: Proposal
-    call: ToolCall = field(default_factory=lambda: ToolCall("plan", {}))
-    result: ToolResult = field(default_factory=lambda: ToolResult.of("Stopped before its end.", "interrupted"))
+class Phases:
+    def __init__(self, context: PlanContext, subagents: Subagents, frontend: Frontend) -> None:
+        self._context = context
+        self._conversation = context.conversation
+        self._subagents = subagents
+        self._frontend = frontend
 
+    async def explore(self, plan: Plan) -> str:
+        message = await self._with_attachments(plan, prompt("plan/explore", request=plan.request))
+        history = (*self._conversation.context.messages, *self._conversation.notes)  # a note may tell of an /undo
+        task = SubagentTask("Explore", prompt("plan/explorer"), message, history=history)
+        return _answer(await self._subagents.run_on_card(task), "The explorer")
 
-@contextmanager
-def showing(thread: Conversation, proposal: Proposal) -> Iterator[PhaseCard]:
-    """A tool card that belongs to no reply. Only its end is stored, so a crash leaves none that spins forever."""
-    card = PhaseCard(proposal)
-    thread.show(ToolProposed(card.call, proposal))
-    try:
-        yield card
-    finally:
-        thread.record(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)))
+    async def write_plan(self, plan: Plan) -> str:
+        text = prompt("plan/write", request=plan.request, findings=plan.findings)
+        if plan.text:
+            text += "\n\n" + prompt("plan/revise", plan=plan.text, wishes="\n\n".join(plan.wishes))
+        message = await self._with_attachments(plan, text)
+        task = SubagentTask("Plan again" if plan.text else "Plan", prompt("plan/planner"), message)
+        return _answer(await self._subagents.run_on_card(task, _plan_result), "The planner")
 
+    async def ask_approval(self) -> tuple[PlanAnswer, str]:
+        """The answer and, for an edit, the user's words; without those, the next prompt will bring them.
 
-async def explore(runtime: Runtime, plan: Plan) -> str:
-    task = await _with_attachments(runtime, plan, prompt("plan/explore", request=plan.request))
-    history = (*runtime.thread.context.messages, *runtime.thread.notes)  # those may tell of an /undo or of findings
-    brief = SubagentTask("Explore", prompt("plan/explorer"), task, history=history)
-    return _answer(await _fork(runtime, brief, SubagentReport.as_result), "The explorer")
+        This goes straight to the front end, so that no mode, rule or grant answers for the user.
+        """
+        while True:
+            with self._conversation.card(Proposal("Carry out this plan?")) as card:
+                answer = await self._frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
+                card.proposal, card.result = Proposal(_ANSWER_TITLES[answer]), ToolResult(())
+            if answer != "edit" or self._frontend.asker is None:
+                return answer, ""
+            try:
+                wish = "\n".join(await self._frontend.asker(Question(WHAT_TO_CHANGE)))
+            except NotAsked:
+                return answer, ""
+            if wish:  # a form that was closed brings the question back
+                self._conversation.say(f"Planning again, as you asked: {wish}")  # the form itself is not stored
+                return answer, wish
 
+    async def changes_so_far(self) -> Changes:
+        try:
+            return await self._context.workspace.prompt_changes()
+        except CheckpointError:
+            return None
 
-async def write_plan(runtime: Runtime, plan: Plan) -> str:
-    text = prompt("plan/write", request=plan.request, findings=plan.findings)
-    if plan.text:
-        text += "\n\n" + prompt("plan/revise", plan=plan.text, wishes="\n\n".join(plan.wishes))
-    task = await _with_attachments(runtime, plan, text)
-    brief = SubagentTask("Plan again" if plan.text else "Plan", prompt("plan/planner"), task)
-    return _answer(await _fork(runtime, brief, _plan_result), "The planner")
+    async def review(self, plan: Plan, changes: Changes) -> JudgeVerdict:
+        """Anything but a clear DONE has not passed."""
+        text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await self._as_diff(changes))
+        title, message = "Review again" if plan.cycles else "Review", await self._with_attachments(plan, text)
+        task = SubagentTask(title, prompt("plan/reviewer"), message, restriction="no-edits")
+        report = await self._subagents.run_on_card(task, _review_result)
+        if report.outcome == Success("rejected") or isinstance(report.outcome, Failed):
+            raise Halted(report.outcome)
+        return _verdict(report)
 
+    async def _with_attachments(self, plan: Plan, text: str) -> UserMessage:
+        return UserMessage((await self._context.user_message(plan.attachments, text)).content)
 
-async def changes_so_far(runtime: Runtime) -> Changes:
-    try:
-        return await runtime.bench.turn_changes()
-    except CheckpointError:
-        return None
-
-
-async def review(runtime: Runtime, plan: Plan, changes: Changes) -> JudgeVerdict:
-    """Anything but a clear DONE has not passed."""
-    text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await _as_diff(runtime, changes))
-    task = await _with_attachments(runtime, plan, text)
-    title = "Review again" if plan.cycles else "Review"
-    report = await _fork(
-        runtime, SubagentTask(title, prompt("plan/reviewer"), task, restriction="no-edits"), _review_result
-    )
-    if report.outcome == Success("rejected") or isinstance(report.outcome, Failed):
-        raise Halted(report.outcome)
-    return _verdict(report)
-
-
-async def _fork(
-    runtime: Runtime, brief: SubagentTask, result_of: Callable[[SubagentReport], ToolResult]
-) -> SubagentReport:
-    with showing(runtime.thread, Proposal(brief.title, "think")) as card:
-        runtime.thread.show(ToolStart(card.call, card.proposal))
-        report = await runtime.forks.run(brief, card.call.id)
-        card.result = result_of(report)
-    return report
-
-
-async def _with_attachments(runtime: Runtime, plan: Plan, text: str) -> UserMessage:
-    return UserMessage((await runtime.user_message(Prompt(plan.attachments), text)).content)
+    async def _as_diff(self, changes: Changes) -> str:
+        context = self._context
+        if not (changes := context.workspace.fit_for_review(changes or ())):
+            return "None are on record."
+        diff = await anyio.to_thread.run_sync(fenced_diff, changes, context.workspace.roots, abandon_on_cancel=True)
+        window = context.models.compactor.window(context.session.model)  # as characters, about a quarter of it
+        return abridge(diff, min(window, MAX_REVIEWED_DIFF))
 
 
 def _answer(report: SubagentReport, who: str) -> str:
-    if report.is_whole and (answer := without_thinking(report.text)):
-        return answer
+    if report.is_whole:
+        return report.text
     if report.outcome == Success() or isinstance(report.outcome, ToolLoopLimit):
         raise Halted(ToolLoopLimit(f"{who} gave no answer. Try again, or pick another model."))
     raise Halted(report.outcome)
@@ -119,8 +146,7 @@ def _verdict(report: SubagentReport) -> JudgeVerdict:
     verdict = parse_verdict(report.text, yes="DONE", no="NEEDS_FIX") if report.is_whole else None
     if verdict and (verdict.passed or verdict.details):
         return verdict
-    answer = abridge(without_thinking(report.text), MAX_UNCLEAR_ANSWER) or "(none)"
-    return JudgeVerdict(False, prompt("plan/unclear", answer=answer))
+    return JudgeVerdict(False, prompt("plan/unclear", answer=abridge(report.text, MAX_UNCLEAR_ANSWER) or "(none)"))
 
 
 def _plan_result(report: SubagentReport) -> ToolResult:
@@ -132,11 +158,3 @@ def _review_result(report: SubagentReport) -> ToolResult:
         return report.as_result()
     verdict = _verdict(report)
     return ToolResult.of(f"{'DONE' if verdict.passed else 'NEEDS_FIX'}\n{verdict.details}".strip())
-
-
-async def _as_diff(runtime: Runtime, changes: Changes) -> str:
-    if not (changes := runtime.bench.fit_for_review(changes or ())):
-        return "None are on record."
-    diff = await anyio.to_thread.run_sync(fenced_diff, changes, runtime.bench.roots, abandon_on_cancel=True)
-    window = runtime.models.compactor.window(runtime.session.model)  # as characters, about a quarter of it
-    return abridge(diff, min(window, MAX_REVIEWED_DIFF))

@@ -1,9 +1,9 @@
-"""The review as the first gate of the implementing run. It is the one gate that does not fail open."""
+"""The review as the first gate of the implementing run. Unlike other gates, it lets nothing pass if it fails."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
-from acp_agent.gates.finalization import may_speak
+from acp_agent.gates.finalization import may_follow_up
 from acp_agent.gates.verdicts import JudgeVerdict
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
@@ -11,7 +11,7 @@ from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.session.events import UNSPOKEN
 from acp_agent.session.plan.phases import Changes
-from acp_agent.session.plan.state import Plan
+from acp_agent.session.state import Plan
 
 
 def next_step(verdict: JudgeVerdict, cycles: int, max_cycles: int) -> Literal["done", "fix", "give_up"]:
@@ -43,7 +43,7 @@ class ReviewGate(Hooks):
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
         changes = await self._changes()
         self._catch_up(run, changes)
-        if self.is_final or not may_speak(run, self._max_turns):
+        if self.is_final or not may_follow_up(run, self._max_turns):
             return ()
         self.verdict = await self._review(changes)
         if next_step(self.verdict, self._plan.cycles, self._max_cycles) != "fix":

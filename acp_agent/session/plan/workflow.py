@@ -1,11 +1,9 @@
 """/plan from its request to its closing words. Only a review's DONE ends it with a plain Success."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -14,146 +12,138 @@ from acp_agent.loop.messages import Json, Message, UserMessage
 from acp_agent.loop.outcomes import AwaitingApproval, Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.prompts import prompt as model_text
 from acp_agent.session.events import UNSPOKEN
+from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.plan import phases
-from acp_agent.session.plan.approval import WHAT_TO_CHANGE, ask_about_plan
-from acp_agent.session.plan.arguments import parse_arguments
-from acp_agent.session.plan.phases import Halted
+from acp_agent.session.plan.parsing import parse_arguments, steps_of
+from acp_agent.session.plan.phases import WHAT_TO_CHANGE, Halted, Phases, PlanContext
 from acp_agent.session.plan.review_gate import ReviewGate
-from acp_agent.session.plan.state import Plan, drop_plan, keep, kept_plan
-from acp_agent.session.plan.steps import steps_of
-
-if TYPE_CHECKING:
-    from acp_agent.session.runtime import Runtime
+from acp_agent.session.state import Plan, PlanStage
+from acp_agent.session.subagents import Subagents
 
 _USAGE = "Say what to plan: `/plan REQUEST`, or `/plan --confirm REQUEST` to approve the plan before it is carried out."
 _UNAPPROVED = Success("rejected")
 
 
-async def plan_command(runtime: Runtime, prompt: Prompt, text: str) -> str | Outcome:
-    request, confirm, cancel = parse_arguments(text)
-    kept = kept_plan(runtime.thread)
-    if cancel:
-        drop_plan(runtime.thread)
-        return "The plan is cancelled." if kept else "No plan is waiting."
-    if request:
-        runtime.titles.name_after(request)
-        drop_plan(runtime.thread)
-        workflow = _Workflow(runtime, Plan(request, _attachments(prompt)))
-        return await workflow.guarded(workflow.begin(confirm=confirm or runtime.session.settings.plan.confirm))
-    if kept is None:
-        return _USAGE
-    workflow = _Workflow(runtime, kept)
-    return await workflow.guarded(workflow.offer(confirm=True))
+class Planner:
+    def __init__(self, context: PlanContext, subagents: Subagents, frontend: Frontend) -> None:
+        self._context = context
+        self._conversation = context.conversation
+        self._settings = context.session.settings
+        self._phases = Phases(context, subagents, frontend)
 
+    async def command(self, prompt: Prompt, text: str) -> str | Outcome:
+        request, confirm, cancel = parse_arguments(text)
+        kept = deepcopy(self._conversation.state.plan)
+        if cancel:
+            self._drop()
+            return "The plan is cancelled." if kept else "No plan is waiting."
+        if request:
+            self._context.titles.name_after(request)
+            self._drop()
+            plan = Plan(request, _attachments(prompt))
+            return await self._reporting(self._begin(plan, confirm=confirm or self._settings.plan.confirm))
+        return await self._reporting(self._offer(kept, confirm=True)) if kept else _USAGE
 
-async def continue_plan(runtime: Runtime, prompt: Prompt) -> Outcome | None:
-    """Take a prompt that is no command, if a plan is waiting for it."""
-    plan = kept_plan(runtime.thread)
-    if plan is None or not runtime.session.settings.plan.enabled:
+    async def take_if_waiting(self, prompt: Prompt) -> Outcome | None:
+        """Take a prompt that is no command, if a plan is waiting for it."""
+        plan = deepcopy(self._conversation.state.plan)
+        if plan is None or not self._settings.plan.enabled:
+            return None
+        if plan.stage == "editing" and prompt.blocks:
+            self._conversation.keep_from_model(prompt.text)
+            plan.attachments += _attachments(prompt)
+            return await self._reporting(self._edit(plan, prompt.text))
+        if plan.stage == "paused":
+            self._drop()
+            return None if prompt.blocks else await self._reporting(self._work(plan, []))
         return None
-    workflow = _Workflow(runtime, plan)
-    if plan.stage == "editing" and prompt.blocks:
-        runtime.thread.set_aside(prompt)
-        plan.attachments += _attachments(prompt)
-        return await workflow.guarded(workflow.edit(prompt.text))
-    if plan.stage == "paused":
-        drop_plan(runtime.thread)
-        return None if prompt.blocks else await workflow.guarded(workflow.work([]))
-    return None
 
-
-class _Workflow:
-    def __init__(self, runtime: Runtime, plan: Plan) -> None:
-        self._runtime = runtime
-        self._thread = runtime.thread
-        self._plan = plan
-        self._settings = runtime.session.settings
-
-    async def guarded(self, steps: Awaitable[Outcome]) -> Outcome:
-        """However the steps end, the thread says so."""
+    async def _reporting(self, steps: Awaitable[Outcome]) -> Outcome:
+        """However the steps end, the user is told."""
         try:
             return await steps
         except Halted as halted:
             self._say_not_done(halted.outcome)
             return halted.outcome
         except anyio.get_cancelled_exc_class():
-            self._thread.say(f"**Not done.** It was cancelled.{self._way_back()}")
+            self._conversation.say(f"**Not done.** It was cancelled.{self._way_back()}")
             raise
 
-    async def begin(self, *, confirm: bool) -> Outcome:
-        await self._runtime.prepare()
-        self._plan.findings = await phases.explore(self._runtime, self._plan)
-        self._plan.text = await phases.write_plan(self._runtime, self._plan)
-        return await self.offer(confirm=confirm)
+    async def _begin(self, plan: Plan, *, confirm: bool) -> Outcome:
+        await self._context.prepare()
+        plan.findings = await self._phases.explore(plan)
+        plan.text = await self._phases.write_plan(plan)
+        return await self._offer(plan, confirm=confirm)
 
-    async def edit(self, wish: str) -> Outcome:
-        await self._revise(wish)
-        return await self.offer(confirm=True)
+    async def _edit(self, plan: Plan, wish: str) -> Outcome:
+        await self._revise(plan, wish)
+        return await self._offer(plan, confirm=True)
 
-    async def offer(self, *, confirm: bool) -> Outcome:
+    async def _offer(self, plan: Plan, *, confirm: bool) -> Outcome:
         while True:
-            keep(self._thread, self._plan, "held")
-            self._thread.say(self._plan.text)
-            if self._runtime.session.mode == "read-only":
+            self._keep(plan, "held")
+            self._conversation.say(plan.text)
+            if self._context.session.mode == "read-only":
                 return self._leave("Read-only mode allows no changes. Switch the mode, then send `/plan` to go on.")
-            match await ask_about_plan(self._runtime) if confirm else ("approve", ""):
+            match await self._phases.ask_approval() if confirm else ("approve", ""):
                 case "approve", _:
-                    return await self._implement()
+                    return await self._implement(plan)
                 case "edit", "":
-                    keep(self._thread, self._plan, "editing")
+                    self._keep(plan, "editing")
                     return self._leave(f"{WHAT_TO_CHANGE} Say so in your next message, or send `/plan --cancel`.")
                 case "edit", wish:
-                    await self._revise(wish)
+                    await self._revise(plan, wish)
                 case "cancel", _:
-                    drop_plan(self._thread)
+                    self._drop()
                     return self._leave("The plan is cancelled. Nothing was changed.")
                 case _:
                     return self._leave(f"The plan was not approved, so nothing was changed.{self._way_back()}")
 
-    async def work(self, messages: list[Message]) -> Outcome:
-        runtime, plan = self._runtime, self._plan
+    async def _work(self, plan: Plan, messages: list[Message]) -> Outcome:
         gate = ReviewGate(
             plan,
-            partial(phases.review, runtime, plan),
-            partial(phases.changes_so_far, runtime),
+            partial(self._phases.review, plan),
+            self._phases.changes_so_far,
             max_cycles=self._settings.plan.max_cycles,
             max_turns=self._settings.max_turns,
         )
-        outcome = await runtime.run(messages, [gate], steer_at_once=True)  # a correction may have come while planning
+        outcome = await self._context.run(
+            messages, [gate], steer_at_once=True
+        )  # a correction may have come while planning
         if isinstance(outcome, AwaitingApproval):
-            keep(self._thread, plan, "paused")
+            self._keep(plan, "paused")
             return outcome
         if isinstance(outcome, Failed) and isinstance(outcome.error, Halted):
             outcome = outcome.error.outcome
-        outcome = self._conclude(outcome, gate)
-        runtime.follow_up(outcome, plan.request)
+        outcome = self._conclude(plan, outcome, gate)
+        self._context.follow_up(outcome, plan.request)
         return outcome
 
-    async def _revise(self, wish: str) -> None:
-        keep(self._thread, self._plan, "held")  # a failure or a cancel leaves the earlier plan
-        self._plan.wishes.append(wish)
-        await self._runtime.prepare()
-        self._plan.text = await phases.write_plan(self._runtime, self._plan)
+    async def _revise(self, plan: Plan, wish: str) -> None:
+        self._keep(plan, "held")  # a failure or a cancel leaves the earlier plan
+        plan.wishes.append(wish)
+        await self._context.prepare()
+        plan.text = await self._phases.write_plan(plan)
 
-    async def _implement(self) -> Outcome:
-        runtime, plan = self._runtime, self._plan
+    async def _implement(self, plan: Plan) -> Outcome:
         seed = model_text("plan/implement", request=plan.whole_request, plan=plan.text, findings=plan.findings)
-        *earlier, opening = await runtime.opening_messages(Prompt(plan.attachments), seed)
+        *earlier, opening = await self._context.opening_messages(plan.attachments, seed)
         assert isinstance(opening, UserMessage)
-        drop_plan(self._thread)
-        runtime.bench.checkpoints.begin_turn(f"/plan {plan.request}")
-        self._thread.record(PlanChanged(tuple(map(Todo, steps_of(plan.text)))))
-        return await self.work([*earlier, replace(opening, as_sent=UNSPOKEN)])
+        self._drop()
+        self._context.workspace.checkpoints.begin_prompt(f"/plan {plan.request}")
+        self._conversation.record(PlanChanged(tuple(map(Todo, steps_of(plan.text)))))
+        return await self._work(plan, [*earlier, replace(opening, as_sent=UNSPOKEN)])
 
-    def _conclude(self, outcome: Outcome, gate: ReviewGate) -> Outcome:
+    def _conclude(self, plan: Plan, outcome: Outcome, gate: ReviewGate) -> Outcome:
         verdict = gate.verdict
         if outcome == Success() and verdict and verdict.passed and gate.is_final:
-            self._thread.record(PlanChanged(tuple(Todo(todo.content, "completed") for todo in self._thread.todos)))
-            self._thread.say(f"**Done.** The review passed. {verdict.details}".strip())
+            self._conversation.record(
+                PlanChanged(tuple(Todo(todo.content, "completed") for todo in self._conversation.todos))
+            )
+            self._conversation.say(f"**Done.** The review passed. {verdict.details}".strip())
             return outcome
         if outcome == Success() and gate.is_final:
-            cycles = f"{self._plan.cycles} fix cycle{'' if self._plan.cycles == 1 else 's'}"
+            cycles = f"{plan.cycles} fix cycle{'' if plan.cycles == 1 else 's'}"
             outcome = ToolLoopLimit(f"The review had not passed after {cycles}.")
         elif outcome == Success():
             outcome = ToolLoopLimit("The work ended without a review, at the turn limit or after a rejected call.")
@@ -162,13 +152,21 @@ class _Workflow:
 
     def _say_not_done(self, outcome: Outcome, remaining: str = "") -> None:
         rest = f"\n\nWhat remains, by the last review:\n\n{remaining}" if remaining else ""
-        self._thread.say(f"**Not done.** {_why(outcome)}{self._way_back()}{rest}")
+        self._conversation.say(f"**Not done.** {_why(outcome)}{self._way_back()}{rest}")
+
+    def _keep(self, plan: Plan, stage: PlanStage) -> None:
+        with self._conversation.changing_state() as state:
+            state.plan = replace(deepcopy(plan), stage=stage)
+
+    def _drop(self) -> None:
+        with self._conversation.changing_state() as state:
+            state.plan = None
 
     def _way_back(self) -> str:
-        return " `/plan` brings the plan back." if kept_plan(self._thread) else ""
+        return " `/plan` brings the plan back." if self._conversation.state.plan else ""
 
     def _leave(self, words: str) -> Outcome:
-        self._thread.say(words)
+        self._conversation.say(words)
         return _UNAPPROVED
 
 

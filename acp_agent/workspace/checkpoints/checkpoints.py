@@ -62,7 +62,7 @@ class Checkpoints:
         self._has_explained = False
         self.changing_commands = 0  # how many commands have changed a file
 
-    def begin_turn(self, label: str = "") -> None:
+    def begin_prompt(self, label: str = "") -> None:
         """What changes from here on is undone together. Reports quote the label."""
         self._next_label = " ".join(label[: 4 * _MAX_LABEL_CHARACTERS].split())[:_MAX_LABEL_CHARACTERS]
 
@@ -111,12 +111,12 @@ class Checkpoints:
         prompt = await self._run(self._journal.last_done)
         return await self._run(self._net_changes, prompt.steps) if prompt else []
 
-    async def turn_changes(self) -> list[Change]:
+    async def prompt_changes(self) -> list[Change]:
         """What the current prompt has changed so far, by tools and by commands."""
         return await self._run(lambda: self._net_changes(self._recorder.steps()))
 
     async def mark(self) -> int:
-        """Identifies the current state of the files, until the next `begin_turn`."""
+        """Identifies the current state of the files, until the next `begin_prompt`."""
         return len(await self._run(self._recorder.steps))
 
     async def changes_to(self, mark: int) -> list[Change]:
@@ -151,7 +151,7 @@ class Checkpoints:
             self._is_in_use = True
             threading.Thread(target=partial(prune_if_due, self._store, self._environ), daemon=True).start()
         if self._next_label is not None:  # deferred until now, so that a prompt which changes nothing costs nothing
-            self._worker.submit(self._recorder.begin_turn, self._next_label)
+            self._worker.submit(self._recorder.begin_prompt, self._next_label)
             self._next_label = None
         return self._worker.submit(work, *args, **kwargs)
 

@@ -41,7 +41,7 @@ class Recorder:
         self._snapshots: list[Snapshot] = []
         self._edited_before: dict[Path, Version | None] = {}
 
-    def begin_turn(self, label: str) -> None:
+    def begin_prompt(self, label: str) -> None:
         self._label, self._file, self._edited, self._missing_folders = label, None, {}, {}
 
     def steps(self) -> list[FileStep]:

@@ -32,7 +32,7 @@ class Project:
         self.undo = Checkpoints(self.data, session, roots, lambda: files, environ=self.environ, say=self.said.append)
         self.files = files = Files(roots, editor, self.undo)
         self.opened.append(self.undo)
-        self.undo.begin_turn()
+        self.undo.begin_prompt()
         return self.undo
 
     def put(self, name, content):

@@ -35,7 +35,7 @@ async def test_files_in_nested_repositories_are_covered(project):
     before = project.tree()
     await project.run("echo changed > inner/a; rm inner/deeper/b; touch bare/new")
     assert not (await project.undo.undo()).left_alone and project.tree() == before
-    project.undo.begin_turn()
+    project.undo.begin_prompt()
     await project.run("git init -q made; touch made/file")
     assert project.left(await project.undo.undo()).keys() == {"made/.git"} and not (project.dir / "made/file").exists()
 
@@ -45,7 +45,7 @@ async def test_ignore_rules_above_the_root_hold_and_its_siblings_are_not_watched
     project.sh("echo old > app/forced.log; git add -f app/forced.log")
     project.open(cwd=project.dir / "app")
     await project.run("touch sibling app/a.log app/a.tmp app/a.py; echo new > app/forced.log")
-    names = [os.path.relpath(change.path, project.dir) for change in await project.undo.turn_changes()]
+    names = [os.path.relpath(change.path, project.dir) for change in await project.undo.prompt_changes()]
     assert names == ["app/a.py", "app/forced.log"]
 
 
@@ -61,7 +61,7 @@ async def test_our_data_folder_inside_the_project_is_left_out(project):
     project.data = project.dir / "data"
     project.open()
     await project.run("echo x > data/sessions.db; touch a")
-    assert [change.path for change in await project.undo.turn_changes()] == [f"{project.dir}/a"]
+    assert [change.path for change in await project.undo.prompt_changes()] == [f"{project.dir}/a"]
 
 
 async def test_a_file_that_stops_being_ignored_is_not_taken_for_new(project):
@@ -125,7 +125,7 @@ async def test_a_cancel_does_not_wait_for_the_checkpoint_and_later_work_is_not_c
     stopped = time.time()
     while project.put("by the user", "x").stat().st_ctime <= stopped:
         pass
-    project.undo.begin_turn()
+    project.undo.begin_prompt()
     released.set()
     await project.undo.undo()
     assert project.tree().keys() == {"by the user"}
@@ -162,7 +162,7 @@ async def test_a_damaged_index_is_rebuilt(project):
     await project.run("echo one > a")
     (latest,) = project.data.glob("checkpoints/indexes/*/latest.index")
     latest.write_bytes(b"rubbish" * 20)
-    project.undo.begin_turn()
+    project.undo.begin_prompt()
     await project.run("rm a")
     await project.undo.undo()
     assert project.text("a") == "one\n" and not project.said
@@ -174,7 +174,7 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     project.put("a", "ancient\n")
     await project.run("echo old > a")
     (old_turn,) = project.data.glob("checkpoints/sessions/*/*")
-    project.undo.begin_turn()
+    project.undo.begin_prompt()
     await project.run("echo new > a")
     store = ObjectStore(project.data)
     ancient = store.put(b"ancient\n")

@@ -28,7 +28,7 @@ async def test_undo_takes_back_edits_and_commands_and_redo_brings_them_back(proj
     project.put("notes.txt", b"alpha\r\ncaf\xe9\r\n")
     project.put("gone.txt", "keep\n")
     before = project.tree()
-    project.undo.begin_turn("Tidy\nup.")
+    project.undo.begin_prompt("Tidy\nup.")
     await project.edit("notes.txt", "alpha", "beta")
     await project.run("rm gone.txt; mkdir -p new/deep new/empty; echo x > new/deep/made.txt; echo more >> notes.txt")
     after = project.tree()
@@ -48,9 +48,9 @@ async def test_undo_takes_back_edits_and_commands_and_redo_brings_them_back(proj
 async def test_repeated_undo_goes_further_back_past_idle_turns_and_a_restart(project):
     project.put("a", "0\n")
     for number in (1, 2, 3):
-        project.undo.begin_turn()
+        project.undo.begin_prompt()
         await project.run(f"echo {number} > a")
-        project.undo.begin_turn()
+        project.undo.begin_prompt()
         await project.run("cat a; echo > scratch; mkdir -p __pycache__; touch __pycache__/x")
         await project.run("rm scratch")
     seen = []
@@ -70,7 +70,7 @@ async def test_there_is_nothing_to_undo_at_first_or_in_another_session(project):
 async def test_a_new_change_ends_redo(project):
     await project.run("touch a")
     await project.undo.undo()
-    project.undo.begin_turn()
+    project.undo.begin_prompt()
     await project.run("touch b")
     assert await project.undo.redo() is None
     await project.undo.undo()
@@ -194,7 +194,7 @@ async def test_a_mark_restores_only_what_came_after_it(project):
     assert await project.undo.changes_to(mark) == [(str(path), "red\n", "green\n"), (f"{project.dir}/b", "x\n", None)]
     assert project.text("a") == "red\n"
     await project.undo.restore(mark)
-    assert await project.undo.turn_changes() == [(str(path), "one\n", "green\n")]
+    assert await project.undo.prompt_changes() == [(str(path), "one\n", "green\n")]
     await project.undo.undo()
     assert project.tree().keys() == {"a"} and project.text("a") == "one\n"
 
@@ -202,10 +202,10 @@ async def test_a_mark_restores_only_what_came_after_it(project):
 async def test_changes_are_text_with_stand_ins_for_binaries_and_secrets(project):
     project.put("dos", b"one\r\n")
     await project.run(r"printf 'two\r\n' > dos; printf '\0\1\2' > blob; echo KEY=hunter2 > .env")
-    secret, binary, text = await project.undo.turn_changes()
+    secret, binary, text = await project.undo.prompt_changes()
     assert "hunter2" not in secret.new and "binary: 3 bytes" in binary.new and text[1:] == ("one\n", "two\n")
-    project.undo.begin_turn()
-    assert await project.undo.turn_changes() == [] and await project.undo.diff() == [secret, binary, text]
+    project.undo.begin_prompt()
+    assert await project.undo.prompt_changes() == [] and await project.undo.diff() == [secret, binary, text]
 
 
 NAMES = ["a", "b c", "-d", "é*", "x\ny", "sub/a", "sub/deep/b", ":(top)q", "other/[z]"]
@@ -244,7 +244,7 @@ async def test_undo_restores_the_tree_after_random_turns(project, seed):
         project.put(name, f"start{number:02}\nrest")
     states = [files()]
     for turn in range(3):
-        project.undo.begin_turn()
+        project.undo.begin_prompt()
         await project.patch(f"*** Add File: turn{turn}\n+x")
         for _ in range(rng.randint(1, 5)):
             await act_at_random(project, rng)

@@ -1,0 +1,83 @@
+"""What every part of a session may know: its folders, settings, store and inbox, and the user's choices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from acp_agent.config.home import Home
+from acp_agent.config.loading import Config
+from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
+from acp_agent.permissions.modes import MODES, Mode
+from acp_agent.providers.registry import Providers
+from acp_agent.session.inbox import Inbox
+from acp_agent.store.sessions import SessionInfo
+from acp_agent.store.store import Store
+
+if TYPE_CHECKING:
+    from acp_agent.loop.hooks import Hooks
+    from acp_agent.loop.model import StreamFunction
+    from acp_agent.loop.tools import Tool
+
+
+class BadInput(Exception):
+    """A prompt or a choice that cannot be used. The message says why."""
+
+
+class Services(NamedTuple):
+    """What all the sessions of one process share."""
+
+    home: Home
+    store: Store
+    environ: Mapping[str, str]
+
+
+class SessionSpec(NamedTuple):
+    """Where a session works, and what the editor or the embedding program adds to it."""
+
+    cwd: Path
+    additional_directories: tuple[Path, ...] = ()
+    mcp_servers: Sequence[Any] = ()
+    system_prompt: str | None = None
+    tools: Sequence[Tool] = ()
+    hooks: Sequence[Hooks] = ()
+    stream: StreamFunction | None = None  # serves the provider of the session's model
+
+
+class SessionBase:
+    def __init__(
+        self, services: Services, spec: SessionSpec, config: Config, providers: Providers, info: SessionInfo
+    ) -> None:
+        self.id = info.id
+        self.home, self.store, self.environ = services
+        self.spec = spec
+        self.config = config
+        self.settings = config.settings
+        self.providers = providers
+        self.model = info.model or providers.starting_model or ""
+        self.mode: Mode = info.mode if info.mode in MODES else self.settings.mode
+        self.thinking: ThinkingLevel = info.thinking if info.thinking in THINKING_LEVELS else self.settings.thinking
+        self.inbox = Inbox()
+
+    def choose(self, option: str, value: str) -> None:
+        """Set "mode", "model" or "thinking". It holds from the next model request or tool call."""
+        model, mode, thinking = self.model, self.mode, self.thinking
+        if option == "model":
+            try:
+                self.providers.check(value)
+            except ValueError as error:
+                raise BadInput(str(error)) from None
+            model = value
+        elif option == "mode":
+            mode = cast(Mode, _one_of(list(MODES), value, "mode"))
+        elif _one_of(["mode", "model", "thinking"], option, "option"):
+            thinking = cast(ThinkingLevel, _one_of(THINKING_LEVELS, value, "thinking level"))
+        self.store.update(self.id, model=model, mode=mode, thinking=thinking)
+        self.model, self.mode, self.thinking = model, mode, thinking
+
+
+def _one_of(choices: Sequence[str], value: str, noun: str) -> str:
+    if value not in choices:
+        raise BadInput(f"There is no {noun} {value!r}. Use one of {', '.join(choices)}.")
+    return value

@@ -1,0 +1,46 @@
+"""What a session stores beside its messages. The field names are a stored format: add to them, but rename none."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self, TypeAlias
+
+from acp_agent.loop.messages import Json
+
+PlanStage: TypeAlias = Literal[
+    "held",  # a bare /plan asks about it again
+    "editing",  # the next prompt says what to change
+    "paused",  # a call of its implementation awaits approval
+]
+
+
+@dataclass(slots=True)
+class Plan:
+    request: str
+    attachments: list[Json]  # ACP content blocks
+    findings: str = ""
+    text: str = ""
+    wishes: list[str] = field(default_factory=list)  # what the user wanted changed, or said during the work
+    cycles: int = 0  # how often a review has sent the work back
+    stage: PlanStage = "held"
+
+    @property
+    def whole_request(self) -> str:
+        return "\n\n".join([self.request, *self.wishes])
+
+
+@dataclass(slots=True)
+class SessionState:
+    goal: str | None = None
+    plan: Plan | None = None
+    notes: list[list[str]] = field(default_factory=list)  # tag and text of what the model reads before the next prompt
+    made_for: Json = field(default_factory=dict)  # the folders and the client's prompt that the system prompt names
+    told_read_only: bool = False  # whether the model was last told that the mode is read-only
+    settled_files: dict[str, Any] = field(default_factory=dict)  # what the agent's commands and /undo left in files
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        known = {each.name: stored[each.name] for each in fields(cls) if stored.get(each.name) is not None}
+        plan = known.pop("plan", None)
+        return cls(**known, plan=Plan(**plan) if plan else None)
+
+    def to_json(self) -> Json:
+        return {name: value for name, value in asdict(self).items() if value}
