@@ -7,7 +7,7 @@ from acp_agent.guards.progress import ProgressGuard, TurnLimit
 from acp_agent.guards.recovery import Recovery
 from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.repeats import Repeats
-from acp_agent.guards.safe_state import Restorer, SafeState
+from acp_agent.guards.safe_state import SafeState, StateRestorer
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.hooks import Hooks
 from acp_agent.workspace.roots import Roots
@@ -19,7 +19,7 @@ def guards(
     roots: Roots,
     max_turns: int,
     check_commands: Sequence[str] = (),
-    checkpoints: Restorer | None = None,
+    checkpoints: StateRestorer | None = None,
 ) -> list[Hooks]:
     """Repair comes first, so that the others count a call by its final name and arguments."""
     safe_state = SafeState(settings, checkpoints, check_commands) if settings.safe_state != "off" else None

@@ -18,7 +18,7 @@ from acp_agent.workspace.checkpoints.rewinder import UndoReport
 log = logging.getLogger(__name__)
 
 
-class Restorer(Protocol):
+class StateRestorer(Protocol):
     async def mark(self) -> Any:
         """Name the present state of the files."""
 
@@ -37,7 +37,9 @@ class _RestoreResult(NamedTuple):
 class SafeState(Hooks):
     """Watches the checks. `Recovery`, which keeps the score, says when to abort."""
 
-    def __init__(self, settings: GuardSettings, restorer: Restorer | None, check_commands: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: GuardSettings, restorer: StateRestorer | None, check_commands: Sequence[str] = ()
+    ) -> None:
         self._restorer = restorer if settings.safe_state == "auto" else None
         self._aborts_left = settings.safe_state_aborts
         self._verification = Verification(check_commands)
@@ -93,7 +95,7 @@ class SafeState(Hooks):
             return _RestoreResult()
 
     async def _restore_as_an_edit(
-        self, run: Run, restorer: Restorer, changes: tuple[FileChange, ...]
+        self, run: Run, restorer: StateRestorer, changes: tuple[FileChange, ...]
     ) -> _RestoreResult:
         """The policy, its rules for `edit` and the user all see an ordinary edit, with its own card."""
         call = ToolCall("edit", {})

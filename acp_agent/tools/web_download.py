@@ -32,7 +32,7 @@ warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # it warns abou
 
 
 @dataclass(frozen=True, slots=True)
-class Redirect:
+class HttpRedirect:
     url: str
 
 
@@ -64,12 +64,12 @@ def new_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
 
 
-async def download(client: httpx2.AsyncClient, url: str) -> WebPage | Redirect:
+async def download(client: httpx2.AsyncClient, url: str) -> WebPage | HttpRedirect:
     try:
         with anyio.fail_after(REQUEST_SECONDS):
             async with client.stream("GET", url) as response:
                 if response.has_redirect_location:
-                    return Redirect(normalized(urljoin(url, response.headers["location"])))
+                    return HttpRedirect(normalized(urljoin(url, response.headers["location"])))
                 return await _read(url, response)
     except TimeoutError:
         raise ToolError(f"{url} did not arrive within {REQUEST_SECONDS:g} s.") from None

@@ -10,7 +10,7 @@ from acp_agent.workspace.checkpoints.journal import Entry, Journal
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import mode_of, outermost_missing_folder, real_location, saved_version
 from acp_agent.workspace.checkpoints.scope import Scope
-from acp_agent.workspace.checkpoints.snapshot import Snapshot
+from acp_agent.workspace.checkpoints.snapshot import TreeSnapshot
 from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version
 from acp_agent.workspace.roots import Roots, real_path
 
@@ -38,7 +38,7 @@ class Recorder:
         self._missing_folders: dict[Path, Path | None] = {}
         self._commands = 0
         self._any_ran = False
-        self._snapshots: list[Snapshot] = []
+        self._snapshots: list[TreeSnapshot] = []
         self._edited_before: dict[Path, Version | None] = {}
 
     def begin_prompt(self, label: str) -> None:
@@ -101,14 +101,14 @@ class Recorder:
                 snapshot.close()
         return any(isinstance(entry, FileStep) for entry in found)
 
-    def _snapshot(self, root: Path) -> Snapshot:
+    def _snapshot(self, root: Path) -> TreeSnapshot:
         if root in self._scopes:
             self._store.prepare()
-            return Snapshot(self._scopes[root], ())
+            return TreeSnapshot(self._scopes[root], ())
         scope = self._scopes[root] = Scope(root, self._store, self._environ)
-        return Snapshot(scope, scope.tracked_but_ignored())
+        return TreeSnapshot(scope, scope.tracked_but_ignored())
 
-    def _changes(self, snapshots: Sequence[Snapshot], stopped: float | None) -> list[Entry]:
+    def _changes(self, snapshots: Sequence[TreeSnapshot], stopped: float | None) -> list[Entry]:
         found: list[FileStep | LeftAlone | NewFolder] = []
         for snapshot in snapshots:
             seen = None

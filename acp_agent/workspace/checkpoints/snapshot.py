@@ -19,7 +19,7 @@ _AFTER_THE_STOP = "it changed after the command was stopped"
 _NEW_REPOSITORY = "a command made this repository"
 
 
-class Snapshot:
+class TreeSnapshot:
     def __init__(self, scope: Scope, also: Collection[str]) -> None:
         """Take the checkpoint. `also` names files to cover although they are ignored."""
         self.scope = scope

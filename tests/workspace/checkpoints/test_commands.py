@@ -9,7 +9,7 @@ import pytest
 from acp_agent.workspace.checkpoints import git, index, packs, pruning
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
-from acp_agent.workspace.checkpoints.snapshot import Snapshot
+from acp_agent.workspace.checkpoints.snapshot import TreeSnapshot
 
 
 async def test_the_users_repository_settings_and_filters_play_no_part(project):
@@ -115,8 +115,8 @@ async def test_where_commands_cannot_be_covered_that_is_said_once_and_edits_stil
 
 
 async def test_a_cancel_does_not_wait_for_the_checkpoint_and_later_work_is_not_charged(project, monkeypatch):
-    released, changes = threading.Event(), Snapshot.changes
-    monkeypatch.setattr(Snapshot, "changes", lambda *arguments: released.wait(30) and changes(*arguments))
+    released, changes = threading.Event(), TreeSnapshot.changes
+    monkeypatch.setattr(TreeSnapshot, "changes", lambda *arguments: released.wait(30) and changes(*arguments))
     with anyio.CancelScope() as scope:
         async with project.undo.command_running():
             project.put("by the command", "x")
