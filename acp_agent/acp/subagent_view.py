@@ -17,7 +17,7 @@ Send = Callable[[str, Json], None]  # to a session, by its id
 
 
 @dataclass(slots=True)
-class _Child:
+class _ChildSession:
     card_id: str
     title: str
     session_id: str
@@ -35,12 +35,12 @@ class SubagentView:
         self._send = send
         self._parent = parent
         self._child_bridge = child_bridge
-        self._children: dict[str, _Child] = {}
+        self._children: dict[str, _ChildSession] = {}
 
     def start(self, event: SubagentStarted) -> None:
         child_id = f"{self._session_id}-{event.card_id}"
         bridge = self._child_bridge(child_id) if self._child_bridge else None
-        child = self._children[event.card_id] = _Child(event.card_id, event.title, child_id, bridge)
+        child = self._children[event.card_id] = _ChildSession(event.card_id, event.title, child_id, bridge)
         if child.bridge is None:
             return
         self._announce(child, title=event.title, state={"state": "running"})
@@ -93,11 +93,11 @@ class SubagentView:
         yield
         self._announce(child, state={"state": "running"})
 
-    def _update_card(self, child: _Child, **members: object) -> None:
+    def _update_card(self, child: _ChildSession, **members: object) -> None:
         update = {"sessionUpdate": "tool_call_update", "toolCallId": child.card_id, "status": "in_progress", **members}
         self._send(self._session_id, self.with_link(update))
 
-    def _announce(self, child: _Child, **members: object) -> None:
+    def _announce(self, child: _ChildSession, **members: object) -> None:
         if child.bridge:
             self._send(self._session_id, {"sessionUpdate": "subagent_update", "sessionId": child.session_id, **members})
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from acp_agent.cli.json_output import JsonOutput
@@ -23,28 +24,22 @@ _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": 
 _PLAN_ANSWERS: dict[str, PlanAnswer] = {"y": "approve", "n": "cancel", "e": "edit"}
 
 
+@dataclass(eq=False)
 class TerminalFrontend:
     files = None
 
-    def __init__(
-        self,
-        output: TextOutput | JsonOutput,
-        cwd: Path,
-        keyboard: Keyboard | None,
-        on_output_closed: Callable[[], None],
-    ) -> None:
-        self.pauses = False  # with no keyboard, a request pauses the run rather than being denied
-        self.approved: AwaitingApproval | Plan | None = None
-        self.unanswered: list[str] = []  # the titles of requests that nobody could be asked about
-        self.was_rejected = False
-        self._output = output
-        self._cwd = cwd
-        self._keyboard = keyboard
-        self._on_output_closed = on_output_closed
-        self._early: list[SessionEvent] | None = []
+    output: TextOutput | JsonOutput
+    cwd: Path
+    keyboard: Keyboard | None
+    on_output_closed: Callable[[], None]
+    pauses: bool = False  # with no keyboard, a request pauses the run rather than being denied
+    approved: AwaitingApproval | Plan | None = None
+    unanswered: list[str] = field(default_factory=list)  # the titles of requests that nobody could be asked about
+    was_rejected: bool = False
+    _early: list[SessionEvent] | None = field(default_factory=list)  # events from before `begin`
 
     def begin(self, session: Session) -> None:
-        self._output.begin(session)
+        self.output.begin(session)
         early, self._early = self._early or [], None
         for event in early:
             self.show(event)
@@ -56,9 +51,9 @@ class TerminalFrontend:
         if self._early is not None:
             return self._early.append(event)
         try:
-            return self._output.show(event)
+            return self.output.show(event)
         except OSError:
-            return self._on_output_closed()
+            return self.on_output_closed()
 
     async def drain(self) -> None:
         """Printing blocks, so nothing piles up."""
@@ -69,9 +64,9 @@ class TerminalFrontend:
             if request.proposal == shown:
                 return "allow"
             self.show(Notice("What you approved has changed since it was shown, so it needs approval anew.", "warning"))
-        self._output.request(request)
-        if self._keyboard:
-            return await self._ask_approval(self._keyboard, request)
+        self.output.request(request)
+        if self.keyboard:
+            return await self._ask_approval(self.keyboard, request)
         self.unanswered.append(request.proposal.title)
         if self.pauses:
             return "defer"
@@ -82,18 +77,18 @@ class TerminalFrontend:
         if isinstance(self.approved, Plan):
             self.approved = None
             return "approve"
-        if self._keyboard is None:
+        if self.keyboard is None:
             return "defer"
         options = {"y": "Yes", "n": "No", "e": "Edit it"}
-        return _PLAN_ANSWERS[await self._keyboard.choose(Screen(sys.stderr), request.proposal.title, options)]
+        return _PLAN_ANSWERS[await self.keyboard.choose(Screen(sys.stderr), request.proposal.title, options)]
 
     @property
     def asker(self) -> Asker | None:
-        return self._ask_question if self._keyboard else None
+        return self._ask_question if self.keyboard else None
 
     async def _ask_approval(self, keyboard: Keyboard, request: ApprovalRequest) -> Answer:
-        if isinstance(self._output, JsonOutput):  # the person at the keyboard is not the one who reads stdout
-            TextOutput(self._cwd).request(request)
+        if isinstance(self.output, JsonOutput):  # the person at the keyboard is not the one who reads stdout
+            TextOutput(self.cwd).request(request)
         options = {"y": "Yes", "n": "No"}
         if request.always:
             options["a"] = request.always
@@ -104,14 +99,14 @@ class TerminalFrontend:
         return answer
 
     async def _ask_question(self, question: Question, /) -> list[str]:
-        assert self._keyboard
+        assert self.keyboard
         screen = Screen(sys.stderr)
         numbered = {str(number): option for number, option in enumerate(question.options, 1)}
         screen.line(question.text, "bold")
         for number, option in numbered.items():
             screen.line(f"  {number:>2}  {option}")
         hint = f"{'Numbers' if question.multiple else 'A number'}, or your own words >" if numbered else ">"
-        typed = await self._keyboard.ask(screen, hint) or ""
+        typed = await self.keyboard.ask(screen, hint) or ""
         picked = typed.replace(",", " ").split() if question.multiple else [typed]
         if all(number in numbered for number in picked):
             return [numbered[number] for number in picked]

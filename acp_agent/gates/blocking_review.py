@@ -1,11 +1,10 @@
 """Sends the serious findings of a code review back to the model, and shows the user the rest."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from acp_agent.gates.findings import Finding, list_findings
-from acp_agent.gates.review import Review, review_changes
+from acp_agent.gates.review import Finding, Review, list_findings, review_changes
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.transcript import MAX_MESSAGE, abridge, request_of
 from acp_agent.loop.events import Notice
@@ -19,35 +18,35 @@ from acp_agent.workspace.roots import Roots
 GetChanges: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
 
 
+@dataclass(eq=False)
 class BlockingReview:
     name = "code review"
 
-    def __init__(self, settings: GateSettings, judge: Complete, changes: GetChanges, roots: Roots) -> None:
-        self._settings = settings
-        self._judge = judge
-        self._changes = changes
-        self._roots = roots
-        self._rounds = 0
-        self._reviewed: Sequence[FileChange] = ()  # changes that need no further review
-        self._sent_back_at: int | None = None  # in `run.added`
-        self._shown: set[Finding] = set()
+    settings: GateSettings
+    judge: Complete
+    changes: GetChanges
+    roots: Roots
+    _rounds: int = 0
+    _reviewed: Sequence[FileChange] = ()  # changes that need no further review
+    _sent_back_at: int | None = None  # in `run.added`
+    _shown: set[Finding] = field(default_factory=set)
 
     async def object_to_stop(self, run: Run) -> Note | None:
         if not any(isinstance(message, ToolMessage) for message in run.added):
             return None
-        changes = tuple(await self._changes())
+        changes = tuple(await self.changes())
         if changes == self._reviewed:
             return None
         self._reviewed = changes  # also if the judge fails
         review = await review_changes(
-            self._judge,
+            self.judge,
             changes,
             await request_of(run),
-            roots=self._roots,
-            settings=self._settings,
+            roots=self.roots,
+            settings=self.settings,
             answer=self._answer(run),
         )
-        may_block = self._rounds < self._settings.review_rounds
+        may_block = self._rounds < self.settings.review_rounds
         serious = [finding for finding in review.findings if finding.is_serious and may_block]
         await self._show(run, review, except_for=serious)
         if not serious:
@@ -55,7 +54,7 @@ class BlockingReview:
         self._rounds += 1
         self._reviewed, self._sent_back_at = (), len(run.added)
         listing = list_findings(serious)
-        summary = f"Code review sent these back ({self._rounds} of {self._settings.review_rounds}):\n\n{listing}"
+        summary = f"Code review sent these back ({self._rounds} of {self.settings.review_rounds}):\n\n{listing}"
         return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
 
     def _answer(self, run: Run) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from acp_agent.gates.blocking_review import BlockingReview, GetChanges
-from acp_agent.gates.critic import Critic
 from acp_agent.gates.finalization import Finalization, Gate
-from acp_agent.gates.goal import Goal
+from acp_agent.gates.judge import Critic, Goal
 from acp_agent.gates.settings import GateSettings, ReviewMode
 from acp_agent.gates.todos import Todos
 from acp_agent.gates.verifier import CheckRecord, TieredVerification, Verifier

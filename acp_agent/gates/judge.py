@@ -1,9 +1,18 @@
-"""One call to a judge: no tools, and a time limit."""
+"""The gates that ask a second model whether the work is done, and how such a judge is asked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
 
+from acp_agent.gates.settings import GateSettings
+from acp_agent.gates.transcript import MAX_REQUEST, abridge, request_of, transcript
 from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
+from acp_agent.loop.events import Notice
+from acp_agent.loop.messages import Note, ToolMessage
 from acp_agent.loop.model import Complete
+from acp_agent.loop.state import Run
+from acp_agent.prompts import prompt
 
 
 class JudgeError(Exception):
@@ -24,3 +33,67 @@ async def ask_verdict(judge: Complete, system: str, text: str, seconds: float, *
     if verdict is None:
         raise JudgeError("the judge's verdict was unclear.")
     return verdict
+
+
+class Critic:
+    """Asks a second model whether the request is complete."""
+
+    name = "critic"
+
+    def __init__(self, settings: GateSettings, judge: Complete) -> None:
+        self.settings = settings
+        self.judge = judge
+        self._rounds_left = settings.critic_rounds
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        if not self._rounds_left or not any(isinstance(message, ToolMessage) for message in run.added):
+            return None
+        self._rounds_left -= 1
+        text = prompt(
+            "gates/critic_request",
+            request=await request_of(run),
+            transcript=await transcript(run, self.settings.transcript_characters),
+        )
+        system, seconds = prompt("gates/critic_system"), self.settings.judge_seconds
+        verdict = await ask_verdict(self.judge, system, text, seconds, yes="COMPLETE", no="INCOMPLETE")
+        if verdict.passed:
+            return None
+        summary = f"The critic finds the request incomplete. {verdict.reason}".strip()
+        return Note("critic", prompt("gates/critic", details=verdict.details), summary=summary)
+
+
+@dataclass(eq=False)
+class Goal:
+    """Sends the model back to work until a judge finds that the user's goal is met."""
+
+    name = "goal check"
+
+    settings: GateSettings
+    judge: Complete
+    goal: Callable[[], str | None]
+    on_met: Callable[[], object]
+    _reentries: int = 0
+    _given_up: bool = False
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        goal, settings = self.goal(), self.settings
+        if not goal or self._given_up:
+            return None
+        work = await transcript(run, settings.transcript_characters)
+        text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
+        system = prompt("gates/goal_system")
+        verdict = await ask_verdict(self.judge, system, text, settings.judge_seconds, yes="MET", no="UNMET")
+        if goal != self.goal():  # cleared or replaced while the judge was at work
+            return await self.object_to_stop(run)
+        if verdict.passed:
+            self.on_met()
+            await run.emit(Notice(f"Goal met: {goal}"))
+            return None
+        if self._reentries == settings.goal_reentries:
+            self._given_up = True
+            report = f"The goal is still not met after {self._reentries} more tries: {goal}\n{verdict.details}"
+            await run.emit(Notice(report.strip(), "warning"))
+            return None
+        self._reentries += 1
+        summary = f"The goal is not met yet ({self._reentries} of {settings.goal_reentries}). {verdict.reason}"
+        return Note("goal", prompt("gates/goal", goal=goal, details=verdict.details), summary=summary.strip())

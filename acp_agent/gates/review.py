@@ -1,23 +1,70 @@
-"""Code review in two passes: find; then verify and merge."""
+"""Code review in two passes: the first finds problems, and the second verifies and merges them."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias, get_args
 
 import anyio
 
-from acp_agent.gates.findings import Finding, list_findings, parse_findings
 from acp_agent.gates.judge import JudgeError, consult
 from acp_agent.gates.review_diff import review_diff
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.transcript import MAX_REQUEST, abridge
-from acp_agent.loop.messages import Note
+from acp_agent.gates.verdicts import MAX_ANSWER, MAX_ITEMS, json_objects, one_line
+from acp_agent.loop.messages import Note, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
 _MAX_NAMED = 10
+
+
+Severity: TypeAlias = Literal["critical", "high", "medium", "low"]
+_SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    severity: Severity
+    place: str
+    harm: str
+    fix: str
+
+    @property
+    def is_serious(self) -> bool:
+        return self.severity in ("critical", "high")
+
+
+def parse_findings(answer: str) -> tuple[Finding, ...] | None:
+    """Read `{"findings": [...]}`, worst first. None means unclear, which is not the same as none found."""
+    text = without_thinking(answer)[-MAX_ANSWER:]
+    lists = [fields["findings"] for fields, _ in json_objects(text) if "findings" in fields]
+    if not lists and (bare := re.fullmatch(r"(?:```\w*)?\s*(\[.*\])\s*(?:```)?\s*", text, re.DOTALL)):
+        lists = [fields["findings"] for fields, _ in json_objects(f'{{"findings": {bare[1]}}}') if "findings" in fields]
+    if not lists or not isinstance(lists[-1], list):
+        return None
+    findings = dict.fromkeys(filter(None, map(_finding, lists[-1])))
+    if lists[-1] and not findings:
+        return None
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[:MAX_ITEMS])
+
+
+def list_findings(findings: Iterable[Finding]) -> str:
+    return "\n".join(
+        f"- **{finding.severity}** `{finding.place}`: {finding.harm}" + (f" Fix: {finding.fix}" if finding.fix else "")
+        for finding in findings
+    )
+
+
+def _finding(item: Any) -> Finding | None:
+    if not isinstance(item, dict) or not (harm := one_line(item.get("harm"))):
+        return None
+    # An unclear severity never blocks.
+    severity = next((known for known in _SEVERITIES if known == one_line(item.get("severity")).lower()), None)
+    return Finding(severity or "medium", one_line(item.get("place")) or "?", harm, one_line(item.get("fix")))
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from acp_agent.guards.failures import Failures
+from acp_agent.guards.failures import Failures, Recovery
 from acp_agent.guards.progress import ProgressGuard, TurnLimit
-from acp_agent.guards.recovery import Recovery
 from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.repeats import Repeats
 from acp_agent.guards.safe_state import SafeState, StateRestorer

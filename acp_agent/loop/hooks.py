@@ -1,13 +1,16 @@
 """Where policies plug in. A policy subclasses Hooks and overrides what it needs; Chain joins several."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.loop.thinking import ThinkingLevel
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,10 +116,7 @@ class Chain(Hooks):
         return await super().convert_to_llm(run, messages)
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
-        for policy in self.policies:
-            if key := await policy.get_api_key(run, provider):
-                return key
-        return None
+        return await self._first(lambda policy: policy.get_api_key(run, provider))
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | ToolResult | None:
         arguments = None
@@ -141,25 +141,16 @@ class Chain(Hooks):
         return None
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
-        for policy in self.policies:
-            if stop := await policy.should_stop_after_turn(run, turn):
-                return stop
-        return None
+        return await self._first(lambda policy: policy.should_stop_after_turn(run, turn))
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         return [message for policy in self.policies for message in await policy.get_steering_messages(run)]
 
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
-        for policy in self.policies:
-            if messages := await policy.get_followup_messages(run):
-                return messages
-        return ()
+        return await self._first(lambda policy: policy.get_followup_messages(run)) or ()
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
-        for policy in self.policies:
-            if repair := await policy.repair_call(run, call):
-                return repair
-        return None
+        return await self._first(lambda policy: policy.repair_call(run, call))
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
         for policy in self.policies:
@@ -167,9 +158,12 @@ class Chain(Hooks):
         return reply
 
     async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
+        return await self._first(lambda policy: policy.recover_from_error(run, error))
+
+    async def _first(self, ask: Callable[[Hooks], Awaitable[T | None]]) -> T | None:
         for policy in self.policies:
-            if context := await policy.recover_from_error(run, error):
-                return context
+            if answer := await ask(policy):
+                return answer
         return None
 
 

@@ -44,7 +44,7 @@ class Runtime:
         self._tools = tools = ToolSet(session, conversation, workspace, extensions, models.compactor.result_bytes)
         self._titles = titles = Titles(session, conversation, models.completer(quietly=True), self._in_background)
         subagents = Subagents(session, conversation, workspace, extensions, models, tools, frontend.drain)
-        tools.add(task_tool(subagents.answer), *([ask_user_tool(frontend.asker)] if frontend.asker else []))
+        tools.added = [task_tool(subagents.answer), *([ask_user_tool(frontend.asker)] if frontend.asker else [])]
         self.reviewer = Reviewer(session, conversation, workspace, models, self._in_background)
         self._runner = Runner(session, conversation, workspace, extensions, models, tools, titles, self.reviewer)
         self._planner = Planner(self._runner, subagents, frontend)

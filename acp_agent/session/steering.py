@@ -1,6 +1,7 @@
 """Policies that bring what the user does into a run: new prompts, the editor's pickers, and a no to a paused call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from acp_agent.loop.hooks import Hooks, NextTurn, Stop, apply_next_turn
 from acp_agent.loop.messages import Message, Note, ToolCall, ToolResult
@@ -12,18 +13,17 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.inbox import Inbox, ReadPrompt, Rejection
 
 
+@dataclass(eq=False)
 class Steering(Hooks):
     """Goes last in the chain: nothing may be awaited between taking a message and adding it."""
 
-    def __init__(self, inbox: Inbox, read: ReadPrompt, *, limit: int | None, at_once: bool) -> None:
-        """`at_once` also takes what is waiting before the first request."""
-        self._inbox = inbox
-        self._read = read
-        self._limit = limit
-        self._at_once = at_once
+    inbox: Inbox
+    read: ReadPrompt
+    limit: int | None
+    at_once: bool  # also take what is waiting before the first request
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        return await self._inbox.take_steering(self._read, self._limit) if run.last_turn or self._at_once else ()
+        return await self.inbox.take_steering(self.read, self.limit) if run.last_turn or self.at_once else ()
 
 
 class Pickers(Hooks):

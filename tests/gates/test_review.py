@@ -1,8 +1,7 @@
 import pytest
 
-from acp_agent.gates.findings import Finding, parse_findings
 from acp_agent.gates.judge import JudgeError
-from acp_agent.gates.review import review_changes, review_note
+from acp_agent.gates.review import Finding, parse_findings, review_changes, review_note
 from acp_agent.gates.review_diff import review_diff
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.proposals import FileChange

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from acp_agent.gates.findings import parse_findings
+from acp_agent.gates.review import parse_findings
 from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
 
 DONE, NEEDS_FIX = '{"verdict": "DONE"}', '{"verdict": "NEEDS_FIX"}'

@@ -1,6 +1,7 @@
 """The phases of /plan that run as sub-agents or ask the user, each shown as a tool card."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import anyio
@@ -66,18 +67,20 @@ class Halted(Exception):
         self.outcome = outcome
 
 
+@dataclass(eq=False)
 class Phases:
-    def __init__(self, context: PlanContext, subagents: Subagents, frontend: Frontend) -> None:
-        self._context = context
-        self._conversation = context.conversation
-        self._subagents = subagents
-        self._frontend = frontend
+    context: PlanContext
+    subagents: Subagents
+    frontend: Frontend
 
     async def explore(self, plan: Plan) -> str:
         message = await self._with_attachments(plan, prompt("plan/explore", request=plan.request))
-        history = (*self._conversation.context.messages, *self._conversation.notes)  # a note may tell of an /undo
+        history = (
+            *self.context.conversation.context.messages,
+            *self.context.conversation.notes,
+        )  # a note may tell of an /undo
         task = SubagentTask("Explore", prompt("plan/explorer"), message, history=history)
-        return _answer(await self._subagents.run_on_card(task), "The explorer")
+        return _answer(await self.subagents.run_on_card(task), "The explorer")
 
     async def write_plan(self, plan: Plan) -> str:
         text = prompt("plan/write", request=plan.request, findings=plan.findings)
@@ -85,7 +88,7 @@ class Phases:
             text += "\n\n" + prompt("plan/revise", plan=plan.text, wishes="\n\n".join(plan.wishes))
         message = await self._with_attachments(plan, text)
         task = SubagentTask("Plan again" if plan.text else "Plan", prompt("plan/planner"), message)
-        return _answer(await self._subagents.run_on_card(task, _plan_result), "The planner")
+        return _answer(await self.subagents.run_on_card(task, _plan_result), "The planner")
 
     async def ask_approval(self) -> tuple[PlanAnswer, str]:
         """The answer and, for an edit, the user's words; without those, the next prompt will bring them.
@@ -93,22 +96,22 @@ class Phases:
         This goes straight to the front end, so that no mode, rule or grant answers for the user.
         """
         while True:
-            with self._conversation.card(Proposal("Carry out this plan?")) as card:
-                answer = await self._frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
+            with self.context.conversation.card(Proposal("Carry out this plan?")) as card:
+                answer = await self.frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
                 card.proposal, card.result = Proposal(_ANSWER_TITLES[answer]), ToolResult(())
-            if answer != "edit" or self._frontend.asker is None:
+            if answer != "edit" or self.frontend.asker is None:
                 return answer, ""
             try:
-                wish = "\n".join(await self._frontend.asker(Question(WHAT_TO_CHANGE)))
+                wish = "\n".join(await self.frontend.asker(Question(WHAT_TO_CHANGE)))
             except NotAsked:
                 return answer, ""
             if wish:  # a form that was closed brings the question back
-                self._conversation.say(f"Planning again, as you asked: {wish}")  # the form itself is not stored
+                self.context.conversation.say(f"Planning again, as you asked: {wish}")  # the form itself is not stored
                 return answer, wish
 
     async def changes_so_far(self) -> Changes:
         try:
-            return await self._context.workspace.prompt_changes()
+            return await self.context.workspace.prompt_changes()
         except CheckpointError:
             return None
 
@@ -117,16 +120,16 @@ class Phases:
         text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await self._as_diff(changes))
         title, message = "Review again" if plan.cycles else "Review", await self._with_attachments(plan, text)
         task = SubagentTask(title, prompt("plan/reviewer"), message, restriction="no-edits")
-        report = await self._subagents.run_on_card(task, _review_result)
+        report = await self.subagents.run_on_card(task, _review_result)
         if report.outcome == Success("rejected") or isinstance(report.outcome, Failed):
             raise Halted(report.outcome)
         return _verdict(report)
 
     async def _with_attachments(self, plan: Plan, text: str) -> UserMessage:
-        return UserMessage((await self._context.user_message(plan.attachments, text)).content)
+        return UserMessage((await self.context.user_message(plan.attachments, text)).content)
 
     async def _as_diff(self, changes: Changes) -> str:
-        context = self._context
+        context = self.context
         if not (changes := context.workspace.fit_for_review(changes or ())):
             return "None are on record."
         diff = await anyio.to_thread.run_sync(fenced_diff, changes, context.workspace.roots, abandon_on_cancel=True)
