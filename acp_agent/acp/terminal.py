@@ -27,7 +27,7 @@ from acp_agent.workspace.process.children import Child
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Output, plain_text
 from acp_agent.workspace.process.running import OutputPipe, RunningCommand
-from acp_agent.workspace.process.shell import ShellError, ShellProcess, shell_arguments
+from acp_agent.workspace.process.shell import Launch, ShellCommand, ShellError, ShellProcess
 
 log = logging.getLogger(__name__)
 
@@ -104,9 +104,12 @@ class _TerminalRelay:
         line, _, self._received = self._received.partition(b"\n")
         return line
 
-    def send_command(self, request: Mapping[str, object], pipe: int, heading: str) -> None:
+    def send_command(self, launch: Launch, env: Mapping[str, str], pipe: int, heading: str) -> None:
         if sys.platform != "win32":
+            for descriptor in launch.descriptors:
+                socket.send_fds(self._socket, [b"+"], [descriptor])
             socket.send_fds(self._socket, [b"!"], [pipe])
+        request = {"argv": launch.argv, "cwd": str(launch.cwd), "env": env}
         self._socket.sendall(f"{json.dumps(request)}\n{heading}".encode())
 
     def display(self, data: bytes) -> None:
@@ -170,18 +173,18 @@ class EditorShell:
         self._usable = sys.platform != "win32"  # the relay needs a socket that can carry a pipe
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, command: str, output: Output) -> ShellProcess:
-        if self._usable and self._local.cwd.is_dir():
+    async def start(self, command: ShellCommand, output: Output) -> ShellProcess:
+        if self._usable and command.cwd.is_dir():
             try:
                 return await self._start_in_terminal(command, output)
             except (_TerminalUnavailable, OSError) as error:
                 log.warning("Running a command locally, since the editor's terminal cannot: %s", error)
         return await self._local.start(command, output)
 
-    async def _start_in_terminal(self, command: str, output: Output) -> ShellProcess:
+    async def _start_in_terminal(self, command: ShellCommand, output: Output) -> ShellProcess:
         with ExitStack() as on_failure:
             with _listening(self._local.children.folder()) as (listener, script):
-                terminal = _Terminal(self._peer, self._session_id, script, self._local.cwd)
+                terminal = _Terminal(self._peer, self._session_id, script, command.cwd)
                 on_failure.callback(terminal.close)
                 self._tasks.add(terminal.task)
                 terminal.task.add_done_callback(self._tasks.discard)
@@ -204,11 +207,10 @@ class EditorShell:
         raise _TerminalUnavailable("it did not start the relay")
 
     async def _send_command(
-        self, command: str, output: Output, environ: dict[str, str], relay: _TerminalRelay, terminal: _Terminal
+        self, command: ShellCommand, output: Output, environ: dict[str, str], relay: _TerminalRelay, terminal: _Terminal
     ) -> ShellProcess:
-        cwd, children = str(self._local.cwd), self._local.children
-        child = children.new_child(await self._local.environment.for_terminal(environ) | {"PWD": cwd})
-        request = {"argv": shell_arguments(command, child.env, children), "cwd": cwd, "env": child.env}
+        launch = self._local.launch(command, await self._local.environment.for_terminal(environ))
+        child = self._local.children.new_child(launch.env)
         await anyio.lowlevel.checkpoint_if_cancelled()
 
         def deliver(data: bytes) -> None:
@@ -217,7 +219,7 @@ class EditorShell:
 
         pipe = OutputPipe(deliver)
         try:
-            relay.send_command(request, pipe.write_end, _heading(command))
+            relay.send_command(launch, child.env, pipe.write_end, _heading(command.text))
             child.started(int(await relay.receive()))
         except BaseException as error:
             pipe.abandon()

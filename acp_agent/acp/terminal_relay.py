@@ -3,7 +3,8 @@
 It is run as a script, so it imports only the standard library. Over the Unix socket that is its argument:
 
     relay  one line: the terminal's environment, as JSON
-    agent  one byte that carries the pipe for the command's output, and one line: argv, cwd and env, as JSON
+    agent  a "+" for each number in argv, which carries the file descriptor that the number stands for
+    agent  a "!" that carries the pipe for the command's output, and one line: argv, cwd and env, as JSON
     relay  one line: the command's pid
     agent  whatever is to be displayed, and then the end of the stream
     relay  one line: the command's return code
@@ -22,20 +23,27 @@ if sys.platform != "win32":
 
     def _relay(agent: socket.socket) -> int:
         agent.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
-        _, pipes, _, _ = socket.recv_fds(agent, 1, 1)
+        descriptors, byte = [], b"+"
+        while byte == b"+":
+            byte, (descriptor,), _, _ = socket.recv_fds(agent, 1, 1)
+            descriptors.append(descriptor)
+        *inherited, pipe = descriptors
+        numbers = map(str, inherited)
         incoming = agent.makefile("rb")
         request = json.loads(incoming.readline())
         # In a session of its own it has no TTY to prompt on, and what it leaves running outlives this terminal.
         command = subprocess.Popen(
-            request["argv"],
+            [next(numbers) if isinstance(word, int) else word for word in request["argv"]],
             cwd=request["cwd"],
             env=request["env"],
             stdin=subprocess.DEVNULL,
-            stdout=pipes[0],
-            stderr=pipes[0],
+            stdout=pipe,
+            stderr=pipe,
+            pass_fds=inherited,
             start_new_session=True,
         )
-        os.close(pipes[0])
+        for descriptor in descriptors:
+            os.close(descriptor)
 
         def report_exit() -> None:
             with suppress(OSError):

@@ -4,6 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias
 
 ToolKind: TypeAlias = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
+# What a sandboxed command may write: nothing, the project, or the project and its git data.
+SandboxProfile: TypeAlias = Literal["read-only", "project", "git"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,18 @@ class FileChange:
 
 
 @dataclass(frozen=True, slots=True)
+class Access:
+    """What one command needs beyond the sandbox's limits."""
+
+    read: tuple[str, ...] = ()  # real paths
+    write: tuple[str, ...] = ()  # real paths
+    ports: tuple[int, ...] = ()  # on the user's localhost
+    hosts: tuple[str, ...] = ()
+    outside: bool = False  # no sandbox at all
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Proposal:
     """What a call would do. A tool that is allowed does exactly this."""
 
@@ -31,6 +45,8 @@ class Proposal:
     locations: tuple[Location, ...] = ()  # what it reads or writes
     changes: tuple[FileChange, ...] = ()
     command: str | None = None
+    cwd: str | None = None  # the absolute folder that the command starts in; None is the session's
+    access: Access | None = None
     url: str | None = None
     detail: str = ""  # anything else that the user needs in order to decide
 
@@ -38,6 +54,8 @@ class Proposal:
 @dataclass(frozen=True, slots=True)
 class Allow:
     changes: tuple[FileChange, ...] | None = None  # the accepted part, when the user took only some hunks
+    _: KW_ONLY
+    sandbox: SandboxProfile | None = None  # where a command runs; None is outside the sandbox
 
 
 @dataclass(frozen=True, slots=True)

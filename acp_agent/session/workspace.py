@@ -31,7 +31,7 @@ from acp_agent.workspace.process.environment import Environment, command_environ
 from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
-from acp_agent.workspace.process.shell import find_shell
+from acp_agent.workspace.process.programs import find_shell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
@@ -41,7 +41,7 @@ class SessionWorkspace:
     def __init__(self, session: SessionBase, frontend: Frontend, warn: Callable[[str], None]) -> None:
         home, environ, spec = session.home, session.environ, session.spec
         self.roots = roots = Roots(spec.cwd, spec.additional_directories)
-        self.shell_path = find_shell(environ)
+        self.shell_path = find_shell(environ, roots)
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
         self.children = Children()
         self.environment = Environment(environ, session.providers.key_variables, self.children)
@@ -63,7 +63,7 @@ class SessionWorkspace:
             is_foreign=self.foreign_tools.__contains__,
             posix_shell=self.shell_path.stem.lower() not in ("pwsh", "powershell"),
         )
-        local = LocalShell(spec.cwd, self.environment, self.children)
+        local = LocalShell(roots, self.environment, self.children)
         self._shell = frontend.shell(local)
         self._logs = Logs(self.children)
         self.jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
@@ -77,7 +77,14 @@ class SessionWorkspace:
             edit_tool(files),
             write_tool(files),
             apply_patch_tool(files),
-            bash_tool(self._shell, self.jobs, self._logs, partial(result_limit, "bash"), around=self.command_running),
+            bash_tool(
+                self.roots,
+                self._shell,
+                self.jobs,
+                self._logs,
+                partial(result_limit, "bash"),
+                around=self.command_running,
+            ),
             job_tool(self.jobs, partial(result_limit, "job"), around=self.command_running),
             grep_tool(self._search, partial(result_limit, "grep")),
             find_files_tool(self._search, partial(result_limit, "find_files")),

@@ -1,8 +1,10 @@
 """The `bash` tool."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 
@@ -16,7 +18,8 @@ from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.output import Logs, Output
-from acp_agent.workspace.process.shell import Shell, ShellError, ShellProcess
+from acp_agent.workspace.process.shell import Shell, ShellCommand, ShellError, ShellProcess
+from acp_agent.workspace.roots import Roots
 
 DEFAULT_SECONDS = 120
 _JOB_START_SECONDS = 0.3  # long enough for a background job to fail on a typo
@@ -25,6 +28,7 @@ _PARAMETERS = {
     "type": "object",
     "properties": {
         "command": {"type": "string"},
+        "workdir": {"type": "string"},
         "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"},
         "background": {"type": "boolean"},
     },
@@ -33,15 +37,16 @@ _PARAMETERS = {
 
 
 def bash_tool(
-    shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: ChangeTracker = nullcontext
+    roots: Roots, shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: ChangeTracker = nullcontext
 ) -> Tool:
     """`around` is entered for each command that may change files; for a job, until its first result."""
-    bash = _Bash(shell, jobs, logs, limit, around)
+    bash = _Bash(roots, shell, jobs, logs, limit, around)
     return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
 
 
 @dataclass(frozen=True)
 class _Bash:
+    roots: Roots
     shell: Shell
     jobs: Jobs
     logs: Logs
@@ -54,19 +59,37 @@ class _Bash:
             raise ToolError("The command is empty.")
         if "\0" in command or command.encode(errors="replace").decode() != command:
             raise ToolError("A command cannot contain a NUL or an unpaired surrogate. Write such bytes with printf.")
+        cwd = self._workdir(arguments.get("workdir", ""))
         seconds = arguments.get("timeout", 0)
         seconds = min(seconds, MAX_SECONDS) if seconds > 0 else DEFAULT_SECONDS
 
         async def run(invocation: Invocation) -> ToolResult:
             try:
-                return await (self._start_job(command) if background else self._run(command, seconds, invocation))
+                line = ShellCommand(command, cwd or self.roots.cwd)
+                return await (self._start_job(line) if background else self._run(line, seconds, invocation))
             except ShellError as error:
                 raise ToolError(str(error)) from error
 
-        detail = "Runs in the background until it is stopped or the session ends." if background else ""
-        return Action(Proposal(command_title(command), "execute", command=command, detail=detail), run)
+        title, details = command_title(command), []
+        if cwd:
+            title += f" (in {self.roots.display(cwd)})"
+            details.append(f"Runs in the folder {cwd}.")
+        if background:
+            details.append("Runs in the background until it is stopped or the session ends.")
+        folder = str(cwd) if cwd else None
+        return Action(Proposal(title, "execute", command=command, cwd=folder, detail=" ".join(details)), run)
 
-    async def _start_job(self, command: str) -> ToolResult:
+    def _workdir(self, name: str) -> Path | None:
+        """None for the session's own folder."""
+        if not name.isprintable():
+            raise ToolError("`workdir` cannot contain control characters.")
+        if not name or (folder := self.roots.resolve(name)) == self.roots.cwd:
+            return None
+        if not os.path.isdir(folder):
+            raise ToolError(f"`workdir` must be an existing folder, and {folder} is not. Nothing was run.")
+        return folder
+
+    async def _start_job(self, command: ShellCommand) -> ToolResult:
         with ExitStack() as unless_reported:
             async with self.around():
                 job = await self.jobs.start(command)
@@ -76,8 +99,8 @@ class _Bash:
             unless_reported.pop_all()
         return job_result(job, self.limit())
 
-    async def _run(self, command: str, seconds: float, invocation: Invocation) -> ToolResult:
-        read_only = await anyio.to_thread.run_sync(_is_read_only, command, abandon_on_cancel=True)
+    async def _run(self, command: ShellCommand, seconds: float, invocation: Invocation) -> ToolResult:
+        read_only = await anyio.to_thread.run_sync(_is_read_only, command.text, abandon_on_cancel=True)
         with closing(self.logs.new_output()) as output:
             async with nullcontext() if read_only else self.around():
                 process = await self.shell.start(command, output)

@@ -26,11 +26,11 @@ async def workbench(
     children = Children()
     environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
     environment = Environment(environ, {"MODEL_KEY"}, children)
-    local, logs = LocalShell(cwd, environment, children), Logs(children)
+    local, logs = LocalShell(Roots(cwd), environment, children), Logs(children)
     jobs, search = Jobs(local, logs, lifetime=lifetime), FileSearch(Roots(cwd), environment, children, hidden)
     try:
         yield SimpleNamespace(
-            bash=bash_tool(shell(local), jobs, logs, lambda: limit, **bash_options),
+            bash=bash_tool(Roots(cwd), shell(local), jobs, logs, lambda: limit, **bash_options),
             job=job_tool(jobs, lambda: limit),
             grep=grep_tool(search, lambda: limit),
             find_files=find_files_tool(search, lambda: limit),

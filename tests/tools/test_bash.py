@@ -12,7 +12,7 @@ from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.tools import ToolError
 from acp_agent.workspace.process import jobs
 from acp_agent.workspace.process.output import MAX_LOG_BYTES
-from tests.support.commands import ended, is_running, pid_in, sleeper, workbench
+from tests.support.commands import ended, is_running, pid_in, sleeper, until, workbench
 from tests.support.scripted import ScriptedModel, call, play, use
 
 OWN_GROUP = f"{sys.executable} -c 'import os, sys; os.setpgid(0, 0); os.execvp(sys.argv[1], sys.argv[1:])'"
@@ -58,6 +58,38 @@ async def test_a_missing_working_directory_is_named(tmp_path):
     async with workbench(tmp_path / "gone") as bench:
         with pytest.raises(ToolError, match="gone no longer exists"):
             await use(bench.bash, command="true")
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_workdir_is_proposed_and_used(bench, tmp_path, background):
+    (tmp_path / "pkg").mkdir()
+    arguments = {"command": "touch made", "workdir": "pkg", "background": background}
+    proposal = (await bench.bash.propose(arguments)).proposal
+    assert (proposal.cwd, proposal.title) == (str(tmp_path / "pkg"), "touch made (in pkg)")
+    await use(bench.bash, **arguments)
+    await until((tmp_path / "pkg/made").exists)
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("workdir", ["missing", "a\nb", "a\0"])
+async def test_a_workdir_that_is_no_folder_is_refused_before_asking(bench, workdir):
+    with pytest.raises(ToolError, match="`workdir`"):
+        await bench.bash.propose({"command": "ls", "workdir": workdir})
+
+
+@pytest.mark.parametrize("entry", ["project/bin", "link-in", "project/link-out", "bin"])
+async def test_the_projects_own_bash_is_never_the_shell(tmp_path, entry):
+    project = tmp_path / "project"
+    for folder in (project / "bin", project / "sub/bin", tmp_path / "downloads"):
+        folder.mkdir(parents=True)
+        (folder / "bash").write_text("#!/bin/sh\necho planted")
+        (folder / "bash").chmod(0o755)
+    (project / ".git").mkdir()
+    (tmp_path / "link-in").symlink_to(project / "bin")
+    (project / "link-out").symlink_to(tmp_path / "downloads")
+    path = f"{entry if entry == 'bin' else tmp_path / entry}:/usr/bin:/bin"
+    async with workbench(project / "sub", environ={"HOME": str(tmp_path), "PATH": path}) as bench:
+        assert (await use(bench.bash, command="echo real")).text == "real"
 
 
 async def test_a_timeout_kills_and_says_so(bench, tmp_path):

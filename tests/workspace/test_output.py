@@ -53,5 +53,5 @@ async def test_old_logs_are_removed():
         output.add(b"line\n" * 1000)
         output.take(400)
         output.close()
-    assert len(list(children.folder().iterdir())) == KEPT_LOGS
+    assert len(list(children.command_folder().iterdir())) == KEPT_LOGS
     await children.aclose()

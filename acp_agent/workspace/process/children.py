@@ -147,6 +147,11 @@ class Children:
         self._folder = folder
         return folder
 
+    def command_folder(self) -> Path:
+        """The part of that folder that holds logs and long scripts, which a sandboxed command may read."""
+        (folder := self.folder() / "commands").mkdir(exist_ok=True)
+        return folder
+
     @property
     def folders(self) -> list[Path]:
         """The temporary folder, if it exists already."""

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass
 
 from acp_agent.workspace.process.output import Logs, Output
-from acp_agent.workspace.process.shell import Shell, ShellError, ShellProcess
+from acp_agent.workspace.process.shell import Shell, ShellCommand, ShellError, ShellProcess
 
 MAX_RUNNING = 16
 MAX_FINISHED = 32
@@ -48,7 +48,7 @@ class Jobs:
         self._ids = itertools.count(1)
         self.all: dict[int, Job] = {}
 
-    async def start(self, command: str) -> Job:
+    async def start(self, command: ShellCommand) -> Job:
         finished = [job for job in self.all.values() if not job.running]
         if len(self.all) - len(finished) >= MAX_RUNNING:
             raise ShellError(f"{MAX_RUNNING} background jobs are running already. Stop one with `job` first.")
@@ -59,7 +59,7 @@ class Jobs:
             starting.enter_context(self._lifetime())
             process = await self._shell.start(command, output)
             self._close_on_exit(process, starting.pop_all())
-        job = Job(next(self._ids), command, process, output)
+        job = Job(next(self._ids), command.text, process, output)
         self.all[job.id] = job
         return job
 

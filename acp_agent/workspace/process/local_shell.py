@@ -1,6 +1,10 @@
 """Runs commands as children of the agent."""
 
+import base64
+import os
 import subprocess
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import anyio
@@ -8,34 +12,62 @@ import anyio
 from acp_agent.workspace.process.children import DETACHED, Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.output import Output
+from acp_agent.workspace.process.programs import find_shell, is_powershell
 from acp_agent.workspace.process.running import OutputPipe, RunningCommand
-from acp_agent.workspace.process.shell import ShellError, ShellProcess, shell_arguments
+from acp_agent.workspace.process.shell import Launch, ShellCommand, ShellError, ShellProcess
+from acp_agent.workspace.roots import Roots
+
+_MAX_ARGUMENT_BYTES = 8_000 if sys.platform == "win32" else 100_000  # a longer command is read from a file
 
 
 class LocalShell:
-    def __init__(self, cwd: Path, environment: Environment, children: Children) -> None:
-        self.cwd = cwd
+    def __init__(self, roots: Roots, environment: Environment, children: Children) -> None:
+        self._roots = roots
         self.environment = environment
         self.children = children
 
-    async def start(self, command: str, output: Output) -> ShellProcess:
-        env = await self.environment.get() | {"PWD": str(self.cwd)}  # PWD keeps a linked folder's own name
+    async def start(self, command: ShellCommand, output: Output) -> ShellProcess:
+        env = await self.environment.get()
         await anyio.lowlevel.checkpoint_if_cancelled()
         pipe = OutputPipe(output.add)
         try:
-            child = self.children.new_child(env)
+            launch = self.launch(command, env)
+            child = self.children.new_child(launch.env)
             process = subprocess.Popen(
-                shell_arguments(command, env, self.children),
-                cwd=self.cwd,
+                [str(word) for word in launch.argv],
+                cwd=launch.cwd,
                 env=child.env,
                 stdin=subprocess.DEVNULL,
                 stdout=pipe.write_end,
                 stderr=pipe.write_end,
+                pass_fds=launch.descriptors,
                 **DETACHED,
             )
         except (OSError, ValueError) as error:
             pipe.abandon()
-            reason = error if self.cwd.is_dir() else f"the working directory {self.cwd} no longer exists"
+            reason = error if command.cwd.is_dir() else f"the working directory {command.cwd} no longer exists"
             raise ShellError(f"The command could not be started: {reason}") from error
         child.started(process.pid)
         return RunningCommand(child, process.wait, pipe)
+
+    def launch(self, command: ShellCommand, env: Mapping[str, str]) -> Launch:
+        """Raises OSError."""
+        shell = find_shell(env, self._roots)
+        script = command.prelude + command.text if shell.stem == "bash" else command.text
+        # PWD keeps the name of a folder that is reached through a link.
+        launch = Launch(self._arguments(shell, script), {**env, "PWD": str(command.cwd)}, command.cwd)
+        return command.confine(launch) if command.confine else launch
+
+    def _arguments(self, shell: Path, script: str) -> list[str]:
+        powershell = is_powershell(shell)
+        if len(script.encode()) > _MAX_ARGUMENT_BYTES:
+            file = self.children.command_folder() / f"command-{os.urandom(4).hex()}{'.ps1' if powershell else '.sh'}"
+            file.write_bytes(script.encode("utf-8-sig" if powershell else "utf-8"))
+            if not powershell:
+                return [str(shell), str(file)]
+            script = "& '" + str(file).replace("'", "''") + "'; exit $LASTEXITCODE"
+        if not powershell:
+            return [str(shell), "-c", script]
+        in_utf8 = f"[Console]::OutputEncoding = [Text.UTF8Encoding]::new(); {script}"
+        encoded = base64.b64encode(in_utf8.encode("utf-16-le")).decode()  # the one form that no quoting can damage
+        return [str(shell), "-NoProfile", "-NonInteractive", "-OutputFormat", "Text", "-EncodedCommand", encoded]

@@ -149,7 +149,7 @@ class Logs:
         for output in [output for output in self._outputs if output.closed][: 1 - KEPT_LOGS]:
             output.remove_log()
         try:
-            self._outputs.append(Output(self._children.folder() / f"output-{next(self._numbers)}.log"))
+            self._outputs.append(Output(self._children.command_folder() / f"output-{next(self._numbers)}.log"))
         except OSError:
             return Output(None)
         return self._outputs[-1]

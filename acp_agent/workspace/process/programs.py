@@ -1,0 +1,44 @@
+"""Finds the programs that the agent itself runs unasked, such as bash, git and rg."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from acp_agent.workspace.repository import project_root
+from acp_agent.workspace.roots import Roots, real_path
+
+
+def find_program(name: str, environ: Mapping[str, str], roots: Roots) -> Path | None:
+    """Search PATH and then the system's folders, but never the project.
+
+    A trusted project is skipped too, since a sandboxed command may have written the program.
+    """
+    home = Path(os.path.expanduser("~"))
+    projects = [real_path(project_root(root, home)) for root in roots.all]
+    system = os.defpath.split(os.pathsep)
+    # shutil.which also searches the working directory on Windows.
+    filename = f"{name}.exe" if sys.platform == "win32" else name
+    for folder in filter(os.path.isabs, [*environ.get("PATH", "").split(os.pathsep), *system]):
+        program = Path(folder, filename)
+        if os.path.isfile(program) and os.access(program, os.X_OK):
+            places = map(real_path, (program, *program.parents))  # a link may lead into the project, or out of it
+            if folder in system or not any(place.is_relative_to(top) for place in places for top in projects):
+                return program
+    return None
+
+
+def find_shell(environ: Mapping[str, str], roots: Roots) -> Path:
+    """Prefer bash to the user's own shell, because models write bash and the permission policy parses it."""
+    if sys.platform != "win32":
+        return find_program("bash", environ, roots) or Path("/bin/sh")
+    # The `bash` on a Windows PATH is usually WSL's, which sees other paths. Git brings one that sees ours.
+    git = find_program("git", environ, roots)
+    homes = [*(git.parents[:3] if git else ()), Path(environ.get("PROGRAMFILES", "C:/Program Files"), "Git")]
+    bash = next(filter(Path.is_file, (home / "bin/bash.exe" for home in homes)), None)
+    powershell = Path(environ.get("SYSTEMROOT", "C:/Windows"), "System32/WindowsPowerShell/v1.0/powershell.exe")
+    return bash or find_program("pwsh", environ, roots) or powershell
+
+
+def is_powershell(shell: Path) -> bool:
+    return shell.stem.lower() in ("pwsh", "powershell")
