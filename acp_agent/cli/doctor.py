@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from argparse import Namespace
@@ -31,7 +30,7 @@ from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
-from acp_agent.workspace.process.shell import find_shell
+from acp_agent.workspace.process.programs import find_program, find_shell
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots
 
@@ -75,7 +74,12 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagn
     except SetupError as error:
         yield _Diagnosis("FIX", "settings", str(error))
     environ = await _command_environment(config.settings)
-    for finding in (_git(environ), _shell(environ), *_language_servers(config, cwd, environ), _sessions(home)):
+    for finding in (
+        _git(environ, Roots(cwd)),
+        _shell(environ, Roots(cwd)),
+        *_language_servers(config, cwd, environ),
+        _sessions(home),
+    ):
         yield finding
     yield _log(home)
 
@@ -135,16 +139,16 @@ async def _command_environment(settings: Settings) -> dict[str, str]:
         await children.aclose()
 
 
-def _git(environ: Mapping[str, str]) -> _Diagnosis:
-    git = shutil.which("git", path=environ.get("PATH"))
-    if git and (version := _output_of([git, "--version"], environ)):
+def _git(environ: Mapping[str, str], roots: Roots) -> _Diagnosis:
+    git = find_program("git", environ, roots)
+    if git and (version := _output_of([str(git), "--version"], environ)):
         return _Diagnosis("ok", "git", f"{git}, {version.removeprefix('git ')}")
     fault = f"{git} does not run" if git else "It is not on PATH"
     return _Diagnosis("FIX", "git", f"{fault}. Install git: /undo needs it for what commands change.")
 
 
-def _shell(environ: Mapping[str, str]) -> _Diagnosis:
-    shell = find_shell(environ)
+def _shell(environ: Mapping[str, str], roots: Roots) -> _Diagnosis:
+    shell = find_shell(environ, roots)
     if not _output_of([str(shell), "-c", "echo ok"], environ):
         return _Diagnosis("FIX", "shell", f"{shell} does not run, so no command can. Install bash.")
     if shell.stem.lower() != "bash":
