@@ -23,7 +23,7 @@ from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import remove_if_empty
 from acp_agent.workspace.checkpoints.pruning import prune_if_due
 from acp_agent.workspace.checkpoints.recorder import Recorder
-from acp_agent.workspace.checkpoints.rewinder import RestorableFiles, Restorer, UndoReport
+from acp_agent.workspace.checkpoints.rewinder import FileRestorer, RestorableFiles, UndoReport
 from acp_agent.workspace.checkpoints.steps import FileStep, by_file, same_content
 from acp_agent.workspace.roots import Roots, real_path
 
@@ -137,8 +137,8 @@ class Checkpoints:
         self._worker.shutdown(wait=False)
 
     @property
-    def _restorer(self) -> Restorer:
-        return Restorer(self._store, self._files())
+    def _restorer(self) -> FileRestorer:
+        return FileRestorer(self._store, self._files())
 
     def _net_changes(self, steps: Iterable[FileStep]) -> list[Change]:
         renderer = ChangeRenderer()

@@ -33,7 +33,7 @@ class UndoReport:
     left_alone: list[LeftAlone] = field(default_factory=list)
 
 
-class Restorer:
+class FileRestorer:
     def __init__(self, store: ObjectStore, files: RestorableFiles) -> None:
         self._store = store
         self._files = files
