@@ -1,9 +1,11 @@
-"""The uncommitted changes in the user's repository, which is never written to."""
+"""Reads changes from the user's repository: uncommitted, or those of a commit, a range or a branch."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import anyio
 
@@ -17,16 +19,38 @@ MAX_FILES = 2000
 
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _ABSENT, _LINK, _SUBMODULE = "000000", "120000", "160000"
+_MAIN_BRANCHES = ("origin/HEAD", "main", "master", "trunk", "develop")
+
+_Entry: TypeAlias = tuple[str, str] | None  # a mode and a blob, or no file
+
+
+class UnknownRevision(CheckpointError):
+    """The repository has no such commit, range or branch."""
+
+
+class RepositoryChanges(NamedTuple):
+    description: str  # such as "the uncommitted changes" or "commit 1a2b3c4"
+    changes: list[Change]
+
+
+async def repository_changes(cwd: Path, environ: Mapping[str, str], revision: str | None = None) -> RepositoryChanges:
+    """The changes under `cwd`. Raises CheckpointError, or UnknownRevision.
+
+    Without a revision: from HEAD to the disk, with staged, unstaged and new files. A commit is compared with its first
+    parent. `A..B` and `A...B` give what B has added since it left A. A branch gives what it has added since it left the
+    main branch, and the main branch itself gives what HEAD has added to it.
+    """
+    return await anyio.to_thread.run_sync(_changes, cwd, environ, revision, abandon_on_cancel=True)
 
 
 async def uncommitted_changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
-    """From HEAD to the disk, under `cwd`: staged, unstaged and new files. Raises CheckpointError."""
-    return await anyio.to_thread.run_sync(_changes, cwd, environ, abandon_on_cancel=True)
+    return (await repository_changes(cwd, environ)).changes
 
 
-def _changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
+def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> RepositoryChanges:
     env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}  # without the first, `git status` rewrites the index
+    # Without the first, `git status` rewrites the index. Without the second, a partial clone would fetch.
+    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
     git = Git(find_git(environ), cwd, env, ("core.fsmonitor=false",))
     try:
         prefix = os.fsdecode(git.run("rev-parse", "--show-prefix")).rstrip("\r\n")
@@ -34,23 +58,84 @@ def _changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
         if "not a git repository" in str(error):
             raise CheckpointError(f"{cwd} is not in a git repository") from None
         raise
-    committed = _committed_versions(git)
-    if len(committed) > MAX_FILES:
-        raise CheckpointError(f"more than {MAX_FILES:,} files are uncommitted; commit or ignore some of them")
-    blobs = _read_blobs(git, [version[1] for version in committed.values() if version])
+    new: dict[str, _Entry] = {}
+    if revision is None:
+        description, old = "the uncommitted changes", _committed_versions(git)
+    else:
+        description, base, tip = _resolve(git, revision)
+        old, new = _versions_between(git, base, tip)
+    if len(old) > MAX_FILES:
+        advice = "name a smaller range" if revision else "commit or ignore some of them"
+        raise CheckpointError(f"more than {MAX_FILES:,} files differ in {description}; {advice}")
+    blobs = _read_blobs(git, [entry[1] for entry in (*old.values(), *new.values()) if entry])
+
+    def content(entry: _Entry) -> bytes | None:
+        return None if entry is None else link_text(blobs[entry[1]]) if entry[0] == _LINK else blobs[entry[1]]
+
     renderer, real, changes = ChangeRenderer(), real_path(cwd), []
-    for name, version in sorted(committed.items()):
-        old = None if version is None else link_text(blobs[version[1]]) if version[0] == _LINK else blobs[version[1]]
+    for name in sorted(old):
         with suppress(OSError):
             inside = name.removeprefix(prefix)
-            changes.append(renderer.change(cwd / inside, old, _on_disk(real / inside)))
-    return [change for change in changes if change.old != change.new]
+            after = content(new[name]) if revision else _on_disk(real / inside)
+            changes.append(renderer.change(cwd / inside, content(old[name]), after))
+    return RepositoryChanges(description, [change for change in changes if change.old != change.new])
 
 
-def _committed_versions(git: Git) -> dict[str, tuple[str, str] | None]:
+def _resolve(git: Git, revision: str) -> tuple[str, str, str]:
+    """A description, and the two trees to compare."""
+    if ends := re.fullmatch(r"(.*?)\.{2,3}(.*)", revision):
+        if not ends[1] and not ends[2]:
+            raise UnknownRevision(f"`{revision}` is not a commit, a range or a branch of this repository")
+        base, tip = (_commit(git, end or "HEAD") for end in ends.groups())
+        return f"the range {revision}", _ask(git, "merge-base", base, tip) or base, tip
+    tip = _commit(git, revision)
+    full_name = _ask(git, "rev-parse", "--symbolic-full-name", revision) if revision not in ("HEAD", "@") else ""
+    if full_name.startswith(("refs/heads/", "refs/remotes/")):
+        head = _commit(git, "HEAD")
+        is_main = re.sub(r"^refs/(heads|remotes/[^/]+)/", "", full_name) in _MAIN_BRANCHES
+        # Of the pairs that differ, the first is the likeliest meaning.
+        pairs = [(revision, "HEAD")] if is_main else [(main, revision) for main in _MAIN_BRANCHES]
+        for base, other in [*pairs, (f"{revision}@{{upstream}}", revision), ("HEAD", revision), (revision, "HEAD")]:
+            end = head if other == "HEAD" else tip
+            if (start := _ask(git, "merge-base", base, end)) and start != end:
+                return f"the commits of {other} that are not in {base}", start, end
+        raise CheckpointError(f"the branch {revision} has no commits of its own; name a commit or a range")
+    parent = _ask(git, "rev-parse", "--verify", f"{tip}^") or _ask(git, "hash-object", "-t", "tree", "--stdin")
+    return f"commit {tip[:7]}", parent, tip
+
+
+def _commit(git: Git, name: str) -> str:
+    if (
+        name.startswith(("-", "^"))
+        or not name.isprintable()
+        or not (found := _ask(git, "rev-parse", "--verify", f"{name}^{{commit}}"))
+    ):
+        raise UnknownRevision(f"`{name}` is not a commit, a range or a branch of this repository")
+    return found
+
+
+def _ask(git: Git, *arguments: str) -> str:
+    """A command's one line of output, or nothing if it fails."""
+    with suppress(CheckpointError):
+        return os.fsdecode(git.run(*arguments)).strip()
+    return ""
+
+
+def _versions_between(git: Git, base: str, tip: str) -> tuple[dict[str, _Entry], dict[str, _Entry]]:
+    records = git.records("diff-tree", "-r", "--no-renames", base, tip, "--", ".")
+    old: dict[str, _Entry] = {}
+    new: dict[str, _Entry] = {}
+    for details, name in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, old_blob, new_blob, _ = details[1:].split()
+        old[name] = None if old_mode in (_ABSENT, _SUBMODULE) else (old_mode, old_blob)
+        new[name] = None if new_mode in (_ABSENT, _SUBMODULE) else (new_mode, new_blob)
+    return old, new
+
+
+def _committed_versions(git: Git) -> dict[str, _Entry]:
     """The mode and blob in HEAD of each file that differs from it."""
     options = ("--porcelain=v2", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
-    found: dict[str, tuple[str, str] | None] = {}
+    found: dict[str, _Entry] = {}
     for record in git.records("status", *options, "--", "."):
         if record.startswith("1 "):
             _, _, _, mode, _, _, blob, _, name = record.split(" ", 8)

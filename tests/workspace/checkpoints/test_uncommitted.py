@@ -3,11 +3,11 @@ import os
 import pytest
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.uncommitted import uncommitted_changes
+from acp_agent.workspace.checkpoints.uncommitted import UnknownRevision, repository_changes
 
 
-async def changes(project, folder="."):
-    found = await uncommitted_changes(project.dir / folder, project.environ)
+async def changes(project, folder=".", revision=None):
+    found = (await repository_changes(project.dir / folder, project.environ, revision)).changes
     return {os.path.relpath(path, project.dir): (old, new) for path, old, new in found}
 
 
@@ -39,3 +39,15 @@ async def test_a_folder_that_is_no_repository_is_refused(project):
     project.environ["GIT_CEILING_DIRECTORIES"] = str(project.dir.parent)
     with pytest.raises(CheckpointError, match="not in a git repository"):
         await changes(project)
+
+
+async def test_a_commit_a_range_or_a_branch_gives_its_own_changes(project):
+    commit = "add() { mkdir -p sub; echo $1 > sub/$1; git add .; git commit -qm $1; };"
+    project.sh(f"{commit} git init -qb main; add a; git switch -qc topic; add b; add c; git switch -q main; add d")
+    project.sh("git switch -q topic; echo dirty > sub/c")
+    expected = {"HEAD": "c", "HEAD~2": "a", "HEAD~1..HEAD": "c", "main..": "bc", "topic...main": "d"}
+    for revision, names in (expected | {"topic": "bc", "main": "bc"}).items():
+        assert await changes(project, "sub", revision) == {f"sub/{name}": (None, f"{name}\n") for name in names}
+    for revision in ("nowhere", "HEAD~9", "main..nowhere", "--all", "..", "^main", "a\0", "HEAD:sub/a"):
+        with pytest.raises(UnknownRevision, match="not a commit"):
+            await changes(project, ".", revision)
