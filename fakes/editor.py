@@ -25,6 +25,7 @@ class Refused(Exception):
     def __init__(self, error):
         super().__init__(error["message"])
         self.code = error["code"]
+        self.data = error.get("data")
 
 
 def text(words):
@@ -58,9 +59,26 @@ class Editor:
         }
         self.messages = []
 
-    def introduce(self, client, capabilities):
+    def introduce(self, client, capabilities, **more):
         about = {"name": client, "version": "1"}
-        self.introduction = self.ask("initialize", protocolVersion=1, clientCapabilities=capabilities, clientInfo=about)
+        params = {"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": about, **more}
+        self.introduction = self.ask("initialize", **params)
+
+    def offer_terminals(self):
+        """Run each terminal's command to its end. Killing one does nothing."""
+        processes = []
+
+        def create(params):
+            argv = [params["command"], *params["args"]]
+            processes.append(subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL))
+            return {"terminalId": str(len(processes) - 1)}
+
+        self.answers |= {
+            "terminal/create": create,
+            "terminal/wait_for_exit": lambda params: {"exitCode": processes[int(params["terminalId"])].wait()},
+            "terminal/kill": lambda _: {},
+            "terminal/release": lambda _: {},
+        }
 
     def send_bytes(self, data):
         with self._writing, suppress(OSError, ValueError):

@@ -52,13 +52,18 @@ class EditorApprover:
 
     async def approve_plan(self, request: ApprovalRequest, *, has_forms: bool) -> PlanAnswer:
         """Without an answer, the plan is kept for later."""
-        edit_kind = "reject_always" if self.profile.one_option_per_kind else "reject_once"
+        edit_name, edit_kind = "Edit" if has_forms else "Edit, in my next message", "reject_once"
+        if self.profile.one_option_per_kind:
+            edit_kind = "allow_always"  # CodeCompanion has no key for `reject_always`
+            self.say(f'"Always" here means: {edit_name}. It approves nothing.')
         options: dict[PlanAnswer, tuple[str, str]] = {
             "approve": ("Approve", "allow_once"),
             "cancel": ("Cancel", "reject_once"),  # an editor's reject key selects the first option of this kind
-            "edit": ("Edit" if has_forms else "Edit, in my next message", edit_kind),
+            "edit": (edit_name, edit_kind),
         }
-        card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(request.proposal, {})}
+        if self.profile.enter_answers:
+            options = {"defer": ("Decide later", "reject_once"), **options}
+        card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(request.proposal, "", {})}
         return await self._ask(card, options) or "defer"
 
     async def _ask(self, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
@@ -84,8 +89,8 @@ class EditorApprover:
             options["review_hunks"] = ("Review each hunk", "allow_once")
         if request.always:
             options["always"] = (request.always, "allow_always")
-        options["reject"] = ("Reject", "reject_once")
-        return options
+        reject: dict[Answer, tuple[str, str]] = {"reject": ("Reject", "reject_once")}
+        return reject | options if self.profile.enter_answers else options | reject
 
     def _for_limited_editor(self, request: ApprovalRequest, card: Json) -> tuple[Json, str]:
         """The card for an editor that shows only part of one, and the rest as text for the chat."""
@@ -109,8 +114,8 @@ class EditorApprover:
 
 
 def _card(request: ApprovalRequest, profile: ClientProfile, roots: Roots) -> Json:
-    proposal = request.proposal
-    card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(proposal, request.call.arguments)}
+    call, proposal = request.call, request.proposal
+    card = {"toolCallId": call.id, "status": "pending", **cards.proposed(proposal, call.name, call.arguments)}
     if len(proposal.changes) > 1 and not profile.names_diffs:
         card["content"].append(cards.diff_legend(proposal.changes, roots))
     if profile.wraps_titles:

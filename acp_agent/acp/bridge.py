@@ -31,6 +31,7 @@ from acp_agent.loop.messages import (
     Thinking,
     ToolMessage,
     UserMessage,
+    new_id,
 )
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.session.events import (
@@ -43,6 +44,7 @@ from acp_agent.session.events import (
 )
 
 _REANNOUNCE_SECONDS = (0.5, 3.0)
+_TODOS_PLAN_ID = "todos"
 _NOTICE_LABELS = {"info": "Note", "warning": "Warning", "error": "Error"}
 
 
@@ -59,19 +61,23 @@ class Bridge:
         self._commands: list[Json] = []
         self._pending_notices: list[Notice] = []
         self._in_prompt = False
+        self._reply_id = ""
         self._mid_reply = False
         self._after_text = False
 
     def show(self, event: SessionEvent) -> None:
         match event:
             case MessageUpdate(TextDelta(text)):
-                self._chunk("agent_message_chunk", text if self._mid_reply else self._as_paragraph(text))
+                self._chunk(
+                    "agent_message_chunk", text if self._mid_reply else self._as_paragraph(text), self._reply_id
+                )
                 self._mid_reply = True
             case MessageUpdate(ThinkingDelta(text)):
-                self._chunk("agent_thought_chunk", text)
+                self._thought(text, self._reply_id)
             case MessageUpdate(CallProgress() as progress):
                 self._calls.show(progress)
-            case MessageStart(AssistantMessage()):
+            case MessageStart(AssistantMessage() as reply):
+                self._reply_id = reply.id
                 self._calls.resend_location()
             case MessageEnd(message):
                 self._message(message)
@@ -92,15 +98,20 @@ class Bridge:
             case _:
                 self._session_state(event)
 
-    def say(self, text: str) -> None:
-        """Show text as a new paragraph."""
-        self._chunk("agent_message_chunk", self._as_paragraph(text))
+    def say(self, text: str, message_id: str = "") -> None:
+        """Show text as a new paragraph, by default in a message of its own."""
+        self._chunk("agent_message_chunk", self._as_paragraph(text), message_id or new_id())
 
     def _session_state(self, event: SessionEvent) -> None:
         match event:
             case PlanChanged(todos):
                 entries = [{"content": todo.content, "status": todo.status, "priority": "medium"} for todo in todos]
-                self._update("plan", entries=entries)
+                if not self._client.plan_operations:
+                    self._update("plan", entries=entries)
+                elif entries:
+                    self._update("plan_update", plan={"type": "items", "planId": _TODOS_PLAN_ID, "entries": entries})
+                else:
+                    self._update("plan_removed", planId=_TODOS_PLAN_ID)
             case UsageChanged(used, window, cost):
                 price = {} if cost is None else {"cost": {"amount": cost, "currency": "USD"}}
                 self._update("usage_update", used=used, size=window, **price)
@@ -122,18 +133,18 @@ class Bridge:
         match message:
             case UserMessage() | Aside("user") if self._replay:
                 for block in _as_sent(message):
-                    self._update("user_message_chunk", content=block)
+                    self._update("user_message_chunk", content=block, messageId=message.id)
                 self._after_text = False
             case Aside("agent", text):
-                self.say(text)
+                self.say(text, message.id)
             case Note(summary=summary) if summary:
-                self.show(Notice(f"[{message.tag}] {summary}"))
+                self.show(Notice(summary))
             case AssistantMessage():
                 for part in message.content if self._replay else ():
                     if isinstance(part, Text) and part.text:
-                        self.say(part.text)
+                        self.say(part.text, message.id)
                     elif isinstance(part, Thinking) and part.text:
-                        self._chunk("agent_thought_chunk", part.text)
+                        self._thought(part.text, message.id)
                 self._calls.expect(message.calls)
                 self._mid_reply = False
                 self._flush_notices()
@@ -156,10 +167,9 @@ class Bridge:
             return
         notices, self._pending_notices = self._pending_notices, []
         for notice in notices:
-            if self._client.notices and not self._replay:
-                title, _, rest = notice.text.strip().partition("\n")
-                more = {"description": rest.strip()} if rest else {}
-                self._update("notice", severity=notice.severity, title=title, **more)
+            # An editor may drop a `notice` or show it only briefly, so a report of several lines goes in the chat.
+            if self._client.notices and not self._replay and "\n" not in notice.text.strip():
+                self._update("notice", severity=notice.severity, title=notice.text.strip())
             elif self._in_prompt or self._replay:
                 self.say(_as_quote(notice))
             else:  # a prompt may be on its way, and its reply must not become part of the quote
@@ -171,8 +181,12 @@ class Bridge:
         after_text, self._after_text = self._after_text, True
         return f"\n\n{text}" if after_text else text
 
-    def _chunk(self, kind: str, text: str) -> None:
-        self._send({"sessionUpdate": kind, "content": {"type": "text", "text": text}})
+    def _thought(self, text: str, reply_id: str) -> None:
+        """In the protocol, a reply's thinking is a message of its own."""
+        self._chunk("agent_thought_chunk", text, f"{reply_id}-thought")
+
+    def _chunk(self, kind: str, text: str, message_id: str) -> None:
+        self._send({"sessionUpdate": kind, "messageId": message_id, "content": {"type": "text", "text": text}})
 
     def _update(self, update: str, /, **members: Any) -> None:
         self._send({"sessionUpdate": update, **members})

@@ -46,10 +46,10 @@ def _auth_methods(client: ClientInfo, environ: Mapping[str, str], has_key: Calla
         # -P keeps the project's own modules from shadowing ours.
         command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
-    if client.terminal_auth or client.legacy_terminal_auth:
+    if client.can_run_setup:
         return [method]
     # Without a method, VS Code drops the message that says what to do.
-    return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then authenticate."}]
+    return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then send a message."}]
 
 
 def pickers(session: Session) -> dict[str, Any]:

@@ -45,9 +45,9 @@ class CardTracker:
             case CallProgress() if card := self._open.get(event.call_id):
                 self._show_progress(card, event.name, event.text)
             case CallProgress():
-                self._update(event.call_id, title=cards.provisional_title(event.name), kind=event.kind)
+                self._update(event.call_id, title=cards.provisional_title(event.name), name=event.name, kind=event.kind)
             case ToolProposed(call, proposal):
-                self._update(call.id, **cards.proposed(proposal, call.arguments))
+                self._update(call.id, **cards.proposed(proposal, call.name, call.arguments))
             case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
                 self._update(call.id, status="in_progress", **cards.heading(proposal))
             case ToolUpdate(call_id, output, terminal_id) if card := self._open.get(call_id):
@@ -67,9 +67,9 @@ class CardTracker:
         if proposal is None:
             call = self._expected.get(message.call_id) or ToolCall(message.name, {})
             title = cards.provisional_title(message.name, call.unparsed or json.dumps(message.arguments))
-            members |= {"title": title, "kind": call.kind, "rawInput": message.arguments}
+            members |= {"title": title, "name": message.name, "kind": call.kind, "rawInput": message.arguments}
         elif card is None:
-            members = cards.proposed(proposal, message.arguments) | members
+            members = cards.proposed(proposal, message.name, message.arguments) | members
         elif card.status == "pending":
             members["title"] = cards.heading(proposal)["title"]
         if card and card.terminal_id:

@@ -54,13 +54,13 @@ def heading(proposal: Proposal) -> Json:
     return {"title": proposal.title if proposal.kind == "execute" else _escaped(proposal.title), "locations": locations}
 
 
-def proposed(proposal: Proposal, arguments: Json) -> Json:
+def proposed(proposal: Proposal, name: str, arguments: Json) -> Json:
     """A card's members before it runs. Diffs come first, as some editors show only the first item."""
     content = diff_content(proposal.changes)
     if proposal.detail:
         content.append(text_content(proposal.detail))
-    raw_input = {"rawInput": arguments} if arguments else {}
-    return heading(proposal) | {"kind": proposal.kind, "content": content} | raw_input
+    call = {key: value for key, value in {"name": name, "rawInput": arguments}.items() if value}
+    return heading(proposal) | {"kind": proposal.kind, "content": content} | call
 
 
 def finished(message: ToolMessage) -> Json:

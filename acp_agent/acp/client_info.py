@@ -3,21 +3,46 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from acp_agent.acp.params import Params, table
 from acp_agent.config.clients import ClientProfile
 
-_SPARSE_CHAT = {"shows_output": False, "idle_updates": False}
-_NEOVIM = _SPARSE_CHAT | {"request_shows": "one-diff", "one_option_per_kind": True}
-_ZED_TRAITS = ("restores_format", "wraps_titles", "follows_reads", "slow_to_listen")
+_CODECOMPANION = {
+    "request_shows": "one-diff",
+    "one_option_per_kind": True,
+    "shows_output": False,
+    "idle_updates": False,
+}
 
-# By `clientInfo.name`, the fields in which a known client differs from the default profile.
+# The profiles of clients that do not declare one, by `clientInfo.name`.
 KNOWN_CLIENTS: dict[str, dict[str, Any]] = {
-    "zed": dict.fromkeys(_ZED_TRAITS, True) | {"names_diffs": False},
+    "zed": {
+        "restores_format": True,
+        "wraps_titles": True,
+        "names_diffs": False,
+        "follows_reads": True,
+        "slow_to_listen": True,
+    },
     # It reads the disk but writes over the buffer, which loses unsaved text. Writing to the disk is safe: Neovim
     # reloads a clean buffer and asks about a changed one. The last two fields apply if a user turns writes back on.
-    "CodeCompanion.nvim": _NEOVIM | {"reads": False, "writes": False, "plain_only": True, "adds_blank_line": True},
-    "CodeCompanion.nvim+acp-agent": _NEOVIM | {"restores_format": True},  # editor-configs/codecompanion.lua
-    "vscode-acp-client": _SPARSE_CHAT | {"terminal": False, "request_shows": "title", "diff_command": "code"},
+    "CodeCompanion.nvim": {
+        **_CODECOMPANION,
+        "reads": False,
+        "writes": False,
+        "plain_only": True,
+        "adds_blank_line": True,
+    },
+    "CodeCompanion.nvim+acp-agent": {**_CODECOMPANION, "restores_format": True},  # users keep old copies of our module
+    "vscode-acp-client": {
+        "terminal": False,
+        "request_shows": "title",
+        "diff_command": "code",
+        "enter_answers": True,
+        "writes_behind_tabs": True,
+        "shows_output": False,
+        "idle_updates": False,
+    },
 }
 
 
@@ -30,19 +55,27 @@ class ClientInfo(NamedTuple):
     notices: bool = False
     compaction: bool = False
     subagents: bool = False
+    plan_operations: bool = False
     forms: bool = False
     terminal_auth: bool = False
     legacy_terminal_auth: bool = False  # the `_meta` form that came before `auth.terminal`
+    declared: Mapping[str, Any] = {}  # profile fields
+    problems: tuple[str, ...] = ()  # with the declared profile
+
+    @property
+    def can_run_setup(self) -> bool:
+        return self.terminal_auth or self.legacy_terminal_auth
 
     def profile(self, settings: Mapping[str, ClientProfile]) -> ClientProfile:
-        """The known client's profile, with the fields that the user has set for it."""
+        """The user's settings outrank what the client declares, which outranks what is known of it."""
         overrides = next((each for name, each in settings.items() if name.lower() == self.name.lower()), None)
-        fields = KNOWN_CLIENTS.get(self.name, {}) | (overrides.model_dump(exclude_unset=True) if overrides else {})
-        return ClientProfile.model_construct(**fields)
+        users = overrides.model_dump(exclude_unset=True) if overrides else {}
+        return ClientProfile.model_construct(**{**KNOWN_CLIENTS.get(self.name, {}), **self.declared, **users})
 
 
 def client_info(params: Params) -> ClientInfo:
     can = table(params, "clientCapabilities")
+    declared, problems = _declared_profile(table(params, "_meta", "acp-agent").get("profile"))
     return ClientInfo(
         name=str(table(params, "clientInfo").get("name", "")),
         reads=table(can, "fs").get("readTextFile") is True,
@@ -52,7 +85,28 @@ def client_info(params: Params) -> ClientInfo:
         notices=isinstance(table(can, "session").get("notices"), dict),
         compaction=isinstance(table(can, "session").get("compaction"), dict),
         subagents=isinstance(can.get("subagents"), dict),
+        plan_operations=isinstance(can.get("plan"), dict),
         forms=isinstance(table(can, "elicitation").get("form"), dict),
         terminal_auth=table(can, "auth").get("terminal") is True,
         legacy_terminal_auth=bool(table(can, "_meta").get("terminal-auth")),
+        declared=declared,
+        problems=problems,
     )
+
+
+def _declared_profile(profile: Any) -> tuple[Params, tuple[str, ...]]:
+    """The valid fields, and a message for each other one. A client that is newer than the agent must still work."""
+    if profile is None:
+        return {}, ()
+    if not isinstance(profile, dict):
+        return {}, ("Ignored the profile that the editor declared: it must be an object.",)
+    reasons = {}
+    try:
+        ClientProfile.model_validate(profile, strict=True)
+    except ValidationError as invalid:
+        reasons = {error["loc"][0]: error["msg"] for error in invalid.errors()}
+    reasons |= {
+        name: "this version of acp-agent does not know it" for name in profile if name not in ClientProfile.model_fields
+    }
+    problems = (f"Ignored `{name}` in the profile that the editor declared: {why}." for name, why in reasons.items())
+    return {name: value for name, value in profile.items() if name not in reasons}, tuple(problems)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ from acp_agent.acp.rpc.peer import AUTH_REQUIRED, INTERNAL_ERROR, INVALID_PARAMS
 from acp_agent.acp.rpc.transport import Handler
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
-from acp_agent.session.base import BadInput, Services
+from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import NoKey, Session, delete_session, make_providers, require_key
 from acp_agent.store.errors import BadCursor, StoreError, UnknownSession
 from acp_agent.store.store import Store
@@ -37,6 +38,7 @@ _ERROR_CODES: dict[type[Exception], int] = {
     StoreError: INTERNAL_ERROR,
     SetupError: INTERNAL_ERROR,
 }
+_EMPTY_PROMPT = "Your message was empty, so nothing was sent to the model.\n\n"
 
 
 class AgentServer:
@@ -48,6 +50,7 @@ class AgentServer:
         self._client = ClientInfo()
         self._store: Store | None = None
         self._sessions: dict[str, Session] = {}
+        self._awaiting_key: dict[str, SessionSpec] = {}  # sessions that have an id, but are not created yet
 
     def handlers(self) -> dict[str, Handler]:
         methods: dict[str, Handler] = {
@@ -88,23 +91,29 @@ class AgentServer:
 
     async def new(self, given: Params) -> Params:
         spec = params.session_spec(given)
-        session = Session.create(self._services, spec, load_config(self._home, spec.cwd, self._environ))
-        self._start(session)
-        self._tasks.start_soon(_announce, session)
+        try:
+            session = self._create(spec)
+        except NoKey:
+            if self._client.can_run_setup:
+                raise
+            # Other editors never ask again after an error here, so their chat would stay dead after `setup`.
+            session_id = os.urandom(16).hex()
+            self._awaiting_key[session_id] = spec
+            return {"sessionId": session_id}
         return {"sessionId": session.id, **capabilities.pickers(session)}
 
     async def load(self, given: Params) -> Params:
         return await self.resume(given, replay=True)
 
     async def resume(self, given: Params, *, replay: bool = False) -> Params:
-        session_id, spec = params.text(given, "sessionId"), params.session_spec(given)
+        session_id, spec = self._session_id(given), params.session_spec(given)
         session = Session.open(self._services, spec, load_config(self._home, spec.cwd, self._environ), session_id)
         await self._close(session_id)
         self._start(session)
         await session.ready()
         if replay:
             await self._frontend(session).replay(self._services.store.transcript(session_id))
-        self._tasks.start_soon(_announce, session)  # runs once the response is queued: Zed drops what comes earlier
+        self._tasks.start_soon(self._announce, session)
         return capabilities.pickers(session)
 
     async def list(self, given: Params) -> Params:
@@ -123,19 +132,22 @@ class AgentServer:
         return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
 
     async def close(self, given: Params) -> Params:
-        await self._close(self._session(given).id)
+        await self._close(self._session_id(given))
         return {}
 
     async def delete(self, given: Params) -> Params:
-        session_id = params.text(given, "sessionId")
+        session_id = self._session_id(given)
         await self._close(session_id)
-        await delete_session(self._services, session_id)
+        with suppress(UnknownSession):
+            await delete_session(self._services, session_id)
         return {}
 
     async def prompt(self, given: Params) -> Params:
         session, blocks = self._session(given), params.blocks(given, "prompt")
         if _is_blank(blocks):
-            return {"stopReason": "end_turn"}  # CodeCompanion sends an empty prompt after a restart
+            content = {"type": "text", "text": _EMPTY_PROMPT}
+            self._update(session, "agent_message_chunk", content=content, messageId=os.urandom(12).hex())
+            return {"stopReason": "end_turn"}
         return await _prompt_response(session.prompt(blocks))
 
     async def steer(self, given: Params) -> Params:
@@ -149,7 +161,8 @@ class AgentServer:
         return {"outcome": "injected" if busy else "startedNewTurn"}
 
     async def cancel(self, given: Params) -> Params:
-        self._session(given).inbox.cancel()
+        if session := self._sessions.get(params.text(given, "sessionId")):
+            session.inbox.cancel()
         return {}
 
     async def set_mode(self, given: Params) -> Params:
@@ -184,11 +197,38 @@ class AgentServer:
             return True
         return False
 
-    def _session(self, given: Params) -> Session:
+    def _session_id(self, given: Params) -> str:
         session_id = params.text(given, "sessionId")
+        parent, is_child, _ = session_id.partition("-")  # see SubagentView
+        if is_child and parent in self._sessions:
+            raise RpcError(INVALID_PARAMS, f"This is a sub-agent's session. Send the request to its parent, {parent}.")
+        return session_id
+
+    def _session(self, given: Params) -> Session:
+        session_id = self._session_id(given)
+        if spec := self._awaiting_key.get(session_id):
+            session = self._create(spec, session_id)
+            del self._awaiting_key[session_id]
+            self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
         if session_id not in self._sessions:
-            raise RpcError(NOT_FOUND, f"The session {session_id[:100]!r} is not open. Load it, or start a new one.")
+            advice = f"The session {session_id[:100]!r} is not open. Load it, or start a new one."
+            raise RpcError(NOT_FOUND, advice, {"sessionId": session_id})
         return self._sessions[session_id]
+
+    def _create(self, spec: SessionSpec, session_id: str | None = None) -> Session:
+        config = load_config(self._home, spec.cwd, self._environ)
+        session = Session.create(self._services, spec, config, session_id=session_id)
+        self._start(session)
+        self._tasks.start_soon(self._announce, session)
+        return session
+
+    async def _announce(self, session: Session) -> None:
+        """Runs as a task, and so after the response is queued: Zed drops what comes earlier."""
+        with suppress(SetupError):  # the next prompt reports it
+            await session.ready()
+            session.announce()
+            for problem in self._client.problems:
+                session.warn(problem)
 
     def _start(self, session: Session) -> None:
         self._sessions[session.id] = session
@@ -200,6 +240,7 @@ class AgentServer:
         return EditorFrontend(self._peer, self._client, session)
 
     async def _close(self, session_id: str) -> None:
+        self._awaiting_key.pop(session_id, None)
         while session := self._sessions.pop(session_id, None):
             await session.close()
 
@@ -231,15 +272,10 @@ async def _warn_of_failure(session: Session, answer: Awaitable[Outcome | None]) 
             session.warn(str(error))
 
 
-async def _announce(session: Session) -> None:
-    with suppress(SetupError):  # the next prompt reports it
-        await session.ready()
-        session.announce()
-
-
 async def _with_error_codes(handler: Handler, given: Params) -> Any:
     try:
         return await handler(given)
     except tuple(_ERROR_CODES) as error:
         code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
-        raise RpcError(code, str(error)) from error
+        data = {"sessionId": given.get("sessionId")} if code == NOT_FOUND else None
+        raise RpcError(code, str(error), data) from error

@@ -104,3 +104,22 @@ def test_zed_is_told_which_diff_is_which(ask):
     *diffs, legend = card["content"]
     assert [diff["newText"] for diff in diffs] == ["", "new\n"]
     assert legend["content"]["text"] == "From the top: **delete** a.txt, create b."
+
+
+def test_where_a_stray_enter_takes_the_first_option_it_approves_nothing_and_drops_no_plan(world, open_thread):
+    world.model.script(call("bash", command="touch made"), "Findings.", "1. Do it")
+    session = open_thread(client=VS_CODE)
+    session.editor.choice = lambda request: request["options"][0]["optionId"]
+    session.prompt()
+    session.prompt("/plan --confirm do it")
+    session.prompt("/plan")
+    assert len(session.permission_requests) == len(world.model.requests) == 3
+    assert not (world.project / "made").exists()
+
+
+def test_each_answer_to_a_plan_has_a_kind_that_codecompanion_shows(world, open_thread):
+    world.model.script("Findings.", "1. Do it")
+    session = open_thread(client="CodeCompanion.nvim")
+    assert '"Always" here means: Edit' in session.answer_to("/plan --confirm do it")
+    kinds = {option["optionId"]: option["kind"] for option in session.permission_requests[0]["options"]}
+    assert kinds == {"approve": "allow_once", "cancel": "reject_once", "edit": "allow_always"}

@@ -13,7 +13,7 @@ from acp_agent.loop.events import (
     ToolStart,
     ToolUpdate,
 )
-from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import AssistantMessage, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import TextDelta
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.session.events import CommandInfo, CommandsChanged, PromptEnded
@@ -138,3 +138,16 @@ async def test_commands_are_announced_again_to_an_editor_that_is_slow_to_listen(
 def test_a_notice_keeps_its_paths_and_its_markdown():
     (update,) = shown(Notice("**Changed** pkg/__init__.py.\n- _More_"))
     assert update["content"]["text"] == "> **Note:** **Changed** `pkg/__init__.py`.\n> - _More_\n\n"
+
+
+def test_the_user_reads_a_note_without_its_tag():
+    (update,) = shown(MessageEnd(Note("verify", "Run the tests.", summary="The edits are unchecked.")))
+    assert update["content"]["text"].strip() == "> **Note:** The edits are unchecked."
+
+
+def test_a_report_of_several_lines_is_no_passing_notice():
+    updates = []
+    show = bridge.Bridge(updates.append, ClientInfo(notices=True), ClientProfile()).show
+    show(Notice("Retrying."))
+    show(Notice("Code review: 1 finding.\n\n- It divides by zero."))
+    assert [update["sessionUpdate"] for update in updates] == ["notice", "agent_message_chunk"]

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo
+from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo, client_info
 from acp_agent.config.clients import ClientProfile
+from fakes.editor import FILES
 from fakes.provider import call
 from tests.editors.stage import CONFIGS
 
@@ -63,3 +64,37 @@ def test_after_an_unusable_read_the_disk_is_used(world, open_thread, answer):
     session.prompt()
     assert path.read_text() == "ONE\n"
     assert not editor.received("fs/write_text_file")
+
+
+def declaring(name, profile):
+    return client_info({"clientInfo": {"name": name}, "_meta": {"acp-agent": {"profile": profile}}})
+
+
+def test_a_declared_profile_outranks_the_known_one_and_settings_outrank_both():
+    client = declaring("zed", {"follows_reads": False, "terminal": False})
+    expected = ClientProfile(**KNOWN_CLIENTS["zed"] | {"follows_reads": False, "terminal": True})
+    assert client.profile({"zed": ClientProfile(terminal=True)}) == expected and not client.problems
+
+
+def test_a_wrong_field_of_a_declared_profile_is_named_and_the_rest_is_used(world, open_thread):
+    profile = {"writes": False, "reads": "no", "from_the_future": True}
+    assert declaring("new", profile).profile({}) == ClientProfile(writes=False)
+    assert "must be an object" in declaring("new", ["writes"]).problems[0]
+    editor = open_thread().editor
+    editor.introduce("new", FILES, _meta={"acp-agent": {"profile": profile}})
+    session = editor.open(cwd=str(world.project))
+    editor.wait_until(lambda: "`reads`" in session.said and "`from_the_future`" in session.said)
+    session.ask("session/close")
+
+
+@pytest.mark.parametrize(
+    ("client", "buffer", "is_told"),
+    [("vscode-acp-client", "mine\none\n", True), ("vscode-acp-client", "one\n", False), ("zed", "mine\none\n", False)],
+)
+def test_the_chat_says_when_a_write_has_left_a_tab_out_of_date(world, open_thread, client, buffer, is_told):
+    path = world.file("a.txt", "one\n")
+    world.model.script(EDIT)
+    session = open_thread('mode = "accept-edits"', client=client)
+    session.editor.unsaved[path] = buffer
+    assert ("Your tab of a.txt is out of date" in session.answer_to("Edit.")) == is_told
+    assert path.read_text() == buffer.replace("one", "ONE")

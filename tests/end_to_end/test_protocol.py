@@ -31,7 +31,6 @@ def test_bad_requests_get_the_right_code(world):
         (-32602, "session/list", {"cursor": "invented"}),
         (-32002, "session/prompt", {"sessionId": "invented", "prompt": [text("x")]}),
         (-32002, "session/load", {"sessionId": "invented", "cwd": cwd, "mcpServers": []}),
-        (-32002, "session/delete", {"sessionId": "invented"}),
     ]:
         assert refusal(editor.ask, method, **params).code == code, (method, params)
     assert thread.ask("session/prompt", prompt=[]) == {"stopReason": "end_turn"} and not world.model.requests
@@ -118,6 +117,17 @@ def test_signing_in_and_out_needs_no_restart(world):
     assert refusal(thread.prompt).code == -32000
 
 
+def test_a_chat_that_was_opened_with_no_model_works_at_the_first_message_after_setup(world):
+    editor = world.start(ACP_AGENT_MODEL=None, ACP_AGENT_BASE_URL=None, ACP_AGENT_API_KEY=None)
+    session = editor.open()
+    failure = refusal(session.prompt, "Too early.")
+    assert failure.code == -32000 and "acp-agent setup" in str(failure)
+    (world.home / "config.toml").write_text(f'model = "own/a"\nproviders.own.base_url = "{world.model.base_url()}"')
+    assert session.prompt("Hello.") == "end_turn" and world.model.last.texts("user") == ["Hello."]
+    assert session.updates("config_option_update") and session.updates("available_commands_update")
+    assert [each["sessionId"] for each in editor.ask("session/list")["sessions"]] == [session.id]
+
+
 def test_a_client_without_terminal_auth_is_told_how_to_sign_in_only_when_it_must(world):
     assert world.start().introduction["authMethods"] == []
     (method,) = world.start(api="anthropic", ACP_AGENT_API_KEY=None).introduction["authMethods"]
@@ -144,7 +154,7 @@ def test_a_padded_key_and_a_providers_credential_stay_out_of_the_log(world):
 
 def test_a_typo_that_leaves_no_model_is_named_in_the_refusal(world):
     editor = world.start('modle = "ollama/qwen3"', ACP_AGENT_MODEL=None, ACP_AGENT_API_KEY=None)
-    assert all(word in str(refusal(editor.open)) for word in ("`modle`", "`model`", "acp-agent setup"))
+    assert all(word in str(refusal(editor.open().prompt)) for word in ("`modle`", "`model`", "acp-agent setup"))
 
 
 def test_mistyped_names_are_reported_on_opening_and_stay_apart_from_the_reply(open_thread):

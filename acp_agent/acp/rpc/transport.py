@@ -156,7 +156,7 @@ class RpcConnection:
                 return self._send(id=number, result=await self._call(handlers, message))
             self._fail(number, REQUEST_CANCELLED, "The request was cancelled.")
         except RpcError as error:
-            self._fail(number, error.code, str(error))
+            self._fail(number, error.code, str(error), error.data)
         finally:
             self._serving.pop(number, None)
 
@@ -179,8 +179,8 @@ class RpcConnection:
         if _is_id(number := params.get("requestId")) and number in self._serving:
             self._serving[number].cancel()
 
-    def _fail(self, number: Any, code: int, reason: str) -> None:
-        self._send(id=number, error={"code": code, "message": reason})
+    def _fail(self, number: Any, code: int, reason: str, data: dict[str, Any] | None = None) -> None:
+        self._send(id=number, error={"code": code, "message": reason} | ({"data": data} if data else {}))
 
     def _send(self, **members: Any) -> None:
         data = framing.encode({"jsonrpc": "2.0", **members})

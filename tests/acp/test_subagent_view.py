@@ -1,0 +1,42 @@
+"""Sub-agents for a client that has child sessions."""
+
+import json
+
+from fakes.editor import FILES, Thread
+from fakes.provider import Reply, call
+
+CHILDREN = {**FILES, "subagents": {}}
+TASK = call("task", question="What is there?")
+
+
+def children_of(session):
+    ids = dict.fromkeys(update["sessionId"] for update in session.updates("subagent_update"))
+    return [Thread(session.editor, id, None) for id in ids]
+
+
+def test_parallel_sub_agents_read_under_their_own_sessions(world, open_thread):
+    for name in "abc":
+        world.file(name, "text\n")
+
+    def reply(request):
+        return "Seen." if request.results else call("read", path=request.text)
+
+    tasks = Reply(calls=[("task", {"question": name}) for name in "ab"])
+    world.model.script(tasks, *[reply] * 4, call("read", path="c"))
+    session = open_thread(capabilities=CHILDREN)
+    session.prompt()
+    readers = {child.updates("session_message")[0]["content"][0]["text"]: child.id for child in children_of(session)}
+    reads = {(read["path"][-1], read["sessionId"]) for read in session.editor.received("fs/read_text_file")}
+    assert len(readers) == 2 and reads == {*readers.items(), ("c", session.id)}
+
+
+def test_the_reviewers_terminal_is_its_own_and_the_implementers_is_the_parents(world, open_thread):
+    command = call("bash", command="touch ran")
+    world.model.script("Findings.", "1. Do it", command, "Did it.", command, json.dumps({"verdict": "DONE"}))
+    session = open_thread('mode = "full-access"', capabilities={**CHILDREN, "terminal": True})
+    session.editor.offer_terminals()
+    session.prompt("/plan do it")
+    session.editor.wait_until(lambda: len(session.editor.received("terminal/release")) == 2)
+    owners = [session.id, children_of(session)[-1].id]
+    for method in ("terminal/create", "terminal/release"):
+        assert [params["sessionId"] for params in session.editor.received(method)] == owners
