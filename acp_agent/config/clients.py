@@ -22,6 +22,8 @@ class ClientProfile(BaseModel):
     request_shows: Literal["everything", "one-diff", "title"] = "everything"  # of a permission request
     diff_command: str = ""  # opens a diff view when given `--diff OLD NEW`
     one_option_per_kind: bool = False  # it labels a permission option with its kind instead of its name
+    enter_answers: bool = False  # its question takes the focus, so a stray Enter selects the first option
+    writes_behind_tabs: bool = False  # it writes to the disk, which leaves a tab with unsaved text out of date
     shows_output: bool = True  # a command's card shows its output
     idle_updates: bool = True  # it shows messages that arrive between prompts
     wraps_titles: bool = False  # it shows a command's title in full, but cuts off long lines in a code block

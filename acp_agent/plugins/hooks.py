@@ -183,7 +183,8 @@ class PluginGate:
         if not text or not text.strip():
             return None
         self._rounds_left -= 1
-        return Note(plugin.name, text, summary=text.strip().splitlines()[0][:_MAX_SUMMARY])
+        reason = text.strip().splitlines()[0][:_MAX_SUMMARY]
+        return Note(plugin.name, text, summary=f"The plugin {plugin.name} sent the model back: {reason}")
 
 
 def _copy_of(run: Run) -> Run:

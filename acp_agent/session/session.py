@@ -55,11 +55,16 @@ class Session(SessionBase):
         self._closed = anyio.Event()
 
     @classmethod
-    def create(cls, services: Services, spec: SessionSpec, config: Config) -> Session:
+    def create(cls, services: Services, spec: SessionSpec, config: Config, *, session_id: str | None = None) -> Session:
         providers, settings = make_providers(config, services.home, services.environ), config.settings
         model = providers.starting_model if spec.stream else require_key(providers, config.problems)
         info = services.store.create(
-            spec.cwd, spec.additional_directories, model=model or "", mode=settings.mode, thinking=settings.thinking
+            spec.cwd,
+            spec.additional_directories,
+            session_id=session_id,
+            model=model or "",
+            mode=settings.mode,
+            thinking=settings.thinking,
         )
         return cls(services, spec, config, providers, info)
 

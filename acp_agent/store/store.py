@@ -47,9 +47,14 @@ class Store:
         self._database.close()
 
     def create(
-        self, cwd: Path, additional_directories: Sequence[Path] = (), **fields: Unpack[SessionOptions]
+        self,
+        cwd: Path,
+        additional_directories: Sequence[Path] = (),
+        *,
+        session_id: str | None = None,
+        **fields: Unpack[SessionOptions],
     ) -> SessionInfo:
-        session_id = os.urandom(16).hex()
+        session_id = session_id or os.urandom(16).hex()
         folders: SessionFields = {"cwd": cwd, "additional_directories": tuple(additional_directories)}
         with self._database.writing() as db:
             for key in sessions.abandoned(db):

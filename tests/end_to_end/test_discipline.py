@@ -52,7 +52,8 @@ def test_the_gates_speak_in_order_one_at_each_stop_and_show_as_the_agents_notice
     assert thread.prompt() == "end_turn"
     order = ["hook", "verify", "critic", "code-review", "goal", "todos"]
     assert tags(world)[-6:] == order and len(world.model.requests) == 2 + len(order) + 1
-    assert all(f"[{tag}]" in thread.said for tag in order) and "Goal met: It adds up" in thread.said
+    assert not any(f"[{tag}]" in thread.said for tag in order) and "Goal met: It adds up" in thread.said
+    assert "The plugin hook" in thread.said and "not checked" in thread.said
     assert not thread.updates("user_message_chunk")
     assert {request.model for request in world.model.side_requests} == {"judge"}
     assert thread.updates("plan")[-1]["entries"][0]["content"] == "Add a test"

@@ -119,10 +119,10 @@ def test_a_task_is_a_session_of_its_own_where_the_editor_has_those(world, open_t
     assert [state["state"] for state in states(thread)] == ["running", "requires_action", "running", "idle"]
     assert child.updates("session_message")[0]["content"][0]["text"] == "Where is the greeting?"
     assert [card["title"] for card in child.cards] == ["Read a.txt", "Read .env"] and child.said == "At a.txt:1."
-    task, asked = thread.cards
+    (task,) = thread.cards
     assert task["content"][0] == {"type": "session", "sessionId": child.id}
-    assert thread.permission_requests[0]["toolCall"]["toolCallId"] == asked["toolCallId"]
-    assert not child.permission_requests and thread.said == "Found."
+    assert child.permission_requests[0]["toolCall"]["toolCallId"] == child.cards[1]["toolCallId"]
+    assert not thread.permission_requests and thread.said == "Found."
 
 
 def test_each_phase_of_a_plan_is_a_session_too(world, open_thread):
