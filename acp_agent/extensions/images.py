@@ -3,8 +3,9 @@
 import base64
 import binascii
 
-from acp_agent.image_types import IMAGE_TYPES, MAX_IMAGE_BYTES, image_type
+from acp_agent.image_types import IMAGE_TYPES, image_type
 from acp_agent.loop.messages import Content, Image, Text
+from acp_agent.tools.images import fit_image
 
 
 def decode_base64(text: str) -> bytes:
@@ -17,9 +18,12 @@ def decode_base64(text: str) -> bytes:
 
 
 def image_or_note(data: bytes, claimed_type: str) -> Content:
+    """The image, scaled down if need be, or a note that says why it is left out. A large image blocks."""
     kind = image_type(data) or claimed_type.lower()
     if kind not in IMAGE_TYPES or not data:
         return Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: only PNG, JPEG, GIF and WebP work.]")
-    if len(data) > MAX_IMAGE_BYTES:
-        return Text(f"[An image of {len(data):,} bytes is left out: the limit is {MAX_IMAGE_BYTES:,}.]")
-    return Image(base64.b64encode(data).decode(), kind)
+    try:
+        data, _ = fit_image(data)
+    except ValueError as error:
+        return Text(f"[An image of {len(data):,} bytes is left out: {error}.]")
+    return Image(base64.b64encode(data).decode(), image_type(data) or kind)

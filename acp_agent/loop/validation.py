@@ -1,6 +1,7 @@
 """Validates a tool call, and words the problem so that a model can fix it."""
 
 import json
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -11,6 +12,9 @@ from acp_agent.loop.tools import Tool
 
 _MAX_PROBLEMS = 4
 _MAX_QUOTE = 300
+# Other agents have the model say what a call is for. Such an argument cannot change what the call should do.
+LABEL = re.compile(r"^(description|explanation|justification|reason|reasoning|purpose|title|summary|label|comment)$")
+_ITEM_LABEL = "^(id|priority|activeForm|active_form)$"  # on the items of a list, such as todos
 _validators: WeakKeyDictionary[Tool, Any] = WeakKeyDictionary()
 
 
@@ -25,7 +29,8 @@ def schema_errors(tool: Tool, arguments: Json) -> list[Any]:
         from referencing import Registry
 
         dialect = validators.validator_for(tool.parameters, Draft202012Validator)
-        _validators[tool] = dialect(tool.parameters, registry=Registry())  # an empty registry fetches no $ref
+        schema = _closed(tool.parameters) if tool.strict else tool.parameters
+        _validators[tool] = dialect(schema, registry=Registry())  # an empty registry fetches no $ref
     return list(_validators[tool].iter_errors(arguments))
 
 
@@ -46,8 +51,30 @@ def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:
     return f"Invalid arguments for `{tool.name}`: {'; '.join(problems)}. Expected: {_shape(tool.parameters)}"
 
 
+def unknown_keys(error: Any) -> list[str]:
+    """The keys that an `additionalProperties` error is about."""
+    patterns = error.schema.get("patternProperties", ())
+    extra = error.instance.keys() - error.schema.get("properties", {}).keys()
+    return sorted(key for key in extra if not any(re.search(pattern, key) for pattern in patterns))
+
+
+def _closed(schema: Json, labels: Sequence[str] = (LABEL.pattern,)) -> Json:
+    """A copy that rejects unknown keys. The model gets the original, which is shorter and suits every provider."""
+    if "items" in schema:
+        return schema | {"items": _closed(schema["items"], (*labels, _ITEM_LABEL))}
+    if "properties" not in schema or "additionalProperties" in schema:
+        return schema
+    return schema | {
+        "properties": {key: _closed(each) for key, each in schema["properties"].items()},
+        "patternProperties": dict.fromkeys(labels, True),
+        "additionalProperties": False,
+    }
+
+
 def _describe(error: Any) -> str:
     message = error.message
+    if error.validator == "additionalProperties":
+        message = f"there is no argument {' or '.join(f'`{key}`' for key in unknown_keys(error))}"
     if len(message) > _MAX_QUOTE:  # it opens with the value, and ends with what is wrong
         message = f"{message[: _MAX_QUOTE // 2]}…{message[-_MAX_QUOTE // 2 :]}"
     field = ".".join(map(str, error.absolute_path))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.text.document import Document
+from acp_agent.workspace.text.notebooks import parse_notebook
 
 MAX_MENTION_BYTES = 64 * 1024
 MAX_TOTAL_BYTES = 256 * 1024
@@ -55,6 +57,7 @@ class _Mention:
     path: Path | None
 
     def wrapped(self, text: str) -> Text:
+        """`tools.seen_text` reads this form back, to tell which files the model has seen."""
         source = f'path="{self.path}"' if self.path else f'uri="{self._readable_uri()}"'
         lines = ' lines="{}-{}"'.format(*self.target.lines) if self.target.lines else ""
         symbol = f' symbol="{self.target.symbol}"' if self.target.symbol else ""
@@ -79,7 +82,7 @@ class _Mentions:
             case {"type": "image", "data": "", "uri": str(uri)} | {"type": "resource_link", "uri": str(uri)}:
                 return await self._mention(uri, partial(self._linked, name=block.get("title") or block.get("name")))
             case {"type": "image", "data": str(data), "mimeType": str(kind)}:
-                return [image_or_note(await offload(len(data), partial(decode_base64, data)), kind)]
+                return [await _binary(await offload(len(data), partial(decode_base64, data)), kind, is_image=True)]
             case {"type": "audio"}:
                 return [Text("[The user attached audio, which cannot be passed on to you.]")]
             case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
@@ -106,7 +109,10 @@ class _Mentions:
         return [wrapped]
 
     def _locate(self, target: MentionTarget) -> Path | None:
-        paths = [self._files.roots.resolve(path) for path in target.paths if "\0" not in path]
+        paths = []
+        for text in target.paths:
+            with suppress(ValueError):
+                paths.append(self._files.roots.locate(text))
         return next(filter(os.path.lexists, paths), paths[0] if paths else None)
 
     def _max_bytes(self, mention: _Mention) -> int:
@@ -114,7 +120,7 @@ class _Mentions:
         return max(_MIN_BYTES, min(self._budget, MAX_MENTION_BYTES) if mention.path else self._budget)
 
     async def _embedded(self, mention: _Mention, text: str) -> str:
-        """It does not count as a read of the file: an editor may send only the outline of a long one."""
+        text = await _as_cells(mention.path, text) if mention.path else text
         data, allowed = text.encode(errors="replace"), self._max_bytes(mention)
         if len(data) <= allowed:
             return text.removesuffix("\n")
@@ -127,7 +133,7 @@ class _Mentions:
         is_media = kind == "application/pdf" or image_type(data)
         if not is_media and (document := await offload(len(data), partial(Document.decode, data))):
             return await self._embedded(mention, document.text)
-        return _binary(data, kind)
+        return await _binary(data, kind)
 
     async def _linked(self, mention: _Mention, name: object) -> str | Content:
         path = mention.path
@@ -147,10 +153,9 @@ class _Mentions:
     async def _file(self, path: Path, page: FilePage) -> str | Content:
         seen = await self._files.load(path)
         if seen.disk and seen.document is None:
-            return _binary(seen.disk.data, "")
+            return await _binary(seen.disk.data, "")
         text = self._files.document_of(seen).text
-        if page.max_lines is None and len(text) < page.max_bytes:
-            self._files.tracker.note_read(seen.real, text)
+        text = text if page.max_lines else await _as_cells(path, text)
         return await offload(len(text), partial(page_of_text, text, page)) if text else "[The file is empty.]"
 
     def _listing(self, folder: Path) -> str:
@@ -161,7 +166,13 @@ class _Mentions:
         return "\n".join([f"[A folder of {len(names)} entries.{more}]", *lines]).encode(errors="replace").decode()
 
 
-def _binary(data: bytes, kind: str) -> str | Content:
-    if image_type(data) or kind.startswith("image/"):
-        return image_or_note(data, kind)
-    return f"[Binary data of {len(data):,} bytes, which is left out.]"
+async def _as_cells(path: Path, text: str) -> str:
+    """A notebook as `read` shows it. Any other text is unchanged."""
+    notebook = await offload(len(text), partial(parse_notebook, path, text))
+    return await offload(len(text), notebook.with_outputs) if notebook else text
+
+
+async def _binary(data: bytes, kind: str, *, is_image: bool = False) -> Content:
+    if is_image or image_type(data) or kind.startswith("image/"):
+        return await anyio.to_thread.run_sync(image_or_note, data, kind, abandon_on_cancel=True)
+    return Text(f"[Binary data of {len(data):,} bytes, which is left out.]")

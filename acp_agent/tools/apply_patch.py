@@ -1,5 +1,6 @@
 """The `apply_patch` tool: adds, updates, moves and deletes files under one approval."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,19 +8,31 @@ from pathlib import Path
 import anyio
 
 from acp_agent.loop.messages import Json
+from acp_agent.loop.proposals import ToolKind
 from acp_agent.loop.tools import Tool, ToolError
-from acp_agent.tools.file_changes import EditMismatch, EditPlan, as_lf, editing_tool, resolve_path
+from acp_agent.tools.file_changes import (
+    EditMismatch,
+    EditPlan,
+    as_lf,
+    editing_tool,
+    missing_file,
+    resolve_path,
+    title_name,
+)
+from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.files.revisions import Revision, conflict_error
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
+from acp_agent.workspace.text.notebooks import parse_notebook
 from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
 from acp_agent.workspace.text.patching import apply_chunks
 
 MAX_FILES = 200
 _NAMED_IN_TITLE = 3
+_MAX_DELETIONS_TITLE = 300  # characters; past this the title counts the deletions, and the detail names them
 _PARAMETERS = {"type": "object", "properties": {"patch": {"type": "string"}}, "required": ["patch"]}
 
 
@@ -59,7 +72,7 @@ class _PatchPlanner:
             elif patch.chunks and not any(chunk.old for chunk in patch.chunks):  # a new file, not marked as one
                 source = None
         if source and source.after is None:
-            raise ToolError(f"{self._name(source.before.path)} does not exist. No file was changed.")
+            raise ToolError(f"No file was changed: {await missing_file(self._files, source.before.path)}")
         if target and target is not source and target.after:
             raise ToolError(f"{self._name(target.before.path)} exists already. Update it instead. No file was changed.")
         document = await self._patched(patch, source, target)
@@ -82,18 +95,28 @@ class _PatchPlanner:
         revisions = [each for each in touched if each.after != each.before.document or each.mode is not None]
         if not revisions:
             raise EditMismatch("The patch changes nothing.", touched[0].before.path)
-        names = [self._name(revision.before.path) for revision in revisions]
-        if len(revisions) == 2 and len(self._moves) == 1:
-            return EditPlan("Move {} to {}".format(*map(self._name, self._moves[0])), revisions, "move", self._moves)
-        more = f" and {len(names) - _NAMED_IN_TITLE} more" if len(names) > _NAMED_IN_TITLE else ""
-        listed = ", ".join(names[:_NAMED_IN_TITLE]) + more
-        if all(revision.after is None for revision in revisions):
-            return EditPlan(f"Delete {listed}", revisions, "delete")
-        verb = "Create" if all(revision.before.disk is None for revision in revisions) else "Edit"
-        return EditPlan(f"{verb} {listed}", revisions, moves=self._moves)
+        gone = [each.before.path for each in revisions if each.after is None]
+        written = {each.before.path: each for each in revisions if each.after}
+        moves = [(source, target) for source, target in self._moves if source in gone and target in written]
+        moved = {path for move in moves for path in move}
+        deleted = [path for path in gone if path not in moved]
+        others = [path for path in written if path not in moved]
+        name = partial(title_name, self._files)
+        # Deletions come first and in full, since an editor may cut a long title short.
+        deletions, detail = ", ".join(map(name, deleted)), ""
+        if len(deletions) > _MAX_DELETIONS_TITLE:
+            deletions, detail = f"{len(deleted)} files", f"Deletes {', '.join(map(self._name, deleted))}."
+        parts = {
+            "delete": deletions,
+            "move": _listed([f"{name(source)} to {name(target)}" for source, target in moves], "moves"),
+            "edit" if any(written[path].before.disk for path in others) else "create": _listed([*map(name, others)]),
+        }
+        title = "; ".join(f"{verb} {names}" for verb, names in parts.items() if names)
+        kind: ToolKind = "delete" if not written else "move" if not others and not deleted else "edit"
+        return EditPlan(title[0].upper() + title[1:], revisions, kind, self._moves, detail)
 
     async def _open(self, written: str) -> Revision:
-        path = resolve_path(self._files, written)
+        path = resolve_path(self._files.roots, written)
         real = real_path(path)
         if real not in self._revisions:
             seen = await self._files.load(path)
@@ -111,10 +134,29 @@ class _PatchPlanner:
         if source is target and not patch.chunks and patch.executable is None:
             raise ToolError(f"The patch has no hunk for {self._name(path)}. No file was changed.")
         try:
-            original = subject.after or Document("")
-            return await anyio.to_thread.run_sync(apply_chunks, original, patch.chunks, abandon_on_cancel=True)
+            work = partial(_patched_document, subject, target or subject, patch)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
         except Mismatch as mismatch:
             raise EditMismatch(f"No file was changed. {self._name(path)}: {mismatch}", path) from mismatch
+
+
+def _patched_document(source: Revision, target: Revision, patch: FilePatch) -> Document:
+    original, path = source.after or Document(""), target.before.path
+    if patch.chunks and patch.target and parse_notebook(source.before.path, original.text):
+        raise Mismatch("it is a notebook. Change its cells with `edit`.")
+    document = apply_chunks(original, patch.chunks)
+    if patch.chunks and patch.target:
+        replaced = source.after or source.before.document or original  # a patch may delete a file and add it again
+        if problem := find_stray_text(path.name, replaced.text, document.text):
+            raise Mismatch(problem)
+        if patch.source is None and path.suffix.lower() == ".ipynb" and not parse_notebook(path, document.text):
+            raise Mismatch("it would not be a valid notebook. Create it with `write`.")
+    return document
+
+
+def _listed(names: Sequence[str], noun: str = "") -> str:
+    more = f" and {len(names) - _NAMED_IN_TITLE} more {noun}".rstrip() if len(names) > _NAMED_IN_TITLE else ""
+    return ", ".join(names[:_NAMED_IN_TITLE]) + more
 
 
 def _mode(patch: FilePatch, source: Revision | None, target: Revision) -> int | None:

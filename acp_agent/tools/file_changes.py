@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import anyio
+
 from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -13,9 +15,14 @@ from acp_agent.workspace.files.errors import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.files.revisions import Revision, WriteAttempt, check_writable
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.search.similar import does_not_exist
 from acp_agent.workspace.text.diffs import common_prefix_length, line_counts, short_diff
+from acp_agent.workspace.text.notebooks import parse_notebook
+from acp_agent.workspace.text.syntax import new_syntax_error
 
 MAX_DIFFS = 3  # in one result; further files are only named
+MAX_TITLE_NAME = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,7 @@ class EditPlan:
     revisions: Sequence[Revision]
     kind: ToolKind = "edit"
     moves: Sequence[tuple[Path, Path]] = ()
+    detail: str = ""
 
 
 class EditMismatch(Exception):
@@ -48,10 +56,22 @@ def editing_tool(files: Files, name: str, parameters: Json, plan: Callable[[Json
     return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="edit", sequential=True)
 
 
-def resolve_path(files: Files, path: str) -> Path:
-    if not path.strip() or "\0" in path:
-        raise ToolError("The path is empty or contains a NUL character.")
-    return files.roots.resolve(require_text(path))
+def resolve_path(roots: Roots, path: str) -> Path:
+    try:
+        return roots.locate(require_text(path))
+    except ValueError as error:
+        raise ToolError(str(error)) from error
+
+
+async def missing_file(files: Files, path: Path) -> str:
+    """Says that the file does not exist, and names similar ones."""
+    return await anyio.to_thread.run_sync(does_not_exist, files.roots, path, files.hidden, abandon_on_cancel=True)
+
+
+def title_name(files: Files, path: Path) -> str:
+    """A long name is cut in the middle, so that it cannot push the rest of a title out of sight."""
+    name, half = files.roots.display(path), MAX_TITLE_NAME // 2
+    return name if len(name) <= MAX_TITLE_NAME else f"{name[:half]}…{name[-half:]}"
 
 
 def require_text(text: str) -> str:
@@ -78,11 +98,12 @@ def _proposal(files: Files, plan: EditPlan) -> Proposal:
         check_writable(revision, files.roots.display(revision.before.path))
     changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
     locations = tuple(Location(change.path, _first_changed_line(change)) for change in changes)
-    detail = "\n".join(
+    modes = (
         f"{files.roots.display(each.before.path)} gets mode {each.mode:o}."
         for each in plan.revisions
         if each.mode and (each.before.disk or each.mode & 0o111)
     )
+    detail = "\n".join(filter(None, (plan.detail, *modes)))
     return Proposal(plan.title, plan.kind, locations=locations, changes=changes, detail=detail)
 
 
@@ -126,6 +147,8 @@ def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list
         if text == revision.text and revision.before.path in texts:
             accepted.append(revision)
         elif text is not None and text != revision.before.text and form:
+            if parse_notebook(revision.before.path, revision.text) and not parse_notebook(revision.before.path, text):
+                raise ToolError("The user accepted only some hunks, which make no valid notebook. Nothing was written.")
             accepted.append(replace(revision, after=form.rewritten(text)))
     return accepted
 
@@ -133,6 +156,7 @@ def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list
 def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[WriteAttempt]) -> ToolResult:
     approved = {revision.before.path: revision for revision in accepted}
     written = {attempt.revision.before.path: attempt for attempt in attempts}
+    moves = [move for move in plan.moves if written.keys() >= set(move)]
     lines, changes, diffs = [], [], []
     for planned in plan.revisions:
         path = planned.before.path
@@ -140,7 +164,15 @@ def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts
         if (attempt := written.get(path)) and attempt.result:
             before, after = attempt.revision.before, attempt.result
             changes.append(FileChange(str(path), before.text, after.text))
-            lines.append(_summary(name, before.text, after.text))
+            if source := next((source for source, target in moves if target == path), None):
+                old = written[source].revision.before.text
+                lines.append(_summary(f"Moved {files.roots.display(source)} to", name, old, after.text))
+            elif all(source != path for source, _ in moves):
+                old = before.text
+                verb = "Created" if old is None else "Deleted" if after.text is None else "Edited"
+                lines.append(_summary(verb, name, old, after.text))
+            if error := new_syntax_error(path, written[source or path].revision.before.text, after.text):
+                lines.append(f"Warning: {name} parsed before this change, and is now not valid {error}.")
             if before.text != planned.before.text:
                 lines.append(f"{name} changed while the edit waited for approval; that change was kept.")
             if after.freshness == "unsaved":
@@ -155,7 +187,6 @@ def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts
     return ToolResult((Text("\n".join(lines)),), "ok" if attempts else "rejected", changes=tuple(changes))
 
 
-def _summary(name: str, old: str | None, new: str | None) -> str:
+def _summary(verb: str, name: str, old: str | None, new: str | None) -> str:
     added, removed = line_counts(old, new)
-    verb = "Created" if old is None else "Deleted" if new is None else "Edited"
     return f"{verb} {name} (+{added} -{removed})."

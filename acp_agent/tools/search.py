@@ -11,6 +11,7 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.tools.file_changes import resolve_path
 from acp_agent.workspace.search.search import FileSearch, Line, SearchError, SearchQuery
 
 SEARCH_SECONDS = 60
@@ -21,7 +22,9 @@ NOT_SEARCHED = "Ignored files, links and likely secrets are left out; to search 
 _OFFSET = {"type": "integer", "minimum": 0}
 _NOTE_BYTES = 100
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-
+_METACHARACTER = re.compile(r"[\\.+*?()|\[\]{}^$]")
+# A line break, unless it is inside a class or its backslash is itself escaped.
+_LINE_BREAK = re.compile(r"(?P<line_break>\r?\n|\\n)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]")
 
 _GREP_PARAMETERS = {
     "type": "object",
@@ -30,7 +33,9 @@ _GREP_PARAMETERS = {
         "path": {"type": "string"},
         "glob": {"type": "string"},
         "ignore_case": {"type": "boolean"},
-        "context": {"type": "integer", "minimum": 0},
+        "literal": {"type": "boolean"},
+        "multiline": {"type": "boolean"},
+        "context": {"type": "integer", "minimum": 0, "maximum": MAX_CONTEXT},
         "files_only": {"type": "boolean"},
         "offset": _OFFSET,
     },
@@ -48,32 +53,34 @@ class _ResultPage:
         self._offset = int(arguments.get("offset", 0))
         self._budget = limit - _NOTE_BYTES
         self._seen = 0
-        self._entries: list[str] = []
+        self._rows: list[str] = []
+        self._count = 0
+        self._group: str | None = None
         self._more = False
 
-    def add(self, entry: str) -> bool:
-        """False once the page is full."""
+    def add(self, entry: str, group: str | None = None) -> bool:
+        """False once the page is full. The first entry of a group on a page comes under the group's name."""
         self._seen += 1
         if self._seen <= self._offset:
             return True
-        entry = _UNPRINTABLE.sub("\ufffd", entry)
-        self._budget -= len(entry.encode()) + 1
-        self._more = len(self._entries) == MAX_RESULTS or (self._budget < 0 and bool(self._entries))
+        heading = [] if group in (None, self._group) else [*[""] * bool(self._rows), group or ""]
+        rows = [*heading, _UNPRINTABLE.sub("\ufffd", entry)]
+        self._budget -= sum(len(row.encode()) + 1 for row in rows)
+        self._more = self._count == MAX_RESULTS or (self._budget < 0 and self._count > 0)
         if not self._more:
-            self._entries.append(entry)
+            self._rows += rows
+            self._count, self._group = self._count + 1, group
         return not self._more
 
     def text(self, when_empty: str) -> str:
-        if not self._entries:
+        if not self._rows:
             return f"There are only {self._seen} results; lower `offset`." if self._seen else when_empty
-        more = f"[More follow. Narrow the search, or go on with offset={self._offset + len(self._entries)}.]"
-        return "\n".join([*self._entries, more] if self._more else self._entries)
+        more = f"[More follow. Narrow the search, or go on with offset={self._offset + self._count}.]"
+        return "\n".join([*self._rows, more] if self._more else self._rows)
 
 
 def _searched_path(search: FileSearch, arguments: Json) -> Path:
-    if "\0" in (path := arguments.get("path") or "."):
-        raise ToolError("A path cannot contain a NUL character.")
-    return search.roots.resolve(path)
+    return resolve_path(search.roots, arguments.get("path") or ".")
 
 
 def _search_action(title: str, path: Path, find: Callable[[], Awaitable[str]]) -> Action:
@@ -96,11 +103,7 @@ def _search_title(verb: str, pattern: str, place: str) -> str:
 def grep_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
         path, pattern = _searched_path(search, arguments), arguments["pattern"]
-        if "\n" in pattern:
-            raise ToolError("The pattern is matched against one line at a time, so it cannot contain a line break.")
-        query = SearchQuery(
-            pattern, arguments.get("ignore_case", False), min(int(arguments.get("context", 0)), MAX_CONTEXT)
-        )
+        query = _query(arguments)
 
         async def find() -> str:
             page = _ResultPage(arguments, limit())
@@ -113,11 +116,25 @@ def grep_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
     return Tool("grep", prompt("tools/grep"), _GREP_PARAMETERS, propose, kind="search")
 
 
+def _query(arguments: Json) -> SearchQuery:
+    """A pattern with a line break spans lines by itself. `multiline` also lets `.` match one."""
+    pattern, multiline = arguments["pattern"], arguments.get("multiline", False)
+    if arguments.get("literal"):
+        pattern = _METACHARACTER.sub(r"\\\g<0>", pattern)
+    regex = _LINE_BREAK.sub(lambda token: r"(?:\r?\n)" if token["line_break"] else token[0], pattern)
+    return SearchQuery(
+        f"(?s){regex}" if multiline else regex,
+        arguments.get("ignore_case", False),
+        int(arguments.get("context", 0)),
+        multiline or regex != pattern,
+    )
+
+
 async def _add_lines(page: _ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
     async with aclosing(search.lines(path, query, glob)) as lines:
         async for line in lines:
             mark = "-" if line.column is None else ":"
-            if not page.add(f"{search.roots.display(line.path)}{mark}{line.number}{mark}{_around_match(line)}"):
+            if not page.add(f"{line.number}{mark}{_around_match(line)}", search.roots.display(line.path)):
                 return
 
 

@@ -1,15 +1,30 @@
-"""The `write` tool: a new file, or a whole new text for one that the model has read."""
+"""The `write` tool: creates a file, or replaces one whose whole current text the model has seen."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from acp_agent.loop.messages import Json
+import anyio
+
+from acp_agent.loop.messages import Json, Message
 from acp_agent.loop.tools import Tool, ToolError
-from acp_agent.tools.file_changes import EditMismatch, EditPlan, as_lf, editing_tool, require_text, resolve_path
+from acp_agent.tools.file_changes import (
+    EditMismatch,
+    EditPlan,
+    as_lf,
+    editing_tool,
+    require_text,
+    resolve_path,
+    title_name,
+)
+from acp_agent.tools.seen_text import SeenText, shown_rows
+from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.editor_text import BOM
 from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.files.reader import offload
+from acp_agent.workspace.files.reader import Snapshot
 from acp_agent.workspace.files.revisions import Revision
 from acp_agent.workspace.text.document import Document
+from acp_agent.workspace.text.matching import Mismatch
+from acp_agent.workspace.text.notebooks import EMPTY_NOTEBOOK, Notebook, parse_notebook
 
 _PARAMETERS = {
     "type": "object",
@@ -18,22 +33,55 @@ _PARAMETERS = {
 }
 
 
-def write_tool(files: Files) -> Tool:
-    return editing_tool(files, "write", _PARAMETERS, partial(_plan, files))
+def write_tool(files: Files, history: Callable[[], Sequence[Message]]) -> Tool:
+    """`history` gives the messages in the context of the model that calls the tool."""
+
+    async def plan(arguments: Json) -> EditPlan:
+        path, content = resolve_path(files.roots, arguments["path"]), require_text(arguments["content"])
+        if arguments["path"].endswith("/"):
+            raise ToolError(
+                f"{files.roots.display(path)}/ names a folder. Write a file in it; folders are made as needed."
+            )
+        seen = await files.load(path)
+        work = partial(_new_document, files, seen, content, list(history()))
+        after = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+        return EditPlan(f"{'Write' if seen.disk else 'Create'} {title_name(files, path)}", [Revision(seen, after)])
+
+    return editing_tool(files, "write", _PARAMETERS, plan)
 
 
-async def _plan(files: Files, arguments: Json) -> EditPlan:
-    path, content = resolve_path(files, arguments["path"]), require_text(arguments["content"])
-    seen, name = await files.load(path), files.roots.display(path)
-    if arguments["path"].endswith("/"):
-        raise ToolError(f"{name}/ names a folder. Write a file in it; folders are made as needed.")
-    if seen.disk is None:
-        return EditPlan(f"Create {name}", [Revision(seen, Document.decode(content.encode()))])
-    document, text = files.document_of(seen), as_lf(content.removeprefix(BOM))
-    if not files.tracker.was_read(seen.real):
+def _new_document(files: Files, seen: Snapshot, content: str, messages: Sequence[Message]) -> Document | None:
+    name, old = files.roots.display(seen.path), files.document_of(seen) if seen.disk else None
+    text = as_lf(content.removeprefix(BOM))
+    if old and parse_notebook(seen.path, old.text):
+        raise ToolError(f"{name} is a notebook, and replacing it would lose its outputs. Change its cells with `edit`.")
+    if old and old.text:
+        _require_seen(name, seen, old.text, text, messages)
+    if problem := find_stray_text(name, seen.text or "", text, partial(shown_rows, messages)):
+        message = f"{name} was not written: {problem}"
+        raise EditMismatch(message, seen.path) if old else ToolError(message)
+    if seen.path.suffix.lower() == ".ipynb" and not parse_notebook(seen.path, text):
+        content = text = _notebook_of_cells(name, text)
+    return old.rewritten(text) if old else Document.decode(content.encode())
+
+
+def _require_seen(name: str, seen: Snapshot, current: str, text: str, messages: Sequence[Message]) -> None:
+    known = SeenText(seen.real, messages)
+    if not known.lines:
         raise ToolError(f"{name} exists. Read it before you replace it, or use `edit`.")
-    if text == document.text:
-        raise EditMismatch(f"{name} has this text already. Line endings and encoding are always kept.", path)
-    if not files.tracker.is_as_read(seen.real, document.text):
+    if text == current:
+        raise EditMismatch(f"{name} has this text already. Line endings and encoding are always kept.", seen.path)
+    if known.is_outdated(current):
         raise ToolError(f"{name} has changed since you read it. Read it again before you replace it, or use `edit`.")
-    return EditPlan(f"Write {name}", [Revision(seen, await offload(len(text), partial(document.rewritten, text)))])
+    if gap := known.first_gap(current):
+        raise ToolError(
+            f"{name} was not written: you have not seen its current lines {gap.start + 1}-{gap.stop} in full, and "
+            f"they would be lost. Read on from offset={gap.start + 1}, or use `edit`."
+        )
+
+
+def _notebook_of_cells(name: str, text: str) -> str:
+    try:
+        return Notebook(EMPTY_NOTEBOOK).rewritten(text)
+    except Mismatch as mismatch:
+        raise ToolError(f"{name} was not written. Give a notebook's valid JSON, or its cells: {mismatch}") from mismatch

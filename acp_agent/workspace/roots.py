@@ -1,14 +1,24 @@
 """The folders that a session works in. Whether a path is inside them is decided on its real path."""
 
 import os
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from urllib.parse import unquote
+
+_DRIVE = re.compile(r"[/\\]*([A-Za-z])[:|]([/\\].*)?", re.DOTALL)
+_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+# Line breaks, other control characters, invisible characters, and marks that reorder text.
+_DECEPTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff]")
+_LONG_GAP = re.compile(r"(?<=\s{3})\s")
 
 
 class Roots:
     def __init__(self, cwd: Path, additional: Iterable[Path] = ()) -> None:
         self.cwd = cwd
         self.all = (cwd, *additional)
+        self.redirect: Callable[[Path], Path] = lambda path: path  # a sandbox maps its private folders with this
         self._real = tuple(real_path(root) for root in self.all)
 
     def resolve(self, path: str) -> Path:
@@ -16,13 +26,25 @@ class Roots:
         joined = self.cwd / os.path.expanduser(path)
         # After a link, `..` means the parent of the link's target.
         tidy = Path(os.path.normpath(joined))
-        return tidy if ".." not in joined.parts or real_path(tidy) == real_path(joined) else real_path(joined)
+        is_same = ".." not in joined.parts or real_path(tidy) == real_path(joined)
+        return self.redirect(tidy if is_same else real_path(joined))
+
+    def locate(self, written: str) -> Path:
+        """The path that a model or a user means by this text. Raises ValueError with a message for them.
+
+        The text may be a `file:` URI. A name that does not exist means the existing one that looks the same.
+        """
+        texts = file_uri_paths(written) if written.lower().startswith("file:/") else (written,)
+        if not written.strip() or "\0" in texts[0]:
+            raise ValueError("The path is empty or contains a NUL character.")
+        paths = [self.resolve(text) for text in texts]
+        return next(filter(os.path.lexists, paths), None) or _with_existing_names(paths[0])
 
     def contains(self, path: Path) -> bool:
         real = real_path(path)
         return any(real.is_relative_to(root) for root in self._real)
 
-    def display(self, path: Path | str) -> str:
+    def relative(self, path: Path | str) -> str:
         """Relative to the cwd where that is possible."""
         path = Path(path)
         for base in (self.cwd, self._real[0]):
@@ -30,6 +52,53 @@ class Roots:
                 return path.relative_to(base).as_posix()
         return str(path)
 
+    def display(self, path: Path | str) -> str:
+        """The relative path, with escapes for the characters that could hide or fake the text around it."""
+        return _LONG_GAP.sub(_escape, _DECEPTIVE.sub(_escape, self.relative(path)))
+
 
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def file_uri_paths(uri: str, *, windows: bool = os.name == "nt") -> tuple[str, str]:
+    """The path in a `file:` URI: decoded, and then as it stands, since some senders encode nothing."""
+    decoded = unquote(re.split("[#?]", uri)[0], errors="surrogateescape")
+    return _local_path(decoded[5:], windows), _local_path(uri[5:], windows)
+
+
+def as_it_looks(name: str) -> str:
+    """Equal for names that differ only in Unicode form or in the kind of space."""
+    return name if name.isascii() else _SPACE.sub(" ", unicodedata.normalize("NFC", name))
+
+
+def _local_path(rest: str, windows: bool) -> str:
+    rest = re.sub(r"(?i)^//localhost(?=/)", "", rest)
+    if not windows:
+        return rest.removeprefix("//")  # `file://src/a.py` has no host: it is a relative path after the prefix
+    if drive := _DRIVE.fullmatch(rest):
+        rest = f"{drive[1].upper()}:{drive[2] or '/'}"
+    return re.sub(r"^/{3,}", "//", rest).replace("/", "\\")
+
+
+def _with_existing_names(path: Path) -> Path:
+    found = Path(path.anchor)
+    for name in path.parts[1:]:
+        if (" " in name or not name.isascii()) and not os.path.lexists(found / name):
+            name = _look_alike(found, name)
+        found /= name
+    return found
+
+
+def _look_alike(folder: Path, name: str) -> str:
+    try:
+        names = [each for each in os.listdir(folder) if as_it_looks(each) == as_it_looks(name)]
+    except (OSError, ValueError):
+        return name
+    if len(names) > 1:
+        raise ValueError(f"Several names look like {name}: {', '.join(map(ascii, sorted(names)))}. Give one exactly.")
+    return names[0] if names else name
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode().replace(" ", r"\x20")

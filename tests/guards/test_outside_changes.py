@@ -87,7 +87,7 @@ async def test_it_is_told_between_turns_and_costs_no_request(desk, path):
 
 
 async def test_a_write_from_before_a_reload_is_watched(desk):
-    desk.files.remember(desk.file("a.txt", TEXT), written=(TEXT, EDITED))
+    desk.files.note_stored_write(desk.file("a.txt", TEXT), TEXT, EDITED)
     assert "undoes" in await told(desk)
 
 
@@ -111,6 +111,6 @@ async def test_the_note_stays_short(desk):
 
 async def test_hundreds_of_deleted_files_do_not_flood_the_context(desk):
     for number in range(200):
-        desk.files.remember(desk.folder / f"{number}.txt", written=(None, "new\n"))
+        desk.files.note_stored_write(desk.folder / f"{number}.txt", None, "new\n")
     note = await told(desk)
     assert len(note) < 8000 and "170 more files" in note

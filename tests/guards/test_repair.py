@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -26,7 +27,9 @@ SCHEMAS = {
     "read": shape("path", path=STRING, offset=INTEGER, limit=INTEGER),
     "write": shape("path", "content", path=STRING, content=STRING),
     "edit": shape("path", path=STRING, old_text=STRING, new_text=STRING, edits={"type": "array", "items": PAIR}),
-    "bash": shape("command", command=STRING, background={"type": "boolean"}, timeout={"type": "number"}),
+    "bash": shape(
+        "command", command=STRING, background={"type": "boolean"}, timeout={"type": "number"}, workdir=STRING
+    ),
     "list_dir": shape(path=STRING),
     "mcp_tickets": shape(
         file_path=STRING,
@@ -39,7 +42,7 @@ SCHEMAS = {
 }
 
 
-async def attempt(step, roots=ROOTS):
+async def attempt(step, roots=ROOTS, *, strict=False, then=()):
     ran = []
 
     def tool(name):
@@ -47,10 +50,10 @@ async def attempt(step, roots=ROOTS):
             ran.append((name, arguments))
             return "ran"
 
-        return Tool.from_function(name, "", SCHEMAS[name], function)
+        return replace(Tool.from_function(name, "", SCHEMAS[name], function), strict=strict)
 
     step = Say(calls=[step]) if isinstance(step, tuple) else step
-    return ran, await play(ScriptedModel(step), CallRepair(roots), tools=[tool(name) for name in SCHEMAS])
+    return ran, await play(ScriptedModel(step, *then), CallRepair(roots), tools=[tool(name) for name in SCHEMAS])
 
 
 READ = ("read", {"path": "a.txt"})
@@ -175,6 +178,11 @@ TAG = f"<tool_call>\n{BODY}\n</tool_call>"
         f"<tool_call>{BODY}",
         '<tool_call>{"name": "read", "parameters": "{\\"path\\": \\"a.txt\\"}"}</tool_call>',
         "<tool_call>\n<function=read>\n<parameter=path>\na.txt\n</parameter>\n</function>\n</tool_call>",
+        "<function=read>\n<parameter=path>\na.txt\n</parameter>\n</function>\n</tool_call>",
+        '<function=read>{"path": "a.txt"}</function>',
+        f"{BODY}\n</tool_call>",
+        f"[TOOL_CALLS][{BODY}]",
+        '[TOOL_CALLS]read[ARGS]{"path": "a.txt"}',
     ],
 )
 async def test_a_call_written_as_text_runs(text):
@@ -201,6 +209,54 @@ async def test_a_call_written_as_text_runs(text):
 async def test_a_quoted_unknown_or_unfinished_call_stays_text(text):
     ran, played = await attempt(Say(text))
     assert not ran and played.run.added[1].text == text
+
+
+@pytest.mark.parametrize(
+    "text", [BODY, f"[{BODY}]", f"<think>Hm.</think>\n{BODY}", BODY.replace("arguments", "parameters")]
+)
+async def test_a_reply_that_is_only_a_json_call_runs(text):
+    ran, _ = await attempt(Say(text))
+    assert ran == [READ]
+
+
+@pytest.mark.parametrize(
+    ("text", "requests"),
+    [
+        (f"Now I read it.\n{BODY}", 2),
+        (f"```json\n{BODY}\n```", 2),
+        ("<tool_call>read<arg_key>path</arg_key>", 2),
+        ("<function=read>\n<parameter=path>a.t", 2),
+        (TAG.replace("read", "launch"), 2),
+        (f"The server expects {BODY} as its body.", 1),
+        ('{"name": "read", "version": "1.0"}', 1),
+        ('{"name": "read", "description": "Reads", "parameters": {"type": "object"}}', 1),
+        ("Qwen writes <tool_call> before a call.", 1),
+    ],
+)
+async def test_a_doubtful_call_does_not_run_and_goes_back_once(text, requests):
+    ran, played = await attempt(Say(text), then=[Say(text)] * 3)
+    assert not ran and played.run.turns == requests
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ({"command": "ls", "description": "Lists"}, {"command": "ls", "description": "Lists"}),
+        ({"command": "ls", "cwd": "pkg", "env": None}, {"command": "ls", "workdir": "pkg"}),
+        ({"command": "ls", "env": {"A": "1"}}, None),
+        ({"command": "ls", "workdir": "a", "cwd": "b"}, None),
+    ],
+)
+async def test_a_strict_tool_drops_no_argument(sent, meant):
+    ran, played = await attempt(("bash", sent), strict=True)
+    assert ran == ([("bash", meant)] if meant else [])
+    assert meant or f"there is no argument `{[*sent][-1]}`" in played.results[0].text
+
+
+async def test_a_strict_tool_drops_no_argument_inside_a_list():
+    edit = {"old_text": "1", "new_text": "2", "occurrence": 2}
+    ran, played = await attempt(("edit", {"path": "a", "edits": [edit]}), strict=True)
+    assert not ran and "`edits.0`: there is no argument `occurrence`" in played.results[0].text
 
 
 async def test_a_call_both_made_and_written_runs_once():
@@ -259,7 +315,7 @@ def test_written_calls_come_out_exactly_unless_quoted_or_cut(seed):
         text = "".join(parts) + f"<tool_call>{body[: rng.randrange(len(body))]}"
         assert [call.arguments for call in extract_calls(text, lambda _: True)[1]] == expected
         junk = noise(rng, 80)
-        assert extract_calls(junk, lambda _: True) == (junk, [])
+        assert extract_calls(junk, lambda _: True)[:2] == (junk, [])
 
 
 @pytest.mark.parametrize(

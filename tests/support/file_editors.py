@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from acp_agent.loop.messages import ToolCall
+from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage
 from acp_agent.loop.proposals import Allow
 from acp_agent.loop.tools import Invocation
 from acp_agent.tools.apply_patch import apply_patch_tool
@@ -12,7 +12,6 @@ from acp_agent.tools.write import write_tool
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
-from tests.support.scripted import use
 
 BOM = b"\xef\xbb\xbf"
 
@@ -101,7 +100,12 @@ class Desk:
     def __init__(self, folder: Path, editor=None, watcher=None, limit=20_000):
         self.folder, self.editor = folder, editor
         self.files = Files(Roots(folder), editor, watcher)
-        made = [read_tool(self.files, lambda: limit), write_tool(self.files), edit_tool(self.files)]
+        self.history = []  # what the model has in its context
+        made = [
+            read_tool(self.files, lambda: limit),
+            write_tool(self.files, lambda: self.history),
+            edit_tool(self.files),
+        ]
         self.tools = {tool.name: tool for tool in [*made, apply_patch_tool(self.files)]}
 
     def file(self, name, content):
@@ -116,17 +120,25 @@ class Desk:
             for path in self.folder.rglob("*")
         }
 
+    async def call(self, name, *, same_turn=False, **arguments):
+        if not same_turn:
+            self.history.append(AssistantMessage(()))
+        action = await self.propose(name, **arguments)
+        result = await self.allow(action)
+        self.history.append(ToolMessage("id", name, result, arguments=arguments, proposal=action.proposal))
+        return result
+
     async def read(self, path, **options):
-        return (await use(self.tools["read"], path=str(path), **options)).text
+        return (await self.call("read", path=str(path), **options)).text
 
     async def write(self, path, content):
-        return await use(self.tools["write"], path=str(path), content=content)
+        return await self.call("write", path=str(path), content=content)
 
     async def edit(self, path, old, new, **options):
-        return await use(self.tools["edit"], path=str(path), old_text=old, new_text=new, **options)
+        return await self.call("edit", path=str(path), old_text=old, new_text=new, **options)
 
     async def patch(self, patch):
-        return await use(self.tools["apply_patch"], patch=patch)
+        return await self.call("apply_patch", patch=patch)
 
     async def propose(self, name, **arguments):
         return await self.tools[name].propose(arguments)

@@ -1,6 +1,8 @@
 import random
 import re
+import shutil
 import stat
+import subprocess
 from contextlib import suppress
 
 import anyio
@@ -83,7 +85,7 @@ def applied(text, body):
 async def test_one_approval_adds_updates_moves_and_deletes(desk, patch):
     action = await desk.propose("apply_patch", patch=patch)
     assert len(action.proposal.changes) == len(action.proposal.locations) == 5
-    assert action.proposal.title == "Edit a.txt, new/deep/c.txt, gone.txt and 2 more"
+    assert action.proposal.title == "Delete gone.txt; move run.sh to bin/run.sh; edit a.txt, new/deep/c.txt"
     await desk.allow(action)
     files = {name: data for name, data in desk.tree().items() if data}
     assert files == {"a.txt": b"one\r\n2\r\n", "new/deep/c.txt": b"made\n", "bin/run.sh": b"new\n"}
@@ -210,3 +212,48 @@ def test_a_mangled_patch_fails_only_in_the_expected_ways():
             for file in parse_patch("\n".join(lines)):
                 assert file.source or file.target
                 apply_chunks(Document("one\ntwo\nold"), file.chunks)
+
+
+async def test_a_title_names_deletions_first_and_in_full(tmp_path):
+    desk = Desk(tmp_path)
+    names = [desk.file(f"old-file-{n:02}", f"{n}\n").name for n in range(40)]
+
+    async def proposal(*sections):
+        return (await desk.propose("apply_patch", patch=f"*** Begin Patch\n{''.join(sections)}*** End Patch")).proposal
+
+    added = [f"*** Add File: {name}\n+x\n" for name in "abcd"]
+    deleted = [f"*** Delete File: {name}\n" for name in names]
+    moved = f"*** Update File: {names[9]}\n*** Move to: new\n"
+    title = f"Delete {', '.join(names[:4])}; move {names[9]} to new; create a, b, c and 1 more"
+    assert (await proposal(*added, moved, *deleted[:4])).title == title
+    many = await proposal(added[0], *deleted)
+    assert many.title == "Delete 40 files; create a" and all(name in many.detail for name in names)
+    assert len((await proposal(f"*** Add File: {'long/' * 300}x\n+x\n")).title) < 130
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.parametrize(
+    "command", ["format-patch -3 --stdout", "format-patch -3 -p --stdout --signature=Me", "log -3 -p --reverse"]
+)
+async def test_what_git_prints_for_commits_applies(tmp_path, command):
+    def git(*words):
+        who = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+        return subprocess.check_output(["git", *who, *words], cwd=tmp_path, text=True)
+
+    def commit():
+        git("add", "-A")
+        git("commit", "-qm", "Subject\n\n- a list\n+ more\n@@ odd\n*** Update File: x")
+
+    desk = Desk(tmp_path)
+    git("init", "-q")
+    path = desk.file("a.md", "one\n- \ntwo\n- \n")
+    commit()
+    for text in ("ONE\n- \ntwo\n", "ONE\ntwo"):
+        path.write_text(text)
+        commit()
+    path.rename(tmp_path / "b.md")
+    commit()
+    patch = git(*command.split())
+    git("reset", "-q", "--hard", "HEAD~3")
+    assert "Moved a.md to b.md (+2 -4)" in (await desk.patch(patch)).text
+    assert (tmp_path / "b.md").read_text() == "ONE\ntwo" and not path.exists()

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -153,3 +154,22 @@ async def test_what_cannot_be_edited_is_refused_before_asking(desk, name, new, s
     desk.file("locked", "a").chmod(0o444)
     with pytest.raises(ToolError, match=said):
         await desk.propose("edit", path=name, old_text="a", new_text=new)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "broken"),
+    [("a.json", '{"a": 1}', "JSON"), ("a.toml", "a = 1", "TOML"), ("a.py", 'a = "\\d", 1', "Python")],
+)
+async def test_an_edit_that_breaks_the_syntax_says_so_once(tmp_path, name, text, broken):
+    desk = Desk(tmp_path)
+    path = desk.file(name, text)
+    assert "Warning" not in (await desk.edit(path, "1", "2")).text
+    assert re.search(f"not valid {broken}.*line 1", (await desk.edit(path, "2", "[2 3")).text)
+    assert "Warning" not in (await desk.edit(path, "3", "4")).text
+
+
+async def test_replace_all_next_to_a_list_is_not_dropped(tmp_path):
+    desk = Desk(tmp_path)
+    path = desk.file("a.txt", "a a\n")
+    await desk.call("edit", path="a.txt", replace_all=True, edits=[{"old_text": "a", "new_text": "b"}])
+    assert path.read_text() == "b b\n"

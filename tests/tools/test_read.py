@@ -68,7 +68,7 @@ async def test_an_image_is_known_by_its_bytes(tmp_path):
     desk.file("shot", data)
     image = (await use(desk.tools["read"], path="shot")).content[1]
     assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", data)
-    with pytest.raises(ToolError, match="read a copy of at most"):
+    with pytest.raises(ToolError, match="Read a smaller copy"):
         await desk.read(desk.file("big.png", data + bytes(4_000_000)))
 
 

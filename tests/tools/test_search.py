@@ -20,6 +20,12 @@ def with_engine(engine, folder, **options):
     return workbench(folder, environ={"HOME": str(folder), "PATH": f"/not-bare:{path}"}, **options)
 
 
+@pytest.fixture(autouse=True)
+def no_system_folders(monkeypatch):
+    """So that PATH alone decides whether there is a ripgrep."""
+    monkeypatch.setattr(os, "defpath", "")
+
+
 @pytest.fixture(params=[pytest.param("rg", marks=needs_rg), "fallback"])
 def engine(request):
     return request.param
@@ -41,14 +47,20 @@ async def lines(tool, **arguments):
     return (await use(tool, **arguments)).text.split("\n")
 
 
+async def hits(tool, **arguments):
+    """The rows of `grep`, each with the name of its file in front."""
+    groups = [group.split("\n") for group in (await use(tool, **arguments)).text.split("\n\n")]
+    return [f"{name}:{row}" for name, *rows in groups for row in rows]
+
+
 async def test_what_is_left_out(bench, tmp_path):
     names = ["a.py", ".github/ci.yml", ".env.example", ".env", "k.pem", "build/b.py", "sub/c.log", "private/p.py"]
     plant(tmp_path, dict.fromkeys(names, "hit\n") | {".gitignore": "build/\n*.log\n", "blob": b"\0hit"})
     (tmp_path / "link").symlink_to(".env")
-    assert await lines(bench.grep, pattern="hit") == [".env.example:1:hit", ".github/ci.yml:1:hit", "a.py:1:hit"]
+    assert await hits(bench.grep, pattern="hit") == [".env.example:1:hit", ".github/ci.yml:1:hit", "a.py:1:hit"]
     assert await lines(bench.grep, pattern="hit", glob="*.{py,log}", files_only=True) == ["a.py"]
     assert await lines(bench.find_files, pattern="*.py") == ["a.py"]
-    assert await lines(bench.grep, pattern="hit", path="build") == ["build/b.py:1:hit"]
+    assert await hits(bench.grep, pattern="hit", path="build") == ["build/b.py:1:hit"]
     listed = await lines(bench.list_dir)
     assert listed[:-1] == [".github/", "sub/", ".env.example", ".gitignore", "a.py", "blob", "link"]
     assert listed[-1].startswith("[4 left out")
@@ -73,21 +85,21 @@ async def test_a_worktree_honours_the_exclude_file_of_its_repository(bench, tmp_
 async def test_encodings_context_and_odd_names(bench, tmp_path):
     plant(tmp_path, {"-a:1 b": b"x\r\nHit\r\ny\r\nz\r\n", "l": b"\xe9 hit", "u": "hit\n".encode("utf-16")})
     found = await lines(bench.grep, pattern="hit$", ignore_case=True, context=1)
-    assert found == ["-a:1 b-1-x", "-a:1 b:2:Hit", "-a:1 b-3-y", "l:1:\ufffd hit", "u:1:hit"]
-    assert await lines(bench.grep, pattern="-?z", path="-a:1 b") == ["-a:1 b:4:z"]
+    assert found == ["-a:1 b", "1-x", "2:Hit", "3-y", "", "l", "1:é hit", "", "u", "1:hit"]
+    assert await hits(bench.grep, pattern="-?z", path="-a:1 b") == ["-a:1 b:4:z"]
 
 
 async def test_both_dialects_of_regular_expression(bench, tmp_path):
     plant(tmp_path, {"a": "foo1\nfoobar\n"})
     for pattern in ("foo(?!bar)", "o[[:digit:]]"):
-        assert await lines(bench.grep, pattern=pattern) == ["a:1:foo1"]
+        assert await hits(bench.grep, pattern=pattern) == ["a:1:foo1"]
     with pytest.raises(ToolError, match=r"Not a valid regular expression.*backslash"):
         await use(bench.grep, pattern="foo(")
 
 
 async def test_a_long_line_is_cut_around_the_match(bench, tmp_path):
     plant(tmp_path, {"bundle.js": "é" * 200_000 + "needle" + "x" * 200_000})
-    [line] = await lines(bench.grep, pattern="needle")
+    [line] = await hits(bench.grep, pattern="needle")
     assert "éneedlex" in line and len(line) < 340
 
 
@@ -96,9 +108,40 @@ async def test_pages_fit_and_join_up(engine, tmp_path):
     found = []
     async with with_engine(engine, tmp_path, limit=1300) as bench:
         while "More follow" in (text := (await use(bench.grep, pattern="hit", offset=len(found))).text):
-            found += text.split("\n")[:-1]
+            found += (await hits(bench.grep, pattern="hit", offset=len(found)))[:-1]
             assert len(text) <= 1300 and f"offset={len(found)}" in text
-    assert found + text.split("\n") == [f"{number:03}:{line}:hit" for number in range(150) for line in (1, 2)]
+        found += await hits(bench.grep, pattern="hit", offset=len(found))
+    assert found == [f"{number:03}:{line}:hit" for number in range(150) for line in (1, 2)]
+
+
+async def test_a_word_is_found_in_legacy_encodings(bench, tmp_path):
+    russian = "Привет, мир! Это проверка поиска по файлам.\n"
+    plant(tmp_path, {"a": "Crème\n", "b": "x\nCRÈME brûlée\n".encode("cp1252"), "c": russian.encode("cp1251")})
+    assert await hits(bench.grep, pattern="crème", ignore_case=True) == ["a:1:Crème", "b:2:CRÈME brûlée"]
+    assert await lines(bench.grep, pattern="проверка", files_only=True) == ["c"]
+    assert await hits(bench.grep, pattern="brûlée", path="b") == ["b:2:CRÈME brûlée"]
+
+
+async def test_literal_and_multi_line_search(bench, tmp_path):
+    plant(tmp_path, {"a": "f(a[0]) \\n\r\nmid\r\nend\r\nfa0\r\n"})
+    first = "a:1:f(a[0]) \\n"
+    assert await hits(bench.grep, pattern="f(a[0]) \\n", literal=True) == [first]
+    assert await hits(bench.grep, pattern="mid\nend", literal=True) == ["a:2:mid", "a:3:end"]
+    assert await hits(bench.grep, pattern=r"^mid\nend$") == ["a:2:mid", "a:3:end"]
+    assert await hits(bench.grep, pattern=r"^mi[^\n]") == ["a:2:mid"]
+    assert await hits(bench.grep, pattern=r"f\(.*end", multiline=True) == [first, "a:2:mid", "a:3:end"]
+    assert "No matches" in (await use(bench.grep, pattern=r"f\(.*end")).text
+
+
+async def test_globs_find_brackets_and_look_alike_names(bench, tmp_path):
+    names = ["app/[id]/[...rest]/page.tsx", "app/i/x.ts", "cafe\u0301\u202f1.png"]
+    plant(tmp_path, dict.fromkeys(names, ""))
+    assert await lines(bench.find_files, pattern="app/[id]/[...rest]/*.[jt]sx") == names[:1]
+    assert await lines(bench.find_files, pattern="app/[id]/**") == names[:2]
+    assert await lines(bench.find_files, pattern="café *.png") == names[2:]
+    assert "No file" in (await use(bench.find_files, pattern="*.py", path="app/i/x.ts")).text
+    with pytest.raises(ToolError, match=r"Similar: app$"):
+        await use(bench.list_dir, path="apps")
 
 
 async def test_globs(bench, tmp_path):

@@ -15,12 +15,11 @@ from acp_agent.guards.repair.names import intended_argument, normalize
 from acp_agent.guards.repair.sloppy_json import read_json, read_number
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
-from acp_agent.loop.validation import schema_errors
+from acp_agent.loop.validation import LABEL, schema_errors, unknown_keys
 
 MAX_PASSES = 6  # one fix may reveal the next, such as numbers as strings inside an array as a string
 
 _WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input")
-_LABEL_KEYS = ("explanation", "justification")  # other agents have the model say why it makes a call
 _OPENS_AN_ARRAY = re.compile(r"""\s*\[(?:\s*["'{\[]|[^\]]*$)""")
 _UNFIXABLE = object()
 
@@ -38,8 +37,8 @@ def repair_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
 
 def has_misnamed_option(tool: Tool, arguments: Json) -> bool:
     """Whether the call uses another name for an argument, in a schema that says nothing of unknown keys."""
-    takes_any_key = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
-    return not takes_any_key and _ArgumentRepairer(arguments).rename_keys(dict(arguments), tool.parameters)
+    rules_on_unknown_keys = tool.strict or tool.parameters.keys() & {"additionalProperties", "patternProperties"}
+    return not rules_on_unknown_keys and _ArgumentRepairer(arguments).rename_keys(dict(arguments), tool.parameters)
 
 
 class _ArgumentRepairer:
@@ -90,8 +89,7 @@ class _ArgumentRepairer:
         """Any other unknown key may have meant something, so it is an error."""
         if error.validator != "additionalProperties":
             return False
-        unknown = error.instance.keys() - error.schema.get("properties", {}).keys()
-        ignorable = sorted(key for key in unknown if key in _LABEL_KEYS or error.instance[key] is None)
+        ignorable = [key for key in unknown_keys(error) if LABEL.match(key) or error.instance[key] is None]
         for key in ignorable:
             del error.instance[key]
             self.fixes.append(f"there is no `{key}`")

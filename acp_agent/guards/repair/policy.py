@@ -11,11 +11,22 @@ from urllib.parse import unquote
 from acp_agent.guards.repair.arguments import has_misnamed_option, repair_arguments
 from acp_agent.guards.repair.names import intended_tool
 from acp_agent.guards.repair.sloppy_json import read_json
-from acp_agent.guards.repair.text_calls import OPENING_TAG, extract_calls
+from acp_agent.guards.repair.text_calls import extract_calls
 from acp_agent.loop.hooks import Hooks, Repair
-from acp_agent.loop.messages import AssistantMessage, Block, Json, Text, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import (
+    AssistantMessage,
+    Block,
+    Json,
+    Message,
+    Note,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+)
 from acp_agent.loop.state import Run
 from acp_agent.loop.validation import find_tool, schema_errors
+from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
 _MAX_REPORTED_FIXES = 12
@@ -28,24 +39,41 @@ class CallRepair(Hooks):
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         self._unreported: defaultdict[str, list[str]] = defaultdict(list)  # by call id
+        self._has_doubtful_call = False  # in the latest reply
+        self._sent_back_at: int | None = None  # the turn
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        if not run.options.allow_tools or reply.stop_reason != "stop" or OPENING_TAG not in reply.text:
+        self._has_doubtful_call = False
+        if not run.options.allow_tools or reply.stop_reason != "stop":
             return reply
         content: list[Block] = []
         written: list[ToolCall] = []
         for block in reply.content:
             if isinstance(block, Text):
-                text, calls = extract_calls(block.text, lambda name: bool(intended_tool(name, run.context.tools)))
-                block = replace(block, text=text)
+                text, calls, doubtful = extract_calls(
+                    block.text, lambda name: bool(intended_tool(name, run.context.tools))
+                )
+                block = replace(block, text=text) if calls else block
                 written += calls
+                self._has_doubtful_call |= doubtful
             content.append(block)
         made = [(call.name, call.arguments) for call in reply.calls]  # some servers parse a call and leave its text
         for call in written:
             if (call.name, call.arguments) not in made:
                 content.append(call)
                 self._unreported[call.id].append("it was written as text, and ran as a real call")
-        return replace(reply, content=tuple(content))
+        if self._has_doubtful_call and written:
+            self._unreported[written[-1].id].append("another call in that text could not be read, and did not run")
+        return replace(reply, content=tuple(content)) if written else reply
+
+    async def get_followup_messages(self, run: Run) -> Sequence[Message]:
+        """Send back a reply that may have been meant as a call, but never twice in a row."""
+        if not self._has_doubtful_call or self._sent_back_at == run.turns - 1:
+            return ()
+        self._sent_back_at = run.turns
+        return [
+            Note("text-call", prompt("guards/text_call"), summary="The model wrote a call as text. It did not run.")
+        ]
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
         tool = intended_tool(call.name, run.context.tools)

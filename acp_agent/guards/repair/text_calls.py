@@ -1,81 +1,131 @@
 """Finds the calls that a model wrote into its text, where its server did not parse them. No I/O.
 
-Two forms occur inside `<tool_call>`: JSON (one call or a list), and `<function=NAME>` with
-`<parameter=KEY>` children. A call inside code or `<think>` stays text.
+A call is JSON (one call or a list), or `<function=NAME>` with `<parameter=KEY>` children or JSON inside. It runs if a
+tag marks it as a call, or if the reply consists of nothing else. One inside code or `<think>` stays text. JSON after
+prose may be an example, so it does not run; like a call that cannot be read, it is reported as doubtful.
 """
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from acp_agent.guards.repair.sloppy_json import read_json, read_json_at
-from acp_agent.loop.messages import ToolCall
+from acp_agent.loop.messages import ToolCall, without_thinking
 
-OPENING_TAG = "<tool_call>"
-MAX_TAGS = 64
+MAX_CANDIDATES = 64
 
-_TAG_OR_QUOTE = re.compile(
+_HINT = re.compile(r"""tool_call|function_call|<function=|\[TOOL_CALLS\]|["']name["']\s*:""")
+_CALL_OR_QUOTE = re.compile(
     r"""
       ^[ \t]*(?:[-*+][ ]|\d+[.)][ ])?(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+)
         .*?(?:^[ \t]*(?P=fence)[`~]*[ \t\r]*$|\Z)                           # a fenced block, closed or not
     | ^(?:[ ]{4}|\t|[ ]*>)[^\n]*                                            # an indented or quoted line
     | (?<!`)(?P<ticks>`{1,8})(?!`)(?:(?!\n\s*\n).)*?(?<!`)(?P=ticks)(?!`)   # a code span
     | <(?P<element>think|code|pre)>.*?(?:</(?P=element)>|\Z)
-    | (?P<tag><tool_call>)
+    | (?P<tag><(?:tool_call|function_call)>|\[TOOL_CALLS\]|<\|python_tag\|>)
+    | (?P<untagged><function=|(?:\[\s*)?\{(?=\s*["'](?:name|type|id|function|arguments|parameters)["']))
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
-_CLOSING = re.compile(r"\s*(?:</tool_call>|\Z)")  # some servers swallow the closing tag as a stop word
+_CLOSING_TAG = re.compile(r"\s*</(?:tool_call|function_call)>")
+# Some servers swallow the closing tag as a stop word, and some formats have none.
+_END = re.compile(r"\s*(?:\Z|(?=<tool_call>|<function=|\[TOOL_CALLS\]))")
+_NAME_THEN_JSON = re.compile(r"\s*(?:<function=([^>\s]+)>|([\w.-]+)(?:\[ARGS\])?)\s*(?=\{)")
 _FUNCTION = re.compile(r"\s*<function=([^>\s]+)>")
 _PARAMETER = re.compile(r"\s*<parameter=([^>\s]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))", re.DOTALL)
 _FUNCTION_END = re.compile(r"\s*</function>")
+_ARGUMENT_KEYS = ("arguments", "parameters")
 
 
-def extract_calls(text: str, is_tool: Callable[[str], bool]) -> tuple[str, list[ToolCall]]:
-    """The text without its calls, and the calls."""
+class TextCalls(NamedTuple):
+    text: str  # without the calls
+    calls: list[ToolCall]
+    doubtful: bool = False  # something else in it may have been meant as a call
+
+
+def extract_calls(text: str, is_tool: Callable[[str], bool]) -> TextCalls:
+    if not _HINT.search(text):
+        return TextCalls(text, [])
     kept: list[str] = []
     calls: list[ToolCall] = []
-    position = kept_from = tags = 0
-    while tags < MAX_TAGS and (token := _TAG_OR_QUOTE.search(text, position)):
+    position = kept_from = candidates = 0
+    doubtful = False
+    is_only_calls = _is_only_json_calls(without_thinking(text), is_tool)
+    while candidates < MAX_CANDIDATES and (token := _CALL_OR_QUOTE.search(text, position)):
         position = token.end()
-        if not token["tag"]:
+        if not (token["tag"] or token["untagged"]):
             continue
-        tags += 1
-        with suppress(ValueError):
-            found, position = _read_tag(text, position)
-            if found and all(is_tool(call.name) for call in found):
-                kept.append(text[kept_from : token.start()])
-                calls += found
-                kept_from = position
-    return ("".join([*kept, text[kept_from:]]).strip(), calls) if calls else (text, [])
+        candidates += 1
+        is_marked = bool(token["tag"]) or token["untagged"] == "<function="
+        try:
+            found, position = _read_calls(text, token.end() if token["tag"] else token.start(), is_marked)
+        except ValueError:
+            doubtful |= is_marked and not text[text.rfind("\n", 0, token.start()) + 1 : token.start()].strip()
+            continue
+        closing, is_last = _CLOSING_TAG.match(text, position), bool(_END.match(text, position))
+        are_tools = bool(found) and all(is_tool(call.name) for call in found)
+        is_delimited = closing or (is_marked and is_last) or token["untagged"] == "<function="
+        if are_tools and (is_delimited or is_only_calls):
+            kept.append(text[kept_from : token.start()])
+            calls += found
+            kept_from = position = closing.end() if closing else position
+        else:
+            doubtful |= bool(closing) or (is_last and (are_tools or is_marked))
+    if calls:
+        return TextCalls("".join([*kept, text[kept_from:]]).strip(), calls, doubtful)
+    return TextCalls(text, [], doubtful or _ends_in_fenced_call(text, is_tool))
 
 
-def _read_tag(text: str, start: int) -> tuple[list[ToolCall], int]:
-    if function := _FUNCTION.match(text, start):
+def _is_only_json_calls(text: str, is_tool: Callable[[str], bool]) -> bool:
+    position = 0
+    with suppress(ValueError):
+        while position < len(text):
+            calls, position = _read_calls(text, position, is_marked=False)
+            if not calls or not all(is_tool(call.name) for call in calls):
+                return False
+        return position > 0
+    return False
+
+
+def _ends_in_fenced_call(text: str, is_tool: Callable[[str], bool]) -> bool:
+    *before, code, after = ["", *text.rsplit("```", 2)]
+    return len(before) == 2 and not after.strip() and _is_only_json_calls(code.partition("\n")[2].strip(), is_tool)
+
+
+def _read_calls(text: str, start: int, is_marked: bool) -> tuple[list[ToolCall], int]:
+    """The calls that begin at `start`, and where they end. Raises ValueError."""
+    if is_marked and (named := _NAME_THEN_JSON.match(text, start)):
+        arguments, end = read_json_at(text, named.end())
+        return [ToolCall(named[1] or named[2], arguments)], _past_function_end(text, end) if named[1] else end
+    if is_marked and (function := _FUNCTION.match(text, start)):
         arguments, end = {}, function.end()
         while parameter := _PARAMETER.match(text, end):
             arguments[parameter[1]], end = parameter[2], parameter.end()
-        calls, end = [ToolCall(function[1], arguments)], _skip(_FUNCTION_END, text, end)
-    else:
-        value, end = read_json_at(text, start)
-        calls = [_as_call(item) for item in (value if isinstance(value, list) else [value])]
-    return calls, _skip(_CLOSING, text, end)
+        return [ToolCall(function[1], arguments)], _past_function_end(text, end)
+    value, end = read_json_at(text, start)
+    return [_as_call(item, is_marked) for item in (value if isinstance(value, list) else [value])], end
 
 
-def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
-    if found := pattern.match(text, position):
+def _past_function_end(text: str, position: int) -> int:
+    if found := _FUNCTION_END.match(text, position):
         return found.end()
     raise ValueError("The call is not closed.")
 
 
-def _as_call(item: Any) -> ToolCall:
+def _as_call(item: Any, is_marked: bool) -> ToolCall:
     match item:
         case {"function": dict(inner)}:
-            return _as_call(inner)
-        case {"name": str(name), **rest}:
-            arguments = rest.get("arguments", rest.get("parameters", rest))
+            return _as_call(inner, is_marked)
+        case {"name": str(name)}:
+            rest = {key: value for key, value in item.items() if key != "name"}
+            key = next((key for key in _ARGUMENT_KEYS if key in rest), None)
+            if key is None and is_marked:
+                return ToolCall(name, rest)
+            arguments = rest.pop(key) if key else ()
             arguments = read_json(arguments) if isinstance(arguments, str) else arguments
-            if isinstance(arguments, dict | None):
-                return ToolCall(name, arguments or {})
+            beside = {key: value for key, value in rest.items() if key not in ("id", "type", "index")}
+            # Unmarked JSON with further keys is more likely a tool's definition. In a call they are arguments.
+            if isinstance(arguments, dict | None) and (is_marked or not beside):
+                return ToolCall(name, beside | (arguments or {}))
     raise ValueError("Not a call.")

@@ -1,6 +1,6 @@
 """`Files` is how a session reads and writes files, whether they are in the editor's buffers or on the disk."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from acp_agent.workspace.files.reader import FileReader, Snapshot, offload
 from acp_agent.workspace.files.revisions import Revision, Transaction, WriteAttempt, conflict_error, with_grace_period
 from acp_agent.workspace.files.tracker import FileTracker
 from acp_agent.workspace.files.writer import FileWriter
-from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import changed_blocks
 from acp_agent.workspace.text.document import Document
 
@@ -32,8 +32,17 @@ class WriteWatcher(Protocol):
 
 
 class Files:
-    def __init__(self, roots: Roots, editor: EditorFiles | None = None, watcher: WriteWatcher | None = None) -> None:
+    """`hidden` says which files the user's rules keep from the model. It is called on worker threads."""
+
+    def __init__(
+        self,
+        roots: Roots,
+        editor: EditorFiles | None = None,
+        watcher: WriteWatcher | None = None,
+        hidden: Callable[[Path], bool] = lambda path: False,
+    ) -> None:
         self.roots = roots
+        self.hidden = hidden
         self.tracker = FileTracker()
         self._watcher = watcher
         self._reader = FileReader(roots, editor)
@@ -60,13 +69,9 @@ class Files:
         with as_file_error("read", name):
             return seen.encode()
 
-    def remember(self, path: Path, written: tuple[str | None, str | None] | None = None) -> None:
-        """Count a read from before the session was reloaded or, given the old and the new text, a write."""
-        if written is None:
-            self.tracker.note_read(real_path(path), None)
-        else:
-            old, new = written
-            self.tracker.note_write(path, old, new, changed_blocks(old or "", new or ""))
+    def note_stored_write(self, path: Path, old: str | None, new: str | None) -> None:
+        """Watch a file that the agent wrote before the session was reloaded."""
+        self.tracker.note_write(path, old, new, changed_blocks(old or "", new or ""))
 
     async def apply(self, revisions: Sequence[Revision]) -> list[WriteAttempt]:
         """Make all of these changes, or none."""

@@ -1,6 +1,7 @@
 """Cuts a page of numbered lines out of a text of any size, and says how to get the rest."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,11 @@ MAX_LINE_WIDTH = 2000
 _PIECE_CHARACTERS = 1 << 16
 _FOOTER_BYTES = 220  # reserved for the line that says how to read more
 _MIN_BYTES = 100
+
+# What a page adds to the file's text.
+NUMBERED_LINE = re.compile(r" *(\d{1,9})\t(.*)")
+CUT_REMARK = re.compile(r"… \[\d+ characters; for more: offset=\d+ limit=1 column=\d+\]$")
+FOOTER = re.compile(r"\[Lines \d+-\d+( of \d+)?\. For more: offset=\d+\]")
 
 
 @dataclass(frozen=True, slots=True)

@@ -104,7 +104,7 @@ class FileReader:
             return []  # its answer would not even be valid UTF-8
         if not saved.path.is_symlink():
             return [saved.path]
-        return [saved.path, self.roots.resolve(self.roots.display(saved.real))]
+        return [saved.path, self.roots.resolve(self.roots.relative(saved.real))]
 
     def _may_await_reload(self, seen: Snapshot, to_write: bool) -> bool:
         if seen.freshness == "unsaved":  # it may also be text that one command wrote and the next reverted

@@ -1,4 +1,4 @@
-"""Tracks what the model has read and written, and what others have changed in those files since."""
+"""Tracks the files that the agent wrote, and what others have changed in them since."""
 
 import hashlib
 from collections.abc import Mapping
@@ -63,23 +63,11 @@ class _TrackedFile:
 
 class FileTracker:
     def __init__(self) -> None:
-        self._read: dict[Path, int | None] = {}  # the hash of the text shown; None if that is not known
         self._watched: dict[Path, _TrackedFile] = {}  # the last written comes last
         self.unreported: list[OutsideChange] = []
 
-    def note_read(self, real: Path, text: str | None) -> None:
-        self._read[real] = None if text is None else hash(text)
-
-    def was_read(self, real: Path) -> bool:
-        return real in self._read
-
-    def is_as_read(self, real: Path, text: str) -> bool:
-        return real in self._read and self._read[real] in (None, hash(text))
-
     def note_write(self, path: Path, old: str | None, new: str | None, blocks: list[Hunk]) -> None:
         real = real_path(path)
-        if old is None or self.is_as_read(real, old):
-            self.note_read(real, new)
         earlier = self._watched.pop(real, None)
         own = earlier.own if earlier else _AgentLines(created=old is None)
         self._watched[real] = _TrackedFile(path, new, own.including(blocks))

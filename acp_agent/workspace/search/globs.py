@@ -6,18 +6,25 @@ from collections.abc import Sequence
 
 MAX_ALTERNATIVES = 256
 _ESCAPED = re.compile(r"\\(.)")
+_BRACKET = re.compile(r"(?<!\\)\[")
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 
 
 class Glob:
-    def __init__(self, pattern: str) -> None:
+    """With `literal_brackets`, `[id]` also matches a name that has those brackets, as web frameworks' routes do."""
+
+    def __init__(self, pattern: str, *, literal_brackets: bool = False) -> None:
         parts = pattern.removeprefix("/").split("/")
         if parts[-1] == "**":
             parts.append("*")  # what is inside a folder, not the folder
         self.last = parts[-1]
         self._anchored = "/" in pattern
-        self._parts = [None if part == "**" else _compile(part) for part in parts]
-        self._name = _compile(self.last)
+        self._parts = [None if part == "**" else _compile(part, literal_brackets) for part in parts]
+        self._name = _compile(self.last, literal_brackets)
+
+    def matches_name(self, name: str) -> bool:
+        """Whether the last part matches."""
+        return self._name.match(name) is not None
 
     def matches(self, path: str) -> bool:
         """`path` is relative, with forward slashes."""
@@ -37,9 +44,12 @@ class Glob:
         return len(names) in reached
 
 
-def _compile(part: str) -> re.Pattern[str]:
-    part = _ESCAPED.sub(lambda found: f"[{found[1]}]" if found[1] in "*?[" else found[1], part.replace("[^", "[!"))
-    return re.compile(fnmatch.translate(part))
+def _compile(part: str, literal_brackets: bool) -> re.Pattern[str]:
+    forms = [part.replace("[^", "[!")]
+    if literal_brackets and "[" in part:
+        forms.append(_BRACKET.sub(r"\\[", part))
+    unescaped = (_ESCAPED.sub(lambda found: f"[{found[1]}]" if found[1] in "*?[" else found[1], each) for each in forms)
+    return re.compile("|".join(map(fnmatch.translate, unescaped)))
 
 
 def expand_braces(pattern: str) -> list[str]:

@@ -3,15 +3,16 @@
 The work is done by a child process: ripgrep if it is installed, otherwise `python_search`. A search first lists the
 matching files, which ripgrep does in parallel and in any order. It then sorts them, and fetches matching lines only
 until the page is full. So pages are repeatable, at the speed of an unsorted search.
+
+ripgrep reads only Unicode, so files in a legacy encoding go to `python_search`, which decodes them as `read` does.
 """
 
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -21,18 +22,27 @@ from typing import TypeVar
 import anyio
 from anyio.abc import Process
 
+from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
-from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.process.programs import find_program
+from acp_agent.workspace.roots import Roots, as_it_looks, real_path
 from acp_agent.workspace.search.globs import Glob, expand_braces
 from acp_agent.workspace.search.ignores import Ignores
-from acp_agent.workspace.search.python_search import BAD_PATTERN, MAX_COLUMNS, SNIFFED_BYTES, is_binary
+from acp_agent.workspace.search.python_search import (
+    BAD_PATTERN,
+    MAX_COLUMNS,
+    MAX_DETECTED_BYTES,
+    SNIFFED_BYTES,
+    is_binary,
+)
+from acp_agent.workspace.search.similar import does_not_exist
 from acp_agent.workspace.secrets import is_secret
 
 MAX_LISTED_BYTES = 32 << 20
 _FILES_AT_ONCE = 128  # their names must fit on a Windows command line
 _RECORD = re.compile(rb"\./([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
-_PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*")
+_PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*", re.ASCII)
 _RUN_FALLBACK = (
     "import sys; sys.path.append(sys.argv.pop(1)); from acp_agent.workspace.search.python_search import main; main()"
 )
@@ -67,6 +77,7 @@ class SearchQuery:
     pattern: str | None = None  # None matches every file
     ignore_case: bool = False
     context: int = 0
+    multiline: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +97,11 @@ class Ripgrep:
             argv += [*(f"--type-add=wanted:{glob.last}" for glob in globs), "--type=wanted"]
         return [*argv, "./"]
 
+    def list_legacy_files(self, ignores: Ignores, globs: Sequence[Glob]) -> list[str]:
+        """Like `list_files`, for the files with a line that is not valid UTF-8, which `.` does not match."""
+        *argv, folder = self.list_files(SearchQuery("^.*$"), ignores, globs)
+        return [*argv, "--no-crlf", "--invert-match", folder]
+
     def list_lines(self, query: SearchQuery, files: Sequence[str]) -> list[str]:
         """Prints, in the order of the files, `PATH`, a NUL, and `LINE:COLUMN:TEXT` or, for context, `LINE-TEXT`."""
         return [
@@ -99,17 +115,25 @@ class Ripgrep:
         argv = [self.program, "--no-config", "--no-messages", "--null", "--color=never", "--path-separator=/"]
         if query.pattern is not None:
             argv += ["--crlf", "--ignore-case" if query.ignore_case else "--case-sensitive", "-e", query.pattern]
+        if query.multiline:
+            argv.append("--multiline")
         return argv
 
 
 class PythonSearch:
     def list_files(self, query: SearchQuery, ignores: Ignores, globs: Sequence[Glob]) -> list[str]:
-        return self.list_lines(query, ())
+        return self.filter_files(query, ())
+
+    def filter_files(self, query: SearchQuery, files: Sequence[str]) -> list[str]:
+        return self._command(asdict(query) | {"lines": False}, files)
 
     def list_lines(self, query: SearchQuery, files: Sequence[str]) -> list[str]:
+        return self._command(asdict(query) | {"lines": True}, files)
+
+    def _command(self, options: Mapping[str, object], files: Sequence[str]) -> list[str]:
         # -I, so that nothing is imported from the searched folder.
         package_home = str(Path(__file__).parents[3])
-        return [sys.executable, "-I", "-c", _RUN_FALLBACK, package_home, json.dumps(asdict(query)), *files]
+        return [sys.executable, "-I", "-c", _RUN_FALLBACK, package_home, json.dumps(options), *files]
 
 
 Engine = Ripgrep | PythonSearch
@@ -145,18 +169,27 @@ class FileSearch:
 
     async def _find(self, path: Path, query: SearchQuery, glob: str | None) -> tuple[Path, Iterator[str], Engine]:
         environ = await self._environment.get()
-        program, ignores = await _in_thread(lambda: (_find_ripgrep(environ), self._check_path(path)))
+        program, ignores = await _in_thread(lambda: (find_program("rg", environ, self.roots), self._check_path(path)))
         globs = _parse_globs(glob, path)
 
         async def find_with(engine: Engine) -> tuple[Path, Iterator[str], Engine]:
             if ignores is None:
-                return path.parent, iter([path.name] if await self._file_matches(engine, query, path) else []), engine
+                is_wanted = not globs or any(glob.matches_name(as_it_looks(path.name)) for glob in globs)
+                is_found = is_wanted and await self._file_matches(engine, query, path)
+                return path.parent, iter([path.name] if is_found else []), engine
             listed = await self._read_all(engine.list_files(query, ignores, globs), path)
+            if isinstance(engine, Ripgrep) and query.pattern and not query.pattern.isascii():
+                legacy = self._visible(
+                    path, await self._read_all(engine.list_legacy_files(ignores, globs), path), globs
+                )
+                with suppress(_BadPattern):  # the pattern is valid only for ripgrep
+                    while batch := [f"./{name}" for name in await _next_batch(legacy)]:
+                        listed += await self._read_all(PythonSearch().filter_files(query, batch), path)
             return path, self._visible(path, listed, globs), engine
 
         if program:
             with suppress(_BadPattern):  # retry in Python, which also has look-around and back-references
-                return await find_with(Ripgrep(program))
+                return await find_with(Ripgrep(str(program)))
         return await find_with(PythonSearch())
 
     def _check_path(self, path: Path) -> Ignores | None:
@@ -167,7 +200,7 @@ class FileSearch:
                 os.scandir(path).close()
                 return Ignores.at(real_path(path))
             if not path.exists():
-                raise SearchError(f"{name} does not exist.")
+                raise SearchError(does_not_exist(self.roots, path, self._skips))
             if self._skips(path) or self._skips(real_path(path)):
                 raise SearchError(f"Searches skip {name}: it may contain secrets, or the user's rules hide it.")
             if not path.is_file():
@@ -189,9 +222,9 @@ class FileSearch:
 
     def _visible(self, folder: Path, listed: bytes, globs: Sequence[Glob]) -> Iterator[str]:
         skips = self._skip_filter(folder)
-        for entry in sorted(os.fsdecode(listed).split("\0")[:-1]):
+        for entry in sorted(set(os.fsdecode(listed).split("\0")[:-1])):
             name = entry.removeprefix("./")
-            if (not globs or any(glob.matches(name) for glob in globs)) and not skips(name):
+            if (not globs or any(glob.matches(as_it_looks(name)) for glob in globs)) and not skips(name):
                 yield name
 
     def _list_folder(self, folder: Path) -> Listing:
@@ -227,8 +260,20 @@ class FileSearch:
     async def _read_lines(
         self, engine: Engine, query: SearchQuery, folder: Path, names: list[str]
     ) -> AsyncGenerator[Line, None]:
+        files = [f"./{name}" for name in names]
+        if isinstance(engine, Ripgrep) and await _in_thread(lambda: any(_is_legacy(folder / name) for name in names)):
+            with suppress(_BadPattern):  # the pattern is valid only for ripgrep
+                async with aclosing(self._parse_lines(PythonSearch().list_lines(query, files), folder)) as lines:
+                    async for line in lines:
+                        yield line
+                return
+        async with aclosing(self._parse_lines(engine.list_lines(query, files), folder)) as lines:
+            async for line in lines:
+                yield line
+
+    async def _parse_lines(self, argv: list[str], folder: Path) -> AsyncGenerator[Line, None]:
         pending = b""
-        async with self._running(engine.list_lines(query, [f"./{name}" for name in names]), folder) as process:
+        async with self._running(argv, folder) as process:
             assert process.stdout
             async for chunk in process.stdout:
                 pending, position = pending + chunk, 0
@@ -259,11 +304,14 @@ async def _next_batch(names: Iterator[str]) -> list[str]:
     return await _in_thread(lambda: list(islice(names, _FILES_AT_ONCE)))
 
 
-def _find_ripgrep(environ: dict[str, str]) -> str | None:
-    # A relative folder on PATH would run a program of the searched project, which nobody has approved.
-    path = os.pathsep.join(filter(os.path.isabs, environ.get("PATH", "").split(os.pathsep)))
-    program = shutil.which("rg", path=path)
-    return program if program and os.path.isabs(program) else None
+def _is_legacy(path: Path) -> bool:
+    with suppress(OSError), open_regular(path) as file:
+        try:
+            if os.fstat(file.fileno()).st_size <= MAX_DETECTED_BYTES:
+                file.read().decode()
+        except UnicodeDecodeError:
+            return True
+    return False
 
 
 def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
@@ -273,7 +321,9 @@ def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
         raise SearchError("A glob cannot start with `!` or contain `..`. Give the folder as `path`.")
     glob = re.sub(rf"^(\.|{re.escape(folder.as_posix())})/", "/", glob)
     try:
-        return [Glob(f"{each}**" if each.endswith("/") else each) for each in expand_braces(glob)]
+        return [
+            Glob(each + "**" * each.endswith("/"), literal_brackets=True) for each in expand_braces(as_it_looks(glob))
+        ]
     except ValueError as error:
         raise SearchError(str(error)) from error
 
@@ -293,5 +343,7 @@ async def _check_exit(process: Process) -> None:
         return
     if BAD_PATTERN in stderr:
         reason = stderr.partition(BAD_PATTERN)[2].strip(": \n")
-        raise _BadPattern(f"Not a valid regular expression: {reason}. Put a backslash before a literal ( [ {{ * + ?")
+        raise _BadPattern(
+            f"Not a valid regular expression: {reason}. Set `literal`, or put a backslash before ( [ {{ * + ?"
+        )
     raise SearchError(f"The search failed: {stderr[-500:] or f'exit code {code}'}")

@@ -81,17 +81,18 @@ def line_counts(old: str | None, new: str | None) -> tuple[int, int]:
     return sum(len(block.new) for block in blocks), sum(len(block.old) for block in blocks)
 
 
-def unified_diff(name: str, old: str | None, new: str | None) -> str:
+def unified_diff(name: str, old: str | None, new: str | None, *, renamed_from: str | None = None) -> str:
     """A diff in git's form; empty when nothing differs. None means no file."""
+    old_name, new_name = f"a/{(renamed_from or name).lstrip('/')}", f"b/{name.lstrip('/')}"
+    rename = f"diff --git {old_name} {new_name}\nrename from {renamed_from}\nrename to {name}\n" if renamed_from else ""
     if old == new:
-        return ""
-    source = "/dev/null" if old is None else f"a/{name.lstrip('/')}"
-    target = "/dev/null" if new is None else f"b/{name.lstrip('/')}"
+        return rename
+    source, target = "/dev/null" if old is None else old_name, "/dev/null" if new is None else new_name
     before = split_lines(old or "")
     groups = _groups(_blocks(before, split_lines(new or "")))
     body = (line for group in groups for line in _render(group, before))
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in body)
-    return f"--- {source}\n+++ {target}\n{''.join(ended)}"
+    return f"{rename}--- {source}\n+++ {target}\n{''.join(ended)}"
 
 
 def short_diff(name: str, old: str | None, new: str | None, *, max_lines: int = 60, max_width: int = 200) -> str:

@@ -4,12 +4,18 @@ import codecs
 import re
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 _RANGES = re.compile(r"@@+ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
 _GIT_NAMES = re.compile(r'diff --git ("?)(?:a/)?(.+)\1 \1(?:b/)?\2\1$')
 _GIT_MODE = re.compile(r"new (?:file )?mode (\d+)")
+_COMMIT = re.compile(
+    r"^(?:From [0-9a-f]{40,64} \w{3} \w{3} .*|commit [0-9a-f]{40,64}\b.*|Subject: \[PATCH.*)$", re.MULTILINE
+)
+_FIRST_DIFF = re.compile(r"^diff --git ", re.MULTILINE)
+# In a hunk, `-- ` removes a line `- `, and is followed by more of the diff. In a signature, git's version follows.
+_SIGNATURE = re.compile(r"^-- ?\n(?![ +\-@\\\n]|diff --git |\Z)(?!.*^(?:@@|diff --git) ).*", re.MULTILINE | re.DOTALL)
 _OPENINGS = ("*** Begin Patch", "--- ", "diff --git ")
 _MARKS = (" ", "-", "+")
 _FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
@@ -45,12 +51,29 @@ class FilePatch:
 
 
 def parse_patch(patch: str) -> list[FilePatch]:
-    lines = _Lines(patch)
+    lines = _Lines(_without_commit_messages(patch))
     opening = next((line for line in lines.rest if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
     files = _begin_patch_form(lines) if opening.startswith("***") else _unified(lines)
     if not files:
         raise PatchSyntaxError(f"The patch names no file. {_FORMS}")
     return files
+
+
+def _without_commit_messages(patch: str) -> str:
+    """Replace the messages and signatures in the output of `git format-patch` or `git show`, keeping line numbers."""
+
+    def as_prose(text: str) -> str:
+        return "#\n" * text.count("\n")
+
+    starts = [commit.start() for commit in _COMMIT.finditer(patch)]
+    if not starts or not _FIRST_DIFF.search(patch, starts[0]):
+        return patch
+    parts = [patch[: starts[0]]]
+    for start, end in pairwise([*starts, len(patch)]):
+        diff = _FIRST_DIFF.search(patch, start, end)
+        split = diff.start() if diff else end
+        parts += [as_prose(patch[start:split]), _SIGNATURE.sub(lambda found: as_prose(found[0]), patch[split:end])]
+    return "".join(parts)
 
 
 class _Lines:

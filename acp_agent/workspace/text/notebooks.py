@@ -1,0 +1,167 @@
+"""Shows a Jupyter notebook as text with a marker line for each cell, and turns edits of that text back into JSON.
+
+Only the JSON of what changed is rewritten. Every other byte stays, so outputs and metadata are kept.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from acp_agent.workspace.text.diffs import split_lines
+from acp_agent.workspace.text.matching import Mismatch
+
+MAX_OUTPUT_CHARACTERS = 1500  # for each cell
+EMPTY_NOTEBOOK = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
+
+_MARKER = re.compile(r"^# %% \[(?:cell (\d+)|new cell)\] (code|markdown|raw|output)$\n?", re.MULTILINE)
+_BROKEN_MARKER = re.compile(r"# %% \[(?:new )?cell\b")
+_BASE64 = re.compile(r"(?<=base64,)[A-Za-z0-9+/=]{100,}|[A-Za-z0-9+/]{400,}=*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_SEPARATORS = re.compile(r"[\s,:]*")
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True, slots=True)
+class _Value:
+    """A JSON value, and where it stands in the text."""
+
+    value: Any
+    start: int
+    end: int
+
+
+def parse_notebook(path: PurePath, text: str | None) -> "Notebook | None":
+    """None unless this is a valid notebook in format 4."""
+    if path.suffix.lower() != ".ipynb" or text is None:
+        return None
+    try:
+        return Notebook(text)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+class Notebook:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        top = json.loads(text)
+        self._has_ids = (top["nbformat"], top.get("nbformat_minor", 0)) >= (4, 5)
+        self._list = _member(text, text.index("{"), "cells")
+        if not isinstance(self._list.value, list):
+            raise TypeError("The cells are not a list.")
+        self._cells = list(_children(text, self._list.start))
+        self._sources = [(cell.value["cell_type"], "".join(cell.value["source"])) for cell in self._cells]
+        self._step = _indent_at(text, self._list.start)  # None if the JSON is on one line
+
+    def sources(self) -> str:
+        """The text that edits are made in."""
+        return "".join(_section(number, *source) for number, source in enumerate(self._sources, start=1))
+
+    def with_outputs(self) -> str:
+        """The text that is read."""
+        sections = []
+        for number, (cell, source) in enumerate(zip(self._cells, self._sources, strict=True), start=1):
+            sections.append(_section(number, *source))
+            if output := _outputs(cell.value.get("outputs")):
+                sections.append(_section(number, "output", output))
+        return _BASE64.sub("[base64 left out]", "".join(sections))
+
+    def rewritten(self, sources: str) -> str:
+        """The JSON for an edited `sources()`. Raises Mismatch."""
+        if any(_BROKEN_MARKER.search(source) for _, source in self._sources):
+            raise Mismatch("a cell contains text that looks like a cell marker. Change this notebook with a command.")
+        before, *parts = _MARKER.split(sources)
+        if before.strip() or any(map(_BROKEN_MARKER.search, parts[2::3])):
+            raise Mismatch("each cell must start with a line of its own, like `# %% [new cell] code` (or markdown).")
+        unused, cells = dict(enumerate(self._cells)), []
+        for number, kind, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+            index, source = int(number or 0) - 1, body.removesuffix("\n")
+            if kind == "output":
+                raise Mismatch("outputs cannot be edited. Run the notebook to change them.")
+            if index in unused and self._sources[index][0] == kind:
+                cell = unused.pop(index)
+                is_same = source == _as_shown(self._sources[index][1])
+                cells.append(self._text[cell.start : cell.end] if is_same else self._with_source(cell, source))
+            else:
+                cells.append(self._new_cell(kind, source))
+        return f"{self._text[: self._list.start]}[{self._joined(cells)}]{self._text[self._list.end :]}"
+
+    def _with_source(self, cell: _Value, source: str) -> str:
+        old = _member(self._text, cell.start, "source")
+        new = self._dump(source if isinstance(old.value, str) else split_lines(source), depth=3)
+        return self._text[cell.start : old.start] + new + self._text[old.end : cell.end]
+
+    def _new_cell(self, kind: str, source: str) -> str:
+        cell: dict[str, Any] = {"cell_type": kind, "metadata": {}, "source": split_lines(source)}
+        if kind == "code":
+            cell |= {"execution_count": None, "outputs": []}
+        if self._has_ids:
+            cell["id"] = os.urandom(4).hex()
+        return self._dump(cell, depth=2)
+
+    def _dump(self, value: Any, depth: int) -> str:
+        text = json.dumps(value, indent=self._step, ensure_ascii=False, sort_keys=True)
+        return text.replace("\n", self._line_break(depth))
+
+    def _joined(self, cells: list[str]) -> str:
+        """With the white space that the file has around and between its cells."""
+        text, old = self._text, self._cells
+        first = text[self._list.start + 1 : old[0].start] if old else self._line_break(2)
+        last = text[old[-1].end : self._list.end - 1] if old else self._line_break(1)
+        between = text[old[0].end : old[1].start] if old[1:] else f",{first}"
+        return first + between.join(cells) + last if cells else ""
+
+    def _line_break(self, depth: int) -> str:
+        return "" if self._step is None else "\n" + self._step * depth
+
+
+def _children(text: str, start: int) -> Iterator[_Value]:
+    """The items of the array that opens at `start`; for an object, its keys and values in turn."""
+    position = start + 1
+    while (gap := _SEPARATORS.match(text, position)) and text[gap.end()] not in "]}":
+        value, position = _DECODER.raw_decode(text, gap.end())
+        yield _Value(value, gap.end(), position)
+
+
+def _member(text: str, start: int, name: str) -> _Value:
+    children = _children(text, start)
+    return {key.value: value for key, value in zip(children, children, strict=True)}[name]
+
+
+def _indent_at(text: str, position: int) -> str | None:
+    _, line_break, line = text[:position].rpartition("\n")
+    return line[: len(line) - len(line.lstrip(" \t"))] if line_break else None
+
+
+def _section(number: int, kind: str, text: str) -> str:
+    return f"# %% [cell {number}] {kind}\n{_as_shown(text)}\n"
+
+
+def _as_shown(source: str) -> str:
+    """Edits are matched against LF text, and half of a surrogate pair cannot be written."""
+    return source.replace("\r\n", "\n").encode(errors="replace").decode()
+
+
+def _outputs(outputs: Any) -> str:
+    texts = map(_output, outputs if isinstance(outputs, list) else ())
+    text = _COLOUR.sub("", "\n".join(each.removesuffix("\n") for each in texts if each))
+    text, half = _BASE64.sub("[base64 left out]", text), MAX_OUTPUT_CHARACTERS // 2
+    if len(text) > MAX_OUTPUT_CHARACTERS:
+        return f"{text[:half]}\n[{len(text) - 2 * half:,} characters of output left out]\n{text[-half:]}"
+    return text
+
+
+def _output(output: Any) -> str:
+    match output:
+        case {"text": str() | list() as text}:
+            return "".join(map(str, text))
+        case {"ename": name, "evalue": value}:
+            traceback = output.get("traceback")
+            return "\n".join(map(str, traceback)) if traceback and isinstance(traceback, list) else f"{name}: {value}"
+        case {"data": dict(data)}:
+            others = "".join(f" [{kind} left out]" for kind in data if kind != "text/plain")
+            return (_output({"text": data.get("text/plain")}) + others).strip(" ")
+    return ""
