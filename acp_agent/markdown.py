@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.text.diffs import unified_diff
+from acp_agent.workspace.text.renames import diff_with_renames
 
 MAX_DIFF = 200_000
 
@@ -17,7 +17,6 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def fenced_diff(changes: Iterable[FileChange], roots: Roots) -> str:
-    diffs = (unified_diff(roots.display(change.path), change.old, change.new).removesuffix("\n") for change in changes)
-    text = "\n".join(diffs)
+    text = diff_with_renames(changes, roots.display).removesuffix("\n")
     rest = f"\n\n{len(text) - MAX_DIFF:,} more characters of this diff are not shown."
     return fenced(text[:MAX_DIFF], "diff") + (rest if len(text) > MAX_DIFF else "")

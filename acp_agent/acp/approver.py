@@ -24,6 +24,7 @@ from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.frontend import PlanAnswer
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import line_counts
+from acp_agent.workspace.text.renames import with_renames
 
 log = logging.getLogger(__name__)
 Choice = TypeVar("Choice", bound=str)
@@ -47,7 +48,7 @@ class EditorApprover:
             if text:
                 self.say(text)
         # The editor's command finds the right window through the environment that the editor gave us.
-        async with DiffView(self.profile.diff_command, os.environ).showing(request.proposal.changes):
+        async with DiffView(self.profile.diff_command, os.environ).showing(with_renames(request.proposal.changes)):
             return await self._ask(card, options) or "reject"
 
     async def approve_plan(self, request: ApprovalRequest, *, has_forms: bool) -> PlanAnswer:
@@ -139,5 +140,5 @@ def _is_one_edit(proposal: Proposal) -> bool:
 
 
 def _counts(proposal: Proposal) -> str:
-    counts = [line_counts(change.old, change.new) for change in proposal.changes]
+    counts = [line_counts(change.old, change.new) for change in with_renames(proposal.changes)]
     return f" (+{sum(added for added, _ in counts)} -{sum(removed for _, removed in counts)})" if counts else ""

@@ -10,6 +10,7 @@ from acp_agent.loop.messages import Image, Json, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.renames import ShownChange, with_renames
 
 _MAX_TITLE = 2000
 _TAIL_LINES = 12
@@ -26,17 +27,20 @@ def text_content(text: str) -> Json:
 
 
 def diff_content(changes: Iterable[FileChange]) -> list[Json]:
-    return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in changes]
+    shown = with_renames(changes)
+    return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in shown]
 
 
 def diff_legend(changes: Iterable[FileChange], roots: Roots) -> Json:
     """Says which diff is which, and tells a deleted file from an emptied one."""
 
-    def entry(change: FileChange) -> str:
+    def entry(change: ShownChange) -> str:
+        if change.source:
+            return _escaped(f"rename {roots.display(change.source)} to {roots.display(change.path)}")
         verb = "**delete**" if change.new is None else "create" if change.old is None else "edit"
         return f"{verb} {_escaped(roots.display(change.path))}"
 
-    return text_content(f"From the top: {', '.join(map(entry, changes))}.")
+    return text_content(f"From the top: {', '.join(map(entry, with_renames(changes)))}.")
 
 
 def provisional_title(name: str, first_arguments: str = "") -> str:

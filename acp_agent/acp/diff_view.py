@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.loop.proposals import FileChange
+from acp_agent.workspace.text.renames import TextChange
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class DiffView:
     environ: Mapping[str, str]
 
     @asynccontextmanager
-    async def showing(self, changes: Sequence[FileChange]) -> AsyncIterator[None]:
+    async def showing(self, changes: Sequence[TextChange]) -> AsyncIterator[None]:
         """The views open before the body runs, or they would take the keyboard from the question. Never fails."""
         with ExitStack() as cleanup:
             try:
@@ -40,7 +40,7 @@ class DiffView:
                 log.warning("The diff view did not open: %r", error)
             yield
 
-    async def _open(self, program: str, folder: Path, changes: Sequence[FileChange]) -> None:
+    async def _open(self, program: str, folder: Path, changes: Sequence[TextChange]) -> None:
         with anyio.fail_after(OPENING_SECONDS):
             for number, change in enumerate(reversed(changes)):  # so that the first ends up in front
                 sides = await anyio.to_thread.run_sync(_write_copies, folder / str(number), change)
@@ -64,7 +64,7 @@ def _remote_command(environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def _write_copies(folder: Path, change: FileChange) -> list[str]:
+def _write_copies(folder: Path, change: TextChange) -> list[str]:
     """Both sides are copies, since the old text may be unsaved. The names keep their extension, for highlighting."""
     # On Windows `code` is a batch file, whose arguments pass through a shell.
     name = Path(re.sub(r"[^\w.-]", "_", Path(change.path).name)[-_MAX_NAME:])

@@ -13,6 +13,7 @@ from acp_agent.cli.exits import Exit
 from acp_agent.cli.frontend import TerminalFrontend
 from acp_agent.cli.json_output import JsonOutput
 from acp_agent.cli.keyboard import Keyboard, find_keyboard
+from acp_agent.cli.prompt_input import decode_stdin, mentioned_files
 from acp_agent.cli.stopping import Stopper
 from acp_agent.cli.text_output import TextOutput
 from acp_agent.config.home import Home
@@ -25,6 +26,7 @@ from acp_agent.session.state import Plan
 from acp_agent.store.errors import UnknownSession
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
+from acp_agent.workspace.roots import Roots
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,7 @@ def _read_prompt(arguments: Namespace) -> tuple[str, bool]:
     if len(data) > _MAX_STDIN:
         raise BadInput("The prompt on stdin is over 64 MB. Name the file in the prompt instead.")
     at = words.index("-")
-    parts = (" ".join(words[:at]), data.decode("utf-8-sig", "replace"), " ".join(words[at + 1 :]))
+    parts = (" ".join(words[:at]), decode_stdin(data), " ".join(words[at + 1 :]))
     return "\n\n".join(part for part in parts if part).strip(), True
 
 
@@ -123,18 +125,19 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
     frontend.approved = pending if arguments.approve else None
     frontend.begin(session)
     session.announce()
+    files = mentioned_files(arguments.prompt, Roots(arguments.cwd), lambda warning: print(warning, file=sys.stderr))
 
     if arguments.deny and isinstance(pending, AwaitingApproval):
         outcome = await session.reject(pending, end_run=bool(text))
         if text and outcome == Success("rejected"):
-            outcome = await session.prompt([{"type": "text", "text": text}])
+            outcome = await session.prompt([{"type": "text", "text": text}, *files])
     else:
         if arguments.deny:
             session.edit_plan()
             text = text or "/plan --cancel"
         elif (arguments.plan and text) or resumes_plan:
             text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
-        outcome = await session.prompt([{"type": "text", "text": text}] if text else [])
+        outcome = await session.prompt([{"type": "text", "text": text}, *files] if text else [])
     await session.wait_for_reviews()
     ending = _conclude(session, frontend, outcome or Cancelled())
     if ending.code == Exit.DONE and (arguments.goal or pending) and session.goal:

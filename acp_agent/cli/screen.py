@@ -10,7 +10,9 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from acp_agent.loop.proposals import FileChange
+from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import unified_diff
+from acp_agent.workspace.text.renames import diff_with_renames
 
 _SHOWN_OUTPUT_LINES = 12
 _SHOWN_LINE_LENGTH = 300
@@ -27,6 +29,10 @@ def printable(text: str) -> str:
 
 def diff_of(changes: Iterable[FileChange], cwd: Path) -> str:
     return "".join(unified_diff(_name(Path(change.path), cwd), change.old, change.new) for change in changes)
+
+
+def diff_to_show(changes: Iterable[FileChange], cwd: Path) -> str:
+    return diff_with_renames(changes, Roots(cwd).display)
 
 
 def _name(path: Path, cwd: Path) -> str:

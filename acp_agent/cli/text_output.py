@@ -5,7 +5,7 @@ from pathlib import Path
 
 from acp_agent.cli.exit_status import Ending
 from acp_agent.cli.exits import Exit
-from acp_agent.cli.screen import Screen, diff_of
+from acp_agent.cli.screen import Screen, diff_to_show
 from acp_agent.loop.events import Compaction, MessageEnd, MessageUpdate, Notice, PlanChanged, ToolEnd, ToolStart
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
@@ -72,7 +72,7 @@ class TextOutput:
         self._titled.discard(request.call.id)
         self._title(request.call.id, proposal.title + (f" ({request.why})" if request.why else ""))
         self._asked.add(request.call.id)
-        screen.diff(diff_of(proposal.changes, self._cwd))
+        screen.diff(diff_to_show(proposal.changes, self._cwd))
         for part in (proposal.command, proposal.url, proposal.detail):
             if part and part not in proposal.title:
                 screen.line("  " + part.replace("\n", "\n  "))
@@ -101,4 +101,4 @@ class TextOutput:
         if result.is_error or (proposal and proposal.kind == "execute"):
             self.aside.output(result.text)
         elif not was_asked:
-            self.aside.diff(diff_of(result.changes, self._cwd))
+            self.aside.diff(diff_to_show(result.changes, self._cwd))

@@ -40,6 +40,7 @@ class Tool:
     _: KW_ONLY
     kind: ToolKind = "other"
     sequential: bool = False  # a batch that holds this tool runs one call at a time
+    strict: bool = False  # an argument that the schema does not name makes the call invalid, unless it is a mere label
 
     @classmethod
     def from_function(

@@ -104,8 +104,8 @@ class Subagents:
         context = Context(
             f"{self.conversation.context.system}\n\n{task.role}",
             [_unsigned(message) for message in task.history],
-            await self.tools.for_subagent(_TOOLS[task.restriction], compactor.result_bytes),
         )
+        context.tools = await self.tools.for_subagent(_TOOLS[task.restriction], context, compactor.result_bytes)
         run = self.models.new_run(
             context,
             subagent_policies(self.session, workspace, self.extensions, self.models, compactor),

@@ -1,17 +1,16 @@
 """Chooses the tools that a session offers to its model and to its sub-agents."""
 
-from collections.abc import Callable, Collection
-from copy import copy
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
 from acp_agent.config.misspellings import tool_meant
+from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.system_prompt import fix_prefix
 from acp_agent.session.workspace import SessionWorkspace
-from acp_agent.workspace.files.tracker import FileTracker
 
 
 @dataclass(eq=False)
@@ -32,7 +31,9 @@ class ToolSet:
         session, workspace, extensions = self.session, self.workspace, self.extensions
         if not self._own:
             optional = await extensions.optional_tools(self.result_limit)
-            self._own = [*workspace.tools(workspace.files, self.result_limit), *self.added, *optional]
+            self._own = _strict(
+                [*workspace.tools(self.conversation.context, self.result_limit), *self.added, *optional]
+            )
         foreign = await extensions.foreign_tools()
         workspace.foreign_tools.update(tool.name for tool in foreign)
         wanted = session.settings.tools
@@ -47,11 +48,15 @@ class ToolSet:
         await fix_prefix(session, self.conversation, tools, workspace.shell_path, extensions.prompt_sections)
         self.offered = tools
 
-    async def for_subagent(self, names: Collection[str], result_limit: Callable[[str], int]) -> list[Tool]:
+    async def for_subagent(
+        self, names: Collection[str], context: Context, result_limit: Callable[[str], int]
+    ) -> list[Tool]:
         """Those of the named tools that the session offers, made anew for another context."""
-        # `write` replaces only a file that the model has read, and the parent never sees what a sub-agent reads.
-        files = copy(self.workspace.files)
-        files.tracker = FileTracker()
-        own = (*self.workspace.tools(files, result_limit), *await self.extensions.optional_tools(result_limit))
-        tools = {tool.name: tool for tool in (*own, *self.session.spec.tools)}  # an embedder's replaces ours
+        own = (*self.workspace.tools(context, result_limit), *await self.extensions.optional_tools(result_limit))
+        tools = {tool.name: tool for tool in (*_strict(own), *self.session.spec.tools)}  # an embedder's replaces ours
         return [tools.get(tool.name, tool) for tool in self.conversation.context.tools if tool.name in names]
+
+
+def _strict(tools: Iterable[Tool]) -> list[Tool]:
+    """A built-in tool would ignore an unknown argument, and so do a different thing from the one asked."""
+    return [replace(tool, strict=True) for tool in tools]

@@ -8,6 +8,7 @@ from pathlib import Path
 from acp_agent.loop.events import LoopEvent, MessageEnd
 from acp_agent.loop.messages import ToolMessage
 from acp_agent.loop.proposals import FileChange
+from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants
@@ -48,7 +49,7 @@ class SessionWorkspace:
         self.checkpoints: Checkpoints = Checkpoints(
             home.data_dir, session.id, roots, lambda: self.files, environ=self.keyless_environ, say=warn
         )
-        self.files = Files(roots, frontend.files, self.checkpoints)
+        self.files = Files(roots, frontend.files, self.checkpoints, lambda path: self.permissions.hides(path))
         self.grants = Grants(home.data_dir, spec.cwd)
         self.readable: list[Path] = []  # outside the roots, yet read unasked
         self.foreign_tools: set[str] = set()  # of MCP servers and plugins
@@ -70,13 +71,13 @@ class SessionWorkspace:
         self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
         self._archive = session.store.archive(session.id)
 
-    def tools(self, files: Files, result_limit: Callable[[str], int]) -> list[Tool]:
+    def tools(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
         """`result_limit` gives the most bytes that the named tool may return right now."""
         return [
-            read_tool(files, partial(result_limit, "read")),
-            edit_tool(files),
-            write_tool(files),
-            apply_patch_tool(files),
+            read_tool(self.files, partial(result_limit, "read")),
+            edit_tool(self.files),
+            write_tool(self.files, lambda: context.messages),
+            apply_patch_tool(self.files),
             bash_tool(
                 self.roots,
                 self._shell,
@@ -95,14 +96,11 @@ class SessionWorkspace:
         ]
 
     def recall(self, transcript: Iterable[LoopEvent]) -> None:
-        """Count the reads and writes of a stored transcript as this session's."""
+        """Count the writes of a stored transcript as this session's."""
         for event in transcript:
             if isinstance(event, MessageEnd) and isinstance(message := event.message, ToolMessage):
-                if message.name == "read" and message.proposal and not message.result.is_error:
-                    for location in message.proposal.locations:
-                        self.files.remember(Path(location.path))
                 for change in message.result.changes:
-                    self.files.remember(Path(change.path), written=(change.old, change.new))
+                    self.files.note_stored_write(Path(change.path), change.old, change.new)
 
     async def prompt_changes(self) -> list[FileChange]:
         return [FileChange(*change) for change in await self.checkpoints.prompt_changes()]
