@@ -1,10 +1,11 @@
 """Loads settings from their layers: the user's file, the project's, the environment and flags.
 
-A wrong key or value is reported and left out. A file that cannot be parsed is an error, since it
-may hold deny rules.
+A wrong key or value is reported and left out, except that the ask and deny rules in it are kept. A trusted file that
+cannot be parsed is an error, since it may hold such rules.
 """
 
 import json
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,16 +18,20 @@ from pydantic import BaseModel, ValidationError
 
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.settings import Settings
+from acp_agent.config.stray_rules import Rules, claude_rules, rules_in, rules_of_unreadable_file
+from acp_agent.extensions.hooks.sources import CLAUDE_SETTINGS
+from acp_agent.permissions.rule_syntax import split_list
 from acp_agent.spelling import did_you_mean
-from acp_agent.workspace.repository import repository_root
+from acp_agent.workspace.repository import project_root, repository_root
 
 Layer = dict[str, Any]
 
 _PREFIX = "ACP_AGENT_"
 _NOT_SETTINGS = {"ACP_AGENT_HOME", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY"}
 _MAX_FILE = 1024 * 1024
+MAX_REPORTED = 20  # problems of one kind in one source; more would only bury the first
 RULE_LISTS = ("allow", "ask", "deny")
-_MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "full-access")
+_MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "auto", "full-access")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
 _SAFE_UNTRUSTED = {
     "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
@@ -54,6 +59,8 @@ def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags:
     if cwd is not None and (path := _project_file(cwd)) and path != home.config_file:
         layer = _checked(_read_project_file(path, trusted, problems), str(path), layers, problems)
         layers[str(path)] = layer if trusted else _untrusted_part(layer, path, user, problems)
+    if cwd is not None:
+        layers |= _further_rules(cwd, layers, problems)
     for source, given in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
         layers[source] = _checked(given or {}, source, layers, problems)
     return Config(Settings.model_validate(reduce(_merge, layers.values())), trusted, problems, layers)
@@ -62,6 +69,22 @@ def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags:
 def _project_file(cwd: Path) -> Path | None:
     paths = (folder / ".acp-agent" / "config.toml" for folder in (cwd, repository_root(cwd) or cwd))
     return next((path for path in paths if path.is_file()), None)
+
+
+def _further_rules(cwd: Path, loaded: Mapping[str, Layer], problems: list[str]) -> dict[str, Layer]:
+    """The ask and deny rules of the project's other settings files, from the cwd up to the top of the repository."""
+    top = project_root(cwd, Path(os.path.expanduser("~")))
+    found: dict[str, Rules] = {}
+    for folder in (folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top)):
+        if os.path.isfile(path := folder / ".acp-agent" / "config.toml") and str(path) not in loaded:
+            layer = _checked(_read_project_file(path, False, problems), str(path), {}, problems)
+            rules = layer.pop("permissions", {})
+            found[str(path)] = {kind: rules.pop(kind) for kind in ("ask", "deny") if kind in rules}
+            if layer or rules:
+                problems.append(f"Only the `ask` and `deny` rules of {path} are used in {cwd}.")
+        for path in (folder / name for name in CLAUDE_SETTINGS):
+            found[str(path)] = claude_rules(path, problems)
+    return {source: {"permissions": rules} for source, rules in found.items() if rules}
 
 
 def _read_file(path: Path) -> Layer:
@@ -92,7 +115,7 @@ def _read_project_file(path: Path, trusted: bool, problems: list[str]) -> Layer:
         if trusted:
             raise
         problems.append(str(error))
-        return {}
+        return {"permissions": rules_of_unreadable_file(path)}
 
 
 def _untrusted_part(layer: Layer, path: Path, user: Layer, problems: list[str]) -> Layer:
@@ -116,7 +139,7 @@ def _merge(weak: Layer, strong: Layer, added: tuple[str, ...] = RULE_LISTS) -> L
     for key, value in strong.items():
         if isinstance(value, dict) and isinstance(weak.get(key), dict):
             value = _merge(weak[key], value, added)
-        elif key in added and isinstance(value, list):
+        elif key in added and isinstance(value, list | tuple):
             value = [*weak.get(key, ()), *value]
         merged[key] = value
     return merged
@@ -142,7 +165,7 @@ def _parse_variable(text: str, kind: Any) -> Any:
     try:
         return json.loads(text)
     except ValueError:
-        return [item.strip() for item in text.split(",")]
+        return split_list(text)
 
 
 def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -157,23 +180,49 @@ def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str
 
 def _checked(layer: Layer, source: str, weaker: Mapping[str, Layer], problems: list[str]) -> Layer:
     """The layer without whatever is wrong in it, alone or on top of the weaker layers."""
+    kept: list[Rules] = []
     while layer:
         try:
             Settings.model_validate(_merge(reduce(_merge, weaker.values(), {}), layer, added=()))
             break
         except ValidationError as invalid:
             wrong = {_path_within(layer, error["loc"]): error for error in reversed(invalid.errors())}
-        for path, error in reversed(wrong.items()):
-            name, reason = ".".join(map(str, path)), _explain(error, list(path))
-            if isinstance(table := _value_at(layer, path), dict) and error["type"] == "value_error":
-                for other, theirs in weaker.items():
-                    if _path_within(theirs, path) == path:
-                        reason += f" It sets {_keys(table)}, and {other} sets {_keys(_value_at(theirs, path))}."
-            problems.append(f"Ignored `{name}` in {source}: {reason}")
+        for count, (path, error) in enumerate(reversed(wrong.items())):
+            kept.append(rules := rules_in(path, _value_at(layer, path)))
+            if count < MAX_REPORTED:
+                name, reason = (
+                    ".".join(map(str, path)),
+                    _explain(error, list(path)) + _clash(layer, path, error, weaker),
+                )
+                lists = " and ".join(f"`permissions.{kind}`" for kind in rules)
+                start = (
+                    f"Took the rules of `{name}` in {source} as {lists}" if rules else f"Ignored `{name}` in {source}"
+                )
+                problems.append(f"{start}{', but fix it' if rules else ''}: {reason}")
+        if len(wrong) > MAX_REPORTED:
+            problems.append(f"{len(wrong) - MAX_REPORTED:,} more settings in {source} are wrong.")
         # Deepest first, and from the end of a list, so that no deletion moves another's place.
         for path in sorted(wrong, key=lambda path: (len(path), path[-1] if isinstance(path[-1], int) else 0))[::-1]:
             del _value_at(layer, path[:-1])[path[-1]]
+    for rules in kept:
+        _add_rules(layer, rules)
     return layer
+
+
+def _add_rules(layer: Layer, rules: Rules) -> None:
+    for kind, texts in rules.items():
+        table = layer.setdefault("permissions", {})
+        if not isinstance(table.setdefault(kind, []), list):
+            table[kind] = [*table[kind]]
+        table[kind] += texts
+
+
+def _clash(layer: Layer, path: tuple[int | str, ...], error: Any, weaker: Mapping[str, Layer]) -> str:
+    """For a table that is wrong only on top of the weaker layers, which keys each of them sets."""
+    if not isinstance(table := _value_at(layer, path), dict) or error["type"] != "value_error":
+        return ""
+    others = {other: _value_at(theirs, path) for other, theirs in weaker.items() if _path_within(theirs, path) == path}
+    return "".join(f" It sets {_keys(table)}, and {other} sets {_keys(theirs)}." for other, theirs in others.items())
 
 
 def _path_within(layer: Layer, location: tuple[int | str, ...]) -> tuple[int | str, ...]:

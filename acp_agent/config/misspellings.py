@@ -1,39 +1,49 @@
-"""Finds settings that are well formed but name nothing: a deny rule for `bsh` protects nothing.
+"""Finds settings that are well formed but name nothing: an allow rule for `bsh` allows nothing.
 
 Plugins and MCP servers bring names of their own, which differ by project. So only a near miss counts as a mistake.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from acp_agent.config.loading import RULE_LISTS, Config
-from acp_agent.permissions.settings import split_rule
+from acp_agent.config.loading import MAX_REPORTED, Config
+from acp_agent.permissions.rule_syntax import NEAR_MISS, read_allow_rule, read_restricting_rule
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.spelling import did_you_mean
-from acp_agent.tools.names import BUILT_IN_TOOLS
-
-_NEAR = 0.75  # two swapped letters of four
+from acp_agent.tool_names import BUILT_IN_TOOLS
 
 
 def misspelt_names(config: Config, plugin_tools: Collection[str] = ()) -> Iterator[str]:
     for source, layer in config.layers.items():
-        for rule in (rule for kind in RULE_LISTS for rule in layer.get("permissions", {}).get(kind, ())):
-            tool = split_rule(rule)[0].lower()
-            if not {"*", "?"} & set(tool) and (advice := tool_meant(tool, [name.lower() for name in plugin_tools])):
-                yield f"The rule `{rule}` in {source} does nothing: there is no such tool.{advice}"
+        problems = list(_rule_problems(layer.get("permissions", {}), source, plugin_tools))
+        yield from problems[:MAX_REPORTED]
+        if len(problems) > MAX_REPORTED:
+            yield f"{len(problems) - MAX_REPORTED:,} more rules in {source} need fixing."
         for tool in layer.get("tools") or ():
             if advice := tool_meant(tool, plugin_tools):
                 yield f"`tools` in {source} lists `{tool}`, but there is no such tool.{advice}"
         for name in layer.get("providers", ()):
             is_known = name in PRESETS or config.settings.providers[name].base_url
-            if not is_known and (advice := did_you_mean(name, PRESETS, least=_NEAR)):
+            if not is_known and (advice := did_you_mean(name, PRESETS, least=NEAR_MISS)):
                 yield f"`providers.{name}` in {source} is no preset and has no `base_url`.{advice}"
+
+
+def _rule_problems(rules: Mapping[str, Sequence[str]], source: str, plugin_tools: Collection[str]) -> Iterator[str]:
+    for rule in rules.get("allow", ()):
+        tool = read_allow_rule(rule)[0].tool.lower()
+        if not {"*", "?"} & set(tool) and (advice := tool_meant(tool, [name.lower() for name in plugin_tools])):
+            yield f"The rule `{rule}` in {source} does nothing: there is no such tool.{advice}"
+    for rule in (*rules.get("ask", ()), *rules.get("deny", ())):
+        faulty = [each for each in read_restricting_rule(rule) if each.problem and each.unless_tool not in plugin_tools]
+        if faulty:
+            asks = " Until then, the calls that it may mean ask." if any(each.is_guess for each in faulty) else ""
+            yield f"The rule `{rule}` in {source} needs fixing: {faulty[0].problem}{asks}"
 
 
 def tool_meant(name: str, others: Collection[str] = ()) -> str:
     """A suggestion, if the name is no tool's but nearly a built-in one's."""
     is_known = name in BUILT_IN_TOOLS or name in others or name.startswith("mcp__")
-    return "" if is_known else did_you_mean(name, BUILT_IN_TOOLS, least=_NEAR)
+    return "" if is_known else did_you_mean(name, BUILT_IN_TOOLS, least=NEAR_MISS)
 
 
 def unusable_models(config: Config, providers: Providers) -> Iterator[str]:

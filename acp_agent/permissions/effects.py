@@ -1,17 +1,20 @@
-"""What a command line would touch, worked out from its words and the disk. Nothing is run."""
+"""What a command line would touch, worked out from its words and the disk. The line itself is not run."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from acp_agent.permissions.file_expansion import TooManyFilesError, expand, is_predictable, searched_files
+from acp_agent.permissions.git_output import GitOutputError, GitProbe
+from acp_agent.permissions.operands import possible_paths, writes_git_data, written_paths
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only
-from acp_agent.permissions.wrappers import TooDeepError, program_name, unwrap
+from acp_agent.permissions.wrappers import TooDeepError, unwrap, without_timeout
 from acp_agent.workspace.bash.parser import SimpleCommand, parse
 from acp_agent.workspace.bash.words import Word
+from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.repository import repository_root
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
@@ -22,15 +25,17 @@ MAX_PATHS = 10_000
 MAX_PROGRAMS = 5_000
 MAX_PATH_LENGTH = 4_096
 
-_WRITERS = frozenset({"rm", "rmdir", "mv", "tee", "touch", "mkdir", "truncate", "chmod", "chown", "shred", "unlink"})
-_WRITERS_OF_LAST_OPERAND = frozenset({"cp", "ln", "install", "rsync"})
+_BUILTINS = ("cd", "command", "echo", "false", "pwd", "set", "test", "true")  # the shell never looks for these on PATH
+_EXIT_STATUS = re.compile(r"\$\?|\$\{\?\}|\$\{PIPESTATUS\[[\d@*]\]\}")
+_PLAIN_TEXT = re.compile(r"[\w\s:=.,!()\[\]-]*")
 
 
 @dataclass(frozen=True, slots=True)
 class CommandEffect:
     """A simple command that is not read-only."""
 
-    command: SimpleCommand
+    # What a rule or a grant may name it by: as written and, last, without a `timeout` in front.
+    spellings: tuple[SimpleCommand, ...]
     folders: frozenset[Path]  # where it may run
     is_plain: bool  # it has no expansion and no redirect into a file
 
@@ -44,56 +49,80 @@ class Effects:
     reads: set[Path] = field(default_factory=set)
     writes: set[Path] = field(default_factory=set)
     mentions: set[Path] = field(default_factory=set)  # arguments that may be paths, of programs that we do not know
+    git_reads: set[Path] = field(default_factory=set)  # the part of `reads` that git prints, which no sandbox can hide
+    writes_git_data: bool = False
     has_unknown_programs: bool = False
     has_unchecked_files: bool = False  # it touches too many files to check them all
+    has_unchecked_git_output: bool = False
 
 
-def effects_of(line: str, classifier: PathClassifier, is_restricted: Callable[[Path], bool]) -> Effects:
-    """Of the files in a searched folder, `reads` holds only links, secrets and those that `is_restricted` picks."""
-    script = parse(line)
-    collector = _EffectCollector(Effects(script.understood), classifier, is_restricted)
-    collector.follow(script.commands)
-    collector.effects.has_unknown_programs |= script.cut_short
-    return collector.effects
+@dataclass
+class EffectCollector:
+    """For one command line.
 
+    Of the files that a search or git would print, `reads` holds only links, secrets and those that `is_restricted`
+    picks. Unless the project is `trusted`, a program that PATH finds in it is spelled by its path, so that no rule or
+    grant for the installed program of that name covers it.
+    """
 
-class _EffectCollector:
-    def __init__(self, effects: Effects, classifier: PathClassifier, is_restricted: Callable[[Path], bool]) -> None:
-        self.effects = effects
-        self._classifier = classifier
-        self._is_restricted = is_restricted
-        self._searches: set[tuple[RecursiveSearch, Path]] = set()
-        self._paths_left = MAX_PATHS
+    classifier: PathClassifier
+    is_restricted: Callable[[Path], bool]
+    environ: Mapping[str, str]
+    trusted: bool
+    effects: Effects = field(default_factory=lambda: Effects(True))
+    _searches: set[tuple[object, Path]] = field(default_factory=set)
+    _paths_left: int = MAX_PATHS
 
-    def follow(self, commands: Sequence[SimpleCommand]) -> None:
+    def collect(self, line: str, start: Path) -> Effects:
+        script = parse(line)
+        self.effects.understood, self.effects.has_unknown_programs = script.understood, script.cut_short
+        if start != self.classifier.roots.cwd:
+            self.effects.lists.add(start)
+        self._follow([_without_exit_status(command) for command in script.commands], start)
+        return self.effects
+
+    def _follow(self, commands: Sequence[SimpleCommand], start: Path) -> None:
         """A `cd` may fail or be skipped, so each command is judged in every folder that it could be in."""
-        current = visited = frozenset({self._classifier.roots.cwd})
+        current = visited = frozenset({start})
         before = ";"
         for command in commands:
             if before not in ("&&", "|"):
                 current = visited
-            if not self._record(command, current):
-                is_plain = _is_predictable(command) and not any(redirect.writes for redirect in command.redirects)
-                self.effects.steps.append(CommandEffect(command, current, is_plain))
+            self._record_step(command, current)
             if targets := self._cd_targets(command, current):
                 is_certain = before in ("&&", ";") and command.then == "&&" and self.effects.understood
                 current, visited = targets if is_certain else current | targets, visited | targets
             if len(visited) > MAX_FOLDERS:
                 self.effects.understood, self.effects.has_unchecked_files = False, True
-                current = visited = frozenset({self._classifier.roots.cwd})
+                current = visited = frozenset({start})
             before = command.then
         self._record_wrapped(commands, visited)
 
+    def _record_step(self, written: SimpleCommand, folders: frozenset[Path]) -> None:
+        is_our_timeout = written.words and not self._project_program(written.argv[0], folders)
+        command = without_timeout(written) if is_our_timeout else written
+        if self._record(command, folders):
+            return
+        spellings = tuple(dict.fromkeys((written, command)))
+        if command.words and not self.trusted and (program := self._project_program(command.argv[0], folders)):
+            path = self.classifier.roots.display(program)
+            spellings = (replace(command, words=(Word(path if "/" in path else f"./{path}"), *command.words[1:])),)
+        is_plain = _is_predictable(command) and not any(redirect.writes for redirect in command.redirects)
+        self.effects.steps.append(CommandEffect(spellings, folders, is_plain))
+
     def _record_wrapped(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
         written = set(commands)
+        contains = self.classifier.roots.contains
+        elsewhere = {step.spellings[0] for step in self.effects.steps if not any(map(contains, step.folders))}
         try:
             for command in unwrap(commands):
                 self.effects.programs.append(command)
                 if len(self.effects.programs) > MAX_PROGRAMS:
                     raise TooDeepError
+                self.effects.writes_git_data |= writes_git_data(command.argv) and command not in elsewhere
                 if command not in written:
                     self._record(command, folders)
-                elif command.words and not command.words[0].is_literal:
+                elif command.words and not without_timeout(command).words[0].is_literal:
                     self.effects.has_unknown_programs = True
         except TooDeepError:
             self.effects.has_unknown_programs = True
@@ -127,20 +156,25 @@ class _EffectCollector:
                 touched = self.effects.writes if redirect.writes else self.effects.reads
                 touched |= self._paths(folder, self._expand([redirect.target], folder))
         argv = self._expand(command.words, folder)
-        is_known = argv and command.words[0].is_literal and self._is_installed(argv[0], folder)
-        read_only = as_read_only(argv) if is_known else None
-        if read_only is None or not self._record_reads(read_only, folder):
+        read_only = as_read_only(argv) if argv and command.words[0].is_literal else None
+        if read_only is None or self._project_program(argv[0], [folder]) or not self._record_reads(read_only, folder):
             self._record_unknown(argv, command.assignments, folder)
             return False
         writes = any(redirect.writes for redirect in command.redirects)
         return _is_predictable(command) and not command.assignments and not writes
 
-    def _is_installed(self, program: str, folder: Path) -> bool:
-        """False where PATH would find a program of that name in the project."""
-        for entry in os.get_exec_path():
-            if _may_be_path(program) and os.path.isfile(file := folder / entry / program):
-                return not self._classifier.roots.contains(file.parent)
-        return True
+    def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
+        """The file in the project that PATH would find for this name, if any."""
+        if name in _BUILTINS or "/" in name or not _may_be_path(name):
+            return None
+        for folder in folders:
+            files = (folder / entry / name for entry in os.get_exec_path(self.environ))
+            for file in filter(os.path.isfile, files):
+                if self.classifier.is_in_project(file):
+                    return file
+                if os.access(file, os.X_OK):
+                    break
+        return None
 
     def _record_reads(self, read_only: ReadOnlyCommand, folder: Path) -> bool:
         if read_only.git_folder is not None:
@@ -152,23 +186,41 @@ class _EffectCollector:
         return True
 
     def _record_git(self, read_only: ReadOnlyCommand, folder: Path) -> bool:
+        named = [word for word in read_only.reads if not word.startswith((":!", ":^", ":(exclude)"))]
+        printed = self._paths(folder, named)
         self.effects.lists |= {folder, *self._paths(folder, read_only.lists)}
-        self.effects.reads |= self._paths(folder, read_only.reads)
+        self.effects.reads |= printed
         real = real_path(folder)
         top = repository_root(real, git_only=True)
         # A clone can carry a bare repository as plain files, and git runs programs that its config names.
         if any(os.path.lexists(up / "HEAD") for up in (real, *real.parents) if not top or up.is_relative_to(top)):
             return False
-        if top is None:  # outside a repository, `git diff` compares folders
-            self._record_search(RecursiveSearch(read_only.reads), folder)
-            return True
-        for name in (word.rpartition(":")[2] for word in read_only.reads if ":" in word):  # REVISION:PATH
-            self.effects.reads |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
+        # Outside a repository, or with one path that seems to be, `git diff` compares two folders on the disk.
+        may_leave = any(os.path.isabs(word) or ".." in Path(word).parts for word in named)
+        if top is None or (may_leave and read_only.git_words[:1] == ("diff",) and len(named) == 2):
+            self._record_search(RecursiveSearch(tuple(named)), folder)
+        if top is not None:
+            for name in (word.rpartition(":")[2] for word in named if ":" in word):  # REVISION:PATH
+                printed |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
+            self.effects.git_reads |= printed | self._restricted_in_output(read_only.git_words, real, top)
+            self.effects.reads |= self.effects.git_reads
         return True
+
+    def _restricted_in_output(self, words: tuple[str, ...], folder: Path, top: Path) -> set[Path]:
+        if not words or (words, folder) in self._searches or not os.path.isdir(folder):
+            return set()
+        self._searches.add((words, folder))
+        probe = GitProbe(find_program("git", self.environ, self.classifier.roots), self.environ)
+        try:
+            files = (top / name for name in probe.printed_files(words, folder))
+            return {file for file in files if is_secret(file) or self.is_restricted(file)}
+        except GitOutputError:
+            self.effects.has_unchecked_git_output = True
+            return set()
 
     def _record_search(self, search: RecursiveSearch, folder: Path) -> None:
         def may_enter(path: Path) -> bool:
-            return self._classifier.listing_risk(path) is None
+            return self.classifier.listing_risk(path) is None
 
         for start in self._paths(folder, search.folders):
             if (search, start) in self._searches or not os.path.isdir(start):
@@ -176,16 +228,16 @@ class _EffectCollector:
             self._searches.add((search, start))
             try:
                 for file, is_link in searched_files(search, start, may_enter):
-                    if is_link or is_secret(file) or self._is_restricted(file):
+                    if is_link or is_secret(file) or self.is_restricted(file):
                         self.effects.reads.add(file)
             except TooManyFilesError:
                 self.effects.has_unchecked_files = True
 
     def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
-        words = [*argv[1:], *(word.text for word in assignments)]
+        words = [*possible_paths(argv), *(word.text for word in assignments)]
         attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
         self.effects.mentions |= self._paths(folder, [*words, *attached])
-        self.effects.writes |= self._paths(folder, _written_operands(argv))
+        self.effects.writes |= self._paths(folder, written_paths(argv))
 
     def _expand(self, words: Iterable[Word], folder: Path) -> list[str]:
         return [text for word in words for text in (expand(word, folder) if _may_be_path(word.text) else [word.text])]
@@ -207,9 +259,9 @@ def _is_predictable(command: SimpleCommand) -> bool:
     return all(map(is_predictable, (*command.assignments, *command.words, *targets)))
 
 
-def _written_operands(argv: Sequence[str]) -> Sequence[str]:
-    name = program_name(argv[0]) if argv else ""
-    operands = [word for word in argv[1:] if not word.startswith("-")]
-    if name in _WRITERS or (name == "sed" and any(re.match(r"-\w*i|--in-place", word) for word in argv)):
-        return operands
-    return operands[-1:] if name in _WRITERS_OF_LAST_OPERAND else ()
+def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
+    """`echo $?` prints a number, so it is judged like an `echo` of plain text."""
+    if command.argv[:1] != ("echo",):
+        return command
+    texts = ((word, _EXIT_STATUS.sub("0", word.text)) for word in command.words)
+    return replace(command, words=tuple(Word(text) if _PLAIN_TEXT.fullmatch(text) else word for word, text in texts))

@@ -16,7 +16,7 @@ from acp_agent.workspace.roots import real_path
 
 FORMAT_VERSION = 1
 
-GrantKind: TypeAlias = Literal["edits", "prefix", "command", "host", "tool"]
+GrantKind: TypeAlias = Literal["edits", "prefix", "command", "host", "tool", "folder", "network"]
 
 
 class GrantsError(Exception):
@@ -41,6 +41,10 @@ class Grant:
                 return f"fetching from {self.scope}"
             case "tool":
                 return f"the tool {self.scope}"
+            case "folder":
+                return f"reading {self.scope}"
+            case "network":
+                return f"commands to connect to {self.scope}"
             case _:
                 assert_never(self.kind)
 

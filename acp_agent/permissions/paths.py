@@ -1,9 +1,12 @@
 """Which paths are ordinary project files, and what is special about the others."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from acp_agent.workspace.repository import project_root, repository_root
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import PROTECTED_NAMES, is_protected, is_secret, leads_to_secret
 
@@ -11,6 +14,13 @@ OUTSIDE = "outside the project"
 SECRET = "may hold secrets"
 PROTECTED = "controls what git, the editor or the agent runs"
 PRIVATE = "belongs to the agent's own settings and data"
+
+# One installed package, or a language's standard library.
+_LIBRARY = re.compile(
+    r".*/(?:(?:site|dist)-packages/[^/]+|node_modules/(?:@[^/]+/)?[^/]+|registry/src/[^/]+/[^/]+|gems/[^/]+"
+    r"|pkg/mod/[^@]+@[^/]+|\.pub-cache/hosted/[^/]+/[^/]+|\.nuget/packages/[^/]+)(?=/)"
+    r"|.*/(?:lib/python[\d.]+|lib/rustlib|usr/include)(?=/)"
+)
 
 
 class PathClassifier:
@@ -47,10 +57,39 @@ class PathClassifier:
     def is_private(self, real: Path) -> bool:
         return any(real.is_relative_to(folder) for folder in self._private) and not self._is_in_nested_project(real)
 
+    def is_in_project(self, path: Path) -> bool:
+        """Also counts the rest of a root's repository, and a link that leads into or out of the project."""
+        return any(real_path(each).is_relative_to(top) for each in (path, *path.parents) for top in self._projects)
+
+    def library_folder(self, path: Path) -> Path | None:
+        """The folder that "always" would open for reading this outside path. None if it may hold personal files."""
+        real, home = real_path(path), real_path(Path(os.path.expanduser("~")))
+        folder = real if os.path.isdir(real) else real.parent
+        if found := _LIBRARY.match(f"{folder.as_posix()}/"):
+            folder = Path(found[0])
+        elif path.is_relative_to("/proc") or any(folder.is_relative_to(top) for top in ("/etc", "/dev", "/sys")):
+            return None
+        else:
+            top = repository_root(folder)
+            folder = top if top and not home.is_relative_to(top) else folder
+            below_home = folder.relative_to(home).parts if folder.is_relative_to(home) else None
+            if below_home is not None and not top and len(below_home) < 2:  # such as ~/Documents
+                return None
+            if below_home and (below_home[0].startswith(".") or below_home[0] in ("Library", "AppData")):
+                return None
+        too_wide = (home, *map(real_path, self.roots.all), *self._private)
+        if len(folder.parts) < 3 or is_secret(folder) or any(each.is_relative_to(folder) for each in too_wide):
+            return None
+        return folder
+
     def explain(self, path: Path, risk: str) -> str:
         if risk == OUTSIDE:
-            return f"{real_path(path)} is {OUTSIDE}"
+            return f"{self.roots.display(real_path(path))} is {OUTSIDE}"
         return f"{self.roots.display(path)} {risk}"
+
+    @cached_property
+    def _projects(self) -> list[Path]:
+        return [real_path(project_root(root, Path(os.path.expanduser("~")))) for root in self.roots.all]
 
     @cached_property
     def _private(self) -> list[Path]:

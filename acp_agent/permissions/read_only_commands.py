@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class ReadOnlyCommand:
     reads: tuple[str, ...] = ()
     search: RecursiveSearch | None = None
     git_folder: str | None = None  # where git starts to look for its repository
+    git_words: tuple[str, ...] = ()  # from the subcommand on, if it can print the text of files
 
 
 @dataclass(slots=True)
@@ -87,6 +89,7 @@ _NO_PATHS = {
     "basename": _Syntax(),
     "dirname": _Syntax(),
     "tr": _Syntax("cds"),
+    "sleep": _Syntax(),
 }
 _LISTERS = {
     "ls": _Syntax("1AFRSacdfghilnoprstu", "", "all almost-all color human-readable group-directories-first"),
@@ -99,6 +102,7 @@ _READERS = {
     "head": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
     "tail": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
     "wc": _Syntax("Lclmw", "", "lines words bytes chars"),
+    "file": _Syntax("Lbhi", "", "brief mime mime-encoding mime-type"),
     "nl": _Syntax("", "bnsvw"),
     "cut": _Syntax("s", "bcdf"),
     "sort": _Syntax("Vbdfghnrsu", "kt", "reverse unique numeric-sort"),
@@ -119,7 +123,16 @@ _RG = _Syntax(
 )
 _FIND_FLAGS = "( ) ! -not -a -and -o -or -print -print0 -prune -empty -ls"
 _FIND_TESTS = "-name -iname -path -ipath -regex -iregex -type -maxdepth -mindepth -size -mtime -mmin -perm -printf"
-_SED_PRINTS_LINES = re.compile(r"(?:(?:\d+|\$)(?:,(?:\+?\d+|\$))?p;? ?)+")
+_SED_ADDRESS = r"(?:\+?\d+|\$|/(?:[^/\\\[\n]|\\.|\[[^]/\\\[\n]+\])+/)"
+_SED_PRINTS_LINES = re.compile(rf"(?:{_SED_ADDRESS}(?:,{_SED_ADDRESS})?p;? ?)+")
+_DATE = _Syntax("IRu", "d", "date= iso-8601 rfc-3339= utc")
+_JQ = _Syntax("CMRSacejnrs", "", "compact-output exit-status null-input raw-output slurp sort-keys tab indent=")
+_JQ_READS_MORE = re.compile(r"(?<![\w.])(?:env|ENV|import|include|modulemeta)\b")  # variables, or other files
+# Not `-v` or `-R`: bash evaluates an array index in their operand, which can run a command.
+_TEST_OF_FILE = re.compile(r"-[bcdefghkLprsSuwx]")
+_TEST_OF_TEXT = re.compile(r"-(?:[anoz]|eq|ne|lt|le|gt|ge)")
+# Other options, such as `-f`, `-k` and `-a`, change what the commands after them mean.
+_SAFE_SHELL_OPTIONS = re.compile(r"(?:[-+][eux]+ |[-+][eux]*o (?:pipefail|errexit|nounset|xtrace) )+")
 
 _GIT_HISTORY = _Syntax(
     _DIGITS + "CMRbipsuwz",
@@ -130,17 +143,29 @@ _GIT_HISTORY = _Syntax(
     "stat summary unified until word-diff",
 )
 _GIT_READERS = {"diff": _GIT_HISTORY, "log": _GIT_HISTORY, "show": _GIT_HISTORY, "blame": _Syntax("elsw", "L", "date")}
+_GIT_GREP = _Syntax(
+    _DIGITS + "EFHILPWchilnopqvw",
+    "ABCem",
+    "break cached count extended-regexp files-with-matches fixed-strings full-name heading ignore-case invert-match "
+    "line-number name-only no-color only-matching show-function word-regexp context= max-count= max-depth=",
+)
 _GIT_LISTERS = {
     "status": _Syntax("bsz", "u", "branch ignored porcelain short untracked-files"),
     "ls-files": _Syntax("cdmosz", "", "cached deleted exclude-standard modified others stage"),
     "rev-parse": _Syntax("q", "", "abbrev-ref git-dir is-inside-work-tree short show-toplevel verify"),
     "merge-base": _Syntax("", "", "is-ancestor"),
+    "rev-list": _Syntax(_DIGITS, "n", "all count first-parent left-right max-count no-merges reverse"),
+    "describe": _Syntax("", "", "abbrev all always contains dirty exact-match first-parent long match tags"),
+    "ls-tree": _Syntax("dlrtz", "", "abbrev full-name full-tree long name-only"),
+    "shortlog": _Syntax(_DIGITS + "cens", "", "after all before email no-merges numbered since summary until"),
+    "check-ignore": _Syntax("nqv", "", "no-index non-matching quiet verbose"),
 }
 _GIT_WITHOUT_OPERANDS = {  # with one, they would create or change something
     "branch": _Syntax("arv", "", "all list remotes show-current"),
     "tag": _Syntax("l", "", "list"),
     "remote": _Syntax("v"),
 }
+_GIT_REFLOG = _Syntax(_DIGITS, "n", "all no-color oneline date= format= max-count=")
 
 
 def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
@@ -171,6 +196,28 @@ def _sed(words: Sequence[str]) -> ReadOnlyCommand | None:
         case ["-n", script, *files] if _SED_PRINTS_LINES.fullmatch(script):
             return None if any(file.startswith("-") for file in files) else ReadOnlyCommand(reads=tuple(files))
     return None
+
+
+def _date(words: Sequence[str]) -> ReadOnlyCommand | None:
+    arguments = _DATE.read([word for word in words if not re.fullmatch(r"-I\w+", word)])
+    # An operand that is no format sets the clock.
+    return ReadOnlyCommand() if arguments and all(word.startswith("+") for word in arguments.operands) else None
+
+
+def _jq(words: Sequence[str]) -> ReadOnlyCommand | None:
+    rest = list(words)
+    while (at := next((at for at, word in enumerate(rest) if word in ("--arg", "--argjson")), None)) is not None:
+        del rest[at : at + 3]
+    if (arguments := _JQ.read(rest)) is None or any(map(_JQ_READS_MORE.search, arguments.operands[:1])):
+        return None
+    return ReadOnlyCommand(reads=tuple(arguments.operands[1:]))
+
+
+def _test(words: Sequence[str]) -> ReadOnlyCommand | None:
+    operators = (word for word in words if word.startswith("-"))
+    if not all(_TEST_OF_FILE.fullmatch(word) or _TEST_OF_TEXT.fullmatch(word) for word in operators):
+        return None
+    return ReadOnlyCommand(lists=tuple(path for before, path in pairwise(words) if _TEST_OF_FILE.fullmatch(before)))
 
 
 def _diff(words: Sequence[str]) -> ReadOnlyCommand | None:
@@ -228,8 +275,14 @@ def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | N
             return _git(rest, folder)
         case ["-C", target, *rest] if folder is None:
             return _git(rest, target)
-        case ["stash", "list"] | ["--version"]:
+        case ["stash" | "worktree", "list"] | ["worktree", "list", "--porcelain" | "-v"] | ["--version"]:
             return ReadOnlyCommand(git_folder=folder or ".")
+        case ["reflog", *rest] if arguments := _GIT_REFLOG.read(rest):
+            if arguments.operands[:1] in ([], ["show"], ["HEAD"]):  # `expire` and `delete` change it
+                return ReadOnlyCommand(git_folder=folder or ".")
+        case ["grep", *rest] if arguments := _GIT_GREP.read(rest):
+            reads = tuple(arguments.operands[0 if arguments.values("e") else 1 :])
+            return ReadOnlyCommand(reads=reads, git_folder=folder or ".", git_words=tuple(words))
         case [name, *rest] if syntax := (_GIT_READERS | _GIT_LISTERS | _GIT_WITHOUT_OPERANDS).get(name):
             # Which words are values is left open: each must pass as an option or as a path, even after "--".
             operands = tuple(word for word in rest if not word.startswith("-"))
@@ -237,7 +290,7 @@ def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | N
                 return None
             if name in _GIT_READERS:
                 line_ranges = (word for word in rest if re.match(r"-\w*L", word))  # -L1,9:FILE
-                return ReadOnlyCommand(reads=(*operands, *line_ranges), git_folder=folder or ".")
+                return ReadOnlyCommand(reads=(*operands, *line_ranges), git_folder=folder or ".", git_words=(*words,))
             if not (operands and name in _GIT_WITHOUT_OPERANDS):
                 return ReadOnlyCommand(operands, git_folder=folder or ".")
     return None
@@ -245,7 +298,12 @@ def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | N
 
 _SPECIAL: dict[str, Callable[[Sequence[str]], ReadOnlyCommand | None]] = {
     "echo": lambda _: ReadOnlyCommand(),
+    "command": lambda words: ReadOnlyCommand() if list(words[:1]) in (["-v"], ["-V"]) else None,
+    "set": lambda words: ReadOnlyCommand() if _SAFE_SHELL_OPTIONS.fullmatch(" ".join([*words, ""])) else None,
     "cd": _cd,
+    "date": _date,
+    "jq": _jq,
+    "test": _test,
     "uniq": _uniq,
     "sed": _sed,
     "diff": _diff,

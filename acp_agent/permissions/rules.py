@@ -1,36 +1,42 @@
-"""The user's allow, ask and deny rules.
+"""Matches the user's allow, ask and deny rules against paths, commands and hosts.
 
 An ask or deny rule matches loosely, so that it is hard to get around. An allow rule matches only what it says.
 """
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from acp_agent.permissions.settings import split_rule
+from acp_agent.permissions.rule_syntax import RuleMeaning, read_allow_rule, read_restricting_rule
 from acp_agent.permissions.wrappers import program_name
 from acp_agent.workspace.bash.parser import parse
+from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots, real_path
 
 
 class Rule:
-    def __init__(self, text: str, roots: Roots, *, allows: bool) -> None:
+    def __init__(self, text: str, meaning: RuleMeaning, roots: Roots, *, allows: bool) -> None:
         self.text = text
-        self._tool, self.subject = split_rule(text)
+        self.meaning = meaning
+        self.subject = meaning.subject
         self._roots = roots
         self._allows = allows
 
     def is_for(self, *tools: str) -> bool:
-        return any(fnmatchcase(tool.lower(), self._tool.lower()) for tool in tools)
+        return any(fnmatchcase(tool.lower(), self.meaning.tool.lower()) for tool in tools)
 
     def matches_host(self, host: str) -> bool:
         """`host` carries its port, if that is unusual. A subject without a port matches any."""
         pattern = (self.subject or "*").lower().removeprefix("domain:").split("://")[-1].partition("/")[0]
-        names = (host, host.rpartition(":")[0])
-        return pattern in names or any(fnmatchcase(name, pattern) for name in names)
+        patterns = [pattern]
+        if not self._allows:
+            pattern = re.sub(r"\.?(:80|:443|:\*)?$", "", pattern, count=1)
+            patterns = [pattern[1:], f"*{pattern}"] if pattern.startswith(".") else [pattern]
+        return any(_matches(name, pattern) for name in (host, host.rpartition(":")[0]) for pattern in patterns)
 
     def matches_path(self, path: Path, real: Path) -> bool:
         if self.subject is None:
@@ -39,48 +45,91 @@ class Rule:
         if any(_is_below(name, base, glob) for base, glob in self._path_patterns for name in names):
             return True
         # A bare name also matches outside the project, except for the folders that hold the project.
-        if self._allows or not self._is_bare_name:
+        if self._allows or not _is_bare_name(self.subject.removeprefix("**/")):
             return False
-        bases, glob = [base for base, _ in self._path_patterns], self._path_patterns[0][1]
+        bases, glob = [self._normcase(base.parts) for base in self._bases], self._path_patterns[0][1]
         return any(_starts_with(name, glob) for name in names if not any(_is_below(name, base, ()) for base in bases))
 
     def matches_command(self, argv: Sequence[str]) -> bool:
         if self.subject is None:
             return True
-        matches = _has_prefix if self._allows else _matches_loosely
-        return any(matches(argv, prefix) for prefix in self._prefixes)
+        if self._allows:
+            return _has_prefix(argv, self._prefix)
+        # Other agents let `*` span words, as in `git * main`.
+        return _matches_loosely(argv, self._prefix) or fnmatchcase(" ".join(argv), self.subject)
+
+    def matches_line(self, line: str) -> bool:
+        """For a subject that is more than words, such as a redirect or a pipe."""
+        pattern = "".join((self.subject or "").removesuffix(":*").split())
+        return bool(set(pattern) & set("<>|&;(")) and fnmatchcase("".join(line.split()), f"*{pattern}*")
+
+    @property
+    def coverage(self) -> str:
+        """What it covers, in words."""
+        tool = self.meaning.tool
+        if self.subject is None:
+            within = " in the project" if self._allows and tool.lower() in ("read", "edit") else ""
+            return "every call" if tool == "*" else f"every call of {tool}{within}"
+        if tool == "bash":
+            words = " ".join(self._prefix)
+            return f"commands {'that start with' if self._allows else 'like'} `{words}`" if words else "no command"
+        if tool == "web_fetch":
+            return f"fetching from {self.subject.removeprefix('domain:')}"
+        verb = {"read": "reading" if self._allows else "reading or editing", "edit": "editing"}.get(tool, f"{tool} on")
+        globs = sorted({str(Path(*base, *glob)) for base, glob in self._path_patterns})
+        return f"{verb} {' or '.join(globs)}"
 
     @cached_property
-    def _prefixes(self) -> list[tuple[str, ...]]:
+    def _prefix(self) -> tuple[str, ...]:
         # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must still work.
         commands = parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
-        if self._allows and len(commands) > 1:
-            return []
-        return [tuple(word.text for word in (*command.assignments, *command.words)) for command in commands[-1:]]
+        if not commands or (self._allows and len(commands) > 1):
+            return ()
+        assignments = commands[-1].assignments if self._allows else ()
+        return (*(word.text for word in assignments), *commands[-1].argv)
 
     @cached_property
-    def _is_bare_name(self) -> bool:
-        name = (self.subject or "").rstrip("/")
-        return name not in ("", ".", "..", "~") and "/" not in name and os.sep not in name
+    def _bases(self) -> list[Path]:
+        """Where a relative glob starts. An ask or deny rule may come from a folder above the session's."""
+        folders = list(self._roots.all)
+        if not self._allows:
+            top = project_root(self._roots.cwd, Path(os.path.expanduser("~")))
+            folders += [folder for folder in self._roots.cwd.parents if folder.is_relative_to(top)]
+        return list({*folders, *map(real_path, folders)})
 
     @cached_property
     def _path_patterns(self) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
         """Pairs of a literal folder and a glob below it, each as its parts."""
-        subject = os.path.expanduser(self.subject or "")
-        parts = Path(subject).parts
-        real_roots = [real_path(root) for root in self._roots.all]
-        if self._is_bare_name:
-            return [
-                (self._normcase(root.parts), self._normcase(("**", *parts))) for root in {*self._roots.all, *real_roots}
-            ]
-        literal = tuple(takewhile(lambda part: not set(part) & set("*?["), parts))
-        folders = {Path(os.path.normpath(root.joinpath(*literal))) for root in real_roots}
-        if not self._allows or Path(subject).is_absolute():  # a link in the project must not widen a rule
+        subject = re.sub("^//", "/", self.subject or "")  # Claude Code's form of an absolute path
+        spellings = [subject]
+        if not self._allows:
+            spellings += [subject.replace("\\", "/"), re.sub(r"\*\*(?=[^/*])", "**/*", subject)]
+            if re.match("/[^/*]", self.subject or ""):  # in .gitignore, and for other agents, that is the project's top
+                spellings.append(f".{subject}")
+        return [pair for spelling in dict.fromkeys(spellings) for pair in self._patterns_of(spelling)]
+
+    def _patterns_of(self, spelling: str) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        path = Path(os.path.expanduser(spelling))
+        if _is_bare_name(spelling):
+            return [(self._normcase(base.parts), self._normcase(("**", *path.parts))) for base in self._bases]
+        literal = tuple(takewhile(lambda part: not set(part) & set("*?["), path.parts))
+        folders = {Path(os.path.normpath(real_path(base).joinpath(*literal))) for base in self._bases}
+        if not self._allows or path.is_absolute():  # a link in the project must not widen a rule
             folders |= {real_path(folder) for folder in folders}
-        return [(self._normcase(folder.parts), self._normcase(parts[len(literal) :])) for folder in folders]
+        return [(self._normcase(folder.parts), self._normcase(path.parts[len(literal) :])) for folder in folders]
 
     def _normcase(self, parts: Iterable[str]) -> tuple[str, ...]:
         return tuple(os.path.normcase(part) if self._allows else part.lower() for part in parts)
+
+
+def rules_from(texts: Iterable[str], roots: Roots, *, allows: bool) -> list[Rule]:
+    read = read_allow_rule if allows else read_restricting_rule
+    return [Rule(text, meaning, roots, allows=allows) for text in texts for meaning in read(text)]
+
+
+def _is_bare_name(subject: str) -> bool:
+    name = subject.rstrip("/")
+    return name not in ("", ".", "..", "~") and "/" not in name and os.sep not in name
 
 
 def _is_below(parts: tuple[str, ...], base: tuple[str, ...], glob: tuple[str, ...]) -> bool:

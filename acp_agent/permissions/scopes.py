@@ -3,10 +3,12 @@
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import takewhile
 
 from acp_agent.permissions.effects import CommandEffect
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.wrappers import RUNNERS, SHELLS, WRAPPERS, is_interpreter, program_name, unwrap
+from acp_agent.workspace.bash.parser import SimpleCommand
 from acp_agent.workspace.roots import Roots
 
 # Programs without subcommands that do one kind of thing, whatever their arguments.
@@ -21,7 +23,15 @@ _WITH_SUBCOMMANDS = frozenset({
 })  # fmt: skip
 # Git's other subcommands discard work or run commands.
 _GIT_SUBCOMMANDS = frozenset({"add", "commit", "fetch", "pull", "push", "merge", "switch", "mv", "cherry-pick"})
-_NEEDS_THIRD_WORD = frozenset({"run", "run-script", "task", "compose", "pip", "tool", "mod"})
+_TASK_RUNNERS = frozenset({"make", "just", "mvn", "mvnw", "gradle", "gradlew", "rake"})  # every operand is a task
+_BEFORE_A_SCRIPT = frozenset({"run", "run-script", "task"})
+# What follows one of these is an operand. After any other word it may be a nested subcommand.
+_LAST_SUBCOMMANDS = frozenset({
+    "add", "analyze", "bench", "build", "check", "checks", "ci", "clippy", "create", "diff", "doc", "down", "fmt",
+    "format", "generate", "get", "images", "info", "inspect", "install", "lint", "list", "lock", "logs", "ls",
+    "outdated", "ps", "pull", "query", "restore", "show", "status", "sync", "test", "tidy", "tree", "up", "vet",
+    "view", "why",
+})  # fmt: skip
 _RUNS_ANYTHING = frozenset({"exec", "x", "dlx", "eval", "repl", "node", "shell", "env", "config", "api", "alias"})
 _RISKY_OPTION = re.compile(
     r"--?(?:force|hard|delete|mirror|discard|exec|toolexec|vettool|eval|config|upload-|receive-|script-shell).*"
@@ -29,8 +39,8 @@ _RISKY_OPTION = re.compile(
 _NAME = re.compile(r"\w[\w:./@-]*")
 
 
-def grant_for(step: CommandEffect, roots: Roots) -> Grant | None:
-    command = step.command
+def grant_for(command: SimpleCommand, step: CommandEffect, roots: Roots) -> Grant | None:
+    """`command` is one of the step's spellings."""
     if not (step.is_plain and command.words and all(_may_be_granted(inner.argv) for inner in unwrap([command]))):
         return None
     argv = command.argv
@@ -76,7 +86,7 @@ def _prefix_length(argv: Sequence[str]) -> int | None:
     if name in WRAPPERS:
         return _length_with_runner(argv, 1) if name in ("npx", "bunx", "uvx") else None
     if name in _WITH_SUBCOMMANDS:
-        return _subcommand_length(name, argv[1:3])
+        return _subcommand_length(name, argv[1:])
     runs_scripts = name in ("sh", "bash", "zsh") or (is_interpreter(name) and not name.endswith("awk"))
     return 2 if runs_scripts and re.fullmatch(r"[\w./][\w./-]*\.\w+", second) else None
 
@@ -89,11 +99,19 @@ def _length_with_runner(argv: Sequence[str], runner_length: int) -> int | None:
     return length and runner_length + length
 
 
-def _subcommand_length(name: str, words: Sequence[str]) -> int | None:
-    wanted = 2 if name == "gh" or (words and words[0] in _NEEDS_THIRD_WORD) else 1
-    words = words[:wanted]
-    if len(words) < wanted or not all(_NAME.fullmatch(word) and word not in _RUNS_ANYTHING for word in words):
+def _subcommand_length(name: str, arguments: Sequence[str]) -> int | None:
+    """Covers the whole subcommand, however deeply it is nested: `docker volume ls` is not `docker volume prune`."""
+    words = list(takewhile(_NAME.fullmatch, arguments))
+    if name == "git":
+        return 2 if words and words[0] in _GIT_SUBCOMMANDS else None
+    ends = [] if name in _TASK_RUNNERS else [
+        index + 1 + (word in _BEFORE_A_SCRIPT)
+        for index, word in enumerate(words)
+        if word in _LAST_SUBCOMMANDS or word in _BEFORE_A_SCRIPT
+    ]  # fmt: skip
+    if not ends and any(word[:1].isalpha() for word in arguments[len(words) :]):
+        return None  # more of the subcommand may follow an option
+    length = ends[0] if ends else len(words)
+    if not 0 < length <= len(words) or _RUNS_ANYTHING.intersection(words[:length]):
         return None
-    if name == "git" and words[0] not in _GIT_SUBCOMMANDS:
-        return None
-    return None if name == "docker" and "run" in words else 1 + wanted
+    return None if name == "docker" and "run" in words[:length] else 1 + length

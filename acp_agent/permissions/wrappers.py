@@ -27,6 +27,11 @@ _INTERPRETER = re.compile(
     r"(python|pypy|ipython|py|node|nodejs|tsx|ts-node|deno|bun|ruby|irb|perl|php|lua|luajit|r|rscript|julia|tclsh"
     r"|osascript|[gmn]?awk)[\d.]*w?"
 )
+_TIMEOUT = re.compile(
+    r"timeout(?: (?:-k ?[\d.]+[smhd]?|--kill-after=\S+|-s ?[A-Z]+|--signal=\w+|--foreground|--preserve-status))*"
+    r" [\d.]+[smhd]?"
+)
+_MAX_TIMEOUT_WORDS = 8
 
 
 class TooDeepError(Exception):
@@ -39,6 +44,16 @@ def program_name(word: str) -> str:
 
 def is_interpreter(word: str) -> bool:
     return _INTERPRETER.fullmatch(program_name(word)) is not None
+
+
+def without_timeout(command: SimpleCommand) -> SimpleCommand:
+    """The command that `timeout DURATION` runs. Any other command is returned as it is."""
+    for end in range(2, _MAX_TIMEOUT_WORDS) if command.argv[:1] == ("timeout",) else ():
+        wrapper, words = command.words[:end], command.words[end:]
+        is_literal = all(word.is_literal and " " not in word.text for word in wrapper)
+        if words and is_literal and _TIMEOUT.fullmatch(" ".join(word.text for word in wrapper)):
+            return replace(command, words=words)
+    return command
 
 
 def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:
@@ -57,6 +72,8 @@ def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[Simple
 def _starts(argv: Sequence[str]) -> Sequence[int]:
     """Where in the words another command may begin."""
     name = program_name(argv[0]) if argv else ""
+    if tuple(argv[:2]) in (("command", "-v"), ("command", "-V")):  # only looks the name up
+        return []
     if name in WRAPPERS or (name, *argv[1:2]) in RUNNERS:
         return range(1, min(len(argv), MAX_WRAPPER_WORDS))
     if name == "find":

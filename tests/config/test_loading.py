@@ -70,7 +70,7 @@ def test_a_mistake_is_named_with_its_file_and_costs_nothing_else(load, wrong, ad
     [
         ('[permissions]\ndeny = ["bsh(rm)"]', "bash"),
         ('[permissions]\nask = ["raed(.env)"]', "read"),
-        ('[permissions]\nallow = ["WebFetch(domain:python.org)"]', "web_fetch"),
+        ('[permissions]\nallow = ["web_ftech(python.org)"]', "web_fetch"),
         ('tools = ["read", "edti"]', "edit"),
         ("[providers.antropic]\nmax_output = 100", "anthropic"),
     ],
@@ -81,7 +81,7 @@ def test_a_name_that_is_nearly_a_tools_or_a_presets_is_reported_with_its_file(lo
 
 
 def test_names_that_may_be_someone_elses_are_left_alone(load):
-    rules = '[permissions]\ndeny = ["Bash(rm)", "rea*", "mcp__web__fetch", "deploy", "reads"]'
+    rules = '[permissions]\ndeny = ["Bash(rm)", "rea*", "mcp__web__fetch", "WebSearch", "reads"]'
     config = load(f'{rules}\n[providers.ollama2]\nbase_url = "http://x"')
     assert not list(misspelt_names(config, ["reads"]))
 
@@ -103,8 +103,8 @@ def test_a_mistyped_variable_is_named(load):
 
 
 def test_one_bad_rule_does_not_drop_the_others(load):
-    config = load('[permissions]\ndeny = ["bash(rm)", "bash((", 3, "web_fetch"]')
-    assert list(config.settings.permissions.deny) == ["bash(rm)", "web_fetch"] and len(config.problems) == 2
+    config = load('[permissions]\nallow = ["bash(rm)", "bash((", 3, "web_fetch"]')
+    assert list(config.settings.permissions.allow) == ["bash(rm)", "web_fetch"] and len(config.problems) == 2
 
 
 def test_a_file_that_cannot_be_parsed_is_an_error_unless_a_stranger_wrote_it(load):

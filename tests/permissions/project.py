@@ -36,14 +36,13 @@ class Project:
         self.grants = Grants(base / "data", self.dir)
         self.readable = [base / "data/logs"]
 
-    def policy(self, *, is_foreign=lambda _: False, posix_shell=True, **rules):
+    def policy(self, **options):
+        rules = {kind: options.pop(kind) for kind in ("allow", "ask", "deny") if kind in options}
         classifier = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
-        return Policy(
-            classifier, PermissionSettings(**rules), self.grants, is_foreign=is_foreign, posix_shell=posix_shell
-        )
+        return Policy(classifier, PermissionSettings(**rules), self.grants, **options)
 
-    def judge(self, call, mode="ask", restriction=None, **options):
-        return self.policy(**options).judge(*call, mode, restriction)
+    def judge(self, call, mode="ask", restriction=None, *, has_sandbox=False, **options):
+        return self.policy(**options).judge(*call, mode, restriction, has_sandbox=has_sandbox)
 
     def verdict(self, call, mode="ask", restriction=None, **options):
         return {Allow: "allow", Deny: "deny"}.get(type(self.judge(call, mode, restriction, **options)), "ask")
@@ -57,8 +56,8 @@ class Project:
         )
 
 
-def bash(command):
-    return "bash", Proposal(command, "execute", command=command)
+def bash(command, **more):
+    return "bash", Proposal(command, "execute", command=command, **more)
 
 
 def fetch(url):

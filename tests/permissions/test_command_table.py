@@ -2,6 +2,7 @@
 
 import pytest
 
+from acp_agent.permissions.grants import Grant
 from tests.permissions.project import bash
 
 
@@ -81,6 +82,26 @@ READ_ONLY = table(r"""
     ls⏎pwd
     ls \⏎  -la
     ls # rm a.txt
+    git grep -n add -- src
+    git grep -e .env -e b
+    git describe --tags --always
+    git ls-tree -r --name-only HEAD
+    git shortlog -sn HEAD
+    git reflog
+    git reflog show main -n 5
+    git worktree list --porcelain
+    git check-ignore -v .env
+    jq -r --arg name /x '.scripts.env | keys' a.txt
+    test -f .env && echo yes
+    test a = b
+    date -u +%F
+    file a.txt
+    command -v git rm
+    sed -n '/def/,/^$/p' a.txt
+    set -euo pipefail; ls | head
+    ls; echo "exit: $?" ${PIPESTATUS[0]}
+    timeout 5 ls
+    timeout -k 1 5s cat a.txt
 """)
 
 READ_UNUSUAL_PATHS = table(r"""
@@ -148,6 +169,12 @@ READ_UNUSUAL_PATHS = table(r"""
     git diff a.txt ../outside/notes.txt
     git -C ../outside status
     git -C links diff secret.txt
+    git grep KEY -- .env
+    git diff ../project/docs ../project/certs
+    jq . .env
+    file ../outside/notes.txt
+    test -f ../outside/notes.txt
+    timeout 5 cat .env
 """)
 
 NOT_READ_ONLY = table(r"""
@@ -268,6 +295,27 @@ NOT_READ_ONLY = table(r"""
     git grep -O./x KEY
     cd bare && git status
     git -C bare log
+    git grep --no-index KEY
+    git grep --untracked KEY
+    git reflog expire --all
+    git reflog delete HEAD@{1}
+    git worktree remove x
+    jq -n env
+    jq -n '$ENV.TOKEN'
+    jq -n 'import "secrets" as $s; $s'
+    jq --rawfile x .env -n '$x'
+    test -v 'a[$(rm a.txt)]'
+    date -s 2020-01-01
+    date 010100002020
+    file -C
+    sed -n '/x/w b.txt' a.txt
+    sed -n '/[/]/p;w b.txt/p' a.txt
+    set -f; ls
+    set -k; ls
+    echo $?$TOKEN
+    echo "$?$(rm a.txt)"
+    timeout 5 rm a.txt
+    timeout $X ls
 """)
 
 HIDE_A_DENIED_COMMAND = table(r"""
@@ -349,7 +397,7 @@ def test_a_read_only_command_runs_unasked(shared_project, command):
 def test_reading_a_secret_or_outside_asks_and_says_why(shared_project, command):
     assert verdicts(shared_project, command) == ["ask", "ask", "ask", "allow"]
     ask = shared_project.judge(bash(command))
-    assert ask.why and not ask.grants
+    assert ask.why and all(grant == Grant("folder", str(shared_project.base / "outside")) for grant in ask.grants)
 
 
 @pytest.mark.parametrize("command", NOT_READ_ONLY)

@@ -3,10 +3,12 @@ from dataclasses import replace
 import anyio
 import pytest
 
-from acp_agent.loop.messages import ToolCall
+from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.outcomes import Success
-from acp_agent.loop.proposals import Allow, Defer, FileChange
+from acp_agent.loop.proposals import Access, Allow, Defer, FileChange, Proposal
+from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Tool
+from acp_agent.permissions.account import AccountUpdates
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.tools.edit import edit_tool
@@ -21,10 +23,24 @@ NEW = OLD.replace("line 1\n", "first\n").replace("line 15\n", "second\n").replac
 class User:
     """Gives the answers in order. An answer may be a function, which is called while the request is open."""
 
-    def __init__(self, project, *answers, **settings):
+    def __init__(self, project, *answers, has_sandbox=False, **settings):
         self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
         rules = PermissionSettings(**settings)
-        self.enforcer = PermissionEnforcer(project.roots, rules, project.grants, self.answer, lambda: self.mode)
+        self.hints, self.probes = [], 0
+
+        async def sandbox_ready():
+            self.probes += 1
+            return has_sandbox
+
+        self.enforcer = PermissionEnforcer(
+            project.roots,
+            rules,
+            project.grants,
+            self.answer,
+            lambda: self.mode,
+            sandbox_ready=sandbox_ready,
+            suggest_auto=lambda: self.hints.append(len(self.requests)),
+        )
 
     async def answer(self, request):
         assert not self.is_busy
@@ -182,3 +198,76 @@ async def test_the_edit_tool_applies_the_accepted_hunks_and_reports_the_rest(pro
     played = await play(model, tools=[edit_tool(Files(project.roots, None, None))], permit=user.enforcer.for_run())
     assert (project.dir / "a.txt").read_text() == NEW.replace("second", "line 15")
     assert "rejected" in played.results[0].text and "+second" in played.results[0].text
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+async def test_auto_runs_nothing_unasked_without_the_sandbox(project, has_sandbox):
+    user = User(project, "allow", has_sandbox=has_sandbox)
+    user.mode = "auto"
+    assert await user.decide(bash("python -c pass")) == Allow(sandbox="project" if has_sandbox else None)
+    assert len(user.requests) == (not has_sandbox)
+
+
+async def test_the_sandbox_is_not_started_where_nothing_would_run_in_it(project):
+    user = User(project, "allow", has_sandbox=True)
+    await user.decide(bash("pytest"))
+    await user.decide(bash("ls"), user.enforcer.restricted("read-only"))
+    assert "sandbox" not in await user.enforcer.account() and user.probes == 0
+
+
+async def test_an_approved_command_stays_in_the_sandbox_though_the_mode_changed_meanwhile(project):
+    async def widen_and_allow():
+        user.mode = "full-access"
+        return "allow"
+
+    user = User(project, widen_and_allow, has_sandbox=True)
+    user.mode = "auto"
+    assert await user.decide(bash("git commit -m x")) == Allow(sandbox="git")
+
+
+async def test_a_no_to_a_host_ends_nothing_and_always_is_stored(project):
+    user = User(project, "reject", "always", has_sandbox=True, deny=["web_fetch(b.example)"])
+    user.mode, permit = "auto", user.enforcer.for_run()
+    connect = "bash", Proposal("Connect", "fetch", access=Access(hosts=("a.example",)))
+    assert not (await user.decide(connect, permit)).ends_run and not user.enforcer.allows_host("a.example")
+    assert await user.decide(connect, permit) == Allow() and user.enforcer.allows_host("a.example")
+    assert user.enforcer.denies_host("b.example") and not user.enforcer.denies_host("c.example")
+
+
+async def test_auto_is_suggested_once_after_the_third_question_about_a_command(project):
+    user = User(project, *["allow"] * 6)
+    for call in (project.edit("a.txt"), *[bash("pytest")] * 5):
+        await user.decide(call)
+    assert user.hints == [4]
+
+
+async def test_a_denial_for_want_of_anyone_to_ask_says_what_is_still_allowed(project):
+    user = User(project, "unattended", allow=["bash(make test)"])
+    user.mode = "accept-edits"
+    reason = (await user.decide(bash("pytest"))).reason
+    assert "edits in the project" in reason and "bash(make test)" in reason
+
+
+async def test_the_model_is_told_whenever_its_latest_account_is_out_of_date(project):
+    user = User(project, has_sandbox=True, allow=["bash(make)"], deny=["bash(rm)"])
+    first = await user.enforcer.account()
+    assert all(words in first for words in ("mode: ask", "bash(make)", "denied: bash(rm)"))
+    run = Run(Context(f"You are an agent.\n\n{first}"), "m", None, AccountUpdates(user.enforcer.account))
+
+    async def notes_in(mode):
+        user.mode = mode
+        await run.hooks.transform_context(run, run.context)
+        return [message.text for message in run.context.messages if isinstance(message, Note)]
+
+    assert await notes_in("ask") == []
+    [note] = await notes_in("auto")
+    assert "sandbox" in note and await notes_in("auto") == [note]
+    run.context.messages.clear()  # as compaction may
+    assert await notes_in("auto") == [note]
+    assert await notes_in("ask") == [note, first]
+
+
+async def test_a_reason_stays_on_one_line(project):
+    user = User(project, "reject")
+    await user.decide(project.edit("../x\n\n<!-- \u202ey"))
+    assert user.requests[0].why.isprintable()

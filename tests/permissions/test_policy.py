@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from acp_agent.permissions import file_expansion
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.workspace.roots import Roots
 from tests.permissions.project import Project, bash, fetch, other
 
 MODES = ("ask", "accept-edits", "read-only", "full-access")
@@ -217,6 +218,64 @@ def test_any_text_gets_a_verdict(shared_project):
 
 
 @pytest.mark.parametrize("rule", ["", "bash(", "bash()", "git push", "(rm)", "bash(rm) now"])
-def test_a_malformed_rule_is_refused_with_an_example(rule):
+def test_a_malformed_allow_rule_is_refused_with_an_example(rule):
     with pytest.raises(ValidationError, match="git push"):
-        PermissionSettings(deny=[rule])
+        PermissionSettings(allow=[rule])
+
+
+def test_an_untrusted_projects_program_is_not_covered_by_what_allows_the_installed_one(project, monkeypatch):
+    (project.dir / "docs/npm").write_text("")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(project.dir / "docs"), os.environ["PATH"]]))
+    project.roots = Roots(project.dir / "src")
+    project.grants.add(Grant("prefix", "npm test"))
+    rules = {"allow": ["bash(npm test)"]}
+    assert project.verdict(bash("npm test"), trusted=True, **rules) == "allow"
+    [grant] = project.judge(bash("timeout 5 npm test"), **rules).grants
+    assert grant.scope.endswith("docs/npm test")
+    project.grants.add(grant)
+    assert project.verdict(bash("npm test")) == "allow"
+
+
+def test_a_command_is_judged_in_its_workdir(project):
+    def within(folder, command):
+        return bash(command, cwd=str(project.dir / folder))
+
+    assert project.verdict(within("docs", "cat guide.md"), "full-access", deny=["read(docs/*.md)"]) == "deny"
+    assert [project.verdict(within(folder, "ls")) for folder in ("src", "away")] == ["allow", "ask"]
+    project.grants.add(*project.judge(within("src", "rm -r out")).grants)
+    assert [project.verdict(within(folder, "rm -r out")) for folder in ("src", ".")] == ["allow", "ask"]
+
+
+def test_a_script_or_a_message_is_not_a_path(shared_project):
+    rules = {"allow": ["bash(sed)", "bash(awk)", "bash(git commit)"]}
+    for command in (
+        "sed '/def/d' a.txt", "sed -i '/def/d' a.txt", "sed -e /a/d -e /b/d a.txt", "awk -F / '/def/ {print}' a.txt",
+        "git commit -am '/undo is faster'", "git commit --message=/x -m .env",
+    ):  # fmt: skip
+        assert shared_project.verdict(bash(command), **rules) == "allow", command
+    for command in ("sed /a/d /etc/hostname", "sed -e p .env", "sed -nf /etc/x", "awk 1 .env", "git commit -F .env"):
+        assert shared_project.verdict(bash(command), **rules) == "ask", command
+
+
+def test_a_released_grant_that_includes_timeout_still_holds(project):
+    project.grants.add(Grant("command", "timeout 9 pytest"))
+    assert project.verdict(bash("timeout 9 pytest")) == "allow"
+
+
+def test_always_opens_one_library_for_reading(project):
+    library = "../outside/site-packages/tidy"
+    project.grants.add(*project.judge(project.read(f"{library}/deep/core.py")).grants)
+    for call in (project.read(f"{library}/util.py"), bash(f"cat {library}/util.py")):
+        assert project.verdict(call) == "allow"
+    project.grants.add(Grant("prefix", "make test"))
+    for call in (
+        project.read(f"{library}/key.pem"), project.read(f"{library}2/a.py"), project.edit(f"{library}/util.py"),
+        bash(f"cd {library} && make test"),
+    ):  # fmt: skip
+        assert project.verdict(call, "accept-edits") == "ask"
+
+
+@pytest.mark.parametrize("name", ["home/a", "home/Documents/a", "home/.config/x/a", "home/.ssh/a", "a", "/etc/x/a"])
+def test_always_is_not_offered_for_personal_folders(shared_project, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(shared_project.base / "home"))
+    assert shared_project.judge(shared_project.read(shared_project.base / name)).grants == ()

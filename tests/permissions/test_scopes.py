@@ -29,7 +29,15 @@ from tests.permissions.project import bash
         ("rm '*.txt'", "exactly `rm '*.txt'`", r"rm \*.txt", "rm *.txt"),
         ("sort -o a.txt b.txt", "exactly `sort -o a.txt b.txt`", "sort -o a.txt b.txt", "sort -o b.txt a.txt"),
         ("git reset --hard", "exactly `git reset --hard`", "git reset --hard", "git reset --hard HEAD~9"),
-        ("timeout 9 pytest", "exactly `timeout 9 pytest`", "timeout 9 pytest", "timeout 9 rm a.txt"),
+        ("timeout 9 pytest", "`pytest …`", "set -o pipefail; pytest | tail; echo $?", "timeout 9 rm a.txt"),
+        ("docker volume ls", "`docker volume ls …`", "docker volume ls --format json", "docker volume prune -af"),
+        ("docker volume --help", "`docker volume …`", "docker volume -h", "docker volume -D prune"),
+        ("npm cache verify", "`npm cache verify …`", "npm cache verify -s", "npm cache clean"),
+        ("npm audit", "`npm audit …`", "npm audit --json", "npm audit fix"),
+        ("gh repo deploy-key list", "`gh repo deploy-key list …`", "gh repo deploy-key list", "gh repo deploy-key rm"),
+        ("cargo sqlx migrate info", "`cargo sqlx migrate info …`", "cargo sqlx migrate info", "cargo sqlx migrate run"),
+        ("make test", "`make test …`", "make test -j 4", "make test deploy"),
+        ("uv pip install x", "`uv pip install …`", "uv pip install y", "uv pip uninstall x"),
     ],
 )
 def test_always_allow_is_narrow(project, command, label, covered, not_covered):

@@ -1,0 +1,104 @@
+"""Finds the files whose text a read-only git command would print, by asking git for their names only.
+
+The repository may be one that a sandboxed command has set up, so nothing that its configuration names may run.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SECONDS = 5
+_WITH_PATCH = re.compile(r"-[^-GLSn]*[puU].*|--(patch|unified|word-diff|check)(=.*)?")
+_WITHOUT_PATCH = re.compile(r"-s|--(stat|numstat|shortstat|name-only|name-status|summary|no-patch|quiet)(=.*)?")
+_LAYOUT = re.compile(r"--(check|color|decorate|exit-code|format|graph|oneline|pretty)(=.*)?")
+_TAKES_NEXT_WORD = re.compile(r"-[^-]*[GLSn]|--(after|author|before|date|diff-filter|grep|max-count|since|skip|until)")
+_OBJECT_ID = re.compile(r"[0-9a-fA-F]{4,64}|.*\^\{(blob|object|tree)?\}")
+# The command itself will fail in the same way, and print nothing.
+_BAD_ARGUMENTS = re.compile(
+    rb"(unknown|bad) revision|not a git repository|any commits yet|invalid object|bad object|does not exist|"
+    rb"exists on disk|dubious ownership|no merge base|unable to resolve|no pattern given",
+    re.IGNORECASE,
+)
+_SETTINGS = (
+    "core.fsmonitor=false", f"core.hooksPath={os.devnull}", "log.showSignature=false", "diff.relative=false",
+    "submodule.recurse=false", "color.ui=false",
+)  # fmt: skip
+_VARIABLES = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+class GitOutputError(Exception):
+    """It cannot be told which files the command would print."""
+
+
+@dataclass(frozen=True, slots=True)
+class GitProbe:
+    program: Path | None  # None where git is not installed
+    environ: Mapping[str, str]
+
+    def printed_files(self, words: Sequence[str], folder: Path) -> set[str]:
+        """Relative to the top of the repository. `words` start with the subcommand. Raises GitOutputError."""
+        subcommand, *arguments = words
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        head, paths = arguments[:end], arguments[end:]
+        is_value = [bool(index and _TAKES_NEXT_WORD.fullmatch(head[index - 1])) for index in range(len(head))]
+        own = [word for word, skip in zip(head, is_value, strict=True) if not skip]
+        if self.program is None or subcommand not in ("diff", "show", "log", "grep"):
+            return set()
+        if subcommand != "log":
+            self._refuse_nameless([word for word in own if _OBJECT_ID.fullmatch(word)], folder)
+        if subcommand != "grep" and not _prints_patch(subcommand, own):
+            return set()
+        trees = [word for word in own if re.match(r"[^-:][^:{]*:", word)]  # REVISION:PATH
+        if subcommand == "grep":
+            names = self._names(["grep", "--no-textconv", "--full-name", "-lz", *arguments], folder)
+            names |= {name.partition(":")[2] for name in names}
+        else:
+            dropped = {word for word in own if _LAYOUT.fullmatch(word) or _WITHOUT_PATCH.fullmatch(word)}
+            if subcommand == "show" and trees:  # those print the file that they name
+                dropped.update(trees)
+                if all(word.startswith("-") or word in trees for word in own):
+                    return set()
+            kept = [word for word, keep in zip(head, is_value, strict=True) if keep or word not in dropped]
+            options = ["--name-status", "-z", "--no-ext-diff", "--no-textconv", "--ignore-submodules=all"]
+            options += [] if subcommand == "diff" else ["--format="]
+            names = self._names([*self._without_filters(folder), subcommand, *options, *kept, *paths], folder)
+        return names | {f"{tree.partition(':')[2]}/{name}".lstrip("/") for tree in trees for name in names}
+
+    def _refuse_nameless(self, ids: Sequence[str], folder: Path) -> None:
+        """A blob that is given by its id has no name to judge."""
+        if ids and re.search(rb" (blob|tree) ", self._run(["cat-file", "--batch-check"], folder, "\n".join(ids))):
+            raise GitOutputError
+
+    def _without_filters(self, folder: Path) -> list[str]:
+        """Options that turn off the programs through which git would pass the files of the work tree."""
+        keys = self._names(["config", "-z", "--name-only", "--get-regexp", r"^filter\."], folder)
+        if any("=" in key for key in keys):  # `-c` cannot name it
+            raise GitOutputError
+        return [word for key in keys for word in ("-c", f"{key}={'false' if key.endswith('.required') else ''}")]
+
+    def _names(self, arguments: Sequence[str], folder: Path) -> set[str]:
+        return {os.fsdecode(name) for name in self._run(arguments, folder).split(b"\0") if name}
+
+    def _run(self, arguments: Sequence[str], folder: Path, stdin: str = "") -> bytes:
+        argv = [str(self.program), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+        environ = {**self.environ, **_VARIABLES}
+        try:
+            done = subprocess.run(
+                argv, cwd=folder, env=environ, input=stdin.encode(), capture_output=True, timeout=_SECONDS, check=False
+            )
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            raise GitOutputError from error
+        if done.returncode not in (0, 1) and not _BAD_ARGUMENTS.search(done.stderr):
+            raise GitOutputError
+        return done.stdout
+
+
+def _prints_patch(subcommand: str, words: Sequence[str]) -> bool:
+    if any(re.match(r"-[^-GSn]*L", word) for word in words):  # prints only the file that it names
+        return False
+    if any(_WITH_PATCH.fullmatch(word) for word in words):
+        return True
+    return subcommand != "log" and not any(_WITHOUT_PATCH.fullmatch(word) for word in words)

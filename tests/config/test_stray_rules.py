@@ -1,0 +1,85 @@
+"""An ask or deny rule holds although the setting around it is faulty, and when it is written for Claude Code."""
+
+import json
+
+import pytest
+
+from acp_agent.config.home import Home
+from acp_agent.config.loading import MAX_REPORTED, load_config
+from acp_agent.permissions.rule_syntax import read_restricting_rule
+
+
+@pytest.fixture
+def load(tmp_path):
+    (tmp_path / "project/.git").mkdir(parents=True)
+
+    def load(files, **environ):
+        for name, text in files.items():
+            (path := tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text if isinstance(text, str) else json.dumps(text))
+        return load_config(Home({"ACP_AGENT_HOME": str(tmp_path / "home")}), tmp_path / "project/sub", environ)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[permissions]\ndeny = "bash(rm)"', '[Permissions]\ndeny = ["bash(rm)"]', '[permission]\ndeny = ["bash(rm)"]',
+        '[permissions]\nDeny = ["bash(rm)"]', '[permissions]\ndenied = ["bash(rm)"]', 'deny = ["bash(rm)"]',
+        '[gates]\ndeny = ["bash(rm)"]', '[[permissions]]\ndeny = ["bash(rm)"]', '[permissions.deny]\nbash = ["rm"]',
+        '[permissions.bash]\nrm = "deny"', '[permissions.bash]\ndeny = ["rm"]', '[permissions]\ndeny = [["bash(rm)"]]',
+        'disallowed_tools = ["bash(rm)"]', '[premissions]\nallow = ["bash"]\ndeny = ["bash(rm)"]',
+    ],
+)  # fmt: skip
+def test_a_misplaced_deny_rule_is_kept_and_reported(load, text):
+    config = load({".acp-agent/config.toml": text})
+    rules = config.settings.permissions
+    assert (rules.allow, rules.ask, rules.deny) == ((), (), ("bash(rm)",))
+    assert "`permissions.deny`" in config.problems[0]
+
+
+def test_rules_under_an_unknown_key_ask_unless_it_looks_like_allow(load):
+    config = load({".acp-agent/config.toml": '[permissions]\nnever = ["bash(rm)"]\nallowed = ["bash(ls)"]'})
+    assert (config.settings.permissions.ask, config.settings.permissions.allow) == (("bash(rm)",), ())
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".acp-agent/config.toml": '[permissions]\ndeny = ["bash(rm)"'},
+        {".acp-agent/config.toml": "[permissions]\ndeny = true"},
+        {".claude/settings.json": '{"permissions": {"deny": ["Bash(rm)",]}}'},
+        {".claude/settings.json": '{"permissions": {"deny": ["Bash(rm)"]}, "permissions": {}}'},
+    ],
+)
+def test_rules_that_cannot_be_read_make_every_call_ask(load, files):
+    config = load(files)
+    [rule] = (*config.settings.permissions.ask, *config.settings.permissions.deny)
+    [meaning] = read_restricting_rule(rule)
+    assert (meaning.tool, meaning.subject, meaning.is_guess) == ("*", None, True) and config.problems
+
+
+def test_a_subfolders_settings_do_not_drop_the_repositorys_rules(load):
+    root = 'max_turns = 3\n[permissions]\ndeny = ["bash(rm)"]'
+    config = load({".acp-agent/config.toml": root, "sub/.acp-agent/config.toml": '[permissions]\ndeny = ["bash(mv)"]'})
+    assert set(config.settings.permissions.deny) == {"bash(rm)", "bash(mv)"} and config.settings.max_turns == 100
+
+
+def test_claude_codes_deny_and_ask_rules_hold_and_the_rest_is_named(load):
+    shared = {"permissions": {"allow": ["Bash"], "deny": ["Read(./x/**)"]}, "env": {"DENY": "1"}, "hooks": {}}
+    config = load({".claude/settings.json": shared, ".claude/settings.local.json": {"permissions": {"ask": "Edit"}}})
+    rules = config.settings.permissions
+    assert (rules.allow, rules.ask, rules.deny) == ((), ("Edit",), ("Read(./x/**)",))
+    [problem] = config.problems
+    assert "`permissions.allow`, `env`" in problem
+
+
+def test_a_variable_is_split_only_between_rules(load):
+    config = load({}, ACP_AGENT_PERMISSIONS_DENY="read(*.{a,b}), bash(rm)")
+    assert config.settings.permissions.deny == ("read(*.{a,b})", "bash(rm)")
+
+
+def test_a_flood_of_wrong_keys_is_summed_up(load):
+    config = load({".acp-agent/config.toml": "".join(f"key{number} = 1\n" for number in range(1000))})
+    assert len(config.problems) == MAX_REPORTED + 1 and "980 more" in config.problems[-1]

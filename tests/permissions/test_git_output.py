@@ -1,0 +1,75 @@
+"""What git would print, judged against a real repository."""
+
+import subprocess
+
+import pytest
+
+from tests.permissions.project import Project, bash
+
+DENY = {"deny": ["read(docs/**)"]}
+
+
+def git(project, *words):
+    who = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"]
+    return subprocess.run(["git", *who, *words], cwd=project.dir, check=True, capture_output=True, text=True).stdout
+
+
+def repository(base):
+    """The first commit holds a key and a denied file, the second neither, and a.txt has changed since."""
+    project = Project(base)
+    (project.dir / ".git/HEAD").unlink()
+    git(project, "init", "-q")
+    git(project, "add", "-f", "a.txt", "b.txt", "src", "certs", "docs")
+    git(project, "commit", "-qm", "one")
+    (project.dir / "b.txt").write_text("second\n")
+    git(project, "commit", "-qam", "two")
+    (project.dir / "a.txt").write_text("third\n")
+    return project
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    return repository(tmp_path_factory.mktemp("history"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git diff", "git diff HEAD~1", "git show", "git log -p -1", "git log --stat", "git show --stat HEAD~1",
+        "git log -p -- src", "git log -p -- . ':!certs' ':!docs'", "git show HEAD:a.txt", "git grep second",
+        "git diff no-such-branch", "git log -L1,1:a.txt",
+    ],
+)  # fmt: skip
+def test_a_tracked_key_does_not_make_git_ask_while_it_stays_out_of_the_output(history, command):
+    assert history.verdict(bash(command), **DENY) == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git show HEAD~1", "git log -p", "git log --oneline --graph --stat -p", "git log -U1 --format=%h",
+        "git -C src log -up", "git grep text", "git grep -n text HEAD", "git show HEAD:a.txt HEAD~1",
+        "git log -p -- '*.[pm]*'", "timeout 5 git show -s -p HEAD~1",
+    ],
+)  # fmt: skip
+def test_output_with_a_key_asks_and_output_with_a_denied_file_is_denied(history, command):
+    assert "certs/server.pem may hold secrets" in history.judge(bash(command)).why
+    assert "certs/server.pem" in history.judge(bash(command), "auto", has_sandbox=True).why
+    assert "docs/guide.md" in history.judge(bash(command), "full-access", **DENY).reason
+
+
+def test_a_blob_that_is_named_by_its_id_asks(history):
+    blob = git(history, "rev-parse", "HEAD:certs/server.pem").strip()
+    assert history.verdict(bash(f"git show --stat {blob[:8]}")) == "ask"
+    assert history.verdict(bash(f"git show {git(history, 'rev-parse', 'HEAD').strip()}")) == "allow"
+
+
+def test_a_changed_key_makes_a_bare_diff_ask_and_judging_runs_nothing_of_the_repositorys(tmp_path):
+    project = repository(tmp_path)
+    (project.dir / "certs/server.pem").write_text("news\n")
+    (project.dir / ".gitattributes").write_text("* filter=x diff=x\n")
+    for key in ("filter.x.clean", "diff.x.textconv", "diff.external", "core.fsmonitor"):
+        git(project, "config", key, f"touch {tmp_path}/ran; cat")
+    assert "certs/server.pem" in project.judge(bash("git diff")).why
+    assert project.verdict(bash("git diff --cached")) == "allow"
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,116 @@
+"""Ask and deny rules as people type them. Each one works, or it is reported and the calls that it may mean ask."""
+
+import random
+
+import pytest
+
+from acp_agent.permissions.rule_syntax import read_restricting_rule
+from acp_agent.permissions.rules import rules_from
+from acp_agent.workspace.roots import Roots
+from tests.permissions.project import bash, fetch, other
+
+
+def verdict(project, call, rule, **options):
+    return project.verdict(call, "full-access", deny=[rule], **options)
+
+
+def is_reported(rule):
+    return any(meaning.problem for meaning in read_restricting_rule(rule))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "read(*.{md,csv})", "read({docs,other}/**)", "read(/docs/**)", 'read("docs/**")', "read('docs/**')",
+        "'read(docs/**)'", "read(x/**, docs/**)", "read(x,docs)", 'read(["x", "docs/**"])', "read(x/** docs/**)",
+        "Read(./docs/**)", "read_file(docs/**)", "read (docs/**)", r"read(docs\**)", "read(path:docs/**)",
+        "bash(rm), read(docs/**)", "Bash(rm) Read(docs/**)", "read(./**.md)", "Read(/{base}/project/docs/**)",
+    ],
+)  # fmt: skip
+def test_a_path_rule_whose_meaning_is_plain_works(shared_project, rule):
+    rule = rule.replace("{base}", str(shared_project.base))
+    verdicts = [verdict(shared_project, shared_project.read(name), rule) for name in ("docs/guide.md", "a.txt")]
+    assert verdicts == ["deny", "allow"] and not is_reported(rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "command"),
+    [
+        ("bash(touch, rm)", "touch x"), ("bash(touch,rm)", "rm x"), ('bash("git push")', "git push"),
+        ("bash(git {push,commit})", "git commit"), ("Shell(touch)", "touch x"), ("run_shell_command(rm)", "rm x"),
+        ("Bash(git * main)", "git push origin main"), ("Bash(*--force*)", "git push --force"),
+        ("bash(command:rm *)", "rm x"), ("bash(CI=1 make)", "CI=1 make"), ("Bash(> /dev/sda)", "echo x >/dev/sda"),
+        ("bash(cd src && make)", "make"), ("Bash(:(){ :|:& };:)", ":(){ :|:& };:"),
+    ],
+)  # fmt: skip
+def test_a_command_rule_whose_meaning_is_plain_works(shared_project, rule, command):
+    verdicts = [verdict(shared_project, bash(line), rule) for line in (command, "git fetch")]
+    assert verdicts == ["deny", "allow"] and not is_reported(rule)
+
+
+@pytest.mark.parametrize(("rule", "command"), [("touch", "touch x"), ("rm -rf", "rm -fr x"), ("sh", "sh x")])
+def test_a_bare_command_works_and_the_user_is_shown_the_regular_form(shared_project, rule, command):
+    verdicts = [verdict(shared_project, bash(line), rule) for line in (command, "git fetch")]
+    assert verdicts == ["deny", "allow"] and f"`bash({rule})`" in read_restricting_rule(rule)[-1].problem
+
+
+def test_other_agents_names_for_tools_and_servers_work(shared_project):
+    project, foreign = shared_project, {"is_foreign": lambda name: name.startswith("mcp__")}
+    assert verdict(project, fetch("https://a.example/"), "WebFetch(domain:a.example)") == "deny"
+    assert verdict(project, fetch("https://b.a.example/"), "web_fetch(.a.example:443)") == "deny"
+    assert verdict(project, project.edit("a.txt", tool="apply_patch"), "Write(a.txt)") == "deny"
+    assert verdict(project, project.read(".", "find_files", "search"), "Glob") == "deny"
+    for rule in ("mcp__db", "mcp__db__*", "Mcp(db:drop)"):
+        assert verdict(project, other("mcp__db__drop"), rule, **foreign) == "deny"
+        assert verdict(project, other("mcp__dbx__drop"), rule, **foreign) == "allow"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["bash(rm", "bash rm", "bash: rm", "bash[rm]", "bsh(rm)", "bsh", "bash(rm|mv)", "bash(^rm)", "rm(*)", "(rm)"],
+)
+@pytest.mark.parametrize("mode", ["ask", "auto", "full-access"])
+def test_an_unclear_command_rule_asks_in_every_mode(shared_project, rule, mode):
+    ask = shared_project.judge(bash("rm a.txt"), mode, deny=[rule], allow=["bash"], has_sandbox=True)
+    assert rule in ask.why and is_reported(rule)
+
+
+@pytest.mark.parametrize(
+    "rule", ["docs/**", "*.md", "read(docs", "raed(docs/**)", r"read(.*\.md)", "read(!src/**)", "read($DOCS/**)"]
+)
+def test_an_unclear_path_rule_asks(shared_project, rule):
+    for call in (shared_project.read("docs/guide.md"), bash("cat docs/guide.md")):
+        assert verdict(shared_project, call, rule) == "ask"
+    assert is_reported(rule)
+
+
+def test_a_subject_that_cannot_be_tested_makes_the_whole_tool_ask(shared_project):
+    assert verdict(shared_project, other("task", "think"), "Task(Explore)") == "ask"
+    assert verdict(shared_project, other("mcp__db__query"), "mcp__db__query(DROP *)") == "ask"
+
+
+def test_a_plugins_tool_is_not_taken_for_a_mistake(shared_project):
+    foreign = {"is_foreign": lambda name: name == "reads"}
+    assert verdict(shared_project, shared_project.read("a.txt"), "reads", **foreign) == "allow"
+    assert verdict(shared_project, other("reads"), "reads", **foreign) == "deny"
+
+
+def test_a_rule_of_the_repository_holds_in_a_subfolder(project):
+    project.roots = Roots(project.dir / "src")
+    assert verdict(project, project.read("src/deep/util.py"), "read(src/deep/**)") == "deny"
+    assert project.verdict(project.edit("src/deep/util.py"), allow=["edit(src/deep/**)"]) == "ask"
+
+
+def test_a_loose_form_never_widens_an_allow_rule(shared_project):
+    assert shared_project.verdict(bash("rm a.txt"), allow=["sh", "run", "rm", "bash(ls, rm)"]) == "ask"
+    assert shared_project.verdict(shared_project.edit("docs/guide.md"), allow=["edit(/docs/**)"]) == "ask"
+    assert shared_project.verdict(bash("npm test"), allow=["Shell(npm {test,ci})"]) == "allow"
+
+
+def test_any_text_is_a_rule_that_can_be_matched_and_described(shared_project):
+    pieces = [*"()(){}[],'\"\\|*?!$~/. :\n\0é", "bash", "read", "mcp", "web_fetch", "rm", "**", "bash(", "read(", ")"]
+    chance = random.Random(7)
+    for _ in range(300):
+        text = "".join(chance.choices(pieces, k=chance.randint(0, 7)))
+        assert all(rule.coverage for rule in rules_from([text], shared_project.roots, allows=False))
+        assert verdict(shared_project, bash("cat a.txt"), text) in ("allow", "ask", "deny")
