@@ -1,0 +1,1 @@
+"""Shell hooks in Claude Code's format: finding them, running them, and acting on their answers."""

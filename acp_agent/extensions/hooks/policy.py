@@ -1,0 +1,208 @@
+"""Calls the user's shell hooks at their events, and acts on what they answer.
+
+A hook can block a call, change its arguments, or have the user asked about it. It can never allow one: the permission
+policy judges every call afterwards.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+
+import anyio
+
+from acp_agent.extensions.hooks.running import HookAnswer, HookRunner
+from acp_agent.extensions.hooks.sources import ShellHook
+from acp_agent.extensions.hooks.tool_calls import HookCall, hook_calls, our_arguments, tool_response
+from acp_agent.loop.events import Compaction, LoopEvent, Notice
+from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, ToolResult, UserMessage, last_reply
+from acp_agent.loop.outcomes import Success
+from acp_agent.loop.state import Run, Turn
+from acp_agent.permissions.modes import Mode
+from acp_agent.prompts import prompt
+from acp_agent.workspace.roots import Roots
+
+MAX_STOP_OBJECTIONS = 3  # for one prompt, so that a hook that is never satisfied cannot run up the bill
+_TAG = "hook"
+_STOP_TAG = "stop hook"
+_PERMISSION_MODES = {
+    "ask": "default", "accept-edits": "acceptEdits", "auto": "auto", "read-only": "plan",
+    "full-access": "bypassPermissions",
+}  # fmt: skip
+
+
+@dataclass
+class ShellHooks:
+    """One per session. It is also a gate, through which a `Stop` hook sends the model back to work.
+
+    `require_approval` takes a call's id and a reason. `around` is entered for a hook that may change files, so that
+    those changes count as the agent's.
+    """
+
+    hooks: Sequence[ShellHook]
+    runner: HookRunner
+    roots: Roots
+    session_id: str
+    mode: Callable[[], Mode]
+    require_approval: Callable[[str, str], None]
+    around: Callable[[], AbstractAsyncContextManager[object]]
+    show: Callable[[Notice], None]
+    due_start: str | None = "startup"  # the `source` of a SessionStart whose hooks have not run yet
+    name: str = "Stop hook"
+    notes: list[Note] = field(default_factory=list)  # for the model's next request
+    _blocked_prompts: set[str] = field(default_factory=set)
+    _failures: set[str] = field(default_factory=set)
+
+    def on_event(self, event: LoopEvent) -> None:
+        if isinstance(event, Compaction) and event.status == "completed":
+            self.due_start = "compact"
+
+    async def start_if_due(self) -> None:
+        if source := self.due_start:
+            try:
+                answers = await self.fire("SessionStart", {"source": source}, (source,))
+            finally:
+                self.due_start = None  # also after a cancel, or a hook that hangs would hold up every prompt
+            self.notes += [Note(_TAG, answer.context) for answer in answers if answer.context]
+            for reason in filter(None, (answer.objection or answer.halt for answer in answers)):
+                self.show(Notice(f"A SessionStart hook says: {reason}", "warning"))
+
+    async def admit(self, text: str) -> bool:
+        """Whether the prompt at the front of the queue may be answered. What its hooks add goes into `notes`."""
+        notes = await self.notes_for_prompt(text)
+        self._blocked_prompts.discard(text)
+        self.notes += notes or []
+        return notes is not None
+
+    async def notes_for_prompt(self, text: str) -> list[Note] | None:
+        """None if a hook blocks the prompt. A waiting one is looked at after every turn, so that is remembered."""
+        if text in self._blocked_prompts:
+            return None
+        await self.start_if_due()
+        answers = await self.fire("UserPromptSubmit", {"prompt": text})
+        if reason := _joined([answer.objection or answer.halt for answer in answers]):
+            self._blocked_prompts.add(text)
+            self.show(Notice(f"A hook blocked this prompt, so it was not sent: {reason}", "warning"))
+            return None
+        return [Note(_TAG, answer.context) for answer in answers if answer.context]
+
+    def policy(self, *, is_subagent: bool = False) -> Hooks:
+        return _RunHooks(self, is_subagent)
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        objections = 0
+        for message in run.added:
+            is_ours = isinstance(message, Note) and message.tag == _STOP_TAG
+            objections = 0 if isinstance(message, UserMessage) else objections + is_ours
+        reply = last_reply(run.context.messages)
+        event = {"stop_hook_active": objections > 0, "last_assistant_message": reply.text if reply else ""}
+        answers = await self.fire("Stop", event, may_write=True)
+        if halt := _joined([answer.halt for answer in answers]):
+            self.show(Notice(f"A hook ended the run: {halt}", "warning"))
+        elif reason := _joined([answer.objection for answer in answers]):
+            if objections < MAX_STOP_OBJECTIONS:
+                summary = f"Sent back: {reason.splitlines()[0][:200]}"
+                return Note(_STOP_TAG, prompt("hooks/stop", reason=reason), summary=summary)
+            self.show(Notice(f"A Stop hook still objects after {objections} more tries: {reason}", "warning"))
+        return None
+
+    async def fire(
+        self, event: str, fields: Json, names: Sequence[str] | None = None, *, may_write: bool = False
+    ) -> list[HookAnswer]:
+        """Run the event's hooks whose matcher takes one of `names`, all at once. Equal commands run once."""
+        due = (hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(*names)))
+        hooks = list({(hook.command, hook.project): hook for hook in due}.values())
+        if not hooks:
+            return []
+        common = {"session_id": self.session_id, "transcript_path": "", "cwd": str(self.roots.cwd)}
+        common |= {"permission_mode": _PERMISSION_MODES[self.mode()], "hook_event_name": event}
+        answers: dict[ShellHook, HookAnswer] = {}
+
+        async def run(hook: ShellHook) -> None:
+            answers[hook] = await self.runner.run(hook, common | fields)
+
+        async with self.around() if may_write else nullcontext(), anyio.create_task_group() as tasks:
+            for hook in hooks:
+                tasks.start_soon(run, hook)
+        for hook in hooks:
+            self._tell_user(hook, answers[hook])
+        return [answers[hook] for hook in hooks]
+
+    def _tell_user(self, hook: ShellHook, answer: HookAnswer) -> None:
+        if answer.notice:
+            self.show(Notice(answer.notice))
+        failure = f"The {hook.event} hook `{hook.command.splitlines()[0][:80]}` in {hook.source} {answer.failure}."
+        if answer.failure and failure not in self._failures:
+            self._failures.add(failure)
+            self.show(Notice(failure, "warning"))
+
+
+class _RunHooks(Hooks):
+    """For one run. A sub-agent's run gets the hooks for tool calls only."""
+
+    def __init__(self, hooks: ShellHooks, is_subagent: bool) -> None:
+        self._hooks = hooks
+        self._is_subagent = is_subagent
+        self._notes: list[Note] = []
+        self._halt: str | None = None
+
+    async def before_tool_call(self, run: Run, call: ToolCall) -> Json | ToolResult | None:
+        if self._halt:
+            return ToolResult.of(prompt("hooks/halted", reason=self._halt), "skipped")
+        calls = hook_calls(call.name, call.arguments, self._hooks.roots)
+        answers = [answer for each in calls for answer in await self._fire("PreToolUse", call.id, each, {})]
+        if reason := _joined([answer.objection or answer.halt for answer in answers]):
+            return ToolResult.of(prompt("hooks/blocked", reason=reason), "denied")
+        self._notes += [Note(_TAG, answer.context) for answer in answers if answer.context]
+        if question := _joined([answer.question for answer in answers]):
+            self._hooks.require_approval(call.id, f"a hook asks: {question.rstrip('.')}")
+        inputs = [each.tool_input for each in calls]
+        updates = [each.updated_input for each in answers if each.updated_input not in (None, *inputs)]
+        if not updates:
+            return None
+        if call.name == "apply_patch" or len(calls) > 1:
+            return ToolResult.of(prompt("hooks/single_edits"), "denied")
+        merged = {name: value for update in updates for name, value in (update or {}).items()}
+        unchanged = {name: value for name, value in call.arguments.items() if name != "edits"}
+        return unchanged | our_arguments(call.name, merged)
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
+        result = message.result
+        if result.is_error:
+            return None
+        may_write = message.proposal is None or message.proposal.kind not in ("read", "search", "think", "fetch")
+        calls = hook_calls(message.name, message.arguments, self._hooks.roots)
+        for call in calls[-1:] if message.name == "edit" else calls:  # the edits of a list are to one file
+            fields = {"tool_response": tool_response(call, message.result)}
+            for answer in await self._fire("PostToolUse", message.call_id, call, fields, may_write=may_write):
+                for text in filter(None, (answer.objection, answer.context)):
+                    result = result.with_remark(f"[{_TAG}] {text}")
+        return result
+
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        if self._halt is None:
+            return None
+        await run.emit(Notice(f"A hook ended the run: {self._halt}", "warning"))
+        return Stop(Success())
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        if run.finishing:
+            return ()
+        if not self._is_subagent:
+            if run.last_turn:  # before the first turn, nothing here could be cancelled
+                await self._hooks.start_if_due()
+            self._notes, self._hooks.notes = [*self._hooks.notes, *self._notes], []
+        notes, self._notes = self._notes, []
+        return notes
+
+    async def _fire(
+        self, event: str, call_id: str, call: HookCall, fields: Json, *, may_write: bool = False
+    ) -> list[HookAnswer]:
+        fields = {"tool_name": call.tool_name, "tool_input": call.tool_input, "tool_use_id": call_id, **fields}
+        answers = await self._hooks.fire(event, fields, call.names, may_write=may_write)
+        self._halt = self._halt or _joined([answer.halt for answer in answers])
+        return answers
+
+
+def _joined(texts: Sequence[str | None]) -> str | None:
+    return "\n".join(dict.fromkeys(filter(None, texts))) or None

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.hooks.sources import find_hooks
+
+
+def file_with(event="Stop", matcher="", **hook):
+    return {"hooks": {event: [{"matcher": matcher, "hooks": [{"type": "command", "command": "true", **hook}]}]}}
+
+
+@pytest.fixture
+def find(tmp_path):
+    (tmp_path / "project/.git").mkdir(parents=True)
+
+    def find(files, *, trusted=True):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return find_hooks(ExtensionFolders(tmp_path / "project/sub", tmp_path / "config", trusted=trusted))
+
+    return find
+
+
+FILES = ("config/hooks.json", "project/.acp-agent/hooks.json", "project/.claude/settings.json")
+
+
+def test_a_projects_hooks_need_trust_and_are_named_without_it(find, tmp_path):
+    files = {name: file_with(command=name) for name in FILES}
+    found = find(files)
+    assert ([hook.command for hook in found.hooks], found.problems) == (list(FILES), [])
+    assert {hook.project for hook in found.hooks} == {tmp_path / "project"}
+    found = find(files, trusted=False)
+    assert len(found.hooks) == 1 and ["not trusted" in problem for problem in found.problems] == [True, True]
+
+
+def test_a_project_can_turn_off_its_own_hooks_but_not_the_users(find):
+    found = find(dict.fromkeys(FILES, file_with()) | {"project/.claude/settings.local.json": {"disableAllHooks": True}})
+    assert len(found.hooks) == 1 and "disableAllHooks" in found.problems[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(file_with()).encode("utf-16"),
+        json.dumps(file_with()).encode("utf-8-sig"),
+        file_with()["hooks"],
+        {"version": 1, "hooks": {"stop": [{"command": "true"}]}},
+    ],
+)
+def test_forms_whose_meaning_is_plain_are_read(find, content):
+    found = find({FILES[0]: content})
+    assert [(hook.event, hook.command) for hook in found.hooks] == [("Stop", "true")] and not found.problems
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b'{"hooks": {', "not valid JSON"),
+        (b'{"hooks": {"Stop": [], "Stop": [{"command": "true"}]}}', "twice"),
+        ([], "JSON object"),
+        ({"hooks": []}, "for each event"),
+        (file_with("PreToolUs"), "`PreToolUse`?"),
+        (file_with("Notification"), "Notification"),
+        (file_with(type="prompt"), '"prompt"'),
+        (file_with(command=["true"]), "`command`"),
+        (file_with(timeout="5"), "`timeout`"),
+        (file_with(matcher="*Edit"), "regular expression"),
+        (file_with(matcher="Bash(git push:*)"), "tool names"),
+        (file_with(**{"if": "Bash(git *)"}), "`if`"),
+    ],
+)
+def test_what_cannot_be_used_is_reported_with_its_file(find, content, said):
+    found = find({FILES[0]: content})
+    [problem] = found.problems
+    assert said in problem and "hooks.json" in problem and not found.hooks
