@@ -24,6 +24,7 @@ from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.frontend import PlanAnswer
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import line_counts
+from acp_agent.workspace.text.invisible import one_line, without_padding
 from acp_agent.workspace.text.renames import with_renames
 
 log = logging.getLogger(__name__)
@@ -99,18 +100,18 @@ class EditorApprover:
         shows_the_diff = self.profile.request_shows == "one-diff" and _is_one_edit(proposal)
         if not shows_the_diff:
             # These editors show a title as plain text. The diffs go, or the user would take the first for all.
-            card = card | {"title": proposal.title + _counts(proposal) + _reason(request), "content": []}
+            card = card | {"title": one_line(proposal.title) + _counts(proposal) + _reason(request), "content": []}
         is_title_seen = not shows_the_diff and len(card["title"]) <= _MAX_VISIBLE_TITLE
         if request.why and not is_title_seen:
-            paragraphs.append(f"**Take care:** {request.why}.")
+            paragraphs.append(f"**Take care:** {cards.literal(request.why)}.")
         if proposal.changes and not shows_the_diff:
             paragraphs.append(fenced_diff(proposal.changes, self.roots))
         if (target := proposal.command or proposal.url) and not (is_title_seen and target in card["title"]):
-            paragraphs.append(fenced(target, "sh" if proposal.command else ""))
+            paragraphs.append(fenced(without_padding(target), "sh" if proposal.command else ""))
+        if request.always and self.profile.one_option_per_kind and not proposal.changes:
+            paragraphs.append(f'"Always" here means: {cards.literal(request.always)}.')
         if proposal.detail:
             paragraphs.append(proposal.detail)
-        if request.always and self.profile.one_option_per_kind and not proposal.changes:
-            paragraphs.append(f'"Always" here means: {request.always}.')
         return card, "\n\n".join(paragraphs)
 
 
@@ -120,12 +121,12 @@ def _card(request: ApprovalRequest, profile: ClientProfile, roots: Roots) -> Jso
     if len(proposal.changes) > 1 and not profile.names_diffs:
         card["content"].append(cards.diff_legend(proposal.changes, roots))
     if profile.wraps_titles:
-        card["title"] = proposal.command or card["title"]
+        card["title"] = without_padding(proposal.command) if proposal.command else card["title"]
         if request.why:
-            card["content"].append(cards.text_content(f"**Take care:** {cards.with_paths_as_code(request.why)}."))
+            card["content"].append(cards.text_content(f"**Take care:** {cards.literal(request.why)}."))
         return card
     if proposal.command:
-        card["content"].insert(0, cards.text_content(fenced(proposal.command, "sh")))
+        card["content"].insert(0, cards.text_content(fenced(without_padding(proposal.command), "sh")))
     card["title"] += _reason(request)
     return card
 

@@ -10,6 +10,7 @@ from acp_agent.loop.messages import Image, Json, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.invisible import one_line
 from acp_agent.workspace.text.renames import ShownChange, with_renames
 
 _MAX_TITLE = 2000
@@ -55,7 +56,8 @@ def provisional_title(name: str, first_arguments: str = "") -> str:
 def heading(proposal: Proposal) -> Json:
     """A card's title and locations."""
     locations = [{"path": each.path} | ({"line": each.line} if each.line else {}) for each in proposal.locations]
-    return {"title": proposal.title if proposal.kind == "execute" else _escaped(proposal.title), "locations": locations}
+    title = one_line(proposal.title)
+    return {"title": title if proposal.kind == "execute" else _escaped(title), "locations": locations}
 
 
 def proposed(proposal: Proposal, name: str, arguments: Json) -> Json:
@@ -105,6 +107,19 @@ def image_block(image: Image) -> Json:
 def with_paths_as_code(markdown: str) -> str:
     """Markdown would show `__init__.py` as a bold init.py, and drop some backslashes."""
     return _as_code(_PATH_MARKUP, markdown)
+
+
+def literal(text: str) -> str:
+    """For text that is not Markdown, such as a file name that could open a comment and so hide what follows it."""
+
+    def quoted(match: re.Match[str]) -> str:
+        word = match[0].rstrip(".,:;")
+        if "`" in word:
+            ticks = "`" * (word.count("`") + 1)
+            return f"{ticks} {word} {ticks}{match[0][len(word) :]}"
+        return f"`{word}`{match[0][len(word) :]}" if _ANY_MARKUP.search(word) else match[0]
+
+    return re.sub(r"\S+", quoted, one_line(text))
 
 
 def _escaped(title: str) -> str:

@@ -34,6 +34,7 @@ class EditorFrontend:
         self._make_bridge = partial(Bridge, client=client, profile=profile)
         self._subagents = SubagentView(peer, session.id, self._make_bridge, has_children=client.subagents)
         self._bridge = self._subagents.parent
+        self.can_ask = True
         self.asker = EditorAsker(peer, session.id) if client.forms else None
         files = ClientFiles(peer, session.id, client, profile, self._warn_of_tab)
         self.files = files if files.can_read or files.can_write else None

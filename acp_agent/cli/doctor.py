@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import anyio
 
 from acp_agent import __version__
+from acp_agent.cli.doctor_rules import rules_and_hooks
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import trial_providers, try_model
@@ -69,6 +70,8 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagn
         plugins, _ = find_plugins(places, config.settings.plugins.disabled)
         for finding in _settings(home, cwd, config, has_plugins=bool(plugins)):
             yield finding
+        for state, topic, text in rules_and_hooks(config, places):
+            yield _Diagnosis(state, topic, text)
         async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
             yield finding
     except SetupError as error:

@@ -83,6 +83,10 @@ class TerminalFrontend:
         return _PLAN_ANSWERS[await self.keyboard.choose(Screen(sys.stderr), request.proposal.title, options)]
 
     @property
+    def can_ask(self) -> bool:
+        return self.keyboard is not None or self.pauses
+
+    @property
     def asker(self) -> Asker | None:
         return self._ask_question if self.keyboard else None
 

@@ -12,6 +12,7 @@ from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.session.events import SessionEvent, SubagentEvent, UsageChanged
 from acp_agent.session.session import Session
+from acp_agent.workspace.text.invisible import without_padding
 
 _NOTICE_STYLES = {"info": "cyan", "warning": "yellow", "error": "red"}
 _TODO_MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
@@ -73,7 +74,7 @@ class TextOutput:
         self._title(request.call.id, proposal.title + (f" ({request.why})" if request.why else ""))
         self._asked.add(request.call.id)
         screen.diff(diff_to_show(proposal.changes, self._cwd))
-        for part in (proposal.command, proposal.url, proposal.detail):
+        for part in (without_padding(proposal.command or ""), proposal.url, proposal.detail):
             if part and part not in proposal.title:
                 screen.line("  " + part.replace("\n", "\n  "))
 

@@ -22,6 +22,7 @@ class ProgramFrontend:
     def __init__(self, approver: Approver | None, on_event: Callable[[LoopEvent], object] | None) -> None:
         self.last_text = ""
         self.approved: tuple[AwaitingApproval, Answer] | None = None
+        self.can_ask = approver is not None
         self._approver = approver
         self._on_event = on_event
 

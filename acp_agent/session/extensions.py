@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from acp_agent.extensions.commands import CustomCommand, find_commands
 from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
 from acp_agent.extensions.instructions import FolderInstructions, load_instructions
 from acp_agent.extensions.lsp.edit_errors import EditErrors
 from acp_agent.extensions.lsp.manager import LanguageServers
@@ -25,9 +26,10 @@ from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.workspace import SessionWorkspace
-from acp_agent.tools.names import BUILT_IN_TOOLS
+from acp_agent.tool_names import BUILT_IN_TOOLS
 
 if TYPE_CHECKING:
+    from acp_agent.extensions.hooks.policy import ShellHooks
     from acp_agent.plugins.host import Plugins
 
 
@@ -49,6 +51,8 @@ class Extensions:
         self.problems: list[str] = []
         self.commands: list[CustomCommand] = []
         self.plugin_commands: list[HostedCommand] = []
+        self.shell_hooks: ShellHooks | None = None
+        self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
         self._skills: list[Skill] = []
         self._mcp: McpServers | None = None
@@ -78,6 +82,10 @@ class Extensions:
             around=self._workspace.command_running,
         )
         self._mcp.start(self._tasks)
+        if self._found_hooks:
+            from acp_agent.session.shell_hooks import open_shell_hooks
+
+            self.shell_hooks = open_shell_hooks(self._found_hooks, self._session, self._conversation, self._workspace)
         if plugins:
             from acp_agent.plugins.host import Plugins  # most sessions have none
 
@@ -104,7 +112,7 @@ class Extensions:
         instructions = await anyio.to_thread.run_sync(load_instructions, self.folders, abandon_on_cancel=True)
         for problem in instructions.problems:
             self._conversation.warn(problem)
-        return [instructions.text, skills_section(self._skills)]
+        return [instructions.text, skills_section(self._skills), await self._workspace.permissions.account()]
 
     async def optional_tools(self, result_limit: Callable[[str], int]) -> list[Tool]:
         """The built-in tools that are offered only where they have something to work with."""
@@ -129,13 +137,15 @@ class Extensions:
     def policies(self) -> list[Hooks]:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
         instructions = FolderInstructions(self.folders, self._workspace.roots)
-        return [instructions, *self.user_hooks(), EditErrors(self._language_servers)]
+        shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
+        return [instructions, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
     def subagent_policies(self) -> list[Hooks]:
         """The user's hooks keep control of what a sub-agent sees and does, but not of when it stops."""
         names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
         user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
-        return [FolderInstructions(self.folders, self._workspace.roots), *user_hooks]
+        shell_hooks = [self.shell_hooks.policy(is_subagent=True)] if self.shell_hooks else []
+        return [FolderInstructions(self.folders, self._workspace.roots), *user_hooks, *shell_hooks]
 
     def user_hooks(self) -> list[Hooks]:
         """The hooks of an embedding program and of plugins, for one run."""
@@ -163,5 +173,8 @@ class Extensions:
             self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ
         )
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
+        hooks = find_hooks(self.folders)
+        self._found_hooks = hooks.hooks
+        self.problems += hooks.problems
         self.problems += [*bad_skills, *bad_commands, *bad_servers, *bad_plugins]
         return servers, plugins

@@ -17,6 +17,10 @@ class Frontend(Protocol):
     def approver(self) -> Approver: ...
 
     @property
+    def can_ask(self) -> bool:
+        """Whether a request for approval can get an answer, now or after a pause."""
+
+    @property
     def files(self) -> EditorFiles | None: ...
 
     @property

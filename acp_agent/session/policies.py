@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.gates.chain import finalization_gates
+from acp_agent.gates.finalization import Finalization
 from acp_agent.guards.calls import ChangesOnDisk
 from acp_agent.guards.chain import guards
 from acp_agent.guards.outside_changes import OutsideChanges
 from acp_agent.loop.hooks import Hooks
+from acp_agent.permissions.account import AccountUpdates
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.models import Models
-from acp_agent.session.steering import ModeNotes, Pickers, RejectPausedCall
+from acp_agent.session.steering import Pickers, RejectPausedCall
 from acp_agent.session.workspace import SessionWorkspace
 
 
@@ -29,7 +31,7 @@ def main_policies(
     return [
         *([RejectPausedCall(prompt.rejection)] if prompt and prompt.rejection else []),
         Pickers(session, models.preload),
-        ModeNotes(session, conversation),
+        AccountUpdates(workspace.permissions.account),
         OutsideChanges(workspace.files, hides=workspace.permissions.hides),
         models.compactor,
         ChangesOnDisk(lambda: workspace.checkpoints.changing_commands),
@@ -42,6 +44,7 @@ def main_policies(
         ),
         *callers,
         *extensions.policies(),
+        *([Finalization([extensions.shell_hooks], settings.max_turns)] if extensions.shell_hooks else []),
         *finalization_gates(
             settings.gates,
             roots=workspace.roots,

@@ -1,7 +1,7 @@
 """Sends a prompt to the model: turns it into messages, and runs the loop on the session's own context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN
 from acp_agent.loop.events import Notice
@@ -103,8 +103,12 @@ class Runner:
     async def _steering_message(self, prompt: Prompt, *before: Json) -> UserMessage | None:
         if prompt.command or not prompt.blocks:
             return None
+        hooks = self.extensions.shell_hooks
+        if (notes := await hooks.notes_for_prompt(prompt.text) if hooks else []) is None:
+            return None
         try:
-            return await self.user_message([*before, *prompt.blocks])
+            message = await self.user_message([*before, *prompt.blocks])
+            return replace(message, content=(*message.content, *(note.content[0] for note in notes)))
         except BadInput:  # it is refused when it reaches the front of the queue
             return None
 
@@ -125,8 +129,7 @@ async def _withdraw_if_refused(run: Run, outcome: Outcome) -> None:
     messages = run.context.messages
     start = next((index for index, message in enumerate(messages) if message.id in said), None)
     if start is not None:
-        mode_notes = [each for each in messages[start:] if isinstance(each, Note) and each.tag == "mode"]
-        await run.replace_context(Context(run.context.system, messages[:start] + mode_notes, run.context.tools))
+        await run.replace_context(Context(run.context.system, messages[:start], run.context.tools))
         if any(isinstance(message, ToolMessage) for message in run.added):
             await run.add(Note("refused", prompt_text("session/refused")))
         reason += " Later prompts will be sent without this request."

@@ -9,9 +9,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.config.misspellings import misspelt_names, unusable_models
-from acp_agent.loop.events import HistoryReplaced, LoopEvent, MessageEnd, TurnEnd
+from acp_agent.loop.events import LoopEvent, MessageEnd, TurnEnd
 from acp_agent.loop.messages import Aside, UserMessage
-from acp_agent.loop.outcomes import Outcome
+from acp_agent.loop.outcomes import Outcome, Success
 from acp_agent.session.base import SessionBase
 from acp_agent.session.commands.builtin import builtin_commands, custom_command, plugin_command
 from acp_agent.session.conversation import Conversation
@@ -49,6 +49,7 @@ class Runtime:
         self._runner = Runner(session, conversation, workspace, extensions, models, tools, titles, self.reviewer)
         self._planner = Planner(self._runner, subagents, frontend)
         self._commands = builtin_commands(self._runner, self._planner)
+        self._builtin_names = set(self._commands.names)
         conversation.listeners += [models.on_event, self._on_event]
 
     async def start(self) -> None:
@@ -80,6 +81,9 @@ class Runtime:
             self.conversation.show(PromptStarted())
             try:
                 self._titles.cancel_generation()
+                hooks = self._extensions.shell_hooks
+                if hooks and self._may_reach_model(prompt) and not await hooks.admit(prompt.text):
+                    return Success()
                 outcome = (
                     await self._commands.perform(prompt)
                     or await self._planner.take_if_waiting(prompt)
@@ -97,6 +101,11 @@ class Runtime:
         finally:
             await self._workspace.aclose()
             await self._session.providers.aclose()
+
+    def _may_reach_model(self, prompt: Prompt) -> bool:
+        """A built-in command without arguments, such as /undo, holds no words of the user's."""
+        name, arguments = prompt.command or ("", "")
+        return bool(prompt.blocks) and (bool(arguments) or name not in self._builtin_names)
 
     def _in_background(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
         """Run work that ends with the session, and whose failure is only logged."""
@@ -119,9 +128,6 @@ class Runtime:
         match event:
             case MessageEnd(UserMessage() | Aside("user")):
                 self._session.inbox.mark_delivered()
-            case HistoryReplaced() if self._session.mode == "read-only":
-                with self.conversation.changing_state() as state:
-                    state.told_read_only = False  # compaction may have removed the note
             case TurnEnd():
                 self._save_file_state()
 

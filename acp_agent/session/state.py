@@ -33,7 +33,6 @@ class SessionState:
     plan: Plan | None = None
     notes: list[list[str]] = field(default_factory=list)  # tag and text of what the model reads before the next prompt
     made_for: Json = field(default_factory=dict)  # the folders and the client's prompt that the system prompt names
-    told_read_only: bool = False  # whether the model was last told that the mode is read-only
     settled_files: dict[str, Any] = field(default_factory=dict)  # what the agent's commands and /undo left in files
 
     @classmethod

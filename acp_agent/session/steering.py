@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from acp_agent.loop.hooks import Hooks, NextTurn, Stop, apply_next_turn
-from acp_agent.loop.messages import Message, Note, ToolCall, ToolResult
+from acp_agent.loop.messages import Message, ToolCall, ToolResult
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
-from acp_agent.session.conversation import Conversation
 from acp_agent.session.inbox import Inbox, ReadPrompt, Rejection
 
 
@@ -48,22 +47,6 @@ class Pickers(Hooks):
         self._applied = chosen
         self._preload(self._session.model)
         return chosen
-
-
-class ModeNotes(Hooks):
-    """Tells the model when read-only mode begins or ends. The other modes differ only in who is asked."""
-
-    def __init__(self, session: SessionBase, conversation: Conversation) -> None:
-        self._session = session
-        self._conversation = conversation
-
-    async def transform_context(self, run: Run, context: Context) -> Context:
-        read_only = self._session.mode == "read-only"
-        if read_only != self._conversation.state.told_read_only:
-            with self._conversation.changing_state() as state:
-                state.told_read_only = read_only
-            await run.add(Note("mode", prompt("session/read_only" if read_only else "session/read_write")))
-        return context
 
 
 class RejectPausedCall(Hooks):

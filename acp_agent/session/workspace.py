@@ -10,6 +10,7 @@ from acp_agent.loop.messages import ToolMessage
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
+from acp_agent.permissions.account import suggest_auto
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants
 from acp_agent.session.base import SessionBase
@@ -63,6 +64,10 @@ class SessionWorkspace:
             protected=[home.config_dir, home.data_dir],
             is_foreign=self.foreign_tools.__contains__,
             posix_shell=self.shell_path.stem.lower() not in ("pwsh", "powershell"),
+            trusted=session.config.trusted,
+            environment=self.environment.get,
+            can_ask=lambda: frontend.can_ask,
+            suggest_auto=partial(suggest_auto, frontend.show),
         )
         local = LocalShell(roots, self.environment, self.children)
         self._shell = frontend.shell(local)

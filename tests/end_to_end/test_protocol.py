@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from acp_agent.tools.names import BUILT_IN_TOOLS
+from acp_agent.tool_names import BUILT_IN_TOOLS
 from fakes.editor import Refused, text
 from fakes.provider import KEY, Reply, call
 
