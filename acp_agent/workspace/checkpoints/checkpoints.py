@@ -8,24 +8,25 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import anyio
 
-from acp_agent.workspace.checkpoints import journal
+from acp_agent.workspace.checkpoints import journal, undo
 from acp_agent.workspace.checkpoints.changes import Change, ChangeRenderer
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.journal import Journal, PromptRecord, Reverted
+from acp_agent.workspace.checkpoints.git import PrivateGit
+from acp_agent.workspace.checkpoints.journal import Journal, Reverted, Withdrawn
+from acp_agent.workspace.checkpoints.merge import without_steps
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
-from acp_agent.workspace.checkpoints.on_disk import remove_if_empty
 from acp_agent.workspace.checkpoints.pruning import prune_if_due
 from acp_agent.workspace.checkpoints.recorder import Recorder
-from acp_agent.workspace.checkpoints.rewinder import FileRestorer, RestorableFiles, UndoReport
+from acp_agent.workspace.checkpoints.restorer import FileRestorer, Progress, RestorableFiles, RestoreLog, UndoReport
 from acp_agent.workspace.checkpoints.steps import FileStep, by_file, same_content
-from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.roots import Roots
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,11 +52,12 @@ class Checkpoints:
         self._store = ObjectStore(data_dir)
         self._journal = Journal(self._store.journal_of(session_id))
         self._files = files
-        self._environ = environ
+        self._roots = roots
+        self._git = PrivateGit(environ, roots)
         self._say = say
         self._warnings: dict[str, str] = {}
         self._warnings_shown = 0
-        self._recorder = Recorder(self._store, self._journal, roots, environ, self._warnings.setdefault)
+        self._recorder = Recorder(self._store, self._journal, roots, self._git, self._warnings.setdefault)
         self._worker = ThreadPoolExecutor(1, "checkpoints")
         self._next_label: str | None = None
         self._is_in_use = False
@@ -66,50 +68,73 @@ class Checkpoints:
         """What changes from here on is undone together. Reports quote the label."""
         self._next_label = " ".join(label[: 4 * _MAX_LABEL_CHARACTERS].split())[:_MAX_LABEL_CHARACTERS]
 
-    async def before_write(self, path: Path) -> None:
-        await self._run(self._recorder.before_write, path)
+    async def before_write(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
+        await self._run(self._recorder.before_write, path, before, after, mode)
 
     async def wrote(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         await self._run(self._recorder.wrote, path, before, after, mode)
 
     @asynccontextmanager
-    async def command_running(self) -> AsyncIterator[None]:
+    async def command_running(self, command: str | None = None) -> AsyncIterator[list[Path]]:
+        """Yields a list that holds the changed files once the block has ended normally."""
+        changed: list[Path] = []
         ran = False
         try:
-            await self._explaining_delay(self._queue(self._recorder.command_starts))
+            await self._explaining_delay(self._queue(self._recorder.command_starts, command))
             ran = True
-            yield
+            yield changed
         except BaseException:
             self._queue(time.sleep, _CANCEL_ANSWER_SECONDS)
             self._queue(self._recorder.command_ends, time.time(), ran=ran)
             raise
-        if await self._run(self._recorder.command_ends, None, ran=True):
-            self.changing_commands += 1
+        changed += await self._run(self._recorder.command_ends, None, ran=True)
+        self.changing_commands += bool(changed)
 
-    async def undo(self) -> UndoReport | None:
-        """Take back the latest prompt that changed something and is not yet undone. None if there is none."""
-        prompt = await self._run(self._journal.last_done)
-        if prompt is None:
+    async def undo(
+        self, *, force: bool = False, skip: bool = False, since: float = 0, progress: Progress | None = None
+    ) -> UndoReport | None:
+        """Take back the latest prompt that changed something and is not undone. None if there is none after `since`.
+
+        `force` also takes back risky steps, starting with those that the last undo held back.
+        `skip` counts the prompt as undone even if a file is blocked.
+        """
+        record, later = await self._run(self._journal.to_undo, force=force)
+        if record is None or record.started < since:
             return None
-        report = await self._restorer.revert(
-            prompt.steps, lambda step: self._run(journal.append, prompt.file, [Reverted(step)])
+        steps = await self._run(undo.steps_to_undo, record, later, self._roots, force=force)
+        missing = await self._run(undo.missing_folders, record)
+        log = RestoreLog(
+            lambda steps: self._run(journal.append, record.file, map(Reverted, steps)),
+            lambda step: self._run(journal.append, record.file, [Withdrawn(step.real, by_undo=True)]),
         )
-        await self._run(_finish_undo, prompt, report)
+        report = await FileRestorer(self._store, self._files(), log).revert(steps, progress)
+        await self._run(undo.finish_undo, record, report, missing, self._recorder.heads, skip=skip)
         return report
 
-    async def redo(self) -> UndoReport | None:
+    async def redo(self, *, progress: Progress | None = None) -> UndoReport | None:
         """Take back the latest undo. None if there is none, or if a prompt has changed something since."""
-        prompt = await self._run(self._journal.last_undone)
-        if prompt is None:
+        record = await self._run(self._journal.to_redo)
+        if record is None:
             return None
-        report = await self._restorer.revert(prompt.reverted, lambda _: anyio.lowlevel.checkpoint())
-        await self._run(_finish_redo, prompt, report)
+        await self._run(journal.append, record.file, ["redoing"])
+        report = await FileRestorer(self._store, self._files()).revert(record.reverted, progress)
+        await self._run(undo.finish_redo, record, report)
         return report
 
     async def diff(self) -> list[Change]:
         """What the prompt that `undo` would take back has changed."""
-        prompt = await self._run(self._journal.last_done)
-        return await self._run(self._net_changes, prompt.steps) if prompt else []
+        record, _ = await self._run(self._journal.to_undo)
+        return await self._run(self._net_changes, record.steps) if record else []
+
+    async def session_changes(self) -> list[Change]:
+        """What all the prompts that are not undone have changed."""
+        records = await self._run(lambda: list(self._journal.newest_first()))
+        steps = [step for record in reversed(records) if not record.undone for step in record.steps]
+        return await self._run(self._net_changes, steps)
+
+    async def covers(self, since: float = 0) -> bool:
+        """False if records from after this time may have been pruned."""
+        return await self._run(self._journal.covers, since)
 
     async def prompt_changes(self) -> list[Change]:
         """What the current prompt has changed so far, by tools and by commands."""
@@ -121,13 +146,17 @@ class Checkpoints:
 
     async def changes_to(self, mark: int) -> list[Change]:
         """What `restore` would do: `old` is the text now, and `new` the text at the mark."""
-        planned = await self._restorer.preview((await self._run(self._recorder.steps))[mark:])
+        planned = await FileRestorer(self._store, self._files()).preview((await self._run(self._recorder.steps))[mark:])
         return await self._run(self._net_changes, planned)
 
     async def restore(self, mark: int) -> UndoReport:
         """Take back what the prompt did after the mark. That is itself a change of this prompt."""
         steps = await self._run(self._recorder.steps)
-        return await self._restorer.revert(steps[mark:], lambda step: self._run(self._recorder.add, [step]))
+        log = RestoreLog(
+            lambda steps: self._run(self._recorder.add, steps),
+            lambda step: self._run(self._recorder.add, [Withdrawn(step.real)]),
+        )
+        return await FileRestorer(self._store, self._files(), log).revert(steps[mark:])
 
     async def aclose(self) -> None:
         """Give a cancelled command's closing checkpoint a moment to finish."""
@@ -136,23 +165,23 @@ class Checkpoints:
                 await self._run(lambda: None)
         self._worker.shutdown(wait=False)
 
-    @property
-    def _restorer(self) -> FileRestorer:
-        return FileRestorer(self._store, self._files())
-
     def _net_changes(self, steps: Iterable[FileStep]) -> list[Change]:
-        renderer = ChangeRenderer()
-        chains = sorted(by_file(steps), key=lambda chain: chain[-1].path)
-        ends = ((chain[-1].path, chain[0].before, chain[-1].after) for chain in chains)
-        return [renderer.between(self._store, path, old, new) for path, old, new in ends if not same_content(old, new)]
+        renderer, changes = ChangeRenderer(), []
+        for chain in sorted(by_file(steps), key=lambda chain: chain[-1].path):
+            old, new = chain[0].before, chain[-1].after
+            with suppress(CheckpointError):  # leave out what the user changed between the steps, where that is possible
+                merged, is_whole = without_steps(self._store, chain, new)
+                old = merged if is_whole else old
+            if not same_content(old, new):
+                changes.append(renderer.between(self._store, chain[-1].path, old, new))
+        return changes
 
     def _queue(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        if not self._is_in_use:
-            self._is_in_use = True
-            threading.Thread(target=partial(prune_if_due, self._store, self._environ), daemon=True).start()
+        self._is_in_use = True
         if self._next_label is not None:  # deferred until now, so that a prompt which changes nothing costs nothing
             self._worker.submit(self._recorder.begin_prompt, self._next_label)
             self._next_label = None
+            threading.Thread(target=partial(prune_if_due, self._store, self._git), daemon=True).start()
         return self._worker.submit(work, *args, **kwargs)
 
     async def _run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -176,19 +205,3 @@ class Checkpoints:
             self._warnings_shown += 1
             self._say(warning)
         return result
-
-
-def _finish_undo(prompt: PromptRecord, report: UndoReport) -> None:
-    report.label = prompt.label
-    report.left_alone += prompt.uncovered.values()
-    report.removed += [folder for folder in reversed(prompt.folders) if remove_if_empty(folder)]
-    journal.append(prompt.file, ["undone"])
-
-
-def _finish_redo(prompt: PromptRecord, report: UndoReport) -> None:
-    report.label = prompt.label
-    for folder in prompt.folders:
-        if folder.parent.is_dir() and real_path(folder) == folder and not folder.exists():
-            folder.mkdir()
-            report.restored.append(folder)
-    journal.append(prompt.file, ["redone"])

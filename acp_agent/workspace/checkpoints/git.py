@@ -1,14 +1,16 @@
 """Runs git. Everything here blocks."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError, TooLarge
+from acp_agent.workspace.process.programs import find_program
+from acp_agent.workspace.roots import Roots
 
 LISTING_SECONDS = 20.0
 
@@ -58,29 +60,40 @@ def literal(name: str) -> str:
     return f":(literal){name}"
 
 
-def find_git(environ: Mapping[str, str]) -> str:
-    found = shutil.which("git", path=os.pathsep.join([environ.get("PATH", ""), os.defpath]).lstrip(os.pathsep))
-    if found is None or not os.path.isabs(found):  # a relative one could be the project's own file
+def find_git(environ: Mapping[str, str], roots: Roots) -> str:
+    if (found := find_program("git", environ, roots)) is None:
         raise CheckpointError("git is not installed")
-    return found
+    return str(found)
 
 
-def private_git(environ: Mapping[str, str], git_dir: Path, work_tree: Path, index: Path, *settings: str) -> Git:
-    """A git that ignores the user's repository, configuration, hooks or filters."""
-    env = {name: value for name, value in environ.items() if name.upper() in _INHERITED_VARIABLES} | {
-        "GIT_DIR": str(git_dir),
-        "GIT_WORK_TREE": str(work_tree),
-        "GIT_INDEX_FILE": str(index),
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_ATTR_NOSYSTEM": "1",
-        "HOME": str(git_dir),
-        "LC_ALL": "C",
-        "MALLOC_TOP_PAD_": str(2**20),  # or glibc gives zlib's memory back and asks for it again with every file
-    }
-    fixed = (
-        "core.looseCompression=1",
-        "core.longPaths=true",
-        f"core.fileMode={sys.platform != 'win32'}",
-        f"core.ignoreCase={sys.platform in ('win32', 'darwin')}",
-    )
-    return Git(find_git(environ), work_tree, env, (*fixed, *settings))
+class PrivateGit:
+    """Makes a git that ignores the user's own configuration, hooks and filters."""
+
+    def __init__(self, environ: Mapping[str, str], roots: Roots) -> None:
+        self.environ = environ
+        self._roots = roots
+
+    @cached_property
+    def program(self) -> str:
+        return find_git(self.environ, self._roots)
+
+    def at(self, git_dir: Path, work_tree: Path, index: Path | None = None, *settings: str) -> Git:
+        env = {name: value for name, value in self.environ.items() if name.upper() in _INHERITED_VARIABLES} | {
+            "GIT_DIR": str(git_dir),
+            "GIT_WORK_TREE": str(work_tree),
+            "GIT_INDEX_FILE": str(index or git_dir / "no-index"),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+            "GIT_ALLOW_PROTOCOL": "",  # a partial clone would fetch what it lacks, by a program of its choice
+            "HOME": str(git_dir / "no-home"),
+            "LC_ALL": "C",
+            "MALLOC_TOP_PAD_": str(2**20),  # or glibc gives zlib's memory back and asks for it again with every file
+        }
+        fixed = (
+            "core.fsmonitor=false",
+            "core.looseCompression=1",
+            "core.longPaths=true",
+            f"core.fileMode={sys.platform != 'win32'}",
+            f"core.ignoreCase={sys.platform in ('win32', 'darwin')}",
+        )
+        return Git(self.program, work_tree, env, (*fixed, *settings))

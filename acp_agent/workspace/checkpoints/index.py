@@ -8,19 +8,25 @@ import json
 import os
 import shutil
 import stat
+import sys
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import TooLarge
-from acp_agent.workspace.checkpoints.git import lines, literal
+from acp_agent.workspace.checkpoints.git import Git, lines, literal
 from acp_agent.workspace.checkpoints.object_store import blob_id, replace_file
 from acp_agent.workspace.checkpoints.on_disk import is_file_or_link
 from acp_agent.workspace.checkpoints.scope import Scope
 from acp_agent.workspace.checkpoints.steps import Version
+from acp_agent.workspace.files.disk import stamp
+
+if sys.platform != "win32":
+    import fcntl
 
 MAX_FILE_BYTES = 10 * 2**20
 MAX_NEW_FILES = 100_000
@@ -51,20 +57,31 @@ class Index:
         self._latest = scope.folder / "latest.index"
         self._latest_modes = scope.folder / "modes.json"
         self._file = scope.folder / f"{int(time.time())}-{os.urandom(8).hex()}.index"
-        self._git = scope.git(self._file)
+        self._in_use = ExitStack()
+        self.folders: set[str] = set()  # that hold its files, or once did
         self._modes: dict[str, int] = {}  # unusual file modes, since git records only the executable bit
         self._is_unpublished = False
 
+    @property
+    def _git(self) -> Git:
+        return self._scope.git(self._file)
+
     def open(self, *, rebuild: bool) -> None:
         self._scope.folder.mkdir(parents=True, exist_ok=True)
+        self._in_use.enter_context(_held(self._file.with_suffix(".held")))
         if not rebuild and self._latest.exists():
             _link_or_copy(self._latest, self._file)
             with suppress(OSError, ValueError):
                 self._modes = json.loads(self._latest_modes.read_bytes())
+            identity, folders = self._scope.known_folders
+            is_known = identity == _identity(self._file)
+            self.folders = set(folders) if is_known else folders_of(self._git.records("ls-files"))
         elif self._scope.prefix:  # or git would list an empty root as one new folder
             self._add_dummy_entries([self._scope.prefix])
+        self.folders = {name for name in self.folders if name.startswith(self._scope.prefix)} | {self._scope.prefix}
 
     def publish(self) -> None:
+        self._scope.known_folders = _identity(self._file), self.folders
         if self._is_unpublished and self._file.exists():
             self._is_unpublished = False
             draft = self._file.with_suffix(".draft")
@@ -74,9 +91,15 @@ class Index:
                 draft.replace(self._latest)
 
     def discard(self) -> None:
-        for suffix in (".index", ".index.lock", ".draft"):
+        self._in_use.close()
+        for suffix in (".index", ".index.lock", ".draft", ".held"):
             with suppress(OSError):
                 self._file.with_suffix(suffix).unlink()
+
+    def others_open_since(self) -> float | None:
+        """When the oldest of the other commands that are running in this root started, if there is one."""
+        others = (file for file in self._scope.folder.glob("*.held") if file.stem != self._file.stem)
+        return min((started for file in others if (started := _held_since(file))), default=None)
 
     def diff(self, also: Collection[str] = ()) -> IndexDiff:
         with ThreadPoolExecutor(2) as pool:
@@ -112,6 +135,7 @@ class Index:
             packs.store_small(self._git, diff.present)
         if diff.present:
             self._update_entries("--add", "--remove", "--replace", "--stdin", names=diff.present)
+        self.folders |= {name for name in folders_of(diff.present) if name.startswith(self._scope.prefix)}
         for name in diff.old:
             self._modes.pop(name, None)
         for name, status in diff.present.items():
@@ -138,9 +162,10 @@ class Index:
         if sum(status.st_size for status in diff.present.values()) > MAX_NEW_BYTES:
             raise TooLarge(f"it holds more than {MAX_NEW_BYTES // 2**20:,} MB")
 
-    def _add_dummy_entries(self, folders: Iterable[str]) -> None:
+    def _add_dummy_entries(self, folders: Collection[str]) -> None:
         entries = [f"100644 {blob_id(b'')}\t{folder}{_DUMMY_NAME}" for folder in folders]
         self._update_entries("--add", "--replace", "--index-info", names=entries)
+        self.folders.update(folders)
 
     def _update_entries(self, *options: str, names: Iterable[str]) -> None:
         self._git.run("update-index", "-z", *options, stdin=lines(names), seconds=STORING_SECONDS)
@@ -150,6 +175,48 @@ class Index:
         if git_mode == _LINK:
             return Version(blob, is_link=True)
         return Version(blob, self._modes.get(name, 0o755 if git_mode == _EXECUTABLE else 0o644))
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    """Every folder above these names, each with a slash at its end."""
+    found: set[str] = set()
+    for folder in {name[: name.rfind("/") + 1] for name in names}:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder[: folder.rfind("/", 0, -1) + 1]
+    return found
+
+
+def _identity(index: Path) -> object:
+    """Making a hard link changes the rest of a file's stamp."""
+    return (found := stamp(index)) and found[:3]
+
+
+@contextmanager
+def _held(path: Path) -> Iterator[None]:
+    """Keep a file open and locked, so that others can tell a running command from one whose process was killed."""
+    with path.open("wb") as file:
+        if sys.platform != "win32":
+            with suppress(OSError):  # not every file system has locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _held_since(path: Path) -> float | None:
+    """None if its holder is gone."""
+    started = None
+    try:
+        started = path.stat().st_mtime
+        if sys.platform == "win32":
+            path.unlink()  # which fails for an open file
+        else:
+            with path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return started
+    except OSError:
+        pass
+    return None
 
 
 def _link_or_copy(source: os.PathLike[str], target: os.PathLike[str]) -> None:

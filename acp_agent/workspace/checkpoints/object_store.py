@@ -1,16 +1,21 @@
 """The private git directory, which holds file contents by their hash. Everything here blocks.
 
-Objects are read and written here directly, so undo needs no git for our own edits.
+Objects are read and written here directly, so undo needs no git for our own edits. An edit of a large
+file is stored as a delta: the changed lines, and the hash of the version that they apply to. Git never reads those.
 """
 
 import hashlib
+import json
 import os
 import zlib
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.workspace.checkpoints import packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.text.diffs import changed_blocks, split_lines
 
 _FILES = {
     # These override every .gitattributes in a project, so bytes are stored as they are.
@@ -18,6 +23,13 @@ _FILES = {
     "info/exclude": "node_modules/\n__pycache__/\n.hg/\n.jj/\n.svn/\n.DS_Store\n.acp-agent-*.tmp\n",
     "HEAD": "ref: refs/heads/unused\n",
 }
+_MIN_BYTES_FOR_DELTA = 16 * 1024  # a smaller file compresses to about one disk block anyway
+_MAX_DELTA_DEPTH = 50  # reading a version applies every delta below it
+
+
+class _Delta(NamedTuple):
+    base: str
+    splices: list[tuple[int, int, str]]  # a range of the base's bytes, and the Latin-1 text that replaces it
 
 
 def blob_id(data: bytes) -> str:
@@ -40,6 +52,7 @@ class ObjectStore:
         self.folder = self.data_dir / "checkpoints"
         self.git_dir = self.folder / "git"
         self.objects = self.git_dir / "objects"
+        self.deltas = self.folder / "deltas"
         self.indexes = self.folder / "indexes"
         self.journals = self.folder / "sessions"
 
@@ -56,16 +69,19 @@ class ObjectStore:
     def journal_of(self, session_id: str) -> Path:
         return self.journals / hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:32]
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, *, like: str | None = None) -> str:
+        """`like` is a stored blob from which `data` probably differs little."""
         blob = blob_id(data)
-        path = self._path(blob)
-        with suppress(OSError):
-            if path.stat().st_size:  # a power cut can leave an empty one
-                os.utime(path)  # pruning skips recent files
-                return blob
+        for path in (self._path(blob), self.deltas / blob):
+            with suppress(OSError):
+                if path.stat().st_size:  # a power cut can leave an empty one
+                    os.utime(path)  # pruning skips recent files
+                    return blob
         self.prepare()
+        delta = self._delta(like, data) if like and len(data) >= _MIN_BYTES_FOR_DELTA else None
+        path = self.deltas / blob if delta else self._path(blob)
         path.parent.mkdir(exist_ok=True)
-        replace_file(path, zlib.compress(_header(data) + data, 1))
+        replace_file(path, delta or zlib.compress(_header(data) + data, 1))
         return blob
 
     def get(self, blob: str) -> bytes:
@@ -76,10 +92,46 @@ class ObjectStore:
         for index in packs.indexes_in(self.objects):
             if (packed := packs.read(index, blob)) is not None and blob_id(packed) == blob:
                 return packed
+        if (delta := self._read_delta(blob)) and blob_id(data := _apply(delta, self.get(delta.base))) == blob:
+            return data
         raise CheckpointError("its saved copy is missing or damaged")
+
+    def bases_of(self, blob: str) -> list[str]:
+        """The blobs that are needed to read this one."""
+        bases = [blob]
+        while len(bases) <= _MAX_DELTA_DEPTH and (delta := self._read_delta(bases[-1])):
+            bases.append(delta.base)
+        return bases[1:]
+
+    def _delta(self, base: str, data: bytes) -> bytes | None:
+        """None where the whole content is the better thing to store."""
+        if len(self.bases_of(base)) >= _MAX_DELTA_DEPTH:
+            return None
+        try:
+            old = self.get(base).decode("latin-1")
+        except CheckpointError:
+            return None
+        offsets = list(accumulate(map(len, split_lines(old)), initial=0))
+        blocks = changed_blocks(old, data.decode("latin-1"))
+        splices = [(offsets[block.old_start], offsets[block.old_end], "".join(block.new)) for block in blocks]
+        encoded = json.dumps([base, splices]).encode()
+        return encoded if len(encoded) < len(data) // 8 else None
+
+    def _read_delta(self, blob: str) -> _Delta | None:
+        with suppress(OSError, ValueError, TypeError):
+            return _Delta(*json.loads((self.deltas / blob).read_bytes()))
+        return None
 
     def _path(self, blob: str) -> Path:
         return self.objects / blob[:2] / blob[2:]
+
+
+def _apply(delta: _Delta, base: bytes) -> bytes:
+    pieces, position = [], 0
+    for start, end, text in delta.splices:
+        pieces += [base[position:start], text.encode("latin-1")]
+        position = end
+    return b"".join([*pieces, base[position:]])
 
 
 def _header(data: bytes) -> bytes:

@@ -3,11 +3,13 @@
 import os
 import stat
 from contextlib import suppress
+from itertools import chain, takewhile
 from pathlib import Path
 
+from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.steps import Version
-from acp_agent.workspace.files.disk import read_file
+from acp_agent.workspace.files.disk import read_file, write_atomically
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import real_path
 
@@ -50,17 +52,63 @@ def outermost_missing_folder(real: Path) -> Path | None:
 
 def has_no_files(folder: Path) -> bool:
     """Whether it is a folder with nothing but folders in it."""
-    try:
-        with os.scandir(folder) as entries:
-            return all(entry.is_dir(follow_symlinks=False) and has_no_files(Path(entry)) for entry in entries)
-    except OSError:
-        return False
+    return _folders_if_no_files(folder) is not None
 
 
 def remove_if_empty(folder: Path) -> bool:
-    if real_path(folder) != folder or not has_no_files(folder):
-        return False
+    folders = _folders_if_no_files(folder) if real_path(folder) == folder else None
     with suppress(OSError):
-        for inner, _, _ in os.walk(folder, topdown=False):
+        for inner in reversed(folders or []):
             os.rmdir(inner)
-    return not folder.exists()
+    return bool(folders) and not os.path.lexists(folder)
+
+
+def make_folders(folder: Path) -> None:
+    """`Path.mkdir(parents=True)` recurses, and so fails in a very deep tree."""
+    for missing in reversed(list(takewhile(lambda each: not os.path.lexists(each), chain([folder], folder.parents)))):
+        missing.mkdir(exist_ok=True)
+
+
+def clear_path(real: Path) -> None:
+    """Make sure that a regular file can be written here, without following a link."""
+    if real_location(real) != real:
+        raise CheckpointError("its folder has been replaced by a link")
+    try:
+        mode = real.lstat().st_mode
+    except FileNotFoundError:
+        make_folders(real.parent)
+        return
+    except NotADirectoryError:
+        raise CheckpointError("its folder has been replaced by a file") from None
+    if stat.S_ISLNK(mode):
+        real.unlink()
+    elif stat.S_ISDIR(mode) and not remove_if_empty(real):
+        raise CheckpointError("a folder with other files is in its place")
+
+
+def put_on_disk(real: Path, version: Version | None, data: bytes | None) -> None:
+    if version is None or data is None:
+        real.unlink()
+        return
+    clear_path(real)
+    if version.is_link:
+        draft = real.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
+        draft.symlink_to(os.fsdecode(data))
+        draft.replace(real)
+    else:
+        write_atomically(real, data, version.mode)
+
+
+def _folders_if_no_files(folder: Path) -> list[str] | None:
+    """It and all the folders in it, each before its contents. A loop, since a tree may be too deep to recurse."""
+    folders = [str(folder)]
+    try:
+        for each in folders:
+            with os.scandir(each) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        return None
+                    folders.append(entry.path)
+    except OSError:
+        return None
+    return folders

@@ -1,48 +1,76 @@
 """The state of one root before a command, and what the command changed. Everything here blocks."""
 
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError, TooLarge
-from acp_agent.workspace.checkpoints.index import Index, IndexDiff
+from acp_agent.workspace.checkpoints.heads import Heads
+from acp_agent.workspace.checkpoints.index import Index, IndexDiff, folders_of
+from acp_agent.workspace.checkpoints.journal import Entry
 from acp_agent.workspace.checkpoints.on_disk import has_no_files
 from acp_agent.workspace.checkpoints.scope import Scope
-from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, NewFolder, Version
+from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, Loss, NewFolder, Remark, Version
+from acp_agent.workspace.checkpoints.survey import Survey, is_cache
 from acp_agent.workspace.files.disk import change_time
 from acp_agent.workspace.files.freshness import CLOCK_LAG_SECONDS
 
-_NOT_COVERED = "a command changed it, but checkpoints leave out what is ignored or very large"
-_MAY_BE_ONLY_COPY = "it may be an ignored or very large file that a command moved here"
-_AFTER_THE_STOP = "it changed after the command was stopped"
+MAX_REPOSITORIES = 50  # whose HEAD is followed; each costs two runs of git in a session
+
+_CHANGED = "a command changed it, and checkpoints leave out what is ignored or very large"
+_REMOVED = "a command removed it, and checkpoints leave out what is ignored or very large"
+_REMOVED_REPOSITORY = "a command removed this repository, and its history cannot be brought back"
 _NEW_REPOSITORY = "a command made this repository"
+_AFTER_THE_STOP = "it changed after the command was stopped"
+_MOVED_HERE = "a command may have moved it here from a place that has no checkpoint, so it may be the only copy"
+_CHECKED_OUT = "git changed it when it moved HEAD, so taking it back would leave the branch incomplete"
+_SHARED = "a command of another session was running too, and may have made this change"
 
 
 class TreeSnapshot:
-    def __init__(self, scope: Scope, also: Collection[str]) -> None:
-        """Take the checkpoint. `also` names files to cover although they are ignored."""
+    def __init__(self, scope: Scope, heads: Heads) -> None:
         self.scope = scope
+        self._heads = heads
+        also = scope.tracked_but_ignored()
         try:
             self._take(also, rebuild=False)
         except TooLarge:
             raise
         except CheckpointError:  # the latest index may be damaged
             self._take(also, rebuild=True)
+        self._survey = Survey(scope.top, self._index.folders, self._uncovered)
+        tops = dict.fromkeys([scope.top, *(scope.top / name for name in self._survey.repositories[:MAX_REPOSITORIES])])
+        self._positions = {top: heads.position(top) for top in tops}
         self._started = time.time() - CLOCK_LAG_SECONDS
 
-    def changes(self, stopped: float | None) -> list[FileStep | LeftAlone | NewFolder]:
+    def changes(self, stopped: float | None, command: str | None) -> list[Entry]:
         """`stopped` is when the command was cancelled, if it was; the user may have gone on working since."""
         diff = self._update_index()
         new = self._index.versions(diff.present)
-        vanished = [name for name in sorted(self._uncovered) if not os.path.lexists(self.scope.top / name)]
-        found: list[FileStep | LeftAlone | NewFolder] = [self._left(name, _NOT_COVERED) for name in vanished]
-        untouchable = self._untouchable(diff, new, stopped, any_vanished=bool(vanished))
-        found += [self._left(name, reason) for name, reason in untouchable.items() if reason]
+        untouchable = self._untouchable(diff, new, stopped)
+        remarks, checked_out = self._head_moves()
+        replaced = {version.blob for version in diff.old.values()}
+        others_started = self._index.others_open_since()
+
+        def risk(name: str, old: Version | None, now: Version | None) -> str:
+            committed = checked_out.get(self.scope.top / name)
+            if committed and (old is None or old.blob == committed):  # otherwise git overwrote uncommitted work
+                return _CHECKED_OUT
+            status = diff.present.get(name)
+            if others_started is not None and (status is None or change_time(status) >= others_started):
+                return _SHARED
+            is_older = status and now and status.st_mtime < self._started and now.blob not in replaced
+            return _MOVED_HERE if is_older and not _only_copies(command) else ""
+
+        found: list[Entry] = [self._left(name, reason) for name, reason in untouchable.items() if reason]
         found += [self._left(f"{name}.git", _NEW_REPOSITORY) for name in self._made(diff.repositories)]
-        names = sorted((diff.old.keys() | new.keys()) - untouchable.keys())
-        steps = (FileStep(self.scope.path_of(n), self.scope.top / n, diff.old.get(n), new.get(n)) for n in names)
-        return [*found, *(step for step in steps if step.before != step.after), *self._new_folders(diff)]
+        for name in sorted((diff.old.keys() | new.keys()) - untouchable.keys()):
+            if (old := diff.old.get(name)) != (now := new.get(name)):
+                path, real = self.scope.path_of(name), self.scope.top / name
+                found.append(FileStep(path, real, old, now, by_command=True, risk=risk(name, old, now)))
+        return [*found, *remarks, *self._survey.folder_steps(), *self._new_folders(diff), *self._losses(diff)]
 
     def close(self) -> None:
         self._index.publish()
@@ -71,45 +99,71 @@ class TreeSnapshot:
             self._index.update(diff)
         return diff
 
-    def _untouchable(
-        self, diff: IndexDiff, new: dict[str, Version], stopped: float | None, *, any_vanished: bool
-    ) -> dict[str, str]:
+    def _untouchable(self, diff: IndexDiff, new: dict[str, Version], stopped: float | None) -> dict[str, str]:
         """The files that undo must not touch, with what to tell the user, if anything."""
-        untouchable = dict.fromkeys(self._left_out.keys() - diff.left_out.keys(), _NOT_COVERED)
+        untouchable = dict.fromkeys(self._left_out.keys() - diff.left_out.keys(), _CHANGED)
         for name, status in diff.left_out.items():
             earlier = self._left_out.get(name)
-            untouchable[name] = "" if earlier and _stamp(earlier) == _stamp(status) else _NOT_COVERED
-        rules_changed = any(PurePosixPath(name).name == ".gitignore" for name in diff.old)
-        replaced = {version.blob for version in diff.old.values()}
-        for name, version in new.items():
+            untouchable[name] = "" if earlier and _stamp(earlier) == _stamp(status) else _CHANGED
+        rules_changed = any(name.rpartition("/")[2] == ".gitignore" for name in diff.old)
+        for name in new:
             status = diff.present[name]
             is_touched = change_time(status) >= self._started
             if stopped is not None and change_time(status) > stopped:
                 untouchable[name] = _AFTER_THE_STOP
-            elif name in self._uncovered or (self._in_uncovered_folder(name) and (rules_changed or not is_touched)):
-                untouchable[name] = _NOT_COVERED if is_touched else ""  # it was there all along, but ignored
-            elif any_vanished and status.st_mtime < self._started and version.blob not in replaced:
-                untouchable[name] = _MAY_BE_ONLY_COPY
+            elif name in self._uncovered or ((rules_changed or not is_touched) and self._in_uncovered_folder(name)):
+                untouchable[name] = _CHANGED if is_touched else ""  # it was there all along, but ignored
         return untouchable
 
+    def _losses(self, diff: IndexDiff) -> Iterator[LeftAlone | Loss]:
+        """What the command did to files that have no checkpoint."""
+        for name in self._survey.removed():
+            yield self._left(name, _REMOVED_REPOSITORY if name.rpartition("/")[2] == ".git" else _REMOVED)
+            if not is_cache(name):
+                yield Loss(self.scope.path_of(name))
+        sizes = {status.st_size for status in diff.present.values()}
+        for name, old_size, new_size in self._survey.rewritten():
+            if new_size <= old_size or old_size in sizes:  # a log that has only grown has lost nothing
+                yield self._left(name, _CHANGED)
+            if new_size < old_size or (old_size and old_size in sizes):  # a file of the old size may be a backup
+                yield Loss(self.scope.path_of(name))
+
+    def _head_moves(self) -> tuple[list[Entry], dict[Path, str]]:
+        entries: list[Entry] = []
+        checked_out: dict[Path, str] = {}
+        for top, old in self._positions.items():
+            new = self._heads.position(top)
+            if new and old is None:
+                entries.append(LeftAlone(top / ".git", _NEW_REPOSITORY))
+            elif new and old and new.head != old.head:
+                where = "" if top == self.scope.top else f" in `{self.scope.name_of(top)}`"
+                move = f"A command moved HEAD{where} from {old.head} to {new.head}"
+                entries += [Remark(f"{move}. That stays: commits and branches are not taken back."), new.head]
+                checked_out |= self._heads.checked_out(old, new.head)
+        return entries, checked_out
+
     def _new_folders(self, diff: IndexDiff) -> Iterator[NewFolder]:
-        filled = {folder for name in diff.present for folder in _folders_of(name)}
+        filled = folders_of(diff.present)
         for name in self._made([name for name in diff.unindexed if name.endswith("/")]):
             if name in filled or has_no_files(self.scope.top / name):  # not a cache, which undo could not empty
                 yield NewFolder(self.scope.top / name)
 
     def _made(self, folders: list[str]) -> list[str]:
-        return [name for name in folders if name not in self._uncovered and not self._in_uncovered_folder(name)]
+        new = (name for name in folders if name not in self._uncovered and not self._survey.had_folder(name))
+        return [name for name in new if not self._in_uncovered_folder(name)]
 
     def _in_uncovered_folder(self, name: str) -> bool:
-        return not self._uncovered.isdisjoint(_folders_of(name))
+        return not self._uncovered.isdisjoint(folders_of([name]))
 
     def _left(self, name: str, reason: str) -> LeftAlone:
         return LeftAlone(self.scope.path_of(name), reason)
 
 
-def _folders_of(name: str) -> list[str]:
-    return [name[: end + 1] for end, character in enumerate(name) if character == "/"]
+def _only_copies(command: str | None) -> bool:
+    """Whether files with old times are best explained by unpacking or copying, which leave the original in place."""
+    words = set(re.findall(r"[\w-]+", command or ""))
+    removes = not words.isdisjoint({"mv", "rm", "--remove-files", "--remove-source-files"})
+    return not removes and not words.isdisjoint({"cp", "rsync", "tar", "unzip", "7z", "curl", "wget", "touch"})
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:

@@ -1,7 +1,7 @@
-"""What a prompt did to each file, and how far that can be taken back. No I/O."""
+"""The facts that a prompt's record is made of. No I/O."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 
@@ -20,6 +20,23 @@ class FileStep:
     real: Path  # no parent folder is a link, though the file itself may be
     before: Version | None
     after: Version | None
+    _: KW_ONLY
+    by_command: bool = False
+    risk: str = ""  # why reverting it might lose something; then only a forced undo does
+
+
+@dataclass(frozen=True, slots=True)
+class FolderStep:
+    """A command changed a folder's mode, or removed the folder."""
+
+    path: Path
+    before: int
+    after: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class NewFolder:
+    path: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +46,30 @@ class LeftAlone:
 
 
 @dataclass(frozen=True, slots=True)
-class NewFolder:
+class Loss:
+    """A command destroyed something that has no checkpoint, so what was written before may be its only copy."""
+
     path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """A sentence about something that undo cannot take back."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """Where the HEAD of the repository at `top` is. Either part is empty if there is none."""
+
+    top: Path
+    branch: str
+    commit: str
+
+    def __str__(self) -> str:
+        commit = f"commit {self.commit[:7]}" if self.commit else "no commit"
+        return f"{commit} on branch {self.branch}" if self.branch else commit
 
 
 def same_content(one: Version | None, other: Version | None) -> bool:
@@ -40,23 +79,20 @@ def same_content(one: Version | None, other: Version | None) -> bool:
 
 
 def by_file(steps: Iterable[FileStep]) -> list[list[FileStep]]:
-    """The steps of each file that ended up different. New files come first: they may be in the way of old ones."""
+    """The steps of each file that was changed. New files come first: they may be in the way of old ones."""
     chains: dict[Path, list[FileStep]] = {}
     for step in steps:
         chains.setdefault(step.real, []).append(step)
-    changed = (chain for chain in chains.values() if chain[0].before != chain[-1].after)
-    return sorted(changed, key=lambda chain: (chain[0].before is not None, chain[0].real))
+    changed = (chain for chain in chains.values() if any(run[0].before != run[-1].after for run in unbroken(chain)))
+    return sorted(changed, key=lambda chain: (chain[0].before is not None, str(chain[0].real)))
 
 
-def earliest_safe_version(chain: Sequence[FileStep], current: Version | None) -> tuple[Version | None, bool]:
-    """The earliest version that can be reached without losing another's change, and whether it is the first."""
-    reached = current
-    for step in reversed(chain):
-        if same_content(reached, step.after):
-            reached = step.before
-        elif not same_content(reached, step.before):
-            break
-    last = chain[-1].after
-    if reached and current and last and not current.is_link and not reached.is_link and current.mode != last.mode:
-        reached = Version(reached.blob, current.mode)  # someone else chose this mode
-    return reached, same_content(reached, chain[0].before)
+def unbroken(chain: Iterable[FileStep]) -> list[list[FileStep]]:
+    """One file's steps, split wherever someone else changed the file in between."""
+    groups: list[list[FileStep]] = []
+    for step in chain:
+        if groups and same_content(groups[-1][-1].after, step.before):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    return groups

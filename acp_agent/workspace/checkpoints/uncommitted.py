@@ -13,7 +13,7 @@ from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, Cha
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.git import Git, find_git
 from acp_agent.workspace.checkpoints.on_disk import status_of
-from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.roots import Roots, real_path
 
 MAX_FILES = 2000
 
@@ -50,8 +50,8 @@ async def uncommitted_changes(cwd: Path, environ: Mapping[str, str]) -> list[Cha
 def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> RepositoryChanges:
     env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
     # Without the first, `git status` rewrites the index. Without the second, a partial clone would fetch.
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
-    git = Git(find_git(environ), cwd, env, ("core.fsmonitor=false",))
+    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C"}
+    git = Git(find_git(environ, Roots(cwd)), cwd, env, ("core.fsmonitor=false",))
     try:
         prefix = os.fsdecode(git.run("rev-parse", "--show-prefix")).rstrip("\r\n")
     except CheckpointError as error:

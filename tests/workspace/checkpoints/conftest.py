@@ -1,12 +1,16 @@
 import os
 import stat
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.edit import edit_tool
+from acp_agent.workspace.checkpoints import pruning
 from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+from acp_agent.workspace.checkpoints.git import PrivateGit
+from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import use
@@ -31,6 +35,7 @@ class Project:
         roots = Roots(cwd or self.dir, additional)
         self.undo = Checkpoints(self.data, session, roots, lambda: files, environ=self.environ, say=self.said.append)
         self.files = files = Files(roots, editor, self.undo)
+        self.editor = editor
         self.opened.append(self.undo)
         self.undo.begin_prompt()
         return self.undo
@@ -53,7 +58,7 @@ class Project:
 
     async def run(self, script):
         """As the agent."""
-        async with self.undo.command_running(), self.files.command_running():
+        async with self.undo.command_running(script), self.files.command_running():
             self.sh(script)
 
     async def edit(self, name, old, new):
@@ -72,12 +77,38 @@ class Project:
                 found[name] = (path.read_bytes(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else "folder"
         return found
 
+    def modes(self):
+        return {path: path.stat().st_mode for path in (self.dir, *self.dir.rglob("*")) if path.is_dir()}
+
+    @contextmanager
+    def killed(self):
+        """The agent dies after the work in this block has been done, but before it is recorded. It then restarts."""
+        recorder = self.undo._recorder
+
+        def die_in_command(*_, **__):
+            for snapshot in recorder._snapshots:
+                snapshot._index._in_use.close()
+            return []
+
+        recorder.wrote, recorder.command_ends = lambda *_: None, die_in_command
+        yield
+        self.open(editor=self.editor)
+
+    def prune(self, hours_later=0):
+        for file in self.data.rglob("*") if hours_later else ():
+            os.utime(file, (earlier := file.stat().st_mtime - hours_later * 3600, earlier))
+        pruning.prune_if_due(ObjectStore(self.data), PrivateGit(self.environ, Roots(self.dir)))
+
+    def delete(self, session):
+        pruning.delete_checkpoints(self.data, session, self.environ, Roots(self.dir))
+
     def left(self, report):
         return {item.path.relative_to(self.dir).as_posix(): item.reason for item in report.left_alone}
 
 
 @pytest.fixture
-async def project(tmp_path):
+async def project(tmp_path, monkeypatch):
+    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.prune_if_due", lambda *_: None)
     made = Project(tmp_path)
     yield made
     for checkpoints in made.opened:

@@ -6,7 +6,7 @@ import time
 import anyio
 import pytest
 
-from acp_agent.workspace.checkpoints import git, index, packs, pruning
+from acp_agent.workspace.checkpoints import git, index, packs
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.snapshot import TreeSnapshot
@@ -99,7 +99,7 @@ async def test_an_ignored_file_that_we_edited_is_covered_also_against_commands(p
 @pytest.mark.parametrize("why", ["not installed", "home folder", "more than 1 files"])
 async def test_where_commands_cannot_be_covered_that_is_said_once_and_edits_still_are(project, monkeypatch, why):
     if why == "not installed":
-        monkeypatch.setattr(git.shutil, "which", lambda *_, **__: None)
+        monkeypatch.setattr(git, "find_program", lambda *_: None)
     elif why == "home folder":
         project.environ["HOME"] = str(project.dir)
     else:
@@ -169,7 +169,6 @@ async def test_a_damaged_index_is_rebuilt(project):
 
 
 async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(project, monkeypatch):
-    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.prune_if_due", lambda *_: None)
     project.put("untouched", "kept\n")
     project.put("a", "ancient\n")
     await project.run("echo old > a")
@@ -181,14 +180,14 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     for file in (old_turn, *store.objects.glob("*/*")):
         os.utime(file, (0, 0))
 
-    pruning.prune_if_due(store, project.environ)
+    project.prune()
     with pytest.raises(CheckpointError):
         store.get(ancient)
     await project.run("rm untouched")
     await project.undo.undo()
     assert (project.text("a"), project.text("untouched")) == ("old\n", "kept\n")
     assert await project.undo.undo() is None
-    pruning.delete_checkpoints(project.data, "one")
+    project.delete("one")
     assert await project.undo.redo() is None
 
 
@@ -203,7 +202,6 @@ async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):
 
 
 async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnamed(project, monkeypatch):
-    monkeypatch.setattr("acp_agent.workspace.checkpoints.checkpoints.prune_if_due", lambda *_: None)
     monkeypatch.setattr(packs, "MIN_FILES", 100)
     seeded = random.Random(1)
     for number in range(300):
@@ -216,7 +214,7 @@ async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnam
     def prune_much_later():
         for file in (*store.objects.glob("*/*"), *store.folder.glob("pruned")):
             os.utime(file, (0, 0))
-        pruning.prune_if_due(store, project.environ)
+        project.prune()
 
     await project.run("rm -r many")
     prune_much_later()
@@ -224,7 +222,7 @@ async def test_many_files_are_packed_restored_exactly_and_pruned_only_when_unnam
     await project.undo.undo()
     assert project.tree() == before
 
-    pruning.delete_checkpoints(project.data, "one")
+    project.delete("one")
     prune_much_later()
     assert not list(store.objects.glob("*/*"))
 

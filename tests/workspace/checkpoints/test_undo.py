@@ -77,7 +77,7 @@ async def test_a_new_change_ends_redo(project):
     assert await project.undo.undo() is None and project.tree() == {}
 
 
-async def test_what_the_user_changed_during_or_after_the_turn_is_left_alone(project):
+async def test_what_the_user_changed_during_or_after_the_prompt_is_kept(project):
     for name in ("later", "between", "mine", "plain"):
         project.put(name, "one\n")
     await project.run("echo two > later; echo two > between; echo two > plain; touch made")
@@ -89,9 +89,9 @@ async def test_what_the_user_changed_during_or_after_the_turn_is_left_alone(proj
     project.put("made", "mine\n")
 
     report = await project.undo.undo()
-    assert project.left(report).keys() == {"later", "between", "made"}
+    assert project.left(report).keys() == {"made"}
     assert [project.text(name) for name in ("later", "between", "made", "mine", "plain")] == [
-        *("two\nmine\n", "two\nmine\n", "mine\n"),
+        *("one\nmine\n", "one\nmine\n", "mine\n"),
         *("typed during the turn\n", "one\n"),
     ]
 
@@ -113,8 +113,8 @@ async def test_unsaved_text_from_before_the_edit_comes_back_and_from_after_it_is
     await project.edit("second", "alpha", "beta")
     editor.buffers[second] = "beta\ntyping\n"
     report = await project.undo.undo()
-    assert editor.buffers == {first: "alpha\nunsaved\n", second: "beta\ntyping\n"}
-    assert project.left(report).keys() == {"second"}
+    assert editor.buffers == {first: "alpha\nunsaved\n", second: "alpha\ntyping\n"}
+    assert not report.left_alone
 
 
 async def test_modes_and_links_come_back(project):
@@ -172,7 +172,7 @@ async def test_a_torn_record_is_read_past_and_a_newer_one_is_refused(project):
     await project.edit("a", "two", "three")
     await project.undo.undo()
     assert project.text("a") == "one\n"
-    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    record.write_text(record.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(CheckpointError, match="newer"):
         await project.undo.redo()
 

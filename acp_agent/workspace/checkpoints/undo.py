@@ -1,0 +1,126 @@
+"""What undo and redo do around the files themselves: judge the risks, and put folders back. Everything here blocks."""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from acp_agent.workspace.checkpoints import journal
+from acp_agent.workspace.checkpoints.heads import Heads
+from acp_agent.workspace.checkpoints.journal import Entry, PromptRecord
+from acp_agent.workspace.checkpoints.object_store import blob_id
+from acp_agent.workspace.checkpoints.on_disk import make_folders, remove_if_empty
+from acp_agent.workspace.checkpoints.restorer import UndoReport
+from acp_agent.workspace.checkpoints.steps import FileStep, FolderStep, LeftAlone, same_content
+from acp_agent.workspace.roots import Roots, real_path
+
+_KILLED = (
+    "A command of this prompt was cut short before its changes could be recorded, so they cannot be taken back. "
+    "Check the files that it may have changed."
+)
+
+
+def steps_to_undo(record: PromptRecord, later: Sequence[PromptRecord], roots: Roots, *, force: bool) -> list[FileStep]:
+    """The record's steps, with a risk on each that may hold the only copy of something that was destroyed since."""
+    if force:
+        return [replace(step, risk="") for step in record.steps]
+    lost_later = next((path for each in later for path, _ in each.losses), None)
+    killed = any(each.open_commands for each in (record, *later))
+    if not (record.losses or lost_later or killed):
+        return record.steps
+    first = {step.real: step for step in reversed(record.steps)}
+    created = {real for real, step in first.items() if step.before is None}
+    restorable = {blob_id(b""), *(step.before.blob for step in first.values() if step.before)}
+
+    def risk(index: int, step: FileStep) -> str:
+        if step.after is None or step.after.is_link or step.after.blob in restorable:
+            return ""
+        if same_content(step.before, step.after) or not (step.by_command or step.real in created):
+            return ""
+        lost = next((path for path, count in record.losses if index < count), None)
+        # With only a later prompt's loss or a kill to go on, just the files that a command created count.
+        if lost is None and not (step.by_command and step.real in created and (lost_later or killed)):
+            return ""
+        lost = lost or lost_later
+        what = f"`{roots.display(lost)}`" if lost else "something that the interrupted command removed"
+        return f"it may hold the only copy of {what}"
+
+    return [replace(step, risk=step.risk or risk(index, step)) for index, step in enumerate(record.steps)]
+
+
+def missing_folders(record: PromptRecord) -> set[Path]:
+    """Call before the files are restored. Also opens the folders whose mode would stand in the way."""
+    missing = set()
+    for step in _net_folder_steps(record):
+        if (mode := _folder_mode(step.path)) is None:
+            missing.add(step.path)
+        elif mode == step.after:
+            with suppress(OSError):
+                step.path.chmod(step.before)
+    return missing
+
+
+def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], heads: Heads, *, skip: bool) -> None:
+    report.label = record.label
+    report.left_alone += record.uncovered.values()
+    report.removed += [folder for folder in reversed(record.new_folders) if remove_if_empty(folder)]
+    _restore_folders(record, report, missing)
+    report.remarks = [*record.remarks, *([_KILLED] if record.open_commands else [])]
+    for top, head in record.heads.items():
+        if (now := heads.position(top)) and now.head != head:
+            report.remarks.append(
+                f"Since that prompt, HEAD has moved from {head} to {now.head}. Commits stay as they are, "
+                "so what was taken back shows as uncommitted changes."
+            )
+    report.is_blocked &= not skip
+    if not report.is_blocked:
+        markers: list[Entry] = ["undone", "held back"] if report.held_back else ["undone"]
+        journal.append(record.file, markers)
+
+
+def finish_redo(record: PromptRecord, report: UndoReport) -> None:
+    report.label = record.label
+    for folder in record.new_folders:
+        if folder.parent.is_dir() and real_path(folder) == folder and not folder.exists():
+            folder.mkdir()
+            report.restored.append(folder)
+    for step in reversed(_net_folder_steps(record)):
+        if _folder_mode(step.path) == step.before:
+            with suppress(OSError):  # a folder that is not empty stays
+                step.path.rmdir() if step.after is None else step.path.chmod(step.after)
+    if not report.is_blocked:
+        journal.append(record.file, ["redone"])
+
+
+def _restore_folders(record: PromptRecord, report: UndoReport, missing: set[Path]) -> None:
+    left = {folder for each in report.left_alone for folder in each.path.parents} if missing else set()
+    for step in reversed(_net_folder_steps(record)):  # inner ones first, since an outer mode may shut us out
+        if step.path not in missing:
+            if _folder_mode(step.path) == step.before:
+                report.restored.append(step.path)
+            elif step.after is not None:
+                report.left_alone.append(LeftAlone(step.path, "its mode has been changed since"))
+        elif step.after is None and real_path(step.path) == step.path:
+            with suppress(OSError):
+                if not os.path.lexists(step.path) and step.path not in left:
+                    make_folders(step.path)
+                    report.restored.append(step.path)
+                if step.path.is_dir():
+                    step.path.chmod(step.before)
+
+
+def _net_folder_steps(record: PromptRecord) -> list[FolderStep]:
+    """One step for each folder that was there before the prompt, the outer ones first."""
+    net: dict[Path, FolderStep] = {}
+    for step in record.folder_steps:
+        net[step.path] = replace(net.get(step.path, step), after=step.after)
+    return sorted((step for step in net.values() if step.before != step.after), key=lambda step: len(str(step.path)))
+
+
+def _folder_mode(path: Path) -> int | None:
+    with suppress(OSError):
+        if stat.S_ISDIR((status := path.lstat()).st_mode) and real_path(path) == path:
+            return stat.S_IMODE(status.st_mode)
+    return None
