@@ -13,7 +13,7 @@ from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.workspace.bash.verification import Verification
-from acp_agent.workspace.checkpoints.rewinder import UndoReport
+from acp_agent.workspace.checkpoints.restorer import UndoReport
 
 log = logging.getLogger(__name__)
 

@@ -185,6 +185,8 @@ def require_key(providers: Providers, problems: Sequence[str] = ()) -> str:
 
 async def delete_session(services: Services, session_id: str) -> None:
     from acp_agent.workspace.checkpoints.pruning import delete_checkpoints
+    from acp_agent.workspace.roots import Roots
 
+    roots = Roots(services.store.get(session_id).cwd)
     services.store.delete(session_id)
-    await anyio.to_thread.run_sync(delete_checkpoints, services.home.data_dir, session_id)
+    await anyio.to_thread.run_sync(delete_checkpoints, services.home.data_dir, session_id, services.environ, roots)

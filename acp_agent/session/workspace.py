@@ -26,7 +26,7 @@ from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
 from acp_agent.tools.write import write_tool
 from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
-from acp_agent.workspace.checkpoints.rewinder import UndoReport
+from acp_agent.workspace.checkpoints.restorer import UndoReport
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment

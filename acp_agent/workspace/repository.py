@@ -18,10 +18,14 @@ def project_root(cwd: Path, home: Path | None) -> Path:
     return root
 
 
-def exclude_file(root: Path) -> Path:
-    """Git's `info/exclude`. A worktree or a submodule keeps it in the folder that its `.git` file leads to."""
+def git_folders(root: Path) -> tuple[Path, Path]:
+    """A checkout's own git folder, and the one that it shares with other worktrees. `.git` may point to them."""
     git_dir = _follow(root / ".git", "gitdir:") or root / ".git"
-    return (_follow(git_dir / "commondir") or git_dir) / "info" / "exclude"
+    return git_dir, _follow(git_dir / "commondir") or git_dir
+
+
+def exclude_file(root: Path) -> Path:
+    return git_folders(root)[1] / "info" / "exclude"
 
 
 def _follow(pointer: Path, prefix: str = "") -> Path | None:

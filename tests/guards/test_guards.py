@@ -10,7 +10,7 @@ from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import ToolResult, UserMessage
 from acp_agent.loop.outcomes import Success, ToolLoopLimit
 from acp_agent.loop.proposals import Allow, Defer, Deny, FileChange
-from acp_agent.workspace.checkpoints.rewinder import UndoReport
+from acp_agent.workspace.checkpoints.restorer import UndoReport
 from acp_agent.workspace.checkpoints.steps import LeftAlone
 from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, statuses, tags, todos
 from tests.support.scripted import Say, ScriptedModel, call, play

@@ -40,7 +40,7 @@ class Watcher:
     def __init__(self):
         self.heard = []
 
-    async def before_write(self, path):
+    async def before_write(self, path, before, after, mode):
         self.heard.append(path.name)
 
     async def wrote(self, path, before, after, mode):
@@ -196,7 +196,7 @@ async def test_a_write_that_does_not_land_fails(tmp_path, error, message):
     desk.editor.write_text = write_text
     with pytest.raises(ToolError, match=message):
         await desk.edit(desk.file("a.txt", TEXT), "alpha", "A")
-    assert desk.tree() == {"a.txt": TEXT.encode()} and watcher.heard == ["a.txt"]
+    assert desk.tree() == {"a.txt": TEXT.encode()} and watcher.heard == ["a.txt", (None, None, None)]
 
 
 async def test_format_on_save_is_kept_and_shown(desk, path):

@@ -20,9 +20,9 @@ def builtin_commands(context: CommandContext, planner: Planner) -> SlashCommands
         SlashCommand(
             "plan", "Explore, plan, implement and review", plan, hint="[--confirm] request", names_mentions=True
         ),
-        SlashCommand("undo", "Take back the last prompt's changes", changes.undo),
+        SlashCommand("undo", "Take back the last prompt's changes", changes.undo, hint="force | skip"),
         SlashCommand("redo", "Take back the last undo", changes.redo),
-        SlashCommand("diff", "Show the last prompt's changes", changes.diff),
+        SlashCommand("diff", "Show the last prompt's changes", changes.diff, hint="all"),
         SlashCommand(
             "code-review", "Review the uncommitted changes", session_commands.code_review, hint="what to look for"
         ),

@@ -25,7 +25,8 @@ COMPARE_SECONDS = 3.0
 class WriteWatcher(Protocol):
     """Is told of the tools' writes. The bytes include the user's unsaved text, and None means no file."""
 
-    async def before_write(self, path: Path) -> None: ...
+    async def before_write(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
+        """`wrote` always follows, with `after` equal to `before` if nothing was written."""
 
     async def wrote(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         """`mode` is the file's earlier mode. If the write was cancelled midway, `after` is what was sent."""
@@ -75,16 +76,24 @@ class Files:
 
     async def apply(self, revisions: Sequence[Revision]) -> list[WriteAttempt]:
         """Make all of these changes, or none."""
-        if self._watcher:
-            for revision in revisions:
-                await self._watcher.before_write(revision.before.path)
         transaction = Transaction(self._reader, self._writer)
+        announced: list[Path] = []
         try:
+            for before, after in ((revision.before, revision.after) for revision in revisions):
+                if self._watcher:
+                    with as_file_error("write", self.roots.display(before.path)):
+                        contents = before.encode(), after.encode() if after else None
+                    announced.append(before.path)
+                    await self._watcher.before_write(before.path, *contents, before.disk.mode if before.disk else None)
             await transaction.commit(revisions)
         finally:
             with anyio.CancelScope(shield=True):
                 for attempt in transaction.attempts:
                     await self._record(attempt)
+                written = {attempt.revision.before.path for attempt in transaction.attempts}
+                for path in announced:
+                    if self._watcher and path not in written:
+                        await self._watcher.wrote(path, None, None, None)
         return transaction.attempts
 
     async def restore(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
