@@ -13,7 +13,9 @@ from acp_agent.loop.tools import Tool
 _MAX_PROBLEMS = 4
 _MAX_QUOTE = 300
 # Other agents have the model say what a call is for. Such an argument cannot change what the call should do.
-LABEL = re.compile(r"^(description|explanation|justification|reason|reasoning|purpose|title|summary|label|comment)$")
+LABEL = re.compile(
+    "^(description|explanation|justification|instruction|reason|reasoning|purpose|title|summary|label|comment)$"
+)
 _ITEM_LABEL = "^(id|priority|activeForm|active_form)$"  # on the items of a list, such as todos
 _validators: WeakKeyDictionary[Tool, Any] = WeakKeyDictionary()
 

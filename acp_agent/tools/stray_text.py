@@ -4,20 +4,26 @@ Real files can look like either. So both are judged against the text that they r
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from itertools import pairwise
 from pathlib import PurePath
 
 from acp_agent.workspace.files.pages import CUT_REMARK, FOOTER, NUMBERED_LINE
-from acp_agent.workspace.text.diffs import Hunk, changed_blocks
+from acp_agent.workspace.text.diffs import changed_blocks
 
 MAX_PLACEHOLDER_LENGTH = 200
 
 _COMMENT_START = r"(?://+|#+|/\*+|<!--|--|;+|%+|\(\*|\{[-#])"
-_COMMENT = re.compile(rf"(?:^\s*(?:\*|'+|\"{{3}}|[\[(<]|(?=\.\.\.\s|…))|(?:^|(?<=[\s{{(\[])){_COMMENT_START})\s*(.*)")
+_BARE_ASIDE = r"…|\.\.\. (?:.*\.\.\.\s*$|\(?(?:the )?(?:rest of|remaining \w|existing \w))"  # not a doctest's `... `
+_COMMENT = re.compile(
+    rf"(?:^\s*(?:\*|'{{3}}|\"{{3}}|[\[(<]|(?={_BARE_ASIDE}))|(?:^|(?<=[\s{{(\[])){_COMMENT_START})\s*(.*)"
+)
 _COMMENT_END = re.compile(r"""(?:\*/|-->|\*\)|[-#]\}|"{3}|'{3})[\s}\]);,]*$""")
 _IS_COMMENT = re.compile(rf"\s*(?:{_COMMENT_START}(?!include|define|if|endif|pragma|\[)|\*\s)")
 _ELLIPSIS = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$")
+# In any language: an ellipsis alone, on both sides of a remark, or in front of one that is not in English.
+_ELIDED = re.compile(r"(?:\.\.\.|…)(?:.*(?:\.\.\.|…)|.*[^\x00-\x7f].*)?")
 _EARLIER = r"(?:rest|remainder|remaining|existing|previous|original|other|same|unchanged|unmodified)"
 _UNCHANGED = (
     r"(?:unchanged|unmodified|untouched|the\ same|as\ (?:before|is|above)|omitted|elided|truncated|for\ brevity)"
@@ -37,6 +43,7 @@ _PHRASE = re.compile(
     )\W*""",
     re.IGNORECASE | re.VERBOSE,
 )
+_TABLE_SUFFIXES = (".tsv", ".tab")
 _DATA_SUFFIXES = ("", ".csv", ".txt", ".dat", ".out", ".log", ".golden", ".expected", ".snap", ".bas")
 
 
@@ -60,33 +67,50 @@ def _has_line_numbers(
     if not numbered:
         return False
 
-    def is_mostly_in(texts: Sequence[str], known: Container[str]) -> bool:
-        return 2 * sum(text in known for text in texts) > len(texts)
+    suffix, own_lines = PurePath(name).suffix.lower(), set(old_lines)
+    is_data = suffix in _TABLE_SUFFIXES + _DATA_SUFFIXES
 
-    if is_mostly_in([match[2] for match in numbered.values() if match[2].strip()], set(old_lines)):
-        return True  # the file's own lines, with a number in front
+    def is_own_line(at: int, number: int, text: str) -> bool:
+        """In a data file the number must also be the line's, since it may be a new column of ids."""
+        return text in own_lines and (not is_data or number == at + 1 or old_lines[number - 1 : number] == [text])
+
+    rows = [(at, int(match[1]), match[2]) for at, match in numbered.items()]
+    if _mostly([is_own_line(*row) for row in rows if row[2].strip()]):
+        return True
     if any(map(NUMBERED_LINE.fullmatch, old_lines)):
         return False
-    if len(numbered) > 1 and is_mostly_in([match[0] for match in numbered.values()], shown()):
+    shown_rows = shown() if rows[1:] else ()
+    if _mostly([match[0] in shown_rows for match in numbered.values()]):
         return True  # copied from a read of another file
-    numbers = [(at + 1, int(match[1])) for at, match in numbered.items()]
-    in_step = numbers[0][0] == numbers[0][1] and all(b[1] - a[1] in (0, 1) for a, b in pairwise(numbers))
-    suffix, had_text = PurePath(name).suffix.lower(), any(map(str.strip, old_lines))
-    is_table = suffix in (".tsv", ".tab") or (suffix in _DATA_SUFFIXES and (not had_text or "\t" in old_lines[0]))
-    return in_step and not is_table
+    counts_lines = rows[0][1] == rows[0][0] + 1 and all(b[1] - a[1] in (0, 1) for a, b in pairwise(rows))
+    is_table = suffix in _TABLE_SUFFIXES or (is_data and ("\t" in old_lines[0] or not any(old_lines)))
+    return counts_lines and not is_table
+
+
+def _mostly(verdicts: Sequence[bool]) -> bool:
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _find_placeholder(old_lines: Sequence[str], new_lines: Sequence[str]) -> str | None:
+    if not any(map(_comment_in, Counter(new_lines) - Counter(old_lines))):
+        return None  # which spares most edits the diff
     for block in changed_blocks(_significant(old_lines), _significant(new_lines)):
-        if lost := sum(not _IS_COMMENT.match(line) for line in block.old):
-            for line in block.new:
-                if _is_placeholder(line, block, lost):
-                    return (
-                        f"`{line.strip()}` looks like a placeholder, and would replace {lost} "
-                        f"line{'s' * (lost > 1)} of code. Give that code in full, or `edit` only the lines that "
-                        "change. If you do mean to delete it, add the comment in a separate call."
-                    )
+        # One or two comment lines may just have been reworded.
+        lost = len(block.old) if len(block.old) > 2 else _count_code(block.old)
+        is_shorter = lost > _count_code(block.new)
+        for line in block.new if lost else ():
+            comment = _comment_in(line)
+            if comment and _is_placeholder(comment, is_shorter) and comment not in map(_comment_in, block.old):
+                return (
+                    f"`{line.strip()}` looks like a placeholder, and would replace {lost} line{'s' * (lost > 1)}. "
+                    "Give that code in full, or `edit` only the lines that change. If you do mean to delete it, "
+                    "add the comment in a separate call."
+                )
     return None
+
+
+def _count_code(lines: Sequence[str]) -> int:
+    return sum(not _IS_COMMENT.match(line) for line in lines)
 
 
 def _significant(lines: Sequence[str]) -> str:
@@ -94,14 +118,16 @@ def _significant(lines: Sequence[str]) -> str:
     return "".join(f"{line}\n" for line in lines if line.strip(" \t{}()[];,"))
 
 
-def _is_placeholder(line: str, block: Hunk, lost: int) -> bool:
-    comment = _COMMENT.search(line) if len(line) <= MAX_PLACEHOLDER_LENGTH else None
+def _comment_in(line: str) -> str | None:
+    """The text of the line's comment, or of a line that is an aside in brackets."""
+    comment = _COMMENT.search(line) if len(line) <= MAX_PLACEHOLDER_LENGTH and line.strip() != "..." else None
     if comment is None or any(line.count(quote, 0, comment.start()) % 2 for quote in "\"'`"):
-        return False
-    if line.strip() == "..." or any(comment[0].strip() in each for each in block.old):
-        return False  # Python's own `...`, or a comment that was there already
-    text = _COMMENT_END.sub("", comment[1]).strip()
-    if _ELLIPSIS.search(text) and _HINT.search(text) and " " in text.strip("[](){},; "):
+        return None
+    return _COMMENT_END.sub("", comment[1]).strip()
+
+
+def _is_placeholder(comment: str, is_shorter: bool) -> bool:
+    """A clear case may replace any code. A doubtful one counts only where the code gets shorter."""
+    if _ELLIPSIS.search(comment) and _HINT.search(comment) and " " in comment.strip("[](){},; "):
         return True
-    is_shorter = lost > sum(not _IS_COMMENT.match(each) for each in block.new)
-    return is_shorter and (text in ("...", "…") or _PHRASE.fullmatch(text) is not None)
+    return is_shorter and bool(_ELIDED.fullmatch(comment) or _PHRASE.fullmatch(comment))

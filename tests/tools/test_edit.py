@@ -158,7 +158,7 @@ async def test_what_cannot_be_edited_is_refused_before_asking(desk, name, new, s
 
 @pytest.mark.parametrize(
     ("name", "text", "broken"),
-    [("a.json", '{"a": 1}', "JSON"), ("a.toml", "a = 1", "TOML"), ("a.py", 'a = "\\d", 1', "Python")],
+    [("a.json", '{"a": 1}', "JSON"), ("a.toml", "a = 1", "TOML"), ("a.py", "a = 1", "Python")],
 )
 async def test_an_edit_that_breaks_the_syntax_says_so_once(tmp_path, name, text, broken):
     desk = Desk(tmp_path)

@@ -28,6 +28,8 @@ CODE = HEAD + BODY
         "... (remaining code) ...",
         "# Everything else is unchanged.",
         "# ... rest",
+        "# ...其余代码保持不变...",
+        "// ... resto del código",
     ],
 )
 def test_a_placeholder_may_not_replace_code_but_may_be_added(placeholder):
@@ -48,6 +50,10 @@ def test_a_placeholder_may_not_replace_code_but_may_be_added(placeholder):
         "# Returns the input unchanged if it is empty.\nsame()",
         "# Wait for the others to finish\nwait()",
         "# TODO: write this",
+        "names = [\n    'other files...',\n]",
+        "# Loading...",
+        "# ... and then give up\nfail()",
+        ">>> for each in other:\n...     print(each, rest)",
         "url = 'http://example.com/...other'",
     ],
 )
@@ -67,6 +73,8 @@ def test_real_code_that_looks_alike_may_replace_code(real):
         ("a.js", "xyz\n", "x… [3 characters; for more: offset=1 limit=1 column=2]\n", True),
         ("a.tsv", "", "1\tapple\n2\tpear\n", False),
         ("a.tsv", "id\tname\n", "id\tname\n1\tapple\n", False),
+        ("a.tsv", "name\napple\npear\n", "id\tname\n1\tapple\n2\tpear\n", False),
+        ("a.md", "* one\n* two\n* three\n", "<!-- list unchanged ... -->\n", True),
         ("a.sql", "COPY t;\n1\tapple\n", "COPY t;\n1\tapple\n3\tpear\n", False),
         ("a.py", "a = 1\n", 'a = """\n1\tapple\n2\tpear\n"""\n', False),
         ("a.py", "", 'assert "[Lines 1-1 of 9. For more: offset=2]" in page\n', False),

@@ -8,7 +8,9 @@ import warnings
 from collections.abc import Callable
 from pathlib import PurePath
 
-MAX_CHARACTERS = 1_000_000  # the parsers hold the interpreter lock, so a larger file would stall every session
+# The parsers hold the interpreter lock, so a larger file would stall every session.
+MAX_CHARACTERS = 300_000
+MAX_JSON_CHARACTERS = 8_000_000
 
 _FILE_NAME = "<edited file>"
 _PYTHON = "Python {}.{}".format(*sys.version_info)  # the project's own Python may accept more
@@ -30,9 +32,11 @@ _PARSERS: dict[str, tuple[str, Callable[[str], object]]] = {
 
 def new_syntax_error(path: PurePath, old: str | None, new: str | None) -> str | None:
     """The language and the error, if the old text parsed and the new one does not."""
-    if path.suffix.lower() not in _PARSERS or old is None or new is None or max(len(old), len(new)) > MAX_CHARACTERS:
+    if path.suffix.lower() not in _PARSERS or old is None or new is None:
         return None
     language, parse = _PARSERS[path.suffix.lower()]
+    if max(len(old), len(new)) > (MAX_JSON_CHARACTERS if language == "JSON" else MAX_CHARACTERS):
+        return None
     error = _error(parse, new)
     return f"{language}: {error}" if error and not _error(parse, old) else None
 
