@@ -19,6 +19,7 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.tools.file_changes import resolve_path
 from acp_agent.workspace.files.errors import FileError
 from acp_agent.workspace.roots import Roots
 
@@ -97,7 +98,7 @@ def _parse_query(arguments: Json, roots: Roots) -> LspQuery:
     name = (arguments.get("name") or "").strip()
     if (line is not None and line < 1) or (column is not None and column < 1 and not name):
         raise ToolError("`line` and `column` count from 1.")
-    return LspQuery(action, roots.resolve(arguments.get("path") or "."), line, column, name)
+    return LspQuery(action, resolve_path(roots, arguments.get("path") or "."), line, column, name)
 
 
 def _title(query: LspQuery, roots: Roots) -> str:
