@@ -33,7 +33,7 @@ KNOWN_CLIENTS: dict[str, dict[str, Any]] = {
         "plain_only": True,
         "adds_blank_line": True,
     },
-    "CodeCompanion.nvim+acp-agent": {**_CODECOMPANION, "restores_format": True},  # users keep old copies of our module
+    "CodeCompanion.nvim+acp-agent": {**_CODECOMPANION, "restores_format": True},  # editor-configs/codecompanion.lua
     "vscode-acp-client": {
         "terminal": False,
         "request_shows": "title",

@@ -8,6 +8,6 @@ SNIPPETS = {
     "neovim": ("codecompanion.lua", "This is for CodeCompanion. Its first lines say where it goes."),
     "avante": ("avante.lua", "This is for avante.nvim. Its first lines say where it goes."),
     "vscode": ("vscode.json", "Install the ACP Client extension, and merge this into VS Code's user settings.json."),
-    "emacs": ("agent-shell.el", "This is for agent-shell, and untried. Add it to your init file."),
+    "emacs": ("agent-shell.el", "This is for agent-shell. Add it to your init file."),
     "jetbrains": ("jetbrains.json", "This is untried. Merge it into ~/.jetbrains/acp.json."),
 }

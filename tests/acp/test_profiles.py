@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo, client_info
+from acp_agent.cli.editors import SNIPPETS
 from acp_agent.config.clients import ClientProfile
 from fakes.editor import FILES
 from fakes.provider import call
@@ -98,3 +99,8 @@ def test_the_chat_says_when_a_write_has_left_a_tab_out_of_date(world, open_threa
     session.editor.unsaved[path] = buffer
     assert ("Your tab of a.txt is out of date" in session.answer_to("Edit.")) == is_told
     assert path.read_text() == buffer.replace("one", "ONE")
+
+
+@pytest.mark.parametrize("name", [name for name, _ in SNIPPETS.values()])
+def test_only_the_command_in_a_snippet_is_replaced_by_its_path(name):
+    assert (CONFIGS / name).read_text(encoding="utf-8").count('"acp-agent"') == 1

@@ -18,7 +18,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fakes.provider import FakeProvider
+from fakes.editor import AGENT
+from fakes.provider import KEY, MODELS, FakeProvider
 
 CONFIGS = Path(__file__).parents[2] / "editor-configs"
 PATIENCE_SECONDS = 90
@@ -105,21 +106,21 @@ class Stage:
     `environ` is for the editor, which hands it on to the agent. After a failure the folder is kept.
     """
 
-    def __init__(self, files):
+    def __init__(self, files, *, has_model=True):
         self.folder = Path(tempfile.mkdtemp(prefix="editor-check-"))
         self.project = self.folder / "project"
         self.home = self.folder / "home"
         self.command = self.folder / "bin" / "acp-agent"
         self.wire = Wire(self.folder / "wire")
         self.model = FakeProvider()
-        self._files = files
+        self._files, self._has_model = files, has_model
         self._cleanup = ExitStack()
 
     def __enter__(self):
         self._cleanup.enter_context(self.model)
         for name in ("home", "wire", "logs", "run"):
             (self.folder / name).mkdir(mode=0o700)
-        self.environ = self.model.environ() | {
+        self.environ = (self.model.environ() if self._has_model else {}) | {
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
             "SHELL": "/bin/sh",
@@ -142,6 +143,11 @@ class Stage:
         """A shipped editor config, with the agent's path filled in as `acp-agent config` does it."""
         return (CONFIGS / name).read_text(encoding="utf-8").replace('"acp-agent"', json.dumps(str(self.command)))
 
+    def set_up_model(self):
+        """Run `acp-agent setup`, as a user does in another terminal."""
+        argv = [*AGENT, "setup", "--model", MODELS["chat"], "--url", self.model.base_url()]
+        subprocess.run(argv, input=f"{KEY}\n".encode(), env=self.environ, capture_output=True, check=True)
+
     def read(self, name):
         return (self.project / name).read_text(encoding="utf-8")
 
@@ -153,6 +159,15 @@ class Stage:
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
         return process
+
+    def start_screen(self, size):
+        """Start a virtual X screen, and return the environment that leads to it."""
+        reader, writer = os.pipe()
+        options = ["-displayfd", str(writer), "-screen", "0", size, "-nolisten", "unix"]  # no socket file
+        self.start(["Xvfb", *options], pass_fds=[writer])
+        os.close(writer)
+        with open(reader) as chosen:
+            return {"DISPLAY": f":{chosen.readline().strip()}"}
 
     def _make_project(self):
         for name, content in self._files.items():

@@ -31,7 +31,7 @@ class Zed:
     def __init__(self, stage, program):
         self._stage = stage
         self._program = Path(shutil.which(program)).absolute()
-        self._screen = {"DISPLAY": self._start_screen()}
+        self._screen = stage.start_screen(_SCREEN)
         stage.start(["openbox"], self._screen)
 
     def open(self, file, settings=None):
@@ -59,14 +59,6 @@ class Zed:
     def panel_shows_a_diff(self):
         pixels = self._run("import", "-window", "root", "-crop", _PANEL, "-depth", "8", "rgb:-")
         return all(colour * _MIN_BAND in pixels for colour in _DIFF_COLOURS)
-
-    def _start_screen(self):
-        reader, writer = os.pipe()
-        options = ["-displayfd", str(writer), "-screen", "0", _SCREEN, "-nolisten", "unix"]  # no socket file
-        self._stage.start(["Xvfb", *options], pass_fds=[writer])
-        os.close(writer)
-        with open(reader) as chosen:
-            return f":{chosen.readline().strip()}"
 
     def _vulkan(self):
         """The caller's choice of driver, else a software one that was installed along with Zed."""
