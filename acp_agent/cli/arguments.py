@@ -65,7 +65,7 @@ def _run_flags(run: ArgumentParser) -> None:
     run.add_argument("--json", action="store_true", help="print events as lines of JSON")
     run.add_argument("--plan", action="store_true", help="explore, plan, implement, then review")
     run.add_argument("--confirm", action="store_true", help="with --plan, ask before implementing the plan")
-    run.add_argument("--goal", metavar="TEXT", help="go on until the critic model finds this true")
+    run.add_argument("--goal", metavar="TEXT", help="go on until a judge finds this true")
     run.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="work in this folder")
     run.add_argument("--add-dir", type=_folder, action="append", default=[], metavar="DIR", help="and in this one")
 

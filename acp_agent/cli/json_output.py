@@ -11,6 +11,7 @@ from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.session.events import SessionEvent, UsageChanged
+from acp_agent.session.final_text import FinalText
 from acp_agent.session.session import Session
 
 _FORMAT = 1
@@ -20,7 +21,7 @@ class JsonOutput:
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
         self._session_id: str | None = None
-        self._answer = ""
+        self._answer = FinalText()
         self._announced: set[str] = set()
 
     def begin(self, session: Session) -> None:
@@ -28,13 +29,13 @@ class JsonOutput:
         _print("start", format=_FORMAT, session=session.id, model=session.model, mode=session.mode)
 
     def show(self, event: SessionEvent) -> None:
+        self._answer.on_event(event)
         match event:
             case MessageUpdate(TextDelta(text)):
                 _print("text", text=text)
             case MessageUpdate(ThinkingDelta(text)):
                 _print("thinking", text=text)
             case MessageEnd(AssistantMessage(text=text) | Aside("agent", text)) if text:
-                self._answer = text
                 _print("message", text=text)
             case MessageEnd(Note(tag, summary=summary)) if summary:
                 self.show(Notice(f"[{tag}] {summary}"))
@@ -68,7 +69,9 @@ class JsonOutput:
     def end(self, ending: Ending) -> None:
         code, message = ending
         outcome = code.name.lower()
-        _print("end", outcome=outcome, exit_code=code, message=message, text=self._answer, session=self._session_id)
+        _print(
+            "end", outcome=outcome, exit_code=code, message=message, text=self._answer.text, session=self._session_id
+        )
 
     def _result(self, message: ToolMessage) -> None:
         result = message.result

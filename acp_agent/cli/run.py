@@ -117,8 +117,6 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
         raise BadInput("Planning is turned off. Set `enabled = true` under [plan].")
     for option in ("model", "mode", "thinking"):  # only now, since a plugin may bring the model's provider
         session.choose(option, getattr(arguments, option) or getattr(session, option))
-    if arguments.goal and not session.settings.critic_model:
-        raise BadInput("A goal needs a judge. Pass --critic-model PROVIDER/MODEL, or set `critic_model`.")
     if arguments.goal:
         session.set_goal(arguments.goal)
     frontend.pauses = arguments.pause or (pending is not None and (arguments.deny or not text))

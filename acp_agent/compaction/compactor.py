@@ -18,6 +18,7 @@ from acp_agent.loop.model import Complete, ModelError
 from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.loop.state import Context, Run, Turn
 
+MAX_SKILL_TOKENS = 48_000  # above the largest skill file, since half of a procedure is of no use
 CAP_SLACK_BYTES = 512  # a tool that fitted its output to the cap may still add a line on how to get more
 ADVICE = "Run /compress, pick a model with a larger window, or start a new session."
 TIGHTEN_FACTOR = 3  # a tightened cap is the normal one divided by this
@@ -81,6 +82,7 @@ class Compactor(Hooks):
         summarizer = Summarizer(settings, summarize, summarizer_window, clock) if summarize else None
         self._steps = CompactionSteps(settings, self._estimator, summarizer, todos, visible)
         self._batch: AssistantMessage | None = None
+        self._skill_cap = MAX_SKILL_TOKENS
         self._read_cap, self._other_cap = settings.read_tokens, settings.result_tokens
         self._size_after_hard: int | None = None
         self._follows_hard = False  # the last request was exactly what a hard compaction had left
@@ -92,7 +94,7 @@ class Compactor(Hooks):
 
     def result_bytes(self, tool_name: str) -> int:
         """The cap on a result. It is constant within a batch of calls, so a tool and `after_tool_call` agree."""
-        return (self._read_cap if tool_name == "read" else self._other_cap) * BYTES_PER_TOKEN
+        return {"read": self._read_cap, "skill": self._skill_cap}.get(tool_name, self._other_cap) * BYTES_PER_TOKEN
 
     def estimate(self, context: Context, model: str) -> int:
         """The size of the next request, in tokens."""
@@ -132,6 +134,7 @@ class Compactor(Hooks):
         pressure = self._pressure(run)
         room, calls = self.window(run.model) - self._estimator.tokens, len(reply.calls)
         self._read_cap = result_cap(self._settings.read_tokens, pressure, room, calls)
+        self._skill_cap = result_cap(MAX_SKILL_TOKENS, Pressure.NONE, room, calls)
         self._other_cap = result_cap(self._settings.result_tokens, pressure, room, calls)
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:

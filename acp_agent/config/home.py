@@ -36,6 +36,18 @@ class Home:
     def store_keys(self, keys: Mapping[str, str]) -> None:
         _write(self.credentials_file, "keys", keys)
 
+    def is_first_time(self, notice: str) -> bool:
+        """Whether the user has never been given this notice. Asking counts as giving it."""
+        from hashlib import sha256
+
+        marker = self.data_dir / "notices" / sha256(os.fsencode(notice)).hexdigest()[:32]
+        try:
+            marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            marker.touch(exist_ok=False)
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+        return True
+
     def trusts(self, cwd: Path) -> bool:
         return not set(_trust_scopes(cwd)).isdisjoint(_read(self.trust_file, "projects", []))
 

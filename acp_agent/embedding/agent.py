@@ -41,7 +41,7 @@ class Result:
     """What `Agent.run` and `Agent.resume` return."""
 
     outcome: Outcome
-    text: str  # the last thing that the agent said in this run
+    text: str  # the agent's answer: what it said last, after its earlier summary if a gate sent it back
 
 
 class Agent:
@@ -132,10 +132,10 @@ class Agent:
             self._session.inbox.cancel()
 
     async def _result(self, answer: Awaitable[Outcome | None]) -> Result:
-        self._frontend.last_text = ""
+        self._frontend.answer.text = ""
         with _as_agent_error():
             outcome = await answer
-        return Result(outcome or Cancelled(), self._frontend.last_text)
+        return Result(outcome or Cancelled(), self._frontend.answer.text)
 
     def _opened(self) -> Session:
         if self._session is None:

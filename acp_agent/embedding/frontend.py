@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 
-from acp_agent.loop.events import LoopEvent, MessageEnd
-from acp_agent.loop.messages import Aside, AssistantMessage
+from acp_agent.loop.events import LoopEvent
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.permissions.approver import Answer, ApprovalRequest, Approver
 from acp_agent.session.events import SessionEvent
+from acp_agent.session.final_text import FinalText
 from acp_agent.session.frontend import PlanAnswer
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.shell import Shell
@@ -20,7 +20,7 @@ class ProgramFrontend:
     asker = None
 
     def __init__(self, approver: Approver | None, on_event: Callable[[LoopEvent], object] | None) -> None:
-        self.last_text = ""
+        self.answer = FinalText()
         self.approved: tuple[AwaitingApproval, Answer] | None = None
         self.can_ask = approver is not None
         self._approver = approver
@@ -44,9 +44,7 @@ class ProgramFrontend:
         return local
 
     def show(self, event: SessionEvent) -> None:
-        match event:
-            case MessageEnd(AssistantMessage(text=text) | Aside(speaker="agent", text=text)) if text:
-                self.last_text = text
+        self.answer.on_event(event)
         if self._on_event and isinstance(event, LoopEvent):
             try:
                 self._on_event(event)

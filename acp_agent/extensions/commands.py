@@ -1,17 +1,31 @@
 """Slash commands that users write: a Markdown file whose body becomes the prompt."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from acp_agent.extensions.discovery import collect
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
+from acp_agent.extensions.folders import (
+    ExtensionFolders,
+    ExtensionPath,
+    UnusableFile,
+    Unused,
+    collect,
+    first_of_each_name,
+)
 from acp_agent.extensions.front_matter import split_front_matter
 
-FILE_BYTES = 128 * 1024
-NAME_LENGTH = 64
-SUMMARY_LENGTH = 120
+MAX_FILE_BYTES = 128 * 1024
+MAX_NAME = 64
+MAX_SUMMARY = 120
+UNUSED_FIELDS = ("allowed-tools", "model", "context", "agent", "hooks")
+INLINE_COMMAND = re.compile(r"(?<![^\s(])!`([^`\n]+)`")
+
+# The first branch passes over a quoted script, whose `$1` is awk's own. The last does not match a price.
+_PLACEHOLDER = re.compile(
+    r"'[^'\n]*\{[^'\n]*\$\d[^'\n]*\}[^'\n]*'|\$ARGUMENTS\[(\d{1,3})\]|(\$ARGUMENTS)|\$(\d)(?![.,]?\d)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,39 +37,58 @@ class CustomCommand:
     path: Path
 
     def expand(self, arguments: str) -> str:
+        """`$1` is the first word, as in a shell, unless the body has a `$0` and so counts as Claude Code now does."""
         arguments = arguments.strip()
-        if "$ARGUMENTS" in self.body:
-            return self.body.replace("$ARGUMENTS", arguments)
-        return f"{self.body}\n\nArguments: {arguments}" if arguments else self.body
+        words = _words(arguments)
+        unused = set(range(len(words)))
+        first = 0 if any(found[3] == "0" for found in _PLACEHOLDER.finditer(self.body)) else 1
+
+        def fill(found: re.Match[str]) -> str:
+            if found[2]:
+                unused.clear()
+                return arguments
+            index = int(found[1]) if found[1] else int(found[3]) - first if found[3] else len(words)
+            unused.discard(index)
+            return words[index] if index < len(words) else "" if found[1] else found[0]
+
+        text = _PLACEHOLDER.sub(fill, self.body)
+        return f"{text}\n\nArguments: {arguments}" if unused else text
 
 
 def find_commands(
-    places: ExtensionFolders, *, of_skills: Sequence[CustomCommand] = (), reserved: Collection[str] = ()
+    folders: ExtensionFolders, *, of_skills: Sequence[CustomCommand] = (), reserved: Collection[str] = ()
 ) -> tuple[list[CustomCommand], list[str]]:
     """The commands by name, and problems to tell the user. Blocks on the disk.
 
     Among those of one name, the nearest to the cwd wins, then the user's, then a skill.
     """
     searched = (
-        *places.in_project(".acp-agent/commands", ".claude/commands"),
-        ExtensionPath(places.config_dir / "commands"),
-        *places.in_home(".claude/commands"),
+        *folders.in_project(".acp-agent/commands", ".claude/commands"),
+        folders.in_config("commands"),
+        *folders.in_home(".claude/commands"),
     )
-    found, problems = collect(searched, _is_command, _read_command, one_per_folder=False)
-    commands: dict[str, CustomCommand] = {}
+    unused: list[str] = []
+    found, problems = collect(searched, is_markdown, lambda place, path: _read_command(place, path, unused))
+    commands = []
     for command in (*found, *of_skills):
         if command.name in reserved:
-            problems.append(f"/{command.name} is built in, so {command.path} needs another name to be a command.")
-        else:
-            commands.setdefault(command.name, command)
-    return [commands[name] for name in sorted(commands)], problems
+            problems.append(Unused(f"/{command.name} is built in, so {command.path} is /custom:{command.name}."))
+        commands.append(replace(command, name=f"custom:{command.name}") if command.name in reserved else command)
+    return sorted(first_of_each_name(commands, problems), key=lambda command: command.name), [*problems, *unused]
+
+
+def unused_fields(path: Path, fields: Mapping[str, str], names: Collection[str]) -> list[str]:
+    """A notice of those fields that change what another agent does, and that do nothing here."""
+    found = ", ".join(f"`{name}`" for name in fields if name in names)
+    reason = "the session's own permissions, model and hooks apply"
+    return [Unused(f"Not using {found} in {path}: {reason}.")] if found else []
 
 
 def command_name(words: str) -> str:
     """A name that can be typed after a slash."""
     name = re.sub(r"[^\w:.-]+", "-", words).strip("-")
-    if not any(character.isalnum() for character in name) or len(name) > NAME_LENGTH:
-        raise UnusableFile(f"its name must have a letter or digit, and at most {NAME_LENGTH} characters")
+    if not any(character.isalnum() for character in name) or len(name) > MAX_NAME:
+        raise UnusableFile(f"its name must have a letter or digit, and at most {MAX_NAME} characters")
     return name
 
 
@@ -63,15 +96,24 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1].rstrip() + "…"
 
 
-def _is_command(name: str) -> bool:
+def is_markdown(name: str) -> bool:
     return name.lower().endswith(".md") and name.lower() != "readme.md"
 
 
-def _read_command(place: ExtensionPath, path: Path) -> CustomCommand:
-    fields, body = split_front_matter(place.read_whole(path, FILE_BYTES))
+def _words(arguments: str) -> list[str]:
+    """Quotes group words. A backslash stays, since it may be part of a Windows path."""
+    try:
+        return shlex.split(arguments.replace("\\", "\\\\"))
+    except ValueError:  # an apostrophe
+        return arguments.split()
+
+
+def _read_command(place: ExtensionPath, path: Path, unused: list[str]) -> CustomCommand:
+    fields, body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
     if not body:
         raise UnusableFile("it has no prompt")
+    unused += unused_fields(path, fields, UNUSED_FIELDS)
     name = command_name(":".join(path.relative_to(place.folder).with_suffix("").parts))
     description = fields.get("description") or body.partition("\n")[0].lstrip("# ").strip() or name
-    hint = fields.get("argument-hint") or ("arguments" if "$ARGUMENTS" in body else "")
-    return CustomCommand(name, shorten(description, SUMMARY_LENGTH), hint, body, path)
+    hint = fields.get("argument-hint") or ("arguments" if re.search(r"\$(ARGUMENTS|[01]\b)", body) else "")
+    return CustomCommand(name, shorten(description, MAX_SUMMARY), hint, body, path)

@@ -1,12 +1,16 @@
-"""Where the user and the project keep their own files, and how those are read.
+"""Where the user and the project keep their own files, and how those are found and read.
 
-A cloned repository can hold a link to anything, and what is read here goes to the model unasked.
-So a project's file is read only if its real path is in the project and is no secret.
+A cloned repository can hold a link to anything, and what is read here goes to the model unasked. So a project's
+file is read only if its real path is in the project, is not a likely secret, and is not denied by a rule.
 """
 
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.repository import project_root
@@ -14,7 +18,17 @@ from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.text.charsets import detect
 
+MAX_FILES = 500  # in one place
+MAX_FOLDERS = 2000
+MAX_DEPTH = 3
 _READ_BYTES = 1024 * 1024
+
+T = TypeVar("T")
+Named = TypeVar("Named", bound="_NamedFile")
+
+
+class Unused(str):
+    """A problem that needs no fixing: something is left out on purpose. The user is told only the first time."""
 
 
 class UnusableFile(Exception):
@@ -24,10 +38,12 @@ class UnusableFile(Exception):
         return f"Skipped {path}: {self}."
 
 
-@dataclass(frozen=True, slots=True)
-class Excerpt:
-    text: str  # with LF endings
-    is_cut: bool
+class _NamedFile(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def path(self) -> Path: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,36 +51,41 @@ class ExtensionPath:
     folder: Path
     project: Path | None = None  # what links may not leave; None in the user's own folders
     trusted: bool = False
+    is_denied: Callable[[Path], bool] = lambda _: False
 
-    def check(self, path: Path) -> None:
-        """Raise unless the path leads somewhere that a file of this place may."""
+    def check(
+        self, path: Path, outside: str = "it links outside the project. To allow that, run `acp-agent trust`"
+    ) -> None:
+        """Raise unless a file of this place may lead to where this path does."""
+        real = real_path(path)
+        if self.is_denied(path) or self.is_denied(real):
+            raise UnusableFile("a permission rule denies reading it")
         if self.project is None:
             return
-        real, project = real_path(path), real_path(self.project)
+        project = real_path(self.project)
         if is_secret(real) or (real.is_relative_to(project) and ".git" in real.relative_to(project).parts):
             raise UnusableFile("it leads to a file that may hold secrets")
         if not self.trusted and not real.is_relative_to(project):
-            raise UnusableFile("it links outside the project. To allow that, run `acp-agent trust`")
+            raise UnusableFile(outside)
 
-    def read(self, path: Path, most_bytes: int) -> Excerpt:
+    def read(self, path: Path) -> str:
+        """The file's first megabyte, with LF endings."""
         self.check(path)
         try:
             with open_regular(path) as file:
                 data = file.read(_READ_BYTES)
-                has_more = bool(file.read(1))
         except OSError as error:
             raise UnusableFile(f"it cannot be read ({error.strerror or error})") from error
         charset = detect(data)
         if charset is None:
             raise UnusableFile("it is not text")
-        utf8 = charset.decode(data).replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace")
-        return Excerpt(utf8[:most_bytes].decode(errors="ignore"), has_more or len(utf8) > most_bytes)
+        return charset.decode(data).replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
 
-    def read_whole(self, path: Path, most_bytes: int) -> str:
-        excerpt = self.read(path, most_bytes)
-        if excerpt.is_cut:
-            raise UnusableFile(f"it is larger than {most_bytes // 1024} KB")
-        return excerpt.text
+    def read_whole(self, path: Path, max_bytes: int) -> str:
+        text = self.read(path)
+        if len(text.encode()) > max_bytes or os.path.getsize(path) > _READ_BYTES:
+            raise UnusableFile(f"it is larger than {max_bytes // 1024} KB")
+        return text
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,7 @@ class ExtensionFolders:
     _: KW_ONLY
     home: Path | None = None
     trusted: bool = False
+    is_denied: Callable[[Path], bool] = lambda _: False
 
     @cached_property
     def root(self) -> Path:
@@ -86,9 +108,71 @@ class ExtensionFolders:
     def in_project(self, *names: str) -> list[ExtensionPath]:
         """The folders of these names, nearest to the cwd first."""
         project = None if self.root == self.home else self.root
-        return [
-            ExtensionPath(folder / name, project, self.trusted) for folder in self.project_folders() for name in names
-        ]
+        return [self.place(folder / name, project) for folder in self.project_folders() for name in names]
+
+    def in_config(self, name: str) -> ExtensionPath:
+        return ExtensionPath(self.config_dir / name)  # the policy denies this folder to tools, but it is ours to read
 
     def in_home(self, *names: str) -> list[ExtensionPath]:
-        return [ExtensionPath(self.home / name) for name in names] if self.home else []
+        return [self.place(self.home / name, None) for name in names] if self.home else []
+
+    def place(self, folder: Path, project: Path | None) -> ExtensionPath:
+        return ExtensionPath(folder, project, self.trusted, self.is_denied)
+
+
+def first_of_each_name(found: Iterable[Named], problems: list[str]) -> list[Named]:
+    kept: dict[str, Named] = {}
+    for each in found:
+        if (first := kept.setdefault(each.name, each)) is not each:
+            problems.append(Unused(f"Not using {each.path}: {first.path} has the same name, and comes first."))
+    return list(kept.values())
+
+
+def collect(
+    places: Iterable[ExtensionPath],
+    wanted: Callable[[str], bool],
+    read: Callable[[ExtensionPath, Path], T],
+    *,
+    one_per_folder: bool = False,
+) -> tuple[list[T], list[str]]:
+    """What `read` makes of each file with a wanted name, in order, and a notice for each that it cannot use.
+
+    With `one_per_folder`, whatever else is in a wanted file's folder belongs to that file and is not searched.
+    """
+    found: list[T] = []
+    problems: list[str] = []
+    seen: set[Path] = set()  # `.claude/skills` is often a link to `.agents/skills`
+
+    def walk(place: ExtensionPath, folder: Path, depth: int) -> Iterator[Path]:
+        if not os.path.isdir(folder) or real_path(folder) in seen or len(seen) >= MAX_FOLDERS:
+            return
+        try:
+            names = _names_in(place, folder)
+        except UnusableFile as error:
+            problems.append(error.notice(folder))
+            return
+        seen.add(real_path(folder))
+        files = [folder / name for name in names if wanted(name)]
+        yield from files
+        if depth < MAX_DEPTH and not (files and one_per_folder and depth):
+            for name in names:
+                yield from walk(place, folder / name, depth + 1)
+
+    for place in places:
+        paths = list(islice(walk(place, place.folder, 0), MAX_FILES + 1))
+        if len(paths) > MAX_FILES or (paths and len(seen) >= MAX_FOLDERS):
+            problems.append(f"{place.folder} holds too much: only its first {len(paths[:MAX_FILES])} files are used.")
+        for path in paths[:MAX_FILES]:
+            try:
+                found.append(read(place, path))
+            except UnusableFile as error:
+                problems.append(error.notice(path))
+    return found, problems
+
+
+def _names_in(place: ExtensionPath, folder: Path) -> list[str]:
+    place.check(folder)
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError as error:
+        raise UnusableFile(f"it cannot be listed ({error.strerror})") from error

@@ -1,4 +1,4 @@
-"""The `---` block at the top of a skill or command.
+"""The `---` block at the top of a skill, command, rule or sub-agent.
 
 It is YAML in name, but real files have unquoted colons and hints such as `[file] [line]`, which YAML
 refuses. So each field is taken alone, always as text, and only quoted and block values go to PyYAML.
@@ -31,6 +31,14 @@ def split_front_matter(text: str) -> tuple[dict[str, str], str]:
 
 def is_yes(value: str) -> bool:
     return value.lower() in ("true", "yes", "on", "1")
+
+
+def list_items(value: str) -> list[str]:
+    """The items of a YAML list in either form, or of text with commas. A comma within brackets separates nothing."""
+    is_list = value.startswith("[") and value.endswith("]")
+    text = re.sub(r"(?:^| )- ", ",", value) if value.startswith("- ") else value[1:-1] if is_list else value
+    items = (item.strip().strip("\"'") for item in re.findall(r"(?:\{[^}]*\}|\([^)]*\)|[^,])+", text))
+    return [item for item in items if item]
 
 
 def _lines_by_field(block: str, first_line: int) -> dict[str, list[str]]:

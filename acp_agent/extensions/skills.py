@@ -1,21 +1,32 @@
 """Skills: the model is told each one's name and purpose, and loads the rest when it needs it."""
 
-from collections.abc import Callable, Sequence
+import re
+from bisect import bisect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from acp_agent.extensions.commands import FILE_BYTES, SUMMARY_LENGTH, CustomCommand, command_name, shorten
-from acp_agent.extensions.discovery import collect
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
+from acp_agent.extensions.commands import (
+    INLINE_COMMAND,
+    MAX_FILE_BYTES,
+    MAX_SUMMARY,
+    UNUSED_FIELDS,
+    CustomCommand,
+    command_name,
+    shorten,
+    unused_fields,
+)
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, collect, first_of_each_name
 from acp_agent.extensions.front_matter import is_yes, split_front_matter
-from acp_agent.loop.messages import Json, ToolResult
+from acp_agent.loop.messages import Json, Message, Note, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path
 
-SECTION_BYTES = 8 * 1024
-_DESCRIPTION_LENGTHS = (1024, 400, 200, 100, 50)  # the longest that lets every skill fit is used
+MAX_LISTING_BYTES = 8 * 1024
+_DESCRIPTION_LENGTHS = range(50, 1025)
+_OPENING = re.compile(r"Follow the skill `(.+?)`")  # as prompts/extensions/skill.md begins
 _PARAMETERS = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
@@ -32,23 +43,27 @@ class Skill:
 
     @property
     def text(self) -> str:
-        return prompt("extensions/skill", name=self.name, folder=self.folder, body=self.body)
+        body = re.sub(r"\$\{(?:CLAUDE_)?SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b", lambda _: str(self.folder), self.body)
+        return prompt("extensions/skill", name=self.name, folder=self.folder, body=body)
 
 
-def find_skills(places: ExtensionFolders) -> tuple[list[Skill], list[str]]:
+def find_skills(folders: ExtensionFolders) -> tuple[list[Skill], list[str]]:
     """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
     names = (".agents/skills", ".claude/skills")
-    searched = (*places.in_project(*names), ExtensionPath(places.config_dir / "skills"), *places.in_home(*names))
-    found, problems = collect(searched, lambda name: name.lower() == "skill.md", _read_skill, one_per_folder=True)
-    skills: dict[str, Skill] = {}
-    for skill in found:
-        skills.setdefault(skill.name, skill)
-    return list(skills.values()), problems
+    searched = (*folders.in_project(*names), folders.in_config("skills"), *folders.in_home(*names))
+    unused: list[str] = []
+    found, problems = collect(
+        searched,
+        lambda name: name.lower() == "skill.md",
+        lambda place, path: _read_skill(place, path, unused),
+        one_per_folder=True,
+    )
+    return first_of_each_name(found, problems), [*problems, *unused]
 
 
 def skill_commands(skills: Sequence[Skill]) -> list[CustomCommand]:
     return [
-        CustomCommand(skill.name, shorten(skill.description, SUMMARY_LENGTH), skill.hint, skill.text, skill.path)
+        CustomCommand(skill.name, shorten(skill.description, MAX_SUMMARY), skill.hint, skill.text, skill.path)
         for skill in skills
         if skill.for_user
     ]
@@ -56,18 +71,35 @@ def skill_commands(skills: Sequence[Skill]) -> list[CustomCommand]:
 
 def skills_section(skills: Sequence[Skill]) -> str:
     """For the system prompt. When it is empty, the `skill` tool has no use either."""
-    offered = [skill for skill in skills if skill.for_model]
-    if not offered:
-        return ""
-    for length in _DESCRIPTION_LENGTHS:
-        listing = "\n".join(f"- {skill.name}: {shorten(skill.description, length)}" for skill in offered)
-        if len(listing.encode()) <= SECTION_BYTES:
-            break
-    else:
-        listing = _whole_lines(listing, SECTION_BYTES)
-        left_out = len(offered) - len(listing.splitlines())
-        listing += f"\n{left_out} more are not listed; call `skill` with an empty name for all names."
-    return prompt("extensions/skills", listing=listing)
+    offered = {skill.name: skill.description for skill in skills if skill.for_model}
+    listing = bounded_listing(offered, "call `skill` with an empty name for all names")
+    return prompt("extensions/skills", listing=listing) if offered else ""
+
+
+def bounded_listing(descriptions: Mapping[str, str], how_to_list_all: str) -> str:
+    """Short descriptions stay whole, and the long ones are all cut to the one length that fits."""
+
+    def listing(length: int) -> str:
+        return "\n".join(f"- {name}: {shorten(text, length)}" for name, text in descriptions.items())
+
+    fitting = bisect(_DESCRIPTION_LENGTHS, MAX_LISTING_BYTES, key=lambda length: len(listing(length).encode()))
+    if fitting:
+        return listing(_DESCRIPTION_LENGTHS[fitting - 1])
+    start = _whole_lines(listing(_DESCRIPTION_LENGTHS[0]), MAX_LISTING_BYTES)
+    return f"{start}\n{len(descriptions) - len(start.splitlines())} more are not listed; {how_to_list_all}."
+
+
+def loaded_skills(messages: Sequence[Message]) -> dict[str, str]:
+    """The name of each skill in these messages, with the id of the latest message that holds it."""
+    loaded = {}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            text = message.result.text if message.name == "skill" else ""
+        else:
+            text = message.text if isinstance(message, UserMessage | Note) else ""
+        if found := _OPENING.match(text):
+            loaded[found[1]] = message.id
+    return loaded
 
 
 def skill_tool(skills: Sequence[Skill], limit: Callable[[], int]) -> Tool:
@@ -80,8 +112,9 @@ def skill_tool(skills: Sequence[Skill], limit: Callable[[], int]) -> Tool:
             raise ToolError(shorten(f"There is no such skill. The skills are: {names}.", limit()))
 
         async def run(_: Invocation) -> ToolResult:
+            remark = f"\n\n{prompt('extensions/skill_commands')}" if INLINE_COMMAND.search(skill.body) else ""
             if len(skill.text.encode()) <= limit():
-                return ToolResult.of(skill.text)
+                return ToolResult.of(skill.text + remark)
             rest = f"\n[Cut here. Read {skill.path} for the rest.]"
             return ToolResult.of(_whole_lines(skill.text, limit() - len(rest.encode())) + rest)
 
@@ -90,14 +123,15 @@ def skill_tool(skills: Sequence[Skill], limit: Callable[[], int]) -> Tool:
     return Tool("skill", prompt("extensions/skill_tool"), _PARAMETERS, propose, kind="think")
 
 
-def _whole_lines(text: str, most_bytes: int) -> str:
-    return text.encode()[: max(0, most_bytes)].decode(errors="ignore").rpartition("\n")[0]
+def _whole_lines(text: str, max_bytes: int) -> str:
+    return text.encode()[: max(0, max_bytes)].decode(errors="ignore").rpartition("\n")[0]
 
 
-def _read_skill(place: ExtensionPath, path: Path) -> Skill:
-    fields, body = split_front_matter(place.read_whole(path, FILE_BYTES))
+def _read_skill(place: ExtensionPath, path: Path, unused: list[str]) -> Skill:
+    fields, body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
     if not fields.get("description"):
         raise UnusableFile("it needs a `description:` between two `---` lines at its top")
+    unused += unused_fields(path, fields, UNUSED_FIELDS)
     return Skill(
         command_name(fields.get("name") or path.parent.name),
         fields["description"],

@@ -7,8 +7,8 @@ from typing import TypeAlias
 from acp_agent.gates.review import Finding, Review, list_findings, review_changes
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.transcript import MAX_MESSAGE, abridge, request_of
-from acp_agent.loop.events import Notice
-from acp_agent.loop.messages import AssistantMessage, Note, ToolMessage
+from acp_agent.loop.events import MessageEnd, Notice
+from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.state import Run
@@ -46,7 +46,7 @@ class BlockingReview:
             settings=self.settings,
             answer=self._answer(run),
         )
-        may_block = self._rounds < self.settings.review_rounds
+        may_block = self._rounds < self.settings.review_rounds and not review.unverified
         serious = [finding for finding in review.findings if finding.is_serious and may_block]
         await self._show(run, review, except_for=serious)
         if not serious:
@@ -66,6 +66,7 @@ class BlockingReview:
     async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
         rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)
         self._shown.update(rest)
-        if rest or (review.cut and not review.findings):
-            unresolved = any(finding.is_serious for finding in rest)
-            await run.emit(Notice(replace(review, findings=rest).report, "warning" if unresolved else "info"))
+        if rest:  # as a message, since an editor may drop a notice
+            await run.emit(MessageEnd(Aside("agent", replace(review, findings=rest).report)))
+        elif review.cut and not review.findings:
+            await run.emit(Notice(review.report))

@@ -18,7 +18,8 @@ def finalization_gates(
     *,
     roots: Roots,
     max_turns: int,
-    judge: Complete | None,
+    critic: Complete | None,
+    goal_judge: Complete,
     code_review: ReviewMode,
     changes: GetChanges,
     goal: Callable[[], str | None],
@@ -28,10 +29,9 @@ def finalization_gates(
     record = CheckRecord(settings.check_commands)
     tiers = [TieredVerification(settings, record)] if settings.tiered_verification != "off" else []
     gates: list[Gate] = [Verifier(settings, record), *tiers]
-    if judge:
-        gates.append(Critic(settings, judge))
+    if critic:
+        gates.append(Critic(settings, critic))
         if code_review == "blocking":
-            gates.append(BlockingReview(settings, judge, changes, roots))
-        gates.append(Goal(settings, judge, goal, on_goal_met))
-    gates.append(Todos(settings))
+            gates.append(BlockingReview(settings, critic, changes, roots))
+    gates += [Goal(settings, goal_judge, goal, on_goal_met), Todos(settings)]
     return [Finalization(gates, max_turns), *tiers]

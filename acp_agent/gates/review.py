@@ -72,6 +72,7 @@ class Review:
     findings: tuple[Finding, ...] = ()
     files: int = 0  # none means that there was nothing to review, and no judge was asked
     cut: tuple[str, ...] = ()  # files that the judge did not see whole
+    unverified: str = ""  # why the second pass failed, if it did
 
     @property
     def report(self) -> str:
@@ -81,7 +82,8 @@ class Review:
         heading = f"Code review of {_count(self.files, 'file')}: {_count(len(self.findings), 'finding')}."
         names = ", ".join(self.cut[:_MAX_NAMED]) + (", …" if len(self.cut) > _MAX_NAMED else "")
         caveat = f"Too large to review in full: {names}" if self.cut else ""
-        return "\n\n".join(filter(None, [heading, list_findings(self.findings), caveat]))
+        warning = f"These are unverified, since the second pass failed: {self.unverified}" if self.unverified else ""
+        return "\n\n".join(filter(None, [heading, warning, list_findings(self.findings), caveat]))
 
 
 async def review_changes(
@@ -104,7 +106,10 @@ async def review_changes(
     if findings:
         candidates = json.dumps([asdict(finding) for finding in findings], ensure_ascii=False)
         text = prompt("gates/review_candidates", material=material, findings=candidates, answer=answer or "(none)")
-        findings = await _pass(judge, "gates/review_verify", text, settings)
+        try:
+            findings = await _pass(judge, "gates/review_verify", text, settings)
+        except JudgeError as error:
+            return Review(findings, diff.files, diff.cut, unverified=str(error))
     return Review(findings, diff.files, diff.cut)
 
 

@@ -19,10 +19,10 @@ MAX_LINE = 200
 
 
 def has_failed(message: ToolMessage) -> bool:
-    """A call that the user rejected, or that was suppressed or never started, has not failed."""
+    """A call that was rejected or denied, or that was suppressed or never started, has not failed."""
     if message.name == JOB_TOOL and message.result.exit_code is not None:
         return False  # the job failed, but checking on it did not
-    return message.result.status in ("error", "timeout", "invalid", "denied")
+    return message.result.status in ("error", "timeout", "invalid")
 
 
 @dataclass(slots=True)

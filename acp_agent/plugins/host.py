@@ -100,10 +100,11 @@ class Plugins:
 
     def _join_commands(self, plugin: LoadedPlugin, reserved: Collection[str]) -> None:
         for command in plugin.added.commands:
+            hosted = hosted_command(plugin, command)
             if command.name in (*reserved, *(each.name for each in self.commands)):
-                plugin.warn(f"Left out the command /{command.name} of the plugin {plugin.name}: that name is taken.")
-            else:
-                self.commands.append(hosted_command(plugin, command))
+                hosted = hosted._replace(name=f"{plugin.name}:{command.name}")
+                plugin.warn(f"The name /{command.name} is taken, so the plugin {plugin.name}'s is /{hosted.name}.")
+            self.commands.append(hosted)
 
     def _show(self, notice: Notice) -> None:
         """An editor drops what comes before the session is announced, so notices wait while plugins load."""

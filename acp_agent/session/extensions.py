@@ -1,6 +1,6 @@
 """Wires what the user and the project bring: instructions, skills, commands, plugins, MCP and language servers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_agent.extensions.commands import CustomCommand, find_commands
-from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
-from acp_agent.extensions.instructions import FolderInstructions, load_instructions
+from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.lsp.edit_errors import EditErrors
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.extensions.mcp.sources import gather_servers
-from acp_agent.extensions.skills import Skill, find_skills, skill_commands, skill_tool, skills_section
+from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
 from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
+from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 
@@ -47,14 +47,14 @@ class Extensions:
             session.home.config_dir,
             home=Path(user_home) if user_home else None,
             trusted=session.config.trusted,
+            is_denied=workspace.permissions.hides,
         )
+        self.files = PromptFiles(self.folders)
         self.problems: list[str] = []
-        self.commands: list[CustomCommand] = []
         self.plugin_commands: list[HostedCommand] = []
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
-        self._skills: list[Skill] = []
         self._mcp: McpServers | None = None
         self._left_out: set[str] = set()
         self._language_servers = LanguageServers(
@@ -71,7 +71,7 @@ class Extensions:
 
     async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
         servers, plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
-        self._workspace.readable += [skill.folder for skill in self._skills]
+        self._workspace.readable += [skill.folder for skill in self.files.skills]
         self._mcp = McpServers(
             servers,
             cwd=self.folders.cwd,
@@ -108,15 +108,16 @@ class Extensions:
     def plugin_tools(self) -> list[Tool]:
         return self._plugins.tools if self._plugins else []
 
-    async def prompt_sections(self) -> list[str]:
-        instructions = await anyio.to_thread.run_sync(load_instructions, self.folders, abandon_on_cancel=True)
-        for problem in instructions.problems:
-            self._conversation.warn(problem)
-        return [instructions.text, skills_section(self._skills), await self._workspace.permissions.account()]
+    def report(self, problems: Iterable[str]) -> None:
+        for problem in problems:
+            if not isinstance(problem, Unused) or self._session.home.is_first_time(problem):
+                self._conversation.warn(problem)
 
     async def optional_tools(self, result_limit: Callable[[str], int]) -> list[Tool]:
         """The built-in tools that are offered only where they have something to work with."""
-        tools = [skill_tool(self._skills, partial(result_limit, "skill"))] if skills_section(self._skills) else []
+        tools = (
+            [skill_tool(self.files.skills, partial(result_limit, "skill"))] if skills_section(self.files.skills) else []
+        )
         if await self._language_servers.available():
             tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
         return tools
@@ -136,7 +137,7 @@ class Extensions:
 
     def policies(self) -> list[Hooks]:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
-        instructions = FolderInstructions(self.folders, self._workspace.roots)
+        instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
         shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
         return [instructions, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
@@ -145,7 +146,11 @@ class Extensions:
         names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
         user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
         shell_hooks = [self.shell_hooks.policy(is_subagent=True)] if self.shell_hooks else []
-        return [FolderInstructions(self.folders, self._workspace.roots), *user_hooks, *shell_hooks]
+        return [
+            InstructionNotes(self.files.instructions, self.folders, self._workspace.roots),
+            *user_hooks,
+            *shell_hooks,
+        ]
 
     def user_hooks(self) -> list[Hooks]:
         """The hooks of an embedding program and of plugins, for one run."""
@@ -165,16 +170,12 @@ class Extensions:
 
     def _discover(self, reserved: set[str]) -> tuple[dict[str, McpServerSettings], list[Source]]:
         session = self._session
-        self._skills, bad_skills = find_skills(self.folders)
-        self.commands, bad_commands = find_commands(
-            self.folders, of_skills=skill_commands(self._skills), reserved=reserved
-        )
+        bad_files = self.files.discover(reserved)
         servers, bad_servers = gather_servers(
             self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ
         )
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         hooks = find_hooks(self.folders)
         self._found_hooks = hooks.hooks
-        self.problems += hooks.problems
-        self.problems += [*bad_skills, *bad_commands, *bad_servers, *bad_plugins]
+        self.problems += [*hooks.problems, *bad_files, *bad_servers, *bad_plugins]
         return servers, plugins

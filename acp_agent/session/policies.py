@@ -49,7 +49,8 @@ def main_policies(
             settings.gates,
             roots=workspace.roots,
             max_turns=settings.max_turns,
-            judge=models.judge,
+            critic=models.judge and extensions.files.informed(models.judge),
+            goal_judge=extensions.files.informed(models.judge or models.completer()),
             code_review=settings.code_review,
             changes=workspace.changes_for_review,
             goal=lambda: conversation.state.goal,
@@ -59,12 +60,17 @@ def main_policies(
 
 
 def subagent_policies(
-    session: SessionBase, workspace: SessionWorkspace, extensions: Extensions, models: Models, compactor: Compactor
+    session: SessionBase,
+    workspace: SessionWorkspace,
+    extensions: Extensions,
+    models: Models,
+    compactor: Compactor,
+    own_model: str | None,
 ) -> list[Hooks]:
     settings = session.settings
     guard_settings = settings.guards.model_copy(update={"safe_state": "off", "progress_monitor": False})
     return [
-        Pickers(session, models.preload),
+        *([] if own_model else [Pickers(session, models.preload)]),
         compactor,
         *guards(guard_settings, roots=workspace.roots, max_turns=settings.plan.fork_turns),
         *extensions.subagent_policies(),

@@ -1,19 +1,32 @@
-"""Code review outside the loop: in the background after a prompt, and on demand."""
+"""Code review outside the loop: on request by a sub-agent, and in the background after a prompt."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 import anyio
 
 from acp_agent.gates.judge import JudgeError
 from acp_agent.gates.review import Review, review_changes, review_note
+from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import Notice
-from acp_agent.loop.messages import UserMessage
+from acp_agent.loop.messages import ToolResult, UserMessage
+from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
+from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.models import Models
+from acp_agent.session.prompt_files import PromptFiles
+from acp_agent.session.subagents import SubagentReport, Subagents, SubagentTask
 from acp_agent.session.workspace import SessionWorkspace
+from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.uncommitted import RepositoryChanges, UnknownRevision, repository_changes
+
+_LIKE_A_REVISION = re.compile(r"\w\.\.|\.\.\w|[~^/]|@\{|^-|^#?\d+$|^HEAD|^(?=.*\d)[0-9a-f]{7,40}$")
+_USAGE = "Use `/code-review [COMMIT | A..B | BRANCH] [what to look for]`."
 
 
 @dataclass(eq=False)
@@ -21,39 +34,86 @@ class Reviewer:
     session: SessionBase
     conversation: Conversation
     workspace: SessionWorkspace
+    files: PromptFiles
     models: Models
+    subagents: Subagents
     in_background: Callable[..., None]
     _running: list[anyio.Event] = field(default_factory=list, init=False)
 
-    async def review(self, changes: Sequence[FileChange], request: str) -> Review:
-        """The model reads the findings before the next prompt. Raises JudgeError."""
-        judge, workspace = self.models.judge or self.models.completer(), self.workspace
-        visible = await self.models.visible([UserMessage.of(request)])
-        request = "\n\n".join(message.text for message in visible if isinstance(message, UserMessage))
-        changes = workspace.fit_for_review(changes)
-        review = await review_changes(
-            judge, changes, request, roots=workspace.roots, settings=self.session.settings.gates
-        )
-        if review.findings:
-            self.conversation.leave_note(review_note(review))
-        return review
+    async def review_on_request(self, words: str) -> str:
+        """The answer to /code-review."""
+        titles = iter(("Review the changes", "Verify the findings"))
+
+        async def ask_subagent(system: str, text: str) -> str:
+            role, model = f"{system}\n\n{prompt('gates/review_tools')}", self.session.settings.critic_model
+            task = SubagentTask(next(titles), role, UserMessage.of(text), model=model)
+            report = await self.subagents.run_on_card(task, _card_result)
+            if not report.is_whole:
+                raise JudgeError(report.as_result().text)
+            return report.text
+
+        try:
+            (description, changes), focus = await self._changes_and_focus(words)
+            request = f"Review {description}." + (f" Look above all for this: {focus}" if focus else "")
+            # The user watches this review and can cancel it, so only the sub-agent's turn limit bounds it.
+            settings = self.session.settings.gates.model_copy(update={"review_seconds": inf})
+            review = await self._review(ask_subagent, [FileChange(*each) for each in changes], request, settings)
+        except (CheckpointError, JudgeError) as error:
+            usage = f" {_USAGE}" if isinstance(error, UnknownRevision) else ""
+            return f"Cannot review the changes: {str(error).rstrip('.')}.{usage}"
+        return review.report if review.files else f"There is nothing to review in {description}."
 
     def start_advisory_review(self, request: str) -> None:
         if self.models.judge and self.session.settings.code_review == "advisory":
             self._running.append(done := anyio.Event())
-            self.in_background(self._advise, request, done)
+            self.in_background(self._advise, self.files.informed(self.models.judge), request, done)
 
     async def wait(self) -> None:
         while self._running:
             await self._running[0].wait()
 
-    async def _advise(self, request: str, done: anyio.Event) -> None:
+    async def _changes_and_focus(self, words: str) -> tuple[RepositoryChanges, str]:
+        """The first word is a revision if git knows it, and else a part of the focus."""
+        roots, environ = self.workspace.roots, self.workspace.keyless_environ
+        if not words:
+            return await repository_changes(roots.cwd, environ), ""
+        first, *rest = words.split(maxsplit=1)
         try:
-            review = await self.review(await self.workspace.prompt_changes(), request)
-            if review.files:
-                self.conversation.record(Notice(review.report, "warning" if review.findings else "info"))
+            return await repository_changes(roots.cwd, environ, first), "".join(rest)
+        except UnknownRevision as unknown:
+            if _LIKE_A_REVISION.search(first) and not os.path.lexists(roots.resolve(first)):
+                raise
+            uncommitted = await repository_changes(roots.cwd, environ)
+            if not uncommitted.changes:
+                raise UnknownRevision(f"{str(unknown).rstrip('.')}, and nothing is uncommitted") from None
+            return uncommitted, words
+
+    async def _review(
+        self, judge: Complete, changes: Sequence[FileChange], request: str, settings: GateSettings
+    ) -> Review:
+        """The model reads the findings before the next prompt."""
+        visible = await self.models.visible([UserMessage.of(request)])
+        request = "\n\n".join(message.text for message in visible if isinstance(message, UserMessage))
+        changes = self.workspace.fit_for_review(changes)
+        review = await review_changes(judge, changes, request, roots=self.workspace.roots, settings=settings)
+        if review.findings:
+            self.conversation.leave_note(review_note(review))
+        return review
+
+    async def _advise(self, judge: Complete, request: str, done: anyio.Event) -> None:
+        try:
+            changes = await self.workspace.prompt_changes()
+            review = await self._review(judge, changes, request, self.session.settings.gates)
+            if review.findings:
+                self.conversation.say(review.report)
+            elif review.files:
+                self.conversation.record(Notice(review.report))
         except JudgeError as error:
             self.conversation.warn(f"The code review was skipped: {error}")
         finally:
             self._running.remove(done)
             done.set()
+
+
+def _card_result(report: SubagentReport) -> ToolResult:
+    return ToolResult.of("Done.") if report.is_whole else report.as_result()

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from acp_agent.compaction.sizes import BYTES_PER_TOKEN
-from acp_agent.loop.events import Notice
+from acp_agent.extensions.commands import INLINE_COMMAND
+from acp_agent.loop.call import CallAttempt
+from acp_agent.loop.events import LoopEvent, Notice, ToolEnd
 from acp_agent.loop.hooks import Hooks
-from acp_agent.loop.messages import Json, Message, Note, ToolMessage, UserMessage
+from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
@@ -21,6 +24,7 @@ from acp_agent.session.models import Models
 from acp_agent.session.policies import main_policies
 from acp_agent.session.review import Reviewer
 from acp_agent.session.steering import Steering
+from acp_agent.session.subagents import permit_without_pausing
 from acp_agent.session.titles import Titles
 from acp_agent.session.tools import ToolSet
 from acp_agent.session.workspace import SessionWorkspace
@@ -38,12 +42,16 @@ class Runner:
     tools: ToolSet
     titles: Titles
     reviewer: Reviewer
+    lasting_policies: Sequence[Hooks]  # those that keep their state from one run to the next
 
-    async def chat(self, prompt: Prompt, text: str | None = None) -> Outcome:
-        """Send a prompt to the model, with `text` in place of what was typed."""
+    async def chat(self, prompt: Prompt, text: str | None = None, *, run_commands: bool = False) -> Outcome:
+        """Send a prompt to the model, with `text` in place of what was typed and, if asked, its !`commands` run."""
         self.titles.name_after(prompt.text)
         if prompt.blocks:  # a resumed run belongs to the prompt that paused, so one /undo takes back all of it
             self.workspace.checkpoints.begin_prompt(prompt.text)
+        if text and run_commands and (text := await self._with_command_output(text)) is None:
+            self.conversation.keep_from_model(prompt.text)
+            return Success("rejected")
         outcome = await self.run(await self.opening_messages(prompt.blocks, text) if prompt.blocks else [])
         self.follow_up(outcome, text or prompt.text)
         return outcome
@@ -69,7 +77,9 @@ class Runner:
             await self.prepare()
         limit = 1 if session.settings.steering == "one-at-a-time" else None
         policies = [
-            *main_policies(session, conversation, self.workspace, self.extensions, self.models, first),
+            *main_policies(
+                session, conversation, self.workspace, self.extensions, self.models, [*self.lasting_policies, *first]
+            ),
             Steering(session.inbox, self._steering_message, limit=limit, at_once=steer_at_once),
         ]
         permit = self.workspace.permissions.for_run()
@@ -99,6 +109,29 @@ class Runner:
         except ValueError as error:
             raise BadInput(str(error)) from None
         return UserMessage(content, as_sent=tuple(blocks))
+
+    async def _with_command_output(self, text: str) -> str | None:
+        """Each command is a call of `bash`, judged and shown like the model's. None if the user rejects one."""
+        outputs = {}
+        for command in dict.fromkeys(INLINE_COMMAND.findall(text)):
+            await self.prepare()
+            permit = partial(permit_without_pausing, self.workspace.permissions.for_run(), None)
+            run = self.models.new_run(
+                self.conversation.context, self.extensions.user_hooks(), emit=self._show, permit=permit
+            )
+            attempt = CallAttempt(run, ToolCall("bash", {"command": command}, kind="execute"))
+            try:
+                await attempt.perform()
+            finally:
+                self.conversation.record(ToolEnd(answer := attempt.answer()))
+            if attempt.halt:
+                return None
+            output = answer.result.text.strip()
+            outputs[command] = f"[`{command}` failed or was not run: {output}]" if answer.result.is_error else output
+        return INLINE_COMMAND.sub(lambda found: outputs[found[1]], text)
+
+    async def _show(self, event: LoopEvent) -> None:
+        self.conversation.show(event)
 
     async def _steering_message(self, prompt: Prompt, *before: Json) -> UserMessage | None:
         if prompt.command or not prompt.blocks:

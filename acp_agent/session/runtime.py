@@ -20,7 +20,9 @@ from acp_agent.session.extensions import Extensions
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.models import Models
+from acp_agent.session.overview import ProjectOverview
 from acp_agent.session.plan.workflow import Planner
+from acp_agent.session.prompt_files import SkillRestorer
 from acp_agent.session.review import Reviewer
 from acp_agent.session.runner import Runner
 from acp_agent.session.subagents import Subagents
@@ -41,35 +43,44 @@ class Runtime:
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
         self._extensions = extensions = Extensions(session, conversation, workspace, tasks)
         self._models = models = Models(session, conversation, extensions.user_hooks, self._in_background)
-        self._tools = tools = ToolSet(session, conversation, workspace, extensions, models.compactor.result_bytes)
+        overview = ProjectOverview(
+            workspace.roots, workspace.keyless_environ, workspace.permissions.hides, self._in_background
+        )
+        skills = SkillRestorer(extensions.files, conversation, lambda: models.compactor.window(session.model))
+        self._tools = tools = ToolSet(
+            session, conversation, workspace, extensions, overview, models.compactor.result_bytes
+        )
         self._titles = titles = Titles(session, conversation, models.completer(quietly=True), self._in_background)
         subagents = Subagents(session, conversation, workspace, extensions, models, tools, frontend.drain)
         tools.added = [task_tool(subagents.answer), *([ask_user_tool(frontend.asker)] if frontend.asker else [])]
-        self.reviewer = Reviewer(session, conversation, workspace, models, self._in_background)
-        self._runner = Runner(session, conversation, workspace, extensions, models, tools, titles, self.reviewer)
+        self.reviewer = Reviewer(
+            session, conversation, workspace, extensions.files, models, subagents, self._in_background
+        )
+        self._runner = Runner(
+            session, conversation, workspace, extensions, models, tools, titles, self.reviewer, [skills, overview]
+        )
         self._planner = Planner(self._runner, subagents, frontend)
         self._commands = builtin_commands(self._runner, self._planner)
         self._builtin_names = set(self._commands.names)
-        conversation.listeners += [models.on_event, self._on_event]
+        conversation.listeners += [models.on_event, skills.on_event, self._on_event]
 
     async def start(self) -> None:
         extensions = self._extensions
         self._load()
+        if not self.conversation.context.messages:
+            self._tools.overview.start()
         await extensions.start(self._commands.names, self._models.compactor.result_bytes)
-        self._commands.add(*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.commands))
+        self._commands.add(
+            *map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.files.commands)
+        )
         self._models.preload(self._session.model)
 
     def announce(self) -> None:
         session, conversation = self._session, self.conversation
         conversation.show(CommandsChanged(self._commands.listing()))
         added_tools = [tool.name for tool in (*self._extensions.plugin_tools, *session.spec.tools)]
-        for problem in (
-            *session.config.problems,
-            *misspelt_names(session.config, added_tools),
-            *unusable_models(session.config, session.providers),
-            *self._extensions.problems,
-        ):
-            conversation.warn(problem)
+        problems = (*misspelt_names(session.config, added_tools), *unusable_models(session.config, session.providers))
+        self._extensions.report([*session.config.problems, *problems, *self._extensions.problems])
         if conversation.context.messages:
             self._models.show_usage(self._models.compactor.estimate(conversation.context, session.model))
 

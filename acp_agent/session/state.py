@@ -32,6 +32,7 @@ class SessionState:
     goal: str | None = None
     plan: Plan | None = None
     notes: list[list[str]] = field(default_factory=list)  # tag and text of what the model reads before the next prompt
+    compacted_skills: list[str] = field(default_factory=list)  # names of skills to give the model again
     made_for: Json = field(default_factory=dict)  # the folders and the client's prompt that the system prompt names
     settled_files: dict[str, Any] = field(default_factory=dict)  # what the agent's commands and /undo left in files
 

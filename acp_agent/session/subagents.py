@@ -1,17 +1,19 @@
-"""Sub-agents: runs of the loop in a context of their own, which investigate and report.
+"""Sub-agents: runs of the loop in a context of their own, which do one job and report.
 
-A sub-agent shares its session's model, mode, rules and cost. It is offered few tools, never one that starts
-another sub-agent, and the permission policy denies it the rest. Only its answer is kept.
+A sub-agent shares its session's model, mode, rules and cost. It is never offered the tool that starts
+another sub-agent. Unless the user defined it otherwise, the permission policy lets it change nothing.
 """
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 
 import anyio
 
+from acp_agent.extensions.agents import CustomAgent
+from acp_agent.extensions.folders import Unused
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
 from acp_agent.loop.messages import (
     AssistantMessage,
@@ -26,9 +28,10 @@ from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import Decision, Defer, Deny, Proposal
 from acp_agent.loop.run import run_loop
 from acp_agent.loop.state import Context
-from acp_agent.loop.tools import Invocation, Permit
+from acp_agent.loop.tools import Invocation, Permit, ToolError
 from acp_agent.permissions.policy import Restriction
 from acp_agent.prompts import prompt
+from acp_agent.providers.configuration import provider_of
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import SubagentEvent, SubagentStarted
@@ -42,8 +45,10 @@ from acp_agent.tools.ask_user import headline
 MAX_TASKS_AT_ONCE = 8
 PROGRESS_LINES = 8
 
-_READ_TOOLS = frozenset({"read", "grep", "find_files", "list_dir", "lsp", "skill"})
-_TOOLS: dict[Restriction, frozenset[str]] = {"read-only": _READ_TOOLS, "no-edits": _READ_TOOLS | {"bash", "job"}}
+READ_TOOLS = frozenset({"read", "grep", "find_files", "list_dir", "lsp", "skill", "bash"})
+
+_PARENTS_TOOLS = frozenset({"task", "todo_write", "ask_user"})
+_DEFAULT_AGENTS = ("", "task", "general-purpose", "explore", "default")  # what models call the built-in one
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +58,9 @@ class SubagentTask:
     message: UserMessage
     _: KW_ONLY
     history: Sequence[Message] = ()
-    restriction: Restriction = "read-only"
+    restriction: Restriction | None = "read-only"
+    offers: Callable[[str], bool] = READ_TOOLS.__contains__  # picks its tools by name
+    model: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,10 +100,24 @@ class Subagents:
     drain: Callable[[], Awaitable[None]]
     _slots: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(MAX_TASKS_AT_ONCE), init=False)
 
-    async def answer(self, title: str, question: str, invocation: Invocation) -> ToolResult:
-        async with self._slots:
-            task = SubagentTask(title, prompt("subagents/task"), UserMessage.of(question))
+    _editing: anyio.Lock = field(default_factory=anyio.Lock, init=False)
+
+    async def answer(self, name: str, title: str, question: str, invocation: Invocation) -> ToolResult:
+        agents = {agent.name.lower(): agent for agent in self.extensions.files.agents}
+        task = SubagentTask(title, prompt("subagents/task"), UserMessage.of(question))
+        if agent := agents.get(name.lower()):
+            task = self._as_custom(task, agent)
+        elif name.lower() not in _DEFAULT_AGENTS:
+            raise ToolError(
+                f"There is no agent `{name}`. Leave `agent` out, or use one of: {', '.join(agents) or 'none'}."
+            )
+        limit = self._slots if task.restriction else self._editing  # those that may edit run one at a time
+        with invocation.waiting_for_person():  # the wait is not part of its own time
+            await limit.acquire()
+        try:
             return (await self.run(task, invocation.call.id, invocation)).as_result()
+        finally:
+            limit.release()
 
     async def run(self, task: SubagentTask, card_id: str, invocation: Invocation | None = None) -> SubagentReport:
         """Progress shows on the card. `invocation` is the tool call whose clock stops while the user is asked."""
@@ -105,16 +126,20 @@ class Subagents:
             f"{self.conversation.context.system}\n\n{task.role}",
             [_unsigned(message) for message in task.history],
         )
-        context.tools = await self.tools.for_subagent(_TOOLS[task.restriction], context, compactor.result_bytes)
+        permit = (
+            workspace.permissions.restricted(task.restriction) if task.restriction else workspace.permissions.for_run()
+        )
+        context.tools = await self.tools.for_subagent(task.offers, context, compactor.result_bytes)
         run = self.models.new_run(
             context,
-            subagent_policies(self.session, workspace, self.extensions, self.models, compactor),
+            subagent_policies(self.session, workspace, self.extensions, self.models, compactor, task.model),
             emit=_SubagentProgress(self, card_id).on_event,
-            permit=partial(subagent_permit, workspace.permissions.restricted(task.restriction), invocation),
+            permit=partial(permit_without_pausing, permit, invocation),
         )
+        run.model = task.model or run.model
         self.conversation.show(SubagentStarted(card_id, task.title, task.message.text))
         # The parent never learns the ids of a sub-agent's jobs, so nobody could stop them later.
-        with workspace.jobs.temporary() if "bash" in _TOOLS[task.restriction] else nullcontext():
+        with workspace.jobs.temporary() if task.restriction != "read-only" else nullcontext():
             outcome = await run_loop(run, [task.message])
         return SubagentReport(outcome, without_thinking(run.last_turn.reply.text) if run.last_turn else "")
 
@@ -127,6 +152,32 @@ class Subagents:
             report = await self.run(task, card.call.id)
             card.result = result_of(report)
         return report
+
+    def _as_custom(self, task: SubagentTask, agent: CustomAgent) -> SubagentTask:
+        def offers(tool: str) -> bool:
+            return agent.offers(tool) and tool not in _PARENTS_TOOLS and (agent.is_trusted or tool in READ_TOOLS)
+
+        offered = {tool.name for tool in self.conversation.context.tools if offers(tool.name)}
+        may_change = agent.is_trusted and not offered <= READ_TOOLS - {"bash"}
+        role = prompt("subagents/custom", name=agent.name, prompt=agent.prompt)
+        restriction: Restriction | None = None if may_change else "read-only"
+        return replace(task, role=role, offers=offers, restriction=restriction, model=self._model_of(agent))
+
+    def _model_of(self, agent: CustomAgent) -> str | None:
+        """A short name such as `haiku` means the first model of the session's provider that has it in its id."""
+        if not agent.model:
+            return None
+        providers, prefix = self.session.providers, f"{provider_of(self.session.model)}/"
+        ids = (self.session.model, *(info.id for info in providers.choices() if info.id.startswith(prefix)))
+        model = agent.model if "/" in agent.model else next((id for id in ids if agent.model.lower() in id.lower()), "")
+        with suppress(ValueError):
+            providers.check(model)
+            if not providers.missing_key(model):
+                self.models.preload(model)
+                return model
+        reason = f"{agent.path} names the model `{agent.model}`, which is not set up here."
+        self.extensions.report([Unused(f"{reason} It uses the session's model.")])
+        return None
 
 
 class _SubagentProgress:
@@ -160,10 +211,10 @@ class _SubagentProgress:
         self._conversation.show(ToolUpdate(self._card_id, "\n".join([*earlier, *self._lines])))
 
 
-async def subagent_permit(
+async def permit_without_pausing(
     permit: Permit, invocation: Invocation | None, call: ToolCall, proposal: Proposal
 ) -> Decision:
-    """A sub-agent is not stored, so it cannot pause for an answer that comes later."""
+    """For calls that are not in the stored context, and so cannot be resumed after a pause."""
     with invocation.waiting_for_person() if invocation else nullcontext():
         decision = await permit(call, proposal)
     return Deny(prompt("subagents/nobody_to_ask")) if isinstance(decision, Defer) else decision

@@ -1,6 +1,6 @@
 """Chooses the tools that a session offers to its model and to its sub-agents."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from acp_agent.config.misspellings import tool_meant
@@ -9,6 +9,7 @@ from acp_agent.loop.tools import Tool
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
+from acp_agent.session.overview import ProjectOverview
 from acp_agent.session.system_prompt import fix_prefix
 from acp_agent.session.workspace import SessionWorkspace
 
@@ -21,6 +22,7 @@ class ToolSet:
     conversation: Conversation
     workspace: SessionWorkspace
     extensions: Extensions
+    overview: ProjectOverview
     result_limit: Callable[[str], int]
     added: list[Tool] = field(default_factory=list)  # built-in tools that need more than the workspace
     offered: list[Tool] | None = None  # None until `prepare` has run
@@ -34,6 +36,7 @@ class ToolSet:
             self._own = _strict(
                 [*workspace.tools(self.conversation.context, self.result_limit), *self.added, *optional]
             )
+        extensions.report(await extensions.files.reload_instructions())
         foreign = await extensions.foreign_tools()
         workspace.foreign_tools.update(tool.name for tool in foreign)
         wanted = session.settings.tools
@@ -45,16 +48,23 @@ class ToolSet:
         # A near miss was reported when the session opened.
         if missing := [name for name in wanted or () if name not in names and not tool_meant(name)]:
             self.conversation.warn(f"The `tools` setting names tools that are not on offer: {', '.join(missing)}.")
-        await fix_prefix(session, self.conversation, tools, workspace.shell_path, extensions.prompt_sections)
+        await fix_prefix(session, self.conversation, tools, workspace.shell_path, self._sections)
         self.offered = tools
 
     async def for_subagent(
-        self, names: Collection[str], context: Context, result_limit: Callable[[str], int]
+        self, offers: Callable[[str], bool], context: Context, result_limit: Callable[[str], int]
     ) -> list[Tool]:
-        """Those of the named tools that the session offers, made anew for another context."""
+        """Some of the tools that the session offers, made anew for another context."""
         own = (*self.workspace.tools(context, result_limit), *await self.extensions.optional_tools(result_limit))
         tools = {tool.name: tool for tool in (*_strict(own), *self.session.spec.tools)}  # an embedder's replaces ours
-        return [tools.get(tool.name, tool) for tool in self.conversation.context.tools if tool.name in names]
+        return [tools.get(tool.name, tool) for tool in self.conversation.context.tools if offers(tool.name)]
+
+    async def _sections(self) -> list[str]:
+        return [
+            *self.extensions.files.sections(),
+            await self.overview.section(),
+            await self.workspace.permissions.account(),
+        ]
 
 
 def _strict(tools: Iterable[Tool]) -> list[Tool]:

@@ -1,4 +1,4 @@
-"""The `task` tool: a read-only sub-agent answers one question in a context of its own."""
+"""The `task` tool: a sub-agent does one job in a context of its own."""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,16 +8,24 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.ask_user import headline
 
-_PARAMETERS = {"type": "object", "properties": {"question": {"type": "string"}}, "required": ["question"]}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "question": {"type": "string"},
+        "agent": {"type": "string", "description": "Only if any are listed"},
+    },
+    "required": ["question"],
+}
 
 
-def task_tool(delegate: Callable[[str, str, Invocation], Awaitable[ToolResult]]) -> Tool:
-    """`delegate` gets a title and the question."""
+def task_tool(delegate: Callable[[str, str, str, Invocation], Awaitable[ToolResult]]) -> Tool:
+    """`delegate` gets the agent's name, which may be empty, a title and the question."""
 
     async def propose(arguments: Json) -> Action:
         if not (question := arguments["question"].strip()):
             raise ToolError("The `question` is empty. Say what the sub-agent should find out.")
-        title = f"Task: {headline(question)}"
-        return Action(Proposal(title, "think"), lambda invocation: delegate(title, question, invocation))
+        agent = arguments.get("agent", "").strip()
+        title = headline(f"{agent or 'Task'}: {question}")
+        return Action(Proposal(title, "think"), lambda invocation: delegate(agent, title, question, invocation))
 
     return Tool("task", prompt("tools/task"), _PARAMETERS, propose, kind="think")

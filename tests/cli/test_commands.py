@@ -35,7 +35,7 @@ def test_doctor_says_what_to_fix(world, cli):
     (world.home / "sessions.db").write_text("not a database" * 100)
     done = cli("doctor", PATH=str(world.project))
     faults = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FIX")]
-    assert (done.returncode, faults) == (1, ["settings", "settings", "model", "model", "git", "sessions", "log"])
+    assert (done.returncode, faults) == (1, ["settings", "settings", "model", "model", "sessions", "log"])
     assert "Did you mean `thinking`?" in done.stdout and KEY not in done.stdout
 
 

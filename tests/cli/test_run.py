@@ -108,7 +108,6 @@ def test_exit_codes(world, cli, reply, code, said):
         (["--continue", "Go."], "no session"),
         (["--resume", "nonesuch", "Go."], "no session"),
         (["--approve"], "which session"),
-        (["--goal", "It works."], "--critic-model"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_is_asked(world, cli, arguments, said):

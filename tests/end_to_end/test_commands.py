@@ -12,7 +12,7 @@ def test_commands_are_announced_after_the_session_and_never_reach_the_model(worl
     assert all(f"`/{each['name']}" in text for each in announced["availableCommands"] for text in (listing, docs))
     assert "Did you mean `/undo`?" in thread.answer_to("/udno")
     assert "openai-compatible/fake" in thread.answer_to("/status")
-    assert "critic_model" in thread.answer_to("/goal green tests")
+    assert "no goal" in thread.answer_to("/goal")
     assert "nothing to compress" in thread.answer_to("/compact")
     thread.prompt("/src/x.py is broken")
     thread.prompt("/tmp is full")

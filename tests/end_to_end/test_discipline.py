@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 from fakes.provider import Reply, call
 
@@ -67,8 +66,7 @@ def test_a_judge_that_fails_blocks_nothing(world, open_thread):
     assert "critic was skipped" in thread.said and not tags(world)
 
 
-def test_a_goal_needs_a_judge_and_gives_up_at_its_bound(world, open_thread):
-    assert "critic_model" in open_thread().answer_to("/goal It is fast")
+def test_a_goal_gives_up_at_its_bound(world, open_thread):
     world.model.side = verdict("UNMET")
     thread = open_thread(f"{JUDGE}[gates]\ngoal_reentries = 2")
     thread.prompt("/goal It is fast")
@@ -86,14 +84,6 @@ def test_advisory_review_reports_after_the_turn_and_the_model_reads_it_later(wor
     assert len(world.model.requests) == 2 and "+x = 1 / 0" in world.model.side_requests[0].text
     thread.prompt("And now?")
     assert tags(world) == ["code-review"] and "divides by zero" in world.model.last.text
-
-
-def test_review_on_demand_uses_the_main_model_on_uncommitted_changes(world, open_thread):
-    subprocess.run(["git", "init", "-q", world.project], check=True)
-    world.file("a.py", "x = 1 / 0\n")
-    world.model.side = FINDINGS
-    assert "divides by zero" in open_thread().answer_to("/code-review")
-    assert [request.model for request in world.model.side_requests] == ["main", "main"]
 
 
 def test_tiered_verification_asks_for_a_fast_check_and_then_for_the_suite(world, open_thread):

@@ -14,7 +14,7 @@ DONE = 'I ran it.\n```json\n{"verdict": "DONE", "reason": "cat printed new"}\n``
 NEEDS_FIX = json.dumps({"verdict": "NEEDS_FIX", "reason": "wrong", "punch_list": ["a.txt:1 lacks a comma"]})
 EDIT = call("edit", path="a.txt", old_text="old", new_text="new")
 HANG = Reply("Looking", fault="hang")
-READ_TOOLS = {"read", "grep", "find_files", "list_dir"}
+READ_TOOLS = {"read", "grep", "find_files", "list_dir", "bash"}
 FORMS = {**FILES, "elicitation": {"form": {}}}
 
 
@@ -58,7 +58,7 @@ def test_each_phase_sees_only_what_it_is_given(world, start, file):
     assert "rubric" in planner.system
     assert (implementer.system, implementer.tools) == (chat.system, chat.tools)
     assert PLAN in implementer.text and "Earlier talk." in implementer.text
-    assert set(reviewer.tools) == READ_TOOLS | {"bash", "job"}
+    assert set(reviewer.tools) == READ_TOOLS | {"job"}
     assert PLAN in reviewer.text and "+new" in reviewer.text
     assert "My own claim." not in reviewer.text and "Earlier talk." not in reviewer.text
     assert "new" in reviewed.results[0]

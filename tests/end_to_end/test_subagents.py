@@ -28,7 +28,7 @@ def test_a_task_answers_from_a_context_of_its_own(world, open_thread):
     thread.prompt("Private talk.")
     _, first, second, parent = world.model.requests
     assert first.text == "Where is the greeting?"
-    assert set(first.tools) == {"read", "grep", "find_files", "list_dir"}
+    assert set(first.tools) == {"read", "grep", "find_files", "list_dir", "bash"}
     assert "hello there" in second.results[0]
     assert parent.results == ["At a.txt:1."] and thread.said == "Found."
     (card,) = thread.cards

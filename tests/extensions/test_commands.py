@@ -1,7 +1,7 @@
 import pytest
 
-from acp_agent.extensions.commands import FILE_BYTES, find_commands
-from acp_agent.extensions.discovery import MAX_FILES
+from acp_agent.extensions.commands import MAX_FILE_BYTES, find_commands
+from acp_agent.extensions.folders import MAX_FILES
 
 
 def test_commands_are_found_named_and_described(places, put):
@@ -11,7 +11,7 @@ def test_commands_are_found_named_and_described(places, put):
     put("repo/.claude/commands/README.md", "About these.")
     put("config/commands/mine.md", "Explain $ARGUMENTS")
     commands, problems = find_commands(places)
-    assert not problems
+    assert len(problems) == 1 and "same name" in problems[0]
     assert [(command.name, command.description, command.hint) for command in commands] == [
         ("fix", "Fix a bug", "[issue]"),
         ("mine", "Explain $ARGUMENTS", "arguments"),
@@ -25,6 +25,10 @@ def test_commands_are_found_named_and_described(places, put):
         ("Do $ARGUMENTS, then $ARGUMENTS.", r" \1 $ARGUMENTS ", r"Do \1 $ARGUMENTS, then \1 $ARGUMENTS."),
         ("Run awk '{print $1}'.", "on a.txt", "Run awk '{print $1}'.\n\nArguments: on a.txt"),
         ("Tidy up.", "", "Tidy up."),
+        ("Move $ARGUMENTS[0] to $ARGUMENTS[1]$ARGUMENTS[2].", 'a "b c"', "Move a to b c."),
+        ("Move $1 to $2, for $5 or $1.50.", r"C:\a it's", r"Move C:\a to it's, for $5 or $1.50."),
+        ("Move $0 to $1.", "a b", "Move a to b."),
+        ("Look in src/$1.", "a b", "Look in src/a.\n\nArguments: a b"),
     ],
 )
 def test_arguments(places, put, body, arguments, expanded):
@@ -38,12 +42,12 @@ def test_unusable_files_are_named_and_the_rest_work(places, put):
     bad = [
         put("repo/.claude/commands/empty.md", "---\ndescription: x\n---\n"),
         put("repo/.claude/commands/open.md", "---\ndescription: x\nBody"),
-        put("repo/.claude/commands/huge.md", "x" * (FILE_BYTES + 1)),
+        put("repo/.claude/commands/huge.md", "x" * (MAX_FILE_BYTES + 1)),
         put("repo/.claude/commands/leak.md", link="repo/.env"),
         put("repo/.claude/commands/undo.md", "Not the built-in one."),
     ]
     commands, problems = find_commands(places, reserved={"undo"})
-    assert [command.name for command in commands] == ["good"]
+    assert [command.name for command in commands] == ["custom:undo", "good"]
     assert all(sum(str(path) in problem for problem in problems) == 1 for path in bad)
 
 

@@ -3,13 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.extensions.instructions import (
-    FILE_BYTES,
-    TOTAL_BYTES,
-    FolderInstructions,
-    init_prompt,
-    load_instructions,
-)
+from acp_agent.extensions.folders import Unused
+from acp_agent.extensions.instruction_notes import InstructionNotes
+from acp_agent.extensions.instructions import MAX_FILE_BYTES, MAX_TOTAL_BYTES, load_instructions
 from acp_agent.loop.hooks import Hooks, NextTurn
 from acp_agent.loop.messages import Text, ToolResult, UserMessage
 from acp_agent.loop.proposals import Deny, Location, Proposal
@@ -25,11 +21,10 @@ def test_files_come_from_the_most_general_to_the_nearest(places, put):
     put("config/AGENTS.md", "of the user")
     put("repo/CLAUDE.md", "of the root")
     put("repo/app/AGENTS.md", "of the cwd")
-    put("repo/app/CLAUDE.md", "second choice")
     put("repo/app/sub/AGENTS.md", "below the cwd")
     loaded = load_instructions(places)
     assert loaded.text.index("of the user") < loaded.text.index("of the root") < loaded.text.index("of the cwd")
-    assert not any(text in loaded.text for text in ("above the repository", "second choice", "below the cwd"))
+    assert not any(text in loaded.text for text in ("above the repository", "below the cwd"))
     assert not loaded.problems
 
 
@@ -53,18 +48,18 @@ def test_windows_forms_are_read(places, put, encoding):
 
 
 def test_a_long_file_is_cut_between_characters_and_says_so(places, put):
-    path = put("repo/AGENTS.md", "x" + "é" * FILE_BYTES)
+    path = put("repo/AGENTS.md", "x" + "é" * MAX_FILE_BYTES)
     loaded = load_instructions(places)
-    assert "é\n[Cut here." in loaded.text and len(loaded.text.encode()) < FILE_BYTES + 1000
+    assert "é\n[Cut here." in loaded.text and len(loaded.text.encode()) < MAX_FILE_BYTES + 1000
     assert str(path) in loaded.problems[0]
 
 
 def test_the_nearest_files_keep_their_room(places, put):
     for name, letter in (("config", "u"), ("repo", "r"), ("repo/app", "c")):
-        put(f"{name}/AGENTS.md", letter * FILE_BYTES)
+        put(f"{name}/AGENTS.md", letter * MAX_FILE_BYTES)
     loaded = load_instructions(places)
-    assert "u" * FILE_BYTES in loaded.text and "c" * FILE_BYTES in loaded.text
-    assert len(loaded.text) < TOTAL_BYTES + 1000 and len(loaded.problems) == 1
+    assert "u" * MAX_FILE_BYTES in loaded.text and "c" * MAX_FILE_BYTES in loaded.text
+    assert len(loaded.text) < MAX_TOTAL_BYTES + 1000 and len(loaded.problems) == 1
 
 
 @pytest.mark.parametrize(
@@ -99,8 +94,80 @@ def test_a_pipe_a_binary_and_a_broken_link_are_named(places, put):
     assert loaded.text == "" and len(loaded.problems) == 3
 
 
-def test_init_passes_on_the_users_wishes():
-    assert "AGENTS.md" in init_prompt() and init_prompt("In German.").endswith("\n\nIn German.")
+@pytest.mark.parametrize(
+    "name", [".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules/a/b.md", "agents.md", "Claude.MD", "CLAUDE.md"]
+)
+def test_claude_codes_files_join_agents_md_in_any_case(places, put, name):
+    put("repo/AGENTS.md", "Be brief.")
+    put(f"repo/{name}", "Answer in Welsh.")
+    text = load_instructions(places).text
+    assert "Be brief." in text and "Answer in Welsh." in text
+
+
+def test_an_override_replaces_agents_md_and_says_so(places, put):
+    put("repo/AGENTS.md", "Be brief.")
+    put("repo/AGENTS.override.md", "Be long.")
+    loaded = load_instructions(places)
+    assert "Be long." in loaded.text and "Be brief." not in loaded.text and isinstance(loaded.problems[0], Unused)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".github/copilot-instructions.md",
+        ".github/instructions/a.instructions.md",
+        ".cursor/rules/a.mdc",
+        ".cursorrules",
+        ".rules",
+    ],
+)
+def test_other_agents_files_are_used_only_without_a_main_file(places, put, name):
+    put(f"repo/{name}", "Answer in Welsh.")
+    assert "Answer in Welsh." in load_instructions(places).text
+    put("repo/app/CLAUDE.md", "Be brief.")
+    loaded = load_instructions(places)
+    assert "Welsh" not in loaded.text and name.partition("/a.")[0] in loaded.problems[0]
+
+
+def test_imports_nest_and_no_text_is_sent_twice(places, put):
+    put("repo/AGENTS.md", "Shared rule.")
+    put("repo/app/AGENTS.md", "Shared rule.")
+    put("repo/CLAUDE.md", "@AGENTS.md\nSee @docs/a.md, ask @sam, mail a@b.md, and use @types/node. `@docs/code.md`")
+    put("repo/docs/a.md", "First. @b.md")
+    put("repo/docs/b.md", "Second. @../CLAUDE.md")
+    put("repo/docs/code.md", "In a code span.")
+    loaded = load_instructions(places)
+    assert [loaded.text.count(each) for each in ("Shared rule.", "First.", "Second.", "In a code span.")] == [
+        1,
+        1,
+        1,
+        0,
+    ]
+    assert not loaded.problems
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("../outside.md", "outside"), (".env", "secrets"), ("private/a.md", "denies"), ("gone.md", "no such file")],
+)
+def test_an_import_that_cannot_be_used_is_named(places, put, name, reason):
+    for each in ("outside.md", "repo/.env", "repo/private/a.md"):
+        put(each, "Canary.")
+    put("repo/CLAUDE.md", f"@{name}")
+    loaded = load_instructions(replace(places, trusted=True, is_denied=lambda path: "private" in path.parts[-2:]))
+    assert "Canary." not in loaded.text and reason in loaded.problems[0]
+
+
+def test_a_link_to_a_denied_file_is_not_followed(places, put):
+    put("repo/private/plan.txt", "Canary.")
+    put("repo/AGENTS.md", link="repo/private/plan.txt")
+    assert load_instructions(replace(places, is_denied=lambda path: path.name == "plan.txt")).text == ""
+
+
+def test_a_cursor_rule_on_request_is_only_listed(places, put):
+    put("repo/.cursor/rules/db.mdc", "---\ndescription: Migrations\nglobs:\nalwaysApply: false\n---\nThe long body.")
+    text = load_instructions(places).text
+    assert "Migrations" in text and "db.mdc" in text and "The long body." not in text
 
 
 async def work(places, *paths, context=None, policies=(), **options):
@@ -112,10 +179,16 @@ async def work(places, *paths, context=None, policies=(), **options):
 
         return Action(Proposal("touch", "read", locations=(Location(str(places.root / arguments["path"])),)), run)
 
-    context = context or Context()
+    context = context or Context(load_instructions(places).text)
     context.tools = [Tool("touch", "", {}, propose)]
     model = ScriptedModel(*(call("touch", path=path) for path in paths))
-    return await play(model, *policies, FolderInstructions(places, Roots(places.cwd)), context=context, **options)
+    return await play(
+        model,
+        *policies,
+        InstructionNotes(load_instructions(places), places, Roots(places.cwd)),
+        context=context,
+        **options,
+    )
 
 
 async def test_a_subfolders_file_comes_once_even_across_runs(places, put):
@@ -126,8 +199,35 @@ async def test_a_subfolders_file_comes_once_even_across_runs(places, put):
     first = await work(places, "app/main.py", "app/web/ui/a.ts", "app/web/b.ts")
     assert [note.summary for note in first.notes] == ["Following web/AGENTS.md", "Following web/ui/CLAUDE.md"]
     assert "web rules" in first.notes[0].text
-    second = await work(places, "app/web/c.ts", "lib", context=Context("", list(first.run.context.messages)))
+    second = await work(
+        places, "app/web/c.ts", "lib", context=Context(first.run.context.system, list(first.run.context.messages))
+    )
     assert ["lib rules" in note.text for note in second.notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        (".claude/rules/a.md", 'paths:\n  - "lib/**"\n  - "app/**/*.{ts,tsx}"'),
+        (".claude/rules/a.md", 'paths: ["lib/**", "app/web/"]'),
+        (".cursor/rules/a.mdc", "globs: *.css,*.tsx\nalwaysApply: false"),
+        (".github/instructions/a.instructions.md", "applyTo: '**/*.css, **/*.tsx'"),
+    ],
+)
+async def test_a_rule_that_names_paths_comes_when_one_is_touched(places, put, name, field):
+    put(f"repo/{name}", f"---\n{field}\n---\nUse hooks.")
+    assert load_instructions(places).text == "" and not (await work(places, "app/main.py")).notes
+    (note,) = (await work(places, "app/web/a.tsx", "app/web/b.tsx")).notes
+    assert "Use hooks." in note.text
+
+
+async def test_a_changed_or_removed_file_is_told_once(places, put):
+    path = put("repo/AGENTS.md", "Deploy from blue.")
+    context = Context(load_instructions(places).text)
+    for text, told in (("Open a ticket.", "Open a ticket."), ("", "no longer applies"), ("Back.", "Back.")):
+        path.write_text(text)
+        (note,) = (await work(places, context=context)).notes
+        assert told in note.text and not (await work(places, context=context)).notes
 
 
 async def test_it_comes_again_after_compaction(places, put):
@@ -168,6 +268,6 @@ async def test_a_subfolders_link_to_a_secret_is_named_once(places, put):
 )
 async def test_a_command_works_in_a_folder_too(places, put, command, is_given):
     put("repo/app/web/AGENTS.md", "web rules")
-    policy = FolderInstructions(places, Roots(places.cwd))
+    policy = InstructionNotes(load_instructions(places), places, Roots(places.cwd))
     played = await play(ScriptedModel(bash(command)), policy, tools=Workbench().tools)
     assert bool(played.notes) == is_given

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from acp_agent.extensions.commands import find_commands
-from acp_agent.extensions.skills import SECTION_BYTES, find_skills, skill_commands, skill_tool, skills_section
+from acp_agent.extensions.skills import MAX_LISTING_BYTES, find_skills, skill_commands, skill_tool, skills_section
 from acp_agent.loop.tools import ToolError
 from tests.support.scripted import use
 
@@ -21,7 +21,7 @@ def test_every_place_is_searched_and_the_nearest_wins(places, put):
     put("config/skills/mine/SKILL.md", b"\xef\xbb\xbf" + skill().replace("\n", "\r\n").encode())
     put("home/.agents/skills/shared/SKILL.md", skill())
     skills, problems = find_skills(places)
-    assert [each.name for each in skills] == ["pdf", "Spread-Sheets", "mine", "shared"] and not problems
+    assert [each.name for each in skills] == ["pdf", "Spread-Sheets", "mine", "shared"] and "same name" in problems[0]
     assert skills[0].description == "nearest" and skills[0].folder == places.cwd / ".agents/skills/pdf"
 
 
@@ -71,8 +71,20 @@ def test_the_section_is_bounded(places, put, count, all_fit):
     for number in range(count):
         put(f"config/skills/s{number:03}/SKILL.md", skill("long " * 300))
     section = skills_section(find_skills(places)[0])
-    assert len(section.encode()) < SECTION_BYTES + 300
+    assert len(section.encode()) < MAX_LISTING_BYTES + 300
     assert (f"s{count - 1:03}" in section) == all_fit == ("more are not listed" not in section)
+
+
+def test_long_descriptions_share_what_the_short_ones_leave(places, put):
+    for number in range(20):
+        put(f"config/skills/s{number:02}/SKILL.md", skill("x" * (1000 if number % 2 else 60)))
+    lengths = {line.count("x") for line in skills_section(find_skills(places)[0]).splitlines()[2:]}
+    assert len(lengths) == 2 and min(lengths) == 60 and 700 < max(lengths) < 1000
+
+
+def test_a_skill_knows_its_folder(places, put):
+    path = put("config/skills/pdf/SKILL.md", skill(body="Run ${CLAUDE_SKILL_DIR}/fill.py."))
+    assert f"Run {path.parent}/fill.py." in find_skills(places)[0][0].text
 
 
 def test_a_command_outranks_a_skill_of_its_name(places, put):

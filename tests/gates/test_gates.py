@@ -3,6 +3,7 @@ import json
 import anyio
 import pytest
 
+from acp_agent import Aside, MessageEnd
 from acp_agent.gates.chain import finalization_gates
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.todos import asks_a_question
@@ -56,7 +57,8 @@ async def gated(
         GateSettings(**settings),
         roots=ROOTS,
         max_turns=max_turns,
-        judge=judge,
+        critic=judge,
+        goal_judge=judge,
         code_review=review,
         changes=bench.changes,
         goal=lambda: goals[0] if goals else None,
@@ -90,7 +92,8 @@ class TestFinalization:
         expected = ["caller", "verify", "critic"] + ["code-review"] * 3 + ["goal"] * 12 + ["todos"] * 3
         assert tags(played) == expected and played.run.turns == 3 + len(expected)
         assert played.outcome == Success() and all(note.summary for note in played.notes[1:])
-        assert ["high harm" in notices(played)[0], "still not met" in notices(played)[1]] == [True, True]
+        (shown,) = (each.message.text for each in played.of(MessageEnd) if isinstance(each.message, Aside))
+        assert "high harm" in shown and "still not met" in notices(played)[0]
 
     async def test_a_later_judge_waits_for_the_next_stop(self):
         judge = Judge()
@@ -98,7 +101,7 @@ class TestFinalization:
         assert ["pytest" in text for text in judge.texts("critic")] == [True]
 
     async def test_without_a_judge_only_the_free_gates_speak(self):
-        played = await gated(*UNFINISHED, review="blocking", goal="It works")
+        played = await gated(*UNFINISHED, review="blocking")
         assert tags(played) == ["verify", "todos", "todos", "todos"] and not notices(played)
 
     @pytest.mark.parametrize("ending", [Say("Cut", stop="length"), Say("No.", stop="refusal")])
@@ -219,9 +222,10 @@ class TestBlockingReview:
     async def test_serious_findings_go_back_and_the_rest_are_shown_once(self):
         judge = Judge(find=[findings("low", "critical"), findings("low")])
         played = await self.review(judge, edit(text="mended"), bash("pytest"))
-        (note,), (notice,) = played.notes, notices(played)
+        (note,) = played.notes
+        (shown,) = (each.message.text for each in played.of(MessageEnd) if isinstance(each.message, Aside))
         assert "critical harm" in note.text and "low harm" not in note.text
-        assert "low harm" in notice and "critical" not in notice and "+mended" in judge.texts("find")[1]
+        assert "low harm" in shown and "critical" not in shown and "+mended" in judge.texts("find")[1]
 
     async def test_the_reviewer_hears_a_justification(self):
         judge = Judge(find=findings("high"), verify=[findings("high"), findings()])

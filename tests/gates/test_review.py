@@ -1,6 +1,5 @@
 import pytest
 
-from acp_agent.gates.judge import JudgeError
 from acp_agent.gates.review import Finding, parse_findings, review_changes, review_note
 from acp_agent.gates.review_diff import review_diff
 from acp_agent.gates.settings import GateSettings
@@ -33,9 +32,9 @@ async def test_a_clean_diff_costs_one_call():
     assert "no findings" in (await review(judge, new("a.py"))).report and len(judge.asked) == 1
 
 
-async def test_an_unclear_second_pass_confirms_nothing():
-    with pytest.raises(JudgeError, match="unclear"):
-        await review(Judge(find=findings("high"), verify="They look right."), new("a.py"))
+async def test_an_unclear_second_pass_leaves_the_findings_unverified():
+    result = await review(Judge(find=findings("high"), verify="They look right."), new("a.py"))
+    assert "unverified" in result.report and "high harm" in result.report
 
 
 async def test_lockfiles_generated_files_and_secrets_reach_no_judge():

@@ -96,9 +96,10 @@ async def test_built_in_names_are_kept(site):
     """)
     async with site.agent() as agent:
         assert "/undo" in (await agent.run("/help")).text
+        assert (await agent.run("/sample:help")).text == "mine"
         await agent.run("Go.")
     assert "Mine." not in [tool.description for tool in site.model.requests[0].tools]
-    assert "the tool read" in site.notices and "the command /help" in site.notices
+    assert "the tool read" in site.notices and "/sample:help" in site.notices
 
 
 async def test_a_gate_speaks_at_most_its_rounds_in_each_run(site):

@@ -1,10 +1,10 @@
 """The table of built-in commands, and the commands that users and plugins add."""
 
 from acp_agent.extensions.commands import CustomCommand
-from acp_agent.extensions.instructions import init_prompt
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.plugins.plugin import HostedCommand
+from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands import changes, export, session_commands
 from acp_agent.session.commands.registry import CommandContext, SlashCommand, SlashCommands
 from acp_agent.session.inbox import Prompt
@@ -15,39 +15,17 @@ def builtin_commands(context: CommandContext, planner: Planner) -> SlashCommands
     async def plan(context: CommandContext, prompt: Prompt, text: str) -> str | Outcome:
         return await planner.command(prompt, text)
 
-    table = (
-        SlashCommand("status", "Show the model, mode, context and cost", session_commands.status),
-        SlashCommand(
-            "plan", "Explore, plan, implement and review", plan, hint="[--confirm] request", names_mentions=True
-        ),
-        SlashCommand("undo", "Take back the last prompt's changes", changes.undo, hint="force | skip"),
-        SlashCommand("redo", "Take back the last undo", changes.redo),
-        SlashCommand("diff", "Show the last prompt's changes", changes.diff, hint="all"),
-        SlashCommand(
-            "code-review", "Review the uncommitted changes", session_commands.code_review, hint="what to look for"
-        ),
-        SlashCommand(
-            "goal", "Set a condition that must hold before the agent stops", session_commands.goal, hint="text | clear"
-        ),
-        SlashCommand(
-            "compress", "Summarize the conversation to free context", session_commands.compress, hint="what to keep"
-        ),
-        SlashCommand("compact", "The same as /compress", session_commands.compress, hint="what to keep"),
-        SlashCommand(
-            "permissions", "List or revoke what is always allowed", session_commands.permissions, hint="revoke N | all"
-        ),
-        SlashCommand("init", "Draft an AGENTS.md for this project", _init, reaches_model=True),
-        SlashCommand("rename", "Give this session a title", session_commands.rename, hint="title"),
-        SlashCommand("export", "Save this session as Markdown", export.export, hint="file"),
-    )
     commands = SlashCommands(context)
-    commands.add(*(each for each in table if each.name != "plan" or context.session.settings.plan.enabled))
+    if context.session.settings.plan.enabled:
+        description, hint = "Explore, plan, implement and review", "[--confirm] request"
+        commands.add(SlashCommand("plan", description, plan, hint=hint, names_mentions=True))
+    commands.add(*_COMMANDS)
     return commands
 
 
 def custom_command(custom: CustomCommand) -> SlashCommand:
     async def perform(context: CommandContext, prompt: Prompt, text: str) -> Outcome:
-        return await context.chat(prompt, custom.expand(text))
+        return await context.chat(prompt, custom.expand(text), run_commands=True)
 
     return SlashCommand(
         custom.name, custom.description, perform, hint=custom.hint or "", reaches_model=True, names_mentions=True
@@ -68,4 +46,32 @@ def plugin_command(command: HostedCommand) -> SlashCommand:
 
 
 async def _init(context: CommandContext, prompt: Prompt, text: str) -> Outcome:
-    return await context.chat(prompt, init_prompt(text))
+    return await context.chat(prompt, f"{prompt_text('extensions/init')}\n\n{text}".strip())
+
+
+_COMMANDS = (
+    SlashCommand("status", "Show the model, mode, context and cost", session_commands.status),
+    SlashCommand("undo", "Take back the last prompt's changes", changes.undo, hint="force | skip"),
+    SlashCommand("redo", "Take back the last undo", changes.redo),
+    SlashCommand("diff", "Show the last prompt's changes", changes.diff, hint="all"),
+    SlashCommand(
+        "code-review",
+        "Review the uncommitted changes, a commit, a range or a branch",
+        session_commands.code_review,
+        hint="[revision] what to look for",
+    ),
+    SlashCommand(
+        "goal", "Set a condition that must hold before the agent stops", session_commands.goal, hint="text | clear"
+    ),
+    SlashCommand(
+        "compress", "Summarize the conversation to free context", session_commands.compress, hint="what to keep"
+    ),
+    SlashCommand("compact", "The same as /compress", session_commands.compress, hint="what to keep"),
+    SlashCommand(
+        "permissions", "List or revoke what is always allowed", session_commands.permissions, hint="revoke N | all"
+    ),
+    SlashCommand("init", "Draft an AGENTS.md for this project", _init, reaches_model=True),
+    SlashCommand("rename", "Give this session a title", session_commands.rename, hint="title"),
+    SlashCommand("export", "Save this session as Markdown", export.export, hint="file"),
+)
+BUILT_IN_COMMANDS = ("help", "plan", *(command.name for command in _COMMANDS))

@@ -1,15 +1,9 @@
 """Commands about the session itself."""
 
-from acp_agent.gates.judge import JudgeError
 from acp_agent.loop.events import Compaction, LoopEvent
-from acp_agent.loop.proposals import FileChange
 from acp_agent.permissions.grants import GrantsError
 from acp_agent.session.commands.registry import CommandContext
 from acp_agent.session.inbox import Prompt
-from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.uncommitted import uncommitted_changes
-
-NO_JUDGE = 'A goal needs a judge. Set `critic_model = "provider/model"` in config.toml, and start a new session.'
 
 
 async def status(context: CommandContext, prompt: Prompt, text: str) -> str:
@@ -31,21 +25,13 @@ async def goal(context: CommandContext, prompt: Prompt, text: str) -> str:
     if not text:
         current = context.conversation.state.goal
         return f"The goal: {current}" if current else "There is no goal. Set one with `/goal TEXT`."
-    if text != "clear" and not context.models.judge:
-        return NO_JUDGE
     context.conversation.set_goal(None if text == "clear" else text)
     return "The goal is cleared." if text == "clear" else "The goal is set. It is checked whenever the agent stops."
 
 
 async def code_review(context: CommandContext, prompt: Prompt, text: str) -> str:
-    workspace = context.workspace
-    try:
-        changes = [
-            FileChange(*each) for each in await uncommitted_changes(workspace.roots.cwd, workspace.keyless_environ)
-        ]
-        return (await context.reviewer.review(changes, text or "Review the uncommitted changes.")).report
-    except (CheckpointError, JudgeError) as error:
-        return f"Cannot review the changes: {str(error).rstrip('.')}."
+    await context.prepare()
+    return await context.reviewer.review_on_request(text)
 
 
 async def compress(context: CommandContext, prompt: Prompt, text: str) -> str:

@@ -20,7 +20,7 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.models import Models
 from acp_agent.session.state import Plan
-from acp_agent.session.subagents import SubagentReport, Subagents, SubagentTask
+from acp_agent.session.subagents import READ_TOOLS, SubagentReport, Subagents, SubagentTask
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.ask_user import NotAsked, Question
@@ -30,6 +30,8 @@ MAX_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
 MAX_UNCLEAR_ANSWER = 4000
 WHAT_TO_CHANGE = "What should change in the plan?"
 
+_PLANNERS_TOOLS = READ_TOOLS | {"ask_user"}
+_REVIEWERS_TOOLS = READ_TOOLS | {"job"}
 _ANSWER_TITLES: dict[PlanAnswer, str] = {
     "approve": "Plan approved",
     "edit": "Plan to be changed",
@@ -87,7 +89,9 @@ class Phases:
         if plan.text:
             text += "\n\n" + prompt("plan/revise", plan=plan.text, wishes="\n\n".join(plan.wishes))
         message = await self._with_attachments(plan, text)
-        task = SubagentTask("Plan again" if plan.text else "Plan", prompt("plan/planner"), message)
+        task = SubagentTask(
+            "Plan again" if plan.text else "Plan", prompt("plan/planner"), message, offers=_PLANNERS_TOOLS.__contains__
+        )
         return _answer(await self.subagents.run_on_card(task, _plan_result), "The planner")
 
     async def ask_approval(self) -> tuple[PlanAnswer, str]:
@@ -119,7 +123,9 @@ class Phases:
         """Anything but a clear DONE has not passed."""
         text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=await self._as_diff(changes))
         title, message = "Review again" if plan.cycles else "Review", await self._with_attachments(plan, text)
-        task = SubagentTask(title, prompt("plan/reviewer"), message, restriction="no-edits")
+        task = SubagentTask(
+            title, prompt("plan/reviewer"), message, restriction="no-edits", offers=_REVIEWERS_TOOLS.__contains__
+        )
         report = await self.subagents.run_on_card(task, _review_result)
         if report.outcome == Success("rejected") or isinstance(report.outcome, Failed):
             raise Halted(report.outcome)

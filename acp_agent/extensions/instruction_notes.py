@@ -1,0 +1,122 @@
+"""Gives the model the instructions that its system prompt lacks: those for a path, and those that have changed."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import anyio
+
+from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.instructions import InstructionFile, Instructions, read_folder
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Message, Note, ToolMessage
+from acp_agent.loop.state import Context, Run
+from acp_agent.prompts import prompt
+from acp_agent.workspace.bash.parser import parse
+from acp_agent.workspace.roots import Roots
+
+_TAG = "instructions"
+_SECTION = re.compile(r'^<instructions file="(.*?)">\n(.*?)\n</instructions>$', re.DOTALL | re.MULTILINE)
+_LIKE_A_PATH = r"(?=.*/)\S{1,500}"
+# The instructions in these are addressed to another project's contributors.
+_DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "vendor", ".venv", ".git"})
+
+
+class InstructionNotes(Hooks):
+    """The context itself is the record of what the model has.
+
+    So a reload repeats nothing, and a note that compaction or a rewind removed comes again.
+    """
+
+    def __init__(self, current: Instructions, folders: ExtensionFolders, roots: Roots) -> None:
+        self._current = current
+        self._folders = folders
+        self._roots = roots
+        self._history: list[Message] | None = None
+        self._seen: set[Path] = set()  # paths that need no second look in this history
+        self._by_folder: dict[Path, list[InstructionFile]] = {folder: [] for folder in folders.project_folders()}
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        if run.finishing:
+            return ()
+        notes = []
+        if self._history is not run.context.messages:
+            self._history, self._seen = run.context.messages, set()
+            notes = self._changes(run.context)
+        results = run.last_turn.results if run.last_turn else ()
+        paths = [path for result in results for path in _worked_on(result, self._roots.cwd) if path not in self._seen]
+        self._seen.update(paths)
+        problems: list[str] = []
+        places = {folder: root for path in paths for folder, root in self._way_to(path)}
+        for folder in places.keys() - self._by_folder.keys():
+            place = self._folders.place(folder, places[folder])
+            self._by_folder[folder] = await anyio.to_thread.run_sync(read_folder, place, problems)
+        candidates = [*self._current.scoped, *(file for folder in places for file in self._by_folder[folder])]
+        due = [file for file in candidates if any(map(file.applies_to, paths))]
+        return [*notes, *self._new(due, run.context), *self._unreported(problems, run.context)]
+
+    def _changes(self, context: Context) -> list[Note]:
+        given, notes = _given(context), []
+        for file in self._current.general:
+            if given.get(str(file.path)) != file.text:
+                text = prompt("extensions/changed_instructions", file=file.section)
+                notes.append(Note(_TAG, text, summary=f"Following the new text of {self._roots.display(file.path)}."))
+        current = {str(file.path) for file in self._current.general}
+        for path, _ in _SECTION.findall(context.system):
+            if given[path] and path not in current:
+                section = InstructionFile(Path(path), "", Path()).section
+                summary = f"No longer following {self._roots.display(path)}."
+                notes.append(Note(_TAG, prompt("extensions/removed_instructions", file=section), summary=summary))
+        return notes
+
+    def _new(self, files: Sequence[InstructionFile], context: Context) -> Iterator[Note]:
+        given = set(_given(context).values()) if files else set()
+        for file in files:
+            if file.text not in given:
+                given.add(file.text)
+                scope = ", ".join(file.patterns) or f"{self._roots.display(file.folder)}/"
+                text = prompt("extensions/folder_instructions", scope=scope, file=file.section)
+                yield Note(_TAG, text, summary=f"Following {self._roots.display(file.path)}")
+
+    def _unreported(self, problems: Sequence[str], context: Context) -> list[Note]:
+        reported = {each.summary for each in context.messages if isinstance(each, Note)} if problems else set()
+        return [Note(_TAG, problem, summary=problem) for problem in problems if problem not in reported]
+
+    def _way_to(self, path: Path) -> Iterator[tuple[Path, Path]]:
+        """Each folder from the root that holds the path down to the path itself, with that root."""
+        root = next((root for root in (self._folders.root, *self._roots.all) if path.is_relative_to(root)), None)
+        if root is None:
+            return
+        parts = path.relative_to(root).parts
+        for depth in range(len(parts) + 1):
+            folder = root.joinpath(*parts[:depth])
+            is_dependency = folder.name in _DEPENDENCY_FOLDERS and not self._folders.cwd.is_relative_to(folder)
+            if is_dependency or not os.path.isdir(folder):
+                return
+            yield folder, root
+
+
+def _given(context: Context) -> dict[str, str]:
+    """The latest text that the model has of each file."""
+    texts = (context.system, *(each.text for each in context.messages if isinstance(each, Note) and each.tag == _TAG))
+    return {path: text for each in texts for path, text in _SECTION.findall(each)}
+
+
+def _worked_on(message: ToolMessage, cwd: Path) -> list[Path]:
+    proposal = message.proposal
+    if proposal is None or message.result.status not in ("ok", "error", "timeout"):
+        return []
+    if proposal.command:
+        return [folder := Path(proposal.cwd or cwd), *_named_in(proposal.command, folder)]
+    return [Path(each.path) for each in proposal.locations] + [Path(each.path) for each in proposal.changes]
+
+
+def _named_in(line: str, folder: Path) -> Iterator[Path]:
+    """The folders that a command line enters, and its arguments that look like paths."""
+    for command in parse(line).commands if "/" in line or "cd " in line else ():
+        words = [word.text for word in command.words[1:] if word.is_literal]
+        if command.argv[:1] == ("cd",) and words:
+            yield (folder := Path(os.path.normpath(folder / words[-1])))
+        else:
+            yield from (Path(os.path.normpath(folder / word)) for word in words if re.fullmatch(_LIKE_A_PATH, word))
