@@ -11,11 +11,12 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from acp_agent.guards.repair.names import intended_argument, normalize
+from acp_agent.guards.repair.names import intended_argument
 from acp_agent.guards.repair.sloppy_json import read_json, read_number
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.loop.validation import LABEL, schema_errors, unknown_keys
+from acp_agent.tool_names import normalize
 
 MAX_PASSES = 6  # one fix may reveal the next, such as numbers as strings inside an array as a string
 

@@ -1,27 +1,11 @@
-"""What other agents call our tools and their arguments."""
+"""Works out which tool or argument a model means by another agent's name for it."""
 
 import re
 from collections.abc import Collection, Sequence
 
 from acp_agent.loop.tools import Tool
 from acp_agent.loop.validation import find_tool
-
-_TOOL_ALIASES = {
-    "read": "read_file view view_file open_file cat file_read read_text_file",
-    "write": "write_file create_file write_to_file file_write write_text_file save_file",
-    "edit": "edit_file str_replace replace search_replace multi_edit replace_in_file replace_string_in_file",
-    "apply_patch": "patch apply_diff",
-    "bash": "shell sh terminal exec execute run run_command run_shell_command run_terminal_cmd run_in_terminal "
-    "execute_command execute_bash exec_command shell_command",
-    "grep": "search rg ripgrep grep_search grep_files search_files search_file_content",
-    "find_files": "glob find file_search glob_file_search find_by_name",
-    "list_dir": "ls list list_directory list_files list_folder",
-    "todo_write": "todo todos write_todos update_todos update_todo_list update_plan",
-    "job": "bash_output",
-    "web_fetch": "fetch fetch_url read_url",
-    "task": "agent subagent",
-    "ask_user": "ask_user_question ask_followup_question",
-}
+from acp_agent.tool_names import built_in_name, normalize
 
 # The names in a row mean the same, so a row works whichever of them a tool uses.
 _ARGUMENT_SYNONYMS = (
@@ -55,18 +39,13 @@ _ARGUMENT_SYNONYMS = (
 _AFFIXES = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|<\|.*|\(\)$")
 
 
-def normalize(name: str) -> str:
-    """The name without its case and separators."""
-    return re.sub(r"[\W_]", "", name).lower()
-
-
 def intended_tool(name: str, tools: Sequence[Tool]) -> Tool | None:
     """The tool that this name surely means. A name that is only similar is suggested, never run."""
     if tool := find_tool(tools, name):
         return tool
     wanted = normalize(_AFFIXES.sub("", name.strip()))
     matches = [tool for tool in tools if normalize(tool.name) == wanted] or [
-        tool for tool in tools if wanted in _normalized_names(_TOOL_ALIASES.get(tool.name, ""))
+        tool for tool in tools if tool.name == built_in_name(wanted)
     ]
     return matches[0] if len(matches) == 1 else None
 
