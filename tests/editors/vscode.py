@@ -1,4 +1,4 @@
-"""VS Code, as code-server in a headless Chromium, with the ACP Client extension."""
+"""VS Code, as code-server in a headless Chromium, and our extension in it."""
 
 import json
 import shutil
@@ -8,79 +8,118 @@ from pathlib import Path
 
 from tests.editors.stage import PATIENCE_SECONDS, put, require, wait_until
 
+# VS Code's name for each kind of theme, and the browser's setting that selects it.
+_THEMES = {"light": ("light", "none"), "high-contrast": ("dark", "active"), "dark": ("dark", "none")}
 _PORT = 8080  # free, since the check has a network of its own
 _QUIET = {
     "telemetry.telemetryLevel": "off",
     "update.mode": "none",
     "extensions.autoCheckUpdates": False,
     "extensions.autoUpdate": False,
+    "extensions.ignoreRecommendations": True,
     "workbench.startupEditor": "none",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "window.autoDetectColorScheme": True,
+    "security.workspace.trust.startupPrompt": "never",
     "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "terminal.integrated.gpuAcceleration": "off",  # so that its text is in the page
     "files.autoSave": "off",
 }
 
 
-class VsCode:
-    def __init__(self, stage, program, extension, browser):
+class CodeServer:
+    def __init__(self, stage, program, browser):
         require(program)
-        self._stage, self._program = stage, Path(shutil.which(program)).absolute()
-        self._data, self._extensions = stage.folder / "vscode", stage.folder / "extensions"
-        self.settings = json.loads(stage.snippet("vscode.json")) | _QUIET
-        self._extensions.mkdir()
-        (self._extensions / extension.name).symlink_to(extension)
-        self.page = browser.new_page(viewport={"width": 1440, "height": 900})
+        self.stage, self._program = stage, Path(shutil.which(program)).absolute()
+        self._data, self.extensions = stage.folder / "vscode", stage.folder / "extensions"
+        self.settings = dict(_QUIET)
+        self.extensions.mkdir()
+        self.page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme="dark")
         self.page.set_default_timeout(PATIENCE_SECONDS * 1000)
 
-    def open(self):
+    def run(self, *arguments):
+        folders = ["--user-data-dir", self._data, "--extensions-dir", self.extensions]
+        path = f"{self._program.parent}:{self.stage.environ['PATH']}"  # its own node comes first
+        return self.stage.start([self._program, *folders, *arguments], {"PATH": path})
+
+    def open(self, *flags, workspace=None):
         put(self._data / "User" / "settings.json", json.dumps(self.settings))
-        flags = ["--disable-telemetry", "--disable-update-check", "--disable-workspace-trust", "--auth", "none"]
-        folders = ["--user-data-dir", self._data, "--extensions-dir", self._extensions]
-        path = f"{self._program.parent}:{self._stage.environ['PATH']}"  # its own node comes first
-        self._stage.start([self._program, *flags, *folders, "--bind-addr", f"127.0.0.1:{_PORT}"], {"PATH": path})
+        quiet = ["--disable-telemetry", "--disable-update-check", "--auth", "none"]
+        self.run(*quiet, *flags, "--bind-addr", f"127.0.0.1:{_PORT}")
         wait_until(_is_listening, "code-server")
-        self.page.goto(f"http://localhost:{_PORT}/?folder={self._stage.project}")
+        place = f"workspace={workspace}" if workspace else f"folder={self.stage.project}"
+        self.page.goto(f"http://localhost:{_PORT}/?{place}")
+
+    def show_view(self):
         self.page.locator(".activitybar [aria-label^='ACP']").first.click()
-
-    def connect(self):
-        (name,) = self.settings["acp.agents"]
-        self.chat.locator("#welcomeConnectAgent").click()
-        self.pick(name)
-        self.chat.locator("#bannerAgent", has_text="Agent").wait_for()
-
-    def open_file(self, name):
-        self.page.locator(".command-center").click()
-        self.page.locator(".quick-input-box input").fill(name)
-        self.pick(name)
-        self.page.locator(".tab.active", has_text=name).wait_for()
 
     @property
     def chat(self):
         return self.page.frame_locator("iframe.webview").frame_locator("#active-frame")
 
-    def prompt(self, text):
-        self.chat.locator("#sendStopBtn.send").wait_for()
-        self.chat.locator("#promptInput").fill(text)
-        self.chat.locator("#promptInput").press("Enter")
-
-    def stop(self):
-        self.chat.locator("#sendStopBtn.stop").click()
-
-    def see(self, text):
-        self.chat.locator("#messages", has_text=text).wait_for()
-
-    def see_diff(self, old, new):
-        for side, text in {"original": old, "modified": new}.items():
-            self.page.locator(f".monaco-diff-editor .editor.{side}", has_text=text).wait_for(state="attached")
-
-    @property
-    def question(self):
-        """The title of the permission request that is on the screen."""
-        self.page.locator(".quick-input-title:visible", has_text="Permission").wait_for()
-        return self.page.locator(".quick-input-box input").get_attribute("placeholder")
-
     def pick(self, label):
         self.page.locator(".quick-input-list .monaco-list-row:visible", has_text=label).first.click()
+
+    def go_to(self, query, label):
+        self.page.locator(".command-center-center").click()
+        self.page.locator(".quick-input-box input").fill(query)
+        self.pick(label)
+
+    def command(self, title):
+        self.go_to(f">{title}", title)
+
+    def open_file(self, name):
+        self.go_to(name, name)
+        self.page.locator(".tab.active", has_text=name).wait_for()
+        self.page.locator(f".monaco-editor.focused[data-uri$='{name}']").wait_for()
+
+
+class Extension(CodeServer):
+    def __init__(self, stage, program, browser, vsix, screenshots=None):
+        super().__init__(stage, program, browser)
+        self._vsix, self._screenshots = vsix, screenshots
+
+    def install(self):
+        assert self.run("--install-extension", self._vsix).wait() == 0, "the extension could not be installed"
+
+    @property
+    def box(self):
+        return self.chat.get_by_label("Message", exact=True)
+
+    def prompt(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def see(self, text, where="main"):
+        self.chat.locator(where, has_text=text).last.wait_for()
+
+    def press(self, name):
+        """A button in the chat."""
+        self.chat.get_by_role("button", name=name, exact=True).last.click()
+
+    def wait_until_idle(self):
+        self.chat.locator("button.stop").wait_for(state="hidden")
+
+    def lens(self, title):
+        return self.page.locator(".codelens-decoration a:visible", has_text=title)
+
+    def see_count(self, text):
+        """What the status bar says is pending; None for nothing."""
+        item = self.page.locator(".statusbar-item[id$='acpAgent.changes']")
+        item.filter(has_text=text).wait_for() if text else item.wait_for(state="hidden")
+
+    def see_in_file(self, text):
+        self.page.locator(".editor-instance .view-lines", has_text=text).first.wait_for()
+
+    def screenshot(self, name):
+        if not self._screenshots:
+            return
+        for theme, (scheme, forced) in _THEMES.items():
+            self.page.emulate_media(color_scheme=scheme, forced_colors=forced)
+            self.chat.locator(f"body.vscode-{theme}").wait_for(state="attached")
+            self.page.wait_for_timeout(500)  # for the editor to paint
+            self.page.screenshot(path=self._screenshots / f"{name}-{theme}.png")
 
 
 def _is_listening():

@@ -1,0 +1,98 @@
+/** Turns the protocol's content into what the webview draws. */
+
+import type * as acp from "@agentclientprotocol/sdk/unstable";
+
+import { diff, splitLines } from "../diff";
+import type { Chip, Choice, DiffRow, Field, Part } from "./messages";
+
+const CONTEXT_LINES = 2;
+/** More would slow the chat down. The rest is a click away, in the diff view. */
+const MAX_DIFF_ROWS = 400;
+
+export function diffsIn(content: readonly acp.ToolCallContent[]): acp.Diff[] {
+  return content.filter((each) => each.type === "diff");
+}
+
+export function partsOf(content: readonly acp.ToolCallContent[]): Part[] {
+  return content.flatMap((each): Part[] => {
+    if (each.type === "diff") return [diffPart(each)];
+    if (each.type !== "content") return [];
+    if (each.content.type === "image") return [{ type: "image", source: imageSource(each.content) }];
+    return [{ type: "markdown", text: textOf(each.content) }];
+  });
+}
+
+export function textOf(block: acp.ContentBlock): string {
+  return block.type === "text" ? block.text : `[${chipOf(block).label}]`;
+}
+
+export function chipOf(block: Exclude<acp.ContentBlock, { type: "text" }>): Chip {
+  switch (block.type) {
+    case "image":
+      return { label: "Image", icon: "file-media", image: imageSource(block) };
+    case "audio":
+      return { label: "Audio", icon: "unmute" };
+    case "resource_link":
+      return { label: block.name, icon: block.name.endsWith("/") ? "folder" : "file" };
+    case "resource": {
+      const name = block.resource.uri.split("/").at(-1) ?? "";
+      return { label: decoded(name).replace(/#L(\d+)/, ":$1"), icon: "selection" };
+    }
+  }
+}
+
+/** The fields of a form, in the few shapes that the protocol allows. */
+export function fieldsOf({ properties = {}, required }: acp.ElicitationSchema): Field[] {
+  interface Choices {
+    enum?: string[] | null;
+    oneOf?: acp.EnumOption[] | null;
+    anyOf?: acp.EnumOption[] | null;
+  }
+  return Object.entries(properties).map(([name, property]) => {
+    const { type, title, items } = property as { type: string; title?: string | null; items?: Choices };
+    const source = items ?? (property as Choices);
+    const choices: Choice[] =
+      source.enum?.map((value) => ({ value, label: value })) ??
+      (source.oneOf ?? source.anyOf ?? []).map((option) => ({ value: option.const, label: option.title }));
+    const scalar = type === "number" || type === "integer" || type === "boolean" ? type : "text";
+    const shape = type === "array" ? "many" : choices.length ? "one" : scalar;
+    return { name, label: title ?? name, type: shape, required: required?.includes(name) ?? false, choices };
+  });
+}
+
+function imageSource({ mimeType, data }: acp.ImageContent): string {
+  return `data:${mimeType};base64,${data}`;
+}
+
+function decoded(name: string): string {
+  try {
+    return decodeURIComponent(name);
+  } catch {
+    return name; // some editors encode nothing
+  }
+}
+
+function diffPart({ path, oldText, newText }: acp.Diff): Part {
+  const lines = (text?: string | null) => (text ? splitLines(text.replaceAll("\r\n", "\n")) : [""]);
+  const [before, after] = [lines(oldText), lines(newText)];
+  const rows: DiffRow[] = [];
+  const show = (kind: DiffRow["kind"], source: string[], start: number, end: number) => {
+    const isAtEnd = kind === "same" && end >= source.length && !source.at(-1); // what follows the last line break
+    for (const text of source.slice(start, isAtEnd ? -1 : end)) rows.push({ kind, text });
+  };
+  const changes = diff(before, after);
+  let shown = 0;
+  changes.forEach((change, index) => {
+    const start = Math.max(shown, change.oldStart - CONTEXT_LINES);
+    if (index > 0 && start > shown) rows.push({ kind: "gap", text: "" });
+    show("same", before, start, change.oldStart);
+    if (oldText) show("removed", before, change.oldStart, change.oldEnd);
+    if (newText) show("added", after, change.newStart, change.newEnd);
+    shown = Math.min(change.oldEnd + CONTEXT_LINES, changes[index + 1]?.oldStart ?? before.length);
+    show("same", before, change.oldEnd, shown);
+  });
+  const count = (kind: DiffRow["kind"]) => rows.filter((row) => row.kind === kind).length;
+  const rowsLeftOut = Math.max(0, rows.length - MAX_DIFF_ROWS);
+  const counts = { added: count("added"), removed: count("removed") };
+  return { type: "diff", path, ...counts, rows: rows.slice(0, MAX_DIFF_ROWS), rowsLeftOut };
+}

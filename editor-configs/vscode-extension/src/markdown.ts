@@ -1,0 +1,119 @@
+/**
+ * Markdown to HTML, for text that nobody vouches for. Raw HTML stays text, images become links, and a link is live only
+ * if it goes to the web or to a file. The result is split into blocks, so that a growing reply redraws only its last.
+ */
+
+import highlighter from "highlight.js/lib/common";
+import MarkdownIt, { type Token } from "markdown-it";
+
+export interface Block {
+  /** Equal sources give equal HTML. */
+  source: string;
+  html(): string;
+}
+
+/** Highlighting costs about a millisecond for each 1,000 characters, and an unfinished block pays at every update. */
+const MAX_HIGHLIGHTED = { finished: 12_000, unfinished: 3000 };
+const WEB = /^(https?:\/\/|mailto:)/i;
+const PATH = String.raw`(?:[A-Za-z]:[\\/])?[\p{L}\p{N}_@~./\\-]{1,300}\.[A-Za-z][A-Za-z0-9]{0,9}`;
+const LINE = String.raw`(?::|#L)(\d+)(?:[:-]L?\d+)?`;
+const PLACE_IN_TEXT = new RegExp(String.raw`(?<![\p{L}\p{N}_@~./\\:-])(${PATH})${LINE}`, "gu");
+const PLACE_IN_CODE = new RegExp(`^(${PATH})(?:${LINE})?$`, "u");
+const PLACE_IN_LINK = new RegExp(`^(?:file://)?((?:[A-Za-z]:)?[^:#]+)(?:${LINE})?$`);
+
+const markdown = new MarkdownIt({ html: false, linkify: true });
+markdown.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or setup.py would be a site in Paraguay
+markdown.validateLink = (address) => WEB.test(address) || PLACE_IN_LINK.test(address);
+// Models write __init__.py outside backticks too, where Markdown would make it a bold "init".
+markdown.inline.ruler.before("emphasis", "underscored_name", (state, silent) => {
+  const name = /^__[a-z]+__(?=\.\w)/.exec(state.src.slice(state.pos, state.pos + 40))?.[0];
+  if (!name) return false;
+  if (!silent) state.pending += name;
+  state.pos += name.length;
+  return true;
+});
+const escape = (text: string) => markdown.utils.escapeHtml(text);
+
+type Rule = (token: Token, isInLink: boolean) => string;
+
+const RULES: Record<string, Rule> = {
+  text: ({ content }, isInLink) => (isInLink ? escape(content) : withFileLinks(content)),
+  code_inline({ content }, isInLink) {
+    const [, path, line] = (!isInLink && PLACE_IN_CODE.exec(content)) || [];
+    const code = `<code>${escape(content)}</code>`;
+    // Without a line or a folder, `os.path` would look like a file too.
+    return path && (line || path.includes("/")) ? `${fileLink(path, line)}${code}</a>` : code;
+  },
+  link_open: (token) => link(String(token.attrGet("href"))),
+  image(token, isInLink) {
+    const label = escape(token.content || "image");
+    return isInLink ? label : `${link(String(token.attrGet("src")))}${label}</a>`;
+  },
+  fence: codeBlock,
+  code_block: codeBlock,
+  th_open: cell,
+  td_open: cell,
+};
+
+for (const [type, rule] of Object.entries(RULES)) {
+  markdown.renderer.rules[type] = (tokens, index) => {
+    const token = tokens[index];
+    const lastLink = tokens.findLast((each, at) => at < index && each.tag === "a");
+    return token ? rule(token, lastLink?.nesting === 1) : "";
+  };
+}
+
+export function blocksOf(text: string): Block[] {
+  const lines = text.split(/\r\n?|\n/);
+  const blocks: Block[] = [];
+  let group: Token[] = [];
+  for (const token of markdown.parse(text, {})) {
+    group.push(token);
+    if (token.type === "fence") token.meta = { isFinished: isFinished(token, lines) };
+    if (token.level > 0 || token.nesting === 1) continue;
+    const tokens = group;
+    const source = lines.slice(...(tokens[0]?.map ?? [])).join("\n");
+    blocks.push({ source, html: () => markdown.renderer.render(tokens, markdown.options, {}) });
+    group = [];
+  }
+  return blocks;
+}
+
+function isFinished(fence: Token, lines: string[]): boolean {
+  const end = fence.map?.[1] ?? 0;
+  return lines[end - 1]?.includes(fence.markup) ?? false;
+}
+
+function link(address: string): string {
+  if (WEB.test(address)) return `<a href="${escape(address)}" title="${escape(address)}">`;
+  const [, path = "", line] = PLACE_IN_LINK.exec(address) ?? [];
+  return fileLink(markdown.normalizeLinkText(path), line);
+}
+
+function fileLink(path: string, line = ""): string {
+  return `<a role="link" tabindex="0" data-path="${escape(path)}" data-line="${line}">`;
+}
+
+function withFileLinks(text: string): string {
+  let [html, done] = ["", 0];
+  for (const { 0: whole, 1: path = "", 2: line, index } of text.matchAll(PLACE_IN_TEXT)) {
+    html += `${escape(text.slice(done, index))}${fileLink(path, line)}${escape(whole)}</a>`;
+    done = index + whole.length;
+  }
+  return html + escape(text.slice(done));
+}
+
+function codeBlock({ info, content, meta }: Token): string {
+  const language = info.trim().split(/\s/)[0] ?? "";
+  const limit = meta?.isFinished ? MAX_HIGHLIGHTED.finished : MAX_HIGHLIGHTED.unfinished;
+  const code = content.replace(/\n$/, "");
+  const isHighlighted = code.length <= limit && highlighter.getLanguage(language);
+  const html = isHighlighted ? highlighter.highlight(code, { language }).value : withFileLinks(code);
+  const copy = '<button type="button" class="icon copy codicon codicon-copy" title="Copy" aria-label="Copy"></button>';
+  return `<div class="code"><pre><code>${html}</code></pre>${copy}</div>`;
+}
+
+/** The library aligns cells with a style attribute, which the content policy forbids. */
+function cell(token: Token): string {
+  return `<${token.tag} class="${/right|center/.exec(String(token.attrGet("style")))?.[0] ?? ""}">`;
+}

@@ -1,0 +1,221 @@
+/** The message box, with its attachments, pickers, usage and the Send and Stop buttons. */
+
+import type { Attachment, ChatState } from "../chat/messages";
+import { act, chip, element, fill, icon, iconButton, post, splitPath, vscode } from "./dom";
+import { Suggestions } from "./suggestions";
+
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MAX_IMAGE_BYTES = 20 * 1024 * 1024;
+const PICKER_ICONS: Record<string, string> = { mode: "shield", model: "sparkle", thought_level: "lightbulb" };
+
+interface Draft {
+  text: string;
+  attachments: Attachment[];
+}
+
+export interface History {
+  readonly prompts: string[];
+  follow(): void;
+}
+
+export class Composer {
+  private readonly input = element("textarea", { rows: 2, ariaLabel: "Message" });
+  private readonly suggestions = new Suggestions(this.input);
+  private readonly chips = element("div", "chips");
+  private readonly pickers = element("div", "pickers");
+  private readonly usage = element("span", "usage");
+  private readonly stop = iconButton("debug-stop", "Stop (Esc)", act("stop"));
+  private readonly submit = iconButton("send", "Send (Enter)", () => this.send());
+  private readonly mention = iconButton("mention", "Add a file, a folder or the problems", () => this.startMention());
+  readonly root = element(
+    "div",
+    "composer",
+    this.suggestions.root,
+    element(
+      "div",
+      "box",
+      this.chips,
+      this.input,
+      element("div", "row", this.mention, this.usage, this.stop, this.submit),
+    ),
+    this.pickers,
+  );
+  private attachments: Attachment[] = [];
+  private commands: ChatState["commands"] = [];
+  private shownPickers = "";
+  private recalled = -1; // which earlier prompt is in the box
+
+  constructor(private readonly history: History) {
+    const draft = vscode.getState() as Draft | undefined;
+    this.input.value = draft?.text ?? "";
+    this.setAttachments(draft?.attachments ?? []);
+    this.stop.classList.add("stop");
+    this.input.onkeydown = (event) => this.onKey(event);
+    this.input.onblur = () => this.suggestions.show([]);
+    this.input.oninput = () => {
+      this.recalled = -1;
+      this.saveDraft();
+      this.suggest();
+    };
+    this.input.onpaste = (event) => {
+      const { files = [], types = [] } = event.clipboardData ?? {};
+      // A copy from a spreadsheet holds both text and a picture of it.
+      if (files.length === 0 || types.includes("text/plain")) return;
+      event.preventDefault();
+      for (const file of files) this.attachImage(file);
+    };
+  }
+
+  focus(): void {
+    this.input.focus();
+  }
+
+  show({ isBusy, pickers, commands, usage }: ChatState): void {
+    this.commands = commands;
+    this.stop.hidden = !isBusy;
+    this.input.placeholder = isBusy ? "Steer the agent, or Esc to stop" : "Ask, @ for files, / for commands";
+    this.showUsage(usage);
+    if (this.shownPickers === JSON.stringify(pickers)) return;
+    this.shownPickers = JSON.stringify(pickers);
+    const buttons = pickers.map(({ id, name, category, current }) => {
+      const title = `${name}: ${current}`;
+      const onclick = () => post({ type: "pick", id });
+      const symbol = icon(PICKER_ICONS[category] ?? "settings");
+      return element(
+        "button",
+        { type: "button", title, ariaLabel: title, onclick },
+        symbol,
+        element("span", "label", current),
+      );
+    });
+    fill(this.pickers, ...buttons);
+  }
+
+  attach(attachments: Attachment[]): void {
+    const known = new Set(this.attachments.map((each) => JSON.stringify(each)));
+    this.setAttachments([...this.attachments, ...attachments.filter((each) => !known.has(JSON.stringify(each)))]);
+  }
+
+  showMentions(query: string, found: Attachment[]): void {
+    if (query !== this.mentionQuery) return;
+    const suggestions = found.map((attachment) => {
+      const [label, description] = splitPath(attachment.label);
+      const accept = () => {
+        this.replaceBeforeCaret(query.length, `${attachment.label} `);
+        this.attach([attachment]);
+      };
+      return { icon: attachment.icon, label, description, accept };
+    });
+    this.suggestions.show(suggestions);
+  }
+
+  private get mentionQuery(): string | undefined {
+    return /(?:^|\s)@([^\s@]*)$/.exec(this.input.value.slice(0, this.input.selectionStart))?.[1];
+  }
+
+  private onKey(event: KeyboardEvent): void {
+    if (event.isComposing) return;
+    if (this.suggestions.handle(event) || this.recall(event.key)) {
+      event.preventDefault();
+      event.stopPropagation();
+    } else if (event.key === "Enter" && !event.shiftKey) {
+      event.preventDefault();
+      this.send();
+    }
+  }
+
+  /** In an empty box, the arrows go through earlier prompts. */
+  private recall(key: string): boolean {
+    const step = key === "ArrowUp" ? 1 : key === "ArrowDown" ? -1 : 0;
+    if (!step || (this.input.value && this.recalled < 0)) return false;
+    const { prompts } = this.history;
+    this.recalled = Math.max(-1, Math.min(this.recalled + step, prompts.length - 1));
+    this.input.value = prompts[this.recalled] ?? "";
+    return true;
+  }
+
+  private send(): void {
+    const text = this.input.value.trim();
+    if (!text && this.attachments.length === 0) return;
+    post({ type: "send", text, attachments: this.attachments });
+    [this.input.value, this.recalled] = ["", -1];
+    this.setAttachments([]);
+    this.suggestions.show([]);
+    this.history.follow();
+    this.focus();
+  }
+
+  private suggest(): void {
+    const query = this.mentionQuery;
+    if (query !== undefined) post({ type: "findMentions", query });
+    const typed = /^\/(\S*)$/.exec(this.input.value)?.[1];
+    const matching = typed === undefined ? [] : this.commands.filter(({ name }) => name.includes(typed));
+    const rank = (name: string) => Number(name === typed) + Number(name.startsWith(typed ?? ""));
+    const suggestions = matching
+      .sort((a, b) => rank(b.name) - rank(a.name))
+      .map(({ name, description, hint }) => ({
+        label: `/${name}`,
+        description: hint ? `${description} (${hint})` : description,
+        accept: (byEnter: boolean) => {
+          if (byEnter && name === typed) this.send();
+          else this.replaceBeforeCaret(this.input.selectionStart, `/${name} `);
+        },
+      }));
+    this.suggestions.show(suggestions);
+  }
+
+  private startMention(): void {
+    const before = this.input.value.slice(0, this.input.selectionStart);
+    this.replaceBeforeCaret(0, /\S$/.test(before) ? " @" : "@");
+  }
+
+  private replaceBeforeCaret(length: number, text: string): void {
+    const caret = this.input.selectionStart;
+    this.focus();
+    this.input.setRangeText(text, caret - length, caret, "end");
+    this.input.dispatchEvent(new Event("input"));
+  }
+
+  private attachImage(file: File): void {
+    if (!IMAGE_TYPES.includes(file.type) || file.size > MAX_IMAGE_BYTES) {
+      const text = `${file.name} was not attached. Paste a PNG, JPEG, GIF or WebP image of up to 20 MB, or use @.`;
+      post({ type: "error", text });
+      return;
+    }
+    const reader = new FileReader();
+    reader.onerror = () => post({ type: "error", text: `${file.name} could not be read.` });
+    reader.onload = () => {
+      const image = reader.result as string;
+      const data = image.slice(image.indexOf(",") + 1);
+      this.attach([{ type: "image", label: "Image", icon: "file-media", image, mimeType: file.type, data }]);
+    };
+    reader.readAsDataURL(file);
+  }
+
+  private setAttachments(attachments: Attachment[]): void {
+    this.attachments = attachments;
+    const chips = attachments.map((attachment) => {
+      const remove = () => {
+        this.setAttachments(attachments.filter((other) => other !== attachment));
+        this.focus();
+      };
+      return chip(attachment, iconButton("close", `Remove ${attachment.label}`, remove));
+    });
+    fill(this.chips, ...chips);
+    this.saveDraft();
+  }
+
+  /** Images are left out, because this runs at every key. */
+  private saveDraft(): void {
+    const attachments = this.attachments.filter(({ type }) => type !== "image");
+    vscode.setState({ text: this.input.value, attachments } satisfies Draft);
+  }
+
+  private showUsage(usage: ChatState["usage"]): void {
+    const { used = 0, size = 0, cost } = usage ?? {};
+    const price = cost?.amount.toLocaleString("en", { style: "currency", currency: cost.currency });
+    const share = size > 0 && `${Math.round((100 * used) / size)}% of context`;
+    this.usage.textContent = [share, price].filter(Boolean).join(" · ");
+    this.usage.title = usage ? `${used.toLocaleString("en")} of ${size.toLocaleString("en")} tokens` : "";
+  }
+}

@@ -1,0 +1,76 @@
+/** The pieces that messages, cards and requests are made of. */
+
+import type { Part } from "../chat/messages";
+import { blocksOf } from "../markdown";
+import { plural, withVisibleControls } from "../text";
+import { element, icon, lineCounts, post, splitPath } from "./dom";
+
+const TOOL_ICONS: Record<string, string> = {
+  read: "eye",
+  edit: "edit",
+  delete: "trash",
+  move: "arrow-right",
+  search: "search",
+  execute: "terminal",
+  think: "sparkle",
+  fetch: "globe",
+  switch_mode: "arrow-swap",
+};
+
+export class MarkdownView {
+  readonly root = element("div", "markdown");
+  private sources: string[] = [];
+
+  constructor(text = "") {
+    this.show(text);
+  }
+
+  /** Blocks that are as before are left alone, and so is a selection in them. */
+  show(text: string): void {
+    const blocks = blocksOf(text);
+    blocks.forEach((block, index) => {
+      if (this.sources[index] === block.source) return;
+      const holder = this.root.children[index] ?? this.root.appendChild(element("div", "block"));
+      holder.innerHTML = block.html();
+    });
+    while (this.root.children.length > blocks.length) this.root.lastElementChild?.remove();
+    this.sources = blocks.map((block) => block.source);
+  }
+}
+
+export function toolIcon(kind: string): HTMLElement {
+  return icon(TOOL_ICONS[kind] ?? "tools");
+}
+
+/** The agent puts backticks around the words of a title that Markdown would mangle. Nothing else in it is markup. */
+export function titleText(title: string): string {
+  return withVisibleControls(title.replace(/`([^`]+)`/g, "$1"));
+}
+
+export function commandView(command: string): HTMLElement {
+  return element("pre", "command", withVisibleControls(command));
+}
+
+export function partView(part: Part, itemId: number): HTMLElement {
+  switch (part.type) {
+    case "markdown":
+      return new MarkdownView(part.text).root;
+    case "image":
+      return element("img", { src: part.source, alt: "An image from the tool" });
+    case "diff": {
+      const open = () => post({ type: "openDiff", id: itemId, path: part.path });
+      const heading = element(
+        "button",
+        { type: "button", className: "row", title: `Open the diff of ${part.path}`, onclick: open },
+        element("span", "label", splitPath(part.path)[0]),
+        lineCounts(part),
+        icon("diff"),
+      );
+      const rows = part.rows.map(({ kind, text }) => element("div", kind, withVisibleControls(text)));
+      const rest = `${plural(part.rowsLeftOut, "more line")}: open the whole diff`;
+      const more =
+        part.rowsLeftOut > 0 && element("button", { type: "button", className: "row more", onclick: open }, rest);
+      return element("div", "diff", heading, element("div", "rows", ...rows), more);
+    }
+  }
+}

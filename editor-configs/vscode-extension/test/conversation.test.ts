@@ -1,0 +1,113 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import type { SessionUpdate } from "@agentclientprotocol/sdk/unstable";
+
+import { fieldsOf, partsOf } from "../src/chat/content";
+import { Conversation } from "../src/chat/conversation";
+import { bestMatches } from "../src/chat/ranking";
+
+function started() {
+  const conversation = new Conversation(() => undefined);
+  conversation.id = "main";
+  const apply = (update: SessionUpdate, sessionId = "main") => conversation.apply({ sessionId, update });
+  const say = (text: string, messageId?: string, session?: string) =>
+    apply({ sessionUpdate: "agent_message_chunk", content: { type: "text", text }, messageId }, session);
+  const items = () => conversation.takePatches(true).flatMap((patch) => ("put" in patch ? [patch.put] : []));
+  const outline = () =>
+    items().map((item) => (item.kind === "tool" ? item.status : "text" in item ? item.text : item.kind));
+  return { conversation, apply, say, items, outline };
+}
+
+test("chunks join until a card or another message comes between", () => {
+  const { apply, say, outline } = started();
+  say("a", "1");
+  say("b", "1");
+  say("c", "2");
+  apply({ sessionUpdate: "tool_call", toolCallId: "t", title: "Read" });
+  say("d", "2");
+  apply({ sessionUpdate: "tool_call_update", toolCallId: "t", status: "completed" });
+  assert.deepEqual(outline(), ["ab", "c", "completed", "d"]);
+});
+
+test("only the new text is sent, however long the conversation is", () => {
+  const { conversation, say, items } = started();
+  say("a");
+  const id = items()[0]?.id;
+  say("b");
+  say("c");
+  assert.deepEqual(conversation.takePatches(), [{ extend: id, text: "bc" }]);
+  assert.deepEqual(conversation.takePatches(), []);
+});
+
+test("a message that steers does not split the reply", () => {
+  const { conversation, say, outline } = started();
+  say("```\na");
+  conversation.addPrompt([{ type: "text", text: "wait" }]);
+  say("\n```");
+  assert.deepEqual(outline(), ["```\na\n```", "wait"]);
+});
+
+test("a sub-agent's items are marked, and another session's are dropped", () => {
+  const { conversation, apply, say, items } = started();
+  apply({ sessionUpdate: "subagent_update", sessionId: "child" });
+  say("found", undefined, "child");
+  apply({ sessionUpdate: "usage_update", used: 1, size: 2 }, "child");
+  say("late", undefined, "closed");
+  assert.deepEqual(
+    items().map((item) => item.session),
+    ["child"],
+  );
+  assert.equal(conversation.usage, undefined);
+});
+
+test("the end of a prompt stops its cards and cancels its requests", async () => {
+  const { conversation, apply, outline } = started();
+  apply({ sessionUpdate: "tool_call", toolCallId: "t", title: "Run" });
+  const request = { sessionId: "main", toolCall: { toolCallId: "t" }, options: [] };
+  const answer = conversation.askPermission(request, new AbortController().signal);
+  assert.deepEqual(outline(), ["pending", "permission"]);
+  conversation.endPrompt();
+  assert.equal(await answer, undefined);
+  assert.deepEqual(outline(), ["cancelled"]);
+});
+
+test("a diff shows its changes with two lines around them", () => {
+  const rows = (oldText: string | null, newText: string) => {
+    const [part] = partsOf([{ type: "diff", path: "/a", oldText, newText }]);
+    assert.equal(part?.type, "diff");
+    return part.rows.map(({ kind, text }) => ({ same: "", added: "+", removed: "-", gap: "…" })[kind] + text).join(" ");
+  };
+  assert.equal(rows("a\nb\nc\nd\ne\nf\ng\n", "A\nb\nc\nd\ne\nf\nG\n"), "-a +A b c … e f -g +G");
+  assert.equal(rows(null, "new"), "+new");
+  assert.equal(rows("old\n", ""), "-old");
+});
+
+test("a form's schema becomes fields", () => {
+  const fields = fieldsOf({
+    properties: {
+      one: { type: "string", oneOf: [{ const: "a", title: "A" }] },
+      many: { type: "array", items: { type: "string", enum: ["b"] } },
+      count: { type: "integer" },
+    },
+    required: ["count"],
+  });
+  assert.deepEqual(
+    fields.map(({ type, required, choices }) => [type, required, choices[0]?.label]),
+    [
+      ["one", false, "A"],
+      ["many", false, "b"],
+      ["integer", true, undefined],
+    ],
+  );
+});
+
+test("a mention matches a name before a folder, and scattered letters last", () => {
+  const paths = ["c/a/r/t.py", "cart/view.py", "src/my_cart.py", "src/cart.py", "cart/", "other.py"];
+  assert.deepEqual(bestMatches(paths, "Cart", 9), [
+    "cart/",
+    "src/cart.py",
+    "src/my_cart.py",
+    "cart/view.py",
+    "c/a/r/t.py",
+  ]);
+});
