@@ -312,8 +312,7 @@ def _overrides(rule: Rule, risk: str) -> bool:
 
 
 def _is_allowed(step: CommandEffect, rules: Sequence[Rule]) -> bool:
-    spellings = ([word.text for word in (*command.assignments, *command.words)] for command in step.spellings)
-    return step.is_plain and any(rule.matches_command(words) for words in spellings for rule in rules)
+    return step.is_plain and any(rule.allows_command(each.all_words) for each in step.spellings for rule in rules)
 
 
 def _covers_call(rule: Rule, call: _Call) -> bool:
@@ -324,7 +323,7 @@ def _covers_call(rule: Rule, call: _Call) -> bool:
         return False
     if rule.subject is None or (call.category != "command" and any(map(rule.matches_host, call.hosts))):
         return True
-    return rule.matches_line(call.line) or any(rule.matches_command(each.argv) for each in call.effects.programs)
+    return rule.covers_line(call.line, call.effects.programs)
 
 
 def _covered_path(rule: Rule, call: _Call) -> Path | None:

@@ -89,7 +89,6 @@ _NO_PATHS = {
     "basename": _Syntax(),
     "dirname": _Syntax(),
     "tr": _Syntax("cds"),
-    "sleep": _Syntax(),
 }
 _LISTERS = {
     "ls": _Syntax("1AFRSacdfghilnoprstu", "", "all almost-all color human-readable group-directories-first"),

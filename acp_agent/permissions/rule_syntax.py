@@ -5,10 +5,10 @@ and where it is not, it becomes a guess that makes every call it may have meant 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
+from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name, normalize
 from acp_agent.workspace.search.globs import expand_braces
 
 _TOOL_AND_SUBJECT = re.compile(r"([\w.*?-]+)\s*(?:\((.*\S.*)\))?", re.DOTALL)
@@ -17,10 +17,18 @@ _LIST_ITEM = re.compile(r"""(?:\{[^{}]*\}|\([^()]*\)|"[^"]*"|'[^']*'|[^,])+""")
 _QUOTED = re.compile(r"""(["'`])((?:(?!\1).)+)\1|[“‘](.+)[”’]""")
 _ARGUMENT_NAME = re.compile(r"^(?:command|cmd|path|file_path|file|url|domain)\s*[:=]\s*(?=[^*\s])")
 _HOME_VARIABLE = re.compile(r"^(?:\$HOME|\$\{HOME\}|%USERPROFILE%)(?=[/\\]|$)")
-_REGULAR_EXPRESSION = re.compile(r"^\^|\$$|\\\.\w+$|\\[bsw][+*]?(?!\w)|\(\?|\.[*+]\S*\\|\w\.[*+]\w|\(\w+\|")
+_REGULAR_EXPRESSION = re.compile(
+    r"^\^|\$$|\\\.\w+$|\\[bsw][+*]?(?!\w)|\(\?|\.[*+]\S*\\|^[^*]*\w(?:\.[*+]\w[^*]*?)+$|\(\w+\|"
+)
 _NOT_A_GLOB = re.compile(r"^!|^\$\{?[A-Z]|^%\w+%|\||^\.\*[./]\w|\{[^}]*$|^[\"']|[\"']$")
 _BARE_COMMAND = re.compile(r"[\w./~-][\w./+*:-]*(?: [^()=]\S*)*")
 
+_DOWNLOAD_INTO_SHELL = re.compile(
+    r"(?:\*|\*?(?:curl|wget|echo|cat|base64)\b)[^|]*\|[ *]*(?:sudo )?(?:\w*sh|python)[^|]*"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+_NOTEBOOK_TOOLS = {"notebookedit": "edit", "notebookread": "read"}
 _PROGRAMS_TOO = ("sh", "exec", "cat", "ls", "find", "rg", "patch")  # other agents' tools, but far more often commands
 _WITHOUT_SUBJECT = ("job", "todo_write", "session_search", "task", "ask_user", "skill")
 # Other agents' tools that have no counterpart here, so that a rule for one has nothing to cover.
@@ -44,19 +52,33 @@ def read_allow_rule(text: str) -> list[RuleMeaning]:
     if not (found := _TOOL_AND_SUBJECT.fullmatch(text.strip())) or "\0" in text:
         raise ValueError(f'{text!r} is not a rule; write "TOOL" or "TOOL(SUBJECT)", as in "bash(git push)"')
     name, subject = found.groups()
-    if subject is None:  # a bare `sh` or `run` must not come to allow every command
-        return [RuleMeaning(_tool_called(name) if name[0].isupper() else name)]
-    return [RuleMeaning(_tool_called(name), each) for each in _without_braces(_unquoted(subject))]
+    if subject is None and normalize(name) in _NOTEBOOK_TOOLS:
+        return [RuleMeaning(_NOTEBOOK_TOOLS[normalize(name)], "*.ipynb")]
+    # A plain word such as `run` may be a plugin's tool, and its rule must not come to allow every command.
+    tool = name if name.islower() and name.isalpha() else _tool_called(name)
+    return [RuleMeaning(tool, each) for each in (_without_braces(_unquoted(subject)) if subject else [None])]
 
 
 def read_restricting_rule(text: str) -> list[RuleMeaning]:
-    rules = (rule for part in _BETWEEN_RULES.split(text.replace("\0", "")) for rule in split_list(part))
+    rules = (rule for part in _BETWEEN_RULES.split(_as_it_looks(text)) for rule in split_list(part))
     return list(dict.fromkeys(meaning for rule in rules for meaning in _read(_unquoted(rule))))
 
 
 def split_list(text: str) -> list[str]:
     """Splits at the commas that are outside brackets and quotes."""
     return [item.strip() for item in _LIST_ITEM.findall(text) if item.strip()]
+
+
+def is_pipe_into_shell(subject: str) -> bool:
+    """Such as `curl * | sh`, which means those commands together, and neither of them alone."""
+    return _DOWNLOAD_INTO_SHELL.fullmatch(subject) is not None
+
+
+def _as_it_looks(text: str) -> str:
+    """Text that was pasted from a web page or a terminal may hold no-break spaces and invisible characters."""
+    return "".join(
+        " " if each.isspace() else each for each in _COLOUR.sub("", text) if each.isprintable() or each.isspace()
+    )
 
 
 def _read(text: str) -> Iterator[RuleMeaning]:
@@ -68,21 +90,31 @@ def _read(text: str) -> Iterator[RuleMeaning]:
         return
     if name.lower().startswith("mcp"):
         yield from _read_mcp(name, subject)
+    elif subject is None and normalize(name) in _NOTEBOOK_TOOLS:
+        yield RuleMeaning(_NOTEBOOK_TOOLS[normalize(name)], "*.ipynb")
     elif subject is None and (name in _PROGRAMS_TOO or not _is_known(name)):
         yield RuleMeaning(name)
         if not _is_tool_pattern(name):
             yield from (replace(meaning, unless_tool=name) for meaning in _read_bare(name))
     elif subject is None:
-        yield from (RuleMeaning(name), RuleMeaning(_tool_called(name)))
+        yield from _under_both_names(name, None, [RuleMeaning(_tool_called(name))])
     elif _is_known(name) or _is_tool_pattern(name):
         # For other agents, a rule for `Write` covers every change to those paths.
-        yield from _read_subject("edit" if name in ("Write", "Delete") else _tool_called(name), subject)
+        tool = "edit" if name in ("Write", "Delete") else _tool_called(name)
+        yield from _under_both_names(name, _unquoted(subject), _read_subject(tool, subject))
     else:
         yield RuleMeaning(name, _unquoted(subject))
         near = _near_tool(name)
         problem = f"there is no tool `{name}`." + (f" Did you mean `{near}`?" if near else "")
         guesses = [*_read_subject(near or "*", subject), RuleMeaning("bash", f"{name} {_unquoted(subject)}")]
         yield from (replace(guess, problem=problem, is_guess=True, unless_tool=name) for guess in guesses)
+
+
+def _under_both_names(name: str, subject: str | None, meanings: Iterable[RuleMeaning]) -> Iterable[RuleMeaning]:
+    """Another agent's name for one of our tools, such as `search`, may also be the name of a plugin's tool."""
+    if not name.islower() or _tool_called(name) == name:
+        return meanings
+    return [*(replace(meaning, unless_tool=name) for meaning in meanings), RuleMeaning(name, subject)]
 
 
 def _read_irregular(text: str) -> Iterator[RuleMeaning]:
@@ -104,6 +136,8 @@ def _read_bare(text: str) -> Iterator[RuleMeaning]:
     elif near := _near_tool(text):
         yield RuleMeaning("bash", text)
         yield from _unreadable(near, f"there is no tool `{text}`. Did you mean `{near}`?")
+    elif re.fullmatch(r"(?:[A-Z][a-z]+){2,}", text):
+        yield RuleMeaning(text, None, "there is no such tool here, so it covers nothing.")
     else:
         problem = f"it names no tool, so it is taken as `bash({text})`. Write that, or `read({text})` for a path."
         yield from (replace(meaning, problem=problem) for meaning in _read_subject("bash", text))
@@ -147,7 +181,8 @@ def _read_commands(subject: str) -> Iterator[RuleMeaning]:
         if _REGULAR_EXPRESSION.search(item):
             yield from _unreadable("bash", "its subject is not the start of a command, such as `git push`.")
         # The last command of a list or a pipe is covered. The others may be meant as alternatives to it.
-        for other in re.split(r"\|\|?|;|&&", re.sub(r""""[^"]*"|'[^']*'""", "*", item))[:-1]:
+        unquoted = re.sub(r""""[^"]*"|'[^']*'|\\.""", "*", item)
+        for other in () if is_pipe_into_shell(item) else re.split(r"\|\|?|;|&&", unquoted)[:-1]:
             if re.match(r"\s*(?!cd\b)\w", other):
                 yield RuleMeaning("bash", other.strip(), "it holds several commands. Write a rule for each.", True)
 

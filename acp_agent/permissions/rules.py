@@ -5,15 +5,16 @@ An ask or deny rule matches loosely, so that it is hard to get around. An allow 
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from acp_agent.permissions.rule_syntax import RuleMeaning, read_allow_rule, read_restricting_rule
+from acp_agent.permissions.rule_syntax import RuleMeaning, is_pipe_into_shell, read_allow_rule, read_restricting_rule
 from acp_agent.permissions.wrappers import program_name
-from acp_agent.workspace.bash.parser import parse
+from acp_agent.workspace.bash.parser import SimpleCommand, parse
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots, real_path
 
@@ -50,18 +51,20 @@ class Rule:
         bases, glob = [self._normcase(base.parts) for base in self._bases], self._path_patterns[0][1]
         return any(_starts_with(name, glob) for name in names if not any(_is_below(name, base, ()) for base in bases))
 
-    def matches_command(self, argv: Sequence[str]) -> bool:
-        if self.subject is None:
-            return True
-        if self._allows:
-            return _has_prefix(argv, self._prefix)
-        # Other agents let `*` span words, as in `git * main`.
-        return _matches_loosely(argv, self._prefix) or fnmatchcase(" ".join(argv), self.subject)
+    def allows_command(self, argv: Sequence[str]) -> bool:
+        return self.subject is None or (len(self._commands) == 1 and _has_prefix(argv, self._commands[0].all_words))
 
-    def matches_line(self, line: str) -> bool:
-        """For a subject that is more than words, such as a redirect or a pipe."""
-        pattern = "".join((self.subject or "").removesuffix(":*").split())
-        return bool(set(pattern) & set("<>|&;(")) and fnmatchcase("".join(line.split()), f"*{pattern}*")
+    def covers_line(self, line: str, programs: Sequence[SimpleCommand]) -> bool:
+        """For an ask or deny rule with a subject. `programs` holds all that the line may run."""
+        subject = (self.subject or "").removesuffix(":*")
+        squeezed = "".join(subject.split())
+        if set(subject) & set("<>|&;(") and fnmatchcase("".join(line.split()), f"*{squeezed}*"):
+            return True
+        # Other agents let `*` span words, as in `git * main`.
+        if any(fnmatchcase(" ".join(program.argv), subject) for program in programs):
+            return True
+        found = (any(_matches_loosely(each.argv, wanted.argv) for each in programs) for wanted in self._required)
+        return bool(self._required) and all(found)
 
     @property
     def coverage(self) -> str:
@@ -70,9 +73,11 @@ class Rule:
         if self.subject is None:
             within = " in the project" if self._allows and tool.lower() in ("read", "edit") else ""
             return "every call" if tool == "*" else f"every call of {tool}{within}"
+        if tool == "bash" and self._allows:
+            return f"commands that start with `{self.subject}`" if len(self._commands) == 1 else "no command"
         if tool == "bash":
-            words = " ".join(self._prefix)
-            return f"commands {'that start with' if self._allows else 'like'} `{words}`" if words else "no command"
+            programs = " together with ".join(f"`{' '.join(command.argv)}`" for command in self._required)
+            return f"commands like {programs}" if programs else f"command lines that hold `{self.subject}`"
         if tool == "web_fetch":
             return f"fetching from {self.subject.removeprefix('domain:')}"
         verb = {"read": "reading" if self._allows else "reading or editing", "edit": "editing"}.get(tool, f"{tool} on")
@@ -80,13 +85,16 @@ class Rule:
         return f"{verb} {' or '.join(globs)}"
 
     @cached_property
-    def _prefix(self) -> tuple[str, ...]:
+    def _commands(self) -> tuple[SimpleCommand, ...]:
         # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must still work.
-        commands = parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
-        if not commands or (self._allows and len(commands) > 1):
+        return parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
+
+    @cached_property
+    def _required(self) -> tuple[SimpleCommand, ...]:
+        """The commands that an ask or deny rule looks for. A rule about a redirect or a substitution goes by text."""
+        if any(command.redirects or command.substituted for command in self._commands):
             return ()
-        assignments = commands[-1].assignments if self._allows else ()
-        return (*(word.text for word in assignments), *commands[-1].argv)
+        return self._commands if is_pipe_into_shell(self.subject or "") else self._commands[-1:]
 
     @cached_property
     def _bases(self) -> list[Path]:
@@ -119,7 +127,9 @@ class Rule:
         return [(self._normcase(folder.parts), self._normcase(path.parts[len(literal) :])) for folder in folders]
 
     def _normcase(self, parts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(os.path.normcase(part) if self._allows else part.lower() for part in parts)
+        return tuple(
+            os.path.normcase(part) if self._allows else unicodedata.normalize("NFC", part).lower() for part in parts
+        )
 
 
 def rules_from(texts: Iterable[str], roots: Roots, *, allows: bool) -> list[Rule]:

@@ -22,7 +22,7 @@ NOT_SECRET_GLOBS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "e
 # Git, an editor or an agent runs what these say, so changing one is as good as running a command.
 PROTECTED_NAMES = (
     ".git", ".githooks", ".husky", ".acp-agent", ".mcp.json", ".claude", ".vscode", ".zed", ".idea", ".run",
-    ".devcontainer", ".nvim.lua", ".nvimrc", ".exrc", ".lazy.lua", ".dir-locals.el",
+    ".cursor", ".devcontainer", ".nvim.lua", ".nvimrc", ".exrc", ".lazy.lua", ".dir-locals.el",
 )  # fmt: skip
 PROTECTED_SUFFIXES = (".code-workspace", ".sublime-project")
 

@@ -25,7 +25,7 @@ def test_edits_in_the_project_follow_the_mode(shared_project, name):
 UNUSUAL = [
     "../outside/notes.txt", "links/away.txt", "away/new.txt", ".env", "links/secret.txt", ".git/config", ".GIT/config",
     "hooks/hooks/pre-commit", "src/.git", ".acp-agent/config.toml", ".vscode/tasks.json", ".zed/tasks.json",
-    ".mcp.json", "../data/logs/1.log", "../project-two/a.txt",
+    ".mcp.json", ".cursor/mcp.json", "../data/logs/1.log", "../project-two/a.txt",
 ]  # fmt: skip
 
 

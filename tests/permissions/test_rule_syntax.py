@@ -40,11 +40,14 @@ def test_a_path_rule_whose_meaning_is_plain_works(shared_project, rule):
         ("bash(git {push,commit})", "git commit"), ("Shell(touch)", "touch x"), ("run_shell_command(rm)", "rm x"),
         ("Bash(git * main)", "git push origin main"), ("Bash(*--force*)", "git push --force"),
         ("bash(command:rm *)", "rm x"), ("bash(CI=1 make)", "CI=1 make"), ("Bash(> /dev/sda)", "echo x >/dev/sda"),
+        ("Bash(curl * | sh)", "curl -s x | sudo sh"), ("Bash(* > .env*)", "ls >.env"),
+        ("Bash(git\xa0push)", "git push"),
+        ("Bash(find * -exec rm {} \\;)", "find . -exec rm {} \\;"), ("Bash(cat *.env.*al)", "cat a.env.local"),
         ("bash(cd src && make)", "make"), ("Bash(:(){ :|:& };:)", ":(){ :|:& };:"),
     ],
 )  # fmt: skip
 def test_a_command_rule_whose_meaning_is_plain_works(shared_project, rule, command):
-    verdicts = [verdict(shared_project, bash(line), rule) for line in (command, "git fetch")]
+    verdicts = [verdict(shared_project, bash(line), rule) for line in (command, "git fetch; sh x")]
     assert verdicts == ["deny", "allow"] and not is_reported(rule)
 
 
@@ -60,6 +63,7 @@ def test_other_agents_names_for_tools_and_servers_work(shared_project):
     assert verdict(project, fetch("https://b.a.example/"), "web_fetch(.a.example:443)") == "deny"
     assert verdict(project, project.edit("a.txt", tool="apply_patch"), "Write(a.txt)") == "deny"
     assert verdict(project, project.read(".", "find_files", "search"), "Glob") == "deny"
+    assert [verdict(project, project.edit(name), "NotebookEdit") for name in ("a.ipynb", "a.py")] == ["deny", "allow"]
     for rule in ("mcp__db", "mcp__db__*", "Mcp(db:drop)"):
         assert verdict(project, other("mcp__db__drop"), rule, **foreign) == "deny"
         assert verdict(project, other("mcp__dbx__drop"), rule, **foreign) == "allow"
@@ -67,7 +71,19 @@ def test_other_agents_names_for_tools_and_servers_work(shared_project):
 
 @pytest.mark.parametrize(
     "rule",
-    ["bash(rm", "bash rm", "bash: rm", "bash[rm]", "bsh(rm)", "bsh", "bash(rm|mv)", "bash(^rm)", "rm(*)", "(rm)"],
+    [
+        "bash(rm",
+        "bash rm",
+        "bash: rm",
+        "bash[rm]",
+        "bsh(rm)",
+        "bsh",
+        "bash(rm|mv)",
+        "bash(^rm)",
+        "bash(r.*m)",
+        "rm(*)",
+        "(rm)",
+    ],
 )
 @pytest.mark.parametrize("mode", ["ask", "auto", "full-access"])
 def test_an_unclear_command_rule_asks_in_every_mode(shared_project, rule, mode):
@@ -90,7 +106,8 @@ def test_a_subject_that_cannot_be_tested_makes_the_whole_tool_ask(shared_project
 
 
 def test_a_plugins_tool_is_not_taken_for_a_mistake(shared_project):
-    foreign = {"is_foreign": lambda name: name == "reads"}
+    foreign = {"is_foreign": lambda name: name in ("reads", "run")}
+    assert verdict(shared_project, bash("make"), "run", **foreign) == "allow"
     assert verdict(shared_project, shared_project.read("a.txt"), "reads", **foreign) == "allow"
     assert verdict(shared_project, other("reads"), "reads", **foreign) == "deny"
 
@@ -102,7 +119,7 @@ def test_a_rule_of_the_repository_holds_in_a_subfolder(project):
 
 
 def test_a_loose_form_never_widens_an_allow_rule(shared_project):
-    assert shared_project.verdict(bash("rm a.txt"), allow=["sh", "run", "rm", "bash(ls, rm)"]) == "ask"
+    assert shared_project.verdict(bash("rm a.txt"), allow=["sh", "run", "rm", "bash(ls, rm)", "run(*)"]) == "ask"
     assert shared_project.verdict(shared_project.edit("docs/guide.md"), allow=["edit(/docs/**)"]) == "ask"
     assert shared_project.verdict(bash("npm test"), allow=["Shell(npm {test,ci})"]) == "allow"
 

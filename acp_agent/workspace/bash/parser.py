@@ -58,6 +58,11 @@ class SimpleCommand:
     def argv(self) -> tuple[str, ...]:
         return tuple(word.text for word in self.words)
 
+    @property
+    def all_words(self) -> tuple[str, ...]:
+        """The assignments, then `argv`."""
+        return tuple(word.text for word in (*self.assignments, *self.words))
+
 
 @dataclass(frozen=True, slots=True)
 class Script:

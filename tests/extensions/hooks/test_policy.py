@@ -161,3 +161,27 @@ async def test_a_cancel_ends_a_hook(scene):
             tasks.start_soon(cancel_and_see_it_end, agent)
             outcome = (await agent.run("Go.")).outcome
         assert outcome == Cancelled()
+
+
+async def test_a_subagents_calls_run_the_tool_hooks(scene):
+    hooks = {"PreToolUse": {"matcher": "Read", "command": f"{RECORD}; exit 2"}}
+    await scene.play(hooks, call("task", question="What is in a.txt?"), call("read", path="a.txt"))
+    assert [event["tool_name"] for event in scene.events] == ["Read"]
+
+
+async def test_a_prompt_sent_during_a_run_is_checked_once_too(scene):
+    hooks = {"UserPromptSubmit": "tee -a ../events | grep -q sword && exit 2; exit 0"}
+    async with scene.open(hooks, call("list_dir"), call("list_dir")) as agent, anyio.create_task_group() as tasks:
+        tasks.start_soon(agent.run, "Go.")
+        tasks.start_soon(agent.run, "It is swordfish.")
+    assert "sword" not in scene.seen and [event["prompt"] for event in scene.events] == ["Go.", "It is swordfish."]
+
+
+@pytest.mark.slow
+async def test_undo_takes_back_what_a_hook_changed(scene):
+    hooks = {"PostToolUse": "echo formatted >> a.txt; touch made"}
+    async with scene.open(hooks, call("edit", path="a.txt", old_text="old", new_text="new")) as agent:
+        await agent.run("Go.")
+        assert (scene.dir / "a.txt").read_text() == "new\nformatted\n"
+        await agent.run("/undo")
+    assert (scene.dir / "a.txt").read_text() == "old\n" and not (scene.dir / "made").exists()
