@@ -97,7 +97,9 @@ def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> It
     if not (config.problems or misspelt):
         yield _Diagnosis("ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}")
     for problem in config.problems:
-        yield _Diagnosis("note" if "is not trusted" in problem else "FIX", "settings", problem)
+        yield _Diagnosis(
+            "note" if "is not trusted" in problem or " are used" in problem else "FIX", "settings", problem
+        )
     for problem in misspelt:  # the name may be a plugin's, and plugins are not loaded here
         yield _Diagnosis("note" if has_plugins else "FIX", "settings", problem)
     yield _Diagnosis(
