@@ -28,8 +28,17 @@ def text_content(text: str) -> Json:
 
 
 def diff_content(changes: Iterable[FileChange]) -> list[Json]:
-    shown = with_renames(changes)
-    return [{"type": "diff", "path": each.path, "oldText": each.old, "newText": each.new or ""} for each in shown]
+    """The protocol's diff cannot tell a deletion from emptying a file, or show a move. `_meta` does."""
+
+    def item(change: ShownChange) -> Json:
+        diff: Json = {"type": "diff", "path": change.path, "oldText": change.old, "newText": change.new or ""}
+        if change.source:
+            diff["_meta"] = {"acp-agent": {"movedFrom": change.source}}
+        elif change.new is None:
+            diff["_meta"] = {"acp-agent": {"deleted": True}}
+        return diff
+
+    return [item(change) for change in with_renames(changes)]
 
 
 def diff_legend(changes: Iterable[FileChange], roots: Roots) -> Json:

@@ -15,7 +15,7 @@ from acp_agent.loop.events import (
 )
 from acp_agent.loop.messages import AssistantMessage, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import TextDelta
-from acp_agent.loop.proposals import Location, Proposal
+from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.session.events import CommandInfo, CommandsChanged, PromptEnded
 from tests.support.commands import until
 
@@ -151,3 +151,13 @@ def test_a_report_of_several_lines_is_no_passing_notice():
     show(Notice("Retrying."))
     show(Notice("Code review: 1 finding.\n\n- It divides by zero."))
     assert [update["sessionUpdate"] for update in updates] == ["notice", "agent_message_chunk"]
+
+
+def test_a_diff_says_whether_its_file_was_moved_or_deleted():
+    moved = FileChange("/p/old", "same\n", None), FileChange("/p/new", None, "same\n")
+    diffs = cards.diff_content([*moved, FileChange("/p/gone", "x\n", None), FileChange("/p/emptied", "y\n", "")])
+    assert {diff["path"]: diff.get("_meta", {}).get("acp-agent") for diff in diffs} == {
+        "/p/new": {"movedFrom": "/p/old"},
+        "/p/gone": {"deleted": True},
+        "/p/emptied": None,
+    }
