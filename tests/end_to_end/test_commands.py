@@ -8,7 +8,7 @@ def test_commands_are_announced_after_the_session_and_never_reach_the_model(worl
     (announced,) = thread.editor.wait_until(lambda: thread.updates("available_commands_update"))
     assert "sessionId" in thread.editor.messages[1]["result"]
     listing = thread.answer_to("/help")
-    docs = (Path(__file__).parents[2] / "docs/slash-commands.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/commands-and-tools.md").read_text()
     assert all(f"`/{each['name']}" in text for each in announced["availableCommands"] for text in (listing, docs))
     assert "Did you mean `/undo`?" in thread.answer_to("/udno")
     assert "openai-compatible/fake" in thread.answer_to("/status")
