@@ -10,7 +10,7 @@ from acp_agent.permissions.file_expansion import TooManyFilesError, expand, is_p
 from acp_agent.permissions.git_output import GitOutputError, GitProbe
 from acp_agent.permissions.operands import possible_paths, writes_git_data, written_paths
 from acp_agent.permissions.paths import PathClassifier
-from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only
+from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only, git_reading_like
 from acp_agent.permissions.wrappers import TooDeepError, unwrap, without_timeout
 from acp_agent.workspace.bash.parser import SimpleCommand, parse
 from acp_agent.workspace.bash.words import Word
@@ -159,6 +159,8 @@ class EffectCollector:
         read_only = as_read_only(argv) if argv and command.words[0].is_literal else None
         if read_only is None or self._project_program(argv[0], [folder]) or not self._record_reads(read_only, folder):
             self._record_unknown(argv, command.assignments, folder)
+            if similar := git_reading_like(argv):
+                self._record_reads(similar, folder)
             return False
         writes = any(redirect.writes for redirect in command.redirects)
         return _is_predictable(command) and not command.assignments and not writes
@@ -197,8 +199,8 @@ class EffectCollector:
             return False
         # Outside a repository, or with one path that seems to be, `git diff` compares two folders on the disk.
         may_leave = any(os.path.isabs(word) or ".." in Path(word).parts for word in named)
-        if top is None or (may_leave and read_only.git_words[:1] == ("diff",) and len(named) == 2):
-            self._record_search(RecursiveSearch(tuple(named)), folder)
+        if top is None or read_only.search or (may_leave and read_only.git_words[:1] == ("diff",) and len(named) == 2):
+            self._record_search(read_only.search or RecursiveSearch(tuple(named)), folder)
         if top is not None:
             for name in (word.rpartition(":")[2] for word in named if ":" in word):  # REVISION:PATH
                 printed |= self._paths(folder if name.startswith(("./", "../")) else top, [name])

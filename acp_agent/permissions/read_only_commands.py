@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 
@@ -142,6 +142,7 @@ _GIT_HISTORY = _Syntax(
     "stat summary unified until word-diff",
 )
 _GIT_READERS = {"diff": _GIT_HISTORY, "log": _GIT_HISTORY, "show": _GIT_HISTORY, "blame": _Syntax("elsw", "L", "date")}
+_IMPLIES_PATCH = re.compile(r"--(?:patch-|color-words|word-diff|binary|cc|dd|diff-merges|remerge-diff)|-c$")
 _GIT_GREP = _Syntax(
     _DIGITS + "EFHILPWchilnopqvw",
     "ABCem",
@@ -178,6 +179,26 @@ def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
     if program in _LISTERS:
         return ReadOnlyCommand(lists=arguments.paths)
     return ReadOnlyCommand(reads=arguments.paths) if program in _READERS else ReadOnlyCommand()
+
+
+def git_reading_like(argv: Sequence[str]) -> ReadOnlyCommand | None:
+    """For a `git diff`, `show`, `log` or `grep` with options that are not listed, the same without those.
+
+    A rule or the sandbox may let such a command run unasked, so the files that it prints have to be judged too.
+    """
+    start = next((index for index, word in enumerate(argv) if word in ("diff", "show", "log", "grep")), 0)
+    is_option = (word.startswith("-") or before in ("-c", "-C") for before, word in pairwise(argv[:start]))
+    if not start or argv[0] != "git" or not all(is_option):
+        return None
+    syntax, rest = _GIT_GREP if argv[start] == "grep" else _GIT_HISTORY, argv[start + 1 :]
+    kept = [word for word in rest if word == "--" or not word.startswith("-") or syntax.split(word) is not None]
+    if argv[start] != "grep" and any(_IMPLIES_PATCH.match(word) for word in rest):
+        kept.insert(0, "-p")
+    folder = next((target for option, target in pairwise(argv[:start]) if option == "-C"), None)
+    found = _git([argv[start], *kept], folder)
+    if found and {"--no-index", "--untracked"}.intersection(rest):
+        return replace(found, search=RecursiveSearch(found.reads or (".",)))
+    return found
 
 
 def _cd(words: Sequence[str]) -> ReadOnlyCommand | None:

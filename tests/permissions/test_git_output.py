@@ -73,3 +73,11 @@ def test_a_changed_key_makes_a_bare_diff_ask_and_judging_runs_nothing_of_the_rep
     assert "certs/server.pem" in project.judge(bash("git diff")).why
     assert project.verdict(bash("git diff --cached")) == "allow"
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_unlisted_option_does_not_bring_a_key_past_an_allow_rule(history):
+    rules = {"allow": ["bash(git)"]}
+    for command in ("git -c a.b=c show --patience HEAD~1", "git log --color-words", "git diff --no-index src certs"):
+        assert "certs/server.pem" in history.judge(bash(command), **rules).why
+    for command in ("git diff --patience", "git log --topo-order", "git commit -m show HEAD~1"):
+        assert history.verdict(bash(command), **rules) == "allow"
