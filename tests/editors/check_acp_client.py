@@ -75,6 +75,24 @@ class Check(Conversation):
         assert "a  b|3|" in self.stage.model.last.results[-1]
         self.editor.see("b|3|")
 
+    def press_enter_by_accident(self):
+        turn = self.ask("Make it", call("bash", command="touch made"))
+        assert "touch made" in self.editor.question
+        self.editor.page.keyboard.press("Enter")
+        self.finish(turn)
+        assert not (self.stage.project / "made").exists()
+
+    def edit_behind_a_tab(self):
+        self.editor.open_file("greet.py")
+        self.editor.page.keyboard.type("# mine\n")
+        self.editor.page.locator(".tab.dirty").wait_for()
+        turn = self.ask("Rename it", edit("greet.py", "def greet", "def welcome"), "Renamed.")
+        assert "greet.py" in self.editor.question
+        self.editor.pick("Allow")
+        self.finish(turn)
+        self.editor.see("Your tab of greet.py is out of date")
+        assert self.stage.read("greet.py").startswith("# mine\ndef welcome")
+
     def cancel(self):
         turn = self.ask("Rewrite everything", Reply("Thinking it over", fault="hang"))
         self.editor.see("Thinking it over")
@@ -104,4 +122,6 @@ def steps(stage, editor):
         "a command keeps its quoting": check.run_a_command,
         "cancel with Stop": check.cancel,
         "cancel while asked: a late Allow changes nothing": check.cancel_while_asked,
+        "a stray Enter approves nothing": check.press_enter_by_accident,
+        "the chat names a tab that has gone stale": check.edit_behind_a_tab,
     }
