@@ -2,23 +2,29 @@
 
 import codecs
 import re
+import time
 import warnings
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from html import unescape
+from textwrap import indent
+from typing import Any
 from urllib.parse import urljoin
 
 import anyio
 import httpx2
-from bs4 import BeautifulSoup, UnusualUsageWarning
+from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
 from markdownify import MarkdownConverter
 
 from acp_agent import __version__
+from acp_agent.http_client import new_client
 from acp_agent.loop.tools import ToolError
 from acp_agent.permissions.hosts import host_of
 
 MAX_DOWNLOAD_BYTES = 2_000_000  # after decompression
 REQUEST_SECONDS = 30.0
+MAX_PARSE_SECONDS = 10.0  # of CPU time
 
 _HEADERS = {
     "User-Agent": f"acp-agent/{__version__}",
@@ -59,9 +65,8 @@ def normalized(url: str) -> str:
     return str(parsed.copy_with(fragment=None))
 
 
-def new_client() -> httpx2.AsyncClient:
-    """Blocks while it loads the certificates."""
-    return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
+def web_client() -> httpx2.AsyncClient:
+    return new_client(headers=_HEADERS, timeout=None, follow_redirects=False)
 
 
 async def download(client: httpx2.AsyncClient, url: str) -> WebPage | HttpRedirect:
@@ -118,18 +123,58 @@ def _decoded(page: WebPage) -> str:
     return text.removeprefix("\ufeff").encode("utf-8", "replace").decode()  # some codecs yield lone surrogates
 
 
+class _Soup(BeautifulSoup):
+    """Python's parser takes quadratic time on tags and comments that never end, so it gets a deadline."""
+
+    def __init__(self, html: str) -> None:
+        self.deadline = time.thread_time() + MAX_PARSE_SECONDS
+        super().__init__(html, "html.parser")
+
+    def handle_data(self, data: str) -> None:
+        if time.thread_time() > self.deadline:
+            raise TimeoutError
+        super().handle_data(data)
+
+
+class _Converter(MarkdownConverter):
+    """Replaces the conversions that search an element's siblings, which takes quadratic time on a long page."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._next_numbers: dict[int, int] = {}  # by the list's id(), since tags compare by their content
+        self._tables_with_header: set[int] = set()
+
+    def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        bullet = "- "
+        if el.parent and el.parent.name == "ol":
+            start = str(el.parent.get("start"))
+            number = self._next_numbers.get(id(el.parent), int(start) if re.fullmatch(r"[0-9]{1,9}", start) else 1)
+            self._next_numbers[id(el.parent)], bullet = number + 1, f"{number}. "
+        return f"{bullet}{indent(text.strip(), ' ' * len(bullet)).lstrip()}\n" if text.strip() else "\n"
+
+    def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        """Markdown needs a header, so a table's first row becomes that."""
+        if (table := id(el.find_parent("table"))) in self._tables_with_header:
+            return f"|{text}\n"
+        self._tables_with_header.add(table)
+        return f"|{text}\n|{' --- |' * text.count(' |')}\n"
+
+
 def _markdown(html: str, url: str) -> str:
-    soup = BeautifulSoup(html, "html.parser")
+    try:
+        soup = _Soup(html)
+    except TimeoutError:
+        return unescape(re.sub(r"<[^<>]*>", " ", html))
     for tag in soup.find_all(_NOT_CONTENT):
-        tag.extract()
+        tag.name = "script"  # which converts to nothing; removing a tag would search its siblings
     for name, attribute in (("a", "href"), ("img", "src")):
         for tag in soup.find_all(name, attrs={attribute: True}):
             target = str(tag[attribute])
             with suppress(ValueError):
                 tag[attribute] = "" if target.startswith("data:") else urljoin(url, target)
-    converter = MarkdownConverter(heading_style="ATX", bullets="-", escape_underscores=False, escape_asterisks=False)
+    converter = _Converter(heading_style="ATX", escape_underscores=False, escape_asterisks=False)
     try:
         text = converter.convert_soup(soup)
     except RecursionError:
-        text = soup.get_text("\n")
+        text = "\n".join(each for each in soup.strings if not (each.parent and each.parent.name == "script"))
     return re.sub(r"\n{3,}", "\n\n", text).strip()

@@ -49,10 +49,10 @@ def _proposal(url: str) -> Proposal:
 
 
 async def _fetch(url: str, offset: int, limit: Callable[[], int], invocation: Invocation) -> ToolResult:
-    from acp_agent.tools.web_download import WebPage, download, new_client
+    from acp_agent.tools.web_download import WebPage, download, web_client
 
     approved = {host_of(url)}
-    async with await anyio.to_thread.run_sync(new_client, abandon_on_cancel=True) as client:
+    async with web_client() as client:
         for _ in range(MAX_REDIRECTS + 1):
             answer = await download(client, url)
             if isinstance(answer, WebPage):

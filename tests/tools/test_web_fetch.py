@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 import pytest
+from bs4.element import PageElement, Tag
 
 from acp_agent.loop.proposals import Allow, Defer, Deny
 from acp_agent.loop.tools import ToolError
@@ -169,3 +170,25 @@ async def test_a_cancel_closes_the_connection(site):
         await anyio.to_thread.run_sync(site.stalled.wait)
         tasks.cancel_scope.cancel()
     assert await anyio.to_thread.run_sync(site.hung_up.wait, 30)
+
+
+async def test_lists_and_tables_are_converted_without_searching_siblings(site, monkeypatch):
+    for search in ("find_previous_siblings", "find_previous_sibling", "index"):
+        monkeypatch.delattr(Tag if search == "index" else PageElement, search)
+    html = b"""<ol start=9><li>a<ol><li>b<br>c</li></ol></li><li>a</li></ol><ul><li>d</li></ul><nav>menu</nav>
+    <table><tbody><tr><td>x</td><td>y</td></tr></tbody><tbody><tr><td colspan=2>z</td></tr></tbody></table>"""
+    text = (await use(TOOL, url=site.page(html, "text/html"))).text
+    assert "9. a\n   1. b  \n      c\n10. a\n\n- d\n\n| x | y |\n| --- | --- |\n| z | |" in text
+
+
+async def test_a_page_that_is_too_slow_to_parse_is_given_as_plain_text(site, monkeypatch):
+    monkeypatch.setattr(web_download, "MAX_PARSE_SECONDS", -1)
+    assert "one &  two" in (await use(TOOL, url=site.page(b"<p>one &amp; <b>two</b>", "text/html"))).text
+
+
+async def test_an_unusable_proxy_stops_only_the_requests_that_need_it(site, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", "ftp://127.0.0.1")
+    assert "near" in (await use(TOOL, url=site.page(b"near"))).text
+    with pytest.raises(ToolError, match="HTTP_PROXY must be"):
+        await use(TOOL, url="http://far.invalid/")
