@@ -8,27 +8,45 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 from mcp import Client
-from mcp.client import MCPMessage, NotificationFilter, SendNext
+from mcp.client import MCPMessage, SendNext
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
-from mcp.types import METHOD_NOT_FOUND, REQUEST_TIMEOUT, Implementation
+from mcp.types import (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    REQUEST_TIMEOUT,
+    URL_ELICITATION_REQUIRED,
+    ElicitationCapability,
+    ElicitRequestParams,
+    ElicitResult,
+    Implementation,
+    JSONRPCError,
+    JSONRPCNotification,
+    JSONRPCRequest,
+)
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from acp_agent import __version__
-from acp_agent.extensions.mcp.tool_list import McpTool, parse_tool_list
+from acp_agent.extensions.mcp.elicitation import ServerQuestions
+from acp_agent.extensions.mcp.listing import McpListing, McpPrompt, parse_prompt, parse_tools
+from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 
 log = logging.getLogger(__name__)
 
 PROBE_SECONDS = 3
 LIST_SECONDS = 30
+PROMPT_LIST_SECONDS = 5  # short, because the tools wait for it
 MAX_PAGES = 1000
-MAX_TOOLS = 500
+MAX_ENTRIES = 10_000
+MAX_INSTRUCTIONS_LENGTH = 8000
 _RELISTEN_SECONDS = 5
+_LIST_CHANGED = ("notifications/tools/list_changed", "notifications/prompts/list_changed")
 
 
-class Transport(Protocol):
+class McpTransport(Protocol):
     @property
     def failure(self) -> str:
         """Why the last connection failed, if the transport knows."""
@@ -40,34 +58,49 @@ class Transport(Protocol):
 
 
 class McpConnection:
-    def __init__(self, transport: Transport, on_tools: Callable[[list[McpTool], list[str]], None]) -> None:
+    def __init__(
+        self,
+        transport: McpTransport,
+        settings: McpServerSettings,
+        questions: ServerQuestions,
+        on_listing: Callable[[McpListing], None],
+    ) -> None:
         self._transport = transport
-        self._on_tools = on_tools
+        self._settings = settings
+        self._questions = questions
+        self._on_listing = on_listing
         self._ended = anyio.Event()
         self._stale = anyio.Event()
         self._fresh = anyio.Event()
-        self._entries: list[Any] = []
+        self._tool_page: list[Any] = []
+        self._requests: set[anyio.CancelScope] = set()  # cancelled by an unreadable answer that has no id
         self._client: Client
         self.tasks: TaskGroup
 
     @asynccontextmanager
     async def open(self, *, probe: bool) -> AsyncIterator[None]:
-        """Connect and list the tools. With `probe`, first try the newer protocol, which has no handshake."""
+        """Connect and list what the server offers. `probe` first tries the newer protocol, which has no handshake."""
+        modes: Json = {mode: {} for mode in self._questions.modes}
         self._client = Client(
             self._watched_transport(),
             mode="auto" if probe else "legacy",
             client_info=Implementation(name="acp-agent", version=__version__),
-            middleware=[self._middleware, NotificationFilter(self._observe)],
+            middleware=[self._middleware],
+            elicitation_callback=self._elicit if modes else None,
+            elicitation_capabilities=ElicitationCapability(**modes) if modes else None,
             validate_tool_results=False,  # the call has already run, so the model gets the result in any case
         )
         async with self._client, anyio.create_task_group() as self.tasks:
             if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 self.tasks.start_soon(self._listen)
-            await self._list_tools()
+            await self._list()
             self._fresh.set()
             self.tasks.start_soon(self._keep_listing)
             yield
             self.tasks.cancel_scope.cancel()
+
+    def close(self) -> None:
+        self._ended.set()
 
     async def ended(self) -> None:
         await self._ended.wait()
@@ -76,32 +109,58 @@ class McpConnection:
         """Wait until the changes that the server has announced are known."""
         await self._fresh.wait()
 
-    async def call(self, name: str, arguments: Json, show: Callable[[str], Awaitable[None]]) -> Json | None:
-        """The result as JSON, or None if the server had forgotten this session and so ran nothing."""
-
-        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            await show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
-
+    async def request(self, method: str, params: Json, show: Callable[[str], Awaitable[None]]) -> Json | None:
+        """The result, or None if the server had forgotten this session and so ran nothing."""
+        self._requests.add(scope := anyio.CancelScope())
         try:
-            result = await self._client.call_tool(name, arguments, progress_callback=on_progress)
+            with scope:
+                return await self._send(method, params, show)
+            raise ValueError("its answer could not be read")
         except SessionNotFoundError:
             self._ended.set()
             return None
         except ConnectionClosedError as error:
             raise ConnectionError from error
         except ValidationError as error:
-            raise ValueError("its answer is not a valid tool result") from error
-        return result.model_dump(mode="json", by_alias=True, exclude_none=True)
+            raise ValueError(f"its answer is not a valid result of {method}") from error
+        except MCPError as error:
+            if error.code == URL_ELICITATION_REQUIRED and isinstance(error.data, dict):
+                raise ValueError(await self._questions.show_required_links(error.data.get("elicitations"))) from error
+            raise
+        finally:
+            self._requests.discard(scope)
+
+    async def _send(self, method: str, params: Json, show: Callable[[str], Awaitable[None]]) -> Json:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            await show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
+
+        client = self._client
+        match method:
+            case "tools/call":
+                return _as_json(await client.call_tool(**params, progress_callback=on_progress))
+            case "prompts/get":
+                return _as_json(await client.get_prompt(**params))
+            case "resources/read":
+                return _as_json(await client.read_resource(**params))
+            case _:
+                return {
+                    "resources": await self._pages(client.list_resources, "resources"),
+                    "resourceTemplates": await self._pages(client.list_resource_templates, "resourceTemplates"),
+                }
+
+    async def _elicit(self, context: object, params: ElicitRequestParams) -> ElicitResult:
+        return ElicitResult(**await self._questions.ask(_as_json(params)))
 
     @asynccontextmanager
     async def _watched_transport(self) -> AsyncIterator[tuple[Any, Any]]:
-        """The SDK does not report that an idle connection closed, so messages are relayed here to detect it."""
+        """The SDK reports neither an idle connection that closes nor an unreadable answer, so messages pass here."""
         relay, relayed = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(incoming: Any) -> None:
             with relay, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in incoming:
-                    await relay.send(message)
+                async for item in incoming:
+                    self._observe(item if isinstance(item, Exception) else item.message)
+                    await relay.send(item)
             self._ended.set()
 
         with relay, relayed:
@@ -109,6 +168,20 @@ class McpConnection:
                 tasks.start_soon(pass_on, incoming)
                 yield relayed, outgoing
                 tasks.cancel_scope.cancel()
+
+    def _observe(self, message: object) -> None:
+        match message:
+            case JSONRPCNotification(method=method) if method in _LIST_CHANGED:
+                self._mark_stale()
+            case JSONRPCNotification(method="notifications/elicitation/complete", params={"elicitationId": str(name)}):
+                self._questions.complete(name)
+            case JSONRPCRequest(method="elicitation/create", params=params):
+                self._questions.report_if_unsupported(params or {})
+            case JSONRPCError(id=None, error=error) if error.code not in (PARSE_ERROR, INVALID_REQUEST):
+                pass  # some servers answer a notification that they do not know
+            case JSONRPCError(id=None) | ValueError():
+                for request in self._requests:
+                    request.cancel()
 
     async def _middleware(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         if message.method == "server/discover":
@@ -119,14 +192,9 @@ class McpConnection:
         result = await call_next(message)
         if message.method == "tools/list" and isinstance(entries := result.get("tools"), list):
             # The SDK refuses a whole page for one malformed tool. It needs only the names and the properties.
-            self._entries = entries
+            self._tool_page = entries
             return {**result, "tools": [outline for entry in entries if (outline := _outline(entry))]}
         return result
-
-    def _observe(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
-        if message.method == "notifications/tools/list_changed":
-            self._mark_stale()
-        return message
 
     def _mark_stale(self) -> None:
         self._stale.set()
@@ -135,50 +203,69 @@ class McpConnection:
 
     async def _listen(self) -> None:
         """The newer protocol announces changes only to a subscriber."""
-        tools = self._client.server_capabilities.tools
-        with suppress(MCPError):
-            while tools and tools.list_changed:
+        capabilities = self._client.server_capabilities
+        tools, prompts = (bool(each and each.list_changed) for each in (capabilities.tools, capabilities.prompts))
+        try:
+            while tools or prompts:
                 with suppress(SubscriptionLost, ConnectionClosedError):
-                    async with self._client.listen(tools_list_changed=True) as changes:
+                    async with self._client.listen(tools_list_changed=tools, prompts_list_changed=prompts) as changes:
                         self._mark_stale()  # changes before the subscription were not announced
                         async for _ in changes:
                             self._mark_stale()
                 await anyio.sleep(_RELISTEN_SECONDS)
+        except Exception as error:  # calls still work without the subscription
+            log.info("An MCP server no longer announces changes: %s", type(error).__name__)
 
     async def _keep_listing(self) -> None:
         while True:
             await self._stale.wait()
             self._stale = anyio.Event()
             try:
-                await self._list_tools()
-            except (MCPError, ValidationError, TimeoutError) as error:
-                log.warning("An MCP server keeps its earlier tools, since listing them failed: %r", error)
+                await self._list()
+            except Exception as error:
+                log.warning("An MCP server keeps its earlier tools, since listing failed: %s", type(error).__name__)
             if not self._stale.is_set():
                 self._fresh.set()
 
-    async def _list_tools(self) -> None:
+    async def _list(self) -> None:
         with anyio.fail_after(LIST_SECONDS):
-            entries, is_complete = await self._pages()
-        tools, problems = await anyio.to_thread.run_sync(parse_tool_list, entries[:MAX_TOOLS], abandon_on_cancel=True)
-        if not is_complete or len(entries) > MAX_TOOLS:
-            problems.append(f"its list is too long, so only the first {len(tools)} tools are used")
-        self._on_tools(tools, problems)
+            entries = await self._pages(self._client.list_tools, "tools")
+        has_resources = self._client.server_capabilities.resources is not None
+        tools, problems = await anyio.to_thread.run_sync(
+            parse_tools, entries, self._settings, has_resources, abandon_on_cancel=True
+        )
+        prompts = await self._prompts(problems)
+        instructions = (self._client.instructions or "").strip()
+        if len(instructions) > MAX_INSTRUCTIONS_LENGTH:
+            problems.append(f"only the first {MAX_INSTRUCTIONS_LENGTH:,} characters of its instructions are used")
+        self._on_listing(McpListing(tuple(tools), prompts, instructions[:MAX_INSTRUCTIONS_LENGTH], tuple(problems)))
 
-    async def _pages(self) -> tuple[list[Any], bool]:
+    async def _prompts(self, problems: list[str]) -> tuple[McpPrompt, ...]:
+        if self._client.server_capabilities.prompts is not None:
+            with anyio.move_on_after(PROMPT_LIST_SECONDS), suppress(MCPError, ValidationError):
+                return tuple(map(parse_prompt, await self._pages(self._client.list_prompts, "prompts")))
+            problems.append("its prompts are left out, because it gave no valid list of them")
+        return ()
+
+    async def _pages(self, list_page: Callable[..., Awaitable[Any]], key: str) -> list[Any]:
         entries: list[Any] = []
         cursor, seen = None, set[str]()
-        while len(entries) <= MAX_TOOLS and len(seen) < MAX_PAGES:
+        while len(entries) < MAX_ENTRIES and len(seen) < MAX_PAGES:
             try:
-                cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
+                page = await list_page(cursor=cursor)
             except MCPError as error:
-                if error.code == METHOD_NOT_FOUND:  # it has only prompts or resources
-                    return entries, True
+                if error.code == METHOD_NOT_FOUND:
+                    break
                 raise
-            entries += self._entries
-            if not cursor or cursor in seen:
-                return entries, True
+            entries += self._tool_page if key == "tools" else _as_json(page)[key]
+            if not (cursor := page.next_cursor) or cursor in seen:
+                break
             seen.add(cursor)
-        return entries, False
+        return entries
+
+
+def _as_json(model: BaseModel) -> Json:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def _outline(entry: Any) -> Json | None:

@@ -1,12 +1,15 @@
-"""A session's MCP servers, and their tools. With no server it imports nothing more and starts nothing."""
+"""A session's MCP servers, and what they offer. With no server it imports nothing more and starts nothing."""
 
 from __future__ import annotations
 
 import importlib
+import itertools
 import json
 import logging
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,9 +18,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.commands import shorten
-from acp_agent.extensions.mcp.results import tool_result
+from acp_agent.extensions.mcp.elicitation import Elicitor
+from acp_agent.extensions.mcp.listing import McpListing, McpTool, tool_name
+from acp_agent.extensions.mcp.results import resources_as_tool_result, tool_result
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.extensions.mcp.tool_list import McpTool, tool_name
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool
@@ -31,36 +35,40 @@ log = logging.getLogger(__name__)
 
 READY_SECONDS = 10.0
 CLOSE_SECONDS = 1
+MAX_SAVED_RESULTS = 20
 _MAX_TITLE_LENGTH = 160
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class McpHost:
+    """The parts of a session that its MCP servers use."""
+
+    cwd: Path
+    token_folder: Path
+    children: Children
+    environment: Environment
+    limit: Callable[[], int]  # the most bytes that a result may have right now
+    notify: Callable[[str], None]
+    elicitor: Elicitor | None = None
+    on_change: Callable[[], None] = lambda: None  # called when what the servers offer has changed
+    around: Callable[[], AbstractAsyncContextManager[None]] = nullcontext  # entered for a call that may change files
+
+
 class McpServers:
-    def __init__(
-        self,
-        servers: Mapping[str, McpServerSettings],
-        *,
-        cwd: Path,
-        children: Children,
-        environment: Environment,
-        limit: Callable[[], int],
-        notify: Callable[[str], None],
-        around: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
-    ) -> None:
-        """`around` is entered for each call that may change files here."""
-        self._settings = servers
-        self._cwd = cwd
-        self._children = children
-        self._environment = environment
-        self._limit = limit
-        self._notify = notify
-        self._around = around
-        self._servers: dict[str, McpServer] = {}
-        self._tools: dict[str, dict[str, tuple[McpTool, Tool]]] = {}  # by server, once it has connected or failed
+    def __init__(self, settings: Mapping[str, McpServerSettings], host: McpHost) -> None:
+        self.servers: dict[str, McpServer] = {}  # filled once the SDK has loaded
+        self.listings: dict[str, McpListing] = {}  # of each server that has connected or failed
+        self._settings = settings
+        self._host = host
+        self._tools: dict[str, dict[str, tuple[McpTool, Tool]]] = {}
         self._all_settled = anyio.Event()
         self._late: set[str] = set()
+        self._offered_sign_in: set[str] = set()
+        self._result_numbers = itertools.count(1)
         self._deadline: float | None = None  # while a prompt would still wait
         self._scope = anyio.CancelScope()
         self._stopped: anyio.Event | None = None
+        self._tasks: TaskGroup
 
     def start(self, tasks: TaskGroup) -> None:
         if self._settings:
@@ -68,17 +76,48 @@ class McpServers:
             self._stopped = anyio.Event()
             tasks.start_soon(self._run, self._stopped)
 
-    async def ready(self) -> None:
+    async def started(self) -> None:
         """Wait until each server has connected or failed, but not beyond READY_SECONDS after the start."""
-        if self._deadline is None:
+        if self._deadline is not None:
+            with anyio.CancelScope(deadline=self._deadline):
+                await self._all_settled.wait()
+            self._deadline = None
+
+    async def ready(self) -> None:
+        """Call before each prompt. Waits as `started` does, and follows up on the servers that need a sign-in."""
+        await self.started()
+        if self._scope.cancel_called:
             return
-        with anyio.CancelScope(deadline=self._deadline):
-            await self._all_settled.wait()
-        self._deadline = None
         for name in self._settings:
-            if name not in self._tools and name not in self._late and not self._scope.cancel_called:
+            if name not in self.listings and name not in self._late:
                 self._late.add(name)
-                self._notify(f"The MCP server “{name}” has not answered yet. Its tools will be added when it does.")
+                self._host.notify(f"The MCP server “{name}” has not answered yet. Its tools are added when it does.")
+        for name, server in self.servers.items():
+            if await server.has_new_token():
+                with anyio.move_on_after(READY_SECONDS):
+                    await server.reconnect()
+            elif server.state == "needs a sign-in" and server.can_sign_in_here and name not in self._offered_sign_in:
+                self.start_sign_in(name)
+
+    def start_sign_in(self, name: str, show_link: Callable[[str], None] | None = None) -> anyio.Event:
+        """Runs in the background, since the user may take minutes. Notifies them of the outcome, and sets the event."""
+        from acp_agent.extensions.mcp.oauth import SignInError
+
+        async def sign_in() -> None:
+            server = self.servers[name]
+            try:
+                await server.sign_in(show_link)
+                self._late.add(name)
+                await server.reconnect()
+            except SignInError as error:
+                self._host.notify(f"The sign-in to the MCP server “{name}” did not finish: {error}.")
+            finally:
+                done.set()
+
+        done = anyio.Event()
+        self._offered_sign_in.add(name)
+        self._tasks.start_soon(sign_in)
+        return done
 
     def tools(self) -> Sequence[Tool]:
         """Sorted by name, so that the order does not depend on which server was quicker."""
@@ -93,59 +132,88 @@ class McpServers:
     async def _run(self, stopped: anyio.Event) -> None:
         try:
             with self._scope:
-                await anyio.to_thread.run_sync(_import_sdk, abandon_on_cancel=True)
-                self._servers = {name: self._make_server(name) for name in self._settings}
-                async with anyio.create_task_group() as tasks:
-                    for server in self._servers.values():
-                        tasks.start_soon(server.run)
+                await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.server", abandon_on_cancel=True)
+                async with anyio.create_task_group() as self._tasks:
+                    for name in self._settings:
+                        self._start_server(name)
         except Exception as error:  # the task group is the session's
             log.exception("The MCP servers failed")
-            self._notify(f"The MCP servers are not available: {error!r}")
+            self._host.notify(f"The MCP servers are not available: {error!r}")
         finally:
             self._all_settled.set()
             stopped.set()
 
-    def _make_server(self, name: str) -> McpServer:
+    def _start_server(self, name: str) -> None:
         from acp_agent.extensions.mcp.http import HttpTransport
+        from acp_agent.extensions.mcp.oauth import SignInError
         from acp_agent.extensions.mcp.server import McpServer
         from acp_agent.extensions.mcp.stdio import StdioTransport
 
-        settings = self._settings[name]
-        transport = (
-            StdioTransport(settings, self._cwd, self._children, self._environment)
-            if settings.command
-            else HttpTransport(settings)
+        settings, host = self._settings[name], self._host
+        try:
+            transport = (
+                StdioTransport(settings, host.cwd, host.children, host.environment)
+                if settings.command
+                else HttpTransport(settings, host.token_folder)
+            )
+        except SignInError as error:
+            host.notify(f"The MCP server “{name}” is not available: {error}.")
+            self._take_listing(name, McpListing())
+            return
+        self.servers[name] = server = McpServer(
+            name,
+            settings,
+            transport,
+            elicitor=host.elicitor,
+            sign_in_advice=f"To sign in, send `/mcp login {name}` or run `acp-agent mcp login {shlex.quote(name)}`",
+            notify=host.notify,
+            on_listing=partial(self._take_listing, name),
         )
-        return McpServer(name, settings, transport, notify=self._notify, on_settled=partial(self._settle, name))
+        self._tasks.start_soon(server.run)
 
-    def _settle(self, server: str, listing: list[McpTool]) -> None:
+    def _take_listing(self, server: str, listing: McpListing) -> None:
+        self.listings[server] = listing
         before, self._tools[server] = self._tools.get(server, {}), {}
-        for listed in listing:
+        for listed in listing.tools:
             old = before.get(listed.name)
             self._tools[server][listed.name] = old if old and old[0] == listed else (listed, self._tool(server, listed))
-        if listing and server in self._late:
+        if listing != McpListing() and server in self._late:
             self._late.remove(server)
-            self._notify(f"The MCP server “{server}” has connected. Its tools are available from the next prompt.")
-        if len(self._tools) == len(self._settings):
+            self._host.notify(f"The MCP server “{server}” has connected. Its tools are available from the next prompt.")
+        if len(self.listings) == len(self._settings):
             self._all_settled.set()
+        if not self._scope.cancel_called:
+            self._host.on_change()
 
     def _tool(self, server: str, listed: McpTool) -> Tool:
-        may_change_files = self._settings[server].command and not listed.read_only
-
         async def propose(arguments: Json) -> Action:
-            async def run(invocation: Invocation) -> ToolResult:
-                seconds = self._settings[server].timeout
-                async with self._around() if may_change_files else nullcontext():
-                    with anyio.move_on_after(seconds):
-                        answer = await self._servers[server].call(listed.name, arguments, invocation.show)
-                        return tool_result(answer, self._limit())
-                text = f"The MCP server “{server}” gave no answer in {seconds:g} s. The call may have had an effect."
-                return ToolResult.of(text, "timeout")
-
-            return Action(_proposal(server, listed, arguments), run)
+            return Action(_proposal(server, listed, arguments), partial(self._call, server, listed, arguments))
 
         # Nothing says what a call does, so calls keep the order that the model gave them.
         return Tool(tool_name(server, listed.name), listed.description, listed.schema, propose, sequential=True)
+
+    async def _call(self, name: str, tool: McpTool, arguments: Json, invocation: Invocation) -> ToolResult:
+        request = partial(self.servers[name].request, invocation=invocation)
+        may_change_files = self._settings[name].command and not tool.read_only
+        try:
+            if tool.reads_resources:
+                method = "resources/read" if arguments.get("uri") else "resources/list"
+                answer = resources_as_tool_result(await request(method, arguments))
+            else:
+                async with self._host.around() if may_change_files else nullcontext():
+                    answer = await request("tools/call", {"name": tool.name, "arguments": arguments})
+        except TimeoutError as error:
+            return ToolResult.of(str(error), "timeout")
+        limit = self._host.limit()
+        return await anyio.to_thread.run_sync(tool_result, answer, limit, self._save, abandon_on_cancel=True)
+
+    def _save(self, text: str) -> Path:
+        """Runs in a worker thread."""
+        folder, number = anyio.from_thread.run_sync(self._host.children.folder), next(self._result_numbers)
+        (folder / f"mcp-result-{number - MAX_SAVED_RESULTS}.txt").unlink(missing_ok=True)
+        with open(path := folder / f"mcp-result-{number}.txt", "xb") as file:
+            file.write(text.encode(errors="replace") + b"\n")
+        return path
 
 
 def _proposal(server: str, listed: McpTool, arguments: Json) -> Proposal:
@@ -154,8 +222,3 @@ def _proposal(server: str, listed: McpTool, arguments: Json) -> Proposal:
     title = " ".join(f"{server}: {listed.name}{f' ({given})' if given else ''}".split())
     detail = f"```json\n{json.dumps(arguments, indent=2, ensure_ascii=False)}\n```" if arguments else ""
     return Proposal(shorten(title, _MAX_TITLE_LENGTH), "other", detail=detail)
-
-
-def _import_sdk() -> None:
-    for module in ("server", "http"):
-        importlib.import_module(f"{__package__}.{module}")

@@ -1,57 +1,99 @@
-"""Converts an MCP tool result into what the model reads."""
+"""Converts what an MCP server returns into what the model reads."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.loop.messages import Content, Image, Json, Text, ToolResult, text_of
+from acp_agent.workspace.text.charsets import detect
 
 MAX_IMAGES = 8
+SAVED_LINE_LENGTH = 1000  # `read` and `grep` work by lines, and a JSON result is often a single one
+_MIN_BASE64_LENGTH = 40  # a shorter string might match by chance
 _SAMPLED_VALUES = 200
+_BINARY_TYPES = ("audio/", "video/", "font/", "application/pdf", "application/zip", "application/gzip")
 
 
-def tool_result(answer: Json, max_bytes: int) -> ToolResult:
-    parts = tuple(_content(block) for block in answer.get("content", ()))
+def tool_result(answer: Json, max_bytes: int, save: Callable[[str], Path]) -> ToolResult:
+    """`save` stores a text that is too long and returns its path, or raises OSError. Blocks."""
+    blocks = answer.get("content", ())
+    parts = tuple(map(content_of, blocks))
     images = [part for part in parts if isinstance(part, Image)]
-    text = text_of(parts)
-    if (structured := answer.get("structuredContent")) is not None and not _is_repeated(structured, text):
-        text = f"{text}\n{json.dumps(structured, ensure_ascii=False)}".lstrip()
+    text = _without_base64(text_of(parts), blocks)
+    if (structured := answer.get("structuredContent")) is not None and not _is_repeated(structured, text, blocks):
+        text = f"{text}\n{_without_base64(json.dumps(structured, ensure_ascii=False), blocks)}".lstrip()
     if len(images) > MAX_IMAGES:
         text = f"[Only the first {MAX_IMAGES} of {len(images)} images are shown.]\n{text}"
     if not text.strip():
         text = "[The result is an image.]" if images else "[The server gave no text.]"
-    return ToolResult(
-        (Text(_truncate(text, max_bytes)), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok"
-    )
+    if len(text.encode(errors="replace")) > max_bytes:
+        text = _save_and_truncate(text, max_bytes, save)
+    return ToolResult((Text(text), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok")
 
 
-def _content(block: Json) -> Content:
+def resources_as_tool_result(answer: Json) -> Json:
+    """Takes the contents of one resource, or the list of resources and templates."""
+    if "contents" in answer:
+        return {"content": [{"resource": each} for each in answer["contents"]]}
+    lines = [
+        " ".join(f"{each.get('uri') or each['uriTemplate']} {each['name']} {each.get('description', '')}".split())
+        for each in (*answer["resources"], *answer["resourceTemplates"])
+    ]
+    return {"content": [{"text": "\n".join(lines) or "The server lists no resources."}]}
+
+
+def content_of(block: Json) -> Content:
     match block:
         case {"text": str(text)}:
             return Text(text)
         case {"resource": {"uri": uri, "text": str(text)}}:
             return Text(f"[{uri}]\n{text}")
         case {"data": str(data), "mimeType": str(kind)} | {"resource": {"blob": str(data), "mimeType": str(kind)}} if (
-            kind.startswith("image/")
+            kind.startswith("image/") and "svg" not in kind
         ):
             try:
                 return image_or_note(decode_base64(data), kind)
             except ValueError as error:
                 return Text(f"[An image is left out: {error}.]")
-        case {"resource": {"uri": uri}}:
-            return Text(f"[{uri} is binary, and is left out.]")
+        case {"resource": {"uri": uri} as resource}:
+            decoded = _blob_text(resource)
+            return Text(f"[{uri} is binary, and is left out.]" if decoded is None else f"[{uri}]\n{decoded}")
         case {"uri": uri}:
             return Text(f"[Link to {block.get('name')}: {uri}] {block.get('description', '')}".rstrip())
         case _:
             return Text(f"[Content of the type {block.get('mimeType') or block.get('type')} is left out.]")
 
 
-def _is_repeated(structured: Any, text: str) -> bool:
+def _blob_text(resource: Json) -> str | None:
+    if not resource.get("mimeType", "").startswith(_BINARY_TYPES):
+        with suppress(ValueError):
+            data = decode_base64(resource.get("blob", ""))
+            return charset.decode(data) if (charset := detect(data)) else None
+    return None
+
+
+def _without_base64(text: str, blocks: list[Json]) -> str:
+    """Servers repeat an image's data in the structured result, and some repeat that as text."""
+    for block in blocks:
+        data = block.get("data") or block.get("resource", {}).get("blob") or ""
+        if len(data) >= _MIN_BASE64_LENGTH:
+            for spelling in (data, json.dumps(data)[1:-1]):
+                text = text.replace(spelling, "[base64 left out]")
+    return text
+
+
+def _is_repeated(structured: Any, text: str, blocks: list[Json]) -> bool:
     """Most servers give the same data in both forms; some give only a remark as text."""
-    return bool(text) and all(
-        json.dumps(value).strip('"') in text or str(value) in text or json.dumps(value, ensure_ascii=False) in text
+    in_blocks = set(_values(blocks)) - {0, 1}  # which would also stand for false and true
+    return bool(blocks) and all(
+        value in in_blocks
+        or any(
+            each in text for each in (json.dumps(value).strip('"'), str(value), json.dumps(value, ensure_ascii=False))
+        )
         for value in islice(_values(structured), _SAMPLED_VALUES)
     )
 
@@ -64,9 +106,30 @@ def _values(data: Any) -> Iterator[Any]:
         yield data
 
 
-def _truncate(text: str, max_bytes: int) -> str:
-    data = text.encode(errors="replace")
-    if len(data) <= max_bytes:
-        return text
-    advice = f"\n[Cut: the result has {len(data):,} bytes. For the rest, ask for a smaller part.]"
-    return data[: max(0, max_bytes - len(advice))].decode(errors="ignore") + advice
+def _save_and_truncate(text: str, max_bytes: int, save: Callable[[str], Path]) -> str:
+    size = f"The result has {len(text.encode(errors='replace')):,} bytes."
+    lines = [piece for line in text.split("\n") for piece in _short_lines(line)]
+    try:
+        advice = f"All {len(lines):,} lines are in {save(chr(10).join(lines))} (use `read` with `offset`, or `grep`)."
+    except OSError as error:
+        advice = f"It could not be saved ({error.strerror or error}), so ask for a smaller part."
+    available = max_bytes - len(f"\n[Cut after line {len(lines)}. {size} {advice}]".encode())
+    shown = []
+    for line in lines:
+        if (available := available - len(line.encode(errors="replace")) - 1) < 0:
+            break
+        shown.append(line)
+    return "\n".join([*shown, f"[Cut after line {len(shown)}. {size} {advice}]"])
+
+
+def _short_lines(line: str) -> list[str]:
+    if len(line) <= SAVED_LINE_LENGTH:
+        return [line]
+    pieces, start = [], 0
+    while start < len(line):
+        end = start + SAVED_LINE_LENGTH
+        if end < len(line):  # where possible, break between two values or words, so that `grep` finds them whole
+            end = max(line.rfind(mark, start + SAVED_LINE_LENGTH // 2, end) for mark in ", ") + 1 or end
+        pieces.append(line[start:end])
+        start = end
+    return pieces

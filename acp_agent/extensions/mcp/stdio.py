@@ -6,6 +6,7 @@ The SDK's own transport cannot be used: its children outlive a killed agent, and
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
@@ -17,7 +18,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, ObjectSendStream, Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.workspace.process.children import Children
@@ -26,6 +27,10 @@ from acp_agent.workspace.process.environment import Environment
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 EXIT_SECONDS = 0.3  # the time that a server gets to exit after its input is closed
 _STDERR_BYTES = 4096
+# For lines that may not be valid JSON. These look only at the keys before the first nested object, or at the last key.
+_ANSWER = re.compile(r"""^[\[ ]*\{(?=[^{]*?["'](?:jsonrpc|result)["']\s*:)|"jsonrpc":\s*"2.0"[^{]{0,40}$""")
+_NOT_AN_ANSWER = re.compile(r"""^[\[ ]*\{[^{]*?["'](?:method["']|level["']|id["']\s*:\s*null)""")
+_ID = re.compile(r"""^[\[ ]*\{[^{]*?["']id["']\s*:\s*"?(\d{1,18})|"id":\s*"?(\d{1,18})"?\}$""")
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
@@ -47,7 +52,7 @@ class StdioTransport:
         self._stderr, self.failure = b"", ""
         process = await self._spawn()
         assert process.stdin and process.stdout and process.stderr
-        to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         # Unbounded, so that a server that stops reading blocks no caller.
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
         try:
@@ -87,7 +92,7 @@ class StdioTransport:
             self.failure = self.failure or f"it exited with code {process.returncode}"
         await self._children.stop(process)
 
-    async def _read(self, stdout: ByteReceiveStream, to_client: ObjectSendStream[SessionMessage]) -> None:
+    async def _read(self, stdout: ByteReceiveStream, to_client: ObjectSendStream[Any]) -> None:
         lines = BufferedByteReceiveStream(stdout)
         async with to_client:
             try:
@@ -106,15 +111,31 @@ class StdioTransport:
                 self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
 
 
-def _parse(line: bytes) -> SessionMessage | None:
-    """None for the banners and log lines that servers print among their messages."""
-    text = line.decode("utf-8-sig", "replace")
+def _parse(line: bytes) -> SessionMessage | ValueError | None:
+    """None for the banners and log lines that servers print among their messages.
+
+    An unreadable answer becomes an error for its request, or a ValueError if it does not show which request that is.
+    """
+    text = line.decode("utf-8-sig", "replace").strip()
+    prefix, brace, rest = text.partition("{")  # a print without a newline runs into the next message
     try:
-        # Through json, since pydantic refuses the half surrogate that a server leaves when it cuts a string.
-        clean = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace") if "\\ud" in text else text
-        return SessionMessage(jsonrpc_message_adapter.validate_json(clean, by_name=False))
+        message = jsonrpc_message_adapter.validate_json(_without_half_surrogates(brace + rest), by_name=False)
+        return None if prefix and hasattr(message, "method") else SessionMessage(message)
     except (ValueError, RecursionError):
+        pass
+    if prefix.strip("[ ") or not _ANSWER.search(text) or _NOT_AN_ANSWER.search(text):
         return None
+    if not (number := _ID.search(text)):
+        return ValueError("An answer could not be read")
+    error = ErrorData(code=PARSE_ERROR, message="its answer could not be read")
+    return SessionMessage(JSONRPCError(jsonrpc="2.0", id=int(number[1] or number[2]), error=error))
+
+
+def _without_half_surrogates(text: str) -> str:
+    """A server leaves one when it cuts a string, and pydantic refuses it."""
+    if "\\ud" not in text.lower():
+        return text
+    return json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
 
 
 async def _write(from_client: ObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
@@ -123,7 +144,7 @@ async def _write(from_client: ObjectReceiveStream[SessionMessage], stdin: ByteSe
             await stdin.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
 
-async def _close_at_exit(process: Process, to_client: ObjectSendStream[SessionMessage]) -> None:
+async def _close_at_exit(process: Process, to_client: ObjectSendStream[Any]) -> None:
     """A child of the server may hold its output open after it is gone."""
     while process.returncode is None:
         await anyio.sleep(1)

@@ -3,7 +3,7 @@
 import anyio
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult, ToolAnnotations
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -47,6 +47,22 @@ def make_server():
         server.add_tool(lambda: "new", name="added")
         await context.notify_tools_changed()
         return "grown"
+
+    @server.tool()
+    def greet(context: Context) -> str | InputRequiredResult:
+        if context.input_responses:
+            return f"Hello, {context.input_responses['who'].content['name']}."
+        schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+        question = ElicitRequest(params=ElicitRequestFormParams(message="Who?", requested_schema=schema))
+        return InputRequiredResult(input_requests={"who": question})
+
+    @server.resource("notes://{number}")
+    def note(number: str) -> str:
+        return f"Note {number}"
+
+    @server.prompt()
+    def tidy(what: str) -> str:
+        return f"Tidy {what}."
 
     return server
 

@@ -1,10 +1,8 @@
 import json
-import os
 import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import psutil
@@ -14,74 +12,12 @@ from starlette.responses import Response
 
 from acp_agent.extensions.mcp import connection, manager, server
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.extensions.mcp.tool_list import tool_name
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.messages import Image
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.process.children import Children
-from acp_agent.workspace.process.environment import Environment
+from tests.extensions.mcp.rig import HERE, LIMIT, FakeElicitor, connected, odd, scripted, until
 from tests.extensions.mcp.sdk_server import make_server
 from tests.support.scripted import ScriptedModel, call, play, use
-
-HERE = Path(__file__).parent
-LIMIT = 50_000
-
-
-def odd(*habits, **settings):
-    return McpServerSettings(command=sys.executable, args=("-S", str(HERE / "odd_server.py"), *habits), **settings)
-
-
-class Rig:
-    def __init__(self, servers, cwd):
-        self.notices = []
-        self.watched = 0
-        self.children = Children()
-        environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
-        environment = Environment(environ, {"MODEL_KEY"}, self.children)
-        self.servers = manager.McpServers(
-            servers,
-            cwd=cwd,
-            children=self.children,
-            environment=environment,
-            limit=lambda: LIMIT,
-            notify=self.notices.append,
-            around=self.watch,
-        )
-
-    @asynccontextmanager
-    async def watch(self):
-        self.watched += 1
-        yield
-
-    def tool(self, name):
-        return next((tool for tool in self.servers.tools() if tool.name == tool_name("s", name)), None)
-
-    def told(self, words):
-        return [notice for notice in self.notices if words in notice]
-
-
-@asynccontextmanager
-async def connected(cwd, **servers):
-    rig = Rig(servers, cwd)
-    async with anyio.create_task_group() as tasks:
-        rig.servers.start(tasks)
-        try:
-            await rig.servers.ready()
-            yield rig
-        finally:
-            await rig.servers.aclose()
-            await rig.children.aclose()
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    monkeypatch.setattr(manager, "READY_SECONDS", 60)
-
-
-async def until(condition):
-    with anyio.fail_after(30):
-        while not condition():
-            await anyio.sleep(0.01)
 
 
 def is_gone(pid):
@@ -158,7 +94,10 @@ async def test_a_server_on_the_official_sdk(tmp_path, transport):
 
 async def test_a_refused_token_is_explained(tmp_path):
     app = make_server().streamable_http_app()
-    async with serving(app) as address, connected(tmp_path, s=McpServerSettings(url=f"{address}/mcp")) as rig:
+    async with (
+        serving(app) as address,
+        connected(tmp_path, s=McpServerSettings(url=f"{address}/mcp", headers={"authorization": "wrong"})) as rig,
+    ):
         assert not rig.servers.tools() and rig.told("HTTP 401. Check the credentials")
 
 
@@ -280,7 +219,8 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
 async def test_servers_end_when_the_agent_is_killed(tmp_path):
     script = """
 import anyio, pathlib, sys
-from tests.extensions.mcp.test_manager import connected, manager, odd, use
+from tests.extensions.mcp.rig import connected, manager, odd
+from tests.support.scripted import use
 async def main():
     manager.READY_SECONDS = 60
     async with connected(pathlib.Path(sys.argv[1]), s=odd()) as rig:
@@ -306,7 +246,7 @@ import anyio, sys
 from acp_agent.extensions.mcp import manager
 from acp_agent.extensions.mcp import sources
 async def main():
-    idle = manager.McpServers({}, cwd=None, children=None, environment=None, limit=None, notify=print)
+    idle = manager.McpServers({}, None)
     async with anyio.create_task_group() as tasks:
         idle.start(tasks)
         await idle.ready()
@@ -315,3 +255,66 @@ anyio.run(main)
 print({"mcp", "httpx2", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"jsonrpc": "2.0", "id": ID, "result": null}',
+        '{"jsonrpc": "2.0", "id": ID}',
+        '{"id": ID, "result": {"content": []}}',
+        '{"jsonrpc": "2.0", "id": ID, "error": "it broke"}',
+        '{"jsonrpc": "2.0", "id": ID, "result": {"content": "text"}}',
+        '{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "te',
+        '{"result": {"content": [{"id": 77, "type": "te',
+        '{"result": {"content": [oops]}, "jsonrpc": "2.0", "id": ID}',
+        "{'jsonrpc': '2.0', 'id': ID, 'result': {}}",
+        '[{"jsonrpc": "2.0", "id": ID, "result": {"content": []}}]',
+        '{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Parse error"}}',
+        pytest.param('{"jsonrpc": "2.0", "id": ID, "result": {"a": ' + "[" * 5000 + "]" * 5000 + "}}", id="deep"),
+    ],
+)
+async def test_an_unreadable_answer_fails_its_call_at_once(tmp_path, answer):
+    async with connected(tmp_path, s=scripted(tmp_path, {"tools/call": answer}, timeout=30)) as rig:
+        with pytest.raises(ToolError, match="its answer"):
+            await use(rig.tool("ping"))
+
+
+async def test_log_lines_are_not_taken_for_answers(tmp_path):
+    lines = [
+        '{"level": "info", "id": ID, "result": "started"}',
+        'got {"jsonrpc": "2.0", "id": ID, "method": "tools/call"',
+        '{"jsonrpc": "2.0", "id": null, "error": {"code": -32601, "message": "Unknown notification"}}',
+        'Working...{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "text", "text": "pong"}]}}',
+    ]
+    async with connected(tmp_path, s=scripted(tmp_path, {"tools/call": "\n".join(lines)})) as rig:
+        assert (await use(rig.tool("ping"))).text == "pong"
+
+
+async def test_a_bare_url_falls_back_to_sse_and_a_wrong_one_keeps_its_first_error(tmp_path):
+    async with serving(make_server().sse_app()) as address:
+        async with connected(tmp_path, s=at(f"{address}/sse"), wrong=at(f"{address}/nothing")) as rig:
+            assert "3" in (await use(rig.tool("add"), a=1, b=2)).text
+        assert len(rig.notices) == 1 and "HTTP 404" in rig.told("“wrong”")[0]
+
+
+async def test_an_unusable_proxy_is_named_and_stops_only_the_servers_that_need_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", "ftp://127.0.0.1")
+    far, broken = McpServerSettings(url="http://far.invalid/mcp"), McpServerSettings(url="http://")
+    async with (
+        serving(make_server().streamable_http_app()) as address,
+        connected(tmp_path, s=at(f"{address}/mcp"), far=far, broken=broken) as rig,
+    ):
+        assert rig.tool("add") and "HTTP_PROXY must be" in rig.told("“far”")[0] and "`url`" in rig.told("“broken”")[0]
+
+
+async def test_questions_prompts_and_resources_in_the_newer_protocol(tmp_path):
+    async def accept(request):
+        return {"action": "accept", "content": {"name": "Ada"}}
+
+    async with sdk_server("http") as settings, connected(tmp_path, FakeElicitor(accept), s=settings) as rig:
+        assert (await use(rig.tool("greet"))).text == "Hello, Ada."
+        assert "notes://{number} note" in (await use(rig.tool("read_resource"))).text
+        assert (await use(rig.tool("read_resource"), uri="notes://7")).text == "[notes://7]\nNote 7"
+        assert [(each.name, each.arguments) for each in rig.servers.listings["s"].prompts] == [("tidy", {"what": True})]

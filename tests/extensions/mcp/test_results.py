@@ -1,3 +1,7 @@
+import base64
+import errno
+import json
+
 import pytest
 
 from acp_agent.extensions.mcp.results import MAX_IMAGES, tool_result
@@ -16,7 +20,7 @@ from acp_agent.loop.messages import Image
 )
 def test_structured_data_is_given_once(text, structured, given):
     content = [{"type": "text", "text": text}] if text else []
-    assert tool_result({"content": content, "structuredContent": structured}, 999).text == given
+    assert tool_result({"content": content, "structuredContent": structured}, 999, None).text == given
 
 
 @pytest.mark.parametrize(
@@ -24,6 +28,8 @@ def test_structured_data_is_given_once(text, structured, given):
     [
         ({"type": "resource", "resource": {"uri": "db://a", "text": "rows"}}, "[db://a]\nrows"),
         ({"type": "resource", "resource": {"uri": "db://a", "blob": "AAAA"}}, "db://a is binary"),
+        ({"resource": {"uri": "a", "blob": base64.b64encode("café".encode()).decode()}}, "[a]\ncafé"),
+        ({"resource": {"uri": "a", "mimeType": "image/svg+xml", "blob": "PHN2Zy8+"}}, "<svg/>"),
         ({"type": "resource_link", "uri": "db://a", "name": "A"}, "Link to A: db://a"),
         ({"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}, "audio/wav is left out"),
         ({"type": "image", "data": "AAAA", "mimeType": "image/tiff"}, "only PNG"),
@@ -31,10 +37,37 @@ def test_structured_data_is_given_once(text, structured, given):
     ],
 )
 def test_other_content_becomes_text(block, words):
-    (only,) = tool_result({"content": [block]}, 999).content
+    (only,) = tool_result({"content": [block]}, 999, None).content
     assert words in only.text
 
 
 def test_images_are_bounded():
-    result = tool_result({"content": [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/jpeg"}] * 20}, 999)
+    result = tool_result(
+        {"content": [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/jpeg"}] * 20}, 999, None
+    )
     assert result.content[1:] == (Image("iVBORw0KGgo=", "image/png"),) * MAX_IMAGES and "of 20" in result.text
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_an_image_is_not_also_given_as_base64(as_text):
+    image = {"type": "image", "data": "iVBORw0KGgoA" + "AAAA" * 20, "mimeType": "image/png"}
+    structured = {"shot": image["data"], "width": 640}
+    content = [image, *[{"type": "text", "text": json.dumps(structured)}] * as_text]
+    text = tool_result({"content": content, "structuredContent": structured}, 999, None).text
+    assert "AAAA" not in text and text.count("640") == 1
+
+
+def test_a_long_result_is_saved_whole_in_short_lines():
+    text, saved = json.dumps([f"row-é-{n}" for n in range(2000)], ensure_ascii=False), []
+    result = tool_result({"content": [{"text": text}]}, 5000, lambda text: saved.append(text) or "/saved.txt").text
+    *shown, remark = result.split("\n")
+    lines = saved[0].split("\n")
+    assert "".join(lines) == text and all(len(line) <= 1000 and line[-1] in ", ]" for line in lines)
+    assert shown == lines[:4] and "after line 4." in remark and "/saved.txt" in remark and len(result.encode()) <= 5000
+
+
+def test_a_result_that_cannot_be_saved_says_so():
+    def save(text):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    assert "could not be saved (No space left)" in tool_result({"content": [{"text": "a\n" * 999}]}, 999, save).text

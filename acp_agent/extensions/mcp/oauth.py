@@ -1,0 +1,139 @@
+"""OAuth sign-in to one server, on the SDK's client, which also refreshes tokens and sends them to no other server."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from mcp.client.oauth import (
+    AuthorizationRequiredError,
+    Challenge,
+    Discovery,
+    FileOAuthStore,
+    OAuthApp,
+    OAuthError,
+    OAuthSteps,
+    PendingAuthorization,
+    PreRegistrationRequiredError,
+    RegisteredClient,
+    ServerSettings,
+    StepContext,
+    authorize_in_browser,
+)
+
+from acp_agent.extensions.mcp.settings import McpServerSettings, OAuthSettings
+from acp_agent.http_client import new_client
+
+SIGN_IN_SECONDS = 300
+
+
+class SignInError(Exception):
+    """The message says why signing in or out failed."""
+
+
+class _Steps(OAuthSteps):
+    def __init__(self, settings: OAuthSettings) -> None:
+        self._settings = settings
+        self.url = ""  # the SDK offers only a local address that redirects here, and users should see the real one
+
+    async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
+        if not self._settings.client_id:
+            return await super().get_client(ctx, discovery, scopes)
+        issuer, secret = discovery.authorization_server.issuer, self._settings.client_secret or None
+        return RegisteredClient(issuer=issuer, client_id=self._settings.client_id, client_secret=secret)
+
+    async def start_authorization(
+        self,
+        ctx: StepContext,
+        discovery: Discovery,
+        client: RegisteredClient,
+        scopes: Sequence[str],
+        /,
+        **params: str | None,
+    ) -> PendingAuthorization:
+        pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
+        self.url = pending.url
+        return pending
+
+
+class OAuthAccount:
+    """The user's tokens for one server. They are kept by its URL, in a private file in `folder`."""
+
+    def __init__(self, server: McpServerSettings, folder: Path) -> None:
+        """Raises SignInError if the URL or the scopes are malformed."""
+        port = server.oauth.callback_port
+        try:
+            settings = ServerSettings(
+                scopes=[scope for words in server.oauth.scopes for scope in words.split()] or None,
+                redirect_uri=f"http://localhost:{port}/callback" if port else None,
+                allow_fixed_redirect_uri=bool(port),
+            )
+        except ValueError as error:
+            raise SignInError(f"its `oauth` settings are not valid ({error})") from error
+        self._steps = _Steps(server.oauth)
+        self._challenge: Challenge | None = None  # names the scopes that the server last asked for
+        app = OAuthApp(
+            "acp-agent",
+            store=FileOAuthStore(folder, encryption_key=None),
+            server_settings={server.url: settings},
+            steps=self._steps,
+            http_client_factory=new_client,
+        )
+        try:
+            self.auth = app.auth(server.url, user_id="local")
+        except OAuthError as error:
+            raise SignInError("its `url` is not a valid http or https URL") from error
+
+    def needs_sign_in(self, error: BaseException) -> bool:
+        """Whether a request failed for want of one."""
+        for cause in causes(error):
+            if isinstance(cause, AuthorizationRequiredError):
+                self._challenge = cause.challenge or self._challenge
+                return True
+        return False
+
+    async def token(self) -> str | None:
+        try:
+            tokens = await self.auth.get_tokens()
+        except OAuthError:
+            return None
+        return tokens.access_token if tokens else None
+
+    async def sign_in(self, open_url: Callable[[str], Awaitable[bool]]) -> None:
+        """`open_url` shows the sign-in page, and returns False if the user declined. Raises SignInError."""
+
+        async def open_page(_: str) -> None:
+            if not await open_url(self._steps.url):
+                raise OAuthError("it was declined")
+
+        try:
+            await authorize_in_browser(self.auth, self._challenge, open_url=open_page, timeout=SIGN_IN_SECONDS)
+        except PreRegistrationRequiredError as error:
+            raise SignInError(
+                f"{error.issuer} accepts only registered applications. Register one with the redirect URL "
+                "http://localhost:PORT/callback, then set the server's `oauth.client_id` and `oauth.callback_port`"
+            ) from error
+        except OAuthError as error:
+            if error.reason == "insecure_server_url":
+                raise SignInError("tokens are sent only over https, or to this machine") from error
+            raise SignInError(": ".join(str(cause).rstrip(".") for cause in islice(causes(error), 2))) from error
+
+    async def sign_out(self) -> str:
+        """Returns what happened, for the user. Raises SignInError."""
+        try:
+            was_signed_in = await self.auth.get_tokens() is not None
+            is_revoked = await self.auth.delete_tokens()
+        except OAuthError as error:
+            raise SignInError(str(error).rstrip(".")) from error
+        if not was_signed_in:
+            return "You were not signed in."
+        return "Signed out." if is_revoked else "Signed out. The tokens are deleted here, but were not revoked."
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and what it wraps."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from causes(inner)
+    elif error:
+        yield error
+        yield from causes(error.__cause__)

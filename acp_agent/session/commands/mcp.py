@@ -1,0 +1,127 @@
+"""The `/mcp` command, and a command for each prompt of an MCP server."""
+
+from functools import partial
+
+from acp_agent.extensions.commands import shorten
+from acp_agent.extensions.mcp import prompts
+from acp_agent.extensions.mcp.listing import McpPrompt
+from acp_agent.extensions.mcp.manager import McpServers
+from acp_agent.loop.messages import Image, text_of
+from acp_agent.loop.outcomes import Outcome
+from acp_agent.loop.tools import ToolError
+from acp_agent.session.commands.registry import CommandContext, SlashCommand, SlashCommands
+from acp_agent.session.conversation import Conversation
+from acp_agent.session.events import CommandsChanged
+from acp_agent.session.inbox import Prompt
+from acp_agent.session.mcp import SessionMcp
+
+_HINT = "login | logout | reconnect NAME"
+_MAX_DESCRIPTION_LENGTH = 120
+
+
+class McpCommands:
+    def __init__(self, commands: SlashCommands, mcp: SessionMcp, conversation: Conversation) -> None:
+        self._commands = commands
+        self._mcp = mcp
+        self._conversation = conversation
+        self._prompts: dict[str, tuple[str, McpPrompt]] = {}  # the server and the prompt behind each command
+        self._reported: set[tuple[str, str]] = set()
+        commands.add(SlashCommand("mcp", "Show the MCP servers, or sign in to one", self._perform, hint=_HINT))
+
+    def refresh(self) -> None:
+        """Make the commands match the prompts that the servers now have."""
+        if not (manager := self._mcp.manager):
+            return
+        before, self._prompts = self._prompts, {}
+        self._commands.remove(*before)
+        for server, listing in sorted(manager.listings.items()):
+            for offered in listing.prompts:
+                self._add(manager, server, offered)
+        if self._prompts != before:
+            self._conversation.show(CommandsChanged(self._commands.listing()))
+
+    def _add(self, manager: McpServers, server: str, offered: McpPrompt) -> None:
+        name = prompts.command_name(server, offered)
+        if name not in self._commands.names:
+            self._prompts[name] = server, offered
+            description = shorten(" ".join(offered.description.split()), _MAX_DESCRIPTION_LENGTH)
+            perform, hint = partial(_send_prompt, manager, server, offered), prompts.usage(offered)
+            self._commands.add(
+                SlashCommand(name, description, perform, hint=hint, reaches_model=True, names_mentions=True)
+            )
+        elif (server, offered.name) not in self._reported:
+            self._reported.add((server, offered.name))
+            self._conversation.warn(f"A prompt of the MCP server “{server}” is left out: /{name} is already a command.")
+
+    async def _perform(self, context: CommandContext, prompt: Prompt, text: str) -> str:
+        manager, (action, _, name) = self._mcp.manager, " ".join(text.split()).partition(" ")
+        if manager:
+            await manager.started()
+        if not action:
+            return self._report()
+        if action not in ("login", "logout", "reconnect") or not name:
+            return "Send `/mcp` alone, or `/mcp login NAME`, `/mcp logout NAME` or `/mcp reconnect NAME`."
+        if not manager or not (server := manager.servers.get(name)):
+            return f"There is no MCP server “{name}” in this session.\n\n{self._report()}"
+        if action == "reconnect":
+            await server.reconnect()
+        elif not server.account:
+            return f"“{name}” does not use OAuth: it is a local program, or has an `Authorization` header."
+        elif action == "login":
+            show_link = partial(_show_link, context.conversation, name)
+            await manager.start_sign_in(name, show_link).wait()
+        else:
+            return await server.sign_out()
+        return self._describe(manager, name)
+
+    def _report(self) -> str:
+        manager, found = self._mcp.manager, self._mcp.found
+        lines = [self._describe(manager, name) for name in found.servers] if manager else []
+        lines += [*found.problems, *found.remarks]
+        if self._mcp.index_tools:
+            lines.append("The tools are too many to send with every request, so the model looks them up in an index.")
+        return "\n".join(f"- {line}" for line in lines) or "There are no MCP servers. Add one under `[mcp.NAME]`."
+
+    def _describe(self, manager: McpServers, name: str) -> str:
+        server, listing = manager.servers.get(name), manager.listings.get(name)
+        label = f"**{name}**, from {self._mcp.found.sources[name]}"
+        if not server:
+            return f"{label}: {'failed' if listing else 'starting'}."
+        if server.state != "connected" or not listing:
+            return f"{label}: {server.state}{'' if server.state == 'starting' else f' ({server.reason})'}."
+        tools = [tool for tool in listing.tools if not tool.reads_resources]
+        offers = [_count(len(tools), "tool"), *[_count(len(listing.prompts), "prompt")] * bool(listing.prompts)]
+        offers += ["resources"] * (len(tools) < len(listing.tools)) + ["instructions"] * bool(listing.instructions)
+        return "\n  - ".join([f"{label}: connected, with {', '.join(offers)}.", *listing.problems])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _show_link(conversation: Conversation, server: str, url: str) -> None:
+    conversation.say(f"To sign in to “{server}”, open this in a browser on the machine where the agent runs:\n\n{url}")
+
+
+async def _send_prompt(
+    manager: McpServers, server: str, offered: McpPrompt, context: CommandContext, prompt: Prompt, text: str
+) -> str | Outcome:
+    parts = []
+    try:
+        arguments, rest = prompts.parse_arguments(offered, text)
+        answer = await manager.servers[server].request("prompts/get", {"name": offered.name, "arguments": arguments})
+        parts = prompts.message_content(answer)
+    except ValueError as error:
+        return f"{error}: `/{prompts.command_name(server, offered)} {prompts.usage(offered)}`"
+    except (ToolError, TimeoutError) as error:
+        return str(error)
+    finally:
+        if not parts:  # only now is it known that the model will not be asked
+            context.conversation.keep_from_model(prompt.text)
+    if not parts:
+        return f"The MCP server “{server}” gave an empty prompt."
+    images = [
+        {"type": "image", "data": each.data, "mimeType": each.mime_type} for each in parts if isinstance(each, Image)
+    ]
+    message = f"{text_of(tuple(parts))}\n\n{rest}".strip()
+    return await context.chat(prompt._replace(blocks=[*prompt.blocks, *images]), message)

@@ -1,0 +1,96 @@
+"""Connects a session to its MCP servers: their tools, their instructions, and what the user is told of them."""
+
+from collections.abc import Callable, Sequence
+
+from anyio.abc import TaskGroup
+
+from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.mcp.elicitation import Elicitor
+from acp_agent.extensions.mcp.manager import McpHost, McpServers
+from acp_agent.extensions.mcp.sources import FoundMcpServers, gather_servers
+from acp_agent.extensions.mcp.tool_index import ToolIndex
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Message, Note
+from acp_agent.loop.state import Run
+from acp_agent.loop.tools import Tool
+from acp_agent.prompts import prompt
+from acp_agent.session.base import SessionBase
+from acp_agent.session.conversation import Conversation
+from acp_agent.session.workspace import SessionWorkspace
+
+
+class SessionMcp(Hooks):
+    """As a policy, it sends as notes the texts that came too late for the system prompt, which never changes."""
+
+    def __init__(
+        self, session: SessionBase, conversation: Conversation, workspace: SessionWorkspace, elicitor: Elicitor | None
+    ) -> None:
+        self.found = FoundMcpServers()
+        self.manager: McpServers | None = None  # None if the session has no server
+        self.index_tools: Sequence[Tool] = ()  # offered in place of the servers' tools if those are too many
+        self.texts: list[str] = []  # for the model: the servers' instructions, and the index
+        self._session = session
+        self._conversation = conversation
+        self._workspace = workspace
+        self._elicitor = elicitor
+        self._index: ToolIndex
+        self._on_change: Callable[[], None] | None = None
+
+    def discover(self, folders: ExtensionFolders) -> None:
+        """Blocks on the disk."""
+        session = self._session
+        self.found = gather_servers(folders, session.settings.mcp, session.spec.mcp_servers, session.environ)
+
+    def start(self, tasks: TaskGroup, result_limit: Callable[[], int]) -> None:
+        if not self.found.servers:
+            return
+        host = McpHost(
+            cwd=self._session.spec.cwd,
+            token_folder=self._session.home.config_dir,
+            children=self._workspace.children,
+            environment=self._workspace.environment,
+            limit=result_limit,
+            notify=self._notify,
+            elicitor=self._elicitor,
+            on_change=lambda: self._on_change() if self._on_change else None,
+            around=self._workspace.command_running,
+        )
+        self._index = ToolIndex(result_limit)
+        self.manager = McpServers(self.found.servers, host)
+        self.manager.start(tasks)
+
+    def announce(self, on_change: Callable[[], None]) -> None:
+        """Call once the front end knows the session. `on_change` is called now, and when the servers' offers change."""
+        self._on_change = on_change
+        on_change()
+        for problem in self.found.problems:
+            self._conversation.warn(problem)
+
+    async def prepare(self) -> Sequence[Tool]:
+        """Call before each prompt. Returns the tools to offer directly, and sets `index_tools` and `texts`."""
+        if not self.manager:
+            return ()
+        await self.manager.ready()
+        tools, wanted = self.manager.tools(), self._session.settings.tools
+        self._workspace.foreign_tools.update(tool.name for tool in tools)
+        # The `tools` setting names each tool to offer, so it leaves nothing to search for.
+        self.index_tools = self._index.update(tools) if wanted is None else ()
+        self.texts = [
+            prompt("mcp/instructions", server=name, text=listing.instructions.replace("</mcp-instructions", ""))
+            for name, listing in sorted(self.manager.listings.items())
+            if listing.instructions
+        ] + [self._index.text] * bool(self.index_tools)
+        return () if self.index_tools else tools
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        if run.finishing or not (missing := [text for text in self.texts if text not in run.context.system]):
+            return ()
+        sent = {message.text for message in run.context.messages if isinstance(message, Note) and message.tag == "mcp"}
+        return [Note("mcp", text) for text in missing if text not in sent]
+
+    async def aclose(self) -> None:
+        if self.manager:
+            await self.manager.aclose()
+
+    def _notify(self, text: str) -> None:
+        (self._conversation.warn if self._on_change else self.found.problems.append)(text)
