@@ -23,9 +23,23 @@ class ServerSpec:
     env: Mapping[str, str] = field(default_factory=dict)
     options: Json = field(default_factory=dict)
     untrusted_options: Json = field(default_factory=dict)
+    no_write_arguments: tuple[str, ...] = ()  # these and the next keep it from writing into the project
+    no_write_options: Json = field(default_factory=dict)
+    builds: bool = False  # it runs a build after each save, and pushes the result
+    navigates: bool = True  # false for a linter, which cannot answer the `lsp` tool's questions
+    flag_files: tuple[str, ...] = ()  # without one of these above a file, it guesses the compiler's flags
 
     def covers(self, path: Path) -> bool:
         return path.suffix.lower() in self.extensions
+
+    def caveat(self, path: Path) -> str:
+        """Why its errors in this file cannot be believed, as the end of a sentence. Empty if they can."""
+        if not self.flag_files or any(os.path.exists(up / name) for up in path.parents for name in self.flag_files):
+            return ""
+        return (
+            f"finds no {self.flag_files[0]}, so it guesses the compiler's flags and may report false errors. "
+            "Edits are not checked until there is one; CMake, Meson and Bear can write it"
+        )
 
     def language_of(self, path: Path) -> str:
         suffix = path.suffix.lower()
@@ -61,7 +75,7 @@ _KNOWN = (
         env={"UV_OFFLINE": "1"},
         untrusted_options={"untrustedWorkspace": True},  # turns off the external commands that it would run
     ),
-    ServerSpec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False),
+    ServerSpec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False, navigates=False),
     ServerSpec(
         "typescript-language-server",
         ("typescript-language-server", "--stdio"),
@@ -82,9 +96,36 @@ _KNOWN = (
         (".rs",),
         runs_project_code=True,  # build scripts and procedural macros
         env={"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"},
+        builds=True,
+        no_write_options={  # cargo writes `target` and Cargo.lock
+            "checkOnSave": False,
+            "procMacro": {"enable": False},
+            "cargo": {"buildScripts": {"enable": False}, "extraArgs": ["--locked"], "metadataExtraArgs": ["--locked"]},
+        },
     ),
-    ServerSpec("clangd", ("clangd",), (*_C,), runs_project_code=False),
+    ServerSpec(
+        "clangd",
+        ("clangd",),
+        (*_C,),
+        runs_project_code=False,
+        no_write_arguments=("--background-index=false",),  # it keeps the index in the project's .cache
+        flag_files=("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd"),
+    ),
 )
+_UNLISTED = "{}, and add it under [lsp.servers]"
+SUGGESTED_SERVERS = {  # each language's extensions, and what to install
+    "Python": ((*_PYTHON,), "pyright (`npm install -g pyright`) or ty (`pip install ty`)"),
+    "TypeScript or JavaScript": ((*_SCRIPT,), "typescript-language-server and typescript, with `npm install -g`"),
+    "Go": ((".go",), "gopls (`go install golang.org/x/tools/gopls@latest`)"),
+    "Rust": ((".rs",), "rust-analyzer (`rustup component add rust-analyzer`)"),
+    "C or C++": ((*_C,), "clangd"),
+    "Java": ((".java",), _UNLISTED.format("jdtls")),
+    "C#": ((".cs",), _UNLISTED.format("csharp-ls")),
+    "Ruby": ((".rb",), _UNLISTED.format("ruby-lsp")),
+    "PHP": ((".php",), _UNLISTED.format("phpactor")),
+    "Lua": ((".lua",), _UNLISTED.format("lua-language-server")),
+    "Zig": ((".zig",), _UNLISTED.format("zls")),
+}
 _PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 
 
@@ -101,8 +142,7 @@ def find_servers(
     """The user's own servers first. Blocks on the disk, for as long as a few searches of PATH take."""
     if not settings.enabled:
         return []
-    folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
-    found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, folders, trusted))]
+    found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, environ, trusted))]
     chosen: dict[str, FoundServer] = {}
     for each in sorted(found, key=lambda each: bool(each.skip_reason)):
         chosen.setdefault(each.spec.role or each.spec.name, each)
@@ -137,8 +177,9 @@ def _specs(settings: LspSettings, trusted: bool) -> list[ServerSpec]:
 
 
 def _find(
-    spec: ServerSpec, settings: LspSettings, roots: Roots, folders: list[str], trusted: bool
+    spec: ServerSpec, settings: LspSettings, roots: Roots, environ: Mapping[str, str], trusted: bool
 ) -> FoundServer | None:
+    folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
     name = os.path.expanduser(spec.command[0])
     candidates = [roots.cwd / name] if os.path.dirname(name) else [Path(folder, name) for folder in folders]
     programs = [program for candidate in candidates if (program := _executable(candidate))]
@@ -146,6 +187,10 @@ def _find(
         advice = f"Install it, or correct `command` under [lsp.servers.{spec.name}]."
         missing = FoundServer(spec, None, f"The language server {spec.name} was not found as `{name}`. {advice}")
         return missing if spec.name in settings.servers else None
+    proxy, programs = programs[0], [each for each in programs if not _is_empty_rustup_proxy(Path(each), environ)]
+    if not programs:
+        advice = f"Run `rustup component add {spec.name}`."
+        return FoundServer(spec, proxy, f"The language server {spec.name} is not installed. {advice}")
     if trusted:
         return FoundServer(spec, programs[0])
     outside = [program for program in programs if not _inside(roots, program)]
@@ -154,6 +199,16 @@ def _find(
     why = "runs the project's code" if outside else "is installed inside the project"
     advice = "so it starts only in a trusted project. `acp-agent trust` allows it."
     return FoundServer(spec, programs[0], f"The language server {spec.name} {why}, {advice}")
+
+
+def _is_empty_rustup_proxy(program: Path, environ: Mapping[str, str]) -> bool:
+    """rustup puts `rust-analyzer` on PATH whether or not it is installed."""
+    try:
+        is_proxy = program.stem == "rust-analyzer" and program.samefile(program.with_stem("rustup"))
+    except OSError:
+        return False
+    home = Path(environ.get("RUSTUP_HOME") or Path(environ.get("HOME") or Path.home(), ".rustup"))
+    return is_proxy and not any(home.glob("toolchains/*/bin/rust-analyzer*"))
 
 
 def _executable(path: Path) -> str | None:

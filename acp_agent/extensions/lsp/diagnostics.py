@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from acp_agent.extensions.lsp.positions import Position, lines_of
 
 MAX_MESSAGE_CHARACTERS = 400
 _SEVERITIES = {None: "error", 1: "error", 2: "warning"}  # hints and information are left out
+_NOT_COMPILED = "unlinked-file"  # a hint of rust-analyzer's, without which such a file would seem clean
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -25,12 +27,20 @@ class Diagnostic:
         return f"{self.at} {self.severity}: {self.message} [{f'{self.server} {self.code}'.strip()}]"
 
 
+@dataclass(frozen=True, slots=True)
+class EditDiagnostics:
+    path: Path
+    text: str  # the file's text that the errors refer to
+    errors: list[Diagnostic]
+
+
 def parse_diagnostics(items: Any, text: str, server: str) -> list[Diagnostic]:
     """A malformed entry is skipped, so that it does not hide the rest."""
     lines, diagnostics = lines_of(text), []
     for item in items if isinstance(items, list) else ():
         try:
-            at, severity = Position.from_server(item["range"]["start"], lines), _SEVERITIES[item.get("severity")]
+            at = Position.from_server(item["range"]["start"], lines)
+            severity = "warning" if item.get("code") == _NOT_COMPILED else _SEVERITIES[item.get("severity")]
             code, message = one_line(str(item.get("code") or ""), 60), one_line(item["message"], MAX_MESSAGE_CHARACTERS)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             continue

@@ -35,6 +35,12 @@ def scan(roots: Collection[Path], extensions: Collection[str]) -> Stamps:
     return stamps
 
 
+def has_source_file(roots: Collection[Path], extensions: Collection[str]) -> bool:
+    """Blocks, but stops at the first."""
+    endings = tuple(extensions)
+    return any(entry.name.lower().endswith(endings) for entry in islice(_entries(roots), MAX_ENTRIES))
+
+
 def _entries(roots: Iterable[Path]) -> Iterator[os.DirEntry[str]]:
     folders = deque(map(str, roots))
     while folders:

@@ -8,20 +8,14 @@ from pathlib import Path
 import anyio
 
 from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument, ServerError
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, introduced
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, introduced
 from acp_agent.extensions.lsp.server import LanguageServer
 from acp_agent.loop.proposals import FileChange
 
 log = logging.getLogger(__name__)
 
 MAX_FILES = 30
-
-
-@dataclass(frozen=True, slots=True)
-class EditDiagnostics:
-    path: Path
-    text: str  # the file's text that the errors refer to
-    errors: list[Diagnostic]
+LOAD_SECONDS = 300  # a check runs in the background, so it can wait for a large project to load
 
 
 @dataclass(slots=True)
@@ -72,7 +66,7 @@ class EditCheck:
         """Runs in the session's task group, so it never raises."""
         try:
             with self._scope:
-                async with self.server.connected(except_for=self._changes) as connection:
+                async with self.server.connected(LOAD_SECONDS, except_for=self._changes) as connection:
                     await self._compare(connection)
         except ServerError as error:
             log.debug("No diagnostics: %s %s", self.server.spec.name, error)
@@ -105,6 +99,8 @@ class EditCheck:
         await self._take_baselines(connection, paths)
         for path, change in self._changes.items():
             connection.set_text(path, change.new)
+        if edited:
+            connection.request_build(edited[0], after_edit=True)
         watched = {}
         for path in paths:
             await connection.diagnose(path)
@@ -119,7 +115,8 @@ class EditCheck:
             for path, change in self._changes.items():
                 connection.set_text(path, change.old, saved=False)
             for path in missing:
-                self._baselines[path] = await connection.diagnose(self._origin(path))
+                diagnostics = await connection.diagnose(self._origin(path))
+                self._baselines[path] = None if connection.activity.is_loading else diagnostics
 
     def _origin(self, path: Path) -> Path:
         """Where a moved file came from, so that its old errors do not count as new. Moves are found by shared lines."""

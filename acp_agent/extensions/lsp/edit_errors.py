@@ -5,8 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, format_diagnostics, without_duplicates
-from acp_agent.extensions.lsp.edit_check import EditDiagnostics
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, format_diagnostics, without_duplicates
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult
@@ -31,7 +30,7 @@ class EditErrors(Hooks):
         return message.result.with_remark(prompt("lsp/introduced", errors=errors)) if errors else None
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        if run.finishing or not (findings := self._servers.take_new_errors()):
+        if run.finishing or not (findings := await self._servers.take_new_errors()):
             return ()
         current = []
         with anyio.move_on_after(REREAD_SECONDS):

@@ -3,13 +3,17 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_agent.extensions.lsp.catalogue import FoundServer, find_servers, server_environment
-from acp_agent.extensions.lsp.edit_check import EditCheck, EditDiagnostics
+from acp_agent.extensions.lsp import disk_changes
+from acp_agent.extensions.lsp.catalogue import FoundServer, ServerSpec, find_servers, server_environment
+from acp_agent.extensions.lsp.diagnostics import EditDiagnostics
+from acp_agent.extensions.lsp.edit_check import EditCheck
+from acp_agent.extensions.lsp.launch import ServerLaunch, plan_launch
 from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer, LspHost
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
@@ -36,6 +40,7 @@ class LanguageServers:
         notify: Emit,
         tasks: TaskGroup,
         hidden: Callable[[Path], bool] = is_secret,
+        read_only: Callable[[], bool] = lambda: False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`notify` gets Notices, also between runs. `hidden` is true for files that the model may not read."""
@@ -43,6 +48,7 @@ class LanguageServers:
         self.hidden = hidden
         self._environment = environment
         self._trusted = trusted
+        self._read_only = read_only
         self._finding = anyio.Lock(fast_acquire=True)
         self._found: list[FoundServer] | None = None
         self._servers: list[LanguageServer] = []
@@ -56,6 +62,15 @@ class LanguageServers:
             if self._found is None and self.host.settings.enabled:
                 await self._find()
         return () if self._closed else self._servers
+
+    async def can_answer(self) -> bool:
+        """Whether the `lsp` tool is worth offering: a server was set up by the user, or fits the project's files."""
+        specs = [server.spec for server in await self.available() if server.spec.navigates]
+        if not specs or any(spec.name in self.host.settings.servers for spec in specs):
+            return bool(specs)
+        extensions = [extension for spec in specs for extension in spec.extensions]
+        has_source = partial(disk_changes.has_source_file, self.host.roots.all, extensions)
+        return await anyio.to_thread.run_sync(has_source, abandon_on_cancel=True)
 
     def skip_reasons(self, path: Path) -> list[str]:
         """Why the servers that would cover this file do not start."""
@@ -71,12 +86,13 @@ class LanguageServers:
             for check in checks:
                 if not check.overdue:  # a slow server delays only one edit
                     await check.done.wait()
+                    await check.server.wait_for_build()
         for check in checks:
             check.overdue = not check.done.is_set()
-        return [finding for check in checks for finding in check.take_new_errors()]
+        return await _new_errors(checks)
 
-    def take_new_errors(self) -> list[EditDiagnostics]:
-        return [finding for check in self._checks.values() for finding in check.take_new_errors()]
+    async def take_new_errors(self) -> list[EditDiagnostics]:
+        return await _new_errors(list(self._checks.values()))
 
     async def aclose(self) -> None:
         self._closed = True
@@ -94,9 +110,12 @@ class LanguageServers:
             found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
             return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
 
+        def launch(spec: ServerSpec, program: str) -> ServerLaunch:
+            return plan_launch(spec, program, env, host.roots.cwd, trusted=self._trusted, read_only=self._read_only())
+
         self._found, env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
         self._servers = [
-            LanguageServer(found.spec, (found.program, *found.spec.command[1:]), {**env, **found.spec.env}, host)
+            LanguageServer(found.spec, partial(launch, found.spec, found.program), host)
             for found in self._found
             if found.program and not found.skip_reason
         ]
@@ -106,13 +125,16 @@ class LanguageServers:
         try:
             servers = await self.available()
             checkable = {Path(change.path): change for change in changes if self._is_checkable(change)}
+            reasons = {reason for path in checkable for reason in self.skip_reasons(path)}
             for server in servers:
-                covered = {path: change for path, change in checkable.items() if server.spec.covers(path)}
+                caveats = {path: server.spec.caveat(path) for path in checkable if server.spec.covers(path)}
+                reasons |= {f"The language server {server.spec.name} {each}." for each in caveats.values() if each}
+                covered = {path: checkable[path] for path, caveat in caveats.items() if not caveat}
                 if covered and not server.is_backing_off:
                     self._checks[server] = check = EditCheck(server, covered, self._checks.get(server))
                     checks.append(check)
                     self.host.tasks.start_soon(check.run)
-            for reason in {reason for path in checkable for reason in self.skip_reasons(path)} - self._explained:
+            for reason in reasons - self._explained:
                 self._explained.add(reason)
                 await self.host.notify(Notice(reason))
         except Exception:
@@ -123,3 +145,12 @@ class LanguageServers:
     def _is_checkable(self, change: FileChange) -> bool:
         small = max(len(change.old or ""), len(change.new or "")) <= MAX_CHARACTERS
         return small and change.old != change.new and self.host.roots.contains(Path(change.path))
+
+
+async def _new_errors(checks: list[EditCheck]) -> list[EditDiagnostics]:
+    found = []
+    for check in checks:
+        if check.done.is_set():
+            found += await check.server.take_build_errors()
+            found += check.take_new_errors()
+    return found

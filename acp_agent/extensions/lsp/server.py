@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import subprocess
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -16,6 +16,8 @@ from anyio.abc import Process, TaskGroup
 
 from acp_agent.extensions.lsp.catalogue import ServerSpec
 from acp_agent.extensions.lsp.connection import LspConnection, ServerError, ServerGone
+from acp_agent.extensions.lsp.diagnostics import EditDiagnostics
+from acp_agent.extensions.lsp.launch import ServerLaunch
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
 from acp_agent.workspace.files.errors import FileError
@@ -59,6 +61,7 @@ class LspHost:
 class _ServerProcess:
     """The state of one server process, from the request to start it until it has exited."""
 
+    launch: ServerLaunch
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     settled: anyio.Event = field(default_factory=anyio.Event)  # it is ready, or never will be
     exited: anyio.Event = field(default_factory=anyio.Event)
@@ -73,11 +76,10 @@ def _make_channel(seconds: float) -> LspChannel:
 
 
 class LanguageServer:
-    def __init__(self, spec: ServerSpec, argv: Sequence[str], env: Mapping[str, str], host: LspHost) -> None:
+    def __init__(self, spec: ServerSpec, plan_launch: Callable[[], ServerLaunch], host: LspHost) -> None:
         self.spec = spec
         self.host = host
-        self._argv = argv
-        self._env = env
+        self._plan_launch = plan_launch
         self._lock = anyio.Lock()
         self._process_state: _ServerProcess | None = None
         self._last_used = 0.0
@@ -90,18 +92,41 @@ class LanguageServer:
         return self.host.clock() < self._retry_at
 
     @asynccontextmanager
-    async def connected(self, except_for: Collection[Path] = ()) -> AsyncIterator[LspConnection]:
+    async def connected(self, seconds: float, except_for: Collection[Path] = ()) -> AsyncIterator[LspConnection]:
         """The running server, brought up to date with the files, for one caller at a time. Raises ServerError.
 
-        `except_for` names the documents whose text the caller will set itself.
+        `seconds` limits the wait for earlier callers, for loading and for a build. `except_for` names the documents
+        whose text the caller will set itself.
         """
-        async with self._lock:
-            try:
-                connection = await self._connection()
-                await self._sync_files(connection, except_for)
-                yield connection
-            finally:
-                self._last_used = anyio.current_time()
+        deadline = anyio.current_time() + seconds
+        with anyio.CancelScope(deadline=deadline) as waiting:
+            await self._lock.acquire()
+        if waiting.cancelled_caught:
+            raise ServerError("is still busy with the project")
+        try:
+            connection = await self._connection()
+            connection.load_deadline = deadline
+            await self._sync_files(connection, except_for)
+            yield connection
+        finally:
+            self._last_used = anyio.current_time()
+            self._lock.release()
+
+    async def wait_for_build(self) -> None:
+        if (state := self._process_state) and state.connection and state.launch.builds:
+            await state.connection.activity.wait_until_built()
+
+    async def take_build_errors(self) -> list[EditDiagnostics]:
+        """The new errors of a build that an edit started, without those that the server found by itself."""
+        connection = self._process_state and self._process_state.connection
+        if not connection or not connection.builds.may_have_new_errors or await connection.has_source_changed():
+            return []
+        found = await connection.builds.take_new_errors(self.host.text_of)
+        for each in found:
+            own = (document.diagnostics or ()) if (document := connection.documents.get(each.path)) else ()
+            positions = {diagnostic.at for diagnostic in own if diagnostic.severity == "error"}
+            each.errors[:] = [error for error in each.errors if error.at not in positions]
+        return [each for each in found if each.errors]
 
     async def aclose(self) -> None:
         self._retry_at, self._failure = inf, "was stopped"
@@ -110,14 +135,16 @@ class LanguageServer:
             await state.exited.wait()
 
     async def _connection(self) -> LspConnection:
-        if (state := self._process_state) and (
-            state.scope.cancel_called or (state.connection and state.connection.channel.close_reason)
-        ):
-            await state.exited.wait()
+        launch = await anyio.to_thread.run_sync(self._plan_launch, abandon_on_cancel=True)
+        if state := self._process_state:
+            if state.launch != launch:
+                state.scope.cancel()
+            if state.scope.cancel_called or (state.connection and state.connection.channel.close_reason):
+                await state.exited.wait()
         if self.is_backing_off:
             raise ServerGone(f"{self._failure}, and is not started again yet")
         if self._process_state is None:
-            self._process_state = _ServerProcess()
+            self._process_state = _ServerProcess(launch)
             self.host.tasks.start_soon(self._run, self._process_state)
         state = self._process_state
         await state.settled.wait()
@@ -147,9 +174,10 @@ class LanguageServer:
             state.settled.set()
             state.exited.set()
         if first_failure:
+            command = " ".join(state.launch.argv)
             text = (
                 f"The language server {self.spec.name} {state.failure}. Work goes on without it, and it will be "
-                f"tried again later. Check `{' '.join(self._argv)}`, or list it in `disabled_servers` under [lsp]."
+                f"tried again later. Check `{command}`, or list it in `disabled_servers` under [lsp]."
             )
             with suppress(Exception):
                 await self.host.notify(Notice(text, "warning"))
@@ -162,16 +190,16 @@ class LanguageServer:
         return self._failures == 1
 
     async def _run_process(self, state: _ServerProcess) -> None:
-        host, process = self.host, None
+        host, launch, process = self.host, state.launch, None
         try:
             with state.scope:
                 channel = await anyio.to_thread.run_sync(
                     _make_channel, host.settings.request_seconds, abandon_on_cancel=True
                 )
                 process = await host.children.spawn(
-                    self._argv, cwd=host.roots.cwd, env=self._env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+                    launch.argv, cwd=host.roots.cwd, env=launch.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
                 )
-                await self._serve(state, process, LspConnection(self.spec, host.roots, channel))
+                await self._serve(state, process, LspConnection(self.spec, launch, host.roots, channel))
         finally:
             if process:
                 await host.children.stop(process)
@@ -191,6 +219,7 @@ class LanguageServer:
                 await connection.initialize()
                 state.connection = connection
                 state.settled.set()
+                tasks.start_soon(self._keep_refreshing, connection)
                 await self._until_idle()
             except ServerError as error:
                 state.failure = str(error)
@@ -200,6 +229,13 @@ class LanguageServer:
                     await _shut_down(connection, process)
                 connection.close()
                 exchange_scope.cancel()
+
+    async def _keep_refreshing(self, connection: LspConnection) -> None:
+        while True:
+            await connection.wait_for_refresh()
+            async with self._lock:
+                with suppress(ServerError):
+                    await connection.refresh()
 
     async def _until_idle(self) -> None:
         self._last_used, idle = anyio.current_time(), self.host.settings.idle_seconds

@@ -28,8 +28,10 @@ T = TypeVar("T")
 MAX_RESULTS = 200
 MAX_LINE_CHARACTERS = 160
 USE_GREP = "Use grep and read instead."
+CLEAN = "No errors or warnings."
 NOTHING = "Nothing found."
 MAX_SYMBOL_DEPTH = 8
+MAX_NAMED_FILES = 10
 _START = {"line": 0, "character": 0}
 _REQUIRED = {
     "definition": ("path", "line"),
@@ -123,14 +125,14 @@ class QueryRunner:
         self._host = servers.host
         self._query = query
         self._lines: dict[Path | str, list[str] | None] = {}
-        self._failures: list[str] = []
+        self._caveats: list[str] = []
 
     async def answer(self) -> str:
         if self._query.action == "workspace_symbols":
             text = await self._list(await self._ask_each(await self._servers_for_project(), self._workspace_symbols))
         else:
             text = await self._about_file()
-        return "\n".join([text, *self._failures])
+        return "\n".join([text, *self._caveats])
 
     async def _about_file(self) -> str:
         path, action = self._query.path, self._query.action
@@ -138,9 +140,8 @@ class QueryRunner:
         self._lines[path] = lines = lines_of(text)
         if action == "diagnostics":
             diagnostics = without_duplicates(await self._ask_each(servers, partial(self._diagnostics, text)))
-            return (
-                format_diagnostics(self._host.roots.display(path), diagnostics, MAX_RESULTS) or "No errors or warnings."
-            )
+            none = "None found so far, which does not show that the file is correct." if self._caveats else CLEAN
+            return format_diagnostics(self._host.roots.display(path), diagnostics, MAX_RESULTS) or none
         if action == "symbols":
             found = await self._ask_first(servers, text, "documentSymbol", {}, lambda a: list(_symbols(a, path)))
             return await self._list(found)
@@ -190,19 +191,21 @@ class QueryRunner:
         answered = False
         for server in servers:
             try:
-                async with server.connected() as connection:
+                async with server.connected(self._host.settings.request_seconds) as connection:
                     result = await ask(connection)
+                    doubts = self._doubts(connection) if result is not None else ()
+                    self._caveats += [f"The language server {server.spec.name} {doubt}." for doubt in doubts]
             except ServerError as error:
-                self._failures.append(f"The language server {server.spec.name} {error}.")
+                self._caveats.append(f"The language server {server.spec.name} {error}.")
             except (LookupError, TypeError, ValueError, AttributeError):
-                self._failures.append(f"The language server {server.spec.name} gave a malformed answer.")
+                self._caveats.append(f"The language server {server.spec.name} gave a malformed answer.")
             else:
                 answered |= result is not None
                 results += result or ()
             if one and any(results):
                 break
         if not answered:
-            why = " ".join(self._failures) or f"No language server here offers {self._query.action}."
+            why = " ".join(self._caveats) or f"No language server here offers {self._query.action}."
             raise ToolError(f"{why} {USE_GREP}")
         return results
 
@@ -216,16 +219,28 @@ class QueryRunner:
             if feature == "references" and not connection.has_diagnosed:
                 await connection.diagnose(self._query.path)
             document = {"textDocument": {"uri": self._query.path.as_uri()}}
-            return parse(await connection.channel.request(f"textDocument/{feature}", document | params))
+            return parse(await connection.ask(f"textDocument/{feature}", document | params))
 
         return await self._ask_each(servers, ask, one=True)
 
     async def _diagnostics(self, text: str, connection: LspConnection) -> list[Diagnostic]:
-        connection.set_text(self._query.path, text)
-        diagnostics = await connection.diagnose(self._query.path)
+        path = self._query.path
+        connection.set_text(path, text)
+        connection.request_build(path)
+        diagnostics = await connection.diagnose(path)
         if diagnostics is None:
             raise ServerError("has not reported on this file yet")
-        return diagnostics
+        await connection.wait_for_build()
+        return [*diagnostics, *connection.builds.of_file(path, text)] if not connection.is_building else diagnostics
+
+    def _doubts(self, connection: LspConnection) -> list[str]:
+        if self._query.action != "diagnostics":
+            return ["is still loading the project, so this may be incomplete"] * connection.activity.is_loading
+        doubts, failing = connection.doubts(self._query.path), connection.builds.failing_files()
+        if (others := [each for each in failing if each != self._query.path]) and not connection.is_building:
+            names = [self._host.roots.display(each) for each in others if not self._servers.hidden(each)]
+            doubts.append(f"found errors in other files, which can hide more: {', '.join(names[:MAX_NAMED_FILES])}")
+        return doubts
 
     async def _workspace_symbols(self, connection: LspConnection) -> list[SourceLocation] | None:
         if not connection.supports("workspaceSymbolProvider"):
@@ -234,7 +249,7 @@ class QueryRunner:
         if path and (text := await self._host.text_of(path)) is not None:
             connection.set_text(path, text)
             await connection.diagnose(path)
-        answer = await connection.channel.request("workspace/symbol", {"query": self._query.name})
+        answer = await connection.ask("workspace/symbol", {"query": self._query.name})
         found = _symbols(answer, self._query.path)
         # Servers match loosely, so the exact name goes first in case the list is cut.
         return sorted(found, key=lambda place: self._query.name not in place.label.split()[1:2])
