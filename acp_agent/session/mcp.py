@@ -33,6 +33,7 @@ class SessionMcp(Hooks):
         self._conversation = conversation
         self._workspace = workspace
         self._elicitor = elicitor
+        self._early_notices: list[str] = []
         self._index: ToolIndex
         self._on_change: Callable[[], None] | None = None
 
@@ -59,12 +60,14 @@ class SessionMcp(Hooks):
         self.manager = McpServers(self.found.servers, host)
         self.manager.start(tasks)
 
-    def announce(self, on_change: Callable[[], None]) -> None:
-        """Call once the front end knows the session. `on_change` is called now, and when the servers' offers change."""
+    def announce(self, on_change: Callable[[], None]) -> list[str]:
+        """Call once the front end knows the session. Returns the problems so far, for the user.
+
+        `on_change` is called now, and whenever what the servers offer has changed.
+        """
         self._on_change = on_change
         on_change()
-        for problem in self.found.problems:
-            self._conversation.warn(problem)
+        return [*self.found.problems, *self._early_notices]
 
     async def prepare(self) -> Sequence[Tool]:
         """Call before each prompt. Returns the tools to offer directly, and sets `index_tools` and `texts`."""
@@ -82,6 +85,15 @@ class SessionMcp(Hooks):
         ] + [self._index.text] * bool(self.index_tools)
         return () if self.index_tools else tools
 
+    def select(self, tools: Sequence[Tool], offers: Callable[[str], bool], limit: Callable[[], int]) -> list[Tool]:
+        """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""
+        if not self.index_tools or not self.manager:
+            return [tool for tool in tools if offers(tool.name)]
+        index_names = {tool.name for tool in self.index_tools}
+        indexed = [tool for tool in self.manager.tools() if offers(tool.name)]
+        others = [tool for tool in tools if offers(tool.name) and tool.name not in index_names]
+        return [*others, *(ToolIndex(limit).update(indexed) or indexed)]
+
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         if run.finishing or not (missing := [text for text in self.texts if text not in run.context.system]):
             return ()
@@ -93,4 +105,4 @@ class SessionMcp(Hooks):
             await self.manager.aclose()
 
     def _notify(self, text: str) -> None:
-        (self._conversation.warn if self._on_change else self.found.problems.append)(text)
+        (self._conversation.warn if self._on_change else self._early_notices.append)(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 
@@ -85,7 +85,7 @@ def gather_servers(
         else:
             is_conflict = winner.source not in (FROM_EDITOR, FROM_SETTINGS) and not _are_alike(winner, definition)
             text = f"The {label} is not used, because the one from {winner.source} has the same name."
-            (found.problems if is_conflict else found.remarks).append(text)
+            (found.problems if is_conflict else found.remarks).append(Unused(text))
     return found
 
 
@@ -103,7 +103,7 @@ def _add(definition: _Definition, label: str, found: FoundMcpServers) -> None:
     found.servers[definition.name], found.sources[definition.name] = server, definition.source
     known = _FIELDS.keys() | _OTHER_KNOWN_KEYS
     if ignored := [f"`{key}`" for key, value in (definition.entry or {}).items() if value and key not in known]:
-        found.problems.append(f"The {label} has keys that are not supported and have no effect: {', '.join(ignored)}.")
+        found.problems.append(Unused(f"The {label} has keys that have no effect here: {', '.join(ignored)}."))
 
 
 def _are_alike(one: _Definition, other: _Definition) -> bool:
