@@ -57,6 +57,7 @@ class ClientInfo(NamedTuple):
     subagents: bool = False
     plan_operations: bool = False
     forms: bool = False
+    links: bool = False  # it opens a URL when asked to
     terminal_auth: bool = False
     legacy_terminal_auth: bool = False  # the `_meta` form that came before `auth.terminal`
     declared: Mapping[str, Any] = {}  # profile fields
@@ -87,6 +88,7 @@ def client_info(params: Params) -> ClientInfo:
         subagents=isinstance(can.get("subagents"), dict),
         plan_operations=isinstance(can.get("plan"), dict),
         forms=isinstance(table(can, "elicitation").get("form"), dict),
+        links=isinstance(table(can, "elicitation").get("url"), dict),
         terminal_auth=table(can, "auth").get("terminal") is True,
         legacy_terminal_auth=bool(table(can, "_meta").get("terminal-auth")),
         declared=declared,

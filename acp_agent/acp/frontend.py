@@ -9,6 +9,7 @@ from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.capabilities import config_options
 from acp_agent.acp.client_info import ClientInfo
 from acp_agent.acp.elicitation import EditorAsker
+from acp_agent.acp.elicitor import EditorElicitor
 from acp_agent.acp.files import ClientFiles
 from acp_agent.acp.rpc.peer import Peer
 from acp_agent.acp.subagent_view import ChildAwarePeer, SubagentView
@@ -36,6 +37,7 @@ class EditorFrontend:
         self._bridge = self._subagents.parent
         self.can_ask = True
         self.asker = EditorAsker(peer, session.id) if client.forms else None
+        self.elicitor = EditorElicitor(peer, session.id, ["form"] * client.forms + ["url"] * client.links)
         files = ClientFiles(peer, session.id, client, profile, self._warn_of_tab)
         self.files = files if files.can_read or files.can_write else None
         self._approver = EditorApprover(

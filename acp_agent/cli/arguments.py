@@ -48,6 +48,11 @@ def make_parser() -> ArgumentParser:
     config = command("config", "print an editor's settings for this install")
     config.add_argument("editor", choices=list(SNIPPETS))
 
+    mcp = command("mcp", "sign in to a remote MCP server, or out of it")
+    mcp.add_argument("action", choices=["login", "logout"])
+    mcp.add_argument("name", metavar="NAME", help="the server's name, or its URL")
+    mcp.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="the project")
+
     trust = command("trust", "let a project's own settings take full effect")
     trust.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
     trust.add_argument("--revoke", action="store_true", help="stop trusting it")

@@ -14,6 +14,7 @@ import anyio
 
 from acp_agent import __version__
 from acp_agent.cli.doctor_rules import rules_and_hooks
+from acp_agent.cli.doctor_servers import examine_servers
 from acp_agent.cli.exits import Exit
 from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import trial_providers, try_model
@@ -24,7 +25,6 @@ from acp_agent.config.misspellings import misspelt_names
 from acp_agent.config.settings import Settings
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.instructions import load_instructions
-from acp_agent.extensions.lsp.catalogue import find_servers
 from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.configuration import ProviderConfiguration, provider_of
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
@@ -82,13 +82,13 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagn
     except SetupError as error:
         yield _Diagnosis("FIX", "settings", str(error))
     environ = await _command_environment(config.settings)
-    for finding in (
+    for line in (
         _git(environ, Roots(cwd)),
         _shell(environ, Roots(cwd)),
-        *_language_servers(config, cwd, environ),
+        *examine_servers(config, cwd, home.config_dir, environ),
         _sessions(home),
     ):
-        yield finding
+        yield _Diagnosis(*line)
     yield _log(home)
 
 
@@ -181,18 +181,6 @@ def _shell(environ: Mapping[str, str], roots: Roots) -> _Diagnosis:
     if shell.stem.lower() != "bash":
         return _Diagnosis("note", "shell", f"{shell}. Models write bash, so install it.")
     return _Diagnosis("ok", "shell", str(shell))
-
-
-def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> Iterator[_Diagnosis]:
-    settings = config.settings.lsp
-    servers = find_servers(settings, Roots(cwd), environ, trusted=config.trusted)
-    for server in servers:
-        state: Literal["ok", "note", "FIX"] = "FIX" if not server.program else "note" if server.skip_reason else "ok"
-        yield _Diagnosis(state, "lsp", f"{server.spec.name}: {server.skip_reason or server.program}")
-    if not settings.enabled:
-        yield _Diagnosis("ok", "lsp", "turned off")
-    elif not servers:
-        yield _Diagnosis("note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes.")
 
 
 def _sessions(home: Home) -> _Diagnosis:

@@ -87,6 +87,10 @@ class TerminalFrontend:
         return self.keyboard is not None or self.pauses
 
     @property
+    def elicitor(self) -> None:
+        return None
+
+    @property
     def asker(self) -> Asker | None:
         return self._ask_question if self.keyboard else None
 

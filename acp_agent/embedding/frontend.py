@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 class ProgramFrontend:
     files = None
     asker = None
+    elicitor = None
 
     def __init__(self, approver: Approver | None, on_event: Callable[[LoopEvent], object] | None) -> None:
         self.answer = FinalText()

@@ -1,6 +1,7 @@
 """One tool call: validate, before-hook, propose, permission, execute, after-hook."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
 
@@ -11,7 +12,7 @@ from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import AwaitingApproval, Outcome, Success
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
 from acp_agent.loop.state import Run
-from acp_agent.loop.tools import Invocation, ToolError
+from acp_agent.loop.tools import Invocation, Tool, ToolError
 from acp_agent.loop.validation import find_tool, problem_with
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class CallAttempt:
         self.halt: Outcome | None = None
         self.started = False
         self._repair_remark = ""
+        self._resolved: list[Tool] = []
 
     async def perform(self) -> None:
         try:
@@ -51,19 +53,33 @@ class CallAttempt:
             result = ToolResult.of("Not run: the run ended first.", "skipped")
         return ToolMessage(self.call.id, self.call.name, result, arguments=self.call.arguments, proposal=self.proposal)
 
+    @property
+    def _tools(self) -> Sequence[Tool]:
+        return self._resolved or self.run.context.tools
+
+    def _resolve(self) -> None:
+        """From here on, hooks and permissions see the tool that the call means."""
+        for tool in self.run.context.tools:
+            if tool.resolve and (meant := tool.resolve(self.call)):
+                self._resolved, self.call = [meant[0]], replace(self.call, name=meant[0].name, arguments=meant[1])
+                return
+
     async def _check(self) -> ToolResult | None:
         """Settle the final name and arguments, or return the result that stands in for the call."""
-        hooks, tools = self.run.hooks, self.run.context.tools
-        problem = problem_with(self.call, tools)
-        if problem and not self.call.cut_off and (repair := await hooks.repair_call(self.run, self.call)):
+        hooks = self.run.hooks
+        self._resolve()
+        problem = problem_with(self.call, self._tools)
+        may_repair = problem and not self.call.cut_off and not self._resolved
+        if may_repair and (repair := await hooks.repair_call(self.run, self.call)):
             self.call = replace(self.call, name=repair.name, arguments=repair.arguments, unparsed=None)
             self._repair_remark = repair.remark
-            problem = problem_with(self.call, tools)
+            self._resolve()
+            problem = problem_with(self.call, self._tools)
         if not problem and (answer := await hooks.before_tool_call(self.run, self.call)) is not None:
             if isinstance(answer, ToolResult):
                 return answer
             self.call = replace(self.call, arguments=answer)
-            problem = problem_with(self.call, tools)
+            problem = problem_with(self.call, self._tools)
         return ToolResult.of(problem, "invalid") if problem else None
 
     async def _execute_within_time_limit(self) -> ToolResult | None:
@@ -72,7 +88,7 @@ class CallAttempt:
         return ToolResult.of(f"Stopped after {self.run.tool_seconds:g} s, the longest that a tool may run.", "timeout")
 
     async def _execute(self, invocation: Invocation) -> ToolResult | None:
-        tool = find_tool(self.run.context.tools, self.call.name)
+        tool = find_tool(self._tools, self.call.name)
         assert tool is not None
         action = await tool.propose(self.call.arguments)
         self.proposal = action.proposal

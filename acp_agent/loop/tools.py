@@ -41,6 +41,8 @@ class Tool:
     kind: ToolKind = "other"
     sequential: bool = False  # a batch that holds this tool runs one call at a time
     strict: bool = False  # an argument that the schema does not name makes the call invalid, unless it is a mere label
+    # For a tool that stands for others, which the model is not sent: the tool and arguments that a call means, if any.
+    resolve: Callable[[ToolCall], tuple[Tool, Json] | None] | None = None
 
     @classmethod
     def from_function(

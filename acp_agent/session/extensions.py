@@ -14,9 +14,6 @@ from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.lsp.edit_errors import EditErrors
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.extensions.lsp.tool import lsp_tool
-from acp_agent.extensions.mcp.manager import McpServers
-from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.tools import Tool
@@ -24,6 +21,7 @@ from acp_agent.plugins.discovery import Source, find_plugins
 from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
+from acp_agent.session.mcp import SessionMcp
 from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
@@ -35,12 +33,18 @@ if TYPE_CHECKING:
 
 class Extensions:
     def __init__(
-        self, session: SessionBase, conversation: Conversation, workspace: SessionWorkspace, tasks: TaskGroup
+        self,
+        session: SessionBase,
+        conversation: Conversation,
+        workspace: SessionWorkspace,
+        mcp: SessionMcp,
+        tasks: TaskGroup,
     ) -> None:
         self._session = session
         self._conversation = conversation
         self._workspace = workspace
         self._tasks = tasks
+        self.mcp = mcp
         user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
         self.folders = ExtensionFolders(
             session.spec.cwd,
@@ -55,7 +59,6 @@ class Extensions:
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
-        self._mcp: McpServers | None = None
         self._left_out: set[str] = set()
         self._language_servers = LanguageServers(
             session.settings.lsp,
@@ -67,21 +70,13 @@ class Extensions:
             notify=conversation.emit,
             tasks=tasks,
             hidden=workspace.permissions.hides,
+            read_only=lambda: session.mode == "read-only",
         )
 
     async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
-        servers, plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
+        plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
         self._workspace.readable += [skill.folder for skill in self.files.skills]
-        self._mcp = McpServers(
-            servers,
-            cwd=self.folders.cwd,
-            children=self._workspace.children,
-            environment=self._workspace.environment,
-            limit=partial(result_limit, "mcp"),
-            notify=self._conversation.warn,
-            around=self._workspace.command_running,
-        )
-        self._mcp.start(self._tasks)
+        self.mcp.start(self._tasks, partial(result_limit, "mcp"))
         if self._found_hooks:
             from acp_agent.session.shell_hooks import open_shell_hooks
 
@@ -118,16 +113,14 @@ class Extensions:
         tools = (
             [skill_tool(self.files.skills, partial(result_limit, "skill"))] if skills_section(self.files.skills) else []
         )
-        if await self._language_servers.available():
+        if await self._language_servers.can_answer():
             tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
         return tools
 
     async def foreign_tools(self) -> list[Tool]:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
-        assert self._mcp is not None
-        await self._mcp.ready()
         tools = []
-        for tool in (*self.plugin_tools, *self._mcp.tools()):
+        for tool in (*self.plugin_tools, *await self.mcp.prepare()):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
             elif tool.name not in self._left_out:
@@ -139,7 +132,7 @@ class Extensions:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
         instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
         shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
-        return [instructions, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
+        return [instructions, self.mcp, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
     def subagent_policies(self) -> list[Hooks]:
         """The user's hooks keep control of what a sub-agent sees and does, but not of when it stops."""
@@ -163,19 +156,16 @@ class Extensions:
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:
             closing.start_soon(self._language_servers.aclose)
-            if self._mcp:
-                closing.start_soon(self._mcp.aclose)
+            closing.start_soon(self.mcp.aclose)
             if self._plugins:
                 closing.start_soon(self._plugins.aclose)
 
-    def _discover(self, reserved: set[str]) -> tuple[dict[str, McpServerSettings], list[Source]]:
+    def _discover(self, reserved: set[str]) -> list[Source]:
         session = self._session
         bad_files = self.files.discover(reserved)
-        servers, bad_servers = gather_servers(
-            self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ
-        )
+        self.mcp.discover(self.folders)
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         hooks = find_hooks(self.folders)
         self._found_hooks = hooks.hooks
-        self.problems += [*hooks.problems, *bad_files, *bad_servers, *bad_plugins]
-        return servers, plugins
+        self.problems += [*hooks.problems, *bad_files, *bad_plugins]
+        return plugins

@@ -2,6 +2,7 @@
 
 from typing import Literal, Protocol, TypeAlias
 
+from acp_agent.extensions.mcp.elicitation import Elicitor
 from acp_agent.permissions.approver import ApprovalRequest, Approver
 from acp_agent.session.events import SessionEvent
 from acp_agent.tools.ask_user import Asker
@@ -26,6 +27,10 @@ class Frontend(Protocol):
     @property
     def asker(self) -> Asker | None:
         """None where no form can be shown."""
+
+    @property
+    def elicitor(self) -> Elicitor | None:
+        """Shows the forms and links of MCP servers. None where that is not possible."""
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         """Ask about the plan that was just shown. "defer" keeps it for later, when nobody is there to ask."""

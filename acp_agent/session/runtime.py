@@ -14,11 +14,13 @@ from acp_agent.loop.messages import Aside, UserMessage
 from acp_agent.loop.outcomes import Outcome, Success
 from acp_agent.session.base import SessionBase
 from acp_agent.session.commands.builtin import builtin_commands, custom_command, plugin_command
+from acp_agent.session.commands.mcp import McpCommands
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
+from acp_agent.session.mcp import SessionMcp
 from acp_agent.session.models import Models
 from acp_agent.session.overview import ProjectOverview
 from acp_agent.session.plan.workflow import Planner
@@ -41,7 +43,8 @@ class Runtime:
         self._tasks = tasks
         self.conversation = conversation = Conversation(session.id, session.store, frontend)
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
-        self._extensions = extensions = Extensions(session, conversation, workspace, tasks)
+        mcp = SessionMcp(session, conversation, workspace, frontend.elicitor)
+        self._extensions = extensions = Extensions(session, conversation, workspace, mcp, tasks)
         self._models = models = Models(session, conversation, extensions.user_hooks, self._in_background)
         overview = ProjectOverview(
             workspace.roots, workspace.keyless_environ, workspace.permissions.hides, self._in_background
@@ -61,6 +64,7 @@ class Runtime:
         )
         self._planner = Planner(self._runner, subagents, frontend)
         self._commands = builtin_commands(self._runner, self._planner)
+        self._mcp_commands = McpCommands(self._commands, mcp, conversation)
         self._builtin_names = set(self._commands.names)
         conversation.listeners += [models.on_event, skills.on_event, self._on_event]
 
@@ -81,6 +85,7 @@ class Runtime:
         added_tools = [tool.name for tool in (*self._extensions.plugin_tools, *session.spec.tools)]
         problems = (*misspelt_names(session.config, added_tools), *unusable_models(session.config, session.providers))
         self._extensions.report([*session.config.problems, *problems, *self._extensions.problems])
+        self._extensions.report(self._extensions.mcp.announce(self._mcp_commands.refresh))
         if conversation.context.messages:
             self._models.show_usage(self._models.compactor.estimate(conversation.context, session.model))
 

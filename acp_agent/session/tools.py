@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from acp_agent.config.misspellings import tool_meant
 from acp_agent.loop.state import Context
@@ -40,7 +41,7 @@ class ToolSet:
         foreign = await extensions.foreign_tools()
         workspace.foreign_tools.update(tool.name for tool in foreign)
         wanted = session.settings.tools
-        everything = (*self._own, *session.spec.tools, *foreign)
+        everything = (*self._own, *session.spec.tools, *foreign, *extensions.mcp.index_tools)
         tools = [tool for tool in everything if wanted is None or tool.name in wanted]
         if tools == self.offered:
             return
@@ -57,11 +58,13 @@ class ToolSet:
         """Some of the tools that the session offers, made anew for another context."""
         own = (*self.workspace.tools(context, result_limit), *await self.extensions.optional_tools(result_limit))
         tools = {tool.name: tool for tool in (*_strict(own), *self.session.spec.tools)}  # an embedder's replaces ours
-        return [tools.get(tool.name, tool) for tool in self.conversation.context.tools if offers(tool.name)]
+        offered = self.extensions.mcp.select(self.conversation.context.tools, offers, partial(result_limit, "mcp"))
+        return [tools.get(tool.name, tool) for tool in offered]
 
     async def _sections(self) -> list[str]:
         return [
             *self.extensions.files.sections(),
+            *self.extensions.mcp.texts,
             await self.overview.section(),
             await self.workspace.permissions.account(),
         ]

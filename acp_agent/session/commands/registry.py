@@ -62,6 +62,10 @@ class SlashCommands:
         for command in commands:
             self._by_name.setdefault(command.name, command)
 
+    def remove(self, *names: str) -> None:
+        for name in names:
+            del self._by_name[name]
+
     def listing(self) -> tuple[CommandInfo, ...]:
         return tuple(CommandInfo(each.name, each.description, each.hint) for each in self._by_name.values())
 
@@ -70,6 +74,8 @@ class SlashCommands:
         if not (found := prompt.command):
             return None
         name, text = found
+        if ":" in name and name not in self._by_name:  # it may be a prompt of an MCP server that is still starting
+            await self._context.prepare()
         command, conversation = self._by_name.get(name), self._context.conversation
         if command is None and os.path.exists(f"/{name}"):  # "/tmp is full"
             return await self._context.chat(prompt)
