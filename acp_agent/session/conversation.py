@@ -1,8 +1,11 @@
 """A session's conversation: the model's context, and the one way in which events reach the store and the user."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+import anyio
 
 from acp_agent.loop.events import (
     LoopEvent,
@@ -13,9 +16,10 @@ from acp_agent.loop.events import (
     Todo,
     ToolEnd,
     ToolProposed,
+    ToolStart,
     ToolUpdate,
 )
-from acp_agent.loop.messages import Aside, Note, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.state import Context
 from acp_agent.prompts import prompt
@@ -23,7 +27,11 @@ from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.state import SessionState
 from acp_agent.store.errors import StoreError
-from acp_agent.store.store import Store
+from acp_agent.store.rewinds import PromptStart, StoredRewind
+from acp_agent.store.store import LoadedSession, Store
+
+# These describe the stored prefix and the files, not the conversation.
+_KEPT_BY_REWIND = ("made_for", "settled_files")
 
 
 @dataclass(slots=True)
@@ -43,31 +51,36 @@ class Conversation:
         self._store = store
         self._frontend = frontend
         self._has_reported_failure = False
+        self._prompt_start: PromptStart | None = None  # until the prompt's first message is stored
 
-    def load(self) -> list[LoopEvent]:
-        """Load the context and the state from the store, and return the whole transcript."""
-        self._store.mark_interrupted(self._id)
-        self.context.messages = self._store.context(self._id)
-        self.state = SessionState.from_json(self._store.get(self._id).state)
-        transcript = self._store.transcript(self._id)
-        self.todos = next((event.todos for event in reversed(transcript) if isinstance(event, PlanChanged)), ())
-        return transcript
+    async def load(self) -> LoadedSession:
+        """Take the context, the state and the todos from the store."""
+        loaded = await self._store.run(self._store.load, self._id)
+        self.context.messages, self.state = loaded.context, SessionState.from_json(loaded.info.state)
+        self.todos = next((each.todos for each in reversed(loaded.transcript) if isinstance(each, PlanChanged)), ())
+        return loaded
 
     async def emit(self, event: LoopEvent) -> None:
-        self.record(event)
+        """Commit an event, then show it. A busy store holds up only the start of a tool, and that can be cancelled."""
+        if self._queue(event):
+            await self.saved(briefly=not isinstance(event, ToolStart))
+        self._publish(event)
         if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
             await self._frontend.drain()
 
     def record(self, event: LoopEvent) -> None:
-        """Store an event, then show it."""
-        if not isinstance(event, MessageUpdate):
-            with self.saving():
-                self._store.record(self._id, event)
-        if isinstance(event, PlanChanged):
-            self.todos = event.todos
-        self._frontend.show(event)
-        for listener in self.listeners:
-            listener(event)
+        """Show an event, and have it stored without waiting for that."""
+        self._queue(event)
+        self._publish(event)
+
+    async def saved(self, *, briefly: bool = False) -> None:
+        """A failed write does not end the run: the store keeps it, and tries it again with the next one."""
+        try:
+            await self._store.saved(self._id, briefly=briefly)
+        except StoreError as error:
+            if not self._has_reported_failure:
+                self._has_reported_failure = True
+                self.show(Notice(f"This conversation is not being saved. {error}", "error"))
 
     def show(self, event: SessionEvent) -> None:
         """Show an event without storing it."""
@@ -99,8 +112,7 @@ class Conversation:
         before = self.state.to_json()
         yield self.state
         if (after := self.state.to_json()) != before:
-            with self.saving():
-                self._store.update(self._id, state=after)
+            self._store.update(self._id, state=after)
 
     def set_goal(self, goal: str | None) -> None:
         with self.changing_state() as state:
@@ -122,15 +134,59 @@ class Conversation:
             notes, state.notes = self.notes, []
         return notes
 
-    def begin_prompt(self) -> None:
+    def begin_prompt(self, text: str | None) -> None:
+        """`text` is None where a paused run goes on. A prompt can be rewound once it has added to the context."""
         self._has_reported_failure = False
+        self._prompt_start = None if text is None else PromptStart(text, time.time(), self._snapshot())
 
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """A failed write does not end the run: the store keeps the events and writes them with the next one."""
-        try:
-            yield
-        except StoreError as error:
-            if not self._has_reported_failure:
-                self._has_reported_failure = True
-                self.show(Notice(f"This conversation is not being saved. {error}", "error"))
+    async def latest_prompts(self, count: int) -> list[PromptStart]:
+        return await self._store.run(self._store.latest_prompts, self._id, count)
+
+    async def last_rewind(self) -> StoredRewind | None:
+        return await self._store.run(self._store.last_rewind, self._id)
+
+    async def rewind(self, prompts: Sequence[PromptStart], files_until: float) -> None:
+        """Go back to the start of these, the latest prompts."""
+        # The model has to hear of an undo even if it first did so in a prompt that is now gone.
+        undos = [note for each in prompts[1:] for note in each.state.get("notes", []) if note[0] == "undo"]
+        notes = [*prompts[0].state.get("notes", []), *undos, *(note for note in self.state.notes if note[0] != "goal")]
+        goal = self.state.goal
+        with anyio.CancelScope(shield=True):  # or the store and this process would disagree
+            messages = await self._store.run(self._store.rewind, self._id, len(prompts), files_until, self._snapshot())
+        self._go_to(messages, prompts[0].state | {"notes": notes})
+        if goal and goal != self.state.goal:  # the user has set it since
+            self.set_goal(goal)
+
+    async def redo(self, rewind: StoredRewind) -> None:
+        with anyio.CancelScope(shield=True):
+            messages = await self._store.run(self._store.redo, self._id)
+        self._go_to(messages, rewind.state)
+
+    def _snapshot(self) -> Json:
+        """The state that belongs to a point in the conversation."""
+        state = {name: value for name, value in self.state.to_json().items() if name not in _KEPT_BY_REWIND}
+        return state | {"todos": [[todo.content, todo.status] for todo in self.todos]}
+
+    def _go_to(self, messages: list[Message], snapshot: Json) -> None:
+        self.context.messages = messages
+        kept = {name: value for name, value in self.state.to_json().items() if name in _KEPT_BY_REWIND}
+        self.state = SessionState.from_json(snapshot | kept)
+        self._store.update(self._id, state=self.state.to_json())
+        if (todos := tuple(Todo(*todo) for todo in snapshot["todos"])) != self.todos:
+            self.record(PlanChanged(todos))
+
+    def _queue(self, event: LoopEvent) -> bool:
+        """Returns whether the event is one that is stored."""
+        if isinstance(event, MessageUpdate):
+            return False
+        if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
+            self._store.start_prompt(self._id, self._prompt_start)
+            self._prompt_start = None
+        return self._store.record(self._id, event)
+
+    def _publish(self, event: LoopEvent) -> None:
+        if isinstance(event, PlanChanged):
+            self.todos = event.todos
+        self._frontend.show(event)
+        for listener in self.listeners:
+            listener(event)

@@ -27,32 +27,34 @@ from acp_agent.loop.messages import (
 from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.store.database import pack, unpack
 from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.texts import SessionRows
 
 EncodableEvent: TypeAlias = MessageEnd | Notice | PlanChanged | Compaction | ToolProposed
 
 
-def encode(event: EncodableEvent) -> bytes:
-    return pack(_event_json(event))
+def encode(event: EncodableEvent, rows: SessionRows) -> bytes:
+    return pack(_event_json(event, rows))
 
 
-def decode(body: bytes) -> EncodableEvent:
+def decode(body: bytes, rows: SessionRows | None) -> EncodableEvent:
+    """Without `rows`, file changes are left out."""
     try:
-        return _event(unpack(body))
+        return _event(unpack(body), rows)
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedRecord("a record is incomplete") from error
 
 
-def decode_message(body: bytes) -> Message:
-    event = decode(body)
+def decode_message(body: bytes, rows: SessionRows | None) -> Message:
+    event = decode(body, rows)
     if not isinstance(event, MessageEnd):
         raise DamagedRecord("a record is not a message")
     return event.message
 
 
-def _event_json(event: EncodableEvent) -> Json:
+def _event_json(event: EncodableEvent, rows: SessionRows) -> Json:
     match event:
         case MessageEnd(message):
-            return _message_json(message) | {"id": message.id}
+            return _message_json(message, rows) | {"id": message.id}
         case Notice(text, severity):
             return {"type": "notice", "text": text, "severity": severity}
         case PlanChanged(todos):
@@ -61,12 +63,12 @@ def _event_json(event: EncodableEvent) -> Json:
             outcome = {"status": event.status, "detail": event.detail, "summary": event.summary}
             return {"type": "compaction", "id": event.id, "tokens": event.tokens} | outcome
         case ToolProposed(call, proposal):
-            return {"type": "proposed", "call": _block_json(call), "proposal": _proposal_json(proposal)}
+            return {"type": "proposed", "call": _block_json(call), "proposal": _proposal_json(proposal, rows)}
         case _:
             assert_never(event)
 
 
-def _event(data: Json) -> EncodableEvent:
+def _event(data: Json, rows: SessionRows | None) -> EncodableEvent:
     match data["type"]:
         case "notice":
             return Notice(data["text"], data["severity"])
@@ -75,11 +77,11 @@ def _event(data: Json) -> EncodableEvent:
         case "compaction":
             return Compaction(data["id"], data["status"], data["detail"], data["summary"], data["tokens"])
         case "proposed":
-            return ToolProposed(_block(data["call"]), _proposal(data["proposal"]))
-    return MessageEnd(_message(data))
+            return ToolProposed(_block(data["call"]), _proposal(data["proposal"], rows))
+    return MessageEnd(_message(data, rows))
 
 
-def _message_json(message: Message) -> Json:
+def _message_json(message: Message, rows: SessionRows) -> Json:
     match message:
         case UserMessage(content):
             return {"type": "user", "content": _blocks_json(content), "as_sent": message.as_sent}
@@ -94,14 +96,14 @@ def _message_json(message: Message) -> Json:
                 "usage": usage and [usage.input, usage.output, usage.cache_read, usage.cache_write],
             }
         case ToolMessage():
-            return _result_json(message)
+            return _result_json(message, rows)
         case Aside(speaker, text):
             return {"type": "aside", "speaker": speaker, "text": text}
         case _:
             assert_never(message)
 
 
-def _message(data: Json) -> Message:
+def _message(data: Json, rows: SessionRows | None) -> Message:
     match data["type"]:
         case "user":
             return UserMessage(_blocks(data["content"]), as_sent=tuple(data["as_sent"]), id=data["id"])
@@ -116,36 +118,35 @@ def _message(data: Json) -> Message:
                 id=data["id"],
             )
         case "tool":
-            return _result(data)
+            return _result(data, rows)
         case "aside":
             return Aside(data["speaker"], data["text"], id=data["id"])
     raise ValueError(data["type"])
 
 
-def _result_json(message: ToolMessage) -> Json:
+def _result_json(message: ToolMessage, rows: SessionRows) -> Json:
     result, proposal = message.result, message.proposal
-    # A change holds a file's whole text twice, and what was written is nearly always what was proposed.
-    as_proposed = proposal is not None and result.changes == proposal.changes
+    proposed, changes = proposal and _proposal_json(proposal, rows), _changes_json(result.changes, rows)
     return {
         "type": "tool",
         "call_id": message.call_id,
         "name": message.name,
         "arguments": message.arguments,
-        "proposal": proposal and _proposal_json(proposal),
+        "proposal": proposed,
         "content": _blocks_json(result.content),
         "status": result.status,
-        "changes": None if as_proposed else _changes_json(result.changes),
+        "changes": None if proposed and changes == proposed["changes"] else changes,  # they are nearly always equal
         "exit_code": result.exit_code,
         "terminate": result.terminate,
     }
 
 
-def _result(data: Json) -> ToolMessage:
-    proposal = data["proposal"] and _proposal(data["proposal"])
+def _result(data: Json, rows: SessionRows | None) -> ToolMessage:
+    proposal = data["proposal"] and _proposal(data["proposal"], rows)
     result = ToolResult(
         _blocks(data["content"]),
         data["status"],
-        changes=proposal.changes if proposal and data["changes"] is None else _changes(data["changes"]),
+        changes=proposal.changes if proposal and data["changes"] is None else _changes(data["changes"], rows),
         exit_code=data["exit_code"],
         terminate=data["terminate"],
     )
@@ -208,33 +209,33 @@ def _block(data: Json) -> Any:
     raise ValueError(data["type"])
 
 
-def _proposal_json(proposal: Proposal) -> Json:
+def _proposal_json(proposal: Proposal, rows: SessionRows) -> Json:
     return {
         "title": proposal.title,
         "kind": proposal.kind,
         "locations": [[location.path, location.line] for location in proposal.locations],
-        "changes": _changes_json(proposal.changes),
+        "changes": _changes_json(proposal.changes, rows),
         "command": proposal.command,
         "url": proposal.url,
         "detail": proposal.detail,
     }
 
 
-def _proposal(data: Json) -> Proposal:
+def _proposal(data: Json, rows: SessionRows | None) -> Proposal:
     return Proposal(
         data["title"],
         data["kind"],
         locations=tuple(Location(path, line) for path, line in data["locations"]),
-        changes=_changes(data["changes"]),
+        changes=_changes(data["changes"], rows),
         command=data["command"],
         url=data["url"],
         detail=data["detail"],
     )
 
 
-def _changes_json(changes: tuple[FileChange, ...]) -> list[list[str | None]]:
-    return [[change.path, change.old, change.new] for change in changes]
+def _changes_json(changes: tuple[FileChange, ...], rows: SessionRows) -> list[list[object]]:
+    return [[change.path, rows.text_json(change, "old"), rows.text_json(change, "new")] for change in changes]
 
 
-def _changes(data: list[Any]) -> tuple[FileChange, ...]:
-    return tuple(FileChange(path, old, new) for path, old, new in data)
+def _changes(data: list[Any], rows: SessionRows | None) -> tuple[FileChange, ...]:
+    return tuple(rows.change(*change) for change in data) if rows else ()

@@ -16,6 +16,7 @@ from acp_agent.store.errors import DamagedRecord, SessionBusy, store_error
 BUSY_SECONDS = 15.0
 _RETRY_SECONDS = 0.005
 _LOCK_WAIT_SECONDS = 0.02  # two processes that lock at the same instant can block each other; a wait lets one win
+_RELEASE_WAIT_MILLISECONDS = 200
 _MAX_WAL_BYTES = 8 * 2**20
 _CACHE_KILOBYTES = 512  # the system caches the file too
 
@@ -70,6 +71,20 @@ class Database:
         # A transaction that began as a reader could not wait for the write lock.
         return self._transaction("BEGIN IMMEDIATE")
 
+    def release_space(self) -> None:
+        """Give free pages back to the system. That can wait for another time, so it neither waits long nor fails."""
+        with self._in_use, suppress(sqlite3.Error):
+            run = self._connection.executescript
+            try:
+                run(f"PRAGMA busy_timeout = {_RELEASE_WAIT_MILLISECONDS}")
+                if self._connection.execute("PRAGMA auto_vacuum").fetchone()[0]:
+                    run("PRAGMA incremental_vacuum")
+                else:  # made by version 1
+                    run("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+                run("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                run(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+
     def close(self) -> None:
         with self._in_use:
             self._connection.close()
@@ -86,6 +101,8 @@ class Database:
         schema.check_owner(self._connection, self.path)
         # In WAL mode, NORMAL loses no commit to a killed process, and a commit waits for no fsync.
         self._connection.execute("PRAGMA synchronous = NORMAL")
+        if version == 0:  # a file that has tables takes this only in a VACUUM
+            self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self._switch_to_wal()
         self._connection.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
         self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")

@@ -50,8 +50,43 @@ _VERSION_1 = (
     "CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61')",  # rowid is an entry's key
 )
 
+# Every record of version 1 is a valid one of version 2, in which a file's text may also be a list of chunks.
+_VERSION_2 = (
+    """CREATE TABLE chunks (                   -- pieces of the texts of file changes
+        key INTEGER PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        digest BLOB NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (session, digest)
+    )""",
+    """CREATE TABLE prompts (                  -- where each of the latest prompts began
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        context_length INTEGER NOT NULL,
+        start BLOB NOT NULL,
+        rewound_to INTEGER,                    -- the first of the prompts that were rewound together
+        redo BLOB                              -- set on that first one
+    )""",
+    "CREATE INDEX prompts_by_session ON prompts (session)",
+    """CREATE TABLE old_context (              -- rows that `context` once had
+        key INTEGER PRIMARY KEY,
+        prompt INTEGER NOT NULL REFERENCES prompts ON DELETE CASCADE,
+        for_redo INTEGER NOT NULL,
+        entry INTEGER,
+        body BLOB
+    )""",
+    "CREATE INDEX old_context_by_prompt ON old_context (prompt)",
+    """CREATE TABLE subagent_messages (
+        key INTEGER PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        card_id TEXT NOT NULL,
+        body BLOB NOT NULL
+    )""",
+    "CREATE INDEX subagent_messages_by_card ON subagent_messages (session, card_id)",
+)
+
 # The statements at index N take a database from version N to N + 1.
-MIGRATIONS: list[tuple[str, ...]] = [_VERSION_1]
+MIGRATIONS: list[tuple[str, ...]] = [_VERSION_1, _VERSION_2]
 
 
 def checked_version(connection: sqlite3.Connection, path: Path) -> int:

@@ -121,7 +121,7 @@ def _index_batch(database: Database, session: int) -> bool:
 
 def _searchable(body: bytes) -> str:
     try:
-        return _for_index(_describe(decode_message(body))[1])
+        return _for_index(_describe(decode_message(body, None))[1])
     except DamagedRecord:  # one damaged message must not end search for the whole project
         return ""
 
@@ -136,7 +136,7 @@ def _passage(db: Connection, session: int, entry: int, match: str) -> Passage:
 
 def _source_and_text(db: Connection, session: int, entry: int) -> tuple[str, str]:
     owner, time, body = db.execute("SELECT session, time, body FROM entries WHERE key = ?", (entry,)).fetchone()
-    speaker, text = _describe(decode_message(body))
+    speaker, text = _describe(decode_message(body, None))
     where = "this session" if owner == session else f'session "{_label(sessions.get(db, owner).title or "untitled")}"'
     return f"{_label(speaker)}, {sessions.to_datetime(time):%Y-%m-%d}, {where}", text
 

@@ -62,8 +62,15 @@ def insert(db: Connection, session_id: str, fields: SessionFields) -> int:
     return key
 
 
+def unsaved_info(session_id: str, fields: SessionFields) -> SessionInfo:
+    return _info(session_id, now(), 0, fields)
+
+
 def get(db: Connection, key: int) -> SessionInfo:
-    return _info(*db.execute(f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", (key,)).fetchone())
+    session_id, updated, prompted, body = db.execute(
+        f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", (key,)
+    ).fetchone()
+    return _info(session_id, updated, prompted, unpack(body))
 
 
 def update(db: Connection, key: int, fields: SessionFields) -> None:
@@ -76,12 +83,18 @@ def update(db: Connection, key: int, fields: SessionFields) -> None:
     _merge(db, key, values)
 
 
-def set_title(db: Connection, key: int, title: str, source: TitleSource) -> bool:
-    current = get(db, key).title_source
-    if current is not None and (source == "prompt" or (source, current) == ("generated", "user")):
-        return False
-    _merge(db, key, {"title": title, "title_source": source})
-    return True
+def may_replace_title(current: TitleSource | None, source: TitleSource) -> bool:
+    """A prompt replaces no title, and a generated one never the user's."""
+    return current is None or (source != "prompt" and (source, current) != ("generated", "user"))
+
+
+def set_title(db: Connection, key: int, title: str, source: TitleSource) -> None:
+    if may_replace_title(get(db, key).title_source, source):
+        _merge(db, key, {"title": title, "title_source": source})
+
+
+def count_revision(db: Connection, key: int) -> None:
+    db.execute("UPDATE sessions SET revision = revision + 1 WHERE key = ?", (key,))
 
 
 def revision(db: Connection, key: int) -> int:
@@ -104,7 +117,7 @@ def page(db: Connection, cwd: Path | None, cursor: str | None) -> tuple[list[Ses
         f"SELECT key, {_COLUMNS} FROM sessions WHERE {where} ORDER BY updated DESC, key DESC LIMIT ?",
         (*values, PAGE_SIZE + 1),
     ).fetchall()
-    found = [_info(*row[1:]) for row in rows[:PAGE_SIZE]]
+    found = [_info(session_id, updated, 1, unpack(body)) for _, session_id, updated, _, body in rows[:PAGE_SIZE]]
     if len(rows) <= PAGE_SIZE:
         return found, None
     key, _, updated, *_ = rows[PAGE_SIZE - 1]
@@ -112,7 +125,8 @@ def page(db: Connection, cwd: Path | None, cursor: str | None) -> tuple[list[Ses
 
 
 def delete(db: Connection, key: int) -> None:
-    db.execute("DELETE FROM search WHERE rowid IN (SELECT key FROM entries WHERE session = ?)", (key,))
+    if db.execute("DELETE FROM search WHERE rowid IN (SELECT key FROM entries WHERE session = ?)", (key,)).rowcount:
+        db.execute("INSERT INTO search (search) VALUES ('optimize')")  # until then FTS5 only marks them as deleted
     db.execute("DELETE FROM sessions WHERE key = ?", (key,))
 
 
@@ -142,8 +156,7 @@ def _project(cwd: Path) -> bytes:
     return os.path.normcase(real).encode("utf-8", "surrogatepass")
 
 
-def _info(session_id: str, updated: int, prompted: int, body: bytes) -> SessionInfo:
-    fields = unpack(body)
+def _info(session_id: str, updated: int, prompted: int, fields: Any) -> SessionInfo:
     try:
         return SessionInfo(
             id=session_id,

@@ -1,4 +1,11 @@
-"""Sessions in one SQLite file that many processes share. Every method is synchronous and may raise StoreError.
+"""Sessions in one SQLite file that many processes share.
+
+All work on the file is done in order by one thread, so that waiting for another process's lock never stalls the event
+loop. There are two kinds of method:
+
+- A write, such as `record` or `update`, only queues its work. `saved` waits for it and raises its StoreError. A write
+  that fails stays in the queue, and is tried again with the next one.
+- Any other method waits for the queue and then blocks for its own work. On the event loop, call it through `run`.
 
 This module is on the way to the first `session/new` answer, so whatever needs the loop's types is imported late.
 """
@@ -6,23 +13,35 @@ This module is on the way to the first `session/new` answer, so whatever needs t
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, Unpack
 
-from acp_agent.store import sessions
+import anyio
+
+from acp_agent.store import rewinds, sessions
 from acp_agent.store.database import Database, pack, session_lock, unpack
 from acp_agent.store.errors import SessionBusy
+from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
 
 if TYPE_CHECKING:
-    from acp_agent.loop.events import LoopEvent
+    from acp_agent.loop.events import LoopEvent, MessageEnd
     from acp_agent.loop.messages import Message
     from acp_agent.loop.outcomes import AwaitingApproval
-    from acp_agent.store.history import SavedEvent
     from acp_agent.store.search import SessionArchive
+    from acp_agent.store.texts import SessionRows
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
 
 
 class Prefix(NamedTuple):
@@ -37,14 +56,72 @@ class SessionPage(NamedTuple):
     next_cursor: str | None
 
 
+class LoadedSession(NamedTuple):
+    info: SessionInfo
+    transcript: list[LoopEvent]
+    context: list[Message]  # the same message objects, where compaction has not changed them
+
+
+class _Write(NamedTuple):
+    work: Callable[[Connection, int], object]  # is given the session's key
+    changes_history: bool
+
+
+@dataclass(slots=True)
+class _OpenSession:
+    """What this process keeps for a session."""
+
+    revision: int | None = None  # a stored revision that differs means that another process wrote
+    to_create: SessionFields | None = None
+    writes: list[_Write] = field(default_factory=list)
+    is_save_queued: bool = False
+    last_save: Future[None] | None = None
+    has_failed: bool = False
+    chunks: dict[str, str] = field(default_factory=dict)
+
+
+def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[Store, P], T]:
+    @wraps(method)
+    def on_store_thread(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if threading.get_ident() == store.thread_id:
+            return method(store, *args, **kwargs)
+        return store.thread.submit(method, store, *args, **kwargs).result()
+
+    return on_store_thread
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
-        self._revisions: dict[str, int] = {}  # a stored revision that differs means that another process wrote
-        self._unsaved: dict[str, list[SavedEvent]] = {}
+        self._open: dict[str, _OpenSession] = {}
+        self._overdue: Future[Any] | None = None
+        self.thread_id: int | None = None
+        self.thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "thread_id", threading.get_ident()))
 
     def close(self) -> None:
+        """Waits for the queued writes."""
+        self.thread.shutdown()
         self._database.close()
+
+    async def run(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a blocking method without blocking. Its work is done even if the wait is cancelled."""
+        return await _result(self.thread.submit(method, *args, **kwargs))
+
+    async def saved(self, session_id: str, *, briefly: bool = False) -> None:
+        """Wait for the session's writes so far. A brief wait cannot be cancelled, but gives up on a busy store."""
+        if (session := self._open.get(session_id)) and session.writes and (save := session.last_save):
+            await (self._briefly(save) if briefly else _result(save))
+
+    @asynccontextmanager
+    async def locked(self, session_id: str) -> AsyncIterator[bool]:
+        """Hold the session's lock, or raise SessionBusy. Yields whether the session must be loaded again."""
+        lock = ExitStack()
+        try:
+            yield await self.run(self._lock, session_id, lock)
+        finally:
+            await self._briefly(self.thread.submit(lock.close))  # behind the writes that were made under it
+
+    # Writes
 
     def create(
         self,
@@ -52,109 +129,161 @@ class Store:
         additional_directories: Sequence[Path] = (),
         *,
         session_id: str | None = None,
-        **fields: Unpack[SessionOptions],
+        **options: Unpack[SessionOptions],
     ) -> SessionInfo:
         session_id = session_id or os.urandom(16).hex()
-        folders: SessionFields = {"cwd": cwd, "additional_directories": tuple(additional_directories)}
-        with self._database.writing() as db:
-            for key in sessions.abandoned(db):
-                sessions.delete(db, key)
-                self._remove_lock(key)
-            info = sessions.get(db, sessions.insert(db, session_id, {**folders, **fields}))
-        self._revisions[session_id] = 0
-        return info
+        fields: SessionFields = {"cwd": cwd, "additional_directories": tuple(additional_directories), **options}
+        self._open[session_id] = _OpenSession(revision=0, to_create=fields)
+        self._queue(session_id, lambda db, key: None)
+        return sessions.unsaved_info(session_id, fields)
 
+    def update(self, session_id: str, **fields: Unpack[SessionFields]) -> None:
+        self._queue(session_id, lambda db, key: sessions.update(db, key, fields))
+
+    def set_title(self, session_id: str, title: str, source: TitleSource) -> None:
+        """It is not set where `sessions.may_replace_title` says so."""
+        self._queue(session_id, lambda db, key: sessions.set_title(db, key, title, source))
+
+    def set_prefix(self, session_id: str, prefix: Prefix) -> None:
+        self._queue(session_id, lambda db, key: db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix))))
+
+    def record(self, session_id: str, event: LoopEvent) -> bool:
+        """Returns whether this kind of event is stored."""
+        from acp_agent.store import history
+
+        if (kept := history.event_to_save(event)) is None:
+            return False
+        self._queue(session_id, lambda db, key: history.write(self._rows(session_id, db, key), kept), history=True)
+        return True
+
+    def start_prompt(self, session_id: str, start: PromptStart) -> None:
+        """Call ahead of the prompt's first message."""
+        self._queue(session_id, lambda db, key: rewinds.start_prompt(db, key, start), history=True)
+
+    def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
+        """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
+        from acp_agent.store import history
+
+        kept = tuple(messages)
+        self._queue(session_id, lambda db, key: history.save_subagent(self._rows(session_id, db, key), card_id, kept))
+
+    def forget(self, session_id: str) -> None:
+        """Drop what this process keeps for a session that it has closed."""
+        if (session := self._open.get(session_id)) and session.writes and session.last_save:
+            session.last_save.add_done_callback(lambda _: session.is_save_queued or self._open.pop(session_id, None))
+        else:
+            self._open.pop(session_id, None)
+
+    # Blocking methods
+
+    @_in_order
+    def flush(self, session_id: str) -> None:
+        """Commit the queued writes, those that failed included."""
+        session = self._session(session_id)
+        session.is_save_queued = False
+        if not (writes := list(session.writes)):
+            return
+        was_failing, session.has_failed = session.has_failed, True
+        with self._database.writing() as db:
+            key = (
+                self._insert(db, session_id, session.to_create)
+                if session.to_create
+                else sessions.key_of(db, session_id)
+            )
+            # What failed earlier must not land behind another process's prompt.
+            is_late = was_failing and sessions.revision(db, key) != session.revision
+            for write in () if is_late else writes:
+                write.work(db, key)
+            if changed := not is_late and any(write.changes_history for write in writes):
+                sessions.count_revision(db, key)
+        del session.writes[: len(writes)]
+        session.has_failed, session.to_create = False, None
+        if changed and session.revision is not None:
+            session.revision += 1
+
+    @_in_order
     def get(self, session_id: str) -> SessionInfo:
         with self._reading(session_id) as (db, key):
             return sessions.get(db, key)
 
-    def update(self, session_id: str, **fields: Unpack[SessionFields]) -> None:
-        with self._writing(session_id) as (db, key):
-            sessions.update(db, key, fields)
-
-    def set_title(self, session_id: str, title: str, source: TitleSource) -> bool:
-        """Whether it was set: a prompt replaces no title, and a generated one never the user's."""
-        with self._writing(session_id) as (db, key):
-            return sessions.set_title(db, key, title, source)
-
-    def delete(self, session_id: str) -> None:
-        """Raises SessionBusy while a prompt runs."""
-        with self._reading(session_id) as (_, key):
-            lock = self._lock_path(key)
-        with session_lock(lock), self._writing(session_id) as (db, key):
-            sessions.delete(db, key)
-        self._remove_lock(key)
-        self.forget(session_id)
-
-    def forget(self, session_id: str) -> None:
-        """Drop what this process remembers of a session that it has closed."""
-        self._revisions.pop(session_id, None)
-        self._unsaved.pop(session_id, None)
-
+    @_in_order
     def prefix(self, session_id: str) -> Prefix | None:
         with self._reading(session_id) as (db, key):
             row = db.execute("SELECT body FROM prefixes WHERE session = ?", (key,)).fetchone()
             return Prefix(*unpack(row[0])) if row else None
 
-    def set_prefix(self, session_id: str, prefix: Prefix) -> None:
-        with self._writing(session_id) as (db, key):
-            db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix)))
-
-    def record(self, session_id: str, event: LoopEvent) -> None:
-        """Commit an event, if its kind is stored. After a failure it is tried again before the next event."""
+    @_in_order
+    def load(self, session_id: str) -> LoadedSession:
+        """First answers the calls that a dead process left open. The caller must drop the messages that it held."""
         from acp_agent.store import history
 
-        if kept := history.event_to_save(event):
-            self._unsaved.setdefault(session_id, []).append(kept)
-            self._save(session_id)
+        session = self._session(session_id)
+        if session.to_create:
+            self.flush(session_id)
+        # Taking the lock for nothing could make another process's prompt fail.
+        if self._missing_results(session_id):
+            with suppress(SessionBusy), ExitStack() as lock:
+                self._lock(session_id, lock)
+        with self._reading(session_id) as (db, key):
+            loaded = LoadedSession(sessions.get(db, key), *history.load(self._rows(session_id, db, key)))
+            session.revision = sessions.revision(db, key)
+        if session.has_failed:
+            session.writes, session.has_failed = [], False
+        return loaded
 
+    @_in_order
     def transcript(self, session_id: str) -> list[LoopEvent]:
         """Every event of the session except streaming updates. A finished call is ToolEnd, then MessageEnd."""
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            return history.transcript(db, key)
+            return history.load(self._rows(session_id, db, key))[0]
 
-    def context(self, session_id: str) -> list[Message]:
-        """The model's messages. The caller must continue from these, and drop any that it held."""
+    @_in_order
+    def subagent(self, session_id: str, card_id: str) -> list[Message]:
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            messages = history.context(db, key)
-            self._revisions[session_id] = sessions.revision(db, key)
-        self._unsaved.pop(session_id, None)
-        return messages
+            return history.subagent(self._rows(session_id, db, key), card_id)
 
+    @_in_order
     def awaiting(self, session_id: str) -> AwaitingApproval | None:
         """The call at which a run paused, until it is started or answered."""
         from acp_agent.store import open_calls
 
         with self._reading(session_id) as (db, key):
-            return open_calls.awaiting(db, key)
+            return open_calls.awaiting(self._rows(session_id, db, key))
 
-    def mark_interrupted(self, session_id: str) -> None:
-        """Answer the calls that a dead process left open. Does nothing while a prompt runs."""
-        from acp_agent.store import history
-
+    @_in_order
+    def latest_prompts(self, session_id: str, count: int) -> list[PromptStart]:
         with self._reading(session_id) as (db, key):
-            missing = history.missing_results(db, key)
-        # Taking the lock for nothing could make another process's prompt fail.
-        if missing:
-            with suppress(SessionBusy), self.turn(session_id):
-                pass
+            return rewinds.latest_prompts(db, key, count)
 
-    @contextmanager
-    def turn(self, session_id: str) -> Iterator[bool]:
-        """Hold the session's lock, or raise SessionBusy. Yields whether `context` must be read again."""
+    @_in_order
+    def last_rewind(self, session_id: str) -> StoredRewind | None:
+        """The one that `redo` would take back."""
+        with self._reading(session_id) as (db, key):
+            return rewinds.last_rewind(db, key)
+
+    @_in_order
+    def rewind(self, session_id: str, count: int, files_until: float, state: dict[str, Any]) -> list[Message]:
+        """Take the context back to before the last `count` prompts, and return it."""
+        return self._move_context(session_id, lambda db, key: rewinds.rewind(db, key, count, files_until, state))
+
+    @_in_order
+    def redo(self, session_id: str) -> list[Message]:
+        return self._move_context(session_id, rewinds.redo)
+
+    @_in_order
+    def delete(self, session_id: str) -> None:
+        """Raises SessionBusy while a prompt runs."""
         with self._reading(session_id) as (_, key):
-            lock = self._lock_path(key)
-        with session_lock(lock):
-            if self._is_stale(session_id):
-                self._unsaved.pop(session_id, None)  # they would land behind another process's prompt
-            elif session_id in self._unsaved:
-                self._save(session_id)
-            self._close_open_calls(session_id)
-            yield self._is_stale(session_id)
+            path = self._lock_path(key)
+        with session_lock(path), self._database.writing() as db:
+            sessions.delete(db, key)
+        self._remove_lock(key)
+        self._open.pop(session_id, None)
+        self._database.release_space()
 
     def archive(self, session_id: str) -> SessionArchive:
         """The earlier messages that this session may search."""
@@ -162,41 +291,75 @@ class Store:
 
         return SessionArchive(self._database.path, session_id)
 
-    def list(self, cwd: Path | None = None, cursor: str | None = None) -> SessionPage:
-        """Prompted sessions, the most recently active first."""
-        with self._database.reading() as db:
-            return SessionPage(*sessions.page(db, cwd, cursor))
+    def _session(self, session_id: str) -> _OpenSession:
+        return self._open.get(session_id) or self._open.setdefault(session_id, _OpenSession())
 
-    def _save(self, session_id: str) -> None:
+    def _queue(self, session_id: str, work: Callable[[Connection, int], object], *, history: bool = False) -> None:
+        session = self._session(session_id)
+        session.writes.append(_Write(work, history))
+        if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
+            session.is_save_queued = True
+            session.last_save = self.thread.submit(self.flush, session_id)
+
+    async def _briefly(self, future: Future[None]) -> None:
+        if self._overdue is None or self._overdue.done():
+            with anyio.move_on_after(BRIEF_SECONDS, shield=True):
+                return await _result(future)
+            self._overdue = future
+        return None
+
+    def _lock(self, session_id: str, lock: ExitStack) -> bool:
         from acp_agent.store import history
 
-        with self._writing(session_id) as (db, key):
-            history.write(db, key, self._unsaved[session_id])
-        del self._unsaved[session_id]
-        if session_id in self._revisions:
-            self._revisions[session_id] += 1
+        session = self._session(session_id)
+        if session.to_create:
+            self.flush(session_id)
+        with self._reading(session_id) as (_, key):
+            path = self._lock_path(key)
+        lock.enter_context(session_lock(path))
+        self.flush(session_id)
+        if missing := self._missing_results(session_id):
+            with self._database.writing() as db:
+                for event in missing:
+                    history.write(self._rows(session_id, db, key), event)
+                sessions.count_revision(db, key)
+        with self._reading(session_id) as (db, key):
+            return sessions.revision(db, key) != session.revision
 
-    def _close_open_calls(self, session_id: str) -> None:
+    def _missing_results(self, session_id: str) -> Sequence[MessageEnd]:
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            missing = history.missing_results(db, key)
-        if missing:
-            with self._writing(session_id) as (db, key):
-                history.write(db, key, missing)
+            return history.missing_results(self._rows(session_id, db, key))
 
-    def _is_stale(self, session_id: str) -> bool:
-        with self._reading(session_id) as (db, key):
-            return sessions.revision(db, key) != self._revisions.get(session_id)
+    def _move_context(self, session_id: str, move: Callable[[Connection, int], None]) -> list[Message]:
+        from acp_agent.store import history
+
+        self.flush(session_id)
+        with self._database.writing() as db:
+            rows = self._rows(session_id, db, key := sessions.key_of(db, session_id))
+            move(db, key)
+            for event in history.missing_results(rows):  # a call that awaited approval at that time
+                history.write(rows, event)
+            sessions.count_revision(db, key)
+            messages, revision = history.context(rows), sessions.revision(db, key)
+        self._session(session_id).revision = revision
+        return messages
+
+    def _insert(self, db: Connection, session_id: str, fields: SessionFields) -> int:
+        for key in sessions.abandoned(db):
+            sessions.delete(db, key)
+            self._remove_lock(key)
+        return sessions.insert(db, session_id, fields)
+
+    def _rows(self, session_id: str, db: Connection, key: int) -> SessionRows:
+        from acp_agent.store.texts import SessionRows
+
+        return SessionRows(db, key, session.chunks if (session := self._open.get(session_id)) else {})
 
     @contextmanager
     def _reading(self, session_id: str) -> Iterator[tuple[Connection, int]]:
         with self._database.reading() as db:
-            yield db, sessions.key_of(db, session_id)
-
-    @contextmanager
-    def _writing(self, session_id: str) -> Iterator[tuple[Connection, int]]:
-        with self._database.writing() as db:
             yield db, sessions.key_of(db, session_id)
 
     def _lock_path(self, key: int) -> Path:
@@ -205,3 +368,13 @@ class Store:
     def _remove_lock(self, key: int) -> None:
         with suppress(OSError):
             self._lock_path(key).unlink()
+
+    @_in_order
+    def list(self, cwd: Path | None = None, cursor: str | None = None) -> SessionPage:
+        """Prompted sessions, the most recently active first. It comes last, since its name hides the built-in."""
+        with self._database.reading() as db:
+            return SessionPage(*sessions.page(db, cwd, cursor))
+
+
+async def _result(future: Future[T]) -> T:
+    return future.result() if future.done() else await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)

@@ -1,8 +1,9 @@
 import sqlite3
+import subprocess
 
 import pytest
 
-from fakes.editor import Editor, Refused
+from fakes.editor import AGENT, Editor, Refused
 from fakes.provider import Reply, call
 
 SUMMARY = "## Active Task\nKeep talking about the parser.\n\n## Goal\nFinish the port of the parser to the new API."
@@ -117,3 +118,22 @@ def test_a_store_that_cannot_be_used_is_named_and_left_untouched(world, state):
     with pytest.raises(Refused, match=r"sessions\.db"):
         world.start().open()
     assert path.read_bytes() == before
+
+
+def test_the_sessions_command_lists_this_folders_ids_for_resume(world):
+    def listed(*arguments):
+        command = [*AGENT, "sessions", *arguments]
+        done = subprocess.run(
+            command, cwd=world.project, env=world.environ(), capture_output=True, text=True, check=True
+        )
+        return [(line.split()[0], line.split()[-1]) for line in done.stdout.splitlines()]
+
+    assert listed() == []
+    editor = world.start("generate_titles = false")
+    other = world.file("../other/note.txt", "").resolve().parent
+    first, second, elsewhere = editor.open(), editor.open(), editor.open(cwd=str(other))
+    for session, text in ((first, "First."), (second, "Second."), (elsewhere, "Third.")):
+        session.prompt(text)
+    assert listed() == [(second.id, "Second."), (first.id, "First.")] and listed(str(other)) == [
+        (elsewhere.id, "Third.")
+    ]

@@ -29,4 +29,5 @@ def store(open_store):
 
 @pytest.fixture
 def session(store, tmp_path):
-    return store.create(tmp_path).id
+    store.flush(session := store.create(tmp_path).id)
+    return session

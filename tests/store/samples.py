@@ -63,3 +63,10 @@ TRANSCRIPT = [
 def say(store, session, *messages):
     for message in messages:
         store.record(session, MessageEnd(UserMessage.of(message) if isinstance(message, str) else message))
+    store.flush(session)
+
+
+def archive_beside(store, session):
+    """What a new session in the same folder can search."""
+    store.flush(other := store.create(store.get(session).cwd).id)
+    return store.archive(other)

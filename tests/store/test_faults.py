@@ -9,7 +9,7 @@ from acp_agent.loop.messages import UserMessage
 from acp_agent.store import database, schema
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Prefix
-from tests.store.samples import CONTEXT, TRANSCRIPT, say
+from tests.store.samples import CONTEXT, TRANSCRIPT, archive_beside, say
 
 LONG = "x" * 200_000
 
@@ -29,8 +29,8 @@ def version_1(path):
     shutil.copy(Path(__file__).with_name("version_1.db"), path)
 
 
-def test_the_files_are_private_and_in_wal_mode(store, session, path):
-    with store.turn(session):
+async def test_the_files_are_private_and_in_wal_mode(store, session, path):
+    async with store.locked(session):
         assert {file.stat().st_mode & 0o077 for file in (path.parent, *path.parent.rglob("*"))} == {0}
     assert path.with_name("sessions.db-wal").exists()
 
@@ -38,9 +38,9 @@ def test_the_files_are_private_and_in_wal_mode(store, session, path):
 def test_a_version_1_database_still_loads(version_1, store):
     (info,) = store.list().sessions
     assert (info.title, info.model, info.state) == ("Sample", "test/model", {"goal": "Ship."})
-    assert store.transcript(info.id) == TRANSCRIPT and store.context(info.id) == CONTEXT
+    assert store.transcript(info.id) == TRANSCRIPT and store.load(info.id).context == CONTEXT
     assert store.prefix(info.id) == Prefix("system", [{"name": "write"}])
-    assert store.archive(store.create(info.cwd).id).search("quince", 0, 5)[1] == 1
+    assert archive_beside(store, info.id).search("quince", 0, 5)[1] == 1
 
 
 def test_a_migration_happens_wholly_or_not_at_all(version_1, open_store, path, monkeypatch):
@@ -91,27 +91,28 @@ def test_a_damaged_record_spoils_only_its_own_session(store, session, path, body
     store.delete(session)
 
 
-def test_a_full_disk_is_explained_and_the_message_is_saved_once_there_is_room(store, session):
+async def test_a_full_disk_is_explained_and_the_message_is_saved_once_there_is_room(store, session):
     say(store, session, "First.")
     limit_pages(store, 1)
     with pytest.raises(StoreError, match="is full"):
         say(store, session, LONG)
-    with pytest.raises(StoreError, match="is full"), store.turn(session):
-        pass
+    with pytest.raises(StoreError, match="is full"):
+        async with store.locked(session):
+            pass
     assert len(store.transcript(session)) == 1
     limit_pages(store, 10**6)
-    with store.turn(session) as stale:
-        assert not stale and store.context(session) == [UserMessage.of("First."), UserMessage.of(LONG)]
+    async with store.locked(session) as stale:
+        assert not stale and store.load(session).context == [UserMessage.of("First."), UserMessage.of(LONG)]
 
 
-def test_an_unsaved_message_never_lands_behind_another_processes_turn(store, open_store, session):
+async def test_an_unsaved_message_never_lands_behind_another_processes_turn(store, open_store, session):
     limit_pages(store, 1)
     with pytest.raises(StoreError):
         say(store, session, LONG)
     limit_pages(store, 10**6)
     say(open_store(), session, "Theirs.")
-    with store.turn(session) as stale:
-        assert stale and store.context(session) == [UserMessage.of("Theirs.")]
+    async with store.locked(session) as stale:
+        assert stale and store.load(session).context == [UserMessage.of("Theirs.")]
 
 
 def test_a_folder_that_cannot_be_made_is_explained(open_store, path):
@@ -126,4 +127,4 @@ def test_a_lock_that_is_never_released_is_explained(open_store, path, monkeypatc
     with closing(sqlite3.connect(path, isolation_level=None)) as rival:
         rival.execute("BEGIN IMMEDIATE")
         with pytest.raises(StoreError, match="locked"):
-            store.create(path.parent)
+            store.flush(store.create(path.parent).id)

@@ -23,29 +23,30 @@ from tests.support.scripted import Say, ScriptedModel, play
 def record(store, session, *events):
     for event in events:
         store.record(session, event)
+    store.flush(session)
 
 
 def test_everything_comes_back_as_it_was(store, open_store, session):
     record(store, session, Compaction("k1", "in_progress"), ToolUpdate("c1", "..."), *TRANSCRIPT)
     other = open_store()
-    assert other.transcript(session) == TRANSCRIPT and other.context(session) == CONTEXT
-    assert [message.id for message in other.context(session)] == [message.id for message in CONTEXT]
+    assert other.transcript(session) == TRANSCRIPT and other.load(session).context == CONTEXT
+    assert [message.id for message in other.load(session).context] == [message.id for message in CONTEXT]
 
 
 def test_data_that_is_not_json_does_not_cost_the_message(store, session):
     say(store, session, Note("plugin", "text", data={"seen": {1}}))
-    assert store.context(session)[0].text == "text"
+    assert store.load(session).context[0].text == "text"
 
 
 def test_compaction_rewrites_the_context_and_not_the_transcript(store, session):
     record(store, session, *TRANSCRIPT)
-    block, thoughtless = Note("fold", "Summary."), replace(REPLY, content=REPLY.content[1:])
+    block, thoughtless = Note("fold", "Summary."), replace(REPLY, content=REPLY.content[1:-1])
     pruned = replace(WROTE, result=ToolResult.of("Pruned."), id="new")
     for messages in ([USER, block, thoughtless, pruned, NOTE], [USER, block, thoughtless, pruned]):
         store.record(session, HistoryReplaced(tuple(messages)))
-        assert [(found, found.id) for found in store.context(session)] == [(kept, kept.id) for kept in messages]
+        assert [(found, found.id) for found in store.load(session).context] == [(kept, kept.id) for kept in messages]
     say(store, session, "Next.")
-    assert store.context(session) == [*messages, UserMessage.of("Next.")]
+    assert store.load(session).context == [*messages, UserMessage.of("Next.")]
     assert store.transcript(session)[:-1] == TRANSCRIPT
 
 
@@ -67,8 +68,8 @@ def test_after_a_crash_each_call_is_answered_by_how_far_it_got(store, open_store
 
     other = open_store()
     for _ in range(2):
-        other.mark_interrupted(session)
-    answers = other.context(session)[2:]
+        other.load(session)
+    answers = other.load(session).context[2:]
     assert [answer.call_id for answer in answers] == [running.id, finished.id, asking.id, waiting.id]
     assert [answer.result.status for answer in answers] == ["interrupted", "ok", "interrupted", "interrupted"]
     assert [answer.proposal for answer in answers] == [PROPOSAL, PROPOSAL, PROPOSAL, None]
@@ -76,16 +77,16 @@ def test_after_a_crash_each_call_is_answered_by_how_far_it_got(store, open_store
     assert answers[0].arguments == {"final": 1} and other.transcript(session)[-1] == MessageEnd(answers[-1])
 
 
-def test_a_call_that_another_process_is_running_is_not_marked(store, open_store, session):
+async def test_a_call_that_another_process_is_running_is_not_marked(store, open_store, session):
     call, other = ToolCall("bash", {}), open_store()
-    with store.turn(session):
+    async with store.locked(session):
         say(store, session, "Go.", AssistantMessage((call,)))
-        store.record(session, ToolStart(call, PROPOSAL))
-        other.mark_interrupted(session)
+        record(store, session, ToolStart(call, PROPOSAL))
+        other.load(session)
         assert other.transcript(session)[2:] == [ToolProposed(call, PROPOSAL), ToolStart(call, PROPOSAL)]
-        assert len(other.context(session)) == 2
-    with other.turn(session) as stale:
-        assert stale and other.context(session)[-1].result.status == "interrupted"
+        assert len(other.load(session).context) == 2
+    async with other.locked(session) as stale:
+        assert stale and other.load(session).context[-1].result.status == "interrupted"
 
 
 def test_an_aside_follows_the_cards_before_it_and_leaves_the_replys_own_calls_open(store, session):
@@ -95,15 +96,15 @@ def test_an_aside_follows_the_cards_before_it_and_leaves_the_replys_own_calls_op
     for event in (reply, ToolEnd(result), ToolEnd(card), aside):
         store.record(session, event)
     assert store.transcript(session) == [reply, ToolEnd(card), MessageEnd(card), aside, ToolEnd(result)]
-    store.mark_interrupted(session)
-    assert store.context(session) == [reply.message, result]
+    store.load(session)
+    assert store.load(session).context == [reply.message, result]
 
 
 def test_a_call_outside_any_reply_replays_but_stays_out_of_the_context(store, session):
     say(store, session, "Go.")
     record(store, session, ToolEnd(WROTE), MessageEnd(NOTE))
     assert store.transcript(session)[1:] == [ToolEnd(WROTE), MessageEnd(WROTE), MessageEnd(NOTE)]
-    assert store.context(session)[1:] == [NOTE]
+    assert store.load(session).context[1:] == [NOTE]
 
 
 async def test_a_run_paused_for_approval_is_taken_up_by_a_later_process(store, open_store, session):
@@ -114,32 +115,36 @@ async def test_a_run_paused_for_approval_is_taken_up_by_a_later_process(store, o
         async def permit(*_):
             return decision
 
-        with in_store.turn(session):
-            context = Context("", in_store.context(session), [Tool.from_function("act", "", {}, act, sequential=True)])
+        async with in_store.locked(session):
+            context = Context(
+                "", in_store.load(session).context, [Tool.from_function("act", "", {}, act, sequential=True)]
+            )
             listener = lambda event: in_store.record(session, event)  # noqa: E731
             return await play(ScriptedModel(*steps), prompt=prompt, context=context, permit=permit, on_event=listener)
 
     paused = await run(store, "Go.", Defer(), Say(calls=[("act", {}), ("act", {})]))
     later = open_store()
-    later.mark_interrupted(session)
-    assert later.awaiting(session) == paused.outcome and len(later.context(session)) == 2
+    later.load(session)
+    assert later.awaiting(session) == paused.outcome and len(later.load(session).context) == 2
     resumed = await run(later, None, Allow())
     assert [result.text for result in resumed.results] == ["Ran.", "Ran."]
-    assert later.awaiting(session) is None and later.context(session) == resumed.run.context.messages
+    assert later.awaiting(session) is None and later.load(session).context == resumed.run.context.messages
 
 
-def test_turns_exclude_each_other_and_tell_when_another_process_has_written(store, open_store, session, tmp_path):
+async def test_turns_exclude_each_other_and_tell_when_another_process_has_written(store, open_store, session, tmp_path):
     other, elsewhere = open_store(), store.create(tmp_path).id
-    other.context(session)
-    with store.turn(session) as stale, other.turn(elsewhere):
+    store.flush(elsewhere)
+    other.load(session)
+    async with store.locked(session) as stale, other.locked(elsewhere):
         assert not stale
         say(store, session, "One.", AssistantMessage((Text("Yes."),)))
-        with pytest.raises(SessionBusy), other.turn(session):
-            pass
-    with store.turn(session) as stale:
+        with pytest.raises(SessionBusy):
+            async with other.locked(session):
+                pass
+    async with store.locked(session) as stale:
         assert not stale
-    with other.turn(session) as stale:
+    async with other.locked(session) as stale:
         assert stale
-        other.context(session)
-    with other.turn(session) as stale:
+        other.load(session)
+    async with other.locked(session) as stale:
         assert not stale

@@ -15,7 +15,8 @@ from acp_agent.store.store import Store
 print(flush=True)
 for line in sys.stdin:
     store = Store(pathlib.Path(line.strip()))
-    print(store.create(pathlib.Path.cwd()).id, flush=True)
+    store.flush(session := store.create(pathlib.Path.cwd()).id)
+    print(session, flush=True)
     store.close()
 """
 
@@ -35,11 +36,12 @@ async def act(arguments):
 
 def listen(event):
     store.record(session, event)
+    store.flush(session)
     print(event.message.id if isinstance(event, MessageEnd) else "", flush=True)
 
 async def main():
-    with store.turn(session):
-        context = Context("", store.context(session), [Tool.from_function("act", "", {}, act)])
+    async with store.locked(session):
+        context = Context("", store.load(session).context, [Tool.from_function("act", "", {}, act)])
         while True:
             step = Say("On it.", [("act", {"seconds": 0.002}), ("act", {"seconds": 0})])
             await play(ScriptedModel(step, step), context=context, on_event=listen)
@@ -67,24 +69,25 @@ def test_many_processes_create_the_store_at_the_same_instant(tmp_path):
             assert len(ids) == 6 and all(ids)
 
 
-def test_a_kill_at_any_point_loses_no_completed_message(store, session, path, pytestconfig):
+async def test_a_kill_at_any_point_loses_no_completed_message(store, session, path, pytestconfig):
     rng, completed = random.Random(1), []
     for _ in range(8):
         with start(WORKER, path, session, cwd=pytestconfig.rootpath) as worker:
             try:
                 lines = [worker.stdout.readline()]
-                with pytest.raises(SessionBusy), store.turn(session):
-                    pass
+                with pytest.raises(SessionBusy):
+                    async with store.locked(session):
+                        pass
                 lines += [worker.stdout.readline() for _ in range(rng.randrange(150))]
             finally:
                 worker.kill()
             completed += "".join([*lines, worker.stdout.read()]).split()
 
-        with store.turn(session):
+        async with store.locked(session):
             thread = [event.message for event in store.transcript(session) if isinstance(event, MessageEnd)]
             known = set(completed)
             assert [message.id for message in thread if message.id in known] == completed
-            for messages in (thread, store.context(session)):
+            for messages in (thread, store.load(session).context):
                 calls = [call.id for reply in messages if isinstance(reply, AssistantMessage) for call in reply.calls]
                 assert calls == [message.call_id for message in messages if isinstance(message, ToolMessage)]
     assert completed

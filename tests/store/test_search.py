@@ -7,7 +7,7 @@ from acp_agent.loop.events import HistoryReplaced
 from acp_agent.loop.messages import Aside, AssistantMessage, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.tools import ToolError
 from acp_agent.tools.session_search import session_search_tool
-from tests.store.samples import AWKWARD, say
+from tests.store.samples import AWKWARD, archive_beside, say
 from tests.support.scripted import use
 
 LIMIT = 1000
@@ -40,7 +40,7 @@ def result(text, name="read"):
     return ToolMessage("call", name, ToolResult.of(text))
 
 
-async def test_it_finds_other_sessions_and_the_folded_part_but_not_the_context(
+async def test_it_finds_other_sessions_and_the_compacted_part_but_not_the_context(
     store, session, earlier, search, tmp_path
 ):
     store.set_title(earlier, "Fruit", "user")
@@ -51,6 +51,7 @@ async def test_it_finds_other_sessions_and_the_folded_part_but_not_the_context(
     assert len(ids(await search(query="quince"))) == 2
 
     store.record(session, HistoryReplaced((kept,)))
+    store.flush(session)
     found = await search(query="quince")
     assert len(ids(found)) == 3 and "Hits 1-3 of 3" in found
     assert all(words in found for words in ("in a result", "in a call", "folded", 'session "Fruit"', "this session"))
@@ -58,7 +59,7 @@ async def test_it_finds_other_sessions_and_the_folded_part_but_not_the_context(
 
 async def test_what_is_out_of_reach_cannot_be_read_by_id(store, session, search, tmp_path):
     say(store, elsewhere := store.create(tmp_path / "elsewhere").id, "secret")
-    (hit,), _ = store.archive(store.create(store.get(elsewhere).cwd).id).search("secret", 0, 1)
+    (hit,), _ = archive_beside(store, elsewhere).search("secret", 0, 1)
     for wanted in (hit.id, 10**30):
         with pytest.raises(ToolError, match="No earlier message"):
             await search(id=wanted)

@@ -8,7 +8,7 @@ from acp_agent.loop.messages import Aside
 from acp_agent.store import sessions
 from acp_agent.store.errors import BadCursor, SessionBusy, UnknownSession
 from acp_agent.store.store import Prefix
-from tests.store.samples import AWKWARD, say
+from tests.store.samples import AWKWARD, archive_beside, say
 
 
 def listed(store, cwd=None):
@@ -24,6 +24,7 @@ def test_fields_and_the_prefix_reach_another_process(store, open_store):
     assert store.prefix(session) is None
     store.update(session, mode="read-only", thinking="high", cost=0.25, state={"goal": AWKWARD})
     store.set_prefix(session, prefix := Prefix(AWKWARD, [{"name": "read"}]))
+    store.flush(session)
     other = open_store()
     info = other.get(session)
     assert (info.cwd, info.additional_directories) == (Path("/a\udcff"), (Path("/b"),))
@@ -31,10 +32,12 @@ def test_fields_and_the_prefix_reach_another_process(store, open_store):
     assert info.state == {"goal": AWKWARD} and other.prefix(session) == prefix
 
 
-def test_a_title_gives_way_only_to_a_better_one(store, session):
-    sources = ["prompt", "prompt", "generated", "user", "generated", "prompt", "user"]
-    taken = [store.set_title(session, str(number), source) for number, source in enumerate(sources)]
-    assert taken == [True, False, True, True, False, False, True] and store.get(session).title == "6"
+def test_a_title_is_replaced_only_by_a_better_one(store, session):
+    titles = ""
+    for number, source in enumerate(["prompt", "prompt", "generated", "user", "generated", "prompt", "user"]):
+        store.set_title(session, str(number), source)
+        titles += store.get(session).title
+    assert titles == "0023336"
 
 
 def test_only_prompted_sessions_are_listed_newest_first_and_filtered_before_paging(store, tmp_path, monkeypatch):
@@ -84,11 +87,12 @@ def test_an_unknown_id_is_named_as_such(store, unknown):
         store.get(unknown)
 
 
-def test_delete_removes_everything_but_waits_for_no_turn(store, open_store, session, tmp_path, path):
+async def test_delete_removes_everything_but_waits_for_no_turn(store, open_store, session, tmp_path, path):
     say(store, session, "quince")
-    assert store.archive(store.create(tmp_path).id).search("quince", 0, 1)[1] == 1
-    with store.turn(session), pytest.raises(SessionBusy):
-        open_store().delete(session)
+    assert archive_beside(store, session).search("quince", 0, 1)[1] == 1
+    async with store.locked(session):
+        with pytest.raises(SessionBusy):
+            open_store().delete(session)
     open_store().delete(session)
     with pytest.raises(UnknownSession):
         say(store, session, "Still there?")
@@ -112,6 +116,7 @@ def test_starting_a_session_loads_nothing_of_the_loop(path):
     script = f"""
 import pathlib, sys
 from acp_agent.store.store import Store
-Store(pathlib.Path({str(path)!r})).create(pathlib.Path.cwd())
+store = Store(pathlib.Path({str(path)!r}))
+store.flush(store.create(pathlib.Path.cwd()).id)
 sys.exit(any(name.startswith("acp_agent.loop") for name in sys.modules))"""
     subprocess.run([sys.executable, "-c", script], check=True)

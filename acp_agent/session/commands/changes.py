@@ -1,23 +1,28 @@
 """The commands that show and take back what the agent has changed."""
 
+import re
 import time
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 
 import anyio
 
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import Note
 from acp_agent.loop.proposals import FileChange
-from acp_agent.markdown import fenced_diff
+from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands.registry import CommandContext
 from acp_agent.session.inbox import Prompt
+from acp_agent.store.errors import StoreError
+from acp_agent.store.rewinds import StoredRewind
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.restorer import Progress, UndoReport
 from acp_agent.workspace.roots import Roots
 
 PROGRESS_SECONDS = 1.0
 _MAX_NAMED = 50
+_EXPIRED = "The checkpoints of earlier prompts have expired."
 
 
 async def undo(context: CommandContext, prompt: Prompt, text: str) -> str:
@@ -28,20 +33,73 @@ async def undo(context: CommandContext, prompt: Prompt, text: str) -> str:
         work = checkpoints.undo(force=text == "force", skip=text == "skip", progress=_progress(context))
         report = await _changing_files(context, "undo", work)
         if report is None and not await checkpoints.covers():
-            return "There is nothing to undo. The checkpoints of earlier prompts have expired."
+            return f"There is nothing to undo. {_EXPIRED}"
     except CheckpointError as error:
         return f"Cannot undo: {error}."
-    return _tell(context, "undo", report) if report else "There is nothing to undo."
+    return _tell(context, "undo", [report]) if report else "There is nothing to undo."
+
+
+async def rewind(context: CommandContext, prompt: Prompt, text: str) -> str:
+    count = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0 if text else 1
+    if count < 1:
+        return "Nothing was changed. Give the number of prompts to take back, such as `/rewind 2`."
+    conversation, checkpoints = context.conversation, context.workspace.checkpoints
+    try:
+        prompts = await conversation.latest_prompts(count)
+        if not prompts:
+            return "There is no prompt to rewind."
+        if len(prompts) < count:
+            return f"Nothing was changed. `/rewind {len(prompts)}` goes back as far as is possible."
+        reports, since, progress = [], prompts[0].time, _progress(context)
+        while report := await _changing_files(context, "rewind", checkpoints.undo(since=since, progress=progress)):
+            reports.append(report)
+            if report.is_blocked:
+                return _paragraphs("The conversation was not rewound.", _tell(context, "rewind", reports))
+        gap = "" if await checkpoints.covers(since) else f"Some files may not have been taken back. {_EXPIRED}"
+        await conversation.rewind(prompts, max((report.started for report in reports), default=0))
+    except (CheckpointError, StoreError) as error:
+        return f"Cannot rewind: {str(error).rstrip('.')}."
+    _show_usage(context)
+    # The model has forgotten these prompts, so it needs to hear only of what remains of them.
+    remains = [replace(each, restored=[], removed=[]) for each in reports]
+    if details := _paragraphs(*(_details(each, context.workspace.roots) for each in remains), gap):
+        conversation.leave_note(Note("undo", prompt_text("session/rewound", report=details)))
+    return _paragraphs(
+        f"Rewound {_prompts(count)}, which the model no longer sees. `/redo` reverses this.",
+        _report_text("rewind", reports, context.workspace.roots),
+        gap,
+        "You had asked:",
+        *(fenced(each.text) for each in prompts),
+    )
 
 
 async def redo(context: CommandContext, prompt: Prompt, text: str) -> str:
     if text:
         return "Nothing was changed. `/redo` takes no words; repeat it to bring back more."
+    checkpoints = context.workspace.checkpoints
     try:
-        report = await _changing_files(context, "redo", context.workspace.checkpoints.redo(progress=_progress(context)))
-    except CheckpointError as error:
-        return f"Cannot redo: {error}."
-    return _tell(context, "redo", report) if report else "There is nothing to redo."
+        rewound, started = await context.conversation.last_rewind(), await checkpoints.next_to_redo()
+        if rewound and (started is None or started >= rewound.prompts[0].time):  # otherwise an undo came after it
+            return await _redo_rewind(context, rewound)
+        report = await _changing_files(context, "redo", checkpoints.redo(progress=_progress(context)))
+    except (CheckpointError, StoreError) as error:
+        return f"Cannot redo: {str(error).rstrip('.')}."
+    return _tell(context, "redo", [report]) if report else "There is nothing to redo."
+
+
+async def _redo_rewind(context: CommandContext, rewound: StoredRewind) -> str:
+    checkpoints, progress = context.workspace.checkpoints, _progress(context)
+    reports = []
+    while (started := await checkpoints.next_to_redo()) is not None and started <= rewound.files_until:
+        if report := await _changing_files(context, "redo", checkpoints.redo(progress=progress)):
+            reports.append(report)
+            if report.is_blocked:
+                return _paragraphs("The conversation is still rewound.", _tell(context, "redo", reports))
+    await context.conversation.redo(rewound)
+    _show_usage(context)
+    is_partial = any(report.left_alone for report in reports)
+    files = _tell(context, "redo", reports) if is_partial else _report_text("redo", reports, context.workspace.roots)
+    return _paragraphs(f"The model sees {_prompts(len(rewound.prompts))} again.", files)
 
 
 async def diff(context: CommandContext, prompt: Prompt, text: str) -> str:
@@ -50,7 +108,7 @@ async def diff(context: CommandContext, prompt: Prompt, text: str) -> str:
     checkpoints = context.workspace.checkpoints
     try:
         found = await (checkpoints.session_changes() if text else checkpoints.diff())
-        gap = "\n\nThe checkpoints of earlier prompts have expired." if text and not await checkpoints.covers() else ""
+        gap = f"\n\n{_EXPIRED}" if text and not await checkpoints.covers() else ""
     except CheckpointError as error:
         return f"Cannot show the changes: {error}."
     if not found:
@@ -65,7 +123,7 @@ async def _changing_files(
     try:
         return await work
     except anyio.get_cancelled_exc_class():
-        context.conversation.leave_note(Note(command, prompt_text("session/undo_stopped", command=command)))
+        context.conversation.leave_note(Note("undo", prompt_text("session/undo_stopped", command=command)))
         context.conversation.say(f"`/{command}` was stopped, perhaps part of the way. Run it again to finish.")
         raise
 
@@ -84,12 +142,25 @@ def _progress(context: CommandContext) -> Progress:
     return show
 
 
-def _tell(context: CommandContext, command: str, report: UndoReport) -> str:
+def _prompts(count: int) -> str:
+    return "the last prompt" if count == 1 else f"the last {count} prompts"
+
+
+def _show_usage(context: CommandContext) -> None:
+    context.models.show_usage(context.models.compactor.estimate(context.conversation.context, context.session.model))
+
+
+def _tell(context: CommandContext, command: str, reports: Sequence[UndoReport]) -> str:
     """Leave a note for the model, and return the answer for the user."""
-    details = _details(report, context.workspace.roots)
-    if details:
-        context.conversation.leave_note(Note(command, prompt_text("session/undone", command=command, report=details)))
-    return _paragraphs(_headline(command, report), details, _advice(command, report))
+    roots = context.workspace.roots
+    if details := _paragraphs(*(_details(report, roots) for report in reports)):
+        context.conversation.leave_note(Note("undo", prompt_text("session/undone", command=command, report=details)))
+    return _report_text(command, reports, roots)
+
+
+def _report_text(command: str, reports: Sequence[UndoReport], roots: Roots) -> str:
+    parts = (part for report in reports for part in (_headline(command, report), _details(report, roots)))
+    return _paragraphs(*parts, _advice(command, reports[-1]) if reports else "")
 
 
 def _headline(command: str, report: UndoReport) -> str:
@@ -103,7 +174,7 @@ def _headline(command: str, report: UndoReport) -> str:
 
 def _advice(command: str, report: UndoReport) -> str:
     if report.is_blocked:
-        way_out = " `/undo skip` goes on without those files." if command == "undo" else ""
+        way_out = " `/undo skip` goes on without those files." if command != "redo" else ""
         return f"Fix what is in the way, and run `/{command}` again to finish.{way_out}"
     return "`/undo force` also takes back the files that were kept as a precaution." if report.held_back else ""
 

@@ -111,6 +111,11 @@ class Checkpoints:
         await self._run(undo.finish_undo, record, report, missing, self._recorder.heads, skip=skip)
         return report
 
+    async def next_to_redo(self) -> float | None:
+        """When the record that `redo` would bring back started."""
+        record = await self._run(self._journal.to_redo)
+        return record.started if record else None
+
     async def redo(self, *, progress: Progress | None = None) -> UndoReport | None:
         """Take back the latest undo. None if there is none, or if a prompt has changed something since."""
         record = await self._run(self._journal.to_redo)

@@ -49,6 +49,7 @@ class RestoreLog(NamedTuple):
 @dataclass(slots=True)
 class UndoReport:
     label: str = ""  # of the prompt
+    started: float = 0.0  # of its record
     restored: list[Path] = field(default_factory=list)  # rewritten or brought back
     removed: list[Path] = field(default_factory=list)
     left_alone: list[LeftAlone] = field(default_factory=list)  # a file that was partly restored is in both lists

@@ -43,10 +43,6 @@ async def repository_changes(cwd: Path, environ: Mapping[str, str], revision: st
     return await anyio.to_thread.run_sync(_changes, cwd, environ, revision, abandon_on_cancel=True)
 
 
-async def uncommitted_changes(cwd: Path, environ: Mapping[str, str]) -> list[Change]:
-    return (await repository_changes(cwd, environ)).changes
-
-
 def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> RepositoryChanges:
     env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
     # Without the first, `git status` rewrites the index. Without the second, a partial clone would fetch.

@@ -63,7 +63,7 @@ def missing_folders(record: PromptRecord) -> set[Path]:
 
 
 def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], heads: Heads, *, skip: bool) -> None:
-    report.label = record.label
+    report.label, report.started = record.label, record.started
     report.left_alone += record.uncovered.values()
     report.removed += [folder for folder in reversed(record.new_folders) if remove_if_empty(folder)]
     _restore_folders(record, report, missing)
@@ -81,7 +81,7 @@ def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], he
 
 
 def finish_redo(record: PromptRecord, report: UndoReport) -> None:
-    report.label = record.label
+    report.label, report.started = record.label, record.started
     for folder in record.new_folders:
         if folder.parent.is_dir() and real_path(folder) == folder and not folder.exists():
             folder.mkdir()

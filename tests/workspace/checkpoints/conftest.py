@@ -33,8 +33,10 @@ class Project:
     def open(self, session="one", *, editor=None, cwd=None, additional=()):
         """Also stands for a restart."""
         roots = Roots(cwd or self.dir, additional)
-        self.undo = Checkpoints(self.data, session, roots, lambda: files, environ=self.environ, say=self.said.append)
-        self.files = files = Files(roots, editor, self.undo)
+        self.undo = Checkpoints(
+            self.data, session, roots, lambda: self.files, environ=self.environ, say=self.said.append
+        )
+        self.files = Files(roots, editor, self.undo)
         self.editor = editor
         self.opened.append(self.undo)
         self.undo.begin_prompt()
