@@ -100,6 +100,8 @@ class AgentServer:
             session_id = os.urandom(16).hex()
             self._awaiting_key[session_id] = spec
             return {"sessionId": session_id}
+        await session.store.saved(session.id)
+        self._start_new(session)
         return {"sessionId": session.id, **capabilities.pickers(session)}
 
     async def load(self, given: Params) -> Params:
@@ -107,18 +109,21 @@ class AgentServer:
 
     async def resume(self, given: Params, *, replay: bool = False) -> Params:
         session_id, spec = self._session_id(given), params.session_spec(given)
-        session = Session.open(self._services, spec, load_config(self._home, spec.cwd, self._environ), session_id)
+        store = self._services.store
+        info = await store.run(store.get, session_id)
+        session = Session.open(self._services, spec, load_config(self._home, spec.cwd, self._environ), info)
         await self._close(session_id)
         self._start(session)
         await session.ready()
         if replay:
-            await self._frontend(session).replay(self._services.store.transcript(session_id))
+            await self._frontend(session).replay(session.take_transcript())
         self._tasks.start_soon(self._announce, session)
         return capabilities.pickers(session)
 
     async def list(self, given: Params) -> Params:
         cwd = None if given.get("cwd") is None else params.absolute_path(given["cwd"], "cwd")
-        page = self._services.store.list(cwd, params.optional_text(given, "cursor"))
+        store = self._services.store
+        page = await store.run(store.list, cwd, params.optional_text(given, "cursor"))
         sessions = [
             {
                 "sessionId": info.id,
@@ -207,7 +212,7 @@ class AgentServer:
     def _session(self, given: Params) -> Session:
         session_id = self._session_id(given)
         if spec := self._awaiting_key.get(session_id):
-            session = self._create(spec, session_id)
+            self._start_new(session := self._create(spec, session_id))
             del self._awaiting_key[session_id]
             self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
         if session_id not in self._sessions:
@@ -217,10 +222,11 @@ class AgentServer:
 
     def _create(self, spec: SessionSpec, session_id: str | None = None) -> Session:
         config = load_config(self._home, spec.cwd, self._environ)
-        session = Session.create(self._services, spec, config, session_id=session_id)
+        return Session.create(self._services, spec, config, session_id=session_id)
+
+    def _start_new(self, session: Session) -> None:
         self._start(session)
         self._tasks.start_soon(self._announce, session)
-        return session
 
     async def _announce(self, session: Session) -> None:
         """Runs as a task, and so after the response is queued: Zed drops what comes earlier."""

@@ -34,6 +34,9 @@ def make_parser() -> ArgumentParser:
 
     _run_flags(command("run", "answer one prompt in this folder, with no editor"))
 
+    sessions = command("sessions", "list this folder's sessions with their ids, the latest first")
+    sessions.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
+
     demo = command("demo", "watch a whole turn in a scratch project, with no key")
     demo.add_argument("-y", "--yes", action="store_true", help="allow the edit unasked")
 

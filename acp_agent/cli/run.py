@@ -164,7 +164,7 @@ def _open_session(services: Services, arguments: Namespace) -> Session:
     info = _stored(services, arguments)
     if info.model and not make_providers(config, services.home, services.environ).starting_model:
         config = _config(services, arguments, model=info.model)  # so that ACP_AGENT_BASE_URL still has a provider
-    return Session.open(services, SessionSpec(arguments.cwd, added or info.additional_directories), config, info.id)
+    return Session.open(services, SessionSpec(arguments.cwd, added or info.additional_directories), config, info)
 
 
 def _config(services: Services, arguments: Namespace, **more: str) -> Config:
@@ -184,7 +184,7 @@ def _stored(services: Services, arguments: Namespace) -> SessionInfo:
             return services.store.get(arguments.resume)
         except UnknownSession:
             raise BadInput(
-                f"There is no session {arguments.resume!r}. --continue takes this folder's latest."
+                f"There is no session {arguments.resume!r}. `acp-agent sessions` lists this folder's."
             ) from None
     if sessions := services.store.list(arguments.cwd).sessions:
         return sessions[0]

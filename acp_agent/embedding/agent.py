@@ -152,7 +152,9 @@ class Agent:
         config = load_config(home, spec.cwd, services.environ, self._flags)
         if not self._session_id:
             return Session.create(services, spec, config)
-        session = Session.open(services, spec, config, self._session_id, model=self._flags.get("model"))
+        session = Session.open(
+            services, spec, config, services.store.get(self._session_id), model=self._flags.get("model")
+        )
         session.mode = config.settings.mode
         return session
 

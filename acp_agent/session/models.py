@@ -136,8 +136,7 @@ class Models:
             self._unpriced.append((model, usage))
         elif usage and (price := self._providers.cost(model, usage)) is not None:
             self.cost = (self.cost or 0) + price
-            with self._conversation.saving():
-                self._session.store.update(self._session.id, cost=self.cost)
+            self._session.store.update(self._session.id, cost=self.cost)
 
     async def settle_cost(self) -> None:
         """Charge the replies that came before their price was known."""

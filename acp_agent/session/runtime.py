@@ -36,11 +36,14 @@ from acp_agent.tools.task import task_tool
 
 log = logging.getLogger(__name__)
 
+_SAVING_SECONDS = 5  # that a closing session waits for a busy store
+
 
 class Runtime:
     def __init__(self, session: SessionBase, frontend: Frontend, tasks: TaskGroup) -> None:
         self._session = session
         self._tasks = tasks
+        self._transcript: list[LoopEvent] = []  # from loading until a front end has had the chance to replay it
         self.conversation = conversation = Conversation(session.id, session.store, frontend)
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
         mcp = SessionMcp(session, conversation, workspace, frontend.elicitor)
@@ -70,7 +73,7 @@ class Runtime:
 
     async def start(self) -> None:
         extensions = self._extensions
-        self._load()
+        self._transcript = await self._load()
         if not self.conversation.context.messages:
             self._tools.overview.start()
         await extensions.start(self._commands.names, self._models.compactor.result_bytes)
@@ -79,7 +82,12 @@ class Runtime:
         )
         self._models.preload(self._session.model)
 
+    def take_transcript(self) -> list[LoopEvent]:
+        transcript, self._transcript = self._transcript, []
+        return transcript
+
     def announce(self) -> None:
+        self._transcript = []
         session, conversation = self._session, self.conversation
         conversation.show(CommandsChanged(self._commands.listing()))
         added_tools = [tool.name for tool in (*self._extensions.plugin_tools, *session.spec.tools)]
@@ -90,10 +98,10 @@ class Runtime:
             self._models.show_usage(self._models.compactor.estimate(conversation.context, session.model))
 
     async def answer(self, prompt: Prompt) -> Outcome:
-        with self._session.store.turn(self._session.id) as changed_elsewhere:
+        async with self._session.store.locked(self._session.id) as changed_elsewhere:
             if changed_elsewhere:
-                self._load()
-            self.conversation.begin_prompt()
+                await self._load()
+            self.conversation.begin_prompt(prompt.text if prompt.blocks else None)
             self.conversation.show(PromptStarted())
             try:
                 self._titles.cancel_generation()
@@ -106,9 +114,11 @@ class Runtime:
                     or await self._runner.chat(prompt)
                 )
                 await self._models.settle_cost()
+                await self.conversation.saved()
                 return outcome
             finally:
                 self._save_file_state()
+                await self.conversation.saved(briefly=True)
                 self.conversation.show(PromptEnded())
 
     async def aclose(self) -> None:
@@ -117,6 +127,8 @@ class Runtime:
         finally:
             await self._workspace.aclose()
             await self._session.providers.aclose()
+            with anyio.move_on_after(_SAVING_SECONDS):
+                await self.conversation.saved()
 
     def _may_reach_model(self, prompt: Prompt) -> bool:
         """A built-in command without arguments, such as /undo, holds no words of the user's."""
@@ -134,11 +146,14 @@ class Runtime:
 
         self._tasks.start_soon(logged)
 
-    def _load(self) -> None:
-        self._workspace.recall(self.conversation.load())
+    async def _load(self) -> list[LoopEvent]:
+        info, transcript, _ = await self.conversation.load()
+        self._workspace.recall(transcript)
         self._workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
-        self._models.cost = self._session.store.get(self._session.id).cost
+        self._models.cost = info.cost
+        self._titles.take_from(info)
         self._tools.offered = None
+        return transcript
 
     def _on_event(self, event: LoopEvent) -> None:
         match event:

@@ -23,6 +23,7 @@ from acp_agent.session.inbox import Prompt, Rejection
 from acp_agent.store.sessions import SessionInfo
 
 if TYPE_CHECKING:
+    from acp_agent.loop.events import LoopEvent
     from acp_agent.loop.outcomes import AwaitingApproval, Outcome
     from acp_agent.session.frontend import Frontend
     from acp_agent.session.runtime import Runtime
@@ -70,15 +71,13 @@ class Session(SessionBase):
 
     @classmethod
     def open(
-        cls, services: Services, spec: SessionSpec, config: Config, session_id: str, *, model: str | None = None
+        cls, services: Services, spec: SessionSpec, config: Config, info: SessionInfo, *, model: str | None = None
     ) -> Session:
         """A stored session, with its mode, its thinking level and by default its model. It opens without a key."""
-        store = services.store
-        info = store.get(session_id)
         if info.cwd.is_dir() and not info.cwd.samefile(spec.cwd):
             raise BadInput(f"This session belongs to {info.cwd}. Open it from there.")
         if (info.cwd, info.additional_directories) != (spec.cwd, spec.additional_directories):
-            store.update(session_id, cwd=spec.cwd, additional_directories=spec.additional_directories)
+            services.store.update(info.id, cwd=spec.cwd, additional_directories=spec.additional_directories)
         providers = make_providers(config, services.home, services.environ)
         return cls(services, spec, config, providers, replace(info, model=model or info.model))
 
@@ -136,6 +135,10 @@ class Session(SessionBase):
     def set_goal(self, goal: str) -> None:
         self._runtime.conversation.set_goal(goal)
 
+    def take_transcript(self) -> list[LoopEvent]:
+        """The stored events, to replay. They can be taken once, and only before `announce`."""
+        return self._runtime.take_transcript()
+
     def announce(self) -> None:
         """Show the slash commands, the problems in the user's setup, and the size of the context."""
         self._runtime.announce()
@@ -187,6 +190,7 @@ async def delete_session(services: Services, session_id: str) -> None:
     from acp_agent.workspace.checkpoints.pruning import delete_checkpoints
     from acp_agent.workspace.roots import Roots
 
-    roots = Roots(services.store.get(session_id).cwd)
-    services.store.delete(session_id)
+    store = services.store
+    roots = Roots((await store.run(store.get, session_id)).cwd)
+    await store.run(store.delete, session_id)
     await anyio.to_thread.run_sync(delete_checkpoints, services.home.data_dir, session_id, services.environ, roots)

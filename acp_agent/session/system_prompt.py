@@ -27,7 +27,7 @@ async def fix_prefix(
     sections: Callable[[], Awaitable[list[str]]],
 ) -> None:
     spec, store = session.spec, session.store
-    stored = store.prefix(session.id)
+    stored = await store.run(store.prefix, session.id)
     before = conversation.state.made_for
     made_for = {
         "folders": [str(folder) for folder in (spec.cwd, *spec.additional_directories)],

@@ -11,7 +11,7 @@ from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import TitleChanged
-from acp_agent.store.sessions import TitleSource
+from acp_agent.store.sessions import SessionInfo, TitleSource, may_replace_title
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +29,23 @@ class Titles:
         self._conversation = conversation
         self._complete = complete
         self._in_background = in_background
-        info = session.store.get(session.id)
-        self.title, self._source = info.title, info.title_source
-        self._request = info.title or ""
+        self.title: str | None = None
+        self._source: TitleSource | None = None
+        self._request = ""
         self._tries_left = _MAX_TRIES if session.settings.generate_titles else 0
         self._generating = anyio.CancelScope()
+
+    def take_from(self, info: SessionInfo) -> None:
+        self.title, self._source = info.title, info.title_source
+        self._request = self._request or info.title or ""
 
     def set(self, text: str, source: TitleSource) -> None:
         title = " ".join(text[: 4 * MAX_TITLE].split())
         title = title if len(title) <= MAX_TITLE else title[: MAX_TITLE - 1] + "…"
-        with self._conversation.saving():
-            if title and self._session.store.set_title(self._session.id, title, source):
-                self.title, self._source = title, source
-                self._conversation.show(TitleChanged(title))
+        if title and may_replace_title(self._source, source):
+            self._session.store.set_title(self._session.id, title, source)
+            self.title, self._source = title, source
+            self._conversation.show(TitleChanged(title))
 
     def cancel_generation(self) -> None:
         """A prompt goes first, since a local server answers one request at a time."""

@@ -52,7 +52,8 @@ async def _init(context: CommandContext, prompt: Prompt, text: str) -> Outcome:
 _COMMANDS = (
     SlashCommand("status", "Show the model, mode, context and cost", session_commands.status),
     SlashCommand("undo", "Take back the last prompt's changes", changes.undo, hint="force | skip"),
-    SlashCommand("redo", "Take back the last undo", changes.redo),
+    SlashCommand("rewind", "Take back the last prompts, with their changes", changes.rewind, hint="how many"),
+    SlashCommand("redo", "Take back the last undo or rewind", changes.redo),
     SlashCommand("diff", "Show the last prompt's changes", changes.diff, hint="all"),
     SlashCommand(
         "code-review",

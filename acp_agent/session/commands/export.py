@@ -17,7 +17,8 @@ from acp_agent.workspace.roots import Roots
 
 async def export(context: CommandContext, prompt: Prompt, text: str) -> str:
     roots, title = context.workspace.roots, context.titles.title or "Session"
-    transcript = context.session.store.transcript(context.session.id)
+    store = context.session.store
+    transcript = await store.run(store.transcript, context.session.id)
     document = await anyio.to_thread.run_sync(as_markdown, title, transcript, roots, abandon_on_cancel=True)
     target = roots.resolve(text or ".")
     path = _free_name(target, title) if target.is_dir() else target
