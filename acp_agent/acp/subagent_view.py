@@ -91,8 +91,10 @@ class SubagentView:
         elif _call_id(event) in child.shown_in_parent:
             self.parent.show(event)
         match event:
-            case ToolProposed(call):
+            case ToolProposed(call, proposal):
                 child.proposed[call.id] = event
+                if proposal.changes:  # editors find the edits to review on cards
+                    self._show_in_parent(child, call.id)
             case ToolStart(_, proposal):  # cards start out collapsed, so only the title shows that work goes on
                 self._update_card(child, title=f"{child.title} · {headline(proposal.title)}")
             case ToolEnd(message):
@@ -124,17 +126,20 @@ class SubagentView:
 
     @contextmanager
     def asking_about(self, call_id: str) -> Iterator[None]:
-        """Without child sessions a sub-agent asks under its parent's, so the call gets a card there first."""
         child = next((child for child in self._children.values() if call_id in child.proposed), None)
         if child is None:
             yield
             return
-        if not child.bridge and call_id not in child.shown_in_parent:
-            child.shown_in_parent.add(call_id)
-            self.parent.show(child.proposed[call_id])
+        self._show_in_parent(child, call_id)
         self._announce(child, state={"state": "requires_action"})
         yield
         self._announce(child, state={"state": "running"})
+
+    def _show_in_parent(self, child: _ChildSession, call_id: str) -> None:
+        """Give a call a card of its own, in an editor without child sessions."""
+        if not child.bridge and call_id not in child.shown_in_parent:
+            child.shown_in_parent.add(call_id)
+            self.parent.show(child.proposed[call_id])
 
     def _add(self, card_id: str, title: str, *, replay: bool = False) -> _ChildSession:
         session_id = f"{self._session_id}-{card_id}"

@@ -2,6 +2,7 @@
 
 import json
 
+from acp_agent.config.home import Home
 from fakes.editor import FILES, Thread
 from fakes.provider import Reply, call
 
@@ -40,3 +41,15 @@ def test_the_reviewers_terminal_is_its_own_and_the_implementers_is_the_parents(w
     owners = [session.id, children_of(session)[-1].id]
     for method in ("terminal/create", "terminal/release"):
         assert [params["sessionId"] for params in session.editor.received(method)] == owners
+
+
+def test_without_child_sessions_a_sub_agents_edit_has_a_card_in_the_parent(world, server, open_thread):
+    world.file(".claude/agents/fixer.md", "---\nname: fixer\ndescription: Fixes\n---\nFix.")
+    Home(server.environ()).set_trust(world.project, True)
+    write = call("write", path="a.txt", content="new\n")
+    world.model.script(call("task", question="Fix it.", agent="fixer"), call("list_dir"), write, "Fixed.")
+    session = open_thread('mode = "accept-edits"')
+    session.prompt()
+    _, card = session.cards
+    statuses = [update["status"] for update in session.updates() if update.get("toolCallId") == card["toolCallId"]]
+    assert statuses == ["pending", "in_progress", "completed"] and card["content"][0]["newText"] == "new\n"
