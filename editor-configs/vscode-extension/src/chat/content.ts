@@ -1,5 +1,6 @@
 /** Turns the protocol's content into what the webview draws. */
 
+import { basename } from "node:path";
 import type * as acp from "@agentclientprotocol/sdk/unstable";
 
 import { diff, splitLines } from "../diff";
@@ -9,13 +10,21 @@ const CONTEXT_LINES = 2;
 /** More would slow the chat down. The rest is a click away, in the diff view. */
 const MAX_DIFF_ROWS = 400;
 
-export function diffsIn(content: readonly acp.ToolCallContent[]): acp.Diff[] {
-  return content.filter((each) => each.type === "diff");
+/** The protocol's diff has no way to say that a file is moved or deleted, so the agent says it in `_meta`. */
+export type FileDiff = acp.Diff & { movedFrom?: string; deleted?: boolean };
+
+export function diffsIn(content: readonly acp.ToolCallContent[]): FileDiff[] {
+  return content.filter((each) => each.type === "diff").map(fileDiff);
+}
+
+function fileDiff(diff: acp.Diff): FileDiff {
+  const { movedFrom, deleted } = (diff._meta?.["acp-agent"] ?? {}) as Record<string, unknown>;
+  return { ...diff, movedFrom: typeof movedFrom === "string" ? movedFrom : undefined, deleted: deleted === true };
 }
 
 export function partsOf(content: readonly acp.ToolCallContent[]): Part[] {
   return content.flatMap((each): Part[] => {
-    if (each.type === "diff") return [diffPart(each)];
+    if (each.type === "diff") return [diffPart(fileDiff(each))];
     if (each.type !== "content") return [];
     if (each.content.type === "image") return [{ type: "image", source: imageSource(each.content) }];
     return [{ type: "markdown", text: textOf(each.content) }];
@@ -72,7 +81,7 @@ function decoded(name: string): string {
   }
 }
 
-function diffPart({ path, oldText, newText }: acp.Diff): Part {
+function diffPart({ path, oldText, newText, movedFrom, deleted }: FileDiff): Part {
   const lines = (text?: string | null) => (text ? splitLines(text.replaceAll("\r\n", "\n")) : [""]);
   const [before, after] = [lines(oldText), lines(newText)];
   const rows: DiffRow[] = [];
@@ -94,5 +103,12 @@ function diffPart({ path, oldText, newText }: acp.Diff): Part {
   const count = (kind: DiffRow["kind"]) => rows.filter((row) => row.kind === kind).length;
   const rowsLeftOut = Math.max(0, rows.length - MAX_DIFF_ROWS);
   const counts = { added: count("added"), removed: count("removed") };
-  return { type: "diff", path, ...counts, rows: rows.slice(0, MAX_DIFF_ROWS), rowsLeftOut };
+  const note = deleted
+    ? "deleted"
+    : movedFrom
+      ? `from ${basename(movedFrom)}`
+      : typeof oldText === "string"
+        ? ""
+        : "new";
+  return { type: "diff", path, note, ...counts, rows: rows.slice(0, MAX_DIFF_ROWS), rowsLeftOut };
 }

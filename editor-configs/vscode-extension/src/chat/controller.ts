@@ -62,7 +62,7 @@ export class ChatController {
       .map((option) => ({
         id: option.id,
         name: option.name,
-        category: option.category ?? "",
+
         current: choicesOf(option).find(({ value }) => value === option.currentValue)?.name ?? option.currentValue,
       }));
     return { connection: this.connection, isBusy: this.isBusy, pickers, commands, todos, usage };
@@ -224,6 +224,14 @@ export class ChatController {
     }
     conversation.endPrompt();
     this.editor.remembered = id;
+    if (id) void this.findTitle(conversation);
+  }
+
+  /** A replay need not repeat the title. The chat works without one, so a failure is not reported. */
+  private async findTitle(conversation: Conversation): Promise<void> {
+    const sessions = await this.list().catch(() => []);
+    conversation.title ??= sessions.find(({ sessionId }) => sessionId === conversation.id)?.title ?? undefined;
+    this.onChange();
   }
 
   private newConversation(): Conversation {

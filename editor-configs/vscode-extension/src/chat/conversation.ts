@@ -2,13 +2,13 @@
 
 import type * as acp from "@agentclientprotocol/sdk/unstable";
 
-import { chipOf, diffsIn, fieldsOf, partsOf, textOf } from "./content";
+import { chipOf, diffsIn, fieldsOf, type FileDiff, partsOf, textOf } from "./content";
 import type { ChatState, FormValues, Item, ItemBody, Patch, ToolBody } from "./messages";
 
 export interface ToolCallState {
   id: string;
   status: ToolBody["status"];
-  diffs: acp.Diff[];
+  diffs: FileDiff[];
 }
 
 type ItemOf<Body> = Body & { id: number; session?: string };
@@ -33,7 +33,7 @@ export class Conversation {
   usage: ChatState["usage"];
   private readonly items = new Map<number, Item>();
   private readonly cards = new Map<string, ItemOf<ToolBody>>();
-  private readonly diffs = new Map<number, acp.Diff[]>();
+  private readonly diffs = new Map<number, FileDiff[]>();
   private readonly compactions = new Map<string, number>();
   private readonly children = new Set<string>();
   /** For each session, the message that its next chunk may continue. */
@@ -57,7 +57,7 @@ export class Conversation {
     return patches;
   }
 
-  diffOf(id: number, path: string): acp.Diff | undefined {
+  diffOf(id: number, path: string): FileDiff | undefined {
     return this.diffs.get(id)?.find((diff) => diff.path === path);
   }
 

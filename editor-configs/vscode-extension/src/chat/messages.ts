@@ -8,7 +8,7 @@ export interface DiffRow {
 export type Part =
   | { type: "markdown"; text: string }
   | { type: "image"; source: string }
-  | { type: "diff"; path: string; added: number; removed: number; rows: DiffRow[]; rowsLeftOut: number };
+  | { type: "diff"; path: string; note: string; added: number; removed: number; rows: DiffRow[]; rowsLeftOut: number };
 
 export interface Choice {
   value: string;
@@ -75,7 +75,7 @@ export type Connection =
 export interface ChatState {
   connection: Connection;
   isBusy: boolean;
-  pickers: { id: string; name: string; category: string; current: string }[];
+  pickers: { id: string; name: string; current: string }[];
   commands: { name: string; description: string; hint: string }[];
   todos: { content: string; status: string }[];
   usage?: { used: number; size: number; cost?: { amount: number; currency: string } | null };
@@ -84,7 +84,7 @@ export interface ChatState {
 export interface ChangeSummary {
   path: string;
   name: string;
-  state: "edited" | "new" | "deleted";
+  state: "edited" | "new" | "moved" | "deleted";
   added: number;
   removed: number;
 }

@@ -234,7 +234,7 @@ export class ChatView implements vscode.WebviewViewProvider {
       files: this.parts.review.files.map((file) => ({
         path: file.path,
         name: displayName(file.path),
-        state: file.deleted ? "deleted" : file.isNew ? "new" : "edited",
+        state: file.deleted ? "deleted" : file.movedFrom ? "moved" : file.isNew ? "new" : "edited",
         ...file.lineCounts,
       })),
     });

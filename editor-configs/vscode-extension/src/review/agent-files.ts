@@ -9,9 +9,10 @@
 import { readFileSync, statSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import { type Diff, RequestError } from "@agentclientprotocol/sdk/unstable";
+import { RequestError } from "@agentclientprotocol/sdk/unstable";
 import * as vscode from "vscode";
 
+import type { FileDiff } from "../chat/content";
 import type { EditorFiles } from "../chat/controller";
 import type { ToolCallState } from "../chat/conversation";
 import { diff, merge, splitLines } from "../diff";
@@ -85,12 +86,14 @@ export class AgentFiles implements EditorFiles {
     };
     this.calls.set(id, call);
     if (call.isRunning) return;
-    call.paths = diffs.map(({ path }) => documents.normalPath(path));
+    call.paths = diffs
+      .flatMap(({ path, movedFrom }) => (movedFrom ? [path, movedFrom] : [path]))
+      .map(documents.normalPath);
     call.isRunning = status === "in_progress";
     for (const path of call.isRunning ? call.paths : []) this.review.paused.add(path);
-    for (const emptied of diffs.filter((each) => !each.newText)) {
+    for (const vanishing of diffs.filter((each) => each.deleted || each.movedFrom)) {
       // Not async: the agent reads the file once more before it deletes it, and that read must wait for this.
-      const path = documents.normalPath(emptied.path);
+      const path = documents.normalPath(vanishing.movedFrom ?? vanishing.path);
       call.backups.set(path, backupOf(path) ?? call.backups.get(path));
     }
   }
@@ -100,20 +103,27 @@ export class AgentFiles implements EditorFiles {
     void this.recording.then(() => this.review.refresh());
   }
 
-  private finish(id: string, diffs: readonly Diff[]): void {
+  private finish(id: string, diffs: readonly FileDiff[]): void {
     const call = this.calls.get(id);
     if (!call) return;
     this.calls.delete(id);
     this.recording = this.recording.then(async () => {
-      for (const { path: given, oldText, newText } of diffs) {
-        const path = documents.normalPath(given);
-        if (call.written.has(path)) continue;
-        const before = typeof oldText === "string" ? documents.withLf(oldText) : undefined;
-        await this.review.recordEdit(path, before, documents.withLf(newText), call.backups.get(path)).catch(showError);
-      }
+      for (const each of diffs) await this.record(call, each).catch(showError);
       for (const path of call.paths) this.review.paused.delete(path);
       await this.review.refresh(call.paths.flatMap((path) => this.review.get(path) ?? []));
     });
+  }
+
+  private async record(call: EditingCall, { path: given, oldText, newText, movedFrom }: FileDiff): Promise<void> {
+    const path = documents.normalPath(given);
+    const before = typeof oldText === "string" ? documents.withLf(oldText) : undefined;
+    if (movedFrom) {
+      const source = documents.normalPath(movedFrom);
+      this.review.recordMove(source, path, before ?? "", call.backups.get(source));
+    } else if (call.written.has(path)) {
+      return;
+    }
+    await this.review.recordEdit(path, before, documents.withLf(newText), call.backups.get(path));
   }
 
   /** The user may type between the agent's read and its write. */

@@ -8,21 +8,25 @@ import { z } from "zod";
 import { splitLines } from "../diff";
 import { Baseline, type Hunk } from "./baseline";
 
+const Backup = z.object({ base64: z.string(), mode: z.number().optional() });
 const Stored = z.object({
   path: z.string(),
   base: z.string(),
   text: z.string(),
   isNew: z.boolean(),
   encoding: z.string().optional(),
-  deleted: z.object({ base64: z.string(), mode: z.number().optional() }).optional(),
+  deleted: Backup.optional(),
+  movedFrom: z.object({ path: z.string(), backup: Backup }).optional(),
 });
 
 /** What a file held before the agent deleted it. */
-export type Backup = NonNullable<z.infer<typeof Stored>["deleted"]>;
+export type Backup = z.infer<typeof Backup>;
 
 export class ChangedFile extends Baseline {
   /** Set while the file is gone. The text is then what the file held last. */
   deleted: Backup | undefined;
+  /** Set if the agent moved the file. The baseline is then the text that it had there. */
+  movedFrom: { path: string; backup: Backup } | undefined;
   /** Set if the editor's own choice misreads the file. */
   encoding: string | undefined;
 
@@ -41,10 +45,10 @@ export class ChangedFile extends Baseline {
     return this.base ? this.hunks : this.hunks.map((hunk) => ({ ...hunk, removed: [] }));
   }
 
-  /** How many decisions are pending. A deletion and an empty new file have no hunk, but count. */
+  /** How many decisions are pending. A deletion, a move and an empty new file have no hunk, but count. */
   get count(): number {
     if (this.deleted) return this.isNew && !this.base ? 0 : 1;
-    return this.hunks.length || Number(this.isNew && !this.text);
+    return Number(this.movedFrom !== undefined) + (this.hunks.length || Number(this.isNew && !this.text));
   }
 
   get lineCounts(): { added: number; removed: number } {
@@ -78,9 +82,11 @@ export class ReviewStore {
   }
 
   save(file: ChangedFile): void {
-    const { path, base, text, isNew, encoding, deleted } = file;
+    const { path, base, text, isNew, encoding, deleted, movedFrom } = file;
     const target = this.fileFor(path);
-    writeFileSync(`${target}.new`, JSON.stringify({ path, base, text, isNew, encoding, deleted }), { mode: 0o600 });
+    writeFileSync(`${target}.new`, JSON.stringify({ path, base, text, isNew, encoding, deleted, movedFrom }), {
+      mode: 0o600,
+    });
     renameSync(`${target}.new`, target);
   }
 

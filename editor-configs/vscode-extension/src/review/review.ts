@@ -70,22 +70,33 @@ export class Review {
     const encoding = bytes && (await documents.otherEncoding(path, bytes, after));
     const file = this.track(path, before ?? "", before === undefined);
     if (bytes) file.replaceText(after);
-    else file.deleted = backup ?? { base64: Buffer.from(file.text).toString("base64") };
+    else file.deleted = backup ?? backupOfText(file.text);
     file.encoding = encoding ?? file.encoding;
     this.update(file, "now");
     if (encoding && !documents.openedDocument(path)?.isDirty) await this.open(file);
   }
 
+  /** Take note of a move. What was pending at the old path is pending at the new one. */
+  recordMove(from: string, to: string, before: string, backup = backupOfText(before)): void {
+    const source = this.track(from, before, false);
+    const file = new ChangedFile(to, source.base, source.text, source.isNew);
+    const origin = source.movedFrom ?? { path: from, backup };
+    if (!source.isNew && origin.path !== to) file.movedFrom = origin;
+    this.keep(source);
+    this.byPath.set(to, file);
+  }
+
   /** Without a hunk, the whole file. */
   keep(file: ChangedFile, hunk?: Hunk): void {
     if (hunk) file.keep(hunk);
-    if (!hunk || file.base === file.text) this.byPath.delete(file.path);
+    if (!hunk || (file.base === file.text && !file.movedFrom)) this.byPath.delete(file.path);
     this.update(file, "now");
   }
 
   /** Without a hunk, the whole file. The agent notices the change, and tells the model. */
   async reject(file: ChangedFile, hunk?: Hunk): Promise<void> {
     const [name, seen] = [documents.displayName(file.path), file.text];
+    if (file.movedFrom && !hunk) return this.moveBack(file, file.movedFrom);
     if (file.deleted) await this.restore(file, file.deleted);
     const document = await this.open(file);
     const bytes = await documents.bytesOnDisk(file.path);
@@ -95,7 +106,7 @@ export class Review {
         `Saving ${name} in VS Code would change its line endings or encoding. Send /undo to take back the edit.`,
       );
     }
-    this.followDocument(document);
+    file.follow(documents.textOf(document));
     if (hunk && file.text !== seen) throw new Error(`${name} has just changed, so nothing was rejected. Try again.`);
     const text = hunk ? file.textWithout(hunk) : file.base;
     if (file.isNew && !text.trim()) await this.remove(file, document);
@@ -144,7 +155,18 @@ export class Review {
     }
   }
 
+  private async moveBack(file: ChangedFile, origin: { path: string; backup: Backup }): Promise<void> {
+    await this.reject(
+      Object.assign(new ChangedFile(origin.path, file.base, file.base, false), { deleted: origin.backup }),
+    );
+    if (file.deleted) this.keep(file);
+    else await this.remove(file, await this.open(file));
+  }
+
   private async restore(file: ChangedFile, backup: Backup): Promise<void> {
+    if (await documents.bytesOnDisk(file.path)) {
+      throw new Error(`${documents.displayName(file.path)} cannot be brought back: another file has that name now.`);
+    }
     await mkdir(dirname(file.path), { recursive: true });
     await writeFile(file.path, backup.base64, { encoding: "base64", flag: "wx", mode: backup.mode });
     const bytes = Buffer.from(backup.base64, "base64");
@@ -228,4 +250,8 @@ export class Review {
       showError(`Pending hunks could not be stored, and a reload would forget them: ${String(error)}`);
     }
   }
+}
+
+function backupOfText(text: string): Backup {
+  return { base64: Buffer.from(text).toString("base64") };
 }

@@ -1,12 +1,11 @@
 /** The message box, with its attachments, pickers, usage and the Send and Stop buttons. */
 
 import type { Attachment, ChatState } from "../chat/messages";
-import { act, chip, element, fill, icon, iconButton, post, splitPath, vscode } from "./dom";
+import { act, chip, element, fill, iconButton, post, splitPath, vscode } from "./dom";
 import { Suggestions } from "./suggestions";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_BYTES = 20 * 1024 * 1024;
-const PICKER_ICONS: Record<string, string> = { mode: "shield", model: "sparkle", thought_level: "lightbulb" };
 
 interface Draft {
   text: string;
@@ -77,16 +76,10 @@ export class Composer {
     this.showUsage(usage);
     if (this.shownPickers === JSON.stringify(pickers)) return;
     this.shownPickers = JSON.stringify(pickers);
-    const buttons = pickers.map(({ id, name, category, current }) => {
+    const buttons = pickers.map(({ id, name, current }) => {
       const title = `${name}: ${current}`;
       const onclick = () => post({ type: "pick", id });
-      const symbol = icon(PICKER_ICONS[category] ?? "settings");
-      return element(
-        "button",
-        { type: "button", title, ariaLabel: title, onclick },
-        symbol,
-        element("span", "label", current),
-      );
+      return element("button", { type: "button", title, ariaLabel: title, onclick }, current);
     });
     fill(this.pickers, ...buttons);
   }

@@ -127,6 +127,8 @@ class ToolCard implements ItemView {
     const { item } = this;
     if (!item || !this.root.open) return;
     if (item.child && this.body.children.length === 1) this.body.prepend(this.childList(item.child));
+    // The card's own content would repeat the sub-agent's steps and its answer.
+    this.parts.hidden = item.status !== "failed" && this.body.querySelector(".subagent > *") !== null;
     const isLong = item.toolKind === "execute" && (item.title.length > SHORT_COMMAND || item.title.includes("\n"));
     const body = JSON.stringify([item.parts, isLong && item.title]);
     if (body === this.drawn.body) return;

@@ -32,8 +32,8 @@ function receive(message: ToWebview): void {
       transcript.apply(message.patches);
       break;
     case "state":
-      if (JSON.stringify(state?.todos) !== JSON.stringify(message.state.todos)) todos.show(message.state.todos);
       state = message.state;
+      todos.show(state.todos);
       composer.show(state);
       break;
     case "changes":

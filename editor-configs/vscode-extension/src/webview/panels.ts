@@ -76,7 +76,12 @@ class Panel {
 }
 
 export class TodoPanel extends Panel {
+  private shown = "";
+
+  /** A list that is all done is put away. */
   show(todos: ChatState["todos"]): void {
+    if (this.shown === JSON.stringify(todos)) return;
+    this.shown = JSON.stringify(todos);
     const done = todos.filter(({ status }) => status === "completed").length;
     const current = todos.find(({ status }) => status === "in_progress")?.content ?? "";
     const rows = todos.map(({ content, status }) => {
@@ -89,7 +94,7 @@ export class TodoPanel extends Panel {
       );
     });
     const heading = element("span", "name", `Todo ${done}/${todos.length}`);
-    this.draw([heading, element("span", "label description current", current)], rows);
+    this.draw([heading, element("span", "label description current", current)], done < todos.length ? rows : []);
   }
 }
 
@@ -112,7 +117,9 @@ export class ChangesPanel extends Panel {
 function changeRow(file: ChangeSummary): HTMLElement {
   const [name, folder] = splitPath(file.name);
   const review = (action: "reveal" | "keep" | "reject") => () => post({ type: "review", action, path: file.path });
-  const symbol = { edited: "diff-modified", new: "diff-added", deleted: "diff-removed" }[file.state];
+  const symbol = { edited: "diff-modified", new: "diff-added", moved: "diff-renamed", deleted: "diff-removed" }[
+    file.state
+  ];
   return element(
     "li",
     "row",

@@ -62,7 +62,7 @@ export function partView(part: Part, itemId: number): HTMLElement {
       const heading = element(
         "button",
         { type: "button", className: "row", title: `Open the diff of ${part.path}`, onclick: open },
-        element("span", "label", splitPath(part.path)[0]),
+        element("span", "label", splitPath(part.path)[0], " ", element("span", "description", part.note)),
         lineCounts(part),
         icon("diff"),
       );

@@ -9,18 +9,22 @@ const ARMING_MS = 400;
 
 export function permissionView({ id, call, options }: Extract<Item, { kind: "permission" }>): HTMLElement {
   const [allow, reject] = ["allow_once", "reject_once"].map((kind) => options.find((option) => option.kind === kind));
-  const buttons = options.map((option) => {
-    const made = button(option.name, option === allow ? "primary" : "secondary", () => {
-      if (made.ariaDisabled !== "true") post({ type: "answer", id, answer: option.id });
+  // The usual answers come first, side by side; "always" has a long name and takes a line of its own.
+  const rank = (option: unknown) => (option === allow ? 0 : option === reject ? 1 : 2);
+  const buttons = options
+    .toSorted((a, b) => rank(a) - rank(b))
+    .map((option) => {
+      const made = button(option.name, option === allow ? "primary" : "secondary", () => {
+        if (made.ariaDisabled !== "true") post({ type: "answer", id, answer: option.id });
+      });
+      if (option === allow || option === reject) {
+        made.ariaKeyShortcuts = option === allow ? "Alt+Y" : "Alt+N";
+        made.title = made.ariaKeyShortcuts;
+      }
+      made.ariaDisabled = "true";
+      setTimeout(() => (made.ariaDisabled = null), ARMING_MS);
+      return made;
     });
-    if (option === allow || option === reject) {
-      made.ariaKeyShortcuts = option === allow ? "Alt+Y" : "Alt+N";
-      made.title = made.ariaKeyShortcuts;
-    }
-    made.ariaDisabled = "true";
-    setTimeout(() => (made.ariaDisabled = null), ARMING_MS);
-    return made;
-  });
   const isCommand = call.toolKind === "execute";
   const title = isCommand ? "Run this command?" : titleText(call.title);
   return element(

@@ -73,7 +73,7 @@ export class Transcript {
   }
 
   get isWaiting(): boolean {
-    return this.order.slice(-MAX_DRAWN).some((id) => ["permission", "form"].includes(this.items.get(id)?.kind ?? ""));
+    return this.order.slice(-MAX_DRAWN).some((id) => isRequest(this.items.get(id)?.kind));
   }
 
   /** What the user has sent, the latest first. */
@@ -95,7 +95,8 @@ export class Transcript {
   apply(patches: Patch[]): void {
     for (const patch of patches) {
       if ("put" in patch) {
-        const { id, session } = patch.put;
+        const { id, session, kind } = patch.put;
+        if (isRequest(kind)) this.follow(); // nothing goes on until the user has seen it
         if (!this.items.has(id) && !session) this.order.push(id);
         this.items.set(id, patch.put);
         this.changed.add(id);
@@ -183,4 +184,8 @@ export class Transcript {
     this.views.get(id)?.root.remove();
     this.views.delete(id);
   }
+}
+
+function isRequest(kind: Item["kind"] | undefined): boolean {
+  return kind === "permission" || kind === "form";
 }
