@@ -64,7 +64,22 @@ def steps(stage, editor):
         print(f"\n  {len(times['gaps'])} frames, {len(times['longTasks'])} tasks over 50 ms ... ", end="")
         assert max(times["work"] + times["longTasks"]) <= MAX_FRAME_MS, "a frame took too long"
 
-    return {"open the chat": open_chat, f"send {MESSAGES:,} messages": fill, "stream a long reply": stream}
+    def scroll_back():
+        editor.chat.locator(".scroller").hover()
+        wanted = editor.chat.get_by_text(f"Question {MESSAGES // 2 - 100}", exact=True)
+        for _ in range(300):
+            if wanted.count():
+                return
+            editor.page.mouse.wheel(0, -3000)
+            editor.page.wait_for_timeout(100)
+        raise AssertionError("earlier messages did not come")
+
+    return {
+        "open the chat": open_chat,
+        f"send {MESSAGES:,} messages": fill,
+        "stream a long reply": stream,
+        "scroll back 200 messages": scroll_back,
+    }
 
 
 def _send(**message):

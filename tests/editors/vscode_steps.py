@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 from fakes.provider import KEY, Reply, call
@@ -264,6 +265,15 @@ class Check(Conversation):
         self.holds("../library/shared.py", "LIMIT = 2\n")
         self.editor.command("View: Close All Editors")
 
+    def move(self):
+        patch = "*** Begin Patch\n*** Update File: windows.txt\n*** Move to: dos.txt\n@@\n one\n-two\n+2\n*** End Patch"
+        self.finish(self.ask("Rename it", call("apply_patch", patch=patch), "Renamed."))
+        self.editor.see_count("2 changes in 1 file")
+        self.editor.press("Reject project/dos.txt")
+        self.holds("windows.txt", FILES["windows.txt"])
+        self.holds("dos.txt", None)
+        self.editor.see_count(None)
+
     def undo(self):
         self.finish(self.ask("Number it", edit("mixed.txt", "two", "2"), edit("windows.txt", "one", "1"), "Done."))
         self.editor.see_count("2 changes")
@@ -297,6 +307,26 @@ class Check(Conversation):
         self.editor.see_count(None)
         self.keys.press("Control+s")
         self.holds("cart.py", before)
+
+    def type_during_edits(self):
+        before, count = self.stage.read("cart.py"), len(self.stage.model.requests)
+        go_on = threading.Event()
+        texts = [SUM, *(f"    first = {number}\n    return first\n" for number in range(3))]
+        edits = [edit("cart.py", old, new) for old, new in pairwise(texts)]
+        edits[0].pause = go_on
+        turn = self.ask("Try a few things", *edits, "Tried.")
+        self.editor.open_file("cart.py")
+        self.keys.press("Control+Home")
+        self.keys.press("End")
+        go_on.set()
+        typed = 0
+        while len(self.stage.model.requests) <= count + len(edits):
+            self.keys.press("!", delay=120)
+            typed += 1
+        self.finish(turn)
+        self.editor.see_count("1 change in 1 file")
+        self.keys.press("Shift+Alt+n")
+        self.holds("cart.py", before.replace("\n", "!" * typed + "\n", 1))
 
     def plan(self):
         go_on = threading.Event()
@@ -357,9 +387,11 @@ def steps(stage, editor):
         "answer a form; markup in a reply stays text": check.answer_a_form,
         "attach the selection, an image, a file and the problems": check.attach,
         "review new, deleted, CRLF and Latin-1 files, in both folders": check.review_every_kind_of_file,
+        "reject a move": check.move,
         "/undo is not shown as the agent's change": check.undo,
         "nor is what a formatter does": check.format_on_save,
         "an edit is one step of the editor's undo": check.undo_in_the_editor,
+        "type while the agent edits the same file: no key is lost or counted as its change": check.type_during_edits,
         "/plan to its end": check.plan,
         "kill the agent: it restarts into the conversation": check.crash,
         "reopen a conversation with its diffs, and delete another": check.reopen,

@@ -43,6 +43,15 @@ for (const [name, [base, agents, edited, rejected]] of Object.entries(EDITS)) {
   });
 }
 
+test("a line that is typed key by key, starting in the agent's line, stays the user's", () => {
+  const SEQUENCES = { "u|b|c": ["uX|Y|c", "u|X|Y|c"], "b|u|c": ["X|uY|c", "X|u|Y|c"], "b|v|c": ["X|Yv|c", "X|Y|v|c"] };
+  for (const [rejected, steps] of Object.entries(SEQUENCES)) {
+    const file = new Baseline(text("b|c"), text("X|Y|c"));
+    for (const step of steps) file.follow(text(step));
+    assert.equal(file.base, text(rejected));
+  }
+});
+
 test("a line that format on save puts inside a hunk is rejected with it", () => {
   const file = new Baseline(text("a|b"), text("a|X|Y"));
   file.follow(text("a|X||Y"), "formatter");

@@ -194,7 +194,7 @@ export class ChatView implements vscode.WebviewViewProvider {
       case "review": {
         const { review, actions } = this.parts;
         const file = review.get(message.path);
-        if (file) await (message.action === "reveal" ? actions.reveal(file) : review[message.action](file));
+        if (file) await (message.action === "reveal" ? actions.reveal(file) : actions.decide(message.action, file));
         break;
       }
       case "copy":

@@ -13,6 +13,7 @@ type Verdict = "keep" | "reject";
 
 export class ReviewActions {
   private readonly status = vscode.window.createStatusBarItem("acpAgent.changes", vscode.StatusBarAlignment.Left);
+  private readonly deciding = new Set<ChangedFile>();
   private readonly subscriptions: vscode.Disposable;
 
   constructor(
@@ -56,8 +57,15 @@ export class ReviewActions {
     return uri && this.review.get(uri.fsPath);
   }
 
-  private async decide(verdict: Verdict, file: ChangedFile | undefined, hunk?: Hunk): Promise<void> {
-    if (file) await this.review[verdict](file, hunk);
+  async decide(verdict: Verdict, file: ChangedFile | undefined, hunk?: Hunk): Promise<void> {
+    // A second key press would act on hunks that the first is still changing.
+    if (!file || this.deciding.has(file)) return;
+    this.deciding.add(file);
+    try {
+      await this.review[verdict](file, hunk);
+    } finally {
+      this.deciding.delete(file);
+    }
   }
 
   private async decideAll(verdict: Verdict): Promise<void> {

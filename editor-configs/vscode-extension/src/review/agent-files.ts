@@ -21,6 +21,9 @@ import type { Backup } from "./changed-file";
 import * as documents from "./documents";
 import type { Review } from "./review";
 
+/** VS Code refuses an edit that crosses with a key, so it is made again until it falls between two. */
+const MAX_ATTEMPTS = 50;
+
 interface EditingCall {
   isRunning: boolean;
   paths: string[];
@@ -59,17 +62,13 @@ export class AgentFiles implements EditorFiles {
     const known = this.review.get(path);
     const document = await (known ? this.review.open(known) : vscode.workspace.openTextDocument(vscode.Uri.file(path)));
     const intended = documents.withLf(content);
-    const text = isNew ? intended : this.withRecentTyping(document, intended);
-    const running = [...this.calls.values()].filter((call) => call.isRunning);
-    if (running.length) {
-      const [first] = diff(splitLines(documents.textOf(document)), splitLines(text));
-      await this.review.applyEdit(document, text, isNew);
-      for (const call of running) call.written.add(path);
-      this.onEdit(path, first?.newStart ?? 0);
-    } else if (!(await documents.setText(document, text)) || (document.isDirty && !(await document.save()))) {
-      throw new Error(`VS Code could not edit and save ${documents.displayName(path)}.`);
+    const seen = (isNew ? undefined : this.lastSeen.get(document)) ?? documents.textOf(document);
+    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+      if (!(await this.put(document, withRecentTyping(seen, documents.textOf(document), intended), isNew))) continue;
+      this.lastSeen.set(document, intended);
+      return;
     }
-    this.lastSeen.set(document, intended);
+    throw new Error("VS Code refused the edit. The file may be read-only.");
   }
 
   noteToolCall({ id, status, diffs }: ToolCallState): void {
@@ -126,14 +125,27 @@ export class AgentFiles implements EditorFiles {
     await this.review.recordEdit(path, before, documents.withLf(newText), call.backups.get(path));
   }
 
-  /** The user may type between the agent's read and its write. */
-  private withRecentTyping(document: vscode.TextDocument, intended: string): string {
-    const [seen, now] = [this.lastSeen.get(document), documents.textOf(document)];
-    if (seen === undefined || seen === now || intended === now) return intended;
-    const merged = merge(splitLines(seen), splitLines(now), splitLines(intended));
-    if (!merged) throw new Error("The user has just changed the same lines. Read the file again.");
-    return merged.join("\n");
+  private async put(document: vscode.TextDocument, text: string, isNew: boolean): Promise<boolean> {
+    const running = [...this.calls.values()].filter((call) => call.isRunning);
+    if (!running.length) {
+      if (!(await documents.setText(document, text))) return false;
+      await documents.save(document);
+      return true;
+    }
+    const [first] = diff(splitLines(documents.textOf(document)), splitLines(text));
+    if (!(await this.review.applyEdit(document, text, isNew))) return false;
+    for (const call of running) call.written.add(document.uri.fsPath);
+    this.onEdit(document.uri.fsPath, first?.newStart ?? 0);
+    return true;
   }
+}
+
+/** The user may type between the agent's read and its write. */
+function withRecentTyping(seen: string, now: string, intended: string): string {
+  if (seen === now || intended === now) return intended;
+  const merged = merge(splitLines(seen), splitLines(now), splitLines(intended));
+  if (!merged) throw new Error("The user has just changed the same lines. Read the file again.");
+  return merged.join("\n");
 }
 
 async function createIfMissing(path: string): Promise<boolean> {

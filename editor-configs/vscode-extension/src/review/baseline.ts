@@ -21,11 +21,14 @@ export interface Hunk {
 
 export class Baseline {
   private derived: Hunk[] | undefined;
+  private written: string; // the text as the agent left it
 
   constructor(
     private baseText: string,
     private currentText: string,
-  ) {}
+  ) {
+    this.written = currentText;
+  }
 
   get base(): string {
     return this.baseText;
@@ -50,6 +53,7 @@ export class Baseline {
 
   /** The agent edited the file, or hunks were rejected. */
   replaceText(text: string): void {
+    this.written = text;
     this.set(this.base, text);
   }
 
@@ -69,7 +73,7 @@ export class Baseline {
       this.replaceText(text);
       return;
     }
-    const edit = new OutsideEdit(splitLines(this.text), splitLines(text));
+    const edit = new OutsideEdit(splitLines(this.text), splitLines(text), this.written);
     const moved = this.hunks.map((hunk) => edit.move(hunk, author === "user"));
     this.set(reverted(edit.after, moved), text);
   }
@@ -100,8 +104,11 @@ class OutsideEdit {
   constructor(
     private readonly before: readonly string[],
     readonly after: readonly string[],
+    written: string,
   ) {
     this.changes = diff(before, after);
+    const [only, another] = this.changes;
+    if (only && !another) this.changes = this.separated(only, written);
   }
 
   move(hunk: Hunk, keepsInsertions: boolean): Hunk {
@@ -128,6 +135,29 @@ class OutsideEdit {
       }
     }
     return { ...moved, end: Math.max(moved.start, moved.end) };
+  }
+
+  /**
+   * Typing a new line at the start of the agent's line first changes that line, and Enter then splits it in two. If
+   * one piece is the agent's line again, the rest is an insertion.
+   */
+  private separated(change: Change, written: string): Change[] {
+    const { oldStart, oldEnd, newStart, newEnd } = change;
+    if (oldEnd - oldStart !== 1 || newEnd - newStart < 2) return [change];
+    const agents = new Set(splitLines(written).map((line) => line.trim()));
+    const isAgents = (line = "") => line.trim() !== "" && agents.has(line.trim());
+    if (isAgents(this.before[oldStart])) return [change];
+    if (isAgents(this.after[newEnd - 1])) {
+      return [
+        { oldStart, oldEnd: oldStart, newStart, newEnd: newEnd - 1 },
+        { oldStart, oldEnd, newStart: newEnd - 1, newEnd },
+      ];
+    }
+    if (!isAgents(this.after[newStart])) return [change];
+    return [
+      { oldStart, oldEnd, newStart, newEnd: newStart + 1 },
+      { oldStart: oldEnd, oldEnd, newStart: newStart + 1, newEnd },
+    ];
   }
 
   /** Where a hunk's edge goes when one change rewrites the lines on both sides of it. */

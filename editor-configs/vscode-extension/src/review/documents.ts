@@ -68,6 +68,14 @@ export async function savesFaithfully(document: vscode.TextDocument, bytes: Buff
   return bytes.equals(await vscode.workspace.encode(text.replaceAll("\n", ending), { encoding }));
 }
 
+export async function save(document: vscode.TextDocument): Promise<void> {
+  const { version } = document;
+  // It also answers false if the file was saved, but has been typed in since.
+  if (document.isDirty && !(await document.save()) && document.version === version) {
+    throw new Error(`${displayName(document.uri.fsPath)} was edited, but VS Code could not save it.`);
+  }
+}
+
 /** Changes only the lines that differ, as one step of undo. False if the document changed meanwhile. */
 export async function setText(document: vscode.TextDocument, text: string): Promise<boolean> {
   const [before, after] = [splitLines(textOf(document)), splitLines(text)];

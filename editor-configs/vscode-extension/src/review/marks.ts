@@ -105,7 +105,7 @@ export class HunkMarks implements vscode.CodeLensProvider {
   private decorate(editor: vscode.TextEditor, hunks: readonly Hunk[]): void {
     const { document } = editor;
     const added = hunks.filter((hunk) => hunk.end > hunk.start);
-    const deletions = hunks.filter((hunk) => hunk.end === hunk.start);
+    const deletions = hunks.filter((hunk) => hunk.end === hunk.start && hunk.start < document.lineCount);
     editor.setDecorations(
       this.added,
       added.map((hunk) => new vscode.Range(hunk.start, 0, hunk.end - 1, 0)),
@@ -132,17 +132,18 @@ export class HunkMarks implements vscode.CodeLensProvider {
     for (const hunk of hunks.slice(0, MAX_COMMENT_THREADS)) {
       let key = [document.uri.fsPath, ...hunk.removed].join("\n");
       while (this.threads.has(key)) key += "\0";
-      const above = Math.min(hunk.start, document.lineCount) - 1; // a thread shows below its line
-      const range = above < 0 ? undefined : new vscode.Range(above, 0, above, 0);
+      // A thread shows below its line, so at the top of a file it has to follow the hunk.
+      const line = Math.max(0, Math.min(hunk.start || hunk.end, document.lineCount) - 1);
+      const range = new vscode.Range(line, 0, line, 0);
       const thread = earlier.get(key) ?? this.newThread(document, hunk, range);
-      if (thread.range?.start.line !== range?.start.line) thread.range = range;
+      if (thread.range?.start.line !== line) thread.range = range;
       this.threads.set(key, thread);
     }
   }
 
-  private newThread(document: vscode.TextDocument, hunk: Hunk, range?: vscode.Range): vscode.CommentThread {
+  private newThread(document: vscode.TextDocument, hunk: Hunk, range: vscode.Range): vscode.CommentThread {
     const comment = { author: { name: "" }, body: removedLines(hunk), mode: vscode.CommentMode.Preview };
-    const thread = this.comments.createCommentThread(document.uri, range ?? new vscode.Range(0, 0, 0, 0), [comment]);
+    const thread = this.comments.createCommentThread(document.uri, range, [comment]);
     thread.label = `${plural(hunk.removed.length, "line")} removed`;
     thread.canReply = false;
     thread.collapsibleState = vscode.CommentThreadCollapsibleState.Expanded;

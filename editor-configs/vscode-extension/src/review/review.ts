@@ -57,11 +57,11 @@ export class Review {
     return this.byPath.get(path);
   }
 
-  /** Make the agent's edit in a document, and save it. */
-  async applyEdit(document: vscode.TextDocument, text: string, isNew: boolean): Promise<void> {
+  /** Make the agent's edit in a document, and save it. False if it was refused. */
+  applyEdit(document: vscode.TextDocument, text: string, isNew: boolean): Promise<boolean> {
     const file = this.track(document.uri.fsPath, documents.textOf(document), isNew);
     this.paused.delete(file.path);
-    await this.editAndSave(file, document, text);
+    return this.editAndSave(file, document, text);
   }
 
   /** Take note of a change that the agent made on the disk. `before` is undefined for a new file. */
@@ -110,7 +110,8 @@ export class Review {
     if (hunk && file.text !== seen) throw new Error(`${name} has just changed, so nothing was rejected. Try again.`);
     const text = hunk ? file.textWithout(hunk) : file.base;
     if (file.isNew && !text.trim()) await this.remove(file, document);
-    else await this.editAndSave(file, document, text);
+    else if (!(await this.editAndSave(file, document, text)))
+      throw new Error(`VS Code refused to edit ${name}. It may be read-only.`);
   }
 
   /** Catch up with what the files hold: unsaved text if there is any, and otherwise the disk. */
@@ -136,23 +137,18 @@ export class Review {
     return file;
   }
 
-  private async editAndSave(file: ChangedFile, document: vscode.TextDocument, text: string): Promise<void> {
-    const name = documents.displayName(file.path);
+  /** False if VS Code refused the edit, as it does when a key is typed at the same moment. */
+  private async editAndSave(file: ChangedFile, document: vscode.TextDocument, text: string): Promise<boolean> {
     this.ownEdits.set(file.path, text);
     try {
-      if (!(await documents.setText(document, text))) {
-        throw new Error(`VS Code refused the edit: ${name} is read-only, or changed at that very moment.`);
-      }
+      if (!(await documents.setText(document, text))) return false;
     } finally {
       this.ownEdits.delete(file.path);
       this.update(file, "now");
     }
     this.saving.add(file.path);
-    try {
-      if (document.isDirty && !(await document.save())) throw new Error(`${name} was edited, but could not be saved.`);
-    } finally {
-      this.saving.delete(file.path);
-    }
+    await documents.save(document).finally(() => this.saving.delete(file.path));
+    return true;
   }
 
   private async moveBack(file: ChangedFile, origin: { path: string; backup: Backup }): Promise<void> {
@@ -200,6 +196,7 @@ export class Review {
 
   private async refreshFile(file: ChangedFile): Promise<void> {
     const { path, text: seen, deleted } = file;
+    const wasDirty = documents.openedDocument(path)?.isDirty; // a save may overtake the read below
     const bytes = await documents.bytesOnDisk(path);
     const saved = bytes && (await documents.decode(path, bytes, file.encoding));
     const isOutdated = file.path !== path || file.text !== seen || file.deleted !== deleted;
@@ -210,7 +207,7 @@ export class Review {
     }
     const document = documents.openedDocument(path);
     file.deleted = undefined;
-    file.follow(document?.isDirty ? documents.textOf(document) : saved);
+    file.follow(document && (wasDirty || document.isDirty) ? documents.textOf(document) : saved);
     if (deleted || file.text !== seen) this.update(file, "soon");
     if (document && file.encoding && document.encoding !== file.encoding) await this.open(file);
   }

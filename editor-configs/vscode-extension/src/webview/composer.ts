@@ -49,6 +49,7 @@ export class Composer {
     this.input.value = draft?.text ?? "";
     this.setAttachments(draft?.attachments ?? []);
     this.stop.classList.add("stop");
+    this.stop.hidden = true;
     this.input.onkeydown = (event) => this.onKey(event);
     this.input.onblur = () => this.suggestions.show([]);
     this.input.oninput = () => {
