@@ -230,7 +230,8 @@ class LspConnection:
             doubts.append("is still building the project")
         elif self._spec.builds and (activity.awaits_build or not self._launch.builds):
             doubts.append("has not built the project, and finds many errors only by building")
-        if complaint := activity.build_failure or activity.complaint:
+        # Offline, rust-analyzer often warns about the standard library's sources, which a build does not need.
+        if complaint := activity.build_failure or (activity.complaint if doubts or not activity.has_built else ""):
             doubts.append(f"reports: {one_line(complaint, MAX_COMPLAINT_CHARACTERS).rstrip('.')}")
         return [*doubts, *filter(None, [self._spec.caveat(path)])]
 

@@ -27,6 +27,19 @@ class Project:
         self.notices = []
         self.now = 0
         self.limit = 12_000
+        self.read_only = False
+        self.programs = root.parent / "bin"
+
+    def install(self, name):
+        """Put the stand-in for a known server on PATH."""
+        self.programs.mkdir(exist_ok=True)
+        script = Path(__file__).with_name("building_server.py")
+        (self.programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{script}" "$@"\n')
+        (self.programs / name).chmod(0o755)
+
+    def shorten_waits(self):
+        """For loading and building. A server that is running keeps its time limit for requests."""
+        vars(self.servers.host.settings)["request_seconds"] = 0.5
 
     @asynccontextmanager
     async def serving(self, *real, fake=None, answers=(), trusted=False, **settings):
@@ -42,11 +55,21 @@ class Project:
         unused = {"basedpyright", "pyright", "ty", "ruff"} - set(real)
         settings = LspSettings(**{"wait_seconds": 60, "disabled_servers": unused, **settings})
         roots, children = Roots(self.root), Children()
-        environ = {"PATH": os.path.dirname(sys.executable), "HOME": str(self.root.parent)}
+        environ = {
+            "PATH": f"{self.programs}{os.pathsep}{os.path.dirname(sys.executable)}",
+            "HOME": str(self.root.parent),
+        }
         environment = Environment(environ, (), children)
         async with anyio.create_task_group() as tasks:
             parts = (settings, roots, Files(roots), children, environment)
-            self.servers = LanguageServers(*parts, trusted=trusted, notify=notify, tasks=tasks, clock=lambda: self.now)
+            self.servers = LanguageServers(
+                *parts,
+                trusted=trusted,
+                notify=notify,
+                tasks=tasks,
+                read_only=lambda: self.read_only,
+                clock=lambda: self.now,
+            )
             try:
                 yield
             finally:
