@@ -22,7 +22,7 @@ from pathlib import Path
 import anyio
 
 from acp_agent.acp.rpc.peer import Peer
-from acp_agent.tools.job import command_title
+from acp_agent.tools.commands import command_title
 from acp_agent.workspace.process.children import Child
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Output, plain_text

@@ -1,6 +1,6 @@
 """A tool first proposes, then acts. The proposal is what the policy judges and the user sees."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 ToolKind: TypeAlias = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
@@ -70,8 +70,9 @@ class Proposal:
     locations: tuple[Location, ...] = ()  # what it reads or writes
     changes: tuple[FileChange, ...] = ()
     command: str | None = None
-    cwd: str | None = None  # the absolute folder that the command starts in; None is the session's
-    access: Access | None = None
+    # These two are not stored. `detail` says the same in words, so a stored proposal still compares rightly.
+    cwd: str | None = field(default=None, compare=False)  # where the command starts, if not in the session's folder
+    access: Access | None = field(default=None, compare=False)
     url: str | None = None
     detail: str = ""  # anything else that the user needs in order to decide
 

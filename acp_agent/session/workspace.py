@@ -1,9 +1,10 @@
 """Wires a session's files, commands, permissions and undo, and the built-in tools on top of them."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acp_agent.loop.events import LoopEvent, MessageEnd
 from acp_agent.loop.messages import ToolMessage
@@ -17,6 +18,7 @@ from acp_agent.session.base import SessionBase
 from acp_agent.session.frontend import Frontend
 from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.bash import bash_tool
+from acp_agent.tools.commands import Commands
 from acp_agent.tools.edit import edit_tool
 from acp_agent.tools.job import job_tool
 from acp_agent.tools.read import read_tool
@@ -33,16 +35,23 @@ from acp_agent.workspace.process.environment import Environment, command_environ
 from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
-from acp_agent.workspace.process.programs import find_shell
+from acp_agent.workspace.process.programs import find_shell, is_powershell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.sandbox.sandbox import Sandbox
 
 
 class SessionWorkspace:
     def __init__(self, session: SessionBase, frontend: Frontend, warn: Callable[[str], None]) -> None:
         home, environ, spec = session.home, session.environ, session.spec
         self.roots = roots = Roots(spec.cwd, spec.additional_directories)
+        self._session = session
+        self._warn = warn
+        self._sandbox: Sandbox | None = None
+        self._has_warned_of_sandbox = False
         self.shell_path = find_shell(environ, roots)
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
         self.children = Children()
@@ -50,11 +59,11 @@ class SessionWorkspace:
         self.checkpoints: Checkpoints = Checkpoints(
             home.data_dir, session.id, roots, lambda: self.files, environ=self.keyless_environ, say=warn
         )
-        self.files = Files(roots, frontend.files, self.checkpoints, lambda path: self.permissions.hides(path))
+        self.files = Files(roots, frontend.files, self, lambda path: self.permissions.hides(path))
         self.grants = Grants(home.data_dir, spec.cwd)
         self.readable: list[Path] = []  # outside the roots, yet read unasked
         self.foreign_tools: set[str] = set()  # of MCP servers and plugins
-        self.permissions = PermissionEnforcer(
+        self.permissions: PermissionEnforcer = PermissionEnforcer(
             roots,
             session.settings.permissions,
             self.grants,
@@ -63,16 +72,26 @@ class SessionWorkspace:
             readable=lambda: [*self.children.folders, *self.readable],
             protected=[home.config_dir, home.data_dir],
             is_foreign=self.foreign_tools.__contains__,
-            posix_shell=self.shell_path.stem.lower() not in ("pwsh", "powershell"),
             trusted=session.config.trusted,
             environment=self.environment.get,
             can_ask=lambda: frontend.can_ask,
-            suggest_auto=partial(suggest_auto, frontend.show),
+            sandbox_ready=self._sandbox_ready,
+            outside=session.settings.sandbox.outside,
+            suggest_auto=partial(suggest_auto, frontend.show) if session.settings.sandbox.enabled else lambda: None,
+            posix_shell=not is_powershell(self.shell_path),
         )
         local = LocalShell(roots, self.environment, self.children)
-        self._shell = frontend.shell(local)
-        self._logs = Logs(self.children)
-        self.jobs = Jobs(local, self._logs, lifetime=self.files.job_running)
+        logs = Logs(self.children)
+        self.jobs = Jobs(local, logs, lifetime=self.files.job_running)
+        self.commands = Commands(
+            roots,
+            frontend.shell(local),
+            self.jobs,
+            logs,
+            self._track_changes,
+            self._load_sandbox,
+            session.settings.gates.check_commands,
+        )
         self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
         self._archive = session.store.archive(session.id)
 
@@ -83,15 +102,8 @@ class SessionWorkspace:
             edit_tool(self.files),
             write_tool(self.files, lambda: context.messages),
             apply_patch_tool(self.files),
-            bash_tool(
-                self.roots,
-                self._shell,
-                self.jobs,
-                self._logs,
-                partial(result_limit, "bash"),
-                around=self.command_running,
-            ),
-            job_tool(self.jobs, partial(result_limit, "job"), around=self.command_running),
+            bash_tool(self.commands, partial(result_limit, "bash")),
+            job_tool(self.commands, partial(result_limit, "job")),
             grep_tool(self._search, partial(result_limit, "grep")),
             find_files_tool(self._search, partial(result_limit, "find_files")),
             list_dir_tool(self._search, partial(result_limit, "list_dir")),
@@ -133,10 +145,57 @@ class SessionWorkspace:
     async def aclose(self) -> None:
         self.jobs.close()
         await self.children.aclose()
+        if self._sandbox:
+            await self._sandbox.aclose()
         await self.checkpoints.aclose()
+
+    async def before_write(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
+        if self._sandbox:
+            self._sandbox.accept(path)
+        await self.checkpoints.before_write(path, before, after, mode)
+
+    async def wrote(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
+        await self.checkpoints.wrote(path, before, after, mode)
+
+    async def _sandbox_ready(self) -> bool:
+        problem = await self._load_sandbox().problem()
+        if problem and not self._has_warned_of_sandbox:
+            self._has_warned_of_sandbox = True
+            self._warn(f"There is no sandbox, so only read-only or allowed commands run unasked: {problem}")
+        return problem is None
+
+    def _load_sandbox(self) -> "Sandbox":
+        """Most sessions never need it, so it stays off the start-up path."""
+        if self._sandbox is None:
+            from acp_agent.workspace.sandbox.layout import SandboxContext
+            from acp_agent.workspace.sandbox.sandbox import Sandbox
+
+            session = self._session
+            context = SandboxContext(
+                self.roots,
+                session.settings.sandbox,
+                self.keyless_environ,
+                self.environment,
+                self.children,
+                session.home.data_dir,
+                private_folders=[session.home.config_dir, session.home.data_dir],
+                readable=lambda: self.readable,
+                path_rule=self.permissions.path_rule,
+                is_host_granted=self.permissions.allows_host,
+                is_host_denied=self.permissions.denies_host,
+                warn=self._warn,
+            )
+            self._sandbox = sandbox = Sandbox(context)
+            self.roots.redirect = lambda path: sandbox.in_private_tmp(path) if session.mode == "auto" else path
+        return self._sandbox
 
     @asynccontextmanager
     async def command_running(self) -> AsyncIterator[None]:
-        """What changes on disk meanwhile counts as the agent's own work."""
-        async with self.files.command_running(), self.checkpoints.command_running():
+        async with self._track_changes(None):
             yield
+
+    @asynccontextmanager
+    async def _track_changes(self, command: str | None) -> AsyncIterator[Sequence[Path]]:
+        """What changes on disk meanwhile counts as the agent's own work."""
+        async with self.files.command_running(), self.checkpoints.command_running(command) as changed:
+            yield changed

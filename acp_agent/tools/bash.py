@@ -1,29 +1,47 @@
 """The `bash` tool."""
 
+from __future__ import annotations
+
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.loop.messages import Json, Text, ToolResult
-from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.proposals import Access, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.markdown import fenced
 from acp_agent.permissions.read_only_commands import as_read_only
 from acp_agent.prompts import prompt
-from acp_agent.tools.job import MAX_SECONDS, ChangeTracker, command_title, follow, job_result, output_with_status
+from acp_agent.tools.commands import MAX_SECONDS, Commands, command_title, follow, output_with_status
+from acp_agent.tools.job import job_result
 from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
-from acp_agent.workspace.process.jobs import Jobs
-from acp_agent.workspace.process.output import Logs, Output
-from acp_agent.workspace.process.shell import Shell, ShellCommand, ShellError, ShellProcess
-from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.process.shell import ShellCommand, ShellError
+from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.text.invisible import one_line
+
+if TYPE_CHECKING:
+    from acp_agent.tools.sandboxed import SandboxedCall
 
 DEFAULT_SECONDS = 120
 _JOB_START_SECONDS = 0.3  # long enough for a background job to fail on a typo
+_MAX_REASON = 300
 
+_STRINGS = {"type": "array", "items": {"type": "string"}}
+_ACCESS = {
+    "read": _STRINGS,
+    "write": _STRINGS,
+    "hosts": _STRINGS,
+    "ports": {"type": "array", "items": {"type": "integer"}},
+    "outside": {"type": "boolean"},
+    "reason": {"type": "string"},
+}
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -31,81 +49,103 @@ _PARAMETERS = {
         "workdir": {"type": "string"},
         "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"},
         "background": {"type": "boolean"},
+        "access": {"type": "object", "description": "Only if the sandbox blocks it", "properties": _ACCESS},
     },
     "required": ["command"],
 }
 
 
-def bash_tool(
-    roots: Roots, shell: Shell, jobs: Jobs, logs: Logs, limit: Callable[[], int], *, around: ChangeTracker = nullcontext
-) -> Tool:
-    """`around` is entered for each command that may change files; for a job, until its first result."""
-    bash = _Bash(roots, shell, jobs, logs, limit, around)
-    return Tool("bash", prompt("tools/bash"), _PARAMETERS, bash.propose, kind="execute", sequential=True)
-
-
-@dataclass(frozen=True)
-class _Bash:
-    roots: Roots
-    shell: Shell
-    jobs: Jobs
-    logs: Logs
-    limit: Callable[[], int]
-    around: ChangeTracker
-
-    async def propose(self, arguments: Json) -> Action:
-        command, background = arguments["command"], arguments.get("background", False)
-        if not command.strip():
+def bash_tool(commands: Commands, limit: Callable[[], int]) -> Tool:
+    async def propose(arguments: Json) -> Action:
+        text, background, roots = arguments["command"], arguments.get("background", False), commands.roots
+        if not text.strip():
             raise ToolError("The command is empty.")
-        if "\0" in command or command.encode(errors="replace").decode() != command:
+        if "\0" in text or text.encode(errors="replace").decode() != text:
             raise ToolError("A command cannot contain a NUL or an unpaired surrogate. Write such bytes with printf.")
-        cwd = self._workdir(arguments.get("workdir", ""))
-        seconds = arguments.get("timeout", 0)
-        seconds = min(seconds, MAX_SECONDS) if seconds > 0 else DEFAULT_SECONDS
-
-        async def run(invocation: Invocation) -> ToolResult:
-            try:
-                line = ShellCommand(command, cwd or self.roots.cwd)
-                return await (self._start_job(line) if background else self._run(line, seconds, invocation))
-            except ShellError as error:
-                raise ToolError(str(error)) from error
-
-        title, details = command_title(command), []
+        cwd, access = _workdir(arguments.get("workdir", ""), roots), _access(arguments.get("access", {}), roots)
+        title, details = command_title(text), []
         if cwd:
-            title += f" (in {self.roots.display(cwd)})"
-            details.append(f"Runs in the folder {cwd}.")
+            title += f" (in {roots.display(cwd)})"
+            details.append(f"Runs in the folder:\n{fenced(roots.display(cwd))}")
         if background:
             details.append("Runs in the background until it is stopped or the session ends.")
-        folder = str(cwd) if cwd else None
-        return Action(Proposal(title, "execute", command=command, cwd=folder, detail=" ".join(details)), run)
+        if access:
+            details.append(_describe(access, roots))
+        folder, detail = str(cwd) if cwd else None, "\n\n".join(details)
+        call = _BashCall(
+            commands, limit, ShellCommand(text, cwd or roots.cwd), access, background, arguments.get("timeout", 0)
+        )
+        return Action(Proposal(title, "execute", command=text, cwd=folder, access=access, detail=detail), call.run)
 
-    def _workdir(self, name: str) -> Path | None:
-        """None for the session's own folder."""
-        if not name.isprintable():
-            raise ToolError("`workdir` cannot contain control characters.")
-        if not name or (folder := self.roots.resolve(name)) == self.roots.cwd:
-            return None
-        if not os.path.isdir(folder):
-            raise ToolError(f"`workdir` must be an existing folder, and {folder} is not. Nothing was run.")
-        return folder
+    return Tool("bash", prompt("tools/bash"), _PARAMETERS, propose, kind="execute", sequential=True)
 
-    async def _start_job(self, command: ShellCommand) -> ToolResult:
-        with ExitStack() as unless_reported:
-            async with self.around():
-                job = await self.jobs.start(command)
-                unless_reported.callback(job.stop)  # the model would never learn its id
-                with anyio.move_on_after(_JOB_START_SECONDS):
-                    await job.process.wait()
-            unless_reported.pop_all()
-        return job_result(job, self.limit())
 
-    async def _run(self, command: ShellCommand, seconds: float, invocation: Invocation) -> ToolResult:
-        read_only = await anyio.to_thread.run_sync(_is_read_only, command.text, abandon_on_cancel=True)
-        with closing(self.logs.new_output()) as output:
-            async with nullcontext() if read_only else self.around():
-                process = await self.shell.start(command, output)
-                code = await _wait_or_kill(process, output, seconds, invocation)
+@dataclass
+class _BashCall:
+    commands: Commands
+    limit: Callable[[], int]
+    line: ShellCommand
+    access: Access | None
+    background: bool
+    timeout: float
+    sandboxed: SandboxedCall | None = None
+
+    async def run(self, invocation: Invocation) -> ToolResult:
+        text = self.line.text
+        reads_only = invocation.allowed.sandbox == "read-only"
+        if not (reads_only or self.background):
+            reads_only = await anyio.to_thread.run_sync(_is_read_only, text, abandon_on_cancel=True)
+        try:
+            with ExitStack() as unless_reported:
+                async with nullcontext(()) if reads_only else self.commands.track_changes(text):
+                    await self._confine(invocation)
+                    result = await (
+                        self._start_job(invocation, unless_reported) if self.background else self._wait(invocation)
+                    )
+                if self.sandboxed:
+                    result = await self.sandboxed.finish(result, invocation)
+                unless_reported.pop_all()
+        except ShellError as error:
+            raise ToolError(str(error)) from error
+        finally:
+            if self.sandboxed:
+                self.sandboxed.call_ended()
+        return result
+
+    async def _confine(self, invocation: Invocation) -> None:
+        if profile := invocation.allowed.sandbox:
+            from acp_agent.tools.sandboxed import SandboxedCall
+
+            sandbox, access = self.commands.sandbox(), self.access or Access()
+            self.sandboxed = await SandboxedCall.prepare(
+                sandbox, self.commands.roots, self.line, profile, access, background=self.background
+            )
+            self.line = self.sandboxed.line
+
+    async def _start_job(self, invocation: Invocation, unless_reported: ExitStack) -> ToolResult:
+        job = await self.commands.jobs.start(self.line)
+        unless_reported.callback(job.stop)  # the model would never learn its id
+        if self.sandboxed:
+            self.sandboxed.started()
+            self.commands.sandboxed_jobs[job.id] = self.sandboxed
+        await follow(job.process, job.output, _JOB_START_SECONDS, invocation, self.sandboxed)
+        result = job_result(job, self.limit())
+        return result.with_remark("[`timeout` does not apply to a job.]") if self.timeout and job.running else result
+
+    async def _wait(self, invocation: Invocation) -> ToolResult:
+        seconds = min(self.timeout, MAX_SECONDS) if self.timeout > 0 else DEFAULT_SECONDS
+        with closing(self.commands.logs.new_output()) as output:
+            process = await self.commands.shell.start(self.line, output)
+            try:
+                if self.sandboxed:
+                    self.sandboxed.started()
+                await follow(process, output, seconds, invocation, self.sandboxed)
+            finally:
+                if (code := process.exit_code) is None:
+                    process.kill()
             if code is None:
+                with anyio.move_on_after(KILL_WAIT_SECONDS):
+                    await process.wait()  # to collect its last output
                 status = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
                 return ToolResult.of(output_with_status(output, status, self.limit()), "timeout")
             notes = [f"Exit code {code}."] if code else []
@@ -113,19 +153,6 @@ class _Bash:
                 notes.append(prompt("tools/bash_left_running"))
             text = output_with_status(output, " ".join(notes), self.limit()) or "[No output. Exit code 0.]"
             return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
-
-
-async def _wait_or_kill(process: ShellProcess, output: Output, seconds: float, invocation: Invocation) -> int | None:
-    """The exit code, or None if time ran out."""
-    try:
-        await follow(process, output, seconds, invocation)
-    finally:
-        if (code := process.exit_code) is None:
-            process.kill()
-    if code is None:
-        with anyio.move_on_after(KILL_WAIT_SECONDS):
-            await process.wait()  # to collect its last output
-    return code
 
 
 def _is_read_only(line: str) -> bool:
@@ -138,3 +165,49 @@ def _is_read_only(line: str) -> bool:
         and as_read_only(command.argv)
         for command in script.commands
     )
+
+
+def _locate(name: str, roots: Roots, argument: str) -> Path:
+    try:
+        return roots.locate(name)
+    except ValueError as error:
+        raise ToolError(f"`{argument}`: {error}") from error
+
+
+def _workdir(name: str, roots: Roots) -> Path | None:
+    """None for the session's own folder."""
+    if not name or (folder := _locate(name, roots, "workdir")) == roots.cwd:
+        return None
+    if not os.path.isdir(folder):
+        raise ToolError(f"`workdir` must be an existing folder, and {roots.display(folder)} is not. Nothing was run.")
+    return folder
+
+
+def _access(given: Json, roots: Roots) -> Access | None:
+    """None if it asks for nothing. Paths are made real now, so that what the user approves cannot be redirected."""
+    if unknown := given.keys() - _ACCESS.keys():
+        raise ToolError(f"`access` has no `{min(unknown)}`. It takes read, write, hosts, ports, outside and reason.")
+    read, write = (
+        tuple(str(real_path(_locate(name, roots, "access"))) for name in given.get(key, ()))
+        for key in ("read", "write")
+    )
+    if missing := [path for path in (*read, *write) if not os.path.exists(path)]:
+        raise ToolError(f"`access` names {roots.display(missing[0])}, which does not exist. Name its folder instead.")
+    ports = tuple(map(int, given.get("ports", ())))
+    hosts = tuple(re.sub(r":(?:80|443)$", "", host.lower()) for host in given.get("hosts", ()))
+    if not all(0 < port < 65536 for port in ports):
+        raise ToolError("`access.ports` must be between 1 and 65535.")
+    if not all(re.fullmatch(r"[a-z0-9_.-]+(:\d+)?", host) for host in hosts):
+        raise ToolError('`access.hosts` takes names such as "example.com" or "example.com:8443".')
+    access = Access(read, write, ports, hosts, given.get("outside", False))
+    reason = one_line(" ".join(given.get("reason", "").split()))
+    return None if access == Access() else replace(access, reason=reason[:_MAX_REASON])
+
+
+def _describe(access: Access, roots: Roots) -> str:
+    wishes = [f"read {roots.display(path)}" for path in access.read]
+    wishes += [f"write {roots.display(path)}" for path in access.write]
+    wishes += [f"connect to {host}" for host in (*access.hosts, *(f"localhost:{port}" for port in access.ports))]
+    lines = ["run outside the sandbox, with all of your own access"] if access.outside else wishes
+    lines += [f"(the model's reason: {access.reason})"] if access.reason else []
+    return "It asks to:\n" + fenced("\n".join(lines))

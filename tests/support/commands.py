@@ -8,6 +8,7 @@ import anyio
 import psutil
 
 from acp_agent.tools.bash import bash_tool
+from acp_agent.tools.commands import Commands
 from acp_agent.tools.job import job_tool
 from acp_agent.tools.search import find_files_tool, grep_tool, list_dir_tool
 from acp_agent.workspace.process.children import Children
@@ -16,22 +17,38 @@ from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.sandbox.layout import SandboxContext
+from acp_agent.workspace.sandbox.sandbox import Sandbox
+from acp_agent.workspace.sandbox.settings import SandboxSettings
 from acp_agent.workspace.search.search import FileSearch
 
 
 @asynccontextmanager
 async def workbench(
-    cwd, *, shell=lambda local: local, limit=20_000, hidden=None, environ=None, lifetime=nullcontext, **bash_options
+    cwd,
+    *,
+    shell=lambda local: local,
+    limit=20_000,
+    hidden=None,
+    environ=None,
+    lifetime=nullcontext,
+    sandbox=None,
+    **options,
 ):
+    """`sandbox` holds the fields of a SandboxContext that differ from the defaults."""
     children = Children()
     environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
     environment = Environment(environ, {"MODEL_KEY"}, children)
     local, logs = LocalShell(Roots(cwd), environment, children), Logs(children)
     jobs, search = Jobs(local, logs, lifetime=lifetime), FileSearch(Roots(cwd), environment, children, hidden)
+    context = {"settings": SandboxSettings(), "data_dir": cwd.parent / "data"} | (sandbox or {})
+    box = Sandbox(SandboxContext(Roots(cwd), environ=environ, environment=environment, children=children, **context))
+    commands = Commands(Roots(cwd), shell(local), jobs, logs, sandbox=lambda: box, **options)
     try:
         yield SimpleNamespace(
-            bash=bash_tool(Roots(cwd), shell(local), jobs, logs, lambda: limit, **bash_options),
-            job=job_tool(jobs, lambda: limit),
+            bash=bash_tool(commands, lambda: limit),
+            job=job_tool(commands, lambda: limit),
+            commands=commands,
             grep=grep_tool(search, lambda: limit),
             find_files=find_files_tool(search, lambda: limit),
             list_dir=list_dir_tool(search, lambda: limit),
@@ -39,6 +56,7 @@ async def workbench(
     finally:
         jobs.close()
         await children.aclose()
+        await box.aclose()
 
 
 async def until(condition):

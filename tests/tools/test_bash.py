@@ -71,7 +71,7 @@ async def test_workdir_is_proposed_and_used(bench, tmp_path, background):
     assert not (tmp_path / "made").exists()
 
 
-@pytest.mark.parametrize("workdir", ["missing", "a\nb", "a\0"])
+@pytest.mark.parametrize("workdir", ["missing", "a\0"])
 async def test_a_workdir_that_is_no_folder_is_refused_before_asking(bench, workdir):
     with pytest.raises(ToolError, match="`workdir`"):
         await bench.bash.propose({"command": "ls", "workdir": workdir})
@@ -145,16 +145,16 @@ async def test_output_is_shown_while_it_runs(bench, tmp_path):
     assert all(len(update.output) <= 4000 for update in played.of(ToolUpdate))
 
 
-async def test_around_encloses_a_command(tmp_path):
+async def test_change_tracking_encloses_a_command(tmp_path):
     seen = []
 
     @asynccontextmanager
-    async def around():
+    async def track(command):
         seen.append((tmp_path / "made").exists())
-        yield
+        yield ()
         seen.append((tmp_path / "made").exists())
 
-    async with workbench(tmp_path, around=around) as bench:
+    async with workbench(tmp_path, track_changes=track) as bench:
         await use(bench.bash, command="touch made")
     assert seen == [False, True]
 
@@ -171,15 +171,15 @@ async def test_around_encloses_a_command(tmp_path):
         ("LD_PRELOAD=x ls", True),
     ],
 )
-async def test_a_command_that_only_looks_takes_no_checkpoint(tmp_path, command, is_watched):
+async def test_a_command_that_only_reads_takes_no_checkpoint(tmp_path, command, is_watched):
     entered = []
 
     @asynccontextmanager
-    async def around():
+    async def track(command):
         entered.append(command)
-        yield
+        yield ()
 
-    async with workbench(tmp_path, around=around) as bench:
+    async with workbench(tmp_path, track_changes=track) as bench:
         await use(bench.bash, command=command)
     assert bool(entered) == is_watched
 

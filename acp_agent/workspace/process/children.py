@@ -26,6 +26,7 @@ from acp_agent.workspace.process import process_tree, windows_job
 Stream: TypeAlias = int | IO[Any]
 
 KILL_WAIT_SECONDS = 1
+MARKER_PREFIX = "ACP_CHILD_"
 _SCAN_DELAY_SECONDS = 0.005  # so that scanning all processes does not delay the answer to a cancel
 
 # A shell waits in a fraction of Python's memory; Python starts only if the agent dies without cleaning up.
@@ -89,7 +90,7 @@ class Child:
 
 class Children:
     def __init__(self) -> None:
-        self._variable = f"ACP_CHILD_{os.urandom(8).hex()}"  # unique, so an agent inside an agent keeps both marks
+        self._variable = f"{MARKER_PREFIX}{os.urandom(8).hex()}"  # unique, so nested agents keep both
         self._numbers = itertools.count(1)
         self._alive: set[Child] = set()
         self._spawned: dict[Process, Child] = {}

@@ -1,0 +1,1 @@
+"""Confines commands with bubblewrap. Start reading at sandbox.py."""

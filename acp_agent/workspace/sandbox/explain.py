@@ -1,0 +1,101 @@
+"""Tells the model when the sandbox got in a command's way, and what to ask for.
+
+Words such as "permission denied" prove nothing, so a note needs a path that the command's view really hides or
+protects. A note is only a hint: it never grants anything, asks anything or runs anything again.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.sandbox.mounts import FileView
+
+_MAX_PATHS = 200
+_MAX_NOTES = 4
+_NOT_WRITABLE = re.compile(r"read-only file ?system|resource busy|EROFS|EBUSY|could not write config", re.IGNORECASE)
+_NOT_FOUND = re.compile(r"no such file|not found|ENOENT|cannot find|can't (?:open|cd)|does not exist", re.IGNORECASE)
+_NO_NETWORK = re.compile(
+    r"network is unreachable|ENETUNREACH|EAI_AGAIN|temporary failure in name resolution|could not resolve host",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"connection refused|ECONNREFUSED|couldn't connect|failed to connect", re.IGNORECASE)
+_NEEDS_CREDENTIALS = re.compile(
+    r"gpg failed to sign|could not read Username|^ssh: |Cannot connect to the Docker daemon|^sudo: ", re.MULTILINE
+)
+_PATH = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"|‘([^’\n]+)’|([^\s'\"`:;,()<>|&=]+)")
+
+
+def explain(view: FileView, command: str, output: str, cwd: Path, home: Path, *, read_only: bool) -> list[str]:
+    notes = dict.fromkeys(_file_notes(view, command, output, cwd, home, read_only))
+    return list(notes)[:_MAX_NOTES]
+
+
+def explain_network(output: str, command: str, outside_ports: set[int], *, read_only: bool) -> Iterator[str]:
+    """For a command that failed. `outside_ports` are those that listen on the user's localhost but not inside."""
+    named = sorted(outside_ports & set(map(int, re.findall(r"\b\d{2,5}\b", f"{command}\n{output}"))))
+    is_cut_off, is_refused = _NO_NETWORK.search(output), named and _REFUSED.search(output)
+    if read_only:
+        if is_cut_off or is_refused:
+            yield "There is no network in read-only mode."
+    elif _NEEDS_CREDENTIALS.search(output):
+        yield "SSH, signing, sudo, Docker and the user's credentials work only with `access.outside`."
+    elif is_refused:
+        yield f"Port {named[0]} of the user's localhost is closed to the sandbox; ask with `access.ports`."
+    elif is_cut_off:
+        yield "The network is reachable only through $HTTPS_PROXY. A program that ignores it needs `access.outside`."
+
+
+def may_be_refused_connection(output: str) -> bool:
+    return bool(_REFUSED.search(output))
+
+
+def _file_notes(view: FileView, command: str, output: str, cwd: Path, home: Path, read_only: bool) -> Iterator[str]:
+    lines = output.splitlines()
+    for path in _paths("\n".join(filter(_NOT_WRITABLE.search, lines)), cwd, home):
+        mount = view.at(path)
+        if mount and mount.kind in ("write", "private"):
+            continue
+        if read_only:
+            yield "Nothing but /tmp and the private home can be written in read-only mode."
+        elif mount and mount.kind == "protected" and ".git" in mount.path.parts:
+            yield _git_note(path)
+        elif mount and mount.kind == "hidden":
+            yield f"{mount.path} is hidden and cannot be changed."
+        else:
+            name = mount.path if mount and mount.kind == "protected" else path
+            yield f"{name} is read-only; ask with `access.write`."
+    ask = "" if read_only else "; ask with `access.read` or `access.write`"
+    for path in _paths("\n".join(filter(_NOT_FOUND.search, lines)), cwd, home):
+        if _is_out_of_view(view, path):
+            yield f"{path} exists, but is hidden{ask}."
+    for path in _paths(command, cwd, home):
+        stand_in = view.stand_in(path)
+        if stand_in and path.is_relative_to(home) and os.path.lexists(stand_in) and not _holds_mount(view, path):
+            yield f"{path} is in the sandbox's private home, not the user's real one{ask}."
+
+
+def _git_note(path: Path) -> str:
+    if path.name.startswith(("config", "hooks")) or path.parent.name == "hooks":
+        return "Git's settings and hooks are read-only; changing them needs `access.outside`."
+    return "Git's data is read-only, unless the command line itself runs git, as in `git commit`."
+
+
+def _is_out_of_view(view: FileView, path: Path) -> bool:
+    if view.shows(path) or path.is_relative_to("/proc") or path.is_relative_to("/dev") or not os.path.exists(path):
+        return False
+    return not ((stand_in := view.stand_in(path)) and os.path.lexists(stand_in))
+
+
+def _holds_mount(view: FileView, path: Path) -> bool:
+    return (mount := view.at(path)) is not None and mount.path == path
+
+
+def _paths(text: str, cwd: Path, home: Path) -> Iterator[Path]:
+    words = dict.fromkeys("".join(groups).rstrip(".") for groups in _PATH.findall(text))
+    for word in [word for word in words if ("/" in word or "." in word or os.path.lexists(cwd / word)) and word][
+        :_MAX_PATHS
+    ]:
+        if word.isprintable() and not word.startswith("//"):
+            yield real_path(cwd / re.sub(r"^(?:~|\$HOME)(?=/)", lambda _: str(home), word))

@@ -1,0 +1,137 @@
+"""What the sandbox has to know about git: where its data is, which files make it run programs, and what it tracks."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from acp_agent.workspace.repository import git_folders, repository_root
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.sandbox.variables import is_secret_name, without_passwords
+
+_CONTROL_FILES = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+_NAMED_PATH = re.compile(r"^\s*(?:hookspath|path)\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
+_PATH_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
+# A repository's configuration could name a program for each of these.
+_RUN_NOTHING = ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never")
+_GIT_SECONDS = 20
+_MAX_CONFIG_BYTES = 1 << 20
+
+
+def data_folders(top: Path) -> list[Path]:
+    """The git data of a work tree: `.git`, or for a worktree or a submodule the folders that `.git` leads to."""
+    own, common = map(real_path, git_folders(top))
+    is_repository = os.path.isfile(own / "HEAD") and os.path.isdir(common / "objects")
+    return ([common] if own.is_relative_to(common) else [common, own]) if is_repository else []
+
+
+def index_file(top: Path) -> Path:
+    return real_path(git_folders(top)[0]) / "index"
+
+
+def control_files(folder: Path) -> Iterator[Path]:
+    """The files in git data that say which programs git runs, those of its worktrees and submodules included."""
+    yield from (folder / name for name in _CONTROL_FILES if os.path.lexists(folder / name))
+    for group in ("worktrees", "modules"):
+        for parent, children, files in os.walk(folder / group):
+            if "HEAD" in files:
+                children.clear()
+                yield from control_files(Path(parent))
+
+
+def named_paths(top: Path) -> Iterator[Path]:
+    """Where else git looks for hooks and settings: link targets, `core.hooksPath`, includes and submodules."""
+    for folder in data_folders(top):
+        with suppress(OSError):
+            yield from (
+                real_path(hook) for hook in (folder / "hooks", *(folder / "hooks").iterdir()) if hook.is_symlink()
+            )
+        for name in _NAMED_PATH.findall(_read(folder / "config")):
+            yield from (real_path(base / name) for base in (top, folder) if real_path(base / name) != top)
+    yield from (real_path(top / name) / ".git" for name in _NAMED_PATH.findall(_read(top / ".gitmodules")))
+
+
+def _read(path: Path) -> str:
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return os.fsdecode(file.read(_MAX_CONFIG_BYTES)).replace("\0", "")
+    return ""
+
+
+class GitQueries:
+    """Runs git outside the sandbox. Every method blocks, and without git finds nothing."""
+
+    def __init__(self, program: Path | None, environ: Mapping[str, str], folder: Path) -> None:
+        self._program = program
+        self._environ = {
+            name: environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in environ
+        }
+        self._folder = folder
+        self._tracked: dict[Path, tuple[object, list[Path]]] = {}
+        self._indexes: dict[Path, tuple[object, Path]] = {}
+
+    def user_settings(self, cwd: Path) -> tuple[str, dict[str, str]]:
+        """The text of the user's own settings without credentials, and those of them that name files."""
+        text, paths = "", {}
+        for entry in self._run(cwd, "config", "--global", "--includes", "--list", "-z"):
+            name, has_value, value = entry.partition("\n")
+            section, _, rest = name.partition(".")
+            subsection, _, key = rest.rpartition(".")
+            if section in ("include", "includeif", "credential") or key == "proxy":
+                continue
+            if is_secret_name(key) or without_passwords(entry) != entry:
+                continue
+            text += f"[{section} {quoted(subsection)}]\n" if subsection else f"[{section}]\n"
+            text += f"\t{key} = {quoted(value)}\n" if has_value else f"\t{key}\n"
+            if name in _PATH_SETTINGS:
+                paths[name] = value
+        return text, paths
+
+    def tracked(self, paths: Collection[Path]) -> dict[Path, list[Path]]:
+        """The tracked files at or below these paths, by the top of their repository."""
+        groups: dict[Path, list[Path]] = {}
+        for path in sorted(paths):
+            if top := repository_root(path.parent, git_only=True):
+                groups.setdefault(top, []).append(path)
+        for top, group in groups.items():
+            state = _index_state(top), group
+            if top not in self._tracked or self._tracked[top][0] != state:
+                names = self._run(top, "--literal-pathspecs", "ls-files", "-z", "--", *map(str, group))
+                self._tracked[top] = state, [top / name for name in names]
+        return {top: self._tracked[top][1] for top in groups if self._tracked[top][1]}
+
+    def index_assuming_unchanged(self, top: Path, files: list[Path]) -> Path:
+        """A copy of the index. Without it, `git diff` would print a hidden file's whole text as deleted."""
+        state = _index_state(top), files
+        if top not in self._indexes or self._indexes[top][0] != state:
+            copy = self._folder / f"index-{os.urandom(4).hex()}"
+            shutil.copyfile(index_file(top), copy)
+            names = os.fsencode("\0".join(map(str, files)))
+            self._run(top, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=names, GIT_INDEX_FILE=str(copy))
+            shutil.copystat(index_file(top), copy)  # git compares its time with those of the files
+            self._indexes[top] = state, copy
+        return self._indexes[top][1]
+
+    def _run(self, cwd: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> list[str]:
+        if self._program is None:
+            return []
+        argv, env = [str(self._program), *_RUN_NOTHING, *arguments], self._environ | variables
+        try:
+            done = subprocess.run(argv, cwd=cwd, env=env, input=stdin, capture_output=True, timeout=_GIT_SECONDS)
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+def _index_state(top: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = index_file(top).stat()
+        return status.st_ino, status.st_ctime_ns
+    return None
+
+
+def quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,0 +1,90 @@
+"""What the private home takes from the real one: toolchains, package caches, and settings without credentials."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.sandbox.mounts import Mount
+from acp_agent.workspace.sandbox.variables import is_secret_name, without_passwords
+
+# A path that starts with a variable counts when that variable is set, or has a default here.
+_DEFAULTS = {
+    "XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share",
+    "CARGO_HOME": "~/.cargo", "RUSTUP_HOME": "~/.rustup", "PYENV_ROOT": "~/.pyenv", "NVM_DIR": "~/.nvm",
+    "GOPATH": "~/go", "GRADLE_USER_HOME": "~/.gradle",
+}  # fmt: skip
+_TOOLCHAINS = (
+    "$PYENV_ROOT", "$NVM_DIR", "$RUSTUP_HOME", "$JAVA_HOME", "$GOROOT", "$UV_PYTHON_INSTALL_DIR", "$PNPM_HOME",
+    "~/.rbenv", "~/.rvm", "~/.nodenv", "~/.asdf", "~/.tool-versions", "~/.volta", "~/.sdkman", "~/.ghcup", "~/.opam",
+    "~/miniconda3", "~/anaconda3", "~/miniforge3", "~/micromamba", "~/.conda/envs", "~/.local/pipx",
+    "$XDG_DATA_HOME/uv/python", "$XDG_DATA_HOME/uv/tools", "$XDG_DATA_HOME/pipx", "$XDG_DATA_HOME/pypoetry",
+    "$XDG_DATA_HOME/mise", "$XDG_DATA_HOME/fnm", "$XDG_CACHE_HOME/ms-playwright",
+    "$XDG_CONFIG_HOME/git/ignore", "$XDG_CONFIG_HOME/git/attributes",
+    "$SSL_CERT_FILE", "$REQUESTS_CA_BUNDLE", "$NODE_EXTRA_CA_CERTS",
+)  # fmt: skip
+_CACHES = (
+    "$XDG_CACHE_HOME/uv", "$UV_CACHE_DIR", "$XDG_CACHE_HOME/pip", "$PIP_CACHE_DIR", "$XDG_CACHE_HOME/pypoetry",
+    "~/.npm/_cacache", "$XDG_CACHE_HOME/yarn", "$XDG_CACHE_HOME/node/corepack", "$XDG_DATA_HOME/pnpm/store",
+    "$CARGO_HOME/registry", "$CARGO_HOME/git", "$GOPATH/pkg/mod", "$GOMODCACHE", "$XDG_CACHE_HOME/go-build", "$GOCACHE",
+    "$GRADLE_USER_HOME/caches", "$GRADLE_USER_HOME/wrapper", "~/.m2/repository",
+)  # fmt: skip
+_SETTINGS = (
+    "~/.npmrc", "~/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$XDG_CONFIG_HOME/uv/uv.toml",
+    "$CARGO_HOME/config.toml", "$XDG_CONFIG_HOME/go/env", "$XDG_CONFIG_HOME/mise/config.toml",
+)  # fmt: skip
+# What a program in PREFIX/bin needs. Not all of PREFIX, which may be another project, or ~/.local.
+_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_SETTING_NAME = re.compile(r"[^=\[\n]*?(?=\s*=)")
+
+
+class UserHome:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.path = Path(environ.get("HOME") or os.path.expanduser("~"))
+        self.real = real_path(self.path)
+        self._environ = environ
+
+    def caches(self) -> list[Path]:
+        return [path for path in self._existing(_CACHES) if path.is_dir()]
+
+    def toolchains(self, search_path: str, roots: Sequence[Path]) -> Iterator[Path]:
+        """Outer folders come before the ones inside them."""
+        found = self._existing(_TOOLCHAINS)
+        for folder in map(Path, filter(os.path.isabs, search_path.split(os.pathsep))):
+            if not any(real_path(part).is_relative_to(root) for part in (folder, *folder.parents) for root in roots):
+                found += [folder, *(folder.parent / part for part in _PREFIX_PARTS if folder.name == "bin")]
+        found += filter(None, (_base_python(root / name) for root in roots for name in (".venv", "venv")))
+        for path in sorted(dict.fromkeys(found), key=lambda path: len(path.parts)):
+            if os.path.exists(path) and not self.real.is_relative_to(real_path(path)):
+                yield path
+
+    def copy_settings(self, folder: Path) -> Iterator[Mount]:
+        for number, path in enumerate(self._existing(_SETTINGS)):
+            with suppress(OSError):
+                lines = path.read_text(errors="replace").splitlines(keepends=True)
+                kept = (line for line in lines if not ((name := _SETTING_NAME.match(line)) and is_secret_name(name[0])))
+                (copy := folder / f"settings-{number}").write_text(without_passwords("".join(kept)))
+                yield Mount(self.inside(path), "system", copy)
+
+    def inside(self, path: Path) -> Path:
+        """Where a path of the home folder is mounted. Links below home stay out of it, since they are hidden."""
+        return self.real / path.relative_to(self.path) if path.is_relative_to(self.path) else path
+
+    def expand(self, name: str) -> Path | None:
+        first, _, rest = name.partition("/")
+        if first.startswith("$"):
+            value = self._environ.get(first[1:]) or _DEFAULTS.get(first[1:], "")
+            return self.expand(f"{value}/{rest}") if value.startswith(("/", "~")) else None
+        return self.path / rest if first == "~" else Path(name) if not first and name else None
+
+    def _existing(self, names: Sequence[str]) -> list[Path]:
+        paths = dict.fromkeys(filter(None, map(self.expand, names)))
+        return [path for path in paths if os.path.exists(path) and not self.real.is_relative_to(real_path(path))]
+
+
+def _base_python(venv: Path) -> Path | None:
+    """The installation that a virtual environment links to. A command can change the link, so it is verified."""
+    prefix = real_path(venv / "bin/python").parent.parent
+    return prefix if venv.is_dir() and any(prefix.glob("lib/python3*/os.py")) else None

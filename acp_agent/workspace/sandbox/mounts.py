@@ -1,0 +1,124 @@
+"""What one command sees of the file system, and the bubblewrap arguments that build that view."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from acp_agent.workspace.roots import real_path
+
+# "system" and "protected" are read-only, like "read". "private" is a writable stand-in for the real folder.
+MountKind: TypeAlias = Literal["system", "read", "protected", "write", "private", "hidden"]
+
+_SYSTEM_FOLDERS = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/snap", "/nix/store", "/gnu/store",
+    "/var/lib/dpkg", "/home/linuxbrew",
+)  # fmt: skip
+# Root can read these even without its capabilities.
+SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    path: Path
+    kind: MountKind
+    source: Path | None = None  # what is shown at `path`, if that is not the real file
+
+
+def system_mounts() -> tuple[list[Mount], dict[Path, Path]]:
+    """The system's folders, and those of them that are only links, with their targets."""
+    targets = {path: real_path(path) for path in map(Path, _SYSTEM_FOLDERS) if path.is_dir()}
+    tops = [real for real in targets.values() if not any(other in real.parents for other in targets.values())]
+    return [Mount(real, "system") for real in tops], {path: real for path, real in targets.items() if path != real}
+
+
+class FileView:
+    """The deepest mount decides what a path shows. A later mount replaces an earlier one at the same path."""
+
+    def __init__(self, mounts: Iterable[Mount], links: Mapping[Path, Path]) -> None:
+        self._mounts = {mount.path: mount for mount in mounts}
+        self._links = dict(links)
+
+    def add(self, mount: Mount) -> None:
+        self._mounts[mount.path] = mount
+
+    def add_link(self, path: Path, target: Path) -> None:
+        """Let a real path be reached by the name that the user knows too."""
+        for link, real in self._links.items():
+            if link in path.parents:
+                path = real / path.relative_to(link)
+        if path != target:
+            self._links[path] = target
+
+    def at(self, path: Path) -> Mount | None:
+        return next(filter(None, map(self._mounts.get, (path, *path.parents))), None)
+
+    def shows(self, path: Path) -> bool:
+        """Whether the real file can be reached."""
+        return (mount := self.at(path)) is not None and mount.kind != "hidden" and mount.source is None
+
+    def restrict(self, path: Path, kind: Literal["protected", "hidden"]) -> None:
+        """Never opens anything up, and never mounts on a missing path, since that would create it."""
+        mount = self.at(path)
+        if mount and self.shows(path) and (kind == "hidden" or mount.kind == "write") and os.path.exists(path):
+            self.add(Mount(path, kind))
+
+    def stand_in(self, path: Path) -> Path | None:
+        """Where a path in the private home or /tmp really is."""
+        mount = self.at(path)
+        return (
+            mount.source / path.relative_to(mount.path) if mount and mount.kind == "private" and mount.source else None
+        )
+
+    def arguments(self, open_path: Callable[[Path], int], empty_file: Path) -> list[str | int]:
+        """Paths that a command could swap for links are mounted by descriptor. Raises OSError."""
+        arguments: list[str | int] = ["--proc", "/proc", "--dev", "/dev"]
+        read_only_at_last = ["/"]
+        for mount in sorted(self._mounts.values(), key=lambda mount: len(mount.path.parts)):
+            path, source = str(mount.path), mount.source or mount.path
+            self._clear_way(mount.path, is_folder=mount.kind == "private" or os.path.isdir(source))
+            if mount.kind == "hidden" and os.path.isdir(path):
+                arguments += ["--tmpfs", path]
+                read_only_at_last.append(path)
+            elif mount.kind == "hidden":
+                arguments += ["--ro-bind", str(empty_file), path]  # not /dev/null, which git cannot read
+            elif mount.kind == "private":
+                arguments += ["--bind", str(source), path]
+            elif mount.kind == "system" or mount.source:
+                arguments += ["--ro-bind-try", str(source), path]
+            else:
+                arguments += ["--bind-fd" if mount.kind == "write" else "--ro-bind-fd", open_path(source), path]
+        for link, target in self._links.items():
+            if self.at(link) is None and not any(link in path.parents for path in self._mounts):
+                arguments += ["--symlink", str(target), str(link)]
+            elif stand_in := self.stand_in(link):
+                self._clear_way(link.parent, is_folder=True)
+                _replace_link(stand_in, target)
+        return arguments + [word for path in read_only_at_last for word in ("--remount-ro", path)]
+
+    def _clear_way(self, path: Path, *, is_folder: bool) -> None:
+        """Remove what an earlier command put in a private folder where a mount point must go, above all links."""
+        holder = self.at(path.parent)
+        if not (holder and holder.kind == "private" and holder.source):
+            return
+        step, parts = holder.source, path.relative_to(holder.path).parts
+        for depth, part in enumerate(parts, 1):
+            try:
+                mode = (step := step / part).lstat().st_mode
+            except FileNotFoundError:
+                return
+            if not (stat.S_ISDIR(mode) if is_folder or depth < len(parts) else stat.S_ISREG(mode)):
+                shutil.rmtree(step) if stat.S_ISDIR(mode) else step.unlink()
+                return
+
+
+def _replace_link(link: Path, target: Path) -> None:
+    with suppress(OSError):
+        if link.is_symlink() and link.readlink() != target:
+            link.unlink()
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(target)

@@ -1,0 +1,192 @@
+"""Guards the project's special files: hides secrets, protects existing settings, and catches new ones.
+
+A protected file that exists is mounted read-only. One that does not exist cannot be, since a mount would leave a
+placeholder in the project. So the project is scanned again after a command, and each new protected file is renamed to
+NAME.held, where it has no effect, until the user says whether to keep it.
+"""
+
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TypeAlias
+
+from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.sandbox import git, linux
+from acp_agent.workspace.sandbox.mounts import FileView, Mount
+from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, PathRule, Scanner
+
+# Its folder's inode, its name, and its target if it is a link. This survives an editor's save and a move of the folder.
+_Identity: TypeAlias = tuple[int, str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class HeldFile:
+    path: Path
+    held_at: Path  # the same as `path` if it could not be renamed
+
+    def restore(self) -> None:
+        if self.held_at != self.path:
+            if os.path.lexists(self.path):
+                raise FileExistsError(f"{self.path} exists")
+            self.held_at.rename(self.path)
+
+    def move_to(self, folder: Path) -> Path:
+        (folder := folder / os.urandom(4).hex()).mkdir(parents=True)
+        return Path(shutil.move(self.held_at, folder / self.path.name))
+
+
+class ProjectGuard:
+    """Its methods block, and may be called from several threads."""
+
+    def __init__(self, tops: Sequence[Path], rule: PathRule | None, queries: git.GitQueries) -> None:
+        self.held: list[HeldFile] = []  # that the user has not been asked about
+        self._tops = tops
+        self._git = queries
+        self._scanner = Scanner(rule)
+        self._lock = threading.RLock()
+        self._known: set[_Identity] = set()
+        self._git_data: set[Path] = set()  # as it was before the last command that could write it
+        self._accepted: set[Path] = set()
+        self._known_secrets: set[Path] = set()
+        self._generated: dict[Path, int] = {}  # secret-like files that a command made, with their modification times
+        self._hidden: list[int] = []  # descriptors, so that moving a file's folder does not uncover it
+
+    def accept(self, path: Path) -> None:
+        """This file, and the folders that hold it, are being written with the user's consent."""
+        self._accepted |= {path, *path.parents}
+
+    def restrict(
+        self, view: FileView, granted: Collection[Path], writable: Collection[Path], *, for_git: bool, is_alone: bool
+    ) -> list[Path]:
+        """Add the project's limits to a command's view, and return what is hidden.
+
+        `granted` paths are readable even if they look like secrets, and `writable` ones even if they are protected.
+        Unless another command is running (`is_alone`), whatever has appeared since the last one is the user's.
+        """
+        with self._lock:
+            if not is_alone:
+                self.hold_new()
+            found = self._scanner.scan([*self._tops, *filter(os.path.isdir, granted)])
+            protected = [path for path, kind in found.items() if kind == "protected"]
+            self._known = set(map(_identity, protected)) | (set() if is_alone else self._known)
+            self._known_secrets = {path for path, kind in found.items() if kind == "secret"}
+            if is_alone:
+                self._accepted.clear()
+            data = [folder for top in self._repositories(found) for folder in git.data_folders(top)]
+            if for_git:
+                for folder in filter(view.shows, data):
+                    view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
+                protected = [path for path in protected if path not in data]
+                protected += (controls := [file for folder in data for file in git.control_files(folder)])
+                self._known |= set(map(_identity, controls))
+                self._git_data = set(data)
+            else:
+                protected += data
+            protected += [path for top in self._repositories(found) for path in git.named_paths(top)]
+            for path in sorted(set(map(real_path, protected)) - set(writable)):
+                view.restrict(path, "protected")
+            for path in sorted(path for path, kind in found.items() if kind == "read-only"):
+                view.restrict(real_path(path), "protected")
+            return self._hide(view, found, granted, for_git=for_git)
+
+    def hold_new(self, *, for_git: bool = False, made_repository: bool = False, foreground: bool = False) -> None:
+        """Rename the protected files that have appeared since a command started."""
+        with self._lock:
+            found = self._scanner.scan(self._tops)
+            paths = [path for path, kind in found.items() if kind == "protected"]
+            if for_git:
+                paths += [file for folder in self._git_data for file in git.control_files(folder)]
+            known_folders = {folder for folder, _, _ in self._known}
+            for path in sorted(paths):
+                if (identity := _identity(path)) in self._known or not os.path.lexists(path):
+                    continue
+                if path in self._accepted or (
+                    made_repository and (path.name == ".git" or identity[0] not in known_folders)
+                ):
+                    self._known.add(identity)
+                else:
+                    self.held.append(HeldFile(path, _rename(path)))
+            if foreground:  # such as a test's key, or a copy of .env.example, which the next command needs
+                for path, kind in found.items():
+                    if kind == "secret" and (path in self._generated or path not in self._known_secrets):
+                        self._generated[path] = _modified(path)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._hidden:
+                os.close(self._hidden.pop())
+
+    def _repositories(self, found: Iterable[Path]) -> list[Path]:
+        return [path.parent for path in found if path.name == ".git"]
+
+    def _hide(
+        self, view: FileView, found: dict[Path, FindKind], granted: Collection[Path], *, for_git: bool
+    ) -> list[Path]:
+        self._generated = {path: time for path, time in self._generated.items() if _modified(path) == time}
+        secrets = {real_path(path) for path, kind in found.items() if kind == "secret" and path not in self._generated}
+        secrets = set(filter(view.shows, secrets))
+        secrets -= {file for files in self._git.tracked(secrets).values() for file in files}
+        denied = {real_path(path) for path, kind in found.items() if kind == "hidden"}
+        hidden = {path for path in self._follow(secrets | denied) if path in denied or path not in granted}
+        for top, files in self._git.tracked(hidden).items():
+            if for_git:  # or `git commit -a` would commit them as empty
+                hidden -= denied & {part for file in files for part in (file, *file.parents)}
+            elif view.shows(index := git.index_file(top)) and index.is_file():
+                view.add(Mount(index, "protected", self._git.index_assuming_unchanged(top, files)))
+        for path in sorted(hidden):
+            view.restrict(path, "hidden")
+        outside = linux.socket_paths()
+        names = set(map(os.path.basename, outside))
+        sockets = [path for path, kind in found.items() if kind == "socket" and path.name in names]
+        for path in (*sockets, *(Path(name) for name in outside if os.path.isabs(name))):
+            if view.shows(path) and Path(path).is_socket():
+                view.restrict(real_path(path), "hidden")
+        return sorted(filter(self._in_project, hidden))
+
+    def _follow(self, paths: set[Path]) -> set[Path]:
+        """These paths, and the present places of all that was hidden before."""
+        places = {}
+        for descriptor in self._hidden:
+            if (place := linux.path_of(descriptor)) not in places and os.path.lexists(place):
+                places[place] = descriptor
+            else:
+                os.close(descriptor)
+        self._hidden = list(places.values())
+        for path in paths - places.keys():
+            with suppress(OSError):
+                self._hidden.append(linux.open_path(path))
+        return paths | places.keys()
+
+    def _in_project(self, path: Path) -> bool:
+        return any(path.is_relative_to(top) for top in self._tops)
+
+
+def _identity(path: Path) -> _Identity:
+    try:
+        return path.parent.stat().st_ino, path.name, os.readlink(path) if path.is_symlink() else ""
+    except OSError:
+        return 0, path.name, ""
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.lstat().st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _rename(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}{HELD_SUFFIX}{number or ''}") for number in count())
+    target = next(name for name in names if not os.path.lexists(name))
+    try:
+        if not os.access(path.parent, os.W_OK):
+            path.parent.chmod(path.parent.stat().st_mode | stat.S_IWUSR)
+        return path.rename(target)
+    except OSError:
+        return path

@@ -1,0 +1,232 @@
+"""The HTTP proxy that is a sandboxed command's only way to the network. It does not look inside TLS."""
+
+import asyncio
+import base64
+import ipaddress
+import re
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import anyio
+
+from acp_agent.workspace.sandbox.network import connect, outside_socket, splice
+
+# A package manager needs all the hosts of its registry, so they are asked about together.
+_REGISTRIES: tuple[tuple[str, ...], ...] = ()
+# Cloud metadata services that are not link-local.
+_METADATA_ADDRESSES = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd20:ce::254")
+_HOST_NAME = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]{2,45}")
+_PROXY_HEADERS = (b"proxy-connection:", b"proxy-authorization:", b"connection:", b"keep-alive:")
+_MAX_HEAD_BYTES = 64 << 10
+_MAX_WAITING_HOSTS = 16
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class HostRules:
+    """What is settled for a whole session."""
+
+    allowed: tuple[str, ...]  # patterns from the settings
+    is_granted: Callable[[str], bool]
+    is_denied: Callable[[str], bool]
+    rejected: set[str]  # by the user, who is not asked again
+
+
+class HostGate:
+    """Decides one command's connections. One to a new host waits until the tool call that is open has asked."""
+
+    def __init__(self, rules: HostRules, allowed: set[str]) -> None:
+        self.allowed = allowed
+        self.refused: dict[str, str] = {}  # host:port, and why
+        self._rules = rules
+        self._waiting: dict[tuple[str, ...], anyio.Event] = {}
+
+    @property
+    def waiting(self) -> list[tuple[str, ...]]:
+        return list(self._waiting)
+
+    def answer(self, hosts: tuple[str, ...], *, allowed: bool, by_user: bool) -> None:
+        if allowed:
+            self.allowed.update(hosts)
+        elif by_user:
+            self._rules.rejected.update(hosts)
+        if event := self._waiting.pop(hosts, None):
+            event.set()
+
+    async def objection(self, host: str) -> str | None:
+        """Why the host may not be reached, or None if it may."""
+        rules = self._rules
+        if rules.is_denied(host):
+            return "a deny rule forbids it"
+        if host in self.allowed or any(fnmatchcase(host, each) for each in rules.allowed) or rules.is_granted(host):
+            return None
+        group = next((group for group in _REGISTRIES if host in group), ())
+        hosts = (*group,) or (host,)
+        if host not in rules.rejected and (hosts in self._waiting or len(self._waiting) < _MAX_WAITING_HOSTS):
+            await self._waiting.setdefault(hosts, anyio.Event()).wait()
+        if host in self.allowed:
+            return None
+        return "the user said no" if host in rules.rejected else "nobody approved it"
+
+
+class _Refusal(Exception):
+    pass
+
+
+class Proxy:
+    def __init__(self, gate: HostGate, environ: Mapping[str, str]) -> None:
+        """`environ` may name the user's own proxy, which connections then go through."""
+        self._gate = gate
+        self._settings = {name.lower(): value for name, value in sorted(environ.items()) if value}
+
+    async def handle(self, client: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        head, body = await _read_head(client)
+        try:
+            request = _Request(head)
+        except ValueError:
+            return await loop.sock_sendall(client, _reply("400 Bad Request", "This is an HTTP proxy."))
+        try:
+            server, opening = await self._open(request)
+        except (_Refusal, OSError) as error:
+            reason = str(error) if isinstance(error, _Refusal) else f"it could not be reached: {error or 'timed out'}"
+            self._gate.refused[request.authority] = reason
+            status = "403 Forbidden" if isinstance(error, _Refusal) else "502 Bad Gateway"
+            return await loop.sock_sendall(client, _reply(status, f"Sandbox: {request.authority}: {reason}."))
+        with server:
+            if not opening:
+                await loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+            await loop.sock_sendall(server, opening + body)
+            return await splice(client, server)
+
+    async def _open(self, request: "_Request") -> tuple[socket.socket, bytes]:
+        """The connection, and what to send on it first."""
+        if request.name == "localhost" or request.name.endswith(".localhost") or _is_local_literal(request.name):
+            raise _Refusal("it is a local address")
+        # The name is looked up only after this, since a lookup could itself carry data out.
+        if objection := await self._gate.objection(request.host):
+            raise _Refusal(objection)
+        if upstream := self._upstream(request):
+            addresses = await resolve(upstream.hostname or "", upstream.port or 80)
+            return await _connect_any(addresses), request.for_proxy(upstream)
+        addresses = [each for each in await resolve(request.name, request.port) if not is_local_address(each[1][0])]
+        if not addresses:
+            raise _Refusal("its name leads to a local address")
+        return await _connect_any(addresses), request.for_server()
+
+    def _upstream(self, request: "_Request") -> SplitResult | None:
+        url = self._settings.get("https_proxy" if request.is_tunnel else "http_proxy") or self._settings.get(
+            "all_proxy"
+        )
+        exempt = [entry.strip().lstrip("*.").lower() for entry in self._settings.get("no_proxy", "-").split(",")]
+        if not url or self._settings.get("no_proxy") == "*":
+            return None
+        if any(entry == request.authority or f".{request.name}".endswith(f".{entry}") for entry in exempt):
+            return None
+        with suppress(ValueError):
+            if (parts := urlsplit(url if "://" in url else f"http://{url}")).scheme == "http" and parts.port != 0:
+                return parts
+        raise _Refusal("the user's own proxy is not a plain http:// one")
+
+
+class _Request:
+    def __init__(self, head: bytes) -> None:
+        """Raises ValueError."""
+        line, *headers = head.split(b"\r\n")
+        self._method, self._target, self._version = line.decode("ascii").split(" ")
+        self.is_tunnel = self._method == "CONNECT"
+        self._url = urlsplit(f"//{self._target}" if self.is_tunnel else self._target)
+        self.name, usual_port = (self._url.hostname or "").rstrip("."), 443 if self.is_tunnel else 80
+        if not (_HOST_NAME.fullmatch(self.name) and (self.is_tunnel or self._url.scheme == "http")):
+            raise ValueError(self._target)
+        self.name.encode("idna")  # raises for an empty or overlong label
+        self.port = self._url.port or usual_port
+        bracketed = f"[{self.name}]" if ":" in self.name else self.name
+        self.authority = f"{bracketed}:{self.port}"
+        self.host = bracketed if self.port in (80, 443) else self.authority  # another port is another service
+        self._headers = [header for header in headers if not header.lower().startswith(_PROXY_HEADERS)]
+
+    def for_server(self) -> bytes:
+        return b"" if self.is_tunnel else self._head(self._path, [])
+
+    def for_proxy(self, proxy: SplitResult) -> bytes:
+        login = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}".encode()
+        headers = [b"Proxy-Authorization: Basic " + base64.b64encode(login)] if proxy.username else []
+        return self._head(self.authority if self.is_tunnel else f"http://{self.authority}{self._path}", headers)
+
+    @property
+    def _path(self) -> str:
+        return (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
+
+    def _head(self, target: str, added: list[bytes]) -> bytes:
+        # The client must not send a request for another host on this connection.
+        closing = [] if self.is_tunnel else [b"Connection: close"]
+        return b"\r\n".join(
+            [f"{self._method} {target} {self._version}".encode(), *self._headers, *added, *closing, b"", b""]
+        )
+
+
+Address = tuple[socket.AddressFamily, tuple[str, int]]
+
+
+async def resolve(name: str, port: int) -> list[Address]:
+    found = await anyio.getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    return [(family, address) for family, _, _, _, address in found]
+
+
+def is_local_address(text: str) -> bool:
+    """Whether an address is this machine's own, or one at which a cloud hands out credentials."""
+    address = ipaddress.ip_address(text)
+    address = getattr(address, "ipv4_mapped", None) or address
+    if address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast:
+        return True
+    if str(address) in _METADATA_ADDRESSES:
+        return True
+    try:  # only an address of this machine can be bound
+        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
+            probe.bind((str(address), 0))
+    except OSError:
+        return False
+    return True
+
+
+def _is_local_literal(name: str) -> bool:
+    with suppress(OSError):
+        name = socket.inet_ntoa(socket.inet_aton(name))  # 127.1 and 0x7f000001 are addresses too
+    try:
+        return is_local_address(name)
+    except ValueError:
+        return False
+
+
+async def _connect_any(addresses: list[Address]) -> socket.socket:
+    """Connect to the addresses that were checked, so that the name is never looked up a second time."""
+    failure = OSError("it has no address")
+    for family, address in addresses:
+        try:
+            with anyio.fail_after(_CONNECT_SECONDS):
+                return await connect(await outside_socket(family), address)
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+async def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
+    """The request's head, and whatever was received after it."""
+    received = b""
+    while b"\r\n\r\n" not in received:
+        chunk = await asyncio.get_running_loop().sock_recv(client, _MAX_HEAD_BYTES)
+        if not chunk or len(received) > _MAX_HEAD_BYTES:
+            raise OSError("the request is incomplete")
+        received += chunk
+    head, _, body = received.partition(b"\r\n\r\n")
+    return head, body
+
+
+def _reply(status: str, text: str) -> bytes:
+    body = f"{text}\n".encode()
+    return f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body

@@ -1,0 +1,164 @@
+"""How sandboxed commands start and end, locally and in the editor's terminal."""
+
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from acp_agent.acp.terminal import EditorShell
+from acp_agent.loop.tools import ToolError
+from acp_agent.workspace.sandbox import holder
+from tests.acp.test_terminal import LAUNCHES, Editor
+from tests.sandbox.conftest import CANARY, processes_with
+from tests.support.commands import until
+
+REPOSITORY = Path(__file__).parents[2]
+AGENT = """
+import anyio, contextlib, pathlib, sys
+from tests.sandbox.conftest import Scratch
+anyio.run(Scratch(pathlib.Path(sys.argv[1]), contextlib.AsyncExitStack()).run, open(sys.argv[2]).read())
+"""
+
+
+@pytest.fixture
+def word():
+    """An argument of `sleep` that finds this test's processes."""
+    return f"100.{int.from_bytes(os.urandom(4))}"
+
+
+def detached(word):
+    return f"setsid env -i /bin/sh -c 'echo > up; exec /bin/sleep {word}' &"
+
+
+async def in_terminal(scratch):
+    editor = Editor(scratch.root / "screen", LAUNCHES["no shell"])
+    editor.may_answer.set()
+    await scratch.open(shell=lambda local: EditorShell(editor, "s1", local))
+    return editor
+
+
+async def test_a_command_in_the_editors_terminal_is_confined_too(scratch):
+    outside = scratch.file("../outside.txt", "kept")
+    scratch.commit()
+    scratch.file(".env", CANARY)
+    editor = await in_terminal(scratch)
+    text = await scratch.run(f"echo $PLACE $(ls /proc/self/fd); cat .env; echo lost > {outside}; echo > made; exit 3")
+    await editor.released()
+    assert text.startswith("editor 0 1 2 3\n[Exit code 3.]") and editor.screen.read_text() == "editor 0 1 2 3\n"
+    assert outside.read_text() == "kept" and (scratch.project / "made").exists()
+
+
+@pytest.mark.parametrize("ending", ["cancel", "timeout", "terminal"])
+async def test_no_process_outlives_a_stopped_command(scratch, word, ending):
+    editor = await in_terminal(scratch) if ending == "terminal" else None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(
+            lambda: scratch.run(f"{detached(word)} sleep {word}", timeout=1 if ending == "timeout" else 60)
+        )
+        await until((scratch.project / "up").exists)
+        if editor:
+            editor.stop()
+        elif ending == "cancel":
+            tasks.cancel_scope.cancel()
+    await until(lambda: not processes_with(word))
+
+
+async def test_what_a_command_leaves_running_lasts_until_the_session_ends(scratch, word):
+    assert "left a process running" in await scratch.run(detached(word))
+    await scratch.run("true")
+    assert processes_with(word)
+    await scratch.close()
+    await until(lambda: not processes_with(word))
+
+
+async def test_killing_the_agent_leaves_no_process_and_no_extra_file(scratch, word):
+    script = scratch.file("script", f"{detached(word)} sleep {word}")
+    with subprocess.Popen([sys.executable, "-c", AGENT, scratch.root / "other", script], cwd=REPOSITORY) as agent:
+        try:
+            await until((scratch.root / "other/home/work/project/up").exists)
+        finally:
+            agent.kill()
+    await until(lambda: not processes_with(word))
+    assert os.listdir(scratch.root / "other/home/work/project") == ["up"]
+
+
+async def test_a_dead_holder_is_replaced_or_nothing_runs(scratch, monkeypatch):
+    async def kill_holder():
+        running = scratch.bench.commands.sandbox()._holder
+        os.kill(running.pid, signal.SIGKILL)
+        await running.process.wait()
+
+    scratch.file("~/secret", CANARY)
+    scratch.file("~/.cache/pip/wheel", "warm")
+    await scratch.run("true")
+    await kill_holder()
+    assert (await scratch.run("cat ~/.cache/pip/wheel ~/secret")).startswith("warmcat:")
+    await kill_holder()
+    monkeypatch.setattr(holder, "_PROGRAM_FOLDERS", str(scratch.root))
+    with pytest.raises(ToolError, match=r"was not run.*not installed"):
+        await scratch.run("touch made")
+    assert not (scratch.project / "made").exists()
+
+
+async def test_a_refusal_is_reported_with_its_message(scratch, monkeypatch):
+    for name in ("bwrap", "nsenter"):
+        scratch.file(f"~/bin/{name}", "#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1").chmod(0o755)
+    monkeypatch.setattr(holder, "_PROGRAM_FOLDERS", str(scratch.home / "bin"))
+    problem = await (await scratch.open()).commands.sandbox().problem()
+    assert "refused (bwrap: No permissions)" in problem and "user namespaces" in problem
+
+
+async def test_a_session_in_the_home_folder_has_no_sandbox(scratch):
+    assert "your whole home folder" in await (await scratch.open(scratch.home)).commands.sandbox().problem()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("program", "files", "command"),
+    [
+        ("pytest", {"test_a.py": "def test_a(tmp_path): assert tmp_path.is_dir()"}, "pytest -q"),
+        ("npm", {"package.json": '{"scripts": {"test": "node -p 1"}}'}, "npm test --no-update-notifier"),
+        ("cargo", {"Cargo.toml": '[package]\nname = "a"', "src/main.rs": "fn main() {}"}, "cargo build"),
+    ],
+)
+async def test_ordinary_tools_run_with_no_question(scratch, program, files, command):
+    search_path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    found = shutil.which(program, path=search_path) or pytest.skip(f"{program} is not installed")
+    scratch.environ["PATH"] += f":{os.path.dirname(found)}"
+    scratch.environ["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
+    for name, text in files.items():
+        scratch.file(name, text)
+    result = await scratch.call("bash", "project", command=command)
+    assert result.exit_code == 0 and not scratch.asked, result.text
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_all_of_this_holds_for_an_ordinary_user(needs_sandbox):
+    if os.getuid() or not shutil.which("setpriv"):
+        pytest.skip("only root can run the tests again as another user")
+    # A private mount namespace lets that user reach this Python, even below a folder that only root may enter.
+    needed = [Path(path).resolve() for path in (sys.base_prefix, REPOSITORY, sys.prefix)]
+    closed = {folder for path in needed for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH}
+    argv = ["bwrap", "--dev-bind", "/", "/", "--perms", "1777", "--tmpfs", "/var/tmp"]
+    argv += [word for folder in sorted(closed) for word in ("--tmpfs", folder)]
+    for path in needed:
+        argv += [
+            word for folder in reversed(path.parents) if closed & set(folder.parents) for word in ("--dir", folder)
+        ]
+        argv += ["--ro-bind", path, path]
+    if subprocess.run([*argv, "setpriv", "--reuid=65534", "true"], capture_output=True).returncode:
+        pytest.skip("this root cannot become another user")
+    argv += ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", sys.executable, "-m", "pytest"]
+    argv += ["-q", "-rs", "-p", "no:cacheprovider", "--basetemp=/var/tmp/t", "tests/sandbox"]
+    env = {"PATH": "/usr/bin:/bin", "HOME": "/var/tmp", "LANG": "C.UTF-8"}
+    done = subprocess.run(argv, cwd=REPOSITORY, env=env, capture_output=True, text=True)
+    if "There is no sandbox" in done.stdout:
+        pytest.skip("this system gives an ordinary user no sandbox")
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
