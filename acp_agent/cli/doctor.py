@@ -37,6 +37,8 @@ from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program, find_shell
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.sandbox.layout import SandboxContext
+from acp_agent.workspace.sandbox.sandbox import Sandbox
 
 _PROGRAM_SECONDS = 10
 _STYLES = {"ok": "green", "note": "yellow", "FIX": "bold red"}
@@ -86,6 +88,7 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagn
         _git(environ, Roots(cwd)),
         _shell(environ, Roots(cwd)),
         *examine_servers(config, cwd, home.config_dir, environ),
+        await _sandbox(home, config.settings, cwd, environ),
         _sessions(home),
     ):
         yield _Diagnosis(*line)
@@ -181,6 +184,23 @@ def _shell(environ: Mapping[str, str], roots: Roots) -> _Diagnosis:
     if shell.stem.lower() != "bash":
         return _Diagnosis("note", "shell", f"{shell}. Models write bash, so install it.")
     return _Diagnosis("ok", "shell", str(shell))
+
+
+async def _sandbox(home: Home, settings: Settings, cwd: Path, environ: Mapping[str, str]) -> _Diagnosis:
+    children, private = Children(), [home.config_dir, home.data_dir]
+    environment = Environment(environ, (), children)
+    sandbox = Sandbox(
+        SandboxContext(Roots(cwd), settings.sandbox, environ, environment, children, home.data_dir, private)
+    )
+    try:
+        problem = await sandbox.problem()
+    finally:
+        await children.aclose()
+        await sandbox.aclose()
+    if problem is None:
+        return _Diagnosis("ok", "sandbox", "bubblewrap works, so commands can run unasked in the mode `auto`")
+    state: Literal["note", "FIX"] = "FIX" if settings.mode == "auto" else "note"
+    return _Diagnosis(state, "sandbox", f"Commands ask in `auto` too: {problem}")
 
 
 def _sessions(home: Home) -> _Diagnosis:

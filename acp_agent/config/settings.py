@@ -15,6 +15,7 @@ from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.plugins.settings import PluginSettings
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
+from acp_agent.workspace.sandbox.settings import SandboxSettings
 
 
 class PlanSettings(BaseModel):
@@ -52,6 +53,7 @@ class Settings(BaseModel):
     lsp: LspSettings = Field(default_factory=LspSettings.model_construct)
     plan: PlanSettings = Field(default_factory=PlanSettings.model_construct)
     plugins: PluginSettings = Field(default_factory=PluginSettings.model_construct)
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings.model_construct)
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
     thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets.model_construct)
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
