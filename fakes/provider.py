@@ -35,6 +35,7 @@ _ROUTES = {
     "/chat/completions": "chat",
     "/responses": "responses",
     "/v1/messages": "anthropic",
+    ":streamRawPredict": "anthropic",
     ":streamGenerateContent": "gemini",
 }
 
@@ -46,7 +47,9 @@ class FakeProvider:
         self.side = "Short answer"  # for a request without tools: a title, a summary, a judge
         self.key = None  # when set, any other key gets a 401
         self.listing = None  # the body of the model list; None is a 404
+        self.pages = {}  # the bodies of other GET requests, by path
         self.requests, self.side_requests, self.refused, self.listings = [], [], [], []
+        self.max_bytes = 32_000_000  # of a Messages request
         self.connections = 0
         self._strict, self._record = strict, record
         self._steps = defaultdict(list, {None: list(steps)})
@@ -91,6 +94,8 @@ class FakeProvider:
     def _answer(self, request):
         if self.key and request.key != self.key:
             return Reply(status=401, error=f"Incorrect API key provided: {request.key}")
+        if self._strict and request.api == "anthropic" and len(request.raw) > self.max_bytes:
+            return Reply(status=413, code="request_too_large", error="Request exceeds the maximum allowed size.")
         if self._strict and (reason := refusal(request)):
             self.refused.append(reason)
             return Reply(status=400, error=reason)
@@ -126,7 +131,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.fake.listings.append(self.path)
-        if self.fake.listing is None or not self.path.partition("?")[0].endswith("/models"):
+        if self.path in self.fake.pages:
+            self._send_whole(200, self.fake.pages[self.path])
+        elif self.fake.listing is None or not self.path.partition("?")[0].endswith("/models"):
             self._send_whole(404, {"error": {"message": "Not found"}})
         else:
             self._send_whole(200, self.fake.listing)
@@ -136,11 +143,11 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(size)
         if len(raw) < size:
             raise ConnectionAbortedError
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
         api = next((api for ending, api in _ROUTES.items() if path.endswith(ending)), None)
         if api is None:
             return self._send_whole(404, {"error": {"message": f"No route for {path}"}})
-        request = Request(api, path, {name.lower(): value for name, value in self.headers.items()}, raw)
+        request = Request(api, path, {name.lower(): value for name, value in self.headers.items()}, raw, query=query)
         reply = self.fake._answer(request)
         if reply.fault == "stall":
             return self._wait_for_hang_up(request)
@@ -175,9 +182,13 @@ class _Handler(BaseHTTPRequestHandler):
                 pending.clear()
                 reply.pause.wait(60)
         request.answered_at = time.perf_counter()
-        self.wfile.write(b"".join(pending) + (b"" if reply.fault in ("hang", "drop") else b"0\r\n\r\n"))
+        self.wfile.write(b"".join(pending) + (b"" if reply.fault in ("hang", "drop", "keep-alive") else b"0\r\n\r\n"))
         if reply.fault == "hang":
             self._wait_for_hang_up(request)
+        elif reply.fault == "keep-alive":
+            while True:  # until the client hangs up
+                self.wfile.write(_chunk(b": keep-alive\n\n"))
+                time.sleep(0.01)
         elif reply.fault == "drop":
             self.close_connection = True
 

@@ -19,7 +19,8 @@ class Reply:
     input_tokens: int | None = None  # by default a quarter of the request's bytes
     cached_tokens: int = 0
     output_tokens: int = 7
-    fault: str = ""  # "stall" before the first byte; after the text: "hang", "drop" the socket, or "end" cleanly
+    # "stall" before the first byte; after the text: "hang", send only "keep-alive", "drop" the socket, "end" cleanly
+    fault: str = ""
     pause: threading.Event | None = None  # after the text, wait for this and go on
     status: int = 200
     error: str = ""  # with status 200 it comes inside the stream, after the text

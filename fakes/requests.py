@@ -27,6 +27,7 @@ class Request:
     raw: bytes = field(repr=False)
     at: float = field(default_factory=time.perf_counter)
     answered_at: float = 0.0
+    query: str = ""
     hanging: threading.Event = field(default_factory=threading.Event)  # a "hang" or "stall" has begun
     hung_up: threading.Event = field(default_factory=threading.Event)  # and the client has closed the connection
 
@@ -40,7 +41,8 @@ class Request:
 
     @property
     def key(self):
-        return self.headers.get("x-goog-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        own_header = next(filter(None, map(self.headers.get, ("x-goog-api-key", "x-api-key", "api-key"))), None)
+        return own_header or self.headers.get("authorization", "").removeprefix("Bearer ")
 
     @property
     def history(self):
@@ -92,12 +94,17 @@ class Request:
         """Opaque state for the reply that follows `length` messages. Anthropic's is bound to all that precedes it."""
         if self.api != "anthropic":
             return "c2lnbmVkLWJ5LXRoZS1mYWtl"
-        prefix = [self.body.get("system"), self.body.get("tools"), self.history[:length]]
+        history = [[_without_marker(block) for block in parts(each["content"])] for each in self.history[:length]]
+        prefix = [self.body.get("system"), self.body.get("tools"), history]
         return hashlib.sha256(json.dumps(prefix).encode()).hexdigest()
 
 
 def parts(content):
     return [{"text": content}] if isinstance(content, str) else content or []
+
+
+def _without_marker(block):
+    return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def _text(content):
@@ -122,7 +129,8 @@ def _read_chat(message):
     if message["role"] == "tool":
         yield Item("result", _text(message["content"]), message["tool_call_id"])
     elif message["role"] != "system":
-        if thinking := message.get("reasoning_content"):
+        chunks = [part["thinking"] for part in parts(message.get("content")) if "thinking" in part]
+        if thinking := message.get("reasoning_content") or "".join(map(_text, chunks)):
             yield Item("thinking", thinking)
         yield from _said(message["role"], message.get("content"))
         for call in message.get("tool_calls", ()):
@@ -162,6 +170,7 @@ def _read_gemini(message):
             yield Item("call", "", call["name"], call["name"], call["args"])
         elif answer := part.get("functionResponse"):
             yield Item("result", "".join(answer["response"].values()), answer["name"])
+            yield from _images(answer.get("parts"))
         elif part.get("thought"):
             yield Item("thinking", part["text"])
         else:

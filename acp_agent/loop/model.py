@@ -93,15 +93,24 @@ class Retrying:
 
 
 @dataclass(slots=True)
+class StreamNotice:
+    """A warning for the user. The reply goes on, and what has streamed so far stays."""
+
+    text: str
+
+
+@dataclass(slots=True)
 class Done:
     """The last event. A stream that ends without it has failed."""
 
     stop_reason: Literal["stop", "length", "refusal"] = "stop"
     usage: Usage | None = None
+    cost: float | None = None  # in US dollars, if the provider states it
+    call_error: str = ""  # why the server rejected the reply's calls; none of them runs, and the model is told this
 
 
 StreamEvent: TypeAlias = (
-    TextDelta | TextEnd | ThinkingDelta | ThinkingEnd | CallStart | CallDelta | CallEnd | Retrying | Done
+    TextDelta | TextEnd | ThinkingDelta | ThinkingEnd | CallStart | CallDelta | CallEnd | Retrying | StreamNotice | Done
 )
 StreamFunction: TypeAlias = Callable[[ModelRequest], AsyncGenerator[StreamEvent, None]]
 # One request without tools, for a title, a summary or a judge: a system prompt and a text in, the answer out.
@@ -114,13 +123,20 @@ class ModelError(Exception):
     """The message says what to do. "rate_limit" and "unavailable" are retried, and "overflow" starts a compaction."""
 
     def __init__(
-        self, kind: ErrorKind, message: str, *, retry_after: float | None = None, window: int | None = None
+        self,
+        kind: ErrorKind,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        window: int | None = None,
+        exceeded: Literal["window", "rate_limit", "bytes"] = "window",
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
-        self.window = window  # the real context window, when an overflow error names it
+        self.window = window  # the limit in tokens, when an overflow error names it
+        self.exceeded = exceeded  # which limit an overflow ran into
 
 
 def ended_early() -> ModelError:
-    return ModelError("unavailable", "The model's reply ended before it was complete. Send the prompt again.")
+    return ModelError("unavailable", "The model's reply ended before it was complete.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 from acp_agent.loop.events import MessageStart
-from acp_agent.loop.messages import AssistantMessage, LlmMessage
+from acp_agent.loop.messages import AssistantMessage, LlmMessage, StopReason
 from acp_agent.loop.model import Done, ModelError, ModelRequest, ended_early
 from acp_agent.loop.reply_builder import ReplyBuilder
 from acp_agent.loop.state import Run
@@ -20,12 +20,11 @@ async def stream_reply(run: Run) -> AssistantMessage:
     await run.emit_shielded(MessageStart(reply))
     try:
         done = await _stream_with_recovery(run, request, draft)
-        whole = replace(reply, content=draft.blocks(), stop_reason=done.stop_reason, usage=done.usage)
+        whole = replace(reply, content=draft.blocks(), model=run.model, stop_reason=done.stop_reason, usage=done.usage)
         reply = await run.hooks.amend_reply(run, whole)
     except BaseException as error:
-        reply = replace(
-            reply, content=draft.blocks(), stop_reason="error" if isinstance(error, Exception) else "aborted"
-        )
+        stop_reason: StopReason = "error" if isinstance(error, Exception) else "aborted"
+        reply = replace(reply, content=draft.blocks(), model=run.model, stop_reason=stop_reason)
         raise
     finally:
         await run.add(reply, started=True)

@@ -18,6 +18,7 @@ from acp_agent.loop.model import (
     Done,
     Retrying,
     StreamEvent,
+    StreamNotice,
     TextDelta,
     TextEnd,
     ThinkingDelta,
@@ -70,6 +71,8 @@ class ReplyBuilder:
             case Retrying():
                 self.clear()
                 return Notice(event.reason, "warning") if event.reason else None
+            case StreamNotice():
+                return Notice(event.text, "warning")
             case Done():
                 self.done = event
             case _:
@@ -85,6 +88,10 @@ class ReplyBuilder:
         # Some servers close the JSON of a call that the output limit cut, so it may look whole.
         if self.done and self.done.stop_reason == "length" and blocks and isinstance(blocks[-1], ToolCall):
             blocks[-1] = replace(blocks[-1], cut_off=True)
+        if error := self.done and self.done.call_error:
+            blocks = [
+                replace(each, cut_off=True, error=error) if isinstance(each, ToolCall) else each for each in blocks
+            ]
         return tuple(blocks)
 
     def _progress(self, slot: _Slot, text: str) -> MessageUpdate:

@@ -1,4 +1,8 @@
-"""Built-in facts about models, used until the provider's own model list arrives."""
+"""Built-in facts about models, used until the provider's own model list arrives.
+
+The patterns match a model's plain name: in lower case, with dashes for dots, and without the prefix, date or
+version that a provider adds. So a model has the same limits under any provider.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,13 +22,15 @@ class Reasoning(NamedTuple):
     form: Literal["effort", "budget"] = "effort"
     levels: tuple[ThinkingLevel, ...] = ()  # those it accepts, in rising order
     always: bool = False  # it cannot be turned off
-    max_budget: int | None = None  # the largest thinking budget
+    max_budget: int | None = None
+    off_type: Literal["disabled", "between_tools"] = "disabled"  # Anthropic's word for `off`
+    opt_in: bool = False  # below its lowest level it does not think at all
 
     def clamp(self, wanted: ThinkingLevel) -> ThinkingLevel | None:
         """The highest level up to `wanted`, or else the lowest. None means that no thinking field is sent."""
         if wanted in self.levels:
             return wanted
-        on = [level for level in self.levels if level != "off"]
+        on = [level for level in self.levels if level != "off" or self.opt_in]
         if not on or (wanted == "off" and not self.always):
             return None
         lower = THINKING_LEVELS[: THINKING_LEVELS.index(wanted)]
@@ -38,87 +44,138 @@ class ModelInfo(NamedTuple):
     max_output: int = DEFAULT_MAX_OUTPUT
     images: bool = True
     reasoning: Reasoning = Reasoning()
+    max_output_is_set: bool = False  # by the user, so every request carries it
 
+
+class _Limits(NamedTuple):
+    pattern: str
+    window: int
+    max_output: int = DEFAULT_MAX_OUTPUT
+    images: bool = True
+
+
+# In this table and the next, the first row that matches counts. OpenAI's windows leave out the room for output.
+_LIMITS = (
+    _Limits(r"claude-3-(?!7)", 200_000, 4096),
+    _Limits(r"claude-opus-4(-[01])?$", 200_000, 32_000),
+    _Limits(r"claude-(3-7|\w+-4(-[05])?$)", 200_000, 64_000),
+    _Limits(r"claude-(\w+-4-|\w+-5$)", 1_000_000, 64_000),
+    _Limits(r"claude-\w+-[5-9]", 1_000_000, 128_000),
+    _Limits(r"gpt-oss", 131_072, 32_768, images=False),
+    _Limits(r"gpt-4-1", 1_000_000, 32_768),
+    _Limits(r"gpt-(.*-chat|5-3$)", 128_000),
+    _Limits(r"gpt-(6|5-6|5-4(-pro)?$)", 922_000, 128_000),
+    _Limits(r"gpt-5-5", 872_000, 128_000),
+    _Limits(r"gpt-5", 272_000, 128_000),
+    _Limits(r"o[34](-|$)", 200_000, 100_000),
+    _Limits(r"gemini-(2-5|4)-", 1_048_576, 65_536),
+    _Limits(r"gemini-3", 1_000_000, 65_536),
+    _Limits(r"deepseek-(v4|flash)", 1_000_000, 64_000, images=False),
+    _Limits(r"qwen3-[68]-27b", 131_072),
+    _Limits(r"mistral-large-4", 1_048_576),
+    _Limits(r"mistral-(medium-(latest|3-5)|large-2512|small-2603)|devstral-2512", 262_144),
+    _Limits(r"codestral", 256_000),
+    _Limits(r"grok-4-[5-7]", 500_000),
+    _Limits(r"grok-4-(3|20)", 1_000_000),
+    _Limits(r"grok-(build|code)", 256_000),
+    _Limits(r"", DEFAULT_WINDOW),
+)
 
 _THREE: tuple[ThinkingLevel, ...] = ("low", "medium", "high")
+_FIVE: tuple[ThinkingLevel, ...] = (*_THREE, "xhigh", "max")
 _ON = THINKING_LEVELS[1:]
-
-# The first row that matches a model's name gives its way of thinking.
-_FAMILIES: Mapping[Api, tuple[tuple[str, Reasoning], ...]] = {
+_GROK = (
+    (r"grok-4-7", Reasoning("effort", (*_THREE, "xhigh"), always=True)),
+    (r"grok-(4|code|build)", Reasoning()),
+)
+_GPT = (
+    (r"(chat)?gpt-([34]|.*-chat)", Reasoning()),
+    (r"gpt-6(.*-astra|-[1-9]-sol)", Reasoning("effort", _FIVE, always=True)),
+    (r"gpt-(6|5-6)", Reasoning("effort", ("off", *_FIVE))),
+    (r"gpt-5-[2-5](-mini|-nano|$)", Reasoning("effort", ("off", *_THREE, "xhigh"))),
+    (r"gpt-5|o\d", Reasoning("effort", _THREE, always=True)),
+)
+_REASONING: Mapping[Api, tuple[tuple[str, Reasoning], ...]] = {
     "anthropic": (
         (r"claude-3-(?!7)", Reasoning()),
-        (r"claude-(3-7|\w+-4(-[015]|-\d{8}|$))", Reasoning("budget", _ON)),
+        (r"claude-(3-7|\w+-4(-[015])?$)", Reasoning("budget", _ON)),
         (r"claude-\w+-4-6", Reasoning("effort", (*_THREE, "max"))),
-        (r"claude-(fable|mythos|opus-5-[5-9]|opus-[6-9])", Reasoning("effort", (*_THREE, "xhigh", "max"), always=True)),
-        (r"claude-", Reasoning("effort", ("off", *_THREE, "xhigh", "max"))),
+        (r"claude-sonnet-5-5", Reasoning("effort", ("off", *_FIVE), off_type="between_tools")),
+        (r"claude-(fable|mythos|(opus|sonnet)-(5-[5-9]|[6-9]))", Reasoning("effort", _FIVE, always=True)),
+        (r"claude-", Reasoning("effort", ("off", *_FIVE))),
         (r"", Reasoning("budget", _ON)),
     ),
-    "responses": (
-        (r"^(chat)?gpt-[34]|-chat", Reasoning()),
-        (r"^gpt-6.*-astra", Reasoning("effort", (*_THREE, "xhigh", "max"), always=True)),
-        (r"^gpt-(6|5\.6)", Reasoning("effort", ("off", *_THREE, "xhigh", "max"))),
-        (r"^gpt-5\.[2-5](-mini|-nano|-\d|$)", Reasoning("effort", ("off", *_THREE, "xhigh"))),
-        (r"^(gpt-5|o\d)", Reasoning("effort", _THREE, always=True)),
-        (r"", Reasoning("effort", _THREE)),
-    ),
+    "responses": (*_GPT, *_GROK, (r"", Reasoning("effort", _THREE))),
     "gemini": (
-        (r"gemini-2\.5-pro", Reasoning("budget", _ON, always=True, max_budget=32_768)),
-        (r"gemini-2\.5", Reasoning("budget", THINKING_LEVELS, max_budget=24_576)),
+        (r"gemini-2-5-pro", Reasoning("budget", _ON, always=True, max_budget=32_768)),
+        (r"gemini-2-5", Reasoning("budget", THINKING_LEVELS, max_budget=24_576)),
         (r"gemini-[12]|gemma", Reasoning()),
         (r"gemini-4-(argon|neon|hydrogen)", Reasoning("effort", (*_THREE, "xhigh"), always=True)),
         (r"", Reasoning("effort", _THREE, always=True)),
     ),
     "chat": (
-        (r"^deepseek-(v4|flash)", Reasoning("effort", ("off", "high", "max"))),
-        (r"^(mistral-|devstral|codestral|ministral|grok-(4|code|build))", Reasoning()),
+        *_GPT,
+        *_GROK,
+        (r"deepseek-(v4|flash)", Reasoning("effort", ("off", "high", "max"))),
+        (r"mistral-medium-(latest|3-5)", Reasoning("effort", ("off", "high"), opt_in=True)),
+        (r"mistral-|devstral|codestral|ministral", Reasoning()),
         (r"", Reasoning("effort", _THREE)),
     ),
 }
+# Providers that take the same levels for every model, over Chat Completions.
+_PROVIDER_REASONING = {"ollama": Reasoning("effort", ("off", *_THREE))}
 
-# The first row of a provider is its default model.
-CATALOGUE = (
-    ModelInfo("anthropic/claude-sonnet-5-6", "Claude Sonnet 5.6", 1_000_000, 128_000),
-    ModelInfo("anthropic/claude-opus-5-6", "Claude Opus 5.6", 1_000_000, 128_000),
-    ModelInfo("anthropic/claude-fable-5-2", "Claude Fable 5.2", 1_000_000, 128_000),
-    ModelInfo("anthropic/claude-haiku-5-5", "Claude Haiku 5.5", 1_000_000, 128_000),
-    ModelInfo("anthropic/claude-sonnet-5-5", "Claude Sonnet 5.5", 1_000_000, 64_000),
-    ModelInfo("anthropic/claude-opus-5-5", "Claude Opus 5.5", 1_000_000, 64_000),
-    ModelInfo("anthropic/claude-sonnet-4-6", "Claude Sonnet 4.6", 1_000_000, 64_000),
-    ModelInfo("anthropic/claude-haiku-4-5", "Claude Haiku 4.5", 200_000, 64_000),
-    ModelInfo("openai/gpt-6.2-sol", "GPT-6.2 Sol", 922_000, 128_000),
-    ModelInfo("openai/gpt-6.3-astra", "GPT-6.3 Astra", 922_000, 128_000),
-    ModelInfo("openai/gpt-6.1-terra", "GPT-6.1 Terra", 922_000, 128_000),
-    ModelInfo("openai/gpt-6-luna", "GPT-6 Luna", 922_000, 128_000),
-    ModelInfo("openai/gpt-5.5", "GPT-5.5", 872_000, 128_000),
-    ModelInfo("openai/gpt-5.4-mini", "GPT-5.4 mini", 272_000, 128_000),
-    ModelInfo("gemini/gemini-4-hydrogen", "Gemini 4 Hydrogen", 1_048_576, 65_536),
-    ModelInfo("gemini/gemini-4-neon", "Gemini 4 Neon", 1_048_576, 65_536),
-    ModelInfo("gemini/gemini-4-argon", "Gemini 4 Argon", 1_048_576, 65_536),
-    ModelInfo("gemini/gemini-4-carbon", "Gemini 4 Carbon", 1_048_576, 65_536),
-    ModelInfo("gemini/gemini-3.8-flash", "Gemini 3.8 Flash", 1_000_000, 65_536),
-    ModelInfo("gemini/gemini-2.5-pro", "Gemini 2.5 Pro", 1_048_576, 65_536),
-    ModelInfo("openrouter/anthropic/claude-sonnet-5.5", "Claude Sonnet 5.5 (OpenRouter)", 1_000_000, 64_000),
-    ModelInfo("openrouter/openai/gpt-6.1-sol", "GPT-6.1 Sol (OpenRouter)", 922_000, 128_000),
-    ModelInfo("deepseek/deepseek-v4-pro", "DeepSeek V4 Pro", 1_000_000, 64_000, images=False),
-    ModelInfo("deepseek/deepseek-v4-flash", "DeepSeek V4 Flash", 1_000_000, 64_000, images=False),
-    ModelInfo("groq/openai/gpt-oss-120b", "GPT-OSS 120B (Groq)", 131_072, 32_768, images=False),
-    ModelInfo("groq/qwen/qwen3.8-27b", "Qwen 3.8 27B (Groq)", 131_072),
-    ModelInfo("mistral/mistral-medium-latest", "Mistral Medium", 262_144),
-    ModelInfo("mistral/mistral-large-4", "Mistral Large 4", 1_048_576),
-    ModelInfo("xai/grok-4.7", "Grok 4.7", 500_000),
-    ModelInfo("xai/grok-build-0.1", "Grok Build", 256_000),
-)
-_BY_ID = {info.id: info for info in CATALOGUE}
+# The models that the picker offers. The first of a provider is its default.
+_NAMES = {
+    "anthropic/claude-sonnet-5-6": "Claude Sonnet 5.6",
+    "anthropic/claude-opus-5-6": "Claude Opus 5.6",
+    "anthropic/claude-fable-5-2": "Claude Fable 5.2",
+    "anthropic/claude-haiku-5-5": "Claude Haiku 5.5",
+    "anthropic/claude-sonnet-5-5": "Claude Sonnet 5.5",
+    "anthropic/claude-opus-5-5": "Claude Opus 5.5",
+    "anthropic/claude-sonnet-4-6": "Claude Sonnet 4.6",
+    "anthropic/claude-haiku-4-5": "Claude Haiku 4.5",
+    "openai/gpt-6.2-sol": "GPT-6.2 Sol",
+    "openai/gpt-6.3-astra": "GPT-6.3 Astra",
+    "openai/gpt-6.1-terra": "GPT-6.1 Terra",
+    "openai/gpt-6-luna": "GPT-6 Luna",
+    "openai/gpt-5.5": "GPT-5.5",
+    "openai/gpt-5.4-mini": "GPT-5.4 mini",
+    "gemini/gemini-4-hydrogen": "Gemini 4 Hydrogen",
+    "gemini/gemini-4-neon": "Gemini 4 Neon",
+    "gemini/gemini-4-argon": "Gemini 4 Argon",
+    "gemini/gemini-4-carbon": "Gemini 4 Carbon",
+    "gemini/gemini-3.8-flash": "Gemini 3.8 Flash",
+    "gemini/gemini-2.5-pro": "Gemini 2.5 Pro",
+    "openrouter/anthropic/claude-sonnet-5.5": "Claude Sonnet 5.5 (OpenRouter)",
+    "openrouter/openai/gpt-6.1-sol": "GPT-6.1 Sol (OpenRouter)",
+    "deepseek/deepseek-v4-pro": "DeepSeek V4 Pro",
+    "deepseek/deepseek-v4-flash": "DeepSeek V4 Flash",
+    "groq/openai/gpt-oss-120b": "GPT-OSS 120B (Groq)",
+    "groq/qwen/qwen3.8-27b": "Qwen 3.8 27B (Groq)",
+    "mistral/mistral-medium-latest": "Mistral Medium",
+    "mistral/mistral-large-4": "Mistral Large 4",
+    "xai/grok-4.7": "Grok 4.7",
+    "xai/grok-build-0.1": "Grok Build",
+}
 
 
 def models_of(provider: str) -> list[str]:
-    return [model for model in _BY_ID if model.startswith(f"{provider}/")]
+    return [model for model in _NAMES if model.startswith(f"{provider}/")]
 
 
-@lru_cache  # asked a dozen times in each step
+def plain_name(model: str) -> str:
+    """Turns `bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0` into `claude-haiku-4-5`."""
+    name = re.sub(r"^([a-z-]+\.)+(?=[a-z])|(-v\d+:\d+|[:@].*)$", "", model.rpartition("/")[2].lower())
+    return re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name).replace(".", "-")
+
+
+@lru_cache  # asked a dozen times in each turn
 def describe(model: str, api: Api) -> ModelInfo:
-    """An unknown model gets the defaults, and a dated snapshot gets the facts of its model."""
-    known = _BY_ID.get(model) or _BY_ID.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))
-    name = model.partition("/")[2]
-    reasoning = next(reasoning for pattern, reasoning in _FAMILIES[api] if re.search(pattern, name))
-    return (known or ModelInfo(model, model))._replace(id=model, reasoning=reasoning)
+    """An unknown model gets the defaults."""
+    name = plain_name(model)
+    limits = next(row for row in _LIMITS if re.match(row.pattern, name))
+    reasoning = next(reasoning for pattern, reasoning in _REASONING[api] if re.match(pattern, name))
+    if api == "chat":
+        reasoning = _PROVIDER_REASONING.get(model.partition("/")[0], reasoning)
+    return ModelInfo(model, _NAMES.get(model, model), limits.window, limits.max_output, limits.images, reasoning)

@@ -1,28 +1,41 @@
 """Sends one session's requests to one provider, and retries without the part of a request that it refuses."""
 
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
-from dataclasses import replace
+from contextlib import aclosing, suppress
 from functools import partial
 
+import anyio
 import httpx2
 
-from acp_agent.loop.model import CallStart, ErrorKind, ModelError, ModelRequest, Retrying, StreamEvent, StreamFunction
+from acp_agent.http_client import NetworkSetupError
+from acp_agent.loop.model import (
+    CallStart,
+    Done,
+    ModelError,
+    ModelRequest,
+    Retrying,
+    StreamEvent,
+    StreamFunction,
+    StreamNotice,
+)
 from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection
+from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection, OnlyKeepAlives
 from acp_agent.providers.errors import VendorError, redact
-from acp_agent.providers.fallbacks import Fallback, choose_fallback
 from acp_agent.providers.formats.anthropic import AnthropicFormat
-from acp_agent.providers.formats.base import Format, HttpCall
+from acp_agent.providers.formats.base import Format
 from acp_agent.providers.formats.chat import ChatFormat
 from acp_agent.providers.formats.gemini import GeminiFormat
 from acp_agent.providers.formats.responses import ResponsesFormat
-from acp_agent.providers.listing import read_listing
+from acp_agent.providers.listing import loaded_window, read_listing
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.request import RequestBuilder
-from acp_agent.providers.retry import idle_seconds, idle_timeout_error, is_output
+from acp_agent.providers.request import BuiltRequest, RequestBuilder
+from acp_agent.providers.request_fallbacks import matching_fallbacks
+from acp_agent.providers.retry import MAX_IDLE_TIMEOUTS, IdleTimeout, idle_seconds, is_output
+from acp_agent.providers.rewriting import OriginalNames, ThinkTags
 from acp_agent.providers.settings import Api, RetrySettings, ThinkingBudgets
+from acp_agent.providers.transports import HttpCall
 
+WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
 _MIN_SECRET = 8  # characters; redacting a dummy key such as "x" would garble the message
 
 _FORMATS: Mapping[Api, type[Format]] = {
@@ -39,9 +52,13 @@ class ProviderClient:
         self._provider = provider
         self._budgets = budgets
         self._retry = retry
-        self._format = _FORMATS[provider.api](provider.quirks)
-        self._connection = HttpConnection(provider.base_url, self._format.connect)
+        self._format = _FORMATS[provider.api]
+        self._connection = HttpConnection(provider)
+        # A local server's own pages are beside its OpenAI-compatible API, not below it.
+        root = provider.base_url.rstrip("/").removesuffix("/v1")
+        self._own_api = HttpConnection(Provider("chat", root))
         self._builders: dict[str, RequestBuilder] = {}
+        self._told_of_tool_limit = False
 
     async def open(self) -> None:
         await self._connection.open()
@@ -49,11 +66,20 @@ class ProviderClient:
     async def aclose(self) -> None:
         self._builders.clear()
         await self._connection.aclose()
+        await self._own_api.aclose()
 
     async def list_models(self, in_use: str, key: str | None) -> dict[str, ModelInfo]:
-        timeout = httpx2.Timeout(CONNECT_SECONDS)
-        call = HttpCall(self._format.models_path, None, key, dict(self._provider.headers), timeout)
-        return read_listing(await self._connection.get(call), in_use, self._provider.api)
+        listing = await self._connection.get(self._get(self._format.models_path, key))
+        return read_listing(listing, in_use, self._provider.api)
+
+    async def loaded_window(self, model: str, key: str | None) -> int | None:
+        """The window with which a local server has loaded this model, or None if it does not say."""
+        with anyio.move_on_after(WINDOW_SECONDS):
+            for path in self._provider.window_pages:
+                with suppress(VendorError, httpx2.RequestError, ValueError, TypeError, AttributeError):
+                    if window := loaded_window(await self._own_api.get(self._get(path, key)), model):
+                        return window
+        return None
 
     def stream_function(self, info: ModelInfo, key: str | None) -> StreamFunction:
         """Makes one attempt at a request to this model."""
@@ -63,35 +89,63 @@ class ProviderClient:
         self, info: ModelInfo, key: str | None, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
         if info.id not in self._builders:
-            self._builders[info.id] = RequestBuilder(self._provider, type(self._format), self._budgets)
+            self._builders[info.id] = RequestBuilder(info.id, self._provider, self._format, self._budgets)
         builder = self._builders[info.id]
         headers = self._headers(request, key)
         secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _MIN_SECRET]
         idle = idle_seconds(request, self._retry)
-        timeout = httpx2.Timeout(idle, connect=CONNECT_SECONDS)
-        tried: set[Fallback] = set()
+        recipient = builder.recipient
+        built = builder.build(request, info, recipient)
+        notices: list[str] = []  # one for each fallback that has not yet been seen to work
         while True:
-            path, body, original_names = builder.build(request, info)
-            call = HttpCall(path, body, key, headers, timeout)
-            has_output = False
+            call = HttpCall(built.path, built.body, key, headers, httpx2.Timeout(idle, connect=CONNECT_SECONDS))
+            names, tags = OriginalNames(built.tools), ThinkTags()
+            has_started = has_output = has_call = False
             try:
                 async with aclosing(self._connection.stream(call, self._format.reader())) as events:
-                    async for event in events:
-                        has_output = has_output or is_output(event)
-                        if original_names and isinstance(event, CallStart):
-                            event = replace(event, name=original_names.get(event.name, event.name))
-                        yield event
+                    async for received in events:
+                        if not has_started:
+                            has_started = True
+                            if notices:
+                                builder.recipient = recipient
+                                yield Retrying(" ".join(filter(None, notices)))
+                            if notice := self._tool_limit_notice(request, built):
+                                yield StreamNotice(notice)
+                        has_output = has_output or is_output(received)
+                        has_call = has_call or isinstance(received, CallStart)
+                        for renamed in names.take(received):
+                            for event in tags.take(renamed):
+                                yield event
                 return
-            except httpx2.RequestError as error:
+            except (httpx2.RequestError, OnlyKeepAlives) as error:
                 raise self._connection_error(error, idle, secrets) from None
-            except VendorError as rejection:
-                chosen = None if has_output else choose_fallback(rejection, body, tried)
-                if chosen is None:
-                    raise rejection.as_error(self._name, secrets) from None
-            fallback, notice = chosen
-            tried.add(fallback)
-            builder.apply_fallback(fallback, request)
-            yield Retrying(notice)
+            except VendorError as error:
+                if error.is_bad_call and request.tools and request.options.allow_tools:
+                    if not has_call:
+                        for event in names.take(CallStart(0, error.bad_call_name)):
+                            yield event
+                    yield Done(call_error=error.explanation(secrets))
+                    return
+                for fallback in () if has_output else matching_fallbacks(error, recipient.quirks.default_output):
+                    candidate = fallback.apply(recipient, request)
+                    if (rebuilt := builder.build(request, info, candidate)).body != built.body:
+                        recipient, built = candidate, rebuilt
+                        notices.append(fallback.notice)
+                        break
+                else:
+                    raise error.as_error(self._name, secrets) from None
+
+    def _tool_limit_notice(self, request: ModelRequest, built: BuiltRequest) -> str | None:
+        if (left_out := request.tools[len(built.tools) :]) and not self._told_of_tool_limit:
+            self._told_of_tool_limit = True
+            return (
+                f"{self._name} takes at most {len(built.tools)} tools, so the last {len(left_out)} were left out, "
+                f"starting with {left_out[0].name}. Turn off an MCP server that you do not need."
+            )
+        return None
+
+    def _get(self, path: str, key: str | None) -> HttpCall:
+        return HttpCall(path, None, key, dict(self._provider.headers), httpx2.Timeout(CONNECT_SECONDS))
 
     def _headers(self, request: ModelRequest, key: str | None) -> dict[str, str]:
         headers = {**dict(self._provider.headers), **request.options.headers}
@@ -104,15 +158,17 @@ class ProviderClient:
             raise ModelError("other", f"The header {wrong[0]!r} for {self._name} must be one line of ASCII.")
         return headers
 
-    def _connection_error(self, error: httpx2.RequestError, idle: float, secrets: list[str]) -> ModelError:
-        if isinstance(error, httpx2.ReadTimeout):
-            return idle_timeout_error(self._name, idle)
-        where = f"{self._name} at {self._connection.host}"
+    def _connection_error(self, error: Exception, idle: float, secrets: list[str]) -> ModelError:
+        if isinstance(error, httpx2.ReadTimeout | OnlyKeepAlives):
+            return IdleTimeout(self._name, idle, MAX_IDLE_TIMEOUTS if isinstance(error, OnlyKeepAlives) else 1)
+        host = httpx2.URL(self._provider.base_url).netloc.decode()
+        where = f"{self._name} at {host}" if host else self._name
         reason = redact(str(error), secrets).rstrip(".") or type(error).__name__
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        if isinstance(error, NetworkSetupError):
+            return ModelError("other", f"Could not reach {where}: {reason}.")
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             advice = "Check the network, the base URL and that the server is running."
-            kind: ErrorKind = "other" if "CERTIFICATE" in reason else "unavailable"
-            return ModelError(kind, f"Could not reach {where}: {reason}. {advice}")
+            return ModelError("unavailable", f"Could not reach {where}: {reason}. {advice}")
         return ModelError("unavailable", f"The connection to {where} broke: {reason}.")
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 
 from acp_agent.providers.catalogue import models_of
-from acp_agent.providers.presets import PRESETS, Provider
+from acp_agent.providers.presets import PRESETS, SIGN_IN_ADVICE, LocationSetting, Provider
 from acp_agent.providers.settings import ProviderSettings
 
 KEY_OVERRIDE = "ACP_AGENT_API_KEY"
 URL_OVERRIDE = "ACP_AGENT_BASE_URL"
+_OWN_PROVIDER = Provider("chat", needs_key=False)
 
 
 def provider_of(model: str) -> str:
@@ -55,7 +56,17 @@ class ProviderConfiguration:
         """Names the variable that `key` came from, or else the usual one."""
         sources = [each for each in self.key_variables(name) if self._environ.get(each, "").strip() == key]
         variable = (*sources, *self.providers[name].key_variables, f"key_env under [providers.{name}]")[0]
+        if (cloud := self.providers[name].cloud) and not key:
+            variables = "".join(f", or set {each}" for each in self.providers[name].key_variables)
+            return f"{SIGN_IN_ADVICE[cloud]}{variables}."
         return f"Set {variable}, or run `acp-agent setup`."
+
+    def missing_location(self, name: str) -> LocationSetting | None:
+        """The first setting that a cloud provider needs and lacks. A base URL stands in for an Azure resource."""
+        provider = self.providers[name]
+        if not provider.cloud or (provider.cloud == "azure" and provider.base_url):
+            return None
+        return next((each for each in provider.location_settings if not provider.location[each.name]), None)
 
     def note_refused(self, key: str) -> None:
         self._refused.add(key)
@@ -64,16 +75,30 @@ class ProviderConfiguration:
         return next((models[0] for name in self.providers if (models := self.models(name)) and self.key(name)), None)
 
     def _resolve(self, name: str) -> Provider:
-        preset = PRESETS.get(name, Provider("chat", needs_key=False))
+        own = self._custom.get(name) or ProviderSettings.model_construct()
+        preset = PRESETS.get(name, _OWN_PROVIDER)
+        # Before the cloud providers were built in, users made their own under the same names.
+        if preset.cloud and own.base_url and not (own.transport or own.region or own.project or own.resource):
+            preset = _OWN_PROVIDER
+        location: dict[str, str] = {
+            each.name: getattr(own, each.name) or self._location(each) for each in preset.location_settings
+        }
         headers = {header: value for header, each in preset.header_variables if (value := self._environ.get(each))}
-        url = self._environ.get(preset.url_variable, "").strip() or preset.base_url
-        own = self._custom.get(name)
-        if own is None:
-            return preset._replace(base_url=url, headers=tuple(headers.items()))
+        usual_url = preset.base_url.format_map(location) if all(location.values()) else ""
+        url = self._environ.get(preset.url_variable, "").strip() or usual_url
         return preset._replace(
             api=own.api or preset.api,
             base_url=own.base_url or url,
             key_variables=(own.key_env,) if own.key_env else preset.key_variables,
             needs_key=preset.needs_key or bool(own.key_env),
+            transport=own.transport or preset.transport,
             headers=tuple((headers | own.headers).items()),
+            cache_ttl=own.cache_ttl or preset.cache_ttl,
+            quirks=(own.api == "chat" and preset.chat_quirks) or preset.quirks,
+            cloud=None if own.transport == "http" else preset.cloud,
+            location=location,
         )
+
+    def _location(self, setting: LocationSetting) -> str:
+        values = (self._environ.get(variable, "").strip() for variable in setting.variables)
+        return next(filter(None, values), setting.default)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from acp_agent.loop.model import ErrorKind, ModelError
 
@@ -15,17 +15,19 @@ MAX_REASON = 600
 _MAX_SEARCHED = 8000
 
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long|request_too_large"
+    r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long"
     r"|exceed\w* (the )?(\w+'?s? ){0,3}context (limit|size|window|length)|maximum (context|prompt|model) length"
     r"|input token count.{0,40}exceeds|context (size|length|window) (has been |is |was )?exceeded"
     r"|reduce the length of the messages|greater than the context length|context length of only|context overflow"
-    r"|exceeded model token limit|context window exceeds|prompt too long",
+    r"|exceeded model token limit|context window exceeds|prompt too long|too_many_prompt_tokens"
+    r"|token count of \d+ exceeds|length of all messages is too long|too many (input )?tokens in",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
     r"> ([\d,]+) maximum|context limit: \d+ \+ \d+ > (\d+)|maximum (?:context|prompt|model) length (?:is|of) ([\d,]+)"
     r"|tokens allowed \(?(\d+)|context size \((\d+)|\bn_ctx\W+(\d+)|context length of (?:only )?(\d+)"
-    r"|with (\d+) maximum context|context length \((\d+)|limit of ([\d,]+) tokens",
+    r"|with (\d+) maximum context|context length \((\d+)|limit of ([\d,]+) tokens"
+    r"|exceeds the limit of (\d+)",
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
@@ -41,6 +43,20 @@ _AUTH = re.compile(
 _REFUSAL = re.compile(r"content_filter|content_policy|policy_violation|invalid_prompt|cyber_policy|moderation")
 _RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests", re.IGNORECASE)
 _BAD_REQUEST = re.compile(r"invalid|not_found|permission|unsupported|bad.?request", re.IGNORECASE)
+_NO_ACCESS = re.compile(r"model|region|countr|permission_error|not authorized to", re.IGNORECASE)
+_TOO_MANY_BYTES = re.compile(
+    r"request_too_large|(payload|entity|request body) (is )?too large|payload size exceeds", re.I
+)
+_RATE = re.compile(r"(?:TPM|tokens per min).{0,40}?Limit:? ([\d,]*\d).{0,40}?Requested:? ([\d,]*\d)", re.IGNORECASE)
+# The server checked or parsed the model's call itself, and gave up: Groq, Gemini, Anthropic, Ollama, llama.cpp.
+_BAD_CALL = re.compile(
+    r"tool_use_failed|output_parse_failed|tool call validation failed|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL"
+    r"|TOO_MANY_TOOL_CALLS|schema_enforcement_failed|error parsing tool call|failed to parse tool call",
+    re.IGNORECASE,
+)
+_CALL_NAME = re.compile(r"""(?:name\\?": ?\\?"|for tool |<function=|call:(?: ?default_api[.:])?)([\w-]{1,64})""")
+# Bad requests that come with another status: llama.cpp's 500 and OpenRouter's 404.
+_REALLY_400 = re.compile(r"image input is not supported|No endpoints found that support image input")
 _WAIT = re.compile(r'(?:retryDelay": "|try again in |retry in )(\d+(?:\.\d+)?)(ms|s)\b', re.IGNORECASE)
 
 _MESSAGES: Mapping[ErrorKind, str] = {
@@ -54,6 +70,11 @@ _MESSAGES: Mapping[ErrorKind, str] = {
 }
 
 
+class ExceededRate(NamedTuple):
+    limit: int  # tokens a minute
+    requested: int
+
+
 class VendorError(Exception):
     """An error as the server sent it. One that arrives inside a stream may have no HTTP status."""
 
@@ -63,12 +84,32 @@ class VendorError(Exception):
                 body = json.loads(body)
         self.reason = _reason(body)
         self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MAX_SEARCHED]
-        self.status = status or _inner_status(body)
+        self.status = 400 if _REALLY_400.search(self.evidence) else status or _inner_status(body)
         self.headers = headers or {}
+
+    @property
+    def exceeded_rate(self) -> ExceededRate | None:
+        """Set if this one request is above the whole rate limit, so that no wait can help."""
+        found = _RATE.search(self.evidence)
+        rate = found and ExceededRate(*(int(number.replace(",", "")) for number in found.groups()))
+        return rate if rate and rate.requested > rate.limit > 0 else None
+
+    @property
+    def is_bad_call(self) -> bool:
+        return bool(_BAD_CALL.search(self.evidence))
+
+    @property
+    def bad_call_name(self) -> str:
+        found = _CALL_NAME.search(self.evidence)
+        return found[1] if found else "unknown"
 
     @property
     def kind(self) -> ErrorKind:
         status, text = self.status, self.evidence
+        if self.is_bad_call:  # another try may well give a good one
+            return "unavailable"
+        if self.exceeded_rate:
+            return "overflow"
         if status == 402 or _QUOTA.search(text):
             return "quota"
         if (
@@ -77,7 +118,7 @@ class VendorError(Exception):
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"
-        if status == 413 or _OVERFLOW.search(text):
+        if status == 413 or _OVERFLOW.search(text) or _TOO_MANY_BYTES.search(text):
             return "overflow"
         if status == 401 or _AUTH.search(text):
             return "auth"
@@ -85,16 +126,23 @@ class VendorError(Exception):
             return "refusal"
         if status is None:
             return "rate_limit" if _RATE_LIMIT.search(text) else "other" if _BAD_REQUEST.search(text) else "unavailable"
-        if status == 403:
+        if status == 403 and not _NO_ACCESS.search(text):
             return "auth"
         return "unavailable" if status in (408, 409) or (status >= 500 and status != 501) else "other"
 
+    def explanation(self, secrets: list[str]) -> str:
+        return " ".join(redact(self.reason, secrets).split())[:MAX_REASON].rstrip(".") or "no reason given"
+
     def as_error(self, name: str, secrets: list[str]) -> ModelError:
-        reason = " ".join(redact(self.reason, secrets).split())[:MAX_REASON].rstrip(".") or "no reason given"
-        reason += f" (HTTP {self.status})." if self.status else "."
+        reason = self.explanation(secrets) + (f" (HTTP {self.status})." if self.status else ".")
         if self.status == 404:
             reason += " Check the model's name and the base URL."
         kind = self.kind
+        if rate := self.exceeded_rate:
+            message = f"The request is larger than {name} allows in a minute: {reason} Choose another model."
+            return ModelError("overflow", message, window=rate.limit, exceeded="rate_limit")
+        if kind == "overflow" and not _OVERFLOW.search(self.evidence):
+            return ModelError(kind, f"The request has more bytes than {name} takes: {reason}", exceeded="bytes")
         window = _window(self.evidence) if kind == "overflow" else None
         message = _MESSAGES[kind].format(name=name, reason=reason)
         return ModelError(kind, message, retry_after=self._retry_after(), window=window)
@@ -133,7 +181,7 @@ def _reason(body: Any) -> str:
 
 def _inner_status(body: Any) -> int | None:
     error = body.get("error", body) if isinstance(body, dict) else None
-    code = error.get("code") if isinstance(error, dict) else None
+    code = error.get("status_code") or error.get("code") if isinstance(error, dict) else None
     return code if isinstance(code, int) and 400 <= code < 600 else None
 
 

@@ -25,8 +25,18 @@ from acp_agent.loop.messages import (
     ToolMessage,
     text_of,
 )
+from acp_agent.loop.thinking import ThinkingLevel
 from acp_agent.prompts import prompt
-from acp_agent.providers.sanitize import digest, is_plain_json, is_valid_id, left_out, safe_image, safe_name
+from acp_agent.providers.presets import Quirks
+from acp_agent.providers.sanitize import (
+    digest,
+    is_plain_json,
+    is_valid_id,
+    left_out,
+    safe_argument,
+    safe_image,
+    safe_name,
+)
 
 _CUT_SHORT = ("interrupted", "skipped")
 
@@ -59,19 +69,21 @@ class ModelSide:
 
 @dataclass(frozen=True)
 class Recipient:
-    """What the model that will read the history accepts."""
+    """What the model that will read the request accepts."""
 
     model: str
+    quirks: Quirks = field(default_factory=Quirks)
     image_types: frozenset[str] = frozenset()
-    short_ids: bool = False
-    own_state_only: bool = False  # it cannot read state from its provider's other models
-    refused_state: frozenset[str] = field(default_factory=frozenset)  # ids of messages
-    refused_images: frozenset[str] = field(default_factory=frozenset)
+    strict_arguments: bool = False  # it refuses unusual characters in the name of an argument
+    reads_thinking: bool = True
+    refused_state: frozenset[str] = frozenset()  # ids of messages
+    refused_images: frozenset[str] = frozenset()  # ids of messages
+    refused_levels: frozenset[ThinkingLevel] = frozenset()
 
     def reads_state_of(self, reply: AssistantMessage) -> bool:
         if reply.id in self.refused_state or (reply.stop_reason in ("aborted", "error") and not reply.calls):
             return False
-        if self.own_state_only:
+        if self.quirks.own_state_only:
             return reply.model == self.model
         return reply.model.partition("/")[0] == self.model.partition("/")[0]
 
@@ -109,9 +121,12 @@ def _reply(
             block = replace(block, state=None)
         if isinstance(block, ToolCall):
             result = answers.get(block.id)
-            block = _call(block, result, _fresh_id(block, recipient, used_ids))
+            block = _call(block, result, _fresh_id(block, recipient, used_ids), recipient)
             results.append(_result(block, result, recipient))
-        elif block.state is None and (isinstance(block, Thinking) or not block.text.strip()):
+        elif isinstance(block, Thinking):
+            if block.state is None or not recipient.reads_thinking:
+                continue
+        elif block.state is None and not block.text.strip():
             continue
         blocks.append(block)
     if not results and not reply.text.strip():
@@ -119,14 +134,16 @@ def _reply(
     return tuple(blocks), tuple(results)
 
 
-def _call(call: ToolCall, result: ToolMessage | None, call_id: str) -> ToolCall:
+def _call(call: ToolCall, result: ToolMessage | None, call_id: str, recipient: Recipient) -> ToolCall:
     arguments = result.arguments if result and call.unparsed is not None else call.arguments  # perhaps repaired
+    if recipient.strict_arguments:
+        arguments = {safe_argument(name): value for name, value in arguments.items()}
     return ToolCall(safe_name(call.name), arguments if is_plain_json(arguments) else {}, id=call_id, state=call.state)
 
 
 def _fresh_id(call: ToolCall, recipient: Recipient, used_ids: dict[str, None]) -> str:
     call_id = call.provider_id
-    while call_id in used_ids or not is_valid_id(call_id, recipient.short_ids):
+    while call_id in used_ids or not is_valid_id(call_id, recipient.quirks.short_ids):
         call_id = digest(call.id + call_id)
     used_ids[call_id] = None
     return call_id

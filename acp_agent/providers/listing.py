@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from acp_agent.loop.messages import Json
-from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
+from acp_agent.loop.thinking import THINKING_LEVELS
 from acp_agent.providers.catalogue import ModelInfo, Reasoning, describe
 from acp_agent.providers.formats.base import count, string
 from acp_agent.providers.settings import Api
@@ -19,6 +19,7 @@ _WINDOWS = (
     ("context_window",),  # Groq
     ("max_context_length",),  # Mistral
 )
+_LOADED_WINDOWS = (("context_length",), ("config", "context_length"), ("loaded_context_length",))
 _OUTPUTS = (
     ("max_tokens",),
     ("outputTokenLimit",),
@@ -40,6 +41,17 @@ def read_listing(listing: Json, in_use: str, api: Api) -> dict[str, ModelInfo]:
     if len(entries) == 1 and "meta" in entries[0]:  # llama-server serves its one model under any name
         models[in_use] = _refine(describe(in_use, api), entries[0])
     return models
+
+
+def loaded_window(page: Json, model: str) -> int:
+    """From Ollama's list of running models, or either of LM Studio's lists. Zero if the model is not loaded."""
+    name = model.partition("/")[2].lower()
+    for entry in page.get("data") or page.get("models") or ():
+        for loaded in entry.get("loaded_instances", [entry]):
+            names = {string(each.get(key)).lower() for each in (entry, loaded) for key in ("id", "key", "name")}
+            if names & {name, f"{name}:latest"}:
+                return _first_count(loaded, _LOADED_WINDOWS)
+    return 0
 
 
 def _refine(info: ModelInfo, entry: Json) -> ModelInfo:
@@ -68,10 +80,11 @@ def _supports(capabilities: Any, *path: str) -> bool | None:
 def _reasoning(capabilities: Json) -> Reasoning:
     """From Anthropic's table of capabilities."""
     can_stop = _supports(capabilities, "thinking", "types", "disabled")
-    off: tuple[ThinkingLevel, ...] = ("off",) if can_stop else ()
     if _supports(capabilities, "thinking", "types", "adaptive"):
-        efforts = (level for level in THINKING_LEVELS if _supports(capabilities, "effort", level))
-        return Reasoning("effort", (*off, *efforts), always=can_stop is False)
+        efforts = tuple(level for level in THINKING_LEVELS if _supports(capabilities, "effort", level))
+        if can_stop or _supports(capabilities, "thinking", "types", "between_tools"):
+            return Reasoning("effort", ("off", *efforts), off_type="disabled" if can_stop else "between_tools")
+        return Reasoning("effort", efforts, always=can_stop is False)
     if _supports(capabilities, "thinking", "types", "enabled"):
         return Reasoning("budget", THINKING_LEVELS[1:])
     return Reasoning()

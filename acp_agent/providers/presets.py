@@ -3,38 +3,86 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from acp_agent.providers.settings import Api
+from acp_agent.providers.settings import Api, TransportName
 
 
 class Quirks(NamedTuple):
-    """The ways in which Chat Completions servers differ."""
+    """The ways in which servers of one wire format differ."""
 
+    max_tools: int | None = None
+    default_output: int | None = None  # the limit to send, where the server's own default would cut off a file
+    # Chat Completions
     effort: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"  # the field that sets thinking
+    output_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     usage_option: bool = True  # takes `stream_options`
     short_ids: bool = False  # a call's id is exactly nine letters and digits
     wants_reasoning: bool = False  # every assistant message needs `reasoning_content`, even if it is empty
-    router: bool = False  # it serves several vendors, whose models cannot read each other's thinking
+    own_state_only: bool = False  # its models cannot read each other's thinking
     cache_header: str = ""  # the header that routes a session's requests to the same prompt cache
+    marks_claude_cache: bool = False  # it passes `cache_control` on to Anthropic
+    # Responses
+    reasoning_summary: bool = True
+    # Messages
+    top_level_cache: bool = True  # takes `cache_control` for the whole request, and not only on a block
+    eager_arguments: bool = False  # takes `eager_input_streaming`
+
+
+class LocationSetting(NamedTuple):
+    """A setting that says where on a cloud platform the models are."""
+
+    name: Literal["region", "project", "resource"]
+    variables: tuple[str, ...]
+    default: str = ""
 
 
 class Provider(NamedTuple):
     api: Api
-    base_url: str = ""
+    base_url: str = ""  # empty lets a cloud platform's SDK choose it
     key_variables: tuple[str, ...] = ()
     needs_key: bool = True
+    transport: TransportName = "http"
     url_variable: str = ""
     header_variables: tuple[tuple[str, str], ...] = ()  # (header, variable)
     headers: tuple[tuple[str, str], ...] = ()
     prices: str = ""  # its id in genai-prices
+    cache_ttl: Literal["5m", "1h"] = "5m"
     quirks: Quirks = Quirks()
+    chat_quirks: Quirks | None = None  # used instead if the user sets `api = "chat"`
+    window_pages: tuple[str, ...] = ()  # paths that report the window with which a model was loaded
+    window_advice: str = ""  # how to raise that window
+    cloud: Literal["aws", "google", "azure"] | None = None
+    location_settings: tuple[LocationSetting, ...] = ()
+    location: Mapping[str, str] = {}  # their values
+
+
+SIGN_IN_ADVICE = {
+    "aws": "Run `aws login` or set AWS_PROFILE",
+    "google": "Run `gcloud auth application-default login`",
+    "azure": "Run `az login`",
+}
+
+_OPENAI_CHAT = Quirks(max_tools=128, output_field="max_completion_tokens")
+_GEMINI = Quirks(max_tools=512)
+_CLOUD_CLAUDE = Quirks(top_level_cache=False, eager_arguments=True)
+_AWS_REGION = LocationSetting("region", ("AWS_REGION", "AWS_DEFAULT_REGION"))
+_GOOGLE_LOCATION = (
+    LocationSetting("project", ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")),
+    LocationSetting("region", ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"), "global"),
+)
+_CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OPENAI_CHAT)
+_BEDROCK = _CLOUD._replace(
+    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_settings=(_AWS_REGION,), prices="aws"
+)
+_VERTEX = _CLOUD._replace(cloud="google", location_settings=_GOOGLE_LOCATION, prices="google")
+_AZURE = _CLOUD._replace(cloud="azure", prices="azure")
 
 
 def _hosted(base_url: str, key_variable: str, prices: str, quirks: Quirks) -> Provider:
     return Provider("chat", base_url, (key_variable,), prices=prices, quirks=quirks)
 
 
-def _local(base_url: str, key_variable: str) -> Provider:
-    return Provider("chat", base_url, (key_variable,), needs_key=False)
+def _local(base_url: str, key_variable: str, advice: str, *pages: str) -> Provider:
+    return Provider("chat", base_url, (key_variable,), needs_key=False, window_advice=advice, window_pages=pages)
 
 
 # With no model set, the first of these that has a key and a default model is used.
@@ -42,39 +90,78 @@ PRESETS: Mapping[str, Provider] = {
     "anthropic": Provider(
         "anthropic",
         "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY",),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        transport="sdk",
         url_variable="ANTHROPIC_BASE_URL",
         prices="anthropic",
+        quirks=Quirks(eager_arguments=True),
     ),
     "openai": Provider(
         "responses",
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
+        transport="sdk",
         url_variable="OPENAI_BASE_URL",
         header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
         prices="openai",
+        chat_quirks=_OPENAI_CHAT,
     ),
     "gemini": Provider(
         "gemini",
         "https://generativelanguage.googleapis.com",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        transport="sdk",
         url_variable="GOOGLE_GEMINI_BASE_URL",
         prices="google",
+        quirks=_GEMINI,
     ),
     "openrouter": _hosted(
-        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter", Quirks("reasoning", router=True)
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        "openrouter",
+        Quirks(effort="reasoning", own_state_only=True, marks_claude_cache=True),
     ),
     "deepseek": _hosted(
-        "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", Quirks("thinking", wants_reasoning=True)
+        "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", Quirks(effort="thinking", wants_reasoning=True)
     ),
-    "groq": _hosted("https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq", Quirks()),
+    # Groq's own output limit is under 3,000 tokens. It counts the one that we send against the rate limit.
+    "groq": _hosted(
+        "https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq", _OPENAI_CHAT._replace(default_output=16_384)
+    ),
     "mistral": _hosted(
-        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral", Quirks(usage_option=False, short_ids=True)
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        "mistral",
+        Quirks(usage_option=False, short_ids=True, own_state_only=True),
     ),
-    "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY", "x-ai", Quirks(cache_header="x-grok-conv-id")),
-    "ollama": _local("http://localhost:11434/v1", "OLLAMA_API_KEY"),
-    "llamacpp": _local("http://localhost:8080/v1", "LLAMA_API_KEY"),
-    "lmstudio": _local("http://localhost:1234/v1", "LMSTUDIO_API_KEY"),
-    "vllm": _local("http://localhost:8000/v1", "VLLM_API_KEY"),
-    "openai-compatible": _local("", "OPENAI_COMPATIBLE_API_KEY"),
+    "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY", "x-ai", Quirks(max_tools=200, cache_header="x-grok-conv-id")),
+    "ollama": _local(
+        "http://localhost:11434/v1", "OLLAMA_API_KEY", "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768", "/api/ps"
+    ),
+    "llamacpp": _local("http://localhost:8080/v1", "LLAMA_API_KEY", "Restart llama-server with `--ctx-size 32768`"),
+    "lmstudio": _local(
+        "http://localhost:1234/v1",
+        "LMSTUDIO_API_KEY",
+        "Load it again with `lms load --context-length 32768`",
+        "/api/v1/models",
+        "/api/v0/models",
+    ),
+    "vllm": _local("http://localhost:8000/v1", "VLLM_API_KEY", "Restart vLLM with `--max-model-len 32768`"),
+    "openai-compatible": _local("", "OPENAI_COMPATIBLE_API_KEY", ""),
+    "bedrock": _BEDROCK._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
+    "bedrock-openai": _BEDROCK,
+    "vertex": _VERTEX._replace(api="gemini", quirks=_GEMINI),
+    "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
+    "azure": _AZURE._replace(
+        base_url="https://{resource}.openai.azure.com/openai/v1",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        location_settings=(LocationSetting("resource", ("AZURE_RESOURCE_NAME",)),),
+    ),
+    "azure-claude": _AZURE._replace(
+        api="anthropic",
+        base_url="https://{resource}.services.ai.azure.com/anthropic",
+        key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
+        location_settings=(LocationSetting("resource", ("ANTHROPIC_FOUNDRY_RESOURCE",)),),
+        quirks=_CLOUD_CLAUDE,
+    ),
 }

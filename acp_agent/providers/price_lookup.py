@@ -10,8 +10,8 @@ from genai_prices.types import ModelPrice, TieredPrices
 
 def _rates(price: ModelPrice) -> dict[str, list[tuple[int, float]]]:
     rates = {}
-    for kind in ("input", "cache_read", "cache_write", "output"):
-        rate = getattr(price, f"{kind}_mtok")
+    for kind in ("input", "cache_read", "cache_write", "cache_write_1h", "output"):
+        rate = getattr(price, f"{kind}_mtok", None)
         if isinstance(rate, TieredPrices):
             rates[kind] = [(-1, float(rate.base)), *((tier.start, float(tier.price)) for tier in rate.tiers)]
         elif rate is not None:

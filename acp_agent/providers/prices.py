@@ -18,6 +18,7 @@ import anyio
 
 if TYPE_CHECKING:
     from acp_agent.loop.messages import Usage
+    from acp_agent.providers.settings import ModelPrices
 
 LOOKUP_SECONDS = 30
 _DAY_SECONDS = 86_400
@@ -47,15 +48,21 @@ async def load(query: PriceQuery) -> None:
         await anyio.to_thread.run_sync(_look_up, query, abandon_on_cancel=True)
 
 
-def cost(query: PriceQuery, usage: Usage) -> float | None:
+def current_rates(query: PriceQuery) -> Rates | None:
     day = _rates_by_query.get(query)
-    if not day:
-        return None
-    rates = day[int(time.time() % _DAY_SECONDS * len(day) / _DAY_SECONDS)]
+    return day[int(time.time() % _DAY_SECONDS * len(day) / _DAY_SECONDS)] if day else None
+
+
+def flat_rates(prices: ModelPrices) -> Rates:
+    return {kind: [(-1, price)] for kind, price in prices if price is not None}
+
+
+def cost(rates: Rates, usage: Usage, cache_ttl: str) -> float:
+    write_kind = "cache_write_1h" if cache_ttl == "1h" and "cache_write_1h" in rates else "cache_write"
     counts = {
         "input": max(0, usage.input - usage.cache_read - usage.cache_write),
         "cache_read": usage.cache_read,
-        "cache_write": usage.cache_write,
+        write_kind: usage.cache_write,
         "output": usage.output,
     }
     return sum(count * _rate(rates.get(kind) or rates["input"], usage.input) for kind, count in counts.items()) / 1e6

@@ -17,7 +17,7 @@ from acp_agent.providers import prices
 from acp_agent.providers.catalogue import ModelInfo, describe
 from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
 from acp_agent.providers.presets import PRESETS
-from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
+from acp_agent.providers.settings import ModelPrices, ProviderSettings, RetrySettings, ThinkingBudgets
 from acp_agent.spelling import did_you_mean
 
 if TYPE_CHECKING:
@@ -26,7 +26,14 @@ if TYPE_CHECKING:
     from acp_agent.providers.client import ProviderClient
 
 LISTING_SECONDS = 10
+MIN_WORKING_WINDOW = 16_000  # the system prompt, the tools and two or three files
 MAX_LISTED_CHOICES = 50  # a router lists hundreds of models
+
+_CLOUD_APIS = {
+    "aws": ("anthropic", "responses", "chat"),
+    "azure": ("anthropic", "responses", "chat"),
+    "google": ("anthropic", "gemini"),
+}
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +56,8 @@ class Providers:
         self._plugins: dict[str, StreamFunction] = {}
         self._clients: dict[str, ProviderClient] = {}
         self._listed: dict[str, dict[str, ModelInfo]] = {}
+        self._loaded_windows: dict[str, int] = {}
+        self._told_of_window: set[str] = set()
         self.starting_model = self._configuration.starting_model
 
     @property
@@ -59,7 +68,7 @@ class Providers:
     def key_variables(self) -> frozenset[str]:
         """Every variable that may hold a model key."""
         providers = (*PRESETS.values(), *self._configuration.providers.values())
-        usual = (KEY_OVERRIDE, "ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
+        usual = (KEY_OVERRIDE, "OPENAI_ADMIN_KEY", "AZURE_OPENAI_AD_TOKEN")
         return frozenset(usual).union(*(provider.key_variables for provider in providers))
 
     def register(self, name: str, stream: StreamFunction) -> None:
@@ -78,7 +87,15 @@ class Providers:
                 f"There is no provider {name!r}.{did_you_mean(name, self.names, least=0.6)} "
                 f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
             )
-        if not self._configuration.providers[name].base_url.startswith(("http://", "https://")):
+        if missing := self._configuration.missing_location(name):
+            raise ValueError(
+                f"{name} needs a {missing.name}. Set {missing.variables[0]}, or {missing.name} under "
+                f"[providers.{name}] in config.toml, or run `acp-agent setup`."
+            )
+        provider = self._configuration.providers[name]
+        if provider.cloud and provider.api not in _CLOUD_APIS[provider.cloud]:
+            raise ValueError(f'{name} has no "{provider.api}" API. Remove api under [providers.{name}] in config.toml.')
+        if not provider.base_url.startswith(("http://", "https://")) and (provider.base_url or not provider.cloud):
             raise ValueError(
                 f"{name} needs a URL that starts with http:// or https://. "
                 f"Set {URL_OVERRIDE}, or base_url under [providers.{name}] in config.toml."
@@ -102,7 +119,11 @@ class Providers:
         if own := self._custom.get(name):
             images = info.images if own.images is None else own.images
             window, max_output = own.context_window or info.window, own.max_output or info.max_output
-            return info._replace(window=window, max_output=max_output, images=images)
+            info = info._replace(
+                window=window, max_output=max_output, images=images, max_output_is_set=bool(own.max_output)
+            )
+        if loaded := self._loaded_windows.get(model):  # the server drops what is beyond it, whatever the settings say
+            return info._replace(window=min(loaded, (own and own.context_window) or loaded))
         return info
 
     def choices(self) -> list[ModelInfo]:
@@ -125,8 +146,10 @@ class Providers:
 
     def cost(self, model: str, usage: Usage) -> float | None:
         """In US dollars. None if the price is unknown, or not yet loaded."""
-        query = self._price_query(model)
-        return prices.cost(query, usage) if query else None
+        own, query = self._own_prices(model), self._price_query(model)
+        rates = prices.flat_rates(own) if own else query and prices.current_rates(query)
+        provider = self._configuration.providers.get(provider_of(model))
+        return prices.cost(rates, usage, provider.cache_ttl if provider else "5m") if rates else None
 
     def price_pending(self, model: str) -> bool:
         query = self._price_query(model)
@@ -153,14 +176,19 @@ class Providers:
         try:
             self.check(model)
             client = await self._client(name)
+            if self._configuration.providers[name].cloud:  # these have no list that the same credentials can read
+                return
             await client.open()
+            if loaded := await client.loaded_window(model, self.api_key(name)):
+                self._loaded_windows[model] = loaded
             with anyio.fail_after(LISTING_SECONDS):
                 self._listed[name] = await client.list_models(model, self.api_key(name))
         except Exception as error:
             _log.info("No model list from %s: %s", name, type(error).__name__)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        from acp_agent.loop.model import ModelError
+        from acp_agent.loop.model import Done, ModelError, StreamNotice
+        from acp_agent.providers.continuation import with_continuation
         from acp_agent.providers.retry import with_idle_timeout, with_retries
 
         name = provider_of(request.model)
@@ -176,8 +204,11 @@ class Providers:
         else:
             attempt = (await self._client(name)).stream_function(self.info(request.model), key)
         try:
-            async with aclosing(with_retries(attempt, self._retry)(request)) as events:
+            async with aclosing(with_continuation(with_retries(attempt, self._retry))(request)) as events:
                 async for event in events:
+                    is_checked = isinstance(event, Done) and request.tools and name not in self._plugins
+                    if is_checked and (notice := await self._check_window(request.model, key)):
+                        yield StreamNotice(notice)
                     yield event
         except ModelError as error:
             if error.kind != "auth" or name in self._plugins:
@@ -200,10 +231,30 @@ class Providers:
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 
+    async def _check_window(self, model: str, key: str | None) -> str | None:
+        """Ask a local server for its window, which it knows once the model is loaded. Returns a notice, once."""
+        name = provider_of(model)
+        provider = self._configuration.providers[name]
+        if provider.window_pages and (loaded := await self._clients[name].loaded_window(model, key)):
+            self._loaded_windows[model] = loaded
+        listed = self._listed.get(name, {}).get(model)
+        window = self._loaded_windows.get(model) or (listed.window if listed else MIN_WORKING_WINDOW)
+        if not provider.window_advice or window >= MIN_WORKING_WINDOW or model in self._told_of_window:
+            return None
+        self._told_of_window.add(model)
+        return (
+            f"{model} is loaded with a context window of {window:,} tokens, which is too small to work in: "
+            f"it may forget your request. {provider.window_advice}, or more."
+        )
+
+    def _own_prices(self, model: str) -> ModelPrices | None:
+        name, _, rest = model.partition("/")
+        return self._custom[name].prices.get(rest) if name in self._custom else None
+
     def _price_query(self, model: str) -> prices.PriceQuery | None:
         name, _, rest = model.partition("/")
         provider = self._configuration.providers.get(name)
-        if provider is None or name in self._plugins:
+        if provider is None or name in self._plugins or self._own_prices(model):
             return None
         if provider.prices:
             return prices.PriceQuery(rest, provider.prices, "")

@@ -21,14 +21,29 @@ from acp_agent.loop.model import (
 )
 from acp_agent.providers.settings import RetrySettings
 
+MAX_IDLE_TIMEOUTS = 2  # for one reply, as each is minutes long
 _JITTER = 0.2
 _USUAL_TIMEOUT = StreamOptions().timeout
 
 
+class IdleTimeout(ModelError):
+    def __init__(self, name: str, seconds: float, timeouts: int = 1) -> None:
+        message = f"{name} sent nothing for {seconds * timeouts:g} s. To wait longer, raise retry.idle_timeout."
+        super().__init__("unavailable", message)
+        self.timeouts = timeouts  # how many this reply has used up
+
+
+def is_temporary(error: ModelError) -> bool:
+    is_dead = isinstance(error, IdleTimeout) and error.timeouts >= MAX_IDLE_TIMEOUTS
+    return error.kind in ("rate_limit", "unavailable") and not is_dead
+
+
 def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
-    """Once text or a call has streamed the user has seen it, so a failure is final."""
+    """Wrap once for each reply. A failure after text or a call is not retried, as the user has seen those."""
+    timeouts = 0
 
     async def retrying(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        nonlocal timeouts
         for attempt in range(1, settings.tries + 1):
             has_output = done = False
             try:
@@ -41,7 +56,9 @@ def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunct
                     raise ended_early()
                 return
             except ModelError as error:
-                if has_output or error.kind not in ("rate_limit", "unavailable") or attempt == settings.tries:
+                if isinstance(error, IdleTimeout):
+                    error.timeouts = timeouts = timeouts + error.timeouts
+                if has_output or not is_temporary(error) or attempt == settings.tries:
                     raise
                 wait = _wait_after(error, attempt, settings)
                 reason = f"{error} Retrying in {math.ceil(wait)} s (try {attempt + 1} of {settings.tries})."
@@ -72,10 +89,6 @@ def idle_seconds(request: ModelRequest, settings: RetrySettings) -> float:
     return settings.idle_timeout if request.options.timeout == _USUAL_TIMEOUT else request.options.timeout
 
 
-def idle_timeout_error(name: str, seconds: float) -> ModelError:
-    return ModelError("unavailable", f"{name} sent nothing for {seconds:g} s (the setting retry.idle_timeout).")
-
-
 def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
     """For plugins' stream functions. The built-in ones set the timeout on the socket, which is cheaper."""
 
@@ -86,7 +99,7 @@ def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> Stream
                 with anyio.move_on_after(seconds) as scope:
                     event = await anext(events, None)
                 if scope.cancelled_caught:
-                    raise idle_timeout_error(request.model, seconds)
+                    raise IdleTimeout(request.model, seconds)
                 if event is None:
                     return
                 yield event

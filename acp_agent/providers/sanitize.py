@@ -13,6 +13,7 @@ MAX_JSON_DEPTH = 64
 MAX_IMAGE_BASE64 = 20 * 1024 * 1024
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -27,6 +28,10 @@ def safe_name(name: str) -> str:
         return name
     stem = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
     return f"{stem[:54]}_{digest(name)}"
+
+
+def safe_argument(name: str) -> str:
+    return name if _ARGUMENT.fullmatch(name) else safe_name(name)
 
 
 def is_valid_id(call_id: str, short: bool) -> bool:

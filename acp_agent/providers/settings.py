@@ -5,6 +5,19 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
+TransportName: TypeAlias = Literal["http", "sdk"]
+LOCATION_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9.:_-]*$"
+
+
+class ModelPrices(BaseModel):
+    """US dollars for a million tokens. Cached tokens cost the same as `input` unless they have a price."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
 
 
 class ProviderSettings(BaseModel):
@@ -20,6 +33,12 @@ class ProviderSettings(BaseModel):
     context_window: int | None = Field(default=None, ge=1024)
     max_output: int | None = Field(default=None, ge=16)
     images: bool | None = None
+    transport: TransportName | None = None
+    cache_ttl: Literal["5m", "1h"] | None = None
+    prices: dict[str, ModelPrices] = Field(default_factory=dict)  # by model
+    region: str | None = Field(default=None, pattern=LOCATION_PATTERN)
+    project: str | None = Field(default=None, pattern=LOCATION_PATTERN)
+    resource: str | None = Field(default=None, pattern=LOCATION_PATTERN)
 
 
 class ThinkingBudgets(BaseModel):

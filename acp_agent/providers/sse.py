@@ -13,6 +13,7 @@ from acp_agent.loop.messages import Json
 from acp_agent.providers.errors import VendorError
 
 MAX_EVENT = 32 * 1024 * 1024
+END_MARKER: Json = {}  # stands for `data: [DONE]`
 
 
 class EventParser:
@@ -56,7 +57,7 @@ class EventParser:
 
     def _add_data(self, data: bytes) -> Json | None:
         if not self._data and data.strip() in (b"", b"[DONE]", b"null"):
-            return None
+            return END_MARKER if b"DONE" in data else None
         self._data.append(data)
         event = _parse(b"\n".join(self._data)) if data.rstrip().endswith(b"}") else None
         if not isinstance(event, dict):

@@ -3,14 +3,18 @@ import pytest
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import RetrySettings
 from fakes.provider import APIS, FakeProvider
+from tests.providers.sdk_types import misfit
 
 QUICK = RetrySettings(first_wait=0.001, last_wait=0.001)
 
 
 @pytest.fixture
 def fake():
+    """Every request that it gets is checked against the SDK's own type."""
     with FakeProvider() as fake:
         yield fake
+    for request in (*fake.requests, *fake.side_requests):
+        assert misfit(request.api, {"model": request.model} | request.body) is None
 
 
 @pytest.fixture(params=APIS)

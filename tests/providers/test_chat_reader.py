@@ -66,4 +66,4 @@ def test_empty_reasoning_is_remembered():
 
 def test_content_may_be_a_list_with_thinking():
     content = [{"type": "thinking", "thinking": [{"text": "Hm."}]}, {"type": "text", "text": "Hi."}]
-    assert read(chat_chunk("stop", content=content)) == (Thinking("Hm."), Text("Hi."))
+    assert read(chat_chunk("stop", content=content)) == (Thinking("Hm.", {"chunk": True}), Text("Hi."))

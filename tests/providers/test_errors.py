@@ -33,6 +33,8 @@ REQUEST = ModelRequest("p/m", "", [])
         ("the model is loaded with context length of only 4096 tokens", 4096),
         ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", 32_768),
         ("This model's maximum prompt length is 131072 but the request contains 140000 tokens.", 131_072),
+        ("prompt token count of 140000 exceeds the limit of 128000", 128_000),
+        ("The total length of all messages is too long.", None),
         ("Please reduce the length of the messages or completion.", None),
     ],
 )
@@ -50,6 +52,14 @@ def test_overflow_wordings(message, window):
         (429, {"message": "Rate limit reached: reduce the length of the messages"}, "rate_limit"),
         (429, {"message": "You exceeded your current quota."}, "quota"),
         (429, {"message": "You exceeded your current quota. Please retry in 9s."}, "rate_limit"),
+        (
+            429,
+            {"message": "Rate limit reached on tokens per min (TPM): Limit 900, Used 800, Requested 200"},
+            "rate_limit",
+        ),
+        (429, {"message": "Request too large on tokens per min (TPM): Limit 900, Requested 1,200."}, "overflow"),
+        (403, {"code": "model_not_found"}, "other"),
+        (403, {"message": "The security token is expired"}, "auth"),
         (None, {"type": "rate_limit_error"}, "rate_limit"),
         (None, {"type": "overloaded_error"}, "unavailable"),
         (None, {"type": "invalid_request_error"}, "other"),

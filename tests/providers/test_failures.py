@@ -37,12 +37,6 @@ async def test_a_passing_failure_is_retried_and_announced(connect, fake, api, fa
     assert ["try 2 of 5" in event.reason for event in events if isinstance(event, Retrying)] == [True]
 
 
-@pytest.mark.parametrize("fault", [{"fault": "drop"}, {"fault": "end"}, {"error": "Overloaded"}])
-async def test_a_failure_after_text_is_final(connect, fake, api, fault):
-    fake.script(Reply("Half", **fault))
-    assert (await failure(connect(api))).kind == "unavailable" and len(fake.requests) == 1
-
-
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
@@ -135,7 +129,7 @@ async def test_thinking_bound_to_another_prefix_is_dropped_once_and_for_good(con
 async def test_a_fallback_is_tried_only_once(connect, fake):
     providers = connect("anthropic")
     fake.script(Reply("Hi.", thinking="Old."))
-    fake.default = Reply(status=400, error="this thinking block is bound to a different conversation")
+    fake.default = Reply(status=400, error="this block is bound to a different conversation")
     history = [user("Hello."), await ask(providers), user("More.")]
     assert (await failure(providers, *history, thinking="high")).kind == "other" and len(fake.requests) == 3
 
@@ -175,5 +169,5 @@ async def test_a_chat_stream_without_a_finish_reason_commits_no_call(connect, fa
     fragment = {"index": 0, "function": {"name": "read", "arguments": "{}"}}
     fake.script(Reply(raw=[{"choices": [{"delta": {"tool_calls": [fragment]}}]}]))
     events = []
-    await failure(connect(), events=events)
+    assert (await ask(connect(), events=events)).calls[0].cut_off
     assert events and not any(isinstance(event, CallEnd) for event in events)

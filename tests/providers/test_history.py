@@ -29,6 +29,7 @@ from acp_agent.providers.settings import ThinkingBudgets
 from fakes.provider import MODELS, Request
 from fakes.rules import refusal
 from tests.providers.asking import PNG, READ, results, user
+from tests.providers.sdk_types import misfit
 
 FORMATS = {"chat": ChatFormat, "responses": ResponsesFormat, "anthropic": AnthropicFormat, "gemini": GeminiFormat}
 
@@ -55,7 +56,7 @@ def random_message(chance, calls):
 
 def test_any_history_is_accepted_and_the_cache_never_shows(api):
     def builder():
-        return RequestBuilder(Provider(api), FORMATS[api], ThinkingBudgets())
+        return RequestBuilder(MODELS[api], Provider(api), FORMATS[api], ThinkingBudgets())
 
     chance, warm, history, calls = random.Random(3), builder(), [], []
     for _ in range(300):
@@ -63,9 +64,11 @@ def test_any_history_is_accepted_and_the_cache_never_shows(api):
             del history[chance.randrange(len(history) + 1) :]
         history += [random_message(chance, calls) for _ in range(chance.randrange(3))]
         spec = ModelRequest(MODELS[api], "system", history, [READ]), describe(MODELS[api], api)
-        path, body, _ = warm.build(*spec)
+        built = warm.build(*spec, warm.recipient)
+        path, body = built.path, built.body
+        assert misfit(api, json.loads(body)) is None
         assert refusal(Request(api, path, {"anthropic-version": "1"}, body)) is None, json.loads(body)
-        assert body == builder().build(*spec)[1]
+        assert body == builder().build(*spec, warm.recipient).body
 
 
 def exchange(*messages):

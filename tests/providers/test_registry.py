@@ -7,7 +7,6 @@ from acp_agent.loop.messages import Usage
 from acp_agent.loop.model import ModelError
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
-from fakes.provider import KEY
 from tests.providers.asking import ask
 from tests.support.scripted import ScriptedModel
 
@@ -39,18 +38,6 @@ async def test_no_key_names_the_variable_and_sends_nothing(connect, fake):
     with pytest.raises(ModelError, match="ANTHROPIC_API_KEY") as caught:
         await ask(providers)
     assert caught.value.kind == "auth" and not fake.connections
-
-
-async def test_a_provider_gets_only_its_own_key_and_headers(connect, fake, api, monkeypatch):
-    for vendor in ("OPENAI", "ANTHROPIC", "GEMINI"):
-        monkeypatch.setenv(f"{vendor}_API_KEY", "ambient")
-        monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", "X-Leak: ambient")
-    monkeypatch.setenv("OPENAI_ORG_ID", "ambient")
-    own = ProviderSettings(api=api, base_url=fake.base_url(api), headers={"X-Team": "blue"})
-    providers = connect(custom={"own": own}, environ=fake.environ() | {"OPENAI_API_KEY": "ambient"})
-    await ask(providers, model="own/model")
-    assert fake.last.key == "" and fake.last.headers["x-team"] == "blue"
-    assert "ambient" not in str(fake.last.headers) and KEY not in str(fake.last.headers)
 
 
 def test_a_provider_of_the_users_own():

@@ -18,8 +18,8 @@ async def test_deltas_arrive_one_by_one_with_usage(connect, fake, api):
     fake.script(Reply(["a", "b"], thinking="Hm.", input_tokens=100, cached_tokens=60, output_tokens=9))
     events = []
     reply = await ask(connect(api), events=events)
-    has_output = [event for event in events if isinstance(event, TextDelta | ThinkingDelta) and event.text]
-    assert has_output == [ThinkingDelta("Hm."), TextDelta("a"), TextDelta("b")]
+    deltas = [event for event in events if isinstance(event, TextDelta | ThinkingDelta) and event.text]
+    assert deltas == [ThinkingDelta("Hm."), TextDelta("a"), TextDelta("b")]
     assert reply.usage == Usage(100, 9, 60)
     assert (fake.last.key, fake.last.system) == (KEY, "Be brief.")
 
@@ -146,7 +146,15 @@ def gemini(**config):
         ("gemini", "gemini/gemini-4-carbon", "xhigh", gemini(thinkingLevel="HIGH")),
         ("gemini", "gemini/gemini-2.5-pro", "max", gemini(thinkingBudget=32_768)),
         ("chat", "ollama/qwen3", "max", {"reasoning_effort": "high"}),
-        ("chat", "ollama/qwen3", "off", {"reasoning_effort": None}),
+        ("chat", "ollama/qwen3", "off", {"reasoning_effort": "none"}),
+        ("chat", "vllm/qwen3", "off", {"reasoning_effort": None}),
+        ("chat", "xai/grok-4.7", "off", {"reasoning_effort": "low"}),
+        ("chat", "xai/grok-4.7", "max", {"reasoning_effort": "xhigh"}),
+        ("chat", "mistral/mistral-medium-latest", "medium", {"reasoning_effort": "none"}),
+        ("chat", "mistral/mistral-medium-latest", "max", {"reasoning_effort": "high"}),
+        ("anthropic", "anthropic/claude-sonnet-5-6", "off", adaptive("low")),
+        ("anthropic", "anthropic/claude-sonnet-5-5", "off", {"thinking": {"type": "between_tools"}}),
+        ("responses", "openai/gpt-6.1-sol", "off", {"reasoning": {"effort": "low", "summary": "auto"}}),
         ("chat", "openrouter/a/b", "low", {"reasoning": {"effort": "low"}}),
         ("chat", "deepseek/deepseek-v4-pro", "off", {"thinking": {"type": "disabled"}}),
     ],

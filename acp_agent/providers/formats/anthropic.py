@@ -9,19 +9,27 @@ from acp_agent.loop.model import (
     CallStart,
     Done,
     StreamEvent,
+    StreamNotice,
     TextDelta,
     TextEnd,
     ThinkingDelta,
     ThinkingEnd,
 )
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, RequestSpec, count, present, string, to_text
+from acp_agent.providers.formats.base import (
+    DeclaredTool,
+    Format,
+    RequestSpec,
+    count,
+    present,
+    string,
+    to_bytes,
+    to_text,
+)
 from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.sdks import anthropic_sdk
 
 _MIN_BUDGET = 1024
 _ANSWER_TOKENS = 4096  # the tokens of output that a thinking budget must leave
-_CACHE_MARKER = {"type": "ephemeral"}
 
 
 class AnthropicReader:
@@ -45,6 +53,8 @@ class AnthropicReader:
             case "message_delta":
                 self._count(event)
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                if explanation := string((event["delta"].get("stop_details") or {}).get("explanation")):
+                    yield StreamNotice(f"Anthropic's reason for stopping: {explanation}")
             case "message_stop":
                 self._finish()
 
@@ -80,7 +90,7 @@ class AnthropicReader:
 
     def _finish(self) -> None:
         if self._stop_reason == "schema_enforcement_failed":
-            raise VendorError("the reply did not fit the tools' schemas, and was discarded")
+            raise VendorError({"code": self._stop_reason, "message": "the reply did not fit the tools' schemas"})
         is_full = self._stop_reason == "model_context_window_exceeded"
         if is_full and not self._has_output:
             raise VendorError(self._stop_reason)
@@ -110,28 +120,35 @@ def _end(index: int, block: Json) -> Iterator[StreamEvent]:
 class AnthropicFormat(Format):
     history_field = "messages"
     models_path = "/v1/models?limit=1000"
-    connect = staticmethod(anthropic_sdk)
     reader = staticmethod(AnthropicReader)
 
     def path(self, spec: RequestSpec) -> str:
         return "/v1/messages"
 
     def body(self, spec: RequestSpec) -> Json:
-        system = spec.request.system
+        system, marker = spec.request.system, spec.cache_marker
         max_tokens = spec.max_tokens or spec.info.max_output
         return present(
             model=spec.model,
             stream=True,
             max_tokens=max_tokens,
             # One marker lets other sessions share the tools and the system prompt; the other follows the history.
-            system=[{"type": "text", "text": system, "cache_control": _CACHE_MARKER}] if system.strip() else None,
-            cache_control=_CACHE_MARKER if spec.request.tools else None,  # a title or summary is never sent twice
+            system=[{"type": "text", "text": system, "cache_control": marker}] if system.strip() else None,
+            cache_control=marker if _caches_history(spec) and self._quirks.top_level_cache else None,
             tool_choice={"type": "none"} if spec.forbids_tools else None,
             **_thinking(spec, max_tokens),
         )
 
-    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
-        return [{"name": name, "description": text, "input_schema": schema} for name, text, schema in tools]
+    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
+        # Without this, a long file arrives only when it is complete, after minutes of silence.
+        eager = {"eager_input_streaming": True} if self._quirks.eager_arguments else {}
+        return [{"name": it.name, "description": it.description, "input_schema": it.schema, **eager} for it in tools]
+
+    def mark_end(self, encoded: bytes, spec: RequestSpec) -> bytes:
+        if self._quirks.top_level_cache or not _caches_history(spec):
+            return encoded
+        # The bytes end by closing the last block, the list of blocks and the message.
+        return b'%b,"cache_control":%b}]}' % (encoded.removesuffix(b"}]}"), to_bytes(spec.cache_marker))
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
         blocks = [
@@ -162,11 +179,15 @@ class AnthropicFormat(Format):
         yield {"role": "assistant", "content": content}
 
 
+def _caches_history(spec: RequestSpec) -> bool:
+    return bool(spec.request.tools)  # a title or a summary is never sent twice
+
+
 def _thinking(spec: RequestSpec, max_tokens: int) -> Json:
     if spec.level is None:
         return {}
     if spec.level == "off":
-        return {"thinking": {"type": "disabled"}}
+        return {"thinking": {"type": spec.info.reasoning.off_type}}
     if spec.info.reasoning.form == "effort":  # without `display`, newer models show none of it
         return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": spec.level}}
     budget = max(min(spec.budget, max_tokens - (spec.request.options.max_tokens or _ANSWER_TOKENS)), _MIN_BUDGET)

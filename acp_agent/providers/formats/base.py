@@ -2,12 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Set
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import httpx2
 from pydantic_core import to_json
 
 from acp_agent.image_types import IMAGE_TYPES
@@ -15,9 +13,7 @@ from acp_agent.loop.messages import Image, Json
 from acp_agent.loop.model import Done, ModelRequest, StreamEvent
 from acp_agent.loop.thinking import ThinkingLevel
 from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.fallbacks import Fallback
-from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.presets import Quirks
+from acp_agent.providers.history import ModelSide, Recipient, UserSide
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +25,7 @@ class RequestSpec:
     level: ThinkingLevel | None  # None: send no thinking field
     budget: int  # tokens of thinking
     max_tokens: int | None  # thinking included
-    fallbacks: Set[Fallback]
+    cache_ttl: str
 
     @property
     def model(self) -> str:
@@ -40,26 +36,24 @@ class RequestSpec:
         return self.request.options.metadata.get("session_id")
 
     @property
+    def cache_marker(self) -> Json:
+        """Anthropic's `cache_control`."""
+        return present(type="ephemeral", ttl=None if self.cache_ttl == "5m" else self.cache_ttl)
+
+    @property
     def forbids_tools(self) -> bool:
         return bool(self.request.tools) and not self.request.options.allow_tools
 
 
 @dataclass(frozen=True, slots=True)
-class HttpCall:
-    path: str
-    body: bytes | None  # None makes it a GET
-    key: str | None
-    headers: Mapping[str, str]
-    timeout: httpx2.Timeout
+class DeclaredTool:
+    """A tool as the provider is told of it."""
 
-
-class Sdk(Protocol):
-    """A vendor's client that sends raw bytes and returns the response unread."""
-
-    async def send(self, call: HttpCall) -> httpx2.Response: ...
-
-    def plain_errors(self) -> AbstractContextManager[None]:
-        """Turns the SDK's errors into VendorError for a status, and httpx2's own for a failed connection."""
+    name: str
+    description: str
+    schema: Json
+    original_name: str
+    original_arguments: Mapping[str, str]  # of those that had to be renamed
 
 
 class StreamReader(Protocol):
@@ -80,12 +74,9 @@ class Format(ABC):
     image_types = frozenset(IMAGE_TYPES)
     models_path = "/models"
 
-    def __init__(self, quirks: Quirks) -> None:
-        self._quirks = quirks
-
-    @abstractmethod
-    def connect(self, http: httpx2.AsyncClient, base_url: str) -> Sdk:
-        """Imports the SDK, so it runs in a thread."""
+    def __init__(self, recipient: Recipient) -> None:
+        self._recipient = recipient
+        self._quirks = recipient.quirks
 
     @abstractmethod
     def path(self, spec: RequestSpec) -> str: ...
@@ -95,8 +86,7 @@ class Format(ABC):
         """All but the tools and the history. Whatever it puts under `history_field` goes before the history."""
 
     @abstractmethod
-    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
-        """From each tool's name, description and schema."""
+    def tools(self, tools: list[DeclaredTool]) -> list[Json]: ...
 
     @abstractmethod
     def user_items(self, side: UserSide) -> Iterator[Json]: ...
@@ -104,8 +94,13 @@ class Format(ABC):
     @abstractmethod
     def model_items(self, side: ModelSide) -> Iterator[Json]: ...
 
+    @staticmethod
     @abstractmethod
-    def reader(self) -> StreamReader: ...
+    def reader() -> StreamReader: ...
+
+    def mark_end(self, encoded: bytes, spec: RequestSpec) -> bytes:
+        """A chance to change the last exchange for this request alone."""
+        return encoded
 
 
 def to_text(value: object) -> str:
@@ -132,6 +127,20 @@ def count(usage: Any, *path: str) -> int:
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) and 0 < usage < 1e12 else 0
+
+
+def stated_cost(usage: Json) -> float | None:
+    """What the provider says that the request cost, in US dollars."""
+    cost = usage.get("cost")
+    if isinstance(cost, dict):  # Perplexity
+        cost = cost.get("total_cost")
+    if ticks := count(usage, "cost_in_usd_ticks"):  # xAI
+        return ticks / 1e10
+    if not isinstance(cost, int | float) or not 0 <= cost < 1e6:
+        return None
+    # With the user's own key at the vendor, OpenRouter's cost is only its fee.
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    return float(cost + (upstream or 0))
 
 
 def string(value: object) -> str:

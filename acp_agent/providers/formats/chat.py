@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, text_of
 from acp_agent.prompts import prompt
-from acp_agent.providers.formats.base import Format, RequestSpec, data_url, present, to_text
+from acp_agent.providers.formats.base import DeclaredTool, Format, RequestSpec, data_url, present, to_text
 from acp_agent.providers.formats.chat_reader import ChatReader
 from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.sdks import openai_sdk
 
 
 class ChatFormat(Format):
     history_field = "messages"
-    connect = staticmethod(openai_sdk)
     reader = staticmethod(ChatReader)
 
     def path(self, spec: RequestSpec) -> str:
@@ -20,16 +18,15 @@ class ChatFormat(Format):
 
     def body(self, spec: RequestSpec) -> Json:
         system = spec.request.system
-        wants_usage = self._quirks.usage_option and "usage" not in spec.fallbacks
-        needs_marker = self._quirks.router and spec.model.startswith("anthropic/")
+        needs_marker = self._quirks.marks_claude_cache and spec.model.startswith("anthropic/")
         return present(
             model=spec.model,
             stream=True,
-            stream_options={"include_usage": True} if wants_usage else None,
+            stream_options={"include_usage": True} if self._quirks.usage_option else None,
             tool_choice="none" if spec.forbids_tools else None,
-            cache_control={"type": "ephemeral"} if needs_marker else None,
+            cache_control=spec.cache_marker if needs_marker else None,
             messages=[{"role": "system", "content": system}] if system.strip() else [],
-            **{"max_completion_tokens" if "max_tokens" in spec.fallbacks else "max_tokens": spec.max_tokens},
+            **{self._quirks.output_field: spec.max_tokens},
             **self._thinking(spec),
         )
 
@@ -46,10 +43,10 @@ class ChatFormat(Format):
                 return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
         return {"reasoning_effort": effort}
 
-    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
+    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
         return [
-            {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
-            for name, description, schema in tools
+            {"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}}
+            for it in tools
         ]
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
@@ -60,12 +57,13 @@ class ChatFormat(Format):
                 content += [Text(prompt("providers/tool_images", name=result.call.name)), *result.images]
         content += side.content
         if content and side.results:  # strict templates let only the assistant follow a tool
-            yield {"role": "assistant", "content": prompt("providers/results_seen")}
+            yield from self.model_items(ModelSide((Text(prompt("providers/results_seen")),)))
         if content:
             yield {"role": "user", "content": _content(content)}
 
     def model_items(self, side: ModelSide) -> Iterator[Json]:
         message: Json = {"role": "assistant", "content": text_of(side.blocks, "")}
+        chunks: list[Json] = []  # Mistral's form of thinking
         for block in side.blocks:
             state = block.state or {}
             if isinstance(block, ToolCall):
@@ -76,8 +74,12 @@ class ChatFormat(Format):
                 message.setdefault("tool_calls", []).append(call)
             elif isinstance(block, Thinking) and "field" in state:
                 message[state["field"]] = message.get(state["field"], "") + block.text
+            elif isinstance(block, Thinking) and "chunk" in state:
+                chunks.append({"type": "thinking", "thinking": [{"type": "text", "text": block.text}]})
             elif "reasoning_details" in state:
                 message["reasoning_details"] = state["reasoning_details"]
+        if chunks:
+            message["content"] = chunks + [{"type": "text", "text": text} for text in [message["content"]] if text]
         if self._quirks.wants_reasoning:
             message.setdefault("reasoning_content", "")
         yield message

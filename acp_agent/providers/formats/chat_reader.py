@@ -18,7 +18,8 @@ from acp_agent.loop.model import (
     ThinkingEnd,
 )
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import count, string, to_text
+from acp_agent.providers.formats.base import count, stated_cost, string, to_text
+from acp_agent.providers.sse import END_MARKER
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 _FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
@@ -49,6 +50,7 @@ class ChatReader:
     def __init__(self) -> None:
         self.done: Done | None = None
         self._usage: Usage | None = None
+        self._cost: float | None = None
         self._calls: list[_ChatCall] = []
         self._thinking: Json | None = None  # the state of the open thinking block
         self._has_thought = self._sent_empty_thought = False
@@ -57,13 +59,15 @@ class ChatReader:
 
     def take(self, event: Json) -> Iterator[StreamEvent]:
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-            self._usage = _usage(usage)
+            self._usage, self._cost = _usage(usage), stated_cost(usage)
+        if event is END_MARKER and self._usage:  # Snowflake sends no finish reason
+            self._finish("stop", event)
         for choice in (event.get("choices") or ())[:1]:
             yield from self._delta(choice.get("delta") or {})
             if reason := choice.get("finish_reason"):
                 self._finish(reason, choice)
         if self.done:
-            self.done.usage = self._usage
+            self.done.usage, self.done.cost = self._usage, self._cost
 
     def close(self) -> Iterator[StreamEvent]:
         yield from self._end_thinking()
@@ -111,7 +115,7 @@ class ChatReader:
         parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
         for part in parts:
             if part.get("type") == "thinking":  # Mistral's form
-                self._thinking = self._thinking or {}
+                self._thinking = self._thinking or {"chunk": True}
                 yield ThinkingDelta("".join(string(inner.get("text")) for inner in part["thinking"]))
             elif text := string(part.get("text")):
                 yield from self._end_thinking()
@@ -119,7 +123,7 @@ class ChatReader:
 
     def _end_thinking(self) -> Iterator[StreamEvent]:
         if self._thinking is not None:
-            yield ThinkingEnd(self._thinking or None)
+            yield ThinkingEnd(self._thinking)
             self._thinking = None
 
     def _add_detail(self, detail: Json) -> None:
@@ -183,6 +187,8 @@ def _usage(usage: Json) -> Usage:
     return Usage(
         input=prompt,
         output=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),  # xAI omits thinking
-        cache_read=count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
+        cache_read=count(usage, "prompt_tokens_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "cached_tokens"),
         cache_write=count(usage, "prompt_tokens_details", "cache_write_tokens"),
     )

@@ -10,15 +10,16 @@ from acp_agent.loop.model import (
     CallStart,
     Done,
     StreamEvent,
+    StreamNotice,
     TextDelta,
     TextEnd,
     ThinkingDelta,
     ThinkingEnd,
 )
+from acp_agent.providers.catalogue import plain_name
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, RequestSpec, count, present, string, to_text
+from acp_agent.providers.formats.base import DeclaredTool, Format, RequestSpec, count, present, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.sdks import gemini_sdk
 
 _SIGNATURE = "thoughtSignature"
 _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's placeholder for a call that Gemini did not make
@@ -39,12 +40,13 @@ class GeminiReader:
             prompt = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
             output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
             self._usage = Usage(prompt, output, count(usage, "cachedContentTokenCount"))
-        if (event.get("promptFeedback") or {}).get("blockReason"):
+        if reason := (event.get("promptFeedback") or {}).get("blockReason"):
             self.done = Done("refusal")
+            yield StreamNotice(f"Gemini's reason for blocking the prompt: {reason}.")
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 yield from self._part(part)
-            self._finish(candidate.get("finishReason"))
+            yield from self._finish(candidate.get("finishReason"), string(candidate.get("finishMessage")))
         if self.done:
             self.done.usage = self._usage
 
@@ -69,23 +71,24 @@ class GeminiReader:
             if state:
                 yield (ThinkingEnd if self._thinking else TextEnd)(state)
 
-    def _finish(self, reason: str | None) -> None:
+    def _finish(self, reason: str | None, message: str) -> Iterator[StreamEvent]:
         if not reason or reason == "FINISH_REASON_UNSPECIFIED":
             return
         if reason.startswith(_FAILURES):
-            raise VendorError(f"the reply ended with {reason}")
+            raise VendorError(f"the reply ended with {reason}. {message}")
         self.done = Done("stop" if reason == "STOP" else "length" if reason in _LIMITS else "refusal")
+        if self.done.stop_reason == "refusal":
+            yield StreamNotice(f"Gemini's reason for stopping: {reason}. {message}".strip())
 
 
 class GeminiFormat(Format):
     history_field = "contents"
     image_types = Format.image_types | {"image/heic", "image/heif"}
-    models_path = "models?pageSize=1000"
-    connect = staticmethod(gemini_sdk)
+    models_path = "/models?pageSize=1000"
     reader = staticmethod(GeminiReader)
 
     def path(self, spec: RequestSpec) -> str:
-        return f"models/{quote(spec.model.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"
+        return f"/models/{quote(spec.model.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"
 
     def body(self, spec: RequestSpec) -> Json:
         system = spec.request.system
@@ -95,17 +98,23 @@ class GeminiFormat(Format):
             toolConfig={"functionCallingConfig": {"mode": "NONE"}} if spec.forbids_tools else None,
         )
 
-    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
-        declared = [{"name": name, "description": text, "parametersJsonSchema": schema} for name, text, schema in tools]
+    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
+        declared = [{"name": it.name, "description": it.description, "parametersJsonSchema": it.schema} for it in tools]
         return [{"functionDeclarations": declared}]
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
-        parts: list[Json] = []
+        # Gemini 3 refuses any part after the results in their message, and 2.5 refuses images inside them.
+        nests_images = not plain_name(self._recipient.model).startswith(("gemini-1", "gemini-2"))
+        results: list[Json] = []
         for result in side.results:
-            response = {"error" if result.is_error else "output": result.text}
-            parts.append({"functionResponse": _name_and_id(result.call) | {"response": response}})
-        images = [image for result in side.results for image in result.images]
-        yield {"role": "user", "parts": parts + [_part(part) for part in (*images, *side.content)]}
+            response = _name_and_id(result.call) | {"response": {"error" if result.is_error else "output": result.text}}
+            if nests_images and result.images:
+                response["parts"] = [_part(image) for image in result.images]
+            results.append({"functionResponse": response})
+        images = [] if nests_images else [image for result in side.results for image in result.images]
+        for parts in (results, [_part(part) for part in (*images, *side.content)]):
+            if parts:
+                yield {"role": "user", "parts": parts}
 
     def model_items(self, side: ModelSide) -> Iterator[Json]:
         parts: list[Json] = []

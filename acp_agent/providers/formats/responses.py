@@ -16,9 +16,18 @@ from acp_agent.loop.model import (
     ThinkingEnd,
 )
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, RequestSpec, count, data_url, present, string, to_text
+from acp_agent.providers.formats.base import (
+    DeclaredTool,
+    Format,
+    RequestSpec,
+    count,
+    data_url,
+    present,
+    stated_cost,
+    string,
+    to_text,
+)
 from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.sdks import openai_sdk
 
 _MIN_OUTPUT_TOKENS = 16
 _MAX_CACHE_KEY = 64
@@ -101,6 +110,7 @@ class ResponsesReader:
             raise VendorError(response.get("error") or f"the response ended as {status}")
         usage = response.get("usage")
         self.done = Done("refusal" if self._refused else "stop", _usage(usage) if usage else None)
+        self.done.cost = stated_cost(usage) if usage else None
         if status == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             self.done.stop_reason = "refusal" if reason == "content_filter" else "length"
@@ -117,7 +127,6 @@ def _usage(usage: Json) -> Usage:
 
 class ResponsesFormat(Format):
     history_field = "input"
-    connect = staticmethod(openai_sdk)
     reader = staticmethod(ResponsesReader)
 
     def path(self, spec: RequestSpec) -> str:
@@ -128,7 +137,7 @@ class ResponsesFormat(Format):
         if spec.level == "off":
             reasoning = {"effort": "none"}
         elif spec.level:
-            reasoning = present(effort=spec.level, summary=None if "summary" in spec.fallbacks else "auto")
+            reasoning = present(effort=spec.level, summary="auto" if self._quirks.reasoning_summary else None)
         return present(
             model=spec.model,
             stream=True,
@@ -141,11 +150,12 @@ class ResponsesFormat(Format):
             tool_choice="none" if spec.forbids_tools else None,
         )
 
-    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
+    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
         # If `strict` is omitted, it is on, which makes the model fill in every optional argument.
         return [
-            {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
-            for name, description, schema in tools
+            {"type": "function", "name": it.name, "description": it.description, "parameters": it.schema}
+            | {"strict": False}
+            for it in tools
         ]
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
@@ -164,8 +174,10 @@ class ResponsesFormat(Format):
                     reasoning.append(item)
                     continue
                 case Text() if block.text.strip():
+                    # Only a message that OpenAI made, and so has an id, takes a list of output parts.
                     content = [{"type": "output_text", "text": block.text, "annotations": []}]
-                    item = item | {"type": "message", "role": "assistant", "content": content}
+                    item = item | {"type": "message", "role": "assistant"}
+                    item["content"] = content if "id" in item else block.text
                 case ToolCall():
                     call = {"call_id": block.id, "name": block.name, "arguments": to_text(block.arguments)}
                     item = item | {"type": "function_call"} | call

@@ -1,0 +1,105 @@
+"""A stream wrapper that carries on a reply whose stream broke after the user had seen some of it.
+
+After text, the model is shown that text and asked to go on, and the new deltas extend the same reply.
+After a call has started, the reply ends there: complete calls run, an incomplete one is answered as cut off,
+and the loop's next request lets the model go on.
+"""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import takewhile
+
+from acp_agent.loop.messages import AssistantMessage, LlmMessage, Note, Text, UserMessage
+from acp_agent.loop.model import (
+    CallStart,
+    Done,
+    ModelError,
+    ModelRequest,
+    Retrying,
+    StreamEvent,
+    StreamFunction,
+    StreamNotice,
+    TextDelta,
+    TextEnd,
+    ThinkingEnd,
+)
+from acp_agent.prompts import prompt
+from acp_agent.providers.retry import is_output, is_temporary
+
+MAX_CONTINUATIONS = 3  # in a row
+MIN_REPEAT = 12  # characters; a shorter overlap is likely to be chance
+
+
+def with_continuation(stream: StreamFunction) -> StreamFunction:
+    async def continuing(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        pieces: list[str] = []
+        attempt, breaks = request, 0
+        while True:
+            repeat = _RepeatFilter("".join(pieces))
+            has_output = has_call = False
+            try:
+                async with aclosing(stream(attempt)) as events:
+                    async for event in events:
+                        has_output = has_output or is_output(event)
+                        has_call = has_call or isinstance(event, CallStart)
+                        for passed in repeat.take(event) if breaks else (event,):
+                            if isinstance(passed, TextDelta):
+                                pieces.append(passed.text)
+                            yield passed
+                return
+            except ModelError as error:
+                breaks += 1
+                if not (has_output and is_temporary(error)) or breaks + _cut_replies(request) > MAX_CONTINUATIONS:
+                    raise
+                notice = StreamNotice(f"{error} The model is asked to go on from where it stopped.")
+            for event in (ThinkingEnd(), TextEnd(), notice):
+                yield event
+            if has_call:
+                yield Done()
+                return
+            so_far = AssistantMessage((Text("".join(pieces)),), model=request.model, stop_reason="error")
+            go_on = Note("connection-lost", prompt("providers/continue_reply"))
+            attempt = replace(request, messages=[*request.messages, so_far, go_on])
+
+    return continuing
+
+
+def _cut_replies(request: ModelRequest) -> int:
+    """How many replies in a row, at the end of the history, broke off inside a call."""
+    latest = (each for each in reversed(request.messages) if isinstance(each, AssistantMessage | UserMessage))
+    return sum(1 for _ in takewhile(_broke_inside_a_call, latest))
+
+
+def _broke_inside_a_call(message: LlmMessage) -> bool:
+    if not isinstance(message, AssistantMessage) or message.stop_reason != "stop":
+        return False
+    return any(call.cut_off and not call.error for call in message.calls)
+
+
+class _RepeatFilter:
+    """A model that is asked to go on often starts again, or repeats its last line. That part is dropped."""
+
+    def __init__(self, shown: str) -> None:
+        self._shown = shown
+        self._held: str | None = ""  # None once the text is known to be new
+
+    def take(self, event: StreamEvent) -> Sequence[StreamEvent]:
+        if isinstance(event, Retrying):  # it would discard the text from before the break
+            return (ThinkingEnd(), StreamNotice(event.reason)) if event.reason else (ThinkingEnd(),)
+        if self._held is None:
+            return (event,)
+        if isinstance(event, TextDelta):
+            self._held += event.text
+            return () if self._held.lstrip() in self._shown else (self._release(self._held),)
+        if self._held and isinstance(event, TextEnd | CallStart | Done):
+            return (self._release(self._held), event)
+        return (event,)
+
+    def _release(self, held: str) -> TextDelta:
+        self._held = None
+        text, shown = held.lstrip(), self._shown.strip()
+        sizes = range(min(len(text), len(shown)), max(min(MIN_REPEAT, len(shown)), 2) - 1, -1)
+        size = next((size for size in sizes if shown.endswith(text[:size])), 0)
+        trailing_space = self._shown[len(self._shown.rstrip()) :]
+        return TextDelta(text[size:].removeprefix(trailing_space) if size else held)
