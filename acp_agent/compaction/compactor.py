@@ -69,6 +69,7 @@ class Compactor(Hooks):
         settings: CompactionSettings,
         *,
         window: Callable[[str], int],
+        target: int,
         summarize: Complete | None,
         summarizer_window: Callable[[], int],
         todos: Callable[[], Sequence[Todo]],
@@ -78,6 +79,9 @@ class Compactor(Hooks):
         self._settings = settings
         self._stated_window = window
         self._learned_windows: dict[str, int] = {}
+        self._rate_limits: dict[str, int] = {}  # tokens a minute, which one request cannot exceed either
+        self._target = target
+        self._floor = 0  # the tokens that this prompt's last compaction could not free
         self._estimator = TokenEstimator()
         summarizer = Summarizer(settings, summarize, summarizer_window, clock) if summarize else None
         self._steps = CompactionSteps(settings, self._estimator, summarizer, todos, visible)
@@ -91,6 +95,16 @@ class Compactor(Hooks):
     def window(self, model: str) -> int:
         stated = self._stated_window(model)
         return min(stated, self._learned_windows.get(model, stated))
+
+    def _limit(self, model: str) -> int:
+        """The most tokens that the provider takes in one request."""
+        window = self.window(model)
+        return min(window, self._rate_limits.get(model, window))
+
+    def _working_size(self, model: str) -> int:
+        """What the thresholds are shares of. It grows past the target if the prompt itself needs more."""
+        limit = self._limit(model)
+        return min(limit, max(self._target, 2 * self._floor)) if self._settings.auto else limit
 
     def result_bytes(self, tool_name: str) -> int:
         """The cap on a result. It is constant within a batch of calls, so a tool and `after_tool_call` agree."""
@@ -110,12 +124,14 @@ class Compactor(Hooks):
 
         self._estimator.follow(context, model)
         tail = self._settings.deep_fold_tail
-        request = CompactionRequest(self.window(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
+        request = CompactionRequest(self._limit(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
         outcome = await self._steps.compact(CompactionTarget(context, frozenset(), replace, emit), request)
         return outcome.detail if outcome else self._steps.given_up_notice or "There is nothing to compress yet."
 
     async def transform_context(self, run: Run, context: Context) -> Context:
-        window = self.window(run.model)
+        if run.last_turn is None:
+            self._floor = 0
+        window = self._working_size(run.model)
         if self.estimate(run.context, run.model) / window < self._settings.estimate_fold_at or not self._settings.auto:
             return context
         compacted = await self._compact(run, CompactionRequest(window, self._settings.deep_fold_tail, hard=True))
@@ -132,7 +148,7 @@ class Compactor(Hooks):
             return
         self._batch = reply
         pressure = self._pressure(run)
-        room, calls = self.window(run.model) - self._estimator.tokens, len(reply.calls)
+        room, calls = self._limit(run.model) - self._estimator.tokens, len(reply.calls)
         self._read_cap = result_cap(self._settings.read_tokens, pressure, room, calls)
         self._skill_cap = result_cap(MAX_SKILL_TOKENS, Pressure.NONE, room, calls)
         self._other_cap = result_cap(self._settings.result_tokens, pressure, room, calls)
@@ -144,8 +160,10 @@ class Compactor(Hooks):
         return clip_result(message.result, cap, "ask for less at a time to see them")
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
-        settings, window = self._settings, self.window(run.model)
-        match pressure := self._pressure(run):
+        settings, window, limit = self._settings, self._working_size(run.model), self._limit(run.model)
+        pressure = self._pressure(run)
+        is_full = pressure_for(self._estimator.reported, limit, settings) is Pressure.HARD_COMPACT
+        match pressure:
             case Pressure.COMPACT:
                 await self._compact(run, CompactionRequest(window, settings.fold_tail, may_truncate=True))
             case Pressure.DEEP_COMPACT:
@@ -154,8 +172,8 @@ class Compactor(Hooks):
                 await self._compact(run, CompactionRequest(window, settings.hard_fold_tail, hard=True))
                 self._size_after_hard = self._estimator.size
         # The size after compaction is first estimated, and then counted by the provider.
-        left_too_much = self._follows_hard or self._estimator.tokens / window >= settings.hard_fold_at
-        self._still_full = pressure is Pressure.HARD_COMPACT and left_too_much
+        left_too_much = self._follows_hard or self._estimator.tokens / limit >= settings.hard_fold_at
+        self._still_full = is_full and left_too_much
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         if not (self._still_full and turn.continues):
@@ -171,26 +189,37 @@ class Compactor(Hooks):
     async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
         if error.kind != "overflow":
             return None
-        if error.window and error.window > 0:
-            self._learned_windows[run.model] = error.window
-        refused = self.estimate(run.context, run.model)
-        request = CompactionRequest(self.window(run.model), self._settings.deep_fold_tail, hard=True, too_large=True)
+        named = error.window if error.window and error.window > 0 else None
+        if named and error.exceeded == "window":
+            self._learned_windows[run.model] = named
+        refused, working = self.estimate(run.context, run.model), self._working_size(run.model)
+        request = CompactionRequest(
+            min(named or working, working), self._settings.deep_fold_tail, hard=True, too_large=True
+        )
         if not (self._settings.auto and await self._compact(run, request)):
+            if error.exceeded == "rate_limit":
+                return None  # a fallback model may take it
             why = "compaction cannot make it smaller" if self._settings.auto else "automatic compaction is off"
+            if error.exceeded == "bytes":
+                message = f"{error} Send fewer or smaller images, run /compress or start a new session: {why}."
+                raise ModelError("overflow", message, exceeded="bytes") from error
             advice = f"The conversation does not fit the model's context window, and {why}. {ADVICE}"
             raise ModelError("overflow", f"{advice} If the last message was very long, send less. ({error})") from error
+        if named and error.exceeded == "rate_limit":
+            self._rate_limits[run.model] = named
         # The refused size is an upper bound on the window. It is ignored if it would leave no room to work.
-        if not error.window and self._estimator.tokens < refused * self._settings.tighten_at:
-            self._learned_windows[run.model] = min(refused, request.window)
+        elif not named and error.exceeded == "window" and self._estimator.tokens < refused * self._settings.tighten_at:
+            self._learned_windows[run.model] = min(refused, self.window(run.model))
         return run.context
 
     def _pressure(self, run: Run) -> Pressure:
         self._estimator.follow(run.context, run.model)
-        return pressure_for(self._estimator.reported, self.window(run.model), self._settings)
+        return pressure_for(self._estimator.reported, self._working_size(run.model), self._settings)
 
     async def _compact(self, run: Run, request: CompactionRequest) -> bool:
         pinned = current_prompt_ids(run.context.messages, run.added)
         outcome = await self._steps.compact(
             CompactionTarget(run.context, pinned, run.replace_context, run.emit), request
         )
+        self._floor = self._estimator.tokens
         return outcome is not None and outcome.status == "completed"

@@ -36,6 +36,7 @@ class SummaryRecord:
     summary: str = ""
     words: list[str] = field(default_factory=list)  # the user's compacted messages, oldest first
     omitted: int = 0  # how many of those did not fit
+    first: str = ""  # the first prompt, which often holds the whole task and so has a budget of its own
 
     @classmethod
     def within(cls, messages: Sequence[Message]) -> "SummaryRecord":
@@ -50,13 +51,13 @@ class SummaryRecord:
             if (charge := max(len(words), MIN_CHARGE)) <= budget:
                 kept.append(words)
                 budget -= charge
-        return SummaryRecord(summary, kept[::-1], self.omitted + len(said) - len(kept))
+        return SummaryRecord(summary, kept[::-1], self.omitted + len(said) - len(kept), self.first)
 
     def note(self, todos: Sequence[Todo]) -> Note:
         parts = [prompt("compaction/block"), self.summary]
-        if self.words or self.omitted:
+        if self.first or self.words or self.omitted:
             parts.append(prompt("compaction/words"))
-            parts += (f"<user>\n{words}\n</user>" for words in self.words)
+            parts += (f"<user>\n{words}\n</user>" for words in (self.first, *self.words) if words)
         if self.omitted:
             parts.append(prompt("compaction/omitted", count=self.omitted))
         if open_todos := [f"- [{todo.status}] {todo.content}" for todo in todos if todo.status != "completed"]:

@@ -2,12 +2,14 @@
 
     head | middle | tail   becomes   head | summary | the prompt being worked on | tail
 
-The head is the first prompt. The tail never starts with a tool result, so a call stays with its result.
+The head is the notes that open the conversation and, only while it is being worked on, the first prompt.
+The tail never starts with a tool result, so a call stays with its result.
 It always holds the last reply, because the model may not have read that reply's results yet.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import takewhile
 
 from acp_agent.compaction.notes import is_summary
 from acp_agent.compaction.pruning import drop_stale, prune, shrink, truncate, truncate_prompt
@@ -32,6 +34,13 @@ class Split:
         return [message for message in unpinned if not is_summary(message) and not isinstance(message, Aside)]
 
     @property
+    def first_prompt_id(self) -> str | None:
+        """The id of the conversation's first prompt, if it is about to be summarized."""
+        first = self.middle[0] if self.middle else None
+        is_first = isinstance(first, UserMessage) and not any(isinstance(each, UserMessage) for each in self.head)
+        return first.id if first and is_first else None
+
+    @property
     def truncation_gain(self) -> int:
         return size_of(self.middle) - size_of(map(truncate, self.middle))
 
@@ -52,7 +61,7 @@ def split(
 ) -> Split:
     """Sizes are in bytes. A hard compaction also shrinks a last turn that would leave no room to work."""
     allowance = int(window * PROTECTED_SHARE)
-    head = messages[: _head_length(messages)]
+    head = messages[: _head_length(messages, pinned)]
     if size_of(message for message in head if message.id not in pinned) > room:
         head = []
     rest = messages[len(head) :]
@@ -67,11 +76,13 @@ def split(
     return Split(head, rest[:last_reply], step, pinned, room)
 
 
-def _head_length(messages: Sequence[Message]) -> int:
+def _head_length(messages: Sequence[Message], pinned: Set[str]) -> int:
     for index, message in enumerate(messages):
         if isinstance(message, UserMessage):
-            return index + 1
-        if isinstance(message, AssistantMessage) or is_summary(message):
+            return index + (message.id in pinned)
+        if is_summary(message):
+            return index
+        if isinstance(message, AssistantMessage):
             break
     return 0
 
@@ -89,8 +100,27 @@ def _tail_start(messages: Sequence[Message], pinned: Set[str], budget: int) -> i
 
 
 def current_prompt_ids(history: Sequence[Message], added: Sequence[Message]) -> set[str]:
-    """The prompt being worked on: what opened this run, what the user has said since, and their latest message."""
+    """The prompt being worked on: what opened it, and what the user has said since.
+
+    A message that follows a final answer starts a new prompt, even within one run.
+    """
+    is_answered, start = False, 0
+    for index, message in enumerate(added):
+        if isinstance(message, UserMessage) and is_answered:
+            start = index
+        if not isinstance(message, Note | Aside):
+            is_answered = isinstance(message, AssistantMessage) and not message.calls
+    added = added[start:]
     first_reply = next((i for i, message in enumerate(added) if isinstance(message, AssistantMessage)), len(added))
     ids = {message.id for message in added[:first_reply] if isinstance(message, Note)}
     said = [message.id for message in added if isinstance(message, UserMessage)]
-    return ids.union(said or [message.id for message in history if isinstance(message, UserMessage)][-1:])
+    if not said and not any(isinstance(each, AssistantMessage) and not each.calls for each in _before(history, added)):
+        said = [message.id for message in history if isinstance(message, UserMessage)][-1:]  # a resumed prompt
+    return ids.union(said)
+
+
+def _before(history: Sequence[Message], added: Sequence[Message]) -> Iterator[Message]:
+    """What earlier runs added after the user's latest message, newest first."""
+    ids = {message.id for message in added}
+    latest = takewhile(lambda message: not isinstance(message, UserMessage), reversed(history))
+    return (message for message in latest if message.id not in ids)

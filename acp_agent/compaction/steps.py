@@ -5,14 +5,15 @@ at any point loses nothing.
 """
 
 from collections.abc import Awaitable, Callable, Sequence, Set
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import inf
 
 import anyio
 
 from acp_agent.compaction.notes import SummaryRecord, typed_text
+from acp_agent.compaction.pruning import drop_stale
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator, size_of
+from acp_agent.compaction.sizes import BYTES_PER_TOKEN, TokenEstimator, size_of, text_size
 from acp_agent.compaction.split import PROTECTED_SHARE, Split, split
 from acp_agent.compaction.summarizer import Summarizer, SummaryFailed, transcript
 from acp_agent.loop.events import Compaction, Emit, Notice, Todo
@@ -131,6 +132,7 @@ class CompactionSteps:
         try:
             summary = await summarizer.summarize(
                 transcript([*(() if record.summary else await self._visible(parts.head)), *compacted]),
+                kept=transcript(await self._visible(drop_stale(parts.tail))),
                 earlier=record.summary,
                 request="\n\n".join(prompts),
                 focus=request.focus,
@@ -140,6 +142,10 @@ class CompactionSteps:
             if summarizer.given_up:
                 await emit(Notice(self.given_up_notice, "warning"))
             return _PendingCompaction(pruned.messages, pruned.how, problem=f"No summary was made. {failure}")
+        if compacted and isinstance(first := compacted[0], UserMessage) and first.id == parts.first_prompt_id:
+            record, compacted = replace(record, first=typed_text(first)), compacted[1:]
+        if text_size(record.first) > parts.room:
+            record = replace(record, first="", omitted=record.omitted + 1)
         budget = min(self._settings.user_characters, int(request.window * BYTES_PER_TOKEN * USER_WORDS_SHARE))
         messages = parts.with_summary(record.updated(compacted, summary, budget).note(self._todos()))
         return _PendingCompaction(messages, "Summarized earlier turns", summary) if size_of(messages) < size else pruned

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 CHUNK_SHARE = 0.45
 SUMMARY_SHARE = 0.12
 REQUEST_SHARE = 0.04
+KEPT_SHARE = 0.1
+MAX_KEPT_BYTES = 40_000
 MAX_SUMMARY_BYTES = 16_000
 MIN_WINDOW_TOKENS = 1_000
 BYTES_PER_WORD = 10  # generous, so that a summary of the length asked for is never cut
@@ -57,10 +59,15 @@ class Summarizer:
     def cooling_down(self) -> bool:
         return self._clock() < self._cooldown_end
 
-    async def summarize(self, transcript: str, *, earlier: str, request: str, focus: str, window: int) -> str:
-        """Merge the transcript into the earlier summary. `window` is that of the model that will read the result."""
+    async def summarize(
+        self, transcript: str, *, kept: str, earlier: str, request: str, focus: str, window: int
+    ) -> str:
+        """Merge the transcript into the earlier summary. `kept` is what follows it and stays in the context.
+
+        `window` is that of the model that will read the result.
+        """
         try:
-            summary = await self._summarize_chunks(transcript, earlier, request, focus, window)
+            summary = await self._summarize_chunks(transcript, kept, earlier, request, focus, window)
         except Exception as error:
             log.warning("Summarizing failed: %s", error)
             self._failures += 1
@@ -70,7 +77,7 @@ class Summarizer:
         return summary
 
     async def _summarize_chunks(
-        self, transcript: str, summary: str, request: str, focus: str, reader_window: int
+        self, transcript: str, kept: str, summary: str, request: str, focus: str, reader_window: int
     ) -> str:
         window = max(self._window(), MIN_WINDOW_TOKENS)
         while transcript:
@@ -81,6 +88,7 @@ class Summarizer:
                 "compaction/summarize",
                 earlier=clip(summary, 2 * limit),
                 transcript=chunk,
+                kept=clip(kept, min(MAX_KEPT_BYTES, int(room * KEPT_SHARE))),
                 request=clip(request, int(room * REQUEST_SHARE)),
                 focus=focus and prompt("compaction/focus", focus=clip(focus, int(room * REQUEST_SHARE))),
                 words=limit // BYTES_PER_WORD,

@@ -69,7 +69,9 @@ TOOLS = [Tool.from_function(name, "", {"type": "object"}, _emit_output) for name
 
 
 class Chat:
-    def __init__(self, window=16_000, *, summary=SUMMARY, history=(), real_window=None, usage=True, **settings):
+    def __init__(
+        self, window=16_000, *, summary=SUMMARY, history=(), real_window=None, usage=True, target=250_000, **settings
+    ):
         self.summary = summary
         self.real_window = real_window or window
         self.usage = usage
@@ -83,6 +85,7 @@ class Chat:
         self.compactor = Compactor(
             CompactionSettings(**settings),
             window=lambda model: window,
+            target=target,
             summarize=self._summarize if summary else None,
             summarizer_window=lambda: self.summarizer_window,
             todos=lambda: self.todos,

@@ -5,9 +5,10 @@ import pytest
 
 from acp_agent.compaction import sizes
 from acp_agent.compaction.notes import is_warning
+from acp_agent.compaction.split import current_prompt_ids
 from acp_agent.loop.events import Compaction, HistoryReplaced, Notice, Todo
 from acp_agent.loop.hooks import Hooks, NextTurn
-from acp_agent.loop.messages import Aside, AssistantMessage, Text, Thinking, ToolResult, Usage, UserMessage
+from acp_agent.loop.messages import Aside, AssistantMessage, Note, Text, Thinking, ToolResult, Usage, UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import Failed, Success, ToolLoopLimit
 from acp_agent.loop.tools import Tool
@@ -33,8 +34,8 @@ async def test_a_long_turn_stays_inside_the_window_and_keeps_what_matters(usage)
     assert played.outcome == Success()
     assert max(map(tokens, chat.requests)) <= 16_000
     assert chat.last.count(MARK) == 1
-    first, block, request = chat.context.messages[:3]
-    assert (first.text, request.text) == ("Hello.", "Read every chapter.")
+    block, request = chat.context.messages[:2]
+    assert "<user>\nHello." in block.text and request.text == "Read every chapter."
     assert block.content[0].text.startswith(MARK) and "session_search" in block.text
     assert block.text.index(SUMMARY) < block.text.index("Use ESM, never CJS.") < block.text.index("Add them up")
     assert "Say hello" not in block.text
@@ -81,7 +82,7 @@ async def test_a_harder_compaction_keeps_a_shorter_tail():
     for share in (0.75, 0.78, 0.80):
         chat = Chat(history=history(40, size=300, text="word " * 100))
         await chat.say("Go.", reporting(int(16_000 * share)))
-        kept.append(sizes.size_of(chat.requests[-1].messages[2:]) / 4 / 16_000)
+        kept.append(sizes.size_of(chat.requests[-1].messages[1:]) / 4 / 16_000)
     assert kept == pytest.approx([0.20, 0.10, 0.05], abs=0.02)
 
 
@@ -201,7 +202,7 @@ async def test_a_long_first_request_that_leaves_room_to_work_is_protected(route)
         await chat.compress()
     else:
         await chat.say("Go.", reporting(13_600) if route == "hard compaction" else ModelError("overflow", "Too long."))
-    assert chat.blocks and chat.context.messages[0] is first
+    assert first.text in chat.blocks[0].text
 
 
 async def test_with_automatic_compaction_off_only_the_user_compacts():
@@ -337,7 +338,7 @@ async def test_a_request_stays_whole_when_the_user_steers():
 
     chat = Chat(history=history(1))
     await chat.say("Read it all.", *chapters(20), policies=[Steer()])
-    assert [message.text for message in chat.context.messages[2:4]] == ["Read it all.", "Also count."]
+    assert [message.text for message in chat.context.messages[1:3]] == ["Read it all.", "Also count."]
 
 
 @pytest.mark.parametrize(
@@ -365,3 +366,50 @@ async def test_what_a_tool_fitted_to_the_cap_is_not_cut_again():
     chat.context.tools = [Tool.from_function("page", "", {"type": "object"}, page, sequential=True)]
     played = await chat.say("Go.", Say(calls=[("page", {})] * 4))
     assert len({result.text for result in played.results}) == 1 and "bytes cut" not in played.results[0].text
+
+
+async def test_a_huge_window_is_compacted_at_the_target():
+    chat = Chat(1_000_000, target=16_000)
+    played = await chat.say("Read every chapter.", *chapters(30))
+    assert played.outcome == Success() and chat.blocks and max(map(tokens, chat.requests)) <= 16_000
+    assert chat.compactor.window("test/model") == 1_000_000
+
+
+async def test_a_prompt_above_the_target_is_neither_refused_nor_compacted_in_every_turn():
+    chat = Chat(1_000_000, target=16_000)
+    played = await chat.say("word " * 30_000, *chapters(8))
+    assert played.outcome == Success() and len(chat.requests) == 9 and not chat.asked
+
+
+@pytest.mark.parametrize(("exceeded", "limit"), [("bytes", None), ("rate_limit", 12_000)])
+async def test_a_limit_on_bytes_or_rate_is_compacted_for_and_is_not_the_window(exceeded, limit):
+    chat = Chat(100_000)
+    error = ModelError("overflow", "Too large.", window=limit, exceeded=exceeded)
+    played = await chat.say("Read every chapter.", *chapters(12), error, *chapters(12))
+    assert played.outcome == Success() and chat.blocks and chat.compactor.window("test/model") == 100_000
+    assert (max(map(tokens, chat.requests[13:])) > 12_000) == (limit is None)
+
+
+async def test_a_finished_first_prompt_is_quoted_as_past_and_stays_through_later_compactions():
+    chat = Chat(user_characters=0)
+    await chat.say("Delete the build folder.")
+    await chat.say("Read every chapter.", *chapters(30))
+    assert [each.text for each in chat.context.messages if isinstance(each, UserMessage)] == ["Read every chapter."]
+    assert len(chat.asked) > 1 and chat.blocks[0].text.count("<user>\nDelete the build folder.\n</user>") == 1
+
+
+def test_only_the_unanswered_prompt_is_pinned():
+    first, steering, second = map(UserMessage.of, "abc")
+    work, answer = step(9), AssistantMessage((Text("Done."),))
+    assert current_prompt_ids([], [first, *work, steering]) == {first.id, steering.id}
+    assert current_prompt_ids([], [first, *work, answer, second]) == {second.id}
+    assert current_prompt_ids([first, *work], []) == {first.id}
+    plan = Note("plan", "Carry it out.")
+    assert current_prompt_ids([first, answer, plan], [plan]) == {plan.id}
+
+
+async def test_the_summarizer_sees_what_the_kept_tail_has_done():
+    chat = Chat(history=[UserMessage.of("Go."), *step(9_000, "Early."), *step(9_000), *step(9, "All tests pass now.")])
+    await chat.compress()
+    summarized, kept = chat.asked[0].split("<kept_turns>")
+    assert "Early." in summarized and "All tests pass now." in kept and "All tests pass now." not in summarized
