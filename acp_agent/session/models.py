@@ -1,6 +1,7 @@
-"""A session's use of models: builds every run, makes the single requests beside the loop, and adds up the cost."""
+"""A session's use of models: builds every run and makes the single requests beside the loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from importlib import import_module
 
@@ -9,16 +10,17 @@ import anyio
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice
 from acp_agent.loop.hooks import Chain, Hooks, SomeHooks
-from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
-from acp_agent.loop.model import Complete, StreamOptions
+from acp_agent.loop.messages import AssistantMessage, Message, UserMessage
+from acp_agent.loop.model import Complete, Done, ModelRequest, StreamEvent, StreamOptions
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.state import Context, Run, deny_call, ignore_event
 from acp_agent.loop.tools import Permit
+from acp_agent.providers.fallback_models import FallbackModels
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
+from acp_agent.session.costs import Costs
 from acp_agent.session.events import ChoicesChanged, UsageChanged
 
-PRICE_SECONDS = 3  # the longest that a prompt's answer waits for a price
 _FIRST_REQUEST_SECONDS = 0.3
 
 
@@ -36,9 +38,8 @@ class Models:
         self._in_background = in_background
         self._providers = session.providers
         self._preloaded: set[str] = set()
-        self._unpriced: list[tuple[str, Usage]] = []
         self._has_replied = anyio.Event()
-        self.cost: float | None = None
+        self.costs = Costs(self._providers, self._save_cost)
         self.used = 0
         self.compactor = self.new_compactor()
         critic = session.settings.critic_model
@@ -52,8 +53,8 @@ class Models:
         options = StreamOptions(
             thinking=session.thinking, metadata={"session_id": session.id}, timeout=session.settings.retry.idle_timeout
         )
-        hooks, sequential = Chain(*policies), session.settings.sequential_tools
-        stream = self._providers.stream
+        hooks = Chain(*policies, FallbackModels(session.settings.fallback_models, self.preload))
+        stream, sequential = self._stream, session.settings.sequential_tools
         return Run(
             context, session.model, stream, hooks, permit=permit, emit=emit, options=options, sequential=sequential
         )
@@ -63,6 +64,7 @@ class Models:
         return Compactor(
             settings.compaction,
             window=lambda model: settings.context_window or self._providers.info(model).window,
+            target=settings.context_target,
             summarize=self.completer(settings.summary_model),
             visible=self.visible,
             summarizer_window=lambda: self.compactor.window(settings.summary_model or self._session.model),
@@ -79,9 +81,7 @@ class Models:
         async def complete(system: str, text: str) -> str:
             run = self.new_run(Context(system, [UserMessage.of(text)]), self._request_hooks(), emit=warn)
             run.model, run.options = model or run.model, StreamOptions(timeout=run.options.timeout)
-            reply = await stream_reply(run)
-            self.charge(reply.model, reply.usage)
-            return reply.text
+            return (await stream_reply(run)).text
 
         return complete
 
@@ -124,32 +124,27 @@ class Models:
             case MessageUpdate():
                 self._has_replied.set()
             case MessageEnd(AssistantMessage(usage=usage) as reply) if reply.stop_reason not in ("error", "aborted"):
-                self.charge(reply.model, usage)
-                self.show_usage(
-                    (usage and usage.input) or self.compactor.estimate(self._conversation.context, reply.model)
-                )
+                used = (usage and usage.input) or self.compactor.estimate(self._conversation.context, reply.model)
+                self.show_usage(used, reply.model)
             case Compaction(tokens=int() as tokens):
                 self.show_usage(tokens)
 
-    def charge(self, model: str, usage: Usage | None) -> None:
-        if usage and self._providers.price_pending(model):
-            self._unpriced.append((model, usage))
-        elif usage and (price := self._providers.cost(model, usage)) is not None:
-            self.cost = (self.cost or 0) + price
-            self._session.store.update(self._session.id, cost=self.cost)
-
     async def settle_cost(self) -> None:
-        """Charge the replies that came before their price was known."""
-        if not self._unpriced:
-            return
-        with anyio.move_on_after(PRICE_SECONDS):
-            for model in {model for model, _ in self._unpriced}:
-                await self._providers.load_price(model)
-        unpriced, self._unpriced = self._unpriced, []
-        for model, usage in unpriced:
-            self.charge(model, usage)
-        self.show_usage(self.used)
+        if await self.costs.settle():
+            self.show_usage(self.used)
 
-    def show_usage(self, used: int) -> None:
+    def _save_cost(self, total: float) -> None:
+        self._session.store.update(self._session.id, cost=total)
+
+    async def _stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        async with aclosing(self._providers.stream(request)) as events:
+            async for event in events:
+                if isinstance(event, Done):
+                    self.costs.charge(request.model, event)
+                yield event
+
+    def show_usage(self, used: int, model: str | None = None) -> None:
         self.used = used
-        self._conversation.show(UsageChanged(used, self.compactor.window(self._session.model), self.cost))
+        self._conversation.show(
+            UsageChanged(used, self.compactor.window(model or self._session.model), self.costs.total)
+        )

@@ -1,6 +1,7 @@
 import pytest
 
 from fakes.provider import Reply, call
+from fakes.replies import chat_chunk
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,21 @@ def test_the_user_is_told_while_a_summary_waits_to_be_retried(open_thread, world
     for words in ("First.", "Second.", "Third.", "/compress"):
         thread.prompt(words)
     assert "Retrying" in thread.said
+
+
+def test_a_fallback_model_serves_one_prompt(open_thread, world):
+    thread = open_thread('fallback_models = ["fake/spare"]')
+    world.model.script(Reply(status=402), call("list_dir"))
+    assert thread.prompt() == thread.prompt() == "end_turn"
+    assert [request.model for request in world.model.requests] == ["main", "spare", "spare", "main"]
+    assert "to fake/spare" in thread.said
+
+
+def test_status_shows_the_cost_the_cache_and_an_unknown_price(open_thread, world):
+    thread = open_thread()
+    usage = {"prompt_tokens": 1000, "cost": 0.25}
+    world.model.script(Reply(raw=[chat_chunk("stop", content="Hi.") | {"usage": usage}]))
+    world.model.script(Reply("Hi.", input_tokens=1000, cached_tokens=900))
+    for words in ("One.", "Two.", "/status"):
+        thread.prompt(words)
+    assert "more than $0.2500, as no price is known for fake/main" in thread.said and "45% of 2,000" in thread.said
