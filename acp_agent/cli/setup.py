@@ -5,6 +5,7 @@ import re
 import sys
 from argparse import Namespace
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 
@@ -18,13 +19,14 @@ from acp_agent.config.home import Home
 from acp_agent.config.loading import load_config
 from acp_agent.config.logs import start_logging
 from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
-from acp_agent.providers.presets import PRESETS
+from acp_agent.providers.presets import PRESETS, Provider
 from acp_agent.providers.registry import Providers
-from acp_agent.providers.settings import ProviderSettings
+from acp_agent.providers.settings import LOCATION_PATTERN, ProviderSettings
 from acp_agent.session.base import BadInput
 
 _MODEL_VARIABLE = "ACP_AGENT_MODEL"
 _ANY_SERVER = "any server that speaks Chat Completions"
+_PLATFORMS = {"aws": "Amazon Bedrock", "google": "Google Vertex AI", "azure": "Microsoft Azure"}
 _AFTER_A_FAILURE = (("again", "start over"), ("save", "keep these choices anyway"), ("quit", "save nothing"))
 
 
@@ -34,10 +36,15 @@ class _Choice:
     name: str = "any"  # of the model; until that is chosen, only the provider matters
     url: str | None = None  # None, here and for the key, keeps the current one
     key: str | None = field(default=None, repr=False)
+    location: dict[str, str] = field(default_factory=dict)  # of a cloud provider
 
     @property
     def model(self) -> str:
         return f"{self.provider}/{self.name}"
+
+    @property
+    def provider_settings(self) -> dict[str, str]:
+        return self.location | ({"base_url": self.url} if self.url else {})
 
 
 def perform(arguments: Namespace) -> Exit:
@@ -79,6 +86,7 @@ class _Setup:
     def _choose(self) -> _Choice:
         provider, name = self._given_choice() if self._given_model else (self._pick_provider(), "")
         choice = _Choice(provider)
+        choice.location = self._ask_location(choice)
         choice.url = self._ask_url(choice)
         choice.key = self._ask_key(choice)
         choice.name = name or self._pick_model(choice)
@@ -96,11 +104,19 @@ class _Setup:
         )
         current = provider_of(configuration.starting_model or "")
         options = [
-            (name, (provider.base_url or _ANY_SERVER) + (" (has a key)" if configuration.key(name) else ""))
+            (name, _describe(provider) + (" (has a key)" if configuration.key(name) else ""))
             for name, provider in configuration.providers.items()
         ]
         self._screen.line("Who serves your model?", "bold")
         return self._questions.pick("provider", sorted(options, key=lambda option: option[0] != current))
+
+    def _ask_location(self, choice: _Choice) -> dict[str, str]:
+        provider = self._configuration(choice).providers[choice.provider]
+        location = {}
+        for name, current in provider.location.items():
+            question = f"{name.capitalize()} [{current}]" if current else name.capitalize()
+            location[name] = self._questions.ask(question, partial(_checked_location, name, current))
+        return location
 
     def _ask_url(self, choice: _Choice) -> str | None:
         provider = self._configuration(choice).providers[choice.provider]
@@ -112,7 +128,7 @@ class _Setup:
         if self._environ(choice).get(URL_OVERRIDE):
             self._screen.line(f"{URL_OVERRIDE} sends requests to {provider.base_url}.")
             return None
-        if provider.base_url and (provider.needs_key or self._given_model):
+        if provider.cloud or (provider.base_url and (provider.needs_key or self._given_model)):
             return None
         question = f"Server URL [{provider.base_url}]" if provider.base_url else "Server URL"
         url = self._questions.ask(question, lambda typed: _checked_url(typed or provider.base_url))
@@ -123,6 +139,8 @@ class _Setup:
             on_enter = f"; Enter uses {variables[0]}"
         elif self._keys.get(choice.provider):
             on_enter = "; Enter keeps the stored one"
+        elif self._configuration(choice).providers[choice.provider].cloud:
+            on_enter = "; Enter uses your cloud sign-in"
         else:
             on_enter = "" if self._configuration(choice).providers[choice.provider].needs_key else "; Enter for none"
 
@@ -140,7 +158,9 @@ class _Setup:
         models = self._configuration(choice).models(choice.provider) or anyio.run(
             served_models, providers, choice.model
         )
-        if not models:
+        if self._configuration(choice).providers[choice.provider].cloud:
+            self._screen.line("Give the model's id on that platform. On Azure, that is the name of your deployment.")
+        elif not models:
             self._screen.line("The server gave no list of models to pick from.", "yellow")
         if self._settings.model and provider_of(self._settings.model) == choice.provider:
             models.insert(0, self._settings.model)
@@ -152,7 +172,7 @@ class _Setup:
         if choice.key:
             self._home.store_keys(self._home.stored_keys() | {choice.provider: choice.key})
             self._screen.line(f"The key is in {self._home.credentials_file}, which only you can read.")
-        save_choice(self._home.config_file, choice.model, choice.url)
+        save_choice(self._home.config_file, choice.model, choice.provider_settings)
         self._screen.line(f"The model is set in {self._home.config_file}.")
         for variable in self._overriding_variables(choice):
             self._screen.line(f"{variable} is set, and wins over what was just saved. Unset it.", "yellow")
@@ -172,9 +192,9 @@ class _Setup:
     def _providers(self, choice: _Choice) -> Providers:
         """The providers with this choice applied. A key or URL that was just typed overrides all others."""
         custom, keys, environ = dict(self._settings.providers), self._keys, self._environ(choice)
+        own = custom.get(choice.provider, ProviderSettings())
+        custom[choice.provider] = own.model_copy(update=choice.provider_settings)
         if choice.url:
-            own = custom.get(choice.provider, ProviderSettings())
-            custom[choice.provider] = own.model_copy(update={"base_url": choice.url})
             environ.pop(URL_OVERRIDE, None)
         if choice.key:
             keys = {choice.provider: choice.key}
@@ -194,6 +214,19 @@ class _Setup:
         is_for_another = provider_of(os.environ.get(_MODEL_VARIABLE) or choice.model) != choice.provider
         dropped = (URL_OVERRIDE, KEY_OVERRIDE) if is_for_another else ()
         return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+def _describe(provider: Provider) -> str:
+    if not provider.cloud:
+        return provider.base_url or _ANY_SERVER
+    models = {"anthropic": "Claude", "gemini": "Gemini"}.get(provider.api, "OpenAI's models")
+    return f"{models} on {_PLATFORMS[provider.cloud]}"
+
+
+def _checked_location(name: str, current: str, typed: str) -> str:
+    if not re.fullmatch(LOCATION_PATTERN, typed or current):
+        raise ValueError(f"Give the {name}'s name alone, with no URL or spaces.")
+    return typed or current
 
 
 def _checked_url(url: str) -> str:

@@ -69,10 +69,21 @@ def test_it_says_which_variables_win_over_what_it_saved(cli):
 def test_the_rest_of_the_settings_file_is_kept(tmp_path, rest, mark, encoding):
     path, before = tmp_path / "config.toml", f"# Mine\n{rest}".replace("\n", "\r\n")
     path.write_bytes(mark + before.encode(encoding))
-    save_choice(path, "ollama/qwen3", "http://127.0.0.1:1/v1")
+    save_choice(path, "ollama/qwen3", {"base_url": "http://127.0.0.1:1/v1"})
     assert path.read_bytes().startswith(mark)
     after = path.read_bytes().removeprefix(mark).decode(encoding)
     assert after.count("\n") == after.count("\r\n") and after.count("#") == before.count("#")
     settings = tomllib.loads(after)
     assert settings["model"] == "ollama/qwen3"
     assert settings["providers"]["ollama"]["base_url"] == "http://127.0.0.1:1/v1"
+
+
+def test_a_cloud_provider_is_asked_for_its_location(world, cli):
+    done = cli(
+        "setup",
+        stdin=f"bedrock\neu-west-1\n{KEY}\nanthropic.claude-haiku-5-5\n",
+        **UNSET | {"ACP_AGENT_BASE_URL": world.model.url},
+    )
+    assert done.returncode == 0 and world.model.side_requests[0].key == KEY
+    settings = {"model": "bedrock/anthropic.claude-haiku-5-5", "providers": {"bedrock": {"region": "eu-west-1"}}}
+    assert stored(world) == (settings, {"bedrock": KEY})
