@@ -45,6 +45,7 @@ from acp_agent.loop.model import (
     ModelRequest,
     Retrying,
     StreamEvent,
+    StreamNotice,
     TextDelta,
     TextEnd,
     ThinkingDelta,
@@ -63,7 +64,7 @@ __all__ = [
     "Done", "Failed", "FileChange", "HistoryReplaced", "Hooks", "Image", "Location", "LoopEvent", "Message",
     "MessageEnd", "MessageStart", "MessageUpdate", "ModelError", "ModelRequest", "NextTurn", "Note", "Notice",
     "Outcome", "PlanChanged", "Plugin", "Proposal", "Repair", "Result", "Retrying", "Run", "Stop", "StreamEvent",
-    "Success", "Text", "TextDelta", "TextEnd", "Thinking", "ThinkingDelta", "ThinkingEnd", "Todo", "Tool", "ToolCall",
-    "ToolEnd", "ToolError", "ToolLoopLimit", "ToolMessage", "ToolProposed", "ToolResult", "ToolStart", "ToolUpdate",
-    "Turn", "TurnEnd", "TurnStart", "Usage", "UserMessage",
+    "StreamNotice", "Success", "Text", "TextDelta", "TextEnd", "Thinking", "ThinkingDelta", "ThinkingEnd", "Todo",
+    "Tool", "ToolCall", "ToolEnd", "ToolError", "ToolLoopLimit", "ToolMessage", "ToolProposed", "ToolResult",
+    "ToolStart", "ToolUpdate", "Turn", "TurnEnd", "TurnStart", "Usage", "UserMessage",
 ]  # fmt: skip

@@ -138,7 +138,9 @@ async def _models(
         return
     if provider_of(main) in providers.names:
         yield _Diagnosis("ok", "key", _key_source(settings, keys, provider_of(main)))
-    for model in dict.fromkeys(filter(None, (main, settings.summary_model, settings.critic_model))):
+    for model in dict.fromkeys(
+        filter(None, (main, settings.summary_model, settings.critic_model, *settings.fallback_models))
+    ):
         if has_plugins and "/" in model and provider_of(model) not in providers.names:
             yield _Diagnosis("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`.")
             continue
@@ -156,7 +158,8 @@ async def _models(
 def _key_source(settings: Settings, keys: Mapping[str, str], provider: str) -> str:
     directory = ProviderConfiguration(settings.providers, os.environ, keys.get, settings.model)
     if not directory.key(provider):
-        return f"none for {provider}"
+        is_cloud = directory.providers[provider].cloud
+        return f"none; {provider} uses your cloud sign-in" if is_cloud else f"none for {provider}"
     variables = (f"from {name}" for name in directory.key_variables(provider) if os.environ.get(name, "").strip())
     return next(variables, "stored by `acp-agent setup`")
 

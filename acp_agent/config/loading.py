@@ -34,7 +34,7 @@ RULE_LISTS = ("allow", "ask", "deny")
 _MODES_NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "auto", "full-access")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
 _SAFE_UNTRUSTED = {
-    "thinking", "thinking_budgets", "max_turns", "context_window", "code_review", "steering",
+    "thinking", "thinking_budgets", "max_turns", "context_window", "context_target", "code_review", "steering",
     "compaction", "gates", "guards",
 }  # fmt: skip
 _COMMON_MISTAKES = {

@@ -48,8 +48,9 @@ def tool_meant(name: str, others: Collection[str] = ()) -> str:
 
 def unusable_models(config: Config, providers: Providers) -> Iterator[str]:
     """Call it once plugins, which may bring providers, have loaded."""
-    for key in ("model", "summary_model", "critic_model"):
-        if model := getattr(config.settings, key):
+    for key in ("model", "summary_model", "critic_model", "fallback_models"):
+        value = getattr(config.settings, key)
+        for model in value if isinstance(value, list) else filter(None, [value]):
             try:
                 providers.check(model)
             except ValueError as error:

@@ -33,10 +33,12 @@ class Settings(BaseModel):
     model: str | None = None
     summary_model: str | None = None
     critic_model: str | None = None
+    fallback_models: list[str] = Field(default_factory=list)
     mode: Mode = "ask"
     thinking: ThinkingLevel = "medium"
     max_turns: int = Field(default=100, ge=1)
     context_window: int | None = Field(default=None, ge=1024)
+    context_target: int = Field(default=250_000, ge=8000)
     code_review: ReviewMode = "advisory"
     steering: Literal["all", "one-at-a-time"] = "all"
     tools: list[str] | None = None

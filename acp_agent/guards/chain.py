@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from acp_agent.guards.empty_replies import EmptyReplies
 from acp_agent.guards.failures import Failures, Recovery
 from acp_agent.guards.progress import ProgressGuard, TurnLimit
 from acp_agent.guards.repair.policy import CallRepair
@@ -24,6 +25,7 @@ def guards(
     safe_state = SafeState(settings, checkpoints, check_commands) if settings.safe_state != "off" else None
     chain = [
         CallRepair(roots) if settings.repair else None,
+        EmptyReplies(),
         safe_state,
         Failures(settings) if settings.failures else None,
         Repeats(settings) if settings.repeats else None,

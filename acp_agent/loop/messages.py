@@ -44,6 +44,7 @@ class ToolCall:
     kind: ToolKind = field(default="other", compare=False)  # of the tool that it named, for its card
     unparsed: str | None = None  # the argument text, when it is not a JSON object
     cut_off: bool = False  # the stream ended inside the arguments; such a call never runs
+    error: str = ""  # why the provider rejected it, which also sets `cut_off`; it is not stored
     state: Json | None = None
 
 

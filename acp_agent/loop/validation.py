@@ -37,6 +37,8 @@ def schema_errors(tool: Tool, arguments: Json) -> list[Any]:
 
 
 def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:
+    if call.error:
+        return f"The provider rejected this call, so nothing ran: {call.error}. Fix the call and send it again."
     if call.cut_off:
         return "The arguments were cut off, so nothing ran. Send the call again, in smaller pieces if it was long."
     tool = find_tool(tools, call.name)

@@ -150,7 +150,7 @@ class Runtime:
         info, transcript, _ = await self.conversation.load()
         self._workspace.recall(transcript)
         self._workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
-        self._models.cost = info.cost
+        self._models.costs.total = info.cost
         self._titles.take_from(info)
         self._tools.offered = None
         return transcript

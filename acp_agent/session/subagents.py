@@ -181,7 +181,7 @@ class Subagents:
 
 
 class _SubagentProgress:
-    """Passes a sub-agent's events on, charges its replies, and lists its steps on its card."""
+    """Passes a sub-agent's events on, updates the cost shown, and lists its steps on its card."""
 
     def __init__(self, parent: Subagents, card_id: str) -> None:
         self._conversation, self._models, self._drain = parent.conversation, parent.models, parent.drain
@@ -192,8 +192,7 @@ class _SubagentProgress:
     async def on_event(self, event: LoopEvent) -> None:
         self._conversation.show(SubagentEvent(self._card_id, event))
         match event:
-            case MessageEnd(AssistantMessage(usage=Usage() as usage, model=model)):
-                self._models.charge(model, usage)
+            case MessageEnd(AssistantMessage(usage=Usage())):
                 self._models.show_usage(self._models.used)
             case ToolStart(_, proposal):
                 self._add(proposal.title)
