@@ -15,7 +15,8 @@ from acp_agent.acp.rpc.peer import Peer
 from acp_agent.acp.subagent_view import ChildAwarePeer, SubagentView
 from acp_agent.acp.terminal import EditorShell
 from acp_agent.loop.events import LoopEvent, MessageEnd, Notice
-from acp_agent.loop.messages import UserMessage
+from acp_agent.loop.messages import ToolMessage, UserMessage
+from acp_agent.loop.proposals import Proposal
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import UNSPOKEN, ChoicesChanged, SessionEvent, SubagentEvent, SubagentStarted
 from acp_agent.session.frontend import PlanAnswer
@@ -71,12 +72,16 @@ class EditorFrontend:
         await self._peer.drain()
 
     async def replay(self, transcript: Iterable[LoopEvent]) -> None:
-        bridge = self._make_bridge(self._subagents.send_to_parent, replay=True)
+        store, bridge = self._session.store, self._make_bridge(self._subagents.send_to_parent, replay=True)
         for event in transcript:
             match event:
                 case MessageEnd(UserMessage(as_sent=as_sent)) if as_sent == UNSPOKEN:
-                    continue
-            bridge.show(event)
+                    pass
+                case MessageEnd(ToolMessage(proposal=Proposal(kind="think")) as card):
+                    messages = await store.run(store.subagent, self._session.id, card.call_id)
+                    self._subagents.replay(bridge, card, messages)
+                case _:
+                    bridge.show(event)
             await self.drain()
 
     def _warn_of_tab(self, path: Path) -> None:

@@ -104,16 +104,19 @@ class SubagentView:
                 self._update_card(child, title=child.title)
                 self._announce(child, state={"state": "idle", **_final_state(outcome)})
 
-    def replay(self, card: ToolMessage, messages: Sequence[Message]) -> None:
-        """Show the stored sub-agent of a card, if it has one. The card itself must follow."""
-        if not messages:
-            return
-        task, *rest = messages
-        child = self._add(card.call_id, card.proposal.title if card.proposal else card.name, replay=True)
-        if child.bridge:
+    def replay(self, parent: Bridge, card: ToolMessage, messages: Sequence[Message]) -> None:
+        """Show a stored card, with the messages of its sub-agent if it had one."""
+        if self._has_children and messages:
+            child = self._add(card.call_id, card.proposal.title if card.proposal else card.name, replay=True)
+            task, *rest = messages
             self._introduce(child, task.text if isinstance(task, UserMessage) else "", "idle")
+            assert child.bridge
             for message in rest:
                 child.bridge.show(MessageEnd(message))
+        parent.show(MessageEnd(card))
+        for message in () if self._has_children else messages:
+            if isinstance(message, ToolMessage) and message.proposal and message.proposal.changes:
+                parent.show(MessageEnd(message))
 
     def send_to_parent(self, update: Json) -> None:
         """New content replaces the old, so each update of a sub-agent's card repeats the link to its session."""

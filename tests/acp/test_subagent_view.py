@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from acp_agent.config.home import Home
-from fakes.editor import FILES, Thread
+from fakes.editor import FILES, SECONDS, Refused, Thread
 from fakes.provider import Reply, call
 
 CHILDREN = {**FILES, "subagents": {}}
@@ -53,3 +55,41 @@ def test_without_child_sessions_a_sub_agents_edit_has_a_card_in_the_parent(world
     _, card = session.cards
     statuses = [update["status"] for update in session.updates() if update.get("toolCallId") == card["toolCallId"]]
     assert statuses == ["pending", "in_progress", "completed"] and card["content"][0]["newText"] == "new\n"
+    session.editor.reset()
+    assert open_thread(session_id=session.id).cards[1]["content"] == card["content"]
+
+
+def test_a_load_replays_a_sub_agent_only_to_a_client_that_has_them(world, open_thread):
+    world.file("a.txt", "text\n")
+    world.model.script(TASK, call("read", path="a.txt"), "One file.", "Found.")
+    first = open_thread(capabilities=CHILDREN)
+    first.prompt()
+    (live,) = children_of(first)
+    first.editor.reset()
+
+    session = open_thread(session_id=first.id, capabilities=CHILDREN)
+    (child,) = children_of(session)
+    about_child = [each for each in session.editor.received("session/update") if child.id in json.dumps(each)]
+    assert child.id == live.id and about_child[0]["update"]["title"] == "Task: What is there?"
+    assert child.updates("session_message")[0]["content"][0]["text"] == "What is there?"
+    assert [card["title"] for card in child.cards] == ["Read a.txt"] and child.said == "One file."
+    assert session.cards[0]["content"][0] == {"type": "session", "sessionId": child.id} and session.said == "Found."
+    with pytest.raises(Refused, match="sub-agent") as refused:
+        child.ask("session/close")
+    assert refused.value.code == -32602
+
+    session.editor.reset()
+    open_thread(session_id=first.id)
+    assert child.id not in json.dumps(session.editor.messages)
+
+
+def test_a_load_replays_the_phases_of_a_plan_and_a_cancelled_sub_agent(world, open_thread):
+    world.model.script("Findings.", Reply("Half a plan", fault="hang"))
+    first = open_thread(capabilities=CHILDREN)
+    prompt = first.begin("/plan do it")
+    first.editor.wait_until(lambda: [child for child in children_of(first) if "Half" in child.said])
+    first.cancel()
+    prompt.result(SECONDS)
+    first.editor.reset()
+    children = children_of(open_thread(session_id=first.id, capabilities=CHILDREN))
+    assert [child.said for child in children] == ["Findings.", "Half a plan"]

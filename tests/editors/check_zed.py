@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fakes.provider import Reply, call
 from tests.editors.stage import Stage, isolate, require, step, wait_until
-from tests.editors.zed import ALLOW, NEW_THREAD, REJECT, REJECT_HUNK, REVIEW, SWITCH_FOCUS, TOOLS, Zed
+from tests.editors.zed import ALLOW, NEW_THREAD, NEXT_MODE, REJECT, REJECT_HUNK, REVIEW, SWITCH_FOCUS, TOOLS, Zed
 
 NOTES = "".join(f"Line {number}: draft\n" for number in range(1, 21))
 FILES = {
@@ -29,11 +29,11 @@ class Check:
     def __init__(self, stage, zed):
         self.stage, self.wire, self.zed = stage, stage.wire, zed
 
-    def press_until(self, key, condition, what):
+    def press_until(self, keys, condition, what):
         """Zed drops a key that comes before it has drawn what the key acts on."""
 
         def pressed():
-            self.zed.press(key)
+            self.zed.press(*keys)
             with suppress(TimeoutError):
                 return wait_until(condition, what, _SECONDS_BETWEEN_PRESSES)
 
@@ -43,8 +43,8 @@ class Check:
         """Send a prompt, and return its request."""
         earlier = len(self.wire.calls("session/prompt"))
         self.stage.model.script(*steps)
-        self.zed.type(text)
-        self.press_until("Return", lambda: self.wire.calls("session/prompt")[earlier:], "the prompt")
+        keys = ["ctrl+a", *(letter.replace(" ", "space") for letter in text), "Return"]
+        self.press_until(keys, lambda: self.wire.calls("session/prompt")[earlier:], "the prompt")
         return self.wire.calls("session/prompt")[earlier]
 
     def question(self):
@@ -55,7 +55,7 @@ class Check:
 
     def answer(self, key):
         question = self.question()
-        self.press_until(key, lambda: self.wire.answer(question), "the answer")
+        self.press_until([key], lambda: self.wire.answer(question), "the answer")
 
     def finish(self, turn):
         return self.wire.result(turn)["stopReason"]
@@ -65,7 +65,7 @@ class Check:
 
     def open_a_thread(self):
         self.zed.open("notes.txt")
-        self.press_until(NEW_THREAD, lambda: self.wire.calls("initialize"), "the agent to start")
+        self.press_until([NEW_THREAD], lambda: self.wire.calls("initialize"), "the agent to start")
         wait_until(lambda: self.wire.updates("available_commands_update"), "the session")
 
     def allow(self):
@@ -101,7 +101,7 @@ class Check:
         self.zed.press(REJECT_HUNK)
         wait_until(lambda: self.final_lines() == [19], "the first hunk to be reverted")
         self.zed.press(SWITCH_FOCUS)
-        self.finish(self.ask("Anything else?", "You took line 2 back."))
+        self.finish(self.ask("Anything else", "You took line 2 back."))
         told = "\n".join(self.stage.model.last.texts("user"))
         assert "-Line 2: final\n+Line 2: draft" in told and "rejected or reverted" in told, told
 
@@ -119,10 +119,26 @@ class Check:
         assert self.wire.result(self.wire.wait("terminal/wait_for_exit"))["exitCode"] == 4
         assert self.stage.model.last.results[-1].startswith("1\n2\n3\n")
 
+    def run_in_the_sandbox(self):
+        for count in (1, 2):  # from Ask, by way of Accept edits
+            self.zed.press(NEXT_MODE)
+            wait_until(lambda count=count: len(self.wire.updates("current_mode_update")) >= count, "the next mode")
+        assert self.wire.updates("current_mode_update")[-1]["currentModeId"] == "auto"
+        asked, terminals = (
+            len(self.wire.calls(method)) for method in ("session/request_permission", "terminal/create")
+        )
+        outside = self.stage.home / "outside.txt"
+        command = f"echo built | tee inside.txt; echo stray > {outside}"
+        self.finish(self.ask("Build it", call("bash", command=command), "One write was blocked."))
+        assert self.stage.read("inside.txt") == "built\n" and not outside.exists()
+        assert len(self.wire.calls("session/request_permission")) == asked
+        assert len(self.wire.calls("terminal/create")) == terminals + 1
+
 
 def main():
     parser = argparse.ArgumentParser(prog="check-zed", description=__doc__)
     parser.add_argument("zed", help="the program")
+    parser.add_argument("--screenshot", help="save the last screen as this image")
     given = parser.parse_args()
     require(given.zed, *TOOLS)
     isolate()
@@ -137,11 +153,12 @@ def main():
                 "reject one hunk in Zed's review: the model is told": check.reject_a_hunk,
                 "CRLF, a BOM and Latin-1 are kept": check.keep_formats,
                 "a command runs in Zed's terminal": check.run_a_command,
+                "in Auto mode it runs there unasked, and cannot write outside the project": check.run_in_the_sandbox,
             }.items():
                 with step(name):
                     action()
         finally:
-            check.zed.screenshot(stage.folder / "logs" / "screen.png")
+            check.zed.screenshot(given.screenshot or stage.folder / "logs" / "screen.png")
 
 
 if __name__ == "__main__":

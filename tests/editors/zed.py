@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.editors.stage import put, wait_until
 
 NEW_THREAD, ALLOW, REJECT, REVIEW, REJECT_HUNK, SWITCH_FOCUS = "F5", "F6", "F7", "F8", "F9", "F10"
+NEXT_MODE = "F4"
 TOOLS = ("Xvfb", "openbox", "xdotool", "import")
 _SCREEN = "1440x900x24"
 _PANEL = "600x800+820+50"  # where the agent panel is on that screen
@@ -74,6 +75,7 @@ def _keymap(agent):
     """With no context these work wherever the focus is, which Zed's own keys for them do not."""
     actions = {
         NEW_THREAD: ["agent::NewExternalAgentThread", {"agent": {"custom": {"name": agent}}}],
+        NEXT_MODE: "agent::CycleModeSelector",
         ALLOW: "agent::AllowOnce",
         REJECT: "agent::RejectOnce",
         REVIEW: "agent::OpenAgentDiff",
