@@ -49,8 +49,8 @@ class TextOutput:
                 self.aside.end_line()
             case MessageEnd(Aside("agent", text)):
                 self._out.line(text)
-            case MessageEnd(Note(tag, summary=summary)) if summary:
-                self.show(Notice(f"[{tag}] {summary}"))
+            case MessageEnd(Note(summary=summary)) if summary:
+                self.show(Notice(summary))
             case ToolStart(call, proposal):
                 self._title(call.id, proposal.title)
             case SubagentEvent(event=ToolStart(proposal=proposal)):

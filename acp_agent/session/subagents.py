@@ -140,7 +140,10 @@ class Subagents:
         self.conversation.show(SubagentStarted(card_id, task.title, task.message.text))
         # The parent never learns the ids of a sub-agent's jobs, so nobody could stop them later.
         with workspace.jobs.temporary() if task.restriction != "read-only" else nullcontext():
-            outcome = await run_loop(run, [task.message])
+            try:
+                outcome = await run_loop(run, [task.message])
+            finally:  # for an editor's replay; the model never sees them again
+                self.session.store.save_subagent(self.session.id, card_id, run.added)
         return SubagentReport(outcome, without_thinking(run.last_turn.reply.text) if run.last_turn else "")
 
     async def run_on_card(
