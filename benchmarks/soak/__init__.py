@@ -1,1 +1,1 @@
-"""Many turns with everything going wrong at random, and the invariants that must hold throughout."""
+"""Many prompts with everything going wrong at random, and the invariants that must hold throughout."""

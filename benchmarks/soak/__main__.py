@@ -1,4 +1,4 @@
-"""Soaks the agent in random turns and faults, on loopback, and checks its invariants."""
+"""Soaks the agent in random prompts and faults, on loopback, and checks its invariants."""
 
 import argparse
 import shutil
@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks.soak.features import Feature
 from benchmarks.soak.run import SHORT, Options, Soak
 
 _COUNTS = {
     "seed": "decides every choice; the timing is the machine's",
-    "turns": "in all",
+    "prompts": "in all",
     "sessions": "that run at once",
     "processes": "that share the store",
     "kills": "with SIGKILL",
@@ -46,10 +47,10 @@ def _options() -> Options:
     parser.add_argument("--schema", type=Path, metavar="FILE", help="also check messages against ACP's JSON Schema")
     given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
     options = replace(SHORT if given.pop("short") else Options(), **given)
-    if min(options.turns, options.sessions, options.processes, options.rounds) < 1:
-        parser.error("--turns, --sessions, --processes and --rounds must be at least 1")
-    if not 0 <= options.kills <= options.turns or (options.kills and options.processes < 2):
-        parser.error("--kills must be between 0 and --turns, and needs two processes, since one is never killed")
+    if min(options.prompts, options.sessions, options.processes, options.rounds) < 1:
+        parser.error("--prompts, --sessions, --processes and --rounds must be at least 1")
+    if not 0 <= options.kills <= options.prompts or (options.kills and options.processes < 2):
+        parser.error("--kills must be between 0 and --prompts, and needs two processes, since one is never killed")
     if options.schema and not options.schema.is_file():
         parser.error(f"{options.schema} is not a file")
     return options
@@ -57,13 +58,15 @@ def _options() -> Options:
 
 def _report(soak: Soak, seconds: float) -> str:
     options, tally = soak.options, soak.findings.tally
-    lines = [f"\n{tally['turns']:,} of {options.turns:,} turns in {seconds:.0f} s, with seed {options.seed}\n"]
-    lines += [f"{count:>10,}  {event}" for event, count in sorted(tally.items())]
-    for pid, rests in soak.leaks.history.items():
-        lines.append(f"\nProcess {pid} at each rest")
-        for name, values in zip(rests[0]._fields, zip(*rests, strict=True), strict=True):
+    lines = [f"\n{tally['prompts']:,} of {options.prompts:,} prompts in {seconds:.0f} s, with seed {options.seed}\n"]
+    lines += [f"{count:>10,}  {event}" for event, count in sorted(tally.items()) if not isinstance(event, Feature)]
+    lines += ["", *(f"{tally[feature]:>10,}  {feature}" for feature in Feature)]
+    for pid, rounds in soak.leaks.history.items():
+        lines.append(f"\nProcess {pid} after each round")
+        for name, values in zip(rounds[0]._fields, zip(*rounds, strict=True), strict=True):
             lines.append(f"{name:>12} " + "".join(f"{value:>5.0f}" for value in values))
-    return "\n".join([*lines, "", soak.findings.verdicts()])
+    never = [f"FAILED  this never happened: {feature}" for feature in soak.unused_features if options.is_full]
+    return "\n".join([*lines, "", soak.findings.verdicts(), *never])
 
 
 if __name__ == "__main__":

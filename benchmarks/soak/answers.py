@@ -1,25 +1,28 @@
-"""Which answers a turn's prompts may get, given what was done to the turn."""
+"""Which answers a prompt and those that interrupt it may get, given what was done to them."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import Script
-from benchmarks.soak.seat import PATIENCE_SECONDS
+from benchmarks.soak.session import PATIENCE_SECONDS
 from benchmarks.soak.terminals import Json
 from fakes.editor import Refused
 
 KILLED, CANCELLED, FINISHED, FAILED = "killed", "cancelled", "end_turn", "provider error"
 _REQUEST_CANCELLED = -32800
 _FROM_FAULTS = {"output limit": "max_tokens", "refusal": "refusal", "no summary": "max_turn_requests"}
+_RECOVERABLE = ("429", "500", "cut", "early end", "error in the stream")  # one of these alone fails no prompt
+_PLAN_CYCLES = 2
 
 
 @dataclass
-class Turn:
+class Exchange:
     prompts: list[tuple[str, Future[Json]]] = field(default_factory=list)  # the mark is empty for a command
     scripts: list[Script] = field(default_factory=list)
     was_cancelled: bool = False
     must_be_cancelled: bool = False
+    was_revised: bool = False  # the user has asked for another plan
 
     def endings(self, findings: Findings) -> list[str]:
         """Wait for every answer. Raises TimeoutError."""
@@ -33,7 +36,12 @@ class Turn:
         return endings
 
     def _possible(self) -> set[str]:
-        from_faults = {_FROM_FAULTS.get(fault, FAILED) for script in self.scripts for fault in script.faults}
+        faults = [fault for script in self.scripts for fault in script.faults]
+        from_faults = {_FROM_FAULTS.get(fault, FAILED) for fault in faults}
+        if len(faults) == 1 and faults[0] in _RECOVERABLE:
+            from_faults.clear()
+        if sum(script.reviews.count(False) for script in self.scripts) > _PLAN_CYCLES:
+            from_faults.add("max_turn_requests")
         return {FINISHED, KILLED, *from_faults, *([CANCELLED] if self.was_cancelled else [])}
 
 

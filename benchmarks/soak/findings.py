@@ -10,10 +10,12 @@ _EXAMPLE_CHARACTERS = 600
 
 
 class Check(Enum):
-    ANSWERS = "every prompt is answered once, and as its turn went"
+    ANSWERS = "every prompt is answered once, and only fails for a reason"
     SCHEMA = "every message fits the schema"
     REQUESTS = "every request is one that the provider accepts"
     APPROVAL = "nothing is written without approval"
+    OUTSIDE = "nothing outside the project changes in auto"
+    REWIND = "a rewind takes back exactly its prompts, and their files"
     REPLAY = "no completed message is lost, and a reload replays what was seen"
     CARDS = "no card is left running"
     PROCESSES = "no process, terminal or temporary file leaks"

@@ -1,18 +1,63 @@
 """The model behind the fake provider: it follows each prompt's script, and checks the history that it is sent."""
 
 import itertools
+import json
+import re
 from collections.abc import Sequence
 
+from acp_agent.prompts import prompt
+from benchmarks.soak.features import Feature
 from benchmarks.soak.findings import Check, Findings
-from benchmarks.soak.scripts import ASKED, SAID, Script
+from benchmarks.soak.scripts import ASKED, EXPLORER, JOB, MAIN, PLANNER, REVIEWER, SAID, Script, serial_of
 from fakes.provider import APIS, MODELS, FakeProvider, Reply, Request
 
 KEY_VARIABLE = "SOAK_KEY"
+FALLBACK_SUFFIX = "-fallback"
+JUDGES_OBJECT = "The judges object."  # in a prompt or a goal, this gets an objection the first time
 
 _SUMMARY_SENTENCE = "The user asked for small things, and they were done."
 _SUMMARY = "\n\n".join(f"## {heading}\n{_SUMMARY_SENTENCE}" for heading in ("Active Task", "Done So Far"))
 _SIDE_FAILS_EVERY = 23
-_FOLD_MARK = "[CONTEXT COMPACTION"
+_OBJECTS_EVERY = 5
+_COMPACTION_MARK = "[CONTEXT COMPACTION"
+
+
+def _opening(file: str) -> str:
+    """The first words of one of the agent's own prompts."""
+    return prompt(file, format="")[:60]
+
+
+_PLAN_ROLES = {role: _opening(f"plan/{role}") for role in (EXPLORER, PLANNER, REVIEWER)}
+_JUDGES = {
+    "critic": _opening("gates/critic_system"),
+    "goal": _opening("gates/goal_system"),
+    "review": _opening("gates/review_find"),
+    "review's check": _opening("gates/review_verify"),
+    "title": _opening("session/title"),
+}
+# What shows, in the messages since the model's last reply, that a feature has done its work.
+_EFFECTS = {
+    Feature.PLAN_FIXED: r"\[plan-review\] ",
+    Feature.PLAN_REVISED: "<earlier_plan>",
+    Feature.BUILT_IN_SUBAGENT: "^The built-in sub-agent has done",
+    Feature.CUSTOM_SUBAGENT: "^The user-defined sub-agent has done",
+    Feature.MCP_RESULT: "The MCP server took put-",
+    Feature.MCP_CRASH: "MCP server .* crashing on purpose",
+    Feature.LSP_ERRORS: "error: The language server dislikes put-",
+    Feature.LSP_ANSWER: "The language server knows this line",
+    Feature.CRITIC: r"\[critic\] ",
+    Feature.GOAL: r"\[goal\] The user's goal is not met",
+    Feature.BLOCKING_REVIEW: r"\[code-review\] A review of your changes",
+    Feature.REVIEW_REPORT: r"\[code-review\] The user was shown",
+    Feature.PLUGIN_TOOL: "The plugin stamped put-",
+    Feature.PLUGIN_BLOCK: "The plugin forbids this",
+    Feature.PLUGIN_GATE: "The plugin wants more",
+    Feature.HOOK_CONTEXT: "The hook has read the prompt",
+    Feature.HOOK_BLOCK: "The hook forbids this",
+    Feature.HOOK_STOP: "The hook wants more",
+    Feature.OUTSIDE_COMMAND: "^tried 2 write for put-",
+    Feature.CONTINUATION: r"\[connection-lost\] ",
+}
 
 
 class Model:
@@ -25,6 +70,7 @@ class Model:
         self._findings = findings
         self._side_requests = itertools.count(1)
         self._unsummarized: set[str] = set()  # the sessions whose last summary failed
+        self._counted: set[tuple[object, ...]] = set()  # so that a retry or a judge's second round counts for nothing
         provider.default, provider.side = self._reply, self._side_reply
 
     def settings(self) -> str:
@@ -36,36 +82,84 @@ class Model:
 
     def _reply(self, request: Request) -> Reply:
         self._findings.count(f"requests: {request.api}")
-        asked = ASKED.finditer("\n".join(request.texts("user")))
-        latest = max(asked, key=lambda mark: int(mark[2]), default=None)
-        if latest is None:
+        if _judge_of(request):  # the sub-agent of /code-review
+            return self._side_reply(request)
+        script, role = self._script_for(request)
+        if script is None:
             if self.GREETING not in request.text:
                 self._findings.fail(Check.REPLAY, f"the model was sent no prompt: {request.texts('user')}")
             return Reply(self.GREETING)
-        script = self.scripts[latest[0]]
-        self._check_history(script, request)
-        if latest[1] in self._unsummarized:
+        if role in (MAIN, EXPLORER):  # the others start with an empty history
+            self._check_history(script, request)
+        self._count_effects(script, role, request)
+        if str(script.situation.session) in self._unsummarized:
             script.faults.append("no summary")
-        reply, fault = script.next_step()
+        if script.has_outage and not request.model.endswith(FALLBACK_SUFFIX):
+            return Reply(status=503)
+        reply, fault = script.next_step(role)
         if fault:
             self._findings.count(f"fault: {fault}")
         return reply
 
+    def _script_for(self, request: Request) -> tuple[Script | None, str]:
+        said = "\n".join(request.texts("user"))
+        role = next((role for role, opening in _PLAN_ROLES.items() if opening in request.system), MAIN)
+        if latest := max(ASKED.finditer(said), key=lambda mark: int(mark[2]), default=None):
+            return self.scripts[latest[0]], role
+        if job := JOB.search(said):
+            return self.scripts[f"ask-{job[1]}"], job[0]
+        return None, role
+
     def _check_history(self, script: Script, request: Request) -> None:
-        """Only a fold may take answers from the model, and it takes the oldest."""
+        """Only compaction and a rewind may take answers from the model: one the oldest, the other all that it names."""
         sent = set(SAID.findall("\n".join(request.texts("assistant"))))
-        due = script.earlier_answers
-        if _FOLD_MARK in request.text:
+        due = script.situation.earlier_answers
+        if _COMPACTION_MARK in request.text:
             due = tuple(itertools.dropwhile(lambda mark: mark not in sent, due))
         if lost := [mark for mark in due if mark not in sent]:
             self._findings.fail(Check.REPLAY, f"at {script.mark} the model was not sent {lost}")
+        rewound = script.situation.rewound
+        if kept := [mark for mark in sent if any(serial_of(mark) in serials for serials in rewound)]:
+            self._findings.fail(Check.REWIND, f"at {script.mark} the model was still sent {kept}")
+
+    def _count_effects(self, script: Script, role: str, request: Request) -> None:
+        if request.model.endswith(FALLBACK_SUFFIX) and self._is_first(script.mark, "fallback"):
+            self._findings.count(Feature.FALLBACK)
+        if role != EXPLORER and self._is_first(script.mark, role, len(request.items), hash(request.items[-1].text)):
+            for item in itertools.takewhile(lambda item: item.kind in ("user", "result"), reversed(request.items)):
+                for feature, pattern in _EFFECTS.items():
+                    if re.search(pattern, item.text, re.MULTILINE):
+                        self._findings.count(feature)
+
+    def _is_first(self, *key: object) -> bool:
+        is_new = key not in self._counted
+        self._counted.add(key)
+        return is_new
 
     def _side_reply(self, request: Request) -> Reply:
-        is_summary = "<transcript>" in request.text
-        self._findings.count("requests: summaries" if is_summary else "requests: titles")
-        sessions = {session for session, _ in ASKED.findall(request.text)} if is_summary else set()
-        if next(self._side_requests) % _SIDE_FAILS_EVERY == 0:
+        kind, number = _judge_of(request) or "summary", next(self._side_requests)
+        self._findings.count(f"requests for a {kind}")
+        marks = ASKED.findall(request.text)
+        sessions = {session for session, _ in marks} if kind == "summary" else set()
+        is_cued = JUDGES_OBJECT in request.text and self._is_first(kind, *marks[-1:])
+        if number % _SIDE_FAILS_EVERY == 0 and not is_cued:
             self._unsummarized.update(sessions)
             return Reply(status=400)
         self._unsummarized.difference_update(sessions)
-        return Reply(_SUMMARY)
+        return Reply(_side_answer(kind, objects=is_cued or number % _OBJECTS_EVERY == 0))
+
+
+def _judge_of(request: Request) -> str:
+    return next((judge for judge, opening in _JUDGES.items() if opening in request.system), "")
+
+
+def _side_answer(kind: str, *, objects: bool) -> str:
+    match kind:
+        case "critic":
+            return json.dumps({"verdict": "INCOMPLETE" if objects else "COMPLETE", "reason": "I looked."})
+        case "goal":
+            return json.dumps({"verdict": "UNMET" if objects else "MET", "reason": "I looked."})
+        case "review" | "review's check":
+            finding = {"severity": "high", "place": "long.txt:1", "harm": "It is too long.", "fix": "Cut it."}
+            return json.dumps({"findings": [finding] if objects or kind != "review" else []})
+    return _SUMMARY

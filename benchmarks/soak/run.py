@@ -1,4 +1,4 @@
-"""A whole soak: rounds of turns in all sessions at once, with a rest after each in which leaks are looked for."""
+"""A whole soak: rounds of prompts in all sessions at once, and a search for leaks after each."""
 
 import os
 import re
@@ -13,14 +13,17 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from benchmarks.soak.desk import Desk
+from benchmarks.soak.calls import OUTSIDE
+from benchmarks.soak.connection import Connection
+from benchmarks.soak.features import Feature
+from benchmarks.soak.files import Outside
 from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.leaks import Leaks
-from benchmarks.soak.link import Link
 from benchmarks.soak.model import KEY_VARIABLE, Model
+from benchmarks.soak.projects import Project, make_project
 from benchmarks.soak.schema import Schema
-from benchmarks.soak.station import Station
 from benchmarks.soak.user import User
+from benchmarks.soak.window import Window
 from fakes.editor import AGENT, Refused, text
 from fakes.provider import APIS, KEY, FakeProvider
 
@@ -36,7 +39,7 @@ _LOGGED_ERROR = re.compile(r"^\S+ \S+ \d+ (?:ERROR|CRITICAL) .*(?:\n(?!\d{4}-).*
 @dataclass(frozen=True)
 class Options:
     seed: int = 1
-    turns: int = 10_000
+    prompts: int = 10_000
     sessions: int = 20
     processes: int = 4
     kills: int = 25
@@ -47,8 +50,13 @@ class Options:
     agent: Sequence[str] = tuple(AGENT)
     settle_seconds: float = 20  # for what is ending by itself
 
+    @property
+    def is_full(self) -> bool:
+        """A run of this size must exercise every feature."""
+        return self.prompts >= Options.prompts
 
-SHORT = Options(turns=60, sessions=4, processes=2, kills=1, rounds=2, minutes=10)
+
+SHORT = Options(prompts=60, sessions=4, processes=2, kills=1, rounds=2, minutes=10)
 
 
 class Soak:
@@ -57,23 +65,32 @@ class Soak:
         self.findings = Findings(say)
         self._home, self._temporary, self._projects = scratch / "home", scratch / "tmp", scratch / "projects"
         self.leaks = Leaks(scratch, self._temporary, self.findings, options.settle_seconds)
+        self._outside = Outside(scratch / OUTSIDE, self.findings)
+        self._environ = {"PATH": os.environ["PATH"], "TMPDIR": str(self._temporary), KEY_VARIABLE: KEY}
+        self._environ |= {"HOME": str(self._outside.path), "ACP_AGENT_HOME": str(self._home)}
         self._say = say
         self._deadline = time.monotonic() + options.minutes * 60
         self._given_up = threading.Event()
-        self._kills = set(Random(options.seed).sample(range(options.turns), options.kills))
+        self._kills = set(Random(options.seed).sample(range(options.prompts), options.kills))
+
+    @property
+    def unused_features(self) -> list[Feature]:
+        return [feature for feature in Feature if not self.findings.tally[feature]]
 
     @property
     def passed(self) -> bool:
-        return not self.findings.failures and self.findings.tally["turns"] == self.options.turns
+        is_complete = self.findings.tally["prompts"] == self.options.prompts
+        return is_complete and not self.findings.failures and not (self.options.is_full and self.unused_features)
 
     def run(self) -> None:
         with FakeProvider(record=False) as provider, ExitStack() as running:
             model = Model(provider, self.findings, self.options.formats)
-            stations = self._set_up(model)
-            for station in stations:
-                running.callback(station.close)
-            self._guarded(self._play_rounds, stations, model)
+            windows = self._set_up(model)
+            for window in windows:
+                running.callback(window.close)
+            self._guarded(self._play_rounds, windows, model)
         self.leaks.check([], [])
+        self._outside.inspect()
         for reason in provider.refused:
             self.findings.fail(Check.REQUESTS, reason)
         for log in self._home.glob("logs/*"):
@@ -81,57 +98,58 @@ class Soak:
                 lines = record.strip().splitlines()
                 self.findings.fail(Check.CRASHES, " ... ".join(lines[:1] + lines[1:][-1:]))
 
-    def _set_up(self, model: Model) -> list[Station]:
+    def _set_up(self, model: Model) -> list[Window]:
         for folder in (self._home, self._temporary, self._projects):
             folder.mkdir()
         (self._home / "config.toml").write_text(_SETTINGS + model.settings())
-        environ = {"PATH": os.environ["PATH"], "TMPDIR": str(self._temporary), KEY_VARIABLE: KEY}
-        environ |= {"HOME": str(self._home), "ACP_AGENT_HOME": str(self._home)}
-        start = partial(Link, self.options.agent, environ, Schema(self.options.schema), self.findings)
-        return [Station(number, start) for number in range(self.options.processes)]
+        start = partial(Connection, self.options.agent, self._environ, Schema(self.options.schema), self.findings)
+        return [Window(number, start) for number in range(self.options.processes)]
 
-    def _play_rounds(self, stations: list[Station], model: Model) -> None:
+    def _play_rounds(self, windows: list[Window], model: Model) -> None:
         options = self.options
+        projects = [
+            make_project(self._projects / str(number), number, self._outside.path, model.ids, self._environ)
+            for number in range((options.sessions + 1) // 2)  # two sessions share a project
+        ]
         users = [
-            User(number, options.seed, self._desk(number), stations, model, self.findings)
+            User(number, options.seed, projects[number // 2], windows, model, self.findings)
             for number in range(options.sessions)
         ]
         with ThreadPoolExecutor(options.sessions + options.processes) as pool:
             try:
-                list(pool.map(partial(self._load_every_sdk, model), (each for each in stations if each.is_lasting)))
+                long_lived = [window for window in windows if window.is_long_lived]
+                list(pool.map(partial(self._load_every_sdk, model, projects[0]), long_lived))
                 for number in range(options.rounds):
-                    turns = range(*(options.turns * end // options.rounds for end in (number, number + 1)))
-                    shares = [turns[first :: len(users)] for first in range(len(users))]
+                    prompts = range(*(options.prompts * end // options.rounds for end in (number, number + 1)))
+                    shares = [prompts[first :: len(users)] for first in range(len(users))]
                     list(pool.map(partial(self._guarded, self._play), users, shares))
                     if self._is_over:
                         return
-                    self._rest(stations)
+                    self._check_for_leaks(windows)
             finally:
                 self._given_up.set()  # or Ctrl-C would wait for the round to end
 
-    def _desk(self, number: int) -> Desk:
-        return Desk(self._projects / str(number // 2), number, self.findings)  # two sessions share a project
-
-    def _load_every_sdk(self, model: Model, station: Station) -> None:
+    def _load_every_sdk(self, model: Model, project: Project, window: Window) -> None:
         """So that a later import is not taken for a leak."""
-        link = station.link()
-        session = {"sessionId": link.ask("session/new", cwd=str(self._projects), mcpServers=[])["sessionId"]}
+        connection = window.connection()
+        session = {"sessionId": connection.ask("session/new", cwd=str(project.path), mcpServers=[])["sessionId"]}
         for model_id in model.ids:
-            link.ask("session/set_config_option", **session, configId="model", value=model_id)
-            link.ask("session/prompt", **session, prompt=[text(Model.GREETING)])
-        link.ask("session/close", **session)
+            connection.ask("session/set_config_option", **session, configId="model", value=model_id)
+            connection.ask("session/prompt", **session, prompt=[text(Model.GREETING)])
+        connection.ask("session/close", **session)
 
-    def _play(self, user: User, turns: range) -> None:
-        for number in turns:
+    def _play(self, user: User, prompts: range) -> None:
+        for number in prompts:
             if self._is_over:
                 return
             user.play(number, kill=number in self._kills)
+            self._outside.inspect()
         user.leave()
 
-    def _rest(self, stations: list[Station]) -> None:
-        links = [station.link() for station in stations]
-        self.leaks.check(links, [station.link() for station in stations if station.is_lasting])
-        self._say(f"{self.findings.tally['turns']:,} turns, {self.findings.failures.total():,} failures")
+    def _check_for_leaks(self, windows: list[Window]) -> None:
+        connections = [window.connection() for window in windows]
+        self.leaks.check(connections, [window.connection() for window in windows if window.is_long_lived])
+        self._say(f"{self.findings.tally['prompts']:,} prompts, {self.findings.failures.total():,} failures")
 
     @property
     def _is_over(self) -> bool:

@@ -20,6 +20,7 @@ _PARAMS = {
     "terminal/wait_for_exit": "WaitForTerminalExitRequest",
     "terminal/kill": "KillTerminalRequest",
     "terminal/release": "ReleaseTerminalRequest",
+    "elicitation/create": "CreateElicitationRequest",
     "$/cancel_request": "CancelRequestNotification",
 }
 _RESULTS = {
@@ -33,6 +34,7 @@ _RESULTS = {
     "session/set_mode": "SetSessionModeResponse",
     "session/set_config_option": "SetSessionConfigOptionResponse",
 }
+_MODELS = {"CreateElicitationRequest": "CreateFormSessionElicitationRequest"}  # of a union, the one that is offered
 _SERIAL = re.compile(rb"[0-9a-f]{8,}|[1-9][0-9]*")
 
 
@@ -70,7 +72,7 @@ class Schema:
 
     def _misfits(self, name: str, value: Any) -> Iterator[str]:
         try:
-            parsed = getattr(models, name).model_validate(value)
+            parsed = getattr(models, _MODELS.get(name, name)).model_validate(value)
         except ValidationError as error:
             yield f"not a {name} ({error.errors()[0]['msg']})"
         else:  # the models drop much of what is wrong instead of refusing it

@@ -1,23 +1,30 @@
 """What the model will do about one prompt, drawn at random.
 
-Prompts, streamed words and written lines each carry a unique mark (`ask-3-17`, `said-3-17-2`, `put-3-17-5`), by which
-the checks follow them through the wire, the store and the disk.
+Prompts, sub-agents' jobs, streamed words and written lines each carry a unique mark (`ask-3-17`, `job-3-17-1`,
+`said-3-17-2`, `put-3-17-5`), by which the checks follow them through the wire, the store and the disk.
 """
 
 import itertools
+import json
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from random import Random
 from typing import Any
 
+from benchmarks.soak import calls
+from benchmarks.soak.calls import Call
 from fakes.provider import Reply
 
 ASKED = re.compile(r"ask-(\d+)-(\d+)")
+JOB = re.compile(r"job-(\d+-\d+)-\d+")
 SAID = re.compile(r"said-\d+-\d+-\d+")
-PUT = re.compile(r"put-\d+-\d+-\d+")
-ENDLESS_COMMAND = "sleep 300 & sleep 300"
-LEDGER, LEDGER_END = "ledger.txt", "the end"
+BY_SUBAGENT = "-by-a-sub-agent"
+PUT = re.compile(rf"put-\d+-\d+-\d+(?:{BY_SUBAGENT})?")
+
+MAIN, EXPLORER, PLANNER, REVIEWER = "main", "explorer", "planner", "reviewer"  # a job's mark is a role too
 
 _FAULT_CHANCE = 0.08
 _FLOOD_DELTAS = 8000  # as notifications, more than the agent queues before it waits for the editor
@@ -34,91 +41,130 @@ _FAULTS: dict[str, dict[str, Any]] = {
     "output limit": {"stop": "length"},
     "refusal": {"stop": "refusal"},
 }
-_LOOKS: list[tuple[str, Any]] = [
-    ("read", {"path": "long.txt", "limit": 60}),
-    ("read", {"path": "missing.txt"}),
-    ("grep", {"pattern": "line 1[0-9]$"}),
-    ("find_files", {"pattern": "*.txt"}),
-    ("list_dir", {"path": "."}),
-    ("session_search", {"query": "please"}),
-    ("todo_write", {"todos": [{"content": "Look", "status": "completed"}]}),
-    ("todo_write", {"todos": [{"content": "Finish", "status": "in_progress"}]}),
-    ("job", {}),
-    ("Read_File", {"file_path": "long.txt", "limit": 3}),
-    ("no_such_tool", {}),
-    ("read", {"path": ["not", "a", "path"]}),
-]
-_COMMANDS: list[dict[str, Any]] = [
-    {"command": "seq 1 20000"},
-    {"command": "printf '\\377\\033[31m'; exit 3"},
-    {"command": "sleep 200", "timeout": 0.1},
-    {"command": "sleep 200", "background": True},
-    {"command": "sleep 200 &"},
-]
+_REVIEWERS_CALLS = {"read": 3, "redirect": 1, "command": 1}
 
 
+@dataclass(frozen=True)
+class Situation:
+    """Where a script is played, and what the model must remember by then."""
+
+    session: int
+    mode: str = "ask"
+    has_extensions: bool = False
+    outside: Path = Path()
+    earlier_answers: Sequence[str] = ()
+    rewound: Sequence[range] = ()  # the serial numbers of the prompts that the model must have forgotten
+
+
+@dataclass
 class Script:
-    """Once its steps have run out, the model just answers."""
+    """Each role has its own steps. Once they have run out, it just answers."""
 
-    def __init__(self, session: int, serial: int, earlier_answers: Sequence[str]) -> None:
-        self.mark = f"ask-{session}-{serial}"
-        self.earlier_answers = tuple(earlier_answers)
-        self.edits: list[str] = []  # the marks that file tools will write
-        self.commands: list[str] = []  # and those that commands will
-        self.faults: list[str] = []  # served so far
-        self._folder = folder_of(session)
-        self._suffixes = map(f"{session}-{serial}-{{}}".format, itertools.count(1))
-        self._steps: deque[tuple[Reply, str]] = deque()
+    situation: Situation
+    serial: int
+    rng: Random = field(default_factory=Random)
+    cue: str = ""  # words for the end of the answer, to which a hook or a judge reacts
+    has_outage: bool = False  # only a fallback model answers
+    verdicts: deque[bool] = field(default_factory=deque)  # of a plan's reviews; those after them pass
 
-    def next_step(self) -> tuple[Reply, str]:
+    def __post_init__(self) -> None:
+        self.mark = f"ask-{self.situation.session}-{self.serial}"
+        self.writes: dict[str, str] = {}  # each mark's writer
+        self.faults: list[str] = []  # served so far, to those whose failure fails the prompt
+        self.reviews: list[bool] = []  # served so far
+        self._suffixes = map(f"{self.situation.session}-{self.serial}-{{}}".format, itertools.count(1))
+        self._steps: dict[str, deque[tuple[Reply, str]]] = defaultdict(deque)
+        self._job_answers: dict[str, str] = {}
+
+    def next_step(self, role: str) -> tuple[Reply, str]:
         """A reply, and the name of its fault if it has one."""
-        reply, fault = self._steps.popleft() if self._steps else (Reply(self._words(2)), "")
-        if fault:
+        reply, fault = self._steps[role].popleft() if self._steps[role] else (self._answer(role), "")
+        if fault and not JOB.fullmatch(role):
             self.faults.append(fault)
+        if role == REVIEWER and fault in ("output limit", "refusal"):
+            self.reviews.append(False)
         return reply, fault
 
-    def fill(self, dice: Random) -> None:
-        for _ in range(dice.choice([0, 0, 0, 1, 1, 1, 2])):
-            self._maybe_fault(dice)
-            calls = [call for _ in range(dice.choice([1, 1, 1, 2, 3])) for call in self._calls(dice)]
-            thinking = dice.choice(["", "Let me think."])
-            self._steps.append((Reply(self._words(dice.randrange(3)), calls, thinking=thinking), ""))
-        self._maybe_fault(dice)
+    def fill(self) -> None:
+        kinds = calls.BASIC | {"task": 1} | self._extra_kinds()
+        self._fill(MAIN, kinds | ({"custom task": 1.5} if self.situation.has_extensions else {}))
+        self.has_outage = self.situation.has_extensions and self.rng.random() < 0.03
+        self.cue = self.rng.choices(["", "The hook objects.", "The plugin objects."], [30, 1, 1])[0]
+
+    def fill_plan(self) -> None:
+        self._fill(EXPLORER, calls.BASIC, read_only=True)
+        self._fill(PLANNER, calls.BASIC, read_only=True)
+        self._fill(REVIEWER, _REVIEWERS_CALLS)
+        self.verdicts += [False] * self.rng.choice([0, 0, 0, 1, 1, 3])
+
+    def call(self, kinds: Sequence[str]) -> None:
+        """One turn for each kind of call, with no faults."""
+        self._steps[MAIN] += [(Reply(calls=list(self._calls(kind, at_random=False))), "") for kind in kinds]
+
+    def break_stream(self) -> None:
+        self._steps[MAIN].append((Reply(self._words(2), **_FAULTS["cut"]), "cut"))
 
     def flood(self) -> None:
-        self._steps.append((Reply([*self._words(1), *"." * _FLOOD_DELTAS, *self._words(1)]), ""))
+        self._steps[MAIN].append((Reply([*self._words(1), *"." * _FLOOD_DELTAS, *self._words(1)]), ""))
 
     def get_stuck(self) -> None:
-        self._steps.append((Reply(calls=[("bash", {"command": ENDLESS_COMMAND, "timeout": 300})]), ""))
+        role, command = MAIN, calls.ENDLESS_COMMAND
+        if self.situation.has_extensions and self.rng.random() < 0.3:
+            role, task = self._job(is_custom=True)
+            self._steps[MAIN].append((Reply(calls=[task]), ""))
+            command += f" # {BY_SUBAGENT}"
+        self._steps[role].append((Reply(calls=[("bash", {"command": command, "timeout": 300})]), ""))
 
-    def _maybe_fault(self, dice: Random) -> None:
-        if dice.random() < _FAULT_CHANCE:
-            name = dice.choice(list(_FAULTS))
-            for _ in range(dice.choice([1, 1, 1, 3])):  # three use up the retries
-                calls = list(self._calls(dice)) if dice.random() < 0.5 else []
-                thinking = dice.choice(["", "Let me think."])
-                reply = Reply(self._words(dice.randrange(3)), calls, thinking=thinking, **_FAULTS[name])
-                self._steps.append((reply, name))
+    def _extra_kinds(self) -> dict[str, float]:
+        extended = calls.EXTENDED if self.situation.has_extensions else {}
+        return {**extended, **(calls.SANDBOXED if self.situation.mode in ("auto", "read-only") else {})}
 
-    def _calls(self, dice: Random) -> Iterator[tuple[str, Any]]:
-        [kind] = dice.choices(["look", "write", "edit", "patch", "redirect", "command"], [10, 3, 3, 1, 2, 1])
-        mark = f"put-{next(self._suffixes)}"
-        path, ledger = f"{self._folder}/{mark}.txt", f"{self._folder}/{LEDGER}"
-        (self.commands if kind == "redirect" else self.edits).append(mark)
-        match kind:
-            case "look":
-                yield dice.choice(_LOOKS)
-            case "write":
-                yield "write", {"path": path, "content": f"{mark}\n"}
-            case "edit":
-                yield "read", {"path": ledger}
-                yield "edit", {"path": ledger, "old_text": LEDGER_END, "new_text": f"{mark}\n{LEDGER_END}"}
-            case "patch":
-                yield "apply_patch", {"patch": f"*** Begin Patch\n*** Add File: {path}\n+{mark}\n*** End Patch"}
-            case "redirect":
-                yield "bash", {"command": f"echo {mark} > {path}"}
-            case "command":
-                yield "bash", dice.choice(_COMMANDS)
+    def _fill(self, role: str, weights: Mapping[str, float], *, read_only: bool = False) -> None:
+        rng = self.rng
+
+        def some_calls(count: int) -> list[Call]:
+            kinds = rng.choices(list(weights), list(weights.values()), k=count)
+            return [call for kind in kinds for call in self._calls(kind, role, read_only=read_only)]
+
+        def reply(made: list[Call], **fault: Any) -> Reply:
+            return Reply(self._words(rng.randrange(3)), made, thinking=rng.choice(["", "Let me think."]), **fault)
+
+        for turns_left in range(rng.choice([0, 0, 0, 1, 1, 1, 2]), -1, -1):
+            if rng.random() < _FAULT_CHANCE:
+                name = rng.choice(list(_FAULTS))
+                for _ in range(rng.choice([1, 1, 1, 3, 6])):  # three use up one model's retries
+                    self._steps[role].append((reply(some_calls(rng.randrange(2)), **_FAULTS[name]), name))
+            if turns_left:
+                self._steps[role].append((reply(some_calls(rng.choice([1, 1, 1, 2, 3]))), ""))
+
+    def _calls(self, kind: str, role: str = MAIN, *, read_only: bool = False, at_random: bool = True) -> Iterator[Call]:
+        if kind in ("task", "custom task"):
+            job, task = self._job(is_custom=kind != "task")
+            if at_random:
+                self._fill(job, calls.BASIC | self._extra_kinds(), read_only=kind == "task")
+            else:
+                self._steps[job].append((Reply(calls=list(self._calls("write", job, read_only=kind == "task"))), ""))
+            yield task
+            return
+        mark, situation = f"put-{next(self._suffixes)}{BY_SUBAGENT * (role != MAIN)}", self.situation
+        made, writer = calls.draw_calls(kind, mark, folder_of(situation.session), situation.outside, self.rng)
+        self.writes[mark] = "never" if read_only else writer
+        yield from made
+
+    def _job(self, *, is_custom: bool) -> tuple[str, Call]:
+        job = f"job-{next(self._suffixes)}"
+        self._job_answers[job] = f"The {'user-defined' if is_custom else 'built-in'} sub-agent has done {job}."
+        return job, ("task", {"question": f"Do {job}.", **({"agent": "worker"} if is_custom else {})})
+
+    def _answer(self, role: str) -> Reply:
+        if role == MAIN:
+            return Reply([*self._words(2), self.cue])
+        if role == REVIEWER:
+            self.reviews.append(passes := self.verdicts.popleft() if self.verdicts else True)
+            return Reply(json.dumps({"verdict": "DONE" if passes else "NEEDS_FIX", "reason": "I looked."}))
+        if role == PLANNER:
+            return Reply(f"## Steps\n1. Do it.\n2. Check it.\n\n## Verify\n{self._words(1)[0]}")
+        return Reply(self._job_answers.get(role, "I found long.txt."))
 
     def _words(self, count: int) -> list[str]:
         return [f"said-{next(self._suffixes)} é " for _ in range(count)]
@@ -127,3 +173,8 @@ class Script:
 def folder_of(session: int) -> str:
     """The part of a shared project that this session writes in."""
     return f"session-{session}"
+
+
+def serial_of(mark: str) -> int:
+    """The number of the prompt that a mark belongs to."""
+    return int(mark.split("-")[2])

@@ -4,109 +4,133 @@ import itertools
 import json
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
 
-from benchmarks.soak.answers import CANCELLED, FINISHED, KILLED, Turn
-from benchmarks.soak.desk import Desk
+from benchmarks.soak.answers import CANCELLED, FINISHED, KILLED, Exchange
+from benchmarks.soak.calls import ENDLESS_COMMAND, OUTSIDE
+from benchmarks.soak.connection import Connection
+from benchmarks.soak.features import Feature
+from benchmarks.soak.files import SessionFolder
 from benchmarks.soak.findings import Check, Findings
-from benchmarks.soak.link import Link
+from benchmarks.soak.history import History
 from benchmarks.soak.model import Model
-from benchmarks.soak.scripts import ENDLESS_COMMAND, SAID, Script
-from benchmarks.soak.seat import PATIENCE_SECONDS, Seat
-from benchmarks.soak.station import Station
+from benchmarks.soak.moves import TOURS, Move, draw, random_move
+from benchmarks.soak.projects import Project
+from benchmarks.soak.scripts import SAID, Script, Situation
+from benchmarks.soak.session import PATIENCE_SECONDS, EditorSession
 from benchmarks.soak.terminals import Json
-from benchmarks.soak.witness import Witness
+from benchmarks.soak.transcript import Transcript, View
+from benchmarks.soak.window import Window
 from fakes.editor import Refused, text
 
-_KINDS = {"plain": 62, "interrupted": 26, "stuck": 6, "command": 5, "flood": 1}
 _INTERRUPTIONS = {"cancel": 8, "steer": 6, "cancel and prompt": 3, "steering method": 2, "cancel by id": 1, "close": 1}
-_MODES = {"ask": 14, "accept-edits": 2, "full-access": 2, "read-only": 2}
 _DECISIONS = {"allow": 30, "reject": 6, "dismiss": 1, "nonsense": 1, "cancel, no answer": 1, "cancel, then allow": 1}
-_COMMANDS = ["/undo", "/undo", "/redo", "/diff", "/compress", "/status"]
+_PLAN_OPTIONS = {"allow": "approve", "reject": "cancel"}
 
 
 class User:
     def __init__(
-        self, number: int, seed: int, desk: Desk, stations: Sequence[Station], model: Model, findings: Findings
+        self, number: int, seed: int, project: Project, windows: Sequence[Window], model: Model, findings: Findings
     ) -> None:
         self._number = number
         self._seed = f"{seed}/{number}"
-        self._desk = desk
-        self._stations = stations
+        self._project = project
+        self._folder = SessionFolder(project.path, number, findings)
+        self._windows = windows
         self._model = model
         self._findings = findings
-        self._witness = Witness(f"session {number}", findings)
+        self._transcript = Transcript(f"session {number}", findings)
+        self._history = History(f"session {number}", findings)
         self._news = threading.Condition()
         self._updates = 0
         self._serials = itertools.count(1)
-        self._answers: list[str] = []  # the last word of each turn that ended well
-        self._turn = Turn()
-        self._mode, self._model_id = "ask", model.ids[number % len(model.ids)]
-        self._seat = Seat(stations[number % len(stations)], desk.project, self, self._witness, findings)
+        self._tour = deque(TOURS[number % len(TOURS)] if project.has_extensions else ())
+        self._exchange = Exchange()
+        self._move, self._model_id = Move("plain"), model.ids[number % len(model.ids)]
+        self._session = EditorSession(windows[number % len(windows)], project.path, self, self._transcript, findings)
 
     def play(self, number: int, *, kill: bool) -> None:
-        """One turn, which the seed and its number decide."""
-        dice = Random(f"{self._seed}/{number}")
-        kind = dice.choice(["interrupted", "interrupted", "stuck"]) if kill else _draw(dice, _KINDS)
-        self._mode = "ask" if kind == "stuck" else _draw(dice, _MODES)
-        self._wander(dice, to_mortal=kill)
+        """One prompt and its interruptions, which the seed and its number decide."""
+        rng = Random(f"{self._seed}/{number}")
+        at_random = random_move(rng, before_kill=kill, after_rewind=self._history.may_redo)
+        self._move = move = self._tour.popleft() if self._tour and not kill else at_random
+        self._wander(rng, to_be_killed=kill)
         self._despite_kills(self._get_ready)
-        self._witness.begin()
-        self._turn, self._updates = Turn(), 0
-        self._start(kind, dice)
+        self._transcript.begin()
+        self._exchange, self._updates = Exchange(), 0
+        self._start(move, rng)
         if kill:
-            self._seat.link.kill()
+            self._session.connection.kill()
             self._findings.count("kills")
-        elif kind in ("interrupted", "stuck") or (kind == "flood" and dice.random() < 0.5):
-            self._interrupt(_draw(dice, _INTERRUPTIONS), dice, stuck=kind == "stuck")
+        elif move.kind.startswith(("interrupted", "stuck")) or (move.kind == "flood" and rng.random() < 0.5):
+            self._interrupt(draw(rng, _INTERRUPTIONS), rng, stuck=move.kind == "stuck")
         self._finish()
         if kill:
-            self._seat.link.ended.wait(PATIENCE_SECONDS)
+            self._session.connection.ended.wait(PATIENCE_SECONDS)
 
     def leave(self) -> None:
-        """Check the whole thread once more, and close it everywhere."""
-        self._despite_kills(lambda: self._seat.sit(reload=True))
-        self._seat.close(self._stations)
-        self._desk.inspect()
+        """Check the whole conversation once more, and close it everywhere."""
+        self._despite_kills(lambda: self._session.open(reload=True))
+        self._session.close(self._windows)
+        self._folder.inspect()
 
-    def hear(self, update: Json) -> None:
-        self._witness.now.take(update)
+    def on_update(self, update: Json) -> None:
+        self._transcript.now.take(update)
         self._updates += 1
         self._wake()
 
-    def decide(self, link: Link, request: Json) -> object:
-        call = json.dumps(request["toolCall"]["rawInput"])
-        dice = Random(f"{self._seed}/{self._turn.prompts[:1] and self._turn.prompts[0][0]}/{call}")
-        decision = "allow" if ENDLESS_COMMAND in call else _draw(dice, _DECISIONS)
+    def decide(self, connection: Connection, request: Json) -> object:
+        call, card_id = json.dumps(request["toolCall"].get("rawInput")), request["toolCall"]["toolCallId"]
+        is_plan = any(option["optionId"] == "approve" for option in request["options"])
+        decision = self._decision(call, is_plan=is_plan)
         self._findings.count(f"permission: {decision}")
-        with self._news:  # a request that outlived its turn must not cancel the next
-            if request["toolCall"]["toolCallId"] not in self._witness.now.cards:
+        with self._news:  # a request that outlived its prompt must not cancel the next
+            if card_id not in self._transcript.now.cards:
                 return {"outcome": {"outcome": "cancelled"}}
             if decision.startswith(("cancel", "dismiss")):
-                self._turn.was_cancelled = True
+                self._exchange.was_cancelled = True
             if decision.startswith("cancel"):
-                self._seat.cancel(link)
+                self._session.cancel(connection)
         if decision == "allow":  # a yes that follows a cancel approves nothing
-            self._desk.approve(call)
+            self._folder.approve(call)
         option = {"cancel, then allow": "allow"}.get(decision, decision)
+        option = _PLAN_OPTIONS.get(option, option) if is_plan else option
         outcome = {"outcome": "cancelled"} if decision == "dismiss" else {"outcome": "selected", "optionId": option}
-        return link.NEVER if decision == "cancel, no answer" else {"outcome": outcome}
+        return connection.NEVER if decision == "cancel, no answer" else {"outcome": outcome}
 
-    def _wander(self, dice: Random, *, to_mortal: bool) -> None:
-        moves, closes, switches = dice.random() < 0.04, dice.random() < 0.5, dice.random() < 0.1
-        station = dice.choice([each for each in self._stations if not (to_mortal and each.is_lasting)])
+    def _decision(self, call: str, *, is_plan: bool) -> str:
+        exchange = self._exchange
+        rng = Random(f"{self._seed}/{exchange.prompts[:1] and exchange.prompts[0][0]}/{call}/{exchange.was_revised}")
+        if OUTSIDE in call:
+            if self._move.mode == "auto":
+                self._findings.count(Feature.OUTSIDE_REQUEST)
+            return "reject"
+        may_revise = is_plan and self._session.window.has_forms and not exchange.was_revised
+        if may_revise and (self._move.is_tour or rng.random() < 0.5):
+            exchange.was_revised = True
+            return "edit"
+        return "allow" if ENDLESS_COMMAND in call or self._move.is_tour else draw(rng, _DECISIONS)
+
+    def _wander(self, rng: Random, *, to_be_killed: bool) -> None:
+        moves, closes, switches = rng.random() < 0.04, rng.random() < 0.5, rng.random() < 0.1
+        # After a kill in the middle of these, nobody could say what the model should remember.
+        must_survive = self._move.is_tour or self._move.words.startswith(("/rewind", "/redo"))
+        fitting = [each for each in self._windows if each.is_long_lived != to_be_killed]
+        windows = fitting if to_be_killed or must_survive else self._windows
+        window = rng.choice(windows)
         if moves and closes:
-            self._seat.close(self._stations)
-        if moves or (to_mortal and self._seat.station.is_lasting):
-            self._seat.station = station
+            self._session.close(self._windows)
+        if (moves and not self._move.is_tour) or self._session.window not in windows:
+            self._session.window = window
         if switches:
-            self._model_id = dice.choice(self._model.ids)
+            self._model_id = rng.choice(self._model.ids)
 
     def _get_ready(self) -> None:
-        self._seat.sit()
-        self._seat.choose(mode=self._mode, model=self._model_id)
+        self._session.open()
+        self._session.choose(mode=self._move.mode, model=self._model_id)
 
     def _despite_kills(self, action: Callable[[], None]) -> None:
         for _ in range(20):
@@ -114,57 +138,56 @@ class User:
                 return action()
         raise EOFError("the agent keeps dying")
 
-    def _start(self, kind: str, dice: Random) -> None:
+    def _start(self, move: Move, rng: Random) -> None:
         """Send the prompt, and return at the moment for an interruption."""
-        if kind == "command":
+        if move.kind == "command":
             self._findings.count("slash commands")
-            return self._send("", dice.choice(_COMMANDS))
-        script = self._script(dice if kind in ("plain", "interrupted") else None)
-        if kind == "stuck":
-            script.get_stuck()
-        elif kind == "flood":
-            script.flood()
-        if kind == "flood" or dice.random() < 0.01:
-            self._seat.link.stop_reading(dice.uniform(0.1, 0.6))
+            return self._send("", move.words)
+        script = self._script(rng, move)
+        if move.kind == "flood" or rng.random() < 0.01:
+            self._session.connection.stop_reading(rng.uniform(0.1, 0.6))
             self._findings.count("slow reads")
-        self._send(script.mark, f"Please do {script.mark}.")
-        if kind == "stuck":
-            self._turn.must_be_cancelled = self._wait_until(self._is_command_running)
-        elif kind != "plain" and (updates := dice.randrange(12)):
+        command = f"/plan{' --confirm' * (move.is_tour or rng.random() < 0.5)} " if move.is_plan else ""
+        self._send(script.mark, f"{command}Please do {script.mark}. {move.words}".strip())
+        if move.kind == "stuck":
+            self._exchange.must_be_cancelled = self._wait_until(self._is_command_running)
+        elif move.kind.startswith(("interrupted", "flood")) and (updates := rng.randrange(40 if move.is_plan else 12)):
             self._wait_until(lambda: self._updates >= updates)
-        return time.sleep(dice.choice([0, 0, 0.002, 0.02]))
+        return time.sleep(rng.choice([0, 0, 0.002, 0.02]))
 
-    def _interrupt(self, how: str, dice: Random, *, stuck: bool) -> None:
+    def _interrupt(self, how: str, rng: Random, *, stuck: bool) -> None:
         self._findings.count(f"interruption: {how}")
-        self._turn.was_cancelled |= not how.startswith("steer") or stuck
-        if self._turn.must_be_cancelled and dice.random() < 0.4:
-            self._try_from_another_process(dice)
+        self._exchange.was_cancelled |= not how.startswith("steer") or stuck
+        if self._exchange.must_be_cancelled and rng.random() < 0.4:
+            self._try_from_another_process(rng)
         if how in ("cancel", "cancel and prompt"):
-            self._seat.cancel()
+            self._session.cancel()
         if how == "steering method" and not stuck:
-            script = self._script(dice)
-            self._seat.begin("_session/steering", prompt=[text(f"And {script.mark}.")]).exception(PATIENCE_SECONDS)
-            self._send(script.mark, "/status")  # waits its turn, so its answer shows that the steering is over
+            script = self._script(rng, Move("plain"))
+            steering = self._session.begin("_session/steering", prompt=[text(f"And {script.mark}.")])
+            steering.exception(PATIENCE_SECONDS)
+            self._send(script.mark, "/status")  # waits in the queue, so its answer shows that the steering is over
         elif how in ("steer", "steering method", "cancel and prompt"):
-            script = self._script(dice)
+            script = self._script(rng, Move("plain"))
             self._send(script.mark, f"And {script.mark}.")
         elif how == "cancel by id":
-            self._seat.link.send(method="$/cancel_request", params={"requestId": self._turn.prompts[0][1].id})
+            request = self._exchange.prompts[0][1]
+            self._session.connection.send(method="$/cancel_request", params={"requestId": request.id})
         elif how == "close":
-            self._seat.close([self._seat.station])
+            self._session.close([self._session.window])
         if stuck and how.startswith("steer"):
-            self._seat.cancel()
+            self._session.cancel()
 
-    def _try_from_another_process(self, dice: Random) -> None:
-        others = [station for station in self._stations if station is not self._seat.station]
-        if not others or not self._seat.station.is_lasting:  # a kill would free the session
+    def _try_from_another_process(self, rng: Random) -> None:
+        others = [window for window in self._windows if window is not self._session.window]
+        if not others or not self._session.window.is_long_lived:  # a kill would free the session
             return
         with suppress(EOFError):
-            link = dice.choice(others).link()
-            if self._seat.id not in link.listeners:
-                self._seat.open_in(link, "session/resume")
+            connection = rng.choice(others).connection()
+            if self._session.id not in connection.listeners:
+                self._session.open_in(connection, "session/resume")
             try:
-                answer = str(self._seat.prompt("/status", link).result(PATIENCE_SECONDS))
+                answer = str(self._session.prompt("/status", connection).result(PATIENCE_SECONDS))
             except Refused as error:
                 answer = str(error)
             self._findings.count("prompts from a second process")
@@ -172,40 +195,66 @@ class User:
                 self._findings.fail(Check.ANSWERS, f"a second process was not told that the session is busy: {answer}")
 
     def _finish(self) -> None:
-        endings = self._turn.endings(self._findings)
-        marks = [mark for mark, _ in self._turn.prompts]
+        exchange, move = self._exchange, self._move
+        endings = exchange.endings(self._findings)
+        marks = [mark for mark, _ in exchange.prompts]
         heard = [mark for mark, end in zip(marks, endings, strict=True) if mark and end not in (KILLED, CANCELLED)]
         with self._news:
-            seen = self._witness.end_turn(heard, killed=KILLED in endings)
-        is_whole = endings == [FINISHED] and not any(script.faults for script in self._turn.scripts)
-        if is_whole and seen.output and SAID.fullmatch(seen.output[-1]):
-            self._answers.append(seen.output[-1])
-        elif is_whole and marks[0] and not any(card["status"] == "failed" for card in seen.cards.values()):
-            self._findings.fail(Check.ANSWERS, f"{marks[0]} ended without the model's last word")
-        self._turn = Turn()
-        self._desk.inspect()
-        self._findings.count("turns")
+            seen = self._transcript.end_exchange(heard, killed=KILLED in endings)
+        self._folder.inspect()
+        if move.words.startswith("/rewind"):
+            serials = self._history.after_rewind(int(move.words.split()[1]), seen.text)
+            self._folder.check_rewound(serials, seen.text)
+        elif move.words == "/redo":
+            self._history.after_redo(seen.text)
+        elif exchange.scripts:
+            self._check_work(seen, is_heard=marks[0] in heard, is_finished=endings == [FINISHED])
+        self._exchange = Exchange()
+        self._findings.count("prompts")
 
-    def _script(self, dice: Random | None) -> Script:
-        script = Script(self._number, next(self._serials), self._answers)
-        if dice:
-            script.fill(dice)
-        self._desk.approve_by_mode(script, self._mode)
+    def _check_work(self, seen: View, *, is_heard: bool, is_finished: bool) -> None:
+        first, *later = scripts = self._exchange.scripts
+        is_done = "**Done.**" in seen.text  # a plan that is not carried out never reaches the context
+        self._history.add_prompt(first.mark, is_certain=is_done if self._move.is_plan else is_heard)
+        for script in later:
+            self._history.add_prompt(script.mark, is_certain=False)
+        if is_done:
+            self._findings.count(Feature.PLAN_DONE)
+            if not any(script.reviews[-1:] == [True] for script in scripts):
+                self._findings.fail(Check.ANSWERS, f"{first.mark} was called done, but its last review had not passed")
+        if not is_finished or first.faults or (self._move.is_plan and not is_done):
+            return
+        words = [word for word in seen.output if SAID.fullmatch(word)] if is_done else seen.output
+        if words and SAID.fullmatch(words[-1]):
+            self._history.add_answer(words[-1])
+        elif not any(card["status"] == "failed" for card in seen.cards.values()):
+            self._findings.fail(Check.ANSWERS, f"{first.mark} ended without the model's last word")
+
+    def _script(self, rng: Random, move: Move) -> Script:
+        project, known = self._project, self._history.now
+        situation = Situation(
+            self._number, self._move.mode, project.has_extensions, project.outside, known.answers, known.rewound
+        )
+        script = Script(situation, next(self._serials), rng)
+        move.write(script)
+        self._folder.expect(script)
         self._model.scripts[script.mark] = script
-        self._turn.scripts.append(script)
+        self._exchange.scripts.append(script)
         return script
 
     def _send(self, mark: str, words: str) -> None:
-        answer = self._seat.prompt(words)
-        self._turn.prompts.append((mark, answer))
+        answer = self._session.prompt(words)
+        self._exchange.prompts.append((mark, answer))
         answer.add_done_callback(lambda _: self._wake())
 
     def _is_command_running(self) -> bool:
-        return any(card["status"] == "in_progress" for card in self._witness.now.running())
+        """A sub-agent's card names the command that it runs."""
+        running = self._transcript.now.running()
+        return any(card["status"] == "in_progress" and "sleep 300" in card["title"] for card in running)
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
-        """False if the turn ends first."""
-        answer = self._turn.prompts[0][1]
+        """False if the prompt is answered first."""
+        answer = self._exchange.prompts[0][1]
         with self._news:
             self._news.wait_for(lambda: answer.done() or condition(), PATIENCE_SECONDS)
         return not answer.done()
@@ -213,7 +262,3 @@ class User:
     def _wake(self) -> None:
         with self._news:
             self._news.notify_all()
-
-
-def _draw(dice: Random, weights: dict[str, int]) -> str:
-    return dice.choices(list(weights), list(weights.values()))[0]

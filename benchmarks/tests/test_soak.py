@@ -7,13 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.soak.answers import Turn
+from benchmarks.soak.answers import Exchange
+from benchmarks.soak.features import NEED_A_SANDBOX, Feature
+from benchmarks.soak.files import Outside, SessionFolder
 from benchmarks.soak.findings import Check, Findings
+from benchmarks.soak.history import History
 from benchmarks.soak.model import Model
-from benchmarks.soak.run import SHORT, Soak
+from benchmarks.soak.run import SHORT, Options, Soak
 from benchmarks.soak.schema import Schema
-from benchmarks.soak.scripts import Script
-from benchmarks.soak.witness import Witness
+from benchmarks.soak.scripts import Script, Situation
+from benchmarks.soak.transcript import Transcript
 from fakes.editor import Refused, text
 from fakes.provider import FakeProvider, Request
 
@@ -30,6 +33,7 @@ def soaked(options):
 def test_the_short_soak_holds():
     soak = soaked(SHORT)
     assert soak.passed, soak.findings.verdicts()
+    assert set(soak.unused_features) in (set(), NEED_A_SANDBOX)
     happened = "\n".join(soak.findings.tally)
     for event in ("kills", "reloads", "writes", "fault: ", "permission: reject", "answers: cancelled", ": steer"):
         assert event in happened
@@ -37,7 +41,7 @@ def test_the_short_soak_holds():
 
 def test_every_check_fails_on_an_agent_that_breaks_it():
     saboteur = (sys.executable, str(Path(__file__).with_name("saboteur.py")))
-    options = replace(SHORT, turns=16, sessions=2, processes=1, kills=0, formats=("chat",), settle_seconds=0)
+    options = replace(SHORT, prompts=16, sessions=2, processes=1, kills=0, formats=("chat",), settle_seconds=0)
     soak = soaked(replace(options, agent=saboteur))
     assert set(soak.findings.failures) == set(Check) and not soak.passed
 
@@ -69,40 +73,123 @@ ONE, TWO, THREE = (said(f"said-0-1-{number}") for number in (1, 2, 3))
     ],
 )
 def test_a_replay_may_differ_only_past_the_last_card_before_a_kill(replay, killed, holds):
-    witness = Witness("session", findings := Findings())
+    transcript = Transcript("session", findings := Findings())
     for update in (ONE, card(), TWO):
-        witness.now.take(update)
-    witness.end_turn([], killed=killed)
+        transcript.now.take(update)
+    transcript.end_exchange([], killed=killed)
     for update in replay:
-        witness.now.take(update)
-    witness.end_replay()
+        transcript.now.take(update)
+    transcript.end_replay()
     assert set(findings.failures) == (set() if holds else {Check.REPLAY})
 
 
 @pytest.mark.parametrize(
-    ("sent", "folded", "holds"), [("12", False, True), ("2", False, False), ("2", True, True), ("1", True, False)]
+    ("sent", "compacted", "holds"), [("12", False, True), ("2", False, False), ("2", True, True), ("1", True, False)]
 )
-def test_only_a_fold_may_take_answers_from_the_model_and_only_the_oldest(sent, folded, holds):
+def test_only_compaction_may_take_answers_from_the_model_and_only_the_oldest(sent, compacted, holds):
     model = Model(provider := FakeProvider(), findings := Findings())
-    model.scripts["ask-0-3"] = Script(0, 3, ["said-0-1-1", "said-0-2-1"])
-    messages = [{"role": "assistant", "content": f"said-0-{turn}-1"} for turn in sent]
-    messages.append({"role": "user", "content": "[CONTEXT COMPACTION] " * folded + "ask-0-3"})
+    model.scripts["ask-0-3"] = Script(Situation(0, earlier_answers=["said-0-1-1", "said-0-2-1"]), 3)
+    messages = [{"role": "assistant", "content": f"said-0-{serial}-1"} for serial in sent]
+    messages.append({"role": "user", "content": "[CONTEXT COMPACTION] " * compacted + "ask-0-3"})
     provider.default(Request("chat", "", {}, json.dumps({"messages": messages}).encode()))
     assert bool(findings.failures) != holds
 
 
+def test_the_model_must_not_be_sent_what_was_rewound():
+    model = Model(provider := FakeProvider(), findings := Findings())
+    model.scripts["ask-0-3"] = Script(Situation(0, rewound=[range(2, 3)]), 3)
+    for serial, failed in ((1, set()), (2, {Check.REWIND})):
+        messages = [{"role": "assistant", "content": f"said-0-{serial}-1"}, {"role": "user", "content": "ask-0-3"}]
+        provider.default(Request("chat", "", {}, json.dumps({"messages": messages}).encode()))
+        assert set(findings.failures) == failed
+
+
 @pytest.mark.parametrize(
-    ("turn", "answer"),
+    ("count", "named", "answers"),
+    [(1, "4", "12"), (2, "24", "1"), (2, "34", "12"), (1, "2", None), (2, "14", None), (1, "24", None), (1, "", None)],
+)
+def test_a_rewind_takes_the_latest_prompts_and_may_skip_only_an_uncertain_one(count, named, answers):
+    history = History("session", findings := Findings())
+    for serial in (1, 2, 3, 4):
+        history.add_prompt(f"ask-0-{serial}", is_certain=serial != 3)
+        if serial != 3:
+            history.add_answer(f"said-0-{serial}-1")
+    before = history.now
+    asked = " ".join(f"ask-0-{serial}" for serial in named)
+    history.after_rewind(count, f"Rewound them. You had asked: {asked}" if named else "Nothing was changed.")
+    assert bool(findings.failures) == (answers is None)
+    if answers:
+        assert history.now.answers == tuple(f"said-0-{serial}-1" for serial in answers)
+        history.after_redo("The model sees them again.")
+        assert history.now == before and not findings.failures
+
+
+def script_with(mode="ask", **members):
+    script = Script(Situation(0, mode), 1)
+    vars(script).update(members)
+    return script
+
+
+@pytest.mark.parametrize(
+    ("mode", "writer", "allowed", "holds"),
     [
-        (Turn(), {"stopReason": "cancelled"}),
-        (Turn(), Refused({"code": -32603, "message": "The provider failed."})),
-        (Turn(was_cancelled=True, must_be_cancelled=True), {"stopReason": "end_turn"}),
+        ("auto", "command", False, True),
+        ("auto", "tool", False, False),
+        ("accept-edits", "command", False, False),
+        ("ask", "tool", True, True),
+        ("full-access", "never", True, False),
     ],
 )
-def test_an_answer_needs_a_cause(turn, answer):
+def test_a_write_needs_the_mode_or_a_yes_and_no_veto(tmp_path, mode, writer, allowed, holds):
+    folder = SessionFolder(tmp_path, 0, findings := Findings())
+    folder.expect(script_with(mode, writes={"put-0-1-1": writer}))
+    folder.approve("put-0-1-1" * allowed)
+    (tmp_path / "session-0" / "put-0-1-1.txt").touch()
+    folder.inspect()
+    assert set(findings.failures) == (set() if holds else {Check.APPROVAL})
+
+
+@pytest.mark.parametrize("report", ["Rewound it.", "- Left alone `session-0/put-0-1-1.txt`: you changed it"])
+def test_a_rewind_must_remove_or_name_the_files_of_its_prompts(tmp_path, report):
+    folder = SessionFolder(tmp_path, 0, findings := Findings())
+    folder.expect(script_with(writes={"put-0-1-1": "edit"}))
+    (tmp_path / "session-0" / "put-0-1-1.txt").touch()
+    folder.check_rewound(range(1, 2), report)
+    assert bool(findings.failures) != ("Left alone" in report)
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda file: file.chmod(0o400), lambda file: file.write_text("")])
+def test_any_change_outside_is_found(tmp_path, change):
+    outside = Outside(tmp_path / "home", findings := Findings())
+    outside.inspect()
+    assert not findings.failures
+    change(next(outside.path.iterdir()))
+    outside.inspect()
+    assert set(findings.failures) == {Check.OUTSIDE}
+
+
+def test_a_full_soak_fails_if_a_feature_was_never_used(tmp_path):
+    soak = Soak(Options(), tmp_path)
+    soak.findings.tally.update({"prompts": soak.options.prompts, **dict.fromkeys(Feature, 1)})
+    assert soak.passed
+    del soak.findings.tally[Feature.FALLBACK]
+    assert not soak.passed
+
+
+@pytest.mark.parametrize(
+    ("exchange", "answer"),
+    [
+        (Exchange(), {"stopReason": "cancelled"}),
+        (Exchange(), Refused({"code": -32603, "message": "The provider failed."})),
+        (Exchange(scripts=[script_with(faults=["cut"])]), Refused({"code": -32603, "message": "It broke."})),
+        (Exchange(scripts=[script_with(reviews=[False, False])]), {"stopReason": "max_turn_requests"}),
+        (Exchange(was_cancelled=True, must_be_cancelled=True), {"stopReason": "end_turn"}),
+    ],
+)
+def test_an_answer_needs_a_cause(exchange, answer):
     future = Future()
     (future.set_exception if isinstance(answer, Refused) else future.set_result)(answer)
-    replace(turn, prompts=[("ask-0-1", future)]).endings(findings := Findings())
+    replace(exchange, prompts=[("ask-0-1", future)]).endings(findings := Findings())
     assert set(findings.failures) == {Check.ANSWERS}
 
 

@@ -15,12 +15,12 @@ from fakes.editor import Editor, Refused
 
 
 class Listener(Protocol):
-    def hear(self, update: Json) -> None: ...
+    def on_update(self, update: Json) -> None: ...
 
-    def decide(self, link: "Link", request: Json) -> object: ...
+    def decide(self, connection: "Connection", request: Json) -> object: ...
 
 
-class Link(Editor):
+class Connection(Editor):
     def __init__(self, command: Sequence[str], environ: Mapping[str, str], schema: Schema, findings: Findings) -> None:
         self.listeners: dict[str, Listener] = {}  # by the id of each session that is open here
         self.terminals = Terminals(environ)
@@ -33,6 +33,7 @@ class Link(Editor):
         self._deaf_until = 0.0
         super().__init__(Path(), environ, command)
         self.answers |= self.terminals.answers()
+        self.answers["elicitation/create"] = lambda _: {"action": "accept", "content": {"text": "Make it shorter."}}
 
     def begin(self, method: str, **params: Any) -> Future[Json]:
         """The future fails with EOFError if the process dies first."""
@@ -91,7 +92,7 @@ class Link(Editor):
         elif "id" in message:
             threading.Thread(target=self._answer, args=(message,), daemon=True).start()
         elif message["method"] == "session/update" and (listener := self.listeners.get(message["params"]["sessionId"])):
-            listener.hear(message["params"]["update"])
+            listener.on_update(message["params"]["update"])
 
     def _abandon_requests(self) -> None:
         with self._asking:

@@ -4,29 +4,35 @@ from collections import Counter
 from collections.abc import Iterator
 
 from benchmarks.soak.findings import Check, Findings
-from benchmarks.soak.scripts import ASKED, SAID
+from benchmarks.soak.scripts import ASKED, BY_SUBAGENT, SAID
 from benchmarks.soak.terminals import Json
 
 _GAP = "(a kill)"  # the store may hold more here than the editor was shown
 
 
 class View:
-    """A thread as an editor would draw it."""
+    """A conversation as an editor would draw it."""
 
     def __init__(self) -> None:
         self.prompts: list[str] = []
-        self.output: list[str] = []  # the marks of words and the ids of cards, in order
+        self.output: list[str] = []  # the marks of words and the ids of the main agent's cards, in order
         self.cards: dict[str, Json] = {}
         self.strays: list[str] = []
+        self._chunks: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._chunks)
 
     def take(self, update: Json) -> None:
         match update["sessionUpdate"]:
             case "user_message_chunk":
                 self.prompts += [mark[0] for mark in ASKED.finditer(update["content"]["text"])]
             case "agent_message_chunk":
+                self._chunks.append(update["content"]["text"])
                 self.output += SAID.findall(update["content"]["text"])
             case "tool_call":
-                self.output.append(update["toolCallId"])
+                self.output += [] if _is_subagents(update) else [update["toolCallId"]]
                 self.cards[update["toolCallId"]] = dict(update)
             case "tool_call_update" if update["toolCallId"] in self.cards:
                 self.cards[update["toolCallId"]].update(update)
@@ -37,9 +43,9 @@ class View:
         return [card for card in list(self.cards.values()) if card["status"] not in ("completed", "failed")]
 
 
-class Witness:
+class Transcript:
     def __init__(self, name: str, findings: Findings) -> None:
-        self.now = View()  # the current turn or replay; between them, whatever comes too late
+        self.now = View()  # the current exchange or replay; between them, whatever comes too late
         self._name = name
         self._findings = findings
         self._kept = View()
@@ -49,19 +55,21 @@ class Witness:
         if late.output or late.strays:
             self._fail(Check.ANSWERS, f"{late.output + late.strays} came after the answer")
 
-    def end_turn(self, heard_prompts: list[str], *, killed: bool) -> View:
-        turn, self.now = self.now, View()
+    def end_exchange(self, heard_prompts: list[str], *, killed: bool) -> View:
+        exchange, self.now = self.now, View()
         if killed:  # a finished card is the last sign that what came before it was complete
-            for card in turn.running():
-                del turn.cards[card["toolCallId"]]
-            while turn.output and turn.output[-1] not in turn.cards:
-                turn.output.pop()
-            turn.output.append(_GAP)
-        self._check_cards(turn)
+            for card in exchange.running():
+                del exchange.cards[card["toolCallId"]]
+            while exchange.output and exchange.output[-1] not in exchange.cards:
+                exchange.output.pop()
+            exchange.output.append(_GAP)
+            # A sub-agent's work is stored when it ends.
+            exchange.cards = {name: card for name, card in exchange.cards.items() if not _is_subagents(card)}
+        self._check_cards(exchange)
         self._kept.prompts += heard_prompts
-        self._kept.output += turn.output
-        self._kept.cards |= turn.cards
-        return turn
+        self._kept.output += exchange.output
+        self._kept.cards |= exchange.cards
+        return exchange
 
     def end_replay(self) -> None:
         replay, self.now = self.now, View()
@@ -92,6 +100,8 @@ def _differences(seen: View, replay: View) -> Iterator[str]:
         yield f"the replay lacks or reorders prompts: {sorted(heard - set(replay.prompts))}"
     yield from _output_differences(seen.output, replay.output)
     for card_id, card in seen.cards.items():
+        if card_id not in replay.cards and _is_subagents(card) and _has(card, "diff"):
+            yield f"the replay lacks a sub-agent's edit, {card['title']!r}"
         again = replay.cards.get(card_id, card)
         for member in _lasting_members(card):
             if card.get(member) != again.get(member):
@@ -116,7 +126,16 @@ def _output_differences(seen: list[str], replayed: list[str]) -> Iterator[str]:
         yield f"the replay ends with {replayed[expected:]}, which was not seen there"
 
 
+def _is_subagents(card: Json) -> bool:
+    """A sub-agent's call gets a card for a question or an edit. Only an edit's is replayed, with its parent's."""
+    return BY_SUBAGENT in str(card.get("rawInput"))
+
+
+def _has(card: Json, kind: str) -> bool:
+    return any(item["type"] == kind for item in card.get("content", ()))
+
+
 def _lasting_members(card: Json) -> list[str]:
     """A terminal is replayed as its text, and a call that was never proposed has only a working title."""
-    has_terminal = any(item["type"] == "terminal" for item in card.get("content", ()))
+    has_terminal = _has(card, "terminal")
     return ["status", *([] if has_terminal else ["content"]), *(["title", "kind"] if "locations" in card else [])]

@@ -3,27 +3,29 @@
 import threading
 from collections.abc import Callable
 
-from benchmarks.soak.link import Link
+from benchmarks.soak.connection import Connection
 from benchmarks.soak.terminals import Json
 from fakes.editor import FILES
 
+_FORMS: Json = {"elicitation": {"form": {}}}
 _EDITORS: list[tuple[str, Json]] = [
-    ("zed", {**FILES, "terminal": True, "session": {"notices": {}, "compaction": {}}}),
+    ("zed", {**FILES, "terminal": True, "session": {"notices": {}, "compaction": {}}, **_FORMS}),
     ("soak", {}),
     ("vscode-acp-client", {**FILES, "terminal": True}),
     ("CodeCompanion.nvim", FILES),
 ]
 
 
-class Station:
-    def __init__(self, number: int, start: Callable[[], Link]) -> None:
-        self.is_lasting = number % 2 == 0  # never killed, so that a leak has time to show
-        self.current: Link | None = None
+class Window:
+    def __init__(self, number: int, start: Callable[[], Connection]) -> None:
+        self.is_long_lived = number % 2 == 0  # never killed, so that a leak has time to show
+        self.current: Connection | None = None
         self._name, self._capabilities = _EDITORS[number % len(_EDITORS)]
+        self.has_forms = "elicitation" in self._capabilities
         self._start = start
         self._starting = threading.Lock()
 
-    def link(self) -> Link:
+    def connection(self) -> Connection:
         with self._starting:
             if self.current is None or self.current.ended.is_set():
                 self.close()

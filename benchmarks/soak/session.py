@@ -1,0 +1,72 @@
+"""Where one session is open, and its moves between processes."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from benchmarks.soak.connection import Connection, Listener
+from benchmarks.soak.findings import Findings
+from benchmarks.soak.terminals import Json
+from benchmarks.soak.transcript import Transcript
+from benchmarks.soak.window import Window
+from fakes.editor import text
+
+PATIENCE_SECONDS = 90
+
+
+class EditorSession:
+    """Any method may raise EOFError, since another session may kill the process."""
+
+    def __init__(self, window: Window, project: Path, listener: Listener, transcript: Transcript, findings: Findings):
+        self.window = window
+        self.connection = window.connection()
+        self._place = {"cwd": str(project), "mcpServers": []}
+        self._listener = listener
+        self._transcript = transcript
+        self._findings = findings
+        self._chosen: dict[str, str] = {}
+        self.id = self.connection.ask("session/new", **self._place)["sessionId"]
+        self.connection.listeners[self.id] = listener
+
+    def open(self, *, reload: bool = False) -> None:
+        """A process that still has the session open is left to notice what others have added."""
+        if (connection := self.window.connection()) is not self.connection:
+            self.connection, self._chosen = connection, {}
+        if reload or self.id not in connection.listeners:
+            self._transcript.begin()
+            try:
+                self.open_in(connection, "session/load")
+            except EOFError:
+                self._transcript.forget_replay()
+                raise
+            self._transcript.end_replay()
+            self._findings.count("reloads")
+            self._chosen = {}
+
+    def open_in(self, connection: Connection, method: str) -> None:
+        connection.listeners[self.id] = self._listener
+        self.begin(method, connection, **self._place).result(PATIENCE_SECONDS)
+
+    def choose(self, **options: str) -> None:
+        for option, value in options.items():
+            if self._chosen.get(option) != value:
+                self.begin("session/set_config_option", configId=option, value=value).result(PATIENCE_SECONDS)
+                self._chosen[option] = value
+
+    def begin(self, method: str, connection: Connection | None = None, **params: Any) -> Future[Json]:
+        return (connection or self.connection).begin(method, sessionId=self.id, **params)
+
+    def prompt(self, words: str, connection: Connection | None = None) -> Future[Json]:
+        return self.begin("session/prompt", connection, prompt=[text(words)])
+
+    def cancel(self, connection: Connection | None = None) -> None:
+        (connection or self.connection).send(method="session/cancel", params={"sessionId": self.id})
+
+    def close(self, windows: Sequence[Window]) -> None:
+        for connection in (window.current for window in windows):
+            if connection and self.id in connection.listeners:
+                with suppress(EOFError):
+                    self.begin("session/close", connection).result(PATIENCE_SECONDS)
+                del connection.listeners[self.id]
