@@ -84,10 +84,10 @@ def shrink(messages: Sequence[Message], budget: int) -> list[Message]:
 
 def drop_stale(messages: Sequence[Message]) -> list[Message]:
     """Drop what was valid only in the old history: the warning, and thinking, which is signed with its prefix."""
-    return [_without_thinking(message) for message in messages if not is_warning(message)]
+    return [drop_thinking(message) for message in messages if not is_warning(message)]
 
 
-def _without_thinking(message: Message) -> Message:
+def drop_thinking(message: Message) -> Message:
     if isinstance(message, AssistantMessage) and any(isinstance(block, Thinking) for block in message.content):
         return replace(message, content=tuple(block for block in message.content if not isinstance(block, Thinking)))
     return message

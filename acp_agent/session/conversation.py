@@ -1,8 +1,8 @@
 """A session's conversation: the model's context, and the one way in which events reach the store and the user."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import anyio
@@ -97,15 +97,15 @@ class Conversation:
         """Store what the user typed, unseen by the model."""
         self.record(MessageEnd(Aside("user", user_text)))
 
-    @contextmanager
-    def card(self, proposal: Proposal) -> Iterator[StandaloneCard]:
+    @asynccontextmanager
+    async def card(self, proposal: Proposal) -> AsyncIterator[StandaloneCard]:
         """A tool card that belongs to no reply. Only its end is stored, so a crash leaves none that spins forever."""
         card = StandaloneCard(proposal)
         self.show(ToolProposed(card.call, proposal))
         try:
             yield card
         finally:
-            self.record(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)))
+            await self.emit(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)))
 
     @contextmanager
     def changing_state(self) -> Iterator[SessionState]:

@@ -123,7 +123,7 @@ class Runner:
             try:
                 await attempt.perform()
             finally:
-                self.conversation.record(ToolEnd(answer := attempt.answer()))
+                await self.conversation.emit(ToolEnd(answer := attempt.answer()))
             if attempt.halt:
                 return None
             output = answer.result.text.strip()

@@ -150,7 +150,7 @@ class Subagents:
         self, task: SubagentTask, result_of: Callable[[SubagentReport], ToolResult] = SubagentReport.as_result
     ) -> SubagentReport:
         """Run a sub-agent that no tool call started."""
-        with self.conversation.card(Proposal(task.title, "think")) as card:
+        async with self.conversation.card(Proposal(task.title, "think")) as card:
             self.conversation.show(ToolStart(card.call, card.proposal))
             report = await self.run(task, card.call.id)
             card.result = result_of(report)

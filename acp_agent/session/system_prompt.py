@@ -5,12 +5,16 @@ that prompt caches hit and signed thinking stays valid. It changes only between 
 when the tools on offer, the folders or the client's own prompt have changed.
 """
 
+import hashlib
+import json
 import platform
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
+from acp_agent.compaction.pruning import drop_thinking
+from acp_agent.loop.events import HistoryReplaced
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.prompts import prompt
@@ -25,7 +29,8 @@ async def fix_prefix(
     tools: Sequence[Tool],
     shell: Path,
     sections: Callable[[], Awaitable[list[str]]],
-) -> None:
+) -> str:
+    """Returns a digest of the prefix."""
     spec, store = session.spec, session.store
     stored = await store.run(store.prefix, session.id)
     before = conversation.state.made_for
@@ -45,6 +50,18 @@ async def fix_prefix(
         with conversation.changing_state() as state:
             state.made_for = made_for
     conversation.context.system, conversation.context.tools = system, tools
+    return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def drop_stale_thinking(conversation: Conversation, digest: str) -> None:
+    """A provider refuses thinking that was signed for another prefix. A rewind can bring such thinking back."""
+    context = conversation.context
+    is_stale = conversation.state.signed_for not in ("", digest)
+    if is_stale and (kept := [drop_thinking(message) for message in context.messages]) != context.messages:
+        context.messages = kept
+        conversation.record(HistoryReplaced(tuple(kept)))
+    with conversation.changing_state() as state:
+        state.signed_for = digest
 
 
 def _as_stored(tools: Sequence[Tool], specs: list[Json]) -> list[Tool]:

@@ -11,7 +11,7 @@ from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.overview import ProjectOverview
-from acp_agent.session.system_prompt import fix_prefix
+from acp_agent.session.system_prompt import drop_stale_thinking, fix_prefix
 from acp_agent.session.workspace import SessionWorkspace
 
 
@@ -28,6 +28,7 @@ class ToolSet:
     added: list[Tool] = field(default_factory=list)  # built-in tools that need more than the workspace
     offered: list[Tool] | None = None  # None until `prepare` has run
     _own: list[Tool] = field(default_factory=list, init=False)
+    _prefix_digest: str = field(default="", init=False)
 
     async def prepare(self) -> None:
         """Put the tools that are now on offer, and the system prompt, into the context."""
@@ -43,13 +44,18 @@ class ToolSet:
         wanted = session.settings.tools
         everything = (*self._own, *session.spec.tools, *foreign, *extensions.mcp.index_tools)
         tools = [tool for tool in everything if wanted is None or tool.name in wanted]
-        if tools == self.offered:
-            return
+        if tools != self.offered:
+            await self._offer(tools)
+        drop_stale_thinking(self.conversation, self._prefix_digest)
+
+    async def _offer(self, tools: list[Tool]) -> None:
+        session, wanted = self.session, self.session.settings.tools
         names = {tool.name for tool in tools}
         # A near miss was reported when the session opened.
         if missing := [name for name in wanted or () if name not in names and not tool_meant(name)]:
             self.conversation.warn(f"The `tools` setting names tools that are not on offer: {', '.join(missing)}.")
-        await fix_prefix(session, self.conversation, tools, workspace.shell_path, self._sections)
+        shell = self.workspace.shell_path
+        self._prefix_digest = await fix_prefix(session, self.conversation, tools, shell, self._sections)
         self.offered = tools
 
     async def for_subagent(

@@ -81,7 +81,7 @@ def load(rows: SessionRows) -> tuple[list[LoopEvent], list[Message]]:
     in_context = [
         messages[key] if body is None and key in messages else decode_message(body, rows) for key, body in found
     ]
-    return events + open_calls.replay(rows), in_context
+    return events + open_calls.replay(rows, unanswered_calls(in_context)), in_context
 
 
 def context(rows: SessionRows) -> list[Message]:

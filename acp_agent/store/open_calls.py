@@ -57,13 +57,16 @@ def awaiting(rows: SessionRows) -> AwaitingApproval | None:
     return next((progress for progress in _read(rows) if isinstance(progress, AwaitingApproval)), None)
 
 
-def replay(rows: SessionRows) -> list[LoopEvent]:
+def replay(rows: SessionRows, unanswered: Sequence[ToolCall]) -> list[LoopEvent]:
+    """A call that has ended and belongs to no reply is complete, although no message has followed it yet."""
     events: list[LoopEvent] = []
     for progress in _read(rows):
         if not isinstance(progress, ToolEnd):
             events.append(ToolProposed(progress.call, progress.proposal))
         if isinstance(progress, ToolStart | ToolEnd):
             events.append(progress)
+        if isinstance(progress, ToolEnd) and all(call.id != progress.message.call_id for call in unanswered):
+            events.append(MessageEnd(progress.message))
     return events
 
 

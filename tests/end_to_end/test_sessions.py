@@ -105,6 +105,29 @@ def test_two_processes_take_turns_and_a_killed_one_leaves_its_call_marked(world)
     assert [card["status"] for card in two.open(here.id).cards] == ["failed"]
 
 
+def test_the_finished_cards_of_a_plan_are_replayed_after_a_kill(world):
+    live = world.start().open()
+    world.model.script("Findings.", Reply(fault="stall"))
+    live.begin("/plan Do it.")
+    live.editor.wait_until(lambda: [card for card in live.cards if card["status"] == "completed"])
+    live.editor.process.kill()
+    live.editor.process.wait()
+    assert [(card["title"], card["status"]) for card in world.start().open(live.id).cards] == [("Explore", "completed")]
+
+
+def test_thinking_that_was_signed_for_other_tools_is_not_sent_also_after_a_rewind(world, open_thread):
+    world.model.default = Reply("Done.", thinking="Hm.")
+    session = open_thread(api="anthropic")
+    session.prompt("One.")
+    session.prompt("Two.")
+    session.editor.introduce("tests", {"elicitation": {"form": {}}})  # with forms, `ask_user` is on offer
+    session = session.editor.open(session.id, cwd=str(world.project))
+    for words in ("Three.", "Four.", "/rewind 3", "Five."):
+        session.prompt(words)
+    assert not world.model.refused
+    assert [len(request.texts("thinking")) for request in world.model.requests] == [0, 1, 0, 1, 0]
+
+
 @pytest.mark.parametrize("state", ["newer", "damaged"])
 def test_a_store_that_cannot_be_used_is_named_and_left_untouched(world, state):
     path = world.home / "sessions.db"

@@ -100,7 +100,7 @@ class Phases:
         This goes straight to the front end, so that no mode, rule or grant answers for the user.
         """
         while True:
-            with self.context.conversation.card(Proposal("Carry out this plan?")) as card:
+            async with self.context.conversation.card(Proposal("Carry out this plan?")) as card:
                 answer = await self.frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
                 card.proposal, card.result = Proposal(_ANSWER_TITLES[answer]), ToolResult(())
             if answer != "edit" or self.frontend.asker is None:
