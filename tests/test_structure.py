@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from collections import Counter
@@ -41,3 +42,15 @@ def test_no_two_classes_share_a_name():
     trees = (ast.parse(path.read_bytes()) for path in (CHECKOUT / "acp_agent").rglob("*.py"))
     names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert not [name for name, count in names.items() if count > 1]
+
+
+def test_a_session_loads_without_what_waits_for_first_use():
+    script = "import sys, acp_agent.acp.frontend, acp_agent.session.runtime; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    ours = (
+        "extensions.lsp.server extensions.mcp.manager gates.review permissions.effects plugins.host "
+        "workspace.bash.parser workspace.checkpoints.checkpoints workspace.sandbox.sandbox"
+    )
+    assert not {*(f"acp_agent.{name}" for name in ours.split()), "jsonschema", "mcp", "PIL", "rich", "yaml"} & set(
+        loaded
+    )

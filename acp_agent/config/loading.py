@@ -19,8 +19,7 @@ from pydantic import BaseModel, ValidationError
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.settings import Settings
 from acp_agent.config.stray_rules import Rules, claude_rules, rules_in, rules_of_unreadable_file
-from acp_agent.extensions.hooks.sources import CLAUDE_SETTINGS
-from acp_agent.permissions.rule_syntax import split_list
+from acp_agent.permissions.settings import CLAUDE_SETTINGS
 from acp_agent.spelling import did_you_mean
 from acp_agent.workspace.repository import project_root, repository_root
 
@@ -82,7 +81,7 @@ def _further_rules(cwd: Path, loaded: Mapping[str, Layer], problems: list[str]) 
             found[str(path)] = {kind: rules.pop(kind) for kind in ("ask", "deny") if kind in rules}
             if layer or rules:
                 problems.append(f"Only the `ask` and `deny` rules of {path} are used in {cwd}.")
-        for path in (folder / name for name in CLAUDE_SETTINGS):
+        for path in filter(os.path.lexists, (folder / name for name in CLAUDE_SETTINGS)):
             found[str(path)] = claude_rules(path, problems)
     return {source: {"permissions": rules} for source, rules in found.items() if rules}
 
@@ -165,6 +164,8 @@ def _parse_variable(text: str, kind: Any) -> Any:
     try:
         return json.loads(text)
     except ValueError:
+        from acp_agent.permissions.rule_syntax import split_list
+
         return split_list(text)
 
 

@@ -8,10 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from acp_agent.extensions.folders import ExtensionPath, UnusableFile
-from acp_agent.extensions.hooks.sources import read_json_object
-from acp_agent.workspace.files.disk import open_regular
-
 Rules = dict[str, list[str]]  # under "ask" and "deny"
 
 _PERMISSIONS = re.compile(r"\s*(?:p[a-z]{3,8}[io]{2}ns?|perms?|rules)\b", re.IGNORECASE)
@@ -33,6 +29,8 @@ def rules_in(path: tuple[int | str, ...], value: object) -> Rules:
 
 def rules_of_unreadable_file(path: Path) -> Rules:
     """If a file that cannot be parsed may hold rules, an unreadable rule in their place, so that every call asks."""
+    from acp_agent.workspace.files.disk import open_regular
+
     try:
         with open_regular(path) as file:
             if not re.search(rb"den[yi]|\bask\b", file.read(_MAX_SCANNED_BYTES).replace(b"\0", b""), re.IGNORECASE):
@@ -44,6 +42,9 @@ def rules_of_unreadable_file(path: Path) -> Rules:
 
 def claude_rules(path: Path, problems: list[str]) -> Rules:
     """The ask and deny rules of a Claude Code settings file. They only restrict, so they need no trust."""
+    from acp_agent.extensions.folders import ExtensionPath, UnusableFile
+    from acp_agent.extensions.hooks.sources import read_json_object
+
     try:
         content = read_json_object(ExtensionPath(path.parent), path)
     except UnusableFile as error:

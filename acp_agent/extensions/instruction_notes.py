@@ -13,7 +13,6 @@ from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
-from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.roots import Roots
 
 _TAG = "instructions"
@@ -114,6 +113,8 @@ def _worked_on(message: ToolMessage, cwd: Path) -> list[Path]:
 
 def _named_in(line: str, folder: Path) -> Iterator[Path]:
     """The folders that a command line enters, and its arguments that look like paths."""
+    from acp_agent.workspace.bash.parser import parse
+
     for command in parse(line).commands if "/" in line or "cd " in line else ():
         words = [word.text for word in command.words[1:] if word.is_literal]
         if command.argv[:1] == ("cd",) and words:

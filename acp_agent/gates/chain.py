@@ -1,8 +1,10 @@
 """The gates of one run, in the order in which they are asked."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-from acp_agent.gates.blocking_review import BlockingReview, GetChanges
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from acp_agent.gates.finalization import Finalization, Gate
 from acp_agent.gates.judge import Critic, Goal
 from acp_agent.gates.settings import GateSettings, ReviewMode
@@ -11,6 +13,9 @@ from acp_agent.gates.verifier import CheckRecord, TieredVerification, Verifier
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.model import Complete
 from acp_agent.workspace.roots import Roots
+
+if TYPE_CHECKING:
+    from acp_agent.gates.blocking_review import GetChanges
 
 
 def finalization_gates(
@@ -32,6 +37,8 @@ def finalization_gates(
     if critic:
         gates.append(Critic(settings, critic))
         if code_review == "blocking":
+            from acp_agent.gates.blocking_review import BlockingReview
+
             gates.append(BlockingReview(settings, critic, changes, roots))
     gates += [Goal(settings, goal_judge, goal, on_goal_met), Todos(settings)]
     return [Finalization(gates, max_turns), *tiers]

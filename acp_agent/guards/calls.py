@@ -1,15 +1,20 @@
 """What the guards need to know about a call: which one it is, and whether it changed anything."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Json, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
-from acp_agent.workspace.bash.parser import SimpleCommand, parse
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.bash.parser import SimpleCommand
 
 JOB_TOOL = "job"
 
@@ -59,6 +64,8 @@ class ChangeDetector:
             return any(change.old != change.new for change in result.changes)
         if proposal is None or proposal.changes:
             return False
+        from acp_agent.workspace.bash.parser import parse
+
         commands = parse(proposal.command).commands if proposal.command else ()
         is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
         if not is_change and not any(map(_changes_files, commands)):

@@ -1,8 +1,10 @@
 """When failures pile up on unverified edits, points the model back to the last state that passed a check."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
@@ -13,7 +15,9 @@ from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
 from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.workspace.bash.verification import Verification
-from acp_agent.workspace.checkpoints.restorer import UndoReport
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.checkpoints.restorer import UndoReport
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,15 @@ The first of these that applies decides: a deny rule; read-only mode or a sub-ag
 sandbox; full access; an unusual path, which asks unless a rule names it; an allow rule, the mode or a grant.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from acp_agent.loop.proposals import Access, Allow, Deny, Proposal, SandboxProfile
-from acp_agent.permissions.effects import CommandEffect, EffectCollector, Effects
 from acp_agent.permissions.grants import Grant, Grants
 from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
@@ -19,11 +20,13 @@ from acp_agent.permissions.operands import writes_git_data
 from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
 from acp_agent.permissions.rule_syntax import RuleMeaning
 from acp_agent.permissions.rules import Rule, rules_from
-from acp_agent.permissions.scopes import grant_for
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_protected, is_secret
+
+if TYPE_CHECKING:
+    from acp_agent.permissions.effects import CommandEffect, Effects
 
 Restriction: TypeAlias = Literal["read-only", "no-edits"]
 
@@ -140,6 +143,8 @@ class Policy:
         return "read-only" if any(rule.matches_path(real, real) for rule in self._edit_rules) else None
 
     def _describe(self, tool: str, proposal: Proposal, environ: Mapping[str, str], *, trusted: bool) -> _Call:
+        from acp_agent.permissions.effects import EffectCollector, Effects
+
         roots = self._classifier.roots
         paths = {roots.cwd / item.path for item in proposal.locations}
         paths |= {roots.cwd / change.path for change in proposal.changes}
@@ -199,6 +204,8 @@ class Policy:
         return Ask("it runs outside the sandbox, with all your rights" + (f", and {why}" if why else ""))
 
     def _in_sandbox(self, call: _Call, sandbox: SandboxProfile) -> Verdict:
+        from acp_agent.permissions.effects import Effects
+
         effects = call.effects
         if call.access:
             return Ask(_access_wanted(call.access), (), sandbox)
@@ -240,6 +247,8 @@ class Policy:
                 return self._unless_granted([self._grant_for(step) for step in steps])
 
     def _grant_for(self, step: CommandEffect) -> Grant | None:
+        from acp_agent.permissions.scopes import grant_for
+
         grants = [grant_for(command, step, self._classifier.roots) for command in step.spellings]
         return next((grant for grant in grants if grant and grant in self._grants), grants[-1])
 

@@ -3,6 +3,8 @@
 An ask or deny rule matches loosely, so that it is hard to get around. An allow rule matches only what it says.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import unicodedata
@@ -11,12 +13,15 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acp_agent.permissions.rule_syntax import RuleMeaning, is_pipe_into_shell, read_allow_rule, read_restricting_rule
 from acp_agent.permissions.wrappers import program_name
-from acp_agent.workspace.bash.parser import SimpleCommand, parse
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots, real_path
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.bash.parser import SimpleCommand
 
 
 class Rule:
@@ -86,6 +91,8 @@ class Rule:
 
     @cached_property
     def _commands(self) -> tuple[SimpleCommand, ...]:
+        from acp_agent.workspace.bash.parser import parse
+
         # Other agents mark a prefix with ":*" or " *", and a deny rule copied from one must still work.
         return parse((self.subject or "").removesuffix(":*").removesuffix(" *")).commands
 

@@ -4,10 +4,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from acp_agent.permissions.rule_syntax import read_allow_rule
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")  # they hold rules and hooks
 
 
 def _checked(rule: str) -> str:
+    from acp_agent.permissions.rule_syntax import read_allow_rule
+
     read_allow_rule(rule)
     return rule.strip()
 

@@ -1,10 +1,15 @@
 """Programs that run other programs, and the commands that they may run."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from acp_agent.workspace.bash.parser import SimpleCommand, parse
+if TYPE_CHECKING:
+    from acp_agent.workspace.bash.parser import SimpleCommand
+
 
 MAX_NESTING = 5  # shells within shells
 MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start
@@ -58,6 +63,8 @@ def without_timeout(command: SimpleCommand) -> SimpleCommand:
 
 def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:
     """The commands and all that they might run. Wrappers' options are not known, so this errs towards too many."""
+    from acp_agent.workspace.bash.parser import parse
+
     if commands and depth > MAX_NESTING:
         raise TooDeepError
     for index, command in enumerate(commands):

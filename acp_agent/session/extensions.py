@@ -13,7 +13,6 @@ from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
 from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.lsp.edit_errors import EditErrors
 from acp_agent.extensions.lsp.manager import LanguageServers
-from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.tools import Tool
@@ -114,6 +113,8 @@ class Extensions:
             [skill_tool(self.files.skills, partial(result_limit, "skill"))] if skills_section(self.files.skills) else []
         )
         if await self._language_servers.can_answer():
+            from acp_agent.extensions.lsp.tool import lsp_tool
+
             tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
         return tools
 

@@ -1,14 +1,14 @@
 """Connects a session to its MCP servers: their tools, their instructions, and what the user is told of them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.folders import ExtensionFolders
-from acp_agent.extensions.mcp.elicitation import Elicitor
-from acp_agent.extensions.mcp.manager import McpHost, McpServers
 from acp_agent.extensions.mcp.sources import FoundMcpServers, gather_servers
-from acp_agent.extensions.mcp.tool_index import ToolIndex
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note
 from acp_agent.loop.state import Run
@@ -17,6 +17,11 @@ from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.workspace import SessionWorkspace
+
+if TYPE_CHECKING:
+    from acp_agent.extensions.mcp.elicitation import Elicitor
+    from acp_agent.extensions.mcp.manager import McpServers
+    from acp_agent.extensions.mcp.tool_index import ToolIndex
 
 
 class SessionMcp(Hooks):
@@ -45,6 +50,9 @@ class SessionMcp(Hooks):
     def start(self, tasks: TaskGroup, result_limit: Callable[[], int]) -> None:
         if not self.found.servers:
             return
+        from acp_agent.extensions.mcp.manager import McpHost, McpServers
+        from acp_agent.extensions.mcp.tool_index import ToolIndex
+
         host = McpHost(
             cwd=self._session.spec.cwd,
             token_folder=self._session.home.config_dir,
@@ -89,6 +97,8 @@ class SessionMcp(Hooks):
         """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""
         if not self.index_tools or not self.manager:
             return [tool for tool in tools if offers(tool.name)]
+        from acp_agent.extensions.mcp.tool_index import ToolIndex
+
         index_names = {tool.name for tool in self.index_tools}
         indexed = [tool for tool in self.manager.tools() if offers(tool.name)]
         others = [tool for tool in tools if offers(tool.name) and tool.name not in index_names]

@@ -34,7 +34,7 @@ def main_policies(
         AccountUpdates(workspace.permissions.account),
         OutsideChanges(workspace.files, hides=workspace.permissions.hides),
         models.compactor,
-        ChangesOnDisk(lambda: workspace.checkpoints.changing_commands),
+        ChangesOnDisk(lambda: workspace.changing_commands),
         *guards(
             settings.guards,
             roots=workspace.roots,

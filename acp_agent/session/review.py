@@ -1,15 +1,17 @@
 """Code review outside the loop: on request by a sub-agent, and in the background after a prompt."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.gates.judge import JudgeError
-from acp_agent.gates.review import Review, review_changes, review_note
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import ToolResult, UserMessage
@@ -23,7 +25,10 @@ from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.subagents import SubagentReport, Subagents, SubagentTask
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.uncommitted import RepositoryChanges, UnknownRevision, repository_changes
+
+if TYPE_CHECKING:
+    from acp_agent.gates.review import Review
+    from acp_agent.workspace.checkpoints.uncommitted import RepositoryChanges
 
 _LIKE_A_REVISION = re.compile(r"\w\.\.|\.\.\w|[~^/]|@\{|^-|^#?\d+$|^HEAD|^(?=.*\d)[0-9a-f]{7,40}$")
 _USAGE = "Use `/code-review [COMMIT | A..B | BRANCH] [what to look for]`."
@@ -42,6 +47,8 @@ class Reviewer:
 
     async def review_on_request(self, words: str) -> str:
         """The answer to /code-review."""
+        from acp_agent.workspace.checkpoints.uncommitted import UnknownRevision
+
         titles = iter(("Review the changes", "Verify the findings"))
 
         async def ask_subagent(system: str, text: str) -> str:
@@ -74,6 +81,8 @@ class Reviewer:
 
     async def _changes_and_focus(self, words: str) -> tuple[RepositoryChanges, str]:
         """The first word is a revision if git knows it, and else a part of the focus."""
+        from acp_agent.workspace.checkpoints.uncommitted import UnknownRevision, repository_changes
+
         roots, environ = self.workspace.roots, self.workspace.keyless_environ
         if not words:
             return await repository_changes(roots.cwd, environ), ""
@@ -92,6 +101,8 @@ class Reviewer:
         self, judge: Complete, changes: Sequence[FileChange], request: str, settings: GateSettings
     ) -> Review:
         """The model reads the findings before the next prompt."""
+        from acp_agent.gates.review import review_changes, review_note
+
         visible = await self.models.visible([UserMessage.of(request)])
         request = "\n\n".join(message.text for message in visible if isinstance(message, UserMessage))
         changes = self.workspace.fit_for_review(changes)

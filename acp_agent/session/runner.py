@@ -48,7 +48,7 @@ class Runner:
         """Send a prompt to the model, with `text` in place of what was typed and, if asked, its !`commands` run."""
         self.titles.name_after(prompt.text)
         if prompt.blocks:  # a resumed run belongs to the prompt that paused, so one /undo takes back all of it
-            self.workspace.checkpoints.begin_prompt(prompt.text)
+            self.workspace.begin_prompt(prompt.text)
         if text and run_commands and (text := await self._with_command_output(text)) is None:
             self.conversation.keep_from_model(prompt.text)
             return Success("rejected")

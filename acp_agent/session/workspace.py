@@ -1,5 +1,7 @@
 """Wires a session's files, commands, permissions and undo, and the built-in tools on top of them."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -27,8 +29,6 @@ from acp_agent.tools.session_search import session_search_tool
 from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
 from acp_agent.tools.write import write_tool
-from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
-from acp_agent.workspace.checkpoints.restorer import UndoReport
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment
@@ -41,6 +41,8 @@ from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
 
 if TYPE_CHECKING:
+    from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+    from acp_agent.workspace.checkpoints.restorer import UndoReport
     from acp_agent.workspace.sandbox.sandbox import Sandbox
 
 
@@ -56,9 +58,8 @@ class SessionWorkspace:
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
         self.children = Children()
         self.environment = Environment(environ, session.providers.key_variables, self.children)
-        self.checkpoints: Checkpoints = Checkpoints(
-            home.data_dir, session.id, roots, lambda: self.files, environ=self.keyless_environ, say=warn
-        )
+        self._checkpoints: Checkpoints | None = None
+        self._prompt_label: str | None = None
         self.files = Files(roots, frontend.files, self, lambda path: self.permissions.hides(path))
         self.grants = Grants(home.data_dir, spec.cwd)
         self.readable: list[Path] = []  # outside the roots, yet read unasked
@@ -94,6 +95,29 @@ class SessionWorkspace:
         )
         self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
         self._archive = session.store.archive(session.id)
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """Loaded on first use, since many prompts change nothing."""
+        from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
+
+        if self._checkpoints is None:
+            home, session_id, environ = self._session.home, self._session.id, self.keyless_environ
+            self._checkpoints = Checkpoints(
+                home.data_dir, session_id, self.roots, lambda: self.files, environ=environ, say=self._warn
+            )
+        if self._prompt_label is not None:
+            self._checkpoints.begin_prompt(self._prompt_label)
+            self._prompt_label = None
+        return self._checkpoints
+
+    @property
+    def changing_commands(self) -> int:
+        return self._checkpoints.changing_commands if self._checkpoints else 0
+
+    def begin_prompt(self, label: str) -> None:
+        """What changes from here on is undone together."""
+        self._prompt_label = label
 
     def tools(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
         """`result_limit` gives the most bytes that the named tool may return right now."""
@@ -147,7 +171,8 @@ class SessionWorkspace:
         await self.children.aclose()
         if self._sandbox:
             await self._sandbox.aclose()
-        await self.checkpoints.aclose()
+        if self._checkpoints:
+            await self._checkpoints.aclose()
 
     async def before_write(self, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         if self._sandbox:
@@ -164,7 +189,7 @@ class SessionWorkspace:
             self._warn(f"There is no sandbox, so only read-only or allowed commands run unasked: {problem}")
         return problem is None
 
-    def _load_sandbox(self) -> "Sandbox":
+    def _load_sandbox(self) -> Sandbox:
         """Most sessions never need it, so it stays off the start-up path."""
         if self._sandbox is None:
             from acp_agent.workspace.sandbox.layout import SandboxContext

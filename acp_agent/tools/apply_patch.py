@@ -1,9 +1,12 @@
 """The `apply_patch` tool: adds, updates, moves and deletes files under one approval."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -19,7 +22,6 @@ from acp_agent.tools.file_changes import (
     resolve_path,
     title_name,
 )
-from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.files.revisions import Revision, conflict_error
@@ -27,8 +29,9 @@ from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 from acp_agent.workspace.text.notebooks import parse_notebook
-from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
-from acp_agent.workspace.text.patching import apply_chunks
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.text.patch_syntax import FilePatch
 
 MAX_FILES = 200
 _NAMED_IN_TITLE = 3
@@ -41,6 +44,8 @@ def apply_patch_tool(files: Files) -> Tool:
 
 
 async def _plan(files: Files, arguments: Json) -> EditPlan:
+    from acp_agent.workspace.text.patch_syntax import PatchSyntaxError, parse_patch
+
     text = as_lf(arguments["patch"])
     try:
         patches = await offload(len(text), partial(parse_patch, text))
@@ -141,6 +146,9 @@ class _PatchPlanner:
 
 
 def _patched_document(source: Revision, target: Revision, patch: FilePatch) -> Document:
+    from acp_agent.tools.stray_text import find_stray_text
+    from acp_agent.workspace.text.patching import apply_chunks
+
     original, path = source.after or Document(""), target.before.path
     if patch.chunks and patch.target and parse_notebook(source.before.path, original.text):
         raise Mismatch("it is a notebook. Change its cells with `edit`.")

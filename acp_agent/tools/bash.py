@@ -16,11 +16,9 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import Access, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
-from acp_agent.permissions.read_only_commands import as_read_only
 from acp_agent.prompts import prompt
 from acp_agent.tools.commands import MAX_SECONDS, Commands, command_title, follow, output_with_status
 from acp_agent.tools.job import job_result
-from acp_agent.workspace.bash.parser import parse
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.shell import ShellCommand, ShellError
 from acp_agent.workspace.roots import Roots, real_path
@@ -157,6 +155,9 @@ class _BashCall:
 
 def _is_read_only(line: str) -> bool:
     """Only the text is checked, so a word that the shell would expand makes the answer False."""
+    from acp_agent.permissions.read_only_commands import as_read_only
+    from acp_agent.workspace.bash.parser import parse
+
     script = parse(line)
     return script.understood and all(
         command.words

@@ -17,7 +17,6 @@ from acp_agent.tools.file_changes import (
     resolve_path,
     title_name,
 )
-from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.files.revisions import Revision
@@ -74,6 +73,8 @@ def _edits(arguments: Json) -> list[Json]:
 
 
 def _edited_file(path: Path, original: Document, edits: Sequence[Json]) -> Document:
+    from acp_agent.tools.stray_text import find_stray_text
+
     notebook = parse_notebook(path, original.text)
     before = Document(notebook.sources()) if notebook else original
     try:

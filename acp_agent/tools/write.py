@@ -17,7 +17,6 @@ from acp_agent.tools.file_changes import (
     title_name,
 )
 from acp_agent.tools.seen_text import SeenText, shown_rows
-from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.editor_text import BOM
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import Snapshot
@@ -51,6 +50,8 @@ def write_tool(files: Files, history: Callable[[], Sequence[Message]]) -> Tool:
 
 
 def _new_document(files: Files, seen: Snapshot, content: str, messages: Sequence[Message]) -> Document | None:
+    from acp_agent.tools.stray_text import find_stray_text
+
     name, old = files.roots.display(seen.path), files.document_of(seen) if seen.disk else None
     text = as_lf(content.removeprefix(BOM))
     if old and parse_notebook(seen.path, old.text):

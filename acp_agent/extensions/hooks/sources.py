@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile
+from acp_agent.permissions.settings import CLAUDE_SETTINGS
 from acp_agent.spelling import did_you_mean
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop")
-CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 DEFAULT_SECONDS = 60
 _MAX_SECONDS = 3600
 _MAX_FILE_BYTES = 1024 * 1024

@@ -1,16 +1,21 @@
 """Tells the model of the errors that its edits introduced."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, format_diagnostics, without_duplicates
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
+
+if TYPE_CHECKING:
+    from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics
 
 MAX_LISTED_FILES = 10
 REREAD_SECONDS = 1
@@ -42,6 +47,8 @@ class EditErrors(Hooks):
         return [Note("diagnostics", prompt("lsp/late", errors=errors))] if errors else ()
 
     def _describe(self, findings: Sequence[EditDiagnostics]) -> str:
+        from acp_agent.extensions.lsp.diagnostics import format_diagnostics, without_duplicates
+
         by_file: dict[Path, list[Diagnostic]] = {}
         for finding in findings:
             if not self._servers.hidden(finding.path):

@@ -1,20 +1,20 @@
 """A session's language servers. None starts until a file needs it."""
 
+from __future__ import annotations
+
 import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.lsp import disk_changes
-from acp_agent.extensions.lsp.catalogue import FoundServer, ServerSpec, find_servers, server_environment
-from acp_agent.extensions.lsp.diagnostics import EditDiagnostics
-from acp_agent.extensions.lsp.edit_check import EditCheck
-from acp_agent.extensions.lsp.launch import ServerLaunch, plan_launch
-from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer, LspHost
+from acp_agent.extensions.lsp.catalogue import FoundServer, find_servers, server_environment
+from acp_agent.extensions.lsp.host import MAX_CHARACTERS, LspHost
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
 from acp_agent.loop.proposals import FileChange
@@ -23,6 +23,12 @@ from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.secrets import is_secret
+
+if TYPE_CHECKING:
+    from acp_agent.extensions.lsp.diagnostics import EditDiagnostics
+    from acp_agent.extensions.lsp.edit_check import EditCheck
+    from acp_agent.extensions.lsp.launch import ServerLaunch
+    from acp_agent.extensions.lsp.server import LanguageServer
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +57,7 @@ class LanguageServers:
         self._read_only = read_only
         self._finding = anyio.Lock(fast_acquire=True)
         self._found: list[FoundServer] | None = None
+        self._env: dict[str, str] = {}
         self._servers: list[LanguageServer] = []
         self._explained: set[str] = set()
         self._checks: dict[LanguageServer, EditCheck] = {}
@@ -58,14 +65,13 @@ class LanguageServers:
 
     async def available(self) -> Sequence[LanguageServer]:
         """The servers that are installed and may start here."""
-        async with self._finding:
-            if self._found is None and self.host.settings.enabled:
-                await self._find()
+        if usable := await self._usable():
+            self._servers = self._servers or [self._new_server(found) for found in usable]
         return () if self._closed else self._servers
 
     async def can_answer(self) -> bool:
         """Whether the `lsp` tool is worth offering: a server was set up by the user, or fits the project's files."""
-        specs = [server.spec for server in await self.available() if server.spec.navigates]
+        specs = [found.spec for found in await self._usable() if found.spec.navigates]
         if not specs or any(spec.name in self.host.settings.servers for spec in specs):
             return bool(specs)
         extensions = [extension for spec in specs for extension in spec.extensions]
@@ -103,25 +109,33 @@ class LanguageServers:
                 for server in self._servers:
                     closing.start_soon(server.aclose)
 
-    async def _find(self) -> None:
-        environ, host = await self._environment.get(), self.host
+    async def _usable(self) -> list[FoundServer]:
+        async with self._finding:
+            if self._found is None and self.host.settings.enabled:
+                environ, host = await self._environment.get(), self.host
 
-        def search() -> tuple[list[FoundServer], dict[str, str]]:
-            found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
-            return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
+                def search() -> tuple[list[FoundServer], dict[str, str]]:
+                    found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
+                    return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
 
-        def launch(spec: ServerSpec, program: str) -> ServerLaunch:
-            return plan_launch(spec, program, env, host.roots.cwd, trusted=self._trusted, read_only=self._read_only())
+                self._found, self._env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+        return [found for found in self._found or () if found.program and not found.skip_reason]
 
-        self._found, env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
-        self._servers = [
-            LanguageServer(found.spec, partial(launch, found.spec, found.program), host)
-            for found in self._found
-            if found.program and not found.skip_reason
-        ]
+    def _new_server(self, found: FoundServer) -> LanguageServer:
+        from acp_agent.extensions.lsp.launch import plan_launch
+        from acp_agent.extensions.lsp.server import LanguageServer
+
+        def launch() -> ServerLaunch:
+            assert found.program
+            cwd, read_only = self.host.roots.cwd, self._read_only()
+            return plan_launch(found.spec, found.program, self._env, cwd, trusted=self._trusted, read_only=read_only)
+
+        return LanguageServer(found.spec, launch, self.host)
 
     async def _begin_checks(self, changes: Sequence[FileChange], checks: list[EditCheck], begun: anyio.Event) -> None:
         """Runs in its own task, because finding the servers may have to wait for a login shell."""
+        from acp_agent.extensions.lsp.edit_check import EditCheck
+
         try:
             servers = await self.available()
             checkable = {Path(change.path): change for change in changes if self._is_checkable(change)}

@@ -12,18 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import Process, TaskGroup
+from anyio.abc import Process
 
 from acp_agent.extensions.lsp.catalogue import ServerSpec
 from acp_agent.extensions.lsp.connection import LspConnection, ServerError, ServerGone
 from acp_agent.extensions.lsp.diagnostics import EditDiagnostics
+from acp_agent.extensions.lsp.host import LspHost
 from acp_agent.extensions.lsp.launch import ServerLaunch
-from acp_agent.extensions.lsp.settings import LspSettings
-from acp_agent.loop.events import Emit, Notice
-from acp_agent.workspace.files.errors import FileError
-from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.process.children import Children
-from acp_agent.workspace.roots import Roots
+from acp_agent.loop.events import Notice
 
 if TYPE_CHECKING:
     from acp_agent.extensions.lsp.jsonrpc import LspChannel
@@ -34,27 +30,6 @@ BACKOFF_SECONDS = (5, 30, 120, 600)  # after each failure in a row; the last one
 STABLE_SECONDS = 300  # a server that ran this long resets its back-off
 SHUTDOWN_SECONDS = 0.3
 MAX_KEPT_OPEN = 8
-MAX_CHARACTERS = 1_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class LspHost:
-    """The parts of a session that its language servers use."""
-
-    settings: LspSettings
-    roots: Roots
-    files: Files
-    children: Children
-    notify: Emit
-    tasks: TaskGroup
-    clock: Callable[[], float]
-
-    async def text_of(self, path: Path) -> str | None:
-        """The text as the user sees it, or None if it is unreadable or too large for a server."""
-        with suppress(FileError):
-            text = await self.files.read_text(path)
-            return text if len(text) <= MAX_CHARACTERS else None
-        return None
 
 
 @dataclass(slots=True)

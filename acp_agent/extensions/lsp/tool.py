@@ -12,9 +12,10 @@ import anyio
 from acp_agent.extensions.lsp import disk_changes
 from acp_agent.extensions.lsp.connection import LspConnection, ServerError, path_of
 from acp_agent.extensions.lsp.diagnostics import Diagnostic, format_diagnostics, one_line, without_duplicates
+from acp_agent.extensions.lsp.host import MAX_CHARACTERS
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.extensions.lsp.positions import Position, lines_of
-from acp_agent.extensions.lsp.server import MAX_CHARACTERS, LanguageServer
+from acp_agent.extensions.lsp.server import LanguageServer
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError

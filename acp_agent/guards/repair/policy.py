@@ -8,10 +8,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-from acp_agent.guards.repair.arguments import has_misnamed_option, repair_arguments
 from acp_agent.guards.repair.names import intended_tool
-from acp_agent.guards.repair.sloppy_json import read_json
-from acp_agent.guards.repair.text_calls import extract_calls
 from acp_agent.loop.hooks import Hooks, Repair
 from acp_agent.loop.messages import (
     AssistantMessage,
@@ -43,6 +40,8 @@ class CallRepair(Hooks):
         self._sent_back_at: int | None = None  # the turn
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
+        from acp_agent.guards.repair.text_calls import extract_calls
+
         self._has_doubtful_call = False
         if not run.options.allow_tools or reply.stop_reason != "stop":
             return reply
@@ -76,6 +75,8 @@ class CallRepair(Hooks):
         ]
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
+        from acp_agent.guards.repair.arguments import repair_arguments
+
         tool = intended_tool(call.name, run.context.tools)
         arguments = call.arguments if call.unparsed is None else _read_arguments(call.unparsed)
         if tool is None or arguments is None:
@@ -89,6 +90,8 @@ class CallRepair(Hooks):
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | None:
         """Repair what a schema accepts: a Markdown link as a path, and a misnamed option that would be ignored."""
+        from acp_agent.guards.repair.arguments import has_misnamed_option, repair_arguments
+
         tool, arguments = find_tool(run.context.tools, call.name), call.arguments
         fixes: list[str] = []
         if tool and has_misnamed_option(tool, arguments):
@@ -115,6 +118,8 @@ class CallRepair(Hooks):
 
 
 def _read_arguments(text: str) -> Json | None:
+    from acp_agent.guards.repair.sloppy_json import read_json
+
     try:
         value = read_json(text)
         value = read_json(value) if isinstance(value, str) else value  # encoded twice

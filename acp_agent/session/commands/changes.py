@@ -1,9 +1,12 @@
 """The commands that show and take back what the agent has changed."""
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -17,8 +20,10 @@ from acp_agent.session.inbox import Prompt
 from acp_agent.store.errors import StoreError
 from acp_agent.store.rewinds import StoredRewind
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.restorer import Progress, UndoReport
 from acp_agent.workspace.roots import Roots
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.checkpoints.restorer import Progress, UndoReport
 
 PROGRESS_SECONDS = 1.0
 _MAX_NAMED = 50

@@ -1,11 +1,11 @@
 """The `/mcp` command, and a command for each prompt of an MCP server."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 from acp_agent.extensions.commands import shorten
-from acp_agent.extensions.mcp import prompts
-from acp_agent.extensions.mcp.listing import McpPrompt
-from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.loop.messages import Image, text_of
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.tools import ToolError
@@ -14,6 +14,10 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CommandsChanged
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mcp import SessionMcp
+
+if TYPE_CHECKING:
+    from acp_agent.extensions.mcp.listing import McpPrompt
+    from acp_agent.extensions.mcp.manager import McpServers
 
 _HINT = "login | logout | reconnect NAME"
 _MAX_DESCRIPTION_LENGTH = 120
@@ -41,6 +45,8 @@ class McpCommands:
             self._conversation.show(CommandsChanged(self._commands.listing()))
 
     def _add(self, manager: McpServers, server: str, offered: McpPrompt) -> None:
+        from acp_agent.extensions.mcp import prompts
+
         name = prompts.command_name(server, offered)
         if name not in self._commands.names:
             self._prompts[name] = server, offered
@@ -106,6 +112,8 @@ def _show_link(conversation: Conversation, server: str, url: str) -> None:
 async def _send_prompt(
     manager: McpServers, server: str, offered: McpPrompt, context: CommandContext, prompt: Prompt, text: str
 ) -> str | Outcome:
+    from acp_agent.extensions.mcp import prompts
+
     parts = []
     try:
         arguments, rest = prompts.parse_arguments(offered, text)

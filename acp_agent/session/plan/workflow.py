@@ -130,7 +130,7 @@ class Planner:
         *earlier, opening = await self._context.opening_messages(plan.attachments, seed)
         assert isinstance(opening, UserMessage)
         self._drop()
-        self._context.workspace.checkpoints.begin_prompt(f"/plan {plan.request}")
+        self._context.workspace.begin_prompt(f"/plan {plan.request}")
         self._conversation.record(PlanChanged(tuple(map(Todo, steps_of(plan.text)))))
         return await self._work(plan, [*earlier, replace(opening, as_sent=UNSPOKEN)])
 

@@ -1,11 +1,15 @@
 """Keeps track of whether the code that a run edited has been checked since. No I/O."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from acp_agent.workspace.bash.checks import Check, find_checks
+if TYPE_CHECKING:
+    from acp_agent.workspace.bash.checks import Check
+
 
 _NOT_CODE = re.compile(r"\.(?:md|markdown|mdx|rst|adoc|asciidoc|org|tex|txt|text|rtf|log|csv|tsv|svg|png|jpe?g|gif)")
 _CODE_BY_NAME = re.compile(r"(?:make|docker|just|rake|gem|jenkins)file|build|cmakelists\.txt|requirements.*\.txt")
@@ -53,6 +57,8 @@ class Verification:
         self._jobs.clear()
 
     def _ran(self, command: str, exit_code: int | None, *, timed_out: bool) -> list[Check]:
+        from acp_agent.workspace.bash.checks import find_checks
+
         checks = find_checks(command, self._check_commands)
         decisive = [check for check in checks if check.decisive and (exit_code is not None or timed_out)]
         if not decisive:

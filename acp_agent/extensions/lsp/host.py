@@ -1,0 +1,39 @@
+"""What language servers need from their session. It loads at once, while the servers' own code waits for first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyio.abc import TaskGroup
+
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.loop.events import Emit
+from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.roots import Roots
+
+MAX_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class LspHost:
+    """The parts of a session that its language servers use."""
+
+    settings: LspSettings
+    roots: Roots
+    files: Files
+    children: Children
+    notify: Emit
+    tasks: TaskGroup
+    clock: Callable[[], float]
+
+    async def text_of(self, path: Path) -> str | None:
+        """The text as the user sees it, or None if it is unreadable or too large for a server."""
+        with suppress(FileError):
+            text = await self.files.read_text(path)
+            return text if len(text) <= MAX_CHARACTERS else None
+        return None
