@@ -1,4 +1,4 @@
-"""`acp-agent setup`: picks a provider and a model, takes a key, tries them, and stores them."""
+"""`acp-agent setup`: picks a provider and a model, takes a key, tries them, offers a mode, and stores it all."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from acp_agent.cli.trial import served_models, trial_providers, try_model
 from acp_agent.config.home import Home
 from acp_agent.config.loading import load_config
 from acp_agent.config.logs import start_logging
+from acp_agent.permissions.modes import MODES
 from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
 from acp_agent.providers.presets import PRESETS, Provider
 from acp_agent.providers.registry import Providers
@@ -80,7 +81,7 @@ class _Setup:
             if next_step == "save":
                 break
             self._given_model = self._given_url = None
-        self._save(choice)
+        self._save(choice, None if self._given_model else self._pick_mode())
         return Exit.DONE
 
     def _choose(self) -> _Choice:
@@ -168,25 +169,36 @@ class _Setup:
         picked = self._questions.pick("model", list(dict.fromkeys(options)), takes_others=True)
         return picked if picked in dict(options) else picked.removeprefix(f"{choice.provider}/")
 
-    def _save(self, choice: _Choice) -> None:
+    def _pick_mode(self) -> str | None:
+        """None keeps the mode as it is."""
+        current = self._settings.mode
+        self._screen.line("What may the agent do without asking? You can change this in each session.", "bold")
+        modes = dict.fromkeys((current, "ask", "accept-edits", "auto"))
+        mode = self._questions.pick("mode", [(mode, MODES[mode][1]) for mode in modes])
+        if mode == "auto":
+            self._screen.line("Where there is no sandbox, commands still ask. `acp-agent doctor` checks yours.")
+        return None if mode == current else mode
+
+    def _save(self, choice: _Choice, mode: str | None) -> None:
         if choice.key:
             self._home.store_keys(self._home.stored_keys() | {choice.provider: choice.key})
             self._screen.line(f"The key is in {self._home.credentials_file}, which only you can read.")
-        save_choice(self._home.config_file, choice.model, choice.provider_settings)
-        self._screen.line(f"The model is set in {self._home.config_file}.")
-        for variable in self._overriding_variables(choice):
+        save_choice(self._home.config_file, choice.model, choice.provider_settings, mode)
+        self._screen.line(f"The {'model and the mode are' if mode else 'model is'} set in {self._home.config_file}.")
+        for variable in self._overriding_variables(choice, mode):
             self._screen.line(f"{variable} is set, and wins over what was just saved. Unset it.", "yellow")
         if not choice.key and (variables := self._key_variables(choice)):
             self._screen.line(f"No key was stored, so your editor must have {variables[0]} too.", "yellow")
         if not choice.url and self._environ(choice).get(URL_OVERRIDE):
             self._screen.line(f"No URL was saved, so your editor must have {URL_OVERRIDE} too.", "yellow")
 
-    def _overriding_variables(self, choice: _Choice) -> list[str]:
+    def _overriding_variables(self, choice: _Choice, mode: str | None) -> list[str]:
         variables = [name for name in self._key_variables(choice) if choice.key not in (None, os.environ[name].strip())]
         if choice.url and self._environ(choice).get(URL_OVERRIDE, "") not in ("", choice.url):
             variables.append(URL_OVERRIDE)
-        if os.environ.get(_MODEL_VARIABLE, "") not in ("", choice.model):
-            variables.append(_MODEL_VARIABLE)
+        for name, saved in ((_MODEL_VARIABLE, choice.model), ("ACP_AGENT_MODE", mode)):
+            if saved and os.environ.get(name, "") not in ("", saved):
+                variables.append(name)
         return variables
 
     def _providers(self, choice: _Choice) -> Providers:

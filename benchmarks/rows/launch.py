@@ -1,10 +1,23 @@
 """From the launch of the process."""
 
+import json
 from functools import partial
 from time import perf_counter
 
 from benchmarks.figures import medians, ratio
 from benchmarks.processes import Process, baseline
+from fakes.provider import MODELS
+
+
+def agent_over(rig, api, transport):
+    providers = {MODELS[api].partition("/")[0]: {"transport": transport}}
+    return rig.agent(api, ACP_AGENT_PROVIDERS=json.dumps(providers))
+
+
+def _bare_start(rig):
+    with Process(baseline("start"), rig.environ) as bare:
+        bare.read()
+        return perf_counter() - bare.launched
 
 
 def ready(rig):
@@ -13,22 +26,21 @@ def ready(rig):
             agent.open(rig.project)
             return perf_counter() - agent.launched
 
-    def bare():
-        with Process(baseline("start"), rig.environ) as bare:
-            bare.read()
-            return perf_counter() - bare.launched
-
-    yield ratio("Launch to the `session/new` answer", *medians(21, agent, bare), 1.3)
+    yield ratio("Launch to the `session/new` answer", *medians(21, agent, partial(_bare_start, rig)), 1.2)
 
 
 def first_text(rig):
-    def agent(api):
-        with rig.agent(api) as agent:
+    def agent(api, transport):
+        with agent_over(rig, api, transport) as agent:
             return agent.first_text(agent.open(rig.project)) - agent.launched
 
-    def bare(api):
+    def bare_sdk(api):
         with rig.bare_sdk(api) as bare:
             return bare.first_text() - bare.launched
 
     for api in rig.apis:
-        yield ratio(f"Launch to first text, {api}", *medians(5, partial(agent, api), partial(bare, api)), 1.2)
+        times = medians(9, partial(agent, api, "http"), partial(_bare_start, rig))
+        yield ratio(f"Launch to first text, {api} over plain HTTP", *times, 2.5)
+        if api != "chat":  # no provider uses an SDK for it by default
+            times = medians(5, partial(agent, api, "sdk"), partial(bare_sdk, api))
+            yield ratio(f"Launch to first text, {api} through its SDK", *times, 1.1)

@@ -1,21 +1,29 @@
 """Resident memory, children included."""
 
-from benchmarks.figures import excess
+from benchmarks.figures import bounded, excess
+from benchmarks.rows.launch import agent_over
 from fakes.provider import call
 
 SESSIONS = 200
 
 
 def memory(rig):
-    for api in rig.apis:
-        with rig.agent(api) as agent, rig.bare_sdk(api) as bare:
+    def after_four_prompts(api, transport):
+        with agent_over(rig, api, transport) as agent:
             session = agent.open_warm(rig.project)
             name = rig.new_file()
             rig.step(agent, session, call("read", path=name), "Line 1")
             rig.step(agent, session, call("write", path=name, content="New text.\n"), name)
             rig.step(agent, session, call("bash", command=f"cp {name} copy.txt && cat copy.txt"), "New text.")
-            bare.request()
-            yield excess(f"Memory after four turns, {api}", agent.resident_bytes(), bare.resident_bytes(), 25e6, "MB")
+            return agent.resident_bytes()
+
+    for api in rig.apis:
+        yield bounded(f"Memory after four prompts, {api} over plain HTTP", after_four_prompts(api, "http"), 60e6, "MB")
+        if api != "chat":  # no provider uses an SDK for it by default
+            with rig.bare_sdk(api) as bare:
+                bare.request()
+                sizes = after_four_prompts(api, "sdk"), bare.resident_bytes()
+            yield excess(f"Memory after four prompts, {api} through its SDK", *sizes, 25e6, "MB")
 
 
 def sessions(rig):

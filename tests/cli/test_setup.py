@@ -38,9 +38,10 @@ def test_on_a_terminal_a_key_is_not_echoed_and_a_refused_one_is_asked_for_again(
         terminal.answer("Model [", "claude-haiku-5-5")
         if key != KEY:
             terminal.answer("Next step", "")
+    terminal.answer("Mode [", "auto")
     assert terminal.exit_code() == 0
     assert KEY not in terminal.shown and "wrong-key-9876" not in terminal.shown
-    assert stored(world) == ({"model": "anthropic/claude-haiku-5-5"}, {"anthropic": KEY})
+    assert stored(world) == ({"model": "anthropic/claude-haiku-5-5", "mode": "auto"}, {"anthropic": KEY})
 
 
 @pytest.mark.parametrize(("key", "code"), [("wrong-key", 3), ("two words", 2)])
