@@ -38,8 +38,9 @@ def without_steps(
         elif same_content(before, after):
             continue
         elif reached and before and after and not (reached.is_link or before.is_link or after.is_link):
-            data, is_clean = revert(store.get(before.blob), store.get(after.blob), store.get(reached.blob))
-            reached = Version(store.put(data, like=reached.blob), before.mode)
+            now = store.get(reached.blob)
+            data, is_clean = revert(store.get(before.blob), store.get(after.blob), now)
+            reached = Version(store.put(data, like=now), before.mode)
             is_whole &= is_clean
         else:
             is_whole = False

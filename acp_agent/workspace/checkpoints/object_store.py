@@ -69,8 +69,8 @@ class ObjectStore:
     def journal_of(self, session_id: str) -> Path:
         return self.journals / hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:32]
 
-    def put(self, data: bytes, *, like: str | None = None) -> str:
-        """`like` is a stored blob from which `data` probably differs little."""
+    def put(self, data: bytes, *, like: bytes | None = None) -> str:
+        """`like` is a stored content from which `data` probably differs little."""
         blob = blob_id(data)
         for path in (self._path(blob), self.deltas / blob):
             with suppress(OSError):
@@ -85,8 +85,8 @@ class ObjectStore:
         return blob
 
     def get(self, blob: str) -> bytes:
-        with suppress(OSError, zlib.error):
-            data = zlib.decompress(self._path(blob).read_bytes()).partition(b"\0")[2]
+        with suppress(OSError, zlib.error), open(f"{self.objects}/{blob[:2]}/{blob[2:]}", "rb", buffering=0) as file:
+            data = zlib.decompress(file.read()).partition(b"\0")[2]
             if blob_id(data) == blob:
                 return data
         for index in packs.indexes_in(self.objects):
@@ -103,13 +103,10 @@ class ObjectStore:
             bases.append(delta.base)
         return bases[1:]
 
-    def _delta(self, base: str, data: bytes) -> bytes | None:
+    def _delta(self, like: bytes, data: bytes) -> bytes | None:
         """None where the whole content is the better thing to store."""
+        base, old = blob_id(like), like.decode("latin-1")
         if len(self.bases_of(base)) >= _MAX_DELTA_DEPTH:
-            return None
-        try:
-            old = self.get(base).decode("latin-1")
-        except CheckpointError:
             return None
         offsets = list(accumulate(map(len, split_lines(old)), initial=0))
         blocks = changed_blocks(old, data.decode("latin-1"))

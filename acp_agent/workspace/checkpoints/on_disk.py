@@ -2,12 +2,13 @@
 
 import os
 import stat
+import sys
 from contextlib import suppress
 from itertools import chain, takewhile
 from pathlib import Path
 
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.object_store import ObjectStore
+from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.steps import Version
 from acp_agent.workspace.files.disk import read_file, write_atomically
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
@@ -97,6 +98,72 @@ def put_on_disk(real: Path, version: Version | None, data: bytes | None) -> None
         draft.replace(real)
     else:
         write_atomically(real, data, version.mode)
+
+
+class FileBatch:
+    """Reads and replaces many plain files quickly. Anything unusual raises, and is left to the slower functions above.
+
+    As in a git checkout, nothing is synced: both versions of each file are in the object store.
+    """
+
+    def __init__(self, store: ObjectStore) -> None:
+        self._store = store
+        self._is_real: dict[str, bool] = {}  # for each folder, whether no link leads to it
+        self._seen: dict[Path, os.stat_result | None] = {}
+
+    def version(self, real: Path, stored: Version | None) -> Version | None:
+        """The file as it is. Its content is stored, unless it is that of `stored`."""
+        name = str(real)
+        if (folder := os.path.dirname(name)) not in self._is_real:
+            self._is_real[folder] = os.path.realpath(folder) == folder
+        status = self._seen[real] = _status_or_none(name)
+        if not self._is_real[folder] or (status and not _is_plain(name, status)):
+            raise CheckpointError("it is not a plain file")
+        if status is None:
+            return None
+        with open(name, "rb", buffering=0) as file:
+            data = file.read()
+        blob = stored.blob if stored and stored.blob == blob_id(data) else self._store.put(data)
+        return Version(blob, stat.S_IMODE(status.st_mode))
+
+    def put(self, real: Path, version: Version | None, data: bytes | None) -> None:
+        name, seen = str(real), self._seen[real]
+        now = _status_or_none(name)
+        if (now and (now.st_ino, now.st_ctime_ns)) != (seen and (seen.st_ino, seen.st_ctime_ns)):
+            raise CheckpointError("it has just been saved again")
+        if version is None or data is None or version.is_link or version.mode is None:
+            put_on_disk(real, version, data)
+            return
+        if not os.path.isdir(folder := os.path.dirname(name)):
+            make_folders(Path(folder))
+        draft = os.path.join(folder, f".acp-agent-{os.urandom(6).hex()}.tmp")
+        try:
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(data)
+            os.chmod(draft, version.mode)
+            os.replace(draft, name)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+
+
+def _status_or_none(name: str) -> os.stat_result | None:
+    try:
+        return os.lstat(name)
+    except FileNotFoundError:
+        return None
+
+
+def _is_plain(name: str, status: os.stat_result) -> bool:
+    """Whether a new file in its place would lose nothing: no hard link, owner or extended attribute."""
+    if sys.platform != "win32" and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        return False
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if set(os.listxattr(name)) - {"security.selinux"}:
+                return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and status.st_size <= MAX_FILE_BYTES
 
 
 def _folders_if_no_files(folder: Path) -> list[str] | None:

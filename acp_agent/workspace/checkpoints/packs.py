@@ -43,8 +43,11 @@ def _write(git: Git, batch: bytearray) -> None:
     batch.clear()
 
 
-def indexes_in(objects: Path) -> list[Path]:
-    return list(objects.glob("pack/*.idx"))
+def indexes_in(objects: Path) -> list[str]:
+    """Paths here are strings, since an undo may read thousands of objects and pathlib would take most of its time."""
+    with suppress(OSError):
+        return [f"{objects}/pack/{name}" for name in os.listdir(f"{objects}/pack") if name.endswith(".idx")]
+    return []
 
 
 def blobs_in(index: Path) -> set[str]:
@@ -52,20 +55,23 @@ def blobs_in(index: Path) -> set[str]:
     return {_name(table, place).hex() for place in range(_count(table))}
 
 
-def read(index: Path, blob: str) -> bytes | None:
+def read(index: str, blob: str) -> bytes | None:
     """None if this pack does not hold it, or is damaged."""
     with suppress(OSError, ValueError, zlib.error):
         if (offset := _offset(index, bytes.fromhex(blob))) is not None:
-            with index.with_suffix(".pack").open("rb") as pack:
+            with open(index.removesuffix(".idx") + ".pack", "rb") as pack:
                 pack.seek(offset)
                 while pack.read(1) >= b"\x80":  # its type and size, in bytes whose top bit says that more follow
                     pass
-                return zlib.decompressobj().decompress(pack.read(2 * _MAX_FILE_BYTES))
+                inflater, data = zlib.decompressobj(), b""
+                while not inflater.eof and (piece := pack.read(4096)):
+                    data += inflater.decompress(piece)
+                return data
     return None
 
 
-def _offset(index: Path, name: bytes) -> int | None:
-    with index.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as table:
+def _offset(index: str, name: bytes) -> int | None:
+    with open(index, "rb", buffering=0) as file, mmap(file.fileno(), 0, access=ACCESS_READ) as table:
         count = _count(table)
         place = bisect_left(range(count), name, key=partial(_name, table))
         if place == count or _name(table, place) != name:

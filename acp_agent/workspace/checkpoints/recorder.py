@@ -137,7 +137,7 @@ class Recorder:
         self, path: Path, before: bytes | None, after: bytes | None, old_mode: int | None, new_mode: int | None
     ) -> FileStep:
         old = None if before is None else Version(self._store.put(before), old_mode)
-        new = None if after is None else Version(self._store.put(after, like=old.blob if old else None), new_mode)
+        new = None if after is None else Version(self._store.put(after, like=before), new_mode)
         return FileStep(path, real_path(path), old, new)
 
     def _take_snapshots(self) -> None:

@@ -14,7 +14,14 @@ from anyio.to_thread import run_sync
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.merge import without_steps
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
-from acp_agent.workspace.checkpoints.on_disk import clear_path, mode_of, put_on_disk, real_location, saved_version
+from acp_agent.workspace.checkpoints.on_disk import (
+    FileBatch,
+    clear_path,
+    mode_of,
+    put_on_disk,
+    real_location,
+    saved_version,
+)
 from acp_agent.workspace.checkpoints.steps import FileStep, LeftAlone, Version, by_file
 from acp_agent.workspace.files.errors import FileError, FileTooLarge
 from acp_agent.workspace.roots import real_path
@@ -22,7 +29,10 @@ from acp_agent.workspace.roots import real_path
 # Up to this many files are written through the editor, so that their buffers follow at once. More are written to the
 # disk in batches, as a command would, unless they have unsaved text.
 MAX_THROUGH_EDITOR = 25
-_BATCH_SIZE = 100
+# Above this many, the editor is not even asked about files that only commands changed: it would have to open each one.
+# Their unsaved text is still safe in its buffer.
+MAX_ASKED_OF_EDITOR = 200
+_BATCH_SIZE = 250
 
 _CHANGED_SINCE = "it has been changed since, and that work is kept"
 _OVERLAP = "some of the same lines have been changed since, and those are kept"
@@ -84,12 +94,12 @@ class FileRestorer:
         progress = progress or (lambda done, total: None)
         chains = await run_sync(by_file, steps)
         is_large = len(chains) > MAX_THROUGH_EDITOR
-        done = 0
+        asks_all, done = len(chains) <= MAX_ASKED_OF_EDITOR, 0
         # The new files must be gone before the others are looked at: one may differ from another only in case.
         for group in [list(group) for _, group in groupby(chains, lambda chain: chain[0].before is None)]:
             for start in range(0, len(group), _BATCH_SIZE):
                 batch = group[start : start + _BATCH_SIZE]
-                remaining = await self._revert_saved_files(batch) if is_large else batch
+                remaining = await self._revert_saved_files(batch, asks_all=asks_all) if is_large else batch
                 done += len(batch) - len(remaining)
                 for chain in remaining:
                     progress(done, len(chains))
@@ -114,9 +124,10 @@ class FileRestorer:
         else:
             self._note(plan)
 
-    async def _revert_saved_files(self, chains: Sequence[_Chain]) -> list[_Chain]:
+    async def _revert_saved_files(self, chains: Sequence[_Chain], *, asks_all: bool) -> list[_Chain]:
         """Returns the chains that need more care: those of files with unsaved text, and those that fail."""
-        plans = await run_sync(self._plan_from_disk, chains)
+        disk = FileBatch(self._store)
+        plans = await run_sync(self._plan_from_disk, disk, chains)
 
         async def drop_if_unsaved(index: int, path: Path, saved: Version) -> None:
             with suppress(FileError):
@@ -126,32 +137,30 @@ class FileRestorer:
 
         async with anyio.create_task_group() as tasks:
             for index, plan in list(plans.items()):
-                if plan.step.before and not plan.step.before.is_link:
+                if plan.step.before and (asks_all or not plan.step.by_command):
                     tasks.start_soon(drop_if_unsaved, index, plan.step.path, plan.step.before)
         changing = {index: plan for index, plan in plans.items() if plan.step.before != plan.step.after}
         await self._log.announce([plan.step for plan in changing.values()])
         async with self._files.command_running():
-            failed = await run_sync(self._write_to_disk, changing)
+            failed = await run_sync(self._write_to_disk, disk, changing)
         for index in failed:
             await self._log.withdraw(plans.pop(index).step)
         for plan in plans.values():
             self._note(plan)
         return [chain for index, chain in enumerate(chains) if index not in plans]
 
-    def _plan_from_disk(self, chains: Sequence[_Chain]) -> dict[int, _FilePlan]:
+    def _plan_from_disk(self, disk: FileBatch, chains: Sequence[_Chain]) -> dict[int, _FilePlan]:
         plans = {}
         for index, chain in enumerate(chains):
             with suppress(CheckpointError, OSError):
-                plans[index] = self._plan_from(chain, _name_of(chain), saved_version(self._store, chain[0].real))
+                plans[index] = self._plan_from(chain, _name_of(chain), disk.version(chain[0].real, chain[-1].after))
         return plans
 
-    def _write_to_disk(self, plans: dict[int, _FilePlan]) -> list[int]:
+    def _write_to_disk(self, disk: FileBatch, plans: dict[int, _FilePlan]) -> list[int]:
         failed = []
         for index, (step, data, *_) in plans.items():
             try:
-                if saved_version(self._store, step.real) != step.before:
-                    raise CheckpointError("it was saved again just now")
-                put_on_disk(step.real, step.after, data)
+                disk.put(step.real, step.after, data)
             except (CheckpointError, OSError):
                 failed.append(index)
         return failed
@@ -174,7 +183,8 @@ class FileRestorer:
         if left == _CHANGED_SINCE and target != current:
             left = _OVERLAP
         data = self._store.get(target.blob) if target and target != current else None
-        return _FilePlan(FileStep(path, chain[0].real, current, target), data, left, is_held_back)
+        step = FileStep(path, chain[0].real, current, target, by_command=all(step.by_command for step in chain))
+        return _FilePlan(step, data, left, is_held_back)
 
     async def _put(self, step: FileStep, data: bytes | None) -> None:
         if (step.after or step.before or Version("")).is_link:

@@ -265,3 +265,17 @@ async def test_the_oldest_prompts_go_when_the_total_is_too_large(project, monkey
     while report := await project.undo.undo():
         assert not report.left_alone
     assert project.tree().keys() == {"0", "1", "2"}
+
+
+async def test_a_large_undo_keeps_hard_links_merges_and_does_not_make_the_editor_open_every_file(project, monkeypatch):
+    monkeypatch.setattr(restorer, "MAX_ASKED_OF_EDITOR", 25)
+    project.open(editor=(editor := VerbatimEditor()))
+    for number in range(30):
+        project.put(f"d/{number}", "one\nkeep\n")
+    os.link(project.dir / "d/0", project.home / "link")
+    await project.run("for f in d/*; do printf 'two\\nkeep\\n' > $f; done")
+    project.put("d/1", "two\nkeep\nmine\n")
+    read, asked = editor.read_text, set()
+    editor.read_text = lambda path: asked.add(path.name) or read(path)
+    assert len((await project.undo.undo()).restored) == 30 and asked == {"0"}
+    assert (project.home / "link").read_text() == "one\nkeep\n" and project.text("d/1") == "one\nkeep\nmine\n"
