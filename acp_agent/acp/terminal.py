@@ -212,12 +212,7 @@ class EditorShell:
         launch = self._local.launch(command, await self._local.environment.for_terminal(environ))
         child = self._local.children.new_child(launch.env)
         await anyio.lowlevel.checkpoint_if_cancelled()
-
-        def deliver(data: bytes) -> None:
-            output.add(data)
-            relay.display(data)
-
-        pipe = OutputPipe(deliver)
+        pipe = OutputPipe(lambda data: relay.display(output.add(data)))
         try:
             relay.send_command(launch, child.env, pipe.write_end, _heading(command.text))
             child.started(int(await relay.receive()))

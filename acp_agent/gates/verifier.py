@@ -12,23 +12,19 @@ from acp_agent.workspace.bash.verification import Verification
 _SUMMARIES = {
     "unchecked": "Code was edited but not checked, so the model is asked to check it.",
     "masked": "The last check's exit status was lost, so the model is asked to run it on its own.",
-    "failed": "The last check failed, so the model is asked to fix it or say why not.",
+    "failed": "A check's last run failed, so the model is asked to fix it or say why not.",
 }
 
 
-class CheckRecord:
-    """Reads a run's calls on demand and once each, so that a run without edits parses no command."""
+class CheckRecord(Hooks):
+    """The edits and checks of one run. Its sub-agents get the same object as a hook, so theirs count too."""
 
     def __init__(self, check_commands: Sequence[str]) -> None:
-        self._verification = Verification(check_commands)
-        self._read = 0
+        self.verification = Verification(check_commands)
 
-    def of(self, run: Run) -> Verification:
-        for message in run.added[self._read :]:
-            if isinstance(message, ToolMessage) and (self._verification.edits or message.result.changes):
-                self._verification.record(message)
-        self._read = len(run.added)
-        return self._verification
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
+        if self.verification.edits or message.result.changes or message.result.changed_paths:
+            self.verification.record(message)
 
 
 class Verifier:
@@ -39,7 +35,7 @@ class Verifier:
         self._nudges_left = settings.verifier_nudges
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        checked = self._record.of(run)
+        checked = self._record.verification
         if not self._nudges_left or not checked.edits or checked.state == "passed":
             return None
         self._nudges_left -= 1
@@ -60,7 +56,7 @@ class TieredVerification(Hooks):
         self._edits_when_asked = 0
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        checked = self._record.of(run)
+        checked = self._record.verification
         edits = min(checked.unchecked_edits, checked.edits - self._edits_when_asked)
         if run.finishing or not self._fast_nudges_left or edits < self._max_unchecked:
             return ()
@@ -70,7 +66,7 @@ class TieredVerification(Hooks):
         return [Note("verify", prompt("gates/fast_check", edits=checked.unchecked_edits), summary=summary)]
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        checked = self._record.of(run)
+        checked = self._record.verification
         if not self._suite_nudges_left or not checked.edits or checked.state != "passed" or checked.suite_passed:
             return None
         self._suite_nudges_left -= 1

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from acp_agent.gates.verifier import CheckRecord
 from acp_agent.loop.events import LoopEvent, MessageEnd
 from acp_agent.loop.messages import ToolMessage
 from acp_agent.loop.proposals import FileChange
@@ -93,6 +94,7 @@ class SessionWorkspace:
             self._load_sandbox,
             session.settings.gates.check_commands,
         )
+        self.checks = CheckRecord(())  # of the current run
         self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
         self._archive = session.store.archive(session.id)
 

@@ -21,6 +21,7 @@ from acp_agent.tools.commands import MAX_SECONDS, Commands, command_title, follo
 from acp_agent.tools.job import job_result
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.shell import ShellCommand, ShellError
+from acp_agent.workspace.process.statuses import StatusReports
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.invisible import one_line
 
@@ -90,12 +91,11 @@ class _BashCall:
 
     async def run(self, invocation: Invocation) -> ToolResult:
         text = self.line.text
-        reads_only = invocation.allowed.sandbox == "read-only"
-        if not (reads_only or self.background):
-            reads_only = await anyio.to_thread.run_sync(_is_read_only, text, abandon_on_cancel=True)
+        reads_only = await anyio.to_thread.run_sync(self._examine, abandon_on_cancel=True) and not self.background
+        reads_only |= invocation.allowed.sandbox == "read-only"
         try:
             with ExitStack() as unless_reported:
-                async with nullcontext(()) if reads_only else self.commands.track_changes(text):
+                async with nullcontext(()) if reads_only else self.commands.track_changes(text) as changed:
                     await self._confine(invocation)
                     result = await (
                         self._start_job(invocation, unless_reported) if self.background else self._wait(invocation)
@@ -108,7 +108,17 @@ class _BashCall:
         finally:
             if self.sandboxed:
                 self.sandboxed.call_ended()
-        return result
+        if invocation.allowed.sandbox == "read-only":  # where a check may fail only because it cannot write
+            return replace(result, statuses=())
+        return replace(result, changed_paths=tuple((str(path), os.path.lexists(path)) for path in changed))
+
+    def _examine(self) -> bool:
+        """Have the shell report each check's status, and return whether the command is read-only. Blocks."""
+        from acp_agent.workspace.bash.checks import programs_to_report
+
+        if programs := programs_to_report(self.line.text, self.commands.check_commands):
+            self.line = replace(self.line, reports=StatusReports(sorted(programs)))
+        return _is_read_only(self.line.text)
 
     async def _confine(self, invocation: Invocation) -> None:
         if profile := invocation.allowed.sandbox:
@@ -132,7 +142,7 @@ class _BashCall:
 
     async def _wait(self, invocation: Invocation) -> ToolResult:
         seconds = min(self.timeout, MAX_SECONDS) if self.timeout > 0 else DEFAULT_SECONDS
-        with closing(self.commands.logs.new_output()) as output:
+        with closing(self.commands.logs.new_output(self.line.reports)) as output:
             process = await self.commands.shell.start(self.line, output)
             try:
                 if self.sandboxed:
@@ -145,12 +155,14 @@ class _BashCall:
                 with anyio.move_on_after(KILL_WAIT_SECONDS):
                     await process.wait()  # to collect its last output
                 status = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
-                return ToolResult.of(output_with_status(output, status, self.limit()), "timeout")
+                return ToolResult(
+                    (Text(output_with_status(output, status, self.limit())),), "timeout", statuses=output.statuses
+                )
             notes = [f"Exit code {code}."] if code else []
             if process.left_running:
                 notes.append(prompt("tools/bash_left_running"))
             text = output_with_status(output, " ".join(notes), self.limit()) or "[No output. Exit code 0.]"
-            return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
+            return ToolResult((Text(text),), "error" if code else "ok", exit_code=code, statuses=output.statuses)
 
 
 def _is_read_only(line: str) -> bool:

@@ -1,15 +1,22 @@
 """The `job` tool, and the notes that tell the model what its jobs have done meanwhile."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 
-from acp_agent.loop.messages import Json, Text, ToolResult
+from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.messages import Json, Note, Text, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.markdown import fenced
 from acp_agent.prompts import prompt
 from acp_agent.tools.commands import MAX_SECONDS, Commands, command_title, follow, output_with_status
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.jobs import Job, Jobs
+
+_NOTICE_LINES = 15
+_NOTICE_BYTES = 1500
 
 _PARAMETERS = {
     "type": "object",
@@ -63,7 +70,46 @@ def job_result(job: Job, limit: int) -> ToolResult:
     text = output_with_status(job.output, f"Background job {job.id} {job.state}.", limit)
     if not job.running:
         job.output.close()
-    return ToolResult((Text(text),), "error" if code else "ok", exit_code=code)
+        job.end_reported = True
+    return ToolResult((Text(text),), "error" if code else "ok", exit_code=code, statuses=job.output.statuses)
+
+
+@dataclass(eq=False)
+class JobNotices(Hooks):
+    """Says that a job has ended, or is waiting for a host. It does so just before a request, so it never causes one.
+
+    `on_end` is given the message that reading the job would have produced.
+    """
+
+    commands: Commands
+    on_end: Callable[[Run, ToolMessage], Awaitable[object]]
+    _named_hosts: set[tuple[int, str]] = field(default_factory=set)
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        notes = []
+        for job in list(self.commands.jobs.all.values()):
+            if text := self._news(job):
+                notes.append(note := Note("job", text))
+                await run.add(note)
+            if not (job.running or job.end_reported):
+                job.end_reported = True
+                result = ToolResult((), exit_code=job.process.exit_code, statuses=job.output.statuses)
+                await self.on_end(run, ToolMessage("", "job", result, arguments={"id": job.id}))
+        if context.messages is run.context.messages or not notes:
+            return context
+        return replace(context, messages=[*context.messages, *notes])
+
+    def _news(self, job: Job) -> str:
+        name = f"Job {job.id} (`{command_title(job.command)}`)"
+        if not (job.running or job.end_reported):
+            lines = "\n".join(job.output.latest(_NOTICE_BYTES).splitlines()[-_NOTICE_LINES:])
+            return f"{name} {job.state}. " + (f"Its last lines:\n{fenced(lines)}" if lines else "It has no new output.")
+        sandboxed = self.commands.sandboxed_jobs.get(job.id)
+        for host, *_ in sandboxed.command.gate.waiting if sandboxed and job.running else ():
+            if (job.id, host) not in self._named_hosts:
+                self._named_hosts.add((job.id, host))
+                return f"{name} is waiting to connect to {host}. Read it with `job`, and the user is asked."
+        return ""
 
 
 def _listing(jobs: Jobs) -> str:

@@ -117,3 +117,26 @@ def test_prose_is_not_code():
     prose = ["README.MD", "notes.txt", "docs/a.rst", "LICENSE", ".gitignore"]
     assert [name for name in code + prose if is_code(name, "text")] == code
     assert is_code("scripts/run", "#!/bin/sh\n")
+
+
+@pytest.mark.parametrize(
+    ("passed", "failed", "covers"),
+    [
+        ("python -m pytest -q", "uv run pytest tests/a.py -x", True),
+        ("pytest tests/a.py", "pytest tests/a.py::one", True),
+        ("pytest tests/a.py", "pytest tests/b.py", False),
+        ("pytest tests/a.py", "pytest", False),
+        ("ruff check .", "ruff check a.py", True),
+        ("npm run test", "npm test", True),
+        ("npm test", "node --test a.test.js", True),
+        ("make test", "pytest", True),
+        ("cargo test", "cargo build", True),
+        ("cargo build", "cargo test", False),
+        ("pytest", "npm test", False),
+        ("pytest", "mypy", False),
+        ("make test", "make lint", False),
+        ("make lint", "python -m unittest", False),
+    ],
+)
+def test_which_pass_makes_a_failure_out_of_date(passed, failed, covers):
+    assert find_checks(passed)[0].covers(find_checks(failed)[0]) == covers

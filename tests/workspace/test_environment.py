@@ -33,8 +33,20 @@ async def test_a_bare_start_gets_the_login_shells_variables_but_not_its_keys(sta
     assert env["HOME"] == pwd.getpwuid(os.getuid()).pw_dir and "MODEL_KEY" not in env
 
 
-async def test_a_full_environment_runs_no_profile(started_with):
-    assert "RAN" not in await started_with("export RAN=1", HOME="/home/x", PATH="/mine:/bin").get()
+async def test_a_start_from_a_terminal_runs_no_profile(started_with):
+    assert "RAN" not in await started_with("export RAN=1", HOME="/home/x", PATH="/mine:/bin", TERM="xterm").get()
+
+
+@pytest.mark.parametrize(
+    ("stock", "merged"),
+    [
+        ("/usr/bin:/bin:/usr/games:/snap/bin", "/nvm:/usr/bin:/bin:/usr/games:/snap/bin"),
+        ("/opt/homebrew/bin:/bin:/opt/other", "/nvm:/opt/homebrew/bin:/bin:/opt/other"),
+        ("/project/.venv/bin:/bin", "/project/.venv/bin:/nvm:/bin"),
+    ],
+)
+async def test_a_desktop_gets_the_users_programs_whatever_its_path_holds(started_with, stock, merged):
+    assert (await started_with("export PATH=/nvm:$PATH", HOME="/home/x", PATH=stock).get())["PATH"] == merged
 
 
 async def test_a_profile_that_fails_when_interactive_is_tried_without(started_with):

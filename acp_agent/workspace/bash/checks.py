@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from acp_agent.workspace.bash.parser import SimpleCommand, parse
@@ -42,6 +42,7 @@ _KNOWN: dict[Words, Scope] = {
 _WRAPPER_WORDS = frozenset(_table(_WRAPPERS))
 _TASK_RUNNERS = frozenset({"make", "just", "task", "rake", "mvn", "mvnw", "gradle", "gradlew", "composer"})
 _PACKAGE_MANAGERS = frozenset({"npm", "pnpm", "yarn", "bun"})
+_COMPILERS = frozenset({"cc", "c++", "gcc", "g++", "clang", "clang++", "javac", "rustc", "py_compile"})
 _INTERPRETERS = frozenset({"python", "py", "pypy", "node", "ruby", "php", "perl", "sh", "bash", "zsh"})
 _SUITE_TASK = re.compile(r"(?:run[-_]?)?tests?|t|check|verify|ci")
 _FAST_TASK = re.compile(
@@ -63,12 +64,53 @@ class Check:
     name: str
     scope: Scope  # "fast" is a linter, a build or some of the tests
     decisive: bool  # the command line cannot exit with 0 unless this check passed
+    tool: Words  # such as ("cargo", "test"), however it was started
+    targets: Words = ()  # the files or tests that it was limited to
+
+    def covers(self, other: "Check") -> bool:
+        """Whether this one passing makes an earlier failure of the other out of date."""
+        if self.tool == other.tool:
+            is_within = other.targets and all(target.startswith(self.targets) for target in other.targets)
+            return not self.targets or bool(is_within)
+        if self.scope != "suite":
+            return self.tool == ("make",) and other.tool[0] in _COMPILERS
+        if other.tool[0] in _COMPILERS or (other.tool[0] == self.tool[0] and other.tool[-1] in ("build", "check")):
+            return True  # the tests had to be built
+        if _KNOWN.get(other.tool) != "suite" and not re.search("test|spec", " ".join(other.tool)):
+            return self.tool[-1] in ("check", "verify", "ci")  # a linter's failure outlasts passing tests
+        # Two whole suites are different ones, unless one is only a name for the other.
+        return other.scope == "fast" or any(_is_alias(check.tool) for check in (self, other))
 
 
 def find_checks(command: str, configured: Sequence[str] = ()) -> list[Check]:
     """`configured` holds the user's own check commands, which count as the whole suite."""
-    own = [found[-1].argv for line in configured if (found := parse(line).commands) and found[-1].argv]
-    return _checks_in(command, own, MAX_WRAPPING_DEPTH)
+    return _checks_in(command, _own_checks(configured), MAX_WRAPPING_DEPTH)
+
+
+def checks_run_by(argv: Words, configured: Sequence[str] = ()) -> list[Check]:
+    return _recognise(argv, _own_checks(configured), MAX_WRAPPING_DEPTH)
+
+
+def programs_to_report(command: str, configured: Sequence[str] = ()) -> set[str]:
+    """The programs that start checks in a line whose exit code alone would not tell how each of them ended."""
+    commands = parse(command).commands
+    words = {word for each in commands for word in each.argv[:2]}
+    # Shadowing a program with a function would show in a trace or a lookup, and change what `$!` names.
+    if len(commands) < 2 or words & {"type", "command", "hash"} or re.search(r"\bset +-\w*x|xtrace", command):
+        return set()
+    lines = [(each.argv[each.argv[:1] == ("time",) :], each.then) for each in commands]
+    programs = {argv[0] for argv, _ in lines if checks_run_by(argv, configured)}
+    programs -= {"exec", *(argv[0] for argv, then in lines if argv and then == "&")}
+    return {program for program in programs if re.fullmatch(r"[\w./][\w./+-]*", program, re.ASCII)}
+
+
+def _own_checks(configured: Sequence[str]) -> list[Words]:
+    return [found[-1].argv for line in configured if (found := parse(line).commands) and found[-1].argv]
+
+
+def _is_alias(tool: Words) -> bool:
+    """A script or a task runner that may start any test runner."""
+    return tool not in _KNOWN and tool[0] not in _PACKAGE_MANAGERS
 
 
 def _checks_in(line: str, own: Sequence[Words], depth: int) -> list[Check]:
@@ -76,8 +118,7 @@ def _checks_in(line: str, own: Sequence[Words], depth: int) -> list[Check]:
     checks = []
     for command, decisive in zip(commands, _decisive(commands), strict=True):
         checks += [
-            Check(check.name, check.scope, check.decisive and decisive)
-            for check in _recognise(command.argv, own, depth)
+            replace(check, decisive=check.decisive and decisive) for check in _recognise(command.argv, own, depth)
         ]
     return checks
 
@@ -106,18 +147,30 @@ def _decisive(commands: Sequence[SimpleCommand]) -> list[bool]:
 def _recognise(argv: Words, own: Sequence[Words], depth: int) -> list[Check]:
     if not argv or not depth:
         return []
-    if any(_without_dot_slash(argv[: len(words)]) == _without_dot_slash(words) for words in own):
-        return [Check(" ".join(argv), "suite", True)]
+    for words in own:
+        if _without_dot_slash(argv[: len(words)]) == _without_dot_slash(words):
+            return [Check(" ".join(argv), "suite", True, words)]
     program = re.sub(r"(?<=python)[\d.]+$|\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", argv[0])[-1])
     if scope := _known_scope(program, argv[1:]) or _task_scope(program, argv[1:]):
-        return [] if _INFO_OPTIONS.intersection(argv) else [Check(" ".join(argv), scope, True)]
+        return [] if _INFO_OPTIONS.intersection(argv) else [_check(argv, program, scope)]
     if program in ("sh", "bash", "zsh") and len(argv) > 2 and re.fullmatch(r"-[a-z]*c", argv[1]):
         return _checks_in(argv[2], own, depth - 1)
     if inner := _wrapped_command(program, argv[1:]):
         return _recognise(inner, own, depth - 1)
     # A script is known by its name. The path distinguishes `./test` from the shell's own `test`.
     scope = _name_scope(program.rsplit(".", 1)[0]) if re.search(r"[/\\.]", argv[0]) else None
-    return [Check(" ".join(argv), scope, True)] if scope and not argv[0].startswith(("/usr/", "/bin/")) else []
+    return [_check(argv, program, scope)] if scope and not argv[0].startswith(("/usr/", "/bin/")) else []
+
+
+def _check(argv: Words, program: str, scope: Scope) -> Check:
+    operands = [
+        word for word in _operands(argv[1:]) if word not in ("run", "run-script") or program not in _PACKAGE_MANAGERS
+    ]
+    known = (key for key in _KNOWN if key[0] == program and set(key[1:]) <= set(argv))
+    tasks = operands if program in _TASK_RUNNERS else operands[:1] if program in _PACKAGE_MANAGERS else []
+    tool = max(known, key=len, default=(program, *tasks))
+    targets = tuple(word for word in operands if word not in tool and not _WHOLE_TREE.fullmatch(word))
+    return Check(" ".join(argv), scope, True, tool, _without_dot_slash(targets))
 
 
 def _known_scope(program: str, arguments: Words) -> Scope | None:

@@ -7,13 +7,31 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
-if TYPE_CHECKING:
-    from acp_agent.workspace.bash.checks import Check
+if TYPE_CHECKING:  # the first prompt does not need the parser
+    from acp_agent.workspace.bash.checks import Check, Words
+    from acp_agent.workspace.bash.parser import SimpleCommand
 
 
 _NOT_CODE = re.compile(r"\.(?:md|markdown|mdx|rst|adoc|asciidoc|org|tex|txt|text|rtf|log|csv|tsv|svg|png|jpe?g|gif)")
 _CODE_BY_NAME = re.compile(r"(?:make|docker|just|rake|gem|jenkins)file|build|cmakelists\.txt|requirements.*\.txt")
+# Commands also write reports, lock files and builds, so of their changes only these count.
+_SOURCE_FILE = re.compile(
+    r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|rs|go|[ch](?:pp|xx|c|h)?|mm?|java|kts?|scala|groovy|cs|fs|swift|rb|php|pl|lua|"
+    r"(?:ba|z)?sh|ps1|exs?|erl|hs|ml|clj|dart|zig|nim|jl|r|sql|proto|tf)"
+)
+_GENERATED_FOLDERS = {"node_modules", "site-packages", "dist", "build", "target", "coverage", "htmlcov", ".next"}
+# These change no behaviour, or bring in code that is not the model's.
+_NOT_AN_EDIT = re.compile(
+    r"(?:\S*/)?(?:(?:uvx?|poetry|npx|npm|pnpm|yarn|python[\d.]*|run|exec|-m) )*"
+    r"(?:ruff format|black|isort|prettier|gofmt|goimports|rustfmt|clang-format"
+    r"|(?:(?:cargo|go|deno|make) )?(?:fmt|format)"
+    r"|git (?:switch|checkout|pull|clone|stash|add|commit|status|diff|log)|cd|echo|ls|cat|head|tail|grep|wc|set)(?: |$)"
+)
+_WRITERS = {"sed", "perl", "patch", "mv", "cp", "rm"}
 _JOB_NUMBER = re.compile(r"\bjob (\d+)")
+_CUT_OFF = 141  # by SIGPIPE, as in `pytest | head`
+_NOT_FOUND = (126, 127)
+_PYTEST_FOUND_NO_TESTS = (4, 5)
 
 
 def is_code(path: str, text: str | None) -> bool:
@@ -29,45 +47,121 @@ class Verification:
         self._check_commands = check_commands
         self.edits = 0  # of code files, in total
         self.unchecked_edits = 0  # since the last check with a known result
-        # The state of the current code. "masked" means that a check ran but its exit status was lost, as in a pipe.
-        self.state: Literal["unchecked", "masked", "failed", "passed"] = "unchecked"
         self.suite_passed = False
-        self.last_check = ""
+        self._last_passed = ""  # on the code as it is now
+        self._masked = ""  # a check whose exit status is not known
+        self._failures: dict[Check, int | None] = {}  # each stays, also over edits, until a check that covers it passes
+        self._written: set[str] = set()
         self._jobs: dict[int, str] = {}  # the background commands that were started on this code
+
+    @property
+    def state(self) -> Literal["unchecked", "masked", "failed", "passed"]:
+        if self.unchecked_edits or not (self._failures or self._last_passed):
+            return "masked" if self._masked else "unchecked"
+        return "failed" if self._failures else "passed"
+
+    @property
+    def last_check(self) -> str:
+        """The check that `state` is about."""
+        if self.state == "failed":
+            return "`, `".join(check.name for check in self._failures)
+        return self._last_passed or self._masked
 
     def record(self, call: Any) -> list[Check]:
         """Record a ToolMessage (a type that this package may not import), and return the checks that passed in it."""
         result, command = call.result, call.proposal and call.proposal.command
-        if any(
-            change.old != change.new and is_code(change.path, change.new or change.old) for change in result.changes
-        ):
+        self._written |= {change.path for change in result.changes if change.old is None}
+        if any(each.old != each.new and is_code(each.path, each.new or each.old) for each in result.changes):
             self._edited()
         if call.name == "job" and result.exit_code is not None:
             command = self._jobs.pop(call.arguments.get("id"), None)
         if not command or result.status not in ("ok", "error", "timeout"):
             return []
+        from acp_agent.workspace.bash.checks import checks_run_by
+        from acp_agent.workspace.bash.parser import parse
+
+        commands = parse(command).commands
+        is_check = [bool(checks_run_by(each.argv, self._check_commands)) for each in commands]
+        others = [each for each, check in zip(commands, is_check, strict=True) if not check]
+        edited = self._changes_source(result.changed_paths) and any(map(_may_edit, others))
+        last_check = max((index for index, check in enumerate(is_check) if check), default=len(commands))
+        edited_last = edited and any(_WRITERS.intersection(each.argv[:1]) for each in commands[last_check:])
+        if edited and not edited_last:
+            self._edited()
         if call.arguments.get("background") and (numbers := _JOB_NUMBER.findall(result.text)):
             self._jobs[int(numbers[-1])] = command
-        return self._ran(command, result.exit_code, timed_out=result.status == "timeout")
+        # Between `git stash` and `git stash pop`, a check is about other code.
+        is_stashed = any(each.argv[:2] == ("git", "stash") for each in commands[:last_check]) and any(
+            each.argv[:2] == ("git", "stash") for each in commands[last_check:]
+        )
+        passed = [] if is_stashed else self._ran(command, result)
+        if edited_last:
+            self._edited()
+        return [] if edited_last else passed
+
+    def _changes_source(self, changed: Sequence[tuple[str, bool]]) -> bool:
+        """Removing a file that this run wrote only tidies up."""
+        paths = [PurePath(path) for path, exists in changed if exists or path not in self._written]
+        self._written.update(path for path, _ in changed)
+        return any(
+            _SOURCE_FILE.fullmatch(each.suffix.lower()) and _GENERATED_FOLDERS.isdisjoint(each.parts[-4:])
+            for each in paths
+        )
 
     def _edited(self) -> None:
         self.edits += 1
         self.unchecked_edits += 1
-        self.state, self.suite_passed = "unchecked", False
+        self._last_passed, self._masked, self.suite_passed = "", "", False
         self._jobs.clear()
 
-    def _ran(self, command: str, exit_code: int | None, *, timed_out: bool) -> list[Check]:
+    def _ran(self, command: str, result: Any) -> list[Check]:
         from acp_agent.workspace.bash.checks import find_checks
 
-        checks = find_checks(command, self._check_commands)
-        decisive = [check for check in checks if check.decisive and (exit_code is not None or timed_out)]
-        if not decisive:
-            if checks and self.state in ("unchecked", "masked"):
-                self.state, self.last_check = "masked", checks[-1].name
-            return []
-        passed = decisive if exit_code == 0 else []
-        self.state, self.unchecked_edits = "passed" if passed else "failed", 0
-        self.last_check = " && ".join(check.name for check in decisive)
-        if any(check.scope == "suite" for check in decisive):
-            self.suite_passed = bool(passed)
-        return passed
+        results = self._reported(result.statuses or ())
+        timed_out = result.status == "timeout"
+        # The line's own exit code has to stand in for the checks that the shell did not report.
+        has_code = timed_out or result.exit_code == 0 or (result.exit_code is not None and result.statuses is None)
+        reported = {check.tool for check, _ in results}
+        for check in find_checks(command, self._check_commands):
+            if check.tool not in reported and check.decisive and has_code:
+                results.append((check, result.exit_code))
+            elif check.tool not in reported and not (check.decisive and result.exit_code):
+                self._masked = check.name
+        for check, code in results:
+            self._take_result(check, code)
+        passed = [check for check, code in results if code == 0]
+        if passed:
+            self._last_passed = " && ".join(check.name for check in passed)
+        return passed if len(passed) == len(results) else []
+
+    def _reported(self, statuses: Sequence[tuple[Words, int]]) -> list[tuple[Check, int | None]]:
+        from acp_agent.workspace.bash.checks import checks_run_by
+
+        return [
+            (check, code)
+            for argv, code in statuses
+            for check in checks_run_by(argv, self._check_commands)
+            if check.decisive and code != _CUT_OFF
+        ]
+
+    def _take_result(self, check: Check, code: int | None) -> None:
+        """`code` is None after a timeout."""
+        self.unchecked_edits = 0
+        if check.scope == "suite":
+            self.suite_passed = code == 0
+        self._failures = {
+            failed: its_code
+            for failed, its_code in self._failures.items()
+            if not (_never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)))
+        }
+        if code != 0:
+            self._failures[check] = code
+
+
+def _never_ran(check: Check, code: int | None) -> bool:
+    """Such a failure is a mistake in the command, so any later check replaces it."""
+    return code in _NOT_FOUND or (check.tool == ("pytest",) and code in _PYTEST_FOUND_NO_TESTS)
+
+
+def _may_edit(command: SimpleCommand) -> bool:
+    return any(redirect.writes for redirect in command.redirects) or not _NOT_AN_EDIT.match(" ".join(command.argv))

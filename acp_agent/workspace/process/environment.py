@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import anyio
@@ -28,7 +30,7 @@ _NON_INTERACTIVE = {
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONUNBUFFERED": "1",  # or a Python server's output would reach its pipe only when it exits
 }
-_SYSTEM_FOLDERS = {"", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"}
+_SYSTEM_FOLDER = re.compile(r"/(?:s?bin|usr|snap|app|etc|run|nix/var|var/lib|opt/homebrew|System|Library)(?:/|$)")
 _SHELL_STATE = {"_", "PWD", "OLDPWD", "SHLVL", "PS1"}
 _MARKER = "login-environment:"
 _PRINT_ENVIRONMENT = f'import json, os; print("{_MARKER}" + json.dumps(dict(os.environ)))'
@@ -64,17 +66,20 @@ class Environment:
 
 
 def _path_folders(environ: Mapping[str, str]) -> list[str]:
-    return environ.get("PATH", "").split(os.pathsep)
+    return list(filter(None, environ.get("PATH", "").split(os.pathsep)))
 
 
-def _has_system_path(environ: Mapping[str, str]) -> bool:
-    return _SYSTEM_FOLDERS.issuperset(_path_folders(environ))
+def _needs_login_shell(environ: Mapping[str, str]) -> bool:
+    """PATH alone cannot tell a desktop from a terminal, since a desktop's may hold any folder."""
+    if not environ.get("HOME") or all(map(_SYSTEM_FOLDER.match, _path_folders(environ))):
+        return True
+    return "SHELL" in environ and environ.get("TERM", "") in ("", "dumb", "linux")
 
 
 def _merge(base: Mapping[str, str], top: Mapping[str, str]) -> dict[str, str]:
-    """`top` wins, but both PATHs are kept. One with only system folders goes last, so the user's programs win."""
-    first, second = (base, top) if _has_system_path(top) else (top, base)
-    folders = dict.fromkeys(filter(None, _path_folders(first) + _path_folders(second)))
+    """`top` wins, but both PATHs are kept. The system folders of `top` go last, so that the user's programs win."""
+    chosen = takewhile(lambda folder: not _SYSTEM_FOLDER.match(folder), _path_folders(top))
+    folders = dict.fromkeys([*chosen, *_path_folders(base), *_path_folders(top)])
     return {**base, **top, "PATH": os.pathsep.join(folders) or os.defpath}
 
 
@@ -84,7 +89,7 @@ async def _with_login_variables(given: dict[str, str], children: Children) -> di
     else:  # noqa: RET505 (mypy skips only a whole branch)
         import pwd
 
-        if given.get("HOME") and not _has_system_path(given):
+        if not _needs_login_shell(given):
             return given
         account = {"SHELL": "/bin/sh"}
         with suppress(KeyError):  # a container may run under a user id that has no account

@@ -20,6 +20,7 @@ class Job:
     process: ShellProcess
     output: Output
     stopped: bool = False
+    end_reported: bool = False  # whether the model knows that it has ended, or need not
 
     @property
     def running(self) -> bool:
@@ -33,6 +34,7 @@ class Job:
 
     def stop(self) -> None:
         self.stopped = self.stopped or self.running
+        self.end_reported = True
         self.process.kill()
 
 
@@ -54,7 +56,7 @@ class Jobs:
             raise ShellError(f"{MAX_RUNNING} background jobs are running already. Stop one with `job` first.")
         for job in finished[:-MAX_FINISHED]:
             self.all.pop(job.id).output.close()
-        output = self._logs.new_output()
+        output = self._logs.new_output(command.reports)
         with ExitStack() as starting:
             starting.enter_context(self._lifetime())
             process = await self._shell.start(command, output)

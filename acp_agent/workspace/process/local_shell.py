@@ -53,7 +53,7 @@ class LocalShell:
     def launch(self, command: ShellCommand, env: Mapping[str, str]) -> Launch:
         """Raises OSError."""
         shell = find_shell(env, self._roots)
-        script = command.prelude + command.text if shell.stem == "bash" else command.text
+        script = command.reports.prelude + command.text if command.reports and shell.stem == "bash" else command.text
         # PWD keeps the name of a folder that is reached through a link.
         launch = Launch(self._arguments(shell, script), {**env, "PWD": str(command.cwd)}, command.cwd)
         return command.confine(launch) if command.confine else launch

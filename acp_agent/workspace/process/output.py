@@ -8,6 +8,7 @@ from io import FileIO
 from pathlib import Path
 
 from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.statuses import StatusReports
 
 KEPT_BYTES = 128 << 10  # of the head, and of the tail
 MAX_LOG_BYTES = 16 << 20
@@ -51,7 +52,8 @@ def _last_lines(text: str, size: int) -> str:
 class Output:
     """One command's output. A thread adds to it while the event loop reads it."""
 
-    def __init__(self, log: Path | None) -> None:
+    def __init__(self, log: Path | None, reports: StatusReports | None = None) -> None:
+        self.reports = reports
         self.size = 0
         self._lock = threading.Lock()
         self._head = bytearray()  # this and the tail hold what has not been taken
@@ -62,10 +64,12 @@ class Output:
         self._log_reported = False
         self.closed = False
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes) -> bytes:
+        """Returns the part that is meant to be seen."""
         with self._lock:
+            data = self.reports.take_from(data) if self.reports else data
             if self.closed:
-                return
+                return data
             if self.size < MAX_LOG_BYTES:
                 self._write_log(data[: MAX_LOG_BYTES - self.size])
             self.size += len(data)
@@ -73,6 +77,11 @@ class Output:
             self._head += data[:space]
             self._tail += data[space:]
             del self._tail[:-KEPT_BYTES]
+        return data
+
+    @property
+    def statuses(self) -> tuple[tuple[tuple[str, ...], int], ...] | None:
+        return tuple(self.reports.statuses) if self.reports and self.reports.statuses else None
 
     def latest(self, size: int) -> str:
         """The last `size` bytes, to show as progress."""
@@ -144,12 +153,12 @@ class Logs:
         self._numbers = itertools.count(1)
         self._outputs: list[Output] = []
 
-    def new_output(self) -> Output:
+    def new_output(self, reports: StatusReports | None = None) -> Output:
         self._outputs = [output for output in self._outputs if output.log]
         for output in [output for output in self._outputs if output.closed][: 1 - KEPT_LOGS]:
             output.remove_log()
         try:
-            self._outputs.append(Output(self._children.command_folder() / f"output-{next(self._numbers)}.log"))
+            self._outputs.append(Output(self._children.command_folder() / f"output-{next(self._numbers)}.log", reports))
         except OSError:
-            return Output(None)
+            return Output(None, reports)
         return self._outputs[-1]

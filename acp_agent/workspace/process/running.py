@@ -23,7 +23,7 @@ class OutputPipe:
     So once the command has exited we write a marker into the pipe ourselves: all its output comes before that.
     """
 
-    def __init__(self, deliver: Callable[[bytes], None]) -> None:
+    def __init__(self, deliver: Callable[[bytes], object]) -> None:
         self._read_end, self.write_end = os.pipe()
         self._deliver = deliver
         self._marker = os.urandom(16)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from acp_agent.workspace.process.output import Output
+from acp_agent.workspace.process.statuses import StatusReports
 
 
 class ShellError(Exception):
@@ -29,7 +30,7 @@ class Launch:
 class ShellCommand:
     text: str
     cwd: Path
-    prelude: str = ""  # bash code that runs first, and that the user is not shown
+    reports: StatusReports | None = None  # give these to its Output too
     confine: Callable[[Launch], Launch] | None = None  # puts the launch into a sandbox
 
 
