@@ -29,9 +29,10 @@ def finalization_gates(
     changes: GetChanges,
     goal: Callable[[], str | None],
     on_goal_met: Callable[[], object],
+    record: CheckRecord | None = None,
 ) -> list[Hooks]:
     """The caller's own follow-ups go in front of these. An advisory review is not a gate: it runs after the run."""
-    record = CheckRecord(settings.check_commands)
+    record = record or CheckRecord(settings.check_commands)
     tiers = [TieredVerification(settings, record)] if settings.tiered_verification != "off" else []
     gates: list[Gate] = [Verifier(settings, record), *tiers]
     if critic:
@@ -41,4 +42,4 @@ def finalization_gates(
 
             gates.append(BlockingReview(settings, critic, changes, roots))
     gates += [Goal(settings, goal_judge, goal, on_goal_met), Todos(settings)]
-    return [Finalization(gates, max_turns), *tiers]
+    return [record, Finalization(gates, max_turns), *tiers]

@@ -97,6 +97,10 @@ class ToolResult:
     changes: tuple[FileChange, ...] = ()  # what was really written
     changed_files: bool = False  # seen on the disk, for a call that reports no changes; it is not stored
     exit_code: int | None = None  # of a command that ran to its end
+    # For the verifier, and not stored: the files that a command changed, each with whether it still exists, and the
+    # words and exit status of the checks that it ran, where the shell reported them.
+    changed_paths: tuple[tuple[str, bool], ...] = field(default=(), compare=False, repr=False)
+    statuses: tuple[tuple[tuple[str, ...], int], ...] | None = field(default=None, compare=False, repr=False)
     terminate: bool = False  # when every result of a batch says so, the model is not asked again
 
     @classmethod

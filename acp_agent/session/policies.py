@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.gates.chain import finalization_gates
 from acp_agent.gates.finalization import Finalization
+from acp_agent.gates.verifier import CheckRecord
 from acp_agent.guards.calls import ChangesOnDisk
 from acp_agent.guards.chain import guards
 from acp_agent.guards.outside_changes import OutsideChanges
@@ -16,6 +17,7 @@ from acp_agent.session.extensions import Extensions
 from acp_agent.session.models import Models
 from acp_agent.session.steering import Pickers, RejectPausedCall
 from acp_agent.session.workspace import SessionWorkspace
+from acp_agent.tools.job import JobNotices
 
 
 def main_policies(
@@ -28,11 +30,13 @@ def main_policies(
 ) -> list[Hooks]:
     """`callers` come after repair, so they see final names, and before the gates, so their follow-ups go first."""
     settings, prompt = session.settings, session.inbox.current
+    workspace.checks = CheckRecord(settings.gates.check_commands)
     return [
         *([RejectPausedCall(prompt.rejection)] if prompt and prompt.rejection else []),
         Pickers(session, models.preload),
         AccountUpdates(workspace.permissions.account),
         OutsideChanges(workspace.files, hides=workspace.permissions.hides),
+        JobNotices(workspace.commands, workspace.checks.after_tool_call),
         models.compactor,
         ChangesOnDisk(lambda: workspace.changing_commands),
         *guards(
@@ -55,6 +59,7 @@ def main_policies(
             changes=workspace.changes_for_review,
             goal=lambda: conversation.state.goal,
             on_goal_met=lambda: conversation.set_goal(None),
+            record=workspace.checks,
         ),
     ]
 
@@ -74,4 +79,5 @@ def subagent_policies(
         compactor,
         *guards(guard_settings, roots=workspace.roots, max_turns=settings.plan.fork_turns),
         *extensions.subagent_policies(),
+        workspace.checks,
     ]

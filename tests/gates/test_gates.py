@@ -185,7 +185,7 @@ class TestTieredVerification:
         assert len(tags(await gated(*self.EDITS[:edits], bash("pytest"), tiered_verification=mode))) == asked
 
     async def test_a_check_starts_the_count_again(self):
-        steps = [*self.EDITS[:2], bash("mypy .", 1), *self.EDITS[2:4], bash("pytest")]
+        steps = [*self.EDITS[:2], bash("mypy .", 1), *self.EDITS[2:4], bash("mypy . && pytest")]
         assert not tags(await gated(*steps, tiered_verification="advisory"))
 
     @pytest.mark.parametrize(("mode", "asked"), [("off", 0), ("advisory", 1), ("blocking", 3)])
