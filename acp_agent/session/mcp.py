@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
-from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.folders import ExtensionFolders, Unused
+from acp_agent.extensions.mcp.elicitation import Elicitor
 from acp_agent.extensions.mcp.sources import FoundMcpServers, gather_servers
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Message, Note
@@ -18,8 +19,7 @@ from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.workspace import SessionWorkspace
 
-if TYPE_CHECKING:
-    from acp_agent.extensions.mcp.elicitation import Elicitor
+if TYPE_CHECKING:  # loaded only in a session that has a server
     from acp_agent.extensions.mcp.manager import McpServers
     from acp_agent.extensions.mcp.tool_index import ToolIndex
 
@@ -55,7 +55,7 @@ class SessionMcp(Hooks):
 
         host = McpHost(
             cwd=self._session.spec.cwd,
-            token_folder=self._session.home.config_dir,
+            config_dir=self._session.home.config_dir,
             children=self._workspace.children,
             environment=self._workspace.environment,
             limit=result_limit,
@@ -93,6 +93,10 @@ class SessionMcp(Hooks):
         ] + [self._index.text] * bool(self.index_tools)
         return () if self.index_tools else tools
 
+    def names(self, tools: Sequence[Tool]) -> list[str]:
+        """The names of these tools, and of those behind the index."""
+        return [tool.name for tool in (*tools, *(self.manager.tools() if self.manager and self.index_tools else ()))]
+
     def select(self, tools: Sequence[Tool], offers: Callable[[str], bool], limit: Callable[[], int]) -> list[Tool]:
         """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""
         if not self.index_tools or not self.manager:
@@ -115,4 +119,7 @@ class SessionMcp(Hooks):
             await self.manager.aclose()
 
     def _notify(self, text: str) -> None:
-        (self._conversation.warn if self._on_change else self._early_notices.append)(text)
+        if not self._on_change:
+            self._early_notices.append(text)
+        elif not isinstance(text, Unused) or self._session.home.is_first_time(text):
+            self._conversation.warn(text)

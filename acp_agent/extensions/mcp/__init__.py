@@ -1,1 +1,1 @@
-"""MCP servers. `manager` is the entry point, and loads the SDK only if there is a server."""
+"""MCP servers. `sources` finds them, and `manager` runs them."""

@@ -29,8 +29,9 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from acp_agent import __version__
-from acp_agent.extensions.mcp.elicitation import ServerQuestions
-from acp_agent.extensions.mcp.listing import McpListing, McpPrompt, parse_prompt, parse_tools
+from acp_agent.extensions.mcp.listing import McpListing, parse_prompt, parse_tools
+from acp_agent.extensions.mcp.prompts import McpPrompt
+from acp_agent.extensions.mcp.questions import ServerQuestions
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 

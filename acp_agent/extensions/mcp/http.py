@@ -20,10 +20,10 @@ _CONNECT_SECONDS = 30
 class HttpTransport:
     stderr_tail = ""
 
-    def __init__(self, settings: McpServerSettings, token_folder: Path) -> None:
+    def __init__(self, settings: McpServerSettings, config_dir: Path) -> None:
         self._settings = settings
         self._status = 0
-        self.account = OAuthAccount(settings, token_folder) if settings.uses_oauth else None
+        self.account = OAuthAccount(settings, config_dir) if settings.uses_oauth else None
         self.sse = settings.sse
         self.failure = ""
         self.sent_token = ""  # kept so that it can be removed from the server's error messages

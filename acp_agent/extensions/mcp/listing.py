@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from acp_agent.extensions.mcp.prompts import McpPrompt
 from acp_agent.extensions.mcp.schemas import safe_schema
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
@@ -26,13 +27,6 @@ class McpTool:
     schema: Json
     read_only: bool = False  # only the server's claim, so no permission depends on it
     reads_resources: bool = False  # true for the tool that we add, which the server does not know
-
-
-@dataclass(frozen=True, slots=True)
-class McpPrompt:
-    name: str
-    description: str
-    arguments: dict[str, bool]  # whether each is required, in the server's order
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""A session's MCP servers, and what they offer. With no server it imports nothing more and starts nothing."""
+"""A session's MCP servers, and what they offer. The SDK is slow to import, so it loads in a thread."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ from anyio.abc import TaskGroup
 from acp_agent.extensions.commands import shorten
 from acp_agent.extensions.mcp.elicitation import Elicitor
 from acp_agent.extensions.mcp.listing import McpListing, McpTool, tool_name
+from acp_agent.extensions.mcp.prompts import message_content
 from acp_agent.extensions.mcp.results import resources_as_tool_result, tool_result
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.loop.messages import Json, ToolResult
+from acp_agent.loop.messages import Content, Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool
 from acp_agent.workspace.process.children import Children
@@ -44,7 +45,7 @@ class McpHost:
     """The parts of a session that its MCP servers use."""
 
     cwd: Path
-    token_folder: Path
+    config_dir: Path
     children: Children
     environment: Environment
     limit: Callable[[], int]  # the most bytes that a result may have right now
@@ -119,6 +120,11 @@ class McpServers:
         self._tasks.start_soon(sign_in)
         return done
 
+    async def get_prompt(self, server: str, name: str, arguments: Mapping[str, str]) -> list[Content]:
+        """Raises ToolError or TimeoutError."""
+        answer = await self.servers[server].request("prompts/get", {"name": name, "arguments": arguments})
+        return await anyio.to_thread.run_sync(message_content, answer, abandon_on_cancel=True)  # it may scale images
+
     def tools(self) -> Sequence[Tool]:
         """Sorted by name, so that the order does not depend on which server was quicker."""
         return sorted((tool for tools in self._tools.values() for _, tool in tools.values()), key=lambda t: t.name)
@@ -154,7 +160,7 @@ class McpServers:
             transport = (
                 StdioTransport(settings, host.cwd, host.children, host.environment)
                 if settings.command
-                else HttpTransport(settings, host.token_folder)
+                else HttpTransport(settings, host.config_dir)
             )
         except SignInError as error:
             host.notify(f"The MCP server “{name}” is not available: {error}.")

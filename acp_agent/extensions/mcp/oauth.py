@@ -1,5 +1,6 @@
 """OAuth sign-in to one server, on the SDK's client, which also refreshes tokens and sends them to no other server."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from mcp.client.oauth import (
     RegisteredClient,
     ServerSettings,
     StepContext,
+    StoreKey,
     authorize_in_browser,
 )
 
@@ -55,10 +57,21 @@ class _Steps(OAuthSteps):
         return pending
 
 
-class OAuthAccount:
-    """The user's tokens for one server. They are kept by its URL, in a private file in `folder`."""
+class _TokenStore(FileOAuthStore):
+    """Writes nothing before the first sign-in, so a server that needs none works with a read-only settings folder."""
 
-    def __init__(self, server: McpServerSettings, folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, encryption_key=None)
+        self.folder = folder
+
+    async def get(self, key: StoreKey) -> str | None:
+        return await super().get(key) if os.path.isdir(self.folder) else None
+
+
+class OAuthAccount:
+    """The user's tokens for one server. They are kept by its URL, in a private file beside the model keys."""
+
+    def __init__(self, server: McpServerSettings, config_dir: Path) -> None:
         """Raises SignInError if the URL or the scopes are malformed."""
         port = server.oauth.callback_port
         try:
@@ -73,7 +86,7 @@ class OAuthAccount:
         self._challenge: Challenge | None = None  # names the scopes that the server last asked for
         app = OAuthApp(
             "acp-agent",
-            store=FileOAuthStore(folder, encryption_key=None),
+            store=_TokenStore(config_dir / "mcp-tokens"),
             server_settings={server.url: settings},
             steps=self._steps,
             http_client_factory=new_client,

@@ -1,8 +1,8 @@
 """A server's prompts as slash commands: their names, their arguments, and the message that one becomes."""
 
 import re
+from dataclasses import dataclass
 
-from acp_agent.extensions.mcp.listing import McpPrompt
 from acp_agent.extensions.mcp.results import content_of
 from acp_agent.loop.messages import Content, Json, Text
 
@@ -11,35 +11,40 @@ _WORD = re.compile(
 )
 
 
-def command_name(server: str, prompt: McpPrompt) -> str:
-    return ":".join(re.sub(r"[^\w-]+", "-", name).strip("-") or "mcp" for name in (server, prompt.name))
+@dataclass(frozen=True, slots=True)
+class McpPrompt:
+    name: str
+    description: str
+    arguments: dict[str, bool]  # whether each is required, in the server's order
 
+    def command_name(self, server: str) -> str:
+        return ":".join(re.sub(r"[^\w-]+", "-", name).strip("-") or "mcp" for name in (server, self.name))
 
-def usage(prompt: McpPrompt) -> str:
-    return " ".join(f"<{name}>" if required else f"[{name}]" for name, required in prompt.arguments.items())
+    @property
+    def usage(self) -> str:
+        return " ".join(f"<{name}>" if required else f"[{name}]" for name, required in self.arguments.items())
 
+    def parse_arguments(self, text: str) -> tuple[dict[str, str], str]:
+        """The arguments, and the text that is left over. Raises ValueError if a required one is missing.
 
-def parse_arguments(prompt: McpPrompt, text: str) -> tuple[dict[str, str], str]:
-    """The arguments, and the text that is left over. Raises ValueError if a required one is missing.
-
-    Values come in order or as `name=value`, and may be quoted. The last argument takes all the remaining words.
-    """
-    named: dict[str, str] = {}
-    words: list[tuple[str, str]] = []  # each as its value, and as it was typed
-    for word in _WORD.finditer(text.strip()):
-        value = word["double"] or word["single"] or word["bare"] or ""
-        if word["name"] in prompt.arguments:
-            named[word["name"]] = value
-        elif word[0]:
-            words.append((word[0].strip() if word["name"] else value, word[0]))
-    unnamed = [name for name in prompt.arguments if name not in named]
-    if unnamed and len(words) > len(unnamed):
-        rest = "".join(typed for _, typed in words[len(unnamed) - 1 :]).strip()
-        words[len(unnamed) - 1 :] = [(rest, rest)]
-    arguments = named | {name: value for name, (value, _) in zip(unnamed, words, strict=False)}
-    if missing := [f"`{name}`" for name, required in prompt.arguments.items() if required and name not in arguments]:
-        raise ValueError(f"It needs {' and '.join(missing)}")
-    return arguments, "".join(typed for _, typed in words[len(unnamed) :]).strip()
+        Values come in order or as `name=value`, and may be quoted. The last argument takes all the remaining words.
+        """
+        named: dict[str, str] = {}
+        words: list[tuple[str, str]] = []  # each as its value, and as it was typed
+        for word in _WORD.finditer(text.strip()):
+            value = word["double"] or word["single"] or word["bare"] or ""
+            if word["name"] in self.arguments:
+                named[word["name"]] = value
+            elif word[0]:
+                words.append((word[0].strip() if word["name"] else value, word[0]))
+        unnamed = [name for name in self.arguments if name not in named]
+        if unnamed and len(words) > len(unnamed):
+            rest = "".join(typed for _, typed in words[len(unnamed) - 1 :]).strip()
+            words[len(unnamed) - 1 :] = [(rest, rest)]
+        arguments = named | {name: value for name, (value, _) in zip(unnamed, words, strict=False)}
+        if missing := [f"`{name}`" for name, required in self.arguments.items() if required and name not in arguments]:
+            raise ValueError(f"It needs {' and '.join(missing)}")
+        return arguments, "".join(typed for _, typed in words[len(unnamed) :]).strip()
 
 
 def message_content(answer: Json) -> list[Content]:

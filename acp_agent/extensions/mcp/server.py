@@ -13,11 +13,13 @@ from typing import Literal, TypeAlias
 import anyio
 import httpx2
 
+from acp_agent.extensions.folders import Unused
 from acp_agent.extensions.mcp.connection import McpConnection, McpTransport
-from acp_agent.extensions.mcp.elicitation import Elicitor, ServerQuestions
+from acp_agent.extensions.mcp.elicitation import Elicitor
 from acp_agent.extensions.mcp.http import HttpTransport
 from acp_agent.extensions.mcp.listing import McpListing
 from acp_agent.extensions.mcp.oauth import SignInError, causes
+from acp_agent.extensions.mcp.questions import ServerQuestions
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Invocation, ToolError
@@ -233,13 +235,13 @@ class McpServer:
 
     def _take_listing(self, listing: McpListing) -> None:
         for problem in listing.problems:
-            self._report(problem)
+            self._report(problem, Unused)
         self._on_listing(listing)
 
-    def _report(self, problem: str) -> None:
+    def _report(self, problem: str, kind: type[str] = str) -> None:
         if problem not in self._reported:
             self._reported.add(problem)
-            self._notify(f"{self._label}: {problem}.")
+            self._notify(kind(f"{self._label}: {problem}."))
 
     def _announce_change(self) -> None:
         self._changed.set()

@@ -129,7 +129,8 @@ def _entries(place: ExtensionPath, path: Path) -> list[tuple[str, Any]]:
         raise UnusableFile("its MCP servers start only in a trusted project. To allow them, run `acp-agent trust`")
     text = _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), place.read_whole(path, MAX_FILE_BYTES))
     try:
-        document = json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text).rstrip() or "{}", object_pairs_hook=_unique)
+        text = _STRING_OR_LAST_COMMA.sub(r"\1", text).rstrip() or "{}"
+        document = json.loads(text, object_pairs_hook=_unique, parse_float=str)  # an argument 3.10 stays 3.10
     except (ValueError, RecursionError) as error:
         raise UnusableFile(f"it is not valid JSON ({error})") from error
     if isinstance(document, dict):
@@ -167,12 +168,13 @@ def _from_editor(entry: Any) -> McpServerSettings:
 def _common_fields(entry: Any) -> Json:
     if not isinstance(entry, dict):
         raise ValueError("it is not a JSON object")
-    kind = str(entry.get("type") or "stdio").lower()
+    kind = str(entry.get("type") or "stdio").strip().lower()
     if kind not in _TYPES:
         raise ValueError(f"its `type` is “{kind}”, and must be stdio, http or sse")
     fields = {name: entry[key] for key, name in _FIELDS.items() if entry.get(key)} | {"sse": kind == "sse"}
     if isinstance(env := fields.get("env"), dict):
-        fields["env"] = {name: json.dumps(value) if isinstance(value, bool) else value for name, value in env.items()}
+        given = {name: value for name, value in env.items() if value is not None}
+        fields["env"] = {name: json.dumps(value) if isinstance(value, bool) else value for name, value in given.items()}
     if isinstance(oauth := fields.get("oauth"), dict):  # `clientId` in Claude Code, `CLIENT_ID` in Cursor
         fields["oauth"] = oauth = {_OAUTH_FIELDS.get(key.lower().replace("_", ""), key): oauth[key] for key in oauth}
         if isinstance(oauth.get("scopes"), str):

@@ -15,9 +15,9 @@ from acp_agent.session.events import CommandsChanged
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mcp import SessionMcp
 
-if TYPE_CHECKING:
-    from acp_agent.extensions.mcp.listing import McpPrompt
+if TYPE_CHECKING:  # loaded only in a session that has a server
     from acp_agent.extensions.mcp.manager import McpServers
+    from acp_agent.extensions.mcp.prompts import McpPrompt
 
 _HINT = "login | logout | reconnect NAME"
 _MAX_DESCRIPTION_LENGTH = 120
@@ -45,13 +45,11 @@ class McpCommands:
             self._conversation.show(CommandsChanged(self._commands.listing()))
 
     def _add(self, manager: McpServers, server: str, offered: McpPrompt) -> None:
-        from acp_agent.extensions.mcp import prompts
-
-        name = prompts.command_name(server, offered)
+        name = offered.command_name(server)
         if name not in self._commands.names:
             self._prompts[name] = server, offered
             description = shorten(" ".join(offered.description.split()), _MAX_DESCRIPTION_LENGTH)
-            perform, hint = partial(_send_prompt, manager, server, offered), prompts.usage(offered)
+            perform, hint = partial(_send_prompt, manager, server, offered), offered.usage
             self._commands.add(
                 SlashCommand(name, description, perform, hint=hint, reaches_model=True, names_mentions=True)
             )
@@ -112,15 +110,13 @@ def _show_link(conversation: Conversation, server: str, url: str) -> None:
 async def _send_prompt(
     manager: McpServers, server: str, offered: McpPrompt, context: CommandContext, prompt: Prompt, text: str
 ) -> str | Outcome:
-    from acp_agent.extensions.mcp import prompts
 
     parts = []
     try:
-        arguments, rest = prompts.parse_arguments(offered, text)
-        answer = await manager.servers[server].request("prompts/get", {"name": offered.name, "arguments": arguments})
-        parts = prompts.message_content(answer)
+        arguments, rest = offered.parse_arguments(text)
+        parts = await manager.get_prompt(server, offered.name, arguments)
     except ValueError as error:
-        return f"{error}: `/{prompts.command_name(server, offered)} {prompts.usage(offered)}`"
+        return f"{error}: `/{offered.command_name(server)} {offered.usage}`"
     except (ToolError, TimeoutError) as error:
         return str(error)
     finally:

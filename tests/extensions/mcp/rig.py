@@ -47,7 +47,7 @@ class Rig:
         environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
         host = manager.McpHost(
             cwd=cwd,
-            token_folder=cwd,
+            config_dir=cwd,
             children=self.children,
             environment=Environment(environ, {"MODEL_KEY"}, self.children),
             limit=lambda: LIMIT,

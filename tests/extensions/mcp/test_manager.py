@@ -62,7 +62,7 @@ async def sdk_server(transport):
             yield at(f"{address}/sse", sse=True)
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+@pytest.mark.parametrize("transport", [pytest.param("stdio", marks=pytest.mark.slow), "http", "sse"])
 async def test_a_server_on_the_official_sdk(tmp_path, transport):
     async with sdk_server(transport) as settings, connected(tmp_path, s=settings) as rig:
         add = rig.tool("add")
@@ -216,6 +216,7 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
     assert {"OWN", "OTHER"} <= set(about["env"]) and "MODEL_KEY" not in about["env"] and about["cwd"] == str(tmp_path)
 
 
+@pytest.mark.slow
 async def test_servers_end_when_the_agent_is_killed(tmp_path):
     script = """
 import anyio, pathlib, sys
@@ -240,20 +241,9 @@ anyio.run(main)
     await until(lambda: all(map(is_gone, pids)))
 
 
-def test_without_a_server_the_sdk_is_never_imported():
-    script = """
-import anyio, sys
-from acp_agent.extensions.mcp import manager
-from acp_agent.extensions.mcp import sources
-async def main():
-    idle = manager.McpServers({}, None)
-    async with anyio.create_task_group() as tasks:
-        idle.start(tasks)
-        await idle.ready()
-        await idle.aclose()
-anyio.run(main)
-print({"mcp", "httpx2", "jsonschema"} & set(sys.modules))
-"""
+def test_a_session_loads_nothing_for_servers_until_it_has_one():
+    heavy = {"mcp", "httpx2", "jsonschema", "acp_agent.extensions.mcp.manager", "acp_agent.extensions.mcp.listing"}
+    script = f"import sys, acp_agent.session.runtime; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

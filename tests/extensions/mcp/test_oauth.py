@@ -40,6 +40,7 @@ async def test_a_sign_in_elsewhere_is_picked_up_and_refreshed_and_stays_secret(s
     with OAuthServer() as other:
         async with connected(tmp_path, s=settings, other=McpServerSettings(url=other.url)) as rig:
             assert not rig.servers.tools() and rig.told("acp-agent mcp login s")
+            assert not list(tmp_path.iterdir())
             await OAuthAccount(settings, tmp_path).sign_in(approve)
             await rig.servers.ready()
             site.access.clear()
@@ -50,7 +51,7 @@ async def test_a_sign_in_elsewhere_is_picked_up_and_refreshed_and_stays_secret(s
     assert [grant["grant_type"] for grant in site.grants] == ["authorization_code", "refresh_token"]
     assert set(other.seen) == {None} and site.grants[0]["resource"] == site.url
     assert not [token for token in site.issued if token in caplog.text + str(rig.notices)]
-    assert (tmp_path / "oauth.sqlite3").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "mcp-tokens").stat().st_mode & 0o077 == 0
 
 
 async def test_the_editor_opens_the_sign_in_and_a_call_asks_for_more_scopes(site, tmp_path):

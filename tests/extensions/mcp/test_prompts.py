@@ -1,7 +1,6 @@
 import pytest
 
-from acp_agent.extensions.mcp.listing import McpPrompt
-from acp_agent.extensions.mcp.prompts import command_name, message_content, parse_arguments, usage
+from acp_agent.extensions.mcp.prompts import McpPrompt, message_content
 from acp_agent.loop.messages import text_of
 
 WEATHER = McpPrompt("weather.today", "", {"city": True, "note": False})
@@ -18,13 +17,13 @@ WEATHER = McpPrompt("weather.today", "", {"city": True, "note": False})
     ],
 )
 def test_every_word_is_used(text, arguments, rest):
-    assert parse_arguments(WEATHER, text) == (arguments, rest)
+    assert WEATHER.parse_arguments(text) == (arguments, rest)
 
 
 def test_a_required_argument_is_named():
-    assert (command_name("My Tools", WEATHER), usage(WEATHER)) == ("My-Tools:weather-today", "<city> [note]")
+    assert (WEATHER.command_name("My Tools"), WEATHER.usage) == ("My-Tools:weather-today", "<city> [note]")
     with pytest.raises(ValueError, match="needs `city`"):
-        parse_arguments(WEATHER, "note=x")
+        WEATHER.parse_arguments("note=x")
 
 
 def test_roles_are_kept_as_labels():

@@ -86,6 +86,18 @@ def test_500_tools_are_searched_and_called_under_their_own_permissions(world, op
     assert titles == ["s: sendInvoices (size: 1)", "s: manage_thing_8 (size: 2)"]
 
 
+def test_a_sub_agent_gets_only_its_own_share_of_the_indexed_tools(world, open_with, server, request):
+    (agents := server.home / "agents").mkdir(exist_ok=True)
+    request.addfinalizer((agents / "one.md").unlink)
+    (agents / "one.md").write_text("---\nname: one\ndescription: One.\ntools: mcp__s__t1\n---\nWork.")
+    thread = open_with({"tools/list": {"tools": [{"name": f"t{n}"} for n in range(99)]}})
+    world.model.script(call("task", agent="one", question="Go."), call("mcp__s__t1"), "Did it.")
+    thread.prompt()
+    parent, child = world.model.requests[:2]
+    assert "mcp_call" in parent.tools and [name for name in child.tools if "mcp" in name] == ["mcp__s__t1"]
+    assert world.model.requests[2].results == ['["t1", {}]']
+
+
 def test_a_long_result_can_be_read_on_without_asking(world, open_with):
     rows = json.dumps([f"row {n}" for n in range(30_000)])
     thread = open_with({"tools/call": {"content": [{"type": "text", "text": rows}]}})

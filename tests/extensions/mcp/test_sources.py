@@ -33,13 +33,13 @@ def test_a_file_as_people_write_it(places, put):
     {"servers": {
         "web": {"type": "sse", "url": "${HOST:-https://a.example}/*x*/,}", "headers": {"Key": "${env:KEY}"},},
         /* later */ "off": {"command": "${UNSET}", "disabled": true},
-        "local": {"command": "x", "args": ["${workspaceFolder}", "$KEY"], "env": {"PORT": 80}, "autoApprove": []},
+        "local": {"command": "x", "args": ["${workspaceFolder}", "$KEY", 3.10], "env": {"PORT": 80, "X": null}},
     }}"""
     put("repo/.mcp.json", text.replace("\n", "\r\n").encode("utf-8-sig"))
     servers, problems = gather(replace(places, trusted=True), {}, [], {"KEY": "k"})
     assert list(servers) == ["web", "local"] and not problems
     assert (servers["web"].url, servers["web"].headers) == ("https://a.example/*x*/,}", {"Key": "k"})
-    assert servers["web"].sse and servers["local"].args == (str(places.root), "$KEY")
+    assert servers["web"].sse and servers["local"].args == (str(places.root), "$KEY", "3.10")
     assert servers["local"].env == {"PORT": "80"}
 
 
