@@ -160,7 +160,7 @@ class Subagents:
         def offers(tool: str) -> bool:
             return agent.offers(tool) and tool not in _PARENTS_TOOLS and (agent.is_trusted or tool in READ_TOOLS)
 
-        offered = {tool.name for tool in self.conversation.context.tools if offers(tool.name)}
+        offered = set(filter(offers, self.extensions.mcp.names(self.conversation.context.tools)))
         may_change = agent.is_trusted and not offered <= READ_TOOLS - {"bash"}
         role = prompt("subagents/custom", name=agent.name, prompt=agent.prompt)
         restriction: Restriction | None = None if may_change else "read-only"
