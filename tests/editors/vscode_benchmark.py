@@ -17,21 +17,22 @@ SECTION = (
     "```python\ndef total(items):\n    return round(sum(item.price * item.quantity for item in items), 2)\n```\n\n"
 )
 REPLY = SECTION * 60 + "That is all."
-# A frame's work runs from its animation callbacks to its paint, and a message that is posted in it arrives after that.
-RECORD = """() => {
-    window.frameTimes = {gaps: [], work: [], longTasks: []};
-    new PerformanceObserver((list) => frameTimes.longTasks.push(...list.getEntries().map((task) => task.duration)))
-        .observe({type: "longtask"});
-    const channel = new MessageChannel();
-    channel.port1.onmessage = ({data}) => frameTimes.work.push(performance.now() - data);
+RECORD_FRAMES = """() => {
+    window.gaps = [];
     let last;
     requestAnimationFrame(function tick(now) {
-        if (last) frameTimes.gaps.push(now - last);
+        if (last) gaps.push(now - last);
         last = now;
-        channel.port2.postMessage(performance.now());
         requestAnimationFrame(tick);
     });
 }"""
+
+
+def processor_times(trace):
+    """The milliseconds of each task on the pages' main threads. Unlike the clock, a busy machine hardly adds to them."""
+    events = json.loads(trace)["traceEvents"]
+    threads = {(each["pid"], each["tid"]) for each in events if each.get("args", {}).get("name") == "CrRendererMain"}
+    return [each["tdur"] / 1000 for each in events if "tdur" in each and (each["pid"], each["tid"]) in threads]
 
 
 def steps(stage, editor):
@@ -51,18 +52,19 @@ def steps(stage, editor):
 
     def stream():
         body = editor.chat.locator("body")
-        body.evaluate(RECORD)
+        browser = editor.page.context.browser
+        body.evaluate(RECORD_FRAMES)
+        browser.start_tracing(categories=["toplevel"])
         editor.prompt("stream")
         # Waiting for the text would search the page at every frame.
         editor.page.wait_for_timeout(1000 * (len(REPLY) / CHUNK_CHARACTERS / CHUNKS_PER_SECOND + 1))
-        times = body.evaluate("() => frameTimes")
+        gaps, tasks = body.evaluate("() => gaps"), processor_times(browser.stop_tracing())
         editor.see("That is all.")
-        for name, key in {"work in a frame": "work", "time between frames": "gaps"}.items():
-            values = sorted(times[key])
+        for name, values in {"between frames": sorted(gaps), "of processor time in a task": sorted(tasks)}.items():
             median, p99, longest = values[len(values) // 2], values[len(values) * 99 // 100], values[-1]
-            print(f"\n  {name}: median {median:.1f} ms, 99% {p99:.1f} ms, longest {longest:.1f} ms", end="")
-        print(f"\n  {len(times['gaps'])} frames, {len(times['longTasks'])} tasks over 50 ms ... ", end="")
-        assert max(times["work"] + times["longTasks"]) <= MAX_FRAME_MS, "a frame took too long"
+            print(f"\n  ms {name}: median {median:.1f}, 99% {p99:.1f}, longest {longest:.1f}", end="")
+        print(f"\n  {sum(gap > MAX_FRAME_MS + 1 for gap in gaps)} of {len(gaps)} frames came late ... ", end="")
+        assert max(tasks) <= MAX_FRAME_MS, "a frame took too long"
 
     def scroll_back():
         editor.chat.locator(".scroller").hover()

@@ -119,7 +119,7 @@ class Check(Conversation):
         self.editor.screenshot("setup")
         self.editor.press("Run Setup")
         for question, answer in {"Provider": "anthropic", "API key": KEY, "tokens": "claude-haiku-5-5"}.items():
-            self.page.locator(".terminal-wrapper", has_text=question).wait_for()
+            self.page.locator(".terminal-wrapper .xterm.focus", has_text=question).wait_for()
             self.keys.type(f"{answer}\n")
         self.editor.see("What shall we work on?")
         self.editor.screenshot("welcome")

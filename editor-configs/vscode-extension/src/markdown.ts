@@ -7,6 +7,8 @@ import highlighter from "highlight.js/lib/common";
 import MarkdownIt, { type Token } from "markdown-it";
 
 export interface Block {
+  /** Where it starts in the text. */
+  offset: number;
   /** Equal sources give equal HTML. */
   source: string;
   html(): string;
@@ -64,7 +66,9 @@ for (const [type, rule] of Object.entries(RULES)) {
 }
 
 export function blocksOf(text: string): Block[] {
-  const lines = text.split(/\r\n?|\n/);
+  const lines = text.split(/(?<=\n|\r(?!\n))/);
+  let length = 0;
+  const offsets = [0, ...lines.map((line) => (length += line.length))];
   const blocks: Block[] = [];
   let group: Token[] = [];
   for (const token of markdown.parse(text, {})) {
@@ -72,8 +76,12 @@ export function blocksOf(text: string): Block[] {
     if (token.type === "fence") token.meta = { isFinished: isFinished(token, lines) };
     if (token.level > 0 || token.nesting === 1) continue;
     const tokens = group;
-    const source = lines.slice(...(tokens[0]?.map ?? [])).join("\n");
-    blocks.push({ source, html: () => markdown.renderer.render(tokens, markdown.options, {}) });
+    const [offset = 0, end] = (tokens[0]?.map ?? []).map((line) => offsets[line]);
+    blocks.push({
+      offset,
+      source: text.slice(offset, end),
+      html: () => markdown.renderer.render(tokens, markdown.options, {}),
+    });
     group = [];
   }
   return blocks;

@@ -56,7 +56,7 @@ test("code is highlighted, and tables need no inline style", () => {
 
 test("a growing reply changes only its last block", () => {
   const sources = (text: string) => blocksOf(text).map((block) => block.source);
-  assert.deepEqual(sources("# A\n\nb\n\n```\nc\n\nd"), ["# A", "b", "```\nc\n\nd"]);
+  assert.deepEqual(sources("# A\n\nb\n\n```\nc\n\nd"), ["# A\n", "b\n", "```\nc\n\nd"]);
 });
 
 test("quoted text cannot break out or hide", () => {

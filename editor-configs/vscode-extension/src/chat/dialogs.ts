@@ -10,6 +10,9 @@ import { displayName } from "../review/documents";
 import type { ChatController } from "./controller";
 import { choicesOf } from "./conversation";
 
+const SETUP_TERMINAL = "acp-agent setup";
+const DATE_FORMAT = { dateStyle: "medium", timeStyle: "short" } as const;
+
 const settings = () => vscode.workspace.getConfiguration("acpAgent");
 
 /** The setting has the scope "machine", so VS Code ignores a workspace's value. */
@@ -29,10 +32,15 @@ export async function chooseProgram(): Promise<void> {
 /** Run `acp-agent setup` in a terminal. True if it succeeded. */
 export function runSetup(): Promise<boolean> {
   if (!vscode.workspace.isTrusted) throw new Error("The agent starts only in a trusted workspace.");
-  const options = { name: "acp-agent setup", shellPath: agentPath(), shellArgs: ["setup"], isTransient: true };
+  const running = vscode.window.terminals.find(({ name }) => name === SETUP_TERMINAL);
+  if (running) {
+    running.show();
+    return Promise.resolve(false);
+  }
+  const options = { name: SETUP_TERMINAL, shellPath: agentPath(), shellArgs: ["setup"], isTransient: true };
   // The panel is too low for the list of providers.
   const terminal = vscode.window.createTerminal({ ...options, location: vscode.TerminalLocation.Editor });
-  terminal.show();
+  void terminal.processId.then(() => terminal.show()); // any sooner, and it does not take the focus
   return new Promise((done) => {
     const listener = vscode.window.onDidCloseTerminal((closed) => {
       if (closed !== terminal) return;
@@ -94,8 +102,6 @@ export async function openPath(given: string, line?: number): Promise<void> {
   if (statSync(path).isDirectory()) await vscode.commands.executeCommand("revealInExplorer", uri);
   else await vscode.commands.executeCommand("vscode.open", uri, { selection });
 }
-
-const DATE_FORMAT = { dateStyle: "medium", timeStyle: "short" } as const;
 
 async function findPath(given: string): Promise<string | undefined> {
   // On Windows, even looking for a network path would send the user's credentials to its host.

@@ -19,7 +19,9 @@ const TOOL_ICONS: Record<string, string> = {
 
 export class MarkdownView {
   readonly root = element("div", "markdown");
-  private sources: string[] = [];
+  private readonly sources: string[] = [];
+  /** The start of the text, whose blocks no further text can change, and how many they are. */
+  private settled = { text: "", count: 0 };
 
   constructor(text = "") {
     this.show(text);
@@ -27,14 +29,20 @@ export class MarkdownView {
 
   /** Blocks that are as before are left alone, and so is a selection in them. */
   show(text: string): void {
-    const blocks = blocksOf(text);
+    if (!text.startsWith(this.settled.text)) this.settled = { text: "", count: 0 };
+    const [start, first] = [this.settled.text.length, this.settled.count];
+    const blocks = blocksOf(text.slice(start));
     blocks.forEach((block, index) => {
-      if (this.sources[index] === block.source) return;
-      const holder = this.root.children[index] ?? this.root.appendChild(element("div", "block"));
+      if (this.sources[first + index] === block.source) return;
+      this.sources[first + index] = block.source;
+      const holder = this.root.children[first + index] ?? this.root.appendChild(element("div", "block"));
       holder.innerHTML = block.html();
     });
-    while (this.root.children.length > blocks.length) this.root.lastElementChild?.remove();
-    this.sources = blocks.map((block) => block.source);
+    this.sources.length = first + blocks.length;
+    while (this.root.children.length > this.sources.length) this.root.lastElementChild?.remove();
+    // The last block may yet turn out to go on from the one before it, as the next item of a list.
+    const open = blocks.at(-2);
+    if (open) this.settled = { text: text.slice(0, start + open.offset), count: this.sources.length - 2 };
   }
 }
 
