@@ -29,7 +29,7 @@ RECORD_FRAMES = """() => {
 
 
 def processor_times(trace):
-    """The milliseconds of each task on the pages' main threads. Unlike the clock, a busy machine hardly adds to them."""
+    """The milliseconds of each task on the pages' main threads. A busy machine hardly adds to these."""
     events = json.loads(trace)["traceEvents"]
     threads = {(each["pid"], each["tid"]) for each in events if each.get("args", {}).get("name") == "CrRendererMain"}
     return [each["tdur"] / 1000 for each in events if "tdur" in each and (each["pid"], each["tid"]) in threads]

@@ -269,9 +269,17 @@ class Check(Conversation):
         patch = "*** Begin Patch\n*** Update File: windows.txt\n*** Move to: dos.txt\n@@\n one\n-two\n+2\n*** End Patch"
         self.finish(self.ask("Rename it", call("apply_patch", patch=patch), "Renamed."))
         self.editor.see_count("2 changes in 1 file")
-        self.editor.press("Reject project/dos.txt")
-        self.holds("windows.txt", FILES["windows.txt"])
+        self.editor.open_file("dos.txt")
+        self.editor.command("File: Reveal Active File in Explorer View")
+        self.page.locator(".explorer-folders-view .monaco-list-row.focused", has_text="dos.txt").click()
+        self.keys.press("F2")
+        self.page.locator(".explorer-folders-view input").fill("mine.txt")
+        self.keys.press("Enter")
         self.holds("dos.txt", None)
+        self.editor.show_view()
+        self.editor.press("Reject project/mine.txt")
+        self.holds("windows.txt", FILES["windows.txt"])
+        self.holds("mine.txt", None)
         self.editor.see_count(None)
 
     def undo(self):
@@ -286,6 +294,9 @@ class Check(Conversation):
         self.finish(self.ask("/undo"))
         for name in ("mixed.txt", "windows.txt"):
             self.holds(name, FILES[name])
+        self.editor.see_count(None)
+        self.finish(self.ask("/redo"))
+        self.holds("mixed.txt", FILES["mixed.txt"].replace(b"two", b"2"))
         self.editor.see_count(None)
         self.editor.command("Notifications: Clear All Notifications")
 
@@ -321,8 +332,9 @@ class Check(Conversation):
         go_on.set()
         typed = 0
         while len(self.stage.model.requests) <= count + len(edits):
-            self.keys.press("!", delay=120)
-            typed += 1
+            self.keys.type("!!!!", delay=80)
+            typed += 4
+            self.page.wait_for_timeout(1500)  # between words; on a slow machine an edit needs such a pause
         self.finish(turn)
         self.editor.see_count("1 change in 1 file")
         self.keys.press("Shift+Alt+n")
@@ -387,7 +399,7 @@ def steps(stage, editor):
         "answer a form; markup in a reply stays text": check.answer_a_form,
         "attach the selection, an image, a file and the problems": check.attach,
         "review new, deleted, CRLF and Latin-1 files, in both folders": check.review_every_kind_of_file,
-        "reject a move": check.move,
+        "reject a move, after renaming the file once more": check.move,
         "/undo is not shown as the agent's change": check.undo,
         "nor is what a formatter does": check.format_on_save,
         "an edit is one step of the editor's undo": check.undo_in_the_editor,

@@ -21,8 +21,8 @@ import type { Backup } from "./changed-file";
 import * as documents from "./documents";
 import type { Review } from "./review";
 
-/** VS Code refuses an edit that crosses with a key, so it is made again until it falls between two. */
-const MAX_ATTEMPTS = 50;
+/** VS Code refuses an edit that crosses with a key, so it is tried again. This ends well before the agent gives up. */
+const RETRY_MS = 20_000;
 
 interface EditingCall {
   isRunning: boolean;
@@ -56,6 +56,8 @@ export class AgentFiles implements EditorFiles {
   }
 
   async write(given: string, content: string): Promise<void> {
+    const running = [...this.calls.values()].filter((call) => call.isRunning);
+    const deadline = Date.now() + RETRY_MS;
     await this.recording;
     const path = documents.normalPath(given);
     const isNew = await createIfMissing(path);
@@ -63,12 +65,13 @@ export class AgentFiles implements EditorFiles {
     const document = await (known ? this.review.open(known) : vscode.workspace.openTextDocument(vscode.Uri.file(path)));
     const intended = documents.withLf(content);
     const seen = (isNew ? undefined : this.lastSeen.get(document)) ?? documents.textOf(document);
-    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-      if (!(await this.put(document, withRecentTyping(seen, documents.textOf(document), intended), isNew))) continue;
-      this.lastSeen.set(document, intended);
-      return;
+    for (;;) {
+      const { version } = document;
+      if (await this.put(document, withRecentTyping(seen, documents.textOf(document), intended), isNew, running)) break;
+      if (document.version === version) throw new Error("VS Code refused the edit. The file may be read-only.");
+      if (Date.now() > deadline) throw new Error("The user is typing in this file. Try again later.");
     }
-    throw new Error("VS Code refused the edit. The file may be read-only.");
+    this.lastSeen.set(document, intended);
   }
 
   noteToolCall({ id, status, diffs }: ToolCallState): void {
@@ -125,8 +128,12 @@ export class AgentFiles implements EditorFiles {
     await this.review.recordEdit(path, before, documents.withLf(newText), call.backups.get(path));
   }
 
-  private async put(document: vscode.TextDocument, text: string, isNew: boolean): Promise<boolean> {
-    const running = [...this.calls.values()].filter((call) => call.isRunning);
+  private async put(
+    document: vscode.TextDocument,
+    text: string,
+    isNew: boolean,
+    running: EditingCall[],
+  ): Promise<boolean> {
     if (!running.length) {
       if (!(await documents.setText(document, text))) return false;
       await documents.save(document);

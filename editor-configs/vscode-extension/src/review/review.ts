@@ -21,6 +21,7 @@ export class Review {
   readonly paused = new Set<string>();
   private readonly ownEdits = new Map<string, string>(); // the text that an edit of ours is about to leave
   private readonly saving = new Set<string>();
+  private renaming: string[] = []; // for a moment these are gone, but not deleted
   private readonly unstored = new Set<string>();
   private storeTimer: NodeJS.Timeout | undefined;
   private readonly subscriptions: vscode.Disposable;
@@ -40,7 +41,11 @@ export class Review {
       }),
       vscode.workspace.onDidOpenTextDocument(({ uri }) => refresh(uri)),
       vscode.workspace.onDidCloseTextDocument(({ uri }) => refresh(uri)),
+      vscode.workspace.onWillRenameFiles(({ files }) => {
+        this.renaming = files.flatMap(({ oldUri }) => this.under(oldUri.fsPath).map(({ path }) => path));
+      }),
       vscode.workspace.onDidRenameFiles(({ files }) => {
+        this.renaming = [];
         for (const { oldUri, newUri } of files) this.followRename(oldUri.fsPath, newUri.fsPath);
       }),
       // The watcher misses excluded folders and files outside the workspace.
@@ -202,7 +207,7 @@ export class Review {
     const isOutdated = file.path !== path || file.text !== seen || file.deleted !== deleted;
     if (isOutdated || this.paused.has(path) || this.ownEdits.has(path) || this.saving.has(path)) return;
     if (saved === undefined) {
-      if (!deleted) this.keep(file);
+      if (!deleted && !this.renaming.includes(path)) this.keep(file);
       return;
     }
     const document = documents.openedDocument(path);
