@@ -145,14 +145,16 @@ class Conversation:
     async def last_rewind(self) -> StoredRewind | None:
         return await self._store.run(self._store.last_rewind, self._id)
 
-    async def rewind(self, prompts: Sequence[PromptStart], files_until: float) -> None:
+    async def rewind(self, prompts: Sequence[PromptStart], undone_before: float) -> None:
         """Go back to the start of these, the latest prompts."""
         # The model has to hear of an undo even if it first did so in a prompt that is now gone.
         undos = [note for each in prompts[1:] for note in each.state.get("notes", []) if note[0] == "undo"]
         notes = [*prompts[0].state.get("notes", []), *undos, *(note for note in self.state.notes if note[0] != "goal")]
         goal = self.state.goal
         with anyio.CancelScope(shield=True):  # or the store and this process would disagree
-            messages = await self._store.run(self._store.rewind, self._id, len(prompts), files_until, self._snapshot())
+            messages = await self._store.run(
+                self._store.rewind, self._id, len(prompts), undone_before, self._snapshot()
+            )
         self._go_to(messages, prompts[0].state | {"notes": notes})
         if goal and goal != self.state.goal:  # the user has set it since
             self.set_goal(goal)

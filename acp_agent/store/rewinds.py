@@ -23,7 +23,7 @@ class StoredRewind(NamedTuple):
     """The prompts that were rewound together."""
 
     prompts: list[PromptStart]  # the oldest first
-    files_until: float  # the start of the latest checkpoint record that was undone with them
+    undone_before: float  # the start of the checkpoint record that was next to redo; the rewind undid only older ones
     state: dict[str, Any]  # as it was before the rewind
 
 
@@ -53,7 +53,7 @@ def latest_prompts(db: Connection, session: int, count: int) -> list[PromptStart
     return [PromptStart(*unpack(start)) for *_, start in _latest(db, session, count)]
 
 
-def rewind(db: Connection, session: int, count: int, files_until: float, state: dict[str, Any]) -> None:
+def rewind(db: Connection, session: int, count: int, undone_before: float, state: dict[str, Any]) -> None:
     key, length, _ = _latest(db, session, count)[0]
     (copied_for,) = db.execute(
         """SELECT min(prompt) FROM old_context JOIN prompts ON prompts.key = prompt
@@ -65,7 +65,7 @@ def rewind(db: Connection, session: int, count: int, files_until: float, state: 
     db.execute(
         "UPDATE prompts SET rewound_to = ?1 WHERE session = ?2 AND key >= ?1 AND rewound_to IS NULL", (key, session)
     )
-    db.execute("UPDATE prompts SET redo = ? WHERE key = ?", (pack([files_until, state]), key))
+    db.execute("UPDATE prompts SET redo = ? WHERE key = ?", (pack([undone_before, state]), key))
 
 
 def last_rewind(db: Connection, session: int) -> StoredRewind | None:

@@ -266,9 +266,9 @@ class Store:
             return rewinds.last_rewind(db, key)
 
     @_in_order
-    def rewind(self, session_id: str, count: int, files_until: float, state: dict[str, Any]) -> list[Message]:
+    def rewind(self, session_id: str, count: int, undone_before: float, state: dict[str, Any]) -> list[Message]:
         """Take the context back to before the last `count` prompts, and return it."""
-        return self._move_context(session_id, lambda db, key: rewinds.rewind(db, key, count, files_until, state))
+        return self._move_context(session_id, lambda db, key: rewinds.rewind(db, key, count, undone_before, state))
 
     @_in_order
     def redo(self, session_id: str) -> list[Message]:

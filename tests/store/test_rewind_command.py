@@ -96,3 +96,12 @@ async def test_a_locked_store_holds_up_a_tool_but_not_a_cancel_and_loses_nothing
         session_id = session.session_id
     async with agent(stream=model, session_id=session_id) as again:
         assert "One." in await seen(again, model)
+
+
+async def test_redo_returns_a_rewind_before_an_earlier_undo(agent, file):
+    async with agent(stream=ScriptedModel(*counting(1))) as session:
+        for text in ("One.", "Just talk.", "/undo", "/rewind"):
+            await session.run(text)
+        assert "model sees" in (await session.run("/redo")).text and file.read_text() == "0\n"
+        await session.run("/redo")
+    assert file.read_text() == "1\n"

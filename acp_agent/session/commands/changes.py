@@ -55,13 +55,14 @@ async def rewind(context: CommandContext, prompt: Prompt, text: str) -> str:
             return "There is no prompt to rewind."
         if len(prompts) < count:
             return f"Nothing was changed. `/rewind {len(prompts)}` goes back as far as is possible."
+        undone_before = min(await checkpoints.next_to_redo(), time.time())
         reports, since, progress = [], prompts[0].time, _progress(context)
         while report := await _changing_files(context, "rewind", checkpoints.undo(since=since, progress=progress)):
             reports.append(report)
             if report.is_blocked:
                 return _paragraphs("The conversation was not rewound.", _tell(context, "rewind", reports))
         gap = "" if await checkpoints.covers(since) else f"Some files may not have been taken back. {_EXPIRED}"
-        await conversation.rewind(prompts, max((report.started for report in reports), default=0))
+        await conversation.rewind(prompts, undone_before)
     except (CheckpointError, StoreError) as error:
         return f"Cannot rewind: {str(error).rstrip('.')}."
     _show_usage(context)
@@ -84,7 +85,8 @@ async def redo(context: CommandContext, prompt: Prompt, text: str) -> str:
     checkpoints = context.workspace.checkpoints
     try:
         rewound, started = await context.conversation.last_rewind(), await checkpoints.next_to_redo()
-        if rewound and (started is None or started >= rewound.prompts[0].time):  # otherwise an undo came after it
+        # An older record than these can only have been undone after the rewind, and so comes first.
+        if rewound and started >= min(rewound.prompts[0].time, rewound.undone_before):
             return await _redo_rewind(context, rewound)
         report = await _changing_files(context, "redo", checkpoints.redo(progress=_progress(context)))
     except (CheckpointError, StoreError) as error:
@@ -95,7 +97,7 @@ async def redo(context: CommandContext, prompt: Prompt, text: str) -> str:
 async def _redo_rewind(context: CommandContext, rewound: StoredRewind) -> str:
     checkpoints, progress = context.workspace.checkpoints, _progress(context)
     reports = []
-    while (started := await checkpoints.next_to_redo()) is not None and started <= rewound.files_until:
+    while await checkpoints.next_to_redo() < rewound.undone_before:
         if report := await _changing_files(context, "redo", checkpoints.redo(progress=progress)):
             reports.append(report)
             if report.is_blocked:

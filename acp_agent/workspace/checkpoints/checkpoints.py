@@ -4,6 +4,7 @@ All recording happens in order on one thread. So a cancel only has to queue the 
 wait behind it.
 """
 
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -17,7 +18,7 @@ import anyio
 
 from acp_agent.workspace.checkpoints import journal, undo
 from acp_agent.workspace.checkpoints.changes import Change, ChangeRenderer
-from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.errors import CheckpointError, CheckpointsUnusable
 from acp_agent.workspace.checkpoints.git import PrivateGit
 from acp_agent.workspace.checkpoints.journal import Journal, Reverted, Withdrawn
 from acp_agent.workspace.checkpoints.merge import without_steps
@@ -101,6 +102,7 @@ class Checkpoints:
         record, later = await self._run(self._journal.to_undo, force=force)
         if record is None or record.started < since:
             return None
+        self.begin_prompt()  # a paused run that goes on must not add to a record that is undone
         steps = await self._run(undo.steps_to_undo, record, later, self._roots, force=force)
         missing = await self._run(undo.missing_folders, record)
         log = RestoreLog(
@@ -111,10 +113,10 @@ class Checkpoints:
         await self._run(undo.finish_undo, record, report, missing, self._recorder.heads, skip=skip)
         return report
 
-    async def next_to_redo(self) -> float | None:
-        """When the record that `redo` would bring back started."""
+    async def next_to_redo(self) -> float:
+        """When the record that `redo` would bring back started; infinity if there is none."""
         record = await self._run(self._journal.to_redo)
-        return record.started if record else None
+        return record.started if record else math.inf
 
     async def redo(self, *, progress: Progress | None = None) -> UndoReport | None:
         """Take back the latest undo. None if there is none, or if a prompt has changed something since."""
@@ -205,7 +207,7 @@ class Checkpoints:
         try:
             result = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)
         except OSError as error:
-            raise CheckpointError(f"the checkpoints in {self._store.folder} cannot be used: {error}") from error
+            raise CheckpointsUnusable(f"the checkpoints in {self._store.folder} cannot be used: {error}") from error
         for warning in list(self._warnings.values())[self._warnings_shown :]:
             self._warnings_shown += 1
             self._say(warning)

@@ -7,3 +7,7 @@ class CheckpointError(Exception):
 
 class TooLarge(CheckpointError):
     """A folder is too large to checkpoint, so trying again would not help."""
+
+
+class CheckpointsUnusable(CheckpointError):
+    """The checkpoint folder cannot be read or written just now, as on a full disk."""

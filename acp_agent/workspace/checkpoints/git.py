@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -49,6 +49,15 @@ class Git:
     def records(self, command: str, *arguments: str) -> list[str]:
         """The output of a command that takes `-z`."""
         return os.fsdecode(self.run(command, "-z", *arguments)).split("\0")[:-1]
+
+
+def without_filters(git: Git) -> Git:
+    """`git status` would otherwise run the programs that a repository's configuration names as filters."""
+    filters = [name for name in git.records("config", "--list", "--name-only") if name.startswith("filter.")]
+    emptied = {"GIT_CONFIG_COUNT": str(len(filters))}  # not by `-c`, since a filter's name may hold a "="
+    for number, name in enumerate(filters):
+        emptied |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": ""}
+    return replace(git, env={**git.env, **emptied})
 
 
 def lines(items: Iterable[str]) -> bytes:

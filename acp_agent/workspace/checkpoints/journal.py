@@ -122,8 +122,9 @@ class Journal:
             elif record.changed_anything:
                 found = record
                 break
-        if force and later and later[-1].held_back and not later[-1].final and not (found and found.reverted):
-            return later[-1], later[:-1]
+        last = next((each for each in reversed(later) if not each.final), None)
+        if force and last and last.held_back and not (found and found.reverted):
+            return last, later[: later.index(last)]
         return found, later
 
     def to_redo(self) -> PromptRecord | None:
@@ -167,7 +168,7 @@ def read(file: Path) -> PromptRecord:
             case {"format": int(version)} if version > FORMAT:
                 raise CheckpointError("this session's checkpoints were made by a newer acp-agent; upgrade this one")
             case {"label": str(label)}:
-                record.label, record.started = label, line.get("time") or file.stat().st_mtime
+                record.label, record.started = label, line.get("time", 0)
             case ["step", *step]:
                 record.steps.append(_step(*step))
             case ["reverted", *step]:

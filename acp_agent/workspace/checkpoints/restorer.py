@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import anyio
 from anyio.to_thread import run_sync
 
-from acp_agent.workspace.checkpoints.errors import CheckpointError
+from acp_agent.workspace.checkpoints.errors import CheckpointError, CheckpointsUnusable
 from acp_agent.workspace.checkpoints.merge import without_steps
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.on_disk import (
@@ -59,7 +59,6 @@ class RestoreLog(NamedTuple):
 @dataclass(slots=True)
 class UndoReport:
     label: str = ""  # of the prompt
-    started: float = 0.0  # of its record
     restored: list[Path] = field(default_factory=list)  # rewritten or brought back
     removed: list[Path] = field(default_factory=list)
     left_alone: list[LeftAlone] = field(default_factory=list)  # a file that was partly restored is in both lists
@@ -119,7 +118,10 @@ class FileRestorer:
                     await self._log.withdraw(plan.step)
                     raise
         except (FileError, CheckpointError, OSError) as error:
-            self._report.is_blocked |= not isinstance(error, CheckpointError | FileTooLarge)
+            is_lasting = isinstance(error, CheckpointError | FileTooLarge) and not isinstance(
+                error, CheckpointsUnusable
+            )
+            self._report.is_blocked |= not is_lasting
             self._report.left_alone.append(LeftAlone(chain[-1].path, _reason(error)))
         else:
             self._note(plan)

@@ -11,7 +11,7 @@ import anyio
 
 from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, ChangeRenderer, link_text
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.git import Git, find_git
+from acp_agent.workspace.checkpoints.git import Git, find_git, without_filters
 from acp_agent.workspace.checkpoints.on_disk import status_of
 from acp_agent.workspace.roots import Roots, real_path
 
@@ -56,7 +56,7 @@ def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> Rep
         raise
     new: dict[str, _Entry] = {}
     if revision is None:
-        description, old = "the uncommitted changes", _committed_versions(git)
+        description, old = "the uncommitted changes", _committed_versions(without_filters(git))
     else:
         description, base, tip = _resolve(git, revision)
         old, new = _versions_between(git, base, tip)

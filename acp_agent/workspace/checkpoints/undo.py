@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -51,10 +51,10 @@ def steps_to_undo(record: PromptRecord, later: Sequence[PromptRecord], roots: Ro
 
 
 def missing_folders(record: PromptRecord) -> set[Path]:
-    """Call before the files are restored. Also opens the folders whose mode would stand in the way."""
+    """Call before the files are restored. Also restores the changed modes, which may stand in the way."""
     missing = set()
-    for step in _net_folder_steps(record):
-        if (mode := _folder_mode(step.path)) is None:
+    for step, mode in _folders(record):
+        if mode is None:
             missing.add(step.path)
         elif mode == step.after:
             with suppress(OSError):
@@ -63,7 +63,7 @@ def missing_folders(record: PromptRecord) -> set[Path]:
 
 
 def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], heads: Heads, *, skip: bool) -> None:
-    report.label, report.started = record.label, record.started
+    report.label = record.label
     report.left_alone += record.uncovered.values()
     report.removed += [folder for folder in reversed(record.new_folders) if remove_if_empty(folder)]
     _restore_folders(record, report, missing)
@@ -81,13 +81,13 @@ def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], he
 
 
 def finish_redo(record: PromptRecord, report: UndoReport) -> None:
-    report.label, report.started = record.label, record.started
+    report.label = record.label
     for folder in record.new_folders:
         if folder.parent.is_dir() and real_path(folder) == folder and not folder.exists():
             folder.mkdir()
             report.restored.append(folder)
-    for step in reversed(_net_folder_steps(record)):
-        if _folder_mode(step.path) == step.before:
+    for step, mode in reversed(list(_folders(record))):
+        if mode == step.before:
             with suppress(OSError):  # a folder that is not empty stays
                 step.path.rmdir() if step.after is None else step.path.chmod(step.after)
     if not report.is_blocked:
@@ -96,31 +96,37 @@ def finish_redo(record: PromptRecord, report: UndoReport) -> None:
 
 def _restore_folders(record: PromptRecord, report: UndoReport, missing: set[Path]) -> None:
     left = {folder for each in report.left_alone for folder in each.path.parents} if missing else set()
-    for step in reversed(_net_folder_steps(record)):  # inner ones first, since an outer mode may shut us out
-        if step.path not in missing:
-            if _folder_mode(step.path) == step.before:
-                report.restored.append(step.path)
-            elif step.after is not None:
-                report.left_alone.append(LeftAlone(step.path, "its mode has been changed since"))
-        elif step.after is None and real_path(step.path) == step.path:
-            with suppress(OSError):
-                if not os.path.lexists(step.path) and step.path not in left:
+    removed: list[FolderStep] = []
+    made: set[Path] = set()
+    for step, mode in _folders(record):
+        if step.after is None:
+            removed.append(step)
+            if mode is None and step.path not in left:  # it was empty, or restoring its files would have made it
+                with suppress(OSError):
                     make_folders(step.path)
-                    report.restored.append(step.path)
-                if step.path.is_dir():
-                    step.path.chmod(step.before)
+                    made.add(step.path)
+        elif mode == step.before:
+            report.restored.append(step.path)
+        elif mode is not None:
+            report.left_alone.append(LeftAlone(step.path, "its mode has been changed since"))
+    report.restored += sorted(folder for folder in made if folder.parent not in made)
+    for step in reversed(removed):  # inner ones first, since an outer mode may shut us out
+        with suppress(OSError):
+            if step.path.is_dir():
+                step.path.chmod(step.before)
 
 
-def _net_folder_steps(record: PromptRecord) -> list[FolderStep]:
-    """One step for each folder that was there before the prompt, the outer ones first."""
+def _folders(record: PromptRecord) -> Iterator[tuple[FolderStep, int | None]]:
+    """The net step of each folder, outer ones first, with its mode now. Skips what a file or link has replaced."""
     net: dict[Path, FolderStep] = {}
     for step in record.folder_steps:
         net[step.path] = replace(net.get(step.path, step), after=step.after)
-    return sorted((step for step in net.values() if step.before != step.after), key=lambda step: len(str(step.path)))
-
-
-def _folder_mode(path: Path) -> int | None:
-    with suppress(OSError):
-        if stat.S_ISDIR((status := path.lstat()).st_mode) and real_path(path) == path:
-            return stat.S_IMODE(status.st_mode)
-    return None
+    real: set[Path] = set()  # resolving each path anew would take quadratic time in a deep tree
+    for step in sorted(net.values(), key=lambda step: len(str(step.path))):
+        if step.path.parent in real or real_path(step.path.parent) == step.path.parent:
+            with suppress(OSError):
+                mode = step.path.lstat().st_mode if os.path.lexists(step.path) else None
+                if mode is None or stat.S_ISDIR(mode):
+                    real.add(step.path)
+                    if step.before != step.after:
+                        yield step, mode and stat.S_IMODE(mode)

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from acp_agent.workspace.checkpoints import pruning, restorer
+from acp_agent.workspace.checkpoints import journal, pruning, restorer
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from tests.support.file_editors import VerbatimEditor
 
@@ -124,12 +124,14 @@ async def test_folders_come_back_with_their_modes(project, command):
 
 @pytest.mark.slow
 async def test_a_very_deep_tree_is_removed_and_brought_back(project):
-    deep = "d/" * 1200 if os.pathconf("/", "PC_PATH_MAX") > 3000 else "d/" * 300
+    deep = "d/" * 1020 if os.pathconf("/", "PC_PATH_MAX") > 3000 else "d/" * 300
     try:
         await project.run(f"mkdir -p {deep}; echo x > {deep}x")
         await project.undo.undo()
         assert not os.listdir(project.dir)
         await project.undo.redo()
+        await project.run("rm -r d")
+        await project.undo.undo()
         assert project.text(f"{deep}x") == "x\n"
     finally:
         project.sh("rm -rf d")
@@ -279,3 +281,31 @@ async def test_a_large_undo_keeps_hard_links_merges_and_does_not_make_the_editor
     editor.read_text = lambda path: asked.add(path.name) or read(path)
     assert len((await project.undo.undo()).restored) == 30 and asked == {"0"}
     assert (project.home / "link").read_text() == "one\nkeep\n" and project.text("d/1") == "one\nkeep\nmine\n"
+
+
+async def test_an_undo_whose_own_record_cannot_be_written_changes_nothing_and_can_be_run_again(project, monkeypatch):
+    def append_only_markers(file, entries):
+        entries = list(entries)
+        if not all(isinstance(entry, str) for entry in entries):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        append(file, entries)
+
+    await project.run("touch a")
+    append = journal.append
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "append", append_only_markers)
+        assert (await project.undo.undo()).is_blocked and project.tree()
+    await project.undo.undo()
+    assert not project.tree()
+
+
+async def test_force_returns_to_the_last_undo_past_older_ones_and_a_resumed_run_gets_its_own_record(project):
+    project.sh("echo local > .gitignore; echo mine > local")
+    await project.run("touch first")
+    project.undo.begin_prompt()
+    await project.run("touch second")
+    await project.undo.undo()
+    await project.run("mv local copy")
+    assert (await project.undo.undo()).held_back
+    await project.undo.undo(force=True)
+    assert project.tree().keys() == {".gitignore", "first"}

@@ -51,3 +51,9 @@ async def test_a_commit_a_range_or_a_branch_gives_its_own_changes(project):
     for revision in ("nowhere", "HEAD~9", "main..nowhere", "--all", "..", "^main", "a\0", "HEAD:sub/a"):
         with pytest.raises(UnknownRevision, match="not a commit"):
             await changes(project, ".", revision)
+
+
+async def test_the_repositorys_filters_are_not_run(project):
+    project.sh("git init -q; echo '* filter=x' > .gitattributes; echo old > a; git add .; git commit -qm a")
+    project.sh(f"git config filter.x.clean 'touch {project.home}/ran; cat'; echo new > a")
+    assert await changes(project) == {"a": ("old\n", "new\n")} and not (project.home / "ran").exists()
