@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from acp_agent.loop.messages import Message, Note
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.git import Git
+from acp_agent.workspace.checkpoints.git import Git, without_filters
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots
@@ -93,11 +92,7 @@ def _inert_git(program: Path, top: Path, environ: Mapping[str, str]) -> Git:
     env = {name: value for name, value in environ.items() if not name.startswith("GIT_")}
     env |= {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top), "GIT_OPTIONAL_LOCKS": "0"}
     git = Git(str(program), top, env | {"GIT_ALLOW_PROTOCOL": "none", "LC_ALL": "C"}, ("core.fsmonitor=false",))
-    filters = [name for name in git.records("config", "--list", "--name-only") if name.startswith("filter.")]
-    emptied = {"GIT_CONFIG_COUNT": str(len(filters))}  # not by `-c`, since a filter's name may hold a "="
-    for number, name in enumerate(filters):
-        emptied |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": ""}
-    return replace(git, env={**git.env, **emptied})
+    return without_filters(git)
 
 
 def _listing(names: Sequence[str]) -> str:
