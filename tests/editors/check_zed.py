@@ -29,11 +29,11 @@ class Check:
     def __init__(self, stage, zed):
         self.stage, self.wire, self.zed = stage, stage.wire, zed
 
-    def press_until(self, keys, condition, what):
+    def press_until(self, key, condition, what):
         """Zed drops a key that comes before it has drawn what the key acts on."""
 
         def pressed():
-            self.zed.press(*keys)
+            self.zed.press(key)
             with suppress(TimeoutError):
                 return wait_until(condition, what, _SECONDS_BETWEEN_PRESSES)
 
@@ -43,8 +43,11 @@ class Check:
         """Send a prompt, and return its request."""
         earlier = len(self.wire.calls("session/prompt"))
         self.stage.model.script(*steps)
-        keys = ["ctrl+a", *(letter.replace(" ", "space") for letter in text), "Return"]
-        self.press_until(keys, lambda: self.wire.calls("session/prompt")[earlier:], "the prompt")
+        for _ in range(2):  # under load, Zed loses what is typed just after the focus has moved
+            self.zed.type(text)
+            with suppress(TimeoutError):
+                self.press_until("Return", lambda: self.wire.calls("session/prompt")[earlier:], "the prompt")
+                break
         return self.wire.calls("session/prompt")[earlier]
 
     def question(self):
@@ -55,7 +58,7 @@ class Check:
 
     def answer(self, key):
         question = self.question()
-        self.press_until([key], lambda: self.wire.answer(question), "the answer")
+        self.press_until(key, lambda: self.wire.answer(question), "the answer")
 
     def finish(self, turn):
         return self.wire.result(turn)["stopReason"]
@@ -65,7 +68,7 @@ class Check:
 
     def open_a_thread(self):
         self.zed.open("notes.txt")
-        self.press_until([NEW_THREAD], lambda: self.wire.calls("initialize"), "the agent to start")
+        self.press_until(NEW_THREAD, lambda: self.wire.calls("initialize"), "the agent to start")
         wait_until(lambda: self.wire.updates("available_commands_update"), "the session")
 
     def allow(self):
@@ -120,10 +123,10 @@ class Check:
         assert self.stage.model.last.results[-1].startswith("1\n2\n3\n")
 
     def run_in_the_sandbox(self):
-        for count in (1, 2):  # from Ask, by way of Accept edits
-            self.zed.press(NEXT_MODE)
-            wait_until(lambda count=count: len(self.wire.updates("current_mode_update")) >= count, "the next mode")
-        assert self.wire.updates("current_mode_update")[-1]["currentModeId"] == "auto"
+        def is_auto():
+            return [update["currentModeId"] for update in self.wire.updates("current_mode_update")][-1:] == ["auto"]
+
+        self.press_until(NEXT_MODE, is_auto, "Auto mode")
         asked, terminals = (
             len(self.wire.calls(method)) for method in ("session/request_permission", "terminal/create")
         )
