@@ -17,6 +17,7 @@ JUDGES_OBJECT = "The judges object."  # in a prompt or a goal, this gets an obje
 
 _SUMMARY_SENTENCE = "The user asked for small things, and they were done."
 _SUMMARY = "\n\n".join(f"## {heading}\n{_SUMMARY_SENTENCE}" for heading in ("Active Task", "Done So Far"))
+_TRANSPORTS = ("http", "sdk")
 _SIDE_FAILS_EVERY = 23
 _OBJECTS_EVERY = 5
 _COMPACTION_MARK = "[CONTEXT COMPACTION"
@@ -64,7 +65,8 @@ class Model:
     GREETING = "Hello."  # a prompt that needs no script
 
     def __init__(self, provider: FakeProvider, findings: Findings, formats: Sequence[str] = APIS) -> None:
-        self.ids = [f"soak-{api}/{MODELS[api].partition('/')[2]}" for api in formats]
+        self._providers = {f"soak-{api}-{transport}": (api, transport) for transport in _TRANSPORTS for api in formats}
+        self.ids = [f"{name}/{MODELS[api].partition('/')[2]}" for name, (api, _) in self._providers.items()]
         self.scripts: dict[str, Script] = {}
         self._provider = provider
         self._findings = findings
@@ -75,9 +77,9 @@ class Model:
 
     def settings(self) -> str:
         return f'model = "{self.ids[0]}"\n' + "".join(
-            f'[providers.soak-{api}]\napi = "{api}"\nbase_url = "{self._provider.base_url(api)}"\n'
-            f'key_env = "{KEY_VARIABLE}"\n'
-            for api in APIS
+            f'[providers.{name}]\napi = "{api}"\nbase_url = "{self._provider.base_url(api)}"\n'
+            f'key_env = "{KEY_VARIABLE}"\ntransport = "{transport}"\n'
+            for name, (api, transport) in self._providers.items()
         )
 
     def _reply(self, request: Request) -> Reply:
@@ -139,9 +141,9 @@ class Model:
     def _side_reply(self, request: Request) -> Reply:
         kind, number = _judge_of(request) or "summary", next(self._side_requests)
         self._findings.count(f"requests for a {kind}")
-        marks = ASKED.findall(request.text)
-        sessions = {session for session, _ in marks} if kind == "summary" else set()
-        is_cued = JUDGES_OBJECT in request.text and self._is_first(kind, *marks[-1:])
+        sessions = {session for session, _ in ASKED.findall(request.text)}
+        is_cued = JUDGES_OBJECT in request.text and self._is_first(kind, *sessions)
+        sessions = sessions if kind == "summary" else set()
         if number % _SIDE_FAILS_EVERY == 0 and not is_cued:
             self._unsummarized.update(sessions)
             return Reply(status=400)
