@@ -93,12 +93,13 @@ class Model:
             return Reply(self.GREETING)
         if role in (MAIN, EXPLORER):  # the others start with an empty history
             self._check_history(script, request)
-        self._count_effects(script, role, request)
+        history = len(request.items), hash(request.text)
+        self._count_effects(script, request, is_new=role != EXPLORER and self._is_first(script.mark, role, history))
         if str(script.situation.session) in self._unsummarized:
             script.faults.append("no summary")
         if script.has_outage and not request.model.endswith(FALLBACK_SUFFIX):
             return Reply(status=503)
-        reply, fault = script.next_step(role)
+        reply, fault = script.next_step(role, history)
         if fault:
             self._findings.count(f"fault: {fault}")
         return reply
@@ -124,10 +125,10 @@ class Model:
         if kept := [mark for mark in sent if any(serial_of(mark) in serials for serials in rewound)]:
             self._findings.fail(Check.REWIND, f"at {script.mark} the model was still sent {kept}")
 
-    def _count_effects(self, script: Script, role: str, request: Request) -> None:
+    def _count_effects(self, script: Script, request: Request, *, is_new: bool) -> None:
         if request.model.endswith(FALLBACK_SUFFIX) and self._is_first(script.mark, "fallback"):
             self._findings.count(Feature.FALLBACK)
-        if role != EXPLORER and self._is_first(script.mark, role, len(request.items), hash(request.items[-1].text)):
+        if is_new:
             for item in itertools.takewhile(lambda item: item.kind in ("user", "result"), reversed(request.items)):
                 for feature, pattern in _EFFECTS.items():
                     if re.search(pattern, item.text, re.MULTILINE):

@@ -74,11 +74,16 @@ class Script:
         self.reviews: list[bool] = []  # served so far
         self._suffixes = map(f"{self.situation.session}-{self.serial}-{{}}".format, itertools.count(1))
         self._steps: dict[str, deque[tuple[Reply, str]]] = defaultdict(deque)
+        self._last: dict[str, tuple[object, Reply] | None] = {}
         self._job_answers: dict[str, str] = {}
 
-    def next_step(self, role: str) -> tuple[Reply, str]:
+    def next_step(self, role: str, history: object) -> tuple[Reply, str]:
         """A reply, and the name of its fault if it has one."""
+        # On a busy machine the agent may give up on a sound reply before it arrives, and ask again.
+        if (last := self._last.get(role)) and last[0] == history and role != REVIEWER:
+            return last[1], ""
         reply, fault = self._steps[role].popleft() if self._steps[role] else (self._answer(role), "")
+        self._last[role] = None if fault else (history, reply)
         if fault and not JOB.fullmatch(role):
             self.faults.append(fault)
         if role == REVIEWER and fault in ("output limit", "refusal"):
