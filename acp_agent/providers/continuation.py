@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from acp_agent.loop.messages import AssistantMessage, LlmMessage, Note, Text, UserMessage
 from acp_agent.loop.model import (
+    CallEnd,
     CallStart,
     Done,
     ModelError,
@@ -43,7 +44,7 @@ def with_continuation(stream: StreamFunction) -> StreamFunction:
                     async for event in events:
                         has_output = has_output or is_output(event)
                         has_call = has_call or isinstance(event, CallStart)
-                        for passed in repeat.take(event) if breaks else (event,):
+                        for passed in repeat.take(_without_state(event)) if breaks else (event,):
                             if isinstance(passed, TextDelta):
                                 pieces.append(passed.text)
                             yield passed
@@ -63,6 +64,11 @@ def with_continuation(stream: StreamFunction) -> StreamFunction:
             attempt = replace(request, messages=[*request.messages, so_far, go_on])
 
     return continuing
+
+
+def _without_state(event: StreamEvent) -> StreamEvent:
+    """A signature is bound to the request that asked the model to go on, which is not part of the history."""
+    return replace(event, state=None) if isinstance(event, TextEnd | ThinkingEnd | CallEnd) else event
 
 
 def _cut_replies(request: ModelRequest) -> int:

@@ -45,6 +45,12 @@ async def test_a_reply_that_breaks_after_text_is_carried_on(connect, fake, api, 
     assert fake.last.texts("assistant") == ["The first half, "]
 
 
+async def test_what_was_signed_after_a_break_is_not_sent_back(connect, fake, api):
+    fake.script(Reply("The first half, ", fault="drop"), Reply("and the second.", [("write", {})], thinking="Hm."))
+    played = await run(connect(api))
+    assert played.outcome == Success() and not fake.refused and fake.last.results == ["Written."]
+
+
 @pytest.mark.parametrize(
     "rest",
     [
