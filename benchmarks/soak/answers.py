@@ -26,7 +26,10 @@ class Exchange:
 
     def endings(self, findings: Findings) -> list[str]:
         """Wait for every answer. Raises TimeoutError."""
-        endings = [_ending(future) for _, future in self.prompts]
+        try:
+            endings = [_ending(future) for _, future in self.prompts]
+        except TimeoutError:
+            raise TimeoutError(f"waiting for {[mark or 'a command' for mark, _ in self.prompts]}") from None
         for number, ending in enumerate(endings):
             allowed = {KILLED, CANCELLED} if self.must_be_cancelled and number == 0 else self._possible()
             # On a busy machine the fake provider may stall without being told to.

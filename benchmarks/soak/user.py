@@ -127,6 +127,8 @@ class User:
             self._session.window = window
         if switches:
             self._model_id = rng.choice(self._model.ids)
+        if not self._session.window.is_long_lived:  # each restart would spend seconds on loading the SDKs
+            self._model_id = self._model_id.replace("-sdk/", "-http/")
 
     def _get_ready(self) -> None:
         self._session.open()
