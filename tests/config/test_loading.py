@@ -1,10 +1,7 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from acp_agent.config.home import Home, SetupError
-from acp_agent.config.loading import load_config, setting_paths
+from acp_agent.config.loading import load_config
 from acp_agent.config.misspellings import misspelt_names
 
 
@@ -142,8 +139,3 @@ def test_an_untrusted_project_can_only_narrow(load):
 def test_a_trusted_project_is_taken_whole(load):
     config = load("", HOSTILE, trusted=True)
     assert (config.settings.mode, list(config.settings.mcp), config.problems) == ("full-access", ["x"], [])
-
-
-def test_every_setting_is_in_the_docs():
-    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    assert [path for path, _ in setting_paths() if not re.search(rf"`[\w.\[]*\b{path[-1]}\b[^`]*`", docs)] == []

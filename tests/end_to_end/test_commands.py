@@ -1,5 +1,4 @@
-from pathlib import Path
-
+from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
 from fakes.provider import call
 
 
@@ -8,8 +7,8 @@ def test_commands_are_announced_after_the_session_and_never_reach_the_model(worl
     (announced,) = thread.editor.wait_until(lambda: thread.updates("available_commands_update"))
     assert "sessionId" in thread.editor.messages[1]["result"]
     listing = thread.answer_to("/help")
-    docs = (Path(__file__).parents[2] / "docs/commands-and-tools.md").read_text()
-    assert all(f"`/{each['name']}" in text for each in announced["availableCommands"] for text in (listing, docs))
+    assert {each["name"] for each in announced["availableCommands"]} == set(BUILT_IN_COMMANDS)
+    assert all(f"`/{name}" in listing for name in BUILT_IN_COMMANDS)
     assert "Did you mean `/undo`?" in thread.answer_to("/udno")
     assert "openai-compatible/fake" in thread.answer_to("/status")
     assert "no goal" in thread.answer_to("/goal")

@@ -75,4 +75,4 @@ _COMMANDS = (
     SlashCommand("rename", "Give this session a title", session_commands.rename, hint="title"),
     SlashCommand("export", "Save this session as Markdown", export.export, hint="file"),
 )
-BUILT_IN_COMMANDS = ("help", "plan", *(command.name for command in _COMMANDS))
+BUILT_IN_COMMANDS = ("help", "plan", "mcp", *(command.name for command in _COMMANDS))
