@@ -60,8 +60,7 @@ def with_continuation(stream: StreamFunction) -> StreamFunction:
                 yield Done()
                 return
             so_far = AssistantMessage((Text("".join(pieces)),), model=request.model, stop_reason="error")
-            go_on = Note("connection-lost", prompt("providers/continue_reply"))
-            attempt = replace(request, messages=[*request.messages, so_far, go_on])
+            attempt = replace(request, messages=[*request.messages, so_far, go_on_note()])
 
     return continuing
 
@@ -69,6 +68,10 @@ def with_continuation(stream: StreamFunction) -> StreamFunction:
 def _without_state(event: StreamEvent) -> StreamEvent:
     """A signature is bound to the request that asked the model to go on, which is not part of the history."""
     return replace(event, state=None) if isinstance(event, TextEnd | ThinkingEnd | CallEnd) else event
+
+
+def go_on_note() -> Note:
+    return Note("connection-lost", prompt("providers/continue_reply"))
 
 
 def _cut_replies(request: ModelRequest) -> int:

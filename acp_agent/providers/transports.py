@@ -144,13 +144,19 @@ class GeminiTransport(Transport):
             async_client_args={"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},  # or it loads certificates, unused
         )
         self._clients: dict[str | None, Client] = {}  # by key
+        self._built: dict[tuple[str | None, str], httpx2.Request] = {}  # by key and path
 
     async def send(self, call: HttpCall) -> httpx2.Response:
-        request = await anyio.to_thread.run_sync(self._build, call, abandon_on_cancel=True)
-        request.headers.pop("content-length", None)
+        request = self._built.get((call.key, call.path))
+        if request is None:
+            request = await anyio.to_thread.run_sync(self._build, call, abandon_on_cancel=True)
+            if call.key:  # a token from a cloud sign-in expires, so the SDK is asked each time
+                self._built[call.key, call.path] = request
+        headers = request.headers.copy()
+        headers.pop("content-length", None)
         if not call.key:
-            request.headers.pop("x-goog-api-key", None)
-        return await self._send_raw(call, request.url.copy_merge_params(self._base_url.params), request.headers)
+            headers.pop("x-goog-api-key", None)
+        return await self._send_raw(call, request.url.copy_merge_params(self._base_url.params), headers)
 
     def _build(self, call: HttpCall) -> httpx2.Request:
         if call.key not in self._clients:

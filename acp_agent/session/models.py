@@ -53,8 +53,9 @@ class Models:
         options = StreamOptions(
             thinking=session.thinking, metadata={"session_id": session.id}, timeout=session.settings.retry.idle_timeout
         )
-        hooks = Chain(*policies, FallbackModels(session.settings.fallback_models, self.preload))
-        stream, sequential = self._stream, session.settings.sequential_tools
+        fallbacks = FallbackModels(session.settings.fallback_models, self.preload)
+        hooks, stream = Chain(*policies, fallbacks), fallbacks.wrap(self._stream)
+        sequential = session.settings.sequential_tools
         return Run(
             context, session.model, stream, hooks, permit=permit, emit=emit, options=options, sequential=sequential
         )

@@ -52,3 +52,17 @@ def test_status_shows_the_cost_the_cache_and_an_unknown_price(open_thread, world
     for words in ("One.", "Two.", "/status"):
         thread.prompt(words)
     assert "more than $0.2500, as no price is known for fake/main" in thread.said and "45% of 2,000" in thread.said
+
+
+def test_a_fallback_model_finishes_a_reply_that_an_outage_broke(open_thread, world):
+    thread = open_thread('fallback_models = ["fake/spare"]\n[retry]\ntries = 1')
+    world.model.script(Reply("The first half, ", fault="drop"), Reply(status=503), "and the second.")
+    assert thread.prompt() == "end_turn" and thread.said.count("The first half") == 1
+    assert world.model.last.model == "spare" and world.model.last.texts("assistant") == ["The first half, "]
+
+
+def test_a_server_that_rejects_every_call_does_not_hold_the_prompt(open_thread, world):
+    rejected = Reply(status=400, code="tool_use_failed")
+    world.model.default = lambda request: rejected if request.allows_tools else "I give up."
+    open_thread().prompt()
+    assert 1 < len(world.model.requests) < 12
