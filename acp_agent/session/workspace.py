@@ -37,7 +37,7 @@ from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.process.programs import find_shell, is_powershell
-from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
 
@@ -189,6 +189,7 @@ class SessionWorkspace:
         if problem and not self._has_warned_of_sandbox:
             self._has_warned_of_sandbox = True
             self._warn(f"There is no sandbox, so only read-only or allowed commands run unasked: {problem}")
+        self.roots.scratch = () if problem else (real_path(self.children.folders[0]) / "tmp",)
         return problem is None
 
     def _load_sandbox(self) -> Sandbox:

@@ -159,7 +159,7 @@ class _BashCall:
                     (Text(output_with_status(output, status, self.limit())),), "timeout", statuses=output.statuses
                 )
             notes = [f"Exit code {code}."] if code else []
-            if process.left_running:
+            if await self.sandboxed.left_running() if self.sandboxed else process.left_running:
                 notes.append(prompt("tools/bash_left_running"))
             text = output_with_status(output, " ".join(notes), self.limit()) or "[No output. Exit code 0.]"
             return ToolResult((Text(text),), "error" if code else "ok", exit_code=code, statuses=output.statuses)

@@ -20,6 +20,7 @@ from acp_agent.workspace.sandbox.sandbox import Sandbox, held_notice
 from acp_agent.workspace.text.invisible import visible
 
 _MAKES_REPOSITORY = {"worktree", "submodule", "clone", "init"}
+_LAST_PROCESS_SECONDS = 0.5
 _MAX_PREVIEW_BYTES = 1500
 _MAX_PREVIEW_FILES = 8
 
@@ -69,6 +70,12 @@ class SandboxedCall:
         self.command.close_descriptors()
         self.command.call_ended.set()
 
+    async def left_running(self) -> bool:
+        """Call it once the shell has exited. bubblewrap's own process ends a moment later, unless others remain."""
+        with anyio.move_on_after(_LAST_PROCESS_SECONDS):
+            await self.command.ended.wait()
+        return not self.command.ended.is_set()
+
     @property
     def has_questions(self) -> bool:
         return bool(self.command.gate.waiting)
@@ -98,13 +105,14 @@ class SandboxedCall:
                 for file in files:
                     self.sandbox.warn(held_notice(file, self.roots))
                 raise
+            await invocation.show()  # the question took the card's place
             is_answered = isinstance(decision, Allow) or (isinstance(decision, Deny) and decision.by_user)
             for file in files:
                 held.remove(file)
                 notes.append(await self._settle(file, isinstance(decision, Allow) if is_answered else None))
             if isinstance(decision, Deny) and decision.ends_run:
                 result = replace(result, status="rejected", terminate=True)
-        return result.with_remark(f"[Sandbox: {' '.join(notes)}]") if notes else result
+        return result.with_remark(f"[In the sandbox: {' '.join(notes)}]") if notes else result
 
     async def _settle(self, file: HeldFile, keep: bool | None) -> str:
         name = self.roots.display(file.path)

@@ -73,7 +73,7 @@ def _file_notes(view: FileView, command: str, output: str, cwd: Path, home: Path
     for path in _paths(command, cwd, home):
         stand_in = view.stand_in(path)
         if stand_in and path.is_relative_to(home) and os.path.lexists(stand_in) and not _holds_mount(view, path):
-            yield f"{path} is in the sandbox's private home, not the user's real one{ask}."
+            yield f"{path} is in a private home, not the real one{ask}."
 
 
 def _git_note(path: Path) -> str:

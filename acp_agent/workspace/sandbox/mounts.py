@@ -15,8 +15,8 @@ from acp_agent.workspace.roots import real_path
 MountKind: TypeAlias = Literal["system", "read", "protected", "write", "private", "hidden"]
 
 _SYSTEM_FOLDERS = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/snap", "/nix/store", "/gnu/store",
-    "/var/lib/dpkg", "/home/linuxbrew",
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys/devices", "/snap", "/nix/store",
+    "/gnu/store", "/var/lib/dpkg", "/home/linuxbrew",
 )  # fmt: skip
 # Root can read these even without its capabilities.
 SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
@@ -40,11 +40,11 @@ class FileView:
     """The deepest mount decides what a path shows. A later mount replaces an earlier one at the same path."""
 
     def __init__(self, mounts: Iterable[Mount], links: Mapping[Path, Path]) -> None:
-        self._mounts = {mount.path: mount for mount in mounts}
+        self._mounts = {mount.path.parts: mount for mount in mounts}
         self._links = dict(links)
 
     def add(self, mount: Mount) -> None:
-        self._mounts[mount.path] = mount
+        self._mounts[mount.path.parts] = mount
 
     def add_link(self, path: Path, target: Path) -> None:
         """Let a real path be reached by the name that the user knows too."""
@@ -55,7 +55,7 @@ class FileView:
             self._links[path] = target
 
     def at(self, path: Path) -> Mount | None:
-        return next(filter(None, map(self._mounts.get, (path, *path.parents))), None)
+        return self._at(path.parts)
 
     def shows(self, path: Path) -> bool:
         """Whether the real file can be reached."""
@@ -93,26 +93,32 @@ class FileView:
             else:
                 arguments += ["--bind-fd" if mount.kind == "write" else "--ro-bind-fd", open_path(source), path]
         for link, target in self._links.items():
-            if self.at(link) is None and not any(link in path.parents for path in self._mounts):
+            if self.at(link) is None and not any(parts[: len(link.parts)] == link.parts for parts in self._mounts):
                 arguments += ["--symlink", str(target), str(link)]
             elif stand_in := self.stand_in(link):
                 self._clear_way(link.parent, is_folder=True)
                 _replace_link(stand_in, target)
         return arguments + [word for path in read_only_at_last for word in ("--remount-ro", path)]
 
+    def _at(self, parts: tuple[str, ...]) -> Mount | None:
+        """By parts, since `Path.parents` would cost each command milliseconds."""
+        while parts and parts not in self._mounts:
+            parts = parts[:-1]
+        return self._mounts.get(parts)
+
     def _clear_way(self, path: Path, *, is_folder: bool) -> None:
         """Remove what an earlier command put in a private folder where a mount point must go, above all links."""
-        holder = self.at(path.parent)
+        holder = self._at(path.parts[:-1])
         if not (holder and holder.kind == "private" and holder.source):
             return
-        step, parts = holder.source, path.relative_to(holder.path).parts
+        step, parts = str(holder.source), path.parts[len(holder.path.parts) :]
         for depth, part in enumerate(parts, 1):
             try:
-                mode = (step := step / part).lstat().st_mode
+                mode = os.lstat(step := f"{step}/{part}").st_mode
             except FileNotFoundError:
                 return
             if not (stat.S_ISDIR(mode) if is_folder or depth < len(parts) else stat.S_ISREG(mode)):
-                shutil.rmtree(step) if stat.S_ISDIR(mode) else step.unlink()
+                shutil.rmtree(step) if stat.S_ISDIR(mode) else os.unlink(step)
                 return
 
 

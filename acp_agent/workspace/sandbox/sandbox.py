@@ -27,7 +27,6 @@ from acp_agent.workspace.sandbox.project import HeldFile
 from acp_agent.workspace.sandbox.proxy import HostGate, HostRules, Proxy
 
 _MAX_NAMED = 8
-_LAST_PROCESS_SECONDS = 0.2  # bubblewrap's own process ends just after the command
 
 
 class Sandbox:
@@ -85,8 +84,6 @@ class Sandbox:
         request = command.request
         if self._layout is None or request.read_only:
             return []
-        with anyio.move_on_after(0 if request.background else _LAST_PROCESS_SECONDS):
-            await command.ended.wait()
         guard, has_ended = self._layout.guard, command.ended.is_set()
         if not command.is_checked:
             hold = partial(guard.hold_new, for_git=request.writes_git, made_repository=request.makes_repository)

@@ -1,0 +1,87 @@
+"""The sandbox in a whole session, with the permission policy, the file tools and undo."""
+
+import os
+
+import pytest
+
+from acp_agent import Agent
+from acp_agent.loop.events import Notice, ToolEnd
+from acp_agent.workspace.sandbox import holder
+from tests.sandbox.conftest import CANARY
+from tests.sandbox.test_network import fetch
+from tests.support.scripted import ScriptedModel, call
+
+
+class Chat:
+    def __init__(self, scratch):
+        self.scratch, self.asked, self.events, self.answer = scratch, [], [], "allow"
+
+    async def approver(self, request):
+        self.asked.append(request.proposal.title)
+        return self.answer
+
+    async def play(self, *steps, mode="auto", then=(), **settings):
+        """Returns the calls' results."""
+        self.events.clear()
+        model = ScriptedModel(*(call("bash", command=step) if isinstance(step, str) else step for step in steps))
+        settings |= {"lsp": {"enabled": False}, "code_review": "off"}
+        options = {"approver": self.approver, "on_event": self.events.append, "home": self.scratch.home / "agent"}
+        async with Agent(self.scratch.project, mode=mode, stream=model, settings=settings, **options) as agent:
+            for text in ("Do it.", *then):
+                await agent.run(text)
+        return [event.message.result.text for event in self.events if isinstance(event, ToolEnd)]
+
+
+@pytest.fixture
+def chat(scratch, monkeypatch):
+    monkeypatch.setattr(os, "environ", scratch.environ)
+    return Chat(scratch)
+
+
+async def test_a_command_runs_unasked_keeps_deny_rules_and_is_undone(chat, scratch):
+    scratch.file("private/plan.txt", CANARY)
+    scratch.file("try.sh", "cat private/*; echo new > made; ls made")
+    (result,) = await chat.play("sh try.sh", then=["/undo"], permissions={"deny": ["read(private/**)"]})
+    assert "made" in result and CANARY not in result and not chat.asked
+    assert not (scratch.project / "made").exists()
+
+
+async def test_the_file_tools_and_commands_share_the_private_tmp(chat):
+    name = f"/tmp/try-{os.urandom(4).hex()}"
+    write = call("write", path=f"{name}.txt", content="echo $((6 * 7))")
+    results = await chat.play(write, f"sh {name}.txt > {name}.out", call("read", path=f"{name}.out"))
+    assert "42" in results[-1] and not chat.asked and not os.path.exists(f"{name}.txt")
+
+
+async def test_leaving_asks_each_time_and_no_grant_lets_a_command_out(chat, scratch):
+    outside = scratch.file("../outside.txt")
+    scratch.file("add.sh", f"echo x >> {outside}")
+    chat.answer = "always"
+    await chat.play("sh add.sh", mode="ask")
+    leave = call("bash", command="sh add.sh", access={"outside": True})
+    await chat.play(leave, "sh add.sh", leave)
+    assert outside.read_text() == "x\n" * 3 and len(chat.asked) == 3
+
+
+async def test_always_allows_a_host_in_later_sessions(chat, scratch, serve):
+    scratch.environ["http_proxy"] = f"http://127.0.0.1:{serve().port}"
+    chat.answer = "always"
+    for _ in range(2):
+        assert await chat.play(fetch("http://site.test/")) == ["200"]
+    assert chat.asked == ["Connect to site.test"]
+
+
+async def test_without_bubblewrap_there_is_one_notice_and_commands_ask(chat, scratch, monkeypatch):
+    monkeypatch.setattr(holder, "_PROGRAM_FOLDERS", str(scratch.root))
+    await chat.play("touch a", "touch b")
+    notices = [event.text for event in chat.events if isinstance(event, Notice)]
+    assert chat.asked == ["touch a", "touch b"]
+    assert ["bubblewrap is not installed" in text for text in notices] == [True]
+
+
+async def test_an_untrusted_project_widens_nothing(chat, scratch):
+    secret = scratch.file("~/notes/a.txt", CANARY)
+    scratch.file(".acp-agent/config.toml", f'[sandbox]\nread = ["{secret.parent}"]\noutside = ["sh"]')
+    scratch.file("try.sh", f"cat {secret}")
+    (result,) = await chat.play("sh try.sh")
+    assert "exists, but is hidden" in result and CANARY not in result
