@@ -24,6 +24,7 @@ class _OpenCard:
     status: str = "pending"
     first_arguments: str = ""
     size: int = 0
+    kind: str = "other"
     terminal_id: str | None = None  # of the terminal that it embeds
     has_display: bool = False  # a display is a terminal that only shows text from us; it has the card's id
 
@@ -51,7 +52,9 @@ class CardTracker:
             case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
                 self._update(call.id, status="in_progress", **cards.heading(proposal))
             case ToolUpdate(call_id, output, terminal_id) if card := self._open.get(call_id):
-                if terminal_id:
+                if not output and (card.terminal_id or not terminal_id):
+                    self._take_back(card)
+                elif terminal_id:
                     self._embed(card, terminal_id)
                 elif output and card.has_display:
                     self._display(card, output)
@@ -104,6 +107,12 @@ class CardTracker:
             title = cards.provisional_title(name, card.first_arguments)
             self._update(card.id, title=f"{title} ({card.size // 1024} KB so far)")
 
+    def _take_back(self, card: _OpenCard) -> None:
+        """An update with nothing new follows a question that was asked while the call ran, and that used its card."""
+        terminal = [{"type": "terminal", "terminalId": card.terminal_id}] if card.terminal_id else []
+        self._update(card.id, kind=card.kind, content=terminal)
+        self._update(card.id, title=card.title)
+
     def _embed(self, card: _OpenCard, terminal_id: str) -> None:
         if card.terminal_id is None:
             card.terminal_id = terminal_id
@@ -125,7 +134,7 @@ class CardTracker:
             if self._client.output_terminals and members.get("kind") == "execute":  # it cannot be added later
                 card.has_display = True
                 members["_meta"] = {"terminal_info": {"terminal_id": call_id}}
-        card.title = members.get("title", card.title)
+        card.title, card.kind = members.get("title", card.title), members.get("kind", card.kind)
         card.status = members.setdefault("status", card.status)  # VS Code treats a missing status as completed
         self._send({"sessionUpdate": kind, "toolCallId": call_id, **members})
         return card

@@ -52,7 +52,8 @@ class PathClassifier:
             return PRIVATE
         if self._is_protected(path, real):
             return PROTECTED
-        return None if self.roots.contains(real) and not path.is_relative_to("/proc") else OUTSIDE
+        is_inside = self.roots.contains(real) or any(real.is_relative_to(folder) for folder in self.roots.scratch)
+        return None if is_inside and not path.is_relative_to("/proc") else OUTSIDE
 
     def is_private(self, real: Path) -> bool:
         return any(real.is_relative_to(folder) for folder in self._private) and not self._is_in_nested_project(real)

@@ -19,6 +19,7 @@ class Roots:
         self.cwd = cwd
         self.all = (cwd, *additional)
         self.redirect: Callable[[Path], Path] = lambda path: path  # a sandbox maps its private folders with this
+        self.scratch: tuple[Path, ...] = ()  # those folders, as real paths; they may be written like the project
         self._real = tuple(real_path(root) for root in self.all)
 
     def resolve(self, path: str) -> Path:
