@@ -57,7 +57,9 @@ class Database:
         self._in_use = threading.Lock()
         with as_store_error(path):
             create_privately(path)
-            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             try:
                 self._prepare()
             except BaseException:
@@ -140,7 +142,7 @@ def session_lock(path: Path) -> Iterator[None]:
     """
     with as_store_error(path):
         create_privately(path)
-        connection = sqlite3.connect(path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
     with closing(connection):
         with as_store_error(path):
             try:
