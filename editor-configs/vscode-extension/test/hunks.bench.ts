@@ -1,5 +1,7 @@
 /** Times how long hunks take to follow an edit to a file of 10,000 lines. It fails if a median is over the limit. */
 
+import assert from "node:assert/strict";
+
 import { Baseline } from "../src/review/baseline";
 import { seeded } from "./random";
 
@@ -23,16 +25,22 @@ const CASES: [string, string[], string[], (lines: string[]) => string[]][] = [
   ["a formatter on every line, with 100 hunks", code, everyNth(code, 100), indented],
 ];
 
+const summary = (times: number[]) => `median ${median(times).toFixed(1)}, longest ${Math.max(...times).toFixed(1)}`;
+const median = (times: number[]) => times.toSorted((a, b) => a - b)[times.length >> 1] ?? NaN;
+
 for (const [name, base, agents, edit] of CASES) {
   const edited = edit(agents).join("\n");
-  const times = Array.from({ length: ROUNDS }, () => {
+  const [clock, processor]: [number[], number[]] = [[], []];
+  for (let round = 0; round < ROUNDS; round++) {
     const file = new Baseline(base.join("\n"), agents.join("\n"));
-    const before = file.hunks.length;
-    const start = performance.now();
+    const { length } = file.hunks;
+    const [start, usage] = [performance.now(), process.cpuUsage()];
     file.follow(edited);
-    return { counts: `${before} hunks, then ${file.hunks.length}`, ms: performance.now() - start };
-  }).sort((a, b) => a.ms - b.ms);
-  const [median, longest] = [times[ROUNDS >> 1]?.ms ?? NaN, times.at(-1)?.ms ?? NaN];
-  console.log(`${name}: median ${median.toFixed(1)} ms, longest ${longest.toFixed(1)} ms (${times[0]?.counts ?? ""})`);
-  if (median > LIMIT_MS) process.exitCode = 1;
+    assert.equal(file.hunks.length, length);
+    const { user, system } = process.cpuUsage(usage);
+    clock.push(performance.now() - start);
+    processor.push((user + system) / 1000);
+  }
+  console.log(`${name}\n  ms of processor time: ${summary(processor)}; by the clock: ${summary(clock)}`);
+  if (median(processor) > LIMIT_MS) process.exitCode = 1;
 }
