@@ -6,11 +6,11 @@ Plugins and MCP servers bring names of their own, which differ by project. So on
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from acp_agent.config.loading import MAX_REPORTED, Config
-from acp_agent.permissions.rule_syntax import NEAR_MISS, read_allow_rule, read_restricting_rule
+from acp_agent.permissions.rule_syntax import NEAR_MISS, UNREADABLE_FILE, read_allow_rule, read_restricting_rule
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.spelling import did_you_mean
-from acp_agent.tool_names import BUILT_IN_TOOLS
+from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
 
 
 def misspelt_names(config: Config, plugin_tools: Collection[str] = ()) -> Iterator[str]:
@@ -30,12 +30,18 @@ def misspelt_names(config: Config, plugin_tools: Collection[str] = ()) -> Iterat
 
 def _rule_problems(rules: Mapping[str, Sequence[str]], source: str, plugin_tools: Collection[str]) -> Iterator[str]:
     for rule in rules.get("allow", ()):
-        tool = read_allow_rule(rule)[0].tool.lower()
-        if not {"*", "?"} & set(tool) and (advice := tool_meant(tool, [name.lower() for name in plugin_tools])):
+        meaning = read_allow_rule(rule)[0]
+        tool = meaning.tool.lower()
+        if {"*", "?"} & set(tool) or tool in (*BUILT_IN_TOOLS, *map(str.lower, plugin_tools)):
+            continue
+        meant = built_in_name(tool) if meaning.subject else None  # a bare `search` may be another project's plugin
+        if advice := f" Did you mean `{meant}`?" if meant else tool_meant(tool):
             yield f"The rule `{rule}` in {source} does nothing: there is no such tool.{advice}"
     for rule in (*rules.get("ask", ()), *rules.get("deny", ())):
         faulty = [each for each in read_restricting_rule(rule) if each.problem and each.unless_tool not in plugin_tools]
-        if faulty:
+        if rule == UNREADABLE_FILE:
+            yield f"{source} may hold `ask` or `deny` rules, so every call asks until it can be read."
+        elif faulty:
             asks = " Until then, the calls that it may mean ask." if any(each.is_guess for each in faulty) else ""
             yield f"The rule `{rule}` in {source} needs fixing: {faulty[0].problem}{asks}"
 

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from acp_agent.permissions.rule_syntax import UNREADABLE_FILE
+
 Rules = dict[str, list[str]]  # under "ask" and "deny"
 
 _PERMISSIONS = re.compile(r"\s*(?:p[a-z]{3,8}[io]{2}ns?|perms?|rules)\b", re.IGNORECASE)
-_DENY = re.compile(r"(?:^|[\W_])(?:den[yi]|dney|disallow|block(?:ed|_?list)?$|blacklist|forbid)", re.IGNORECASE)
-_ASK = re.compile(r"(?:^|[\W_])ask(?!_?user)", re.IGNORECASE)
+_DENY = re.compile(
+    r"(?:^|[\W_])(?:den[yi]|dney|(?:dis|never|not|dont)[_-]?allow|block(?:ed|_?list)?$|blacklist|forbid)", re.IGNORECASE
+)
+_ASK = re.compile(r"(?:^|[\W_])(?:ask(?!_?user)|(?:require|need)s?[_-]?approval)", re.IGNORECASE)
 _WIDENS_OR_TUNES = re.compile(r"al+ow|white|approv|contin|mode|director", re.IGNORECASE)
 _MAX_SCANNED_BYTES = 16 << 20
 _CLAUDE_LABELS = ("$schema", "//")
@@ -37,7 +41,7 @@ def rules_of_unreadable_file(path: Path) -> Rules:
                 return {}
     except OSError:
         pass  # it may hold anything
-    return {"ask": [f"(whatever {path} holds)"]}
+    return {"ask": [UNREADABLE_FILE]}
 
 
 def claude_rules(path: Path, problems: list[str]) -> Rules:
@@ -89,7 +93,7 @@ def _rule_at(keys: list[str], leaf: object) -> tuple[str, str] | None:
             above = keys[1:index] if in_permissions and index > 1 else []  # [permissions.bash] deny = [...]
             tool = next(iter(keys[index + 1 :] or above), None)
             if isinstance(leaf, str):
-                return kind, f"{tool}({leaf})" if tool else leaf
+                return kind, f"{tool}({leaf})" if tool and not re.fullmatch(r"\w+\(.*\)", leaf) else leaf
             if in_permissions and leaf is not False:
                 return kind, tool or f"({key} = {leaf})"
             return None

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -83,6 +83,7 @@ class PermissionEnforcer:
         readable: Callable[[], Sequence[Path]] = lambda: (),
         protected: Sequence[Path] = (),
         is_foreign: Callable[[str], bool] = lambda _: False,
+        embedder_tools: Collection[str] = (),
         posix_shell: bool = True,
         trusted: bool = False,
         environment: Callable[[], Awaitable[Mapping[str, str]]] = _own_environment,
@@ -97,6 +98,7 @@ class PermissionEnforcer:
             settings,
             grants,
             is_foreign=is_foreign,
+            embedder_tools=embedder_tools,
             posix_shell=posix_shell,
             trusted=trusted,
             outside=outside,

@@ -7,8 +7,9 @@ sandbox; full access; an unusual path, which asks unless a rule names it; an all
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -18,7 +19,7 @@ from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.operands import writes_git_data
 from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
-from acp_agent.permissions.rule_syntax import RuleMeaning
+from acp_agent.permissions.rule_syntax import UNREADABLE_FILE, RuleMeaning
 from acp_agent.permissions.rules import Rule, rules_from
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.prompts import prompt
@@ -69,6 +70,7 @@ class Policy:
         grants: Grants,
         *,
         is_foreign: Callable[[str], bool] = lambda _: False,
+        embedder_tools: Collection[str] = (),
         posix_shell: bool = True,
         trusted: bool = False,
         outside: Sequence[str] = (),
@@ -79,11 +81,12 @@ class Policy:
         self._posix_shell = posix_shell
         self._trusted = trusted
         roots = classifier.roots
-        self._allow = rules_from(settings.allow, roots, allows=True)
+        read = partial(rules_from, roots=roots, is_added_tool=lambda name: name in embedder_tools or is_foreign(name))
+        self._allow = read(settings.allow, allows=True)
         self._outside = [Rule(text, RuleMeaning("bash", text), roots, allows=True) for text in outside]
-        deny = rules_from(settings.deny, roots, allows=False)
+        deny = read(settings.deny, allows=False)
         self._deny = [rule for rule in deny if not rule.meaning.is_guess]
-        self._ask = [*rules_from(settings.ask, roots, allows=False), *(rule for rule in deny if rule.meaning.is_guess)]
+        self._ask = [*read(settings.ask, allows=False), *(rule for rule in deny if rule.meaning.is_guess)]
         with_paths = [rule for rule in (*self._deny, *self._ask) if rule.subject]
         self._read_rules = [rule for rule in with_paths if rule.is_for("read", "grep", "find_files", "list_dir")]
         self._edit_rules = [rule for rule in with_paths if rule.is_for("edit")]
@@ -176,8 +179,7 @@ class Policy:
         return self._classifier.is_private(real) or any(rule.matches_path(real, real) for rule in self._read_rules)
 
     def _first_match(self, rules: Iterable[Rule], call: _Call) -> Rule | None:
-        in_force = (rule for rule in rules if not self._is_foreign(rule.meaning.unless_tool))
-        return next((rule for rule in in_force if _covers_call(rule, call) or _covered_path(rule, call)), None)
+        return next((rule for rule in rules if _covers_call(rule, call) or _covered_path(rule, call)), None)
 
     def _denial(self, rule: Rule, call: _Call) -> str:
         path = _covered_path(rule, call) if rule.subject else None
@@ -186,6 +188,8 @@ class Policy:
 
     def _reason_in_rules(self, call: _Call) -> str | None:
         if rule := self._first_match(self._ask, call):
+            if rule.text == UNREADABLE_FILE:
+                return "a settings file that may hold rules cannot be read"
             return f"your rule {rule.text} {'is unclear and may cover it' if rule.meaning.is_guess else 'asks'}"
         effects = call.effects
         hides_program = effects.has_unknown_programs and any(r.is_for(call.tool) for r in (*self._deny, *self._ask))

@@ -13,12 +13,15 @@ from acp_agent.workspace.search.globs import expand_braces
 
 _TOOL_AND_SUBJECT = re.compile(r"([\w.*?-]+)\s*(?:\((.*\S.*)\))?", re.DOTALL)
 _BETWEEN_RULES = re.compile(r"(?<=\))[\s,;]+(?=[\w*-]+\()")
-_LIST_ITEM = re.compile(r"""(?:\{[^{}]*\}|\([^()]*\)|"[^"]*"|'[^']*'|[^,])+""")
+_LIST_ITEM = re.compile(r"""(?:\{[^{}]*\}|\([^()]*\)|"[^"]*"|'[^']*'|[^,\n])+""")
 _QUOTED = re.compile(r"""(["'`])((?:(?!\1).)+)\1|[“‘](.+)[”’]""")
-_ARGUMENT_NAME = re.compile(r"^(?:command|cmd|path|file_path|file|url|domain)\s*[:=]\s*(?=[^*\s])")
+_ARGUMENT_NAME = re.compile(r"^(?:command|cmd|path|file_path|file|glob|pattern|url|domain|host)\s*[:=]\s*(?=[^*\s])")
 _HOME_VARIABLE = re.compile(r"^(?:\$HOME|\$\{HOME\}|%USERPROFILE%)(?=[/\\]|$)")
+_PROJECT_VARIABLE = re.compile(r"^(?:\$\{?(?:PWD|CLAUDE_PROJECT_DIR|workspaceFolder)\}?|<[\w -]+>)(?=/)")
+_ANY_ARGUMENTS = re.compile(r"(?: (?:\.\.\.|…|\*\*+|\$[*@]|(?:<[\w -]+>|\[[a-z]{3,}\]|\{\w+\})(?:\.\.\.)?))+$")
 _REGULAR_EXPRESSION = re.compile(
     r"^\^|\$$|\\\.\w+$|\\[bsw][+*]?(?!\w)|\(\?|\.[*+]\S*\\|^[^*]*\w(?:\.[*+]\w[^*]*?)+$|\(\w+\|"
+    r"|\.\+$|^/\^"
 )
 _NOT_A_GLOB = re.compile(r"^!|^\$\{?[A-Z]|^%\w+%|\||^\.\*[./]\w|\{[^}]*$|^[\"']|[\"']$")
 _BARE_COMMAND = re.compile(r"[\w./~-][\w./+*:-]*(?: [^()=]\S*)*")
@@ -33,6 +36,9 @@ _PROGRAMS_TOO = ("sh", "exec", "cat", "ls", "find", "rg", "patch")  # other agen
 _WITHOUT_SUBJECT = ("job", "todo_write", "session_search", "task", "ask_user", "skill")
 # Other agents' tools that have no counterpart here, so that a rule for one has nothing to cover.
 _ABSENT_TOOLS = ("WebSearch", "KillShell", "KillBash", "SlashCommand", "ExitPlanMode", "EnterPlanMode", "PowerShell")
+# Any other name, such as `run_command`, may be a plugin's tool, whose rule must not come to allow every command.
+_NAMES_IN_ALLOW_RULES = ("Shell", "Glob", "LS", "MultiEdit", "WebFetch", "TodoWrite", "BashOutput", "AskUserQuestion")
+UNREADABLE_FILE = "(a rule in a file that cannot be read)"  # stands for whatever rules that file holds
 NEAR_MISS = 0.75  # the likeness of two names of four letters with two of them swapped
 
 
@@ -44,7 +50,7 @@ class RuleMeaning:
     subject: str | None = None  # None covers every call
     problem: str = ""  # what the user is told, if the text needs fixing
     is_guess: bool = False  # a call that it covers asks, also where the rule would deny
-    unless_tool: str = ""  # it does not apply where a plugin has a tool of this name
+    unless_tool: str = ""  # it does not apply where a plugin or an embedder has added a tool of this name
 
 
 def read_allow_rule(text: str) -> list[RuleMeaning]:
@@ -54,18 +60,20 @@ def read_allow_rule(text: str) -> list[RuleMeaning]:
     name, subject = found.groups()
     if subject is None and normalize(name) in _NOTEBOOK_TOOLS:
         return [RuleMeaning(_NOTEBOOK_TOOLS[normalize(name)], "*.ipynb")]
-    # A plain word such as `run` may be a plugin's tool, and its rule must not come to allow every command.
-    tool = name if name.islower() and name.isalpha() else _tool_called(name)
-    return [RuleMeaning(tool, each) for each in (_without_braces(_unquoted(subject)) if subject else [None])]
+    subjects = [*_without_braces(_unquoted(subject))] if subject else [None]
+    meanings = [RuleMeaning(name.lower() if name.lower() in BUILT_IN_TOOLS else name, each) for each in subjects]
+    if name in _NAMES_IN_ALLOW_RULES:
+        return [replace(each, tool=_tool_called(name), unless_tool=name.lower()) for each in meanings] + meanings
+    return meanings
 
 
 def read_restricting_rule(text: str) -> list[RuleMeaning]:
     rules = (rule for part in _BETWEEN_RULES.split(_as_it_looks(text)) for rule in split_list(part))
-    return list(dict.fromkeys(meaning for rule in rules for meaning in _read(_unquoted(rule))))
+    return list(dict.fromkeys(meaning for rule in rules for meaning in _read(_unquoted(rule.removeprefix("- ")))))
 
 
 def split_list(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets and quotes."""
+    """Splits at the commas and line breaks that are outside brackets and quotes."""
     return [item.strip() for item in _LIST_ITEM.findall(text) if item.strip()]
 
 
@@ -76,9 +84,8 @@ def is_pipe_into_shell(subject: str) -> bool:
 
 def _as_it_looks(text: str) -> str:
     """Text that was pasted from a web page or a terminal may hold no-break spaces and invisible characters."""
-    return "".join(
-        " " if each.isspace() else each for each in _COLOUR.sub("", text) if each.isprintable() or each.isspace()
-    )
+    shown = "".join(each for each in _COLOUR.sub("", text) if each.isprintable() or each.isspace())
+    return re.sub(r"[^\S\n]", " ", shown)
 
 
 def _read(text: str) -> Iterator[RuleMeaning]:
@@ -86,6 +93,8 @@ def _read(text: str) -> Iterator[RuleMeaning]:
         yield from _read_irregular(text)
         return
     name, subject = found.groups()
+    if name == "PowerShell" and subject:  # on Windows, `bash` may run PowerShell
+        name = "bash"
     if name in _ABSENT_TOOLS:
         return
     if name.lower().startswith("mcp"):
@@ -99,8 +108,9 @@ def _read(text: str) -> Iterator[RuleMeaning]:
     elif subject is None:
         yield from _under_both_names(name, None, [RuleMeaning(_tool_called(name))])
     elif _is_known(name) or _is_tool_pattern(name):
-        # For other agents, a rule for `Write` covers every change to those paths.
-        tool = "edit" if name in ("Write", "Delete") else _tool_called(name)
+        # Under another agent's name, such as `Write`, a rule is meant for every change to those paths.
+        tool = _tool_called(name)
+        tool = "edit" if tool in ("write", "apply_patch", "Delete") and name not in BUILT_IN_TOOLS else tool
         yield from _under_both_names(name, _unquoted(subject), _read_subject(tool, subject))
     else:
         yield RuleMeaning(name, _unquoted(subject))
@@ -112,7 +122,7 @@ def _read(text: str) -> Iterator[RuleMeaning]:
 
 def _under_both_names(name: str, subject: str | None, meanings: Iterable[RuleMeaning]) -> Iterable[RuleMeaning]:
     """Another agent's name for one of our tools, such as `search`, may also be the name of a plugin's tool."""
-    if not name.islower() or _tool_called(name) == name:
+    if name.lower() in BUILT_IN_TOOLS:
         return meanings
     return [*(replace(meaning, unless_tool=name) for meaning in meanings), RuleMeaning(name, subject)]
 
@@ -141,6 +151,8 @@ def _read_bare(text: str) -> Iterator[RuleMeaning]:
     else:
         problem = f"it names no tool, so it is taken as `bash({text})`. Write that, or `read({text})` for a path."
         yield from (replace(meaning, problem=problem) for meaning in _read_subject("bash", text))
+        if " " not in text:
+            yield RuleMeaning("read", text, problem, is_guess=True)
 
 
 def _read_mcp(name: str, subject: str | None) -> Iterator[RuleMeaning]:
@@ -158,7 +170,7 @@ def _read_mcp(name: str, subject: str | None) -> Iterator[RuleMeaning]:
 
 
 def _read_subject(tool: str, subject: str) -> Iterator[RuleMeaning]:
-    subject = _ARGUMENT_NAME.sub("", _unquoted(subject))
+    subject = _unquoted(_ARGUMENT_NAME.sub("", _unquoted(subject)))
     if subject.strip("*:") == "" and tool in ("bash", *_WITHOUT_SUBJECT):
         yield RuleMeaning(tool)
     elif tool in _WITHOUT_SUBJECT:
@@ -166,20 +178,40 @@ def _read_subject(tool: str, subject: str) -> Iterator[RuleMeaning]:
     elif tool == "bash":
         yield from _read_commands(subject)
     else:
-        items = _items(subject)
-        if len(words := subject.split()) > 1 and all(set(word) & set("*/.") for word in words):
-            items += [word.rstrip(",;") for word in words]
-        for item in (_HOME_VARIABLE.sub("~", item) for item in items):
-            yield RuleMeaning(tool, item)
-            if _REGULAR_EXPRESSION.search(item) or _NOT_A_GLOB.search(item):
-                yield from _unreadable(tool, "its subject is not a glob such as `private/**` or `*.sql`.")
+        yield from _read_paths(tool, subject)
+
+
+def _read_paths(tool: str, subject: str) -> Iterator[RuleMeaning]:
+    items = _items(subject)
+    if len(words := subject.split()) > 1 and all(set(word) & set("*/.") for word in words):
+        items += [word.rstrip(",;") for word in words]
+    elif ";" in subject:
+        items += _items(subject.replace(";", ","))
+    for written in items:
+        item = _PROJECT_VARIABLE.sub(".", _HOME_VARIABLE.sub("~", written))
+        # `@` marks a file in a prompt, and `:*` and `/...` mean "and all that follows" elsewhere.
+        for glob in (item, re.sub(r"^@(?=.)|(?<=.)(?::\*|/\.\.\.)$", "", item)):
+            yield RuleMeaning(tool, glob)
+        if _REGULAR_EXPRESSION.search(item) or _NOT_A_GLOB.search(item):
+            yield from _unreadable(tool, "its subject is not a glob such as `private/**` or `*.sql`.")
 
 
 def _read_commands(subject: str) -> Iterator[RuleMeaning]:
-    for item in _items(subject):
+    items = _items(subject.removeprefix("$ "))
+    # `git push, commit` may mean `git commit`.
+    if found := re.fullmatch(r"(\w[\w ]* )[\w-]+((?: ?[,|] ?[\w-]+)+)", subject):
+        yield from (RuleMeaning("bash", found[1] + word, is_guess=True) for word in re.findall(r"[\w-]+", found[2]))
+    for written in items:
+        item = _ANY_ARGUMENTS.sub("", written)
+        item = re.sub(r"^(\w+):(?=\w)", r"\1 ", item)  # Cursor's `Shell(git:push)`
+        item = f"* {item}" if item.startswith("-") else item
         yield RuleMeaning("bash", item)
-        if _REGULAR_EXPRESSION.search(item):
+        if _REGULAR_EXPRESSION.search(item) or re.fullmatch("/[^/]+/", item):
             yield from _unreadable("bash", "its subject is not the start of a command, such as `git push`.")
+        elif item.endswith(" .*"):
+            yield RuleMeaning("bash", item[:-3], "write `*` for any arguments, or `.?*` for hidden files.", True)
+        elif re.search(r"\w\.\*$", item):  # a glob in `mkfs.*`, and a regular expression in `rm.*`
+            yield RuleMeaning("bash", item[:-2])
         # The last command of a list or a pipe is covered. The others may be meant as alternatives to it.
         unquoted = re.sub(r""""[^"]*"|'[^']*'|\\.""", "*", item)
         for other in () if is_pipe_into_shell(item) else re.split(r"\|\|?|;|&&", unquoted)[:-1]:
@@ -189,9 +221,17 @@ def _read_commands(subject: str) -> Iterator[RuleMeaning]:
 
 def _items(subject: str) -> list[str]:
     """The items of a list, with braces expanded. A comma may also be part of a name, so the whole counts too."""
-    items = split_list(subject[1:-1] if re.fullmatch(r"""\[(["'].*|.*,.*)\]""", subject) else subject)
-    whole = [subject] if len(items) < 2 or not re.search(r""",\s|["']""", subject) else []
-    return list(dict.fromkeys(each for item in (*map(_unquoted, items), *whole) for each in _without_braces(item)))
+    is_in_brackets = re.fullmatch(r"""\[(["'].*|.*[,*/].*)\]|\([^()|]*\)""", subject, re.DOTALL)
+    items = split_list(subject[1:-1] if is_in_brackets else subject)
+    whole = [subject] if len(items) < 2 or not re.search(r""",\s|["'\n]""", subject) else []
+    # A single choice in braces, and choices in square brackets, as in `*.{sql}` and `*.[sql,csv]`.
+    slips = [re.sub(r"(?<!\$)\{([\w*./-]+)\}|(?<=\.)\[(\w+,[\w,]+)\]", _as_choices, item) for item in whole]
+    texts = (*map(_unquoted, items), *whole, *slips)
+    return list(dict.fromkeys(each.strip() for item in texts for each in _without_braces(item) if each.strip()))
+
+
+def _as_choices(found: re.Match[str]) -> str:
+    return found[1] or f"{{{found[2]}}}"
 
 
 def _unreadable(tool: str, problem: str) -> Iterator[RuleMeaning]:

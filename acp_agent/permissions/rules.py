@@ -8,31 +8,48 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from posixpath import normpath
 from typing import TYPE_CHECKING
 
 from acp_agent.permissions.rule_syntax import RuleMeaning, is_pipe_into_shell, read_allow_rule, read_restricting_rule
 from acp_agent.permissions.wrappers import program_name
+from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
 from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots, real_path
 
 if TYPE_CHECKING:
     from acp_agent.workspace.bash.parser import SimpleCommand
 
+_COMMON_OPTIONS = {"--force": "-f", "--recursive": "-r"}
+
 
 class Rule:
-    def __init__(self, text: str, meaning: RuleMeaning, roots: Roots, *, allows: bool) -> None:
+    """`is_added_tool` picks the names of the tools that plugins, MCP servers and an embedder have added."""
+
+    def __init__(
+        self,
+        text: str,
+        meaning: RuleMeaning,
+        roots: Roots,
+        *,
+        allows: bool,
+        is_added_tool: Callable[[str], bool] = lambda _: False,
+    ) -> None:
         self.text = text
         self.meaning = meaning
         self.subject = meaning.subject
         self._roots = roots
         self._allows = allows
+        self._is_added_tool = is_added_tool
 
     def is_for(self, *tools: str) -> bool:
+        if (name := self.meaning.unless_tool) and (self._is_added_tool(name) or self._is_added_tool(name.lower())):
+            return False
         return any(fnmatchcase(tool.lower(), self.meaning.tool.lower()) for tool in tools)
 
     def matches_host(self, host: str) -> bool:
@@ -65,8 +82,9 @@ class Rule:
         squeezed = "".join(subject.split())
         if set(subject) & set("<>|&;(") and fnmatchcase("".join(line.split()), f"*{squeezed}*"):
             return True
-        # Other agents let `*` span words, as in `git * main`.
-        if any(fnmatchcase(" ".join(program.argv), subject) for program in programs):
+        # Other agents let `*` span words, as in `git * main`, and `deploy:*` is also meant for `deploy:prod`.
+        patterns = [subject, f"{subject}[:.0-9]*"] if subject != self.subject else [subject]
+        if any(fnmatchcase(" ".join(program.argv), pattern) for program in programs for pattern in patterns):
             return True
         found = (any(_matches_loosely(each.argv, wanted.argv) for each in programs) for wanted in self._required)
         return bool(self._required) and all(found)
@@ -75,6 +93,8 @@ class Rule:
     def coverage(self) -> str:
         """What it covers, in words."""
         tool = self.meaning.tool
+        if tool.lower() not in BUILT_IN_TOOLS and built_in_name(tool) and tool.replace("_", "").isalnum():
+            return f"a plugin's `{tool}`, if there is one"
         if self.subject is None:
             within = " in the project" if self._allows and tool.lower() in ("read", "edit") else ""
             return "every call" if tool == "*" else f"every call of {tool}{within}"
@@ -119,8 +139,8 @@ class Rule:
         spellings = [subject]
         if not self._allows:
             spellings += [subject.replace("\\", "/"), re.sub(r"\*\*(?=[^/*])", "**/*", subject)]
-            if re.match("/[^/*]", self.subject or ""):  # in .gitignore, and for other agents, that is the project's top
-                spellings.append(f".{subject}")
+            if re.match(r"[/\\][^/]", self.subject or ""):  # in .gitignore and for other agents, the project's top
+                spellings += [f".{spelling}" for spelling in spellings]
         return [pair for spelling in dict.fromkeys(spellings) for pair in self._patterns_of(spelling)]
 
     def _patterns_of(self, spelling: str) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
@@ -139,9 +159,13 @@ class Rule:
         )
 
 
-def rules_from(texts: Iterable[str], roots: Roots, *, allows: bool) -> list[Rule]:
+def rules_from(
+    texts: Iterable[str], roots: Roots, *, allows: bool, is_added_tool: Callable[[str], bool] = lambda _: False
+) -> list[Rule]:
     read = read_allow_rule if allows else read_restricting_rule
-    return [Rule(text, meaning, roots, allows=allows) for text in texts for meaning in read(text)]
+    return [
+        Rule(text, each, roots, allows=allows, is_added_tool=is_added_tool) for text in texts for each in read(text)
+    ]
 
 
 def _is_bare_name(subject: str) -> bool:
@@ -179,18 +203,23 @@ def _matches_loosely(argv: Sequence[str], prefix: Sequence[str]) -> bool:
     return all(_has_option(argv[1:], option) for option in options) and _leads_with(argv[1:], operands)
 
 
+def _short_form(option: str) -> str:
+    """One spelling for the options that people most often want to stop."""
+    return _COMMON_OPTIONS.get(option, option) if option.startswith("--") else option.replace("R", "r")
+
+
 def _has_option(arguments: Sequence[str], option: str) -> bool:
     if any(_matches(argument.partition("=")[0], option) or _matches(argument, option) for argument in arguments):
         return True
-    letters = "".join(argument for argument in arguments if argument.startswith("-") and argument[1:2] != "-")
-    return option[1:].isalpha() and set(option) <= set(letters)
+    letters = "".join(each for each in map(_short_form, arguments) if each.startswith("-") and each[1:2] != "-")
+    return _short_form(option)[1:].isalpha() and set(_short_form(option)) <= set(letters)
 
 
 def _leads_with(arguments: Sequence[str], operands: Sequence[str]) -> bool:
     wanted = list(operands)
     may_be_value = False
     for argument in arguments:
-        if wanted and _matches(argument, wanted[0]):
+        if wanted and (_matches(argument, wanted[0]) or normpath(argument) == normpath(wanted[0])):
             del wanted[0]
         elif not (argument.startswith(("-", "+")) or may_be_value):
             break

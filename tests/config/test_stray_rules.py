@@ -6,7 +6,8 @@ import pytest
 
 from acp_agent.config.home import Home
 from acp_agent.config.loading import MAX_REPORTED, load_config
-from acp_agent.permissions.rule_syntax import read_restricting_rule
+from acp_agent.config.misspellings import misspelt_names
+from acp_agent.permissions.rule_syntax import UNREADABLE_FILE, read_restricting_rule
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def load(tmp_path):
         '[permissions]\nDeny = ["bash(rm)"]', '[permissions]\ndenied = ["bash(rm)"]', 'deny = ["bash(rm)"]',
         '[gates]\ndeny = ["bash(rm)"]', '[[permissions]]\ndeny = ["bash(rm)"]', '[permissions.deny]\nbash = ["rm"]',
         '[permissions.bash]\nrm = "deny"', '[permissions.bash]\ndeny = ["rm"]', '[permissions]\ndeny = [["bash(rm)"]]',
+        '[permissions]\nnot_allowed = ["bash(rm)"]', '[permissions.deny]\nrules = ["bash(rm)"]',
         'disallowed_tools = ["bash(rm)"]', '[premissions]\nallow = ["bash"]\ndeny = ["bash(rm)"]',
     ],
 )  # fmt: skip
@@ -58,6 +60,8 @@ def test_rules_that_cannot_be_read_make_every_call_ask(load, files):
     [rule] = (*config.settings.permissions.ask, *config.settings.permissions.deny)
     [meaning] = read_restricting_rule(rule)
     assert (meaning.tool, meaning.subject, meaning.is_guess) == ("*", None, True) and config.problems
+    [notice] = misspelt_names(config)
+    assert "ask" in notice and UNREADABLE_FILE not in notice
 
 
 def test_a_subfolders_settings_do_not_drop_the_repositorys_rules(load):
@@ -83,3 +87,9 @@ def test_a_variable_is_split_only_between_rules(load):
 def test_a_flood_of_wrong_keys_is_summed_up(load):
     config = load({".acp-agent/config.toml": "".join(f"key{number} = 1\n" for number in range(1000))})
     assert len(config.problems) == MAX_REPORTED + 1 and "980 more" in config.problems[-1]
+
+
+def test_an_allow_rule_under_another_agents_tool_name_is_reported_unless_it_works(load):
+    config = load({}, ACP_AGENT_PERMISSIONS_ALLOW="run_shell_command(make), WebFetch(a.example), search")
+    [notice] = misspelt_names(config)
+    assert "run_shell_command(make)" in notice and "`bash`" in notice

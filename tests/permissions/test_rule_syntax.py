@@ -25,6 +25,9 @@ def is_reported(rule):
         "'read(docs/**)'", "read(x/**, docs/**)", "read(x,docs)", 'read(["x", "docs/**"])', "read(x/** docs/**)",
         "Read(./docs/**)", "read_file(docs/**)", "read (docs/**)", r"read(docs\**)", "read(path:docs/**)",
         "bash(rm), read(docs/**)", "Bash(rm) Read(docs/**)", "read(./**.md)", "Read(/{base}/project/docs/**)",
+        "read(/*/guide.md)", r"read(\docs\**)", "read([docs/**])", "read((docs/**))", "read(x;docs)", "read(@docs)",
+        "read(docs:*)", "read(docs/...)", "read(*.{md})", "read(*.[md,csv])", 'read(glob="docs/**")', "read(x\ndocs)",
+        "read(${workspaceFolder}/docs)", "read($CLAUDE_PROJECT_DIR/docs)", "read(<project>/docs)", "- read(docs/**)",
     ],
 )  # fmt: skip
 def test_a_path_rule_whose_meaning_is_plain_works(shared_project, rule):
@@ -44,6 +47,11 @@ def test_a_path_rule_whose_meaning_is_plain_works(shared_project, rule):
         ("Bash(git\xa0push)", "git push"),
         ("Bash(find * -exec rm {} \\;)", "find . -exec rm {} \\;"), ("Bash(cat *.env.*al)", "cat a.env.local"),
         ("bash(cd src && make)", "make"), ("Bash(:(){ :|:& };:)", ":(){ :|:& };:"),
+        ("Shell(git:push)", "git push"), ("bash(git push ...)", "git push"), ("bash(git push <remote>)", "git push a"),
+        ("bash($ rm)", "rm x"), ("bash(rm\ntouch)", "rm x"), ("bash(rm.*)", "rm x"), ("PowerShell(rm *)", "rm x"),
+        ("bash(--no-verify)", "git commit --no-verify"), ("bash(npm run deploy:*)", "npm run deploy:prod"),
+        ("Bash(mkfs:*)", "mkfs.ext4 x"), ("bash(rm -rf)", "rm -Rf x"), ("bash(rm -rf)", "rm --force --recursive x"),
+        ("bash(git push --force)", "git push -f"), ("bash(rm -r out)", "rm -r ./out/"),
     ],
 )  # fmt: skip
 def test_a_command_rule_whose_meaning_is_plain_works(shared_project, rule, command):
@@ -83,6 +91,8 @@ def test_other_agents_names_for_tools_and_servers_work(shared_project):
         "bash(r.*m)",
         "rm(*)",
         "(rm)",
+        "bash(/rm/)",
+        "bash(rm .*)",
     ],
 )
 @pytest.mark.parametrize("mode", ["ask", "auto", "full-access"])
@@ -92,7 +102,18 @@ def test_an_unclear_command_rule_asks_in_every_mode(shared_project, rule, mode):
 
 
 @pytest.mark.parametrize(
-    "rule", ["docs/**", "*.md", "read(docs", "raed(docs/**)", r"read(.*\.md)", "read(!src/**)", "read($DOCS/**)"]
+    "rule",
+    [
+        "docs/**",
+        "docs",
+        "read(docs/.+)",
+        "*.md",
+        "read(docs",
+        "raed(docs/**)",
+        r"read(.*\.md)",
+        "read(!src/**)",
+        "read($DOCS/**)",
+    ],
 )
 def test_an_unclear_path_rule_asks(shared_project, rule):
     for call in (shared_project.read("docs/guide.md"), bash("cat docs/guide.md")):
@@ -112,6 +133,26 @@ def test_a_plugins_tool_is_not_taken_for_a_mistake(shared_project):
     assert verdict(shared_project, other("reads"), "reads", **foreign) == "deny"
 
 
+@pytest.mark.parametrize("rule", ["run", "Run", "run_command"])
+def test_a_rule_for_an_embedders_tool_says_nothing_of_ours(shared_project, rule):
+    added = {"embedder_tools": [rule.lower()]}
+    assert [verdict(shared_project, call, rule, **added) for call in (bash("make"), other(rule))] == ["allow", "deny"]
+    for options in ({}, added):
+        verdicts = [shared_project.verdict(call, allow=[rule], **options) for call in (bash("make"), other(rule))]
+        assert verdicts == ["ask", "allow"]
+
+
+def test_a_list_of_subcommands_asks_about_each(shared_project):
+    for rule in ("bash(git push, commit)", "bash(git push|commit)"):
+        assert [verdict(shared_project, bash(line), rule) for line in ("git commit", "git fetch")] == ["ask", "allow"]
+
+
+@pytest.mark.parametrize("rule", ["Write(docs)", "write_file(docs)", "apply_diff(docs)"])
+def test_another_agents_rule_against_writing_covers_every_editing_tool(shared_project, rule):
+    calls = [shared_project.edit("docs/guide.md", tool=tool) for tool in ("write", "edit", "apply_patch")]
+    assert {verdict(shared_project, call, rule) for call in calls} == {"deny"}
+
+
 def test_a_rule_of_the_repository_holds_in_a_subfolder(project):
     project.roots = Roots(project.dir / "src")
     assert verdict(project, project.read("src/deep/util.py"), "read(src/deep/**)") == "deny"
@@ -122,6 +163,11 @@ def test_a_loose_form_never_widens_an_allow_rule(shared_project):
     assert shared_project.verdict(bash("rm a.txt"), allow=["sh", "run", "rm", "bash(ls, rm)", "run(*)"]) == "ask"
     assert shared_project.verdict(shared_project.edit("docs/guide.md"), allow=["edit(/docs/**)"]) == "ask"
     assert shared_project.verdict(bash("npm test"), allow=["Shell(npm {test,ci})"]) == "allow"
+
+
+def test_what_a_rule_covers_is_said_in_our_terms(shared_project):
+    rules = rules_from(["Bash(make)", "WebFetch(a.example)"], shared_project.roots, allows=True)
+    assert [rule.coverage for rule in rules][:2] == ["commands that start with `make`", "fetching from a.example"]
 
 
 def test_any_text_is_a_rule_that_can_be_matched_and_described(shared_project):
