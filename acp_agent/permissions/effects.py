@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from acp_agent.permissions.file_expansion import TooManyFilesError, expand, is_predictable, searched_files
-from acp_agent.permissions.git_output import GitOutputError, GitProbe
-from acp_agent.permissions.operands import possible_paths, writes_git_data, written_paths
+from acp_agent.permissions.git_output import GitOutputError, GitProbe, prints_files
+from acp_agent.permissions.operands import possible_paths, split_git_command, writes_git_data, written_paths
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only, git_reading_like
 from acp_agent.permissions.wrappers import TooDeepError, unwrap, without_timeout
@@ -25,9 +25,9 @@ MAX_PATHS = 10_000
 MAX_PROGRAMS = 5_000
 MAX_PATH_LENGTH = 4_096
 
-_BUILTINS = ("cd", "command", "echo", "false", "pwd", "set", "test", "true")  # the shell never looks for these on PATH
+_BUILTINS = ("[", "cd", "command", "echo", "false", "pwd", "set", "test", "true")  # never looked for on PATH
 _EXIT_STATUS = re.compile(r"\$\?|\$\{\?\}|\$\{PIPESTATUS\[[\d@*]\]\}")
-_PLAIN_TEXT = re.compile(r"[\w\s:=.,!()\[\]-]*")
+_MAY_EXPAND = re.compile(r"[$`*?{]|[<>]\(")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +71,7 @@ class EffectCollector:
     trusted: bool
     effects: Effects = field(default_factory=lambda: Effects(True))
     _searches: set[tuple[object, Path]] = field(default_factory=set)
+    _storing: set[tuple[tuple[str, ...], Path]] = field(default_factory=set)  # each `git add` or `commit` so far
     _paths_left: int = MAX_PATHS
 
     def collect(self, line: str, start: Path) -> Effects:
@@ -156,6 +157,7 @@ class EffectCollector:
                 touched = self.effects.writes if redirect.writes else self.effects.reads
                 touched |= self._paths(folder, self._expand([redirect.target], folder))
         argv = self._expand(command.words, folder)
+        self._record_unknown_git_output(command, argv, folder)
         read_only = as_read_only(argv) if argv and command.words[0].is_literal else None
         if read_only is None or self._project_program(argv[0], [folder]) or not self._record_reads(read_only, folder):
             self._record_unknown(argv, command.assignments, folder)
@@ -164,6 +166,36 @@ class EffectCollector:
             return False
         writes = any(redirect.writes for redirect in command.redirects)
         return _is_predictable(command) and not command.assignments and not writes
+
+    def _record_unknown_git_output(self, command: SimpleCommand, argv: Sequence[str], folder: Path) -> None:
+        """Git cannot be asked now what it will print after a `git add`, or for an argument such as `$BASE`.
+
+        So the output counts as unchecked if any file that it could hold is restricted.
+        """
+        below, words = split_git_command(argv)
+        if not words or not _may_be_path(below) or not os.path.isdir(folder := real_path(folder / below)):
+            return
+        if words[0] in ("add", "commit"):
+            self._storing.add((tuple(possible_paths(["git", *words])), folder))
+        expands = any(word.expands for word in command.words)
+        if not (expands or self._storing) or not prints_files(words) or self.effects.has_unchecked_git_output:
+            return
+        try:
+            if len(self._storing) > MAX_FOLDERS:
+                raise GitOutputError
+            probe = self._git_probe()
+            found = [(place, probe.stored_files(step, place)) for step, place in self._storing]
+            for place, names in [*found, *([(folder, probe.tracked_files(folder))] if expands else [])]:
+                if self._restricted_among(names, repository_root(place, git_only=True) or place):
+                    raise GitOutputError
+        except GitOutputError:
+            self.effects.has_unchecked_git_output = True
+
+    def _git_probe(self) -> GitProbe:
+        return GitProbe(find_program("git", self.environ, self.classifier.roots), self.environ)
+
+    def _restricted_among(self, names: Iterable[str], top: Path) -> set[Path]:
+        return {file for name in names if is_secret(file := top / name) or self.is_restricted(file)}
 
     def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
         """The file in the project that PATH would find for this name, if any."""
@@ -212,10 +244,8 @@ class EffectCollector:
         if not words or (words, folder) in self._searches or not os.path.isdir(folder):
             return set()
         self._searches.add((words, folder))
-        probe = GitProbe(find_program("git", self.environ, self.classifier.roots), self.environ)
         try:
-            files = (top / name for name in probe.printed_files(words, folder))
-            return {file for file in files if is_secret(file) or self.is_restricted(file)}
+            return self._restricted_among(self._git_probe().printed_files(words, folder), top)
         except GitOutputError:
             self.effects.has_unchecked_git_output = True
             return set()
@@ -266,4 +296,4 @@ def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
     if command.argv[:1] != ("echo",):
         return command
     texts = ((word, _EXIT_STATUS.sub("0", word.text)) for word in command.words)
-    return replace(command, words=tuple(Word(text) if _PLAIN_TEXT.fullmatch(text) else word for word, text in texts))
+    return replace(command, words=tuple(word if _MAY_EXPAND.search(text) else Word(text) for word, text in texts))

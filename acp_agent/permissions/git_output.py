@@ -8,11 +8,12 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 _SECONDS = 5
 _WITH_PATCH = re.compile(r"-[^-GLSn]*[puU].*|--(patch|unified|word-diff|check)(=.*)?")
-_WITHOUT_PATCH = re.compile(r"-s|--(stat|numstat|shortstat|name-only|name-status|summary|no-patch|quiet)(=.*)?")
+_WITHOUT_PATCH = re.compile(r"-s|--(raw|stat|numstat|shortstat|name-only|name-status|summary|no-patch|quiet)(=.*)?")
 _LAYOUT = re.compile(r"--(check|color|decorate|exit-code|format|graph|oneline|pretty)(=.*)?")
 _TAKES_NEXT_WORD = re.compile(r"-[^-]*[GLSn]|--(after|author|before|date|diff-filter|grep|max-count|since|skip|until)")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{4,64}|.*\^\{(blob|object|tree)?\}")
@@ -43,13 +44,13 @@ class GitProbe:
         subcommand, *arguments = words
         end = arguments.index("--") if "--" in arguments else len(arguments)
         head, paths = arguments[:end], arguments[end:]
-        is_value = [bool(index and _TAKES_NEXT_WORD.fullmatch(head[index - 1])) for index in range(len(head))]
+        is_value = _are_values(head)
         own = [word for word, skip in zip(head, is_value, strict=True) if not skip]
-        if self.program is None or subcommand not in ("diff", "show", "log", "grep"):
+        if subcommand not in ("diff", "show", "log", "grep"):
             return set()
         if subcommand != "log":
             self._refuse_nameless([word for word in own if _OBJECT_ID.fullmatch(word)], folder)
-        if subcommand != "grep" and not _prints_patch(subcommand, own):
+        if not prints_files(words):
             return set()
         trees = [word for word in own if re.match(r"[^-:][^:{]*:", word)]  # REVISION:PATH
         if subcommand == "grep":
@@ -67,6 +68,26 @@ class GitProbe:
             names = self._names([*self._without_filters(folder), subcommand, *options, *kept, *paths], folder)
         return names | {f"{tree.partition(':')[2]}/{name}".lstrip("/") for tree in trees for name in names}
 
+    def stored_files(self, words: Sequence[str], folder: Path) -> set[str]:
+        """The files that a `git add` or `git commit` would store. Raises GitOutputError.
+
+        `words` start with the subcommand, and hold no message.
+        """
+        options = "".join(f" {word}" for word in words if word.startswith("-"))
+        paths = [word for word in words[1:] if not word.startswith("-")]
+        listing = [*self._without_filters(folder), "ls-files", "-z", "--full-name", "--modified"]
+        staged = self.printed_files(["diff", "--cached"], folder)
+        if words[0] == "commit":
+            if not (paths or re.search(r" -\w*a| --all", options)):
+                return staged
+        elif not re.search(r" -\w*u| --update", options):
+            listing += ["--others"] if re.search(r" -\w*f| --force", options) else ["--others", "--exclude-standard"]
+        return staged | self._names([*listing, "--", *(paths or [":/"])], folder)
+
+    def tracked_files(self, folder: Path) -> set[str]:
+        """Raises GitOutputError."""
+        return self._names(["ls-files", "-z", "--full-name", "--", ":/"], folder)
+
     def _refuse_nameless(self, ids: Sequence[str], folder: Path) -> None:
         """A blob that is given by its id has no name to judge."""
         if ids and re.search(rb" (blob|tree) ", self._run(["cat-file", "--batch-check"], folder, "\n".join(ids))):
@@ -83,6 +104,8 @@ class GitProbe:
         return {os.fsdecode(name) for name in self._run(arguments, folder).split(b"\0") if name}
 
     def _run(self, arguments: Sequence[str], folder: Path, stdin: str = "") -> bytes:
+        if self.program is None:
+            return b""
         argv = [str(self.program), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
         environ = {**self.environ, **_VARIABLES}
         try:
@@ -96,7 +119,16 @@ class GitProbe:
         return done.stdout
 
 
-def _prints_patch(subcommand: str, words: Sequence[str]) -> bool:
+def _are_values(words: Sequence[str]) -> list[bool]:
+    return [bool(index and _TAKES_NEXT_WORD.fullmatch(words[index - 1])) for index in range(len(words))]
+
+
+def prints_files(command: Sequence[str]) -> bool:
+    """Whether it prints the text of files that it does not name. `command` starts with the subcommand."""
+    subcommand, *head = takewhile(lambda word: word != "--", command)
+    words = [word for word, is_value in zip(head, _are_values(head), strict=True) if not is_value]
+    if subcommand not in ("diff", "show", "log"):
+        return subcommand == "grep"
     if any(re.match(r"-[^-GSn]*L", word) for word in words):  # prints only the file that it names
         return False
     if any(_WITH_PATCH.fullmatch(word) for word in words):

@@ -1,5 +1,6 @@
 """What can be told from the arguments of a command that is not read-only."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -14,11 +15,12 @@ _AWK = (r"-[Fve]|--(?:source|assign|field-separator)", r"-[ef].*|--(?:source|fil
 _GREP = (r"-[A-Za-z]*[ABCem]|--regexp", r"-[A-Za-z]*[ef].*|--(?:regexp|file).*")
 _TEXT_ARGUMENTS: dict[str, tuple[str, str | None]] = {
     "sed": _SED, "gsed": _SED, "awk": _AWK, "gawk": _AWK, "mawk": _AWK, "grep": _GREP, "rg": _GREP,
-    "git": (r"-[aqsn]*m|--message|--grep", None),
+    "git": (r"-[aenqsv]*m|--message|--grep", None),
     "gh": (r"-[bt]|--body|--title", None),
     "perl": (r"-[a-hj-z]*[eE]", None),
     "pytest": (r"-k", None),
 }  # fmt: skip
+_VARIABLE = re.compile(r"(?:-v)?\w+=")  # in awk's arguments
 _GIT_WITH_MESSAGE = frozenset({"commit", "tag", "merge", "stash", "notes", "log"})  # elsewhere `-m` takes no value
 
 _GIT_OPTIONS_WITH_VALUE = ("-c", "-C", "--git-dir", "--work-tree", "--namespace")
@@ -51,9 +53,10 @@ def possible_paths(argv: Sequence[str]) -> list[str]:
     for word in words:
         if re.fullmatch(text_option, word):
             next(words, None)
+            kept.append(word)
         elif wants_script and word and not word.startswith("-"):
             wants_script = False
-        elif not re.match(f"(?:{text_option})[=/]", word):
+        elif not re.match(f"(?:{text_option})[=/]", word) and not (name.endswith("awk") and _VARIABLE.match(word)):
             kept.append(word)
     return kept
 
@@ -68,20 +71,25 @@ def written_paths(argv: Sequence[str]) -> list[str]:
 
 def writes_git_data(argv: Sequence[str]) -> bool:
     """Whether it is a git command that changes the index, the objects or the refs."""
-    if not argv or program_name(argv[0]) != "git":
-        return False
     subcommand, first = _git_subcommand(argv)
     if subcommand in _GIT_LISTINGS:
         return not re.fullmatch(_GIT_LISTINGS[subcommand], first)
     return subcommand in _GIT_WRITERS
 
 
-def _git_subcommand(argv: Sequence[str]) -> tuple[str, str]:
-    """The subcommand and its first argument. Either may be empty."""
-    words = iter(argv[1:])
+def split_git_command(argv: Sequence[str]) -> tuple[str, list[str]]:
+    """The folder that `-C` names, and the words from the subcommand on. There are none for another program."""
+    folder, words = "", iter(argv[1:] if argv and program_name(argv[0]) == "git" else ())
     for word in words:
         if word in _GIT_OPTIONS_WITH_VALUE:
-            next(words, None)
+            value = next(words, "")
+            folder = os.path.join(folder, value) if word == "-C" else folder
         elif not word.startswith("-"):
-            return word, next(words, "")
-    return "", ""
+            return folder, [word, *words]
+    return folder, []
+
+
+def _git_subcommand(argv: Sequence[str]) -> tuple[str, str]:
+    """The subcommand and its first argument. Either may be empty."""
+    subcommand, first, *_ = [*split_git_command(argv)[1], "", ""]
+    return subcommand, first

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from acp_agent.permissions.operands import split_git_command
+
 
 @dataclass(frozen=True, slots=True)
 class RecursiveSearch:
@@ -101,7 +103,7 @@ _READERS = {
     "head": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
     "tail": _Syntax(_DIGITS + "qv", "cn", "lines= bytes="),
     "wc": _Syntax("Lclmw", "", "lines words bytes chars"),
-    "file": _Syntax("Lbhi", "", "brief mime mime-encoding mime-type"),
+    "file": _Syntax("Lbhik", "", "brief mime mime-encoding mime-type"),
     "nl": _Syntax("", "bnsvw"),
     "cut": _Syntax("s", "bcdf"),
     "sort": _Syntax("Vbdfghnrsu", "kt", "reverse unique numeric-sort"),
@@ -138,16 +140,17 @@ _GIT_HISTORY = _Syntax(
     "GLSUn",
     "abbrev-commit after all author before cached check color date decorate diff-filter exit-code first-parent follow "
     "format graph grep ignore-all-space left-right max-count merge-base merges name-only name-status no-color "
-    "no-decorate no-ext-diff no-merges no-patch numstat oneline patch pretty quiet reverse shortstat since skip staged "
-    "stat summary unified until word-diff",
+    "no-decorate no-ext-diff no-merges no-patch numstat oneline patch pretty quiet raw reverse shortstat since "
+    "skip staged stat summary unified until word-diff",
 )
 _GIT_READERS = {"diff": _GIT_HISTORY, "log": _GIT_HISTORY, "show": _GIT_HISTORY, "blame": _Syntax("elsw", "L", "date")}
 _IMPLIES_PATCH = re.compile(r"--(?:patch-|color-words|word-diff|binary|cc|dd|diff-merges|remerge-diff)|-c$")
 _GIT_GREP = _Syntax(
     _DIGITS + "EFHILPWchilnopqvw",
     "ABCem",
-    "break cached count extended-regexp files-with-matches fixed-strings full-name heading ignore-case invert-match "
-    "line-number name-only no-color only-matching show-function word-regexp context= max-count= max-depth=",
+    "all-match and break cached color count extended-regexp files-with-matches files-without-match fixed-strings "
+    "full-name heading ignore-case invert-match line-number name-only no-color not only-matching or perl-regexp "
+    "show-function word-regexp context= max-count= max-depth=",
 )
 _GIT_LISTERS = {
     "status": _Syntax("bsz", "u", "branch ignored porcelain short untracked-files"),
@@ -155,9 +158,9 @@ _GIT_LISTERS = {
     "rev-parse": _Syntax("q", "", "abbrev-ref git-dir is-inside-work-tree short show-toplevel verify"),
     "merge-base": _Syntax("", "", "is-ancestor"),
     "rev-list": _Syntax(_DIGITS, "n", "all count first-parent left-right max-count no-merges reverse"),
-    "describe": _Syntax("", "", "abbrev all always contains dirty exact-match first-parent long match tags"),
+    "describe": _Syntax("", "", "abbrev all always contains dirty exact-match exclude first-parent long match tags"),
     "ls-tree": _Syntax("dlrtz", "", "abbrev full-name full-tree long name-only"),
-    "shortlog": _Syntax(_DIGITS + "cens", "", "after all before email no-merges numbered since summary until"),
+    "shortlog": _Syntax(_DIGITS + "cens", "", "after all author before email no-merges numbered since summary until"),
     "check-ignore": _Syntax("nqv", "", "no-index non-matching quiet verbose"),
 }
 _GIT_WITHOUT_OPERANDS = {  # with one, they would create or change something
@@ -165,7 +168,7 @@ _GIT_WITHOUT_OPERANDS = {  # with one, they would create or change something
     "tag": _Syntax("l", "", "list"),
     "remote": _Syntax("v"),
 }
-_GIT_REFLOG = _Syntax(_DIGITS, "n", "all no-color oneline date= format= max-count=")
+_GIT_REFLOG = _Syntax(_DIGITS, "n", "all no-color oneline pretty date= format= max-count=")
 
 
 def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
@@ -182,20 +185,29 @@ def as_read_only(argv: Sequence[str]) -> ReadOnlyCommand | None:
 
 
 def git_reading_like(argv: Sequence[str]) -> ReadOnlyCommand | None:
-    """For a `git diff`, `show`, `log` or `grep` with options that are not listed, the same without those.
+    """For a git command that prints files but is not listed as read-only, a listed one that prints the same files.
 
     A rule or the sandbox may let such a command run unasked, so the files that it prints have to be judged too.
     """
-    start = next((index for index, word in enumerate(argv) if word in ("diff", "show", "log", "grep")), 0)
-    is_option = (word.startswith("-") or before in ("-c", "-C") for before, word in pairwise(argv[:start]))
-    if not start or argv[0] != "git" or not all(is_option):
-        return None
-    syntax, rest = _GIT_GREP if argv[start] == "grep" else _GIT_HISTORY, argv[start + 1 :]
+    folder, words = split_git_command(argv)
+    match words:
+        case ["diff" | "show" | "log" | "grep" as name, *rest]:
+            pass
+        case ["stash", "show", *rest]:
+            stash = next((word for word in rest if not word.startswith("-")), "0")
+            stash = f"stash@{{{stash}}}" if stash.isdigit() else stash
+            name, rest = "diff", ["--stat", *(word for word in rest if word.startswith("-")), f"{stash}^", stash]
+        case ["status", *rest] if any(re.fullmatch(r"-\w*v\w*|--verbose", word) for word in rest):
+            name, rest = "diff", ["HEAD"]
+        case ["cat-file", "-p" | "blob", named] if ":" in named:
+            name, rest = "show", [named]
+        case _:
+            return None
+    syntax = _GIT_GREP if name == "grep" else _GIT_HISTORY
     kept = [word for word in rest if word == "--" or not word.startswith("-") or syntax.split(word) is not None]
-    if argv[start] != "grep" and any(_IMPLIES_PATCH.match(word) for word in rest):
+    if name != "grep" and any(_IMPLIES_PATCH.match(word) for word in rest):
         kept.insert(0, "-p")
-    folder = next((target for option, target in pairwise(argv[:start]) if option == "-C"), None)
-    found = _git([argv[start], *kept], folder)
+    found = _git([name, *kept], folder or None)
     if found and {"--no-index", "--untracked"}.intersection(rest):
         return replace(found, search=RecursiveSearch(found.reads or (".",)))
     return found
@@ -295,17 +307,20 @@ def _git(words: Sequence[str], folder: str | None = None) -> ReadOnlyCommand | N
             return _git(rest, folder)
         case ["-C", target, *rest] if folder is None:
             return _git(rest, target)
-        case ["stash" | "worktree", "list"] | ["worktree", "list", "--porcelain" | "-v"] | ["--version"]:
+        case ["stash" | "worktree", "list"] | ["worktree", "list", "--porcelain" | "-v" | "--verbose"] | ["--version"]:
             return ReadOnlyCommand(git_folder=folder or ".")
-        case ["reflog", *rest] if arguments := _GIT_REFLOG.read(rest):
-            if arguments.operands[:1] in ([], ["show"], ["HEAD"]):  # `expire` and `delete` change it
+        case ["reflog", *rest] if _GIT_REFLOG.read(rest):
+            if not {"expire", "delete", "drop", "write"}.intersection(rest):
                 return ReadOnlyCommand(git_folder=folder or ".")
         case ["grep", *rest] if arguments := _GIT_GREP.read(rest):
             reads = tuple(arguments.operands[0 if arguments.values("e") else 1 :])
             return ReadOnlyCommand(reads=reads, git_folder=folder or ".", git_words=tuple(words))
         case [name, *rest] if syntax := (_GIT_READERS | _GIT_LISTERS | _GIT_WITHOUT_OPERANDS).get(name):
             # Which words are values is left open: each must pass as an option or as a path, even after "--".
-            operands = tuple(word for word in rest if not word.startswith("-"))
+            # Only what `log` searches for is left out, since `log` prints no file from outside the repository.
+            words_after = pairwise(["", *rest])
+            kept = (word for before, word in words_after if name != "log" or before not in ("--grep", "-G", "-S"))
+            operands = tuple(word for word in kept if not word.startswith("-"))
             if any(syntax.split(word) is None for word in rest if word.startswith("-") and word != "--"):
                 return None
             if name in _GIT_READERS:
@@ -324,6 +339,7 @@ _SPECIAL: dict[str, Callable[[Sequence[str]], ReadOnlyCommand | None]] = {
     "date": _date,
     "jq": _jq,
     "test": _test,
+    "[": lambda words: _test(words[:-1]) if list(words[-1:]) == ["]"] else None,
     "uniq": _uniq,
     "sed": _sed,
     "diff": _diff,

@@ -30,7 +30,8 @@ _LAST_SUBCOMMANDS = frozenset({
     "add", "analyze", "bench", "build", "check", "checks", "ci", "clippy", "create", "diff", "doc", "down", "fmt",
     "format", "generate", "get", "images", "info", "inspect", "install", "lint", "list", "lock", "logs", "ls",
     "outdated", "ps", "pull", "query", "restore", "show", "status", "sync", "test", "tidy", "tree", "up", "vet",
-    "view", "why",
+    "view", "why", "checkout", "clean", "comment", "edit", "i", "remove", "restart", "rm", "start", "stop", "t",
+    "uninstall", "update", "upgrade", *_WHOLE_PROGRAMS,
 })  # fmt: skip
 _RUNS_ANYTHING = frozenset({"exec", "x", "dlx", "eval", "repl", "node", "shell", "env", "config", "api", "alias"})
 _RISKY_OPTION = re.compile(

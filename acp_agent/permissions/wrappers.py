@@ -19,8 +19,9 @@ SHELLS = frozenset({
     "eval", "source", ".", "trap", "alias", "su", "ssh", "script", "watch", "parallel",
 })  # fmt: skip
 WRAPPERS = frozenset({
-    "sudo", "doas", "env", "command", "builtin", "exec", "time", "timeout", "nice", "ionice", "nohup", "setsid",
-    "stdbuf", "xargs", "flock", "chroot", "strace", "busybox", "caffeinate", "coproc", "xvfb-run", "npx", "bunx", "uvx",
+    "sudo", "doas", "env", "command", "builtin", "exec", "time", "timeout", "gtimeout", "nice", "ionice", "nohup",
+    "setsid", "stdbuf", "xargs", "flock", "chroot", "strace", "busybox", "caffeinate", "coproc", "xvfb-run", "npx",
+    "bunx", "uvx",
 })  # fmt: skip
 RUNNERS = frozenset({
     ("uv", "run"), ("poetry", "run"), ("pipenv", "run"), ("pdm", "run"), ("hatch", "run"), ("pipx", "run"),
@@ -33,8 +34,8 @@ _INTERPRETER = re.compile(
     r"|osascript|[gmn]?awk)[\d.]*w?"
 )
 _TIMEOUT = re.compile(
-    r"timeout(?: (?:-k ?[\d.]+[smhd]?|--kill-after=\S+|-s ?[A-Z]+|--signal=\w+|--foreground|--preserve-status))*"
-    r" [\d.]+[smhd]?"
+    r"g?timeout(?: (?:(?:-k ?|--kill-after[= ])[\d.]+[smhd]?|(?:-s ?|--signal[= ])\w+|-v|--verbose|--foreground"
+    r"|--preserve-status))* [\d.]+[smhd]?"
 )
 _MAX_TIMEOUT_WORDS = 8
 
@@ -53,7 +54,7 @@ def is_interpreter(word: str) -> bool:
 
 def without_timeout(command: SimpleCommand) -> SimpleCommand:
     """The command that `timeout DURATION` runs. Any other command is returned as it is."""
-    for end in range(2, _MAX_TIMEOUT_WORDS) if command.argv[:1] == ("timeout",) else ():
+    for end in range(2, _MAX_TIMEOUT_WORDS) if command.argv[:1] in (("timeout",), ("gtimeout",)) else ():
         wrapper, words = command.words[:end], command.words[end:]
         is_literal = all(word.is_literal and " " not in word.text for word in wrapper)
         if words and is_literal and _TIMEOUT.fullmatch(" ".join(word.text for word in wrapper)):
@@ -69,7 +70,9 @@ def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[Simple
         raise TooDeepError
     for index, command in enumerate(commands):
         yield command
-        inner = [replace(command, words=command.words[start:]) for start in _starts(command.argv)]
+        timed = without_timeout(command)
+        inner = [replace(command, words=timed.words[start:]) for start in _starts(timed.argv)]
+        inner += [timed] if timed is not command else []
         yield from inner
         feeder = commands[index - 1] if index and commands[index - 1].then == "|" else None
         for text in {text for candidate in (command, *inner) for text in _scripts(candidate, feeder)}:

@@ -305,6 +305,11 @@ NOT_READ_ONLY = table(r"""
     jq -n 'import "secrets" as $s; $s'
     jq --rawfile x .env -n '$x'
     test -v 'a[$(rm a.txt)]'
+    [ -v 'a[$(rm a.txt)]' ]
+    [ a > b.txt ]
+    [ -n "$(rm a.txt)" ]
+    [ a || rm a.txt ]
+    echo $?{1..9}
     date -s 2020-01-01
     date 010100002020
     file -C

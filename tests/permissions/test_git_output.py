@@ -81,3 +81,28 @@ def test_an_unlisted_option_does_not_bring_a_key_past_an_allow_rule(history):
         assert "certs/server.pem" in history.judge(bash(command), **rules).why
     for command in ("git diff --patience", "git log --topo-order", "git commit -m show HEAD~1"):
         assert history.verdict(bash(command), **rules) == "allow"
+
+
+def test_a_diff_is_checked_against_what_the_same_line_stores_first(tmp_path):
+    project, rules = repository(tmp_path), {"allow": ["bash(git)"]}
+    for command in ("git add a.txt && git diff --cached", "git diff; git add -A", "git commit -am x && git show"):
+        assert project.verdict(bash(command), **rules) == "allow", command
+    for command in ("git add -A && git diff --cached", "git -C src add :/ && git commit -m x && git show"):
+        assert "secrets" in project.judge(bash(command), **rules).why, command  # .env is not ignored
+    (project.dir / "certs/server.pem").write_text("new\n")
+    assert "secrets" in project.judge(bash("git commit -am x && git show"), **rules).why
+    assert project.verdict(bash("git commit -m x && git show"), **rules) == "allow"
+
+
+def test_other_ways_to_print_a_key_ask_in_the_sandbox(tmp_path):
+    project = repository(tmp_path)
+    (project.dir / "certs/server.pem").write_text("stashed\n")
+    git(project, "stash")
+    (project.dir / "certs/server.pem").write_text("new\n")
+    for command in (
+        "git diff $(git merge-base HEAD HEAD~1)", "/usr/bin/git diff", "git stash show -p", "git status -vv",
+        "git cat-file -p HEAD:certs/server.pem",
+    ):  # fmt: skip
+        assert "secrets" in project.judge(bash(command), "auto", has_sandbox=True).why, command
+    for command in ('git diff --stat "$BASE"', "git stash show", "git diff --raw"):
+        assert project.verdict(bash(command), "auto", has_sandbox=True) == "allow", command

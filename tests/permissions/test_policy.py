@@ -251,10 +251,24 @@ def test_a_script_or_a_message_is_not_a_path(shared_project):
     for command in (
         "sed '/def/d' a.txt", "sed -i '/def/d' a.txt", "sed -e /a/d -e /b/d a.txt", "awk -F / '/def/ {print}' a.txt",
         "git commit -am '/undo is faster'", "git commit --message=/x -m .env",
+        "timeout 5 sed '/def/d' a.txt", "awk -vp=/x 1 OFS=/ a.txt", "git commit -vm /x", "git log --grep /api/",
     ):  # fmt: skip
         assert shared_project.verdict(bash(command), **rules) == "allow", command
     for command in ("sed /a/d /etc/hostname", "sed -e p .env", "sed -nf /etc/x", "awk 1 .env", "git commit -F .env"):
         assert shared_project.verdict(bash(command), **rules) == "ask", command
+
+
+@pytest.mark.parametrize(
+    "command", ["timeout -s 9 5 make", "timeout --kill-after 1 5 make", 'make; echo "=> $? ✓"', "[ -d src ] && make"]
+)
+def test_an_allowed_command_stays_allowed_in_everyday_company(shared_project, command):
+    assert [shared_project.verdict(bash(command), allow=rules) for rules in (["bash(make)"], [])] == ["allow", "ask"]
+
+
+@pytest.mark.parametrize("command", ["npm i left-pad", "cargo clean -p core", "yarn jest src/a.js", "docker stop db"])
+def test_a_released_grant_for_a_subcommand_still_covers_its_operands(project, command):
+    project.grants.add(Grant("prefix", " ".join(command.split()[:2])))
+    assert project.verdict(bash(command)) == "allow"
 
 
 def test_a_released_grant_that_includes_timeout_still_holds(project):

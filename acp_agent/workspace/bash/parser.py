@@ -26,6 +26,9 @@ _SEQUENCES = frozenset({"program", "list", "pipeline", "redirected_statement", "
 _COMMANDS = frozenset({"command", "declaration_command", "unset_command"})
 _REDIRECTS = frozenset({"file_redirect", "herestring_redirect", "heredoc_redirect"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
+_IN_A_TEST = frozenset({
+    "[", "]", "!", "=", "==", "!=", "test_operator", "word", "number", "string", "raw_string", "concatenation",
+})  # fmt: skip
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=")
 _BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
@@ -103,6 +106,17 @@ def _bash() -> Language:
     return tree_sitter.Language(tree_sitter_bash.language())
 
 
+def _test_tokens(node: Node) -> list[Node]:
+    """The words of `[ … ]`, which to the shell is a simple command. Empty if it holds anything but words."""
+    tokens, stack = [], [node]
+    while stack:
+        if (each := stack.pop()).type in ("test_command", "unary_expression", "binary_expression"):
+            stack += reversed(each.children)
+        else:
+            tokens.append(each)
+    return tokens if not node.has_error and all(token.type in _IN_A_TEST for token in tokens) else []
+
+
 @dataclass
 class _ScriptReader:
     source: bytes
@@ -133,7 +147,12 @@ class _ScriptReader:
             return self._take_heredoc(node)
         if kind in _SEQUENCES or kind in _COMMANDS or kind in _REDIRECTS:
             return node.children
-        if kind == "comment":
+        if kind == "test_command" and (tokens := _test_tokens(node)):
+            for token in tokens:
+                text = self._take(token)
+                self._word += text
+                self._note_substitutions(token)
+        elif kind == "comment":
             self._skip_to(node.start_byte)
             self.understood &= not self._word  # in the middle of a word, `#` starts no comment
             self.position = node.end_byte

@@ -43,4 +43,4 @@ def read_word(source: str) -> Word:
                 quoted = piece["single"] or piece["escaped"] or ""
             text, pattern, unquoted = text + quoted, pattern + glob.escape(quoted), unquoted + _QUOTED
     expands |= bool(_EXPANSION.search(unquoted))
-    return Word(text, expands, pattern if re.search(r"[*?\[]", unquoted) else None)
+    return Word(text, expands, pattern if re.search(r"[*?\[]", unquoted) and source != "[" else None)
