@@ -23,10 +23,11 @@ _COMMENT_END = re.compile(r"""(?:\*/|-->|\*\)|[-#]\}|"{3}|'{3})[\s}\]);,]*$""")
 _IS_COMMENT = re.compile(rf"\s*(?:{_COMMENT_START}(?!include|define|if|endif|pragma|\[)|\*\s)")
 _ELLIPSIS = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$")
 # In any language: an ellipsis alone, on both sides of a remark, or in front of one that is not in English.
-_ELIDED = re.compile(r"(?:\.\.\.|…)(?:.*(?:\.\.\.|…)|.*[^\x00-\x7f].*)?")
+_ELIDED = re.compile(r"[\[(]?(?:\.\.\.|…)(?:[\])]|.*(?:\.\.\.|…)|.*[^\x00-\x7f].*)?")
 _EARLIER = r"(?:rest|remainder|remaining|existing|previous|original|other|same|unchanged|unmodified)"
 _UNCHANGED = (
-    r"(?:unchanged|unmodified|untouched|the\ same|as\ (?:before|is|above)|omitted|elided|truncated|for\ brevity)"
+    r"(?:unchanged|unmodified|untouched|identical|the\ same|omitted|elided|truncated|for\ brevity"
+    r"|as\ (?:before|is|above|it\ (?:is|was)|they\ (?:are|were)|in\ the\ original))"
 )
 _CODE = (
     r"(?:code|file|implementation|contents?|class(?:es)?|functions?|methods?|module|body|logic|lines|imports|tests|"
@@ -38,8 +39,13 @@ _HINT = re.compile(rf"\b(?:{_EARLIER}|{_UNCHANGED}|no changes?|more {_CODE}|and 
 _PHRASE = re.compile(
     rf"""\W*(?:(?:keep|leave|insert|the|all|your)\ )*(?:
           {_EARLIER}\ (?:of\ )?(?:\w+\ ){{0,2}}{_CODE}(?:\ (?:goes|go|continues?|follows?|here|below|above))*
-        | (?:(?:{_EARLIER}|everything\ else|{_CODE})\W+(?:\w+\W+){{0,7}})?{_UNCHANGED}(?:\ \w+){{0,3}}
-        | same\ as\ (?:before|above|\w+) | no\ changes?(?:\ \w+){{0,3}}
+        | (?:(?:{_EARLIER}|everything\ (?:else|below|above)|\w+\ (?:to|through)\ \w+|{_CODE})
+          \W+(?:\w+\W+){{0,7}})?{_UNCHANGED}(?:\ \w+){{0,3}}
+        | same\ as\ (?:before|above|\w+) | no\ changes?(?:\ \w+){{0,3}} | nothing\ else\ change[sd] | snip | etc
+        | and\ so\ on
+        | (?:keep|continue\ with)\ (?:the\ |all\ )*{_EARLIER}\ (?:\w+\ ){{0,2}}{_CODE}
+          (?:\ (?:from|of)\ the\ original.*)?
+        | \w{{0,12}}(?:不变|不變|省略)\w{{0,4}}
     )\W*""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 _DRIVE = re.compile(r"[/\\]*([A-Za-z])[:|]([/\\].*)?", re.DOTALL)
 _SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 # Line breaks, other control characters, invisible characters, and marks that reorder text.
-_DECEPTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff]")
+DECEPTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff]")
 _LONG_GAP = re.compile(r"(?<=\s{3})\s")
 
 
@@ -55,7 +55,7 @@ class Roots:
 
     def display(self, path: Path | str) -> str:
         """The relative path, with escapes for the characters that could hide or fake the text around it."""
-        return _LONG_GAP.sub(_escape, _DECEPTIVE.sub(_escape, self.relative(path)))
+        return _LONG_GAP.sub(_escape, DECEPTIVE.sub(_escape, self.relative(path)))
 
 
 def real_path(path: Path) -> Path:

@@ -148,6 +148,7 @@ async def test_globs(bench, tmp_path):
     plant(tmp_path, dict.fromkeys(["a.py", "src/b.py", "src/x/c.py"], ""))
     assert await lines(bench.find_files, pattern="./*.py") == ["a.py"]
     assert await lines(bench.find_files, pattern=f"{tmp_path}/src/*") == ["src/b.py"]
+    assert await lines(bench.find_files, pattern=f"{tmp_path.as_uri()}/src/*") == ["src/b.py"]
     assert await lines(bench.find_files, pattern="src/**/*.py") == ["src/b.py", "src/x/c.py"]
 
 

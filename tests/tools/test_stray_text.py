@@ -30,6 +30,13 @@ CODE = HEAD + BODY
         "# ... rest",
         "# ...其余代码保持不变...",
         "// ... resto del código",
+        "# second through third unchanged",
+        "# All other functions stay as they are",
+        "# The rest of the file is identical",
+        "# (Keep the remaining helper functions from the original file)",
+        "// <snip>",
+        "# [...]",
+        "# 其余代码保持不变",
     ],
 )
 def test_a_placeholder_may_not_replace_code_but_may_be_added(placeholder):

@@ -62,8 +62,9 @@ def tool_response(call: HookCall, result: ToolResult) -> Json:
 def _call(tool: str, like: str, arguments: Json, roots: Roots) -> HookCall:
     theirs = _ARGUMENTS.get(like, {})
     tool_input = {theirs.get(name, name): value for name, value in arguments.items()}
-    if isinstance(path := tool_input.get("file_path"), str) and like in _ARGUMENTS and "\0" not in path:
-        tool_input["file_path"] = str(roots.resolve(path))
+    if isinstance(path := tool_input.get("file_path"), str) and like in _ARGUMENTS:
+        with suppress(ValueError):  # the tool will refuse it
+            tool_input["file_path"] = str(roots.locate(path))
     if like == "bash" and isinstance(seconds := tool_input.get("timeout"), int | float):
         tool_input["timeout"] = seconds * 1000
     name = _TOOLS.get(like, like)

@@ -26,7 +26,7 @@ from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program
-from acp_agent.workspace.roots import Roots, as_it_looks, real_path
+from acp_agent.workspace.roots import Roots, as_it_looks, file_uri_paths, real_path
 from acp_agent.workspace.search.globs import Glob, expand_braces
 from acp_agent.workspace.search.ignores import Ignores
 from acp_agent.workspace.search.python_search import (
@@ -319,6 +319,7 @@ def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
         return []
     if glob.startswith("!") or ".." in glob.split("/"):
         raise SearchError("A glob cannot start with `!` or contain `..`. Give the folder as `path`.")
+    glob = file_uri_paths(glob)[0] if glob.startswith("file:/") else glob
     glob = re.sub(rf"^(\.|{re.escape(folder.as_posix())})/", "/", glob)
     try:
         return [

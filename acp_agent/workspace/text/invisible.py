@@ -2,15 +2,15 @@
 
 import re
 
-# Control characters other than tab and newline, zero-width marks, and marks that reorder or break a line.
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
+from acp_agent.workspace.roots import DECEPTIVE
+
 _PADDING = re.compile(r"\s{4,}")
 _MAX_BLANK_LINES = 4
 _MAX_BLANKS = 80
 
 
 def visible(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return DECEPTIVE.sub(lambda found: found[0] if found[0] in "\t\n" else ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

@@ -185,3 +185,8 @@ async def test_undo_takes_back_what_a_hook_changed(scene):
         assert (scene.dir / "a.txt").read_text() == "new\nformatted\n"
         await agent.run("/undo")
     assert (scene.dir / "a.txt").read_text() == "old\n" and not (scene.dir / "made").exists()
+
+
+async def test_a_hook_gets_the_file_that_a_uri_names(scene):
+    await scene.play({"PreToolUse": RECORD}, call("write", path=(scene.dir / "a b.txt").as_uri(), content=""), "Done.")
+    assert scene.events[0]["tool_input"]["file_path"] == str(scene.dir / "a b.txt")
