@@ -74,6 +74,7 @@ class SessionWorkspace:
             readable=lambda: [*self.children.folders, *self.readable],
             protected=[home.config_dir, home.data_dir],
             is_foreign=self.foreign_tools.__contains__,
+            embedder_tools=[tool.name for tool in spec.tools],
             trusted=session.config.trusted,
             environment=self.environment.get,
             can_ask=lambda: frontend.can_ask,

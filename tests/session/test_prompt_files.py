@@ -91,6 +91,23 @@ async def test_a_sub_agent_edits_under_the_sessions_policy_and_undo(project, mod
     assert path.read_text() == "old"
 
 
+async def test_an_editing_sub_agent_learns_the_current_mode_and_replaces_only_what_it_has_read(project):
+    project.file(".acp-agent/agents/fixer.md", agent_file())
+    project.trust()
+    path, read = project.file("a.txt", "old"), call("read", path="a.txt")
+    async with project.agent(read, mode="read-only") as agent:
+        await agent.run("Look.")
+        session_id = agent.session_id
+    blind, informed = (call("write", path="a.txt", content=text) for text in ("blind", "new"))
+    steps = [call("task", agent="fixer", question="Fix."), blind, read, informed]
+    async with project.agent(*steps, mode="accept-edits", session_id=session_id) as agent:
+        await agent.run("Fix.")
+    messages = [each for each in project.model.requests if "lighthouse" in each.system][-1].messages
+    assert any(isinstance(each, Note) and "accept-edits" in each.text for each in messages)
+    assert [each.result.is_error for each in messages if hasattr(each, "result")] == [True, False, False]
+    assert path.read_text() == "new"
+
+
 async def test_sub_agents_that_may_edit_run_one_at_a_time(project):
     project.file(".acp-agent/agents/fixer.md", agent_file("tools: Edit"))
     project.trust()
