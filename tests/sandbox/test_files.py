@@ -221,6 +221,14 @@ async def test_a_hook_cannot_leave_settings_behind_for_git(scratch):
     assert (scratch.project / ".git/config").read_text() == config
 
 
+async def test_a_nested_git_file_cannot_make_another_repository_writable(scratch):
+    toolchain = scratch.file("~/.nvm/nvm.sh").parent
+    scratch.commit(toolchain)
+    scratch.file("sub/.git", f"gitdir: {toolchain}/.git")
+    await scratch.run(f"touch {toolchain}/.git/planted", "git")
+    assert not (toolchain / ".git/planted").exists()
+
+
 async def test_a_new_worktree_is_not_asked_about_twice(scratch):
     scratch.commit()
     await scratch.run("git worktree add -q tree", "git")

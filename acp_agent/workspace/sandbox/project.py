@@ -80,8 +80,9 @@ class ProjectGuard:
                 self._accepted.clear()
             data = [folder for top in self._repositories(found) for folder in git.data_folders(top)]
             if for_git:
-                for folder in filter(view.shows, data):
-                    view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
+                for folder in data:  # a nested `.git` file may point at a repository that is not the project's
+                    if (mount := view.at(folder)) and mount.kind == "write":
+                        view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
                 protected = [path for path in protected if path not in data]
                 protected += (controls := [file for folder in data for file in git.control_files(folder)])
                 self._known |= set(map(_identity, controls))

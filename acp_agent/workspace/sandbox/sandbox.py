@@ -9,6 +9,7 @@ The permission policy decides whether a command runs here. This package asks the
 
 import asyncio
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import anyio
 
 from acp_agent.workspace.process.children import KILL_WAIT_SECONDS
 from acp_agent.workspace.process.shell import ShellError
+from acp_agent.workspace.repository import project_root
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox import explain, linux
 from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
@@ -161,8 +163,11 @@ class Sandbox:
         if not context.settings.enabled:
             raise SandboxUnavailable("it is turned off by `enabled = false` under `[sandbox]`.")
         home = UserHome(context.environ).real
-        if any(home.is_relative_to(real_path(root)) for root in context.roots.all):
-            raise SandboxUnavailable("this folder contains your whole home folder. Open a project's own folder.")
+        tops = [project_root(real_path(root), home) for root in context.roots.all]
+        # The temporary folder holds the scripts that other sessions run outside the sandbox.
+        for name, folder in (("home", home), ("temporary", real_path(Path(tempfile.gettempdir())))):
+            if any(map(folder.is_relative_to, tops)):
+                raise SandboxUnavailable(f"this project contains your whole {name} folder. Open a narrower folder.")
         for name in (*context.settings.read, *context.settings.write):
             if problem := grant_problem(real_path(UserHome(context.environ).expand(name) or Path("/")), context):
                 raise SandboxUnavailable(f"{problem} Remove it from the `[sandbox]` settings.")
