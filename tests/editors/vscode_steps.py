@@ -118,7 +118,8 @@ class Check(Conversation):
         self.editor.see("Run Setup")
         self.editor.screenshot("setup")
         self.editor.press("Run Setup")
-        for question, answer in {"Provider": "anthropic", "API key": KEY, "tokens": "claude-haiku-5-5"}.items():
+        answers = {"Provider": "anthropic", "API key": KEY, "tokens": "claude-haiku-5-5", "without asking": "ask"}
+        for question, answer in answers.items():
             self.page.locator(".terminal-wrapper .xterm.focus", has_text=question).wait_for()
             self.keys.type(f"{answer}\n")
         self.editor.see("What shall we work on?")
@@ -192,7 +193,7 @@ class Check(Conversation):
 
     def watch_and_steer(self):
         todos = [{"content": "Run the tests", "status": "in_progress"}, {"content": "Report", "status": "pending"}]
-        command = "echo 3 passed | tr a-z A-Z; until [ -e ../done ]; do sleep 0.1; done"
+        command = "echo 3 passed | tr a-z A-Z; until [ -e finished ]; do sleep 0.1; done"
         turn = self.ask("Run the tests", call("todo_write", todos=todos), call("bash", command=command))
         self.editor.press("Allow")
         self.editor.see("3 PASSED", ".tool[data-status=in_progress]")
@@ -200,7 +201,7 @@ class Check(Conversation):
         done = call("todo_write", todos=[todo | {"status": "completed"} for todo in todos])
         self.ask("Be brief", done, "They pass.")
         self.editor.screenshot("running")
-        put(self.stage.folder / "done", "")
+        put(self.stage.project / "finished", "")
         self.finish(turn)
         assert "Be brief" in self.stage.model.last.text
 
