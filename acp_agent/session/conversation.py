@@ -62,7 +62,7 @@ class Conversation:
 
     async def emit(self, event: LoopEvent) -> None:
         """Commit an event, then show it. A busy store holds up only the start of a tool, and that can be cancelled."""
-        if self._queue(event):
+        if self._queue(event) and not _can_be_saved_later(event):
             await self.saved(briefly=not isinstance(event, ToolStart))
         self._publish(event)
         if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
@@ -192,3 +192,8 @@ class Conversation:
         self._frontend.show(event)
         for listener in self.listeners:
             listener(event)
+
+
+def _can_be_saved_later(event: LoopEvent) -> bool:
+    """A crash loses nothing with these: a proposal has not started, and a result was saved when its call ended."""
+    return isinstance(event, ToolProposed) or (isinstance(event, MessageEnd) and isinstance(event.message, ToolMessage))

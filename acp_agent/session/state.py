@@ -1,5 +1,6 @@
 """What a session stores beside its messages. The field names are a stored format: add to them, but rename none."""
 
+import json
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
@@ -44,4 +45,7 @@ class SessionState:
         return cls(**known, plan=Plan(**plan) if plan else None)
 
     def to_json(self) -> Json:
-        return {name: value for name, value in asdict(self).items() if value}
+        """A copy. It is made several times in each turn, for which `asdict` is too slow."""
+        values = {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        copy: Json = json.loads(json.dumps(values, default=asdict))
+        return copy

@@ -12,6 +12,7 @@ This module is on the way to the first `session/new` answer, so whatever needs t
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -377,4 +378,14 @@ class Store:
 
 
 async def _result(future: Future[T]) -> T:
-    return future.result() if future.done() else await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)
+    """`asyncio.wrap_future` would cancel the work along with the wait."""
+
+    def wake(_: Future[T]) -> None:
+        with suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    if not future.done():
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        future.add_done_callback(wake)
+        await done.wait()
+    return future.result()
