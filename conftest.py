@@ -1,5 +1,7 @@
 """What the tests of the product and those of the benchmarks share."""
 
+import signal
+
 import pytest
 
 from fakes.editor import World
@@ -16,6 +18,9 @@ SLOW = (
     "tests/extensions/mcp/test_manager.py",
     "tests/test_install.py",
 )
+
+# A shell starts a background job with SIGINT ignored, which the agents that the tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -7,7 +7,7 @@ import pytest
 from acp_agent import Agent
 from acp_agent.workspace.process.statuses import StatusReports
 from tests.support.commands import workbench
-from tests.support.scripted import ScriptedModel, call, use
+from tests.support.scripted import Say, ScriptedModel, call, use
 
 EDIT = call("edit", path="a.py", old_text="one", new_text="two")
 WAIT_FOR_JOB = "touch go; until [ -e done ]; do sleep 0.01; done; sleep 0.2"
@@ -58,7 +58,9 @@ async def test_a_jobs_end_is_announced_once_and_its_check_counts(notes_after):
 
 
 async def test_a_job_whose_end_the_model_has_read_is_not_announced(notes_after):
-    assert await notes_after(call("bash", command="sleep 0.35", background=True), call("job", id=1, wait=30)) == []
+    start = ("bash", {"command": "until [ -e go ]; do sleep 0.01; done", "background": True})
+    end_and_read = Say(calls=[("bash", {"command": "touch go"}), ("job", {"id": 1, "wait": 30})])
+    assert await notes_after(Say(calls=[start]), end_and_read) == []
 
 
 async def test_reporting_changes_neither_the_output_nor_the_exit_code(tmp_path):
