@@ -8,6 +8,7 @@ from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.text.diffs import unified_diff
+from acp_agent.workspace.text.renames import with_renames
 
 MIN_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
 
@@ -38,8 +39,10 @@ class ReviewDiff:
 
 def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int) -> ReviewDiff:
     """Small diffs stay whole and large ones share what is left, so one huge file hides no other."""
-    named = ((roots.display(change.path), change) for change in changes if change.old != change.new)
-    diffs = {name: unified_diff(name, c.old, c.new) for name, c in named if _worth_reviewing(name, c, roots)}
+    diffs = {}
+    for each in with_renames(each for each in changes if each.old != each.new and _worth_reviewing(each, roots)):
+        name, source = roots.display(each.path), each.source and roots.display(each.source)
+        diffs[name] = unified_diff(name, each.old, each.new, renamed_from=source)
     shown: dict[str, str] = {}
     room = max_characters
     for position, name in enumerate(sorted(diffs, key=lambda name: len(diffs[name]))):
@@ -52,8 +55,8 @@ def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int
     return ReviewDiff("".join(shown[name] for name in diffs), sum(map(bool, shown.values())), cut)
 
 
-def _worth_reviewing(name: str, change: FileChange, roots: Roots) -> bool:
-    text = change.new or change.old or ""
+def _worth_reviewing(change: FileChange, roots: Roots) -> bool:
+    name, text = roots.display(change.path), change.new or change.old or ""
     header = "\n".join(text[:1000].split("\n")[:_HEADER_LINES])
     secret = is_secret(change.path) or is_secret(real_path(roots.resolve(change.path)))
     return not (secret or "\0" in text or _GENERATED_PATH.search(name) or _GENERATED_MARK.search(header))

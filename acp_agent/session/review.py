@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from acp_agent.gates.review import Review
     from acp_agent.workspace.checkpoints.uncommitted import RepositoryChanges
 
-_LIKE_A_REVISION = re.compile(r"\w\.\.|\.\.\w|[~^/]|@\{|^-|^#?\d+$|^HEAD|^(?=.*\d)[0-9a-f]{7,40}$")
+_LIKE_A_REVISION = re.compile(r"\w\.\.|\.\.\w|[~^/]|@\{|^-|^#?\d+$|^v?\d+\.\d|^HEAD|^(?=.*\d)[0-9a-f]{7,40}$")
+_KIND = re.compile(r"^(commit|range|branch)\s+(?=\S)")  # as in `/code-review branch topic`
 _USAGE = "Use `/code-review [COMMIT | A..B | BRANCH] [what to look for]`."
 
 
@@ -61,6 +62,8 @@ class Reviewer:
 
         try:
             (description, changes), focus = await self._changes_and_focus(words)
+            if self.files.folders.root != self.workspace.roots.cwd:
+                description += " in this folder"
             request = f"Review {description}." + (f" Look above all for this: {focus}" if focus else "")
             # The user watches this review and can cancel it, so only the sub-agent's turn limit bounds it.
             settings = self.session.settings.gates.model_copy(update={"review_seconds": inf})
@@ -68,7 +71,10 @@ class Reviewer:
         except (CheckpointError, JudgeError) as error:
             usage = f" {_USAGE}" if isinstance(error, UnknownRevision) else ""
             return f"Cannot review the changes: {str(error).rstrip('.')}.{usage}"
-        return review.report if review.files else f"There is nothing to review in {description}."
+        if review.files:  # it names the focus, since a mistyped branch would have been taken for one
+            return f"Reviewed {description}{focus and f', with the focus “{focus}”'}.\n\n{review.report}"
+        reason = " Only lockfiles, generated or binary files, likely secrets or denied files have changed."
+        return f"There is nothing to review in {description}.{reason if changes else ''}"
 
     def start_advisory_review(self, request: str) -> None:
         if self.models.judge and self.session.settings.code_review == "advisory":
@@ -86,7 +92,8 @@ class Reviewer:
         roots, environ = self.workspace.roots, self.workspace.keyless_environ
         if not words:
             return await repository_changes(roots.cwd, environ), ""
-        first, *rest = words.split(maxsplit=1)
+        first, *rest = _KIND.sub("", words).split(maxsplit=1)
+        first = first.rstrip(",:").strip("`'\"")
         try:
             return await repository_changes(roots.cwd, environ, first), "".join(rest)
         except UnknownRevision as unknown:

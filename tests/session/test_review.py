@@ -68,3 +68,47 @@ async def test_a_nudge_does_not_cost_the_summary(repository):
     async with repository.agent(*steps, mode="accept-edits") as agent:
         assert (await agent.run("Fix it.")).text == "I fixed the sign.\n\nNothing to run."
         assert (await agent.run("Thanks.")).text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        ("topik", "Reviewed the uncommitted changes, with the focus “topik”"),
+        ("branch `topic`, signs", "of topic that are not in main, with the focus “signs”"),
+        ("v1.2", "Cannot review"),
+    ],
+)
+async def test_the_report_says_how_the_words_were_taken(repository, words, told):
+    repository.file("b.py", "y = 1\n")
+    async with repository.agent(NONE) as agent:
+        assert told in (await agent.run(f"/code-review {words}")).text
+
+
+async def test_changes_that_are_all_left_out_are_not_called_none(repository):
+    repository.file("uv.lock", "version = 1\n")
+    async with repository.agent() as agent:
+        assert "Only lockfiles" in (await agent.run("/code-review")).text
+
+
+async def test_the_reviewer_sees_a_rename_as_one(repository):
+    repository.git("mv", "a.py", "b.py")
+    async with repository.agent(NONE) as agent:
+        await agent.run("/code-review")
+    assert "rename from a.py" in repository.model.requests[0].messages[0].text
+
+
+async def test_a_judge_sees_the_instructions_of_a_folder_that_was_worked_in(repository):
+    repository.file("web/AGENTS.md", "Use hooks.")
+    repository.file("web/a.ts", "")
+    async with repository.agent(call("read", path="web/a.ts"), "Done.", '{"verdict": "MET"}') as agent:
+        await agent.run("/goal It is read")
+        await agent.run("Go.")
+    assert "Use hooks." in repository.model.requests[2].system
+
+
+@pytest.mark.parametrize("word", ["Clear", "off"])
+async def test_a_word_for_clearing_is_not_a_goal(project, word):
+    async with project.agent() as agent:
+        await agent.run("/goal It adds")
+        await agent.run(f"/goal {word}")
+        assert (await agent.run("/goal")).text.startswith("There is no goal")
