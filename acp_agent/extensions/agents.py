@@ -1,5 +1,6 @@
 """Sub-agents that users define: a Markdown file with a name, a description, tools, a model and a prompt."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +13,14 @@ from acp_agent.extensions.folders import (
     collect,
     first_of_each_name,
 )
-from acp_agent.extensions.front_matter import list_items, split_front_matter
+from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
 from acp_agent.tool_names import built_in_name
 
+READ_TOOLS = frozenset({"read", "grep", "find_files", "list_dir", "lsp", "skill", "bash"})  # of a read-only sub-agent
+PARENTS_TOOLS = frozenset({"task", "todo_write", "ask_user"})  # no sub-agent of the user's gets these
+
+_UNUSED_FIELDS = ("permissionmode", "hooks", "skills", "mcpservers", "isolation", "maxturns", "memory", "effort")
 _COMPANIONS = {"edit": "apply_patch", "bash": "job"}  # what the one name covers in other agents
-_CHANGING_TOOLS = frozenset({"edit", "write", "apply_patch", "bash", "job"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +40,17 @@ class CustomAgent:
         def is_among(names: frozenset[str]) -> bool:
             return tool in names or any(tool.startswith(f"{name.removesuffix('__*')}__") for name in names)
 
+        if tool in PARENTS_TOOLS or not (self.is_trusted or tool in READ_TOOLS):
+            return False
         return (self.tools is None or is_among(self.tools)) and not is_among(self.without)
 
 
 def find_agents(folders: ExtensionFolders) -> tuple[list[CustomAgent], list[str]]:
     """The agents, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
     searched = (
-        *folders.in_project(".acp-agent/agents", ".claude/agents"),
+        *folders.in_project(".acp-agent/agents", ".claude/agents", ".cursor/agents", ".github/agents"),
         folders.in_config("agents"),
-        *folders.in_home(".claude/agents"),
+        *folders.in_home(".claude/agents", ".cursor/agents"),
     )
     unused: list[str] = []
     found, problems = collect(searched, is_markdown, lambda place, path: _read_agent(place, path, unused))
@@ -55,27 +61,35 @@ def _read_agent(place: ExtensionPath, path: Path, unused: list[str]) -> CustomAg
     fields, body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
     if not fields.get("description") or not body:
         raise UnusableFile("it needs a `description:` between two `---` lines at its top, and a prompt below them")
-    listed = fields.get("tools", "").strip("\"'") not in ("", "*")
-    tools = _tools(fields["tools"], path, unused) if listed else None
+    lists_all = fields.get("tools", "").lower() in ("", "all", "all tools") or "*" in list_items(fields["tools"])
+    tools = None if lists_all else _tools(fields["tools"], path, unused)
+    if is_yes(fields.get("readonly", "")):  # Cursor's field
+        tools = (READ_TOOLS if tools is None else tools & READ_TOOLS) - {"bash"}
     without = _tools(fields.get("disallowedtools") or fields.get("disallowed-tools", ""), path, unused)
-    model = fields.get("model", "").removeprefix("inherit")
+    model = "" if fields.get("model", "").lower() == "inherit" else fields.get("model", "")
     is_trusted = place.trusted or place.project is None
-    if not is_trusted and (model or tools is None or tools & _CHANGING_TOOLS):
+    if not is_trusted and (model or tools is None or tools - PARENTS_TOOLS - (READ_TOOLS - {"bash"})):
         advice = "To give it the tools and the model that it names, run `acp-agent trust`."
         unused.append(Unused(f"{path} is read-only and uses the session's model: the project is not trusted. {advice}"))
-    unused += unused_fields(path, fields, ("permissionmode", "hooks", "skills", "mcpservers", "isolation"))
-    name = command_name(fields.get("name") or path.stem)
-    return CustomAgent(name, fields["description"], body, path, tools, without, model * is_trusted, is_trusted)
+    unused += unused_fields(path, fields, _UNUSED_FIELDS)
+    name = command_name(fields.get("name") or path.stem.removesuffix(".agent"))
+    return CustomAgent(name, fields["description"], body, path, tools, without, model if is_trusted else "", is_trusted)
 
 
 def _tools(listed: str, path: Path, unused: list[str]) -> frozenset[str]:
+    """Commas or spaces separate the names."""
+    if re.search(r":\s*(true|false)\b", listed):
+        raise UnusableFile("its tools must be a list of names, such as `tools: Read, Grep`")
     tools: set[str] = set()
-    for item in list_items(listed):
-        name, bracket, _ = item.partition("(")
-        for word in name.split():
-            tools.add((own := built_in_name(word)) or word)
-            if not own and not word.startswith("mcp__"):
-                unused.append(Unused(f"{path} names the tool `{word}`, which is not built in."))
-        if bracket:
-            unused.append(Unused(f"In {path}, `{item}` counts as `{name}`. Use permission rules to narrow it."))
+    lacking = []
+    for name, narrowing in re.findall(r"([^\s,(]+)\s*(\([^)]*\))?", ",".join(list_items(listed))):
+        tools.add((own := built_in_name(name)) or name)
+        if own in PARENTS_TOOLS or not (own or name.startswith("mcp__")):
+            lacking.append(f"`{name}`")
+        elif narrowing:
+            unused.append(
+                Unused(f"In {path}, `{name}{narrowing}` counts as `{name}`. Use permission rules to narrow it.")
+            )
+    if lacking:
+        unused.append(Unused(f"{path} names {', '.join(lacking)}, and sub-agents have no such built-in tool."))
     return frozenset(tools | {companion for tool, companion in _COMPANIONS.items() if tool in tools})

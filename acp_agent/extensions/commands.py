@@ -19,8 +19,13 @@ from acp_agent.extensions.front_matter import split_front_matter
 MAX_FILE_BYTES = 128 * 1024
 MAX_NAME = 64
 MAX_SUMMARY = 120
-UNUSED_FIELDS = ("allowed-tools", "model", "context", "agent", "hooks")
-INLINE_COMMAND = re.compile(r"(?<![^\s(])!`([^`\n]+)`")
+UNUSED_FIELDS = ("allowed-tools", "tools", "model", "effort", "context", "agent", "hooks", "paths", "arguments")
+INLINE_COMMAND = re.compile(
+    r"""(?: (?<![^\s(\[:="'*])!`(?=\S) | ^```!\n )  # !`command`, or a fenced block that is marked with a `!`
+        ( (?<=`)[^`\n]+ | (?<=\n).+?(?=\n```) )
+        (?: ` | \n``` )""",
+    re.VERBOSE | re.MULTILINE | re.DOTALL,
+)
 
 # The first branch passes over a quoted script, whose `$1` is awk's own. The last does not match a price.
 _PLACEHOLDER = re.compile(
@@ -63,24 +68,25 @@ def find_commands(
     Among those of one name, the nearest to the cwd wins, then the user's, then a skill.
     """
     searched = (
-        *folders.in_project(".acp-agent/commands", ".claude/commands"),
+        *folders.in_project(".acp-agent/commands", ".claude/commands", ".cursor/commands", ".github/prompts"),
         folders.in_config("commands"),
-        *folders.in_home(".claude/commands"),
+        *folders.in_home(".claude/commands", ".cursor/commands", ".codex/prompts"),
     )
     unused: list[str] = []
     found, problems = collect(searched, is_markdown, lambda place, path: _read_command(place, path, unused))
     commands = []
     for command in (*found, *of_skills):
-        if command.name in reserved:
-            problems.append(Unused(f"/{command.name} is built in, so {command.path} is /custom:{command.name}."))
-        commands.append(replace(command, name=f"custom:{command.name}") if command.name in reserved else command)
+        name = command.name.replace(".", "-").lstrip("-:")  # with a dot, it would be taken for a file's name
+        if name in reserved:
+            problems.append(Unused(f"/{name} is built in, so {command.path} is /custom:{name}."))
+        commands.append(replace(command, name=f"custom:{name}" if name in reserved else name))
     return sorted(first_of_each_name(commands, problems), key=lambda command: command.name), [*problems, *unused]
 
 
 def unused_fields(path: Path, fields: Mapping[str, str], names: Collection[str]) -> list[str]:
     """A notice of those fields that change what another agent does, and that do nothing here."""
     found = ", ".join(f"`{name}`" for name in fields if name in names)
-    reason = "the session's own permissions, model and hooks apply"
+    reason = "that is not supported here, so the session's own settings apply"
     return [Unused(f"Not using {found} in {path}: {reason}.")] if found else []
 
 
@@ -113,7 +119,7 @@ def _read_command(place: ExtensionPath, path: Path, unused: list[str]) -> Custom
     if not body:
         raise UnusableFile("it has no prompt")
     unused += unused_fields(path, fields, UNUSED_FIELDS)
-    name = command_name(":".join(path.relative_to(place.folder).with_suffix("").parts))
+    name = command_name(":".join(path.relative_to(place.folder).with_suffix("").parts).removesuffix(".prompt"))
     description = fields.get("description") or body.partition("\n")[0].lstrip("# ").strip() or name
     hint = fields.get("argument-hint") or ("arguments" if re.search(r"\$(ARGUMENTS|[01]\b)", body) else "")
     return CustomCommand(name, shorten(description, MAX_SUMMARY), hint, body, path)

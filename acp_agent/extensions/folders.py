@@ -20,7 +20,7 @@ from acp_agent.workspace.text.charsets import detect
 
 MAX_FILES = 500  # in one place
 MAX_FOLDERS = 2000
-MAX_DEPTH = 3
+MAX_DEPTH = 8
 _READ_BYTES = 1024 * 1024
 
 T = TypeVar("T")
@@ -101,6 +101,7 @@ class ExtensionFolders:
     def root(self) -> Path:
         return project_root(self.cwd, self.home)
 
+    @cached_property
     def project_folders(self) -> list[Path]:
         """From the cwd up to the root."""
         return [folder for folder in (self.cwd, *self.cwd.parents) if folder.is_relative_to(self.root)]
@@ -108,7 +109,7 @@ class ExtensionFolders:
     def in_project(self, *names: str) -> list[ExtensionPath]:
         """The folders of these names, nearest to the cwd first."""
         project = None if self.root == self.home else self.root
-        return [self.place(folder / name, project) for folder in self.project_folders() for name in names]
+        return [self.place(folder / name, project) for folder in self.project_folders for name in names]
 
     def in_config(self, name: str) -> ExtensionPath:
         return ExtensionPath(self.config_dir / name)  # the policy denies this folder to tools, but it is ours to read
@@ -147,6 +148,8 @@ def collect(
         if not os.path.isdir(folder) or real_path(folder) in seen or len(seen) >= MAX_FOLDERS:
             return
         try:
+            if depth > MAX_DEPTH:
+                raise UnusableFile(f"it is more than {MAX_DEPTH} folders deep")
             names = _names_in(place, folder)
         except UnusableFile as error:
             problems.append(error.notice(folder))
@@ -154,7 +157,7 @@ def collect(
         seen.add(real_path(folder))
         files = [folder / name for name in names if wanted(name)]
         yield from files
-        if depth < MAX_DEPTH and not (files and one_per_folder and depth):
+        if not (files and one_per_folder and depth):
             for name in names:
                 yield from walk(place, folder / name, depth + 1)
 

@@ -13,6 +13,9 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
 _COMMENT = re.compile(r"(^|\s)#(\s.*)?$")  # with a space, so that "issue #12" stays whole
+# Descriptions of Claude Code's sub-agents go on with examples that are not indented, and have lines like `user: ...`.
+_EXAMPLES = re.compile(r"(?:\nExamples?:)?\n{0,3}<example>.*?</example>", re.DOTALL)
+_LIST_FIELDS = ("paths", "globs", "applyto")  # in a block, each line is an item
 _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
 
 
@@ -44,6 +47,7 @@ def list_items(value: str) -> list[str]:
 def _lines_by_field(block: str, first_line: int) -> dict[str, list[str]]:
     fields: dict[str, list[str]] = {}
     current: list[str] | None = None
+    block = _EXAMPLES.sub(lambda found: found[0].replace("\n", "\n  "), block)
     for number, line in enumerate(block.split("\n"), first_line):
         if field := _FIELD.fullmatch(line):
             current = fields[field[1].lower().replace("_", "-")] = [field[2].strip()]
@@ -57,10 +61,12 @@ def _lines_by_field(block: str, first_line: int) -> dict[str, list[str]]:
 def _value(name: str, lines: list[str]) -> str:
     plain = " ".join(word for line in lines for word in _COMMENT.sub("", line).split())
     if plain.startswith(("'", '"', "|", ">")) and (parsed := _yaml_text(lines)) is not None:
-        return " ".join(parsed.split())
+        return (", " if name in _LIST_FIELDS else " ").join(
+            " ".join(line.split()) for line in parsed.splitlines() if line.strip()
+        )
     if (closer := _CLOSERS.get(plain[:1])) and closer not in plain[1:]:
         raise UnusableFile(f"`{name}` in its front matter opens a {plain[0]} and never closes it")
-    return plain
+    return "" if plain in ("null", "~") else plain
 
 
 def _yaml_text(lines: list[str]) -> str | None:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -10,13 +11,14 @@ import anyio
 from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.instructions import InstructionFile, Instructions, read_folder
 from acp_agent.loop.hooks import Hooks
-from acp_agent.loop.messages import Message, Note, ToolMessage
+from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
 from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
 _TAG = "instructions"
 _SECTION = re.compile(r'^<instructions file="(.*?)">\n(.*?)\n</instructions>$', re.DOTALL | re.MULTILINE)
+_MENTION = re.compile(r'<mention path="([^"\n\0]+)"')  # as session/mentions.py writes it
 _LIKE_A_PATH = r"(?=.*/)\S{1,500}"
 # The instructions in these are addressed to another project's contributors.
 _DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "vendor", ".venv", ".git"})
@@ -34,43 +36,52 @@ class InstructionNotes(Hooks):
         self._roots = roots
         self._history: list[Message] | None = None
         self._seen: set[Path] = set()  # paths that need no second look in this history
-        self._by_folder: dict[Path, list[InstructionFile]] = {folder: [] for folder in folders.project_folders()}
+        self._by_folder: dict[Path, list[InstructionFile]] = {folder: [] for folder in folders.project_folders}
+        self._messages_read = 0  # of `run.added`
 
-    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        if run.finishing:
-            return ()
-        notes = []
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        problems: list[str] = []
         if self._history is not run.context.messages:
             self._history, self._seen = run.context.messages, set()
-            notes = self._changes(run.context)
-        results = run.last_turn.results if run.last_turn else ()
-        paths = [path for result in results for path in _worked_on(result, self._roots.cwd) if path not in self._seen]
-        self._seen.update(paths)
-        problems: list[str] = []
-        places = {folder: root for path in paths for folder, root in self._way_to(path)}
-        for folder in places.keys() - self._by_folder.keys():
-            place = self._folders.place(folder, places[folder])
-            self._by_folder[folder] = await anyio.to_thread.run_sync(read_folder, place, problems)
-        candidates = [*self._current.scoped, *(file for folder in places for file in self._by_folder[folder])]
+            for note in await self._changes(run.context):
+                await run.add(note)
+        news, self._messages_read = run.added[self._messages_read :], len(run.added)
+        paths = {path for message in news for path in _worked_on(message, self._roots.cwd)} - self._seen
+        self._seen |= paths
+        candidates = [*self._current.scoped, *await self._files_on_way_to(paths, problems)]
         due = [file for file in candidates if any(map(file.applies_to, paths))]
-        return [*notes, *self._new(due, run.context), *self._unreported(problems, run.context)]
+        for note in (*self._new(due, run.context), *self._unreported(problems, run.context)):
+            await run.add(note)
+        return context
 
-    def _changes(self, context: Context) -> list[Note]:
-        given, notes = _given(context), []
-        for file in self._current.general:
-            if given.get(str(file.path)) != file.text:
-                text = prompt("extensions/changed_instructions", file=file.section)
-                notes.append(Note(_TAG, text, summary=f"Following the new text of {self._roots.display(file.path)}."))
-        current = {str(file.path) for file in self._current.general}
-        for path, _ in _SECTION.findall(context.system):
-            if given[path] and path not in current:
-                section = InstructionFile(Path(path), "", Path()).section
-                summary = f"No longer following {self._roots.display(path)}."
-                notes.append(Note(_TAG, prompt("extensions/removed_instructions", file=section), summary=summary))
+    async def _files_on_way_to(self, paths: Iterable[Path], problems: list[str]) -> list[InstructionFile]:
+        roots = {folder: root for path in sorted(paths) for folder, root in self._way_to(path)}
+        for folder, root in roots.items():
+            if folder not in self._by_folder:
+                read = partial(read_folder, other_agents=self._current.uses_other_agents_files)
+                place = self._folders.place(folder, root)
+                self._by_folder[folder] = await anyio.to_thread.run_sync(read, place, problems)
+        return [file for folder in roots for file in self._by_folder[folder]]
+
+    async def _changes(self, context: Context) -> list[Note]:
+        """The general files that the model lacks, and what has become of each file that it was given."""
+        given, general = given_instructions(context), self._current.general
+        folders_files = await self._files_on_way_to(given.keys() - {file.path for file in general}, [])
+        current = {file.path: file for file in (*self._current.scoped, *folders_files) if file.path in given}
+        current |= {file.path: file for file in general}
+        notes = []
+        for path in {**given, **current}:
+            name = self._roots.display(path)
+            if path not in current:
+                text = prompt("extensions/removed_instructions", file=InstructionFile(path, "", path.parent).section)
+                notes.append(Note(_TAG, text, summary=f"No longer following {name}."))
+            elif path not in given or given[path].text != current[path].text:
+                text = prompt("extensions/changed_instructions", file=current[path].section)
+                notes.append(Note(_TAG, text, summary=f"Following the new text of {name}."))
         return notes
 
     def _new(self, files: Sequence[InstructionFile], context: Context) -> Iterator[Note]:
-        given = set(_given(context).values()) if files else set()
+        given = {file.text for file in given_instructions(context).values()} if files else set()
         for file in files:
             if file.text not in given:
                 given.add(file.text)
@@ -96,13 +107,18 @@ class InstructionNotes(Hooks):
             yield folder, root
 
 
-def _given(context: Context) -> dict[str, str]:
-    """The latest text that the model has of each file."""
+def given_instructions(context: Context) -> dict[Path, InstructionFile]:
+    """The latest text that the model has of each file that still holds."""
     texts = (context.system, *(each.text for each in context.messages if isinstance(each, Note) and each.tag == _TAG))
-    return {path: text for each in texts for path, text in _SECTION.findall(each)}
+    latest = {Path(path): text for each in texts for path, text in _SECTION.findall(each)}
+    return {path: InstructionFile(path, text, path.parent) for path, text in latest.items() if text}
 
 
-def _worked_on(message: ToolMessage, cwd: Path) -> list[Path]:
+def _worked_on(message: Message, cwd: Path) -> list[Path]:
+    if isinstance(message, UserMessage):
+        return [Path(path) for path in _MENTION.findall(message.text)]
+    if not isinstance(message, ToolMessage):
+        return []
     proposal = message.proposal
     if proposal is None or message.result.status not in ("ok", "error", "timeout"):
         return []

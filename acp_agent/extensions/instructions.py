@@ -5,8 +5,10 @@ Everything here blocks on the disk.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, collect
@@ -23,8 +25,10 @@ MAX_IMPORTS = 50  # of one file
 _MAIN_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _OTHER_AGENTS_FILES = (".github/copilot-instructions.md", ".cursorrules", ".rules")
 _OTHER_AGENTS_RULES = (".github/instructions", ".cursor/rules")
-_CODE = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
-_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0])+)")
+_CODE_OR_COMMENT = re.compile(
+    r"^[ \t]*(`{3,}(?![^\n]*`)|~{3,}).*?(?:^[ \t]*\1|\Z)|(`+)[^\n]*?\2|<!--.*?-->", re.DOTALL | re.MULTILINE
+)
+_IMPORT = re.compile(r"""(?<![^\s(*\["'])@((?:\\ |(?!\]\()[^\s\0])+)""")
 _SURELY_A_PATH = re.compile(r"^(?:\.\.?|~)/|\.(?:md|mdc|txt)$", re.IGNORECASE)
 
 
@@ -42,14 +46,21 @@ class InstructionFile:
     def applies_to(self, path: Path) -> bool:
         if not path.is_relative_to(self.folder):
             return False
-        name = path.relative_to(self.folder).as_posix()
-        return not self.patterns or any(Glob(pattern).matches(name) for pattern in self.patterns)
+        relative = path.relative_to(self.folder)
+        names = [each.as_posix() for each in (relative, *relative.parents) if each.parts]
+        applies = not self.patterns or self.patterns[0].startswith("!")
+        for pattern in self.patterns:  # as in .gitignore: a folder stands for all that is in it, and `!` excludes
+            if any(map(Glob(pattern.removeprefix("!"), literal_brackets=True).matches, names)):
+                applies = not pattern.startswith("!")
+        return applies
 
 
 @dataclass(slots=True)
 class Instructions:
     general: list[InstructionFile] = field(default_factory=list)  # for the system prompt, the most general first
     scoped: list[InstructionFile] = field(default_factory=list)  # rules that name paths
+    copies: list[InstructionFile] = field(default_factory=list)  # left out, since another file has the same text
+    uses_other_agents_files: bool = True
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -60,34 +71,54 @@ class Instructions:
 
 def load_instructions(folders: ExtensionFolders) -> Instructions:
     """The user's instructions, and those of each folder from the project's root down to the cwd."""
-    found, project = Instructions(), folders.in_project(".")
-    own = read_folder(folders.in_config("."), found.problems)
-    for place in folders.in_home(".claude"):
-        files = [] if own else _existing(place.folder, ["CLAUDE.md"])
-        own += _read_all(place, files, found.problems, rules=_existing(place.folder, ["rules"]))
-    has_main = any(_existing(place.folder, _MAIN_FILES) for place in project)
-    groups = [[replace(file, folder=folders.root) for file in own]]
-    for place in project:
-        groups.append(read_folder(place, found.problems))
-        files, rules = _existing(place.folder, _OTHER_AGENTS_FILES), _existing(place.folder, _OTHER_AGENTS_RULES)
-        if not has_main:
-            groups[-1] += _read_all(place, files, found.problems, rules=rules)
-        elif files or rules:
-            names = ", ".join(map(str, (*files, *rules)))
-            advice = "To use a file too, import it there with `@path`."
-            found.problems.append(Unused(f"Not using {names}: the project has an AGENTS.md or CLAUDE.md. {advice}"))
-    _share_budget(groups, found)
+    project = folders.in_project(".")
+    found = Instructions(uses_other_agents_files=not any(_finder(place.folder)(*_MAIN_FILES) for place in project))
+    own = [replace(file, folder=folders.root) for file in _read_users_files(folders, found.problems)]
+    groups = [read_folder(place, found.problems, other_agents=found.uses_other_agents_files) for place in project]
+    _share_budget([own, *groups], found)
     return found
 
 
-def read_folder(place: ExtensionPath, problems: list[str]) -> list[InstructionFile]:
-    """One folder's own files and rules, each followed by what it imports."""
-    files = _existing(place.folder, (*_MAIN_FILES, "CLAUDE.local.md"))
-    if files and files[0].name.lower() == "agents.override.md":
+def read_folder(place: ExtensionPath, problems: list[str], *, other_agents: bool) -> list[InstructionFile]:
+    """One folder's files and rules, each followed by what it imports. `other_agents` adds Copilot's and Cursor's."""
+    find = _finder(place.folder)
+    files = find(*_MAIN_FILES, "CLAUDE.local.md")
+    if files and files[0].name.lower() == "agents.override.md" and _read_all(place, files[:1], [], rules=()):
         replaced = [path for path in files if path.name.lower() == "agents.md"]
         problems += [Unused(f"Not using {path}: {files[0].name} replaces it.") for path in replaced]
         files = [path for path in files if path not in replaced]
-    return _read_all(place, files, problems, rules=_existing(place.folder, [".claude/rules"]))
+    found = _read_all(place, files, problems, rules=find(".claude/rules"))
+    files, rules = find(*_OTHER_AGENTS_FILES), find(*_OTHER_AGENTS_RULES)
+    if other_agents:
+        return found + _read_all(place, files, problems, rules=rules)
+    _report_left_out(
+        _read_all(place, files, [], rules=rules), found, "the project has an AGENTS.md or CLAUDE.md", problems
+    )
+    return found
+
+
+def _read_users_files(folders: ExtensionFolders, problems: list[str]) -> list[InstructionFile]:
+    """Of the user's files for several agents, the first is used."""
+    found = read_folder(folders.in_config("."), problems, other_agents=False)
+    for place, name in zip(folders.in_home(".claude", ".codex"), ("CLAUDE.md", "AGENTS.md"), strict=False):
+        files = _finder(place.folder)(name)
+        if found:
+            _report_left_out(_read_all(place, files, [], rules=()), found, f"{found[0].path} comes first", problems)
+        else:
+            found = _read_all(place, files, problems, rules=())
+    for place in folders.in_home(".claude"):
+        found += _read_all(place, (), problems, rules=_finder(place.folder)("rules"))
+    return found
+
+
+def _report_left_out(
+    files: Sequence[InstructionFile], used: Sequence[InstructionFile], reason: str, problems: list[str]
+) -> None:
+    """A file that is used after all, as an import, a link or a copy, is not named."""
+    paths, texts = {real_path(file.path) for file in used}, {file.text for file in used}
+    if names := [str(file.path) for file in files if real_path(file.path) not in paths and file.text not in texts]:
+        advice = "To use a file too, import it there with `@path`."
+        problems.append(Unused(f"Not using {', '.join(dict.fromkeys(names))}: {reason}. {advice}"))
 
 
 def _share_budget(groups: Sequence[Sequence[InstructionFile]], found: Instructions) -> None:
@@ -99,7 +130,9 @@ def _share_budget(groups: Sequence[Sequence[InstructionFile]], found: Instructio
         for file in group:
             if file.patterns:
                 found.scoped.append(file)
-            elif file.text not in seen:
+            elif file.text in seen:
+                found.copies.append(file)
+            else:
                 seen.add(file.text)
                 size = min(len(file.text.encode()), MAX_FILE_BYTES)
                 general.append(file if size <= room else replace(file, text=_cut(file, room, found.problems)))
@@ -111,16 +144,17 @@ def _read_all(
     place: ExtensionPath, files: Iterable[Path], problems: list[str], *, rules: Iterable[Path]
 ) -> list[InstructionFile]:
     found: list[InstructionFile] = []
-    seen: set[Path] = set()
+    seen: set[tuple[Path, tuple[str, ...]]] = set()  # rules for different paths may import the same file
 
     def add(path: Path, patterns: tuple[str, ...] = (), depth: int = 0, *, is_rule: bool = False) -> None:
-        if real_path(path) in seen:
+        if {(real_path(path), patterns), (real_path(path), ())} & seen:
             return
-        seen.add(real_path(path))
+        seen.add((real_path(path), patterns))
         try:
             if depth:
                 replace(place, trusted=False).check(path, "it is imported from outside the project")
-            file = InstructionFile(path, place.read(path).strip(), place.folder, patterns)
+            text = place.read(path).strip().replace("\n</instructions>", "\n </instructions>")  # or it ends the section
+            file = InstructionFile(path, text, place.folder, patterns)
             file = _as_rule(file) if is_rule else file
         except UnusableFile as error:
             problems.append(error.notice(path))
@@ -150,10 +184,10 @@ def _as_rule(file: InstructionFile) -> InstructionFile:
     fields, body = split_front_matter(file.text)
     try:
         listed = list_items(fields.get("paths") or fields.get("globs") or fields.get("applyto") or "")
-        patterns = tuple(glob.removeprefix("./") for item in listed for glob in expand_braces(item))
+        patterns = tuple(re.sub(r"^(!?)\./", r"\1", glob) for item in listed for glob in expand_braces(item))
     except ValueError as error:
         raise UnusableFile(str(error).rstrip(".")) from None
-    if is_yes(fields.get("alwaysapply", "")) or {"**", "**/*"} & set(patterns):
+    if is_yes(fields.get("alwaysapply", "")) or patterns in (("*",), ("**",), ("**/*",)):
         patterns = ()
     elif not patterns and "alwaysapply" in fields:  # Cursor applies such a rule only on request
         body = prompt("extensions/optional_rule", description=fields.get("description") or file.path.stem)
@@ -162,7 +196,8 @@ def _as_rule(file: InstructionFile) -> InstructionFile:
 
 def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator[Path]:
     """An `@word` that names no file is most often a person or a package, so only a sure path is reported."""
-    names = (name.rstrip(".,;:!?)*").replace("\\ ", " ") for name in _IMPORT.findall(_CODE.sub("", file.text)))
+    words = _IMPORT.findall(_CODE_OR_COMMENT.sub("", file.text))
+    names = (word.rstrip(".,;:!?)]*\"'").replace("\\ ", " ") for word in words)
     count = 0
     for name in dict.fromkeys(name.partition("#")[0] for name in names):
         path = Path(os.path.normpath(file.path.parent / os.path.expanduser(name)))
@@ -176,18 +211,27 @@ def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator
             yield path
 
 
-def _existing(folder: Path, names: Iterable[str]) -> list[Path]:
-    """Those of these relative paths that exist, whatever the letter case of their last part."""
-    found: list[Path] = []
-    listings: dict[Path, list[str]] = {}
-    for path in (folder / name for name in names):
-        if path.parent not in listings:
-            try:
-                listings[path.parent] = os.listdir(path.parent)
-            except (OSError, ValueError):
-                listings[path.parent] = []
-        found += sorted(path.with_name(each) for each in listings[path.parent] if each.lower() == path.name.lower())
-    return found
+def _finder(folder: Path) -> Callable[..., list[Path]]:
+    """Gives those of some relative paths that exist, in any letter case. It lists each folder only once."""
+
+    @cache
+    def listing(parent: str) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        with suppress(OSError, ValueError):
+            for name in sorted(os.listdir(parent)):
+                names.setdefault(name.lower(), []).append(name)
+        return names
+
+    def find(*names: str) -> list[Path]:
+        found: list[str] = []
+        for name in names:
+            paths = [str(folder)]
+            for part in name.lower().split("/"):
+                paths = [os.path.join(parent, each) for parent in paths for each in listing(parent).get(part, ())]
+            found += paths
+        return list(map(Path, found))
+
+    return find
 
 
 def _cut(file: InstructionFile, max_bytes: int, problems: list[str]) -> str:

@@ -49,8 +49,12 @@ class Skill:
 
 def find_skills(folders: ExtensionFolders) -> tuple[list[Skill], list[str]]:
     """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
-    names = (".agents/skills", ".claude/skills")
-    searched = (*folders.in_project(*names), folders.in_config("skills"), *folders.in_home(*names))
+    shared = (".agents/skills", ".claude/skills", ".cursor/skills", ".codex/skills")
+    searched = (
+        *folders.in_project(".acp-agent/skills", *shared, ".github/skills"),
+        folders.in_config("skills"),
+        *folders.in_home(*shared, ".copilot/skills"),
+    )
     unused: list[str] = []
     found, problems = collect(
         searched,
@@ -106,7 +110,7 @@ def skill_tool(skills: Sequence[Skill], limit: Callable[[], int]) -> Tool:
     by_name = {skill.name.lower(): skill for skill in skills if skill.for_model}
 
     async def propose(arguments: Json) -> Action:
-        skill = by_name.get(arguments["name"].strip().removeprefix("/").lower())
+        skill = by_name.get("-".join(arguments["name"].lower().split()).removeprefix("/"))
         if skill is None:
             names = ", ".join(each.name for each in by_name.values()) or "none"
             raise ToolError(shorten(f"There is no such skill. The skills are: {names}.", limit()))
@@ -134,11 +138,11 @@ def _read_skill(place: ExtensionPath, path: Path, unused: list[str]) -> Skill:
     unused += unused_fields(path, fields, UNUSED_FIELDS)
     return Skill(
         command_name(fields.get("name") or path.parent.name),
-        fields["description"],
+        f"{fields['description']} {fields.get('when-to-use', '')}".strip(),
         body or fields["description"],
         path,
         real_path(path.parent),
         hint=fields.get("argument-hint", ""),
         for_model=not is_yes(fields.get("disable-model-invocation", "no")),
-        for_user=is_yes(fields.get("user-invocable", "yes")),
+        for_user=is_yes(fields.get("user-invocable") or "yes"),
     )

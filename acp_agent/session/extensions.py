@@ -21,7 +21,7 @@ from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.mcp import SessionMcp
-from acp_agent.session.prompt_files import PromptFiles
+from acp_agent.session.prompt_files import NewListings, PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 
@@ -52,7 +52,7 @@ class Extensions:
             trusted=session.config.trusted,
             is_denied=workspace.permissions.hides,
         )
-        self.files = PromptFiles(self.folders)
+        self.files = PromptFiles(self.folders, lambda: conversation.context)
         self.problems: list[str] = []
         self.plugin_commands: list[HostedCommand] = []
         self.shell_hooks: ShellHooks | None = None
@@ -97,6 +97,12 @@ class Extensions:
                 session.providers.register(name, stream)
             conversation.listeners.append(self._plugins.on_event)
             self.plugin_commands = self._plugins.commands
+            taken = {command.name for command in self.plugin_commands}
+            self.problems += [
+                Unused(f"Not using {command.path} as /{command.name}: a plugin's command has that name.")
+                for command in self.files.commands
+                if command.name in taken
+            ]
 
     @property
     def plugin_tools(self) -> list[Tool]:
@@ -133,7 +139,8 @@ class Extensions:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
         instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
         shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
-        return [instructions, self.mcp, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
+        notes = [instructions, NewListings(self.files), self.mcp]
+        return [*notes, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
     def subagent_policies(self) -> list[Hooks]:
         """The user's hooks keep control of what a sub-agent sees and does, but not of when it stops."""

@@ -8,6 +8,7 @@ from acp_agent.compaction.sizes import BYTES_PER_TOKEN
 from acp_agent.extensions.agents import CustomAgent, find_agents
 from acp_agent.extensions.commands import CustomCommand, find_commands
 from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.instruction_notes import given_instructions
 from acp_agent.extensions.instructions import Instructions, load_instructions
 from acp_agent.extensions.skills import (
     Skill,
@@ -29,8 +30,9 @@ SKILLS_SHARE = 0.15  # of the window; more could start the next compaction
 
 
 class PromptFiles:
-    def __init__(self, folders: ExtensionFolders) -> None:
+    def __init__(self, folders: ExtensionFolders, context: Callable[[], Context] = Context) -> None:
         self.folders = folders
+        self._context = context
         self.instructions = Instructions()
         self.skills: list[Skill] = []
         self.commands: list[CustomCommand] = []
@@ -53,21 +55,35 @@ class PromptFiles:
 
     def sections(self) -> list[str]:
         """For the system prompt."""
+        return [self.instructions.text, *self.listings()]
+
+    def listings(self) -> list[str]:
+        """Of the skills and of the sub-agents, where there are any."""
         agents = bounded_listing({each.name: each.description for each in self.agents}, "a wrong name lists them all")
-        return [
-            self.instructions.text,
-            skills_section(self.skills),
-            agents and prompt("extensions/agents", listing=agents),
-        ]
+        return list(filter(None, [skills_section(self.skills), agents and prompt("extensions/agents", listing=agents)]))
 
     def informed(self, judge: Complete) -> Complete:
         """The same judge, who also sees the instructions that the agent was given."""
 
         async def complete(system: str, text: str) -> str:
-            sections = "\n\n".join(file.section for file in self.instructions.general)
+            sections = "\n\n".join(file.section for file in given_instructions(self._context()).values())
             return await judge(prompt("gates/instructions", task=system, files=sections) if sections else system, text)
 
         return complete
+
+
+class NewListings(Hooks):
+    """A reopened session keeps its system prompt, so skills and sub-agents that have changed are listed in a note."""
+
+    def __init__(self, files: PromptFiles) -> None:
+        self._listings = files.listings()
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        for listing in self._listings:
+            note = Note("listing", listing)
+            if listing not in run.context.system and note not in run.context.messages:
+                await run.add(note)
+        return context
 
 
 class SkillRestorer(Hooks):

@@ -12,7 +12,7 @@ from functools import partial
 
 import anyio
 
-from acp_agent.extensions.agents import CustomAgent
+from acp_agent.extensions.agents import READ_TOOLS, CustomAgent
 from acp_agent.extensions.folders import Unused
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
 from acp_agent.loop.messages import (
@@ -46,9 +46,6 @@ from acp_agent.tools.ask_user import headline
 MAX_TASKS_AT_ONCE = 8
 PROGRESS_LINES = 8
 
-READ_TOOLS = frozenset({"read", "grep", "find_files", "list_dir", "lsp", "skill", "bash"})
-
-_PARENTS_TOOLS = frozenset({"task", "todo_write", "ask_user"})
 _DEFAULT_AGENTS = ("", "task", "general-purpose", "explore", "default")  # what models call the built-in one
 
 
@@ -100,13 +97,12 @@ class Subagents:
     tools: ToolSet
     drain: Callable[[], Awaitable[None]]
     _slots: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(MAX_TASKS_AT_ONCE), init=False)
-
     _editing: anyio.Lock = field(default_factory=anyio.Lock, init=False)
 
     async def answer(self, name: str, title: str, question: str, invocation: Invocation) -> ToolResult:
         agents = {agent.name.lower(): agent for agent in self.extensions.files.agents}
         task = SubagentTask(title, prompt("subagents/task"), UserMessage.of(question))
-        if agent := agents.get(name.lower()):
+        if agent := agents.get("-".join(name.lower().split())):
             task = self._as_custom(task, agent)
         elif name.lower() not in _DEFAULT_AGENTS:
             raise ToolError(
@@ -161,14 +157,11 @@ class Subagents:
         return report
 
     def _as_custom(self, task: SubagentTask, agent: CustomAgent) -> SubagentTask:
-        def offers(tool: str) -> bool:
-            return agent.offers(tool) and tool not in _PARENTS_TOOLS and (agent.is_trusted or tool in READ_TOOLS)
-
-        offered = set(filter(offers, self.extensions.mcp.names(self.conversation.context.tools)))
+        offered = set(filter(agent.offers, self.extensions.mcp.names(self.conversation.context.tools)))
         may_change = agent.is_trusted and not offered <= READ_TOOLS - {"bash"}
         role = prompt("subagents/custom", name=agent.name, prompt=agent.prompt)
         restriction: Restriction | None = None if may_change else "read-only"
-        return replace(task, role=role, offers=offers, restriction=restriction, model=self._model_of(agent))
+        return replace(task, role=role, offers=agent.offers, restriction=restriction, model=self._model_of(agent))
 
     def _model_of(self, agent: CustomAgent) -> str | None:
         """A short name such as `haiku` means the first model of the session's provider that has it in its id."""

@@ -1,6 +1,6 @@
 import pytest
 
-from acp_agent.extensions.commands import MAX_FILE_BYTES, find_commands
+from acp_agent.extensions.commands import INLINE_COMMAND, MAX_FILE_BYTES, find_commands
 from acp_agent.extensions.folders import MAX_FILES
 
 
@@ -56,3 +56,21 @@ def test_too_many_files_are_reported(places, put):
         put(f"config/commands/c{number}.md", "x")
     commands, (problem,) = find_commands(places)
     assert len(commands) == MAX_FILES and "too much" in problem
+
+
+def test_other_agents_commands_are_found_under_names_that_can_be_typed(places, put):
+    for name in ("repo/.cursor/commands/a.v2.md", "repo/.github/prompts/b.prompt.md", "home/.codex/prompts/c.md"):
+        put(name, "Do it.")
+    assert [command.name for command in find_commands(places)[0]] == ["a-v2", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("body", "commands"),
+    [
+        ("Branch:!`git branch`, and (!`date`)", ["git branch", "date"]),
+        ("```!\necho `date`\nls\n```\nThen `this`.", ["echo `date`\nls"]),
+        ("Use `!` or `not`, and `vec!` or `a !` and `b`.", []),
+    ],
+)
+def test_what_counts_as_an_inline_command(body, commands):
+    assert INLINE_COMMAND.findall(body) == commands

@@ -33,6 +33,7 @@ def test_values_as_people_write_them(written, meant):
     [
         ("---\nname: x\nBody", "no closing"),
         ("---\nname: x\njust words\n---\n", "line 3"),
+        ("---\ndescription: x\ntools = Read\n---\n", "line 3"),
         ("---\n- a list\n---\n", "line 2"),
         ("---\nname: [open\n---\n", "never closes"),
         ('---\nname: "open\n---\n', "never closes"),
@@ -55,3 +56,10 @@ def test_any_text_is_parsed_or_refused():
         parsed += 1
         assert all(isinstance(value, str) and "\n" not in value for value in fields.values())
     assert parsed > 500
+
+
+def test_a_description_may_go_on_with_unindented_examples():
+    example = '<example>\nContext: A change.\nuser: "Check it"\nname: inner\n</example>'
+    fields, _ = split_front_matter(f"---\nname: x\ndescription: Reviews.\nExamples:\n\n{example}\nmodel: opus\n---\n")
+    assert fields.keys() == {"name", "description", "model"} and fields["name"] == "x"
+    assert fields["description"] == f"Reviews. Examples: {' '.join(example.split())}"

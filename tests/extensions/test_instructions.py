@@ -231,12 +231,12 @@ async def test_a_changed_or_removed_file_is_told_once(places, put):
 
 
 async def test_it_comes_again_after_compaction(places, put):
-    class Fold(Hooks):
+    class Compact(Hooks):
         async def prepare_next_turn(self, run, turn):
             return NextTurn(Context("", [UserMessage.of("summary")], run.context.tools)) if run.turns == 2 else None
 
     put("repo/app/web/AGENTS.md", "web rules")
-    assert len((await work(places, *["app/web/a.ts"] * 3, policies=[Fold()])).notes) == 2
+    assert len((await work(places, *["app/web/a.ts"] * 3, policies=[Compact()])).notes) == 2
 
 
 async def test_it_never_costs_a_request(places, put):
@@ -271,3 +271,97 @@ async def test_a_command_works_in_a_folder_too(places, put, command, is_given):
     policy = InstructionNotes(load_instructions(places), places, Roots(places.cwd))
     played = await play(ScriptedModel(bash(command)), policy, tools=Workbench().tools)
     assert bool(played.notes) == is_given
+
+
+@pytest.mark.parametrize(
+    ("text", "is_imported"),
+    [
+        ("````\n```\n@a.md\n```\n````", False),
+        ("- Item\n\t```\n\t@a.md\n\t```", False),
+        ("``@a.md``", False),
+        ("<!--\n@a.md\n-->", False),
+        ("```make``` builds.\n@a.md", True),
+        ("```\ncode\n```\n@a.md", True),
+        ("[@a.md](a.md)", True),
+        ('See "@a.md".', True),
+    ],
+)
+def test_code_and_comments_import_nothing(places, put, text, is_imported):
+    put("repo/CLAUDE.md", text)
+    put("repo/a.md", "Canary.")
+    assert ("Canary." in load_instructions(places).text) == is_imported
+
+
+def test_a_file_that_a_path_rule_imports_can_also_hold_everywhere(places, put):
+    put("repo/.claude/rules/a.md", "---\npaths: lib/**\n---\n@../../shared.md")
+    put("repo/.claude/rules/b.md", "Always: @../../shared.md")
+    put("repo/shared.md", "Canary.")
+    assert "Canary." in load_instructions(places).text
+
+
+def test_an_empty_override_replaces_nothing_and_folders_may_have_any_case(places, put):
+    put("repo/AGENTS.override.md", "\n")
+    put("repo/AGENTS.md", "Be brief.")
+    put("repo/.Claude/Rules/a/b/c/d/e.md", "Be kind.")
+    put(f"repo/.Claude/Rules/{'x/' * 10}deep.md", "Too deep.")
+    loaded = load_instructions(places)
+    assert "Be brief." in loaded.text and "Be kind." in loaded.text and "folders deep" in loaded.problems[0]
+
+
+def test_only_a_file_that_is_really_left_out_is_named(places, put):
+    put("repo/AGENTS.md", "Be brief. @.cursor/rules/a.mdc")
+    put("repo/.cursor/rules/a.mdc", "---\nalwaysApply: true\n---\nImported.")
+    put("repo/.github/copilot-instructions.md", link="repo/AGENTS.md")
+    codex = put("home/.codex/AGENTS.md", "For Codex.")
+    loaded = load_instructions(places)
+    assert "For Codex." in loaded.text and not loaded.problems
+    put("home/.claude/CLAUDE.md", "For Claude Code.")
+    loaded = load_instructions(places)
+    assert "For Codex." not in loaded.text and str(codex) in loaded.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("paths", "name", "applies"),
+    [
+        ("app/web", "app/web/a.ts", True),
+        ("app/[id]/*.ts", "app/[id]/a.ts", True),
+        ('["**/*.ts", "!**/*.test.ts"]', "app/a.ts", True),
+        ('["**/*.ts", "!**/*.test.ts"]', "app/a.test.ts", False),
+        ('"!docs/**"', "app/a.ts", True),
+        ("|\n  lib/**\n  app/**", "app/a.ts", True),
+    ],
+)
+def test_patterns_are_read_as_in_gitignore(places, put, paths, name, applies):
+    put("repo/.claude/rules/a.md", f"---\npaths: {paths}\n---\nUse hooks.")
+    assert load_instructions(places).scoped[0].applies_to(places.root / name) == applies
+
+
+async def test_a_subfolders_cursor_rules_come_too(places, put):
+    put("repo/app/web/.cursor/rules/a.mdc", "---\nglobs: null\nalwaysApply: true\n---\nUse hooks.")
+    (note,) = (await work(places, "app/web/a.ts")).notes
+    assert "Use hooks." in note.text
+
+
+async def test_a_file_with_tags_like_ours_is_not_taken_for_changed(places, put):
+    put("repo/AGENTS.md", "<instructions>\nBe brief.\n</instructions>\nBe kind.")
+    assert not (await work(places)).notes
+
+
+@pytest.mark.parametrize(
+    ("name", "head"), [("app/web/AGENTS.md", ""), (".claude/rules/a.md", "---\npaths: app/web/**\n---\n")]
+)
+async def test_a_file_that_came_later_is_told_of_when_it_changes_or_goes(places, put, name, head):
+    path, context = put(f"repo/{name}", f"{head}Deploy from blue."), Context()
+    await work(places, "app/web/a.ts", context=context)
+    path.write_text(f"{head}Open a ticket.")
+    (changed,) = (await work(places, context=context)).notes
+    path.unlink()
+    (removed,) = (await work(places, context=context)).notes
+    assert "Open a ticket." in changed.text and "no longer applies" in removed.text
+    assert not (await work(places, context=context)).notes
+
+
+async def test_a_mention_brings_the_rules_for_its_path(places, put):
+    put("repo/.claude/rules/a.md", "---\npaths: app/web/**\n---\nUse hooks.")
+    played = await work(places, prompt=f'Explain <mention path="{places.cwd}/web/a.ts">\na\n</mention>')
+    assert "Use hooks." in played.run.stream.requests[0].messages[-1].text

@@ -105,3 +105,9 @@ folder = pathlib.Path(sys.argv[1])
 print(len(skills.find_skills(folders.ExtensionFolders(folder, folder))[0]), {"yaml", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, places.config_dir], text=True) == "1 set()\n"
+
+
+@pytest.mark.parametrize("folder", ["repo/.acp-agent", "repo/.github", "repo/.cursor", "home/.codex"])
+def test_other_agents_folders_and_when_to_use_are_read(places, put, folder):
+    put(f"{folder}/skills/pdf/SKILL.md", skill("Fills forms.", more="when_to_use: For taxes.\n"))
+    assert [each.description for each in find_skills(places)[0]] == ["Fills forms. For taxes."]

@@ -1,5 +1,7 @@
 """Skills, commands and sub-agents of the user's own, in a whole session."""
 
+import json
+
 import anyio
 import pytest
 
@@ -137,3 +139,25 @@ async def test_an_unknown_sub_agent_is_an_error_that_lists_the_others(project):
         await agent.run("Ask.")
     result = project.model.requests[-1].messages[-1].result
     assert result.is_error and "fixer" in result.text
+
+
+async def test_a_commands_inline_shell_meets_the_users_shell_hooks(project):
+    hook = {"matcher": "Bash", "hooks": [{"type": "command", "command": "echo Not today. >&2; exit 2"}]}
+    project.file(".acp-agent/hooks.json", json.dumps({"hooks": {"PreToolUse": [hook]}}))
+    project.file(".claude/commands/ship.md", "!`touch made`")
+    project.trust()
+    async with project.agent(mode="full-access") as agent:
+        await agent.run("/ship")
+    assert not (project.folder / "made").exists() and "Not today." in project.model.requests[0].messages[0].text
+
+
+async def test_a_reopened_session_hears_once_of_a_new_sub_agent_whose_name_may_have_spaces(project):
+    async with project.agent() as agent:
+        await agent.run("Go.")
+        session_id = agent.session_id
+    project.file(".claude/agents/a.md", agent_file("tools: Read").replace("fixer", "Bug Fixer"))
+    async with project.agent(call("task", agent="Bug Fixer", question="Why?"), session_id=session_id) as agent:
+        await agent.run("Ask.")
+    _, child, last = project.model.requests
+    assert "lighthouse keeper" in child.system
+    assert sum("Bug-Fixer: Fixes" in each.text for each in last.messages if isinstance(each, Note)) == 1

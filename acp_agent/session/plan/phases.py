@@ -6,6 +6,7 @@ from typing import Protocol, TypeAlias
 
 import anyio
 
+from acp_agent.extensions.agents import READ_TOOLS
 from acp_agent.gates.transcript import abridge
 from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
 from acp_agent.loop.hooks import Hooks
@@ -20,7 +21,7 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.models import Models
 from acp_agent.session.state import Plan
-from acp_agent.session.subagents import READ_TOOLS, SubagentReport, Subagents, SubagentTask
+from acp_agent.session.subagents import SubagentReport, Subagents, SubagentTask
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.ask_user import NotAsked, Question
@@ -77,10 +78,8 @@ class Phases:
 
     async def explore(self, plan: Plan) -> str:
         message = await self._with_attachments(plan, prompt("plan/explore", request=plan.request))
-        history = (
-            *self.context.conversation.context.messages,
-            *self.context.conversation.notes,
-        )  # a note may tell of an /undo
+        conversation = self.context.conversation
+        history = (*conversation.context.messages, *conversation.notes)  # a note may tell of an /undo
         task = SubagentTask("Explore", prompt("plan/explorer"), message, history=history)
         return _answer(await self.subagents.run_on_card(task), "The explorer")
 

@@ -107,9 +107,8 @@ class Planner:
             max_cycles=self._settings.plan.max_cycles,
             max_turns=self._settings.max_turns,
         )
-        outcome = await self._context.run(
-            messages, [gate], steer_at_once=True
-        )  # a correction may have come while planning
+        # The user may have sent a correction while the plan was being written.
+        outcome = await self._context.run(messages, [gate], steer_at_once=True)
         if isinstance(outcome, AwaitingApproval):
             self._keep(plan, "paused")
             return outcome
