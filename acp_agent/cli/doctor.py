@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import anyio
 
 from acp_agent import __version__
+from acp_agent.cli.doctor_files import examine_files
 from acp_agent.cli.doctor_rules import rules_and_hooks
 from acp_agent.cli.doctor_servers import examine_servers
 from acp_agent.cli.exits import Exit
@@ -23,12 +24,9 @@ from acp_agent.config.loading import Config, load_config
 from acp_agent.config.logs import open_log, start_logging
 from acp_agent.config.misspellings import misspelt_names
 from acp_agent.config.settings import Settings
-from acp_agent.extensions.folders import ExtensionFolders, Unused
-from acp_agent.extensions.instructions import load_instructions
+from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.configuration import ProviderConfiguration, provider_of
-from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
-from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.session import NoKey, require_key
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
@@ -75,10 +73,12 @@ async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[_Diagn
         plugins, bad_plugins = find_plugins(folders, config.settings.plugins.disabled)
         for finding in _settings(home, cwd, config, has_plugins=bool(plugins)):
             yield finding
-        for state, topic, text in rules_and_hooks(config, folders):
+        for state, topic, text in (*rules_and_hooks(config, folders), *examine_files(config, folders)):
             yield _Diagnosis(state, topic, text)
-        for finding in _own_files(folders, [plugin.name for plugin in plugins], bad_plugins):
-            yield finding
+        for plugin in plugins:
+            yield _Diagnosis("ok", "plugin", f"{plugin.name} (not loaded here)")
+        for problem in bad_plugins:
+            yield _Diagnosis("note", "plugin", problem)
         async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
             yield finding
     except SetupError as error:
@@ -108,23 +108,6 @@ def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> It
     yield _Diagnosis(
         "ok", "project", f"{project_root(cwd, Path.home())} ({'trusted' if config.trusted else 'not trusted'})"
     )
-
-
-def _own_files(folders: ExtensionFolders, plugins: list[str], bad_plugins: list[str]) -> Iterator[_Diagnosis]:
-    files, instructions = PromptFiles(folders), load_instructions(folders)
-    problems = files.discover(BUILT_IN_COMMANDS)
-    for file in (*instructions.general, *instructions.scoped):
-        yield _Diagnosis("ok", "rules", f"{file.path}{', for ' if file.patterns else ''}{', '.join(file.patterns)}")
-    yield from (_Diagnosis("ok", "skill", f"{each.name}: {each.path}") for each in files.skills)
-    skills = {skill.path for skill in files.skills}
-    yield from (
-        _Diagnosis("ok", "command", f"/{each.name}: {each.path}") for each in files.commands if each.path not in skills
-    )
-    yield from (_Diagnosis("ok", "agent", f"{each.name}: {each.path}") for each in files.agents)
-    yield from (_Diagnosis("ok", "plugin", f"{name} (not loaded here)") for name in plugins)
-    yield from (_Diagnosis("note", "plugin", problem) for problem in bad_plugins)
-    for problem in (*instructions.problems, *problems):
-        yield _Diagnosis("note" if isinstance(problem, Unused) else "FIX", "files", problem)
 
 
 async def _models(

@@ -72,7 +72,7 @@ def _installed(extension_folders: ExtensionFolders) -> Iterator[Source]:
     for entry in list(sys.path):
         folder = Path(os.path.abspath(entry))
         if (
-            folder in extension_folders.project_folders() and not extension_folders.trusted
+            folder in extension_folders.project_folders and not extension_folders.trusted
         ):  # `python -m` puts the cwd on the path
             continue
         for name in _names_in(folder):

@@ -117,7 +117,7 @@ class Runner:
             await self.prepare()
             permit = partial(permit_without_pausing, self.workspace.permissions.for_run(), None)
             run = self.models.new_run(
-                self.conversation.context, self.extensions.user_hooks(), emit=self._show, permit=permit
+                self.conversation.context, self.extensions.subagent_policies(), emit=self._show, permit=permit
             )
             attempt = CallAttempt(run, ToolCall("bash", {"command": command}, kind="execute"))
             try:

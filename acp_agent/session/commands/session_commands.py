@@ -26,8 +26,9 @@ async def goal(context: CommandContext, prompt: Prompt, text: str) -> str:
     if not text:
         current = context.conversation.state.goal
         return f"The goal: {current}" if current else "There is no goal. Set one with `/goal TEXT`."
-    context.conversation.set_goal(None if text == "clear" else text)
-    return "The goal is cleared." if text == "clear" else "The goal is set. It is checked whenever the agent stops."
+    clears = text.lower() in ("clear", "off", "stop", "none", "cancel", "reset")
+    context.conversation.set_goal(None if clears else text)
+    return "The goal is cleared." if clears else "The goal is set. It is checked whenever the agent stops."
 
 
 async def code_review(context: CommandContext, prompt: Prompt, text: str) -> str:
