@@ -105,7 +105,7 @@ class JobNotices(Hooks):
             lines = "\n".join(job.output.latest(_NOTICE_BYTES).splitlines()[-_NOTICE_LINES:])
             return f"{name} {job.state}. " + (f"Its last lines:\n{fenced(lines)}" if lines else "It has no new output.")
         sandboxed = self.commands.sandboxed_jobs.get(job.id)
-        for host, *_ in sandboxed.command.gate.waiting if sandboxed and job.running else ():
+        for host in sandboxed.command.gate.waiting if sandboxed and job.running else ():
             if (job.id, host) not in self._named_hosts:
                 self._named_hosts.add((job.id, host))
                 return f"{name} is waiting to connect to {host}. Read it with `job`, and the user is asked."

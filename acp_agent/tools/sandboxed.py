@@ -82,17 +82,15 @@ class SandboxedCall:
 
     async def ask_about_hosts(self, invocation: Invocation) -> None:
         gate = self.command.gate
-        for hosts in gate.waiting:
-            detail = (
-                f"The command is waiting to connect to {', '.join(hosts)}. It could send your project's files there."
-            )
+        for host in gate.waiting:
+            detail = f"The command is waiting to connect to {host}. It could send your project's files there."
             decision = await invocation.ask(
-                Proposal(f"Connect to {hosts[0]}", "fetch", access=Access(hosts=hosts), detail=detail)
+                Proposal(f"Connect to {host}", "fetch", access=Access(hosts=(host,)), detail=detail)
             )
             allowed = isinstance(decision, Allow)
             if allowed and self.command.ended.is_set():
-                self.sandbox.allowed_next.update(hosts)
-            gate.answer(hosts, allowed=allowed, by_user=isinstance(decision, Deny) and decision.by_user)
+                self.sandbox.allowed_next.add(host)
+            gate.answer(host, allowed=allowed, by_user=isinstance(decision, Deny) and decision.by_user)
 
     async def finish(self, result: ToolResult, invocation: Invocation) -> ToolResult:
         """Ask about the protected files that have appeared, and add what the model should know to the result."""

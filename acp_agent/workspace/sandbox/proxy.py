@@ -15,8 +15,6 @@ import anyio
 
 from acp_agent.workspace.sandbox.network import connect, outside_socket, splice
 
-# A package manager needs all the hosts of its registry, so they are asked about together.
-_REGISTRIES: tuple[tuple[str, ...], ...] = ()
 # Cloud metadata services that are not link-local.
 _METADATA_ADDRESSES = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd20:ce::254")
 _HOST_NAME = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]{2,45}")
@@ -43,18 +41,18 @@ class HostGate:
         self.allowed = allowed
         self.refused: dict[str, str] = {}  # host:port, and why
         self._rules = rules
-        self._waiting: dict[tuple[str, ...], anyio.Event] = {}
+        self._waiting: dict[str, anyio.Event] = {}
 
     @property
-    def waiting(self) -> list[tuple[str, ...]]:
+    def waiting(self) -> list[str]:
         return list(self._waiting)
 
-    def answer(self, hosts: tuple[str, ...], *, allowed: bool, by_user: bool) -> None:
+    def answer(self, host: str, *, allowed: bool, by_user: bool) -> None:
         if allowed:
-            self.allowed.update(hosts)
+            self.allowed.add(host)
         elif by_user:
-            self._rules.rejected.update(hosts)
-        if event := self._waiting.pop(hosts, None):
+            self._rules.rejected.add(host)
+        if event := self._waiting.pop(host, None):
             event.set()
 
     async def objection(self, host: str) -> str | None:
@@ -64,10 +62,8 @@ class HostGate:
             return "a deny rule forbids it"
         if host in self.allowed or any(fnmatchcase(host, each) for each in rules.allowed) or rules.is_granted(host):
             return None
-        group = next((group for group in _REGISTRIES if host in group), ())
-        hosts = (*group,) or (host,)
-        if host not in rules.rejected and (hosts in self._waiting or len(self._waiting) < _MAX_WAITING_HOSTS):
-            await self._waiting.setdefault(hosts, anyio.Event()).wait()
+        if host not in rules.rejected and (host in self._waiting or len(self._waiting) < _MAX_WAITING_HOSTS):
+            await self._waiting.setdefault(host, anyio.Event()).wait()
         if host in self.allowed:
             return None
         return "the user said no" if host in rules.rejected else "nobody approved it"

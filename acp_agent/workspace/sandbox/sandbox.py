@@ -120,8 +120,8 @@ class Sandbox:
         notes = [f"No connection to {host}: {reason}." for host, reason in list(gate.refused.items())[:_MAX_NAMED]]
         gate.refused.clear()
         notes += [
-            f"It gave up on {hosts[0]} before the user was asked; ask with `access.hosts`."
-            for hosts in gate.waiting
+            f"It gave up on {host} before the user was asked; ask with `access.hosts`."
+            for host in gate.waiting
             if command.ended.is_set()
         ]
         if self.allowed_next:
