@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _MAX_STDIN = 64 * 1024 * 1024
 _SETTING_FLAGS = ("model", "mode", "thinking", "max_turns", "context_window", "tools", "critic_model", "code_review")
+_NEED_HISTORY = ("/undo", "/rewind", "/redo", "/diff", "/compress", "/compact", "/export", "/rename")
 _FROM_FLAGS = " in the command line: "
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
@@ -83,8 +84,11 @@ def _checked_prompt(arguments: Namespace, text: str) -> str:
     if not arguments.latest and arguments.resume is None:
         if decides:
             raise BadInput("Say which session paused, with --resume ID or --continue.")
-        if not text:
+        if not text.strip():
             raise BadInput('There is no prompt. Give one: acp-agent run "Fix the failing test"')
+        # A new session has nothing for these to work on, and `--continue` would then pick it over the one meant.
+        if (command := text.split(maxsplit=1)[0]) in _NEED_HISTORY:
+            raise BadInput(f"{command} needs an earlier session. Add --continue for the latest, or --resume ID.")
     return text
 
 
