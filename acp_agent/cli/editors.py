@@ -7,7 +7,11 @@ SNIPPETS = {
     ),
     "neovim": ("codecompanion.lua", "This is for CodeCompanion. Its first lines say where it goes."),
     "avante": ("avante.lua", "This is for avante.nvim. Its first lines say where it goes."),
-    "vscode": ("vscode.json", "Install the ACP Client extension, and merge this into VS Code's user settings.json."),
+    "vscode": (
+        "vscode.json",
+        "This is for the third-party ACP Client extension. Merge it into VS Code's user settings.json.\n"
+        "Our own extension needs none of it. If that cannot find the agent, set acpAgent.path to the command above.",
+    ),
     "emacs": ("agent-shell.el", "This is for agent-shell. Add it to your init file."),
     "jetbrains": ("jetbrains.json", "This is untried. Merge it into ~/.jetbrains/acp.json."),
 }
