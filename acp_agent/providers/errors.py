@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from acp_agent.loop.model import ErrorKind, ModelError
 
@@ -20,19 +20,24 @@ _OVERFLOW = re.compile(
     r"|input token count.{0,40}exceeds|context (size|length|window) (has been |is |was )?exceeded"
     r"|reduce the length of the messages|greater than the context length|context length of only|context overflow"
     r"|exceeded model token limit|context window exceeds|prompt too long|too_many_prompt_tokens"
-    r"|token count of \d+ exceeds|length of all messages is too long|too many (input )?tokens in",
+    r"|token count of \d+ exceeds|length of all messages is too long|too many (input )?tokens\b(?!, please wait| per )"
+    r"|token limit exceeded|maximum allowed input length|longer than the model'?s context|configured context size"
+    r"|range of input length|prompt exceeds max|tokens exceed the configured limit|max_new_tokens` must be <="
+    r"|max tokens of \d+ exceeded",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
     r"> ([\d,]+) maximum|context limit: \d+ \+ \d+ > (\d+)|maximum (?:context|prompt|model) length (?:is|of) ([\d,]+)"
     r"|tokens allowed \(?(\d+)|context size \((\d+)|\bn_ctx\W+(\d+)|context length of (?:only )?(\d+)"
     r"|with (\d+) maximum context|context length \((\d+)|limit of ([\d,]+) tokens"
-    r"|exceeds the limit of (\d+)",
+    r"|exceeds the limit of (\d+)|allowed input length of ([\d,]+)|context size is ([\d,]+)"
+    r"|input length should be \[1, ?(\d+)|must be <= (\d+)|max tokens of (\d+)|model token limit: (\d+)",
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend[_ ]limit|usage_limit|billing_(error|hard)"
-    r"|\bquota_exceeded|PerDay|specified (workspace )?API usage limits",
+    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend(ing)?[_ ]limit|usage[_ ]limit"
+    r"|billing_(error|hard)|\bquota_exceeded|PerDay|-per-day|too many tokens per day|key limit exceeded"
+    r"|have any credits|used all available credits",
     re.IGNORECASE,
 )
 _AUTH = re.compile(
@@ -41,23 +46,28 @@ _AUTH = re.compile(
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(r"content_filter|content_policy|policy_violation|invalid_prompt|cyber_policy|moderation")
-_RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests", re.IGNORECASE)
+_RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests|throttl", re.IGNORECASE)
 _BAD_REQUEST = re.compile(r"invalid|not_found|permission|unsupported|bad.?request", re.IGNORECASE)
 _NO_ACCESS = re.compile(r"model|region|countr|permission_error|not authorized to", re.IGNORECASE)
 _TOO_MANY_BYTES = re.compile(
     r"request_too_large|(payload|entity|request body) (is )?too large|payload size exceeds", re.I
 )
-_RATE = re.compile(r"(?:TPM|tokens per min).{0,40}?Limit:? ([\d,]*\d).{0,40}?Requested:? ([\d,]*\d)", re.IGNORECASE)
-# The server checked or parsed the model's call itself, and gave up: Groq, Gemini, Anthropic, Ollama, llama.cpp.
+_RATE = re.compile(r"(?:TPM|tokens per min).{0,40}?Limit:? (\d[\d,]*)(?:.{0,40}?Requested:? (\d[\d,]*))?", re.I)
+# The server checked or parsed the model's call itself, and gave up.
 _BAD_CALL = re.compile(
     r"tool_use_failed|output_parse_failed|tool call validation failed|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL"
-    r"|TOO_MANY_TOOL_CALLS|schema_enforcement_failed|error parsing tool call|failed to parse tool call",
+    r"|TOO_MANY_TOOL_CALLS|schema_enforcement_failed|error parsing tool call|failed to parse tool call"
+    r"|failed to generate (a valid )?tool.call|invalid tool generation|invalid sequence as part of ToolUse",
     re.IGNORECASE,
 )
 _CALL_NAME = re.compile(r"""(?:name\\?": ?\\?"|for tool |<function=|call:(?: ?default_api[.:])?)([\w-]{1,64})""")
 # Bad requests that come with another status: llama.cpp's 500 and OpenRouter's 404.
 _REALLY_400 = re.compile(r"image input is not supported|No endpoints found that support image input")
-_WAIT = re.compile(r'(?:retryDelay": "|try again in |retry in )(\d+(?:\.\d+)?)(ms|s)\b', re.IGNORECASE)
+_WAIT = re.compile(
+    r'(?:retryDelay": "|try again in |retry in |retry after )((?:[\d.]+ ?(?:ms|[hms]))+)(?:econds?|inutes?|ours?)?\b',
+    re.IGNORECASE,
+)
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 _MESSAGES: Mapping[ErrorKind, str] = {
     "auth": "{name} refused the API key: {reason}",
@@ -68,11 +78,6 @@ _MESSAGES: Mapping[ErrorKind, str] = {
     "refusal": "{name} declined the request: {reason}",
     "other": "{name} rejected the request: {reason}",
 }
-
-
-class ExceededRate(NamedTuple):
-    limit: int  # tokens a minute
-    requested: int
 
 
 class VendorError(Exception):
@@ -88,11 +93,12 @@ class VendorError(Exception):
         self.headers = headers or {}
 
     @property
-    def exceeded_rate(self) -> ExceededRate | None:
-        """Set if this one request is above the whole rate limit, so that no wait can help."""
-        found = _RATE.search(self.evidence)
-        rate = found and ExceededRate(*(int(number.replace(",", "")) for number in found.groups()))
-        return rate if rate and rate.requested > rate.limit > 0 else None
+    def exceeded_rate(self) -> int:
+        """The limit in tokens a minute, if this one request is above it, so that no wait can help. Otherwise zero."""
+        if not (found := _RATE.search(self.evidence)):
+            return 0
+        limit, requested = (int(number.replace(",", "")) for number in found.groups("0"))
+        return limit if requested > limit or "request too large" in self.evidence.lower() else 0
 
     @property
     def is_bad_call(self) -> bool:
@@ -112,9 +118,8 @@ class VendorError(Exception):
             return "overflow"
         if status == 402 or _QUOTA.search(text):
             return "quota"
-        if (
-            "exceeded your current quota" in text and self._retry_after() is None
-        ):  # Gemini's per-minute limit has a wait
+        # Gemini's limit for a minute has the same words, but names a wait.
+        if "exceeded your current quota" in text and self._retry_after() is None:
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"
@@ -140,7 +145,7 @@ class VendorError(Exception):
         kind = self.kind
         if rate := self.exceeded_rate:
             message = f"The request is larger than {name} allows in a minute: {reason} Choose another model."
-            return ModelError("overflow", message, window=rate.limit, exceeded="rate_limit")
+            return ModelError("overflow", message, window=rate, exceeded="rate_limit")
         if kind == "overflow" and not _OVERFLOW.search(self.evidence):
             return ModelError(kind, f"The request has more bytes than {name} takes: {reason}", exceeded="bytes")
         window = _window(self.evidence) if kind == "overflow" else None
@@ -155,7 +160,8 @@ class VendorError(Exception):
             elif value := self.headers.get("retry-after"):
                 seconds = parsedate_to_datetime(value).timestamp() - time.time() if ":" in value else float(value)
             elif found := _WAIT.search(self.evidence):
-                seconds = float(found[1]) / (1000 if found[2] == "ms" else 1)
+                parts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
+                seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
         return max(seconds, 0) if math.isfinite(seconds) else None
 
 

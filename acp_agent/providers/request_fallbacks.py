@@ -63,7 +63,10 @@ _RULES = (
     Fallback(r"max_completion_tokens", _quirk(output_field="max_completion_tokens")),
     Fallback(r"cache_control", _quirk(top_level_cache=False, marks_claude_cache=False)),
     Fallback(r"eager_input_streaming", _quirk(eager_arguments=False)),
-    Fallback(r"tools.{0,60}(maximum|too long)|(maximum|too many|at most).{0,20}tools", _quirk(max_tools=128)),
+    Fallback(
+        r"tools.{0,60}(maximum|too long)|(maximum|too many|at most).{0,20}(tools|function.declarations)",
+        _quirk(max_tools=128),
+    ),
     _THINKING_LEVEL,
     _OUTPUT_LIMIT,
 )
@@ -73,5 +76,5 @@ def matching_fallbacks(error: VendorError, default_output: int | None) -> Iterat
     """The rules that match this error, best first. The caller takes the first one that changes its request."""
     if error.status in (400, 422) and error.kind == "other":
         yield from (rule for rule in _RULES if re.search(rule.error_pattern, error.evidence, re.IGNORECASE))
-    elif (rate := error.exceeded_rate) and default_output and rate.limit <= 2 * default_output:
+    elif (rate := error.exceeded_rate) and default_output and rate <= 2 * default_output:
         yield _OUTPUT_LIMIT  # it counts against the rate limit, and leaves too little of that for the conversation
