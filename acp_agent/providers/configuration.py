@@ -84,7 +84,8 @@ class ProviderConfiguration:
             each.name: getattr(own, each.name) or self._location(each) for each in preset.location_settings
         }
         headers = {header: value for header, each in preset.header_variables if (value := self._environ.get(each))}
-        usual_url = preset.base_url.format_map(location) if all(location.values()) else ""
+        template = (own.transport == "http" and preset.plain_url) or preset.base_url
+        usual_url = template.format_map(location) if all(location.values()) else ""
         url = self._environ.get(preset.url_variable, "").strip() or usual_url
         return preset._replace(
             api=own.api or preset.api,

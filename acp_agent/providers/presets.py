@@ -40,7 +40,9 @@ class Provider(NamedTuple):
     base_url: str = ""  # empty lets a cloud platform's SDK choose it
     key_variables: tuple[str, ...] = ()
     needs_key: bool = True
+    key_headers: tuple[str, ...] = ()  # carry the key over plain HTTP, in place of the format's usual header
     transport: TransportName = "http"
+    plain_url: str = ""  # the base URL over plain HTTP, where an SDK would otherwise choose it
     url_variable: str = ""
     header_variables: tuple[tuple[str, str], ...] = ()  # (header, variable)
     headers: tuple[tuple[str, str], ...] = ()
@@ -70,6 +72,7 @@ _GOOGLE_LOCATION = (
     LocationSetting("region", ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"), "global"),
 )
 _CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OPENAI_CHAT)
+_BEDROCK_URL = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK = _CLOUD._replace(
     cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_settings=(_AWS_REGION,), prices="aws"
 )
@@ -148,19 +151,21 @@ PRESETS: Mapping[str, Provider] = {
     ),
     "vllm": _local("http://localhost:8000/v1", "VLLM_API_KEY", "Restart vLLM with `--max-model-len 32768`"),
     "openai-compatible": _local("", "OPENAI_COMPATIBLE_API_KEY", ""),
-    "bedrock": _BEDROCK._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
-    "bedrock-openai": _BEDROCK,
+    "bedrock": _BEDROCK._replace(api="anthropic", plain_url=f"{_BEDROCK_URL}/anthropic", quirks=_CLOUD_CLAUDE),
+    "bedrock-openai": _BEDROCK._replace(plain_url=f"{_BEDROCK_URL}/openai/v1"),
     "vertex": _VERTEX._replace(api="gemini", quirks=_GEMINI),
     "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
     "azure": _AZURE._replace(
         base_url="https://{resource}.openai.azure.com/openai/v1",
         key_variables=("AZURE_OPENAI_API_KEY",),
+        key_headers=("api-key",),
         location_settings=(LocationSetting("resource", ("AZURE_RESOURCE_NAME",)),),
     ),
     "azure-claude": _AZURE._replace(
         api="anthropic",
         base_url="https://{resource}.services.ai.azure.com/anthropic",
         key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
+        key_headers=("x-api-key", "api-key"),
         location_settings=(LocationSetting("resource", ("ANTHROPIC_FOUNDRY_RESOURCE",)),),
         quirks=_CLOUD_CLAUDE,
     ),

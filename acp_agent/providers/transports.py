@@ -63,7 +63,8 @@ class PlainTransport(Transport):
         if api == "anthropic":
             headers["anthropic-version"] = ANTHROPIC_VERSION
         if call.key:
-            headers.update({"x-goog-api-key": call.key} if api == "gemini" else {"Authorization": f"Bearer {call.key}"})
+            names = ("x-goog-api-key",) if api == "gemini" else self._provider.key_headers
+            headers.update(dict.fromkeys(names, call.key) or {"Authorization": f"Bearer {call.key}"})
         url = httpx2.URL(f"{str(base.copy_with(query=None)).rstrip('/')}{call.path}")
         return await self._send_raw(call, url.copy_merge_params(base.params) if base.query else url, headers)
 

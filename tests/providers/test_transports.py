@@ -10,6 +10,7 @@ import pytest
 from google.auth.credentials import Credentials
 
 from acp_agent.loop.model import ModelError
+from acp_agent.providers.configuration import ProviderConfiguration
 from acp_agent.providers.settings import ProviderSettings
 from fakes.provider import KEY, Reply, call
 from tests.providers.asking import ask, results, user
@@ -141,6 +142,28 @@ async def test_a_cloud_takes_a_key_or_a_sign_in(connect, fake, monkeypatch, mode
     assert (await ask(providers, user("Hello."), reply, *results(reply), thinking="high")).text == "Done."
     assert fake.last.path == path and not fake.refused and len(fake.requests) == 3
     assert fake.last.key == key if key else fake.last.headers["authorization"].startswith(signed_in)
+
+
+@pytest.mark.parametrize(("model", "base"), [row[:2] for row in CLOUDS if not row[0].startswith("vertex")])
+async def test_a_clouds_key_goes_in_the_same_header_over_plain_http(connect, fake, model, base):
+    for transport in ("http", "sdk"):
+        own = ProviderSettings(base_url=fake.url + base, transport=transport, region="eu-west-1")
+        await ask(connect(model=model, custom={model.split("/")[0]: own}, environ={"ACP_AGENT_API_KEY": KEY}))
+    names = ("authorization", "x-api-key", "api-key")
+    plain, sdk = ((each.path, *map(each.headers.get, names)) for each in fake.requests)
+    assert plain == sdk
+
+
+def test_bedrock_has_an_address_over_plain_http():
+    own = {"bedrock": ProviderSettings(transport="http", region="eu-west-1")}
+    provider = ProviderConfiguration(own, {}, lambda _: None, None).providers["bedrock"]
+    assert provider.base_url == "https://bedrock-mantle.eu-west-1.api.aws/anthropic"
+
+
+async def test_no_sdk_trips_over_network_variables_that_it_does_not_need(connect, fake, api, monkeypatch):
+    for name, value in {"ALL_PROXY": "socks4://127.0.0.1:1", "HTTPS_PROXY": "http://[", "SSL_CERT_FILE": "no"}.items():
+        monkeypatch.setenv(name, value)
+    assert (await ask(connect(api))).text == "Done."
 
 
 async def test_claude_on_a_cloud_gets_its_cache_marker_on_the_last_block(connect, fake):
