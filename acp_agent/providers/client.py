@@ -159,7 +159,7 @@ class ProviderClient:
         return headers
 
     def _connection_error(self, error: Exception, idle: float, secrets: list[str]) -> ModelError:
-        if isinstance(error, httpx2.ReadTimeout | OnlyKeepAlives):
+        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout | OnlyKeepAlives):
             return IdleTimeout(self._name, idle, MAX_IDLE_TIMEOUTS if isinstance(error, OnlyKeepAlives) else 1)
         host = httpx2.URL(self._provider.base_url).netloc.decode()
         where = f"{self._name} at {host}" if host else self._name

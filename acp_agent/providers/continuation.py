@@ -5,6 +5,7 @@ After a call has started, the reply ends there: complete calls run, an incomplet
 and the loop's next request lets the model go on.
 """
 
+import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -30,6 +31,7 @@ from acp_agent.providers.retry import is_output, is_temporary
 
 MAX_CONTINUATIONS = 3  # in a row
 MIN_REPEAT = 12  # characters; a shorter overlap is likely to be chance
+_SENTENCE_END = re.compile(r"[.!?] |\n")
 
 
 def with_continuation(stream: StreamFunction) -> StreamFunction:
@@ -110,5 +112,10 @@ class _RepeatFilter:
         text, shown = held.lstrip(), self._shown.strip()
         sizes = range(min(len(text), len(shown)), max(min(MIN_REPEAT, len(shown)), 2) - 1, -1)
         size = next((size for size in sizes if shown.endswith(text[:size])), 0)
-        trailing_space = self._shown[len(self._shown.rstrip()) :]
-        return TextDelta(text[size:].removeprefix(trailing_space) if size else held)
+        if size:
+            trailing_space = self._shown[len(self._shown.rstrip()) :]
+            return TextDelta(text[size:].removeprefix(trailing_space))
+        # It may have started again, and then chosen other words.
+        ends = (found.end() for found in _SENTENCE_END.finditer(text))
+        size = max(takewhile(lambda end: shown.startswith(text[:end]), ends), default=0)
+        return TextDelta(f"\n{text[size:]}" if size >= MIN_REPEAT else held)

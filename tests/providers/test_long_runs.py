@@ -1,5 +1,7 @@
 """Broken streams, rejected calls, empty replies and fallback models, through the loop."""
 
+import socket
+
 import pytest
 
 from acp_agent.guards.empty_replies import EmptyReplies
@@ -65,6 +67,11 @@ async def test_what_the_model_repeats_is_not_shown_twice(connect, fake, rest):
     assert shown(await run(connect())) == "Line one is long.\nThen we all go home."
 
 
+async def test_a_model_that_starts_again_in_other_words_repeats_no_whole_sentence(connect, fake):
+    fake.script(Reply("Line one is long. Then we", fault="drop"), Reply(list("Line one is long. Now we go.")))
+    assert shown(await run(connect())) == "Line one is long. Then we\nNow we go."
+
+
 HALF_A_CALL = Reply(raw=[chat_chunk(tool_calls=[{"index": 0, "function": {"name": "write", "arguments": "{}"}}])])
 
 
@@ -92,6 +99,16 @@ async def test_a_dead_stream_fails_within_two_idle_timeouts(connect, fake, reply
     assert len(fake.requests) == requests
 
 
+async def test_a_server_that_does_not_read_the_request_fails_as_soon(connect):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        environ = {"ACP_AGENT_BASE_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        retry, events = RetrySettings(first_wait=0.001, last_wait=0.001, idle_timeout=0.1), []
+        with pytest.raises(ModelError, match="idle_timeout"):
+            await ask(connect(model="vllm/x", environ=environ, retry=retry), user("x" * 16_000_000), events=events)
+    assert len(events) == 1
+
+
+ROUTED = {"choices": [{"delta": {}, "finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}
 GROQ = {"code": "tool_use_failed", "message": "It lacks a path", "failed_generation": '{"name": "write"}'}
 GEMINI = [gemini_chunk({"text": "I will."}), gemini_chunk(finishReason="MALFORMED_FUNCTION_CALL")]
 CLAUDE = [
@@ -108,6 +125,9 @@ CLAUDE = [
         ("chat", Reply(status=400, body={"error": GROQ}), "write", "lacks a path"),
         ("chat", Reply(raw=[chat_chunk(content="Now."), {"error": GROQ}]), "write", "lacks a path"),
         ("chat", Reply(status=500, error="error parsing tool call: raw='{'"), "unknown", "error parsing"),
+        ("chat", Reply(status=400, error="Failed to generate a valid tool call"), "unknown", "Failed to"),
+        ("chat", Reply(raw=[ROUTED]), "unknown", "MALFORMED"),
+        ("chat", Reply(raw=[chat_chunk("malformed_function_call")]), "unknown", "malformed"),
         ("gemini", Reply(raw=GEMINI), "unknown", "MALFORMED"),
         ("anthropic", Reply(raw=CLAUDE), "write", "schemas"),
     ],

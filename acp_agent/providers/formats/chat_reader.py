@@ -84,8 +84,11 @@ class ChatReader:
                 yield CallEnd(call.number, call.state)
 
     def _finish(self, reason: str, choice: Json) -> None:
+        # A gateway may pass on Gemini's own reason, in either field.
+        if (error := VendorError(f"the reply ended with {choice.get('native_finish_reason') or reason}")).is_bad_call:
+            raise error
         if reason in _FAILURES:
-            raise VendorError(choice.get("error") or f"the reply ended with {reason}")
+            raise VendorError(choice["error"]) if choice.get("error") else error
         if reason in ("length", "model_length", "max_tokens"):
             self.done = Done("length")
         else:
