@@ -179,8 +179,7 @@ class Providers:
             if self._configuration.providers[name].cloud:  # these have no list that the same credentials can read
                 return
             await client.open()
-            if loaded := await client.loaded_window(model, self.api_key(name)):
-                self._loaded_windows[model] = loaded
+            await self._learn_window(model, self.api_key(name))
             with anyio.fail_after(LISTING_SECONDS):
                 self._listed[name] = await client.list_models(model, self.api_key(name))
         except Exception as error:
@@ -206,9 +205,10 @@ class Providers:
         try:
             async with aclosing(with_continuation(with_retries(attempt, self._retry))(request)) as events:
                 async for event in events:
-                    is_checked = isinstance(event, Done) and request.tools and name not in self._plugins
-                    if is_checked and (notice := await self._check_window(request.model, key)):
-                        yield StreamNotice(notice)
+                    if isinstance(event, Done) and name not in self._plugins:
+                        await self._learn_window(request.model, key)
+                        if request.tools and (notice := self._small_window_notice(request.model)):
+                            yield StreamNotice(notice)
                     yield event
         except ModelError as error:
             if error.kind != "auth" or name in self._plugins:
@@ -231,12 +231,15 @@ class Providers:
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 
-    async def _check_window(self, model: str, key: str | None) -> str | None:
-        """Ask a local server for its window, which it knows once the model is loaded. Returns a notice, once."""
+    async def _learn_window(self, model: str, key: str | None) -> None:
+        """Ask a local server for its window, which it knows once the model is loaded."""
+        if loaded := await (await self._client(provider_of(model))).loaded_window(model, key):
+            self._loaded_windows[model] = loaded
+
+    def _small_window_notice(self, model: str) -> str | None:
+        """Given once for each model."""
         name = provider_of(model)
         provider = self._configuration.providers[name]
-        if provider.window_pages and (loaded := await self._clients[name].loaded_window(model, key)):
-            self._loaded_windows[model] = loaded
         listed = self._listed.get(name, {}).get(model)
         window = self._loaded_windows.get(model) or (listed.window if listed else MIN_WORKING_WINDOW)
         if not provider.window_advice or window >= MIN_WORKING_WINDOW or model in self._told_of_window:

@@ -60,6 +60,12 @@ async def test_tools_beyond_the_limit_are_left_out_with_one_notice(connect, fake
     assert [f"starting with t{limit}" in text for text in notices(events)] == [True]
 
 
+async def test_geminis_limit_on_tools_is_known_behind_a_gateway(connect, fake):
+    fake.script(Reply(status=400, error="At most 512 function declarations can be specified."))
+    await ask(connect(), tools=[tool(f"t{number}", READ.parameters) for number in range(513)])
+    assert len(fake.last.tools) == 128
+
+
 async def test_mistral_gets_its_thinking_back_while_it_thinks(connect, fake):
     providers = connect(model="mistral/mistral-medium-latest")
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Weigh both."}]}
@@ -142,6 +148,14 @@ async def test_usage_and_the_end_marker_finish_a_stream_and_may_state_its_cost(c
     assert events[-1].cost == cost and len(fake.requests) == 1
 
 
+async def test_a_router_may_state_the_cost_in_anthropics_format(connect, fake):
+    usage = {"output_tokens": 3, "cost": 0.25}
+    fake.script(Reply(raw=[{"type": "message_delta", "delta": {}, "usage": usage}, {"type": "message_stop"}]))
+    events = []
+    await ask(connect("anthropic"), events=events)
+    assert events[-1].cost == 0.25
+
+
 def test_the_users_own_prices_come_first():
     own = ProviderSettings(prices={"claude-haiku-5-5": ModelPrices(input=2, output=10, cache_read=1)})
     providers, model = Providers({"anthropic": own}, environ={}), "anthropic/claude-haiku-5-5"
@@ -160,6 +174,12 @@ def test_the_users_own_prices_come_first():
         ("openrouter/anthropic/claude-opus-4.8", 1_000_000),
         ("own/claude-sonnet-5-6", 1_000_000),
         ("own/DeepSeek-V4-Pro", 1_000_000),
+        ("own/claude-haiku-4.5-thinking", 200_000),
+        ("gemini/gemini-flash-latest", 1_048_576),
+        ("own/moonshotai/Kimi-K2.6", 262_144),
+        ("own/zai-org/GLM-5.3", 1_000_000),
+        ("own/MiniMax-M2.7", 204_800),
+        ("xai/grok-4-1-fast-reasoning", 2_000_000),
         ("ollama/qwen2.5-coder:7b", 128_000),
     ],
 )
@@ -183,6 +203,13 @@ async def test_a_local_server_is_asked_for_its_window_once_the_model_is_loaded(c
         await ask(providers, events=events)
         assert providers.info(providers.starting_model).window == window
     assert [advice in text and "4,096" in text for text in notices(events)] == [True]
+
+
+async def test_the_window_of_a_model_that_only_summarizes_is_learned_too(connect, fake):
+    providers, events = connect(model="ollama/qwen3"), []
+    fake.pages = loaded("ollama", 4096)
+    await ask(providers, tools=(), events=events)
+    assert providers.info("ollama/qwen3").window == 4096 and not notices(events)
 
 
 THINKING = "<think>Is 4 < 5? </thin</think>\n\nIt is <think>."

@@ -22,6 +22,7 @@ from acp_agent.providers.formats.base import (
     RequestSpec,
     count,
     present,
+    stated_cost,
     string,
     to_bytes,
     to_text,
@@ -97,6 +98,7 @@ class AnthropicReader:
         read, written = (count(self._usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
         fresh, output = count(self._usage, "input_tokens"), count(self._usage, "output_tokens")
         self.done = Done("stop", Usage(fresh + read + written, output, read, written) if self._usage else None)
+        self.done.cost = stated_cost(self._usage)
         if is_full or self._stop_reason == "max_tokens":
             self.done.stop_reason = "length"
         elif self._stop_reason == "refusal":
