@@ -79,9 +79,9 @@ class Checkpoints:
     async def command_running(self, command: str | None = None) -> AsyncIterator[list[Path]]:
         """Yields a list that holds the changed files once the block has ended normally."""
         changed: list[Path] = []
-        ran = False
+        ran, unsaved = False, self._files().last_unsaved()
         try:
-            await self._explaining_delay(self._queue(self._recorder.command_starts, command))
+            await self._explaining_delay(self._queue(self._recorder.command_starts, command, unsaved))
             ran = True
             yield changed
         except BaseException:
@@ -104,13 +104,15 @@ class Checkpoints:
             return None
         self.begin_prompt()  # a paused run that goes on must not add to a record that is undone
         steps = await self._run(undo.steps_to_undo, record, later, self._roots, force=force)
-        missing = await self._run(undo.missing_folders, record)
+        if record.undone:  # so that a retry comes back to this prompt
+            await self._run(journal.append, record.file, ["forcing"])
+        await self._run(undo.restore_folder_modes, record)
         log = RestoreLog(
             lambda steps: self._run(journal.append, record.file, map(Reverted, steps)),
             lambda step: self._run(journal.append, record.file, [Withdrawn(step.real, by_undo=True)]),
         )
         report = await FileRestorer(self._store, self._files(), log).revert(steps, progress)
-        await self._run(undo.finish_undo, record, report, missing, self._recorder.heads, skip=skip)
+        await self._run(undo.finish_undo, record, report, self._recorder.heads, skip=skip)
         return report
 
     async def next_to_redo(self) -> float:

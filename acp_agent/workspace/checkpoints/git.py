@@ -82,6 +82,10 @@ class PrivateGit:
         self.environ = environ
         self._roots = roots
 
+    @property
+    def home(self) -> str:
+        return self.environ.get("HOME") or self.environ.get("USERPROFILE") or os.path.expanduser("~")
+
     @cached_property
     def program(self) -> str:
         return find_git(self.environ, self._roots)

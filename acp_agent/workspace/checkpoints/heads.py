@@ -1,4 +1,4 @@
-"""Follows the HEAD of the user's repositories, which undo never moves. Everything here blocks."""
+"""Follows the HEAD and the refs of the user's repositories, which undo never moves. Everything here blocks."""
 
 import os
 from contextlib import suppress
@@ -11,6 +11,8 @@ from acp_agent.workspace.checkpoints.steps import Head
 from acp_agent.workspace.files.disk import Stamp, stamp
 from acp_agent.workspace.repository import git_folders
 
+_KINDS = {"heads": "branch", "tags": "tag"}
+
 
 class HeadPosition(NamedTuple):
     head: Head
@@ -21,6 +23,11 @@ class Heads:
     def __init__(self, git: PrivateGit) -> None:
         self._git = git
         self._known: dict[Path, tuple[list[Stamp | None], Head]] = {}
+        self._known_refs: dict[Path, tuple[list[Stamp | None], dict[str, str]]] = {}
+        self._first_refs: dict[Path, set[str]] = {}  # as this prompt found them
+
+    def begin_prompt(self) -> None:
+        self._first_refs = {}
 
     def position(self, top: Path) -> HeadPosition | None:
         """None if there is no repository. Git is asked only when one of the files that place HEAD has changed."""
@@ -34,6 +41,17 @@ class Heads:
             self._known[top] = stamps, Head(top, branch, self._ask(top, "rev-parse", "--verify", "HEAD").strip())
         return HeadPosition(self._known[top][1], stamps[1][1] if stamps[1] else 0)
 
+    def refs(self, top: Path) -> dict[str, str]:
+        """The commit of each branch, tag and stash, by a name such as "tag v1". This prompt's own are left out."""
+        shared = git_folders(top)[1]
+        # Deleting any ref takes a lock in the git folder itself, which changes that folder's time.
+        stamps = [stamp(shared / name) for name in ("", "refs/heads", "refs/tags", "logs/refs/stash", "reftable")]
+        if top not in self._known_refs or self._known_refs[top][0] != stamps:
+            self._known_refs[top] = stamps, self._read_refs(top) if stamp(shared / "HEAD") else {}
+        refs = self._known_refs[top][1]
+        first = self._first_refs.setdefault(top, set(refs))
+        return {name: commit for name, commit in refs.items() if name in first}
+
     def checked_out(self, old: HeadPosition, new: Head) -> dict[Path, str]:
         """The files that git itself replaced as it moved HEAD, with their old blobs. A new commit replaces none."""
         with suppress(OSError), (git_folders(new.top)[0] / "logs/HEAD").open("rb") as log:
@@ -43,6 +61,18 @@ class Heads:
         tree = old.head.commit or self._ask(new.top, "hash-object", "-t", "tree", "--stdin").strip()
         records = self._ask(new.top, "diff-tree", "-z", "-r", "--no-renames", tree, new.commit).split("\0")[:-1]
         return {new.top / name: details.split()[2] for details, name in zip(records[::2], records[1::2], strict=True)}
+
+    def _read_refs(self, top: Path) -> dict[str, str]:
+        refs = {}
+        for line in self._ask(top, "show-ref").splitlines():
+            commit, _, ref = line.partition(" refs/")
+            folder, _, name = ref.partition("/")
+            if folder in _KINDS:
+                refs[f"{_KINDS[folder]} {name}"] = commit
+            elif ref == "stash":
+                stashes = self._ask(top, "rev-list", "--walk-reflogs", "refs/stash").split()
+                refs |= {f"stash {each[:7]}": each for each in stashes}
+        return refs
 
     def _ask(self, top: Path, *arguments: str) -> str:
         with suppress(CheckpointError):

@@ -52,7 +52,7 @@ class Withdrawn:
     by_undo: bool = False
 
 
-Marker: TypeAlias = Literal["command", "command ended", "undone", "held back", "redoing", "redone", "final"]
+Marker: TypeAlias = Literal["command", "command ended", "undone", "held back", "forcing", "redoing", "redone", "final"]
 Entry: TypeAlias = FileStep | FolderStep | NewFolder | LeftAlone | Loss | Remark | Head | Reverted | Withdrawn | Marker
 
 
@@ -202,7 +202,7 @@ def _mark(record: PromptRecord, marker: Marker) -> None:
             record.undone, record.held_back = True, False
         case "held back":
             record.held_back = True
-        case "redoing":
+        case "forcing" | "redoing":
             record.undone = False
         case "redone":
             record.undone, record.reverted = False, []

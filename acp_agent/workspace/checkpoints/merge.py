@@ -74,15 +74,17 @@ def _revert_text(old: str, base: str, now: str) -> tuple[str, bool]:
     lines = split_lines(base)
     theirs = _replacements(base, now, lines)
     ends = [each.end for each in theirs]
-    chosen, is_clean = list(theirs), True
+    chosen, is_clean = set(theirs), True
     for ours in _replacements(base, old, lines):
         first = last = bisect_left(ends, ours.earliest)
         while last < len(theirs) and theirs[last].earliest <= ours.end:
             last += 1
-        if overlapping := [each for each in theirs[first:last] if _overlap(ours, each)]:
-            is_clean &= any(_includes(each, ours, lines) for each in overlapping)
+        overlapping = [each for each in theirs[first:last] if _overlap(ours, each)]
+        if _are_part_of(overlapping, ours):
+            chosen.difference_update(overlapping)
+            chosen.add(ours)
         else:
-            chosen.append(ours)
+            is_clean &= any(_includes(each, ours, lines) for each in overlapping)
     result: list[str] = []
     position = 0
     for start, end, new, _ in sorted(chosen):
@@ -121,6 +123,18 @@ def _overlap(one: _Replacement, other: _Replacement) -> bool:
         return True  # two insertions at one place have no order
     would_join_lines = bool(first.lines and second.lines) and not first.lines[-1].endswith("\n")
     return (first.earliest < second.end and second.earliest < first.end) or would_join_lines
+
+
+def _are_part_of(theirs: list[_Replacement], ours: _Replacement) -> bool:
+    """Whether the other side has only begun our replacement, as by rejecting one of two edits in adjacent lines."""
+    remaining = iter(ours.lines)
+    return all(
+        ours.start <= each.start
+        and each.end <= ours.end
+        and bool(each.lines or not ours.lines)
+        and all(line in remaining for line in each.lines)
+        for each in theirs
+    )
 
 
 def _includes(theirs: _Replacement, ours: _Replacement, lines: list[str]) -> bool:

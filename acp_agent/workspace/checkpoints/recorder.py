@@ -1,7 +1,8 @@
 """Writes what our tools and commands change into the journal. Everything here blocks, and runs on one thread."""
 
+import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,15 @@ from acp_agent.workspace.checkpoints.errors import CheckpointError, TooLarge
 from acp_agent.workspace.checkpoints.git import PrivateGit
 from acp_agent.workspace.checkpoints.heads import Heads
 from acp_agent.workspace.checkpoints.journal import Entry, Journal, Withdrawn
+from acp_agent.workspace.checkpoints.merge import revert
+from acp_agent.workspace.checkpoints.named_paths import named_paths, removed
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.on_disk import mode_of, outermost_missing_folder, real_location, saved_version
 from acp_agent.workspace.checkpoints.scope import Scope
 from acp_agent.workspace.checkpoints.snapshot import TreeSnapshot
 from acp_agent.workspace.checkpoints.steps import (
     FileStep,
+    FolderStep,
     Head,
     LeftAlone,
     Loss,
@@ -29,6 +33,8 @@ from acp_agent.workspace.repository import repository_root
 from acp_agent.workspace.roots import Roots, real_path
 
 _NOT_RECORDED = "what commands changed there was not recorded"
+_REMOVED = "a command removed it from a place that has no checkpoint"
+_SAVED = "it had unsaved text, which you may have saved while a command ran"
 _SHARED = "another session changed it while a command of this one ran, and the two changes cannot be told apart"
 
 
@@ -51,13 +57,17 @@ class Recorder:
         self._started = 0.0
         self._snapshots: list[TreeSnapshot] = []
         self._edited_before: dict[Path, Version | None] = {}
+        self._unsaved: dict[Path, bytes] = {}  # what the editor's buffers held when those started
         self._changed: list[Path] = []  # by the running commands
         self.begin_prompt("")
 
     def begin_prompt(self, label: str) -> None:
         self._label = label
+        self._prompt_started = time.time()
+        self.heads.begin_prompt()
         self._file: Path | None = None
         self._has_changes = False
+        self._named: set[Path] = set()  # by this prompt's commands, and still there when the latest one started
         self._edited: dict[Path, Path] = {}  # real path -> the editor's path
         self._pending: dict[Path, Path] = {}  # writes that have been announced: the editor's path -> real path
 
@@ -94,15 +104,18 @@ class Recorder:
                 self._edited[step.real] = path
                 self.add([*announced, step])
 
-    def command_starts(self, command: str | None) -> None:
+    def command_starts(self, command: str | None, unsaved: Mapping[Path, bytes]) -> None:
         """Commands that overlap share one checkpoint."""
         self._commands += 1
         self._command = command if self._commands == 1 else None
         if self._commands == 1:
-            self._any_ran, self._changed = False, []
+            self._any_ran, self._changed, self._unsaved = False, [], {}
+            self._named = set(filter(os.path.lexists, self._named))
             self._take_snapshots()
             with self._warning_if_unsaved():
                 self._append(["command"])
+        self._named |= named_paths(command or "", self._roots.all[0], self._git.home, self._prompt_started)
+        self._unsaved |= unsaved
 
     def command_ends(self, stopped: float | None, *, ran: bool) -> list[Path]:
         """Returns the files that changed."""
@@ -170,7 +183,7 @@ class Recorder:
         uncovered = dict.fromkeys(self._roots.all)
         for snapshot in snapshots:
             with self._warning_if_uncovered(snapshot.scope.root):
-                found += snapshot.changes(stopped, self._command)
+                found += snapshot.changes(stopped, self._command, self._named)
                 del uncovered[snapshot.scope.root]
         # A file that we edited is covered even if git ignores it, or there is no git.
         known = {entry.real for entry in found if isinstance(entry, FileStep)}
@@ -183,7 +196,26 @@ class Recorder:
         found = [
             each for each in found if not (isinstance(each, LeftAlone | Loss) and real_location(each.path) in after)
         ]
-        return [*self._less_other_sessions([*edited, *found]), *(LeftAlone(root, _NOT_RECORDED) for root in uncovered)]
+        found = [*edited, *found, *(LeftAlone(root, _NOT_RECORDED) for root in uncovered)]
+        explained = [each.path for each in found if isinstance(each, FileStep | FolderStep | LeftAlone)]
+        for path in removed(self._named, explained):
+            found += [LeftAlone(path, _REMOVED), Loss(path)]
+        return list(self._less_users_saves(self._less_other_sessions(found)))
+
+    def _less_users_saves(self, found: Iterator[Entry]) -> Iterator[Entry]:
+        """Text that was unsaved before a command and is on the disk after it was saved by the user."""
+        for entry in found:
+            if isinstance(entry, FileStep) and entry.real in self._unsaved and entry.before and entry.after:
+                old, new = self._store.get(entry.before.blob), self._store.get(entry.after.blob)
+                typed = self._unsaved[entry.real]
+                if new == typed != old:
+                    continue
+                # If the typing can still be added to the new text, the buffer was not saved.
+                merged, is_clean = revert(typed, old, new)
+                if typed != old and (merged == new or not is_clean):
+                    yield replace(entry, risk=_SAVED)
+                    continue
+            yield entry
 
     def _less_other_sessions(self, found: list[Entry]) -> Iterator[Entry]:
         """A snapshot cannot tell who changed a file, but the other sessions' journals can."""

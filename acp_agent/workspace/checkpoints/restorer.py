@@ -29,8 +29,8 @@ from acp_agent.workspace.roots import real_path
 # Up to this many files are written through the editor, so that their buffers follow at once. More are written to the
 # disk in batches, as a command would, unless they have unsaved text.
 MAX_THROUGH_EDITOR = 25
-# Above this many, the editor is not even asked about files that only commands changed: it would have to open each one.
-# Their unsaved text is still safe in its buffer.
+# Above this many, the editor is asked only about files that we edited or have seen unsaved: it would have to open each
+# one. Other unsaved text is still safe in its buffer.
 MAX_ASKED_OF_EDITOR = 200
 _BATCH_SIZE = 250
 
@@ -45,6 +45,8 @@ class RestorableFiles(Protocol):
     async def current_bytes(self, path: Path) -> bytes | None: ...
 
     async def restore(self, path: Path, data: bytes | None, mode: int | None = None) -> None: ...
+
+    def last_unsaved(self) -> dict[Path, bytes]: ...
 
     def command_running(self) -> AbstractAsyncContextManager[None]: ...
 
@@ -137,9 +139,10 @@ class FileRestorer:
                     return
             del plans[index]
 
+        unsaved = self._files.last_unsaved()
         async with anyio.create_task_group() as tasks:
             for index, plan in list(plans.items()):
-                if plan.step.before and (asks_all or not plan.step.by_command):
+                if plan.step.before and (asks_all or not plan.step.by_command or plan.step.real in unsaved):
                     tasks.start_soon(drop_if_unsaved, index, plan.step.path, plan.step.before)
         changing = {index: plan for index, plan in plans.items() if plan.step.before != plan.step.after}
         await self._log.announce([plan.step for plan in changing.values()])

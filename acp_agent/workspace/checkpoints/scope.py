@@ -20,8 +20,7 @@ class Scope:
         self.real = real_path(root)
         self._store = store
         self._git = git
-        home = git.environ.get("HOME") or git.environ.get("USERPROFILE") or os.path.expanduser("~")
-        if self.real == self.real.parent or real_path(Path(home)).is_relative_to(self.real):
+        if self.real == self.real.parent or real_path(Path(git.home)).is_relative_to(self.real):
             raise TooLarge("it is your home folder, or contains it")
         store.prepare()
         self._settings: list[str] = []

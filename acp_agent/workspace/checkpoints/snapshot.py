@@ -17,7 +17,8 @@ from acp_agent.workspace.checkpoints.survey import Survey, is_cache
 from acp_agent.workspace.files.disk import change_time
 from acp_agent.workspace.files.freshness import CLOCK_LAG_SECONDS
 
-MAX_REPOSITORIES = 50  # whose HEAD is followed; each costs two runs of git in a session
+MAX_REPOSITORIES = 50  # whose HEAD is followed; each costs three runs of git in a session
+_MAX_NAMED_REFS = 20
 
 _CHANGED = "a command changed it, and checkpoints leave out what is ignored or very large"
 _REMOVED = "a command removed it, and checkpoints leave out what is ignored or very large"
@@ -43,10 +44,14 @@ class TreeSnapshot:
         self._survey = Survey(scope.top, self._index.folders, self._uncovered)
         tops = dict.fromkeys([scope.top, *(scope.top / name for name in self._survey.repositories[:MAX_REPOSITORIES])])
         self._positions = {top: heads.position(top) for top in tops}
+        self._refs = {top: heads.refs(top) for top, position in self._positions.items() if position}
         self._started = time.time() - CLOCK_LAG_SECONDS
 
-    def changes(self, stopped: float | None, command: str | None) -> list[Entry]:
-        """`stopped` is when the command was cancelled, if it was; the user may have gone on working since."""
+    def changes(self, stopped: float | None, command: str | None, named: set[Path]) -> list[Entry]:
+        """`stopped` is when the command was cancelled, if it was; the user may have gone on working since.
+
+        `named` are the paths that the prompt's commands have mentioned, and so may have copied.
+        """
         diff = self._update_index()
         new = self._index.versions(diff.present)
         untouchable = self._untouchable(diff, new, stopped)
@@ -70,7 +75,8 @@ class TreeSnapshot:
             if (old := diff.old.get(name)) != (now := new.get(name)):
                 path, real = self.scope.path_of(name), self.scope.top / name
                 found.append(FileStep(path, real, old, now, by_command=True, risk=risk(name, old, now)))
-        return [*found, *remarks, *self._survey.folder_steps(), *self._new_folders(diff), *self._losses(diff)]
+        found += [*remarks, *self._deleted_refs(), *self._survey.folder_steps(), *self._new_folders(diff)]
+        return [*found, *self._losses(diff, command or "", named)]
 
     def close(self) -> None:
         self._index.publish()
@@ -115,7 +121,7 @@ class TreeSnapshot:
                 untouchable[name] = _CHANGED if is_touched else ""  # it was there all along, but ignored
         return untouchable
 
-    def _losses(self, diff: IndexDiff) -> Iterator[LeftAlone | Loss]:
+    def _losses(self, diff: IndexDiff, command: str, named: set[Path]) -> Iterator[LeftAlone | Loss]:
         """What the command did to files that have no checkpoint."""
         for name in self._survey.removed():
             yield self._left(name, _REMOVED_REPOSITORY if name.rpartition("/")[2] == ".git" else _REMOVED)
@@ -123,9 +129,12 @@ class TreeSnapshot:
                 yield Loss(self.scope.path_of(name))
         sizes = {status.st_size for status in diff.present.values()}
         for name, old_size, new_size in self._survey.rewritten():
-            if new_size <= old_size or old_size in sizes:  # a log that has only grown has lost nothing
+            real = self.scope.top / name
+            is_named = not name.endswith(".log") and not named.isdisjoint((real, *real.parents))
+            may_have_backup = old_size in sizes or (is_named and ">>" not in command)
+            if new_size <= old_size or is_named or may_have_backup:  # a log that has only grown has lost nothing
                 yield self._left(name, _CHANGED)
-            if new_size < old_size or (old_size and old_size in sizes):  # a file of the old size may be a backup
+            if new_size < old_size or (old_size and may_have_backup):
                 yield Loss(self.scope.path_of(name))
 
     def _head_moves(self) -> tuple[list[Entry], dict[Path, str]]:
@@ -136,11 +145,24 @@ class TreeSnapshot:
             if new and old is None:
                 entries.append(LeftAlone(top / ".git", _NEW_REPOSITORY))
             elif new and old and new.head != old.head:
-                where = "" if top == self.scope.top else f" in `{self.scope.name_of(top)}`"
-                move = f"A command moved HEAD{where} from {old.head} to {new.head}"
+                move = f"A command moved HEAD{self._where(top)} from {old.head} to {new.head}"
                 entries += [Remark(f"{move}. That stays: commits and branches are not taken back."), new.head]
                 checked_out |= self._heads.checked_out(old, new.head)
         return entries, checked_out
+
+    def _deleted_refs(self) -> Iterator[Remark | Loss]:
+        for top, old in self._refs.items():
+            new = self._heads.refs(top)
+            gone = [name for name in old if name not in new] if self._heads.position(top) else []
+            if gone:
+                names = [name if name.startswith("stash") else f"{name} (at {old[name][:7]})" for name in gone]
+                listed = ", ".join(names[:_MAX_NAMED_REFS]) + (" and others" if names[_MAX_NAMED_REFS:] else "")
+                yield Remark(f"A command deleted {listed}{self._where(top)}. That is not taken back.")
+            if any(name.startswith("stash") for name in gone):  # after `git stash pop`, only the files hold that work
+                yield Loss(top / ".git/refs/stash")
+
+    def _where(self, top: Path) -> str:
+        return "" if top == self.scope.top else f" in `{self.scope.name_of(top)}`"
 
     def _new_folders(self, diff: IndexDiff) -> Iterator[NewFolder]:
         filled = folders_of(diff.present)

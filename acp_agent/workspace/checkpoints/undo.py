@@ -50,23 +50,19 @@ def steps_to_undo(record: PromptRecord, later: Sequence[PromptRecord], roots: Ro
     return [replace(step, risk=step.risk or risk(index, step)) for index, step in enumerate(record.steps)]
 
 
-def missing_folders(record: PromptRecord) -> set[Path]:
-    """Call before the files are restored. Also restores the changed modes, which may stand in the way."""
-    missing = set()
+def restore_folder_modes(record: PromptRecord) -> None:
+    """Call before the files are restored, since a changed mode may stand in their way."""
     for step, mode in _folders(record):
-        if mode is None:
-            missing.add(step.path)
-        elif mode == step.after:
+        if mode is not None and mode == step.after:
             with suppress(OSError):
                 step.path.chmod(step.before)
-    return missing
 
 
-def finish_undo(record: PromptRecord, report: UndoReport, missing: set[Path], heads: Heads, *, skip: bool) -> None:
+def finish_undo(record: PromptRecord, report: UndoReport, heads: Heads, *, skip: bool) -> None:
     report.label = record.label
     report.left_alone += record.uncovered.values()
     report.removed += [folder for folder in reversed(record.new_folders) if remove_if_empty(folder)]
-    _restore_folders(record, report, missing)
+    _restore_folders(record, report)
     report.remarks = [*record.remarks, *([_KILLED] if record.open_commands else [])]
     for top, head in record.heads.items():
         if (now := heads.position(top)) and now.head != head:
@@ -94,8 +90,8 @@ def finish_redo(record: PromptRecord, report: UndoReport) -> None:
         journal.append(record.file, ["redone"])
 
 
-def _restore_folders(record: PromptRecord, report: UndoReport, missing: set[Path]) -> None:
-    left = {folder for each in report.left_alone for folder in each.path.parents} if missing else set()
+def _restore_folders(record: PromptRecord, report: UndoReport) -> None:
+    left = {folder for each in report.left_alone for folder in each.path.parents}
     removed: list[FolderStep] = []
     made: set[Path] = set()
     for step, mode in _folders(record):

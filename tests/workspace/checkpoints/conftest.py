@@ -105,7 +105,7 @@ class Project:
         pruning.delete_checkpoints(self.data, session, self.environ, Roots(self.dir))
 
     def left(self, report):
-        return {item.path.relative_to(self.dir).as_posix(): item.reason for item in report.left_alone}
+        return {os.path.relpath(item.path, self.dir).replace(os.sep, "/"): item.reason for item in report.left_alone}
 
 
 @pytest.fixture

@@ -35,12 +35,18 @@ async def test_an_overlap_is_left_and_the_rest_of_the_file_goes_back_and_forth(p
         ["cat local >> notes; cp notes copy; rm local"],
         ["tar czf copy data", "next prompt", "rm -r data"],
         ["mv ../home/download copy"],
+        ["cat ~/download > copy && rm ~/download"],
+        ["gzip -c ../home/down* > copy", "rm ../home/down*"],
+        ["gzip -c local > copy; echo a longer text than before > local"],
+        ["tar czf copy data", "cd data/deep; echo a much longer text than before > rows"],
+        ["tar czf copy build && rm -r build/*"],
+        ["cd build; cat results > ../copy; rm results"],
     ],
 )
 async def test_what_may_be_the_only_copy_stays_until_undo_is_forced(project, commands):
-    for name in ("data/deep/rows", "local", "notes", "../home/download"):
+    for name in ("data/deep/rows", "local", "notes", "../home/download", "build/results"):
         os.utime(project.put(name, f"0 {name}\n"), (1e9, 1e9))
-    project.put(".gitignore", "data/\nlocal\n")
+    project.put(".gitignore", "data/\nlocal\nbuild/\n")
     for command in commands:
         project.undo.begin_prompt() if command == "next prompt" else await project.run(command)
     notes = project.text("notes")

@@ -15,6 +15,9 @@ def lines(words, ending="\n"):
         ("a b c d", "A b c D", "A b c mine", "a b c mine", False),
         ("a b", "A b", "A mine", "a mine", True),  # the next line
         ("a b c", "A b C", "a mine C", "a mine c", True),  # rejected, and then the next line changed
+        ("a b c d", "a B C d", "a b C d", "a b c d", True),  # one of two adjacent edits was rejected
+        ("a z", "a x y z", "a x z", "a z", True),
+        ("a b c d", "a B C d", "a B d", "a B d", False),
         ("a z", "a x y z", "a x mine y z", "a x mine y z", False),
         ("a b z", "a z", "a mine z", "a mine z", False),
         ("p } } q r", "p } } } q R", "P } } q R", "P } } q r", False),  # both sides remove one of three equal lines
