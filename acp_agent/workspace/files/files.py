@@ -8,6 +8,7 @@ from typing import Protocol
 
 import anyio
 
+from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.files.editor import EditorFiles
 from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
 from acp_agent.workspace.files.reader import FileReader, Snapshot, offload
@@ -69,6 +70,17 @@ class Files:
             raise conflict_error(seen, name)
         with as_file_error("read", name):
             return seen.encode()
+
+    def last_unsaved(self) -> dict[Path, bytes]:
+        """The unsaved text that was last seen in files that have not been saved since. The editor is not asked."""
+        found = {}
+        for real, seen in list(self._reader.unsaved.items()):
+            if seen.disk and seen.disk.stamp == stamp(real):
+                with suppress(UnicodeError):
+                    found[real] = seen.encode() or b""
+            else:
+                del self._reader.unsaved[real]
+        return found
 
     def note_stored_write(self, path: Path, old: str | None, new: str | None) -> None:
         """Watch a file that the agent wrote before the session was reloaded."""

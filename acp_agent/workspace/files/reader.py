@@ -69,6 +69,7 @@ class FileReader:
         self.roots = roots
         self.editor = editor
         self.history = BufferHistory()
+        self.unsaved: dict[Path, Snapshot] = {}  # by real path, the files that had unsaved text when last read
         self._waited_for: dict[Path, int] = {}  # the hash of each buffer that did not reload in time
 
     async def disk_snapshot(self, path: Path) -> Snapshot:
@@ -83,6 +84,10 @@ class FileReader:
             seen = await self._with_buffer(saved, name)
             if seen.freshness != "clean":
                 break
+        if seen.freshness == "unsaved":
+            self.unsaved[seen.real] = seen
+        else:
+            self.unsaved.pop(seen.real, None)
         return seen
 
     async def load(self, path: Path, *, to_write: bool = False) -> Snapshot:
