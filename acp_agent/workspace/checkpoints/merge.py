@@ -131,7 +131,8 @@ def _are_part_of(theirs: list[_Replacement], ours: _Replacement) -> bool:
     return all(
         ours.start <= each.start
         and each.end <= ours.end
-        and bool(each.lines or not ours.lines)
+        # A blank line or a bracket may be the user's own, and match one of ours by chance.
+        and (not ours.lines or any(map(str.isalnum, "".join(each.lines))))
         and all(line in remaining for line in each.lines)
         for each in theirs
     )

@@ -16,6 +16,7 @@ def lines(words, ending="\n"):
         ("a b", "A b", "A mine", "a mine", True),  # the next line
         ("a b c", "A b C", "a mine C", "a mine c", True),  # rejected, and then the next line changed
         ("a b c d", "a B C d", "a b C d", "a b c d", True),  # one of two adjacent edits was rejected
+        ("a b } z", "a B C z", "a B } C z", "a B } C z", False),
         ("a z", "a x y z", "a x z", "a z", True),
         ("a b c d", "a B C d", "a B d", "a B d", False),
         ("a z", "a x y z", "a x mine y z", "a x mine y z", False),
