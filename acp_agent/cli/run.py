@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 _MAX_STDIN = 64 * 1024 * 1024
 _SETTING_FLAGS = ("model", "mode", "thinking", "max_turns", "context_window", "tools", "critic_model", "code_review")
-_NEED_HISTORY = ("/undo", "/rewind", "/redo", "/diff", "/compress", "/compact", "/export", "/rename")
 _FROM_FLAGS = " in the command line: "
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
@@ -86,9 +85,6 @@ def _checked_prompt(arguments: Namespace, text: str) -> str:
             raise BadInput("Say which session paused, with --resume ID or --continue.")
         if not text.strip():
             raise BadInput('There is no prompt. Give one: acp-agent run "Fix the failing test"')
-        # A new session has nothing for these to work on, and `--continue` would then pick it over the one meant.
-        if (command := text.split(maxsplit=1)[0]) in _NEED_HISTORY:
-            raise BadInput(f"{command} needs an earlier session. Add --continue for the latest, or --resume ID.")
     return text
 
 
@@ -191,7 +187,8 @@ def _stored(services: Services, arguments: Namespace) -> SessionInfo:
                 f"There is no session {arguments.resume!r}. `acp-agent sessions` lists this folder's."
             ) from None
     if sessions := services.store.list(arguments.cwd).sessions:
-        return sessions[0]
+        # One that has only answered a command such as /status has no title and no goal, and is not the one meant.
+        return next((info for info in sessions if info.title or info.state), sessions[0])
     raise BadInput(f"There is no session to continue in {arguments.cwd}.")
 
 

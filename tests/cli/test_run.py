@@ -119,8 +119,7 @@ def test_bad_input_is_refused_before_the_model_is_asked(world, cli, arguments, s
 def test_undo_without_a_session_does_not_hide_the_one_that_was_meant(world, cli):
     world.model.script(call("write", path="a.txt", content="new"))
     cli("run", "--mode", "accept-edits", "Go.")
-    refused = cli("run", "/undo")
-    assert refused.returncode == 2 and "--continue" in refused.stderr
+    assert cli("run", "/undo").returncode == cli("run", "/status").returncode == 0
     assert "Removed `a.txt`" in cli("run", "--continue", "/undo").stdout
     assert not (world.project / "a.txt").exists()
 
