@@ -59,7 +59,7 @@ async def _report(home: Home, cwd: Path, offline: bool) -> Exit:
     screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
     async for state, topic, text in _examine(home, cwd, offline):
         screen.write(f"{state:<6}", _STYLES[state])
-        screen.write(f"{topic:<10}{text}\n")
+        screen.write(f"{topic:<14}{text}\n")
         faults += state == "FIX"
     screen.line(f"{faults} to fix." if faults else "Nothing to fix.", "bold")
     return Exit.FAILED if faults else Exit.DONE

@@ -27,11 +27,12 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[tuple[L
     files, instructions = PromptFiles(folders), load_instructions(folders)
     problems = files.discover(BUILT_IN_COMMANDS)
     _add_other_folders(instructions, folders)
-    yield from (("ok", "rules", str(file.path)) for file in instructions.general)
+    yield from (("ok", "instructions", str(file.path)) for file in instructions.general)
     for file in instructions.scoped:
-        yield "ok", "rules", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
+        yield "ok", "instructions", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
     yield from (
-        ("ok", "rules", f"{file.path}, whose text is sent once, from another file") for file in instructions.copies
+        ("ok", "instructions", f"{file.path}, whose text is sent once, from another file")
+        for file in instructions.copies
     )
     yield from (("ok", "skill", f"{each.name}: {each.path}") for each in files.skills)
     skills = {skill.path for skill in files.skills}

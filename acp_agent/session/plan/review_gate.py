@@ -43,7 +43,7 @@ class ReviewGate(Hooks):
             self.is_final, self._reviewed = True, await self.changes()  # with what the reviewer's commands left
             return ()
         self.plan.cycles += 1
-        summary = f"The review found more to do (cycle {self.plan.cycles} of {self.max_cycles})."
+        summary = f"The review did not pass, so the work goes on (cycle {self.plan.cycles} of {self.max_cycles})."
         return [Note("plan-review", prompt("plan/fix", remaining=self.verdict.details), summary=summary)]
 
     def _catch_up(self, run: Run, changes: Changes) -> None:
