@@ -12,7 +12,7 @@ def decode_base64(text: str) -> bytes:
     """Accepts wrapped lines, missing padding, the URL-safe alphabet and a `data:` prefix. Raises ValueError."""
     compact = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
     try:
-        return base64.b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
+        return base64.b64decode(compact.replace("-", "+").replace("_", "/") + "=" * (-len(compact) % 4), validate=True)
     except (binascii.Error, ValueError) as error:
         raise ValueError("its data is not base64") from error
 

@@ -59,8 +59,8 @@ class SandboxedCommand:
         env = sandbox_variables(launch.env, self.passed_variables, self.proxy_port)
         # bubblewrap sets these only for the command. LD_PRELOAD, for one, must not reach a program outside.
         words = [word for name, value in env.items() if name for word in ("--setenv", name, value)]
-        variables = self.inherit(linux.memory_file(b"".join(os.fsencode(word) + b"\0" for word in words)))
-        rules = self.inherit(linux.memory_file(linux.seccomp_filter()))
+        variables = self.inherit(linux.unnamed_file(b"".join(os.fsencode(word) + b"\0" for word in words)))
+        rules = self.inherit(linux.unnamed_file(linux.seccomp_filter()))
         options: list[str | int] = ["--args", variables, "--seccomp", rules, "--sync-fd", self._lifeline]
         argv = [*self.argv, *options, "--chdir", str(launch.cwd), "--", *launch.argv]
         return Launch(argv, {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}, Path("/"))

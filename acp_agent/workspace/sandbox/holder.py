@@ -109,7 +109,7 @@ class Holder:
 
     async def _probe(self) -> None:
         """Use every feature that a command needs, since a system may refuse any one of them."""
-        root, rules = linux.open_path(Path("/")), linux.memory_file(linux.seccomp_filter())
+        root, rules = linux.open_path(Path("/")), linux.unnamed_file(linux.seccomp_filter())
         argv = [*self.launcher, "--ro-bind-fd", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
         argv += ["--seccomp", str(rules), "/bin/sh", "-c", ":"]
         try:

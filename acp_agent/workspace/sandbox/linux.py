@@ -6,6 +6,7 @@ import platform
 import socket
 import struct
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,11 +19,6 @@ if sys.platform == "linux":
         if path_of(descriptor) != path:
             os.close(descriptor)
             raise OSError(f"{path} has been replaced by a link")
-        return descriptor
-
-    def memory_file(data: bytes) -> int:
-        descriptor = os.memfd_create("sandbox")
-        os.pwrite(descriptor, data, 0)
         return descriptor
 
     def try_lock(descriptor: int) -> bool:
@@ -40,14 +36,19 @@ else:
     def open_path(path: Path) -> int:
         raise NotImplementedError
 
-    def memory_file(data: bytes) -> int:
-        raise NotImplementedError
-
     def try_lock(descriptor: int) -> bool:
         raise NotImplementedError
 
     def receive(connection: socket.socket) -> tuple[bytes, list[int]]:
         raise NotImplementedError
+
+
+def unnamed_file(data: bytes) -> int:
+    """A descriptor from which the data can be read. Some builds of Python, such as conda's, have no `memfd_create`."""
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        return os.dup(file.fileno())
 
 
 def path_of(descriptor: int) -> Path:
