@@ -75,7 +75,7 @@ def test_each_phase_sees_only_what_it_is_given(world, start, file):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_transcript_with_signed_thinking_is_fit_for_a_fork(world, start, api):
+def test_a_transcript_with_signed_thinking_is_fit_for_a_sub_agent(world, start, api):
     looking = Reply(calls=[("read", {"path": "a.txt"})], thinking="Hm.")
     world.model.script(looking, Reply("Seen.", thinking="So."), looking, FINDINGS, PLAN, looking, "Did it.", DONE)
     thread = start(api=api)
@@ -83,7 +83,7 @@ def test_a_transcript_with_signed_thinking_is_fit_for_a_fork(world, start, api):
     assert "**Done.**" in thread.answer_to("/plan renew it")
 
 
-def test_no_fork_can_write_even_in_full_access(world, start, file):
+def test_no_sub_agent_can_write_even_in_full_access(world, start, file):
     attempts = [("write", {"path": "a.txt", "content": "x"}), *EDIT.calls, ("task", {"question": "Edit it."})]
     with_command = Reply(calls=[*attempts, ("bash", {"command": "echo x > a.txt"})])
     world.model.script(with_command, FINDINGS, with_command, PLAN, "Did it.", Reply(calls=attempts), DONE)
@@ -157,6 +157,15 @@ def test_a_done_does_not_cover_what_a_later_gate_brings_about(world, start, comm
     thread = start("plan.max_cycles = 0\ngates.todo_nudges = 1")
     assert ("**Done.**" in thread.answer_to("/plan renew it")) == stands
     assert titles(thread).count("Review") == (1 if stands else 2)
+
+
+@pytest.mark.parametrize(("command", "is_sent_back"), [("sh test.sh", False), ("cat a.py", True)])
+def test_the_reviewers_check_satisfies_the_verifier(world, start, command, is_sent_back):
+    world.file("test.sh", "true\n")
+    write = call("write", path="a.py", content="x = 1\n")
+    world.model.script(FINDINGS, PLAN, write, "Written.", call("bash", command=command), DONE)
+    start('gates.check_commands = ["sh test.sh"]').prompt("/plan add a.py")
+    assert any("no build or test" in request.text for request in world.model.requests) == is_sent_back
 
 
 def test_the_turn_limit_is_no_way_past_the_review(world, start):

@@ -60,7 +60,7 @@ async def test_permission_is_judged_on_the_changed_arguments(site, body):
     assert site.model.requests[-1].messages[1].calls[0].arguments["path"] == "a.txt"
 
 
-async def test_a_hook_holds_in_a_fork_but_a_gate_does_not(site):
+async def test_a_hook_holds_in_a_sub_agent_but_a_gate_does_not(site):
     site.plugin("""
         class Mine(Hooks):
             async def before_tool_call(self, run, call):

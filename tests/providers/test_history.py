@@ -116,7 +116,7 @@ def step():
     return [reply, *results(reply)]
 
 
-def test_each_message_is_encoded_once_among_forks_and_side_requests(counted):
+def test_each_message_is_encoded_once_among_sub_agents_and_side_requests(counted):
     cache, encoded = counted
     main = [user("Go."), *step()]
     forks = [[*main, *step()] for _ in range(3)]
