@@ -12,7 +12,7 @@ from acp_agent.extensions.folders import UnusableFile
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
-_COMMENT = re.compile(r"(^|\s)#(\s.*)?$")  # with a space, so that "issue #12" stays whole
+_COMMENT = re.compile(r"(^|\s)#(\s.*)?$")  # with a space, so that a "#12" stays
 # Descriptions of Claude Code's sub-agents go on with examples that are not indented, and have lines like `user: ...`.
 _EXAMPLES = re.compile(r"(?:\nExamples?:)?\n{0,3}<example>.*?</example>", re.DOTALL)
 _LIST_FIELDS = ("paths", "globs", "applyto")  # in a block, each line is an item

@@ -11,7 +11,7 @@ from acp_agent.extensions.front_matter import split_front_matter
     [
         ("description: Use when: a test fails", "Use when: a test fails"),
         ("description:   no  ", "no"),
-        ("Description : Fix issue #12 # for now", "Fix issue #12"),
+        ("Description : Fix step #12 # for now", "Fix step #12"),
         ('description: "Say \\"hi\\": # twice"', 'Say "hi": # twice'),
         ("description: 'It''s quoted'", "It's quoted"),
         ('description: "Fast" is the aim', '"Fast" is the aim'),
