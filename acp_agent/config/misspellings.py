@@ -6,7 +6,8 @@ Plugins and MCP servers bring names of their own, which differ by project. So on
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from acp_agent.config.loading import MAX_REPORTED, Config
-from acp_agent.permissions.rule_syntax import NEAR_MISS, UNREADABLE_FILE, read_allow_rule, read_restricting_rule
+from acp_agent.permissions.rule_syntax import NEAR_MISS, read_allow_rule, read_restricting_rule
+from acp_agent.permissions.settings import UNREADABLE_FILE
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
 from acp_agent.spelling import did_you_mean

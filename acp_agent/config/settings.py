@@ -33,7 +33,7 @@ class Settings(BaseModel):
     model: str | None = None
     summary_model: str | None = None
     critic_model: str | None = None
-    fallback_models: list[str] = Field(default_factory=list)
+    fallback_models: list[str] = []
     mode: Mode = "ask"
     thinking: ThinkingLevel = "medium"
     max_turns: int = Field(default=100, ge=1)
@@ -58,6 +58,6 @@ class Settings(BaseModel):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings.model_construct)
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
     thinking_budgets: ThinkingBudgets = Field(default_factory=ThinkingBudgets.model_construct)
-    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
-    mcp: dict[str, McpServerSettings] = Field(default_factory=dict)
-    clients: dict[str, ClientProfile] = Field(default_factory=dict)
+    providers: dict[str, ProviderSettings] = {}
+    mcp: dict[str, McpServerSettings] = {}
+    clients: dict[str, ClientProfile] = {}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from acp_agent.permissions.rule_syntax import UNREADABLE_FILE
+from acp_agent.permissions.settings import UNREADABLE_FILE
 
 Rules = dict[str, list[str]]  # under "ask" and "deny"
 

@@ -19,9 +19,9 @@ from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.operands import writes_git_data
 from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
-from acp_agent.permissions.rule_syntax import UNREADABLE_FILE, RuleMeaning
+from acp_agent.permissions.rule_syntax import RuleMeaning
 from acp_agent.permissions.rules import Rule, rules_from
-from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.permissions.settings import UNREADABLE_FILE, PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_protected, is_secret

@@ -38,7 +38,6 @@ _WITHOUT_SUBJECT = ("job", "todo_write", "session_search", "task", "ask_user", "
 _ABSENT_TOOLS = ("WebSearch", "KillShell", "KillBash", "SlashCommand", "ExitPlanMode", "EnterPlanMode", "PowerShell")
 # Any other name, such as `run_command`, may be a plugin's tool, whose rule must not come to allow every command.
 _NAMES_IN_ALLOW_RULES = ("Shell", "Glob", "LS", "MultiEdit", "WebFetch", "TodoWrite", "BashOutput", "AskUserQuestion")
-UNREADABLE_FILE = "(a rule in a file that cannot be read)"  # stands for whatever rules that file holds
 NEAR_MISS = 0.75  # the likeness of two names of four letters with two of them swapped
 
 

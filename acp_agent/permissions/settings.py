@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")  # they hold rules and hooks
+UNREADABLE_FILE = "(a rule in a file that cannot be read)"  # stands for whatever rules that file holds
 
 
 def _checked(rule: str) -> str:

@@ -8,6 +8,7 @@ from acp_agent.providers.settings import ProviderSettings
 
 KEY_OVERRIDE = "ACP_AGENT_API_KEY"
 URL_OVERRIDE = "ACP_AGENT_BASE_URL"
+_NO_SETTINGS = ProviderSettings.model_construct()
 _OWN_PROVIDER = Provider("chat", needs_key=False)
 
 
@@ -75,7 +76,7 @@ class ProviderConfiguration:
         return next((models[0] for name in self.providers if (models := self.models(name)) and self.key(name)), None)
 
     def _resolve(self, name: str) -> Provider:
-        own = self._custom.get(name) or ProviderSettings.model_construct()
+        own = self._custom.get(name, _NO_SETTINGS)
         preset = PRESETS.get(name, _OWN_PROVIDER)
         # Before the cloud providers were built in, users made their own under the same names.
         if preset.cloud and own.base_url and not (own.transport or own.region or own.project or own.resource):

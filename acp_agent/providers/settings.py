@@ -28,14 +28,14 @@ class ProviderSettings(BaseModel):
     api: Api | None = None
     base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
     key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    models: list[str] = Field(default_factory=list)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    models: list[str] = []
     context_window: int | None = Field(default=None, ge=1024)
     max_output: int | None = Field(default=None, ge=16)
     images: bool | None = None
     transport: TransportName | None = None
     cache_ttl: Literal["5m", "1h"] | None = None
-    prices: dict[str, ModelPrices] = Field(default_factory=dict)  # by model
+    prices: dict[str, ModelPrices] = {}  # by model
     region: str | None = Field(default=None, pattern=LOCATION_PATTERN)
     project: str | None = Field(default=None, pattern=LOCATION_PATTERN)
     resource: str | None = Field(default=None, pattern=LOCATION_PATTERN)

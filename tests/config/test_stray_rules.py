@@ -7,7 +7,8 @@ import pytest
 from acp_agent.config.home import Home
 from acp_agent.config.loading import MAX_REPORTED, load_config
 from acp_agent.config.misspellings import misspelt_names
-from acp_agent.permissions.rule_syntax import UNREADABLE_FILE, read_restricting_rule
+from acp_agent.permissions.rule_syntax import read_restricting_rule
+from acp_agent.permissions.settings import UNREADABLE_FILE
 
 
 @pytest.fixture

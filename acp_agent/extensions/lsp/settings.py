@@ -16,8 +16,8 @@ class ServerSettings(BaseModel):
     extensions: tuple[Extension, ...] = Field(min_length=1)
     language: str | None = None
     runs_project_code: bool = True
-    env: dict[str, str] = Field(default_factory=dict)
-    options: dict[str, JsonValue] = Field(default_factory=dict)
+    env: dict[str, str] = {}
+    options: dict[str, JsonValue] = {}
 
 
 class LspSettings(BaseModel):
@@ -29,4 +29,4 @@ class LspSettings(BaseModel):
     request_seconds: float = Field(default=30, gt=0, le=600)
     idle_seconds: float = Field(default=600, gt=0, le=86_400)
     errors_per_file: int = Field(default=8, ge=1, le=100)
-    servers: dict[str, ServerSettings] = Field(default_factory=dict)
+    servers: dict[str, ServerSettings] = {}

@@ -24,11 +24,11 @@ class McpServerSettings(BaseModel):
 
     command: str = ""
     args: tuple[str, ...] = ()
-    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
     env_file: str = ""
     cwd: str = ""
     url: str = Field(default="", repr=False)
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
     oauth: OAuthSettings = Field(default_factory=OAuthSettings.model_construct)
     sse: bool = False
     tools: tuple[str, ...] = ("*",)
