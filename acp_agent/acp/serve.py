@@ -10,10 +10,9 @@ from contextlib import suppress
 
 import anyio
 
+from acp_agent.acp.memory import Memory
 from acp_agent.acp.rpc.stdio import Stdio
 from acp_agent.acp.rpc.transport import RpcConnection
-
-_LOADING_SECONDS = 3  # the first session has usually loaded its SDK by then
 
 
 def serve_stdio() -> None:
@@ -30,26 +29,20 @@ async def _serve() -> None:
     connection = RpcConnection(Stdio())
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
+    memory = Memory()
     async with anyio.create_task_group() as process:
         work = anyio.create_task_group()
         process.start_soon(_end_after, connection.write_until_closed, work.cancel_scope)
         process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
-        process.start_soon(_resume_garbage_collection)
+        process.start_soon(memory.resume_collection)
         async with work:
-            await connection.read_until_closed(AgentServer(connection, work, home, environ).handlers(), work)
+            server = AgentServer(connection, work, home, environ, memory.release)
+            await connection.read_until_closed(server.handlers(), work)
             await anyio.lowlevel.checkpoint()  # answer the quick requests that came with the EOF
             work.cancel_scope.cancel()
         await connection.flush()
         logging.shutdown()
         os._exit(0)  # a thread may be blocked on stdin or inside an import, and nothing is left to save
-
-
-async def _resume_garbage_collection() -> None:
-    await anyio.sleep(_LOADING_SECONDS)
-    gc.collect()
-    gc.freeze()  # no later collection stops the loop to walk the libraries again
-    gc.collect()  # full collections are paced by the heap that the last one saw
-    gc.enable()
 
 
 async def _end_after(wait: Callable[[], Awaitable[None]], work: anyio.CancelScope) -> None:

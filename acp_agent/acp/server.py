@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -42,8 +42,11 @@ _EMPTY_PROMPT = "Your message was empty, so nothing was sent to the model.\n\n"
 
 
 class AgentServer:
-    def __init__(self, peer: Peer, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, peer: Peer, tasks: TaskGroup, home: Home, environ: Mapping[str, str], on_last_close: Callable[[], None]
+    ) -> None:
         self._peer = peer
+        self._on_last_close = on_last_close
         self._tasks = tasks
         self._home = home
         self._environ = environ
@@ -138,6 +141,8 @@ class AgentServer:
 
     async def close(self, given: Params) -> Params:
         await self._close(self._session_id(given))
+        if not self._sessions:
+            self._on_last_close()
         return {}
 
     async def delete(self, given: Params) -> Params:

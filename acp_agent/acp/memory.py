@@ -1,0 +1,43 @@
+"""Keeps garbage collection out of the way at launch, and gives memory back when the last session has closed.
+
+A full collection walks every object that is not frozen, and comes only once their number has grown by a quarter. So
+libraries are frozen: otherwise each collection would stop the loop for long, and closed sessions would pile up.
+"""
+
+import gc
+import sys
+
+import anyio
+
+_LOADING_SECONDS = 3  # the first session has usually loaded its SDK by then
+_LIBRARY_MODULES = 100  # fewer new modules than this are not worth walking the whole heap for
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._frozen_modules = 0
+
+    async def resume_collection(self) -> None:
+        await anyio.sleep(_LOADING_SECONDS)
+        self._freeze()
+        gc.enable()
+
+    def release(self) -> None:
+        """Call this only while no session is open, since it stops the loop."""
+        if len(sys.modules) - self._frozen_modules >= _LIBRARY_MODULES:
+            self._freeze()
+        else:
+            gc.collect()
+        if sys.platform == "linux":
+            import ctypes
+
+            # glibc keeps the pages that each worker thread has freed. musl has no such function.
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(0)
+
+    def _freeze(self) -> None:
+        gc.unfreeze()  # a session that was open at the last freeze may have closed
+        gc.collect()
+        gc.freeze()
+        gc.collect()  # full collections are paced by the heap that the last one saw
+        self._frozen_modules = len(sys.modules)
