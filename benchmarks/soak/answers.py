@@ -38,6 +38,9 @@ class Exchange:
             findings.count(f"answers: {ending.partition(':')[0]}")
         return endings
 
+    def last_ending(self) -> str:
+        return _ending(self.prompts[-1][1])
+
     def _possible(self) -> set[str]:
         faults = [fault for script in self.scripts for fault in script.faults]
         from_faults = {_FROM_FAULTS.get(fault, FAILED) for fault in faults}

@@ -169,6 +169,8 @@ class User:
             steering = self._session.begin("_session/steering", prompt=[text(f"And {script.mark}.")])
             steering.exception(PATIENCE_SECONDS)
             self._send(script.mark, "/status")  # waits in the queue, so its answer shows that the steering is over
+            while self._exchange.last_ending() == CANCELLED:  # a cancel answers it at once, while the run winds down
+                self._send("", "/status")
         elif how in ("steer", "steering method", "cancel and prompt"):
             script = self._script(rng, Move("plain"))
             self._send(script.mark, f"And {script.mark}.")
