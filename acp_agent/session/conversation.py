@@ -25,10 +25,11 @@ from acp_agent.loop.state import Context
 from acp_agent.prompts import prompt
 from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend
+from acp_agent.session.inbox import Inbox
 from acp_agent.session.state import SessionState
 from acp_agent.store.errors import StoreError
 from acp_agent.store.rewinds import PromptStart, StoredRewind
-from acp_agent.store.store import LoadedSession, Store
+from acp_agent.store.store import BRIEF_SECONDS, LoadedSession, Store
 
 # These describe the stored prefix and the files, not the conversation.
 _KEPT_BY_REWIND = ("made_for", "settled_files")
@@ -42,7 +43,7 @@ class StandaloneCard:
 
 
 class Conversation:
-    def __init__(self, session_id: str, store: Store, frontend: Frontend) -> None:
+    def __init__(self, session_id: str, store: Store, frontend: Frontend, inbox: Inbox) -> None:
         self.context = Context()
         self.state = SessionState()  # change it inside `changing_state`
         self.todos: tuple[Todo, ...] = ()
@@ -50,6 +51,7 @@ class Conversation:
         self._id = session_id
         self._store = store
         self._frontend = frontend
+        self._inbox = inbox
         self._has_reported_failure = False
         self._prompt_start: PromptStart | None = None  # until the prompt's first message is stored
 
@@ -61,9 +63,12 @@ class Conversation:
         return loaded
 
     async def emit(self, event: LoopEvent) -> None:
-        """Commit an event, then show it. A busy store holds up only the start of a tool, and that can be cancelled."""
+        """Commit an event, then show it. A busy store holds up only a call's start and end, and never a cancel."""
         if self._queue(event) and not _can_be_saved_later(event):
-            await self.saved(briefly=not isinstance(event, ToolStart))
+            if isinstance(event, ToolEnd) and event.message.result.status not in ("interrupted", "skipped"):
+                await self._saved_or_cancelled()
+            else:
+                await self.saved(briefly=not isinstance(event, ToolStart))
         self._publish(event)
         if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
             await self._frontend.drain()
@@ -163,6 +168,14 @@ class Conversation:
         with anyio.CancelScope(shield=True):
             messages = await self._store.run(self._store.redo, self._id)
         self._go_to(messages, rewind.state)
+
+    async def _saved_or_cancelled(self) -> None:
+        """The end of a call is emitted under a shield, so the wait has to look for a cancel itself."""
+        while self._inbox.is_answering:
+            with anyio.move_on_after(BRIEF_SECONDS, shield=True):
+                await self.saved()
+                return
+        await self.saved(briefly=True)
 
     def _snapshot(self) -> Json:
         """The state that belongs to a point in the conversation."""

@@ -44,7 +44,7 @@ class Runtime:
         self._session = session
         self._tasks = tasks
         self._transcript: list[LoopEvent] = []  # from loading until a front end has had the chance to replay it
-        self.conversation = conversation = Conversation(session.id, session.store, frontend)
+        self.conversation = conversation = Conversation(session.id, session.store, frontend, session.inbox)
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
         mcp = SessionMcp(session, conversation, workspace, frontend.elicitor)
         self._extensions = extensions = Extensions(session, conversation, workspace, mcp, tasks)
