@@ -1,33 +1,26 @@
 """What the guards need to know about a call: which one it is, and whether it changed anything."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Json, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.state import Run
 
-if TYPE_CHECKING:
-    from acp_agent.workspace.bash.parser import SimpleCommand
-
 JOB_TOOL = "job"
 
-_CHANGING_COMMAND = re.compile(
-    r"""(?: mv|cp|rm|mkdir|touch|ln|chmod|patch|tee|black|isort|rustfmt|ruff[ ]format|(?:cargo|go)[ ]fmt
-          | git[ ](?:apply|checkout|switch|restore|reset|revert|stash|merge|rebase|pull|cherry-pick|mv|rm|clean)
-          | (?:\S+[ ]-m[ ])?(?:pip3?|uv|uv[ ]pip|poetry|npm|pnpm|yarn|bun|cargo|go|go[ ]mod|bundle|composer)
-            [ ](?:install|i|ci|add|remove|uninstall|sync|get|tidy|update)
-          | (?:sed|perl)[ ](?:.*[ ])?(?:-\w*i\S*|--in-place\S*)
-          | .*[ ]--(?:fix|write)
-        )(?:[ ]|$)""",
-    re.VERBOSE,
-)
+_CHANGING_COMMAND = r"""
+    (?: mv|cp|rm|mkdir|touch|ln|chmod|patch|tee|black|isort|rustfmt|ruff[ ]format|(?:cargo|go)[ ]fmt
+      | git[ ](?:apply|checkout|switch|restore|reset|revert|stash|merge|rebase|pull|cherry-pick|mv|rm|clean)
+      | (?:\S+[ ]-m[ ])?(?:pip3?|uv|uv[ ]pip|poetry|npm|pnpm|yarn|bun|cargo|go|go[ ]mod|bundle|composer)
+        [ ](?:install|i|ci|add|remove|uninstall|sync|get|tidy|update)
+      | (?:sed|perl)[ ](?:.*[ ])?(?:-\w*i\S*|--in-place\S*)
+      | .*[ ]--(?:fix|write)
+    )(?:[ ]|$)
+"""
 
 
 def fingerprint(name: str, arguments: Json) -> str:
@@ -64,11 +57,8 @@ class ChangeDetector:
             return any(change.old != change.new for change in result.changes)
         if proposal is None or proposal.changes:
             return False
-        from acp_agent.workspace.bash.parser import parse
-
-        commands = parse(proposal.command).commands if proposal.command else ()
         is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
-        if not is_change and not any(map(_changes_files, commands)):
+        if not (is_change or (proposal.command and _changes_files(proposal.command))):
             return False
         # Commands and outside tools report no diff. Each counts as a change only once, so repeating it is not progress.
         call = fingerprint(message.name, message.arguments)
@@ -77,6 +67,12 @@ class ChangeDetector:
         return is_new
 
 
-def _changes_files(command: SimpleCommand) -> bool:
-    line = " ".join(command.argv[:1]).rpartition("/")[2] + "".join(f" {word}" for word in command.argv[1:])
-    return any(redirect.writes for redirect in command.redirects) or _CHANGING_COMMAND.match(line) is not None
+def _changes_files(line: str) -> bool:
+    from acp_agent.workspace.bash.parser import parse
+
+    for command in parse(line).commands:
+        program, *arguments = command.argv or ("",)
+        words = " ".join([program.rpartition("/")[2], *arguments])
+        if any(redirect.writes for redirect in command.redirects) or re.match(_CHANGING_COMMAND, words, re.VERBOSE):
+            return True
+    return False

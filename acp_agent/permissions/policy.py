@@ -17,7 +17,6 @@ from acp_agent.loop.proposals import Access, Allow, Deny, Proposal, SandboxProfi
 from acp_agent.permissions.grants import Grant, Grants
 from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
-from acp_agent.permissions.operands import writes_git_data
 from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
 from acp_agent.permissions.rule_syntax import RuleMeaning
 from acp_agent.permissions.rules import Rule, rules_from
@@ -146,7 +145,7 @@ class Policy:
         return "read-only" if any(rule.matches_path(real, real) for rule in self._edit_rules) else None
 
     def _describe(self, tool: str, proposal: Proposal, environ: Mapping[str, str], *, trusted: bool) -> _Call:
-        from acp_agent.permissions.effects import EffectCollector, Effects
+        from acp_agent.permissions.effects import Effects
 
         roots = self._classifier.roots
         paths = {roots.cwd / item.path for item in proposal.locations}
@@ -154,6 +153,8 @@ class Policy:
         edits = bool(proposal.changes) or proposal.kind in ("edit", "delete", "move")
         effects = Effects(True, writes=paths) if edits else Effects(True, reads=paths)
         if proposal.command is not None:
+            from acp_agent.permissions.effect_collector import EffectCollector
+
             collector = EffectCollector(self._classifier, self._is_restricted, environ, trusted)
             effects = collector.collect(proposal.command, roots.cwd / (proposal.cwd or ""))
             effects.understood &= self._posix_shell
@@ -209,6 +210,7 @@ class Policy:
 
     def _in_sandbox(self, call: _Call, sandbox: SandboxProfile) -> Verdict:
         from acp_agent.permissions.effects import Effects
+        from acp_agent.permissions.operands import writes_git_data
 
         effects = call.effects
         if call.access:
