@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import get_args, get_origin
 
 import pytest
-from pydantic import BaseModel
 
 from acp_agent.cli.arguments import make_parser
 from acp_agent.config.settings import Settings
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
+from acp_agent.settings_schema import field_types
 from acp_agent.tool_names import BUILT_IN_TOOLS
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -30,17 +30,12 @@ def names(cells, pattern):
 
 
 def setting_paths(kind, path=()):
-    if get_origin(kind) is dict and is_table(get_args(kind)[1]) and "NAME" not in path:  # a table in a table is one row
+    # A table in a table is one row.
+    if get_origin(kind) is dict and field_types(get_args(kind)[1]) and "NAME" not in path:
         return setting_paths(get_args(kind)[1], (*path, "NAME"))
-    if not is_table(kind):
+    if not field_types(kind):
         return [".".join(path)]
-    return [
-        each for name, field in kind.model_fields.items() for each in setting_paths(field.annotation, (*path, name))
-    ]
-
-
-def is_table(kind):
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
+    return [each for name, inner in field_types(kind).items() for each in setting_paths(inner, (*path, name))]
 
 
 def test_each_setting_stands_once():

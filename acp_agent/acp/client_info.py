@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from acp_agent.acp.params import Params, table
 from acp_agent.config.clients import ClientProfile
+from acp_agent.settings_schema import field_types, validate
 
 _CODECOMPANION = {
     "request_shows": "one-diff",
@@ -67,11 +68,10 @@ class ClientInfo(NamedTuple):
     def can_run_setup(self) -> bool:
         return self.terminal_auth or self.legacy_terminal_auth
 
-    def profile(self, settings: Mapping[str, ClientProfile]) -> ClientProfile:
-        """The user's settings outrank what the client declares, which outranks what is known of it."""
-        overrides = next((each for name, each in settings.items() if name.lower() == self.name.lower()), None)
-        users = overrides.model_dump(exclude_unset=True) if overrides else {}
-        return ClientProfile.model_construct(**{**KNOWN_CLIENTS.get(self.name, {}), **self.declared, **users})
+    def profile(self, tables: Mapping[str, Params]) -> ClientProfile:
+        """The user's `[clients]` tables outrank what the client declares, which outranks what is known of it."""
+        users: Params = next((each for name, each in tables.items() if name.lower() == self.name.lower()), {})
+        return validate(ClientProfile, {**KNOWN_CLIENTS.get(self.name, {}), **self.declared, **users})
 
 
 def client_info(params: Params) -> ClientInfo:
@@ -104,11 +104,11 @@ def _declared_profile(profile: Any) -> tuple[Params, tuple[str, ...]]:
         return {}, ("Ignored the profile that the editor declared: it must be an object.",)
     reasons = {}
     try:
-        ClientProfile.model_validate(profile, strict=True)
+        validate(ClientProfile, profile, strict=True)
     except ValidationError as invalid:
         reasons = {error["loc"][0]: error["msg"] for error in invalid.errors()}
     reasons |= {
-        name: "this version of acp-agent does not know it" for name in profile if name not in ClientProfile.model_fields
+        name: "this version of acp-agent does not know it" for name in profile if name not in field_types(ClientProfile)
     }
     problems = (f"Ignored `{name}` in the profile that the editor declared: {why}." for name, why in reasons.items())
     return {name: value for name, value in profile.items() if name not in reasons}, tuple(problems)

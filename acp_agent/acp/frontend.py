@@ -32,7 +32,7 @@ class EditorFrontend:
         self._client = client
         self._session = session
         self._roots = Roots(session.spec.cwd)
-        self._profile = profile = client.profile(session.settings.clients)
+        self._profile = profile = client.profile(session.config.given.get("clients", {}))
         self._make_bridge = partial(Bridge, client=client, profile=profile)
         self._subagents = SubagentView(peer, session.id, self._make_bridge, has_children=client.subagents)
         self._bridge = self._subagents.parent

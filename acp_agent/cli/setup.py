@@ -4,8 +4,9 @@ import os
 import re
 import sys
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -44,7 +45,7 @@ class _Choice:
         return f"{self.provider}/{self.name}"
 
     @property
-    def provider_settings(self) -> dict[str, str]:
+    def provider_settings(self) -> dict[str, Any]:
         return self.location | ({"base_url": self.url} if self.url else {})
 
 
@@ -205,7 +206,7 @@ class _Setup:
         """The providers with this choice applied. A key or URL that was just typed overrides all others."""
         custom, keys, environ = dict(self._settings.providers), self._keys, self._environ(choice)
         own = custom.get(choice.provider, ProviderSettings())
-        custom[choice.provider] = own.model_copy(update=choice.provider_settings)
+        custom[choice.provider] = replace(own, **choice.provider_settings)
         if choice.url:
             environ.pop(URL_OVERRIDE, None)
         if choice.key:

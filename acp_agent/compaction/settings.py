@@ -1,16 +1,16 @@
 """The `[compaction]` section. Thresholds and tails are shares of the model's window."""
 
-from typing import Annotated, Self
+from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from acp_agent.settings_schema import Constraints
 
-Threshold = Annotated[float, Field(gt=0, le=1)]
-Tail = Annotated[float, Field(ge=0, le=0.5)]
+Threshold = Annotated[float, Constraints(gt=0, le=1)]
+Tail = Annotated[float, Constraints(ge=0, le=0.5)]
 
 
-class CompactionSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+@dataclass(frozen=True, kw_only=True)
+class CompactionSettings:
     auto: bool = True
     tighten_at: Threshold = 0.60
     warn_at: Threshold = 0.70
@@ -22,14 +22,12 @@ class CompactionSettings(BaseModel):
     deep_fold_tail: Tail = 0.10
     hard_fold_tail: Tail = 0.05
     snip_gain: Threshold = 0.10
-    result_tokens: int = Field(default=3_000, ge=256, le=1_000_000)
-    read_tokens: int = Field(default=12_000, ge=256, le=1_000_000)
-    user_characters: int = Field(default=6_000, ge=0, le=1_000_000)
-    cooldown_seconds: float = Field(default=600, ge=0, le=86_400)
-    max_failures: int = Field(default=3, ge=1, le=100)
+    result_tokens: Annotated[int, Constraints(ge=256, le=1_000_000)] = 3_000
+    read_tokens: Annotated[int, Constraints(ge=256, le=1_000_000)] = 12_000
+    user_characters: Annotated[int, Constraints(ge=0, le=1_000_000)] = 6_000
+    cooldown_seconds: Annotated[float, Constraints(ge=0, le=86_400)] = 600
+    max_failures: Annotated[int, Constraints(ge=1, le=100)] = 3
 
-    @model_validator(mode="after")
-    def _check_order(self) -> Self:
+    def __post_init__(self) -> None:
         if not self.fold_at <= self.deep_fold_at <= self.hard_fold_at:
             raise ValueError("fold_at, deep_fold_at and hard_fold_at must be in increasing order; set them together")
-        return self

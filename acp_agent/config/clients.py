@@ -1,14 +1,12 @@
 """A client's profile: the ways in which an editor departs from the protocol. It is a `[clients."NAME"]` table."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
 
-
-class ClientProfile(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class ClientProfile:
     """The defaults describe a client that follows the protocol."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     # Whether to use these capabilities when the client advertises them.
     reads: bool = True

@@ -14,12 +14,13 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, cast, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic_core import ValidationError
 
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.settings import Settings
 from acp_agent.config.stray_rules import Rules, claude_rules, rules_in, rules_of_unreadable_file
 from acp_agent.permissions.settings import CLAUDE_SETTINGS
+from acp_agent.settings_schema import field_types, validate
 from acp_agent.spelling import did_you_mean
 from acp_agent.workspace.repository import project_root, repository_root
 
@@ -49,6 +50,11 @@ class Config:
     problems: list[str]
     layers: dict[str, Layer] = field(default_factory=dict, repr=False)  # what each source gave, weakest first
 
+    @property
+    def given(self) -> Layer:
+        """The settings that some source gave, as it wrote them."""
+        return reduce(_merge, self.layers.values(), {})
+
 
 def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags: Layer | None = None) -> Config:
     problems: list[str] = []
@@ -62,7 +68,7 @@ def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags:
         layers |= _further_rules(cwd, layers, problems)
     for source, given in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
         layers[source] = _checked(given or {}, source, layers, problems)
-    return Config(Settings.model_validate(reduce(_merge, layers.values())), trusted, problems, layers)
+    return Config(validate(Settings, reduce(_merge, layers.values())), trusted, problems, layers)
 
 
 def _project_file(cwd: Path) -> Path | None:
@@ -169,11 +175,10 @@ def _parse_variable(text: str, kind: Any) -> Any:
         return split_list(text)
 
 
-def setting_paths(model: type[BaseModel] = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
+def setting_paths(table: Any = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Every setting's path and type."""
-    for name, about in model.model_fields.items():
-        annotation: Any = about.annotation
-        if _is_model(annotation):
+    for name, annotation in field_types(table).items():
+        if field_types(annotation):
             yield from (((name, *path), kind) for path, kind in setting_paths(annotation))
         else:
             yield (name,), annotation
@@ -184,7 +189,7 @@ def _checked(layer: Layer, source: str, weaker: Mapping[str, Layer], problems: l
     kept: list[Rules] = []
     while layer:
         try:
-            Settings.model_validate(_merge(reduce(_merge, weaker.values(), {}), layer, added=()))
+            validate(Settings, _merge(reduce(_merge, weaker.values(), {}), layer, added=()))
             break
         except ValidationError as invalid:
             wrong = {_path_within(layer, error["loc"]): error for error in reversed(invalid.errors())}
@@ -268,9 +273,5 @@ def _paths_by_last_key() -> dict[str, str]:
 def _keys_beside(path: list[int | str]) -> list[str]:
     kind: Any = Settings
     for step in path[:-1]:
-        kind = kind.model_fields[step].annotation if _is_model(kind) else get_args(kind)[-1]
-    return list(kind.model_fields) if _is_model(kind) else []
-
-
-def _is_model(kind: Any) -> bool:
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
+        kind = field_types(kind).get(str(step)) or get_args(kind)[-1]
+    return list(field_types(kind))

@@ -26,6 +26,7 @@ from acp_agent.permissions.modes import Mode
 from acp_agent.plugins.plugin import check_tool
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import NoKey, Session
+from acp_agent.settings_schema import validate
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
 
@@ -75,7 +76,7 @@ class Agent:
             self._flags["model"] = model or _OWN_MODEL
         if builtin_tools is not True:
             self._flags["tools"] = [*(builtin_tools or ()), *(tool.name for tool in tools)]
-        Settings.model_validate(self._flags)  # in code, a wrong setting is a bug and not a thing to skip
+        validate(Settings, self._flags)  # in code, a wrong setting is a bug and not a thing to skip
         self._home, self._session_id = home, session_id
         self._frontend = ProgramFrontend(approver, on_event)
         self._session: Session | None = None

@@ -1,30 +1,33 @@
 """The `[gates]` section."""
 
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from acp_agent.settings_schema import Constraints
 
 ReviewMode: TypeAlias = Literal["off", "advisory", "blocking"]
 
+Count = Annotated[int, Constraints(ge=0, le=1000)]
+PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
 
-class GateSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    verifier_nudges: int = Field(default=1, ge=0, le=1000)
+@dataclass(frozen=True, kw_only=True)
+class GateSettings:
+    verifier_nudges: Count = 1
     check_commands: tuple[str, ...] = ()
 
     tiered_verification: Literal["off", "advisory", "blocking"] = "off"
-    unchecked_edits: int = Field(default=3, ge=1, le=1000)
-    fast_check_nudges: int = Field(default=5, ge=0, le=1000)
-    suite_nudges: int = Field(default=3, ge=1, le=1000)
+    unchecked_edits: PositiveCount = 3
+    fast_check_nudges: Count = 5
+    suite_nudges: PositiveCount = 3
 
-    critic_rounds: int = Field(default=1, ge=0, le=1000)
-    judge_seconds: float = Field(default=60, gt=0, le=3600)
-    transcript_characters: int = Field(default=24_000, ge=1000, le=4_000_000)
+    critic_rounds: Count = 1
+    judge_seconds: Annotated[float, Constraints(gt=0, le=3600)] = 60
+    transcript_characters: Annotated[int, Constraints(ge=1000, le=4_000_000)] = 24_000
 
-    review_rounds: int = Field(default=3, ge=0, le=1000)
-    review_seconds: float = Field(default=180, gt=0, le=3600)
-    review_characters: int = Field(default=64_000, ge=1000, le=4_000_000)
+    review_rounds: Count = 3
+    review_seconds: Annotated[float, Constraints(gt=0, le=3600)] = 180
+    review_characters: Annotated[int, Constraints(ge=1000, le=4_000_000)] = 64_000
 
-    goal_reentries: int = Field(default=12, ge=0, le=1000)
-    todo_nudges: int = Field(default=3, ge=0, le=1000)
+    goal_reentries: Count = 12
+    todo_nudges: Count = 3

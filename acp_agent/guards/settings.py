@@ -1,36 +1,39 @@
 """The `[guards]` section."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from acp_agent.settings_schema import Constraints
+
+Count = Annotated[int, Constraints(ge=0, le=1000)]
+PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
 
 
-class GuardSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+@dataclass(frozen=True, kw_only=True)
+class GuardSettings:
     repair: bool = True
 
     repeats: bool = True
-    repeat_window: int = Field(default=6, ge=2, le=1000)
-    repeat_limit: int = Field(default=3, ge=2, le=1000)
+    repeat_window: Annotated[int, Constraints(ge=2, le=1000)] = 6
+    repeat_limit: Annotated[int, Constraints(ge=2, le=1000)] = 3
 
     failures: bool = True
-    warn_same_call: int = Field(default=2, ge=1, le=1000)
-    warn_same_tool: int = Field(default=3, ge=1, le=1000)
-    block_same_call: int = Field(default=5, ge=1, le=1000)
-    halt_same_tool: int = Field(default=8, ge=1, le=1000)
-    warn_rejections: int = Field(default=3, ge=1, le=1000)
+    warn_same_call: PositiveCount = 2
+    warn_same_tool: PositiveCount = 3
+    block_same_call: PositiveCount = 5
+    halt_same_tool: PositiveCount = 8
+    warn_rejections: PositiveCount = 3
 
-    recovery_score: int = Field(default=3, ge=1, le=1000)
-    timeout_score: int = Field(default=2, ge=1, le=1000)
-    recovery_notes: int = Field(default=5, ge=0, le=1000)
+    recovery_score: PositiveCount = 3
+    timeout_score: PositiveCount = 2
+    recovery_notes: Count = 5
 
     safe_state: Literal["off", "advisory", "auto"] = "off"
-    safe_state_score: int = Field(default=6, ge=1, le=1000)
-    safe_state_aborts: int = Field(default=2, ge=0, le=1000)
+    safe_state_score: PositiveCount = 6
+    safe_state_aborts: Count = 2
 
     progress_monitor: bool = False
-    stall_turns: int = Field(default=10, ge=1, le=100_000)
-    stall_notes: int = Field(default=2, ge=0, le=1000)
-    first_budget_share: float = Field(default=0.60, gt=0, le=1)
-    second_budget_share: float = Field(default=0.85, gt=0, le=1)
+    stall_turns: Annotated[int, Constraints(ge=1, le=100_000)] = 10
+    stall_notes: Count = 2
+    first_budget_share: Annotated[float, Constraints(gt=0, le=1)] = 0.60
+    second_budget_share: Annotated[float, Constraints(gt=0, le=1)] = 0.85

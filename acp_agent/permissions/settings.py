@@ -1,8 +1,7 @@
 """The `[permissions]` section."""
 
+from dataclasses import dataclass
 from typing import Annotated
-
-from pydantic import AfterValidator, BaseModel, ConfigDict
 
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")  # they hold rules and hooks
 UNREADABLE_FILE = "(a rule in a file that cannot be read)"  # stands for whatever rules that file holds
@@ -15,10 +14,9 @@ def _checked(rule: str) -> str:
     return rule.strip()
 
 
-class PermissionSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    allow: tuple[Annotated[str, AfterValidator(_checked)], ...] = ()
+@dataclass(frozen=True, kw_only=True)
+class PermissionSettings:
+    allow: tuple[Annotated[str, _checked], ...] = ()
     # Any text is kept here, because leaving out a faulty rule would allow what it was written to stop.
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()

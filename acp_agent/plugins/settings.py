@@ -1,12 +1,16 @@
 """The `[plugins]` table."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from dataclasses import dataclass
+from typing import Annotated
+
+from acp_agent.settings_schema import Constraints
+
+Seconds = Annotated[float, Constraints(gt=0, le=600)]
 
 
-class PluginSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+@dataclass(frozen=True, kw_only=True)
+class PluginSettings:
     disabled: tuple[str, ...] = ()
-    load_seconds: float = Field(default=10, gt=0, le=600)
-    hook_seconds: float = Field(default=30, gt=0, le=600)
-    work_seconds: float = Field(default=300, gt=0, le=600)
+    load_seconds: Seconds = 10
+    hook_seconds: Seconds = 30
+    work_seconds: Seconds = 300

@@ -8,7 +8,7 @@ from acp_agent.providers.settings import ProviderSettings
 
 KEY_OVERRIDE = "ACP_AGENT_API_KEY"
 URL_OVERRIDE = "ACP_AGENT_BASE_URL"
-_NO_SETTINGS = ProviderSettings.model_construct()
+_NO_SETTINGS = ProviderSettings()
 _OWN_PROVIDER = Provider("chat", needs_key=False)
 
 

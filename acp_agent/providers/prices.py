@@ -54,7 +54,7 @@ def current_rates(query: PriceQuery) -> Rates | None:
 
 
 def flat_rates(prices: ModelPrices) -> Rates:
-    return {kind: [(-1, price)] for kind, price in prices if price is not None}
+    return {kind: [(-1, price)] for kind, price in vars(prices).items() if price is not None}
 
 
 def cost(rates: Rates, usage: Usage, cache_ttl: str) -> float:

@@ -1,66 +1,67 @@
 """The `[providers.NAME]`, `[thinking_budgets]` and `[retry]` settings."""
 
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from acp_agent.settings_schema import Constraints
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
 TransportName: TypeAlias = Literal["http", "sdk"]
 LOCATION_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9.:_-]*$"
 
+Price = Annotated[float, Constraints(ge=0, allow_inf_nan=False)]
+Location = Annotated[str, Constraints(pattern=LOCATION_PATTERN)]
+Budget = Annotated[int, Constraints(ge=1, le=1_000_000)]
 
-class ModelPrices(BaseModel):
+
+@dataclass(frozen=True, kw_only=True)
+class ModelPrices:
     """US dollars for a million tokens. Cached tokens cost the same as `input` unless they have a price."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cache_read: float | None = Field(default=None, ge=0)
-    cache_write: float | None = Field(default=None, ge=0)
+    input: Price
+    output: Price
+    cache_read: Price | None = None
+    cache_write: Price | None = None
 
 
-class ProviderSettings(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class ProviderSettings:
     """A provider of the user's own or, under a preset's name, changes to that preset. None keeps the default."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
-
     api: Api | None = None
-    base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
-    key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    headers: dict[str, str] = Field(default={}, repr=False)
-    models: list[str] = []
-    context_window: int | None = Field(default=None, ge=1024)
-    max_output: int | None = Field(default=None, ge=16)
+    base_url: Annotated[str, Constraints(pattern=r"^https?://\S+$")] | None = None
+    key_env: Annotated[str, Constraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    models: list[str] = field(default_factory=list)
+    context_window: Annotated[int, Constraints(ge=1024)] | None = None
+    max_output: Annotated[int, Constraints(ge=16)] | None = None
     images: bool | None = None
     transport: TransportName | None = None
     cache_ttl: Literal["5m", "1h"] | None = None
-    prices: dict[str, ModelPrices] = {}  # by model
-    region: str | None = Field(default=None, pattern=LOCATION_PATTERN)
-    project: str | None = Field(default=None, pattern=LOCATION_PATTERN)
-    resource: str | None = Field(default=None, pattern=LOCATION_PATTERN)
+    prices: dict[str, ModelPrices] = field(default_factory=dict)  # by model
+    region: Location | None = None
+    project: Location | None = None
+    resource: Location | None = None
 
 
-class ThinkingBudgets(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class ThinkingBudgets:
     """Tokens of thinking for each level."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    minimal: int = Field(default=1024, ge=1, le=1_000_000)
-    low: int = Field(default=4096, ge=1, le=1_000_000)
-    medium: int = Field(default=10_000, ge=1, le=1_000_000)
-    high: int = Field(default=20_000, ge=1, le=1_000_000)
-    xhigh: int = Field(default=32_000, ge=1, le=1_000_000)
-    max: int = Field(default=60_000, ge=1, le=1_000_000)
+    minimal: Budget = 1024
+    low: Budget = 4096
+    medium: Budget = 10_000
+    high: Budget = 20_000
+    xhigh: Budget = 32_000
+    max: Budget = 60_000
 
 
-class RetrySettings(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class RetrySettings:
     """Times are in seconds."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    tries: int = Field(default=5, ge=1, le=100)
-    first_wait: float = Field(default=1, gt=0, le=3600)
-    last_wait: float = Field(default=16, gt=0, le=3600)
-    longest_retry_after: float = Field(default=300, ge=0, le=86_400)
-    idle_timeout: float = Field(default=300, gt=0, le=86_400)
+    tries: Annotated[int, Constraints(ge=1, le=100)] = 5
+    first_wait: Annotated[float, Constraints(gt=0, le=3600)] = 1
+    last_wait: Annotated[float, Constraints(gt=0, le=3600)] = 16
+    longest_retry_after: Annotated[float, Constraints(ge=0, le=86_400)] = 300
+    idle_timeout: Annotated[float, Constraints(gt=0, le=86_400)] = 300

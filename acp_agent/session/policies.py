@@ -1,6 +1,7 @@
 """The policies of a run, in the order in which their hooks are asked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.gates.chain import finalization_gates
@@ -73,7 +74,7 @@ def subagent_policies(
     own_model: str | None,
 ) -> list[Hooks]:
     settings = session.settings
-    guard_settings = settings.guards.model_copy(update={"safe_state": "off", "progress_monitor": False})
+    guard_settings = replace(settings.guards, safe_state="off", progress_monitor=False)
     return [
         *([] if own_model else [Pickers(session, models.preload)]),
         compactor,

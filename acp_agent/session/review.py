@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,7 @@ class Reviewer:
                 description += " in this folder"
             request = f"Review {description}." + (f" Look above all for this: {focus}" if focus else "")
             # The user watches this review and can cancel it, so only the sub-agent's turn limit bounds it.
-            settings = self.session.settings.gates.model_copy(update={"review_seconds": inf})
+            settings = replace(self.session.settings.gates, review_seconds=inf)
             review = await self._review(ask_subagent, [FileChange(*each) for each in changes], request, settings)
         except (CheckpointError, JudgeError) as error:
             usage = f" {_USAGE}" if isinstance(error, UnknownRevision) else ""

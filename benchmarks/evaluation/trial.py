@@ -60,7 +60,7 @@ class Subject:
         require_key(providers)
         if key := providers.api_key(model.partition("/")[0]):
             self._environ["ACP_AGENT_API_KEY"] = key
-        self._settings = tomlkit.dumps(config.settings.model_dump(include=_ABOUT_MODELS, exclude_defaults=True))
+        self._settings = tomlkit.dumps({key: value for key, value in config.given.items() if key in _ABOUT_MODELS})
 
     def attempt(self, task: Task, *, gates: bool, seconds: float) -> Result:
         with tempfile.TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True) as scratch:

@@ -16,11 +16,11 @@ EDIT = call("edit", path="a.txt", old_text="one", new_text="ONE")
 
 def test_every_field_and_known_client_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "editors.md").read_text(encoding="utf-8")
-    assert [name for name in (*ClientProfile.model_fields, *KNOWN_CLIENTS) if f"{name}`" not in page] == []
+    assert [name for name in (*vars(ClientProfile()), *KNOWN_CLIENTS) if f"{name}`" not in page] == []
 
 
 def test_a_setting_changes_only_its_own_field_and_client():
-    settings = {"zed": ClientProfile(terminal=False), "new": ClientProfile(request_shows="title")}
+    settings = {"zed": {"terminal": False}, "new": {"request_shows": "title"}}
     assert ClientInfo("zed").profile(settings) == ClientProfile(**KNOWN_CLIENTS["zed"], terminal=False)
     assert ClientInfo("New").profile(settings) == ClientProfile(request_shows="title")
     assert ClientInfo("other").profile(settings) == ClientProfile()
@@ -74,7 +74,7 @@ def declaring(name, profile):
 def test_a_declared_profile_outranks_the_known_one_and_settings_outrank_both():
     client = declaring("zed", {"follows_reads": False, "terminal": False})
     expected = ClientProfile(**KNOWN_CLIENTS["zed"] | {"follows_reads": False, "terminal": True})
-    assert client.profile({"zed": ClientProfile(terminal=True)}) == expected and not client.problems
+    assert client.profile({"zed": {"terminal": True}}) == expected and not client.problems
 
 
 def test_a_wrong_field_of_a_declared_profile_is_named_and_the_rest_is_used(world, open_thread):

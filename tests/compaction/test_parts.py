@@ -8,6 +8,7 @@ from acp_agent.compaction.pruning import prune
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.summarizer import accept, first_chunk
 from acp_agent.loop.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
+from acp_agent.settings_schema import validate
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_the_decision(prompt_tokens, pressure):
 def test_thresholds_are_settings():
     assert pressure_for(500, 1_000, CompactionSettings(fold_at=0.5)) is Pressure.COMPACT
     with pytest.raises(ValidationError, match="set them together"):
-        CompactionSettings(fold_at=0.85)
+        validate(CompactionSettings, {"fold_at": 0.85})
 
 
 @pytest.mark.parametrize(

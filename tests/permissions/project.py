@@ -5,6 +5,7 @@ from acp_agent.permissions.grants import Grants
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.policy import Policy
 from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.roots import Roots
 
 FILES = """
@@ -39,7 +40,7 @@ class Project:
     def policy(self, **options):
         rules = {kind: options.pop(kind) for kind in ("allow", "ask", "deny") if kind in options}
         classifier = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
-        return Policy(classifier, PermissionSettings(**rules), self.grants, **options)
+        return Policy(classifier, validate(PermissionSettings, rules), self.grants, **options)
 
     def judge(self, call, mode="ask", restriction=None, *, has_sandbox=False, **options):
         return self.policy(**options).judge(*call, mode, restriction, has_sandbox=has_sandbox)

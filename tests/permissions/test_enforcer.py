@@ -11,6 +11,7 @@ from acp_agent.loop.tools import Tool
 from acp_agent.permissions.account import AccountUpdates
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.settings_schema import validate
 from acp_agent.tools.edit import edit_tool
 from acp_agent.workspace.files.files import Files
 from tests.permissions.project import bash, other
@@ -25,7 +26,7 @@ class User:
 
     def __init__(self, project, *answers, has_sandbox=False, **settings):
         self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
-        rules = PermissionSettings(**settings)
+        rules = validate(PermissionSettings, settings)
         self.hints, self.probes = [], 0
 
         async def sandbox_ready():

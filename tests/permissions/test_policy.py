@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from acp_agent.permissions import file_expansion
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.roots import Roots
 from tests.permissions.project import Project, bash, fetch, other
 
@@ -220,7 +221,7 @@ def test_any_text_gets_a_verdict(shared_project):
 @pytest.mark.parametrize("rule", ["", "bash(", "bash()", "git push", "(rm)", "bash(rm) now"])
 def test_a_malformed_allow_rule_is_refused_with_an_example(rule):
     with pytest.raises(ValidationError, match="git push"):
-        PermissionSettings(allow=[rule])
+        validate(PermissionSettings, {"allow": [rule]})
 
 
 def test_an_untrusted_projects_program_is_not_covered_by_what_allows_the_installed_one(project, monkeypatch):

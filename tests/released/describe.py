@@ -4,8 +4,6 @@ import dataclasses
 import inspect
 import typing
 
-from pydantic import BaseModel
-
 
 def arguments(function):
     """Each argument in order, as `name`, `name=default`, or with a leading `*` where it is keyword-only."""
@@ -41,14 +39,10 @@ def alternatives(union):
 
 def setting_paths(model, prefix=""):
     """A table of named tables counts as one setting, and its fields follow under `NAME`."""
-    for name, field in model.model_fields.items():
-        if _is_table(field.annotation):
-            yield from setting_paths(field.annotation, f"{prefix}{name}.")
+    for field in dataclasses.fields(model):
+        if dataclasses.is_dataclass(field.type):
+            yield from setting_paths(field.type, f"{prefix}{field.name}.")
             continue
-        yield prefix + name
-        for table in filter(_is_table, typing.get_args(field.annotation)):
-            yield from setting_paths(table, f"{prefix}{name}.NAME.")
-
-
-def _is_table(annotation):
-    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+        yield prefix + field.name
+        for table in filter(dataclasses.is_dataclass, typing.get_args(field.type)):
+            yield from setting_paths(table, f"{prefix}{field.name}.NAME.")

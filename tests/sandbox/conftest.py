@@ -16,6 +16,7 @@ import pytest
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Allow, Deny
 from acp_agent.loop.tools import Invocation
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.sandbox.holder import Holder, SandboxUnavailable
 from acp_agent.workspace.sandbox.settings import SandboxSettings
@@ -89,7 +90,7 @@ class Scratch:
 
     async def open(self, cwd=None, shell=lambda local: local, settings=None, **context):
         data = self.home / ".local/share/acp-agent"
-        context |= {"settings": SandboxSettings(**settings or {}), "data_dir": data, "private_folders": [data]}
+        context |= {"settings": validate(SandboxSettings, settings or {}), "data_dir": data, "private_folders": [data]}
         bench = workbench(
             cwd or self.project, shell=shell, environ=self.environ, sandbox=context | {"warn": self.warnings.append}
         )

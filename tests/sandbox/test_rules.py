@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from acp_agent.loop.proposals import Access
 from acp_agent.loop.tools import ToolError
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.sandbox.proxy import is_local_address
 from acp_agent.workspace.sandbox.settings import SandboxSettings
 from acp_agent.workspace.sandbox.variables import sandbox_variables
@@ -35,7 +36,7 @@ def test_variables_that_look_like_secrets_are_dropped():
 )
 def test_wrong_settings_are_rejected(table):
     with pytest.raises(ValidationError):
-        SandboxSettings(**table)
+        validate(SandboxSettings, table)
 
 
 async def test_access_is_proposed_with_real_paths_and_in_words(tmp_path):

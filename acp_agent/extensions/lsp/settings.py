@@ -1,32 +1,40 @@
 """The `[lsp]` section."""
 
-from typing import Annotated
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from acp_agent.settings_schema import Constraints
 
-Extension = Annotated[str, Field(pattern=r"^\.[^./\\]+$")]
+Extension = Annotated[str, Constraints(pattern=r"^\.[^./\\]+$")]
 
 
-class ServerSettings(BaseModel):
+def _json_value(value: Any) -> Any:
+    try:
+        json.dumps(value)
+    except TypeError:
+        raise ValueError("it is not a valid JSON value; put a date or a time in quotes") from None
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
     """One `[lsp.servers.NAME]` table. It names a program to run, so an untrusted project may not supply it."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    command: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=1)
-    extensions: tuple[Extension, ...] = Field(min_length=1)
+    command: Annotated[tuple[Annotated[str, Constraints(min_length=1)], ...], Constraints(min_length=1)]
+    extensions: Annotated[tuple[Extension, ...], Constraints(min_length=1)]
     language: str | None = None
     runs_project_code: bool = True
-    env: dict[str, str] = {}
-    options: dict[str, JsonValue] = {}
+    env: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Annotated[Any, _json_value]] = field(default_factory=dict)
 
 
-class LspSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+@dataclass(frozen=True, kw_only=True)
+class LspSettings:
     enabled: bool = True
     disabled_servers: tuple[str, ...] = ()
-    wait_seconds: float = Field(default=2, ge=0, le=60)
-    request_seconds: float = Field(default=30, gt=0, le=600)
-    idle_seconds: float = Field(default=600, gt=0, le=86_400)
-    errors_per_file: int = Field(default=8, ge=1, le=100)
-    servers: dict[str, ServerSettings] = {}
+    wait_seconds: Annotated[float, Constraints(ge=0, le=60)] = 2
+    request_seconds: Annotated[float, Constraints(gt=0, le=600)] = 30
+    idle_seconds: Annotated[float, Constraints(gt=0, le=86_400)] = 600
+    errors_per_file: Annotated[int, Constraints(ge=1, le=100)] = 8
+    servers: dict[str, ServerSettings] = field(default_factory=dict)

@@ -1,46 +1,43 @@
 """One `[mcp.NAME]` table. The editor's servers and those in a project's JSON files are converted to this form."""
 
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Self
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from acp_agent.settings_schema import Constraints
 
-_STRICT = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+Text = Annotated[str, Constraints(coerce_numbers_to_str=True)]  # a port is often written as a number
 
 
-class OAuthSettings(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class OAuthSettings:
     """Only needed where the authorization server does not let clients register themselves."""
 
-    model_config = _STRICT
-
-    client_id: str = ""
-    client_secret: str = Field(default="", repr=False)
-    scopes: tuple[str, ...] = ()
-    callback_port: int = Field(default=0, ge=0, le=65535)
+    client_id: Text = ""
+    client_secret: Text = field(default="", repr=False)
+    scopes: tuple[Text, ...] = ()
+    callback_port: Annotated[int, Constraints(ge=0, le=65535)] = 0
 
 
-class McpServerSettings(BaseModel):
-    model_config = _STRICT
-
-    command: str = ""
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = Field(default={}, repr=False)
-    env_file: str = ""
-    cwd: str = ""
-    url: str = Field(default="", repr=False)
-    headers: dict[str, str] = Field(default={}, repr=False)
-    oauth: OAuthSettings = Field(default_factory=OAuthSettings.model_construct)
+@dataclass(frozen=True, kw_only=True)
+class McpServerSettings:
+    command: Text = ""
+    args: tuple[Text, ...] = ()
+    env: dict[Text, Text] = field(default_factory=dict, repr=False)
+    env_file: Text = ""
+    cwd: Text = ""
+    url: Text = field(default="", repr=False)
+    headers: dict[Text, Text] = field(default_factory=dict, repr=False)
+    oauth: OAuthSettings = field(default_factory=OAuthSettings)
     sse: bool = False
-    tools: tuple[str, ...] = ("*",)
-    disabled_tools: tuple[str, ...] = ()
-    timeout: float = Field(default=120, gt=0, le=86400)
+    tools: tuple[Text, ...] = ("*",)
+    disabled_tools: tuple[Text, ...] = ()
+    timeout: Annotated[float, Constraints(gt=0, le=86400)] = 120
     enabled: bool = True
 
-    @model_validator(mode="after")
-    def _has_one_transport(self) -> Self:
+    def __post_init__(self) -> None:
         if self.enabled and bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
-        return self
 
     @property
     def uses_oauth(self) -> bool:

@@ -4,16 +4,17 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
+from acp_agent.settings_schema import validate
 
 PROJECT_FILES = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json")  # the earlier one wins
 MAX_FILE_BYTES = 1024 * 1024
@@ -151,8 +152,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> Json:
 def _from_project(entry: Any, folder: Path, environ: Mapping[str, str]) -> McpServerSettings:
     if isinstance(entry, dict) and (entry.get("disabled") or entry.get("enabled") is False):
         return McpServerSettings(enabled=False)
-    server = _resolved(McpServerSettings(**_common_fields(entry)), folder, folder, environ)
-    return server.model_copy(update={"cwd": str(folder / os.path.expanduser(server.cwd))})
+    server = _resolved(validate(McpServerSettings, _common_fields(entry)), folder, folder, environ)
+    return replace(server, cwd=str(folder / os.path.expanduser(server.cwd)))
 
 
 def _from_editor(entry: Any) -> McpServerSettings:
@@ -162,7 +163,7 @@ def _from_editor(entry: Any) -> McpServerSettings:
             if not all(isinstance(pair, dict) and isinstance(pair.get("name"), str) for pair in pairs):
                 raise ValueError(f"each item of `{key}` needs a `name` and a `value`")
             fields[key] = {pair["name"]: pair.get("value") for pair in pairs}
-    return McpServerSettings(**fields)
+    return validate(McpServerSettings, fields)
 
 
 def _common_fields(entry: Any) -> Json:
@@ -198,10 +199,10 @@ def _resolved(server: McpServerSettings, workspace: Path, cwd: Path, environ: Ma
     folder = str(workspace)
     variables = {**environ, "workspaceFolder": folder, "workspaceRoot": folder, "cwd": str(cwd)}
     variables["workspaceFolderBasename"] = workspace.name
-    server = McpServerSettings(**_expanded(server.model_dump(), variables))
+    server = validate(McpServerSettings, _expanded(asdict(server), variables))
     if not server.env_file:
         return server
-    return server.model_copy(update={"env": _read_env_file(cwd / os.path.expanduser(server.env_file)) | server.env})
+    return replace(server, env=_read_env_file(cwd / os.path.expanduser(server.env_file)) | server.env)
 
 
 def _expanded(value: Any, variables: Mapping[str, str]) -> Any:

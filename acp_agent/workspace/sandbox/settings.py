@@ -2,9 +2,10 @@
 
 import os
 import re
+from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from acp_agent.settings_schema import Constraints
 
 
 def _absolute(path: str) -> str:
@@ -19,13 +20,12 @@ def _host(host: str) -> str:
     return host.lower()
 
 
-class SandboxSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+@dataclass(frozen=True, kw_only=True)
+class SandboxSettings:
     enabled: bool = True
-    read: tuple[Annotated[str, AfterValidator(_absolute)], ...] = ()
-    write: tuple[Annotated[str, AfterValidator(_absolute)], ...] = ()
-    hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
-    ports: tuple[Annotated[int, Field(ge=1, le=65535)], ...] = ()
+    read: tuple[Annotated[str, _absolute], ...] = ()
+    write: tuple[Annotated[str, _absolute], ...] = ()
+    hosts: tuple[Annotated[str, _host], ...] = ()
+    ports: tuple[Annotated[int, Constraints(ge=1, le=65535)], ...] = ()
     env: tuple[str, ...] = ()
     outside: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.loop.messages import Text, ToolResult
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import Tool
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
@@ -53,7 +54,7 @@ class Project:
             server = {"command": command, "extensions": [".x"], "runs_project_code": False}
             settings["servers"] = {"fake": server | {"env": {"ANSWERS": json.dumps(answers)}}}
         unused = {"basedpyright", "pyright", "ty", "ruff"} - set(real)
-        settings = LspSettings(**{"wait_seconds": 60, "disabled_servers": unused, **settings})
+        settings = validate(LspSettings, {"wait_seconds": 60, "disabled_servers": unused, **settings})
         roots, children = Roots(self.root), Children()
         environ = {
             "PATH": f"{self.programs}{os.pathsep}{os.path.dirname(sys.executable)}",

@@ -4,6 +4,7 @@ import pytest
 
 from acp_agent.extensions.lsp.catalogue import find_servers, server_environment
 from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.settings_schema import validate
 from acp_agent.workspace.roots import Roots
 
 
@@ -16,7 +17,7 @@ def install(folder, *names):
 
 def find(project, *folders, trusted=False, **settings):
     environ = {"PATH": os.pathsep.join(map(str, folders))}
-    found = find_servers(LspSettings(**settings), Roots(project.root), environ, trusted=trusted)
+    found = find_servers(validate(LspSettings, settings), Roots(project.root), environ, trusted=trusted)
     return {each.spec.name: each for each in found}
 
 
@@ -66,4 +67,4 @@ def test_settings_add_replace_and_remove_servers(project, tmp_path):
 @pytest.mark.parametrize("server", [{"command": [], "extensions": [".x"]}, {"command": ["x"], "extensions": ["x"]}])
 def test_a_malformed_server_is_refused(server):
     with pytest.raises(ValueError, match=r"servers\.mine"):
-        LspSettings(servers={"mine": server})
+        validate(LspSettings, {"servers": {"mine": server}})

@@ -9,6 +9,7 @@ from acp_agent.config.loading import Config
 from acp_agent.config.settings import Settings
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.extensions.mcp.sources import gather_servers
+from acp_agent.settings_schema import validate
 
 
 def gather(*arguments):
@@ -138,7 +139,7 @@ def test_what_goes_unused_is_reported(places, put):
 def test_doctor_lists_every_server_and_what_became_of_it(places, put):
     far, asks = {"url": "https://me:hush@a.example/hush"}, {"command": "${input:x}"}
     project(put, here={"command": "sh"}, gone={"command": "no-such-program"}, far=far, asks=asks, off={"disabled": 1})
-    config = Config(Settings(lsp={"enabled": False}), trusted=True, problems=[])
+    config = Config(validate(Settings, {"lsp": {"enabled": False}}), trusted=True, problems=[])
     lines = list(examine_servers(config, places.root, places.config_dir, {"PATH": os.defpath}))
     assert [state for state, topic, _ in lines if topic == "mcp"] == ["ok", "FIX", "ok", "FIX", "note"]
     assert "at a.example" in lines[2][2] and "hush" not in str(lines)
