@@ -51,12 +51,5 @@ def test_a_session_loads_without_what_waits_for_first_use():
         "extensions.lsp.server extensions.mcp.manager gates.review permissions.effects plugins.host "
         "workspace.bash.parser workspace.checkpoints.checkpoints workspace.sandbox.sandbox"
     )
-    assert not {
-        *(f"acp_agent.{name}" for name in ours.split()),
-        "jsonschema",
-        "mcp",
-        "PIL",
-        "pydantic",
-        "rich",
-        "yaml",
-    } & set(loaded)
+    libraries = {"jsonschema", "mcp", "PIL", "pydantic", "rich", "yaml"}
+    assert not {*(f"acp_agent.{name}" for name in ours.split()), *libraries} & set(loaded)
