@@ -1,7 +1,4 @@
-"""Finds the files whose text a read-only git command would print, by asking git for their names only.
-
-The repository may be one that a sandboxed command has set up, so nothing that its configuration names may run.
-"""
+"""Finds the files whose text a git command would print, by asking git for their names only."""
 
 import os
 import re
@@ -10,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+
+from acp_agent.workspace.process.git import run_git, setting_options, without_filters
 
 _SECONDS = 5
 _WITH_PATCH = re.compile(r"-[^-GLSn]*[puU].*|--(patch|unified|word-diff|check)(=.*)?")
@@ -23,11 +22,7 @@ _BAD_ARGUMENTS = re.compile(
     rb"exists on disk|dubious ownership|no merge base|unable to resolve|no pattern given",
     re.IGNORECASE,
 )
-_SETTINGS = (
-    "core.fsmonitor=false", f"core.hooksPath={os.devnull}", "log.showSignature=false", "diff.relative=false",
-    "submodule.recurse=false", "color.ui=false",
-)  # fmt: skip
-_VARIABLES = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_PLAIN_OUTPUT = setting_options("diff.relative=false", "submodule.recurse=false", "color.ui=false")
 
 
 class GitOutputError(Exception):
@@ -65,7 +60,7 @@ class GitProbe:
             kept = [word for word, keep in zip(head, is_value, strict=True) if keep or word not in dropped]
             options = ["--name-status", "-z", "--no-ext-diff", "--no-textconv", "--ignore-submodules=all"]
             options += [] if subcommand == "diff" else ["--format="]
-            names = self._names([*self._without_filters(folder), subcommand, *options, *kept, *paths], folder)
+            names = self._names([subcommand, *options, *kept, *paths], folder, reads_files=True)
         return names | {f"{tree.partition(':')[2]}/{name}".lstrip("/") for tree in trees for name in names}
 
     def stored_files(self, words: Sequence[str], folder: Path) -> set[str]:
@@ -75,14 +70,14 @@ class GitProbe:
         """
         options = "".join(f" {word}" for word in words if word.startswith("-"))
         paths = [word for word in words[1:] if not word.startswith("-")]
-        listing = [*self._without_filters(folder), "ls-files", "-z", "--full-name", "--modified"]
+        listing = ["ls-files", "-z", "--full-name", "--modified"]
         staged = self.printed_files(["diff", "--cached"], folder)
         if words[0] == "commit":
             if not (paths or re.search(r" -\w*a| --all", options)):
                 return staged
         elif not re.search(r" -\w*u| --update", options):
             listing += ["--others"] if re.search(r" -\w*f| --force", options) else ["--others", "--exclude-standard"]
-        return staged | self._names([*listing, "--", *(paths or [":/"])], folder)
+        return staged | self._names([*listing, "--", *(paths or [":/"])], folder, reads_files=True)
 
     def tracked_files(self, folder: Path) -> set[str]:
         """Raises GitOutputError."""
@@ -93,25 +88,17 @@ class GitProbe:
         if ids and re.search(rb" (blob|tree) ", self._run(["cat-file", "--batch-check"], folder, "\n".join(ids))):
             raise GitOutputError
 
-    def _without_filters(self, folder: Path) -> list[str]:
-        """Options that turn off the programs through which git would pass the files of the work tree."""
-        keys = self._names(["config", "-z", "--name-only", "--get-regexp", r"^filter\."], folder)
-        if any("=" in key for key in keys):  # `-c` cannot name it
-            raise GitOutputError
-        return [word for key in keys for word in ("-c", f"{key}={'false' if key.endswith('.required') else ''}")]
+    def _names(self, arguments: Sequence[str], folder: Path, *, reads_files: bool = False) -> set[str]:
+        output = self._run(arguments, folder, reads_files=reads_files)
+        return {os.fsdecode(name) for name in output.split(b"\0") if name}
 
-    def _names(self, arguments: Sequence[str], folder: Path) -> set[str]:
-        return {os.fsdecode(name) for name in self._run(arguments, folder).split(b"\0") if name}
-
-    def _run(self, arguments: Sequence[str], folder: Path, stdin: str = "") -> bytes:
+    def _run(self, arguments: Sequence[str], folder: Path, stdin: str = "", *, reads_files: bool = False) -> bytes:
         if self.program is None:
             return b""
-        argv = [str(self.program), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
-        environ = {**self.environ, **_VARIABLES}
         try:
-            done = subprocess.run(
-                argv, cwd=folder, env=environ, input=stdin.encode(), capture_output=True, timeout=_SECONDS, check=False
-            )
+            options = without_filters(self.program, folder, self.environ, seconds=_SECONDS) if reads_files else []
+            argv = [*_PLAIN_OUTPUT, *options, *arguments]
+            done = run_git(self.program, argv, folder, self.environ, stdin=stdin.encode(), seconds=_SECONDS)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             raise GitOutputError from error
         if done.returncode not in (0, 1) and not _BAD_ARGUMENTS.search(done.stderr):

@@ -11,7 +11,7 @@ import anyio
 
 from acp_agent.workspace.checkpoints.changes import MAX_SHOWN_BYTES, Change, ChangeRenderer, link_text
 from acp_agent.workspace.checkpoints.errors import CheckpointError
-from acp_agent.workspace.checkpoints.git import Git, find_git, without_filters
+from acp_agent.workspace.checkpoints.git import Git, find_git
 from acp_agent.workspace.checkpoints.on_disk import status_of
 from acp_agent.workspace.roots import Roots, real_path
 
@@ -45,9 +45,7 @@ async def repository_changes(cwd: Path, environ: Mapping[str, str], revision: st
 
 def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> RepositoryChanges:
     env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
-    # Without the first, `git status` rewrites the index. Without the second, a partial clone would fetch.
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C"}
-    git = Git(find_git(environ, Roots(cwd)), cwd, env, ("core.fsmonitor=false",))
+    git = Git(find_git(environ, Roots(cwd)), cwd, env)
     try:
         prefix = os.fsdecode(git.run("rev-parse", "--show-prefix")).rstrip("\r\n")
     except CheckpointError as error:
@@ -56,7 +54,7 @@ def _changes(cwd: Path, environ: Mapping[str, str], revision: str | None) -> Rep
         raise
     new: dict[str, _Entry] = {}
     if revision is None:
-        description, old = "the uncommitted changes", _committed_versions(without_filters(git))
+        description, old = "the uncommitted changes", _committed_versions(git.without_filters())
     else:
         description, base, tip = _resolve(git, revision)
         old, new = _versions_between(git, base, tip)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from acp_agent.workspace.process.git import records_of, run_git, without_filters
 from acp_agent.workspace.repository import git_folders, repository_root
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox.variables import is_secret_name, without_passwords
@@ -15,9 +16,6 @@ from acp_agent.workspace.sandbox.variables import is_secret_name, without_passwo
 _CONTROL_FILES = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 _NAMED_PATH = re.compile(r"^\s*(?:hookspath|path)\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
 _PATH_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
-# A repository's configuration could name a program for each of these.
-_RUN_NOTHING = ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never")
-_GIT_SECONDS = 20
 _MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -118,12 +116,13 @@ class GitQueries:
     def _run(self, cwd: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> list[str]:
         if self._program is None:
             return []
-        argv, env = [str(self._program), *_RUN_NOTHING, *arguments], self._environ | variables
+        env = self._environ | variables
         try:
-            done = subprocess.run(argv, cwd=cwd, env=env, input=stdin, capture_output=True, timeout=_GIT_SECONDS)
+            # Before it writes an index, git reads the files that are as new as that index.
+            options = without_filters(self._program, cwd, env) if arguments[0] == "update-index" else []
+            return records_of(run_git(self._program, [*options, *arguments], cwd, env, stdin=stdin).stdout)
         except (OSError, subprocess.TimeoutExpired):
             return []
-        return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
 def _index_state(top: Path) -> tuple[int, int] | None:
