@@ -1,8 +1,8 @@
 """Sub-agents that users define: a Markdown file with a name, a description, tools, a model and a prompt."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.extensions.commands import MAX_FILE_BYTES, command_name, is_markdown, unused_fields
 from acp_agent.extensions.folders import (
@@ -23,8 +23,7 @@ _UNUSED_FIELDS = ("permissionmode", "hooks", "skills", "mcpservers", "isolation"
 _COMPANIONS = {"edit": "apply_patch", "bash": "job"}  # what the one name covers in other agents
 
 
-@dataclass(frozen=True, slots=True)
-class CustomAgent:
+class CustomAgent(NamedTuple):
     name: str
     description: str
     prompt: str

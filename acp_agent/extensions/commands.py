@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.extensions.folders import (
     ExtensionFolders,
@@ -28,13 +28,10 @@ INLINE_COMMAND = re.compile(
 )
 
 # The first branch passes over a quoted script, whose `$1` is awk's own. The last does not match a price.
-_PLACEHOLDER = re.compile(
-    r"'[^'\n]*\{[^'\n]*\$\d[^'\n]*\}[^'\n]*'|\$ARGUMENTS\[(\d{1,3})\]|(\$ARGUMENTS)|\$(\d)(?![.,]?\d)"
-)
+_PLACEHOLDER = r"'[^'\n]*\{[^'\n]*\$\d[^'\n]*\}[^'\n]*'|\$ARGUMENTS\[(\d{1,3})\]|(\$ARGUMENTS)|\$(\d)(?![.,]?\d)"
 
 
-@dataclass(frozen=True, slots=True)
-class CustomCommand:
+class CustomCommand(NamedTuple):
     name: str  # without the slash
     description: str
     hint: str  # what to type after the name; may be empty
@@ -46,7 +43,7 @@ class CustomCommand:
         arguments = arguments.strip()
         words = _words(arguments)
         unused = set(range(len(words)))
-        first = 0 if any(found[3] == "0" for found in _PLACEHOLDER.finditer(self.body)) else 1
+        first = 0 if any(found[3] == "0" for found in re.finditer(_PLACEHOLDER, self.body)) else 1
 
         def fill(found: re.Match[str]) -> str:
             if found[2]:
@@ -56,7 +53,7 @@ class CustomCommand:
             unused.discard(index)
             return words[index] if index < len(words) else "" if found[1] else found[0]
 
-        text = _PLACEHOLDER.sub(fill, self.body)
+        text = re.sub(_PLACEHOLDER, fill, self.body)
         return f"{text}\n\nArguments: {arguments}" if unused else text
 
 
@@ -79,7 +76,7 @@ def find_commands(
         name = command.name.replace(".", "-").lstrip("-:")  # with a dot, it would be taken for a file's name
         if name in reserved:
             problems.append(Unused(f"/{name} is built in, so {command.path} is /custom:{name}."))
-        commands.append(replace(command, name=f"custom:{name}" if name in reserved else name))
+        commands.append(command._replace(name=f"custom:{name}" if name in reserved else name))
     return sorted(first_of_each_name(commands, problems), key=lambda command: command.name), [*problems, *unused]
 
 

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.repository import project_root
@@ -46,8 +46,7 @@ class _NamedFile(Protocol):
     def path(self) -> Path: ...
 
 
-@dataclass(frozen=True, slots=True)
-class ExtensionPath:
+class ExtensionPath(NamedTuple):
     folder: Path
     project: Path | None = None  # what links may not leave; None in the user's own folders
     trusted: bool = False

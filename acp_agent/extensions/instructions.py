@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, collect
 from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
@@ -32,8 +33,7 @@ _IMPORT = re.compile(r"""(?<![^\s(*\["'])@((?:\\ |(?!\]\()[^\s\0])+)""")
 _SURELY_A_PATH = re.compile(r"^(?:\.\.?|~)/|\.(?:md|mdc|txt)$", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class InstructionFile:
+class InstructionFile(NamedTuple):
     path: Path
     text: str
     folder: Path  # where it applies, and where its patterns start
@@ -73,7 +73,7 @@ def load_instructions(folders: ExtensionFolders) -> Instructions:
     """The user's instructions, and those of each folder from the project's root down to the cwd."""
     project = folders.in_project(".")
     found = Instructions(uses_other_agents_files=not any(_finder(place.folder)(*_MAIN_FILES) for place in project))
-    own = [replace(file, folder=folders.root) for file in _read_users_files(folders, found.problems)]
+    own = [file._replace(folder=folders.root) for file in _read_users_files(folders, found.problems)]
     groups = [read_folder(place, found.problems, other_agents=found.uses_other_agents_files) for place in project]
     _share_budget([own, *groups], found)
     return found
@@ -135,7 +135,7 @@ def _share_budget(groups: Sequence[Sequence[InstructionFile]], found: Instructio
             else:
                 seen.add(file.text)
                 size = min(len(file.text.encode()), MAX_FILE_BYTES)
-                general.append(file if size <= room else replace(file, text=_cut(file, room, found.problems)))
+                general.append(file if size <= room else file._replace(text=_cut(file, room, found.problems)))
                 room = max(0, room - size)
     found.general = [file for group in (kept[0], *reversed(kept[1:])) for file in group]
 
@@ -152,7 +152,7 @@ def _read_all(
         seen.add((real_path(path), patterns))
         try:
             if depth:
-                replace(place, trusted=False).check(path, "it is imported from outside the project")
+                place._replace(trusted=False).check(path, "it is imported from outside the project")
             text = place.read(path).strip().replace("\n</instructions>", "\n </instructions>")  # or it ends the section
             file = InstructionFile(path, text, place.folder, patterns)
             file = _as_rule(file) if is_rule else file
@@ -160,7 +160,7 @@ def _read_all(
             problems.append(error.notice(path))
             return
         if len(file.text.encode()) > MAX_FILE_BYTES:
-            file = replace(file, text=_cut(file, MAX_FILE_BYTES, problems))
+            file = file._replace(text=_cut(file, MAX_FILE_BYTES, problems))
         if file.text:
             found.append(file)
         for imported in _imports(file, depth, problems):
@@ -168,7 +168,7 @@ def _read_all(
 
     for path in files:
         add(path)
-    rule_files, unlisted = collect([replace(place, folder=each) for each in rules], _is_rule, lambda _, path: path)
+    rule_files, unlisted = collect([place._replace(folder=each) for each in rules], _is_rule, lambda _, path: path)
     problems += unlisted
     for path in rule_files:
         add(path, is_rule=True)
@@ -191,7 +191,7 @@ def _as_rule(file: InstructionFile) -> InstructionFile:
         patterns = ()
     elif not patterns and "alwaysapply" in fields:  # Cursor applies such a rule only on request
         body = prompt("extensions/optional_rule", description=fields.get("description") or file.path.stem)
-    return replace(file, text=body, patterns=tuple(f"{each}**" if each.endswith("/") else each for each in patterns))
+    return file._replace(text=body, patterns=tuple(f"{each}**" if each.endswith("/") else each for each in patterns))
 
 
 def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator[Path]:

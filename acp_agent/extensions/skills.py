@@ -3,8 +3,8 @@
 import re
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.extensions.commands import (
     INLINE_COMMAND,
@@ -30,8 +30,7 @@ _OPENING = re.compile(r"Follow the skill `(.+?)`")  # as prompts/extensions/skil
 _PARAMETERS = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
-@dataclass(frozen=True, slots=True)
-class Skill:
+class Skill(NamedTuple):
     name: str
     description: str
     body: str

@@ -3,28 +3,28 @@
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.messages import Json
 from acp_agent.workspace.roots import Roots, real_path
 
+_EMPTY: Json = {}  # shared, and never changed
 
-@dataclass(frozen=True, slots=True)
-class ServerSpec:
+
+class ServerSpec(NamedTuple):
     name: str
     command: tuple[str, ...]
     extensions: tuple[str, ...]
-    _: KW_ONLY
     runs_project_code: bool
     role: str | None = None  # of the servers that share one, only the first that may start is used
     language: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    options: Json = field(default_factory=dict)
-    untrusted_options: Json = field(default_factory=dict)
+    env: Mapping[str, str] = _EMPTY
+    options: Json = _EMPTY
+    untrusted_options: Json = _EMPTY
     no_write_arguments: tuple[str, ...] = ()  # these and the next keep it from writing into the project
-    no_write_options: Json = field(default_factory=dict)
+    no_write_options: Json = _EMPTY
     builds: bool = False  # it runs a build after each save, and pushes the result
     navigates: bool = True  # false for a linter, which cannot answer the `lsp` tool's questions
     flag_files: tuple[str, ...] = ()  # without one of these above a file, it guesses the compiler's flags
@@ -129,8 +129,7 @@ SUGGESTED_SERVERS = {  # each language's extensions, and what to install
 _PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 
 
-@dataclass(frozen=True, slots=True)
-class FoundServer:
+class FoundServer(NamedTuple):
     spec: ServerSpec
     program: str | None  # None for a server in the settings that is not installed
     skip_reason: str = ""  # tells the user why it cannot start and what to do; empty if it can start
@@ -172,7 +171,7 @@ def _specs(settings: LspSettings, trusted: bool) -> list[ServerSpec]:
     ]
     known = [spec for spec in _KNOWN if spec.name not in settings.servers]
     if not trusted:
-        known = [replace(spec, options=spec.options | spec.untrusted_options) for spec in known]
+        known = [spec._replace(options=spec.options | spec.untrusted_options) for spec in known]
     return [spec for spec in (*own, *known) if spec.name not in settings.disabled_servers]
 
 
@@ -181,7 +180,7 @@ def _find(
 ) -> FoundServer | None:
     folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS] + _folders(environ)
     name = os.path.expanduser(spec.command[0])
-    candidates = [roots.cwd / name] if os.path.dirname(name) else [Path(folder, name) for folder in folders]
+    candidates = [str(roots.cwd / name)] if os.path.dirname(name) else [os.path.join(each, name) for each in folders]
     programs = [program for candidate in candidates if (program := _executable(candidate))]
     if not programs:
         advice = f"Install it, or correct `command` under [lsp.servers.{spec.name}]."
@@ -211,9 +210,9 @@ def _is_empty_rustup_proxy(program: Path, environ: Mapping[str, str]) -> bool:
     return is_proxy and not any(home.glob("toolchains/*/bin/rust-analyzer*"))
 
 
-def _executable(path: Path) -> str | None:
+def _executable(path: str) -> str | None:
     # Before Python 3.12, `which` tries the suffixes of Windows only on a bare name.
-    suffixes = (".exe", ".cmd", ".bat") if os.name == "nt" and not path.suffix else ("",)
+    suffixes = (".exe", ".cmd", ".bat") if os.name == "nt" and not Path(path).suffix else ("",)
     return next(filter(None, (shutil.which(f"{path}{suffix}") for suffix in suffixes)), None)
 
 

@@ -87,9 +87,8 @@ def format_diagnostics(name: str, diagnostics: Sequence[Diagnostic], limit: int)
 
 
 def _kind(diagnostic: Diagnostic) -> Hashable:
-    return diagnostic.code, re.sub(
-        r"(?<=line )\d+|(?<=:)\d+\b", "", diagnostic.message
-    )  # it may cite a line that moved
+    """Line numbers are left out of the message, since it may cite a line that moved."""
+    return diagnostic.code, re.sub(r"(?<=line )\d+|(?<=:)\d+\b", "", diagnostic.message)
 
 
 def _kind_and_line(diagnostic: Diagnostic) -> Hashable:

@@ -31,7 +31,8 @@ class EditErrors(Hooks):
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
         if not (message.result.changes and self._host.settings.enabled):
             return None
-        errors = self._describe(await self._servers.errors_from(message.result.changes))
+        findings = await self._servers.errors_from(message.result.changes)
+        errors = findings and self._describe(findings)
         return message.result.with_remark(prompt("lsp/introduced", errors=errors)) if errors else None
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:

@@ -1,11 +1,9 @@
 """What language servers need from their session. It loads at once, while the servers' own code waits for first use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio.abc import TaskGroup
 
@@ -19,8 +17,7 @@ from acp_agent.workspace.roots import Roots
 MAX_CHARACTERS = 1_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class LspHost:
+class LspHost(NamedTuple):
     """The parts of a session that its language servers use."""
 
     settings: LspSettings

@@ -1,10 +1,10 @@
-"""A session's language servers. None starts until a file needs it."""
+"""A session's language servers. None starts, and none of their code is imported, until a file needs one."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,17 +57,19 @@ class LanguageServers:
         self._read_only = read_only
         self._finding = anyio.Lock(fast_acquire=True)
         self._found: list[FoundServer] | None = None
-        self._env: dict[str, str] = {}
-        self._servers: list[LanguageServer] = []
+        self._environ: dict[str, str] = {}
+        self._servers: dict[str, LanguageServer] = {}
         self._explained: set[str] = set()
         self._checks: dict[LanguageServer, EditCheck] = {}
         self._closed = False
 
-    async def available(self) -> Sequence[LanguageServer]:
-        """The servers that are installed and may start here."""
-        if usable := await self._usable():
-            self._servers = self._servers or [self._new_server(found) for found in usable]
-        return () if self._closed else self._servers
+    async def available(self, paths: Collection[Path] | None = None) -> list[LanguageServer]:
+        """The servers that are installed and may start here. With `paths`, only those that cover one of them."""
+        usable = [found for found in await self._usable() if paths is None or any(map(found.spec.covers, paths))]
+        for found in usable:
+            if found.spec.name not in self._servers:
+                self._servers[found.spec.name] = self._new_server(found)
+        return [] if self._closed else [self._servers[found.spec.name] for found in usable]
 
     async def can_answer(self) -> bool:
         """Whether the `lsp` tool is worth offering: a server was set up by the user, or fits the project's files."""
@@ -106,19 +108,15 @@ class LanguageServers:
             check.cancel()
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as closing:
-                for server in self._servers:
+                for server in self._servers.values():
                     closing.start_soon(server.aclose)
 
     async def _usable(self) -> list[FoundServer]:
         async with self._finding:
             if self._found is None and self.host.settings.enabled:
-                environ, host = await self._environment.get(), self.host
-
-                def search() -> tuple[list[FoundServer], dict[str, str]]:
-                    found = find_servers(host.settings, host.roots, environ, trusted=self._trusted)
-                    return found, server_environment(host.roots, environ, trusted=self._trusted) if found else {}
-
-                self._found, self._env = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+                self._environ, host = await self._environment.get(), self.host
+                search = partial(find_servers, host.settings, host.roots, self._environ, trusted=self._trusted)
+                self._found = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
         return [found for found in self._found or () if found.program and not found.skip_reason]
 
     def _new_server(self, found: FoundServer) -> LanguageServer:
@@ -127,27 +125,24 @@ class LanguageServers:
 
         def launch() -> ServerLaunch:
             assert found.program
-            cwd, read_only = self.host.roots.cwd, self._read_only()
-            return plan_launch(found.spec, found.program, self._env, cwd, trusted=self._trusted, read_only=read_only)
+            roots, trusted, read_only = self.host.roots, self._trusted, self._read_only()
+            environ = server_environment(roots, self._environ, trusted=trusted)
+            return plan_launch(found.spec, found.program, environ, roots.cwd, trusted=trusted, read_only=read_only)
 
         return LanguageServer(found.spec, launch, self.host)
 
     async def _begin_checks(self, changes: Sequence[FileChange], checks: list[EditCheck], begun: anyio.Event) -> None:
         """Runs in its own task, because finding the servers may have to wait for a login shell."""
-        from acp_agent.extensions.lsp.edit_check import EditCheck
-
         try:
-            servers = await self.available()
             checkable = {Path(change.path): change for change in changes if self._is_checkable(change)}
+            servers = await self.available(checkable)
             reasons = {reason for path in checkable for reason in self.skip_reasons(path)}
             for server in servers:
                 caveats = {path: server.spec.caveat(path) for path in checkable if server.spec.covers(path)}
                 reasons |= {f"The language server {server.spec.name} {each}." for each in caveats.values() if each}
                 covered = {path: checkable[path] for path, caveat in caveats.items() if not caveat}
                 if covered and not server.is_backing_off:
-                    self._checks[server] = check = EditCheck(server, covered, self._checks.get(server))
-                    checks.append(check)
-                    self.host.tasks.start_soon(check.run)
+                    checks.append(self._start_check(server, covered))
             for reason in reasons - self._explained:
                 self._explained.add(reason)
                 await self.host.notify(Notice(reason))
@@ -155,6 +150,13 @@ class LanguageServers:
             log.exception("An edit could not be handed to the language servers")
         finally:
             begun.set()
+
+    def _start_check(self, server: LanguageServer, changes: dict[Path, FileChange]) -> EditCheck:
+        from acp_agent.extensions.lsp.edit_check import EditCheck
+
+        self._checks[server] = check = EditCheck(server, changes, self._checks.get(server))
+        self.host.tasks.start_soon(check.run)
+        return check
 
     def _is_checkable(self, change: FileChange) -> bool:
         small = max(len(change.old or ""), len(change.new or "")) <= MAX_CHARACTERS
