@@ -1,27 +1,25 @@
-"""The `apply_patch` tool: adds, updates, moves and deletes files under one approval."""
-
-from __future__ import annotations
+"""Carries out `apply_patch`: adds, updates, moves and deletes files under one approval."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import ToolKind
-from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.loop.tools import Action, ToolError
 from acp_agent.tools.file_changes import (
     EditMismatch,
     EditPlan,
     as_lf,
-    editing_tool,
     missing_file,
+    propose_changes,
     resolve_path,
     title_name,
 )
+from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.files.revisions import Revision, conflict_error
@@ -29,23 +27,19 @@ from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 from acp_agent.workspace.text.notebooks import parse_notebook
-
-if TYPE_CHECKING:
-    from acp_agent.workspace.text.patch_syntax import FilePatch
+from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
+from acp_agent.workspace.text.patching import apply_chunks
 
 MAX_FILES = 200
 _NAMED_IN_TITLE = 3
 _MAX_DELETIONS_TITLE = 300  # characters; past this the title counts the deletions, and the detail names them
-_PARAMETERS = {"type": "object", "properties": {"patch": {"type": "string"}}, "required": ["patch"]}
 
 
-def apply_patch_tool(files: Files) -> Tool:
-    return editing_tool(files, "apply_patch", _PARAMETERS, partial(_plan, files))
+async def propose_patch(files: Files, arguments: Json) -> Action:
+    return await propose_changes(files, partial(_plan, files, arguments))
 
 
 async def _plan(files: Files, arguments: Json) -> EditPlan:
-    from acp_agent.workspace.text.patch_syntax import PatchSyntaxError, parse_patch
-
     text = as_lf(arguments["patch"])
     try:
         patches = await offload(len(text), partial(parse_patch, text))
@@ -146,9 +140,6 @@ class _PatchPlanner:
 
 
 def _patched_document(source: Revision, target: Revision, patch: FilePatch) -> Document:
-    from acp_agent.tools.stray_text import find_stray_text
-    from acp_agent.workspace.text.patching import apply_chunks
-
     original, path = source.after or Document(""), target.before.path
     if patch.chunks and patch.target and parse_notebook(source.before.path, original.text):
         raise Mismatch("it is a notebook. Change its cells with `edit`.")

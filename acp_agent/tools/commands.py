@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # the sandbox is loaded only when a command needs it
     from acp_agent.tools.sandboxed import SandboxedCall
     from acp_agent.workspace.sandbox.sandbox import Sandbox
 
+DEFAULT_SECONDS = 120
 MAX_SECONDS = 590  # below the loop's own time limit, which would discard the output
 _SHOW_EVERY_SECONDS = 0.1
 _SHOWN_BYTES = 4000

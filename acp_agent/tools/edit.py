@@ -1,4 +1,4 @@
-"""The `edit` tool: one replacement in a file, or several under one approval."""
+"""Carries out `edit`: one replacement in a file, or several under one approval."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,16 +7,17 @@ from pathlib import Path
 import anyio
 
 from acp_agent.loop.messages import Json
-from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.loop.tools import Action, ToolError
 from acp_agent.tools.file_changes import (
     EditMismatch,
     EditPlan,
     as_lf,
-    editing_tool,
     missing_file,
+    propose_changes,
     resolve_path,
     title_name,
 )
+from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.files.revisions import Revision
@@ -24,23 +25,9 @@ from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch, find_replacements
 from acp_agent.workspace.text.notebooks import parse_notebook
 
-_REPLACEMENT = {"old_text": {"type": "string"}, "new_text": {"type": "string"}, "replace_all": {"type": "boolean"}}
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "path": {"type": "string"},
-        **_REPLACEMENT,
-        "edits": {
-            "type": "array",
-            "items": {"type": "object", "properties": _REPLACEMENT, "required": ["old_text", "new_text"]},
-        },
-    },
-    "required": ["path"],
-}
 
-
-def edit_tool(files: Files) -> Tool:
-    return editing_tool(files, "edit", _PARAMETERS, partial(_plan, files))
+async def propose_edit(files: Files, arguments: Json) -> Action:
+    return await propose_changes(files, partial(_plan, files, arguments))
 
 
 async def _plan(files: Files, arguments: Json) -> EditPlan:
@@ -73,8 +60,6 @@ def _edits(arguments: Json) -> list[Json]:
 
 
 def _edited_file(path: Path, original: Document, edits: Sequence[Json]) -> Document:
-    from acp_agent.tools.stray_text import find_stray_text
-
     notebook = parse_notebook(path, original.text)
     before = Document(notebook.sources()) if notebook else original
     try:

@@ -1,4 +1,4 @@
-"""The `read` tool: a page of a text file as the user sees it, a notebook's cells, or an image."""
+"""Carries out `read`: a page of a text file as the user sees it, a notebook's cells, or an image."""
 
 import base64
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import anyio
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Image, Json, Text, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
-from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.loop.tools import Action, Invocation, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.file_changes import missing_file, resolve_path
 from acp_agent.tools.images import fit_image
@@ -26,39 +26,25 @@ from acp_agent.workspace.text.notebooks import parse_notebook
 
 MAX_SCALED_BYTES = 128 * 1024 * 1024
 
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "path": {"type": "string"},
-        "offset": {"type": "integer", "minimum": 0},
-        "limit": {"type": "integer", "minimum": 0},
-        "column": {"type": "integer", "minimum": 0},
-    },
-    "required": ["path"],
-}
 
+def propose_read(files: Files, arguments: Json, limit: Callable[[], int]) -> Action:
+    path = resolve_path(files.roots, arguments["path"])
+    # Models send 0 for "from the start" and for "no limit".
+    first, count, column = (int(arguments.get(key) or 0) for key in ("offset", "limit", "column"))
+    first = first or 1
 
-def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
-    async def propose(arguments: Json) -> Action:
-        path = resolve_path(files.roots, arguments["path"])
-        # Models send 0 for "from the start" and for "no limit".
-        first, count, column = (int(arguments.get(key) or 0) for key in ("offset", "limit", "column"))
-        first = first or 1
+    async def run(_: Invocation) -> ToolResult:
+        try:
+            result = await _read(files, path, FilePage(first, count or None, column or 1, limit()))
+        except FileError as error:
+            raise ToolError(str(error)) from error
+        if path.name.isascii() or path.name in arguments["path"]:
+            return result
+        return result.with_remark(f"[A command needs the file's exact name, which is {path.name!a}.]")
 
-        async def run(_: Invocation) -> ToolResult:
-            try:
-                result = await _read(files, path, FilePage(first, count or None, column or 1, limit()))
-            except FileError as error:
-                raise ToolError(str(error)) from error
-            if path.name.isascii() or path.name in arguments["path"]:
-                return result
-            return result.with_remark(f"[A command needs the file's exact name, which is {path.name!a}.]")
-
-        lines = f" (lines {first}-{first + count - 1})" if count else f" (from line {first})" if first > 1 else ""
-        title = f"Read {files.roots.display(path)}{lines}"
-        return Action(Proposal(title, "read", locations=(Location(str(path), first),)), run)
-
-    return Tool("read", prompt("tools/read"), _PARAMETERS, propose, kind="read")
+    lines = f" (lines {first}-{first + count - 1})" if count else f" (from line {first})" if first > 1 else ""
+    title = f"Read {files.roots.display(path)}{lines}"
+    return Action(Proposal(title, "read", locations=(Location(str(path), first),)), run)
 
 
 async def _read(files: Files, path: Path, page: FilePage) -> ToolResult:

@@ -1,4 +1,4 @@
-"""The sandbox as a tool call meets it: the `access` argument, and the questions that come up while a command runs."""
+"""Puts one command in the sandbox, and asks the user about the hosts and protected files that come up as it runs."""
 
 import os
 from collections.abc import Iterator
@@ -132,11 +132,10 @@ class SandboxedCall:
     def _proposal_to_keep(self, files: list[HeldFile]) -> Proposal:
         names = ", ".join(self.roots.display(file.path) for file in files)
         previews = [text for file in files for text in self._previews(file)]
-        more = [f"{len(previews) - _MAX_PREVIEW_FILES} more files are not shown."] * (
-            len(previews) > _MAX_PREVIEW_FILES
-        )
+        if (left_out := len(previews) - _MAX_PREVIEW_FILES) > 0:
+            previews[_MAX_PREVIEW_FILES:] = [f"{left_out} more files are not shown."]
         opening = "This appeared while a command ran, and has been set aside until you answer."
-        detail = "\n\n".join([opening, *previews[:_MAX_PREVIEW_FILES], *more])
+        detail = "\n\n".join([opening, *previews])
         return Proposal(
             f"Keep {names}", "edit", locations=tuple(Location(str(file.path)) for file in files), detail=detail
         )

@@ -1,4 +1,4 @@
-"""The `grep`, `find_files` and `list_dir` tools. Each returns one page of results, within a time limit."""
+"""Carries out `grep`, `find_files` and `list_dir`. Each returns one page of results, within a time limit."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -9,43 +9,19 @@ import anyio
 
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
-from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
-from acp_agent.prompts import prompt
+from acp_agent.loop.tools import Action, Invocation, ToolError
 from acp_agent.tools.file_changes import resolve_path
 from acp_agent.workspace.search.search import FileSearch, Line, SearchError, SearchQuery
 
 SEARCH_SECONDS = 60
 MAX_RESULTS = 200
 MAX_LINE_WIDTH = 300
-MAX_CONTEXT = 20
 NOT_SEARCHED = "Ignored files, links and likely secrets are left out; to search an ignored folder, give it as `path`."
-_OFFSET = {"type": "integer", "minimum": 0}
 _NOTE_BYTES = 100
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _METACHARACTER = re.compile(r"[\\.+*?()|\[\]{}^$]")
 # A line break, unless it is inside a class or its backslash is itself escaped.
 _LINE_BREAK = re.compile(r"(?P<line_break>\r?\n|\\n)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]")
-
-_GREP_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "pattern": {"type": "string"},
-        "path": {"type": "string"},
-        "glob": {"type": "string"},
-        "ignore_case": {"type": "boolean"},
-        "literal": {"type": "boolean"},
-        "multiline": {"type": "boolean"},
-        "context": {"type": "integer", "minimum": 0, "maximum": MAX_CONTEXT},
-        "files_only": {"type": "boolean"},
-        "offset": _OFFSET,
-    },
-    "required": ["pattern"],
-}
-_FIND_PARAMETERS = {
-    "type": "object",
-    "properties": {"pattern": {"type": "string"}, "path": {"type": "string"}, "offset": _OFFSET},
-}
-_LIST_PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}, "offset": _OFFSET}}
 
 
 class _ResultPage:
@@ -63,8 +39,9 @@ class _ResultPage:
         self._seen += 1
         if self._seen <= self._offset:
             return True
-        heading = [] if group in (None, self._group) else [*[""] * bool(self._rows), group or ""]
-        rows = [*heading, _UNPRINTABLE.sub("\ufffd", entry)]
+        rows = [_UNPRINTABLE.sub("\ufffd", entry)]
+        if group is not None and group != self._group:
+            rows = ["", group, *rows] if self._rows else [group, *rows]
         self._budget -= sum(len(row.encode()) + 1 for row in rows)
         self._more = self._count == MAX_RESULTS or (self._budget < 0 and self._count > 0)
         if not self._more:
@@ -100,20 +77,17 @@ def _search_title(verb: str, pattern: str, place: str) -> str:
     return f"{verb} `{shown}`" + ("" if place == "." else f" in {place}")
 
 
-def grep_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
-    async def propose(arguments: Json) -> Action:
-        path, pattern = _searched_path(search, arguments), arguments["pattern"]
-        query = _query(arguments)
+def propose_grep(search: FileSearch, arguments: Json, limit: Callable[[], int]) -> Action:
+    path, pattern = _searched_path(search, arguments), arguments["pattern"]
+    query = _query(arguments)
 
-        async def find() -> str:
-            page = _ResultPage(arguments, limit())
-            add = _add_files if arguments.get("files_only") else _add_lines
-            await add(page, search, path, query, arguments.get("glob"))
-            return page.text(f"No matches. {NOT_SEARCHED}")
+    async def find() -> str:
+        page = _ResultPage(arguments, limit())
+        add = _add_files if arguments.get("files_only") else _add_lines
+        await add(page, search, path, query, arguments.get("glob"))
+        return page.text(f"No matches. {NOT_SEARCHED}")
 
-        return _search_action(_search_title("Search for", pattern, search.roots.display(path)), path, find)
-
-    return Tool("grep", prompt("tools/grep"), _GREP_PARAMETERS, propose, kind="search")
+    return _search_action(_search_title("Search for", pattern, search.roots.display(path)), path, find)
 
 
 def _query(arguments: Json) -> SearchQuery:
@@ -144,18 +118,15 @@ def _around_match(line: Line) -> str:
     return "[…]" * (start > 0) + line.text[start:end] + "[…]" * (end < len(line.text))
 
 
-def find_files_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
-    async def propose(arguments: Json) -> Action:
-        path, glob = _searched_path(search, arguments), arguments.get("pattern") or "*"
+def propose_find(search: FileSearch, arguments: Json, limit: Callable[[], int]) -> Action:
+    path, glob = _searched_path(search, arguments), arguments.get("pattern") or "*"
 
-        async def find() -> str:
-            page = _ResultPage(arguments, limit())
-            await _add_files(page, search, path, SearchQuery(), glob)
-            return page.text(f"No file matches. {NOT_SEARCHED}")
+    async def find() -> str:
+        page = _ResultPage(arguments, limit())
+        await _add_files(page, search, path, SearchQuery(), glob)
+        return page.text(f"No file matches. {NOT_SEARCHED}")
 
-        return _search_action(_search_title("Find", glob, search.roots.display(path)), path, find)
-
-    return Tool("find_files", prompt("tools/find_files"), _FIND_PARAMETERS, propose, kind="search")
+    return _search_action(_search_title("Find", glob, search.roots.display(path)), path, find)
 
 
 async def _add_files(page: _ResultPage, search: FileSearch, path: Path, query: SearchQuery, glob: str | None) -> None:
@@ -165,19 +136,16 @@ async def _add_files(page: _ResultPage, search: FileSearch, path: Path, query: S
                 return
 
 
-def list_dir_tool(search: FileSearch, limit: Callable[[], int]) -> Tool:
-    async def propose(arguments: Json) -> Action:
-        folder = _searched_path(search, arguments)
+def propose_listing(search: FileSearch, arguments: Json, limit: Callable[[], int]) -> Action:
+    folder = _searched_path(search, arguments)
 
-        async def find() -> str:
-            listing = await search.list_folder(folder)
-            note = f"\n[{listing.left_out} left out as ignored, hidden or secret.]" if listing.left_out else ""
-            page = _ResultPage(arguments, limit() - len(note))
-            for name in listing.names:
-                if not page.add(name):
-                    break
-            return page.text("Nothing to list." if note else "The folder is empty.") + note
+    async def find() -> str:
+        listing = await search.list_folder(folder)
+        note = f"\n[{listing.left_out} left out as ignored, hidden or secret.]" if listing.left_out else ""
+        page = _ResultPage(arguments, limit() - len(note))
+        for name in listing.names:
+            if not page.add(name):
+                break
+        return page.text("Nothing to list." if note else "The folder is empty.") + note
 
-        return _search_action(f"List {search.roots.display(folder)}", folder, find)
-
-    return Tool("list_dir", prompt("tools/list_dir"), _LIST_PARAMETERS, propose, kind="search")
+    return _search_action(f"List {search.roots.display(folder)}", folder, find)

@@ -6,7 +6,6 @@ Nothing is stored, so the answer is also right after a reload, a compaction or a
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 from acp_agent.loop.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
@@ -42,10 +41,14 @@ class SeenText:
         return any(at >= len(lines) or not lines[at].startswith(known) for at, known in self.lines.items())
 
     def first_gap(self, text: str) -> range | None:
-        """The first run of lines, by index, that the model has not seen in full."""
-        unseen = [at for at, line in enumerate(_lines(text)) if self.lines.get(at) != line]
-        run = list(takewhile(lambda pair: pair[1] - pair[0] == unseen[0], enumerate(unseen)))
-        return range(unseen[0], unseen[0] + len(run)) if unseen else None
+        """The first lines in a row, by index, that the model has not seen in full."""
+        unseen = {at for at, line in enumerate(_lines(text)) if self.lines.get(at) != line}
+        if not unseen:
+            return None
+        start = end = min(unseen)
+        while end in unseen:
+            end += 1
+        return range(start, end)
 
     def _add_page(self, page: str, column: int) -> None:
         last = None

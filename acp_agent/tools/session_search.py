@@ -9,9 +9,9 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.tools.ask_user import headline
 
 HITS_PER_PAGE = 10
-_TITLE_CHARACTERS = 80
 _FOOTER_BYTES = 160
 _MIN_PAGE_BYTES = 200
 _MAX_NUMBER = 2**62  # SQLite takes no more
@@ -71,9 +71,7 @@ def session_search_tool(archive: SearchableHistory, limit: Callable[[], int]) ->
                 await anyio.to_thread.run_sync(lookup, limit() - _FOOTER_BYTES, abandon_on_cancel=True)
             )
 
-        title = (
-            f"Read earlier message {message_id}" if message_id else f"Search earlier messages for {_one_line(query)}"
-        )
+        title = f"Read earlier message {message_id}" if message_id else f"Search earlier messages for {headline(query)}"
         return Action(Proposal(title, "search"), run)
 
     return Tool("session_search", prompt("tools/session_search"), _PARAMETERS, propose, kind="search")
@@ -112,11 +110,6 @@ def _read(archive: SearchableHistory, message_id: int, offset: int, max_bytes: i
         f"After it: id {passage.next}." if passage.next else "",
     ]
     return f"{heading}{piece}\n\n{' '.join(filter(None, hints))}"
-
-
-def _one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _TITLE_CHARACTERS else f"{line[:_TITLE_CHARACTERS]}…"
 
 
 def _size(text: str) -> int:

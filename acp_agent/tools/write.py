@@ -1,22 +1,23 @@
-"""The `write` tool: creates a file, or replaces one whose whole current text the model has seen."""
+"""Carries out `write`: creates a file, or replaces one whose whole current text the model has seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import anyio
 
 from acp_agent.loop.messages import Json, Message
-from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.loop.tools import Action, ToolError
 from acp_agent.tools.file_changes import (
     EditMismatch,
     EditPlan,
     as_lf,
-    editing_tool,
+    propose_changes,
     require_text,
     resolve_path,
     title_name,
 )
 from acp_agent.tools.seen_text import SeenText, shown_rows
+from acp_agent.tools.stray_text import find_stray_text
 from acp_agent.workspace.files.editor_text import BOM
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import Snapshot
@@ -25,33 +26,22 @@ from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 from acp_agent.workspace.text.notebooks import EMPTY_NOTEBOOK, Notebook, parse_notebook
 
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"path": {"type": "string"}, "content": {"type": "string"}},
-    "required": ["path", "content"],
-}
+
+async def propose_write(files: Files, arguments: Json, messages: Sequence[Message]) -> Action:
+    return await propose_changes(files, partial(_plan, files, arguments, messages))
 
 
-def write_tool(files: Files, history: Callable[[], Sequence[Message]]) -> Tool:
-    """`history` gives the messages in the context of the model that calls the tool."""
-
-    async def plan(arguments: Json) -> EditPlan:
-        path, content = resolve_path(files.roots, arguments["path"]), require_text(arguments["content"])
-        if arguments["path"].endswith("/"):
-            raise ToolError(
-                f"{files.roots.display(path)}/ names a folder. Write a file in it; folders are made as needed."
-            )
-        seen = await files.load(path)
-        work = partial(_new_document, files, seen, content, list(history()))
-        after = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
-        return EditPlan(f"{'Write' if seen.disk else 'Create'} {title_name(files, path)}", [Revision(seen, after)])
-
-    return editing_tool(files, "write", _PARAMETERS, plan)
+async def _plan(files: Files, arguments: Json, messages: Sequence[Message]) -> EditPlan:
+    path, content = resolve_path(files.roots, arguments["path"]), require_text(arguments["content"])
+    if arguments["path"].endswith("/"):
+        raise ToolError(f"{files.roots.display(path)}/ names a folder. Write a file in it; folders are made as needed.")
+    seen = await files.load(path)
+    work = partial(_new_document, files, seen, content, messages)
+    after = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    return EditPlan(f"{'Write' if seen.disk else 'Create'} {title_name(files, path)}", [Revision(seen, after)])
 
 
 def _new_document(files: Files, seen: Snapshot, content: str, messages: Sequence[Message]) -> Document | None:
-    from acp_agent.tools.stray_text import find_stray_text
-
     name, old = files.roots.display(seen.path), files.document_of(seen) if seen.disk else None
     text = as_lf(content.removeprefix(BOM))
     if old and parse_notebook(seen.path, old.text):
