@@ -19,17 +19,14 @@ from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants
 from acp_agent.session.base import SessionBase
 from acp_agent.session.frontend import Frontend
-from acp_agent.tools.apply_patch import apply_patch_tool
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.commands import Commands
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.file_tools import apply_patch_tool, edit_tool, read_tool, write_tool
 from acp_agent.tools.job import job_tool
-from acp_agent.tools.read import read_tool
-from acp_agent.tools.search import find_files_tool, grep_tool, list_dir_tool
+from acp_agent.tools.search_tools import find_files_tool, grep_tool, list_dir_tool
 from acp_agent.tools.session_search import session_search_tool
 from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
-from acp_agent.tools.write import write_tool
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment
@@ -38,13 +35,13 @@ from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.process.programs import find_shell, is_powershell
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
 
 if TYPE_CHECKING:
     from acp_agent.workspace.checkpoints.checkpoints import Checkpoints
     from acp_agent.workspace.checkpoints.restorer import UndoReport
     from acp_agent.workspace.sandbox.sandbox import Sandbox
+    from acp_agent.workspace.search.search import FileSearch
 
 
 class SessionWorkspace:
@@ -96,7 +93,6 @@ class SessionWorkspace:
             session.settings.gates.check_commands,
         )
         self.checks = CheckRecord(())  # of the current run
-        self._search = FileSearch(roots, self.environment, self.children, hidden=self.permissions.hides)
         self._archive = session.store.archive(session.id)
 
     @property
@@ -131,9 +127,9 @@ class SessionWorkspace:
             apply_patch_tool(self.files),
             bash_tool(self.commands, partial(result_limit, "bash")),
             job_tool(self.commands, partial(result_limit, "job")),
-            grep_tool(self._search, partial(result_limit, "grep")),
-            find_files_tool(self._search, partial(result_limit, "find_files")),
-            list_dir_tool(self._search, partial(result_limit, "list_dir")),
+            grep_tool(self._file_search, partial(result_limit, "grep")),
+            find_files_tool(self._file_search, partial(result_limit, "find_files")),
+            list_dir_tool(self._file_search, partial(result_limit, "list_dir")),
             todo_write_tool(),
             session_search_tool(self._archive, partial(result_limit, "session_search")),
             web_fetch_tool(partial(result_limit, "web_fetch")),
@@ -192,6 +188,11 @@ class SessionWorkspace:
             self._warn(f"There is no sandbox, so only read-only or allowed commands run unasked: {problem}")
         self.roots.scratch = () if problem else (real_path(self.children.folders[0]) / "tmp",)
         return problem is None
+
+    def _file_search(self) -> FileSearch:
+        from acp_agent.workspace.search.search import FileSearch
+
+        return FileSearch(self.roots, self.environment, self.children, hidden=self.permissions.hides)
 
     def _load_sandbox(self) -> Sandbox:
         """Most sessions never need it, so it stays off the start-up path."""
