@@ -11,11 +11,24 @@ from pathlib import Path
 from acp_agent.workspace.process.git import run_git, setting_options, without_filters
 
 _SECONDS = 5
-_WITH_PATCH = re.compile(r"-[^-GLSn]*[puU].*|--(patch|unified|word-diff|check)(=.*)?")
+_WITH_PATCH = re.compile(
+    r"-[^-GLSn]*[puU].*|-c|--(patch|unified|word-diff|color-words|check|binary|cc|dd|diff-merges|remerge-diff)([-=].*)?"
+)
 _WITHOUT_PATCH = re.compile(r"-s|--(raw|stat|numstat|shortstat|name-only|name-status|summary|no-patch|quiet)(=.*)?")
 _LAYOUT = re.compile(r"--(check|color|decorate|exit-code|format|graph|oneline|pretty)(=.*)?")
 _TAKES_NEXT_WORD = re.compile(r"-[^-]*[GLSn]|--(after|author|before|date|diff-filter|grep|max-count|since|skip|until)")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{4,64}|.*\^\{(blob|object|tree)?\}")
+# For the commands below we do not work out the files, so any file of the repository's history may be printed.
+_EXPORTS = (
+    "archive", "checkout-index", "difftool", "fast-export", "format-patch", "merge-tree", "range-diff", "request-pull",
+    "unpack-file",
+)  # fmt: skip
+_PATCH_ON_REQUEST = ("diff-files", "diff-index", "diff-tree", "reflog", "whatchanged")
+# Options of `diff`, `log` and `show` that git is not asked with, and that add commits or files, or take the next word.
+_MAY_ADD_FILES = re.compile(
+    r"-[puw]*[cgm][cgmpuw]*|--(walk-reflogs|reflog|branches|tags|remotes|glob|stdin|not|full-diff|full-history|cc|dd|"
+    r"diff-merges|remerge-diff|committer|invert-grep)(=.*)?|-[IO]|--(diff-algorithm|encoding|exclude|word-diff-regex)"
+)
 # The command itself will fail in the same way, and print nothing.
 _BAD_ARGUMENTS = re.compile(
     rb"(unknown|bad) revision|not a git repository|any commits yet|invalid object|bad object|does not exist|"
@@ -83,6 +96,11 @@ class GitProbe:
         """Raises GitOutputError."""
         return self._names(["ls-files", "-z", "--full-name", "--", ":/"], folder)
 
+    def files_in_history(self, folder: Path) -> set[str]:
+        """The tracked files, and those of every commit that a ref or a reflog leads to. Raises GitOutputError."""
+        added = ["--root", "--no-renames", "--diff-filter=A", "--name-only", "-z", "--format="]
+        return self.tracked_files(folder) | self._names(["log", "--all", "--reflog", *added], folder)
+
     def _refuse_nameless(self, ids: Sequence[str], folder: Path) -> None:
         """A blob that is given by its id has no name to judge."""
         if ids and re.search(rb" (blob|tree) ", self._run(["cat-file", "--batch-check"], folder, "\n".join(ids))):
@@ -110,10 +128,31 @@ def _are_values(words: Sequence[str]) -> list[bool]:
     return [bool(index and _TAKES_NEXT_WORD.fullmatch(words[index - 1])) for index in range(len(words))]
 
 
+def _own_words(command: Sequence[str]) -> list[str]:
+    """The words before `--`, without the values of options."""
+    head = list(takewhile(lambda word: word != "--", command))
+    return [word for word, is_value in zip(head, _are_values(head), strict=True) if not is_value]
+
+
+def may_print_any_file(command: Sequence[str]) -> bool:
+    """Whether it prints the text of files that `GitProbe.printed_files` would miss. It starts with the subcommand."""
+    match _own_words(command):
+        case ["diff" | "log" | "show", *words]:
+            return prints_files(command) and any(map(_MAY_ADD_FILES.fullmatch, words))
+        case ["cat-file", *words]:
+            return any(re.fullmatch(r"--batch(-command)?(=.*)?", word) for word in words)
+        case ["stash", "show", *words]:
+            return any(re.fullmatch(r"-p?up?|--(include|only)-untracked", word) for word in words)
+        case ["stash", "list", *words]:
+            return any(map(_WITH_PATCH.fullmatch, words))
+        case [subcommand, *words] if subcommand in _PATCH_ON_REQUEST:
+            return any(map(_WITH_PATCH.fullmatch, words))
+    return command[0] in _EXPORTS
+
+
 def prints_files(command: Sequence[str]) -> bool:
     """Whether it prints the text of files that it does not name. `command` starts with the subcommand."""
-    subcommand, *head = takewhile(lambda word: word != "--", command)
-    words = [word for word, is_value in zip(head, _are_values(head), strict=True) if not is_value]
+    subcommand, *words = _own_words(command)
     if subcommand not in ("diff", "show", "log"):
         return subcommand == "grep"
     if any(re.match(r"-[^-GSn]*L", word) for word in words):  # prints only the file that it names
