@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acp_agent.permissions.effects import CommandEffect, Effects
 from acp_agent.permissions.file_expansion import TooManyFilesError, expand, is_predictable, searched_files
-from acp_agent.permissions.git_output import GitOutputError, GitProbe, prints_files
+from acp_agent.permissions.git_output import GitOutputError, GitProbe, may_print_any_file, prints_files
 from acp_agent.permissions.operands import possible_paths, split_git_command, writes_git_data, written_paths
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.read_only_commands import ReadOnlyCommand, RecursiveSearch, as_read_only, git_reading_like
@@ -145,7 +145,8 @@ class EffectCollector:
     def _record_unknown_git_output(self, command: SimpleCommand, argv: Sequence[str], folder: Path) -> None:
         """Git cannot be asked now what it will print after a `git add`, or for an argument such as `$BASE`.
 
-        So the output counts as unchecked if any file that it could hold is restricted.
+        Nor is it asked about rarer commands, such as `format-patch`. So the output counts as unchecked if any file that
+        it could hold is restricted.
         """
         below, words = split_git_command(argv)
         if not words or not _may_be_path(below) or not os.path.isdir(folder := real_path(folder / below)):
@@ -153,14 +154,18 @@ class EffectCollector:
         if words[0] in ("add", "commit"):
             self._storing.add((tuple(possible_paths(["git", *words])), folder))
         expands = any(word.expands for word in command.words)
-        if not (expands or self._storing) or not prints_files(words) or self.effects.has_unchecked_git_output:
+        prints_any = may_print_any_file(words)
+        is_unknown = prints_any or ((expands or self._storing) and prints_files(words))
+        if not is_unknown or self.effects.has_unchecked_git_output:
             return
         try:
             if len(self._storing) > MAX_FOLDERS:
                 raise GitOutputError
             probe = self._git_probe()
             found = [(place, probe.stored_files(step, place)) for step, place in self._storing]
-            for place, names in [*found, *([(folder, probe.tracked_files(folder))] if expands else [])]:
+            if prints_any or expands:
+                found.append((folder, probe.files_in_history(folder) if prints_any else probe.tracked_files(folder)))
+            for place, names in found:
                 if self._restricted_among(names, repository_root(place, git_only=True) or place):
                     raise GitOutputError
         except GitOutputError:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from acp_agent.permissions.git_output import prints_files
 from acp_agent.permissions.operands import split_git_command
 
 
@@ -144,7 +145,6 @@ _GIT_HISTORY = _Syntax(
     "skip staged stat summary unified until word-diff",
 )
 _GIT_READERS = {"diff": _GIT_HISTORY, "log": _GIT_HISTORY, "show": _GIT_HISTORY, "blame": _Syntax("elsw", "L", "date")}
-_IMPLIES_PATCH = re.compile(r"--(?:patch-|color-words|word-diff|binary|cc|dd|diff-merges|remerge-diff)|-c$")
 _GIT_GREP = _Syntax(
     _DIGITS + "EFHILPWchilnopqvw",
     "ABCem",
@@ -191,7 +191,7 @@ def git_reading_like(argv: Sequence[str]) -> ReadOnlyCommand | None:
     """
     folder, words = split_git_command(argv)
     match words:
-        case ["diff" | "show" | "log" | "grep" as name, *rest]:
+        case [name, *rest] if name in ("diff", "show", "log", "grep"):
             pass
         case ["stash", "show", *rest]:
             stash = next((word for word in rest if not word.startswith("-")), "0")
@@ -199,13 +199,15 @@ def git_reading_like(argv: Sequence[str]) -> ReadOnlyCommand | None:
             name, rest = "diff", ["--stat", *(word for word in rest if word.startswith("-")), f"{stash}^", stash]
         case ["status", *rest] if any(re.fullmatch(r"-\w*v\w*|--verbose", word) for word in rest):
             name, rest = "diff", ["HEAD"]
-        case ["cat-file", "-p" | "blob", named] if ":" in named:
-            name, rest = "show", [named]
+        case ["cat-file", "-p" | "blob" | "--textconv" | "--filters", named]:
+            name, rest = "show", ["--no-patch", named]
+        case ["blame" | "annotate", *rest]:
+            name, rest = "blame", [word for word in rest if not word.startswith("-")]
         case _:
             return None
     syntax = _GIT_GREP if name == "grep" else _GIT_HISTORY
     kept = [word for word in rest if word == "--" or not word.startswith("-") or syntax.split(word) is not None]
-    if name != "grep" and any(_IMPLIES_PATCH.match(word) for word in rest):
+    if name != "grep" and prints_files([name, *rest]):
         kept.insert(0, "-p")
     found = _git([name, *kept], folder or None)
     if found and {"--no-index", "--untracked"}.intersection(rest):

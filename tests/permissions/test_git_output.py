@@ -106,3 +106,52 @@ def test_other_ways_to_print_a_key_ask_in_the_sandbox(tmp_path):
         assert "secrets" in project.judge(bash(command), "auto", has_sandbox=True).why, command
     for command in ('git diff --stat "$BASE"', "git stash show", "git diff --raw"):
         assert project.verdict(bash(command), "auto", has_sandbox=True) == "allow", command
+
+
+@pytest.fixture(scope="module")
+def removed_key(tmp_path_factory):
+    """Only the history has the key: HEAD is on a new branch that never did."""
+    project = repository(tmp_path_factory.mktemp("removed"))
+    git(project, "tag", "old")
+    git(project, "checkout", "-q", "--orphan", "fresh")
+    git(project, "rm", "-rq", "--cached", "certs", "docs")
+    git(project, "commit", "-qm", "fresh")
+    return project
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git diff-tree -p old HEAD", "git diff-index -U1 old", "git format-patch --stdout --root old", "git reflog -p",
+        "git whatchanged -p old", "git log -p --branches", "git log -g -U2", "git log -p --committer t old",
+        "git -C src fast-export --all", "git archive old",
+    ],
+)  # fmt: skip
+def test_a_rarer_command_that_prints_a_key_asks(removed_key, command):
+    assert "server.pem" in git(removed_key, *command.split()[1:])
+    assert "secrets" in removed_key.judge(bash(command), "auto", has_sandbox=True).why
+    assert "secrets" in removed_key.judge(bash(command), allow=["bash(git)"]).why
+
+
+def test_a_rarer_command_that_names_a_key_asks(history):
+    blob = git(history, "rev-parse", "HEAD:certs/server.pem").strip()
+    for command in (
+        f"git cat-file -p {blob}", f"echo {blob} | git cat-file --batch", "git blame -p certs/server.pem",
+        "git annotate certs/server.pem",
+    ):  # fmt: skip
+        assert "secrets" in history.judge(bash(command), "auto", has_sandbox=True).why, command
+
+
+def test_a_rarer_command_does_not_ask_if_it_prints_no_file_or_no_key_was_ever_stored(removed_key, tmp_path):
+    for command in ("git diff-tree -r --name-only old", "git log --branches", "git cat-file -p old", "git log -p"):
+        assert removed_key.verdict(bash(command), "auto", has_sandbox=True) == "allow", command
+    project = Project(tmp_path)
+    (project.dir / ".git/HEAD").unlink()
+    git(project, "init", "-q")
+    git(project, "add", "a.txt")
+    git(project, "commit", "-qm", "one")
+    for command in ("git format-patch -1 --stdout", "git stash list -p"):
+        assert project.verdict(bash(command), "auto", has_sandbox=True) == "allow", command
+    git(project, "stash", "-u")  # .env is not ignored
+    for command in ("git format-patch -1 --stdout", "git stash list -p", "git stash show -p --include-untracked"):
+        assert "secrets" in project.judge(bash(command), "auto", has_sandbox=True).why, command
