@@ -20,22 +20,20 @@ class Source(NamedTuple):
     unload: Callable[[], None] = lambda: None
 
 
-def find_plugins(extension_folders: ExtensionFolders, disabled: Collection[str]) -> tuple[list[Source], list[str]]:
+def find_plugins(folders: ExtensionFolders, disabled: Collection[str]) -> tuple[list[Source], list[str]]:
     """The project's, the user's and then the installed ones; the first to take a name keeps it."""
     problems = []
-    own_folder = extension_folders.config_dir / "plugins"
-    folders = [
-        place.folder for place in extension_folders.in_project(".acp-agent/plugins") if place.folder != own_folder
-    ]
-    found = [source for folder in folders for source in _in_folder(folder) if source.name not in disabled]
-    if found and not extension_folders.trusted:
+    own_folder = folders.config_dir / "plugins"
+    of_project = [place.folder for place in folders.in_project(".acp-agent/plugins") if place.folder != own_folder]
+    found = [source for folder in of_project for source in _in_folder(folder) if source.name not in disabled]
+    if found and not folders.trusted:
         names = ", ".join(source.name for source in found[:MAX_PLUGINS])
         problems.append(
             f"Ignored the project's plugins ({names}): it is not trusted. If it is, run `acp-agent trust` in it."
         )
         found = []
     by_name: dict[str, Source] = {}
-    for source in (*found, *_in_folder(own_folder), *_installed(extension_folders)):
+    for source in (*found, *_in_folder(own_folder), *_installed(folders)):
         if source.name not in disabled:
             by_name.setdefault(source.name, source)
     if len(by_name) > MAX_PLUGINS:
@@ -67,13 +65,11 @@ def _forget(module: str) -> None:
             del sys.modules[name]
 
 
-def _installed(extension_folders: ExtensionFolders) -> Iterator[Source]:
+def _installed(folders: ExtensionFolders) -> Iterator[Source]:
     """`importlib.metadata.entry_points` parses every distribution's files; this only looks for our group's name."""
     for entry in list(sys.path):
         folder = Path(os.path.abspath(entry))
-        if (
-            folder in extension_folders.project_folders and not extension_folders.trusted
-        ):  # `python -m` puts the cwd on the path
+        if folder in folders.project_folders and not folders.trusted:  # `python -m` puts the cwd on the path
             continue
         for name in _names_in(folder):
             if name.endswith((".dist-info", ".egg-info")) and _names_group(os.path.join(folder, name)):

@@ -21,8 +21,6 @@ from acp_agent.plugins.settings import PluginSettings
 from acp_agent.plugins.worker import Hung, PluginFault
 
 LAST_EVENTS_SECONDS = 1  # how long a closing session waits for its listeners
-
-
 MAX_WAITING = 50_000  # events
 _OFF = "That listener is off for this session."
 
@@ -62,7 +60,7 @@ class Plugins:
         for plugin in self._plugins:
             self._join_tools(plugin, tools)
             self._join_commands(plugin, commands)
-            self.providers |= {name: hosted_stream(plugin, each) for name, each in plugin.added.providers.items()}
+            self._join_providers(plugin)
             self._queues += [ListenerQueue(plugin, listener) for listener in plugin.added.listeners]
         for queue in self._queues:
             tasks.start_soon(queue.run)
@@ -105,6 +103,12 @@ class Plugins:
                 hosted = hosted._replace(name=f"{plugin.name}:{command.name}")
                 plugin.warn(f"The name /{command.name} is taken, so the plugin {plugin.name}'s is /{hosted.name}.")
             self.commands.append(hosted)
+
+    def _join_providers(self, plugin: LoadedPlugin) -> None:
+        for name, stream in plugin.added.providers.items():
+            if name in self.providers:
+                plugin.warn(f"Several plugins add the provider {name}, so that of the plugin {plugin.name} is used.")
+            self.providers[name] = hosted_stream(plugin, stream)
 
     def _show(self, notice: Notice) -> None:
         """An editor drops what comes before the session is announced, so notices wait while plugins load."""

@@ -9,6 +9,13 @@ from acp_agent.config.home import Home
 from tests.support.scripted import call
 
 WRITE = call("write", path="a.txt", content="A\n")
+ECHO = """
+    async def echo(request):
+        yield TextDelta("{}")
+        yield Done()
+    def setup(plugin):
+        plugin.add_provider("echo", echo)
+"""
 COMMAND = "def setup(plugin): plugin.add_command('which', 'Says which', lambda _: {!r})"
 
 
@@ -144,6 +151,14 @@ async def test_a_provider_serves_its_models_with_retries(site):
     assert isinstance(bad.outcome, Failed) and "sample failed in its provider: it returned str" in str(
         bad.outcome.error
     )
+
+
+async def test_the_user_is_told_which_of_two_providers_of_one_name_is_used(site):
+    for name in ("first", "second"):
+        site.plugin(ECHO.format(name), name)
+    async with site.agent(stream=None, model="echo/big") as agent:
+        assert (await agent.run("Hello.")).text == "second"
+    assert "the provider echo, so that of the plugin second is used" in site.notices
 
 
 async def test_a_project_plugin_needs_trust_and_then_wins_its_name(site):
