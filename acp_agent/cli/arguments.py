@@ -37,7 +37,7 @@ def make_parser() -> ArgumentParser:
     sessions = command("sessions", "list this folder's sessions with their ids, the latest first")
     sessions.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
 
-    demo = command("demo", "watch a whole turn in a scratch project, with no key")
+    demo = command("demo", "watch the agent fix a test in a scratch project, with no key")
     demo.add_argument("-y", "--yes", action="store_true", help="allow the edit unasked")
 
     setup = command("setup", "choose a model, try its key, and store both")

@@ -1,4 +1,4 @@
-"""`acp-agent demo`: a whole turn of the real server, over real stdio, with a scripted model."""
+"""`acp-agent demo`: the real server answers one prompt over real stdio, with a scripted model."""
 
 import os
 import site
@@ -107,7 +107,7 @@ async def _with_agent(environ: dict[str, str], editor: DemoEditor, project: Path
 
 
 async def _converse(agent: RpcConnection, editor: DemoEditor, project: Path) -> Ending | None:
-    failure: Ending | None = Ending(Exit.FAILED, "The agent ended before its turn did.")
+    failure: Ending | None = Ending(Exit.FAILED, "The agent ended before it had answered.")
 
     async def listen() -> None:
         await agent.read_until_closed(editor.handlers(), tasks)

@@ -110,7 +110,6 @@ def _show_link(conversation: Conversation, server: str, url: str) -> None:
 async def _send_prompt(
     manager: McpServers, server: str, offered: McpPrompt, context: CommandContext, prompt: Prompt, text: str
 ) -> str | Outcome:
-
     parts = []
     try:
         arguments, rest = offered.parse_arguments(text)

@@ -150,9 +150,9 @@ async def test_a_withheld_server_is_explained_once(project):
     assert len(project.notices) == 1 and not (project.root / "ran").exists()
 
 
-def test_pygls_is_not_loaded_until_a_server_is_needed():
+def test_the_client_is_not_loaded_until_a_server_is_needed():
     code = (
         "import sys, acp_agent.extensions.lsp.tool, acp_agent.extensions.lsp.edit_errors;"
-        "print({'pygls', 'lsprotocol'} & set(sys.modules))"
+        "print({'pygls', 'lsprotocol', 'acp_agent.extensions.lsp.server'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
