@@ -1,0 +1,48 @@
+"""Reads the JSON files that define hooks, rules and MCP servers."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from acp_agent.extensions.folders import ExtensionPath, UnusableFile
+
+_MAX_FILE_BYTES = 1024 * 1024
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+
+
+def read_json_object(place: ExtensionPath, path: Path) -> dict[str, Any]:
+    """Empty if there is no such file. Raises UnusableFile."""
+    if not os.path.lexists(path):
+        return {}
+    content = _parse(place.read_whole(path, _MAX_FILE_BYTES).strip())
+    if not isinstance(content, dict):
+        raise UnusableFile("it must hold a JSON object")
+    return content
+
+
+def read_json_with_comments(place: ExtensionPath, path: Path) -> Any:
+    """As editors write it, with comments and trailing commas. Raises UnusableFile."""
+    text = place.read_whole(path, _MAX_FILE_BYTES)
+    # Strings match first and are kept, so that the `//` of a URL is not taken for a comment.
+    text = re.sub(rf"(?s){_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", lambda m: m[1] or "\n" * m[0].count("\n"), text)
+    text = re.sub(rf"{_STRING}|,(?=\s*[]}}])", r"\1", text)
+    return _parse(text.rstrip(), parse_float=str)  # an argument 3.10 stays 3.10
+
+
+def _parse(text: str, **options: Any) -> Any:
+    try:
+        return json.loads(text or "{}", object_pairs_hook=_without_duplicates, **options)
+    except (ValueError, RecursionError) as error:
+        raise UnusableFile(f"it is not valid JSON ({error})") from error
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The last of two equal keys would win, and what stands under the first would vanish."""
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and table[key] != value and not key.startswith(("//", "_", "$comment")):
+            raise ValueError(f'the key "{key}" appears twice')
+        table[key] = value
+    return table
