@@ -24,9 +24,9 @@ def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[tuple
                 effect = "; ".join(dict.fromkeys(effects)) or "covers nothing, as there is no such tool here"
                 is_sound = rules and not any(rule.meaning.problem for rule in rules)
                 yield "ok" if is_sound else "note", "rule", one_line(f"{text} {effect} ({source})")
-    found = find_hooks(folders)
-    for hook in found.hooks:
+    hooks, problems = find_hooks(folders)
+    for hook in hooks:
         event = f"{hook.event} for {hook.matcher}" if hook.matcher else hook.event
         yield "ok", "hook", one_line(f"{event} runs `{hook.command}` ({hook.source})")
-    for problem in found.problems:
+    for problem in problems:
         yield "note", "hook", problem

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.extensions.folders import ExtensionFolders, Unused
-from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
+from acp_agent.extensions.hooks.sources import find_hooks
 from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.lsp.edit_errors import EditErrors
 from acp_agent.extensions.lsp.manager import LanguageServers
@@ -17,7 +17,6 @@ from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
-from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.mcp import SessionMcp
@@ -26,8 +25,10 @@ from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 
 if TYPE_CHECKING:
+    from acp_agent.extensions.hooks.definitions import ShellHook
     from acp_agent.extensions.hooks.policy import ShellHooks
     from acp_agent.plugins.host import Plugins
+    from acp_agent.plugins.plugin import HostedCommand
 
 
 class Extensions:
@@ -173,7 +174,6 @@ class Extensions:
         bad_files = self.files.discover(reserved)
         self.mcp.discover(self.folders)
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
-        hooks = find_hooks(self.folders)
-        self._found_hooks = hooks.hooks
-        self.problems += [*hooks.problems, *bad_files, *bad_plugins]
+        self._found_hooks, bad_hooks = find_hooks(self.folders)
+        self.problems += [*bad_hooks, *bad_files, *bad_plugins]
         return plugins

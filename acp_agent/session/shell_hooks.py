@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from acp_agent.extensions.hooks.definitions import ShellHook
 from acp_agent.extensions.hooks.policy import ShellHooks
 from acp_agent.extensions.hooks.running import HookRunner
-from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from acp_agent.extensions.hooks.definitions import ShellHook
 from acp_agent.extensions.hooks.running import HookAnswer, HookRunner
-from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.extensions.hooks.tool_calls import HookCall, hook_calls, our_arguments, tool_response
 from acp_agent.loop.events import Compaction, LoopEvent, Notice
 from acp_agent.loop.hooks import Hooks, Stop

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import anyio
 
-from acp_agent.extensions.hooks.sources import ShellHook
+from acp_agent.extensions.hooks.definitions import ShellHook
 from acp_agent.loop.messages import Json
 from acp_agent.workspace.process.children import DETACHED, KILL_WAIT_SECONDS, Children
 from acp_agent.workspace.process.environment import Environment

@@ -1,8 +1,9 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import find_hooks
 
 
@@ -14,11 +15,13 @@ def file_with(event="Stop", matcher="", **hook):
 def find(tmp_path):
     (tmp_path / "project/.git").mkdir(parents=True)
 
-    def find(files, *, trusted=True):
+    def find(files, *, trusted=True, cwd="project/sub"):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-        return find_hooks(ExtensionFolders(tmp_path / "project/sub", tmp_path / "config", trusted=trusted))
+        folders = ExtensionFolders(tmp_path / cwd, tmp_path / "config", home=tmp_path / "home", trusted=trusted)
+        hooks, problems = find_hooks(folders)
+        return SimpleNamespace(hooks=hooks, problems=problems)
 
     return find
 
@@ -75,3 +78,20 @@ def test_what_cannot_be_used_is_reported_with_its_file(find, content, said):
     found = find({FILES[0]: content})
     [problem] = found.problems
     assert said in problem and "hooks.json" in problem and not found.hooks
+
+
+@pytest.mark.parametrize("content", [file_with(), {"permissions": {"deny": ["Bash(rm:*)"]}}, b'{"permissions": {'])
+def test_the_user_is_told_once_that_claude_codes_user_settings_do_not_apply(find, content, tmp_path):
+    found = find({"home/.claude/settings.json": content})
+    [problem] = found.problems
+    assert isinstance(problem, Unused) and str(tmp_path / "home/.claude/settings.json") in problem and not found.hooks
+
+
+def test_nothing_is_said_of_user_settings_that_hold_neither_rules_nor_hooks(find):
+    content = {"model": "opus", "permissions": {"allow": [], "deny": []}, "hooks": {}}
+    assert not find({"home/.claude/settings.json": content}).problems
+
+
+def test_in_the_home_folder_the_user_settings_are_the_projects(find):
+    found = find({"home/.claude/settings.json": file_with()}, cwd="home")
+    assert len(found.hooks) == 1 and not found.problems
