@@ -12,6 +12,7 @@ import pytest
 from acp_agent.extensions.mcp.oauth import OAuthAccount, SignInError
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.tools import ToolError
+from acp_agent.settings_schema import validate
 from tests.extensions.mcp.oauth_server import OAuthServer, browse
 from tests.extensions.mcp.rig import FakeElicitor, connected, until
 from tests.support.scripted import use
@@ -95,7 +96,7 @@ async def test_a_server_without_registration_needs_a_client_id(site, tmp_path):
         await OAuthAccount(McpServerSettings(url=site.url), tmp_path).sign_in(approve)
     with socket.create_server(("127.0.0.1", 0)) as free:
         oauth = {"client_id": "mine", "client_secret": "hush", "callback_port": free.getsockname()[1]}
-    settings = McpServerSettings(url=site.url, oauth=oauth)
+    settings = validate(McpServerSettings, {"url": site.url, "oauth": oauth})
     await OAuthAccount(settings, tmp_path).sign_in(approve)
     assert site.grants[0]["redirect_uri"] == f"http://localhost:{oauth['callback_port']}/callback"
     site.access.clear()
