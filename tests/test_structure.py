@@ -48,6 +48,7 @@ def test_a_session_loads_without_what_waits_for_first_use():
     script = "import sys, acp_agent.acp.frontend, acp_agent.session.runtime; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     ours = (
+        "extensions.hooks.definitions extensions.mcp.definitions plugins.plugin "
         "extensions.lsp.server extensions.mcp.manager gates.review permissions.effects plugins.host "
         "workspace.bash.parser workspace.checkpoints.checkpoints workspace.sandbox.sandbox"
     )

@@ -47,7 +47,7 @@ def rules_of_unreadable_file(path: Path) -> Rules:
 def claude_rules(path: Path, problems: list[str]) -> Rules:
     """The ask and deny rules of a Claude Code settings file. They only restrict, so they need no trust."""
     from acp_agent.extensions.folders import ExtensionPath, UnusableFile
-    from acp_agent.extensions.hooks.sources import read_json_object
+    from acp_agent.extensions.json_files import read_json_object
 
     try:
         content = read_json_object(ExtensionPath(path.parent), path)

@@ -1,14 +1,20 @@
 """The table of built-in commands, and the commands that users and plugins add."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from acp_agent.extensions.commands import CustomCommand
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.outcomes import Outcome
-from acp_agent.plugins.plugin import HostedCommand
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands import changes, export, session_commands
 from acp_agent.session.commands.registry import CommandContext, SlashCommand, SlashCommands
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.plan.workflow import Planner
+
+if TYPE_CHECKING:
+    from acp_agent.plugins.plugin import HostedCommand
 
 
 def builtin_commands(context: CommandContext, planner: Planner) -> SlashCommands:
