@@ -1,5 +1,6 @@
-"""Puts a question to the user as a form, through `elicitation/create`."""
+"""Shows the model's questions, and the forms and links of MCP servers, through `elicitation/create`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from acp_agent.acp.params import table
@@ -26,6 +27,22 @@ class EditorAsker:
         chosen = content.get("choice")
         answers = [*(chosen if isinstance(chosen, list) else [chosen]), content.get("text")]
         return [answer.strip() for answer in answers if isinstance(answer, str) and answer.strip()]
+
+
+@dataclass(frozen=True, slots=True)
+class EditorElicitor:
+    peer: Peer
+    session_id: str
+    modes: Collection[str]
+
+    async def elicit(self, request: Json) -> Json:
+        try:
+            return table(await self.peer.request("elicitation/create", {"sessionId": self.session_id, **request}))
+        except RpcError as error:
+            raise ConnectionError(str(error)) from error
+
+    def complete(self, elicitation_id: str) -> None:
+        self.peer.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
 
 def _schema(question: Question) -> Json:

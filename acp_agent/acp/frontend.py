@@ -8,8 +8,7 @@ from acp_agent.acp.approver import EditorApprover
 from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.capabilities import config_options
 from acp_agent.acp.client_info import ClientInfo
-from acp_agent.acp.elicitation import EditorAsker
-from acp_agent.acp.elicitor import EditorElicitor
+from acp_agent.acp.elicitation import EditorAsker, EditorElicitor
 from acp_agent.acp.files import ClientFiles
 from acp_agent.acp.rpc.peer import Peer
 from acp_agent.acp.subagent_view import ChildAwarePeer, SubagentView
