@@ -66,7 +66,8 @@ class _Batch:
     async def close(self, *, leave_open: bool) -> None:
         for attempt in self._unrecorded:
             if attempt not in self._answers and not leave_open:
-                await self._end(attempt)
+                with anyio.move_on_after(0, shield=True):  # also while cancelled, so it must not wait for a listener
+                    await self._end(attempt)
             if attempt in self._answers:
                 await self._run.add(self._answers[attempt])
 
@@ -81,4 +82,4 @@ class _Batch:
 
     async def _end(self, attempt: CallAttempt) -> None:
         self._answers[attempt] = attempt.answer()
-        await self._run.emit_shielded(ToolEnd(self._answers[attempt]))
+        await self._run.emit(ToolEnd(self._answers[attempt]))

@@ -154,4 +154,5 @@ LoopEvent: TypeAlias = (
     | HistoryReplaced
     | Compaction
 )
+# A listener may wait, but must take the event in even if that wait is cancelled.
 Emit: TypeAlias = Callable[[LoopEvent], Awaitable[None]]

@@ -19,20 +19,20 @@ from acp_agent.loop.events import (
     ToolStart,
     ToolUpdate,
 )
-from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, ToolResult
+from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.state import Context
 from acp_agent.prompts import prompt
 from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend
-from acp_agent.session.inbox import Inbox
 from acp_agent.session.state import SessionState
 from acp_agent.store.errors import StoreError
 from acp_agent.store.rewinds import PromptStart, StoredRewind
-from acp_agent.store.store import BRIEF_SECONDS, LoadedSession, Store
+from acp_agent.store.store import LoadedSession, Store
 
 # These describe the stored prefix and the files, not the conversation.
 _KEPT_BY_REWIND = ("made_for", "settled_files")
+_READING_KINDS = ("read", "search")  # such a call changes nothing, so only its end waits for the store
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class StandaloneCard:
 
 
 class Conversation:
-    def __init__(self, session_id: str, store: Store, frontend: Frontend, inbox: Inbox) -> None:
+    def __init__(self, session_id: str, store: Store, frontend: Frontend) -> None:
         self.context = Context()
         self.state = SessionState()  # change it inside `changing_state`
         self.todos: tuple[Todo, ...] = ()
@@ -51,7 +51,6 @@ class Conversation:
         self._id = session_id
         self._store = store
         self._frontend = frontend
-        self._inbox = inbox
         self._has_reported_failure = False
         self._prompt_start: PromptStart | None = None  # until the prompt's first message is stored
 
@@ -64,12 +63,14 @@ class Conversation:
 
     async def emit(self, event: LoopEvent) -> None:
         """Commit an event, then show it. A busy store holds up only a call's start and end, and never a cancel."""
-        if self._queue(event) and not _can_be_saved_later(event):
-            if isinstance(event, ToolEnd) and event.message.result.status not in ("interrupted", "skipped"):
-                await self._saved_or_cancelled()
-            else:
-                await self.saved(briefly=not isinstance(event, ToolStart))
-        self._publish(event)
+        must_save = self._queue(event) and not _can_be_saved_later(event)
+        try:
+            if must_save and isinstance(event, ToolStart | ToolEnd):
+                await self.saved()
+        finally:
+            if must_save:
+                await self.saved(briefly=True)
+            self._publish(event)
         if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
             await self._frontend.drain()
 
@@ -169,14 +170,6 @@ class Conversation:
             messages = await self._store.run(self._store.redo, self._id)
         self._go_to(messages, rewind.state)
 
-    async def _saved_or_cancelled(self) -> None:
-        """The end of a call is emitted under a shield, so the wait has to look for a cancel itself."""
-        while self._inbox.is_answering:
-            with anyio.move_on_after(BRIEF_SECONDS, shield=True):
-                await self.saved()
-                return
-        await self.saved(briefly=True)
-
     def _snapshot(self) -> Json:
         """The state that belongs to a point in the conversation."""
         state = {name: value for name, value in self.state.to_json().items() if name not in _KEPT_BY_REWIND}
@@ -208,5 +201,12 @@ class Conversation:
 
 
 def _can_be_saved_later(event: LoopEvent) -> bool:
-    """A crash loses nothing with these: a proposal has not started, and a result was saved when its call ended."""
-    return isinstance(event, ToolProposed) or (isinstance(event, MessageEnd) and isinstance(event.message, ToolMessage))
+    """These are written at once too, but waiting for that would slow each step and protect nothing."""
+    match event:
+        case ToolProposed() | MessageEnd(ToolMessage()):  # it has not started, or was saved when its call ended
+            return True
+        case ToolStart(_, proposal):
+            return proposal.kind in _READING_KINDS
+        case MessageEnd(AssistantMessage(calls=calls)) if calls:
+            return all(call.kind in _READING_KINDS for call in calls)
+    return False

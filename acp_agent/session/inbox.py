@@ -83,11 +83,6 @@ class Inbox:
     def busy(self) -> bool:
         return any(not queued.scope.cancel_called for queued in self._queue)
 
-    @property
-    def is_answering(self) -> bool:
-        """Whether there is a current prompt that has not been cancelled."""
-        return self._current is not None and not self._current.scope.cancel_called
-
     def submit(self, prompt: Prompt, answer: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
         """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
         self._queue.append(queued := _QueuedPrompt(prompt))
@@ -152,7 +147,7 @@ class Inbox:
 
     def _waiting(self) -> list[_QueuedPrompt]:
         """The prompts that may steer the current run; none once that run is cancelled."""
-        if not self.is_answering:
+        if self._current is None or self._current.scope.cancel_called:
             return []
         others = (queued for queued in self._queue if queued is not self._current)
         return [queued for queued in others if not queued.steered and not queued.scope.cancel_called]

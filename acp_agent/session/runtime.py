@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -23,7 +23,6 @@ from acp_agent.session.inbox import Prompt
 from acp_agent.session.mcp import SessionMcp
 from acp_agent.session.models import Models
 from acp_agent.session.overview import ProjectOverview
-from acp_agent.session.plan.workflow import Planner
 from acp_agent.session.prompt_files import SkillRestorer
 from acp_agent.session.review import Reviewer
 from acp_agent.session.runner import Runner
@@ -34,6 +33,9 @@ from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.ask_user import ask_user_tool
 from acp_agent.tools.task import task_tool
 
+if TYPE_CHECKING:
+    from acp_agent.session.plan.workflow import Planner
+
 log = logging.getLogger(__name__)
 
 _SAVING_SECONDS = 5  # that a closing session waits for a busy store
@@ -42,9 +44,10 @@ _SAVING_SECONDS = 5  # that a closing session waits for a busy store
 class Runtime:
     def __init__(self, session: SessionBase, frontend: Frontend, tasks: TaskGroup) -> None:
         self._session = session
+        self._frontend = frontend
         self._tasks = tasks
         self._transcript: list[LoopEvent] = []  # from loading until a front end has had the chance to replay it
-        self.conversation = conversation = Conversation(session.id, session.store, frontend, session.inbox)
+        self.conversation = conversation = Conversation(session.id, session.store, frontend)
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
         mcp = SessionMcp(session, conversation, workspace, frontend.elicitor)
         self._extensions = extensions = Extensions(session, conversation, workspace, mcp, tasks)
@@ -57,7 +60,9 @@ class Runtime:
             session, conversation, workspace, extensions, overview, models.compactor.result_bytes
         )
         self._titles = titles = Titles(session, conversation, models.completer(quietly=True), self._in_background)
-        subagents = Subagents(session, conversation, workspace, extensions, models, tools, frontend.drain)
+        self._subagents = subagents = Subagents(
+            session, conversation, workspace, extensions, models, tools, frontend.drain
+        )
         tools.added = [task_tool(subagents.answer), *([ask_user_tool(frontend.asker)] if frontend.asker else [])]
         self.reviewer = Reviewer(
             session, conversation, workspace, extensions.files, models, subagents, self._in_background
@@ -65,8 +70,7 @@ class Runtime:
         self._runner = Runner(
             session, conversation, workspace, extensions, models, tools, titles, self.reviewer, [skills, overview]
         )
-        self._planner = Planner(self._runner, subagents, frontend)
-        self._commands = builtin_commands(self._runner, self._planner)
+        self._commands = builtin_commands(self._runner, lambda _, prompt, text: self._planner().command(prompt, text))
         self._mcp_commands = McpCommands(self._commands, mcp, conversation)
         self._builtin_names = set(self._commands.names)
         conversation.listeners += [models.on_event, skills.on_event, self._on_event]
@@ -110,7 +114,7 @@ class Runtime:
                     return Success()
                 outcome = (
                     await self._commands.perform(prompt)
-                    or await self._planner.take_if_waiting(prompt)
+                    or (self.conversation.state.plan and await self._planner().take_if_waiting(prompt))
                     or await self._runner.chat(prompt)
                 )
                 await self._models.settle_cost()
@@ -129,6 +133,11 @@ class Runtime:
             await self._session.providers.aclose()
             with anyio.move_on_after(_SAVING_SECONDS):
                 await self.conversation.saved()
+
+    def _planner(self) -> "Planner":
+        from acp_agent.session.plan.workflow import Planner  # most sessions never plan
+
+        return Planner(self._runner, self._subagents, self._frontend)
 
     def _may_reach_model(self, prompt: Prompt) -> bool:
         """A built-in command without arguments, such as /undo, holds no words of the user's."""

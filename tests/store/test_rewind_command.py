@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 import pytest
 
-from acp_agent import Agent, Hooks, PlanChanged, ToolEnd
+from acp_agent import Agent, Hooks, Notice, PlanChanged, ToolEnd
 from acp_agent.store.store import BRIEF_SECONDS
 from tests.support.scripted import Say, ScriptedModel, call
 
@@ -100,22 +100,27 @@ async def test_a_locked_store_holds_up_a_tool_but_not_a_cancel_and_loses_nothing
         assert "One." in await seen(again, model)
 
 
-@pytest.mark.parametrize("is_cancelled", [False, True])
-async def test_a_call_is_shown_as_ended_only_once_it_is_saved_or_cancelled(agent, tmp_path, is_cancelled):
+@pytest.mark.parametrize("ending", ["unlock", "cancel", "cancel the caller's scope"])
+async def test_a_call_is_shown_as_ended_only_once_it_is_saved_or_cancelled(agent, tmp_path, ending):
     class LockAfterTool(Hooks):
         async def after_tool_call(self, run, message):
             rival.execute("BEGIN IMMEDIATE")
-            asyncio.get_running_loop().call_later(3 * BRIEF_SECONDS, session.cancel if is_cancelled else rival.rollback)
+            end = {"unlock": rival.rollback, "cancel": session.cancel}.get(ending, scope.cancel)
+            asyncio.get_running_loop().call_later(3 * BRIEF_SECONDS, end)
 
     def on_event(event):
         if isinstance(event, ToolEnd):
             was_locked.append(rival.in_transaction)
+        elif isinstance(event, Notice):
+            notices.append(event.text)
 
-    was_locked, model = [], ScriptedModel(call("read", path="a.txt"))
+    was_locked, notices, model = [], [], ScriptedModel(call("read", path="a.txt"))
     async with agent(stream=model, hooks=[LockAfterTool()], on_event=on_event) as session:
         with closing(sqlite3.connect(tmp_path / "home" / "sessions.db", isolation_level=None)) as rival:
-            await session.run("Read it.")
-    assert was_locked == [is_cancelled]
+            with anyio.CancelScope() as scope:
+                await session.run("Read it.")
+    assert was_locked == [ending != "unlock"]
+    assert "not being saved" not in str(notices)
 
 
 async def test_redo_returns_a_rewind_before_an_earlier_undo(agent, file):

@@ -9,18 +9,14 @@ from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands import changes, export, session_commands
-from acp_agent.session.commands.registry import CommandContext, SlashCommand, SlashCommands
+from acp_agent.session.commands.registry import CommandContext, Perform, SlashCommand, SlashCommands
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.plan.workflow import Planner
 
 if TYPE_CHECKING:
     from acp_agent.plugins.plugin import HostedCommand
 
 
-def builtin_commands(context: CommandContext, planner: Planner) -> SlashCommands:
-    async def plan(context: CommandContext, prompt: Prompt, text: str) -> str | Outcome:
-        return await planner.command(prompt, text)
-
+def builtin_commands(context: CommandContext, plan: Perform) -> SlashCommands:
     commands = SlashCommands(context)
     if context.session.settings.plan.enabled:
         description, hint = "Explore, plan, implement and review", "[--confirm] request"

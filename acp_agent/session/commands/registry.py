@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from acp_agent.loop.outcomes import Outcome, Success
 from acp_agent.session.base import SessionBase
@@ -34,13 +34,15 @@ class CommandContext(Protocol):
     async def prepare(self) -> None: ...
 
 
+# It gets the text after the command's name, and returns an answer for the user or the outcome of a run.
+Perform: TypeAlias = Callable[[CommandContext, Prompt, str], Awaitable[str | Outcome]]
+
+
 @dataclass(frozen=True, slots=True)
 class SlashCommand:
-    """`perform` gets the text after the name, and returns an answer for the user or the outcome of a run."""
-
     name: str
     description: str
-    perform: Callable[[CommandContext, Prompt, str], Awaitable[str | Outcome]]
+    perform: Perform
     _: KW_ONLY
     hint: str = ""
     reaches_model: bool = False  # it stores the prompt itself, as a message to the model
