@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import unquote
 
 import anyio
 import httpx2
@@ -54,6 +55,15 @@ class _VertexClaude(_CloudTransport):
 
 
 class _VertexGemini(GeminiTransport):
+    def _call_sdk(self, models: Any, call: HttpCall) -> None:
+        """Here a model's address holds the project and the location, which the list's address does not."""
+        model = unquote(call.path.removeprefix("/models/").rpartition(":")[0])
+        no_tool_loop = {"automatic_function_calling": {"disable": True}}
+        next(models.generate_content_stream(model=model, contents=".", config=no_tool_loop), None)
+
+    def _address(self, built: httpx2.URL, call: HttpCall) -> httpx2.URL:
+        return built
+
     def _credentials(self, key: str | None) -> dict[str, Any]:
         from google.oauth2.credentials import Credentials
 

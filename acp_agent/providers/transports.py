@@ -9,10 +9,8 @@ import re
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
-from urllib.parse import unquote
+from typing import Any, NamedTuple, cast
 
 import anyio
 import httpx2
@@ -23,11 +21,10 @@ from acp_agent.providers.presets import Provider
 ANTHROPIC_VERSION = "2026-10-21"  # the one that its SDK sends
 _GEMINI_VERSION = "v1beta"  # the only one with every model and alias
 _NO_KEY = "none"  # without some key an SDK would look for one in the environment
-_SDK_HEADERS = re.compile(r"accept|content-type|user-agent|anthropic-version|x-stainless-.*", re.IGNORECASE)
+_SDK_HEADERS = r"(?i)accept|content-type|user-agent|anthropic-version|x-stainless-.*"
 
 
-@dataclass(frozen=True, slots=True)
-class HttpCall:
+class HttpCall(NamedTuple):
     path: str
     body: bytes | None  # None makes it a GET
     key: str | None
@@ -110,7 +107,8 @@ class SdkTransport(Transport):
 
     def _headers(self, client: Any, call: HttpCall) -> dict[str, Any]:
         # OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like are meant for one vendor, but would go to any URL.
-        headers = {name.title(): self._sdk.omit for name in client.default_headers if not _SDK_HEADERS.fullmatch(name)}
+        ambient = (name.title() for name in client.default_headers if not re.fullmatch(_SDK_HEADERS, name))
+        headers = dict.fromkeys(ambient, self._sdk.omit)
         headers["Authorization"] = f"Bearer {call.key}" if call.key else self._sdk.omit
         return headers | {name.title(): value for name, value in call.headers.items()}
 
@@ -128,7 +126,7 @@ class GeminiTransport(Transport):
     """google-genai has no public method for raw bytes, and its typed stream costs several times as much CPU.
 
     So the SDK is given an HTTP client that hands each request back unsent, addressed and with its credentials,
-    and that request is sent with our body.
+    and our own request takes the address and the headers from that one.
     """
 
     def __init__(self, provider: Provider, http: httpx2.AsyncClient) -> None:
@@ -157,22 +155,23 @@ class GeminiTransport(Transport):
         headers.pop("content-length", None)
         if not call.key:
             headers.pop("x-goog-api-key", None)
-        return await self._send_raw(call, request.url.copy_merge_params(self._base_url.params), headers)
+        url = self._address(request.url, call).copy_merge_params(self._base_url.params)
+        return await self._send_raw(call, url, headers)
 
     def _build(self, call: HttpCall) -> httpx2.Request:
         if call.key not in self._clients:
             self._clients[call.key] = self._client_class(http_options=self._options, **self._credentials(call.key))
-        models = self._clients[call.key].models
         try:
-            if call.body is None:
-                models.list(config={"page_size": 1000})
-            else:
-                model = unquote(call.path.removeprefix("/models/").rpartition(":")[0])
-                no_tool_loop: Any = {"automatic_function_calling": {"disable": True}}
-                next(models.generate_content_stream(model=model, contents=".", config=no_tool_loop), None)
+            self._call_sdk(self._clients[call.key].models, call)
         except _RequestBuilt as built:
             return built.request
         raise RuntimeError('google-genai did not use the HTTP client that it was given. Set transport = "http"')
+
+    def _call_sdk(self, models: Any, call: HttpCall) -> None:
+        models.list()  # a method that takes contents would first build 2 MB of validators
+
+    def _address(self, built: httpx2.URL, call: HttpCall) -> httpx2.URL:
+        return httpx2.URL(str(built.copy_with(query=None)).removesuffix("/models") + call.path)
 
     def _credentials(self, key: str | None) -> dict[str, Any]:
         return {"vertexai": False, "api_key": key or _NO_KEY}
