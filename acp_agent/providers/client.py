@@ -1,6 +1,6 @@
 """Sends one session's requests to one provider, and retries without the part of a request that it refuses."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -21,11 +21,7 @@ from acp_agent.loop.model import (
 from acp_agent.providers.catalogue import ModelInfo
 from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection, OnlyKeepAlives
 from acp_agent.providers.errors import VendorError, redact
-from acp_agent.providers.formats.anthropic import AnthropicFormat
 from acp_agent.providers.formats.base import Format
-from acp_agent.providers.formats.chat import ChatFormat
-from acp_agent.providers.formats.gemini import GeminiFormat
-from acp_agent.providers.formats.responses import ResponsesFormat
 from acp_agent.providers.listing import loaded_window, read_listing
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import BuiltRequest, RequestBuilder
@@ -38,13 +34,6 @@ from acp_agent.providers.transports import HttpCall
 WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
 _MIN_SECRET = 8  # characters; redacting a dummy key such as "x" would garble the message
 
-_FORMATS: Mapping[Api, type[Format]] = {
-    "chat": ChatFormat,
-    "responses": ResponsesFormat,
-    "anthropic": AnthropicFormat,
-    "gemini": GeminiFormat,
-}
-
 
 class ProviderClient:
     def __init__(self, name: str, provider: Provider, budgets: ThinkingBudgets, retry: RetrySettings) -> None:
@@ -52,7 +41,7 @@ class ProviderClient:
         self._provider = provider
         self._budgets = budgets
         self._retry = retry
-        self._format = _FORMATS[provider.api]
+        self._format = _load_format(provider.api)
         self._connection = HttpConnection(provider)
         # A local server's own pages are beside its OpenAI-compatible API, not below it.
         root = provider.base_url.rstrip("/").removesuffix("/v1")
@@ -170,6 +159,26 @@ class ProviderClient:
             advice = "Check the network, the base URL and that the server is running."
             return ModelError("unavailable", f"Could not reach {where}: {reason}. {advice}")
         return ModelError("unavailable", f"The connection to {where} broke: {reason}.")
+
+
+def _load_format(api: Api) -> type[Format]:
+    match api:
+        case "chat":
+            from acp_agent.providers.formats.chat import ChatFormat
+
+            return ChatFormat
+        case "responses":
+            from acp_agent.providers.formats.responses import ResponsesFormat
+
+            return ResponsesFormat
+        case "anthropic":
+            from acp_agent.providers.formats.anthropic import AnthropicFormat
+
+            return AnthropicFormat
+        case "gemini":
+            from acp_agent.providers.formats.gemini import GeminiFormat
+
+            return GeminiFormat
 
 
 def _fits_header(text: str) -> bool:

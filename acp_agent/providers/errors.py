@@ -14,8 +14,9 @@ from acp_agent.loop.model import ErrorKind, ModelError
 MAX_REASON = 600
 _MAX_SEARCHED = 8000
 
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long"
+# The patterns are compiled on first use, as most sessions never meet an error.
+_OVERFLOW = (
+    r"(?i)context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long"
     r"|exceed\w* (the )?(\w+'?s? ){0,3}context (limit|size|window|length)|maximum (context|prompt|model) length"
     r"|input token count.{0,40}exceeds|context (size|length|window) (has been |is |was )?exceeded"
     r"|reduce the length of the messages|greater than the context length|context length of only|context overflow"
@@ -23,49 +24,43 @@ _OVERFLOW = re.compile(
     r"|token count of \d+ exceeds|length of all messages is too long|too many (input )?tokens\b(?!, please wait| per )"
     r"|token limit exceeded|maximum allowed input length|longer than the model'?s context|configured context size"
     r"|range of input length|prompt exceeds max|tokens exceed the configured limit|max_new_tokens` must be <="
-    r"|max tokens of \d+ exceeded",
-    re.IGNORECASE,
+    r"|max tokens of \d+ exceeded"
 )
-_WINDOW = re.compile(
-    r"> ([\d,]+) maximum|context limit: \d+ \+ \d+ > (\d+)|maximum (?:context|prompt|model) length (?:is|of) ([\d,]+)"
+_WINDOW = (
+    r"(?i)> ([\d,]+) maximum|context limit: \d+ \+ \d+ > (\d+)"
+    r"|maximum (?:context|prompt|model) length (?:is|of) ([\d,]+)"
     r"|tokens allowed \(?(\d+)|context size \((\d+)|\bn_ctx\W+(\d+)|context length of (?:only )?(\d+)"
     r"|with (\d+) maximum context|context length \((\d+)|limit of ([\d,]+) tokens"
     r"|exceeds the limit of (\d+)|allowed input length of ([\d,]+)|context size is ([\d,]+)"
-    r"|input length should be \[1, ?(\d+)|must be <= (\d+)|max tokens of (\d+)|model token limit: (\d+)",
-    re.IGNORECASE,
+    r"|input length should be \[1, ?(\d+)|must be <= (\d+)|max tokens of (\d+)|model token limit: (\d+)"
 )
-_QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend(ing)?[_ ]limit|usage[_ ]limit"
+_QUOTA = (
+    r"(?i)insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|spend(ing)?[_ ]limit|usage[_ ]limit"
     r"|billing_(error|hard)|\bquota_exceeded|PerDay|-per-day|too many tokens per day|key limit exceeded"
-    r"|have any credits|used all available credits",
-    re.IGNORECASE,
+    r"|have any credits|used all available credits"
 )
-_AUTH = re.compile(
-    r"authentication_error|invalid_api_key|API_KEY_INVALID|UNAUTHENTICATED|API key (not valid|expired)"
-    r"|(incorrect|invalid) (x-)?api.key",
-    re.IGNORECASE,
+_AUTH = (
+    r"(?i)authentication_error|invalid_api_key|API_KEY_INVALID|UNAUTHENTICATED|API key (not valid|expired)"
+    r"|(incorrect|invalid) (x-)?api.key"
 )
-_REFUSAL = re.compile(r"content_filter|content_policy|policy_violation|invalid_prompt|cyber_policy|moderation")
-_RATE_LIMIT = re.compile(r"rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests|throttl", re.IGNORECASE)
-_BAD_REQUEST = re.compile(r"invalid|not_found|permission|unsupported|bad.?request", re.IGNORECASE)
-_NO_ACCESS = re.compile(r"model|region|countr|permission_error|not authorized to", re.IGNORECASE)
-_TOO_MANY_BYTES = re.compile(
-    r"request_too_large|(payload|entity|request body) (is )?too large|payload size exceeds", re.I
-)
-_RATE = re.compile(r"(?:TPM|tokens per min).{0,40}?Limit:? (\d[\d,]*)(?:.{0,40}?Requested:? (\d[\d,]*))?", re.I)
+_REFUSAL = r"content_filter|content_policy|policy_violation|invalid_prompt|cyber_policy|moderation"
+_RATE_LIMIT = r"(?i)rate.limit|slow_down|RESOURCE_EXHAUSTED|too many requests|throttl"
+_BAD_REQUEST = r"(?i)invalid|not_found|permission|unsupported|bad.?request"
+_NO_ACCESS = r"(?i)model|region|countr|permission_error|not authorized to"
+_TOO_MANY_BYTES = r"(?i)request_too_large|(payload|entity|request body) (is )?too large|payload size exceeds"
+_RATE = r"(?i)(?:TPM|tokens per min).{0,40}?Limit:? (\d[\d,]*)(?:.{0,40}?Requested:? (\d[\d,]*))?"
 # The server checked or parsed the model's call itself, and gave up.
-_BAD_CALL = re.compile(
-    r"tool_use_failed|output_parse_failed|tool call validation failed|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL"
+_BAD_CALL = (
+    r"(?i)tool_use_failed|output_parse_failed|tool call validation failed|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL"
     r"|TOO_MANY_TOOL_CALLS|schema_enforcement_failed|error parsing tool call|failed to parse tool call"
-    r"|failed to generate (a valid )?tool.call|invalid tool generation|invalid sequence as part of ToolUse",
-    re.IGNORECASE,
+    r"|failed to generate (a valid )?tool.call|invalid tool generation|invalid sequence as part of ToolUse"
 )
-_CALL_NAME = re.compile(r"""(?:name\\?": ?\\?"|for tool |<function=|call:(?: ?default_api[.:])?)([\w-]{1,64})""")
+_CALL_NAME = r"""(?:name\\?": ?\\?"|for tool |<function=|call:(?: ?default_api[.:])?)([\w-]{1,64})"""
 # Bad requests that come with another status: llama.cpp's 500 and OpenRouter's 404.
-_REALLY_400 = re.compile(r"image input is not supported|No endpoints found that support image input")
-_WAIT = re.compile(
-    r'(?:retryDelay": "|try again in |retry in |retry after )((?:[\d.]+ ?(?:ms|[hms]))+)(?:econds?|inutes?|ours?)?\b',
-    re.IGNORECASE,
+_REALLY_400 = r"image input is not supported|No endpoints found that support image input"
+_WAIT = (
+    r'(?i)(?:retryDelay": "|try again in |retry in |retry after )'
+    r"((?:[\d.]+ ?(?:ms|[hms]))+)(?:econds?|inutes?|ours?)?\b"
 )
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -89,24 +84,24 @@ class VendorError(Exception):
                 body = json.loads(body)
         self.reason = _reason(body)
         self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MAX_SEARCHED]
-        self.status = 400 if _REALLY_400.search(self.evidence) else status or _inner_status(body)
+        self.status = 400 if re.search(_REALLY_400, self.evidence) else status or _inner_status(body)
         self.headers = headers or {}
 
     @property
     def exceeded_rate(self) -> int:
         """The limit in tokens a minute, if this one request is above it, so that no wait can help. Otherwise zero."""
-        if not (found := _RATE.search(self.evidence)):
+        if not (found := re.search(_RATE, self.evidence)):
             return 0
         limit, requested = (int(number.replace(",", "")) for number in found.groups("0"))
         return limit if requested > limit or "request too large" in self.evidence.lower() else 0
 
     @property
     def is_bad_call(self) -> bool:
-        return bool(_BAD_CALL.search(self.evidence))
+        return bool(re.search(_BAD_CALL, self.evidence))
 
     @property
     def bad_call_name(self) -> str:
-        found = _CALL_NAME.search(self.evidence)
+        found = re.search(_CALL_NAME, self.evidence)
         return found[1] if found else "unknown"
 
     @property
@@ -116,22 +111,24 @@ class VendorError(Exception):
             return "unavailable"
         if self.exceeded_rate:
             return "overflow"
-        if status == 402 or _QUOTA.search(text):
+        if status == 402 or re.search(_QUOTA, text):
             return "quota"
         # Gemini's limit for a minute has the same words, but names a wait.
         if "exceeded your current quota" in text and self._retry_after() is None:
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"
-        if status == 413 or _OVERFLOW.search(text) or _TOO_MANY_BYTES.search(text):
+        if status == 413 or re.search(_OVERFLOW, text) or re.search(_TOO_MANY_BYTES, text):
             return "overflow"
-        if status == 401 or _AUTH.search(text):
+        if status == 401 or re.search(_AUTH, text):
             return "auth"
-        if _REFUSAL.search(text):
+        if re.search(_REFUSAL, text):
             return "refusal"
+        if status is None and re.search(_RATE_LIMIT, text):
+            return "rate_limit"
         if status is None:
-            return "rate_limit" if _RATE_LIMIT.search(text) else "other" if _BAD_REQUEST.search(text) else "unavailable"
-        if status == 403 and not _NO_ACCESS.search(text):
+            return "other" if re.search(_BAD_REQUEST, text) else "unavailable"
+        if status == 403 and not re.search(_NO_ACCESS, text):
             return "auth"
         return "unavailable" if status in (408, 409) or (status >= 500 and status != 501) else "other"
 
@@ -146,7 +143,7 @@ class VendorError(Exception):
         if rate := self.exceeded_rate:
             message = f"The request is larger than {name} allows in a minute: {reason} Choose another model."
             return ModelError("overflow", message, window=rate, exceeded="rate_limit")
-        if kind == "overflow" and not _OVERFLOW.search(self.evidence):
+        if kind == "overflow" and not re.search(_OVERFLOW, self.evidence):
             return ModelError(kind, f"The request has more bytes than {name} takes: {reason}", exceeded="bytes")
         window = _window(self.evidence) if kind == "overflow" else None
         message = _MESSAGES[kind].format(name=name, reason=reason)
@@ -159,7 +156,7 @@ class VendorError(Exception):
                 seconds = float(value) / 1000
             elif value := self.headers.get("retry-after"):
                 seconds = parsedate_to_datetime(value).timestamp() - time.time() if ":" in value else float(value)
-            elif found := _WAIT.search(self.evidence):
+            elif found := re.search(_WAIT, self.evidence):
                 parts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
                 seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
         return max(seconds, 0) if math.isfinite(seconds) else None
@@ -192,6 +189,6 @@ def _inner_status(body: Any) -> int | None:
 
 
 def _window(evidence: str) -> int | None:
-    found = _WINDOW.search(evidence)
+    found = re.search(_WINDOW, evidence)
     digits = found[found.lastindex or 0].replace(",", "") if found else ""
     return int(digits) or None if 0 < len(digits) < 10 else None

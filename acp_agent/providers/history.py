@@ -11,7 +11,8 @@ and the provider's prompt cache stays valid.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from acp_agent.loop.messages import (
     AssistantMessage,
@@ -41,8 +42,7 @@ from acp_agent.providers.sanitize import (
 _CUT_SHORT = ("interrupted", "skipped")
 
 
-@dataclass(frozen=True, slots=True)
-class CallResult:
+class CallResult(NamedTuple):
     call: ToolCall
     content: tuple[Content, ...]  # never empty
     is_error: bool
@@ -56,23 +56,20 @@ class CallResult:
         return [part for part in self.content if isinstance(part, Image)]
 
 
-@dataclass(frozen=True, slots=True)
-class UserSide:
+class UserSide(NamedTuple):
     results: tuple[CallResult, ...] = ()
     content: tuple[Content, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class ModelSide:
+class ModelSide(NamedTuple):
     blocks: tuple[Block, ...]  # a call's `id` is the one to send; blank text is kept only for its state
 
 
-@dataclass(frozen=True)
-class Recipient:
+class Recipient(NamedTuple):
     """What the model that will read the request accepts."""
 
     model: str
-    quirks: Quirks = field(default_factory=Quirks)
+    quirks: Quirks = Quirks()
     image_types: frozenset[str] = frozenset()
     strict_arguments: bool = False  # it refuses unusual characters in the name of an argument
     reads_thinking: bool = True

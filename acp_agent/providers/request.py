@@ -1,8 +1,8 @@
 """Builds the request bodies for one model, reusing what earlier requests have encoded. No I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from acp_agent.loop.messages import Json, LlmMessage
@@ -20,8 +20,7 @@ from acp_agent.providers.settings import ThinkingBudgets
 _ANY_OBJECT: Json = {"type": "object", "properties": {}}
 
 
-@dataclass(frozen=True, slots=True)
-class BuiltRequest:
+class BuiltRequest(NamedTuple):
     path: str
     body: bytes
     tools: list[DeclaredTool]
@@ -42,7 +41,7 @@ class RequestBuilder:
         spec = self._spec(request, info, recipient)
         image_types = self._format_class.image_types if info.images else frozenset()
         reads_thinking = spec.level != "off" or not info.reasoning.opt_in
-        recipient = replace(recipient, image_types=image_types, reads_thinking=reads_thinking)
+        recipient = recipient._replace(image_types=image_types, reads_thinking=reads_thinking)
         wire_format = self._format_class(recipient)
         fields = wire_format.body(spec)
         tools = [self._declare(tool) for tool in request.tools[: recipient.quirks.max_tools]]

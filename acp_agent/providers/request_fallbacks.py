@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from acp_agent.loop.model import ModelRequest
@@ -17,19 +16,19 @@ class Fallback(NamedTuple):
 
 
 def _without_thinking_level(recipient: Recipient, request: ModelRequest) -> Recipient:
-    return replace(recipient, refused_levels=recipient.refused_levels | {request.options.thinking})
+    return recipient._replace(refused_levels=recipient.refused_levels | {request.options.thinking})
 
 
 def _without_old_thinking(recipient: Recipient, request: ModelRequest) -> Recipient:
-    return replace(recipient, refused_state=recipient.refused_state | {each.id for each in request.messages})
+    return recipient._replace(refused_state=recipient.refused_state | {each.id for each in request.messages})
 
 
 def _without_images(recipient: Recipient, request: ModelRequest) -> Recipient:
-    return replace(recipient, refused_images=recipient.refused_images | {each.id for each in request.messages})
+    return recipient._replace(refused_images=recipient.refused_images | {each.id for each in request.messages})
 
 
 def _quirk(**changes: Any) -> Callable[[Recipient, ModelRequest], Recipient]:
-    return lambda recipient, _: replace(recipient, quirks=recipient.quirks._replace(**changes))
+    return lambda recipient, _: recipient._replace(quirks=recipient.quirks._replace(**changes))
 
 
 _THINKING_LEVEL = Fallback(

@@ -3,8 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pydantic_core import to_json
 
@@ -16,8 +15,7 @@ from acp_agent.providers.catalogue import ModelInfo
 from acp_agent.providers.history import ModelSide, Recipient, UserSide
 
 
-@dataclass(frozen=True, slots=True)
-class RequestSpec:
+class RequestSpec(NamedTuple):
     """A request, with its options limited to what the model accepts."""
 
     request: ModelRequest
@@ -45,8 +43,7 @@ class RequestSpec:
         return bool(self.request.tools) and not self.request.options.allow_tools
 
 
-@dataclass(frozen=True, slots=True)
-class DeclaredTool:
+class DeclaredTool(NamedTuple):
     """A tool as the provider is told of it."""
 
     name: str

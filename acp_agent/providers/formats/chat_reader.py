@@ -22,6 +22,7 @@ from acp_agent.providers.formats.base import count, stated_cost, string, to_text
 from acp_agent.providers.sse import END_MARKER
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
+_USUAL_ENDS = ("stop", "tool_calls")
 _FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
@@ -85,10 +86,12 @@ class ChatReader:
 
     def _finish(self, reason: str, choice: Json) -> None:
         # A gateway may pass on Gemini's own reason, in either field.
-        if (error := VendorError(f"the reply ended with {choice.get('native_finish_reason') or reason}")).is_bad_call:
-            raise error
-        if reason in _FAILURES:
-            raise VendorError(choice["error"]) if choice.get("error") else error
+        if (exact := choice.get("native_finish_reason") or reason) not in _USUAL_ENDS or reason in _FAILURES:
+            error = VendorError(f"the reply ended with {exact}")
+            if error.is_bad_call:
+                raise error
+            if reason in _FAILURES:
+                raise VendorError(choice["error"]) if choice.get("error") else error
         if reason in ("length", "model_length", "max_tokens"):
             self.done = Done("length")
         else:
@@ -107,7 +110,9 @@ class ChatReader:
         if refusal := string(delta.get("refusal")):
             self._refused = True
             yield TextDelta(refusal)
-        if content := delta.get("content"):
+        if (content := delta.get("content")) and isinstance(content, str) and self._thinking is None:
+            yield TextDelta(content)  # by far the most common case
+        elif content:
             yield from self._content(content)
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
         for fragment in delta.get("tool_calls") or legacy:
