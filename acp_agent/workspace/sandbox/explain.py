@@ -7,6 +7,7 @@ protects. A note is only a hint: it never grants anything, asks anything or runs
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from acp_agent.workspace.roots import real_path
@@ -94,8 +95,7 @@ def _holds_mount(view: FileView, path: Path) -> bool:
 
 def _paths(text: str, cwd: Path, home: Path) -> Iterator[Path]:
     words = dict.fromkeys("".join(groups).rstrip(".") for groups in _PATH.findall(text))
-    for word in [word for word in words if ("/" in word or "." in word or os.path.lexists(cwd / word)) and word][
-        :_MAX_PATHS
-    ]:
+    likely = (word for word in words if word and ("/" in word or "." in word or os.path.lexists(cwd / word)))
+    for word in islice(likely, _MAX_PATHS):
         if word.isprintable() and not word.startswith("//"):
             yield real_path(cwd / re.sub(r"^(?:~|\$HOME)(?=/)", lambda _: str(home), word))

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,13 +40,15 @@ def control_files(folder: Path) -> Iterator[Path]:
                 yield from control_files(Path(parent))
 
 
-def named_paths(top: Path) -> Iterator[Path]:
+def named_paths(top: Path, data: Iterable[Path]) -> Iterator[Path]:
     """Where else git looks for hooks and settings: link targets, `core.hooksPath`, includes and submodules."""
-    for folder in data_folders(top):
+    for folder in data:
         with suppress(OSError):
-            yield from (
-                real_path(hook) for hook in (folder / "hooks", *(folder / "hooks").iterdir()) if hook.is_symlink()
-            )
+            hooks = folder / "hooks"
+            if hooks.is_symlink():
+                yield real_path(hooks)
+            with os.scandir(hooks) as entries:
+                yield from (real_path(Path(hook)) for hook in entries if hook.is_symlink())
         for name in _NAMED_PATH.findall(_read(folder / "config")):
             yield from (real_path(base / name) for base in (top, folder) if real_path(base / name) != top)
     yield from (real_path(top / name) / ".git" for name in _NAMED_PATH.findall(_read(top / ".gitmodules")))
@@ -127,7 +129,7 @@ class GitQueries:
 
 def _index_state(top: Path) -> tuple[int, int] | None:
     with suppress(OSError):
-        status = index_file(top).stat()
+        status = (git_folders(top)[0] / "index").stat()
         return status.st_ino, status.st_ctime_ns
     return None
 

@@ -94,14 +94,11 @@ class Layout:
         view = command.view = FileView(*self._fixed_mounts())
         for cache in self._caches:
             view.add(cache)
-        for folder in (context.children.folders[0] / "commands", *context.readable()):
-            if (
-                os.path.isdir(folder)
-                and not context.roots.contains(folder)
-                and not self._is_linked_from_project(folder)
-            ):
-                view.add(Mount(real_path(folder), "read"))
-                view.add_link(folder, real_path(folder))
+        for folder in filter(os.path.isdir, (context.children.folders[0] / "commands", *context.readable())):
+            real = real_path(folder)
+            if not self._is_reached_from_project(folder, real):
+                view.add(Mount(real, "read"))
+                view.add_link(folder, real)
         read = [*filter(os.path.exists, self._read), *request.read]
         write = [*filter(os.path.exists, self._write), *request.write]
         self._add_project(view, read, write, read_only=request.read_only, for_git=request.writes_git)
@@ -141,7 +138,8 @@ class Layout:
 
     def _fixed_mounts(self) -> tuple[list[Mount], dict[Path, Path]]:
         """What is the same for every command, until the project gets another virtual environment."""
-        state = [real_path(root / name / "bin/python") for root in self._roots for name in (".venv", "venv")]
+        pythons = (root / name / "bin/python" for root in self._roots for name in (".venv", "venv"))
+        state = [real_path(python) for python in pythons if os.path.lexists(python)]
         if self._fixed is None or self._fixed[0] != state:
             home, tmp = self.home, real_path(self._context.children.folders[0]) / "tmp"
             mounts, links = system_mounts()
@@ -179,8 +177,10 @@ class Layout:
         (file := self._folder / f"gitconfig-{_short_hash(text)}").write_bytes(os.fsencode(text))
         return Mount(self.home.real / ".gitconfig", "system", file)
 
-    def _is_linked_from_project(self, folder: Path) -> bool:
-        return any(map(self._context.roots.contains, folder.parents))
+    def _is_reached_from_project(self, folder: Path, real: Path) -> bool:
+        """Whether it is in the project, or behind a link there, which a command could point anywhere."""
+        places = [real] if real == folder else [real, *map(real_path, folder.parents)]
+        return any(place.is_relative_to(root) for place in places for root in self._roots)
 
     def _configured(self, names: Sequence[str]) -> list[Path]:
         return [real_path(path) for path in map(self.home.expand, names) if path]

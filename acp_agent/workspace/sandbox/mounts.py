@@ -48,6 +48,8 @@ class FileView:
 
     def add_link(self, path: Path, target: Path) -> None:
         """Let a real path be reached by the name that the user knows too."""
+        if path == target:
+            return
         for link, real in self._links.items():
             if link in path.parents:
                 path = real / path.relative_to(link)

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -78,7 +78,8 @@ class ProjectGuard:
             self._known_secrets = {path for path, kind in found.items() if kind == "secret"}
             if is_alone:
                 self._accepted.clear()
-            data = [folder for top in self._repositories(found) for folder in git.data_folders(top)]
+            repositories = {path.parent: git.data_folders(path.parent) for path in found if path.name == ".git"}
+            data = [folder for folders in repositories.values() for folder in folders]
             if for_git:
                 for folder in data:  # a nested `.git` file may point at a repository that is not the project's
                     if (mount := view.at(folder)) and mount.kind == "write":
@@ -89,8 +90,8 @@ class ProjectGuard:
                 self._git_data = set(data)
             else:
                 protected += data
-            protected += [path for top in self._repositories(found) for path in git.named_paths(top)]
-            for path in sorted(set(map(real_path, protected)) - set(writable)):
+            protected += [path for top, folders in repositories.items() for path in git.named_paths(top, folders)]
+            for path in sorted(set(map(real_path, set(protected))) - set(writable)):
                 view.restrict(path, "protected")
             for path in sorted(path for path, kind in found.items() if kind == "read-only"):
                 view.restrict(real_path(path), "protected")
@@ -122,9 +123,6 @@ class ProjectGuard:
         with self._lock:
             while self._hidden:
                 os.close(self._hidden.pop())
-
-    def _repositories(self, found: Iterable[Path]) -> list[Path]:
-        return [path.parent for path in found if path.name == ".git"]
 
     def _hide(
         self, view: FileView, found: dict[Path, FindKind], granted: Collection[Path], *, for_git: bool

@@ -115,9 +115,8 @@ class Proxy:
         return await _connect_any(addresses), request.for_server()
 
     def _upstream(self, request: "_Request") -> SplitResult | None:
-        url = self._settings.get("https_proxy" if request.is_tunnel else "http_proxy") or self._settings.get(
-            "all_proxy"
-        )
+        name = "https_proxy" if request.is_tunnel else "http_proxy"
+        url = self._settings.get(name) or self._settings.get("all_proxy")
         exempt = [entry.strip().lstrip("*.").lower() for entry in self._settings.get("no_proxy", "-").split(",")]
         if not url or self._settings.get("no_proxy") == "*":
             return None
