@@ -6,16 +6,20 @@ libraries are frozen: otherwise each collection would stop the loop for long, an
 
 import gc
 import sys
+from contextlib import suppress
 
 import anyio
 
 _LOADING_SECONDS = 3  # the first session has usually loaded its SDK by then
 _LIBRARY_MODULES = 100  # fewer new modules than this are not worth walking the whole heap for
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 class Memory:
     def __init__(self) -> None:
         self._frozen_modules = 0
+        # By default each worker thread gets a heap of its own, whose free end `malloc_trim` does not give back.
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
     async def resume_collection(self) -> None:
         await anyio.sleep(_LOADING_SECONDS)
@@ -28,12 +32,7 @@ class Memory:
             self._freeze()
         else:
             gc.collect()
-        if sys.platform == "linux":
-            import ctypes
-
-            # glibc keeps the pages that each worker thread has freed. musl has no such function.
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
+        _call_glibc("malloc_trim", 0)
 
     def _freeze(self) -> None:
         gc.unfreeze()  # a session that was open at the last freeze may have closed
@@ -41,3 +40,11 @@ class Memory:
         gc.freeze()
         gc.collect()  # full collections are paced by the heap that the last one saw
         self._frozen_modules = len(sys.modules)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):  # a Python without ctypes, or another C library
+            import ctypes
+
+            getattr(ctypes.CDLL(None), name)(*arguments)
