@@ -78,21 +78,11 @@ class CompactionSteps:
         size = size_of(history)
         stated = self._estimator.size_for(request.window)
         window = min(stated, self._estimator.size) if request.too_large else stated
-        room = (
-            _room_for_a_prompt(stated if request.by_user else window, self._estimator.size - size)
-            if request.hard
-            else inf
-        )
+        prefix = self._estimator.size - size
+        room = _room_for_a_prompt(stated if request.by_user else window, prefix) if request.hard else inf
         parts = split(history, target.pinned, window, request.tail, hard=request.hard, room=room)
 
-        summarizer = self._summarizer
-        if not (
-            summarizer
-            and not summarizer.given_up
-            and (request.by_user or not summarizer.cooling_down)
-            and parts.compacted
-        ):
-            summarizer = None
+        summarizer = self._usable_summarizer(request) if parts.compacted else None
         draft = _PendingCompaction(parts.pruned(), "Pruned old tool output")
         if request.may_truncate and parts.truncation_gain >= window * self._settings.snip_gain:
             draft, summarizer = _PendingCompaction(parts.truncated(), "Truncated oversized tool output"), None
@@ -116,6 +106,12 @@ class CompactionSteps:
             with anyio.CancelScope(shield=True):
                 await target.emit(outcome)
         return outcome
+
+    def _usable_summarizer(self, request: CompactionRequest) -> Summarizer | None:
+        summarizer = self._summarizer
+        if summarizer is None or summarizer.given_up or (summarizer.cooling_down and not request.by_user):
+            return None
+        return summarizer
 
     async def _summarized(
         self,

@@ -1,18 +1,22 @@
 """The gates that ask a second model whether the work is done, and how such a judge is asked."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.transcript import MAX_REQUEST, abridge, request_of, transcript
-from acp_agent.gates.verdicts import JudgeVerdict, parse_verdict
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import Note, ToolMessage
 from acp_agent.loop.model import Complete
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
+
+if TYPE_CHECKING:
+    from acp_agent.gates.verdicts import JudgeVerdict
 
 
 class JudgeError(Exception):
@@ -29,6 +33,8 @@ async def consult(judge: Complete, system: str, text: str, seconds: float) -> st
 
 
 async def ask_verdict(judge: Complete, system: str, text: str, seconds: float, *, yes: str, no: str) -> JudgeVerdict:
+    from acp_agent.gates.verdicts import parse_verdict
+
     verdict = parse_verdict(await consult(judge, system, text, seconds), yes=yes, no=no)
     if verdict is None:
         raise JudgeError("the judge's verdict was unclear.")
@@ -62,18 +68,20 @@ class Critic:
         return Note("critic", prompt("gates/critic", details=verdict.details), summary=summary)
 
 
-@dataclass(eq=False)
 class Goal:
     """Sends the model back to work until a judge finds that the user's goal is met."""
 
     name = "goal check"
 
-    settings: GateSettings
-    judge: Complete
-    goal: Callable[[], str | None]
-    on_met: Callable[[], object]
-    _reentries: int = 0
-    _given_up: bool = False
+    def __init__(
+        self, settings: GateSettings, judge: Complete, goal: Callable[[], str | None], on_met: Callable[[], object]
+    ) -> None:
+        self.settings = settings
+        self.judge = judge
+        self.goal = goal
+        self.on_met = on_met
+        self._reentries = 0
+        self._given_up = False
 
     async def object_to_stop(self, run: Run) -> Note | None:
         goal, settings = self.goal(), self.settings

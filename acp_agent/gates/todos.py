@@ -8,9 +8,9 @@ from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
-_QUESTION = re.compile(r"""\?[*_"'”)\]]*(?:\s|$)|[？؟]""")
-_CHOICE = re.compile(r"\s*(?:[-*•]|\w[.)])\s")
+_CODE = r"(?s)```.*?(?:```|\Z)|`[^`\n]*`"
+_QUESTION = r"""\?[*_"'”)\]]*(?:\s|$)|[？؟]"""
+_CHOICE = r"\s*(?:[-*•]|\w[.)])\s"
 
 
 class Todos:
@@ -20,9 +20,9 @@ class Todos:
         self._nudges_left = settings.todo_nudges
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        if not self._nudges_left or (run.last_turn and asks_a_question(run.last_turn.reply.text)):
+        if not self._nudges_left or not (items := _touched_and_open(run)):
             return None
-        if not (items := _touched_and_open(run)):
+        if run.last_turn and asks_a_question(run.last_turn.reply.text):
             return None
         self._nudges_left -= 1
         summary = f"{len(items)} {'todo is' if len(items) == 1 else 'todos are'} still open, so the model goes on."
@@ -31,10 +31,10 @@ class Todos:
 
 def asks_a_question(reply: str) -> bool:
     """Whether the last paragraph holds a question. A list of choices counts with what leads into it."""
-    for paragraph in reversed(re.split(r"\n\s*\n", _CODE.sub("code", reply).strip())):
-        if _QUESTION.search(paragraph):
+    for paragraph in reversed(re.split(r"\n\s*\n", re.sub(_CODE, "code", reply).strip())):
+        if re.search(_QUESTION, paragraph):
             return True
-        if not _CHOICE.match(paragraph):
+        if not re.match(_CHOICE, paragraph):
             break
     return False
 

@@ -38,11 +38,9 @@ class OutsideChanges(Hooks):
         note = await offload(size, partial(self._note, changes))
         del self._files.tracker.unreported[: len(changes)]  # only now, so that a cancel loses none
         await run.add(note)
-        return (
-            context
-            if context.messages is run.context.messages
-            else replace(context, messages=[*context.messages, note])
-        )
+        if context.messages is run.context.messages:
+            return context
+        return replace(context, messages=[*context.messages, note])
 
     def _note(self, changes: Sequence[OutsideChange]) -> Note:
         parts, budget = [prompt("guards/outside_changes")], MAX_DIFF_CHARACTERS

@@ -27,6 +27,7 @@ from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 
 _MAX_REPORTED_FIXES = 12
+_MAY_HOLD_CALL = re.compile(r"""tool_call|function_call|<function=|\[TOOL_CALLS\]|["']name["']\s*:""")
 _PATH_KEY = re.compile(r"(?:.*_)?(?:path|file|filename|dir|directory)s?|.*(?:Path|File|Dir)s?")
 _LINK = re.compile(r"(?P<folder>[^\[\]\n]*/)?\[`?(?P<label>[^\[\]`\n]+)`?\]\((?P<target>[^\n]+)\)")
 _WEB = re.compile(r"https?://")
@@ -40,15 +41,15 @@ class CallRepair(Hooks):
         self._sent_back_at: int | None = None  # the turn
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        from acp_agent.guards.repair.text_calls import extract_calls
-
         self._has_doubtful_call = False
         if not run.options.allow_tools or reply.stop_reason != "stop":
             return reply
         content: list[Block] = []
         written: list[ToolCall] = []
         for block in reply.content:
-            if isinstance(block, Text):
+            if isinstance(block, Text) and _MAY_HOLD_CALL.search(block.text):
+                from acp_agent.guards.repair.text_calls import extract_calls
+
                 text, calls, doubtful = extract_calls(
                     block.text, lambda name: bool(intended_tool(name, run.context.tools))
                 )

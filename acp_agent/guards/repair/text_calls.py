@@ -15,7 +15,6 @@ from acp_agent.loop.messages import ToolCall, without_thinking
 
 MAX_CANDIDATES = 64
 
-_HINT = re.compile(r"""tool_call|function_call|<function=|\[TOOL_CALLS\]|["']name["']\s*:""")
 _CALL_OR_QUOTE = re.compile(
     r"""
       ^[ \t]*(?:[-*+][ ]|\d+[.)][ ])?(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+)
@@ -45,8 +44,6 @@ class TextCalls(NamedTuple):
 
 
 def extract_calls(text: str, is_tool: Callable[[str], bool]) -> TextCalls:
-    if not _HINT.search(text):
-        return TextCalls(text, [])
     kept: list[str] = []
     calls: list[ToolCall] = []
     position = kept_from = candidates = 0
