@@ -18,8 +18,6 @@ from acp_agent.permissions.grants import Grant, Grants
 from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET, PathClassifier
-from acp_agent.permissions.rule_syntax import RuleMeaning
-from acp_agent.permissions.rules import Rule, rules_from
 from acp_agent.permissions.settings import UNREADABLE_FILE, PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path
@@ -27,6 +25,7 @@ from acp_agent.workspace.secrets import is_protected, is_secret
 
 if TYPE_CHECKING:
     from acp_agent.permissions.effects import CommandEffect, Effects
+    from acp_agent.permissions.rules import Rule
 
 Restriction: TypeAlias = Literal["read-only", "no-edits"]
 
@@ -79,13 +78,22 @@ class Policy:
         self._is_foreign = is_foreign
         self._posix_shell = posix_shell
         self._trusted = trusted
-        roots = classifier.roots
-        read = partial(rules_from, roots=roots, is_added_tool=lambda name: name in embedder_tools or is_foreign(name))
-        self._allow = read(settings.allow, allows=True)
-        self._outside = [Rule(text, RuleMeaning("bash", text), roots, allows=True) for text in outside]
-        deny = read(settings.deny, allows=False)
-        self._deny = [rule for rule in deny if not rule.meaning.is_guess]
-        self._ask = [*read(settings.ask, allows=False), *(rule for rule in deny if rule.meaning.is_guess)]
+        self._allow: list[Rule] = []
+        self._ask: list[Rule] = []
+        self._deny: list[Rule] = []
+        self._outside: list[Rule] = []
+        if settings.allow or settings.ask or settings.deny or outside:
+            from acp_agent.permissions.rules import command_rules, rules_from
+
+            roots = classifier.roots
+            read = partial(
+                rules_from, roots=roots, is_added_tool=lambda name: name in embedder_tools or is_foreign(name)
+            )
+            self._allow = read(settings.allow, allows=True)
+            self._outside = command_rules(outside, roots)
+            deny = read(settings.deny, allows=False)
+            self._deny = [rule for rule in deny if not rule.meaning.is_guess]
+            self._ask = [*read(settings.ask, allows=False), *(rule for rule in deny if rule.meaning.is_guess)]
         with_paths = [rule for rule in (*self._deny, *self._ask) if rule.subject]
         self._read_rules = [rule for rule in with_paths if rule.is_for("read", "grep", "find_files", "list_dir")]
         self._edit_rules = [rule for rule in with_paths if rule.is_for("edit")]

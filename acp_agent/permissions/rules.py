@@ -16,7 +16,9 @@ from pathlib import Path
 from posixpath import normpath
 from typing import TYPE_CHECKING
 
-from acp_agent.permissions.rule_syntax import RuleMeaning, is_pipe_into_shell, read_allow_rule, read_restricting_rule
+from acp_agent.permissions.restricting_rules import read_restricting_rule
+from acp_agent.permissions.rule_subjects import is_pipe_into_shell
+from acp_agent.permissions.rule_syntax import RuleMeaning, read_allow_rule
 from acp_agent.permissions.wrappers import program_name
 from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
 from acp_agent.workspace.repository import project_root
@@ -166,6 +168,11 @@ def rules_from(
     return [
         Rule(text, each, roots, allows=allows, is_added_tool=is_added_tool) for text in texts for each in read(text)
     ]
+
+
+def command_rules(commands: Iterable[str], roots: Roots) -> list[Rule]:
+    """Allow rules for commands that are listed without `bash(...)` around them."""
+    return [Rule(text, RuleMeaning("bash", text), roots, allows=True) for text in commands]
 
 
 def _is_bare_name(subject: str) -> bool:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from acp_agent.permissions.rule_syntax import read_restricting_rule
+from acp_agent.permissions.restricting_rules import read_restricting_rule
 from acp_agent.permissions.rules import rules_from
 from acp_agent.workspace.roots import Roots
 from tests.permissions.project import bash, fetch, other
