@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acp_agent.workspace.repository import project_root, repository_root
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.secrets import PROTECTED_NAMES, is_protected, is_secret, leads_to_secret
+from acp_agent.workspace.secrets import PROTECTED_NAMES, is_protected, is_secret
 
 OUTSIDE = "outside the project"
 SECRET = "may hold secrets"
@@ -32,17 +32,11 @@ class PathClassifier:
         self._given_private = private
 
     def listing_risk(self, path: Path) -> str | None:
-        real = real_path(path)
-        if path.is_relative_to("/proc"):  # its links lead elsewhere for each process
-            return OUTSIDE
-        if self._is_readable(real):
-            return None
-        if self.is_private(real):
-            return PRIVATE
-        return None if self.roots.contains(real) else OUTSIDE
+        return self._place_risk(path, real_path(path))
 
     def reading_risk(self, path: Path) -> str | None:
-        return SECRET if leads_to_secret(path) else self.listing_risk(path)
+        real = real_path(path)
+        return SECRET if is_secret(path) or is_secret(real) else self._place_risk(path, real)
 
     def writing_risk(self, path: Path) -> str | None:
         real = real_path(path)
@@ -95,6 +89,12 @@ class PathClassifier:
     @cached_property
     def _private(self) -> list[Path]:
         return [real_path(folder) for folder in self._given_private]
+
+    def _place_risk(self, path: Path, real: Path) -> str | None:
+        if path.is_relative_to("/proc"):  # its links lead elsewhere for each process
+            return OUTSIDE
+        risk = PRIVATE if self.is_private(real) else None if self.roots.contains(real) else OUTSIDE
+        return risk if risk and not self._is_readable(real) else None
 
     def _is_in_nested_project(self, real: Path) -> bool:
         """Whether the path is in a project that is itself kept in one of the private folders."""
