@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+NEAR_MISS = 0.75  # the likeness of two names of four letters with two of them swapped
+
 
 def did_you_mean(word: str, choices: Iterable[str], *, least: float = 0.4) -> str:
     """A question to append, with its leading space. Empty if no choice has a likeness of at least `least`."""

@@ -6,11 +6,10 @@ Plugins and MCP servers bring names of their own, which differ by project. So on
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from acp_agent.config.loading import MAX_REPORTED, Config
-from acp_agent.permissions.rule_syntax import NEAR_MISS, read_allow_rule, read_restricting_rule
 from acp_agent.permissions.settings import UNREADABLE_FILE
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.registry import Providers
-from acp_agent.spelling import did_you_mean
+from acp_agent.spelling import NEAR_MISS, did_you_mean
 from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
 
 
@@ -30,6 +29,11 @@ def misspelt_names(config: Config, plugin_tools: Collection[str] = ()) -> Iterat
 
 
 def _rule_problems(rules: Mapping[str, Sequence[str]], source: str, plugin_tools: Collection[str]) -> Iterator[str]:
+    if not rules:
+        return
+    from acp_agent.permissions.restricting_rules import read_restricting_rule
+    from acp_agent.permissions.rule_syntax import read_allow_rule
+
     for rule in rules.get("allow", ()):
         meaning = read_allow_rule(rule)[0]
         tool = meaning.tool.lower()

@@ -7,7 +7,7 @@ import pytest
 from acp_agent.config.home import Home
 from acp_agent.config.loading import MAX_REPORTED, load_config
 from acp_agent.config.misspellings import misspelt_names
-from acp_agent.permissions.rule_syntax import read_restricting_rule
+from acp_agent.permissions.restricting_rules import read_restricting_rule
 from acp_agent.permissions.settings import UNREADABLE_FILE
 
 
