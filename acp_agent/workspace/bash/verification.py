@@ -12,23 +12,24 @@ if TYPE_CHECKING:  # the first prompt does not need the parser
     from acp_agent.workspace.bash.parser import SimpleCommand
 
 
-_NOT_CODE = re.compile(r"\.(?:md|markdown|mdx|rst|adoc|asciidoc|org|tex|txt|text|rtf|log|csv|tsv|svg|png|jpe?g|gif)")
-_CODE_BY_NAME = re.compile(r"(?:make|docker|just|rake|gem|jenkins)file|build|cmakelists\.txt|requirements.*\.txt")
+# The patterns are left for `re` to compile on first use, since the first prompt loads this file.
+_NOT_CODE = r"\.(?:md|markdown|mdx|rst|adoc|asciidoc|org|tex|txt|text|rtf|log|csv|tsv|svg|png|jpe?g|gif)"
+_CODE_BY_NAME = r"(?:make|docker|just|rake|gem|jenkins)file|build|cmakelists\.txt|requirements.*\.txt"
 # Commands also write reports, lock files and builds, so of their changes only these count.
-_SOURCE_FILE = re.compile(
+_SOURCE_FILE = (
     r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|rs|go|[ch](?:pp|xx|c|h)?|mm?|java|kts?|scala|groovy|cs|fs|swift|rb|php|pl|lua|"
     r"(?:ba|z)?sh|ps1|exs?|erl|hs|ml|clj|dart|zig|nim|jl|r|sql|proto|tf)"
 )
 _GENERATED_FOLDERS = {"node_modules", "site-packages", "dist", "build", "target", "coverage", "htmlcov", ".next"}
 # These change no behaviour, or bring in code that is not the model's.
-_NOT_AN_EDIT = re.compile(
+_NOT_AN_EDIT = (
     r"(?:\S*/)?(?:(?:uvx?|poetry|npx|npm|pnpm|yarn|python[\d.]*|run|exec|-m) )*"
     r"(?:ruff format|black|isort|prettier|gofmt|goimports|rustfmt|clang-format"
     r"|(?:(?:cargo|go|deno|make) )?(?:fmt|format)"
     r"|git (?:switch|checkout|pull|clone|stash|add|commit|status|diff|log)|cd|echo|ls|cat|head|tail|grep|wc|set)(?: |$)"
 )
 _WRITERS = {"sed", "perl", "patch", "mv", "cp", "rm"}
-_JOB_NUMBER = re.compile(r"\bjob (\d+)")
+_JOB_NUMBER = r"\bjob (\d+)"
 _CUT_OFF = 141  # by SIGPIPE, as in `pytest | head`
 _NOT_FOUND = (126, 127)
 _PYTEST_FOUND_NO_TESTS = (4, 5)
@@ -37,9 +38,9 @@ _PYTEST_FOUND_NO_TESTS = (4, 5)
 def is_code(path: str, text: str | None) -> bool:
     """Whether a build or test could tell anything about this file. Prose and plain data are not code."""
     file = PurePath(path.lower())
-    if _CODE_BY_NAME.fullmatch(file.name):
+    if re.fullmatch(_CODE_BY_NAME, file.name):
         return True
-    return not _NOT_CODE.fullmatch(file.suffix) if file.suffix else (text or "").startswith("#!")
+    return not re.fullmatch(_NOT_CODE, file.suffix) if file.suffix else (text or "").startswith("#!")
 
 
 class Verification:
@@ -88,7 +89,7 @@ class Verification:
         edited_last = edited and any(_WRITERS.intersection(each.argv[:1]) for each in commands[last_check:])
         if edited and not edited_last:
             self._edited()
-        if call.arguments.get("background") and (numbers := _JOB_NUMBER.findall(result.text)):
+        if call.arguments.get("background") and (numbers := re.findall(_JOB_NUMBER, result.text)):
             self._jobs[int(numbers[-1])] = command
         # Between `git stash` and `git stash pop`, a check is about other code.
         is_stashed = any(each.argv[:2] == ("git", "stash") for each in commands[:last_check]) and any(
@@ -104,7 +105,7 @@ class Verification:
         paths = [PurePath(path) for path, exists in changed if exists or path not in self._written]
         self._written.update(path for path, _ in changed)
         return any(
-            _SOURCE_FILE.fullmatch(each.suffix.lower()) and _GENERATED_FOLDERS.isdisjoint(each.parts[-4:])
+            re.fullmatch(_SOURCE_FILE, each.suffix.lower()) and _GENERATED_FOLDERS.isdisjoint(each.parts[-4:])
             for each in paths
         )
 
@@ -164,4 +165,4 @@ def _never_ran(check: Check, code: int | None) -> bool:
 
 
 def _may_edit(command: SimpleCommand) -> bool:
-    return any(redirect.writes for redirect in command.redirects) or not _NOT_AN_EDIT.match(" ".join(command.argv))
+    return any(redirect.writes for redirect in command.redirects) or not re.match(_NOT_AN_EDIT, " ".join(command.argv))

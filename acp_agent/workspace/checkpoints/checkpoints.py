@@ -49,7 +49,7 @@ class Checkpoints:
         environ: Mapping[str, str],
         say: Callable[[str], None],
     ) -> None:
-        """`files` is a function because Files is constructed after this object. `say` is called on the event loop."""
+        """`files` is a function because Files may be given this object as its watcher. `say` runs on the event loop."""
         self._store = ObjectStore(data_dir)
         self._journal = Journal(self._store.journal_of(session_id))
         self._files = files

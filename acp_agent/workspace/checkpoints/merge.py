@@ -1,20 +1,13 @@
 """Takes the agent's changes out of a file that someone else has changed too, by a three-way merge of its bytes."""
 
-import codecs
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from acp_agent.workspace.checkpoints.object_store import ObjectStore
 from acp_agent.workspace.checkpoints.steps import FileStep, Version, same_content, unbroken
+from acp_agent.workspace.text.charsets import WIDE_BOMS
 from acp_agent.workspace.text.diffs import changed_blocks, split_lines
-
-_WIDE_ENCODINGS = {  # UTF-32 comes first, since its little-endian mark starts with that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 class _Replacement(NamedTuple):
@@ -66,7 +59,7 @@ def revert(before: bytes, after: bytes, current: bytes) -> tuple[bytes, bool]:
 
 def _encoding(data: bytes) -> str | None:
     """One that finds the line ends and gives back the same bytes. None for binary data."""
-    wide = next((name for mark, name in _WIDE_ENCODINGS.items() if data.startswith(mark)), None)
+    wide = next((name for mark, name in WIDE_BOMS if data.startswith(mark)), None)
     return wide or (None if b"\0" in data else "latin-1")
 
 

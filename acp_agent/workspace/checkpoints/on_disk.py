@@ -10,7 +10,7 @@ from pathlib import Path
 from acp_agent.workspace.checkpoints.errors import CheckpointError
 from acp_agent.workspace.checkpoints.object_store import ObjectStore, blob_id
 from acp_agent.workspace.checkpoints.steps import Version
-from acp_agent.workspace.files.disk import read_file, write_atomically
+from acp_agent.workspace.files.disk import read_file, temporary_name, write_atomically
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import real_path
 
@@ -93,7 +93,7 @@ def put_on_disk(real: Path, version: Version | None, data: bytes | None) -> None
         return
     clear_path(real)
     if version.is_link:
-        draft = real.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
+        draft = real.with_name(temporary_name())
         draft.symlink_to(os.fsdecode(data))
         draft.replace(real)
     else:
@@ -136,7 +136,7 @@ class FileBatch:
             return
         if not os.path.isdir(folder := os.path.dirname(name)):
             make_folders(Path(folder))
-        draft = os.path.join(folder, f".acp-agent-{os.urandom(6).hex()}.tmp")
+        draft = os.path.join(folder, temporary_name())
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(data)

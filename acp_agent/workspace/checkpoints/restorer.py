@@ -120,10 +120,8 @@ class FileRestorer:
                     await self._log.withdraw(plan.step)
                     raise
         except (FileError, CheckpointError, OSError) as error:
-            is_lasting = isinstance(error, CheckpointError | FileTooLarge) and not isinstance(
-                error, CheckpointsUnusable
-            )
-            self._report.is_blocked |= not is_lasting
+            is_lasting = isinstance(error, CheckpointError | FileTooLarge)
+            self._report.is_blocked |= isinstance(error, CheckpointsUnusable) or not is_lasting
             self._report.left_alone.append(LeftAlone(chain[-1].path, _reason(error)))
         else:
             self._note(plan)

@@ -93,8 +93,13 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
         target.chmod(mode)
 
 
+def temporary_name() -> str:
+    """For a file that is about to be renamed into place. Checkpoints leave out names of this form."""
+    return f".acp-agent-{os.urandom(6).hex()}.tmp"
+
+
 def _replace_by_rename(target: Path, data: bytes, mode: int | None, before: os.stat_result | None) -> None:
-    temporary = target.with_name(f".acp-agent-{os.urandom(6).hex()}.tmp")
+    temporary = target.with_name(temporary_name())
     first_mode = 0o666 if mode is None else 0o600  # a private file is never exposed; a new one follows the umask
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:

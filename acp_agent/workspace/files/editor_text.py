@@ -58,9 +58,8 @@ def _decode_saved(written: bytes, intended: Document) -> str | None:
     """The text in `written`, or None if the editor lost characters when it saved."""
     for encoding in dict.fromkeys([intended.charset.encoding, "utf-8"]):
         text = _as_lf(written.decode(encoding, "replace"))
-        if _non_ascii_characters(text) == _non_ascii_characters(intended.text) and text.count(
-            "\r"
-        ) == intended.text.count("\r"):
+        same_letters = _non_ascii_characters(text) == _non_ascii_characters(intended.text)
+        if same_letters and text.count("\r") == intended.text.count("\r"):
             return text
     return None
 

@@ -10,17 +10,18 @@ SAMPLE_BYTES = 8192
 _ONE_BYTE = ("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
 LEGACY_ENCODINGS = (*_ONE_BYTE, "iso8859_2", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949")
 
-_BOMS = (  # UTF-32 first: its little-endian BOM starts with UTF-16's
+WIDE_BOMS = (  # UTF-32 first: its little-endian BOM starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_DECLARATION = re.compile(rb"coding[:=]\s*[\"']?([-\w.]+)")  # Python, Ruby, Emacs, Vim and XML all fit
-_CONTROL_BYTES = re.compile(rb"[\x00-\x07\x0e-\x19\x1c-\x1f]")
+# Few files need these patterns, so they are not compiled ahead.
+_DECLARATION = rb"coding[:=]\s*[\"']?([-\w.]+)"  # Python, Ruby, Emacs, Vim and XML all fit
+_CONTROL_BYTES = rb"[\x00-\x07\x0e-\x19\x1c-\x1f]"
 # Western text has a few accents among ASCII letters. Other scripts fill whole words, or put symbols inside them.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[A-Za-z][\x81\x8d\x8f\x90\x9d\xa1-\xac\xaf\xb1\xb3\xb6\xb9\xbe\xbf][a-z]")
-_DOUBLE_BYTE_LEAD = re.compile(rb"(?:[\x81-\x9f][\x40-\xfc]){3}")
+_NOT_WESTERN = rb"[\x80-\xff]{4}|[A-Za-z][\x81\x8d\x8f\x90\x9d\xa1-\xac\xaf\xb1\xb3\xb6\xb9\xbe\xbf][a-z]"
+_DOUBLE_BYTE_LEAD = rb"(?:[\x81-\x9f][\x40-\xfc]){3}"
 STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -56,14 +57,14 @@ def detect(data: bytes) -> Charset | None:
 
 def _candidates(data: bytes) -> Iterator[Charset]:
     sample = data[:SAMPLE_BYTES]
-    yield from (Charset(encoding, bom) for bom, encoding in _BOMS if data.startswith(bom))
+    yield from (Charset(encoding, bom) for bom, encoding in WIDE_BOMS if data.startswith(bom))
     if b"\0" in sample:
         yield from _utf16_without_bom(sample)
     elif data.startswith(codecs.BOM_UTF8):
         yield Charset(bom=codecs.BOM_UTF8)
     elif _is_mostly_utf8(data):
         yield Charset()
-    elif len(_CONTROL_BYTES.findall(sample)) * 20 <= len(sample):
+    elif len(re.findall(_CONTROL_BYTES, sample)) * 20 <= len(sample):
         yield from map(Charset, _legacy_guesses(data))
 
 
@@ -71,7 +72,7 @@ def _utf16_without_bom(sample: bytes) -> Iterator[Charset]:
     for encoding, high_bytes in (("utf-16-le", sample[1::2]), ("utf-16-be", sample[::2])):
         if high_bytes.count(0) * 3 > len(sample):
             text = sample.decode(encoding, "ignore")
-            if "\n" in text and not _CONTROL_BYTES.search(text.encode()):
+            if "\n" in text and not re.search(_CONTROL_BYTES, text.encode()):
                 yield Charset(encoding)
 
 
@@ -86,10 +87,10 @@ def _is_mostly_utf8(data: bytes) -> bool:
 
 
 def _legacy_guesses(data: bytes) -> Iterator[str]:
-    if declared := _DECLARATION.search(b"\n".join(data[:SAMPLE_BYTES].split(b"\n")[:2])):
+    if declared := re.search(_DECLARATION, b"\n".join(data[:SAMPLE_BYTES].split(b"\n")[:2])):
         with suppress(LookupError):
             yield codecs.lookup(declared[1].decode()).name
-    if _NOT_WESTERN.search(data) or _DOUBLE_BYTE_LEAD.search(data):
+    if re.search(_NOT_WESTERN, data) or re.search(_DOUBLE_BYTE_LEAD, data):
         from charset_normalizer import from_bytes  # slow to import
 
         non_ascii = b"\n".join(line for line in data.split(b"\n") if not line.isascii())
