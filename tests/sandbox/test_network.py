@@ -131,6 +131,13 @@ async def test_settings_grants_and_deny_rules_need_no_question(scratch, site):
     assert text.startswith("200\n200\n403") and "a deny rule" in text and not scratch.asked
 
 
+async def test_a_connection_that_times_out_says_so(scratch, site, monkeypatch):
+    monkeypatch.setattr(proxy, "_CONNECT_SECONDS", 0)
+    monkeypatch.setattr(proxy, "outside_socket", lambda family: anyio.sleep_forever())
+    text = await scratch.run(fetch("http://site.test/"), access={"hosts": ["site.test"]})
+    assert text.startswith("502") and "it could not be reached: timed out." in text
+
+
 async def test_a_tunnel_carries_bytes_both_ways(scratch, site):
     scratch.answer = Allow()
     text = await scratch.run(

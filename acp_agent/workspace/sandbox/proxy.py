@@ -89,9 +89,11 @@ class Proxy:
         try:
             server, opening = await self._open(request)
         except (_Refusal, OSError) as error:
-            reason = str(error) if isinstance(error, _Refusal) else f"it could not be reached: {error or 'timed out'}"
+            if isinstance(error, _Refusal):
+                status, reason = "403 Forbidden", str(error)
+            else:
+                status, reason = "502 Bad Gateway", f"it could not be reached: {str(error) or 'timed out'}"
             self._gate.refused[request.authority] = reason
-            status = "403 Forbidden" if isinstance(error, _Refusal) else "502 Bad Gateway"
             return await loop.sock_sendall(client, _reply(status, f"Sandbox: {request.authority}: {reason}."))
         with server:
             if not opening:
