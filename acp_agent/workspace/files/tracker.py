@@ -1,15 +1,20 @@
 """Tracks the files that the agent wrote, and what others have changed in them since."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acp_agent.workspace.files.disk import Stamp, stamp
-from acp_agent.workspace.files.reader import Snapshot
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import Hunk, changed_blocks
+
+if TYPE_CHECKING:
+    from acp_agent.workspace.files.reader import Snapshot
 
 MAX_WATCHED_FILES = 200
 MAX_WATCHED_CHARACTERS = 32_000_000
@@ -24,7 +29,7 @@ class _AgentLines:
     added: frozenset[int] = frozenset()
     removed: frozenset[int] = frozenset()
 
-    def including(self, blocks: list[Hunk]) -> "_AgentLines":
+    def including(self, blocks: list[Hunk]) -> _AgentLines:
         removed = {hash(line) for block in blocks for line in set(block.old).difference(block.new)}
         added = {hash(line) for block in blocks for line in set(block.new).difference(block.old)}
         return _AgentLines(self.created, self.added | added, self.removed | removed)
