@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from acp_agent.loop.messages import Image, Json, ToolMessage
+from acp_agent.loop.messages import Image, Json, Text, ToolMessage
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced
 from acp_agent.workspace.roots import Roots
@@ -96,7 +96,11 @@ def finished(message: ToolMessage) -> Json:
 
 
 def result_text(message: ToolMessage) -> str:
-    return "Rejected." if message.result.status == "rejected" else message.result.text
+    """Of a command, only its output and exit status: the remarks that follow those are written for the model."""
+    if message.result.status == "rejected":
+        return "Rejected."
+    texts = [block.text for block in message.result.content if isinstance(block, Text)]
+    return texts[0] if message.name == "bash" and texts else message.result.text
 
 
 def output_tail(message: ToolMessage) -> str:
@@ -104,7 +108,7 @@ def output_tail(message: ToolMessage) -> str:
     result = message.result
     if not (message.proposal and message.proposal.command) or result.status not in ("ok", "error", "timeout"):
         return ""
-    lines = result.text.splitlines()
+    lines = result_text(message).splitlines()
     shown = [line if len(line) <= _TAIL_WIDTH else f"{line[:_TAIL_WIDTH]}…" for line in lines[-_TAIL_LINES:]]
     return fenced("\n".join(["…", *shown] if len(lines) > _TAIL_LINES else shown))
 

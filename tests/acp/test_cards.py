@@ -114,6 +114,13 @@ def test_a_command_with_no_terminal_gets_one_that_only_displays(events, replay, 
     assert screens(updates) == texts
 
 
+def test_a_remark_for_the_model_is_not_shown_as_a_commands_output():
+    result = ToolResult.of("a.py").with_remark("[In the sandbox: Ask with `access.hosts`.]")
+    message = ToolMessage(CALL.id, "bash", result, proposal=COMMAND)
+    assert screens(shown(ToolProposed(CALL, COMMAND), ToolEnd(message), output_terminals=True)) == ["a.py"]
+    assert cards.output_tail(message) == "```\na.py\n```"
+
+
 def test_a_real_terminal_is_not_replaced():
     events = ToolProposed(CALL, COMMAND), ToolUpdate(CALL.id, "", "t1"), ToolEnd(answered(COMMAND))
     updates = shown(*events, output_terminals=True)
