@@ -3,12 +3,14 @@
 import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from acp_agent.extensions.folders import ExtensionPath, UnusableFile
 
 _MAX_FILE_BYTES = 1024 * 1024
+_COMMENT_KEYS = ("//", "_", "$comment")  # plain JSON has no comments, so people repeat keys that start like this
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 
 
@@ -16,7 +18,7 @@ def read_json_object(place: ExtensionPath, path: Path) -> dict[str, Any]:
     """Empty if there is no such file. Raises UnusableFile."""
     if not os.path.lexists(path):
         return {}
-    content = _parse(place.read_whole(path, _MAX_FILE_BYTES).strip())
+    content = _parse(place.read_whole(path, _MAX_FILE_BYTES).strip(), _COMMENT_KEYS)
     if not isinstance(content, dict):
         raise UnusableFile("it must hold a JSON object")
     return content
@@ -31,18 +33,18 @@ def read_json_with_comments(place: ExtensionPath, path: Path) -> Any:
     return _parse(text.rstrip(), parse_float=str)  # an argument 3.10 stays 3.10
 
 
-def _parse(text: str, **options: Any) -> Any:
+def _parse(text: str, may_repeat: tuple[str, ...] = (), **options: Any) -> Any:
     try:
-        return json.loads(text or "{}", object_pairs_hook=_without_duplicates, **options)
+        return json.loads(text or "{}", object_pairs_hook=partial(_without_duplicates, may_repeat), **options)
     except (ValueError, RecursionError) as error:
         raise UnusableFile(f"it is not valid JSON ({error})") from error
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(may_repeat: tuple[str, ...], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """The last of two equal keys would win, and what stands under the first would vanish."""
     table: dict[str, Any] = {}
     for key, value in pairs:
-        if key in table and table[key] != value and not key.startswith(("//", "_", "$comment")):
+        if key in table and table[key] != value and not key.startswith(may_repeat):
             raise ValueError(f'the key "{key}" appears twice')
         table[key] = value
     return table

@@ -143,3 +143,9 @@ def test_doctor_lists_every_server_and_what_became_of_it(places, put):
     lines = list(examine_servers(config, places.root, places.config_dir, {"PATH": os.defpath}))
     assert [state for state, topic, _ in lines if topic == "mcp"] == ["ok", "FIX", "ok", "FIX", "note"]
     assert "at a.example" in lines[2][2] and "hush" not in str(lines)
+
+
+def test_a_variable_that_is_given_twice_is_not_taken_for_a_comment(places, put):
+    put("repo/.mcp.json", '{"mcpServers": {"a": {"command": "x", "env": {"_OPTIONS": "1", "_OPTIONS": "2"}}}}')
+    servers, (problem,) = gather(replace(places, trusted=True), {}, [], {})
+    assert not servers and "twice" in problem
