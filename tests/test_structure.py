@@ -50,6 +50,7 @@ def test_a_session_loads_without_what_waits_for_first_use():
     ours = (
         "extensions.hooks.definitions extensions.mcp.definitions plugins.plugin "
         "extensions.lsp.server extensions.mcp.manager gates.review permissions.effects plugins.host "
+        "session.mentions workspace.checkpoints.git workspace.files.reader workspace.text.document "
         "workspace.bash.parser workspace.checkpoints.checkpoints workspace.sandbox.sandbox"
     )
     libraries = {"jsonschema", "mcp", "PIL", "pydantic", "rich", "yaml"}

@@ -1,4 +1,4 @@
-"""Turns the blocks of an ACP prompt into what the model is given."""
+"""Turns the mentions, images and other attachments of a prompt into what the model is given."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,7 @@ import anyio
 
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.image_types import image_type
-from acp_agent.loop.messages import Content, Image, Json, Text
+from acp_agent.loop.messages import Content, Image, Text
 from acp_agent.session.mention_uris import MentionTarget, parse_uri
 from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
 from acp_agent.workspace.files.files import Files
@@ -23,7 +23,6 @@ from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.notebooks import parse_notebook
 
 MAX_MENTION_BYTES = 64 * 1024
-MAX_TOTAL_BYTES = 256 * 1024
 MAX_FOLDER_ENTRIES = 200
 _MIN_BYTES = 500  # what a mention still gets once the total is used up
 _MAX_URI_LENGTH = 1000
@@ -34,20 +33,6 @@ _REQUIRED_FIELDS = {
     "resource_link": "a string `uri`",
     "resource": "a `resource` with a string `uri`, and a string `text` or `blob`",
 }
-
-
-async def user_content(
-    blocks: list[Json], files: Files, may_read: Callable[[Path], bool], *, max_bytes: int = MAX_TOTAL_BYTES
-) -> tuple[Content, ...]:
-    """`max_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
-    mentions = _Mentions(files, may_read, max_bytes)
-    content: list[Content] = []
-    for number, block in enumerate(blocks, 1):
-        try:
-            content += await mentions.convert(block)
-        except ValueError as error:
-            raise ValueError(f"Block {number} of the prompt is malformed: {error}.") from error
-    return tuple(content)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +54,7 @@ class _Mention:
         return (self.uri if is_web else unquote(self.uri))[:_MAX_URI_LENGTH]
 
 
-class _Mentions:
+class Mentions:
     def __init__(self, files: Files, may_read: Callable[[Path], bool], budget: int) -> None:
         self._files = files
         self._may_read = may_read
@@ -77,8 +62,6 @@ class _Mentions:
 
     async def convert(self, block: Any) -> list[Content]:
         match block:
-            case {"type": "text", "text": str(text)}:
-                return [Text(text)] if text else []
             case {"type": "image", "data": "", "uri": str(uri)} | {"type": "resource_link", "uri": str(uri)}:
                 return await self._mention(uri, partial(self._linked, name=block.get("title") or block.get("name")))
             case {"type": "image", "data": str(data), "mimeType": str(kind)}:

@@ -19,7 +19,6 @@ from acp_agent.session.base import BadInput, SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
 from acp_agent.session.policies import main_policies
 from acp_agent.session.review import Reviewer
@@ -27,6 +26,7 @@ from acp_agent.session.steering import Steering
 from acp_agent.session.subagents import permit_without_pausing
 from acp_agent.session.titles import Titles
 from acp_agent.session.tools import ToolSet
+from acp_agent.session.user_content import MAX_TOTAL_BYTES, user_content
 from acp_agent.session.workspace import SessionWorkspace
 
 _MENTIONS_SHARE = 0.4  # of the window
