@@ -11,6 +11,7 @@ class Quirks(NamedTuple):
 
     max_tools: int | None = None
     default_output: int | None = None  # the limit to send, where the server's own default would cut off a file
+    odd_nested_names: bool = True  # takes any name for a property of an object inside a tool's arguments
     # Chat Completions
     effort: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"  # the field that sets thinking
     output_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"

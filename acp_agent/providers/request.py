@@ -14,7 +14,7 @@ from acp_agent.providers.history import Recipient, UserSide, safe_exchange
 from acp_agent.providers.history_cache import HistoryCache
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.sanitize import safe_argument, safe_name
-from acp_agent.providers.schemas import adapt
+from acp_agent.providers.schemas import adapt, describe_odd_properties
 from acp_agent.providers.settings import ThinkingBudgets
 
 _ANY_OBJECT: Json = {"type": "object", "properties": {}}
@@ -45,6 +45,8 @@ class RequestBuilder:
         wire_format = self._format_class(recipient)
         fields = wire_format.body(spec)
         tools = [self._declare(tool) for tool in request.tools[: recipient.quirks.max_tools]]
+        if not recipient.quirks.odd_nested_names:
+            tools = [tool._replace(schema=describe_odd_properties(tool.schema)) for tool in tools]
         if tools:
             fields["tools"] = wire_format.tools(tools)
         if self._history is None or self._history[0] != recipient:

@@ -43,6 +43,7 @@ _OUTPUT_LIMIT = Fallback(
     "Set `max_output` for this provider to choose another.",
 )
 _RULES = (
+    Fallback(r"property keys should match", _quirk(odd_nested_names=False)),
     _THINKING_LEVEL._replace(error_pattern=r"must start with a thinking block|encrypted content is not supported"),
     Fallback(
         r"reasoning_content.{0,60}(passed back|is missing)|missing.{0,9}reasoning_content", _quirk(wants_reasoning=True)

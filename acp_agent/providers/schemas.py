@@ -1,9 +1,10 @@
 """Adapts a tool's JSON Schema for a provider. It may only be loosened: calls are validated against the original."""
 
+import json
 from typing import Any
 
 from acp_agent.loop.messages import Json
-from acp_agent.providers.sanitize import is_plain_json
+from acp_agent.providers.sanitize import is_plain_json, safe_argument
 from acp_agent.providers.settings import Api
 
 MAX_INLINED_REFERENCES = 200
@@ -33,6 +34,24 @@ def adapt(schema: Any, api: Api) -> Json | None:
     if "object" not in _types(top.get("type", "object")) or not is_plain_json(top):
         return None
     return {key: value for key, value in top.items() if key in _SHAPE} | {"type": "object"}
+
+
+def describe_odd_properties(schema: Any) -> Any:
+    """Move the properties whose names Claude refuses, at any depth of an adapted schema, into a description."""
+    if isinstance(schema, list):
+        return [describe_odd_properties(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    for key in schema.keys() & {*_SCHEMAS, *_COMBINATORS}:
+        result[key] = describe_odd_properties(schema[key])
+    for key in schema.keys() & _SCHEMA_MAPS:
+        result[key] = {name: describe_odd_properties(inner) for name, inner in schema[key].items()}
+    if odd := {name: inner for name, inner in schema.get("properties", {}).items() if safe_argument(name) != name}:
+        result["properties"] = {name: inner for name, inner in result["properties"].items() if name not in odd}
+        result["description"] = f"{schema.get('description', '')} More properties: {json.dumps(odd)}".lstrip()
+        result.pop("additionalProperties", None)
+    return result
 
 
 class _Rewriter:
