@@ -44,6 +44,10 @@ def with_continuation(stream: StreamFunction) -> StreamFunction:
             try:
                 async with aclosing(stream(attempt)) as events:
                     async for event in events:
+                        if has_output and not breaks and type(event) is TextDelta:  # the common case, kept quick
+                            pieces.append(event.text)
+                            yield event
+                            continue
                         has_output = has_output or is_output(event)
                         has_call = has_call or isinstance(event, CallStart)
                         for passed in repeat.take(_without_state(event)) if breaks else (event,):

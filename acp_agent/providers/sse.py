@@ -31,9 +31,19 @@ class EventParser:
         self._partial.append(chunk)
         if b"\n" not in chunk:
             return []
-        *lines, rest = b"".join(self._partial).split(b"\n")
-        self._partial = [rest]
-        return [event for line in lines if (event := self._take(line.rstrip(b"\r"))) is not None]
+        lines = b"".join(self._partial).split(b"\n")
+        self._partial = [lines.pop()]
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                event = self._add_data(line[5:].rstrip())
+            elif self._data or (line and not line.startswith(b"event:")):
+                event = self._other_line(line.rstrip(b"\r"))
+            else:
+                continue
+            if event is not None:
+                events.append(event)
+        return events
 
     def finish(self) -> list[Json]:
         """The last event, if no line break followed it."""
@@ -44,9 +54,7 @@ class EventParser:
         """The lines that were not part of any event."""
         return b"\n".join(self._stray).decode(errors="replace")
 
-    def _take(self, line: bytes) -> Json | None:
-        if line.startswith(b"data:"):
-            return self._add_data(line[5:])
+    def _other_line(self, line: bytes) -> Json | None:
         if line.startswith(b"error:"):
             return {"error": _parse(line[6:]) or line[6:].decode(errors="replace")}
         if not line and self._data:  # part of the reply is missing, so the rest cannot be trusted
@@ -56,15 +64,15 @@ class EventParser:
         return None
 
     def _add_data(self, data: bytes) -> Json | None:
-        if not self._data and data.strip() in (b"", b"[DONE]", b"null"):
+        if data.endswith(b"}"):
+            event = _parse(b"\n".join([*self._data, data]) if self._data else data)
+            if isinstance(event, dict):
+                self._data, self._held, self.saw_event = [], 0, True
+                return event
+        elif not self._data and data.lstrip() in (b"", b"[DONE]", b"null"):
             return END_MARKER if b"DONE" in data else None
         self._data.append(data)
-        event = _parse(b"\n".join(self._data)) if data.rstrip().endswith(b"}") else None
-        if not isinstance(event, dict):
-            return None
-        self._data.clear()
-        self._held, self.saw_event = 0, True
-        return event
+        return None
 
 
 def _parse(data: bytes) -> Any:

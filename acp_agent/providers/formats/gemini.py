@@ -46,7 +46,8 @@ class GeminiReader:
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 yield from self._part(part)
-            yield from self._finish(candidate.get("finishReason"), string(candidate.get("finishMessage")))
+            if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+                yield from self._finish(reason, string(candidate.get("finishMessage")))
         if self.done:
             self.done.usage = self._usage
 
@@ -71,9 +72,7 @@ class GeminiReader:
             if state:
                 yield (ThinkingEnd if self._thinking else TextEnd)(state)
 
-    def _finish(self, reason: str | None, message: str) -> Iterator[StreamEvent]:
-        if not reason or reason == "FINISH_REASON_UNSPECIFIED":
-            return
+    def _finish(self, reason: str, message: str) -> Iterator[StreamEvent]:
         if reason.startswith(_FAILURES):
             raise VendorError(f"the reply ended with {reason}. {message}")
         self.done = Done("stop" if reason == "STOP" else "length" if reason in _LIMITS else "refusal")
