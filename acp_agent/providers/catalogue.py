@@ -15,6 +15,7 @@ from acp_agent.providers.settings import Api
 
 DEFAULT_WINDOW = 128_000
 DEFAULT_MAX_OUTPUT = 16_384
+MIN_WORKING_WINDOW = 16_000  # the system prompt, the tools and two or three files
 
 
 class Reasoning(NamedTuple):

@@ -1,8 +1,10 @@
 """Sends one session's requests to one provider, and retries without the part of a request that it refuses."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import partial
+from itertools import chain
 
 import anyio
 import httpx2
@@ -17,30 +19,32 @@ from acp_agent.loop.model import (
     StreamEvent,
     StreamFunction,
     StreamNotice,
+    TextDelta,
 )
-from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection, OnlyKeepAlives
+from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo
+from acp_agent.providers.connection import CONNECT_SECONDS, DeadStream, HttpConnection
 from acp_agent.providers.errors import VendorError, redact
 from acp_agent.providers.formats.base import Format
 from acp_agent.providers.listing import loaded_window, read_listing
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import BuiltRequest, RequestBuilder
 from acp_agent.providers.request_fallbacks import matching_fallbacks
-from acp_agent.providers.retry import MAX_IDLE_TIMEOUTS, IdleTimeout, idle_seconds, is_output
+from acp_agent.providers.retry import IdleBudget, is_output
 from acp_agent.providers.rewriting import OriginalNames, ThinkTags
-from acp_agent.providers.settings import Api, RetrySettings, ThinkingBudgets
+from acp_agent.providers.settings import Api, ThinkingBudgets
 from acp_agent.providers.transports import HttpCall
 
 WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
+_BYTES_PER_TOKEN = 4
+_IMAGE_DATA = rb"[A-Za-z0-9+/]{1000,}"
 _MIN_SECRET = 8  # characters; redacting a dummy key such as "x" would garble the message
 
 
 class ProviderClient:
-    def __init__(self, name: str, provider: Provider, budgets: ThinkingBudgets, retry: RetrySettings) -> None:
+    def __init__(self, name: str, provider: Provider, budgets: ThinkingBudgets) -> None:
         self._name = name
         self._provider = provider
         self._budgets = budgets
-        self._retry = retry
         self._format = _load_format(provider.api)
         self._connection = HttpConnection(provider)
         # A local server's own pages are beside its OpenAI-compatible API, not below it.
@@ -70,49 +74,53 @@ class ProviderClient:
                         return window
         return None
 
-    def stream_function(self, info: ModelInfo, key: str | None) -> StreamFunction:
+    def stream_function(self, info: ModelInfo, key: str | None, idle: IdleBudget) -> StreamFunction:
         """Makes one attempt at a request to this model."""
-        return partial(self._stream, info, key)
+        return partial(self._stream, info, key, idle)
 
     async def _stream(
-        self, info: ModelInfo, key: str | None, request: ModelRequest
+        self, info: ModelInfo, key: str | None, idle: IdleBudget, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
         if info.id not in self._builders:
             self._builders[info.id] = RequestBuilder(info.id, self._provider, self._format, self._budgets)
         builder = self._builders[info.id]
         headers = self._headers(request, key)
         secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _MIN_SECRET]
-        idle = idle_seconds(request, self._retry)
+        timeout = httpx2.Timeout(idle.timeout, connect=CONNECT_SECONDS)
         recipient = builder.recipient
         built = builder.build(request, info, recipient)
         notices: list[str] = []  # one for each fallback that has not yet been seen to work
         while True:
-            call = HttpCall(built.path, built.body, key, headers, httpx2.Timeout(idle, connect=CONNECT_SECONDS))
+            call = HttpCall(built.path, built.body, key, headers, timeout)
             names, tags = OriginalNames(built.tools), ThinkTags()
             has_started = has_output = has_call = False
             try:
-                async with aclosing(self._connection.stream(call, self._format.reader())) as events:
+                async with aclosing(self._connection.stream(call, self._format.reader(), idle.seconds_left)) as events:
                     async for received in events:
                         if not has_started:
                             has_started = True
+                            await self._check_loaded_window(info, key, built.body)
                             if notices:
                                 builder.recipient = recipient
                                 yield Retrying(" ".join(filter(None, notices)))
                             if notice := self._tool_limit_notice(request, built):
                                 yield StreamNotice(notice)
+                        if has_output and tags.has_ended and type(received) is TextDelta:
+                            yield received  # most events are these, and nothing below changes them
+                            continue
                         has_output = has_output or is_output(received)
                         has_call = has_call or isinstance(received, CallStart)
-                        for renamed in names.take(received):
-                            for event in tags.take(renamed):
-                                yield event
+                        for event in chain.from_iterable(map(tags.take, names.take(received))):
+                            yield event
                 return
-            except (httpx2.RequestError, OnlyKeepAlives) as error:
-                raise self._connection_error(error, idle, secrets) from None
+            except DeadStream as error:
+                raise idle.spend(self._name, error.seconds) from None
+            except httpx2.RequestError as error:
+                raise self._connection_error(error, secrets) from None
             except VendorError as error:
                 if error.is_bad_call and request.tools and request.options.allow_tools:
-                    if not has_call:
-                        for event in names.take(CallStart(0, error.bad_call_name)):
-                            yield event
+                    for event in () if has_call else names.take(CallStart(0, error.bad_call_name)):
+                        yield event
                     yield Done(call_error=error.explanation(secrets))
                     return
                 for fallback in () if has_output else matching_fallbacks(error, recipient.quirks.default_output):
@@ -123,6 +131,20 @@ class ProviderClient:
                         break
                 else:
                     raise error.as_error(self._name, secrets) from None
+
+    async def _check_loaded_window(self, info: ModelInfo, key: str | None, body: bytes) -> None:
+        """Ollama cuts a request to its window without an error, and names that only once a request has loaded a model.
+
+        Compaction cannot help a window that is too small to work in. The user gets a notice about that instead.
+        """
+        if not self._provider.window_pages or len(body) <= MIN_WORKING_WINDOW * _BYTES_PER_TOKEN:
+            return
+        window = await self.loaded_window(info.id, key) or 0
+        if not MIN_WORKING_WINDOW <= window < info.window:
+            return
+        if len(re.sub(_IMAGE_DATA, b"", body)) > window * _BYTES_PER_TOKEN:
+            message = f"The request does not fit the {window:,} tokens with which {info.id} is loaded."
+            raise ModelError("overflow", message, window=window)
 
     def _tool_limit_notice(self, request: ModelRequest, built: BuiltRequest) -> str | None:
         if (left_out := request.tools[len(built.tools) :]) and not self._told_of_tool_limit:
@@ -147,9 +169,7 @@ class ProviderClient:
             raise ModelError("other", f"The header {wrong[0]!r} for {self._name} must be one line of ASCII.")
         return headers
 
-    def _connection_error(self, error: Exception, idle: float, secrets: list[str]) -> ModelError:
-        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout | OnlyKeepAlives):
-            return IdleTimeout(self._name, idle, MAX_IDLE_TIMEOUTS if isinstance(error, OnlyKeepAlives) else 1)
+    def _connection_error(self, error: httpx2.RequestError, secrets: list[str]) -> ModelError:
         host = httpx2.URL(self._provider.base_url).netloc.decode()
         where = f"{self._name} at {host}" if host else self._name
         reason = redact(str(error), secrets).rstrip(".") or type(error).__name__

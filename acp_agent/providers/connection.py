@@ -1,9 +1,10 @@
 """The HTTP connections to one provider, and the reading of its responses as events."""
 
 import json
+import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
@@ -15,7 +16,6 @@ from acp_agent.loop.model import ModelError, StreamEvent
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.base import StreamReader
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.retry import MAX_IDLE_TIMEOUTS
 from acp_agent.providers.sse import EventParser
 from acp_agent.providers.transports import GeminiTransport, HttpCall, PlainTransport, SdkTransport, Transport
 
@@ -24,8 +24,11 @@ TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final ev
 _MAX_ERROR_BYTES = 1 << 20
 
 
-class OnlyKeepAlives(Exception):
-    """The server has held the stream open for too long without sending any of the reply."""
+class DeadStream(Exception):
+    """For too long the server has sent nothing, or only keep-alives."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 class HttpConnection:
@@ -47,29 +50,37 @@ class HttpConnection:
 
     async def get(self, call: HttpCall) -> Any:
         async with self._response(call) as chunks:
-            return json.loads(b"".join([chunk async for chunk in chunks]))
+            return json.loads(await _body(chunks, math.inf))
 
-    async def stream(self, call: HttpCall, reader: StreamReader) -> AsyncGenerator[StreamEvent, None]:
-        """Ends with Done only if the format's final event came."""
+    async def stream(self, call: HttpCall, reader: StreamReader, max_wait: float) -> AsyncGenerator[StreamEvent, None]:
+        """Ends with Done only if the format's final event came. Keep-alives hold it for at most `max_wait` seconds."""
         parser = EventParser()
         trailer: list[Json] = []
-        patience = MAX_IDLE_TIMEOUTS * (call.timeout.read or 0)
-        async with self._response(call) as chunks:
-            last_progress = time.monotonic()
-            async for chunk in chunks:
-                event = None
-                for event in _read(reader, parser.feed(chunk)):
-                    yield event
-                if reader.done:
-                    break
-                if event:
-                    last_progress = time.monotonic()
-                elif time.monotonic() - last_progress > patience:
-                    raise OnlyKeepAlives
-            # Reading to the end of the body lets the next request reuse the connection.
-            with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError):
-                async for chunk in chunks:
-                    trailer += parser.feed(chunk)
+        timeout = call.timeout.read or 0
+        await self.open()
+        last_progress, waited = time.monotonic(), 0.0  # `waited` is from the last progress to the last bytes
+        try:
+            async with self._response(call) as chunks:
+                waited = time.monotonic() - last_progress
+                while not reader.done:
+                    # A timer for each chunk is costly, and the socket's own timeout is usually enough.
+                    is_late = waited + timeout > max_wait
+                    chunk = await (_next_chunk_by(chunks, waited, max_wait) if is_late else _next_chunk(chunks))
+                    if chunk is None:
+                        break
+                    event = None
+                    for event in _read(reader, parser.feed(chunk)):
+                        yield event
+                    if event:
+                        last_progress, waited = time.monotonic(), 0.0
+                    else:
+                        waited = time.monotonic() - last_progress
+                # Reading to the end of the body lets the next request reuse the connection.
+                with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError):
+                    while (chunk := await _next_chunk(chunks)) is not None:
+                        trailer += parser.feed(chunk)
+        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
+            raise DeadStream(waited + timeout) from None
         for event in _read(reader, trailer + parser.finish()):
             yield event
         if reader.done:
@@ -84,14 +95,14 @@ class HttpConnection:
     @asynccontextmanager
     async def _response(self, call: HttpCall) -> AsyncIterator[AsyncIterator[bytes]]:
         response = await self._send(call)
-        chunks = _chunks(response)
+        # The decoding layer costs time for each chunk, even if there is nothing to decode.
+        is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
+        chunks = response.aiter_raw() if is_plain else response.aiter_bytes()
         try:
             if response.is_redirect:  # following it could hand the key to another host
                 raise VendorError("it redirects to another address; set that as the base URL", response.status_code)
             if not response.is_success:
-                body = b""
-                while len(body) < _MAX_ERROR_BYTES and (chunk := await anext(chunks, None)):
-                    body += chunk
+                body = await _body(chunks, _MAX_ERROR_BYTES)
                 raise VendorError(body.decode(errors="replace"), response.status_code, response.headers)
             yield chunks
         finally:
@@ -129,15 +140,26 @@ class HttpConnection:
         return http, (GeminiTransport if provider.api == "gemini" else SdkTransport)(provider, http)
 
 
-async def _chunks(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
-    chunks: Any = response.aiter_bytes()
+async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
     try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                yield chunk
+        return await anext(chunks, None)
     except Exception as error:
         # An SDK may wrap a broken connection in an error of its own.
         raise (error.__cause__ if isinstance(error.__cause__, httpx2.RequestError) else error) from None
+
+
+async def _next_chunk_by(chunks: AsyncIterator[bytes], waited: float, max_wait: float) -> bytes | None:
+    if waited < max_wait:
+        with anyio.move_on_after(max_wait - waited):
+            return await _next_chunk(chunks)
+    raise DeadStream(max_wait)
+
+
+async def _body(chunks: AsyncIterator[bytes], max_bytes: float) -> bytearray:
+    body = bytearray()
+    while len(body) < max_bytes and (chunk := await _next_chunk(chunks)) is not None:
+        body += chunk
+    return body
 
 
 def _read(reader: StreamReader, events: list[Json]) -> Iterator[StreamEvent]:

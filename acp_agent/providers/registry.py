@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acp_agent.providers import prices
-from acp_agent.providers.catalogue import ModelInfo, describe
+from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo, describe
 from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, ProviderConfiguration, provider_of
 from acp_agent.providers.presets import PRESETS
 from acp_agent.providers.settings import ModelPrices, ProviderSettings, RetrySettings, ThinkingBudgets
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from acp_agent.providers.client import ProviderClient
 
 LISTING_SECONDS = 10
-MIN_WORKING_WINDOW = 16_000  # the system prompt, the tools and two or three files
 MAX_LISTED_CHOICES = 50  # a router lists hundreds of models
 
 _CLOUD_APIS = {
@@ -188,7 +187,7 @@ class Providers:
     async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         from acp_agent.loop.model import Done, ModelError, StreamNotice
         from acp_agent.providers.continuation import with_continuation
-        from acp_agent.providers.retry import with_idle_timeout, with_retries
+        from acp_agent.providers.retry import IdleBudget, with_idle_timeout, with_retries
 
         name = provider_of(request.model)
         try:
@@ -198,10 +197,11 @@ class Providers:
         key = request.options.api_key or self.api_key(name)
         if not key and (advice := self.missing_key(request.model)):
             raise ModelError("auth", advice)
+        idle = IdleBudget(request, self._retry)
         if name in self._plugins:
-            attempt = with_idle_timeout(self._plugins[name], self._retry)
+            attempt = with_idle_timeout(self._plugins[name], idle)
         else:
-            attempt = (await self._client(name)).stream_function(self.info(request.model), key)
+            attempt = (await self._client(name)).stream_function(self.info(request.model), key, idle)
         try:
             async with aclosing(with_continuation(with_retries(attempt, self._retry))(request)) as events:
                 async for event in events:
@@ -227,7 +227,7 @@ class Providers:
             module: Any = await anyio.to_thread.run_sync(
                 import_module, "acp_agent.providers.client", abandon_on_cancel=True
             )
-            client = module.ProviderClient(name, self._configuration.providers[name], self._budgets, self._retry)
+            client = module.ProviderClient(name, self._configuration.providers[name], self._budgets)
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 

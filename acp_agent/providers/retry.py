@@ -27,23 +27,39 @@ _USUAL_TIMEOUT = StreamOptions().timeout
 
 
 class IdleTimeout(ModelError):
-    def __init__(self, name: str, seconds: float, timeouts: int = 1) -> None:
-        message = f"{name} sent nothing for {seconds * timeouts:g} s. To wait longer, raise retry.idle_timeout."
+    def __init__(self, name: str, seconds: float, *, is_final: bool) -> None:
+        message = f"{name} sent nothing for {round(seconds, 2):g} s. To wait longer, raise retry.idle_timeout."
         super().__init__("unavailable", message)
-        self.timeouts = timeouts  # how many this reply has used up
+        self.is_final = is_final
+
+
+class IdleBudget:
+    """The time that all the tries of one reply may spend waiting for a stream that turns out to be dead."""
+
+    def __init__(self, request: ModelRequest, settings: RetrySettings) -> None:
+        has_own_timeout = request.options.timeout != _USUAL_TIMEOUT
+        self._timeout = request.options.timeout if has_own_timeout else settings.idle_timeout
+        self.seconds_left = MAX_IDLE_TIMEOUTS * self._timeout
+
+    @property
+    def timeout(self) -> float:
+        """How long the next try may be silent."""
+        return min(self._timeout, self.seconds_left)
+
+    def spend(self, name: str, seconds: float) -> IdleTimeout:
+        """With only a little time left, another try could cut off a model that is merely slow, so none is made."""
+        self.seconds_left -= seconds
+        return IdleTimeout(name, seconds, is_final=self.seconds_left < self._timeout / 2)
 
 
 def is_temporary(error: ModelError) -> bool:
-    is_dead = isinstance(error, IdleTimeout) and error.timeouts >= MAX_IDLE_TIMEOUTS
-    return error.kind in ("rate_limit", "unavailable") and not is_dead
+    return error.kind in ("rate_limit", "unavailable") and not (isinstance(error, IdleTimeout) and error.is_final)
 
 
 def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
-    """Wrap once for each reply. A failure after text or a call is not retried, as the user has seen those."""
-    timeouts = 0
+    """A failure after text or a call is not retried, as the user has seen those."""
 
     async def retrying(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        nonlocal timeouts
         for attempt in range(1, settings.tries + 1):
             has_output = done = False
             try:
@@ -56,8 +72,6 @@ def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunct
                     raise ended_early()
                 return
             except ModelError as error:
-                if isinstance(error, IdleTimeout):
-                    error.timeouts = timeouts = timeouts + error.timeouts
                 if has_output or not is_temporary(error) or attempt == settings.tries:
                     raise
                 wait = _wait_after(error, attempt, settings)
@@ -84,22 +98,17 @@ def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> flo
     return wait * random.uniform(1 - _JITTER, 1)
 
 
-def idle_seconds(request: ModelRequest, settings: RetrySettings) -> float:
-    """The setting applies unless the request has a timeout of its own."""
-    return settings.idle_timeout if request.options.timeout == _USUAL_TIMEOUT else request.options.timeout
-
-
-def with_idle_timeout(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
+def with_idle_timeout(stream: StreamFunction, budget: IdleBudget) -> StreamFunction:
     """For plugins' stream functions. The built-in ones set the timeout on the socket, which is cheaper."""
 
     async def watched(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        seconds = idle_seconds(request, settings)
+        seconds = budget.timeout
         async with aclosing(stream(request)) as events:
             while True:
                 with anyio.move_on_after(seconds) as scope:
                     event = await anext(events, None)
                 if scope.cancelled_caught:
-                    raise IdleTimeout(request.model, seconds)
+                    raise budget.spend(request.model, seconds)
                 if event is None:
                     return
                 yield event

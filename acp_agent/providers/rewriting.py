@@ -53,8 +53,13 @@ class ThinkTags:
         self._place = "start"  # then "thinking", "gap" (the blank lines after it) and "text"
         self._held = ""
 
+    @property
+    def has_ended(self) -> bool:
+        """From now on, events pass through unchanged."""
+        return self._place == "text"
+
     def take(self, event: StreamEvent) -> Iterator[StreamEvent]:
-        if self._place == "text":
+        if self.has_ended:
             yield event
         elif isinstance(event, TextDelta):
             self._held += event.text

@@ -10,7 +10,7 @@ from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.state import Context, Run
 from acp_agent.providers import sse
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.retry import with_idle_timeout, with_retries
+from acp_agent.providers.retry import IdleBudget, with_idle_timeout, with_retries
 from acp_agent.providers.settings import RetrySettings
 from tests.support.scripted import Say, ScriptedModel
 
@@ -145,8 +145,15 @@ async def test_a_wait_can_be_cancelled():
 
 
 async def test_any_silent_stream_fails():
+    budget = IdleBudget(REQUEST, RetrySettings(idle_timeout=0.01))
     with pytest.raises(ModelError, match="sent nothing"):
-        await complete(with_idle_timeout(ScriptedModel(Say(hang=True)), RetrySettings(idle_timeout=0.01)), REQUEST)
+        await complete(with_idle_timeout(ScriptedModel(Say(hang=True)), budget), REQUEST)
+
+
+@pytest.mark.parametrize(("waited", "next_timeout"), [(300, 300), (400, 200), (500, None)])
+def test_a_retry_gets_what_is_left_of_two_idle_timeouts(waited, next_timeout):
+    budget = IdleBudget(REQUEST, RetrySettings())
+    assert (None if budget.spend("p", waited).is_final else budget.timeout) == next_timeout
 
 
 def test_events_survive_any_framing():

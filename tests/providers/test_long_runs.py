@@ -1,6 +1,8 @@
 """Broken streams, rejected calls, empty replies and fallback models, through the loop."""
 
 import socket
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +18,7 @@ from acp_agent.loop.tools import Tool
 from acp_agent.providers.fallback_models import FallbackModels
 from acp_agent.providers.settings import RetrySettings
 from fakes.provider import Reply
-from fakes.replies import chat_chunk, gemini_chunk
+from fakes.replies import BREAK, chat_chunk, gemini_chunk
 from tests.providers.asking import ask, user
 from tests.support.scripted import Played, Say, ScriptedModel, allow_all, play
 
@@ -97,6 +99,22 @@ async def test_a_dead_stream_fails_within_two_idle_timeouts(connect, fake, reply
     with pytest.raises(ModelError, match="idle_timeout"):
         await ask(connect(retry=RetrySettings(first_wait=0.001, last_wait=0.001, idle_timeout=0.2)))
     assert len(fake.requests) == requests
+
+
+async def test_keep_alives_after_a_silent_try_get_only_the_time_that_is_left(connect, fake):
+    fake.script(Reply(fault="stall"), Reply(fault="keep-alive"))
+    with pytest.raises(ModelError, match=r"nothing for 0\.1 s"):
+        await ask(connect(retry=RetrySettings(first_wait=0.001, last_wait=0.001, idle_timeout=0.1)))
+
+
+@pytest.mark.slow
+async def test_silence_after_keep_alives_gets_only_the_time_that_is_left(connect, fake):
+    gaps = iter([0.1] * 12 + [3])
+    pause = SimpleNamespace(wait=lambda _: time.sleep(next(gaps)))
+    fake.script(Reply(raw=[b": keep-alive\n\n", BREAK] * 13, pause=pause))
+    with pytest.raises(ModelError, match="nothing for 2 s"):
+        await ask(connect(retry=RetrySettings(idle_timeout=1)))
+    assert len(fake.requests) == 1
 
 
 async def test_a_server_that_does_not_read_the_request_fails_as_soon(connect):

@@ -1,5 +1,7 @@
 """Plain HTTP, the SDKs and the cloud platforms, all against loopback with dummy credentials."""
 
+import gzip
+import json
 import os
 import socket
 import subprocess
@@ -13,6 +15,7 @@ from acp_agent.loop.model import ModelError
 from acp_agent.providers.configuration import ProviderConfiguration
 from acp_agent.providers.settings import ProviderSettings
 from fakes.provider import KEY, Reply, call
+from fakes.replies import chat_chunk
 from tests.providers.asking import ask, results, user
 from tests.providers.sdk_types import misfit
 
@@ -85,7 +88,7 @@ async def test_anthropics_auth_token_is_a_key(connect, fake):
 
 
 @pytest.mark.slow
-def test_plain_http_loads_no_sdk(fake):
+def test_plain_http_loads_no_sdk_and_no_other_format(fake):
     script = (
         "import anyio, os, sys; from acp_agent.providers.registry import Providers;"
         "from tests.providers.asking import ask;"
@@ -94,7 +97,19 @@ def test_plain_http_loads_no_sdk(fake):
     done = subprocess.run(
         [sys.executable, "-c", script], env=fake.environ(), capture_output=True, text=True, check=True
     )
-    assert fake.requests and not {"openai", "anthropic", "google.genai"} & set(done.stdout.split())
+    other_formats = (f"acp_agent.providers.formats.{name}" for name in ("anthropic", "gemini", "responses"))
+    assert fake.requests and not {"openai", "anthropic", "google.genai", *other_formats} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize("transport", ["http", "sdk"])
+async def test_a_compressed_stream_or_error_is_read(connect, fake, transport):
+    stream = f"data: {json.dumps(chat_chunk('stop', content='Small.'))}\n\n".encode()
+    for status, body in ((200, stream), (400, b"Wrong.")):
+        fake.script(Reply(status=status, body=gzip.compress(body), headers={"Content-Encoding": "gzip"}))
+    providers = connect(custom={"openai-compatible": ProviderSettings(transport=transport)})
+    assert (await ask(providers)).text == "Small."
+    with pytest.raises(ModelError, match="Wrong"):
+        await ask(providers)
 
 
 def test_the_type_check_finds_faults():

@@ -1,8 +1,10 @@
 """What single vendors refuse or report, and the limits and prices of their models."""
 
+from base64 import b64decode, b64encode
+
 import pytest
 
-from acp_agent.loop.messages import Note, Text, Thinking, ToolMessage, ToolResult, Usage, UserMessage
+from acp_agent.loop.messages import Image, Note, Text, Thinking, ToolMessage, ToolResult, Usage, UserMessage
 from acp_agent.loop.model import ModelError, Retrying, StreamNotice
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ModelPrices, ProviderSettings
@@ -40,6 +42,16 @@ async def test_claude_gets_other_names_for_odd_arguments_and_the_tool_gets_its_o
     await ask(providers, user("Hello."), reply, *results(reply), tools=tools)
     sent = next(item for item in fake.last.items if item.kind == "call")
     assert not fake.refused and sent.arguments.keys() == fake.last.schemas["find"]["properties"].keys()
+
+
+async def test_odd_names_deeper_in_a_schema_move_to_its_description_if_they_are_refused(connect, fake):
+    row = {"type": "object", "properties": {"$gt": {"type": "number"}, "id": {}}, "additionalProperties": False}
+    tools = [tool("find", {"type": "object", "properties": {"rows": {"type": "array", "items": row}}})]
+    fake.script(Reply(status=400, error="input_schema.properties: Property keys should match pattern"))
+    await ask(connect("anthropic"), tools=tools)
+    first, second = (each.schemas["find"]["properties"]["rows"]["items"] for each in fake.requests)
+    assert first == row and '"$gt": {"type": "number"}' in second.pop("description")
+    assert second == {"type": "object", "properties": {"id": {}}}
 
 
 @pytest.mark.parametrize(
@@ -203,6 +215,20 @@ async def test_a_local_server_is_asked_for_its_window_once_the_model_is_loaded(c
         await ask(providers, events=events)
         assert providers.info(providers.starting_model).window == window
     assert [advice in text and "4,096" in text for text in notices(events)] == [True]
+
+
+async def test_a_request_that_loads_a_model_with_too_small_a_window_overflows(connect, fake):
+    def load(request):
+        fake.pages = loaded("ollama", 32_768)
+        return "An answer to half of the request."
+
+    providers, events = connect(model="ollama/qwen3"), []
+    fake.script(load)
+    with pytest.raises(ModelError) as caught:
+        await ask(providers, user("word " * 40_000), events=events)
+    assert (caught.value.kind, caught.value.window, events) == ("overflow", 32_768, [])
+    large_image = Image(b64encode(b64decode(PNG.data) + bytes(200_000)).decode(), "image/png")
+    assert (await ask(providers, UserMessage((large_image, Text("word " * 20_000))))).text == "Done."
 
 
 async def test_the_window_of_a_model_that_only_summarizes_is_learned_too(connect, fake):
