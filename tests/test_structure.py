@@ -44,14 +44,17 @@ def test_no_two_classes_share_a_name():
     assert not [name for name, count in names.items() if count > 1]
 
 
-def test_a_session_loads_without_what_waits_for_first_use():
+def test_a_session_loads_without_what_waits_for_first_use(graph):
     script = "import sys, acp_agent.acp.frontend, acp_agent.session.runtime; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    ours = (
-        "extensions.hooks.definitions extensions.mcp.definitions plugins.plugin "
-        "extensions.lsp.server extensions.mcp.manager gates.review permissions.effects plugins.host "
-        "session.mentions workspace.checkpoints.git workspace.files.reader workspace.text.document "
-        "workspace.bash.parser workspace.checkpoints.checkpoints workspace.sandbox.sandbox"
-    )
+    ours = """
+        compaction.summarizer extensions.hooks.definitions extensions.lsp.server extensions.mcp.definitions
+        extensions.mcp.manager gates.review permissions.effects permissions.rules plugins.host plugins.plugin
+        session.mentions session.plan.workflow tools.apply_patch tools.bash_call tools.edit tools.read tools.search
+        tools.write workspace.bash.parser workspace.checkpoints.checkpoints workspace.checkpoints.git
+        workspace.files.reader workspace.sandbox.sandbox workspace.search.search workspace.text.document
+    """
     libraries = {"jsonschema", "mcp", "PIL", "pydantic", "rich", "yaml"}
-    assert not {*(f"acp_agent.{name}" for name in ours.split()), *libraries} & set(loaded)
+    late = {f"acp_agent.{name}" for name in ours.split()}
+    assert late <= set(graph.modules)
+    assert not (late | libraries) & set(loaded)
