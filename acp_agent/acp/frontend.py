@@ -1,6 +1,5 @@
 """An editor as a session's front end."""
 
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from acp_agent.acp.files import ClientFiles
 from acp_agent.acp.rpc.peer import Peer
 from acp_agent.acp.subagent_view import ChildAwarePeer, SubagentView
 from acp_agent.acp.terminal import EditorShell
-from acp_agent.loop.events import LoopEvent, MessageEnd, Notice
+from acp_agent.loop.events import MessageEnd, Notice
 from acp_agent.loop.messages import ToolMessage, UserMessage
 from acp_agent.loop.proposals import Proposal
 from acp_agent.permissions.approver import Answer, ApprovalRequest
@@ -70,9 +69,9 @@ class EditorFrontend:
     async def drain(self) -> None:
         await self._peer.drain()
 
-    async def replay(self, transcript: Iterable[LoopEvent]) -> None:
+    async def replay(self) -> None:
         store, bridge = self._session.store, self._make_bridge(self._subagents.send_to_parent, replay=True)
-        for event in transcript:
+        async for event in self._session.transcript():
             match event:
                 case MessageEnd(UserMessage(as_sent=as_sent)) if as_sent == UNSPOKEN:
                     pass

@@ -119,7 +119,7 @@ class AgentServer:
         self._start(session)
         await session.ready()
         if replay:
-            await self._frontend(session).replay(session.take_transcript())
+            await self._frontend(session).replay()
         self._tasks.start_soon(self._announce, session)
         return capabilities.pickers(session)
 

@@ -58,7 +58,7 @@ class Conversation:
         """Take the context, the state and the todos from the store."""
         loaded = await self._store.run(self._store.load, self._id)
         self.context.messages, self.state = loaded.context, SessionState.from_json(loaded.info.state)
-        self.todos = next((each.todos for each in reversed(loaded.transcript) if isinstance(each, PlanChanged)), ())
+        self.todos = loaded.todos
         return loaded
 
     async def emit(self, event: LoopEvent) -> None:

@@ -1,7 +1,7 @@
 """Makes a session's parts, wires them together, and sends each prompt to a slash command or to the model."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class Runtime:
         self._session = session
         self._frontend = frontend
         self._tasks = tasks
-        self._transcript: list[LoopEvent] = []  # from loading until a front end has had the chance to replay it
+        self.transcript: Iterator[list[LoopEvent]] = iter(())  # see LoadedSession
         self.conversation = conversation = Conversation(session.id, session.store, frontend)
         self._workspace = workspace = SessionWorkspace(session, frontend, conversation.warn)
         mcp = SessionMcp(session, conversation, workspace, frontend.elicitor)
@@ -77,7 +77,7 @@ class Runtime:
 
     async def start(self) -> None:
         extensions = self._extensions
-        self._transcript = await self._load()
+        self.transcript = await self._load()
         if not self.conversation.context.messages:
             self._tools.overview.start()
         await extensions.start(self._commands.names, self._models.compactor.result_bytes)
@@ -86,12 +86,7 @@ class Runtime:
         )
         self._models.preload(self._session.model)
 
-    def take_transcript(self) -> list[LoopEvent]:
-        transcript, self._transcript = self._transcript, []
-        return transcript
-
     def announce(self) -> None:
-        self._transcript = []
         session, conversation = self._session, self.conversation
         conversation.show(CommandsChanged(self._commands.listing()))
         added_tools = [tool.name for tool in (*self._extensions.plugin_tools, *session.spec.tools)]
@@ -155,14 +150,14 @@ class Runtime:
 
         self._tasks.start_soon(logged)
 
-    async def _load(self) -> list[LoopEvent]:
-        info, transcript, _ = await self.conversation.load()
-        self._workspace.recall(transcript)
+    async def _load(self) -> Iterator[list[LoopEvent]]:
+        loaded = await self.conversation.load()
+        self._workspace.recall(loaded.changes)
         self._workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
-        self._models.costs.total = info.cost
-        self._titles.take_from(info)
+        self._models.costs.total = loaded.info.cost
+        self._titles.take_from(loaded.info)
         self._tools.offered = None
-        return transcript
+        return loaded.transcript
 
     def _on_event(self, event: LoopEvent) -> None:
         match event:

@@ -7,7 +7,7 @@ are in the Runtime, which loads in the background.
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -135,9 +135,12 @@ class Session(SessionBase):
     def set_goal(self, goal: str) -> None:
         self._runtime.conversation.set_goal(goal)
 
-    def take_transcript(self) -> list[LoopEvent]:
-        """The stored events, to replay. They can be taken once, and only before `announce`."""
-        return self._runtime.take_transcript()
+    async def transcript(self) -> AsyncIterator[LoopEvent]:
+        """The events that were stored when the session opened, to replay. They can be read once."""
+        pages = self._runtime.transcript
+        while (page := await self.store.run(lambda: next(pages, None))) is not None:
+            for event in page:
+                yield event
 
     def announce(self) -> None:
         """Show the slash commands, the problems in the user's setup, and the size of the context."""

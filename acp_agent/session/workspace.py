@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from acp_agent.gates.verifier import CheckRecord
-from acp_agent.loop.events import LoopEvent, MessageEnd
-from acp_agent.loop.messages import ToolMessage
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
@@ -135,12 +133,10 @@ class SessionWorkspace:
             web_fetch_tool(partial(result_limit, "web_fetch")),
         ]
 
-    def recall(self, transcript: Iterable[LoopEvent]) -> None:
+    def recall(self, changes: Iterable[FileChange]) -> None:
         """Count the writes of a stored transcript as this session's."""
-        for event in transcript:
-            if isinstance(event, MessageEnd) and isinstance(message := event.message, ToolMessage):
-                for change in message.result.changes:
-                    self.files.note_stored_write(Path(change.path), change.old, change.new)
+        for change in changes:
+            self.files.note_stored_write(Path(change.path), change.old, change.new)
 
     async def prompt_changes(self) -> list[FileChange]:
         return [FileChange(*change) for change in await self.checkpoints.prompt_changes()]

@@ -4,7 +4,7 @@ The context points into the transcript, and copies only the messages that differ
 """
 
 from collections.abc import Iterator, Sequence
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from acp_agent.loop.events import (
     AgentEnd,
@@ -14,6 +14,7 @@ from acp_agent.loop.events import (
     MessageEnd,
     Notice,
     PlanChanged,
+    Todo,
     ToolEnd,
     ToolProposed,
     ToolStart,
@@ -28,6 +29,7 @@ from acp_agent.loop.messages import (
     unanswered_calls,
 )
 from acp_agent.loop.outcomes import AwaitingApproval
+from acp_agent.loop.proposals import FileChange
 from acp_agent.store import open_calls, rewinds
 from acp_agent.store.codec import EncodableEvent, decode, decode_message, encode
 from acp_agent.store.database import now
@@ -37,6 +39,16 @@ SavedEvent = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | 
 
 _CONTEXT = """SELECT coalesce(context.body, entries.body) FROM context LEFT JOIN entries ON entries.key = entry
     WHERE context.session = ? ORDER BY context.key"""
+_ENTRIES = "SELECT key, body FROM entries WHERE session = ?"
+PAGE_ENTRIES = 200
+
+
+class StoredHistory(NamedTuple):
+    context: list[Message]
+    todos: tuple[Todo, ...]
+    changes: list[FileChange]  # all that the session's tools wrote
+    last_entry: int
+    open_calls: list[LoopEvent]  # the end of the transcript, which is not among its entries yet
 
 
 def event_to_save(event: LoopEvent) -> SavedEvent | None:
@@ -67,21 +79,45 @@ def write(rows: SessionRows, event: SavedEvent) -> None:
             assert_never(event)
 
 
-def load(rows: SessionRows) -> tuple[list[LoopEvent], list[Message]]:
-    """The transcript and the context. A message that is in both is decoded once."""
-    events: list[LoopEvent] = []
+def load(rows: SessionRows) -> StoredHistory:
+    """One pass over the transcript, which keeps only what a session needs in order to go on."""
+    in_context = rows.db.execute(
+        "SELECT entry, body FROM context WHERE session = ? ORDER BY key", (rows.key,)
+    ).fetchall()
+    wanted = {entry for entry, body in in_context if body is None}
     messages: dict[int, Message] = {}
-    for key, body in rows.db.execute("SELECT key, body FROM entries WHERE session = ? ORDER BY key", (rows.key,)):
-        if isinstance(event := decode(body, rows), MessageEnd):
-            messages[key] = event.message
-            if isinstance(event.message, ToolMessage):
-                events.append(ToolEnd(event.message))
-        events.append(event)
-    found = rows.db.execute("SELECT entry, body FROM context WHERE session = ? ORDER BY key", (rows.key,))
-    in_context = [
-        messages[key] if body is None and key in messages else decode_message(body, rows) for key, body in found
+    changes: list[FileChange] = []
+    todos: tuple[Todo, ...] = ()
+    last_entry = 0
+    for last_entry, body in rows.db.execute(_ENTRIES + " ORDER BY key", (rows.key,)):
+        match decode(body, rows):
+            case PlanChanged() as plan:
+                todos = plan.todos
+            case MessageEnd(message):
+                if last_entry in wanted:
+                    messages[last_entry] = message
+                if isinstance(message, ToolMessage):
+                    changes += message.result.changes
+    context = [
+        messages[key] if body is None and key in messages else decode_message(body, rows) for key, body in in_context
     ]
-    return events + open_calls.replay(rows, unanswered_calls(in_context)), in_context
+    open_events = open_calls.replay(rows, unanswered_calls(context))
+    for event in open_events:
+        if isinstance(event, MessageEnd) and isinstance(event.message, ToolMessage):
+            changes += event.message.result.changes
+    return StoredHistory(context, todos, changes, last_entry, open_events)
+
+
+def transcript_page(rows: SessionRows, after: int, last_entry: int) -> tuple[list[LoopEvent], int]:
+    """The events of the next few entries, and the last of those entries."""
+    query = _ENTRIES + " AND key > ? AND key <= ? ORDER BY key LIMIT ?"
+    found = rows.db.execute(query, (rows.key, after, last_entry, PAGE_ENTRIES)).fetchall()
+    events: list[LoopEvent] = []
+    for _, body in found:
+        if isinstance(event := decode(body, rows), MessageEnd) and isinstance(event.message, ToolMessage):
+            events.append(ToolEnd(event.message))
+        events.append(event)
+    return events, found[-1][0] if found else last_entry
 
 
 def context(rows: SessionRows) -> list[Message]:

@@ -33,9 +33,10 @@ from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
 
 if TYPE_CHECKING:
-    from acp_agent.loop.events import LoopEvent, MessageEnd
+    from acp_agent.loop.events import LoopEvent, MessageEnd, Todo
     from acp_agent.loop.messages import Message
     from acp_agent.loop.outcomes import AwaitingApproval
+    from acp_agent.loop.proposals import FileChange
     from acp_agent.store.search import SessionArchive
     from acp_agent.store.texts import SessionRows
 
@@ -59,8 +60,11 @@ class SessionPage(NamedTuple):
 
 class LoadedSession(NamedTuple):
     info: SessionInfo
-    transcript: list[LoopEvent]
-    context: list[Message]  # the same message objects, where compaction has not changed them
+    context: list[Message]
+    todos: tuple[Todo, ...]
+    changes: list[FileChange]  # all that the session's tools wrote
+    # As it was at the load. Each step blocks to read a page, since a process never gives back all that it once held.
+    transcript: Iterator[list[LoopEvent]]
 
 
 class _Write(NamedTuple):
@@ -226,11 +230,12 @@ class Store:
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
         with self._reading(session_id) as (db, key):
-            loaded = LoadedSession(sessions.get(db, key), *history.load(self._rows(session_id, db, key)))
+            info, stored = sessions.get(db, key), history.load(self._rows(session_id, db, key))
             session.revision = sessions.revision(db, key)
         if session.has_failed:
             session.writes, session.has_failed = [], False
-        return loaded
+        pages = self._pages(session_id, stored.last_entry, stored.open_calls)
+        return LoadedSession(info, stored.context, stored.todos, stored.changes, pages)
 
     @_in_order
     def transcript(self, session_id: str) -> list[LoopEvent]:
@@ -238,7 +243,8 @@ class Store:
         from acp_agent.store import history
 
         with self._reading(session_id) as (db, key):
-            return history.load(self._rows(session_id, db, key))[0]
+            stored = history.load(self._rows(session_id, db, key))
+        return [event for page in self._pages(session_id, stored.last_entry, stored.open_calls) for event in page]
 
     @_in_order
     def subagent(self, session_id: str, card_id: str) -> list[Message]:
@@ -326,6 +332,16 @@ class Store:
                 sessions.count_revision(db, key)
         with self._reading(session_id) as (db, key):
             return sessions.revision(db, key) != session.revision
+
+    def _pages(self, session_id: str, last_entry: int, open_calls: list[LoopEvent]) -> Iterator[list[LoopEvent]]:
+        from acp_agent.store import history
+
+        entry = 0
+        while entry < last_entry:
+            with self._reading(session_id) as (db, key):
+                page, entry = history.transcript_page(self._rows(session_id, db, key), entry, last_entry)
+            yield page
+        yield open_calls
 
     def _missing_results(self, session_id: str) -> Sequence[MessageEnd]:
         from acp_agent.store import history
