@@ -48,7 +48,7 @@ def test_an_edit_is_stored_and_held_in_proportion_to_the_change(store, open_stor
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 4 * len(texts[0]) and loaded.context == messages
-    assert loaded.context[-1] is loaded.transcript[-1].message
+    assert loaded.changes == [each.result.changes[0] for each in messages]
     with closing(sqlite3.connect(path)) as db:
         assert [json.loads(body)["type"] for (body,) in db.execute("SELECT body FROM entries")] == ["tool"] * 20
 

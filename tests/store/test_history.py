@@ -16,6 +16,7 @@ from acp_agent.loop.proposals import Allow, Defer
 from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.store.errors import SessionBusy
+from acp_agent.store.history import PAGE_ENTRIES
 from tests.store.samples import CONTEXT, NOTE, PROPOSAL, REPLY, TRANSCRIPT, USER, WROTE, say
 from tests.support.scripted import Say, ScriptedModel, play
 
@@ -31,6 +32,15 @@ def test_everything_comes_back_as_it_was(store, open_store, session):
     other = open_store()
     assert other.transcript(session) == TRANSCRIPT and other.load(session).context == CONTEXT
     assert [message.id for message in other.load(session).context] == [message.id for message in CONTEXT]
+
+
+def test_a_loaded_transcript_comes_in_pages_and_ends_where_it_did_at_the_load(store, session):
+    said = [UserMessage.of(f"Number {number}.") for number in range(2 * PAGE_ENTRIES + 1)]
+    say(store, session, *said)
+    loaded = store.load(session)
+    say(store, session, UserMessage.of("Too late."))
+    pages = list(loaded.transcript)
+    assert [event.message for page in pages for event in page] == said and max(map(len, pages)) == PAGE_ENTRIES
 
 
 def test_data_that_is_not_json_does_not_cost_the_message(store, session):
