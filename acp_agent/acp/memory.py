@@ -12,19 +12,26 @@ import anyio
 
 _LOADING_SECONDS = 3  # the first session has usually loaded its SDK by then
 _LIBRARY_MODULES = 100  # fewer new modules than this are not worth walking the whole heap for
+_IDLE_WORKER_SECONDS = 11  # anyio ends a worker thread that has been idle for 10 s, but only when it needs one
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 class Memory:
     def __init__(self) -> None:
         self._frozen_modules = 0
+        self._released = anyio.Event()
         # By default each worker thread gets a heap of its own, whose free end `malloc_trim` does not give back.
         _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
-    async def resume_collection(self) -> None:
+    async def serve(self) -> None:
         await anyio.sleep(_LOADING_SECONDS)
         self._freeze()
         gc.enable()
+        while True:
+            await self._released.wait()
+            self._released = anyio.Event()
+            await anyio.sleep(_IDLE_WORKER_SECONDS)
+            await anyio.to_thread.run_sync(_call_glibc, "malloc_trim", 0)
 
     def release(self) -> None:
         """Call this only while no session is open, since it stops the loop."""
@@ -33,6 +40,7 @@ class Memory:
         else:
             gc.collect()
         _call_glibc("malloc_trim", 0)
+        self._released.set()
 
     def _freeze(self) -> None:
         gc.unfreeze()  # a session that was open at the last freeze may have closed

@@ -34,7 +34,7 @@ async def _serve() -> None:
         work = anyio.create_task_group()
         process.start_soon(_end_after, connection.write_until_closed, work.cancel_scope)
         process.start_soon(_end_after, _wait_for_signal, work.cancel_scope)
-        process.start_soon(memory.resume_collection)
+        process.start_soon(memory.serve)
         async with work:
             server = AgentServer(connection, work, home, environ, memory.release)
             await connection.read_until_closed(server.handlers(), work)
