@@ -201,7 +201,7 @@ class Conversation:
 
 
 def _can_be_saved_later(event: LoopEvent) -> bool:
-    """These are written at once too, but waiting for that would slow each step and protect nothing."""
+    """These are written within milliseconds. Waiting for that would slow each step and protect nothing."""
     match event:
         case ToolProposed() | MessageEnd(ToolMessage()):  # it has not started, or was saved when its call ended
             return True

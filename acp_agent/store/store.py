@@ -33,7 +33,7 @@ from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
 
 if TYPE_CHECKING:
-    from acp_agent.loop.events import LoopEvent, MessageEnd, Todo
+    from acp_agent.loop.events import LoopEvent, Todo
     from acp_agent.loop.messages import Message
     from acp_agent.loop.outcomes import AwaitingApproval
     from acp_agent.loop.proposals import FileChange
@@ -44,6 +44,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
+_GATHER_SECONDS = 0.01  # a write that nobody waits for shares its transaction with those that follow this soon
 
 
 class Prefix(NamedTuple):
@@ -90,7 +91,7 @@ def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenat
     def on_store_thread(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
         if threading.get_ident() == store.thread_id:
             return method(store, *args, **kwargs)
-        return store.thread.submit(method, store, *args, **kwargs).result()
+        return store.submit(method, store, *args, **kwargs).result()
 
     return on_store_thread
 
@@ -100,21 +101,29 @@ class Store:
         self._database = Database(path)
         self._open: dict[str, _OpenSession] = {}
         self._overdue: Future[Any] | None = None
+        self._awaited = threading.Event()  # set once somebody waits for the writes that are queued now
         self.thread_id: int | None = None
-        self.thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "thread_id", threading.get_ident()))
+        self._thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "thread_id", threading.get_ident()))
 
     def close(self) -> None:
         """Waits for the queued writes."""
-        self.thread.shutdown()
+        self._stop_gathering()
+        self._thread.shutdown()
         self._database.close()
+
+    def submit(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Have the store's thread call a method, behind the queued writes."""
+        self._stop_gathering()
+        return self._thread.submit(method, *args, **kwargs)
 
     async def run(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a blocking method without blocking. Its work is done even if the wait is cancelled."""
-        return await _result(self.thread.submit(method, *args, **kwargs))
+        return await _result(self.submit(method, *args, **kwargs))
 
     async def saved(self, session_id: str, *, briefly: bool = False) -> None:
         """Wait for the session's writes so far. A brief wait cannot be cancelled, but gives up on a busy store."""
         if (session := self._open.get(session_id)) and session.writes and (save := session.last_save):
+            self._stop_gathering()
             await (self._briefly(save) if briefly else _result(save))
 
     @asynccontextmanager
@@ -124,7 +133,7 @@ class Store:
         try:
             yield await self.run(self._lock, session_id, lock)
         finally:
-            await self._briefly(self.thread.submit(lock.close))  # behind the writes that were made under it
+            await self._briefly(self.submit(lock.close))  # behind the writes that were made under it
 
     # Writes
 
@@ -226,7 +235,9 @@ class Store:
         if session.to_create:
             self.flush(session_id)
         # Taking the lock for nothing could make another process's prompt fail.
-        if self._missing_results(session_id):
+        with self._reading(session_id) as (db, key):
+            missing = history.missing_results(self._rows(session_id, db, key))
+        if missing:
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
         with self._reading(session_id) as (db, key):
@@ -306,7 +317,15 @@ class Store:
         session.writes.append(_Write(work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
-            session.last_save = self.thread.submit(self.flush, session_id)
+            session.last_save = self._thread.submit(self._gather_and_flush, session_id, self._awaited)
+
+    def _gather_and_flush(self, session_id: str, awaited: threading.Event) -> None:
+        awaited.wait(_GATHER_SECONDS)
+        self.flush(session_id)
+
+    def _stop_gathering(self) -> None:
+        awaited, self._awaited = self._awaited, threading.Event()
+        awaited.set()
 
     async def _briefly(self, future: Future[None]) -> None:
         if self._overdue is None or self._overdue.done():
@@ -325,13 +344,14 @@ class Store:
             path = self._lock_path(key)
         lock.enter_context(session_lock(path))
         self.flush(session_id)
-        if missing := self._missing_results(session_id):
+        with self._reading(session_id) as (db, key):
+            missing, revision = history.missing_results(self._rows(session_id, db, key)), sessions.revision(db, key)
+        if missing:
             with self._database.writing() as db:
                 for event in missing:
                     history.write(self._rows(session_id, db, key), event)
                 sessions.count_revision(db, key)
-        with self._reading(session_id) as (db, key):
-            return sessions.revision(db, key) != session.revision
+        return bool(missing) or revision != session.revision
 
     def _pages(self, session_id: str, last_entry: int, open_calls: list[LoopEvent]) -> Iterator[list[LoopEvent]]:
         from acp_agent.store import history
@@ -342,12 +362,6 @@ class Store:
                 page, entry = history.transcript_page(self._rows(session_id, db, key), entry, last_entry)
             yield page
         yield open_calls
-
-    def _missing_results(self, session_id: str) -> Sequence[MessageEnd]:
-        from acp_agent.store import history
-
-        with self._reading(session_id) as (db, key):
-            return history.missing_results(self._rows(session_id, db, key))
 
     def _move_context(self, session_id: str, move: Callable[[Connection, int], None]) -> list[Message]:
         from acp_agent.store import history
