@@ -8,7 +8,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acp_agent.extensions.folders import ExtensionFolders
+from acp_agent.extensions.folders import ExtensionFolders, Unused
 
 GROUP = "acp_agent.plugins"
 MAX_PLUGINS = 50
@@ -34,8 +34,9 @@ def find_plugins(folders: ExtensionFolders, disabled: Collection[str]) -> tuple[
         found = []
     by_name: dict[str, Source] = {}
     for source in (*found, *_in_folder(own_folder), *_installed(folders)):
-        if source.name not in disabled:
-            by_name.setdefault(source.name, source)
+        if source.name not in disabled and by_name.setdefault(source.name, source) is not source:
+            order = "A project's goes before yours, and yours before an installed one"
+            problems.append(Unused(f"Only one of the plugins named {source.name} is used in {folders.cwd}. {order}."))
     if len(by_name) > MAX_PLUGINS:
         problems.append(f"There are {len(by_name)} plugins: only the first {MAX_PLUGINS} are used.")
     return list(by_name.values())[:MAX_PLUGINS], problems
@@ -67,10 +68,14 @@ def _forget(module: str) -> None:
 
 def _installed(folders: ExtensionFolders) -> Iterator[Source]:
     """`importlib.metadata.entry_points` parses every distribution's files; this only looks for our group's name."""
+    seen = set()
     for entry in list(sys.path):
         folder = Path(os.path.abspath(entry))
         if folder in folders.project_folders and not folders.trusted:  # `python -m` puts the cwd on the path
             continue
+        if (real := os.path.realpath(folder)) in seen:  # as where lib64 is a link to lib
+            continue
+        seen.add(real)
         for name in _names_in(folder):
             if name.endswith((".dist-info", ".egg-info")) and _names_group(os.path.join(folder, name)):
                 from importlib.metadata import Distribution

@@ -166,10 +166,11 @@ async def test_a_project_plugin_needs_trust_and_then_wins_its_name(site):
     site.plugin(COMMAND.format("project's"), folder=site.project / ".acp-agent" / "plugins")
     async with site.agent() as agent:
         assert (await agent.run("/which")).text == "user's"
-    assert "acp-agent trust" in site.notices
+    assert "acp-agent trust" in site.notices and "Only one" not in site.notices
     Home({"ACP_AGENT_HOME": str(site.home)}).set_trust(site.project, True)
     async with site.agent() as agent:
         assert (await agent.run("/which")).text == "project's"
+    assert "Only one of the plugins named sample" in site.notices
     async with site.agent(plugins={"disabled": ["sample"]}) as agent:
         assert "no command" in (await agent.run("/which")).text
 
