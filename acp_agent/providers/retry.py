@@ -47,7 +47,7 @@ class IdleBudget:
         return min(self._timeout, self.seconds_left)
 
     def spend(self, name: str, seconds: float) -> IdleTimeout:
-        """With only a little time left, another try could cut off a model that is merely slow, so none is made."""
+        """With less than half a timeout left, another try would have little chance, so none is made."""
         self.seconds_left -= seconds
         return IdleTimeout(name, seconds, is_final=self.seconds_left < self._timeout / 2)
 
