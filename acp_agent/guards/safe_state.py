@@ -121,7 +121,7 @@ class SafeState(Hooks):
                 case _:
                     result = ToolResult.of("Nothing was restored: it needs approval as a whole.", "skipped")
         finally:
-            await run.emit_shielded(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
+            await run.emit(ToolEnd(ToolMessage(call.id, call.name, result, proposal=proposal)))
         return restore
 
 

@@ -66,8 +66,7 @@ class _Batch:
     async def close(self, *, leave_open: bool) -> None:
         for attempt in self._unrecorded:
             if attempt not in self._answers and not leave_open:
-                with anyio.move_on_after(0, shield=True):  # also while cancelled, so it must not wait for a listener
-                    await self._end(attempt)
+                await self._run.emit_shielded(self._end(attempt))
             if attempt in self._answers:
                 await self._run.add(self._answers[attempt])
 
@@ -75,11 +74,11 @@ class _Batch:
         await attempt.perform()
         if attempt.result is None:
             return
-        await self._end(attempt)
+        await self._run.emit(self._end(attempt))
         async with self._recording:
             while self._unrecorded and self._unrecorded[0] in self._answers:
                 await self._run.add(self._answers[self._unrecorded.pop(0)])
 
-    async def _end(self, attempt: CallAttempt) -> None:
+    def _end(self, attempt: CallAttempt) -> ToolEnd:
         self._answers[attempt] = attempt.answer()
-        await self._run.emit(ToolEnd(self._answers[attempt]))
+        return ToolEnd(self._answers[attempt])

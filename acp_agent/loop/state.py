@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_agent.loop.events import Emit, HistoryReplaced, LoopEvent, MessageEnd, MessageStart
+from acp_agent.loop.events import Emit, HistoryReplaced, LoopEvent, MessageEnd, MessageStart, ToolEnd, ToolStart
 from acp_agent.loop.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from acp_agent.loop.model import StreamFunction, StreamOptions
 from acp_agent.loop.proposals import Decision, Deny, Proposal
@@ -92,7 +92,8 @@ class Run:
 
     async def emit_shielded(self, event: LoopEvent) -> None:
         """Emit even while the run is being cancelled."""
-        with anyio.CancelScope(shield=True):
+        # A listener may hold up a call's start or end until it is cancelled, which the shield would prevent.
+        with anyio.move_on_after(0 if isinstance(event, ToolStart | ToolEnd) else None, shield=True):
             await self.emit(event)
 
     emit_surely = emit_shielded  # its name in 0.1

@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 import pytest
 
-from acp_agent import Agent, Hooks, Notice, PlanChanged, ToolEnd
+from acp_agent import Agent, Hooks, Notice, PlanChanged, ToolEnd, ToolMessage, ToolResult
 from acp_agent.store.store import BRIEF_SECONDS
 from tests.support.scripted import Say, ScriptedModel, call
 
@@ -121,6 +121,21 @@ async def test_a_call_is_shown_as_ended_only_once_it_is_saved_or_cancelled(agent
                 await session.run("Read it.")
     assert was_locked == [ending != "unlock"]
     assert "not being saved" not in str(notices)
+
+
+async def test_a_policys_own_shielded_card_does_not_hold_up_a_cancel_on_a_locked_store(agent, tmp_path):
+    class OwnCard(Hooks):
+        async def get_followup_messages(self, run):
+            rival.execute("BEGIN IMMEDIATE")
+            session.cancel()
+            await run.emit_shielded(ToolEnd(ToolMessage("own", "edit", ToolResult.of("Done."))))
+            return ()
+
+    events = []
+    async with agent(stream=ScriptedModel("Hello."), hooks=[OwnCard()], on_event=events.append) as session:
+        with closing(sqlite3.connect(tmp_path / "home" / "sessions.db", isolation_level=None)) as rival:
+            await session.run("Hello.")
+    assert any(isinstance(event, ToolEnd) for event in events) and "not being saved" not in str(events)
 
 
 async def test_redo_returns_a_rewind_before_an_earlier_undo(agent, file):
