@@ -179,6 +179,7 @@ class AgentServer:
         session = self._session(given)
         session.choose("mode", params.text(given, "modeId"))
         self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
+        await session.saved()
         return {}
 
     async def set_config_option(self, given: Params) -> Params:
@@ -186,6 +187,7 @@ class AgentServer:
         session.choose(option, params.text(given, "value"))
         if option == "mode":
             self._update(session, "current_mode_update", currentModeId=session.mode)
+        await session.saved()
         return {"configOptions": capabilities.config_options(session)}
 
     @property

@@ -190,7 +190,7 @@ class Conversation:
         if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
             self._store.start_prompt(self._id, self._prompt_start)
             self._prompt_start = None
-        return self._store.record(self._id, event)
+        return self._store.record(self._id, event, urgent=not _can_be_saved_later(event))
 
     def _publish(self, event: LoopEvent) -> None:
         if isinstance(event, PlanChanged):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.session.base import BadInput, Services, SessionBase, SessionSpec
 from acp_agent.session.inbox import Prompt, Rejection
+from acp_agent.store.errors import StoreError
 from acp_agent.store.sessions import SessionInfo
 
 if TYPE_CHECKING:
@@ -98,6 +100,7 @@ class Session(SessionBase):
             self._runtime_or_error = error
         finally:
             self.inbox.cancel()
+            await self.saved()
             self.store.forget(self.id)
             self._loaded.set()
             self._closed.set()
@@ -148,6 +151,11 @@ class Session(SessionBase):
 
     def warn(self, text: str) -> None:
         self._runtime.conversation.warn(text)
+
+    async def saved(self) -> None:
+        """Wait briefly for the store, also while cancelled. A write that fails is reported by the next prompt."""
+        with suppress(StoreError):
+            await self.store.saved(self.id, briefly=True)
 
     async def wait_for_reviews(self) -> None:
         await self._runtime.reviewer.wait()

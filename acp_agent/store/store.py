@@ -44,7 +44,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
-_GATHER_SECONDS = 0.01  # a write that nobody waits for shares its transaction with those that follow this soon
+_GATHER_SECONDS = 0.01  # how long a write that is not urgent waits for others to share its transaction
 
 
 class Prefix(NamedTuple):
@@ -101,7 +101,7 @@ class Store:
         self._database = Database(path)
         self._open: dict[str, _OpenSession] = {}
         self._overdue: Future[Any] | None = None
-        self._awaited = threading.Event()  # set once somebody waits for the writes that are queued now
+        self._due = threading.Event()  # set once the writes that are queued now must be made
         self.thread_id: int | None = None
         self._thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "thread_id", threading.get_ident()))
 
@@ -161,13 +161,18 @@ class Store:
     def set_prefix(self, session_id: str, prefix: Prefix) -> None:
         self._queue(session_id, lambda db, key: db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix))))
 
-    def record(self, session_id: str, event: LoopEvent) -> bool:
+    def record(self, session_id: str, event: LoopEvent, *, urgent: bool = True) -> bool:
         """Returns whether this kind of event is stored."""
         from acp_agent.store import history
 
         if (kept := history.event_to_save(event)) is None:
             return False
-        self._queue(session_id, lambda db, key: history.write(self._rows(session_id, db, key), kept), history=True)
+        self._queue(
+            session_id,
+            lambda db, key: history.write(self._rows(session_id, db, key), kept),
+            history=True,
+            urgent=urgent,
+        )
         return True
 
     def start_prompt(self, session_id: str, start: PromptStart) -> None:
@@ -312,20 +317,24 @@ class Store:
     def _session(self, session_id: str) -> _OpenSession:
         return self._open.get(session_id) or self._open.setdefault(session_id, _OpenSession())
 
-    def _queue(self, session_id: str, work: Callable[[Connection, int], object], *, history: bool = False) -> None:
+    def _queue(
+        self, session_id: str, work: Callable[[Connection, int], object], *, history: bool = False, urgent: bool = True
+    ) -> None:
         session = self._session(session_id)
         session.writes.append(_Write(work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
-            session.last_save = self._thread.submit(self._gather_and_flush, session_id, self._awaited)
+            session.last_save = self._thread.submit(self._gather_and_flush, session_id, self._due)
+        if urgent:
+            self._stop_gathering()
 
-    def _gather_and_flush(self, session_id: str, awaited: threading.Event) -> None:
-        awaited.wait(_GATHER_SECONDS)
+    def _gather_and_flush(self, session_id: str, due: threading.Event) -> None:
+        due.wait(_GATHER_SECONDS)
         self.flush(session_id)
 
     def _stop_gathering(self) -> None:
-        awaited, self._awaited = self._awaited, threading.Event()
-        awaited.set()
+        due, self._due = self._due, threading.Event()
+        due.set()
 
     async def _briefly(self, future: Future[None]) -> None:
         if self._overdue is None or self._overdue.done():

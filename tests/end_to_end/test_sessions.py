@@ -10,6 +10,13 @@ SUMMARY = "## Active Task\nKeep talking about the parser.\n\n## Goal\nFinish the
 SHOWN = ("toolCallId", "title", "kind", "status", "content", "locations", "rawInput")
 
 
+def test_a_choice_that_was_confirmed_survives_a_kill_while_the_session_still_loads(world):
+    first = world.start().open()
+    first.ask("session/set_mode", modeId="read-only")
+    first.editor.process.kill()
+    assert world.start().open(first.id).opened["modes"]["currentModeId"] == "read-only"
+
+
 def test_a_loaded_thread_looks_as_it_did_live_also_after_compaction(world):
     world.file("a.txt", "one\n")
     config = 'summary_model = "openai-compatible/summary"\ncontext_window = 20000'
