@@ -12,25 +12,22 @@ This module is on the way to the first `session/new` answer, so whatever needs t
 
 from __future__ import annotations
 
-import asyncio
 import os
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, Unpack
-
-import anyio
 
 from acp_agent.store import rewinds, sessions
 from acp_agent.store.database import Database, pack, session_lock, unpack
 from acp_agent.store.errors import SessionBusy
 from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
+from acp_agent.store.thread import StoreThread, result_of
 
 if TYPE_CHECKING:
     from acp_agent.loop.events import LoopEvent, Todo
@@ -42,9 +39,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
-_GATHER_SECONDS = 0.01  # how long a write that is not urgent waits for others to share its transaction
 
 
 class Prefix(NamedTuple):
@@ -64,7 +58,7 @@ class LoadedSession(NamedTuple):
     context: list[Message]
     todos: tuple[Todo, ...]
     changes: list[FileChange]  # all that the session's tools wrote
-    # As it was at the load. Each step blocks to read a page, since a process never gives back all that it once held.
+    # As it was at the load. Getting a page blocks. Read all at once, a long one would leave the process larger.
     transcript: Iterator[list[LoopEvent]]
 
 
@@ -89,9 +83,9 @@ class _OpenSession:
 def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[Store, P], T]:
     @wraps(method)
     def on_store_thread(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if threading.get_ident() == store.thread_id:
+        if store.thread.is_current:
             return method(store, *args, **kwargs)
-        return store.submit(method, store, *args, **kwargs).result()
+        return store.thread.submit(method, store, *args, **kwargs).result()
 
     return on_store_thread
 
@@ -100,31 +94,22 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
         self._open: dict[str, _OpenSession] = {}
-        self._overdue: Future[Any] | None = None
-        self._due = threading.Event()  # set once the writes that are queued now must be made
-        self.thread_id: int | None = None
-        self._thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "thread_id", threading.get_ident()))
+        self.thread = StoreThread()
 
     def close(self) -> None:
         """Waits for the queued writes."""
-        self._stop_gathering()
-        self._thread.shutdown()
+        self.thread.close()
         self._database.close()
-
-    def submit(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Have the store's thread call a method, behind the queued writes."""
-        self._stop_gathering()
-        return self._thread.submit(method, *args, **kwargs)
 
     async def run(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a blocking method without blocking. Its work is done even if the wait is cancelled."""
-        return await _result(self.submit(method, *args, **kwargs))
+        return await result_of(self.thread.submit(method, *args, **kwargs))
 
     async def saved(self, session_id: str, *, briefly: bool = False) -> None:
         """Wait for the session's writes so far. A brief wait cannot be cancelled, but gives up on a busy store."""
         if (session := self._open.get(session_id)) and session.writes and (save := session.last_save):
-            self._stop_gathering()
-            await (self._briefly(save) if briefly else _result(save))
+            self.thread.end_delay()
+            await (self.thread.wait_briefly(save) if briefly else result_of(save))
 
     @asynccontextmanager
     async def locked(self, session_id: str) -> AsyncIterator[bool]:
@@ -133,7 +118,7 @@ class Store:
         try:
             yield await self.run(self._lock, session_id, lock)
         finally:
-            await self._briefly(self.submit(lock.close))  # behind the writes that were made under it
+            await self.thread.wait_briefly(self.thread.submit(lock.close))  # behind the writes that were made under it
 
     # Writes
 
@@ -162,7 +147,7 @@ class Store:
         self._queue(session_id, lambda db, key: db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix))))
 
     def record(self, session_id: str, event: LoopEvent, *, urgent: bool = True) -> bool:
-        """Returns whether this kind of event is stored."""
+        """Returns whether this kind of event is stored. Unless `urgent`, it may wait a moment to share a commit."""
         from acp_agent.store import history
 
         if (kept := history.event_to_save(event)) is None:
@@ -239,10 +224,9 @@ class Store:
         session = self._session(session_id)
         if session.to_create:
             self.flush(session_id)
-        # Taking the lock for nothing could make another process's prompt fail.
         with self._reading(session_id) as (db, key):
             missing = history.missing_results(self._rows(session_id, db, key))
-        if missing:
+        if missing:  # taking the lock for nothing could make another process's prompt fail
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
         with self._reading(session_id) as (db, key):
@@ -324,24 +308,9 @@ class Store:
         session.writes.append(_Write(work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
-            session.last_save = self._thread.submit(self._gather_and_flush, session_id, self._due)
+            session.last_save = self.thread.submit_delayed(partial(self.flush, session_id))
         if urgent:
-            self._stop_gathering()
-
-    def _gather_and_flush(self, session_id: str, due: threading.Event) -> None:
-        due.wait(_GATHER_SECONDS)
-        self.flush(session_id)
-
-    def _stop_gathering(self) -> None:
-        due, self._due = self._due, threading.Event()
-        due.set()
-
-    async def _briefly(self, future: Future[None]) -> None:
-        if self._overdue is None or self._overdue.done():
-            with anyio.move_on_after(BRIEF_SECONDS, shield=True):
-                return await _result(future)
-            self._overdue = future
-        return None
+            self.thread.end_delay()
 
     def _lock(self, session_id: str, lock: ExitStack) -> bool:
         from acp_agent.store import history
@@ -414,17 +383,3 @@ class Store:
         """Prompted sessions, the most recently active first. It comes last, since its name hides the built-in."""
         with self._database.reading() as db:
             return SessionPage(*sessions.page(db, cwd, cursor))
-
-
-async def _result(future: Future[T]) -> T:
-    """`asyncio.wrap_future` would cancel the work along with the wait."""
-
-    def wake(_: Future[T]) -> None:
-        with suppress(RuntimeError):  # the event loop has closed
-            loop.call_soon_threadsafe(done.set)
-
-    if not future.done():
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
-        future.add_done_callback(wake)
-        await done.wait()
-    return future.result()
