@@ -34,6 +34,10 @@ class Constraints:
         self.options = options
 
 
+Count = Annotated[int, Constraints(ge=0, le=1000)]
+PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
+
+
 def validate(table: type[Table], values: object, *, strict: bool = False) -> Table:
     """Raises pydantic's ValidationError, which lists every wrong value. Unless `strict`, "5" passes for 5."""
     return cast(Table, _validator(cast(type, table)).validate_python(values, strict=strict))

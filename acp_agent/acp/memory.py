@@ -24,6 +24,7 @@ class Memory:
         _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
     async def serve(self) -> None:
+        """Run this for the life of the process. It turns collection on, and ends idle threads after each release."""
         await anyio.sleep(_LOADING_SECONDS)
         self._freeze()
         gc.enable()

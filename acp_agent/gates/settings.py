@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, Count, PositiveCount
 
 ReviewMode: TypeAlias = Literal["off", "advisory", "blocking"]
-
-Count = Annotated[int, Constraints(ge=0, le=1000)]
-PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
 
 
 @dataclass(frozen=True, kw_only=True)

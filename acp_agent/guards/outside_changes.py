@@ -1,11 +1,10 @@
 """Tells the model what others did to the files that it wrote, especially when they rejected its hunks in review."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, with_added
 from acp_agent.loop.messages import Note
 from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
@@ -39,9 +38,7 @@ class OutsideChanges(Hooks):
         note = await offload(size, partial(self._note, changes))
         del self._files.tracker.unreported[: len(changes)]  # only now, so that a cancel loses none
         await run.add(note)
-        if context.messages is run.context.messages:
-            return context
-        return replace(context, messages=[*context.messages, note])
+        return with_added(run, context, [note])
 
     def _note(self, changes: Sequence[OutsideChange]) -> Note:
         parts, budget = [prompt("guards/outside_changes")], MAX_DIFF_CHARACTERS

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from acp_agent.settings_schema import Constraints
-
-Count = Annotated[int, Constraints(ge=0, le=1000)]
-PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
+from acp_agent.settings_schema import Constraints, Count, PositiveCount
 
 
 @dataclass(frozen=True, kw_only=True)

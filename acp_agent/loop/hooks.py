@@ -178,3 +178,10 @@ async def apply_next_turn(run: Run, swap: NextTurn | None) -> None:
         await run.replace_context(swap.context)
     run.model = swap.model or run.model
     run.options = replace(run.options, thinking=swap.thinking or run.options.thinking)
+
+
+def with_added(run: Run, context: Context, added: Sequence[Message]) -> Context:
+    """For `transform_context`: an earlier policy's copy of the context lacks what has been added to the run since."""
+    if context.messages is run.context.messages or not added:
+        return context
+    return replace(context, messages=[*context.messages, *added])

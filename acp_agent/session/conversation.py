@@ -63,7 +63,7 @@ class Conversation:
 
     async def emit(self, event: LoopEvent) -> None:
         """Commit an event, then show it. A busy store holds up only a call's start and end, and never a cancel."""
-        must_save = self._queue(event) and not _can_be_saved_later(event)
+        must_save = self._queue(event)
         try:
             if must_save and isinstance(event, ToolStart | ToolEnd):
                 await self.saved()
@@ -184,13 +184,14 @@ class Conversation:
             self.record(PlanChanged(todos))
 
     def _queue(self, event: LoopEvent) -> bool:
-        """Returns whether the event is one that is stored."""
+        """Returns whether the event must be saved before it is shown."""
         if isinstance(event, MessageUpdate):
             return False
         if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
             self._store.start_prompt(self._id, self._prompt_start)
             self._prompt_start = None
-        return self._store.record(self._id, event, urgent=not _can_be_saved_later(event))
+        urgent = not _can_be_saved_later(event)
+        return self._store.record(self._id, event, urgent=urgent) and urgent
 
     def _publish(self, event: LoopEvent) -> None:
         if isinstance(event, PlanChanged):

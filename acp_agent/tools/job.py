@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, with_added
 from acp_agent.loop.messages import Json, Note, Text, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.state import Context, Run
@@ -95,9 +95,7 @@ class JobNotices(Hooks):
                 job.end_reported = True
                 result = ToolResult((), exit_code=job.process.exit_code, statuses=job.output.statuses)
                 await self.on_end(run, ToolMessage("", "job", result, arguments={"id": job.id}))
-        if context.messages is run.context.messages or not notes:
-            return context
-        return replace(context, messages=[*context.messages, *notes])
+        return with_added(run, context, notes)
 
     def _news(self, job: Job) -> str:
         name = f"Job {job.id} (`{command_title(job.command)}`)"
