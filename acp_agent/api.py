@@ -21,7 +21,7 @@ from acp_agent.loop.events import (
     TurnEnd,
     TurnStart,
 )
-from acp_agent.loop.hooks import Hooks, NextTurn, Repair, Stop
+from acp_agent.loop.hooks import Context, Hooks, NextTurn, Repair, Run, Stop, Turn
 from acp_agent.loop.messages import (
     Aside,
     AssistantMessage,
@@ -53,7 +53,6 @@ from acp_agent.loop.model import (
 )
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import FileChange, Location, Proposal
-from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.loop.tools import Tool, ToolError
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.plugins.plugin import Plugin

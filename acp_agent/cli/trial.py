@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import anyio
 
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.reply import stream_reply
-from acp_agent.loop.state import Context, Run
 from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings, RetrySettings

@@ -15,7 +15,7 @@ from acp_agent.compaction.sizes import TokenEstimator, clip_result, result_size,
 from acp_agent.compaction.split import PROTECTED_SHARE, Split, current_prompt_ids, split
 from acp_agent.compaction.summarizer import Summarizer, SummaryFailed, transcript
 from acp_agent.loop.events import Compaction, Emit, HistoryReplaced, Notice, Todo
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Context, Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import (
     AssistantMessage,
     Message,
@@ -29,7 +29,6 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import ToolLoopLimit
-from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.prompts import prompt
 
 MAX_SKILL_TOKENS = 48_000  # above the largest skill file, since half of a procedure is of no use

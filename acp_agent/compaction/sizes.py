@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from acp_agent.compaction.notes import is_warning
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, Block, Content, Image, Message, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import BYTES_PER_TOKEN
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 
 IMAGE_BYTES = 1_500 * BYTES_PER_TOKEN  # providers charge an image by its pixels, not by its base64

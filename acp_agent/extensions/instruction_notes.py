@@ -10,9 +10,8 @@ import anyio
 
 from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.instructions import InstructionFile, Instructions, read_folder
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
-from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 

@@ -10,10 +10,9 @@ from acp_agent.gates.review import BlockingReview, GetChanges
 from acp_agent.gates.settings import GateSettings, ReviewMode
 from acp_agent.gates.verifier import CheckRecord, TieredVerification, Verifier
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult, UserMessage, last_reply
 from acp_agent.loop.model import Complete
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.shortening import shorten
 from acp_agent.workspace.roots import Roots

@@ -10,6 +10,7 @@ import anyio
 
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import Notice
+from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import (
     Aside,
     AssistantMessage,
@@ -21,7 +22,6 @@ from acp_agent.loop.messages import (
     without_thinking,
 )
 from acp_agent.loop.model import Complete
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
 

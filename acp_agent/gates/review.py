@@ -21,10 +21,10 @@ from acp_agent.gates.judge import (
 )
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import MessageEnd, Notice
+from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
 from acp_agent.workspace.roots import Roots, real_path

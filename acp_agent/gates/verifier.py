@@ -11,9 +11,8 @@ from pathlib import Path
 import anyio
 
 from acp_agent.gates.settings import GateSettings
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.verification import Verification
 from acp_agent.workspace.roots import Roots

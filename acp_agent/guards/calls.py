@@ -5,10 +5,9 @@ import json
 from collections import deque
 
 from acp_agent.guards.settings import GuardSettings
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import AssistantMessage, Json, ToolCall, ToolMessage, ToolResult, last_reply
 from acp_agent.loop.outcomes import ToolLoopLimit
-from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 
 JOB_TOOL = "job"

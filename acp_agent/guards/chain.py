@@ -7,10 +7,9 @@ from acp_agent.guards.failures import Adviser, EmptyReplies, Failures, Recovery
 from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.safe_state import SafeState, StateRestorer
 from acp_agent.guards.settings import GuardSettings
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import Note, ToolMessage
 from acp_agent.loop.outcomes import ToolLoopLimit
-from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.verification import Verification
 from acp_agent.workspace.roots import Roots

@@ -9,10 +9,9 @@ from acp_agent.guards.calls import JOB_TOOL, ChangeDetector, fingerprint
 from acp_agent.guards.safe_state import SafeState
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import ToolLoopLimit
-from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 
 MAX_LISTED = 8

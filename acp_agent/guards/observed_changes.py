@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 from acp_agent.guards.calls import JOB_TOOL
 from acp_agent.loop.events import Notice, ToolEnd
-from acp_agent.loop.hooks import Hooks, with_added
+from acp_agent.loop.hooks import Context, Hooks, Run, with_added
 from acp_agent.loop.messages import Note, ToolMessage, ToolResult, new_id
 from acp_agent.loop.proposals import Proposal, list_paths
-from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.files import Files
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from acp_agent.loop.hooks import Hooks, with_added
+from acp_agent.loop.hooks import Context, Hooks, Run, with_added
 from acp_agent.loop.messages import Note
-from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import Note, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny, FileChange, Location, Proposal
-from acp_agent.loop.state import Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.verification import Verification
 

@@ -8,12 +8,11 @@ from typing import assert_never
 import anyio
 
 from acp_agent.loop.events import ToolEnd, ToolProposed, ToolStart
+from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import AwaitingApproval, Outcome, Success
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
-from acp_agent.loop.state import Run
-from acp_agent.loop.tools import Invocation, Tool, ToolError, running_call
-from acp_agent.loop.validation import find_tool, problem_with
+from acp_agent.loop.tools import Invocation, Tool, ToolError, find_tool, problem_with, running_call
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import assert_never, cast
 
 from acp_agent.loop.events import CallProgress, LoopEvent, MessageStart, MessageUpdate, Notice
+from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import AssistantMessage, Block, Json, LlmMessage, StopReason, Text, Thinking, ToolCall
 from acp_agent.loop.model import (
     CallDelta,
@@ -24,9 +25,7 @@ from acp_agent.loop.model import (
     ThinkingEnd,
     ended_early,
 )
-from acp_agent.loop.state import Run
-from acp_agent.loop.tools import Tool
-from acp_agent.loop.validation import find_tool
+from acp_agent.loop.tools import Tool, find_tool
 
 
 @dataclass(slots=True)

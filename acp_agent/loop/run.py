@@ -7,11 +7,10 @@ import anyio
 
 from acp_agent.loop.call import dispatch, skip
 from acp_agent.loop.events import AgentEnd, AgentStart, TurnEnd, TurnStart
-from acp_agent.loop.hooks import Stop, apply_next_turn
+from acp_agent.loop.hooks import Run, Stop, Turn, apply_next_turn
 from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, last_reply, unanswered_calls
 from acp_agent.loop.outcomes import Cancelled, Failed, LimitReached, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.reply import stream_reply
-from acp_agent.loop.state import Run, Turn
 
 
 async def run_loop(run: Run, messages: Sequence[Message]) -> Outcome:

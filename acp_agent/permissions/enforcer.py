@@ -13,10 +13,9 @@ import anyio
 
 from acp_agent.changes.record import Coverage
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.proposals import Access, Allow, Decision, Defer, Deny, FileChange, Location, Proposal
-from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Permit
 from acp_agent.permissions.approver import ApprovalRequest, Approver
 from acp_agent.permissions.grants import Grant, Grants, GrantsError, always_label

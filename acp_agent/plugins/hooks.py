@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from acp_agent.gates.chain import may_follow_up
-from acp_agent.loop.hooks import Hooks, NextTurn, Repair, Stop, overrides, with_added
+from acp_agent.loop.hooks import Context, Hooks, NextTurn, Repair, Run, Stop, Turn, overrides, with_added
 from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import ModelError
-from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.notices import GivenNotices
 from acp_agent.plugins.loaded import LoadedPlugin, checked
 from acp_agent.plugins.plugin import GateFunction

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from acp_agent.loop.events import LoopEvent
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import StreamFunction
-from acp_agent.loop.state import Run
 from acp_agent.loop.tools import Tool
 
 Listener: TypeAlias = Callable[[LoopEvent], Awaitable[None] | None]

@@ -11,7 +11,7 @@ from itertools import takewhile
 import anyio
 
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run, Turn
 from acp_agent.loop.messages import AssistantMessage, LlmMessage, Message, Note, Text, UserMessage
 from acp_agent.loop.model import (
     CallEnd,
@@ -28,7 +28,6 @@ from acp_agent.loop.model import (
     ThinkingEnd,
     ended_early,
 )
-from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.prompts import prompt
 from acp_agent.providers.settings import RetrySettings
 

@@ -20,9 +20,9 @@ from acp_agent.loop.events import (
     ToolStart,
     ToolUpdate,
 )
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
-from acp_agent.loop.state import Context
 from acp_agent.notices import GivenNotices
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.prompts import prompt

@@ -26,7 +26,7 @@ from acp_agent.loop.events import (
     ToolProposed,
     ToolStart,
 )
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import (
     Aside,
     Content,
@@ -41,7 +41,6 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.loop.proposals import FileChange, Proposal
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
 from acp_agent.workspace.masking.known import (

@@ -11,13 +11,12 @@ import anyio
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.compaction.summarizer import Summarizer
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice
-from acp_agent.loop.hooks import Chain, Hooks, SomeHooks
+from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
 from acp_agent.loop.model import Complete, Done, ModelRequest, StreamEvent, StreamOptions
 from acp_agent.loop.outcomes import LimitReached
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.reply import stream_reply
-from acp_agent.loop.state import Context, Run, deny_call, ignore_event
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.providers.retry import FallbackModels
 from acp_agent.session.base import SessionBase

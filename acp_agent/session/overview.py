@@ -12,9 +12,8 @@ import anyio
 from acp_agent.git.changes import possibly_unchanged
 from acp_agent.git.repository import project_root
 from acp_agent.git.runner import Git, GitError
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note
-from acp_agent.loop.state import Run
 from acp_agent.prompts import prompt
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots

@@ -9,10 +9,9 @@ from acp_agent.gates.verifier import CheckRecord
 from acp_agent.guards.chain import guards
 from acp_agent.guards.observed_changes import ObservedChanges
 from acp_agent.guards.outside_changes import OutsideChanges
-from acp_agent.loop.hooks import Hooks, NextTurn, Stop, apply_next_turn, with_added
+from acp_agent.loop.hooks import Context, Hooks, NextTurn, Run, Stop, Turn, apply_next_turn, with_added
 from acp_agent.loop.messages import Message, ToolCall, ToolResult
 from acp_agent.loop.outcomes import Success
-from acp_agent.loop.state import Context, Run, Turn
 from acp_agent.permissions.enforcer import PermissionNotes
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase

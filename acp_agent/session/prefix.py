@@ -16,8 +16,8 @@ from functools import partial
 from acp_agent.compaction.pruning import drop_thinking
 from acp_agent.config.misspellings import tool_meant
 from acp_agent.loop.events import HistoryReplaced
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Json
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase

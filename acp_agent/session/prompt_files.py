@@ -18,10 +18,9 @@ from acp_agent.extensions.skills import (
     skills_section,
 )
 from acp_agent.loop.events import Compaction, LoopEvent
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Note
 from acp_agent.loop.model import BYTES_PER_TOKEN, Complete
-from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt
 from acp_agent.session.conversation import Conversation
 

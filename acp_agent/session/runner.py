@@ -7,12 +7,11 @@ from functools import partial
 from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.loop.call import CallAttempt
 from acp_agent.loop.events import LoopEvent, Notice, ToolEnd
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
-from acp_agent.loop.state import Context, Run
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.base import BadInput, SessionBase
 from acp_agent.session.conversation import Conversation

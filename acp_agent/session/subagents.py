@@ -19,7 +19,7 @@ from acp_agent.gates.verifier import PassingChecks
 from acp_agent.guards.chain import guards
 from acp_agent.guards.observed_changes import ObservedChanges
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import (
     AssistantMessage,
     Message,
@@ -34,7 +34,6 @@ from acp_agent.loop.messages import (
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import Decision, Defer, Deny, Proposal
 from acp_agent.loop.run import run_loop
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Invocation, Permit, ToolError
 from acp_agent.permissions.enforcer import PermissionNotes
 from acp_agent.permissions.policy import Restriction

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from acp_agent.changes.record import CommandFacts, Coverage, UndoReport
 from acp_agent.gates.verifier import CheckRecord
 from acp_agent.git.repository import is_large_repository, repository_root
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.proposals import FileChange
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants

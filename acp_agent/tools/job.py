@@ -7,10 +7,9 @@ from functools import partial
 import anyio
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from acp_agent.loop.hooks import Hooks, with_added
+from acp_agent.loop.hooks import Context, Hooks, Run, with_added
 from acp_agent.loop.messages import Json, Message, Note, Text, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
-from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.notices import GivenNotices

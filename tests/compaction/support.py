@@ -8,10 +8,9 @@ from acp_agent.compaction.compactor import Compactor
 from acp_agent.compaction.notes import is_summary
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.summarizer import Summarizer
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, Usage
 from acp_agent.loop.model import ModelError
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from tests.support.scripted import Say, ScriptedModel, play
 

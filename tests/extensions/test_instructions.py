@@ -6,10 +6,9 @@ import pytest
 from acp_agent.extensions.folders import Unused
 from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.instructions import MAX_FILE_BYTES, MAX_TOTAL_BYTES, load_instructions
-from acp_agent.loop.hooks import Hooks, NextTurn
+from acp_agent.loop.hooks import Context, Hooks, NextTurn
 from acp_agent.loop.messages import Text, ToolResult, UserMessage
 from acp_agent.loop.proposals import Deny, Location, Proposal
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Action, Tool
 from acp_agent.workspace.roots import Roots
 from tests.support.fake_tools import Workbench, bash

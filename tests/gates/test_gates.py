@@ -8,11 +8,10 @@ from acp_agent.gates.chain import asks_a_question, finalization_gates
 from acp_agent.gates.settings import GateSettings
 from acp_agent.gates.verifier import CheckRecord
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import Note, ToolResult
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny
-from acp_agent.loop.state import Context
 from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, tags, todos
 from tests.support.scripted import Say, ScriptedModel, allow_all, call, play
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import Text, Thinking, ToolCall, UserMessage
 from acp_agent.loop.model import (
     CallDelta,
@@ -18,7 +18,6 @@ from acp_agent.loop.model import (
     ThinkingEnd,
 )
 from acp_agent.loop.outcomes import Failed, Success
-from acp_agent.loop.state import Context
 from tests.loop.toys import echo, streaming
 from tests.support.scripted import ScriptedModel, play
 

@@ -3,12 +3,11 @@ import pytest
 
 from acp_agent.guards.chain import TurnLimit
 from acp_agent.loop.events import AgentEnd, HistoryReplaced, MessageUpdate, ToolStart, TurnEnd
-from acp_agent.loop.hooks import Hooks, NextTurn, Stop
+from acp_agent.loop.hooks import Context, Hooks, NextTurn, Stop
 from acp_agent.loop.messages import Aside, Note, Text, ToolMessage, ToolResult, UserMessage, unanswered_calls
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Success, ToolLoopLimit
 from acp_agent.loop.proposals import Allow, Defer, Deny
-from acp_agent.loop.state import Context
 from tests.loop.toys import echo, tool
 from tests.support.scripted import Say, ScriptedModel, call, play
 

@@ -8,10 +8,10 @@ import pytest
 
 from acp_agent.changes.record import Coverage
 from acp_agent.commands import analyze
+from acp_agent.loop.hooks import Context, Run
 from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Access, Allow, Defer, FileChange, Proposal
-from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer, PermissionNotes
 from acp_agent.permissions.settings import PermissionSettings

@@ -4,10 +4,9 @@ import random
 import anyio
 import pytest
 
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.model import ModelError, ModelRequest
 from acp_agent.loop.reply import stream_reply
-from acp_agent.loop.state import Context, Run
 from acp_agent.providers import sse
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.retry import IdleBudget, is_temporary, with_idle_timeout, with_retries

@@ -8,12 +8,11 @@ import pytest
 
 from acp_agent.guards.failures import EmptyReplies
 from acp_agent.loop.events import MessageUpdate, Notice
-from acp_agent.loop.hooks import Chain
+from acp_agent.loop.hooks import Chain, Context, Run
 from acp_agent.loop.messages import Note
 from acp_agent.loop.model import ModelError, TextDelta
 from acp_agent.loop.outcomes import Failed, Success
 from acp_agent.loop.run import run_loop
-from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Tool
 from acp_agent.providers.retry import FallbackModels
 from acp_agent.providers.settings import RetrySettings

@@ -2,8 +2,7 @@ import os
 
 import anyio
 
-from acp_agent.loop.hooks import Hooks
-from acp_agent.loop.state import Context, Run
+from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.session import overview
 from acp_agent.session.overview import ProjectOverview, describe_project
 from acp_agent.workspace.roots import Roots

@@ -11,9 +11,9 @@ from acp_agent.loop.events import (
     ToolStart,
     ToolUpdate,
 )
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.proposals import Allow, Defer
-from acp_agent.loop.state import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.store.errors import SessionBusy
 from acp_agent.store.history import PAGE_ENTRIES

@@ -23,7 +23,7 @@ for line in sys.stdin:
 WORKER = """
 import pathlib, sys, anyio
 from acp_agent.loop.events import HistoryReplaced, MessageEnd
-from acp_agent.loop.state import Context
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.tools import Tool
 from acp_agent.store.store import Store
 from tests.support.scripted import Say, ScriptedModel, play

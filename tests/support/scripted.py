@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from acp_agent.loop.hooks import Chain
+from acp_agent.loop.hooks import Chain, Context, Run
 from acp_agent.loop.messages import Note, ToolCall, ToolMessage, Usage, UserMessage
 from acp_agent.loop.model import CallDelta, CallEnd, CallStart, Done, TextDelta, TextEnd, ThinkingDelta, ThinkingEnd
 from acp_agent.loop.proposals import Allow
 from acp_agent.loop.run import run_loop
-from acp_agent.loop.state import Context, Run
 from acp_agent.loop.tools import Invocation
 
 

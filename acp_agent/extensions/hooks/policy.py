@@ -22,10 +22,9 @@ from acp_agent.extensions.hooks.running import (
 )
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.loop.events import Compaction, LoopEvent, Notice
-from acp_agent.loop.hooks import Hooks, Stop
+from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, ToolResult, UserMessage, last_reply
 from acp_agent.loop.outcomes import Success
-from acp_agent.loop.state import Run, Turn
 from acp_agent.notices import GivenNotices
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.modes import Mode

@@ -18,11 +18,10 @@ from acp_agent.extensions.lsp.disk_changes import has_source_file
 from acp_agent.extensions.lsp.editor import EditorDiagnostics
 from acp_agent.extensions.lsp.host import MAX_CHARACTERS, LspHost
 from acp_agent.loop.events import Notice
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolCall, ToolMessage, ToolResult, unanswered_calls
 from acp_agent.loop.proposals import FileChange
-from acp_agent.loop.state import Run
-from acp_agent.loop.validation import find_tool
+from acp_agent.loop.tools import find_tool
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
 

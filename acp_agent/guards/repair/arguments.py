@@ -13,8 +13,7 @@ from typing import Any
 
 from acp_agent.guards.repair.sloppy_json import read_json, read_number
 from acp_agent.loop.messages import Json
-from acp_agent.loop.tools import Tool
-from acp_agent.loop.validation import LABEL, find_tool, schema_errors, unknown_keys
+from acp_agent.loop.tools import LABEL, Tool, find_tool, schema_errors, unknown_keys
 from acp_agent.tool_names import built_in_name, normalize
 
 # The names in a row mean the same, so a row works whichever of them a tool uses.

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from acp_agent.guards.repair.arguments import has_misnamed_option, intended_tool, repair_arguments
 from acp_agent.guards.repair.sloppy_json import read_json
 from acp_agent.guards.repair.text_calls import extract_calls
-from acp_agent.loop.hooks import Hooks, Repair
+from acp_agent.loop.hooks import Hooks, Repair, Run
 from acp_agent.loop.messages import (
     AssistantMessage,
     Block,
@@ -24,8 +24,7 @@ from acp_agent.loop.messages import (
     ToolMessage,
     ToolResult,
 )
-from acp_agent.loop.state import Run
-from acp_agent.loop.validation import find_tool, schema_errors
+from acp_agent.loop.tools import find_tool, schema_errors
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 

@@ -14,10 +14,10 @@ import anyio
 from acp_agent.compaction.sizes import message_size, text_size, tool_size
 from acp_agent.extensions.commands import CustomCommand
 from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, Notice, PlanChanged
+from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN
 from acp_agent.loop.outcomes import Outcome
-from acp_agent.loop.state import Context
 from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.grants import GrantsError
 from acp_agent.prompts import prompt as prompt_text

@@ -10,11 +10,10 @@ from acp_agent.changes.record import CheckpointError
 from acp_agent.extensions.agents import READ_TOOLS
 from acp_agent.gates.chain import may_follow_up
 from acp_agent.gates.judge import JudgeVerdict, parse_verdict
-from acp_agent.loop.hooks import Hooks
+from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult, UserMessage, last_reply, without_thinking
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import FileChange, Proposal
-from acp_agent.loop.state import Run
 from acp_agent.markdown import fenced_diff
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.prompts import prompt
