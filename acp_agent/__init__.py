@@ -4,7 +4,7 @@ The public names are listed in `acp_agent.api`. They load on first use, since th
 passes through this file; `__init__.pyi` shows them to type checkers.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> object:
