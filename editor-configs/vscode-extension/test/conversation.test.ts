@@ -148,3 +148,9 @@ test("a mention matches a name before a folder, and scattered letters last", () 
     "c/a/r/t.py",
   ]);
 });
+
+test("a command that is answered beside a run is not what Retry repeats", () => {
+  const { conversation, ask } = started();
+  for (const text of ["fix it", "/status", "/jobs", "/help"]) ask(text);
+  assert.equal(conversation.lastRequest?.text, "fix it");
+});

@@ -54,7 +54,7 @@ export class Conversation {
 
   /** The last message that may have started the last run, and not one that was answered beside it. */
   get lastRequest(): UserItem | undefined {
-    return [...this.userMessages.values()].findLast(({ text }) => !/^\/(status|help)$/.test(text));
+    return [...this.userMessages.values()].findLast(({ text }) => !/^\/(status|help|jobs)$/.test(text));
   }
 
   /** Milder notices may follow the error, as when the user then picks another model. */
