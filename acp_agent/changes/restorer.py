@@ -32,7 +32,7 @@ from acp_agent.changes.record import (
 )
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import file_stamp
-from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import real_path

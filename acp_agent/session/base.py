@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from acp_agent.loop.hooks import Hooks
     from acp_agent.loop.model import StreamFunction
     from acp_agent.loop.tools import Tool
-    from acp_agent.workspace.files.editor_state import EditorState
+    from acp_agent.workspace.files.editor import EditorState
 
 
 class BadInput(Exception):

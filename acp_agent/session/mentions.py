@@ -15,7 +15,7 @@ import anyio
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Content, Image, Json, Text
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
+from acp_agent.workspace.files.disk import FileError, FileTooLarge, as_file_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
 from acp_agent.workspace.files.reader import offload

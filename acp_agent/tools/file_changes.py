@@ -12,7 +12,7 @@ from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.line_endings import declared_ending
-from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.files.revisions import Revision, WriteAttempt, check_writable

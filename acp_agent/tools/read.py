@@ -15,8 +15,7 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.file_changes import missing_file, resolve_path
 from acp_agent.tools.images import fit_image
-from acp_agent.workspace.files.disk import open_regular
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
+from acp_agent.workspace.files.disk import FileError, FileTooLarge, as_file_error, open_regular
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.pages import FilePage, page_of_file, page_of_text
 from acp_agent.workspace.files.reader import offload

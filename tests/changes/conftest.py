@@ -10,8 +10,7 @@ from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.record import CommandFacts
 from acp_agent.changes.store import ContentStore
 from acp_agent.commands import analyze
-from acp_agent.tools.apply_patch import apply_patch_tool
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.editing import apply_patch_tool, edit_tool
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import use

@@ -8,8 +8,7 @@ from acp_agent.guards.repair.policy import CallRepair
 from acp_agent.guards.repair.sloppy_json import read_json
 from acp_agent.guards.repair.text_calls import extract_calls
 from acp_agent.loop.tools import Tool
-from acp_agent.tools.apply_patch import apply_patch_tool
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.editing import apply_patch_tool, edit_tool
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.fake_tools import ROOTS

@@ -16,7 +16,7 @@ from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer, PermissionNotes
 from acp_agent.permissions.settings import PermissionSettings
 from acp_agent.settings_schema import validate
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.editing import edit_tool
 from acp_agent.workspace.files.files import Files
 from tests.permissions.project import bash, other
 from tests.support.scripted import Say, ScriptedModel, play

@@ -5,10 +5,8 @@ from pathlib import Path
 from acp_agent.loop.messages import AssistantMessage, ToolCall, ToolMessage
 from acp_agent.loop.proposals import Allow
 from acp_agent.loop.tools import Invocation
-from acp_agent.tools.apply_patch import apply_patch_tool
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.editing import apply_patch_tool, edit_tool, write_tool
 from acp_agent.tools.read import read_tool
-from acp_agent.tools.write import write_tool
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots

@@ -14,8 +14,7 @@ from acp_agent.workspace.files.editor import EditorError
 from acp_agent.workspace.text.diffs import unified_diff
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
-from acp_agent.workspace.text.patch_syntax import PatchSyntaxError, parse_patch
-from acp_agent.workspace.text.patching import apply_chunks
+from acp_agent.workspace.text.patches import PatchSyntaxError, apply_chunks, parse_patch
 from tests.support.file_editors import Desk, VerbatimEditor
 
 ENVELOPE = """*** Begin Patch

@@ -4,10 +4,10 @@ import anyio
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.tools.edit import edit_tool
+from acp_agent.tools.editing import edit_tool
 from acp_agent.workspace.files import freshness, reader
+from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
-from acp_agent.workspace.files.errors import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
 from tests.support.commands import workbench

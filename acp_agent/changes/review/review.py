@@ -19,7 +19,7 @@ from acp_agent.changes.store import blob_id
 from acp_agent.git.repository import project_root
 from acp_agent.loop.messages import Note
 from acp_agent.prompts import prompt
-from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import leads_to_secret

@@ -26,7 +26,7 @@ from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.local_shell import shell_arguments
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path
 from acp_agent.workspace.roots import Roots, native_path, real_path
-from acp_agent.workspace.text.patch_syntax import FilePatch, PatchSyntaxError, parse_patch
+from acp_agent.workspace.text.patches import FilePatch, PatchSyntaxError, parse_patch
 
 _OBJECTS = 2
 _MAX_OUTPUT_BYTES = 4 << 20  # an `updatedInput` may hold a whole file

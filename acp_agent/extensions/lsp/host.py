@@ -10,8 +10,8 @@ from anyio.abc import TaskGroup
 
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit
-from acp_agent.workspace.files.editor_state import EditorState
-from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.disk import FileError
+from acp_agent.workspace.files.editor import EditorState
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment

@@ -20,7 +20,7 @@ from acp_agent.extensions.lsp.tool import LspQuery
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import ToolError
 from acp_agent.shortening import whole_words
-from acp_agent.workspace.files.errors import FileError
+from acp_agent.workspace.files.disk import FileError
 
 T = TypeVar("T")
 

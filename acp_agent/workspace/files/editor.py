@@ -1,8 +1,9 @@
-"""The interface to an editor's buffers, which `acp/` implements."""
+"""The interfaces to an editor's buffers and to what it knows beyond ACP. `acp/` implements them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class EditorError(Exception):
@@ -32,3 +33,12 @@ class EditorFiles(Protocol):
 
         If the editor says so, returns the text once it was formatted. Any other difference is then the user's typing.
         """
+
+
+class EditorState(Protocol):
+    on_save: Callable[[Path, str | None], None]  # is told of the user's saves, with their text if that is known
+
+    async def unsaved_paths(self) -> list[Path] | None: ...
+
+    async def diagnostics(self, changed: Sequence[Path], seconds: float) -> dict[Path, dict[str, Any]] | None:
+        """The open files and those with errors. The editor may take `seconds` to check the changed ones."""

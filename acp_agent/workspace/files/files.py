@@ -9,10 +9,8 @@ from typing import Protocol
 
 import anyio
 
-from acp_agent.workspace.files.disk import stamp
-from acp_agent.workspace.files.editor import EditorFiles
-from acp_agent.workspace.files.editor_state import EditorState
-from acp_agent.workspace.files.errors import FileError, FileTooLarge, as_file_error
+from acp_agent.workspace.files.disk import FileError, FileTooLarge, as_file_error, stamp
+from acp_agent.workspace.files.editor import EditorFiles, EditorState
 from acp_agent.workspace.files.reader import FileReader, Snapshot, offload
 from acp_agent.workspace.files.revisions import Revision, Transaction, WriteAttempt, conflict_error, with_grace_period
 from acp_agent.workspace.files.tracker import FileTracker

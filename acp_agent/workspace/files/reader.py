@@ -10,10 +10,9 @@ from typing import TypeVar
 
 import anyio
 
-from acp_agent.workspace.files.disk import DiskFile, read_file
+from acp_agent.workspace.files.disk import DiskFile, as_file_error, read_file
 from acp_agent.workspace.files.editor import EditorError, EditorFiles
 from acp_agent.workspace.files.editor_text import BufferText, interpret_buffer
-from acp_agent.workspace.files.errors import as_file_error
 from acp_agent.workspace.files.freshness import BufferHistory, Freshness
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.document import Document

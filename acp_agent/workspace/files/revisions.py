@@ -8,8 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.files.disk import is_read_only, stamp
-from acp_agent.workspace.files.errors import FileError, as_file_error
+from acp_agent.workspace.files.disk import FileError, as_file_error, is_read_only, stamp
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES, FileReader, Snapshot, offload
 from acp_agent.workspace.files.writer import FileWriter
 from acp_agent.workspace.text.document import Document

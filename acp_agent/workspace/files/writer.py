@@ -6,10 +6,9 @@ from pathlib import Path
 
 import anyio
 
-from acp_agent.workspace.files.disk import write_atomically
+from acp_agent.workspace.files.disk import FileError, as_file_error, write_atomically
 from acp_agent.workspace.files.editor import EditorError
 from acp_agent.workspace.files.editor_text import restore_format
-from acp_agent.workspace.files.errors import FileError, as_file_error
 from acp_agent.workspace.files.reader import MAX_EDITOR_BYTES, POLL_SECONDS, FileReader, Snapshot, offload
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.charsets import BOM
