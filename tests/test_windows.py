@@ -16,8 +16,8 @@ from acp_agent.permissions.rules import rules_from
 from acp_agent.workspace.files import disk
 from acp_agent.workspace.process import children as children_module
 from acp_agent.workspace.process.children import Child, Children
-from acp_agent.workspace.process.local_shell import shell_arguments
 from acp_agent.workspace.process.programs import startable, which
+from acp_agent.workspace.process.shell import shell_arguments
 from acp_agent.workspace.roots import native_path
 from tests.permissions.project import Project, bash
 

@@ -25,8 +25,7 @@ from acp_agent.session.events import ChoicesChanged, PromptEnded, SessionEvent, 
 from acp_agent.session.session import Session
 from acp_agent.tools.ask_user import NotAsked, Question
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
-from acp_agent.workspace.process.local_shell import LocalShell
-from acp_agent.workspace.process.shell import Shell
+from acp_agent.workspace.process.shell import LocalShell, Shell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.charsets import BOM, decode
 

@@ -24,9 +24,8 @@ import anyio
 from acp_agent.acp.rpc.transport import Peer
 from acp_agent.tools.commands import command_title
 from acp_agent.workspace.process.children import GRACE_SECONDS, Child
-from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Output, plain_text
-from acp_agent.workspace.process.shell import Launch, OutputPipe, RunningCommand, ShellCommand, ShellError
+from acp_agent.workspace.process.shell import Launch, LocalShell, OutputPipe, RunningCommand, ShellCommand, ShellError
 
 log = logging.getLogger(__name__)
 

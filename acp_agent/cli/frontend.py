@@ -16,8 +16,7 @@ from acp_agent.session.frontend import PlanAnswer
 from acp_agent.session.session import Session
 from acp_agent.session.state import Plan
 from acp_agent.tools.ask_user import Asker, Question
-from acp_agent.workspace.process.local_shell import LocalShell
-from acp_agent.workspace.process.shell import Shell
+from acp_agent.workspace.process.shell import LocalShell, Shell
 
 _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}
 _PLAN_ANSWERS: dict[str, PlanAnswer] = {"y": "approve", "n": "cancel", "e": "edit"}

@@ -31,8 +31,7 @@ from acp_agent.session.session import NoKey, Session
 from acp_agent.settings_schema import validate
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
-from acp_agent.workspace.process.local_shell import LocalShell
-from acp_agent.workspace.process.shell import Shell
+from acp_agent.workspace.process.shell import LocalShell, Shell
 
 log = logging.getLogger(__name__)
 

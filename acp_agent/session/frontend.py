@@ -8,8 +8,7 @@ from acp_agent.permissions.enforcer import Attendant
 from acp_agent.session.events import SessionEvent
 from acp_agent.tools.ask_user import Asker
 from acp_agent.workspace.files.editor import EditorFiles
-from acp_agent.workspace.process.local_shell import LocalShell
-from acp_agent.workspace.process.shell import Shell
+from acp_agent.workspace.process.shell import LocalShell, Shell
 
 PlanAnswer: TypeAlias = Literal["approve", "edit", "cancel", "defer"]
 

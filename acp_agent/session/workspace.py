@@ -37,9 +37,9 @@ from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment
 from acp_agent.workspace.process.jobs import Jobs
-from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.process.programs import find_program, find_shell
+from acp_agent.workspace.process.shell import LocalShell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.sandbox.settings import RUNNING, storage_folder
 from acp_agent.workspace.search.search import FileSearch

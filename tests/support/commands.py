@@ -14,8 +14,8 @@ from acp_agent.tools.search import search_tools
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.jobs import Jobs
-from acp_agent.workspace.process.local_shell import LocalShell
 from acp_agent.workspace.process.output import Logs
+from acp_agent.workspace.process.shell import LocalShell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.sandbox.layout import SandboxContext
 from acp_agent.workspace.sandbox.sandbox import Sandbox

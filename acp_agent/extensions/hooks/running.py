@@ -23,8 +23,8 @@ from acp_agent.permissions.hosts import host_of
 from acp_agent.permissions.rules import rules_from
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
-from acp_agent.workspace.process.local_shell import shell_arguments
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path
+from acp_agent.workspace.process.shell import shell_arguments
 from acp_agent.workspace.roots import Roots, native_path, real_path
 from acp_agent.workspace.text.patches import FilePatch, PatchSyntaxError, parse_patch
 
