@@ -44,6 +44,10 @@ def tool_size(tool: Tool) -> int:
     return ENVELOPE_BYTES + len(tool.name) + text_size(tool.description) + len(json.dumps(tool.parameters))
 
 
+def prefix_size(context: Context) -> int:
+    return text_size(context.system) + sum(map(tool_size, context.tools))
+
+
 class TokenEstimator:
     """Follows one growing context, counting each message once.
 
@@ -83,7 +87,7 @@ class TokenEstimator:
             self._model, self.reported, self._correction = model, None, 0
         if context.system is not self._system or context.tools is not self._tools:
             self._system, self._tools = context.system, context.tools
-            self._fixed_size = text_size(context.system) + sum(map(tool_size, context.tools))
+            self._fixed_size = prefix_size(context)
         if fresh := messages[self._counted :]:
             self._history_size += size_of(fresh)
             self._counted, self._last = len(messages), fresh[-1]

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+import anyio
 from anyio.abc import TaskGroup
 
 from acp_agent.config.home import Home
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from acp_agent.loop.model import StreamFunction
     from acp_agent.loop.tools import Tool
     from acp_agent.workspace.files.editor import EditorState
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class BadInput(Exception):
@@ -74,22 +77,18 @@ class SessionBase:
 
     def choose(self, option: str, value: str) -> None:
         """Set "mode", "model" or "thinking". It holds from the next model request or tool call."""
-        model, mode, thinking = self.model, self.mode, self.thinking
-        if option == "model":
+        if _one_of(["mode", "model", "thinking"], option, "option") == "model":
             try:
                 self.providers.check(value)
             except ValueError as error:
                 raise BadInput(str(error)) from None
-            model = value
-        elif option == "mode":
-            mode = cast(Mode, _one_of(list(MODES), value, "mode"))
-        elif _one_of(["mode", "model", "thinking"], option, "option"):
-            thinking = cast(ThinkingLevel, _one_of(THINKING_LEVELS, value, "thinking level"))
-        self.store.update(self.id, model=model, thinking=thinking)
-        if option == "mode":  # otherwise this would undo what another window chose
-            self.store.update(self.id, mode=mode)
-            self._stored_mode = mode
-        self.model, self.mode, self.thinking = model, mode, thinking
+            self.model = value
+        elif option == "thinking":
+            self.thinking = _one_of(THINKING_LEVELS, value, "thinking level")
+        else:  # the mode is stored only here, or another choice would undo what another window chose
+            self.mode = self._stored_mode = _one_of(list(MODES), value, "mode")
+            self.store.update(self.id, mode=self.mode)
+        self.store.update(self.id, model=self.model, thinking=self.thinking)
 
     async def take_narrower_mode(self) -> bool:
         """Whether another window has narrowed the mode, which then holds here too. A wider one stays its own."""
@@ -100,19 +99,23 @@ class SessionBase:
                 self._stored_mode, self.mode = stored, min(stored, self.mode, key=NARROWEST_FIRST.index)
         return self.mode != before
 
-    def in_background(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
-        """Run work whose failure is only logged."""
+    def in_background(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> anyio.Event:
+        """Run work whose failure is only logged. The event is set when it has ended."""
 
         async def logged() -> None:
             try:
                 await work(*arguments)
             except Exception:
                 logging.getLogger(__name__).exception("Background work failed")
+            finally:
+                ended.set()
 
+        ended = anyio.Event()
         self.tasks.start_soon(logged)
+        return ended
 
 
-def _one_of(choices: Sequence[str], value: str, noun: str) -> str:
+def _one_of(choices: Sequence[Choice], value: str, noun: str) -> Choice:
     if value not in choices:
         raise BadInput(f"There is no {noun} {value!r}. Use one of {', '.join(choices)}.")
-    return value
+    return cast(Choice, value)

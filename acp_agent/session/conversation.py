@@ -1,9 +1,10 @@
 """A session's conversation: the model's context, and the one way in which events reach the store and the user."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import anyio
 
@@ -27,7 +28,6 @@ from acp_agent.notices import GivenNotices
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
-from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.masking import Masking
@@ -36,8 +36,8 @@ from acp_agent.store.errors import StoreError
 from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.store import LoadedSession
 
-# These describe the stored prefix, the files and the transcript, not the context.
 _STALE_AFTER_REWIND = ("goal", "code-review")  # tags of notes
+# These describe the stored prefix, the files and the transcript, not the context.
 _KEPT_BY_REWIND = ("made_for", "settled_files", "rewound")
 _READING_KINDS = ("read", "search")  # such a call changes nothing, so only its end waits for the store
 
@@ -53,15 +53,15 @@ class Conversation:
     def __init__(self, session: SessionBase, frontend: Frontend) -> None:
         self.context = Context()
         self.masking = Masking(session)
-        self.state = SessionState()  # change it inside `changing_state`
+        self.state = SessionState()  # change it with `update_state`
         self.todos: tuple[Todo, ...] = ()
         self.listeners: list[Callable[[LoopEvent], None]] = []
-        self._id, self._store, self._home = session.id, session.store, session.home
-        self._frontend = frontend
-        self._prompt_notices = GivenNotices()
-        self._session_notices = GivenNotices()
-        self._early_problems: list[str] = []
-        self._is_announced = False
+        self.session, self.frontend = session, frontend
+        self._id, self._store = session.id, session.store
+        self.show = frontend.show  # shows an event without storing it
+        self._notices = GivenNotices()
+        self._told_of_unsaved = False  # in this prompt
+        self._early_notices: list[Notice] | None = []  # None once the session is announced
         self._prompt_start: PromptStart | None = None  # until the prompt's first message is stored
 
     async def load(self) -> LoadedSession:
@@ -82,7 +82,7 @@ class Conversation:
                 await self.saved(briefly=True)
             self._publish(event)
         if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
-            await self._frontend.drain()
+            await self.frontend.drain()
 
     def record(self, event: LoopEvent) -> None:
         """Show an event, and have it stored without waiting for that."""
@@ -98,39 +98,31 @@ class Conversation:
         try:
             await self._store.saved(self._id, briefly=briefly)
         except StoreError as error:
-            if self._prompt_notices.is_new("not saved"):
+            if not self._told_of_unsaved:
+                self._told_of_unsaved = True
                 self.show(Notice(f"This conversation is not being saved. {error}", "error"))
 
-    def show(self, event: SessionEvent) -> None:
-        """Show an event without storing it."""
-        self._frontend.show(event)
-
-    def warn(self, text: str) -> None:
-        self.show(Notice(text, "warning"))
-
-    def warn_once(self, text: str) -> None:
-        if self._session_notices.is_new(text):
-            self.warn(text)
-
-    def report(self, *problems: str) -> None:
-        """Warn of problems in the user's setup. They wait for `announce`, since an editor would drop them before."""
-        for problem in problems:
-            if not self._is_announced:
-                self._early_problems.append(problem)
-            elif not isinstance(problem, Unused) or self._home.is_first_time(problem):
-                self.warn(problem)
-
     def notify(self, notice: Notice) -> None:
-        """Show a notice that may come before `announce`."""
-        if self._is_announced:
+        """Show a notice, but not before `announce`, since an editor would drop it."""
+        if self._early_notices is not None:
+            self._early_notices.append(notice)
+        elif not isinstance(notice.text, Unused) or self.session.home.is_first_time(notice.text):
             self.show(notice)
-        else:
-            self.report(notice.text)
+
+    def warn(self, *problems: str) -> None:
+        for problem in problems:
+            self.notify(Notice(problem, "warning"))
+
+    def warn_once(self, problem: str) -> None:
+        if self._notices.is_new(problem):
+            self.warn(problem)
 
     def announce(self, *first_problems: str) -> None:
         """Call once the front end knows the session."""
-        self._is_announced = True
-        self.report(*first_problems, *self._early_problems)
+        early, self._early_notices = self._early_notices or [], None
+        self.warn(*first_problems)
+        for notice in early:
+            self.notify(notice)
 
     def say(self, text: str) -> None:
         """Answer the user, unseen by the model."""
@@ -152,46 +144,42 @@ class Conversation:
 
     async def confirm(self, command: str, question: Proposal) -> bool | None:
         """Ask for a slash command, so that no mode, rule or grant answers for the user. None if nobody answers."""
-        if not self._frontend.can_ask:
+        if not self.frontend.can_ask:
             return None
         async with self.card(question) as card:
-            answer = await self._frontend.approver(ApprovalRequest(replace(card.call, name=command), question))
+            answer = await self.frontend.approver(ApprovalRequest(replace(card.call, name=command), question))
             is_allowed = answer in ("allow", "always")
             card.proposal = Proposal(f"{question.title} {'Yes' if is_allowed else 'No'}.")
             card.result = ToolResult(())
         return None if answer in ("defer", "unattended") else is_allowed
 
-    @contextmanager
-    def changing_state(self) -> Iterator[SessionState]:
-        before = self.state.to_json()
-        yield self.state
-        if (after := self.state.to_json()) != before:
-            self._store.update(self._id, state=after)
+    def update_state(self, **changes: Any) -> None:
+        """Set these fields of the state, and store it if that changes it."""
+        if any(getattr(self.state, name) != value for name, value in changes.items()):
+            self.state = replace(self.state, **changes)
+            self._store.update(self._id, state=self.state.to_json())
 
     def set_goal(self, goal: str | None) -> None:
-        with self.changing_state() as state:
-            state.goal = goal
+        self.update_state(goal=goal)
         if goal:
             self.leave_note(Note("goal", prompt("session/goal", goal=goal)))
 
     def leave_note(self, note: Note) -> None:
         """Have the model read this before the next prompt."""
-        with self.changing_state() as state:
-            state.notes.append([note.tag, self.masking.message(note).text])
+        self.update_state(notes=[*self.state.notes, [note.tag, self.masking.masker.mask(note.text)]])
 
     @property
     def notes(self) -> list[Note]:
         return [Note(tag, text) for tag, text in self.state.notes]
 
     def take_notes(self, tag: str | None = None) -> list[Note]:
-        if notes := [note for note in self.notes if tag in (None, note.tag)]:
-            with self.changing_state() as state:
-                state.notes = [note for note in state.notes if tag not in (None, note[0])]
-        return notes
+        taken = [note for note in self.notes if tag in (None, note.tag)]
+        self.update_state(notes=[note for note in self.state.notes if tag not in (None, note[0])])
+        return taken
 
     def begin_prompt(self, typed: Prompt) -> None:
         """A prompt can be rewound once it has added to the context, unless it only resumes a run."""
-        self._prompt_notices.clear()
+        self._told_of_unsaved = False
         self._prompt_start = PromptStart(typed.text, time.time(), self._snapshot(), typed.id) if typed.blocks else None
 
     async def latest_prompts(self, count: int) -> list[PromptStart]:
@@ -214,26 +202,25 @@ class Conversation:
             messages = await self._store.run(
                 self._store.rewind, self._id, len(prompts), undone_before, self._snapshot()
             )
-        self.state.rewound += [each.message_id for each in prompts]
-        self._go_to(messages, prompts[0].state | {"notes": notes})
+        rewound = [*self.state.rewound, *(each.message_id for each in prompts)]
+        self._go_to(messages, prompts[0].state | {"notes": notes}, rewound)
         if goal and goal != self.state.goal:  # the user has set it since
             self.set_goal(goal)
 
     async def redo(self, rewind: StoredRewind) -> None:
         with anyio.CancelScope(shield=True):
             messages = await self._store.run(self._store.redo, self._id)
-        del self.state.rewound[-len(rewind.prompts) :]
-        self._go_to(messages, rewind.state)
+        self._go_to(messages, rewind.state, self.state.rewound[: -len(rewind.prompts)])
 
     def _snapshot(self) -> Json:
         """The state that belongs to a point in the conversation."""
         state = {name: value for name, value in self.state.to_json().items() if name not in _KEPT_BY_REWIND}
         return state | {"todos": [[todo.content, todo.status] for todo in self.todos]}
 
-    def _go_to(self, messages: list[Message], snapshot: Json) -> None:
+    def _go_to(self, messages: list[Message], snapshot: Json, rewound: list[str]) -> None:
         self.context.messages = messages
-        kept = {name: value for name, value in self.state.to_json().items() if name in _KEPT_BY_REWIND}
-        self.state = SessionState.from_json(snapshot | kept)
+        kept = {name: getattr(self.state, name) for name in _KEPT_BY_REWIND}
+        self.state = SessionState.from_json(snapshot | kept | {"rewound": rewound})
         self._store.update(self._id, state=self.state.to_json())
         if (todos := tuple(Todo(*todo) for todo in snapshot["todos"])) != self.todos:
             self.record(PlanChanged(todos))
@@ -246,12 +233,12 @@ class Conversation:
             self._store.start_prompt(self._id, self._prompt_start)
             self._prompt_start = None
         urgent = not _can_be_saved_later(event)
-        return self._store.record(self._id, self.masking.stored_event(event), urgent=urgent) and urgent
+        return self._store.record(self._id, self.masking.masked(event), urgent=urgent) and urgent
 
     def _publish(self, event: LoopEvent) -> None:
         if isinstance(event, PlanChanged):
             self.todos = event.todos
-        self._frontend.show(event)
+        self.show(event)
         for listener in self.listeners:
             listener(event)
 

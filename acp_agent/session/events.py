@@ -1,6 +1,5 @@
 """What a session tells its front end, beside the loop's events."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from acp_agent.loop.events import AgentEnd, AgentStart, LoopEvent, MessageEnd
@@ -13,25 +12,21 @@ HIDDEN_FROM_REPLAY = ({"type": "text", "text": ""},)
 CANCELLED_MARK = {"type": "text", "text": prompt("session/cancelled") + "\n"}
 
 
-@dataclass(slots=True)
 class PromptStarted:
-    pass
+    """A prompt has reached the front of the queue."""
 
 
-@dataclass(slots=True)
 class PromptEnded:
-    pass
+    """It always follows, also after an error or a cancel."""
 
 
-@dataclass(slots=True)
-class UsageChanged:
+class UsageChanged(NamedTuple):
     used: int
     window: int
     cost: float | None  # in US dollars
 
 
-@dataclass(slots=True)
-class TitleChanged:
+class TitleChanged(NamedTuple):
     title: str
 
 
@@ -41,20 +36,17 @@ class CommandInfo(NamedTuple):
     hint: str
 
 
-@dataclass(slots=True)
-class CommandsChanged:
+class CommandsChanged(NamedTuple):
     commands: tuple[CommandInfo, ...]
 
 
-@dataclass(slots=True)
-class ChoicesChanged:
+class ChoicesChanged(NamedTuple):
     """The pickers hold something new."""
 
     mode: bool = False  # the mode is among it
 
 
-@dataclass(slots=True)
-class SubagentStarted:
+class SubagentStarted(NamedTuple):
     """A sub-agent begins under a tool card, whose ToolUpdates list its progress."""
 
     card_id: str
@@ -62,8 +54,7 @@ class SubagentStarted:
     task: str
 
 
-@dataclass(slots=True)
-class SubagentEvent:
+class SubagentEvent(NamedTuple):
     """An event of a sub-agent's own run, from AgentStart to AgentEnd. None of them is stored."""
 
     card_id: str

@@ -14,7 +14,7 @@ from acp_agent.extensions.instruction_notes import InstructionNotes
 from acp_agent.extensions.lsp.host import LspHost
 from acp_agent.extensions.lsp.manager import EditErrors, LanguageServers
 from acp_agent.extensions.lsp.tool import lsp_tool
-from acp_agent.extensions.mcp.host import Elicitor, McpHost
+from acp_agent.extensions.mcp.host import McpHost
 from acp_agent.extensions.mcp.sources import FoundMcpServers, gather_servers
 from acp_agent.extensions.mcp.tool_index import ToolIndex
 from acp_agent.extensions.skills import skill_tool, skills_section
@@ -23,9 +23,8 @@ from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
 from acp_agent.prompts import prompt
-from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.prompt_files import LateSections, PromptFiles
+from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 
@@ -37,13 +36,10 @@ if TYPE_CHECKING:
 
 
 class Extensions:
-    def __init__(
-        self, session: SessionBase, conversation: Conversation, workspace: SessionWorkspace, elicitor: Elicitor | None
-    ) -> None:
-        self._session = session
-        self._conversation = conversation
-        self._workspace = workspace
-        self.mcp = SessionMcp(session, conversation, workspace, elicitor)
+    def __init__(self, conversation: Conversation, workspace: SessionWorkspace) -> None:
+        self._session = session = conversation.session
+        self._conversation, self._workspace = conversation, workspace
+        self.mcp = SessionMcp(conversation, workspace)
         user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
         self.folders = ExtensionFolders(
             session.spec.cwd,
@@ -102,13 +98,12 @@ class Extensions:
             for command in self.files.commands:
                 if command.name in taken:
                     reason = f"Not using {command.path} as /{command.name}: a plugin's command has that name."
-                    conversation.report(Unused(reason))
+                    conversation.warn(Unused(reason))
 
     def begin_prompt(self, *, resumes: bool) -> None:
         """A run that `resumes` may have begun in another process, so what its skills imposed comes from the store."""
         if not resumes:
-            with self._conversation.changing_state() as state:
-                state.disallowed = []
+            self._conversation.update_state(disallowed=[])
             if self.shell_hooks:
                 self.shell_hooks.begin_prompt()
         state = self._conversation.state
@@ -118,9 +113,11 @@ class Extensions:
 
     def impose(self, guards: FileGuards) -> None:
         """A skill's disallowed tools hold until the next prompt, and its hooks for the rest of the session."""
-        with self._conversation.changing_state() as state:
-            state.disallowed = sorted({*state.disallowed, *guards.disallowed})
-            state.hook_files = sorted({*state.hook_files, *(str(hook.source) for hook in guards.hooks)})
+        state = self._conversation.state
+        hook_files = sorted({*state.hook_files, *(str(hook.source) for hook in guards.hooks)})
+        self._conversation.update_state(
+            disallowed=sorted({*state.disallowed, *guards.disallowed}), hook_files=hook_files
+        )
         self._workspace.policy.forbid(guards.disallowed)
         if self.shell_hooks:
             self.shell_hooks.hooks += [hook for hook in guards.hooks if hook not in self.shell_hooks.hooks]
@@ -155,8 +152,7 @@ class Extensions:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
         instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
         shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
-        late = LateSections({"listing": self.files.listings(), "mcp": self.mcp.texts})
-        return [instructions, late, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
+        return [instructions, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
     def subagent_policies(self, caller: Json, own: Sequence[ShellHook] = ()) -> list[Hooks]:
         """The user's hooks keep control of what a sub-agent sees and does, but not of when it stops."""
@@ -202,24 +198,19 @@ class Extensions:
         self.mcp.found = gather_servers(self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ)
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         self._found_hooks, bad_hooks = find_hooks(self.folders)
-        self._conversation.report(*bad_hooks, *bad_files, *bad_plugins, *self.mcp.found.problems)
+        self._conversation.warn(*bad_hooks, *bad_files, *bad_plugins, *self.mcp.found.problems)
         return plugins
 
 
 class SessionMcp:
     """A session's MCP servers: their tools, their instructions, and what the user is told of them."""
 
-    def __init__(
-        self, session: SessionBase, conversation: Conversation, workspace: SessionWorkspace, elicitor: Elicitor | None
-    ) -> None:
+    def __init__(self, conversation: Conversation, workspace: SessionWorkspace) -> None:
         self.found = FoundMcpServers()
         self.manager: McpServers | None = None  # None if the session has no server
         self.index_tools: Sequence[Tool] = ()  # offered in place of the servers' tools if those are too many
         self.texts: list[str] = []  # for the model: the servers' instructions, and the index
-        self._session = session
-        self._conversation = conversation
-        self._workspace = workspace
-        self._elicitor = elicitor
+        self._session, self._conversation, self._workspace = conversation.session, conversation, workspace
         self._index: ToolIndex
         self._on_change: Callable[[], None] = lambda: None
 
@@ -235,8 +226,8 @@ class SessionMcp:
             mask=self._workspace.masker.mask,
             environment=self._workspace.environment,
             limit=result_limit,
-            notify=self._conversation.report,
-            elicitor=self._elicitor,
+            notify=self._conversation.warn,
+            elicitor=self._conversation.frontend.elicitor,
             on_change=lambda: self._on_change(),
             track_changes=self._workspace.track_changes,
         )

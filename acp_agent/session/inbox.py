@@ -56,18 +56,14 @@ class Prompt(NamedTuple):
         return "\n".join(block["text"] for block in self.blocks if block["type"] == "text")
 
     @property
+    def attachments(self) -> list[dict[str, Any]]:
+        return [block for block in self.blocks if block["type"] != "text"]
+
+    @property
     def command(self) -> tuple[str, str] | None:
         """A slash command's name and the text after it. A path such as `/src/x.py` is no command."""
         match = _COMMAND.match(self.text) if self.blocks and self.blocks[0]["type"] == "text" else None
         return (match[1], self.text[match.end() :].strip()) if match else None
-
-
-def _as_link(block: dict[str, Any]) -> dict[str, Any]:
-    """An attached text may hold secrets, which are masked only when the prompt is read. So its address is stored."""
-    match block:
-        case {"resource": {"uri": str(uri)}}:
-            return {"type": "resource_link", "uri": uri, "name": uri.rpartition("/")[2]}
-    return block
 
 
 class _QueuedPrompt:
@@ -86,6 +82,7 @@ class Inbox:
         self._current: _QueuedPrompt | None = None
         self._queue: list[_QueuedPrompt] = []
         self._stored: set[str] = set()  # the ids of the prompts that another process may take over
+        self._as_stored: Callable[[Any], Any] | None = None
         self.undelivered: dict[str, Prompt] = {}
 
     @property
@@ -99,10 +96,17 @@ class Inbox:
     def submit(self, prompt: Prompt, answer: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
         """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
         self._queue.append(queued := _QueuedPrompt(prompt))
-        if len(self._queue) > 1 and prompt.blocks:
-            self._store.keep_unsent(self._session_id, prompt.id, list(map(_as_link, prompt.blocks)))
-            self._stored.add(prompt.id)
+        if self._as_stored:
+            self.store_waiting(self._as_stored)
         return self._wait_and_answer(queued, answer)
+
+    def store_waiting(self, as_stored: Callable[[Any], Any]) -> None:
+        """From now on, store the prompts that have to wait. `as_stored` masks a block, so none is stored before."""
+        self._as_stored = as_stored
+        for prompt in (queued.prompt for queued in self._queue[1:] if not queued.is_delivered):
+            if prompt.blocks and prompt.id not in self._stored:
+                self._store.keep_unsent(self._session_id, prompt.id, list(map(as_stored, prompt.blocks)))
+                self._stored.add(prompt.id)
 
     def restore(self, unsent: dict[str, list[Any]]) -> None:
         """Take over the prompts that another process left, and forget those that it has taken over."""

@@ -90,7 +90,6 @@ async def user_content(
     files: Files,
     may_read: Callable[[Path], bool],
     judge: _Judge = None,
-    *,
     max_bytes: int = MAX_TOTAL_BYTES,
 ) -> tuple[Content, ...]:
     """`max_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""

@@ -1,9 +1,9 @@
-"""A session's use of models: builds every run, makes the single requests beside the loop, and counts the cost."""
+"""A session's use of models: builds every run, makes the single requests beside the loop, and keeps the meter."""
 
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import aclosing
+from dataclasses import replace
 from importlib import import_module
 
 import anyio
@@ -14,34 +14,28 @@ from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, Messa
 from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
 from acp_agent.loop.model import Complete, Done, ModelRequest, StreamEvent, StreamOptions
-from acp_agent.loop.outcomes import LimitReached
-from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.providers.retry import FallbackModels
-from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
+from acp_agent.session.costs import CostLimit, Costs
 from acp_agent.session.events import ChoicesChanged, UsageChanged
 
 _FIRST_REQUEST_SECONDS = 0.3
 _PAUSE_SECONDS = 2
-_UNPRICED_REQUEST = 0.10  # dollars that a request of unknown price counts for against `max_cost`
 
 
 class Models:
-    def __init__(
-        self, session: SessionBase, conversation: Conversation, user_hooks: Callable[[], Sequence[Hooks]]
-    ) -> None:
-        self._session = session
+    def __init__(self, conversation: Conversation, user_hooks: Callable[[], Sequence[Hooks]]) -> None:
         self._conversation = conversation
-        self._user_hooks = user_hooks
+        self._session = session = conversation.session
         self._providers = session.providers
+        self._user_hooks = user_hooks
         self._preloaded: set[str] = set()
         self._has_replied = anyio.Event()
         self._last_event = time.monotonic()
-        self.limit = CostLimit(session.settings.max_cost, conversation)
-        self.costs = Costs(session)
-        self.used = 0
+        self.costs = Costs(conversation)
+        self.used = 0  # the tokens that the meter shows
         self.compactor = self.new_compactor()
         critic = session.settings.critic_model
         self.judge = self.completer(critic) if critic else None
@@ -49,7 +43,7 @@ class Models:
     def new_run(
         self,
         context: Context,
-        policies: Sequence[Hooks],
+        policies: Sequence[Hooks | None],
         *,
         emit: Emit = ignore_event,
         permit: Permit = deny_call,
@@ -64,7 +58,7 @@ class Models:
             context,
             session.model,
             fallbacks.wrap(self._stream),
-            Chain(_WithinLimit(self.limit, started_by), masking, *policies, fallbacks),
+            Chain(CostLimit(self.costs, started_by), masking, *filter(None, policies), fallbacks),
             permit=permit,
             emit=emit,
             options=options,
@@ -86,6 +80,9 @@ class Models:
             target=settings.context_target,
             todos=lambda: self._conversation.todos,
         )
+
+    def window(self, model: str | None = None) -> int:
+        return self.compactor.window(model or self._session.model)
 
     def completer(self, model: str | None = None, *, quietly: bool = False, whole: bool = False) -> Complete:
         """Makes single requests to this model, or else to the session's. With `quietly`, retries are not reported.
@@ -161,7 +158,7 @@ class Models:
         async with aclosing(self._providers.stream(request)) as events:
             async for event in events:
                 if isinstance(event, Done):
-                    self.limit.count(await self.costs.charge(request.model, event))
+                    await self.costs.charge(request.model, event)
                 yield event
 
     async def warn_of_lost_cache(self) -> None:
@@ -183,92 +180,4 @@ class Models:
 
     def show_usage(self, used: int, model: str | None = None) -> None:
         self.used = used
-        self._conversation.show(
-            UsageChanged(used, self.compactor.window(model or self._session.model), self.costs.total)
-        )
-
-
-class CostLimit:
-    """Holds one prompt to `max_cost`. Every request counts, and all its runs wait for the same answer."""
-
-    def __init__(self, max_cost: float, conversation: Conversation) -> None:
-        self._max_cost = max_cost
-        self._conversation = conversation
-        self._asking = anyio.Lock()
-        self.begin_prompt()
-
-    def begin_prompt(self) -> None:
-        self._dollars, self._unpriced, self._allowed = 0.0, 0, self._max_cost
-        self.is_stopped = False
-
-    def count(self, cost: float | None) -> None:
-        self._dollars += cost or 0
-        self._unpriced += cost is None
-
-    @property
-    def _spent(self) -> float:
-        return self._dollars + self._unpriced * _UNPRICED_REQUEST
-
-    async def check(self) -> None:
-        """At the limit, ask whether to spend as much again. Raises LimitReached unless the user agrees."""
-        if self._spent < self._allowed:
-            return
-        async with self._asking:
-            parts = [f"${self._dollars:.2f}"] if self._dollars else []
-            parts += [f"{self._unpriced} requests of unknown price"] if self._unpriced else []
-            used = " and ".join(parts)
-            reason = f"Stopped after {used}. Say “continue” to go on, or raise `max_cost`."
-            if self._spent >= self._allowed and not self.is_stopped:
-                if await self._conversation.confirm("max_cost", Proposal(f"This prompt has used {used}. Go on?")):
-                    self._allowed = self._spent + self._max_cost
-                else:
-                    self.is_stopped = True
-                    self._conversation.record(Notice(reason, "warning"))  # here, as the run may be a sub-agent's
-        if self.is_stopped:
-            raise LimitReached(reason)
-
-
-@dataclass(eq=False)
-class _WithinLimit(Hooks):
-    limit: CostLimit
-    started_by: Invocation | None  # the call whose clock stops while the user is asked
-
-    async def transform_context(self, run: Run, context: Context) -> Context:
-        if run.turns:  # a judge or a summary has none: stopping it would waste the work before it
-            with self.started_by.waiting_for_person() if self.started_by else nullcontext():
-                await self.limit.check()
-        return context
-
-
-class Costs:
-    """Adds up what a session's requests cost, and how much of their input came from the prompt cache."""
-
-    def __init__(self, session: SessionBase) -> None:
-        self._session = session
-        self._unpriced_models: set[str] = set()
-        self._input = self._cache_read = 0
-        self.total: float | None = None
-
-    async def charge(self, model: str, done: Done) -> float | None:
-        """Returns the cost of this request, if it is known."""
-        if usage := done.usage:
-            self._input += usage.input
-            self._cache_read += usage.cache_read
-        cost = await self._session.providers.cost(model, usage) if usage and done.cost is None else done.cost
-        if cost is not None:
-            self.total = (self.total or 0) + cost
-            self._session.store.update(self._session.id, cost=self.total)
-        elif usage:
-            self._unpriced_models.add(model)
-        return cost
-
-    def describe_cost(self) -> str:
-        if not self._unpriced_models:
-            return "unknown" if self.total is None else f"${self.total:.4f}"
-        known = "unknown" if self.total is None else f"more than ${self.total:.4f}"
-        models = ", ".join(sorted(self._unpriced_models))
-        return f"{known}, as no price is known for {models}. You can give one in the provider's `prices` setting"
-
-    def describe_cache(self) -> str:
-        """Empty until a provider has counted some input."""
-        return f"{self._cache_read / self._input:.0%} of {self._input:,} input tokens" if self._input else ""
+        self._conversation.show(UsageChanged(used, self.window(model), self.costs.total))

@@ -8,52 +8,61 @@ when the tools on offer, the folders or the client's own prompt have changed.
 import hashlib
 import json
 import platform
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
+from math import inf
+
+import anyio
 
 from acp_agent.compaction.pruning import drop_thinking
+from acp_agent.compaction.sizes import prefix_size
 from acp_agent.config.misspellings import tool_meant
 from acp_agent.loop.events import HistoryReplaced
-from acp_agent.loop.hooks import Context
-from acp_agent.loop.messages import Json
+from acp_agent.loop.hooks import Context, Hooks, Run
+from acp_agent.loop.messages import Json, Note
+from acp_agent.loop.model import BYTES_PER_TOKEN
 from acp_agent.loop.tools import Tool
 from acp_agent.prompts import prompt
-from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
-from acp_agent.session.overview import ProjectOverview
+from acp_agent.session.models import Models
+from acp_agent.session.overview import describe_project
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.store.store import Prefix
 
+OVERVIEW_FRESH_SECONDS = 60  # a session may be opened long before its first prompt
+OVERVIEW_WAIT_SECONDS = 0.1  # in a repository that is slower than this, the overview follows as a note
 
-@dataclass(eq=False)
-class ToolSet:
-    """`result_limit` gives the most bytes that the named tool may return right now."""
 
-    session: SessionBase
-    conversation: Conversation
-    workspace: SessionWorkspace
-    extensions: Extensions
-    overview: ProjectOverview
-    result_limit: Callable[[str], int]
-    added: list[Tool] = field(default_factory=list)  # built-in tools that need more than the workspace
-    offered: list[Tool] | None = None  # None until `prepare` has run
-    _own: list[Tool] = field(default_factory=list, init=False)
-    _digest: str = field(default="", init=False)
+class SessionPrefix(Hooks):
+    """As a policy, it sends in notes what the system prompt lacks, such as a new skill in a reopened session."""
+
+    def __init__(
+        self, conversation: Conversation, workspace: SessionWorkspace, extensions: Extensions, models: Models
+    ) -> None:
+        self.session, self.conversation = conversation.session, conversation
+        self.workspace, self.extensions, self.models = workspace, extensions, models
+        self.added: list[Tool] = []  # built-in tools that need more than the workspace
+        self.offered: list[Tool] | None = None  # None until `prepare` has run
+        self.tokens = 0  # about how many it takes
+        self._own: list[Tool] = []
+        self._digest = ""
+        self._sections: list[Note] = []  # what the system prompt would hold if it were written now
+        self._overview, self._overview_time, self._overview_is_late = "", -inf, False
 
     async def prepare(self) -> None:
         """Put the tools that are now on offer, and the system prompt, into the context."""
-        session, workspace, extensions = self.session, self.workspace, self.extensions
+        session, extensions = self.session, self.extensions
+        self.models.preload(session.model)
         if not self._own:
-            optional = await extensions.optional_tools(self.result_limit)
-            self._own = _strict(
-                [*workspace.tools(self.conversation.context, self.result_limit), *self.added, *optional]
-            )
-        self.conversation.report(*await extensions.files.reload_instructions())
+            self._own = await self._built_in(self.conversation.context, self.models.compactor.result_bytes)
         foreign = await extensions.foreign_tools()
-        workspace.foreign_tools.update(tool.name for tool in foreign)
+        self.workspace.foreign_tools.update(tool.name for tool in foreign)
+        self._sections = [Note("listing", text) for text in extensions.files.listings()]
+        self._sections += [Note("mcp", text) for text in extensions.mcp.texts]
         wanted = session.settings.tools
         everything = (*self._own, *session.spec.tools, *foreign, *extensions.mcp.index_tools)
         tools = [tool for tool in everything if wanted is None or tool.name in wanted]
@@ -61,14 +70,40 @@ class ToolSet:
             await self._offer(tools)
         self._drop_stale_thinking()
 
+    def gather_overview(self) -> None:
+        """It is first gathered while the session loads, so it is normally ready for the system prompt."""
+
+        async def gather() -> None:
+            arguments = self.workspace.roots, self.workspace.keyless_environ, self.workspace.policy.hides
+            self._overview = await anyio.to_thread.run_sync(describe_project, *arguments, abandon_on_cancel=True)
+
+        if time.monotonic() - self._overview_time > OVERVIEW_FRESH_SECONDS:
+            self._overview, self._overview_time = "", time.monotonic()
+            self._gathered = self.session.in_background(gather)
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        if self._overview_is_late and self._overview:
+            self._overview_is_late = False
+            await run.add(Note("project", self._overview))
+        for note in self._sections:
+            if note.text not in run.context.system and note not in run.context.messages:
+                await run.add(Note(note.tag, note.text))
+        return context
+
     async def for_subagent(
         self, offers: Callable[[str], bool], context: Context, result_limit: Callable[[str], int]
     ) -> list[Tool]:
         """Some of the tools that the session offers, made anew for another context."""
-        own = (*self.workspace.tools(context, result_limit), *await self.extensions.optional_tools(result_limit))
-        tools = {tool.name: tool for tool in (*_strict(own), *self.session.spec.tools)}  # an embedder's replaces ours
+        own = await self._built_in(context, result_limit)
+        tools = {tool.name: tool for tool in (*own, *self.session.spec.tools)}  # an embedder's replaces ours
         offered = self.extensions.mcp.select(self.conversation.context.tools, offers, partial(result_limit, "mcp"))
         return [tools.get(tool.name, tool) for tool in offered]
+
+    async def _built_in(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
+        """They are strict, since one that ignored an unknown argument would do a different thing from the one asked."""
+        optional = await self.extensions.optional_tools(result_limit)
+        tools = (*self.workspace.tools(context, result_limit), *self.added, *optional)
+        return [replace(tool, strict=True) for tool in tools]
 
     async def _offer(self, tools: list[Tool]) -> None:
         session, conversation, spec = self.session, self.conversation, self.session.spec
@@ -87,11 +122,10 @@ class ToolSet:
         prefix = Prefix(system, specs)
         if prefix != stored:
             session.store.set_prefix(session.id, prefix)
-            with conversation.changing_state() as state:
-                state.made_for = made_for
+            conversation.update_state(made_for=made_for)
         conversation.context.system, conversation.context.tools = system, ordered
         self._digest = hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
-        self.offered = tools
+        self.offered, self.tokens = tools, prefix_size(conversation.context) // BYTES_PER_TOKEN
 
     async def _system_prompt(self, client_prompt: str) -> str:
         spec = self.session.spec
@@ -103,10 +137,12 @@ class ToolSet:
             shell=self.workspace.shell_path.stem,
             date=date.today().isoformat(),
         )
-        files = self.extensions.files
-        extensions = (files.instructions.text, *files.listings(), *self.extensions.mcp.texts)
-        overview, permissions = await self.overview.section(), await self.workspace.permissions.describe()
-        parts = filter(None, [own, *extensions, overview, permissions, client_prompt])
+        self.gather_overview()
+        with anyio.move_on_after(OVERVIEW_WAIT_SECONDS):
+            await self._gathered.wait()
+        overview, self._overview_is_late = self._overview, not self._overview
+        extensions = (self.extensions.files.instructions.text, *(note.text for note in self._sections))
+        parts = filter(None, [own, *extensions, overview, await self.workspace.permissions.describe(), client_prompt])
         return self.conversation.masking.masker.mask("\n\n".join(parts))
 
     def _drop_stale_thinking(self) -> None:
@@ -116,13 +152,7 @@ class ToolSet:
         if is_stale and (kept := [drop_thinking(message) for message in context.messages]) != context.messages:
             context.messages = kept
             self.conversation.record(HistoryReplaced(tuple(kept)))
-        with self.conversation.changing_state() as state:
-            state.signed_for = self._digest
-
-
-def _strict(tools: Iterable[Tool]) -> list[Tool]:
-    """A built-in tool would ignore an unknown argument, and so do a different thing from the one asked."""
-    return [replace(tool, strict=True) for tool in tools]
+        self.conversation.update_state(signed_for=self._digest)
 
 
 def _as_stored(tools: Sequence[Tool], specs: list[Json]) -> list[Tool]:

@@ -1,8 +1,6 @@
 """A session's instructions, skills, commands and sub-agents: the Markdown files that become prompts."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-
-import anyio
+from collections.abc import Callable, Collection
 
 from acp_agent.extensions.agents import CustomAgent, find_agents
 from acp_agent.extensions.commands import CustomCommand, find_commands
@@ -45,10 +43,9 @@ class PromptFiles:
         self.agents, of_agents = find_agents(self.folders)
         return [*of_skills, *of_commands, *of_agents]
 
-    async def reload_instructions(self) -> list[str]:
-        """Read them anew, and return the problems that are new."""
-        known = self.instructions.problems
-        self.instructions = await anyio.to_thread.run_sync(load_instructions, self.folders, abandon_on_cancel=True)
+    def reload_instructions(self) -> list[str]:
+        """Read them anew, and return the problems that are new. Blocks on the disk."""
+        known, self.instructions = self.instructions.problems, load_instructions(self.folders)
         return [problem for problem in self.instructions.problems if problem not in known]
 
     def listings(self) -> list[str]:
@@ -66,19 +63,6 @@ class PromptFiles:
         return complete
 
 
-class LateSections(Hooks):
-    """The system prompt never changes, so what it lacks is sent in notes, such as a new skill in a reopened session."""
-
-    def __init__(self, texts_by_tag: Mapping[str, Sequence[str]]) -> None:
-        self._texts = [(tag, text) for tag, texts in texts_by_tag.items() for text in texts]
-
-    async def transform_context(self, run: Run, context: Context) -> Context:
-        for tag, text in self._texts:
-            if text not in run.context.system and (note := Note(tag, text)) not in run.context.messages:
-                await run.add(note)
-        return context
-
-
 class SkillRestorer(Hooks):
     """Gives the model again the skills that a compaction removed. It must hear the conversation's events."""
 
@@ -93,14 +77,13 @@ class SkillRestorer(Hooks):
             return
         before, self._loaded = self._loaded, loaded_skills(self._conversation.context.messages)
         if event.status == "completed":
-            with self._conversation.changing_state() as state:
-                state.compacted_skills += [name for name, id in before.items() if self._loaded.get(name) != id]
+            removed = [name for name, id in before.items() if self._loaded.get(name) != id]
+            self._conversation.update_state(compacted_skills=self._conversation.state.compacted_skills + removed)
 
     async def transform_context(self, run: Run, context: Context) -> Context:
-        if not self._conversation.state.compacted_skills:
+        if not (names := self._conversation.state.compacted_skills):
             return context
-        with self._conversation.changing_state() as state:
-            names, state.compacted_skills = state.compacted_skills, []
+        self._conversation.update_state(compacted_skills=[])
         skills = {skill.name: skill for skill in self._files.skills}
         room = self._window() * BYTES_PER_TOKEN * SKILLS_SHARE
         for skill in (skills[name] for name in dict.fromkeys(reversed(names)) if name in skills):

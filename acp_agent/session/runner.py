@@ -1,10 +1,18 @@
-"""Sends a prompt to the model: turns it into messages, and runs the loop on the session's own context."""
+"""Makes a session's parts, turns a prompt into messages, and runs the loop on them with every policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
+import anyio
+
+from acp_agent.compaction.sizes import message_size
 from acp_agent.extensions.commands import INLINE_COMMAND
+from acp_agent.extensions.lsp.manager import EditErrors
+from acp_agent.gates.chain import Finalization, finalization_gates
+from acp_agent.gates.verifier import CheckRecord
+from acp_agent.guards.chain import guards
+from acp_agent.guards.observed_changes import ObservedChanges
+from acp_agent.guards.outside_changes import OutsideChanges
 from acp_agent.loop.call import CallAttempt
 from acp_agent.loop.events import LoopEvent, Notice, ToolEnd
 from acp_agent.loop.hooks import Context, Hooks, Run
@@ -12,120 +20,175 @@ from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, 
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
+from acp_agent.permissions.enforcer import PermissionNotes
 from acp_agent.prompts import prompt as prompt_text
-from acp_agent.session.base import BadInput, SessionBase
+from acp_agent.session.base import BadInput
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CANCELLED_MARK
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
-from acp_agent.session.policies import Steering, main_policies
-from acp_agent.session.prefix import ToolSet
-from acp_agent.session.review import Reviewer
-from acp_agent.session.subagents import permit_without_pausing
+from acp_agent.session.policies import Pickers, RejectPausedCall, ReviewNotes, Steering, never_pausing
+from acp_agent.session.prefix import SessionPrefix
+from acp_agent.session.prompt_files import SkillRestorer
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
+from acp_agent.tools.job import JobNotices, RunningJobs
 
 _MENTIONS_SHARE = 0.4  # of the window
 
 
-@dataclass
+class PromptTooLong(BadInput):
+    """No compaction could make room for it."""
+
+
 class Runner:
-    session: SessionBase
-    conversation: Conversation
-    workspace: SessionWorkspace
-    extensions: Extensions
-    models: Models
-    tools: ToolSet
-    titles: Titles
-    reviewer: Reviewer
-    lasting_policies: Sequence[Hooks]  # those that keep their state from one run to the next
+    """What slash commands, /plan and sub-agents work with."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.session, self.conversation = conversation.session, conversation
+        self.workspace = SessionWorkspace(conversation)
+        self.extensions = Extensions(conversation, self.workspace)
+        self.models = Models(conversation, self.extensions.user_hooks)
+        self.prefix = SessionPrefix(conversation, self.workspace, self.extensions, self.models)
+        self.titles = Titles(conversation, self.models)
+        self.request: str | None = None  # what the current prompt has asked the model to do, if anything
+        self._skills = SkillRestorer(self.extensions.files, conversation, self.models.window)
+        conversation.listeners += [self.models.on_event, self._skills.on_event]
 
     async def chat(self, prompt: Prompt, text: str | None = None, *, run_commands: bool = False) -> Outcome:
         """Send a prompt to the model, with `text` in place of what was typed and, if asked, its !`commands` run."""
         self.titles.name_after(prompt.text)
-        if prompt.blocks:  # a resumed run belongs to the prompt that paused, so one /undo takes back all of it
-            self.workspace.begin_prompt(prompt.text)
+        if not prompt.blocks:  # a resumed run belongs to the prompt that paused, so one /undo takes back all of it
+            return await self.run("", [])
+        self.workspace.begin_prompt(prompt.text)
         if text and run_commands and (text := await self._with_command_output(text)) is None:
             self.conversation.keep_from_model(prompt)
             return Success("rejected")
-        outcome = await self.run(await self.opening_messages(prompt.blocks, text) if prompt.blocks else [])
-        self.follow_up(outcome, text or prompt.text)
-        return outcome
+        try:
+            messages = await self.opening_messages(prompt.blocks, text)
+        except PromptTooLong:
+            self.conversation.keep_from_model(prompt)
+            raise
+        return await self.run(text or prompt.text, messages)
 
-    async def prepare(self) -> None:
-        """Fix the system prompt and the tools for the coming prompt."""
-        self.models.preload(self.session.model)
-        await self.tools.prepare()
+    async def read_disk(self) -> None:
+        """Read the secret files and the instructions anew, in one trip to a thread."""
+
+        def read() -> list[str]:
+            self.conversation.masking.learn_files(tops_only=not self.extensions.shell_hooks)  # a hook may read at once
+            return self.extensions.files.reload_instructions()
+
+        self.conversation.warn(*await anyio.to_thread.run_sync(read, abandon_on_cancel=True))
 
     async def opening_messages(self, blocks: list[Json], text: str | None = None) -> list[Message]:
         """All that is due to the model, with the prompt last. The caller must run them before it awaits anything."""
-        await self.prepare()
+        await self.prefix.prepare()
         message = await self.user_message(blocks, text)
         if current := self.session.inbox.current:
             message = replace(message, id=current.id)
-        cancelled = await self.session.inbox.take_cancelled(self._cancelled_message)
+        cancelled = await self.session.inbox.take_cancelled(lambda each: self._steering_message(each, CANCELLED_MARK))
         return [*self.conversation.take_notes(), *cancelled, message]
 
-    async def run(
-        self, messages: Sequence[Message], first: Sequence[Hooks] = (), *, steer_at_once: bool = False
-    ) -> Outcome:
-        """One run of the loop with every policy. The follow-ups of the hooks in `first` go before the gates'."""
+    async def run(self, request: str, messages: Sequence[Message], plan_review: Hooks | None = None) -> Outcome:
+        """One run of the loop on the session's own context."""
         session, conversation = self.session, self.conversation
-        if self.tools.offered is None:
-            await self.prepare()
+        self.request = request
+        if self.prefix.offered is None:
+            await self.prefix.prepare()
         limit = 1 if session.settings.steering == "one-at-a-time" else None
-        policies = [
-            *main_policies(
-                session, conversation, self.workspace, self.extensions, self.models, [*self.lasting_policies, *first]
-            ),
-            Steering(session.inbox, self._steering_message, limit=limit, at_once=steer_at_once),
-        ]
+        # The user may have sent a correction while the plan was being written.
+        steering = Steering(session.inbox, self._steering_message, limit, at_once=bool(plan_review))
+        policies = [*self._policies(plan_review), steering]
         permit = self.workspace.permissions.for_run()
         run = self.models.new_run(conversation.context, policies, emit=conversation.emit, permit=permit)
         outcome = await run_loop(run, messages)
         await _withdraw_if_refused(run, outcome)
-        if isinstance(outcome, ToolLoopLimit) and not self.models.limit.is_stopped:
+        if isinstance(outcome, ToolLoopLimit) and not self.models.costs.is_stopped:
             conversation.record(Notice(outcome.reason, "warning"))
         return outcome
 
-    def follow_up(self, outcome: Outcome, request: str) -> None:
-        """Start the work that follows a prompt without delaying its answer."""
-        if outcome == Success():
-            self.reviewer.start_advisory_review(request)
-        if isinstance(outcome, Success | ToolLoopLimit):
-            self.titles.start_generation()
+    def _policies(self, plan_review: Hooks | None) -> list[Hooks | None]:
+        """In the order in which their hooks are asked. A plan's review goes before the other gates."""
+        session, conversation, workspace, extensions = self.session, self.conversation, self.workspace, self.extensions
+        settings, prompt, judge = session.settings, session.inbox.current, self.models.judge
+        workspace.checks = CheckRecord()
+        extended = extensions.policies()
+        readers = [workspace.checks, *(each for each in extended if isinstance(each, EditErrors))]
+        return [
+            RejectPausedCall(*prompt.rejection) if prompt and prompt.rejection else None,
+            Pickers(session, self.models),
+            PermissionNotes(workspace.permissions.describe),
+            JobNotices(workspace.commands, workspace.checks.after_tool_call),
+            ObservedChanges(workspace.files, workspace.loaded_history, readers),
+            ReviewNotes(conversation),
+            OutsideChanges(workspace.files, hides=workspace.policy.hides),
+            self.models.compactor,
+            RunningJobs(workspace.jobs),
+            *guards(settings.guards, roots=workspace.roots, max_turns=settings.max_turns, checkpoints=workspace),
+            self._skills,
+            self.prefix,
+            plan_review,
+            *extended,
+            Finalization([extensions.shell_hooks], settings.max_turns) if extensions.shell_hooks else None,
+            *finalization_gates(
+                settings.gates,
+                roots=workspace.roots,
+                max_turns=settings.max_turns,
+                critic=judge and extensions.files.with_project_instructions(judge),
+                goal_judge=extensions.files.with_project_instructions(judge or self.models.completer()),
+                code_review=settings.code_review,
+                changes=workspace.changes_for_review,
+                goal=lambda: conversation.state.goal,
+                on_goal_met=lambda: conversation.set_goal(None),
+                record=workspace.checks,
+            ),
+        ]
 
     async def user_message(self, blocks: list[Json], text: str | None = None) -> UserMessage:
-        """The blocks with their mentions expanded, and with `text` in place of their own."""
+        """The blocks with their mentions expanded, and with `text` in place of their own. Raises BadInput."""
         await self.conversation.masking.admit(blocks)
         given = blocks
         if text is not None:
             given = [{"type": "text", "text": text}, *(block for block in blocks if block["type"] != "text")]
-        room = int(self.models.compactor.window(self.session.model) * _MENTIONS_SHARE) * BYTES_PER_TOKEN
-        files, may_mention = self.workspace.files, self.workspace.policy.may_mention
+        window = self.models.window()
+        room = min(int(window * _MENTIONS_SHARE) * BYTES_PER_TOKEN, MAX_TOTAL_BYTES)
         judge = hooks.may_mention if (hooks := self.extensions.shell_hooks) else None
         try:
-            content = await user_content(given, files, may_mention, judge, max_bytes=min(room, MAX_TOTAL_BYTES))
+            content = await user_content(given, self.workspace.files, self.workspace.policy.may_mention, judge, room)
         except ValueError as error:
             raise BadInput(str(error)) from None
-        return UserMessage(content, as_sent=tuple(blocks))
+        message = UserMessage(content, as_sent=tuple(blocks))
+        # If the window is so small that the prefix takes most of it, the message is not to blame.
+        free = max(window - self.prefix.tokens, window // 2)
+        if (tokens := message_size(message) // BYTES_PER_TOKEN) > free:
+            raise PromptTooLong(
+                f"Your message was not sent: it has about {tokens:,} tokens, and {self.session.model} has room for "
+                f"{free:,}. Shorten it, put the long part in a file and mention that, or pick a larger model. "
+                f"If this model's window is more than {window:,} tokens, set `context_window`."
+            )
+        return message
 
     async def text_for_hooks(self, prompt: Prompt) -> str:
         """What was typed, and then the attachments as the model would get them."""
-        attached = [block for block in prompt.blocks if block["type"] != "text"]
+        attached = prompt.attachments
         return f"{prompt.text}\n{(await self.user_message(attached)).text}" if attached else prompt.text
 
     async def _with_command_output(self, text: str) -> str | None:
         """Each command is a call of `bash`, judged and shown like the model's. None if the user rejects one."""
+
+        async def show(event: LoopEvent) -> None:
+            self.conversation.show(event)
+
         outputs = {}
         for command in dict.fromkeys(INLINE_COMMAND.findall(text)):
-            await self.prepare()
-            permit = partial(permit_without_pausing, self.workspace.permissions.for_run(), None)
-            run = self.models.new_run(
-                self.conversation.context, self.extensions.subagent_policies({}), emit=self._show, permit=permit
+            await self.prefix.prepare()
+            policies, permit = (
+                self.extensions.subagent_policies({}),
+                never_pausing(self.workspace.permissions.for_run()),
             )
+            run = self.models.new_run(self.conversation.context, policies, emit=show, permit=permit)
             attempt = CallAttempt(run, ToolCall("bash", {"command": command}, kind="execute"))
             try:
                 await attempt.perform()
@@ -137,9 +200,6 @@ class Runner:
             outputs[command] = f"[`{command}` failed or was not run: {output}]" if answer.result.is_error else output
         return INLINE_COMMAND.sub(lambda found: outputs[found[1]], text)
 
-    async def _show(self, event: LoopEvent) -> None:
-        self.conversation.show(event)
-
     async def _steering_message(self, prompt: Prompt, *before: Json) -> UserMessage | None:
         if prompt.command or not prompt.blocks:
             return None
@@ -149,11 +209,10 @@ class Runner:
                 return None
             message = await self.user_message([*before, *prompt.blocks])
             return replace(message, content=(*message.content, *(note.content[0] for note in notes)), id=prompt.id)
-        except BadInput:  # it is refused when it reaches the front of the queue
+        except BadInput as error:  # a waiting one is refused when it reaches the front of the queue
+            if before and isinstance(error, PromptTooLong):  # a cancelled one never gets there
+                self.conversation.keep_from_model(prompt)
             return None
-
-    async def _cancelled_message(self, prompt: Prompt) -> UserMessage | None:
-        return await self._steering_message(prompt, CANCELLED_MARK)
 
 
 async def _withdraw_if_refused(run: Run, outcome: Outcome) -> None:

@@ -1,182 +1,155 @@
-"""Makes a session's parts, wires them together, and sends each prompt to a slash command or to the model."""
+"""Opens and closes a session's parts, and sends each prompt to a slash command, a waiting plan or the model."""
 
 from collections.abc import Iterator
 from math import inf
-from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_agent.config.misspellings import misspelt_names, unusable_models
 from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, TurnEnd
-from acp_agent.loop.messages import Aside, Image, Json, UserMessage
+from acp_agent.loop.messages import Aside, Image, UserMessage
 from acp_agent.loop.model import ModelError
-from acp_agent.loop.outcomes import Failed, Outcome, Success
+from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.session.base import SessionBase
 from acp_agent.session.commands.builtin import builtin_commands, custom_command, plugin_command
 from acp_agent.session.commands.mcp import McpCommands
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
-from acp_agent.session.extensions import Extensions
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
-from acp_agent.session.models import Models
-from acp_agent.session.overview import ProjectOverview
-from acp_agent.session.plan.workflow import Planner
-from acp_agent.session.prefix import ToolSet
-from acp_agent.session.prompt_files import SkillRestorer
-from acp_agent.session.review import Reviewer
+from acp_agent.session.review import advise
 from acp_agent.session.runner import Runner
-from acp_agent.session.subagents import Subagents
-from acp_agent.session.titles import Titles
-from acp_agent.session.workspace import SessionWorkspace
-from acp_agent.store.rewinds import MAX_PROMPTS
+from acp_agent.session.subagents import Delegation
 from acp_agent.tools.ask_user import ask_user_tool
 from acp_agent.tools.task import task_tool
-
-if TYPE_CHECKING:
-    from acp_agent.changes.review.review import ProjectReview
 
 _SAVING_SECONDS = 5  # that a closing session waits for a busy store
 
 
-class Runtime:
-    def __init__(self, session: SessionBase, frontend: Frontend) -> None:
-        self._session = session
-        self.transcript: Iterator[list[LoopEvent]] = iter(())  # see LoadedSession
-        self.conversation = conversation = Conversation(session, frontend)
-        self._workspace = workspace = SessionWorkspace(session, frontend, conversation)
-        self.may_attach = workspace.policy.may_attach
-        self._extensions = extensions = Extensions(session, conversation, workspace, frontend.elicitor)
-        self.models = models = Models(session, conversation, extensions.user_hooks)
-        overview = ProjectOverview(
-            workspace.roots, workspace.keyless_environ, workspace.policy.hides, session.in_background
-        )
-        skills = SkillRestorer(extensions.files, conversation, lambda: models.compactor.window(session.model))
-        self._tools = tools = ToolSet(
-            session, conversation, workspace, extensions, overview, models.compactor.result_bytes
-        )
-        self.titles = titles = Titles(session, conversation, models.completer(quietly=True))
-        subagents = Subagents(session, conversation, workspace, extensions, models, tools, frontend.drain)
-        tools.added = [task_tool(subagents.answer), *([ask_user_tool(frontend.asker)] if frontend.asker else [])]
-        self.reviewer = Reviewer(session, conversation, workspace, extensions.files, models, subagents)
-        self._runner = Runner(
-            session, conversation, workspace, extensions, models, tools, titles, self.reviewer, [skills, overview]
-        )
-        self._planner = Planner(self._runner, subagents, frontend)
-        self._commands = builtin_commands(self._runner, lambda _, prompt, text: self._planner.command(prompt, text))
-        self._mcp_commands = McpCommands(self._commands, extensions.mcp, conversation)
-        self._builtin_names = set(self._commands.names)
-        conversation.listeners += [models.on_event, skills.on_event, self._on_event]
+class Runtime(Runner):
+    """A Runner with the features that are built on one: commands, sub-agents, plans and reviews."""
 
-    @property
-    def review(self) -> "ProjectReview":
-        return self._workspace.review
+    def __init__(self, session: SessionBase, frontend: Frontend) -> None:
+        super().__init__(Conversation(session, frontend))
+        self.transcript: Iterator[list[LoopEvent]] = iter(())  # see LoadedSession
+        self.reviews: list[anyio.Event] = []  # each is set when a review in the background has ended
+        self.commands = builtin_commands(self)
+        self._mcp_commands = McpCommands(self.commands, self.extensions.mcp, self.conversation)
+        self._builtin_names = self.commands.names
+        self.prefix.added.append(task_tool(Delegation(self).answer))
+        if frontend.asker:
+            self.prefix.added.append(ask_user_tool(frontend.asker))
+        self.conversation.listeners.append(self._on_event)
 
     async def start(self) -> None:
-        extensions = self._extensions
+        extensions = self.extensions
         self.transcript = await self._load()
+        self.session.inbox.store_waiting(self.conversation.masking.unsent)
         if not self.conversation.context.messages:
-            self._tools.overview.start()
-        await extensions.start(self._commands.names, self.models.compactor.result_bytes)
-        self._commands.add(
-            *map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.files.commands)
-        )
-        self.models.preload(self._session.model)
-        await self._workspace.report_left_files()
+            self.prefix.gather_overview()
+        await extensions.start(self._builtin_names, self.models.compactor.result_bytes)
+        self.commands.add(*map(plugin_command, extensions.plugin_commands))
+        self.commands.add(*map(custom_command, extensions.files.commands))
+        self.models.preload(self.session.model)
+        await self.workspace.report_left_files()
 
     def announce(self) -> None:
-        session, conversation = self._session, self.conversation
-        conversation.show(CommandsChanged(self._commands.listing()))
-        added_tools = [tool.name for tool in (*self._extensions.plugin_tools, *session.spec.tools)]
+        session, conversation = self.session, self.conversation
+        conversation.show(CommandsChanged(self.commands.listing()))
+        added_tools = [tool.name for tool in (*self.extensions.plugin_tools, *session.spec.tools)]
         problems = (*misspelt_names(session.config, added_tools), *unusable_models(session.config, session.providers))
         conversation.announce(*session.config.problems, *problems)
-        self._extensions.mcp.watch(self._mcp_commands.refresh)
+        self.extensions.mcp.watch(self._mcp_commands.refresh)
         if conversation.context.messages:
             self.models.show_stored_usage()
 
     async def answer(self, prompt: Prompt) -> Outcome:
-        async with self._session.store.locked(self._session.id) as changed_elsewhere:
+        conversation = self.conversation
+        async with self.session.store.locked(self.session.id) as changed_elsewhere:
             if changed_elsewhere:
                 await self._load()
-            self.conversation.begin_prompt(prompt)
-            self.conversation.show(PromptStarted())
+            conversation.begin_prompt(prompt)
+            conversation.show(PromptStarted())
             outcome: Outcome | None = None
             try:
-                self.titles.cancel_generation()
-                await self._workspace.refresh_mode()
-                self._extensions.begin_prompt(resumes=not prompt.blocks)
-                if prompt.blocks:
-                    self.models.limit.begin_prompt()
-                hooks = self._extensions.shell_hooks
-                await self.conversation.masking.begin_prompt(has_hooks=bool(hooks))
-                name, arguments = prompt.command or ("", "")
-                has_users_words = prompt.blocks and (arguments or name not in self._builtin_names)  # /undo has none
-                if hooks and has_users_words and not await hooks.admit(await self._runner.text_for_hooks(prompt)):
-                    return Success()
-                outcome = (
-                    await self._commands.perform(prompt)
-                    or await self._planner.take_if_waiting(prompt)
-                    or await self._runner.chat(prompt)
-                )
-                await self.conversation.saved()
+                outcome = await self._dispatch(prompt) if await self._begin(prompt) else Success()
+                self._follow_up(outcome)
+                await conversation.saved()
                 return outcome
             finally:
                 if ending := _ending(outcome):
-                    self.conversation.keep_for_replay(ending)
+                    conversation.keep_for_replay(ending)
                 self._save_state()
-                await self.conversation.saved(briefly=True)
-                self.conversation.show(PromptEnded())
+                await conversation.saved(briefly=True)
+                conversation.show(PromptEnded())
 
-    async def answer_at_once(self, prompt: Prompt) -> Outcome | None:
-        """For a command that changes nothing, and so need not wait for the run."""
-        return await self._commands.perform(prompt)
+    async def _begin(self, prompt: Prompt) -> bool:
+        """Get the parts ready. False if one of the user's hooks blocks the prompt."""
+        self.request = None
+        self.titles.cancel_generation()
+        await self.workspace.refresh_mode()
+        self.extensions.begin_prompt(resumes=not prompt.blocks)
+        if prompt.blocks:
+            self.models.costs.begin_prompt()
+        await self.read_disk()
+        name, arguments = prompt.command or ("", "")
+        has_users_words = prompt.blocks and (arguments or name not in self._builtin_names)  # /undo has none
+        if has_users_words and (hooks := self.extensions.shell_hooks):
+            if not await hooks.admit(await self.text_for_hooks(prompt)):
+                return False
+            await self.read_disk()  # a hook may have written instructions
+        return True
 
-    async def outline(self) -> Json:
-        """What a chat needs beside the transcript. docs/protocol.md explains it."""
-        prompts, unsent = await self.conversation.latest_prompts(MAX_PROMPTS), self._session.inbox.undelivered
-        return {
-            "prompts": [each.message_id for each in prompts],
-            "rewound": self.conversation.state.rewound,
-            "unsent": [{"messageId": each.id, "prompt": each.blocks} for each in unsent.values()],
-        } | ({"title": self.titles.title} if self.titles.title else {})
+    async def _dispatch(self, prompt: Prompt) -> Outcome:
+        outcome = await self.commands.perform(prompt)
+        if not outcome and (plan := self.conversation.state.plan) and self.session.settings.plan.enabled:
+            from acp_agent.session.plan import take_if_waiting
+
+            outcome = await take_if_waiting(self, plan, prompt)
+        return outcome or await self.chat(prompt)
+
+    def _follow_up(self, outcome: Outcome) -> None:
+        """Start the work that follows a request without delaying its answer."""
+        if self.request is None or not isinstance(outcome, Success | ToolLoopLimit):
+            return
+        if outcome == Success() and self.models.judge and self.session.settings.code_review == "advisory":
+            self.reviews.append(self.session.in_background(advise, self, self.models.judge, self.request))
+        self.titles.start_generation()
 
     async def aclose(self) -> None:
         try:
-            await self._extensions.aclose()
+            await self.extensions.aclose()
         finally:
-            await self._workspace.aclose()
-            await self._session.providers.aclose()
+            await self.workspace.aclose()
+            await self.session.providers.aclose()
             with anyio.move_on_after(_SAVING_SECONDS):
                 await self.conversation.saved()
 
     async def _load(self) -> Iterator[list[LoopEvent]]:
         loaded = await self.conversation.load()
-        self._workspace.recall(loaded.changes)
-        self._workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
+        self.workspace.recall(loaded.changes)
+        self.workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
         self.models.costs.total, self.models.used = loaded.info.cost, self.conversation.state.context_tokens
-        self._session.inbox.restore(loaded.unsent)
+        self.session.inbox.restore(loaded.unsent)
         self.titles.take_from(loaded.info)
-        self._tools.offered = None
+        self.prefix.offered = None
         return loaded.transcript
 
     def _on_event(self, event: LoopEvent) -> None:
         match event:
             case MessageEnd(UserMessage() | Aside("user") as message):
-                self._session.inbox.mark_delivered(message.id)
-                self._warn_of_unseen_images(message)
+                self.session.inbox.mark_delivered(message.id)
+                model, parts = self.session.model, message.content if isinstance(message, UserMessage) else ()
+                if any(isinstance(part, Image) for part in parts) and not self.session.providers.info(model).images:
+                    warning = f"{model} cannot see images, so it gets your message without."
+                    self.conversation.record(Notice(warning, "warning"))
             case TurnEnd():
                 self._save_state()
 
-    def _warn_of_unseen_images(self, message: UserMessage | Aside) -> None:
-        model, parts = self._session.model, message.content if isinstance(message, UserMessage) else ()
-        if any(isinstance(part, Image) for part in parts) and not self._session.providers.info(model).images:
-            self.conversation.record(Notice(f"{model} cannot see images, so it gets your message without.", "warning"))
-
     def _save_state(self) -> None:
         """Without this, a reload would report the work of commands and of /undo as the user's, and reset the meter."""
-        with self.conversation.changing_state() as state:
-            state.settled_files = self._workspace.files.tracker.accepted_digests()
-            state.context_tokens = self.models.used
+        settled = self.workspace.files.tracker.accepted_digests()
+        self.conversation.update_state(settled_files=settled, context_tokens=self.models.used)
 
 
 def _ending(outcome: Outcome | None) -> Notice | None:

@@ -24,6 +24,7 @@ from acp_agent.providers.registry import Providers
 from acp_agent.session.base import BadInput, Services, SessionBase, SessionSpec
 from acp_agent.session.inbox import Prompt, Rejection
 from acp_agent.store.errors import StoreError
+from acp_agent.store.rewinds import MAX_PROMPTS
 from acp_agent.store.sessions import SessionInfo
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _NO_MODEL = (
     "No model is set up. Run `acp-agent setup`, or set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, "
     "or set ACP_AGENT_MODEL to a local model such as ollama/qwen3."
 )
-_ANSWERED_AT_ONCE = (("status", ""), ("help", ""), ("jobs", ""))
+_ANSWERED_AT_ONCE = (("status", ""), ("help", ""), ("jobs", ""))  # they change nothing, so they need not wait for a run
 
 
 class NoKey(Exception):
@@ -131,7 +132,7 @@ class Session(SessionBase):
         """Answer a prompt of ACP content blocks; None if it was cancelled. No blocks resume the last run."""
         prompt = Prompt(blocks, id=message_id or os.urandom(12).hex())
         if self.inbox.busy and prompt.command in _ANSWERED_AT_ONCE and self._runtime_or_error:
-            return self._runtime.answer_at_once(prompt)
+            return self._runtime.commands.perform(prompt)
         return self.inbox.submit(prompt, self._answer)
 
     def reject(self, paused: AwaitingApproval, *, end_run: bool = False) -> Awaitable[Outcome | None]:
@@ -146,9 +147,8 @@ class Session(SessionBase):
 
     def edit_plan(self) -> None:
         """Take the next prompt as what should change in the waiting plan."""
-        with self._runtime.conversation.changing_state() as state:
-            if state.plan:
-                state.plan.stage = "editing"
+        if plan := self._runtime.conversation.state.plan:
+            self._runtime.conversation.update_state(plan=replace(plan, stage="editing"))
 
     @property
     def goal(self) -> str | None:
@@ -157,7 +157,7 @@ class Session(SessionBase):
     @property
     def review(self) -> ProjectReview:
         """The project's pending changes."""
-        return self._runtime.review
+        return self._runtime.workspace.review
 
     def set_goal(self, goal: str) -> None:
         self._runtime.conversation.set_goal(goal)
@@ -170,10 +170,16 @@ class Session(SessionBase):
                 yield event
 
     async def outline(self) -> dict[str, Any]:
-        return await self._runtime.outline()
+        """What a chat needs beside the transcript. docs/protocol.md explains it."""
+        conversation, title = self._runtime.conversation, self._runtime.titles.title
+        return {
+            "prompts": [each.message_id for each in await conversation.latest_prompts(MAX_PROMPTS)],
+            "rewound": conversation.state.rewound,
+            "unsent": [{"messageId": each.id, "prompt": each.blocks} for each in self.inbox.undelivered.values()],
+        } | ({"title": title} if title else {})
 
     def may_attach(self, path: Path) -> bool:
-        return self._runtime.may_attach(path)
+        return self._runtime.workspace.policy.may_attach(path)
 
     def rename(self, title: str) -> None:
         self._runtime.titles.set(title, "user")
@@ -195,7 +201,8 @@ class Session(SessionBase):
             await self.store.saved(self.id, briefly=True)
 
     async def wait_for_reviews(self) -> None:
-        await self._runtime.reviewer.wait()
+        while self._runtime.reviews:
+            await self._runtime.reviews.pop().wait()
 
     async def close(self) -> None:
         self.inbox.cancel()

@@ -1,6 +1,5 @@
 """What a session stores beside its messages. The field names are a stored format: add to them, but rename none."""
 
-import json
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
@@ -28,8 +27,10 @@ class Plan:
         return "\n\n".join([self.request, *self.wishes])
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class SessionState:
+    """Its lists are never changed in place, since the store may still be writing them."""
+
     goal: str | None = None
     plan: Plan | None = None
     notes: list[list[str]] = field(default_factory=list)  # tag and text of what the model reads before the next prompt
@@ -49,7 +50,5 @@ class SessionState:
         return cls(**known, plan=Plan(**plan) if plan else None)
 
     def to_json(self) -> Json:
-        """A copy. It is made several times in each turn, for which `asdict` is too slow."""
         values = {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
-        copy: Json = json.loads(json.dumps(values, default=asdict))
-        return copy
+        return values | {"plan": asdict(self.plan)} if self.plan else values

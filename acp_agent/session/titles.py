@@ -5,14 +5,12 @@ import logging
 import anyio
 
 from acp_agent.loop.messages import without_thinking
-from acp_agent.loop.model import Complete, ModelError
+from acp_agent.loop.model import ModelError
 from acp_agent.prompts import prompt
-from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import TitleChanged
+from acp_agent.session.models import Models
 from acp_agent.store.sessions import SessionInfo, TitleSource, as_title, may_replace_title
-
-log = logging.getLogger(__name__)
 
 _REQUEST_CHARACTERS = 2000
 _SECONDS = 30
@@ -20,14 +18,13 @@ _MAX_TRIES = 3
 
 
 class Titles:
-    def __init__(self, session: SessionBase, conversation: Conversation, complete: Complete) -> None:
-        self._session = session
-        self._conversation = conversation
-        self._complete = complete
+    def __init__(self, conversation: Conversation, models: Models) -> None:
+        self._conversation, self._session = conversation, conversation.session
+        self._complete = models.completer(quietly=True)
         self.title: str | None = None
         self._source: TitleSource | None = None
         self._request = ""
-        self._tries_left = _MAX_TRIES if session.settings.generate_titles else 0
+        self._tries_left = _MAX_TRIES if self._session.settings.generate_titles else 0
         self._generating = anyio.CancelScope()
 
     def take_from(self, info: SessionInfo) -> None:
@@ -64,7 +61,7 @@ class Titles:
                 answer = await self._complete(prompt("session/title"), self._request)
             except ModelError as error:
                 self._tries_left = 0
-                log.info("No title was generated: %s", error)
+                logging.getLogger(__name__).info("No title was generated: %s", error)
             else:
                 line = without_thinking(answer).partition("\n")[0]
                 self.set(line.strip("#*\"'`. "), "generated")

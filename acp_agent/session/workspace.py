@@ -20,10 +20,8 @@ from acp_agent.permissions.grants import Grants
 from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.paths import PathClassifier, scratch_folder
 from acp_agent.permissions.policy import Policy
-from acp_agent.session.base import SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged
-from acp_agent.session.frontend import Frontend
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.commands import Commands
 from acp_agent.tools.editing import apply_patch_tool, edit_tool, write_tool
@@ -54,10 +52,10 @@ if TYPE_CHECKING:
 class SessionWorkspace:
     """It stands in for the sandbox and the history before the parts that need them, and loads each on first use."""
 
-    def __init__(self, session: SessionBase, frontend: Frontend, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation) -> None:
+        session, frontend = conversation.session, conversation.frontend
         home, environ, spec, settings = session.home, session.environ, session.spec, session.settings
-        self._session = session
-        self._conversation = conversation
+        self._session, self._conversation = session, conversation
         self._sandbox: Sandbox | None = None
         self._history: ChangeHistory | None = None
         self._review: ProjectReview | None = None
@@ -172,7 +170,7 @@ class SessionWorkspace:
         def is_withheld(path: Path) -> bool:
             return leads_to_secret(path) or self.policy.hides(path)
 
-        return list(self.masking.changes(each for each in changes if not is_withheld(self.roots.resolve(each.path))))
+        return self.masking.masked([each for each in changes if not is_withheld(self.roots.resolve(each.path))])
 
     async def changes_for_review(self) -> list[FileChange]:
         return self.fit_for_review(await self.prompt_changes())
@@ -248,7 +246,7 @@ class SessionWorkspace:
                 self._private_folders,
                 self.readable,
                 self.permissions,
-                self._conversation.report,
+                self._conversation.warn,
                 checkpointed,
             )
             self._sandbox = sandbox.Sandbox(context)

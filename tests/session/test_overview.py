@@ -1,11 +1,10 @@
 import os
+import threading
 
-import anyio
-
-from acp_agent.loop.hooks import Context, Hooks, Run
-from acp_agent.session import overview
-from acp_agent.session.overview import ProjectOverview, describe_project
+from acp_agent.session import prefix
+from acp_agent.session.overview import describe_project
 from acp_agent.workspace.roots import Roots
+from tests.support.scripted import Say
 
 
 def describe(project):
@@ -43,11 +42,14 @@ def test_it_runs_nothing_that_the_repository_names(project):
 
 
 async def test_a_slow_overview_follows_as_a_note(project, monkeypatch):
-    monkeypatch.setattr(overview, "WAIT_SECONDS", 0)
-    project.file("a.txt", "")
-    run = Run(Context(), "test/model", None, Hooks())
-    async with anyio.create_task_group() as tasks:
-        slow = ProjectOverview(Roots(project.folder), os.environ, lambda _: False, tasks.start_soon)
-        assert await slow.section() == ""
-    (note,) = await slow.get_steering_messages(run)
-    assert "a.txt" in note.text and not await slow.get_steering_messages(run)
+    is_due = threading.Event()
+    monkeypatch.setattr(prefix, "OVERVIEW_WAIT_SECONDS", 0)
+    monkeypatch.setattr(prefix, "describe_project", lambda *_: is_due.wait(30) and "On the branch harbour.")
+    async with project.agent(*[Say("Done.")] * 3) as agent:
+        await agent.run("First.")
+        is_due.set()
+        await agent._session._runtime.prefix._gathered.wait()
+        await agent.run("Second.")
+        await agent.run("Third.")
+    last = project.model.requests[-1]
+    assert "harbour" not in last.system and str(last.messages).count("harbour") == 1

@@ -5,7 +5,7 @@ import anyio
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
 from acp_agent.loop.tools import Invocation
-from acp_agent.session.subagents import permit_without_pausing
+from acp_agent.session.policies import never_pausing
 
 CALL, PROPOSAL = ToolCall("read", {}), Proposal("Read .env", "read")
 
@@ -18,7 +18,7 @@ async def test_the_parents_clock_stops_while_a_subagent_asks():
         return Allow()
 
     with anyio.move_on_after(600) as ceiling:
-        await permit_without_pausing(person, Invocation(ToolCall("task", {}), None, None, ceiling), CALL, PROPOSAL)
+        await never_pausing(person, Invocation(ToolCall("task", {}), None, None, ceiling))(CALL, PROPOSAL)
     assert deadlines == [inf] and ceiling.deadline < inf
 
 
@@ -26,5 +26,5 @@ async def test_a_subagent_goes_on_where_its_parent_would_pause():
     async def nobody(call, proposal):
         return Defer()
 
-    decision = await permit_without_pausing(nobody, None, CALL, PROPOSAL)
+    decision = await never_pausing(nobody)(CALL, PROPOSAL)
     assert isinstance(decision, Deny) and not decision.ends_run

@@ -22,8 +22,9 @@ from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.grants import GrantsError
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands import changes
-from acp_agent.session.commands.registry import Perform, SlashCommand, SlashCommands
+from acp_agent.session.commands.registry import SlashCommand, SlashCommands
 from acp_agent.session.inbox import Prompt
+from acp_agent.session.review import code_review
 from acp_agent.session.runner import Runner
 from acp_agent.tools.job import jobs_command
 from acp_agent.workspace.roots import Roots
@@ -77,11 +78,11 @@ def _free_name(folder: Path, title: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def builtin_commands(runner: Runner, plan: Perform) -> SlashCommands:
+def builtin_commands(runner: Runner) -> SlashCommands:
     commands = SlashCommands(runner)
     if runner.session.settings.plan.enabled:
         description, hint = "Explore, plan, implement and review", "[--confirm] request"
-        commands.add(SlashCommand("plan", description, plan, hint=hint, names_mentions=True))
+        commands.add(SlashCommand("plan", description, _plan, hint=hint, names_mentions=True))
     commands.add(*_COMMANDS)
     return commands
 
@@ -115,7 +116,7 @@ async def _init(runner: Runner, prompt: Prompt, text: str) -> Outcome:
 
 async def _status(runner: Runner, prompt: Prompt, text: str) -> str:
     session, models = runner.session, runner.models
-    window = models.compactor.window(session.model)
+    window = models.window()
     rows = {
         "Model": f"{session.model}, thinking {session.thinking}",
         "Mode": session.mode,
@@ -157,9 +158,10 @@ async def _goal(runner: Runner, prompt: Prompt, text: str) -> str:
     return "The goal is cleared." if clears else "The goal is set. It is checked whenever the agent stops."
 
 
-async def _code_review(runner: Runner, prompt: Prompt, text: str) -> str:
-    await runner.prepare()
-    return await runner.reviewer.review_on_request(text)
+async def _plan(runner: Runner, prompt: Prompt, text: str) -> str | Outcome:
+    from acp_agent.session.plan import plan_command
+
+    return await plan_command(runner, prompt, text)
 
 
 async def _compress(runner: Runner, prompt: Prompt, text: str) -> str:
@@ -170,7 +172,7 @@ async def _compress(runner: Runner, prompt: Prompt, text: str) -> str:
         shown |= isinstance(event, Compaction)
         await runner.conversation.emit(event)
 
-    await runner.prepare()
+    await runner.prefix.prepare()
     line = await runner.models.compactor.compress(runner.conversation.context, runner.session.model, emit, text)
     return "" if shown else line
 
@@ -219,7 +221,7 @@ _COMMANDS = (
     SlashCommand(
         "code-review",
         "Review the uncommitted changes, a commit, a range or a branch",
-        _code_review,
+        code_review,
         hint="[revision] what to look for",
     ),
     SlashCommand("jobs", "List or stop the background jobs", _jobs, hint="stop N | all"),

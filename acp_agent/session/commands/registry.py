@@ -56,7 +56,7 @@ class SlashCommands:
             return None
         name, text = found
         if ":" in name and name not in self._by_name:  # it may be a prompt of an MCP server that is still starting
-            await self._runner.prepare()
+            await self._runner.prefix.prepare()
         command, conversation = self._by_name.get(name), self._runner.conversation
         if command is None and os.path.exists(f"/{name}"):  # "/tmp is full"
             return await self._runner.chat(prompt)

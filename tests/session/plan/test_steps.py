@@ -1,6 +1,6 @@
 import pytest
 
-from acp_agent.session.plan.workflow import steps_of
+from acp_agent.session.plan import steps_of
 
 
 @pytest.mark.parametrize(

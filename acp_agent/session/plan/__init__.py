@@ -1,1 +1,0 @@
-"""The /plan workflow: explore, plan, approve, implement, review."""
