@@ -22,6 +22,7 @@ from acp_agent.loop.messages import Aside, Json, ToolMessage, UserMessage
 from acp_agent.loop.proposals import Proposal
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import ChoicesChanged, PromptEnded, SessionEvent, SubagentEvent, SubagentStarted
+from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import Session
 from acp_agent.tools.ask_user import NotAsked, Question
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
@@ -30,7 +31,7 @@ from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.charsets import BOM, decode
 
 
-class EditorFrontend:
+class EditorFrontend(Frontend):
     def __init__(self, peer: Peer, client: ClientInfo, session: Session) -> None:
         self._peer = peer = ChildAwarePeer(peer) if client.subagents else peer
         profile = client.profile(session.config.given.get("clients", {}))
@@ -48,7 +49,9 @@ class EditorFrontend:
         self._approver = EditorApprover(
             peer, session.id, profile, Roots(session.spec.cwd), self._bridge.say, session.inbox.cancel_current
         )
-        self.approve_plan = partial(self._approver.approve_plan, has_forms=client.forms)
+
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        return await self._approver.approve_plan(request, has_forms=self.asker is not None)
 
     async def approver(self, request: ApprovalRequest, /) -> Answer:
         with self._subagents.asking_about(request.call.id):

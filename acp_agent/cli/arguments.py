@@ -13,10 +13,7 @@ from acp_agent.permissions.modes import MODES
 
 # For each editor, its file under editor-configs/ and where that goes.
 SNIPPETS = {
-    "zed": (
-        "zed.json",
-        "Merge this into Zed's settings.json, then pick ACP Agent in the agent panel's new-thread menu.",
-    ),
+    "zed": ("zed.json", "Merge this into Zed's settings.json, then pick ACP Agent in the panel's new-thread menu."),
     "neovim": ("codecompanion.lua", "This is for CodeCompanion. Its first lines say where it goes."),
     "avante": ("avante.lua", "This is for avante.nvim. Its first lines say where it goes."),
     "vscode": (
@@ -61,7 +58,6 @@ def make_parser() -> ArgumentParser:
     _run_flags(command("run", "answer one prompt in this folder, with no editor"))
 
     sessions = command("sessions", "list this folder's sessions with their ids, the latest first")
-    sessions.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
 
     demo = command("demo", "watch the agent fix a test in a scratch project, with no key")
     demo.add_argument("-y", "--yes", action="store_true", help="allow the edit unasked")
@@ -72,7 +68,6 @@ def make_parser() -> ArgumentParser:
     setup.add_argument("--json", action="store_true", help="print each question as JSON, for an editor to ask")
 
     doctor = command("doctor", "check settings, key, model, git, shell and language servers")
-    doctor.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
     doctor.add_argument("--offline", action="store_true", help="send no request to the model")
 
     config = command("config", "print an editor's settings for this install")
@@ -84,19 +79,16 @@ def make_parser() -> ArgumentParser:
     mcp.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="the project")
 
     trust = command("trust", "let a project's own settings take full effect")
-    trust.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
     trust.add_argument("--revoke", action="store_true", help="stop trusting it")
+
+    for each in (sessions, doctor, trust):
+        each.add_argument("folder", type=_folder, nargs="?", default=".", metavar="DIR", help="the project")
     return parser
 
 
 def _run_flags(run: ArgumentParser) -> None:
     run.epilog, run.formatter_class = _EXIT_CODES, RawDescriptionHelpFormatter
-    run.add_argument(
-        "prompt",
-        nargs="*",
-        metavar="PROMPT",
-        help="what to do; @PATH attaches a file; `-`, or none, reads it from stdin",
-    )
+    run.add_argument("prompt", nargs="*", metavar="PROMPT", help="what to do; @PATH attaches a file; - reads stdin")
     run.add_argument("--json", action="store_true", help="print events as lines of JSON")
     run.add_argument("--plan", action="store_true", help="explore, plan, implement, then review")
     run.add_argument("--confirm", action="store_true", help="with --plan, ask before implementing the plan")

@@ -9,7 +9,6 @@ import os
 import sys
 import sysconfig
 from argparse import Namespace
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from importlib import import_module
 from io import TextIOWrapper
@@ -20,6 +19,7 @@ from acp_agent.cli.arguments import SNIPPETS
 from acp_agent.cli.exit_status import EXPECTED_ERRORS, Exit, ending_of_error
 from acp_agent.cli.screen import Screen
 from acp_agent.config.home import Home, SetupError
+from acp_agent.config.logs import start_logging
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 from acp_agent.workspace.process.programs import executables
@@ -54,6 +54,8 @@ def perform_and_exit(arguments: Namespace) -> NoReturn:
 def _perform(arguments: Namespace) -> Exit:
     short = {"sessions": _list_sessions, "trust": _set_trust, "config": _print_snippet}
     perform = short.get(arguments.command) or import_module(f"acp_agent.cli.{arguments.command}").perform
+    if arguments.command in ("run", "setup", "doctor"):
+        start_logging(Home(os.environ), os.environ)
     try:
         code: Exit = perform(arguments)
     except EXPECTED_ERRORS as error:
@@ -63,7 +65,14 @@ def _perform(arguments: Namespace) -> Exit:
 
 
 def _list_sessions(arguments: Namespace) -> Exit:
-    found = list(_sessions(Home(os.environ).sessions_file, arguments.folder))
+    file = Home(os.environ).sessions_file
+    found: list[SessionInfo] = []
+    if file.exists():
+        with closing(Store(file)) as store:
+            found, cursor = store.list(arguments.folder)
+            while cursor:
+                more, cursor = store.list(arguments.folder, cursor)
+                found += more
     screen = Screen(sys.stdout)
     for info in found:
         screen.line(f"{info.id}  {info.updated_at.astimezone():%Y-%m-%d %H:%M}  {info.title or 'Untitled'}")
@@ -71,16 +80,6 @@ def _list_sessions(arguments: Namespace) -> Exit:
     how = "Go on with one in your editor, or in its folder with `acp-agent run --resume ID PROMPT`."
     Screen(sys.stderr).line(how if found else f"There are no sessions in {arguments.folder}.")
     return Exit.DONE
-
-
-def _sessions(file: Path, folder: Path) -> Iterator[SessionInfo]:
-    if file.exists():
-        with closing(Store(file)) as store:
-            page = store.list(folder)
-            yield from page.sessions
-            while page.next_cursor:
-                page = store.list(folder, page.next_cursor)
-                yield from page.sessions
 
 
 def _set_trust(arguments: Namespace) -> Exit:
@@ -97,19 +96,14 @@ def _set_trust(arguments: Namespace) -> Exit:
 def _print_snippet(arguments: Namespace) -> Exit:
     """An editor's settings, with the path of this install."""
     name, advice = SNIPPETS[arguments.editor]
-    snippet = (_snippets_folder() / name).read_text(encoding="utf-8")
+    package = Path(__file__).parents[1]  # a wheel carries the snippets inside it, and a clone has them beside it
+    folder = package / "editor_configs" if (package / "editor_configs").is_dir() else package.parent / "editor-configs"
+    snippet = (folder / name).read_text(encoding="utf-8")
     quoted = json.dumps(_own_path(), ensure_ascii=False)  # a string in Lua and in Emacs Lisp too
     sys.stdout.buffer.write(snippet.replace(f'"{_COMMAND}"', quoted).encode(errors="surrogateescape"))
     sys.stdout.flush()
     Screen(sys.stderr).line(advice, "cyan")
     return Exit.DONE
-
-
-def _snippets_folder() -> Path:
-    """A wheel carries the snippets inside the package. A clone has them beside it."""
-    package = Path(__file__).parents[1]
-    in_wheel = package / "editor_configs"
-    return in_wheel if in_wheel.is_dir() else package.parent / "editor-configs"
 
 
 def _own_path() -> str:

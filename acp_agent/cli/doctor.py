@@ -6,10 +6,11 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ from acp_agent.cli.screen import Screen
 from acp_agent.cli.trial import TRIAL_SECONDS, trial_providers, try_model
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import Config, load_config
-from acp_agent.config.logs import open_log, start_logging
+from acp_agent.config.logs import open_log
 from acp_agent.config.misspellings import misspelt_names
 from acp_agent.config.settings import Settings
 from acp_agent.extensions.folders import ExtensionFolders, Unused
@@ -33,7 +34,8 @@ from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.git.repository import project_root
 from acp_agent.permissions.rules import rules_from
 from acp_agent.plugins.discovery import find_plugins
-from acp_agent.providers.configuration import ProviderConfiguration, provider_of
+from acp_agent.providers.configuration import provider_of
+from acp_agent.providers.registry import Providers
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
 from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.session import NoKey, require_key
@@ -57,55 +59,54 @@ _NOT_TRUSTED = (
 )
 _MAX_FILES = 50_000  # so that `doctor` is quick in a home folder too
 _WALK_SECONDS = 10
-Diagnosis: TypeAlias = tuple[Literal["ok", "note", "FIX", "..."], str, str]  # the state, the topic and the text
 _MIN_SHARE = 0.1  # of the source files; a stray script does not make a language the project's
+State: TypeAlias = Literal["ok", "note", "FIX", "..."]
+Diagnosis: TypeAlias = tuple[State, str, str]  # with its topic and its text
 
 
 def perform(arguments: Namespace) -> Exit:
-    home = Home(os.environ)
-    start_logging(home, os.environ)
-    return anyio.run(_report, home, arguments.folder, arguments.offline)
+    report = _Report()
+    report.screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
+    anyio.run(_examine, report, Home(os.environ), arguments.folder, arguments.offline)
+    report.screen.line(f"{report.faults} to fix." if report.faults else "Nothing to fix.", "bold")
+    return Exit.FAILED if report.faults else Exit.DONE
 
 
-async def _report(home: Home, cwd: Path, offline: bool) -> Exit:
-    screen, faults = Screen(sys.stdout), 0
-    screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
-    async for state, topic, text in _examine(home, cwd, offline):
-        screen.write(f"{state:<6}", _STYLES[state])
-        screen.write(f"{topic:<14}{text}\n")
-        faults += state == "FIX"
-    screen.line(f"{faults} to fix." if faults else "Nothing to fix.", "bold")
-    return Exit.FAILED if faults else Exit.DONE
+class _Report:
+    def __init__(self) -> None:
+        self.screen = Screen(sys.stdout)
+        self.faults = 0
+
+    def add(self, *findings: Diagnosis) -> None:
+        for state, topic, text in findings:
+            self.screen.write(f"{state:<6}", _STYLES[state])
+            self.screen.write(f"{topic:<14}{text}\n")
+            self.faults += state == "FIX"
 
 
-async def _examine(home: Home, cwd: Path, offline: bool) -> AsyncIterator[Diagnosis]:
+async def _examine(report: _Report, home: Home, cwd: Path, offline: bool) -> None:
     config = Config(Settings(), trusted=False, problems=[])
     try:
         config = load_config(home, cwd, os.environ)
         folders = ExtensionFolders(cwd, home.config_dir, home=Path.home(), environ=os.environ, trusted=config.trusted)
         plugins, bad_plugins = find_plugins(folders, config.settings.plugins.disabled)
-        for finding in _settings(home, cwd, config, has_plugins=bool(plugins)):
-            yield finding
-        for finding in (*rules_and_hooks(config, folders), *examine_files(config, folders)):
-            yield finding
-        for plugin in plugins:
-            yield "ok", "plugin", f"{plugin.name} (not loaded here)"
-        for problem in bad_plugins:
-            yield "note", "plugin", problem
-        async for finding in _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins)):
-            yield finding
+        report.add(*_settings(home, cwd, config, has_plugins=bool(plugins)))
+        report.add(*rules_and_hooks(config, folders), *examine_files(config, folders))
+        report.add(*_each("ok", "plugin", (f"{plugin.name} (not loaded here)" for plugin in plugins)))
+        report.add(*_each("note", "plugin", bad_plugins))
+        await _models(report, config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins))
     except SetupError as error:
-        yield "FIX", "settings", str(error)
-    environ = await _command_environment(config.settings)
-    for line in (
-        _git(environ, Roots(cwd)),
-        _shell(environ, Roots(cwd)),
-        *examine_servers(config, cwd, home.config_dir, environ),
-        await _sandbox(home, config.settings, cwd, environ),
-        _sessions(home),
-        _log(home),
-    ):
-        yield line
+        report.add(("FIX", "settings", str(error)))
+    async with aclosing(Children()) as children:
+        hidden = trial_providers(config.settings.providers, os.environ, {}, None).key_variables
+        environ = await Environment(os.environ, hidden, children).get()  # the one that commands get
+        report.add(_git(environ, Roots(cwd)), _shell(environ, Roots(cwd)))
+        report.add(*examine_servers(config, cwd, home.config_dir, environ))
+        report.add(await _sandbox(home, config.settings, cwd, environ, children), _sessions(home), _log(home))
+
+
+def _each(state: State, topic: str, texts: Iterable[str]) -> list[Diagnosis]:
+    return [(state, topic, text) for text in texts]
 
 
 def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> Iterator[Diagnosis]:
@@ -114,8 +115,7 @@ def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> It
         yield "ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}"
     for problem in config.problems:
         yield "note" if "is not trusted" in problem or " are used" in problem else "FIX", "settings", problem
-    for problem in misspelt:  # the name may be a plugin's, and plugins are not loaded here
-        yield "note" if has_plugins else "FIX", "settings", problem
+    yield from _each("note" if has_plugins else "FIX", "settings", misspelt)  # the name may be a plugin's
     yield "ok", "project", f"{project_root(cwd, Path.home())} {'(trusted)' if config.trusted else _NOT_TRUSTED}"
 
 
@@ -133,55 +133,43 @@ def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[Diagn
     for hook in hooks:
         event = f"{hook.event} for {hook.matcher}" if hook.matcher else hook.event
         yield "ok", "hook", one_line(f"{event} runs `{hook.command}` ({hook.source})")
-    for problem in problems:
-        yield "note", "hook", problem
+    yield from _each("note", "hook", problems)
 
 
 async def _models(
-    settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool
-) -> AsyncIterator[Diagnosis]:
+    report: _Report, settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool
+) -> None:
     providers = trial_providers(settings.providers, os.environ, keys, settings.model)
     try:
         main = require_key(providers)
     except NoKey as error:
-        yield "FIX", "key", str(error)
+        report.add(("FIX", "key", str(error)))
         return
     if provider_of(main) in providers.names:
-        yield "ok", "key", _key_source(providers.configuration, provider_of(main))
-    for model in dict.fromkeys(
-        filter(None, (main, settings.summary_model, settings.critic_model, *settings.fallback_models))
-    ):
+        report.add(("ok", "key", _key_source(providers, provider_of(main))))
+    models = filter(None, (main, settings.summary_model, settings.critic_model, *settings.fallback_models))
+    for model in dict.fromkeys(models):
         if has_plugins and "/" in model and provider_of(model) not in providers.names:
-            yield "note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`."
+            report.add(("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`."))
             continue
         try:
             providers.check(model)
             problem: object = providers.missing_key(model)
-            if not problem and not offline:
-                yield "...", "model", f"Waiting up to {TRIAL_SECONDS} s for {model} to answer. --offline skips this."
-                problem = await try_model(providers, model)
         except ValueError as error:
-            problem = str(error)
-        if problem:
-            yield "FIX", "model", f"{model}: {problem}"
-        else:
-            yield "ok", "model", f"{model} {'(not tried)' if offline else 'answers'}"
+            problem = error
+        if not problem and not offline:
+            report.add(("...", "model", f"Waiting up to {TRIAL_SECONDS} s for {model}. --offline skips this."))
+            problem = await try_model(providers, model)
+        verdict = "(not tried)" if offline else "answers"
+        report.add(("FIX", "model", f"{model}: {problem}") if problem else ("ok", "model", f"{model} {verdict}"))
 
 
-def _key_source(configuration: ProviderConfiguration, provider: str) -> str:
-    if not configuration.key(provider):
-        is_cloud = configuration.providers[provider].cloud
-        return f"none; {provider} uses your cloud sign-in" if is_cloud else f"none for {provider}"
-    variables = (f"from {name}" for name in configuration.key_variables(provider) if os.environ.get(name, "").strip())
+def _key_source(providers: Providers, name: str) -> str:
+    configuration = providers.configuration
+    if not providers.api_key(name):
+        return f"none; {name} uses your cloud sign-in" if configuration.providers[name].cloud else f"none for {name}"
+    variables = (f"from {each}" for each in configuration.key_variables(name) if os.environ.get(each, "").strip())
     return next(variables, "stored by `acp-agent setup`")
-
-
-async def _command_environment(settings: Settings) -> dict[str, str]:
-    children, hidden = Children(), trial_providers(settings.providers, os.environ, {}, None).key_variables
-    try:
-        return await Environment(os.environ, hidden, children).get()
-    finally:
-        await children.aclose()
 
 
 def _git(environ: Mapping[str, str], roots: Roots) -> Diagnosis:
@@ -201,21 +189,13 @@ def _shell(environ: Mapping[str, str], roots: Roots) -> Diagnosis:
     return "ok", "shell", str(shell)
 
 
-async def _sandbox(home: Home, settings: Settings, cwd: Path, environ: Mapping[str, str]) -> Diagnosis:
-    children, private = Children(), [home.config_dir, home.data_dir]
-    environment = Environment(environ, (), children)
-    sandbox = Sandbox(
-        SandboxContext(Roots(cwd), settings.sandbox, environ, environment, children, home.data_dir, private)
-    )
-    try:
-        problem = await sandbox.problem()
-    finally:
-        await children.aclose()
-        await sandbox.aclose()
-    if problem is None:
-        return "ok", "sandbox", "bubblewrap works, so commands can run unasked in the mode `auto`"
-    state: Literal["note", "FIX"] = "FIX" if settings.mode == "auto" else "note"
-    return state, "sandbox", f"Commands ask in `auto` too: {problem}"
+async def _sandbox(home: Home, settings: Settings, cwd: Path, env: Mapping[str, str], children: Children) -> Diagnosis:
+    environment, private = Environment(env, (), children), [home.config_dir, home.data_dir]
+    context = SandboxContext(Roots(cwd), settings.sandbox, env, environment, children, home.data_dir, private)
+    async with aclosing(Sandbox(context)) as sandbox:
+        if problem := await sandbox.problem():
+            return "FIX" if settings.mode == "auto" else "note", "sandbox", f"Commands ask in `auto` too: {problem}"
+    return "ok", "sandbox", "bubblewrap works, so commands can run unasked in the mode `auto`"
 
 
 def _sessions(home: Home) -> Diagnosis:
@@ -238,12 +218,10 @@ def _log(home: Home) -> Diagnosis:
 def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:
     """Empty if the program fails."""
     try:
-        done = subprocess.run(
-            argv, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROGRAM_SECONDS, check=True
-        )
+        output = subprocess.check_output(argv, env=environ, stdin=DEVNULL, stderr=DEVNULL, timeout=_PROGRAM_SECONDS)
     except (OSError, subprocess.SubprocessError):
         return ""
-    return done.stdout.decode(errors="replace").strip()
+    return output.decode(errors="replace").strip()
 
 
 def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnosis]:
@@ -255,15 +233,12 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
     files, instructions = PromptFiles(folders), load_instructions(folders)
     problems = files.discover(BUILT_IN_COMMANDS)
     _add_other_folders(instructions, folders)
-    yield from (("ok", "instructions", str(file.path)) for file in instructions.general)
-    for file in instructions.scoped:
-        yield "ok", "instructions", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
-    yield from (
-        ("ok", "instructions", f"{file.path}, whose text is sent once, from another file")
-        for file in instructions.copies
-    )
-    yield from (("ok", "skill", f"{each.name}: {each.path}") for each in files.skills)
-    skills = {skill.path for skill in files.skills}
+    general = [str(file.path) for file in instructions.general]
+    scoped = [f"{file.path}, for {', '.join(file.patterns) or file.folder}" for file in instructions.scoped]
+    copies = [f"{file.path}, whose text is sent once, from another file" for file in instructions.copies]
+    yield from _each("ok", "instructions", [*general, *scoped, *copies])
+    skills = {skill.path: f"{skill.name}: {skill.path}" for skill in files.skills}
+    yield from _each("ok", "skill", skills.values())
     yield from (("ok", "command", f"/{each.name}: {each.path}") for each in files.commands if each.path not in skills)
     yield from (("ok", "agent", f"{each.name}: {each.path}") for each in files.agents)
     for problem in (*instructions.problems, *problems):
@@ -283,16 +258,7 @@ def _add_other_folders(instructions: Instructions, folders: ExtensionFolders) ->
 
 def examine_servers(config: Config, cwd: Path, config_dir: Path, environ: Mapping[str, str]) -> Iterator[Diagnosis]:
     """MCP servers and language servers, without starting any. `environ` is the environment that commands get."""
-    yield from _mcp_servers(
-        config, ExtensionFolders(cwd, config_dir, home=Path.home(), environ=environ, trusted=config.trusted), environ
-    )
-    if config.settings.lsp.enabled:
-        yield from _language_servers(config, cwd, environ)
-    else:
-        yield "ok", "lsp", "turned off"
-
-
-def _mcp_servers(config: Config, folders: ExtensionFolders, environ: Mapping[str, str]) -> Iterator[Diagnosis]:
+    folders = ExtensionFolders(cwd, config_dir, home=Path.home(), environ=environ, trusted=config.trusted)
     found = gather_servers(folders, config.settings.mcp, (), os.environ)
     for name, server in found.servers.items():
         label, command = f"{name}, from {found.sources[name]}", os.path.expanduser(server.command)
@@ -304,8 +270,13 @@ def _mcp_servers(config: Config, folders: ExtensionFolders, environ: Mapping[str
             yield "FIX", "mcp", f"{label}: `{command}` was not found, or is not executable."
     for problem in found.problems:
         yield "FIX" if problem.startswith("Skipped") and "acp-agent trust" not in problem else "note", "mcp", problem
-    for remark in found.remarks:
-        yield "note", "mcp", remark
+    yield from _each("note", "mcp", found.remarks)
+    if not config.settings.lsp.enabled:
+        yield "ok", "lsp", "turned off"
+    elif findings := list(_language_servers(config, cwd, environ)):
+        yield from findings
+    else:
+        yield "note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes."
 
 
 def _host(url: str) -> str:
@@ -319,20 +290,16 @@ def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> 
     servers = find_servers(config.settings.lsp, Roots(cwd), environ, trusted=config.trusted)
     languages = {extension: name for name, (extensions, _) in SUGGESTED_SERVERS.items() for extension in extensions}
     files = list(disk_changes.source_files(disk_changes.scan([cwd], languages), languages))
-    lines: list[Diagnosis] = []
     for server in servers:
         text = f"{server.spec.name}: {server.skip_reason or server.program}"
         if server.skip_reason:
-            lines.append(("note" if server.program else "FIX", "lsp", text))
+            yield "note" if server.program else "FIX", "lsp", text
         elif (sample := next(filter(server.spec.covers, files), None)) and (caveat := server.spec.caveat(sample)):
-            lines.append(("note", "lsp", f"{text}. It {caveat}."))
+            yield "note", "lsp", f"{text}. It {caveat}."
         else:
-            lines.append(("ok", "lsp", text))
+            yield "ok", "lsp", text
     served = {extension for server in servers if server.spec.navigates for extension in server.spec.extensions}
     for name, count in Counter(languages.get(file.suffix.lower()) for file in files).most_common():
         if name and count >= _MIN_SHARE * len(files) and served.isdisjoint(SUGGESTED_SERVERS[name][0]):
             advice = SUGGESTED_SERVERS[name][1]
-            lines.append(("note", "lsp", f"No language server checks this project's {name} files. Install {advice}."))
-    yield from lines or [
-        ("note", "lsp", "No language server is on PATH. With one, the model sees the errors it makes.")
-    ]
+            yield "note", "lsp", f"No language server checks this project's {name} files. Install {advice}."

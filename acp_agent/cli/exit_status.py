@@ -1,14 +1,9 @@
 """The exit codes, which docs/cli.md lists, and how an outcome or an error becomes one with a closing message."""
 
+import logging
 import signal
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from enum import IntEnum
 from typing import NamedTuple, assert_never
-
-import anyio
-from anyio.abc import TaskStatus
 
 from acp_agent.config.home import SetupError
 from acp_agent.loop.model import ModelError
@@ -18,6 +13,11 @@ from acp_agent.session.session import NoKey
 from acp_agent.store.errors import StoreError, UnknownSession
 
 EXPECTED_ERRORS = (BadInput, SetupError, NoKey, StoreError, ModelError)
+STOP_SIGNALS = [  # but not one that is ignored, as under nohup
+    each
+    for each in signal.Signals
+    if each.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(each) != signal.SIG_IGN
+]
 
 
 class Exit(IntEnum):
@@ -78,40 +78,5 @@ def ending_of_error(error: Exception) -> Ending:
         case ModelError() | StoreError():
             return Ending(Exit.FAILED, str(error))
         case _:
+            logging.getLogger(__name__).error("The command failed", exc_info=error)
             return Ending(Exit.FAILED, f"{type(error).__name__}: {error}. `acp-agent doctor` says where the log is.")
-
-
-class Stopper:
-    """Ends a command's work in good order on Ctrl-C, SIGTERM or SIGHUP."""
-
-    def __init__(self) -> None:
-        self.code = Exit.INTERRUPTED  # why `scope` was cancelled
-        self.scope = anyio.CancelScope()
-
-    def stop(self, code: Exit) -> None:
-        if not self.scope.cancel_called:
-            self.code = code
-            self.scope.cancel()
-
-    @asynccontextmanager
-    async def watching_signals(self) -> AsyncIterator[None]:
-        try:
-            async with anyio.create_task_group() as tasks:
-                if sys.platform != "win32":  # there, asyncio itself turns Ctrl-C into a cancel
-                    await tasks.start(self._watch)
-                yield
-                tasks.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            error: Exception = group
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            raise error from error.__cause__
-
-    async def _watch(self, task_status: TaskStatus[None]) -> None:
-        if sys.platform != "win32":
-            numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-            heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-            with anyio.open_signal_receiver(*heeded) as signals:
-                task_status.started()
-                async for number in signals:
-                    self.stop(Exit(128 + number))

@@ -8,15 +8,7 @@ from typing import Any
 
 from acp_agent.cli.exit_status import Ending, Exit
 from acp_agent.cli.screen import Screen
-from acp_agent.loop.events import (
-    MessageEnd,
-    MessageUpdate,
-    Notice,
-    PlanChanged,
-    ToolEnd,
-    ToolProposed,
-    ToolStart,
-)
+from acp_agent.loop.events import MessageEnd, MessageUpdate, Notice, PlanChanged, ToolEnd, ToolProposed, ToolStart
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage
 from acp_agent.loop.model import TextDelta, ThinkingDelta
 from acp_agent.loop.proposals import FileChange
@@ -37,7 +29,7 @@ class TextOutput:
     """For a person: the model's words on stdout, and all else on stderr."""
 
     def __init__(self, cwd: Path) -> None:
-        self._cwd = cwd
+        self.cwd = cwd
         self._out = Screen(sys.stdout)
         self._err = Screen(sys.stderr)
         self._shows_thinking = sys.stderr.isatty()
@@ -87,7 +79,7 @@ class TextOutput:
         self._titled.discard(request.call.id)
         self._title(request.call.id, proposal.title + (f" ({request.why})" if request.why else ""))
         self._asked.add(request.call.id)
-        screen.diff(proposal.changes, self._cwd)
+        screen.diff(proposal.changes, self.cwd)
         for part in (without_padding(proposal.command or ""), proposal.url, proposal.detail):
             if part and part not in proposal.title:
                 screen.line("  " + part.replace("\n", "\n  "))
@@ -116,10 +108,10 @@ class TextOutput:
         if result.is_error or (proposal and proposal.kind == "execute"):
             self.aside.output(result.text)
         elif not was_asked:
-            self.aside.diff(result.changes, self._cwd)
+            self.aside.diff(result.changes, self.cwd)
         shown, others = shown_and_listed(result)
         paths = {path for each in shown for path in (each.path, each.source)}
-        self.aside.diff([each for each in result.observed if each.path in paths], self._cwd)
+        self.aside.diff([each for each in result.observed if each.path in paths], self.cwd)
         if others:
             self.aside.line(f"  Changed, with no diff shown: {others}", "dim")
 
@@ -128,7 +120,7 @@ class JsonOutput:
     """For a program: one JSON object a line. docs/cli.md fixes the format."""
 
     def __init__(self, cwd: Path) -> None:
-        self._cwd = cwd
+        self.cwd = cwd
         self._session_id: str | None = None
         self._answer = FinalText()
         self._announced: set[str] = set()
@@ -162,43 +154,28 @@ class JsonOutput:
 
     def request(self, request: ApprovalRequest) -> None:
         proposal = request.proposal
-        _print(
-            "approval",
-            id=request.call.id,
-            title=proposal.title,
-            why=request.why,
-            diff=_diff_of(proposal.changes, self._cwd),
-            command=proposal.command,
-            url=proposal.url,
-            detail=proposal.detail,
-        )
+        action = {"command": proposal.command, "url": proposal.url, "detail": proposal.detail}
+        diff = self._diff(proposal.changes)
+        _print("approval", id=request.call.id, title=proposal.title, why=request.why, diff=diff, **action)
 
     def end(self, ending: Ending) -> None:
-        code, message = ending
-        outcome = code.name.lower()
-        _print(
-            "end", outcome=outcome, exit_code=code, message=message, text=self._answer.text, session=self._session_id
-        )
+        status = {"outcome": ending.code.name.lower(), "exit_code": ending.code, "message": ending.message}
+        _print("end", **status, text=self._answer.text, session=self._session_id)
 
     def _result(self, message: ToolMessage) -> None:
         result = message.result
         if message.call_id not in self._announced:
             _print("tool_call", id=message.call_id, name=message.name, arguments=message.arguments, title=message.name)
-        _print(
-            "tool_result",
-            id=message.call_id,
-            status=result.status,
-            output=result.text,
-            exit_code=result.exit_code,
-            diff=_diff_of((*result.changes, *result.observed), self._cwd),
-        )
+        members = {"status": result.status, "output": result.text, "exit_code": result.exit_code}
+        _print("tool_result", id=message.call_id, **members, diff=self._diff((*result.changes, *result.observed)))
 
+    def _diff(self, changes: Iterable[FileChange]) -> str:
+        """Whole, so that a program can apply it."""
 
-def _diff_of(changes: Iterable[FileChange], cwd: Path) -> str:
-    def name(path: Path) -> str:
-        return (path.relative_to(cwd) if path.is_relative_to(cwd) else path).as_posix()
+        def name(path: Path) -> str:
+            return (path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path).as_posix()
 
-    return "".join(unified_diff(name(Path(change.path)), change.old, change.new) for change in changes)
+        return "".join(unified_diff(name(Path(change.path)), change.old, change.new) for change in changes)
 
 
 def _print(kind: str, **members: Any) -> None:

@@ -1,24 +1,24 @@
 """`acp-agent run`: one prompt, with no editor."""
 
-import logging
+import asyncio
 import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 import anyio
 
-from acp_agent.cli.exit_status import EXPECTED_ERRORS, Ending, Exit, Stopper, ending_of, ending_of_error, paused_at
+from acp_agent.cli.exit_status import STOP_SIGNALS, Ending, Exit, ending_of, ending_of_error, paused_at
 from acp_agent.cli.frontend import TerminalFrontend
-from acp_agent.cli.keyboard import Keyboard, find_keyboard
+from acp_agent.cli.keyboard import find_keyboard
 from acp_agent.cli.output import JsonOutput, TextOutput
 from acp_agent.config.home import Home
 from acp_agent.config.loading import Config, load_config
-from acp_agent.config.logs import start_logging
+from acp_agent.embedding.agent import serving
 from acp_agent.loop.messages import Json
-from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success
+from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Outcome, Success
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import Session, make_providers
 from acp_agent.session.state import Plan
@@ -27,8 +27,6 @@ from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.charsets import decode
-
-log = logging.getLogger(__name__)
 
 _MAX_STDIN = 64 * 1024 * 1024
 _SETTING_FLAGS = (
@@ -45,18 +43,12 @@ _LOOKS_LIKE_A_FILE = re.compile(r"[.~]*/.+|.+/.*\.\w+|[\w-]+\.\w{1,4}")  # not a
 
 def perform(arguments: Namespace) -> Exit:
     output = JsonOutput(arguments.cwd) if arguments.json else TextOutput(arguments.cwd)
-    home, environ = Home(os.environ), dict(os.environ)
-    start_logging(home, environ)
     try:
         text, stdin_is_spent = _read_prompt(arguments)
-        text = _checked_prompt(arguments, text)
-        keyboard = None if arguments.pause else find_keyboard(stdin_is_spent=stdin_is_spent)
-        with closing(Store(home.sessions_file)) as store:
-            ending = anyio.run(_run, Services(home, store, environ), arguments, text, keyboard, output)
+        ending = anyio.run(_run, arguments, _checked_prompt(arguments, text), stdin_is_spent, output)
     except BrokenPipeError:
         raise
     except Exception as error:
-        _log_failure(error)
         ending = ending_of_error(error)
     with suppress(OSError):  # the terminal or the pipe may be gone
         output.end(ending)
@@ -93,20 +85,25 @@ def _checked_prompt(arguments: Namespace, text: str) -> str:
     return text
 
 
-async def _run(
-    services: Services, arguments: Namespace, text: str, keyboard: Keyboard | None, output: TextOutput | JsonOutput
-) -> Ending:
-    session, stopper = _open_session(services, arguments), Stopper()
-    frontend = TerminalFrontend(output, arguments.cwd, keyboard, lambda: stopper.stop(Exit.OUTPUT_CLOSED))
-    async with stopper.watching_signals(), anyio.create_task_group() as tasks:
-        tasks.start_soon(session.serve, lambda: frontend)
-        with stopper.scope:
-            await session.ready()
-            ending = await _answer(session, frontend, arguments, text)
-            await session.close()
-            return ending
-        tasks.cancel_scope.cancel()
-    return Ending(stopper.code, "Cancelled.")
+async def _run(arguments: Namespace, text: str, stdin_is_spent: bool, output: TextOutput | JsonOutput) -> Ending:
+    answering, stops = anyio.CancelScope(), []
+
+    def stop(code: Exit) -> None:
+        stops.append(code)
+        answering.cancel()
+
+    home = Home(os.environ)
+    keyboard = None if arguments.pause else find_keyboard(stdin_is_spent=stdin_is_spent)
+    frontend = TerminalFrontend(output, keyboard, lambda: stop(Exit.OUTPUT_CLOSED))
+    with closing(Store(home.sessions_file)) as store:
+        session = _open_session(Services(home, store, dict(os.environ)), arguments)
+        if sys.platform != "win32":  # there, asyncio itself turns Ctrl-C into a cancel
+            for number in STOP_SIGNALS:
+                asyncio.get_running_loop().add_signal_handler(number, stop, Exit(128 + number))
+        with answering:
+            async with serving(session, frontend):
+                return await _answer(session, frontend, arguments, text)
+    return Ending(stops[0], "Cancelled.")
 
 
 async def _answer(session: Session, frontend: TerminalFrontend, arguments: Namespace, text: str) -> Ending:
@@ -124,9 +121,8 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
         session.choose(option, getattr(arguments, option) or getattr(session, option))
     if arguments.goal:
         session.set_goal(arguments.goal)
-    frontend.pauses = arguments.pause or (pending is not None and (arguments.deny or not text))
-    frontend.approved = pending if arguments.approve else None
-    frontend.begin(session)
+    pauses = arguments.pause or (pending is not None and (arguments.deny or not text))
+    frontend.begin(session, pending if arguments.approve else None, pauses=pauses)
     session.announce()
     files = mentioned_files(arguments.prompt, Roots(arguments.cwd), lambda warning: print(warning, file=sys.stderr))
 
@@ -149,8 +145,6 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
 
 
 def _conclude(session: Session, frontend: TerminalFrontend, outcome: Outcome) -> Ending:
-    if isinstance(outcome, Failed):
-        _log_failure(outcome.error)
     if outcome == Success("rejected") and not frontend.was_rejected and isinstance(session.awaiting(), Plan):
         is_read_only = session.mode == "read-only"
         return paused_at("the plan", session.id, "--approve --mode accept-edits" if is_read_only else "--approve")
@@ -188,27 +182,20 @@ def _stored(services: Services, arguments: Namespace) -> SessionInfo:
         try:
             return services.store.get(arguments.resume)
         except UnknownSession:
-            raise BadInput(
-                f"There is no session {arguments.resume!r}. `acp-agent sessions` lists this folder's."
-            ) from None
+            advice = "`acp-agent sessions` lists this folder's."
+            raise BadInput(f"There is no session {arguments.resume!r}. {advice}") from None
     if sessions := services.store.list(arguments.cwd).sessions:
         # One that has only answered a command such as /status has no title and no goal, and is not the one meant.
         return next((info for info in sessions if info.title or info.state), sessions[0])
     raise BadInput(f"There is no session to continue in {arguments.cwd}.")
 
 
-def _log_failure(error: Exception) -> None:
-    if not isinstance(error, EXPECTED_ERRORS):
-        log.error("The run failed", exc_info=error)
-
-
 def decode_stdin(data: bytes) -> str:
     """In any encoding that `read` knows, such as the UTF-16 of Windows PowerShell."""
     if decoded := decode(data):
         return decoded.text
-    raise BadInput(
-        "The prompt on stdin is binary data, or UTF-16 without a BOM. Give it as UTF-8, or name the file as @PATH."
-    )
+    advice = "Give it as UTF-8, or name the file as @PATH."
+    raise BadInput(f"The prompt on stdin is binary data, or UTF-16 without a BOM. {advice}")
 
 
 def mentioned_files(words: Sequence[str], roots: Roots, warn: Callable[[str], None]) -> list[Json]:
@@ -220,18 +207,13 @@ def mentioned_files(words: Sequence[str], roots: Roots, warn: Callable[[str], No
             continue
         for mention in _MENTION.finditer(word):
             written = mention[1] or mention[2] or mention[3]
-            if uri := next(filter(None, (_uri(each, roots) for each in _without_punctuation(written))), None):
+            name = written.rstrip(".,;:!?)") or written[0]  # any of that punctuation may belong to the name
+            candidates = (_uri(written[:end], roots) for end in range(len(written), len(name) - 1, -1))
+            if uri := next(filter(None, candidates), None):
                 uris.append(uri)
-            elif _LOOKS_LIKE_A_FILE.fullmatch(name := written.rstrip(".,;:!?)")):
+            elif _LOOKS_LIKE_A_FILE.fullmatch(name):
                 warn(f"@{name} does not exist, so it was not attached.")
     return [{"type": "resource_link", "uri": uri, "name": uri.rpartition("/")[2]} for uri in dict.fromkeys(uris)]
-
-
-def _without_punctuation(written: str) -> Iterator[str]:
-    yield written
-    while written[-1:] in tuple(".,;:!?)") and len(written) > 1:
-        written = written[:-1]
-        yield written
 
 
 def _uri(written: str, roots: Roots) -> str | None:

@@ -8,7 +8,6 @@ from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.reply import stream_reply
-from acp_agent.providers.configuration import provider_of
 from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings, RetrySettings
 
@@ -32,13 +31,3 @@ async def try_model(providers: Providers, model: str) -> ModelError | None:
         return error
     finally:
         await providers.aclose()
-
-
-async def served_models(providers: Providers, model: str) -> list[str]:
-    """The other models of this model's provider, by the server's own list."""
-    try:
-        await providers.refresh(model)
-    finally:
-        await providers.aclose()
-    prefix = f"{provider_of(model)}/"
-    return [info.id for info in providers.choices() if info.id.startswith(prefix) and info.id != model]

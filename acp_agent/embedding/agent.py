@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,12 +26,11 @@ from acp_agent.permissions.modes import Mode
 from acp_agent.plugins.plugin import check_tool
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.events import FinalText, SessionEvent
-from acp_agent.session.frontend import PlanAnswer
+from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import NoKey, Session
 from acp_agent.settings_schema import validate
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
-from acp_agent.workspace.process.shell import LocalShell, Shell
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +92,7 @@ class Agent:
         async with AsyncExitStack() as exits:
             with _as_agent_error():
                 session = self._make_session(exits)
-                # Not in a task group, which would wrap the caller's own exceptions in an ExceptionGroup.
-                exits.push_async_callback(_close, session, asyncio.create_task(session.serve(lambda: self._frontend)))
-                await session.ready()
+                await exits.enter_async_context(serving(session, self._frontend))
             session.announce()
             self._session, self._exits = session, exits.pop_all()
         return self
@@ -158,19 +155,14 @@ class Agent:
         config = load_config(home, spec.cwd, services.environ, self._flags)
         if not self._session_id:
             return Session.create(services, spec, config)
-        session = Session.open(
-            services, spec, config, services.store.get(self._session_id), model=self._flags.get("model")
-        )
+        info = services.store.get(self._session_id)
+        session = Session.open(services, spec, config, info, model=self._flags.get("model"))
         session.mode = config.settings.mode
         return session
 
 
-class ProgramFrontend:
+class ProgramFrontend(Frontend):
     """An embedding program as a session's front end."""
-
-    files = None
-    asker = None
-    elicitor = None
 
     def __init__(self, approver: Approver | None, on_event: Callable[[LoopEvent], object] | None) -> None:
         self.answer = FinalText()
@@ -193,9 +185,6 @@ class ProgramFrontend:
         answer = await self._approver(request) if self._approver else "defer"
         return "approve" if answer in ("allow", "always") else "defer" if answer == "defer" else "cancel"
 
-    def shell(self, local: LocalShell) -> Shell:
-        return local
-
     def show(self, event: SessionEvent) -> None:
         self.answer.on_event(event)
         if self._on_event and isinstance(event, LoopEvent):
@@ -204,14 +193,24 @@ class ProgramFrontend:
             except Exception:  # raised into the loop, it could leave a call without its result
                 log.exception("on_event raised")
 
-    async def drain(self) -> None:
-        """Events are handed over as they come, so none pile up."""
 
-
-async def _close(session: Session, serving: asyncio.Task[None]) -> None:
-    with anyio.CancelScope(shield=True):
-        await session.close()
-        await serving
+@asynccontextmanager
+async def serving(session: Session, frontend: Frontend) -> AsyncIterator[None]:
+    """Keeps a session open and ready. A task group would wrap the caller's own exceptions in an ExceptionGroup."""
+    task = asyncio.create_task(session.serve(lambda: frontend))
+    try:
+        await session.ready()
+    except BaseException:
+        task.cancel()  # `close` would wait for the session to load
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
+        raise
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await session.close()
+            await task
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """What a session needs from whoever shows it: an editor, a terminal or a program."""
 
-from typing import Literal, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias
 
 from acp_agent.extensions.mcp.host import Elicitor
-from acp_agent.permissions.approver import ApprovalRequest
-from acp_agent.permissions.enforcer import Attendant
+from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import SessionEvent
 from acp_agent.tools.ask_user import Asker
 from acp_agent.workspace.files.editor import EditorFiles
@@ -13,25 +13,27 @@ from acp_agent.workspace.process.shell import LocalShell, Shell
 PlanAnswer: TypeAlias = Literal["approve", "edit", "cancel", "defer"]
 
 
-class Frontend(Attendant, Protocol):
-    @property
-    def files(self) -> EditorFiles | None: ...
+class Frontend(ABC):
+    """The defaults are those of a front end with no editor behind it."""
 
-    @property
-    def asker(self) -> Asker | None:
-        """None where no form can be shown."""
+    can_ask = False  # whether a request for approval can get an answer, now or after a pause
+    files: EditorFiles | None = None
+    asker: Asker | None = None  # shows the model's questions
+    elicitor: Elicitor | None = None  # shows the forms and links of MCP servers
 
-    @property
-    def elicitor(self) -> Elicitor | None:
-        """Shows the forms and links of MCP servers. None where that is not possible."""
-
-    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
-        """Ask about the plan that was just shown. "defer" keeps it for later, when nobody is there to ask."""
-
-    def shell(self, local: LocalShell) -> Shell: ...
-
+    @abstractmethod
     def show(self, event: SessionEvent) -> None:
         """Never waits, so that a cancel cannot come between an event and its showing."""
 
-    async def drain(self) -> None:
+    @abstractmethod
+    async def approver(self, request: ApprovalRequest, /) -> Answer: ...
+
+    @abstractmethod
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        """Ask about the plan that was just shown. "defer" keeps it for later, when nobody is there to ask."""
+
+    def shell(self, local: LocalShell) -> Shell:
+        return local
+
+    async def drain(self) -> None:  # noqa: B027
         """Wait while the front end is far behind."""

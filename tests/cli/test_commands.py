@@ -4,11 +4,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from acp_agent import ToolMessage, ToolResult
 from acp_agent.cli.arguments import SNIPPETS
-from acp_agent.cli.demo_model import next_step
+from acp_agent.cli.demo_model import scripted_model
 from acp_agent.config.home import Home, SetupError
 from fakes.provider import KEY
 
@@ -109,6 +111,8 @@ def test_the_demo_tidies_up_after_ctrl_c(cli, scratch):
     assert terminal.exit_code() == 130
 
 
-def test_the_demos_model_claims_no_success_that_it_did_not_see():
-    assert "both tests pass" in next_step(["", "", "", "Ran 2 tests\n\nOK"]).text
-    assert "stop here" in next_step(["", "", "", "FAILED (failures=1)"]).text
+@pytest.mark.parametrize(("output", "said"), [("2 tests\n\nOK", "both tests pass"), ("FAILED", "stop here")])
+async def test_the_demos_model_claims_no_success_that_it_did_not_see(output, said):
+    results = [ToolMessage("id", "bash", ToolResult.of(output))] * 4
+    text, _ = [event async for event in scripted_model(SimpleNamespace(messages=results))]
+    assert said in text.text
