@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from acp_agent.compaction.notes import is_warning
 from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, Block, Content, Image, Message, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import BYTES_PER_TOKEN
@@ -57,19 +56,16 @@ class TokenEstimator:
 
     def __init__(self) -> None:
         self.reported: int | None = None  # the provider's count of the last request, until the history is rewritten
-        self.warned = False  # whether the history holds a warning
-        self._model = ""
-        self._system = ""
+        self._model = self._system = ""
         self._tools: Sequence[Tool] = ()
-        self._fixed_size = 0
-        self._history_size = 0
-        self._counted = 0
-        self._last: Message | None = None
+        self.prefix_size = self._history_size = 0
+        self._counted = 0  # messages
+        self._last: Message | None = None  # of those
         self._correction = 0  # what the provider counted, less what we would have guessed
 
     @property
     def size(self) -> int:
-        return self._fixed_size + self._history_size
+        return self.prefix_size + self._history_size
 
     @property
     def tokens(self) -> int:
@@ -87,11 +83,10 @@ class TokenEstimator:
             self._model, self.reported, self._correction = model, None, 0
         if context.system is not self._system or context.tools is not self._tools:
             self._system, self._tools = context.system, context.tools
-            self._fixed_size = prefix_size(context)
+            self.prefix_size = prefix_size(context)
         if fresh := messages[self._counted :]:
             self._history_size += size_of(fresh)
             self._counted, self._last = len(messages), fresh[-1]
-            self.warned = self.warned or any(map(is_warning, fresh))
 
     def report(self, prompt_tokens: int | None) -> None:
         """Take the provider's count of the context as it was last followed."""
@@ -109,7 +104,6 @@ class TokenEstimator:
 
     def _forget_history(self) -> None:
         self.reported = self._last = None
-        self.warned = False
         self._history_size = self._counted = self._correction = 0
 
 

@@ -3,18 +3,19 @@
 import json
 import logging
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from math import inf
 from time import monotonic
+from typing import NamedTuple, Protocol
 
+from acp_agent.compaction.history import SUMMARY_TAG, Split, drop_stale, is_summary
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import clip, fair_share, text_size
-from acp_agent.loop.messages import AssistantMessage, Message, Note, ToolMessage, UserMessage, without_thinking
-from acp_agent.loop.model import BYTES_PER_TOKEN, Complete, ModelError
+from acp_agent.loop.events import Todo
+from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolMessage, UserMessage, without_thinking
+from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.prompts import prompt
-
-log = logging.getLogger(__name__)
+from acp_agent.shortening import first_bytes
 
 # Shares of the summarizer's window. The rest is for the instructions, the answer and error in the estimate.
 CHUNK_SHARE = 0.45
@@ -29,6 +30,8 @@ SECTIONS = ("Active Task", "Goal", "Constraints", "Done So Far", "Key Decisions"
 MIN_REAL_SECTIONS = 2
 SHOWN_TOOL_BYTES = 1_000  # of a result, or of a call's arguments
 SHOWN_MESSAGE_BYTES = 24_000
+USER_WORDS_SHARE = 0.2  # of the reader's window; it applies only if that is too small for the setting
+MIN_CHARGE = 30  # characters; a one-word message still costs its wrapper
 
 _HEADING = re.compile(rf"^ {{0,3}}## +\**({'|'.join(SECTIONS)})[*: \t\r]*$", re.IGNORECASE | re.MULTILINE)
 _PLACEHOLDER = re.compile(
@@ -37,53 +40,104 @@ _PLACEHOLDER = re.compile(
 )
 
 
+class CompactionHost(Protocol):
+    """What compaction needs from its session."""
+
+    @property
+    def todos(self) -> Sequence[Todo]: ...
+
+    def stated_window(self, model: str) -> int: ...
+
+    def summary_window(self) -> int: ...
+
+    async def ask_summarizer(self, system: str, text: str) -> str: ...
+
+    async def visible(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Those that a model may see."""
+
+
 class SummaryFailed(Exception):
     """Its message is shown to the user."""
 
 
-@dataclass(eq=False)
+class SummaryRecord(NamedTuple):
+    """What one summary passes on to the next. It is stored as the note's data, so its field names are fixed."""
+
+    summary: str = ""
+    words: Sequence[str] = ()  # the user's compacted messages, oldest first
+    omitted: int = 0  # how many of those did not fit
+    first: str = ""  # the first prompt, which often holds the whole task and so has a budget of its own
+
+    def updated(self, compacted: Sequence[Message], summary: str, budget: int) -> "SummaryRecord":
+        """The newest messages get the budget first. One that is too long is skipped, so older ones can still fit."""
+        said = [*self.words, *filter(None, (_typed_text(each) for each in compacted if isinstance(each, UserMessage)))]
+        kept = []
+        for words in reversed(said):
+            if (charge := max(len(words), MIN_CHARGE)) <= budget:
+                kept.append(words)
+                budget -= charge
+        return SummaryRecord(summary, kept[::-1], self.omitted + len(said) - len(kept), self.first)
+
+    def note(self, todos: Sequence[Todo]) -> Note:
+        parts = [prompt("compaction/block"), self.summary]
+        if self.first or self.words or self.omitted:
+            parts.append(prompt("compaction/words"))
+            parts += (f"<user>\n{words}\n</user>" for words in (self.first, *self.words) if words)
+        if self.omitted:
+            parts.append(prompt("compaction/omitted", count=self.omitted))
+        if open_todos := [f"- [{todo.status}] {todo.content}" for todo in todos if todo.status != "completed"]:
+            parts.append(prompt("compaction/todos", todos="\n".join(open_todos)))
+        return Note(SUMMARY_TAG, "\n\n".join(parts), data=self._asdict())
+
+
 class Summarizer:
-    settings: CompactionSettings
-    ask: Complete
-    window: Callable[[], int]  # of the model that is asked
-    visible: Callable[[Sequence[Message]], Awaitable[Sequence[Message]]]  # gives what that model may see
-    _failures: int = 0
-    _cooldown_end: float = -inf
+    def __init__(self, settings: CompactionSettings, host: CompactionHost) -> None:
+        self._settings, self._host = settings, host
+        self._failures = 0
+        self._cooldown_end = -inf
 
     @property
     def given_up(self) -> str:
         """A notice for the user. It is empty while summaries are still tried."""
-        if self._failures < self.settings.max_failures:
+        if self._failures < self._settings.max_failures:
             return ""
         return (
-            f"Summarizing failed {self.settings.max_failures} times in a row, so this session now only prunes old "
+            f"Summarizing failed {self._settings.max_failures} times in a row, so this session now only prunes old "
             "tool output and may run out of room. Check `summary_model`, then load the session again."
         )
 
     def is_usable(self, *, by_user: bool) -> bool:
         return not self.given_up and (by_user or monotonic() >= self._cooldown_end)
 
-    async def summarize(
-        self, transcript: str, *, kept: str, earlier: str, request: str, focus: str, window: int
-    ) -> str:
-        """Merge the transcript into the earlier summary. `kept` is what follows it and stays in the context.
-
-        `window` is that of the model that will read the result.
-        """
+    async def summarize(self, parts: Split, window: int, focus: str) -> SummaryRecord:
+        """Merge the middle into its earlier summary, for a reader with this window. Raises SummaryFailed."""
+        visible = self._host.visible
+        record = SummaryRecord(**next((each.data or {} for each in parts.middle if is_summary(each)), {}))
+        compacted = list(await visible(parts.compacted))
+        text = _transcript([*(() if record.summary else await visible(parts.head)), *compacted])
+        kept = _transcript(await visible(drop_stale(parts.tail)))
+        pinned = await visible([each for each in (*parts.head, *parts.middle, *parts.tail) if each.id in parts.pinned])
+        request = "\n\n".join(_typed_text(each) for each in pinned if isinstance(each, UserMessage))
         try:
-            summary = await self._summarize_chunks(transcript, kept, earlier, request, focus, window)
+            summary = await self._summarize_chunks(text, kept, record.summary, request, focus, window)
         except Exception as error:
-            log.warning("Summarizing failed: %s", error)
+            logging.getLogger(__name__).warning("Summarizing failed: %s", error)
             self._failures += 1
-            self._cooldown_end = monotonic() + self.settings.cooldown_seconds
+            self._cooldown_end = monotonic() + self._settings.cooldown_seconds
             raise SummaryFailed(str(error) or type(error).__name__) from error
         self._failures, self._cooldown_end = 0, -inf
-        return summary
+        is_opening = compacted and compacted[0].id == parts.middle[0].id
+        if is_opening and isinstance(compacted[0], UserMessage) and UserMessage not in map(type, parts.head):
+            record, compacted = record._replace(first=_typed_text(compacted[0])), compacted[1:]
+        if text_size(record.first) > parts.room:
+            record = record._replace(first="", omitted=record.omitted + 1)
+        budget = min(self._settings.user_characters, int(window * BYTES_PER_TOKEN * USER_WORDS_SHARE))
+        return record.updated(compacted, summary, budget)
 
     async def _summarize_chunks(
         self, transcript: str, kept: str, summary: str, request: str, focus: str, reader_window: int
     ) -> str:
-        window = max(self.window(), MIN_WINDOW_TOKENS)
+        window = max(self._host.summary_window(), MIN_WINDOW_TOKENS)
         while transcript:
             room = window * BYTES_PER_TOKEN
             limit = min(MAX_SUMMARY_BYTES, int(min(window, reader_window) * BYTES_PER_TOKEN * SUMMARY_SHARE))
@@ -98,7 +152,7 @@ class Summarizer:
                 words=limit // BYTES_PER_WORD,
             )
             try:
-                answer = await self.ask(prompt("compaction/summarizer"), question)
+                answer = await self._host.ask_summarizer(prompt("compaction/summarizer"), question)
             except ModelError as error:
                 # Halve what was really sent, which may be far less than the assumed window.
                 window = min(error.window or window, int(len(chunk) / CHUNK_SHARE / BYTES_PER_TOKEN / 2))
@@ -111,7 +165,18 @@ class Summarizer:
         return summary
 
 
-def transcript(messages: Sequence[Message]) -> str:
+def _typed_text(message: UserMessage) -> str:
+    """What the user typed, without the files and templates that it was expanded with."""
+    return "\n".join(filter(None, map(_typed, message.as_sent))) or message.text
+
+
+def _typed(part: Json) -> str:
+    resource = part.get("resource")
+    words = resource.get("uri") if isinstance(resource, dict) else part.get("text") or part.get("uri")
+    return words if isinstance(words, str) else ""
+
+
+def _transcript(messages: Sequence[Message]) -> str:
     return "\n\n".join(filter(None, map(_entry, messages)))
 
 
@@ -134,7 +199,7 @@ def _entry(message: Message) -> str:
 
 def first_chunk(text: str, limit: int) -> str:
     """The longest start of the text within `limit` bytes, ending between two entries where it can."""
-    chunk = text[: len(text[:limit].encode(errors="replace")[:limit].decode(errors="ignore"))]
+    chunk = text[: len(first_bytes(text[:limit], limit))]
     gap = chunk.rfind("\n\n")
     return chunk[: gap + 2] if len(chunk) < len(text) and gap > len(chunk) // 2 else chunk
 

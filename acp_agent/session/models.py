@@ -4,16 +4,16 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.compaction.summarizer import Summarizer
-from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice
+from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice, Todo
 from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
-from acp_agent.loop.model import Complete, Done, ModelRequest, StreamEvent, StreamOptions
+from acp_agent.loop.model import Done, ModelRequest, StreamEvent, StreamOptions
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.providers.retry import FallbackModels
@@ -38,7 +38,7 @@ class Models:
         self.used = 0  # the tokens that the meter shows
         self.compactor = self.new_compactor()
         critic = session.settings.critic_model
-        self.judge = self.completer(critic) if critic else None
+        self.judge = partial(self.complete, model=critic) if critic else None
 
     def new_run(
         self,
@@ -67,43 +67,40 @@ class Models:
         )
 
     def new_compactor(self) -> Compactor:
-        settings = self._session.settings
-        summarizer = Summarizer(
-            settings.compaction,
-            self.completer(settings.summary_model, whole=True),
-            window=lambda: self.compactor.window(settings.summary_model or self._session.model),
-            visible=self.visible,
-        )
-        return Compactor(
-            summarizer,
-            window=lambda model: settings.context_window or self._providers.info(model).window,
-            target=settings.context_target,
-            todos=lambda: self._conversation.todos,
-        )
+        return Compactor(self._session.settings.compaction, self._session.settings.context_target, self)
+
+    @property
+    def todos(self) -> Sequence[Todo]:
+        return self._conversation.todos
+
+    def stated_window(self, model: str) -> int:
+        return self._session.settings.context_window or self._providers.info(model).window
 
     def window(self, model: str | None = None) -> int:
         return self.compactor.window(model or self._session.model)
 
-    def completer(self, model: str | None = None, *, quietly: bool = False, whole: bool = False) -> Complete:
-        """Makes single requests to this model, or else to the session's. With `quietly`, retries are not reported.
+    def summary_window(self) -> int:
+        return self.window(self._session.settings.summary_model)
 
-        With `whole`, an answer that was cut off is an error.
-        """
+    async def ask_summarizer(self, system: str, text: str) -> str:
+        reply = await self._ask(system, text, self._session.settings.summary_model)
+        if reply.stop_reason in ("length", "refusal"):
+            raise ValueError("The model's answer was cut off.")
+        return reply.text
 
+    async def complete(self, system: str, text: str, model: str | None = None, *, quietly: bool = False) -> str:
+        """A single request to this model, or else to the session's. With `quietly`, retries are not reported."""
+        return (await self._ask(system, text, model, quietly=quietly)).text
+
+    async def _ask(self, system: str, text: str, model: str | None, *, quietly: bool = False) -> AssistantMessage:
         async def warn(event: LoopEvent) -> None:
             if isinstance(event, Notice) and not quietly:
                 self._conversation.show(event)
 
-        async def complete(system: str, text: str) -> str:
-            mask = self._conversation.masking.masker.mask
-            run = self.new_run(Context(mask(system), [UserMessage.of(mask(text))]), self._request_hooks(), emit=warn)
-            run.model, run.options = model or run.model, StreamOptions()
-            reply = await stream_reply(run)
-            if whole and reply.stop_reason in ("length", "refusal"):
-                raise ValueError("The model's answer was cut off.")
-            return reply.text
-
-        return complete
+        mask = self._conversation.masking.masker.mask
+        run = self.new_run(Context(mask(system), [UserMessage.of(mask(text))]), self._request_hooks(), emit=warn)
+        run.model, run.options = model or run.model, StreamOptions()
+        return await stream_reply(run)
 
     async def visible(self, messages: Sequence[Message]) -> Sequence[Message]:
         """What the user's hooks let a model see. Call it before quoting messages, as that loses their types."""

@@ -17,7 +17,7 @@ from math import inf
 
 import anyio
 
-from acp_agent.compaction.pruning import drop_thinking
+from acp_agent.compaction.history import drop_thinking
 from acp_agent.compaction.sizes import prefix_size
 from acp_agent.config.misspellings import tool_meant
 from acp_agent.loop.events import HistoryReplaced

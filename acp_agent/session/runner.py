@@ -137,7 +137,7 @@ class Runner:
                 roots=workspace.roots,
                 max_turns=settings.max_turns,
                 critic=judge and extensions.files.with_project_instructions(judge),
-                goal_judge=extensions.files.with_project_instructions(judge or self.models.completer()),
+                goal_judge=extensions.files.with_project_instructions(judge or self.models.complete),
                 code_review=settings.code_review,
                 changes=workspace.changes_for_review,
                 goal=lambda: conversation.state.goal,

@@ -20,7 +20,7 @@ _MAX_TRIES = 3
 class Titles:
     def __init__(self, conversation: Conversation, models: Models) -> None:
         self._conversation, self._session = conversation, conversation.session
-        self._complete = models.completer(quietly=True)
+        self._models = models
         self.title: str | None = None
         self._source: TitleSource | None = None
         self._request = ""
@@ -58,7 +58,7 @@ class Titles:
         self._tries_left -= 1
         with anyio.move_on_after(_SECONDS) as self._generating:
             try:
-                answer = await self._complete(prompt("session/title"), self._request)
+                answer = await self._models.complete(prompt("session/title"), self._request, quietly=True)
             except ModelError as error:
                 self._tries_left = 0
                 logging.getLogger(__name__).info("No title was generated: %s", error)

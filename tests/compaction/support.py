@@ -2,12 +2,10 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.compaction.notes import is_summary
+from acp_agent.compaction.history import is_summary
 from acp_agent.compaction.settings import CompactionSettings
-from acp_agent.compaction.summarizer import Summarizer
 from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, Usage
 from acp_agent.loop.model import ModelError
@@ -75,19 +73,24 @@ class Chat:
         self.summary = summary
         self.real_window = real_window or window
         self.usage = usage
-        self.summarizer_window = window
+        self.window = window
         self.todos = []
         self.asked = []
         self.requests = []
         self.events = []
         self.context = Context("s" * 10_000, list(history), TOOLS)
-        visible = partial(Hooks().convert_to_llm, None)
-        summarizer = Summarizer(
-            CompactionSettings(**settings), self._summarize, lambda: self.summarizer_window, visible
-        )
-        self.compactor = Compactor(summarizer, window=lambda model: window, target=target, todos=lambda: self.todos)
+        self.compactor = Compactor(CompactionSettings(**settings), target, self)
 
-    async def _summarize(self, system, text):
+    def stated_window(self, model):
+        return self.window
+
+    def summary_window(self):
+        return self.window
+
+    async def visible(self, messages):
+        return await Hooks().convert_to_llm(None, messages)
+
+    async def ask_summarizer(self, system, text):
         self.asked.append(system + text)
         return await self.summary(text) if callable(self.summary) else self.summary
 

@@ -4,8 +4,7 @@ import anyio
 import pytest
 
 from acp_agent.compaction import sizes
-from acp_agent.compaction.notes import is_warning
-from acp_agent.compaction.split import current_prompt_ids
+from acp_agent.compaction.history import current_prompt_ids, is_warning
 from acp_agent.loop.events import Compaction, HistoryReplaced, Notice, Todo
 from acp_agent.loop.hooks import Hooks, NextTurn
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, Text, Thinking, ToolResult, Usage, UserMessage
@@ -75,6 +74,31 @@ async def test_thinking_from_before_a_compaction_is_not_sent_again():
     replies = [message for message in compacted.messages if isinstance(message, AssistantMessage)]
     assert replies and not any(isinstance(block, Thinking) for reply in replies for block in reply.content)
     assert {reply.id for reply in replies} <= {message.id for message in played.run.added}
+
+
+@pytest.mark.parametrize(
+    ("percent", "settings", "measures"),
+    [
+        (59.99, {}, []),
+        (60, {}, ["tighten"]),
+        (69.99, {}, ["tighten"]),
+        (70, {}, ["tighten", "warn"]),
+        (74.99, {}, ["tighten", "warn"]),
+        (75, {}, ["tighten", "compact"]),
+        (300, {}, ["tighten", "compact"]),
+        (50, {"fold_at": 0.5}, ["tighten", "compact"]),
+        (90, {"auto": False}, ["tighten", "warn"]),
+    ],
+)
+async def test_each_threshold_brings_its_measure(percent, settings, measures):
+    chat = Chat(100_000, history=history(60), **settings)
+    played = await chat.say("Go.", reporting(round(1_000 * percent), size=5_000))
+    taken = {
+        "tighten": "bytes cut" in played.results[0].text,
+        "warn": any(map(is_warning, played.notes)),
+        "compact": chat.of(Compaction),
+    }
+    assert [measure for measure, is_taken in taken.items() if is_taken] == measures
 
 
 async def test_a_harder_compaction_keeps_a_shorter_tail():

@@ -1,37 +1,15 @@
 import pytest
 from pydantic import ValidationError
 
-from acp_agent.compaction.compactor import Pressure, pressure_for
-from acp_agent.compaction.notes import SummaryRecord
-from acp_agent.compaction.pruning import prune
+from acp_agent.compaction.history import prune
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import clip, clip_result
-from acp_agent.compaction.summarizer import accept, first_chunk
+from acp_agent.compaction.summarizer import SummaryRecord, accept, first_chunk
 from acp_agent.loop.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
 from acp_agent.settings_schema import validate
 
 
-@pytest.mark.parametrize(
-    ("prompt_tokens", "pressure"),
-    [
-        (None, Pressure.NONE),
-        (599, Pressure.NONE),
-        (600, Pressure.TIGHTEN),
-        (699, Pressure.TIGHTEN),
-        (700, Pressure.WARN),
-        (750, Pressure.COMPACT),
-        (779, Pressure.COMPACT),
-        (780, Pressure.DEEP_COMPACT),
-        (800, Pressure.HARD_COMPACT),
-        (3_000, Pressure.HARD_COMPACT),
-    ],
-)
-def test_the_decision(prompt_tokens, pressure):
-    assert pressure_for(prompt_tokens, 1_000, CompactionSettings()) is pressure
-
-
-def test_thresholds_are_settings():
-    assert pressure_for(500, 1_000, CompactionSettings(fold_at=0.5)) is Pressure.COMPACT
+def test_the_thresholds_must_be_in_order():
     with pytest.raises(ValidationError, match="set them together"):
         validate(CompactionSettings, {"fold_at": 0.85})
 
@@ -94,7 +72,7 @@ def test_the_newest_words_are_kept_first_and_a_paste_evicts_nothing():
     said = ["oldest " * 300, "Use tabs.", "a" * 3_000, "paste " * 2_000, "b" * 2_000]
     record = SummaryRecord().updated([UserMessage.of(text) for text in said], "", 6_000)
     assert (record.words, record.omitted) == ([said[1], said[2], said[4]], 2)
-    later = SummaryRecord.within([record.note([])]).updated([UserMessage.of("c" * 2_000)], "", 6_000)
+    later = SummaryRecord(**record.note([]).data).updated([UserMessage.of("c" * 2_000)], "", 6_000)
     assert (later.words, later.omitted) == ([said[1], said[4], "c" * 2_000], 3)
 
 

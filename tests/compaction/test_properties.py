@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.compaction.notes import is_summary
+from acp_agent.compaction.history import is_summary
 from acp_agent.compaction.sizes import size_of
 from acp_agent.loop.events import HistoryReplaced, MessageEnd
 from acp_agent.loop.messages import (
