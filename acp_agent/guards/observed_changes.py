@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acp_agent.guards.calls import JOB_TOOL
+from acp_agent.guards.chain import JOB_TOOL
 from acp_agent.loop.events import Notice, ToolEnd
 from acp_agent.loop.hooks import Context, Hooks, Run, with_added
 from acp_agent.loop.messages import Note, ToolMessage, ToolResult, new_id

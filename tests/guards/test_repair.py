@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.guards.repair.policy import CallRepair
-from acp_agent.guards.repair.sloppy_json import read_json
-from acp_agent.guards.repair.text_calls import extract_calls
+from acp_agent.guards.repair import CallRepair
+from acp_agent.guards.sloppy import extract_calls, read_json
 from acp_agent.loop.tools import Tool
 from acp_agent.tools.editing import apply_patch_tool, edit_tool
 from acp_agent.workspace.files.files import Files

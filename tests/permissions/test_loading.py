@@ -4,7 +4,7 @@ import sys
 SCRIPT = """
 import sys
 from pathlib import Path
-from acp_agent.guards.calls import ChangeDetector
+from acp_agent.guards.chain import ChangeDetector
 from acp_agent.loop.messages import ToolMessage, ToolResult
 from acp_agent.loop.proposals import Allow, Location, Proposal
 from acp_agent.permissions.grants import Grants

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from acp_agent.guards.failures import EmptyReplies
+from acp_agent.guards.chain import EmptyReplies
 from acp_agent.loop.events import MessageUpdate, Notice
 from acp_agent.loop.hooks import Chain, Context, Run
 from acp_agent.loop.messages import Note

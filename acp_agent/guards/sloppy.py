@@ -1,19 +1,35 @@
-"""Finds the calls that a model wrote into its text, where its server did not parse them. No I/O.
+"""Reads what a model wrote sloppily: JSON, and calls in its text that its server did not parse. No I/O.
+
+JSON may have trailing commas, a missing comma between members, single quotes, bare keys, Python's literals, comments,
+raw line breaks in strings, and backslashes that can only be literal. Anything left open is refused, and so is any
+string that could be read in two ways. The json-repair package would do neither: it closes what was cut off, and it
+trims and rewrites strings such as a file's text.
 
 A call is JSON (one call or a list), or `<function=NAME>` with `<parameter=KEY>` children or JSON inside. It runs if a
 tag marks it as a call, or if the reply consists of nothing else. One inside code or `<think>` stays text. JSON after
 prose may be an example, so it does not run; like a call that cannot be read, it is reported as doubtful.
 """
 
+import json
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from acp_agent.guards.repair.sloppy_json import read_json, read_json_at
-from acp_agent.loop.messages import ToolCall, without_thinking
+from acp_agent.loop.messages import Json, ToolCall, without_thinking
 
-MAX_CANDIDATES = 64
+MAX_NESTING_DEPTH = 64
+MAX_CANDIDATES = 64  # for a call, in one text
+
+_SPACE_OR_COMMENT = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+_STRING = re.compile(r""""(?:[^"\\]+|\\.)*+"|'(?:[^'\\]+|\\.)*+'""", re.DOTALL)
+_WORD = re.compile(r"[\w$.+-]+")
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+_JSON_ESCAPE = re.compile(r"u....|[\\/bfnrt]")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
+_LITERALS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 
 # Few models need this pattern, so it is not compiled ahead.
 _CALL_OR_QUOTE = r"""(?xsm)
@@ -35,13 +51,102 @@ _FUNCTION_END = re.compile(r"\s*</function>")
 _ARGUMENT_KEYS = ("arguments", "parameters")
 
 
-class TextCalls(NamedTuple):
-    text: str  # without the calls
-    calls: list[ToolCall]
-    doubtful: bool = False  # something else in it may have been meant as a call
+def read_json(text: str) -> Any:
+    """The one value that the text holds, perhaps in a code fence. Raises ValueError."""
+    if fenced := _FENCED.fullmatch(text.strip()):
+        text = fenced[1]
+    value, end = read_json_at(text, 0)
+    if end < len(text):
+        raise ValueError("Text follows the value.")
+    return value
 
 
-def extract_calls(text: str, is_tool: Callable[[str], object]) -> TextCalls:
+def read_json_at(text: str, start: int) -> tuple[Any, int]:
+    """The value that begins at `start`, and where the space after it ends. Raises ValueError."""
+    reader = _JsonReader(text, start)
+    value = reader.value(depth=0)
+    reader.skip_space()
+    return value, reader.position
+
+
+def read_number(text: str) -> int | float:
+    number: int | float = json.loads(text) if _NUMBER.fullmatch(text) else math.inf
+    if number in (math.inf, -math.inf):
+        raise ValueError("Not a number.")
+    return number
+
+
+class _JsonReader:
+    def __init__(self, text: str, position: int) -> None:
+        self._text = text
+        self.position = position
+
+    def value(self, depth: int) -> Any:
+        if depth > MAX_NESTING_DEPTH:
+            raise ValueError("Nested too deeply.")
+        if self._take("{"):
+            return self._members(depth + 1)
+        if self._take("["):
+            return self._items(depth + 1)
+        if string := self._match(_STRING):
+            return _decode(string)
+        word = self._match(_WORD)
+        return _LITERALS[word] if word in _LITERALS else read_number(word)
+
+    def skip_space(self) -> None:
+        if gap := _SPACE_OR_COMMENT.match(self._text, self.position):
+            self.position = gap.end()
+
+    def _members(self, depth: int) -> Json:
+        members: Json = {}
+        while not self._take("}"):
+            key = _decode(string) if (string := self._match(_STRING)) else self._match(_WORD)
+            if not (string or key) or key in members or not self._take(":"):
+                raise ValueError("Expected a new key and a colon.")
+            members[key] = self.value(depth)
+            # A quote that is followed at once by more text was meant to be part of its string.
+            if self._text[self.position : self.position + 1] not in ",} \t\r\n":
+                raise ValueError("Expected a comma.")
+            self._take(",")
+        return members
+
+    def _items(self, depth: int) -> list[Any]:
+        items = []
+        while not self._take("]"):
+            items.append(self.value(depth))
+            if not self._take(",") and not self._text.startswith("]", self.position):
+                raise ValueError("Expected a comma.")
+        return items
+
+    def _take(self, mark: str) -> bool:
+        self.skip_space()
+        found = self._text.startswith(mark, self.position)
+        self.position += found
+        return found
+
+    def _match(self, pattern: re.Pattern[str]) -> str:
+        self.skip_space()
+        found = pattern.match(self._text, self.position)
+        self.position = found.end() if found else self.position
+        return found[0] if found else ""
+
+
+def _decode(literal: str) -> str:
+    quote, body = literal[0], literal[1:-1]
+    escapes = set(_ESCAPE.findall(body)) - {quote}
+    strays = {escape for escape in escapes if not _JSON_ESCAPE.fullmatch(escape)}
+    if strays:
+        # `\d+\.py` can only be literal, but in `C:\new\dir` nobody knows what `\n` is.
+        if strays != escapes or strays & {"'", '"'}:
+            raise ValueError("The backslashes could be read in two ways.")
+        return body.replace(f"\\{quote}", quote)
+    if quote == "'":
+        body = _ESCAPE.sub(lambda escape: "'" if escape[1] == "'" else escape[0], body).replace('"', '\\"')
+    return str(json.loads(f'"{body}"', strict=False))
+
+
+def extract_calls(text: str, is_tool: Callable[[str], object]) -> tuple[str, list[ToolCall], bool]:
+    """The text without its calls, those calls, and whether something else in it may have been meant as one."""
     kept: list[str] = []
     calls: list[ToolCall] = []
     position = kept_from = candidates = 0
@@ -68,8 +173,8 @@ def extract_calls(text: str, is_tool: Callable[[str], object]) -> TextCalls:
         else:
             doubtful |= bool(closing) or (is_last and (are_tools or is_marked))
     if calls:
-        return TextCalls("".join([*kept, text[kept_from:]]).strip(), calls, doubtful)
-    return TextCalls(text, [], doubtful or _ends_in_fenced_call(text, is_tool))
+        return "".join([*kept, text[kept_from:]]).strip(), calls, doubtful
+    return text, [], doubtful or _ends_in_fenced_call(text, is_tool)
 
 
 def _is_only_json_calls(text: str, is_tool: Callable[[str], object]) -> bool:

@@ -1,1 +1,0 @@
-"""Repairs tool calls that are slightly wrong, without guessing."""
