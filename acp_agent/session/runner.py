@@ -125,7 +125,7 @@ class Runner:
             ReviewNotes(conversation),
             OutsideChanges(workspace.files, hides=workspace.policy.hides),
             self.models.compactor,
-            RunningJobs(workspace.jobs),
+            RunningJobs(workspace.commands.jobs),
             *guards(settings.guards, roots=workspace.roots, max_turns=settings.max_turns, checkpoints=workspace),
             self._skills,
             self.prefix,

@@ -78,7 +78,7 @@ class Subagent:
         run = await self._new_run(invocation)
         conversation.show(SubagentStarted(card_id, self.title, self.message.text))
         # The parent never learns the ids of a sub-agent's jobs, so nobody could stop them later.
-        with workspace.jobs.temporary() if self.restriction != "read-only" else nullcontext():
+        with workspace.commands.temporary_jobs() if self.restriction != "read-only" else nullcontext():
             try:
                 self.outcome: Outcome = await run_loop(run, [self.message])
             finally:  # for an editor's replay; the model never sees them again

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,12 +34,10 @@ from acp_agent.tools.web_fetch import web_fetch_tool
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment
-from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.process.programs import find_program, find_shell
 from acp_agent.workspace.process.shell import LocalShell
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.sandbox.settings import RUNNING, storage_folder
 from acp_agent.workspace.search.search import FileSearch
 from acp_agent.workspace.secrets import leads_to_secret
 
@@ -84,17 +82,14 @@ class SessionWorkspace:
         self.permissions = PermissionEnforcer(self.policy, settings.permissions, self.grants, frontend, self)
         self.files = Files(roots, frontend.files, self, self.policy.hides, self.masker)
         local = LocalShell(roots, self.environment, self.children)
-        logs = Logs(self.children, self.masker)
-        self.jobs = Jobs(local, logs, lifetime=self.files.job_running)
         self.commands = Commands(
-            roots,
             frontend.shell(local),
-            self.jobs,
-            logs,
-            self.environment,
-            lambda: self.history,
+            local,
+            Logs(self.children, self.masker),
             self._load_sandbox,
+            lambda: self.history,
             settings.gates.check_commands,
+            self.files.job_running,
         )
         self.checks = CheckRecord()  # of the current run
         self._archive = session.store.archive(session.id)
@@ -185,7 +180,7 @@ class SessionWorkspace:
         return await self.history.restore(mark)
 
     async def aclose(self) -> None:
-        self.jobs.close()
+        self.commands.close()
         await self.children.aclose()
         if self._sandbox:
             await self._sandbox.aclose()
@@ -216,10 +211,8 @@ class SessionWorkspace:
 
     async def report_left_files(self) -> None:
         """If an agent was killed during a sandboxed command, tell the user of the protected files that are new."""
-        storage = storage_folder(self._session.home.data_dir, self.roots.cwd, self.keyless_environ)
-        if self.may_have_sandbox and any(storage.glob(f"{RUNNING}/*")):
-            with suppress(OSError):
-                await self._load_sandbox().open_layout()
+        if self.may_have_sandbox and any(self._session.home.data_dir.glob("sandbox/*/running/*")):
+            await self._load_sandbox().report_left_files()
 
     def tmp_folder(self) -> Path | None:
         return self._sandbox.tmp_folder() if self._sandbox else None
@@ -230,11 +223,11 @@ class SessionWorkspace:
     def _load_sandbox(self) -> Sandbox:
         """Most sessions never need it, so it stays off the start-up path."""
         if self._sandbox is None:
-            from acp_agent.workspace.sandbox import layout, project, sandbox
+            from acp_agent.workspace.sandbox import layout, sandbox
 
-            async def checkpointed() -> project.Checkpointed:
+            async def uncovered() -> list[Path]:
                 coverage = await self.coverage()
-                return project.Checkpointed(coverage.too_large, coverage.repositories, coverage.listings)
+                return [*coverage.too_large, *coverage.repositories]
 
             context = layout.SandboxContext(
                 self.roots,
@@ -245,9 +238,11 @@ class SessionWorkspace:
                 self._session.home.data_dir,
                 self._private_folders,
                 self.readable,
-                self.permissions,
+                self.permissions.path_rules,
+                self.permissions.allows_host,
+                self.permissions.denies_host,
                 self._conversation.warn,
-                checkpointed,
+                uncovered,
             )
             self._sandbox = sandbox.Sandbox(context)
         return self._sandbox

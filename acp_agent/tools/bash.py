@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,20 +15,18 @@ import anyio
 
 from acp_agent.changes.record import CommandFacts
 from acp_agent.commands import analyze
-from acp_agent.loop.messages import Json, Text, ToolResult
+from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Access, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.prompts import prompt
-from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, Commands, command_title, follow, output_with_status
-from acp_agent.tools.job import job_result
+from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, Commands, Job, command_title
 from acp_agent.workspace.process.output import KEPT_BYTES, StatusReports
-from acp_agent.workspace.process.shell import RunningCommand, ShellCommand, ShellError
+from acp_agent.workspace.process.shell import ShellCommand, ShellError
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.invisible import one_line
 
 if TYPE_CHECKING:
-    from acp_agent.changes.history import ChangeHistory
     from acp_agent.changes.recorder import Command
     from acp_agent.commands.analysis import Analysis
     from acp_agent.tools.sandboxed import SandboxedCall
@@ -56,7 +54,7 @@ _ARGUMENTS: Json = {
 
 def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool = True) -> Tool:
     async def propose(arguments: Json) -> Action:
-        text, background, roots = arguments["command"], arguments.get("background", False), commands.roots
+        text, background, roots = arguments["command"], arguments.get("background", False), commands.local.roots
         if not text.strip():
             raise ToolError("The command is empty.")
         if "\0" in text or text.encode(errors="replace").decode() != text:
@@ -70,12 +68,12 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
             details.append("Runs in the background until it is stopped or the session ends.")
         if access:
             details.append(_describe(access, roots))
-        start, environ = cwd or roots.cwd, await commands.environment.get()
+        start, environ = cwd or roots.cwd, await commands.local.environment.get()
         examine = partial(analyze, text, start, roots, environ, commands.check_commands)
         analysis = await anyio.to_thread.run_sync(examine, abandon_on_cancel=True)
         reports = StatusReports(analysis.checks.to_report) if analysis.checks.to_report else None
         line = ShellCommand(text, start, reports=reports)
-        call = _BashCall(commands, limit, line, analysis, access, background, arguments.get("timeout", 0))
+        call = _BashCall(commands, limit, line, analysis, access or Access(), background, arguments.get("timeout", 0))
         folder, detail = str(cwd) if cwd else None, "\n\n".join(details)
         proposal = Proposal(title, "execute", command=text, cwd=folder, access=access, analysis=analysis, detail=detail)
         return Action(proposal, call.run)
@@ -93,97 +91,69 @@ class _BashCall:
     limit: Callable[[], int]
     line: ShellCommand
     analysis: Analysis
-    access: Access | None
+    access: Access
     background: bool
     timeout: float
     sandboxed: SandboxedCall | None = None
-    history: ChangeHistory | None = None
-    recorded: Command | None = None
+    job: Job | None = None
 
     async def run(self, invocation: Invocation) -> ToolResult:
-        is_read_only = (self.analysis.is_read_only and not self.background) or invocation.allowed.sandbox == "read-only"
-        self.history = self.commands.history() if self.commands.history and not is_read_only else None
-        facts = CommandFacts.of(self.analysis)
+        profile, commands, facts = invocation.allowed.sandbox, self.commands, CommandFacts.of(self.analysis)
+        is_read_only = (self.analysis.is_read_only and not self.background) or profile == "read-only"
+        history = commands.history() if commands.history and not is_read_only else None
         try:
-            with ExitStack() as unless_reported:
-                async with self.history.command_running(facts) if self.history else nullcontext() as self.recorded:
-                    await self._confine(invocation)
-                    result = await (
-                        self._start_job(invocation, unless_reported) if self.background else self._wait(invocation)
-                    )
-                if self.sandboxed:
-                    result = await self.sandboxed.finish(result, invocation)
-                unless_reported.pop_all()
+            async with history.command_running(facts) if history else nullcontext() as recorded:
+                if profile:
+                    from acp_agent.tools.sandboxed import SandboxedCall, sandbox_request
+
+                    request = sandbox_request(profile, self.line.cwd, self.analysis, self.access, self.background)
+                    self.sandboxed = SandboxedCall(commands.sandbox(), request)
+                    self.line = await self.sandboxed.confine(self.line, invocation)
+                result = await (self._start_job if self.background else self._wait)(invocation, recorded)
+            if self.sandboxed:
+                result = await self.sandboxed.finish(self.line.text, result, invocation)
+            self.job = None
         except ShellError as error:
             raise ToolError(str(error)) from error
         finally:
+            if self.job:  # the model would never learn its id
+                self.job.stop()
             if self.sandboxed:
-                self.sandboxed.call_ended()
-        if invocation.allowed.sandbox == "read-only":  # where a check may fail only because it cannot write
-            return replace(result, statuses=())
-        return result
+                self.sandboxed.command.end_call()
+        # In read-only mode, a check may fail only because it cannot write.
+        return replace(result, statuses=()) if profile == "read-only" else result
 
-    async def _confine(self, invocation: Invocation) -> None:
-        if invocation.allowed.sandbox:
-            from acp_agent.tools.sandboxed import SandboxedCall
-
-            sandbox, access = self.commands.sandbox(), self.access or Access()
-            self.sandboxed = await SandboxedCall.prepare(
-                sandbox, self.commands.roots, self.line, self.analysis, invocation, access, background=self.background
-            )
-            self.line = self.sandboxed.line
-
-    async def _start_job(self, invocation: Invocation, unless_reported: ExitStack) -> ToolResult:
-        if self.history and self.recorded:
-            job = await self.commands.jobs.start(self.line, partial(self.history.job_has_exited, self.recorded))
-            self.history.continue_as_job(self.recorded)
-            self.commands.recorded_jobs[job.id] = self.recorded
-        else:
-            job = await self.commands.jobs.start(self.line)
-        unless_reported.callback(job.stop)  # the model would never learn its id
-        if self.sandboxed:
-            self.sandboxed.command.started(job.process)
-            self.commands.sandboxed_jobs[job.id] = self.sandboxed
-        await follow(job.process, job.output, _JOB_START_SECONDS, invocation, self.sandboxed)
+    async def _start_job(self, invocation: Invocation, recorded: Command | None) -> ToolResult:
+        job = self.job = await self.commands.start_job(self.line, self.sandboxed, recorded)
+        await job.follow(_JOB_START_SECONDS, invocation)
         job.first_output = job.output.latest(KEPT_BYTES)
-        result = job_result(job, self.limit())
+        result = job.read(self.limit())
         return result.with_remark("[`timeout` does not apply to a job.]") if self.timeout and job.running else result
 
-    async def _wait(self, invocation: Invocation) -> ToolResult:
+    async def _wait(self, invocation: Invocation, recorded: Command | None) -> ToolResult:
         seconds = min(self.timeout, MAX_SECONDS) if self.timeout > 0 else DEFAULT_SECONDS
         with closing(self.commands.logs.new_output(self.line.reports)) as output:
-            process = await self.commands.shell.start(self.line, output)
+            job = Job(self.line.text, await self.commands.shell.start(self.line, output), output, self.sandboxed)
             try:
-                if self.sandboxed:
-                    self.sandboxed.command.started(process)
-                await follow(process, output, seconds, invocation, self.sandboxed)
+                await job.follow(seconds, invocation)
             except anyio.get_cancelled_exc_class():
-                with anyio.move_on_after(_LAST_OUTPUT_SECONDS, shield=True):  # it may have printed a new secret file
-                    await anyio.to_thread.run_sync(output.masker.refresh, abandon_on_cancel=True)
-                invocation.output_so_far = output.take(self.limit())
+                if output.size:  # it may have printed a new secret file
+                    with anyio.move_on_after(_LAST_OUTPUT_SECONDS, shield=True):
+                        await anyio.to_thread.run_sync(output.masker.refresh, abandon_on_cancel=True)
+                    invocation.output_so_far = output.take(self.limit())
                 raise
             finally:
-                if (code := process.exit_code) is None:
-                    self._terminate(process)
-            if code is None:
+                if job.running:
+                    self.commands.record_until(job.stop(), job, recorded)
+            if job.stopped:
                 with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
-                    await process.wait()  # to collect its last output
+                    await job.process.wait()  # to collect its last output
                 status = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
-                return ToolResult(
-                    (Text(output_with_status(output.take, status, self.limit())),), "timeout", statuses=output.statuses
-                )
-            notes = [f"Exit code {code}."] if code else []
-            if await self.sandboxed.left_running() if self.sandboxed else process.left_running:
+                return replace(job.result(output.take, status, self.limit()), status="timeout")
+            notes = [f"Exit code {job.exit_code}."] if job.exit_code else []
+            if await self.sandboxed.command.left_running() if self.sandboxed else job.process.left_running:
                 notes.append(prompt("tools/bash_left_running"))
-            text = output_with_status(output.take, " ".join(notes), self.limit()) or "[No output. Exit code 0.]"
-            return ToolResult((Text(text),), "error" if code else "ok", exit_code=code, statuses=output.statuses)
-
-    def _terminate(self, process: RunningCommand) -> None:
-        """It counts as a job while it dies, so that what it still writes is recorded."""
-        termination = process.terminate()
-        if (history := self.history) and (recorded := self.recorded):
-            history.continue_as_job(recorded)
-            termination.add_done_callback(lambda _: history.job_has_exited(recorded))
+            return job.result(output.take, " ".join(notes), self.limit())
 
 
 def _locate(name: str, roots: Roots, argument: str) -> Path:

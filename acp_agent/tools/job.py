@@ -1,25 +1,22 @@
 """The `job` tool, and the notes that tell the model what its jobs have done meanwhile."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import anyio
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from acp_agent.loop.hooks import Context, Hooks, Run, with_added
-from acp_agent.loop.messages import Json, Message, Note, Text, ToolMessage, ToolResult
+from acp_agent.loop.messages import Json, Message, Note, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
-from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, Commands, command_title, follow, output_with_status
+from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, TAIL_LINES, Commands, Job, command_title
 from acp_agent.workspace.process.children import GRACE_SECONDS, KILL_WAIT_SECONDS
-from acp_agent.workspace.process.jobs import Job, Jobs
 from acp_agent.workspace.process.output import KEPT_BYTES
 
-_TAIL_LINES = 40
 _NOTICE_LINES = 15
 _NOTICE_BYTES = 1500
 
@@ -29,7 +26,7 @@ _PARAMETERS = {
         "id": {"type": "integer"},
         "wait": {"type": "number", "description": "Seconds to wait for its exit"},
         "until": {"type": "string", "description": "Or for this regex"},
-        "lines": {"type": "integer", "description": f"Default {_TAIL_LINES}"},
+        "lines": {"type": "integer", "description": f"Default {TAIL_LINES}"},
         "stop": {"type": "boolean"},
     },
 }
@@ -45,36 +42,30 @@ def job_tool(commands: Commands, limit: Callable[[], int]) -> Tool:
     async def propose(arguments: Json) -> Action:
         stop, until = arguments.get("stop", False), arguments.get("until")
         seconds = min(arguments.get("wait", DEFAULT_SECONDS if until else 0), MAX_SECONDS)
-        if (lines := arguments.get("lines", _TAIL_LINES)) < 1:
+        if (lines := arguments.get("lines", TAIL_LINES)) < 1:
             raise ToolError("`lines` must be at least 1.")
         if "id" not in arguments:
             if stop or seconds:
                 raise ToolError(f"Give the `id` of the job to {'stop' if stop else 'wait for'}.\n{_listing(jobs)}")
             return Action(Proposal("List background jobs", "read"), list_jobs)
-        if (job := jobs.all.get(arguments["id"])) is None:
+        if (job := jobs.get(arguments["id"])) is None:
             raise ToolError(f"There is no job {arguments['id']}; jobs end with their session.\n{_listing(jobs)}")
-
         watch = _Watch(job, until) if until else None
 
         async def run(invocation: Invocation) -> ToolResult:
-            sandboxed = commands.sandboxed_jobs.get(job.id)
             async with commands.recording(job):
                 if seconds > 0 or not stop:
-                    await follow(
-                        job.process, job.output, seconds, invocation, sandboxed, lambda: watch and watch.look()
-                    )
+                    await job.follow(seconds, invocation, lambda: bool(watch and watch.look()))
                 if stop:
-                    job.stop()
-                    await job.process.terminate()  # the next command may need its port
-                    await follow(job.process, job.output, KILL_WAIT_SECONDS, invocation, None)
+                    await job.stop()  # the next command may need its port
+                    await job.follow(KILL_WAIT_SECONDS, invocation)
             remark, job.first_output = watch.describe() if watch else "", ""
-            result = job_result(job, limit() - len(remark.encode()), int(lines))
+            result = job.read(limit() - len(remark.encode()), int(lines))
             result = result.with_remark(remark) if remark else result
-            if sandboxed:
-                result = await sandboxed.finish(result, invocation)
+            if job.sandboxed:
+                result = await job.sandboxed.finish(job.command, result, invocation)
             if not job.running:
-                commands.sandboxed_jobs.pop(job.id, None)
-                commands.recorded_jobs.pop(job.id, None)
+                job.sandboxed = job.recorded = None
             return result
 
         return Action(Proposal(f"{'Stop' if stop else 'Read'} job {job.id}: {command_title(job.command)}", "read"), run)
@@ -108,17 +99,6 @@ class _Watch:
         return f"[Matched: {self._line}]" if len(self._line or "") <= _NOTICE_BYTES else "[A long line matched.]"
 
 
-def job_result(job: Job, limit: int, lines: int = _TAIL_LINES) -> ToolResult:
-    """The job's state, and the end of what it printed since it was last read."""
-    code = None if job.stopped else job.process.exit_code
-    take = partial(job.output.take_tail, count=lines, more_may_come=job.running)
-    text = output_with_status(take, f"Background job {job.id} {job.state}.", limit)
-    if not job.running:
-        job.output.close()
-        job.end_reported = True
-    return ToolResult((Text(text),), "error" if code else "ok", exit_code=code, statuses=job.output.statuses)
-
-
 @dataclass(eq=False)
 class JobNotices(Hooks):
     """Says that a job has ended, or is waiting for a host. It does so just before a request, so it never causes one.
@@ -132,7 +112,7 @@ class JobNotices(Hooks):
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         notes = []
-        for job in list(self.commands.jobs.all.values()):
+        for job in list(self.commands.jobs.values()):
             if text := self._news(job):
                 notes.append(note := Note("job", text))
                 await run.add(note)
@@ -140,8 +120,7 @@ class JobNotices(Hooks):
                 job.end_reported = True
                 async with self.commands.recording(job):  # so that its last changes are reported along with this
                     pass
-                code = None if job.stopped else job.process.exit_code
-                result = ToolResult((), exit_code=code, statuses=job.output.statuses)
+                result = ToolResult((), exit_code=job.exit_code, statuses=job.output.statuses)
                 await self.on_end(run, ToolMessage("", "job", result, arguments={"id": job.id}))
         return with_added(run, context, notes)
 
@@ -150,8 +129,7 @@ class JobNotices(Hooks):
         if not (job.running or job.end_reported):
             lines = "\n".join(job.output.latest(_NOTICE_BYTES).splitlines()[-_NOTICE_LINES:])
             return f"{name} {job.state}. " + (f"Its last lines:\n{fenced(lines)}" if lines else "It has no new output.")
-        sandboxed = self.commands.sandboxed_jobs.get(job.id)
-        for host in sandboxed.command.gate.waiting if sandboxed and job.running else ():
+        for host in job.sandboxed.command.gate.waiting if job.sandboxed and job.running else ():
             if self._notices.is_new((job.id, host)):
                 return f"{name} is waiting to connect to {host}. Read it with `job`, and the user is asked."
         return ""
@@ -161,10 +139,10 @@ class JobNotices(Hooks):
 class RunningJobs(Hooks):
     """Goes after the compactor, and names the running jobs whose start a compaction or a rewind has taken away."""
 
-    jobs: Jobs
+    jobs: Mapping[int, Job]
 
     async def transform_context(self, run: Run, context: Context) -> Context:
-        running = (job for job in self.jobs.all.values() if job.running and not job.stopped)
+        running = (job for job in self.jobs.values() if job.running and not job.stopped)
         unknown = [job for job in running if not any(_introduces(each, job) for each in run.context.messages)]
         notes = [Note("job", _describe(job)) for job in unknown]
         for note in notes:
@@ -182,17 +160,17 @@ def _describe(job: Job) -> str:
     return f"Job {job.id} {job.state}: {command_title(job.command)}"
 
 
-def _listing(jobs: Jobs) -> str:
-    return "\n".join(map(_describe, jobs.all.values())) or "There are no background jobs."
+def _listing(jobs: Mapping[int, Job]) -> str:
+    return "\n".join(map(_describe, jobs.values())) or "There are no background jobs."
 
 
-async def jobs_command(jobs: Jobs, text: str) -> str:
+async def jobs_command(jobs: Mapping[int, Job], text: str) -> str:
     """`/jobs`. The model hears of a stopped job with its next request."""
-    running = {str(job.id): job for job in jobs.all.values() if job.running}
+    running = {str(job.id): job for job in jobs.values() if job.running}
     match text.split():
         case []:
             hint = "\n\n`/jobs stop N` or `/jobs stop all` stops them." if running else ""
-            return fenced(_listing(jobs)) + hint if jobs.all else _listing(jobs)
+            return fenced(_listing(jobs)) + hint if jobs else _listing(jobs)
         case ["stop", *numbers] if numbers:
             numbers = list(running) if numbers == ["all"] else numbers
             if missing := [number for number in numbers if number not in running]:

@@ -8,7 +8,6 @@ import sys
 import threading
 from contextlib import AsyncExitStack, suppress
 from functools import cache
-from types import SimpleNamespace
 
 import anyio
 import psutil
@@ -40,8 +39,7 @@ def sandbox_problem():
         except SandboxUnavailable as error:
             return str(error)
         else:
-            holder.close()
-            await children.stop(holder.process)
+            await holder.aclose()
         finally:
             await children.aclose()
 
@@ -96,10 +94,8 @@ class Scratch:
     async def open(self, cwd=None, shell=lambda local: local, settings=None, path_rule=None, granted=(), denied=()):
         data = self.home / ".local/share/acp-agent"
         paths = PathRules(path_rule, [""]) if path_rule else PathRules()
-        rules = SimpleNamespace(
-            path_rules=lambda: paths, allows_host=granted.__contains__, denies_host=denied.__contains__
-        )
-        context = {"rules": rules, "warn": self.warnings.append}
+        context = {"path_rules": lambda: paths, "allows_host": granted.__contains__, "denies_host": denied.__contains__}
+        context |= {"warn": self.warnings.append}
         context |= {"settings": validate(SandboxSettings, settings or {}), "data_dir": data, "private_folders": [data]}
         bench = workbench(cwd or self.project, shell=shell, environ=self.environ, sandbox=context)
         self.bench = await self._stack.enter_async_context(bench)

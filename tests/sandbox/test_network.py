@@ -152,7 +152,7 @@ async def test_a_job_waits_for_a_host_until_it_is_read(scratch, site):
     scratch.answer = Allow()
     await scratch.run(f"until [ -e go ]; do sleep 0.01; done; {fetch('http://site.test/')}", background=True)
     scratch.file("go")
-    await until(lambda: scratch.bench.commands.sandboxed_jobs[1].command.gate.waiting)
+    await until(lambda: scratch.bench.commands.jobs[1].sandboxed.command.gate.waiting)
     assert not scratch.asked
     assert (await scratch.call("job", id=1, wait=30)).text.startswith("200")
 

@@ -100,7 +100,7 @@ async def test_killing_the_agent_leaves_no_process_and_no_extra_file(scratch, wo
 
 async def test_a_dead_holder_is_replaced_or_nothing_runs(scratch, monkeypatch):
     async def kill_holder():
-        running = scratch.bench.commands.sandbox()._holder
+        running = scratch.bench.commands.sandbox()._network.holder
         os.kill(running.pid, signal.SIGKILL)
         await running.process.wait()
 
@@ -200,6 +200,6 @@ async def test_the_store_gets_the_reserve_when_its_disk_is_full(scratch, monkeyp
     reserve = scratch.home / ".local/share/acp-agent/reserve"
     with closing(Database(reserve.with_name("sessions.db"))) as database:
         assert reserve.stat().st_blocks
-        monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=0))
+        monkeypatch.setattr(os, "statvfs", lambda folder: SimpleNamespace(f_bavail=0, f_frsize=4096))
         with database.writing():
             assert not reserve.exists()

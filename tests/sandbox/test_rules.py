@@ -7,10 +7,10 @@ from pydantic import ValidationError
 from acp_agent.loop.proposals import Access
 from acp_agent.loop.tools import ToolError
 from acp_agent.settings_schema import validate
+from acp_agent.workspace.sandbox.home import sandbox_variables
 from acp_agent.workspace.sandbox.proxy import is_local_address
 from acp_agent.workspace.sandbox.scanner import Scanner
 from acp_agent.workspace.sandbox.settings import SandboxSettings
-from acp_agent.workspace.sandbox.variables import sandbox_variables
 from tests.permissions.project import Project
 from tests.support.commands import workbench
 
@@ -68,5 +68,5 @@ async def test_wrong_access_is_refused_before_asking(tmp_path, access):
 async def test_the_scan_finds_whatever_a_rule_covers(tmp_path, rule):
     project = Project(tmp_path)
     scanner = Scanner(project.policy(deny=[f"read({rule})"]).path_rules)
-    found = await anyio.to_thread.run_sync(scanner.scan, [project.dir], {})
+    found = await anyio.to_thread.run_sync(scanner.scan, [project.dir])
     assert "hidden" in (found.get(project.dir / "docs"), found.get(project.dir / "docs/guide.md"))

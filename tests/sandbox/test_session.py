@@ -78,7 +78,7 @@ async def test_what_undo_could_not_bring_back_is_read_only_until_the_user_agrees
     assert not large.exists() and len(chat.asked) == 1
 
 
-async def test_the_checkpoints_listing_shows_the_sandbox_each_new_secret(chat, scratch):
+async def test_each_new_secret_is_hidden_from_the_next_command(chat, scratch):
     scratch.file("a/.cursorignore", "*.csv")
     scratch.file("a/b/people.csv", CANARY)
     scratch.file("a/.env.swp", CANARY)

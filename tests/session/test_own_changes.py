@@ -7,8 +7,7 @@ import anyio
 import pytest
 
 from acp_agent import Agent
-from acp_agent.tools import job
-from acp_agent.tools.job import follow
+from acp_agent.tools.commands import Job
 from acp_agent.workspace.files.files import Files
 from tests.support.scripted import ScriptedModel, call
 
@@ -61,11 +60,12 @@ async def test_the_model_hears_of_an_undo_that_was_stopped(agent, monkeypatch):
 
 
 async def test_what_a_job_changes_while_it_is_awaited_is_the_agents_own_work(agent, file, monkeypatch):
-    async def let_it_go_on(*arguments):
-        (file.parent.parent / "go").touch()
-        await follow(*arguments)
+    async def let_it_go_on(job, seconds, *arguments, follow=Job.follow):
+        if seconds == 30:
+            (file.parent.parent / "go").touch()
+        await follow(job, seconds, *arguments)
 
-    monkeypatch.setattr(job, "follow", let_it_go_on)
+    monkeypatch.setattr(Job, "follow", let_it_go_on)
     command = "until [ -e ../go ]; do sleep 0.01; done; echo more >> a.txt; touch made"
     model = ScriptedModel(EDIT, call("bash", command=command, background=True), call("job", id=1, wait=30))
     async with agent(stream=model) as session:

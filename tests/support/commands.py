@@ -13,7 +13,6 @@ from acp_agent.tools.job import job_tool
 from acp_agent.tools.search import search_tools
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
-from acp_agent.workspace.process.jobs import Jobs
 from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.process.shell import LocalShell
 from acp_agent.workspace.roots import Roots
@@ -40,10 +39,10 @@ async def workbench(
     environ = environ or {"HOME": str(cwd), "PATH": f"{os.environ['PATH']}:/not-bare", "MODEL_KEY": "sk-agent"}
     environment = Environment(environ, {"MODEL_KEY"}, children)
     local, logs = LocalShell(Roots(cwd), environment, children), Logs(children)
-    jobs, search = Jobs(local, logs, lifetime=lifetime), FileSearch(Roots(cwd), environment, children, hidden)
+    search = FileSearch(Roots(cwd), environment, children, hidden)
     context = {"settings": SandboxSettings(), "data_dir": cwd.parent / "data"} | (sandbox or {})
     box = Sandbox(SandboxContext(Roots(cwd), environ=environ, environment=environment, children=children, **context))
-    commands = Commands(Roots(cwd), shell(local), jobs, logs, environment, sandbox=lambda: box, **options)
+    commands = Commands(shell(local), local, logs, lambda: box, job_running=lifetime, **options)
     try:
         yield SimpleNamespace(
             bash=bash_tool(commands, lambda: limit),
@@ -52,7 +51,7 @@ async def workbench(
             **{tool.name: tool for tool in search_tools(search, lambda name: limit)},
         )
     finally:
-        jobs.close()
+        commands.close()
         await children.aclose()
         await box.aclose()
 

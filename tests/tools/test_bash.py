@@ -12,7 +12,6 @@ import pytest
 
 from acp_agent.loop.events import ToolUpdate
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.process import jobs
 from acp_agent.workspace.process.output import MAX_LOG_BYTES
 from tests.support.commands import ended, is_running, pid_in, sleeper, until, workbench
 from tests.support.scripted import ScriptedModel, call, play, use
@@ -215,7 +214,7 @@ async def test_jobs_end_when_stopped_or_with_the_session(tmp_path):
 
 
 async def test_job_mistakes_say_what_to_do(bench, monkeypatch):
-    monkeypatch.setattr(jobs, "MAX_RUNNING", 1)
+    monkeypatch.setattr("acp_agent.tools.commands.MAX_RUNNING", 1)
     await use(bench.bash, command="sleep 100", background=True)
     with pytest.raises(ToolError, match="Stop one"):
         await use(bench.bash, command="sleep 100", background=True)

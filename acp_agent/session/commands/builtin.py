@@ -146,7 +146,7 @@ def _context_parts(context: Context, tokens: int) -> str:
 
 
 async def _jobs(runner: Runner, prompt: Prompt, text: str) -> str:
-    return await jobs_command(runner.workspace.jobs, text)
+    return await jobs_command(runner.workspace.commands.jobs, text)
 
 
 async def _goal(runner: Runner, prompt: Prompt, text: str) -> str:

@@ -156,7 +156,7 @@ class Shell(Protocol):
 
 class LocalShell:
     def __init__(self, roots: Roots, environment: Environment, children: Children) -> None:
-        self._roots = roots
+        self.roots = roots
         self.environment = environment
         self.children = children
 
@@ -186,7 +186,7 @@ class LocalShell:
 
     def launch(self, command: ShellCommand, env: Mapping[str, str]) -> Launch:
         """Raises OSError."""
-        shell = find_shell(env, self._roots)
+        shell = find_shell(env, self.roots)
         script = command.reports.prelude + command.text if command.reports and shell.stem == "bash" else command.text
         # PWD keeps the name of a folder that is reached through a link.
         launch = Launch(shell_arguments(shell, script, self.children), {**env, "PWD": str(command.cwd)}, command.cwd)

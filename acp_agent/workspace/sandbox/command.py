@@ -3,34 +3,36 @@
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
 from acp_agent.workspace.process.children import MARKER_PREFIX
 from acp_agent.workspace.process.shell import Launch, RunningCommand
 from acp_agent.workspace.sandbox import linux
+from acp_agent.workspace.sandbox.home import sandbox_variables
 from acp_agent.workspace.sandbox.mounts import FileView
+from acp_agent.workspace.sandbox.outside_git import OutsideGit
 from acp_agent.workspace.sandbox.proxy import HostGate
-from acp_agent.workspace.sandbox.variables import sandbox_variables
 
 # When memory runs out, the kernel then kills the command, and not the editor.
 _FIRST_TO_GO = "echo 1000 2>&- >/proc/self/oom_score_adj; "
 _SPARE_BYTES = 512 << 20  # a command leaves this much of a disk, or a tenth of a small one
 _FULL_BYTES = 1 << 20  # a command that starts with less is probably there to clean up
 _FASTEST_WRITE = 8 << 30  # bytes a second
+_LAST_PROCESS_SECONDS = 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class SandboxRequest:
+class SandboxRequest(NamedTuple):
     """How a command is to be confined. The paths are real, and the user has approved all of it."""
 
-    cwd: Path
-    read_only: bool = False
-    only_reads: bool = False  # by its words; the project is then read-only too, so nothing needs checking afterwards
+    cwd: Path = Path()
+    read_only: bool = False  # the mode, which has no network either
+    only_reads: bool = False  # by its mode or its words; the project is then read-only, and needs no check afterwards
     writes_git: bool = False
     checks_out: bool = False  # as `git switch` does, so that new tracked settings are expected
     makes_repository: bool = False  # as `git worktree add` does, so that new git settings are expected
@@ -45,32 +47,28 @@ class SandboxRequest:
     named: Collection[Path] = ()  # whatever its line may name
 
 
-@dataclass(eq=False)
 class SandboxedCommand:
-    request: SandboxRequest
-    gate: HostGate
-    passed_variables: Collection[str]
-    added_variables: dict[str, str] = field(default_factory=dict)
-    view: FileView = field(default_factory=lambda: FileView((), {}))
-    hidden: list[Path] = field(default_factory=list)
-    arguments: list[linux.Argument] = field(default_factory=list)  # these start bubblewrap
-    # For a git that runs outside. It is given the launch, the arguments and the variables of the sandbox.
-    outside: Callable[[Launch, list[linux.Argument], dict[str, str]], Launch] | None = None
-    doubtful: list[Path] = field(default_factory=list)  # hooks and settings that such a git must not use unasked
-    full_disk: Path | None = None  # a folder on the disk for whose sake it was stopped
-    proxy_port: int | None = None
-    record: Path | None = None  # lets the next session check the project, should this one be killed
-    is_checked: bool = False  # whether the project was checked for new protected files after it ended
-    ended: anyio.Event = field(default_factory=anyio.Event)
-    call_ended: anyio.Event = field(default_factory=anyio.Event)
-    network: AsyncExitStack = field(default_factory=AsyncExitStack)  # closes its proxy and its forwarded ports
-    _process: RunningCommand | None = None
-    _descriptors: ExitStack = field(default_factory=ExitStack)
-
-    def __post_init__(self) -> None:
+    def __init__(self, request: SandboxRequest, gate: HostGate, passed_variables: Collection[str]) -> None:
+        self.request, self.gate, self._passed_variables = request, gate, passed_variables
+        self.added_variables = {"UV_LINK_MODE": "copy"}  # uv would try to hard-link across mounts, and warn
+        if request.hosts:  # Node 22 warns about it in every process
+            self.added_variables["NODE_USE_ENV_PROXY"] = "1"
+        self.view = FileView()
+        self.hidden: list[Path] = []
+        self.arguments: list[linux.Argument] = []  # these start bubblewrap
+        self.outside: OutsideGit | None = None
+        self.doubtful: list[Path] = []  # hooks and settings that git must not use outside unasked
+        self.full_disk: Path | None = None  # a folder on the disk for whose sake it was stopped
+        self.proxy_port: int | None = None
+        self.record: Path | None = None  # lets the next session check the project, should this one be killed
+        self.needs_check = False  # whether it may have made protected files that nobody has looked for
+        self.ended, self.call_ended = anyio.Event(), anyio.Event()
+        self.network = AsyncExitStack()  # closes its proxy and its forwarded ports
+        self._process: RunningCommand | None = None
+        self._descriptors = ExitStack()
         # bubblewrap keeps the write end open for as long as any process of the command lives.
         self._lifeline_end, self._lifeline = os.pipe()
-        self._close_later(self._lifeline)
+        self._descriptors.callback(os.close, self._lifeline)
 
     @property
     def can_write_git(self) -> bool:
@@ -81,28 +79,35 @@ class SandboxedCommand:
         shell, *script = map(str, launch.argv)  # `-c` and a text, or a file
         text = script[1] if script[0] == "-c" else shlex.join([".", script[0]])
         launch = replace(launch, argv=[shell, "-c", _FIRST_TO_GO + text])
-        env = sandbox_variables(self.added_variables | dict(launch.env), self.passed_variables, self.proxy_port)
+        env = sandbox_variables(self.added_variables | dict(launch.env), self._passed_variables, self.proxy_port)
         arguments = [*self.arguments, "--seccomp", linux.seccomp_filter()]
         if self.outside:
-            launch = self.outside(launch, arguments, env)
+            launch = self.outside.launch(launch, arguments, env)
             return Launch([*launch.argv, shell, self._lifeline], launch.env, launch.cwd)  # as $0 and $1
-        argv = linux.opened([*arguments, "--args", linux.variables_as_arguments(env)], self._close_later)
+        argv = linux.opened([*arguments, "--args", linux.variables_as_arguments(env)], self._descriptors)
         argv += ["--sync-fd", self._lifeline, "--chdir", str(launch.cwd), "--", *launch.argv]
         return Launch(argv, {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}, Path("/"))
 
     def started(self, process: RunningCommand) -> None:
         self._process = process
-        self.close_descriptors()
-
-    def close_descriptors(self) -> None:
-        """Call this once it has started, or has failed to."""
         self._descriptors.close()
+
+    def end_call(self) -> None:
+        """The tool call is over, whether or not the command has started or ended."""
+        self._descriptors.close()
+        self.call_ended.set()
+
+    async def left_running(self) -> bool:
+        """Call it once the shell has exited. bubblewrap's own process ends a moment later, unless others remain."""
+        with anyio.move_on_after(_LAST_PROCESS_SECONDS):
+            await self.ended.wait()
+        return not self.ended.is_set()
 
     async def wait_until_ended(self, folders: Iterable[Path]) -> None:
         """Meanwhile it is killed if it is about to fill the disk of one of these folders."""
         try:
             async with anyio.create_task_group() as tasks:
-                for folder in folders:
+                for folder in {os.stat(each).st_dev: each for each in filter(os.path.exists, folders)}.values():
                     tasks.start_soon(self._watch_disk, folder)
                 await anyio.wait_readable(self._lifeline_end)
                 tasks.cancel_scope.cancel()
@@ -119,6 +124,3 @@ class SandboxedCommand:
                 await anyio.sleep(min(max(room / _FASTEST_WRITE, 0.002), 1))
             self.full_disk = folder
             self._process.terminate(0)
-
-    def _close_later(self, descriptor: int) -> None:
-        self._descriptors.callback(os.close, descriptor)

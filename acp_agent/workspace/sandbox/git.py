@@ -5,18 +5,20 @@ import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import Git, GitError, literal, nul_separated
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.sandbox.control_files import STEPS, control_files
-from acp_agent.workspace.sandbox.variables import without_passwords
+from acp_agent.workspace.sandbox.home import without_passwords
+from acp_agent.workspace.sandbox.hook_process import STEPS, control_files
 from acp_agent.workspace.secrets import is_secret_name
 
 _NAMED_PATH = re.compile(r"^\s*(?:hookspath|path)\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
 _PATH_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
+_SETTINGS_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 _MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -87,12 +89,9 @@ class GitQueries:
 
     def __init__(self, program: Path | None, environ: Mapping[str, str], folder: Path) -> None:
         self._program = program
-        self._environ = {
-            name: environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in environ
-        }
+        self._environ = {name: environ[name] for name in _SETTINGS_VARIABLES if name in environ}
         self._folder = folder
-        self._tracked: dict[Path, tuple[object, list[Path]]] = {}
-        self._indexes: dict[Path, tuple[object, Path]] = {}
+        self._tracked = lru_cache(maxsize=256)(self._list_tracked)
 
     def user_settings(self, cwd: Path) -> tuple[str, dict[str, str]]:
         """The text of the user's own settings without credentials, and those of them that name files."""
@@ -105,21 +104,16 @@ class GitQueries:
                 continue
             if is_secret_name(key) or without_passwords(entry) != entry:
                 continue
-            text += f"[{section} {quoted(subsection)}]\n" if subsection else f"[{section}]\n"
-            text += f"\t{key} = {quoted(value)}\n" if has_value else f"\t{key}\n"
+            text += f"[{section} {_quoted(subsection)}]\n" if subsection else f"[{section}]\n"
+            text += f"\t{key} = {_quoted(value)}\n" if has_value else f"\t{key}\n"
             if name in _PATH_SETTINGS:
                 paths[name] = value
         return text, paths
 
     def tracked(self, paths: Collection[Path]) -> dict[Path, list[Path]]:
         """The tracked files at or below these paths, by the top of their repository."""
-        groups = _by_repository(paths)
-        for top, group in groups.items():
-            state = stamp(index_file(top)), group
-            if top not in self._tracked or self._tracked[top][0] != state:
-                names = self._records(top, "ls-files", "--", *(literal(str(path)) for path in group))
-                self._tracked[top] = state, [top / name for name in names]
-        return {top: self._tracked[top][1] for top in groups if self._tracked[top][1]}
+        found = {top: self._tracked(top, stamp(index_file(top)), *group) for top, group in _by_repository(paths)}
+        return {top: files for top, files in found.items() if files}
 
     def is_checked_out(self, path: Path) -> bool:
         """Whether git tracks all of it, just as it is."""
@@ -131,9 +125,8 @@ class GitQueries:
 
     def repositories_in(self, folders: Collection[Path]) -> Iterator[Path]:
         """Those that the repository around them tracks or does not ignore. It would run git in them."""
-        for top, group in _by_repository(folders).items():
-            paths = (literal(str(folder)) for folder in group)
-            for entry in self._records(top, "ls-files", "--stage", "--others", "--exclude-standard", "--", *paths):
+        for top, group in _by_repository(folders):
+            for entry in self._records(top, "ls-files", "--stage", "--others", "--exclude-standard", "--", *group):
                 if entry.startswith("160000 ") or entry.endswith("/"):
                     yield top / re.sub(r"^160000 \w+ \d\t", "", entry)
 
@@ -144,17 +137,19 @@ class GitQueries:
 
     def index_assuming_unchanged(self, top: Path, files: list[Path]) -> Path:
         """A copy of the index. Without it, `git diff` would print a hidden file's whole text as deleted."""
-        state = stamp(index_file(top)), files
-        if top not in self._indexes or self._indexes[top][0] != state:
-            copy = self._folder / f"index-{os.urandom(4).hex()}"
-            shutil.copyfile(index_file(top), copy)
+        index = index_file(top)
+        if not (done := self._folder / f"index-{hash((index, stamp(index), *files))}").exists():
+            shutil.copyfile(index, copy := self._folder / "new-index")
             with suppress(GitError):
                 # Before it writes an index, git reads the files that are as new as that index.
                 git = Git(self._program, top, self._environ | {"GIT_INDEX_FILE": str(copy)}).without_filters()
                 git.records("update-index", "--assume-unchanged", "--stdin", stdin=nul_separated(map(str, files)))
-            shutil.copystat(index_file(top), copy)  # git compares its time with those of the files
-            self._indexes[top] = state, copy
-        return self._indexes[top][1]
+            shutil.copystat(index, copy)  # git compares its time with those of the files
+            copy.rename(done)
+        return done
+
+    def _list_tracked(self, top: Path, index_stamp: object, *pathspecs: str) -> list[Path]:
+        return [top / name for name in self._records(top, "ls-files", "--", *pathspecs)]
 
     def _records(self, cwd: Path, *arguments: str) -> list[str]:
         with suppress(GitError):
@@ -162,13 +157,14 @@ class GitQueries:
         return []
 
 
-def _by_repository(paths: Iterable[Path]) -> dict[Path, list[Path]]:
-    groups: dict[Path, list[Path]] = {}
-    for path in sorted(paths):
+def _by_repository(paths: Iterable[Path]) -> Iterable[tuple[Path, list[str]]]:
+    """The top of each repository, with pathspecs for the paths in it."""
+    groups: dict[Path, list[str]] = {}
+    for path in sorted(paths, key=str):
         if top := repository_root(path.parent, git_only=True):
-            groups.setdefault(top, []).append(path)
-    return groups
+            groups.setdefault(top, []).append(literal(str(path)))
+    return groups.items()
 
 
-def quoted(text: str) -> str:
+def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -7,10 +7,11 @@ import os
 import platform
 import shutil
 import socket
-import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Self
 
 import anyio
@@ -33,22 +34,18 @@ class SandboxUnavailable(Exception):
 
 
 class Holder:
-    def __init__(self, process: Process, control: socket.socket, pid: int, bwrap: str, nsenter: str) -> None:
-        self.process = process
-        self._control = control
-        self.pid = pid
-        self._lock = anyio.Lock(fast_acquire=True)
+    def __init__(self, children: Children, process: Process, control: socket.socket, bwrap: str, nsenter: str) -> None:
+        self._children, self.process, self._control = children, process, control
         self._bwrap, self._nsenter = bwrap, nsenter
+        self._lock = anyio.Lock(fast_acquire=True)
+        self.pid = 0  # of the script inside, once that has answered
 
     def launcher(self, empty_file: Path = Path(), covered: Collection[Path] = ()) -> list[linux.Argument]:
         """Starts a command's bubblewrap in these namespaces, with `empty_file` in the place of each `covered` file."""
-        join: Sequence[linux.Argument]
-        if covered:
-            join = [*_HELPER, str(self.pid), str(empty_file), b"\0".join(map(os.fsencode, covered))]
-        else:
-            join = [self._nsenter, f"--target={self.pid}", "--user", "--net", "--mount", "--preserve-credentials"]
+        join = [self._nsenter, f"--target={self.pid}", "--user", "--net", "--mount", "--preserve-credentials"]
+        cover: list[linux.Argument] = [*_HELPER, str(self.pid), str(empty_file), b"\0".join(map(os.fsencode, covered))]
         # No --new-session or --die-with-parent: the first hides processes from a kill, the second ends `&`.
-        return [*join, self._bwrap, *_ISOLATION]
+        return [*(cover if covered else join), self._bwrap, *_ISOLATION]
 
     @classmethod
     async def start(cls, children: Children) -> Self:
@@ -56,26 +53,18 @@ class Holder:
         bwrap, nsenter = _find_programs()
         argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/", *_HELPER]
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        process = None
         try:
-            with theirs:
-                process = await children.spawn(
-                    argv, cwd=Path("/"), env={}, stdin=theirs.fileno(), stderr=subprocess.PIPE
-                )
-            with anyio.fail_after(_START_SECONDS):
-                await anyio.wait_readable(control)
-                if not (pid := control.recv(32)):
-                    assert process.stderr
-                    raise _refused(b"".join([chunk async for chunk in process.stderr]))
-                holder = cls(process, control, int(pid), bwrap, nsenter)
-                await holder._probe()
-        except BaseException as error:
-            control.close()
-            if process:
-                await children.stop(process)
-            if isinstance(error, OSError):
-                raise SandboxUnavailable(f"bubblewrap did not start: {str(error) or 'it timed out'}.") from error
-            raise
+            async with AsyncExitStack() as on_failure:
+                on_failure.enter_context(control)
+                with theirs:
+                    process = await children.spawn(argv, cwd=Path("/"), env={}, stdin=theirs.fileno(), stderr=PIPE)
+                holder = cls(children, process, control, bwrap, nsenter)
+                on_failure.push_async_callback(holder.aclose)
+                with anyio.fail_after(_START_SECONDS):
+                    await holder._probe()
+                on_failure.pop_all()
+        except OSError as error:
+            raise SandboxUnavailable(f"bubblewrap did not start: {str(error) or 'it timed out'}.") from error
         return holder
 
     @property
@@ -90,17 +79,20 @@ class Holder:
         made.setblocking(False)
         return made
 
-    async def mount_overlay(self, lower: Path, upper: Path, work: Path, target: Path) -> None:
-        """Show `lower` at `target`, with all writes going to `upper`. Raises OSError."""
-        layers = {"lowerdir": lower, "upperdir": upper, "workdir": work}
+    async def mount_overlay(self, lower: Path, layer: Path, target: Path) -> None:
+        """Show `lower` at `target`, with all writes going to `layer`. Raises OSError."""
+        layers = {"lowerdir": lower, "upperdir": layer / "upper", "workdir": layer / "work"}
+        for folder in (*layers.values(), target):
+            folder.mkdir(parents=True, exist_ok=True)
         if any(set(str(path)) & set(",:\\") for path in layers.values()):
             raise OSError("a path contains a separator of the mount options")
         options = ",".join(f"{name}={path}" for name, path in layers.items())
         await self._request("overlay", str(target), f"{options},userxattr")
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         anyio.notify_closing(self._control)
         self._control.close()
+        await self._children.stop(self.process)
 
     async def _request(self, *words: str) -> list[int]:
         async with self._lock:
@@ -117,17 +109,16 @@ class Holder:
 
     async def _probe(self) -> None:
         """Use every feature that a command needs, since a system may refuse any one of them."""
+        await anyio.wait_readable(self._control)
+        if not (pid := self._control.recv(32)):
+            assert self.process.stderr
+            raise _refused(b"".join([chunk async for chunk in self.process.stderr]))
+        self.pid = int(pid)
         view: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--proc", "/proc", "--dev", "/dev"]
-        descriptors: list[int] = []
-        try:
-            argv = linux.opened([*self.launcher(), *view, "--seccomp", linux.seccomp_filter()], descriptors.append)
-            line = [*map(str, argv), "/bin/sh", "-c", ":"]
-            done = await anyio.run_process(
-                line, stdin=subprocess.DEVNULL, cwd="/", env={}, pass_fds=descriptors, check=False
-            )
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+        with ExitStack() as descriptors:
+            words = linux.opened([*self.launcher(), *view, "--seccomp", linux.seccomp_filter()], descriptors)
+            argv, passed = [*map(str, words), "/bin/sh", "-c", ":"], [word for word in words if isinstance(word, int)]
+            done = await anyio.run_process(argv, stdin=DEVNULL, cwd="/", env={}, pass_fds=passed, check=False)
         if done.returncode:
             raise _refused(done.stderr)
 

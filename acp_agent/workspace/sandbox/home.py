@@ -1,14 +1,14 @@
-"""What the private home takes from the real one: toolchains, package caches, and settings without credentials."""
+"""What a command gets of the user's own: toolchains, package caches, and settings and variables without credentials."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox.mounts import Mount
-from acp_agent.workspace.sandbox.variables import without_passwords
 from acp_agent.workspace.secrets import is_secret_name
 from acp_agent.workspace.text.charsets import decode
 
@@ -46,6 +46,14 @@ _SETTING_NAME = re.compile(r"[^=\[\n]*?(?=\s*=|: )")
 _PNPM_STORE = re.compile(r"""^\s*"?storeDir"?: *["']?(/.*)/v\d+["']?,?$""", re.MULTILINE)
 # Tools make these on first use. Those that the real home has are made too.
 _DOT_FOLDERS = ".cache .config .local .npm .yarn .bun .cargo .rustup .gradle .m2 .gem .bundle .nuget .dotnet go/pkg"
+_URL_LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s\"']+@")
+# These name sockets and folders that cannot be reached from inside.
+_UNREACHABLE = {
+    "SSH_AGENT_PID", "GPG_AGENT_INFO", "DOCKER_HOST", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY",
+    "XAUTHORITY", "XDG_RUNTIME_DIR", "TMPDIR", "TMP", "TEMP", "GIT_CONFIG_GLOBAL", "GIT_ASKPASS", "SSH_ASKPASS",
+    "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY",
+    "GIT_CONFIG_COUNT",  # GIT_CONFIG_KEY_0 is dropped, and git fails if only some of these are set
+}  # fmt: skip
 
 
 class UserHome:
@@ -77,17 +85,14 @@ class UserHome:
                 return str(self.expand("$PNPM_HOME/store") or self.expand("$XDG_DATA_HOME/pnpm/store"))
         return None
 
-    def toolchains(self, search_path: str, roots: Sequence[Path]) -> Iterator[Path]:
-        """Outer folders come before the ones inside them."""
+    def toolchains(self, search_path: str, roots: Sequence[Path]) -> list[Path]:
+        """Outer folders come before the ones inside them. Not all exist."""
         found = self._existing(_TOOLCHAINS)
         for folder in map(Path, filter(os.path.isabs, search_path.split(os.pathsep))):
             if not any(real_path(part).is_relative_to(root) for part in (folder, *folder.parents) for root in roots):
                 found += [folder, *(folder.parent / part for part in _PREFIX_PARTS if folder.name == "bin")]
                 found += self._linked_programs(folder) if folder not in _SYSTEM_PROGRAMS else ()
-        found += filter(None, (_base_python(root / name) for root in roots for name in (".venv", "venv")))
-        for path in sorted(dict.fromkeys(found), key=lambda path: len(path.parts)):
-            if os.path.exists(path) and not self.real.is_relative_to(real_path(path)):
-                yield path
+        return sorted(dict.fromkeys(found), key=lambda path: len(path.parts))
 
     def _linked_programs(self, folder: Path) -> Iterator[Path]:
         """What the links in a folder on PATH lead to in the home folder. The rest of that place may be personal."""
@@ -121,7 +126,30 @@ class UserHome:
         return [path for path in paths if os.path.exists(path) and not self.real.is_relative_to(real_path(path))]
 
 
-def _base_python(venv: Path) -> Path | None:
-    """The installation that a virtual environment links to. A command can change the link, so it is verified."""
-    prefix = real_path(venv / "bin/python").parent.parent
-    return prefix if venv.is_dir() and any(prefix.glob("lib/python3*/os.py")) else None
+def base_pythons(roots: Sequence[Path]) -> Iterator[Path]:
+    """The installations that virtual environments link to. A command can change the link, so it is verified."""
+    for python in filter(os.path.lexists, (root / name / "bin/python" for root in roots for name in (".venv", "venv"))):
+        if any((prefix := real_path(python).parent.parent).glob("lib/python3*/os.py")):
+            yield prefix
+
+
+def without_passwords(text: str) -> str:
+    return _URL_LOGIN.sub("", text)
+
+
+def sandbox_variables(env: Mapping[str, str], passed: Collection[str], proxy_port: int | None) -> dict[str, str]:
+    """`passed` holds the patterns of the names that the user lets through unchanged."""
+    kept = {}
+    for name, value in env.items():
+        if any(fnmatchcase(name, pattern) for pattern in passed):
+            kept[name] = value
+        elif not (is_secret_name(name) or name.upper() in _UNREACHABLE or name.startswith("GIT_CONFIG_VALUE_")):
+            kept[name] = without_passwords(value)
+    if proxy_port:
+        proxy = f"http://127.0.0.1:{proxy_port}"
+        added = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
+        kept |= added | {name.lower(): value for name, value in added.items()}
+        kept |= {"npm_config_proxy": proxy, "npm_config_https_proxy": proxy}  # these outrank an .npmrc
+        java = " ".join(f"-D{each}.proxyHost=127.0.0.1 -D{each}.proxyPort={proxy_port}" for each in ("http", "https"))
+        kept |= {name: f"{kept.get(name, '')} {java}".strip() for name in ("GRADLE_OPTS", "MAVEN_OPTS")}
+    return kept

@@ -1,7 +1,7 @@
 """Runs a hook, a filter or a driver in the sandbox, for a git that runs outside it.
 
-It runs as a script, so it imports only the standard library, linux.py and control_files.py. Its arguments are a file
-that describes the sandbox, and then either `hook NAME ARGUMENTS` or `program ARGV`.
+It runs as a script, so it imports only the standard library and linux.py. Its arguments are a file that describes the
+sandbox, and then either `hook NAME ARGUMENTS` or `program ARGV`.
 """
 
 import os
@@ -10,11 +10,26 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
+# The files in git's data that say which programs git runs.
+SETTINGS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+# What a rebase or a cherry-pick has left to do. Git rewrites these as it goes, so they cannot be read-only.
+STEPS = ("rebase-merge/git-rebase-todo", "rebase-merge/strategy", "sequencer/opts")
 _LFS_HOOK = re.compile(rb'#!/bin/sh\ncommand -v git-lfs [^\n]*\ngit lfs [\w-]+ "\$@"\n?')
+
+
+def control_files(folder: Path, names: Collection[str] = SETTINGS) -> Iterator[Path]:
+    """Those that exist in this git data, and in that of its worktrees and submodules."""
+    yield from (folder / name for name in names if os.path.lexists(folder / name))
+    for group in ("worktrees", "modules"):
+        for parent, children, files in os.walk(folder / group):
+            if "HEAD" in files:
+                children.clear()
+                yield from control_files(Path(parent), names)
 
 
 def _main(description: str, kind: str, *argv: str) -> None:
@@ -46,7 +61,9 @@ def _main(description: str, kind: str, *argv: str) -> None:
     for at in reversed([at for at, each in enumerate(arguments) if isinstance(each, Path) and not each.exists()]):
         del arguments[at - 1 : at + 2]
     arguments += ["--args", linux.variables_as_arguments(variables), "--chdir", str(cwd), "--", *argv]
-    words = linux.opened(arguments, lambda descriptor: os.set_inheritable(descriptor, True))
+    words = linux.opened(arguments, ExitStack())
+    for descriptor in (word for word in words if isinstance(word, int)):
+        os.set_inheritable(descriptor, True)
     if kind != "hook":
         os.execve(words[0], list(map(str, words)), markers)
     before = _stamps(git_data)
@@ -59,8 +76,7 @@ def _main(description: str, kind: str, *argv: str) -> None:
 
 def _stamps(git_data: Collection[Path]) -> set[tuple[Path, int]]:
     """A repository's own `config` is left out: it is read-only, and editors write it at any time."""
-    known = import_module("control_files")
-    files = (file for data in git_data for file in known.control_files(data, known.SETTINGS + known.STEPS))
+    files = (file for data in git_data for file in control_files(data, SETTINGS + STEPS))
     return {(file, file.lstat().st_ctime_ns) for file in files if file.name != "config" or file.parent not in git_data}
 
 

@@ -6,10 +6,10 @@ import platform
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 # A word for bubblewrap. A path stands for a descriptor of that very file, and bytes for one that they can be read from.
 Argument: TypeAlias = str | Path | bytes
@@ -45,29 +45,18 @@ if sys.platform == "linux":
         return socket.recv_fds(connection, 4096, 1)[:2]
 
 else:
-
-    def open_path(path: Path) -> int:
-        raise NotImplementedError
-
-    def _pipe_with(data: bytes) -> int:
-        raise NotImplementedError
-
-    def try_lock(descriptor: int) -> bool:
-        raise NotImplementedError
-
-    def receive(connection: socket.socket) -> tuple[bytes, list[int]]:
-        raise NotImplementedError
+    open_path = _pipe_with = try_lock = receive = cast(Any, None)
 
 
-def opened(arguments: Iterable[Argument], on_open: Callable[[int], object]) -> list[str | int]:
-    """`on_open` is given each new descriptor. Raises OSError."""
+def opened(arguments: Iterable[Argument], descriptors: ExitStack) -> list[str | int]:
+    """The new descriptors are closed with that stack. Raises OSError."""
     words: list[str | int] = []
     for each in arguments:
         if isinstance(each, str):
             words.append(each)
         else:
             words.append(descriptor := open_path(each) if isinstance(each, Path) else _pipe_with(each))
-            on_open(descriptor)
+            descriptors.callback(os.close, descriptor)
     return words
 
 

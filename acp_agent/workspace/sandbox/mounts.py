@@ -3,10 +3,9 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox.linux import Argument
@@ -22,42 +21,38 @@ _SYSTEM_FOLDERS = (
 SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
 
 
-@dataclass(frozen=True, slots=True)
-class Mount:
+class Mount(NamedTuple):
     path: Path
     kind: MountKind
     source: Path | None = None  # what is shown at `path`, if that is not the real file
     content: bytes | None = None  # or this
 
 
-def system_mounts() -> tuple[list[Mount], dict[Path, Path]]:
-    """The system's folders, and those of them that are only links, with their targets."""
-    targets = {path: real_path(path) for path in map(Path, _SYSTEM_FOLDERS) if path.is_dir()}
-    tops = [real for real in targets.values() if not any(other in real.parents for other in targets.values())]
-    return [Mount(real, "system") for real in tops], {path: real for path, real in targets.items() if path != real}
-
-
 class FileView:
     """The deepest mount decides what a path shows. A later mount replaces an earlier one at the same path."""
 
-    def __init__(self, mounts: Iterable[Mount], links: Mapping[Path, Path]) -> None:
-        self._mounts = {mount.path.parts: mount for mount in mounts}
-        self._links = dict(links)
+    def __init__(self) -> None:
+        self._mounts: dict[tuple[str, ...], Mount] = {}
+        self.links: dict[Path, Path] = {}  # with their targets
         self.sealed: set[Path] = set()  # folders in a stand-in that take no new file
-        self.made: set[Path] = set()  # folders to make in those
+        self._made: set[Path] = set()  # folders to make in those
+
+    def with_mounts(self, added: Iterable[Mount]) -> "FileView":
+        copy = FileView()
+        copy._mounts = self._mounts | {mount.path.parts: mount for mount in added}
+        copy.links = dict(self.links)
+        return copy
 
     def add(self, mount: Mount) -> None:
         self._mounts[mount.path.parts] = mount
 
     def add_link(self, path: Path, target: Path) -> None:
         """Let a real path be reached by the name that the user knows too."""
-        if path == target:
-            return
-        for link, real in self._links.items():
-            if link in path.parents:
+        for link, real in self.links.items():
+            if path != target and link in path.parents:
                 path = real / path.relative_to(link)
         if path != target:
-            self._links[path] = target
+            self.links[path] = target
 
     def at(self, path: Path) -> Mount | None:
         parts = path.parts  # `Path.parents` would cost each command milliseconds
@@ -70,24 +65,29 @@ class FileView:
         mount = self.at(path)
         return mount is not None and mount.kind != "hidden" and mount.source is None and mount.content is None
 
+    def is_writable(self, path: Path) -> bool:
+        """Whether the real file can be changed."""
+        mount = self.at(path)
+        return mount is not None and mount.kind == "write"
+
     def restrict(self, path: Path, kind: Literal["protected", "uncovered", "hidden"]) -> None:
         """Never opens anything up, and never mounts on a missing path, since that would create it."""
-        mount = self.at(path)
-        if mount and self.shows(path) and (kind == "hidden" or mount.kind == "write") and os.path.exists(path):
+        if (self.shows(path) if kind == "hidden" else self.is_writable(path)) and os.path.exists(path):
             self.add(Mount(path, kind))
 
     def stand_in(self, path: Path) -> Path | None:
         """Where a path in the private home or /tmp really is."""
         mount = self.at(path)
-        return (
-            mount.source / path.relative_to(mount.path) if mount and mount.kind == "private" and mount.source else None
-        )
+        if mount and mount.kind == "private" and mount.source:
+            return mount.source.joinpath(*path.parts[len(mount.path.parts) :])
+        return None
 
-    def seal(self, home: Path) -> None:
+    def seal(self, home: Path, dot_folders: Iterable[Path]) -> None:
         """Make a write fail where it would seem to land in the home folder, or beside something real.
 
         Only /tmp and the dot-folders of the home folder are openly private. A command can lift this, and gains nothing.
         """
+        self._made = {each for each in dot_folders if (place := self.stand_in(each)) and not os.path.lexists(place)}
         real = [parts for parts, mount in self._mounts.items() if mount.kind != "private" and not mount.source]
         beside = {parts[:-1] for parts, mount in self._mounts.items() if mount.kind == "write"}
         for parts in {each[:depth] for each in real for depth in range(2, len(each))}:
@@ -129,7 +129,7 @@ class FileView:
                 arguments += ["--ro-bind-try", str(source), path]
             else:
                 arguments += ["--bind-fd" if mount.kind == "write" else "--ro-bind-fd", source, path]
-        for link, target in self._links.items():
+        for link, target in self.links.items():
             if self.at(link) is None and not any(parts[: len(link.parts)] == link.parts for parts in self._mounts):
                 arguments += ["--symlink", str(target), str(link)]
             elif (stand_in := self.stand_in(link)) and _target_of(stand_in) != str(target):
@@ -140,7 +140,7 @@ class FileView:
                     arguments += ["--symlink", str(target), str(link)]
         for folder in self.sealed:
             self._clear_way(folder, is_folder=True)
-        arguments += [word for folder in sorted(self.made) for word in ("--dir", str(folder))]
+        arguments += [word for folder in sorted(self._made) for word in ("--dir", str(folder))]
         arguments += [word for folder in self.sealed for word in ("--dir", str(folder), "--chmod", "0500", str(folder))]
         return arguments + [word for path in read_only_at_last for word in ("--remount-ro", path)]
 
@@ -158,6 +158,14 @@ class FileView:
             if not (stat.S_ISDIR(mode) if is_folder or depth < len(parts) else stat.S_ISREG(mode)):
                 _remove(step)
                 return
+
+
+def system_view() -> FileView:
+    """The system's folders. Some are only links to others."""
+    view, targets = FileView(), {path: real_path(path) for path in map(Path, _SYSTEM_FOLDERS) if path.is_dir()}
+    view.links = {path: real for path, real in targets.items() if path != real}
+    tops = (real for real in targets.values() if not any(other in real.parents for other in targets.values()))
+    return view.with_mounts(Mount(real, "system") for real in tops)
 
 
 def _target_of(link: Path) -> str | None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Collection, Coroutine
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, TypeAlias
 
 import anyio
@@ -71,10 +71,10 @@ class Listener:
         self._slots = anyio.Semaphore(_MAX_CONNECTIONS)
         self._task = asyncio.create_task(self._serve(handle))
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
+        """The port is free at once, and its connections end a moment later."""
         self._task.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([self._task])
+        self._task.get_loop().remove_reader(self._socket)
         self._socket.close()
 
     async def _serve(self, handle: Handler) -> None:
@@ -103,62 +103,57 @@ def _to_localhost(new_socket: NewSocket, port: int) -> Handler:
     return handle
 
 
+def _close_all_but(wanted: Collection[int], listeners: dict[int, Listener]) -> None:
+    for port in listeners.keys() - wanted:
+        listeners.pop(port).close()
+
+
 class PrivateNetwork:
     def __init__(self, holder: Holder) -> None:
+        self.holder = holder
         self.unpublished: set[int] = set()  # servers inside whose port is taken on the user's side
-        self._holder = holder
-        self._own_ports: set[int] = set()
-        self._forwards: dict[int, tuple[Listener, int]] = {}  # with the number of commands that use each
+        self._commands: dict[int, set[int]] = {}  # the port of each one's proxy, and those that it may reach outside
+        self._forwarded: dict[int, Listener] = {}
         self._published: dict[int, Listener] = {}
         self._publisher: asyncio.Task[None] | None = None
 
-    async def listen(self, handle: Handler, port: int = 0) -> Listener:
-        """Listen inside. Raises OSError."""
-        listener = Listener(await self._holder.new_socket(), port, handle)
-        self._own_ports.add(listener.port)
-        return listener
-
-    async def stop_listening(self, listener: Listener) -> None:
-        await listener.aclose()
-        self._own_ports.discard(listener.port)
-
-    async def forward(self, port: int) -> None:
-        """Let commands reach this port of the user's localhost, until `stop_forwarding`. Raises OSError."""
-        if port not in self._forwards:
-            self._forwards[port] = await self.listen(_to_localhost(outside_socket, port), port), 0
-        listener, users = self._forwards[port]
-        self._forwards[port] = listener, users + 1
-
-    async def stop_forwarding(self, port: int) -> None:
-        listener, users = self._forwards.pop(port)
-        if users > 1:
-            self._forwards[port] = listener, users - 1
-        else:
-            await self.stop_listening(listener)
-
-    def publish_while(self, running: Callable[[], Collection[object]]) -> None:
-        """Keep the servers inside reachable on the user's localhost, for as long as any command runs."""
-        if self._publisher is None or self._publisher.done():
-            self._publisher = asyncio.create_task(self._publish(running))
+    @asynccontextmanager
+    async def serving(self, proxy: Handler, ports: set[int]) -> AsyncIterator[int]:
+        """Give a command its proxy, whose port is yielded, and these ports of the user's localhost. Raises OSError."""
+        listener = Listener(await self.holder.new_socket(), 0, proxy)
+        self._commands[listener.port] = ports
+        try:
+            for port in ports - self._forwarded.keys():
+                inside = await self.holder.new_socket()
+                try:
+                    self._forwarded[port] = Listener(inside, port, _to_localhost(outside_socket, port))
+                except OSError:
+                    raise OSError(f"port {port} is in use inside the sandbox; stop the job that has it") from None
+            if self._publisher is None or self._publisher.done():
+                self._publisher = asyncio.create_task(self._publish())
+            yield listener.port
+        finally:
+            listener.close()
+            del self._commands[listener.port]
+            _close_all_but({port for wanted in self._commands.values() for port in wanted}, self._forwarded)
 
     async def aclose(self) -> None:
+        """Ends the holder too."""
         if self._publisher:
             self._publisher.cancel()
-            await asyncio.wait([self._publisher])
-        await self._set_published(set())
+        _close_all_but((), self._published)
+        await self.holder.aclose()
 
-    async def _publish(self, running: Callable[[], Collection[object]]) -> None:
-        while running() or self._published:
+    async def _publish(self) -> None:
+        """Keep the servers inside reachable on the user's localhost, for as long as any command runs."""
+        while self._commands or self._published:
             await anyio.sleep(_POLL_SECONDS)
-            own_before = set(self._own_ports)
-            ports = await anyio.to_thread.run_sync(listening_ports, self._holder.pid) if running() else set()
-            await self._set_published(ports - own_before - self._own_ports)
-
-    async def _set_published(self, ports: set[int]) -> None:
-        for port in self._published.keys() - ports:
-            await self._published.pop(port).aclose()
-        for port in sorted(ports - self._published.keys())[: _MAX_PUBLISHED - len(self._published)]:
-            with suppress(OSError):
-                handle = _to_localhost(self._holder.new_socket, port)
-                self._published[port] = Listener(await outside_socket(socket.AF_INET), port, handle)
-        self.unpublished = ports - self._published.keys()
+            own_before = {*self._commands, *self._forwarded}
+            ports = await anyio.to_thread.run_sync(listening_ports, self.holder.pid) if self._commands else set()
+            ports -= {*own_before, *self._commands, *self._forwarded}
+            _close_all_but(ports, self._published)
+            for port in sorted(ports - self._published.keys())[: _MAX_PUBLISHED - len(self._published)]:
+                with suppress(OSError):
+                    handle = _to_localhost(self.holder.new_socket, port)
+                    self._published[port] = Listener(await outside_socket(socket.AF_INET), port, handle)
+            self.unpublished = ports - self._published.keys()

@@ -7,6 +7,7 @@ appeared, and it may be the user's. So it stays where it is, and counts as uncon
 
 import json
 import os
+import shutil
 import stat
 import threading
 from collections import Counter
@@ -14,32 +15,23 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
-from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox import git, linux
 from acp_agent.workspace.sandbox.command import SandboxRequest
-from acp_agent.workspace.sandbox.control_files import control_files
+from acp_agent.workspace.sandbox.hook_process import control_files
 from acp_agent.workspace.sandbox.mounts import FileView, Mount
-from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, Listing, Scanner
-from acp_agent.workspace.sandbox.settings import RUNNING
+from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, Scanner
 from acp_agent.workspace.secrets import PathRules, is_protected
 
 # Its folder's inode, its name, and its target if it is a link. This survives an editor's save and a move of the folder.
 _Identity: TypeAlias = tuple[int, str, str]
 
+RUNNING = "running"  # in the storage folder, with a file for each command whose new files are not yet settled
 _MAX_UNCOVERED = 64  # more are protected by their folders, since each mount takes time
 _MAX_FOLLOWED = 256  # each takes a descriptor
-
-
-class Checkpointed(NamedTuple):
-    """What the checkpoints know of the project just now."""
-
-    uncovered: Sequence[Path] = ()  # what undo could not bring back
-    repositories: Sequence[Path] = ()  # nor these, such as `.git`
-    listings: Mapping[str, Listing] = MappingProxyType({})
 
 
 class ProjectGuard:
@@ -53,7 +45,7 @@ class ProjectGuard:
         self._scanner = Scanner(rules)
         self._lock = threading.RLock()
         self._unconfirmed = storage / "unconfirmed.json"  # all sessions of the project share it
-        self._running = storage / RUNNING
+        self._storage = storage
         self._found: dict[Path, FindKind] = {}  # before the last command
         self._known: set[_Identity] = set()
         self.git_data: set[Path] = set()
@@ -79,49 +71,45 @@ class ProjectGuard:
     def restrict(
         self,
         view: FileView,
-        checkpointed: Checkpointed,
-        granted: Collection[Path],
+        uncovered: Collection[Path],
+        readable: Collection[Path],
         writable: Collection[Path],
-        *,
         for_git: bool,
         is_alone: bool,
     ) -> list[Path]:
         """Add the project's limits to a command's view, and return what is hidden.
 
-        `granted` paths are readable even if they look like secrets, and `writable` ones even if they are protected.
+        Granted paths are `readable` even if they look like secrets, and `writable` even if they are protected.
         Unless another command is running (`is_alone`), whatever has appeared since the last one is the user's.
         """
         with self._lock:
-            folders = [*self._tops, *filter(os.path.isdir, granted)]
-            found = self._found = self._scanner.scan(folders, checkpointed.listings)
+            granted = {*readable, *writable}
+            found = self._found = self._scanner.scan([*self._tops, *filter(os.path.isdir, granted)])
             self.git_data = _git_data(found)
             protected = self._protected(found, for_git=for_git)
             self._known = set(map(_identity, protected)) | (set() if is_alone else self._known)
             if is_alone:
                 self._accepted.clear()
-            if for_git:
-                for folder in self.git_data:  # a nested `.git` file may point at another project's repository
-                    if (mount := view.at(folder)) and mount.kind == "write":
-                        view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
+            # A nested `.git` file may point at another project's repository, which stays read-only.
+            for folder in filter(view.is_writable, self.git_data) if for_git else ():
+                view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
             protected = protected - self.git_data if for_git else protected | self.git_data
-            for path in sorted(set(map(real_path, protected)) - set(writable)):
+            ruled = {_target(path) for path, kind in found.items() if kind == "read-only"}
+            for path in sorted(set(map(real_path, protected)) - set(writable) | ruled):
                 view.restrict(path, "protected")
-            for path in sorted(path for path, kind in found.items() if kind == "read-only"):
-                view.restrict(real_path(path), "protected")
             # pip checks out what it installs from git in the environment's `src`, where the checkpoints do not look.
             environments = (path for path in found if path.name in (".venv", "venv"))
             checkouts = [each.parent for path in environments for each in git.repositories_near(path)]
-            uncovered = [*checkouts, *set(checkpointed.repositories) - found.keys(), *checkpointed.uncovered]
+            uncovered = [*checkouts, *(path for path in uncovered if not (path.name == ".git" and path in found))]
             for path in _fewer(path for path in uncovered if not any(map(path.is_relative_to, writable))):
                 view.restrict(path, "uncovered")
             return self._hide(view, found, granted, for_git=for_git)
 
-    def find_new(self, checkpointed: Checkpointed, request: SandboxRequest | None = None) -> list[Path]:
+    def find_new(self, request: SandboxRequest) -> list[Path]:
         """The protected files that have appeared since a command started. `request` is that of the one that ran."""
         with self._lock:
-            found, new = self._scanner.scan(self._tops, checkpointed.listings), []
+            found, new = self._scanner.scan(self._tops), []
             self.git_data = self.git_data if self._found else _git_data(found)
-            request = request or SandboxRequest(self._tops[0])
             known_folders = {folder for folder, _, _ in self._known}
             for path in sorted(self._protected(found, for_git=request.writes_git)):
                 if (identity := _identity(path)) in self._known:
@@ -144,20 +132,20 @@ class ProjectGuard:
 
     def record_start(self, request: SandboxRequest) -> Path:
         """Write down the protected files that there are now. Delete that once the command's new ones are settled."""
-        record = self._running / os.urandom(4).hex()
+        record = self._storage / RUNNING / os.urandom(4).hex()
         with self._lock, suppress(OSError):  # the disk may be full
-            self._running.mkdir(exist_ok=True)
+            record.parent.mkdir(exist_ok=True)
             record.write_text(json.dumps([request.writes_git, list(self._known)]))
         return record
 
     def left_by_kill(self) -> list[Path]:
         """The protected files that have appeared since a command whose agent was killed. Call it before `restrict`."""
         new = set()
-        for record in self._running.glob("*"):
+        for record in self._storage.glob(f"{RUNNING}/*"):
             with suppress(OSError, ValueError):
                 writes_git, known = json.loads(record.read_bytes())
                 self._known = set(map(tuple, known))
-                new.update(self.find_new(Checkpointed(), SandboxRequest(self._tops[0], writes_git=writes_git)))
+                new.update(self.find_new(SandboxRequest(writes_git=writes_git)))
             record.unlink(missing_ok=True)
         return sorted(new)
 
@@ -172,6 +160,15 @@ class ProjectGuard:
                 doubtful.add(data)
         settings = self._protected({path: "protected" for path in self._found if path.name == ".git"}, for_git=True)
         return sorted(doubtful | settings.intersection(self.unconfirmed()))
+
+    def discard(self, path: Path) -> Path:
+        """Move a rejected file out of the project, and return where it is now. Raises OSError."""
+        return Path(shutil.move(set_aside(path), self.new_folder("rejected") / path.name))
+
+    def new_folder(self, purpose: str) -> Path:
+        """For a file that must outlast the session. Raises OSError."""
+        (folder := self._storage / purpose / os.urandom(4).hex()).mkdir(parents=True)
+        return folder
 
     def close(self) -> None:
         with self._lock:
@@ -191,17 +188,17 @@ class ProjectGuard:
         self, view: FileView, found: dict[Path, FindKind], granted: Collection[Path], *, for_git: bool
     ) -> list[Path]:
         self._generated = {path: time for path, time in self._generated.items() if _modified(path) == time}
-        secrets = {real_path(path) for path, kind in found.items() if kind == "secret" and path not in self._generated}
+        secrets = {_target(path) for path, kind in found.items() if kind == "secret" and path not in self._generated}
         secrets = set(filter(view.shows, secrets))
         secrets -= {file for files in self._git.tracked(secrets).values() for file in files}
-        denied = {real_path(path) for path, kind in found.items() if kind == "hidden"}
+        denied = {_target(path) for path, kind in found.items() if kind == "hidden"}
         hidden = {path for path in self._follow([*denied, *secrets]) if path in denied or path not in granted}
         for top, files in self._git.tracked(hidden - secrets).items():
             if for_git:  # or `git commit -a` would commit them as empty
                 hidden -= denied & {part for file in files for part in (file, *file.parents)}
             elif view.shows(index := git.index_file(top)) and index.is_file():
                 view.add(Mount(index, "protected", self._git.index_assuming_unchanged(top, files)))
-        for path in sorted(hidden):
+        for path in sorted(hidden, key=str):
             view.restrict(path, "hidden")
         outside = linux.socket_paths()
         names = set(map(os.path.basename, outside))
@@ -209,7 +206,7 @@ class ProjectGuard:
         for path in (*sockets, *(Path(name) for name in outside if os.path.isabs(name))):
             if view.shows(path) and Path(path).is_socket():
                 view.restrict(real_path(path), "hidden")
-        return sorted(filter(self._in_project, hidden))
+        return sorted(filter(self._in_project, hidden), key=str)
 
     def _follow(self, paths: Sequence[Path]) -> set[Path]:
         """These paths, and the present places of what was hidden before."""
@@ -226,7 +223,7 @@ class ProjectGuard:
         return {*paths, *places}
 
     def _in_project(self, path: Path) -> bool:
-        return any(path.is_relative_to(top) for top in self._tops)
+        return any(path.parts[: len(top.parts)] == top.parts for top in self._tops)
 
 
 def set_aside(path: Path) -> Path:
@@ -235,6 +232,11 @@ def set_aside(path: Path) -> Path:
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | stat.S_IWUSR)
     return path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _target(found: Path) -> Path:
+    """Its real path. The scan follows no link, so only the last part can be one."""
+    return real_path(found) if os.path.islink(found) else found
 
 
 def _git_data(found: Iterable[Path]) -> set[Path]:

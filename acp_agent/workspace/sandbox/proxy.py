@@ -7,8 +7,7 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import anyio
@@ -27,49 +26,36 @@ _MAX_WAITING_HOSTS = 16
 _CONNECT_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class HostRules:
-    """What is settled for a whole session."""
-
-    allowed: tuple[str, ...]  # patterns from the settings
-    is_granted: Callable[[str], bool]
-    is_denied: Callable[[str], bool]
-    rejected: set[str]  # by the user, who is not asked again
-
-
+@dataclass
 class HostGate:
     """Decides one command's connections. One to a new host waits until the tool call that is open has asked."""
 
-    def __init__(self, rules: HostRules, allowed: set[str]) -> None:
-        self.allowed = allowed
-        self.refused: dict[str, str] = {}  # host:port, and why
-        self._rules = rules
-        self._waiting: dict[str, anyio.Event] = {}
-
-    @property
-    def waiting(self) -> list[str]:
-        return list(self._waiting)
+    is_denied: Callable[[str], bool]
+    is_granted: Callable[[str], bool]
+    rejected: set[str]  # by the user, who is not asked again in this session
+    allowed: set[str]
+    refused: dict[str, str] = field(default_factory=dict)  # host:port, and why
+    waiting: dict[str, anyio.Event] = field(default_factory=dict)
 
     def answer(self, host: str, *, allowed: bool, by_user: bool) -> None:
         if allowed:
             self.allowed.add(host)
         elif by_user:
-            self._rules.rejected.add(host)
-        if event := self._waiting.pop(host, None):
+            self.rejected.add(host)
+        if event := self.waiting.pop(host, None):
             event.set()
 
     async def objection(self, host: str) -> str | None:
         """Why the host may not be reached, or None if it may."""
-        rules = self._rules
-        if rules.is_denied(host):
+        if self.is_denied(host):
             return "a deny rule forbids it"
-        if host in self.allowed or any(fnmatchcase(host, each) for each in rules.allowed) or rules.is_granted(host):
+        if host in self.allowed or self.is_granted(host):
             return None
-        if host not in rules.rejected and (host in self._waiting or len(self._waiting) < _MAX_WAITING_HOSTS):
-            await self._waiting.setdefault(host, anyio.Event()).wait()
+        if host not in self.rejected and (host in self.waiting or len(self.waiting) < _MAX_WAITING_HOSTS):
+            await self.waiting.setdefault(host, anyio.Event()).wait()
         if host in self.allowed:
             return None
-        return "the user said no" if host in rules.rejected else "nobody approved it"
+        return "the user said no" if host in self.rejected else "nobody approved it"
 
 
 class _Refusal(Exception):
@@ -106,18 +92,18 @@ class Proxy:
 
     async def _open(self, request: "_Request") -> tuple[socket.socket, bytes]:
         """The connection, and what to send on it first."""
-        if request.name == "localhost" or request.name.endswith(".localhost") or _is_local_literal(request.name):
+        if f".{request.name}".endswith(".localhost") or _is_local_literal(request.name):
             raise _Refusal("it is a local address")
         # The name is looked up only after this, since a lookup could itself carry data out.
         if objection := await self._gate.objection(request.host):
             raise _Refusal(objection)
         if upstream := self._upstream(request):
             addresses = await resolve(upstream.url.host, upstream.url.port or 80)
-            return await _connect_any(addresses), request.for_proxy(upstream)
-        addresses = [each for each in await resolve(request.name, request.port) if not is_local_address(each[1][0])]
+        else:
+            addresses = [each for each in await resolve(request.name, request.port) if not is_local_address(each[1][0])]
         if not addresses:
             raise _Refusal("its name leads to a local address")
-        return await _connect_any(addresses), request.for_server()
+        return await _connect_any(addresses), request.opening(upstream)
 
     def _upstream(self, request: "_Request") -> httpx2.Proxy | None:
         key = choose_proxy(self._proxies, "https" if request.is_tunnel else "http", request.name, request.port)
@@ -144,25 +130,19 @@ class _Request:
         self.authority = f"{bracketed}:{self.port}"
         self.host = bracketed if self.port in (80, 443) else self.authority  # another port is another service
 
-    def for_server(self) -> bytes:
-        return b"" if self.is_tunnel else self._head(self._path, [])
-
-    def for_proxy(self, proxy: httpx2.Proxy) -> bytes:
-        login = proxy.raw_auth and base64.b64encode(b":".join(proxy.raw_auth))
-        headers = [b"Proxy-Authorization: Basic " + login] if login else []
-        return self._head(self.authority if self.is_tunnel else f"http://{self.authority}{self._path}", headers)
-
-    @property
-    def _path(self) -> str:
-        return (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
-
-    def _head(self, target: str, added: list[bytes]) -> bytes:
-        head = self._received
-        line = b"%s %s HTTP/%s" % (head.method, target.encode(), head.http_version)
-        kept = [b"%s: %s" % header for header in head.headers.raw_items() if header[0].lower() not in _PROXY_HEADERS]
-        # The client must not send a request for another host on this connection.
-        closing = [] if self.is_tunnel else [b"Connection: close"]
-        return b"\r\n".join([line, *kept, *added, *closing, b"", b""])
+    def opening(self, proxy: httpx2.Proxy | None) -> bytes:
+        """What to send first to the server, or to the user's own proxy."""
+        if self.is_tunnel and not proxy:
+            return b""
+        head, path = self._received, (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
+        target = self.authority if self.is_tunnel else f"http://{self.authority}{path}" if proxy else path
+        lines = [b"%s %s HTTP/%s" % (head.method, target.encode(), head.http_version)]
+        lines += [b"%s: %s" % header for header in head.headers.raw_items() if header[0].lower() not in _PROXY_HEADERS]
+        if proxy and proxy.raw_auth:
+            lines.append(b"Proxy-Authorization: Basic " + base64.b64encode(b":".join(proxy.raw_auth)))
+        if not self.is_tunnel:  # the client must not send a request for another host on this connection
+            lines.append(b"Connection: close")
+        return b"\r\n".join([*lines, b"", b""])
 
 
 Address = tuple[socket.AddressFamily, tuple[str, int]]

@@ -1,16 +1,11 @@
 """The `[sandbox]` section."""
 
-import hashlib
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
-from acp_agent.git.repository import project_root
 from acp_agent.settings_schema import Constraints
-from acp_agent.workspace.roots import real_path
 
 
 def _absolute(path: str) -> str:
@@ -34,16 +29,3 @@ class SandboxSettings:
     ports: tuple[Annotated[int, Constraints(ge=1, le=65535)], ...] = ()
     env: tuple[str, ...] = ()
     outside: tuple[str, ...] = ()
-
-
-RUNNING = "running"  # in the storage folder, with a file for each command whose new files are not yet settled
-
-
-def storage_folder(data_dir: Path, cwd: Path, environ: Mapping[str, str]) -> Path:
-    """What the sandbox keeps for a project."""
-    home = real_path(Path(environ.get("HOME") or os.path.expanduser("~")))
-    return real_path(data_dir) / "sandbox" / short_hash(project_root(real_path(cwd), home))
-
-
-def short_hash(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
