@@ -188,14 +188,14 @@ class _Mentions:
             try:
                 return await self._file(path, page)
             except FileTooLarge:
-                scan = partial(page_of_file, path, page, self._files.masker, anyio.from_thread.check_cancelled)
+                scan = partial(page_of_file, path, page, self._files.masker.mask)
                 return await anyio.to_thread.run_sync(scan, abandon_on_cancel=True) or "[A large binary file.]"
 
     async def _file(self, path: Path, page: FilePage) -> str | Content:
         seen = await self._files.load(path)
         if seen.disk and seen.document is None:
             return await _binary(seen.disk.data, "")
-        text = self._files.document_of(seen).text
+        text = seen.require_document().text
         text = await offload(len(text), partial(self._files.masker.mask, text))
         text = text if page.max_lines else await _as_cells(path, text)
         return await offload(len(text), partial(page_of_text, text, page)) if text else "[The file is empty.]"

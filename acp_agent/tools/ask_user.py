@@ -1,26 +1,18 @@
 """The `ask_user` tool: one structured question, shown as a form."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypeAlias
 
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import shorten
+from acp_agent.tools.arguments import FLAG, STRING, list_of, object_of
 
 MAX_OPTIONS = 12
 MAX_TITLE = 80
-
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "question": {"type": "string"},
-        "options": {"type": "array", "items": {"type": "string"}},
-        "multiple": {"type": "boolean"},
-    },
-    "required": ["question"],
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +29,8 @@ class NotAsked(Exception):
     """The question could not be shown."""
 
 
-class Asker(Protocol):
-    async def __call__(self, question: Question, /) -> list[str]:
-        """The chosen options, then what the user wrote; empty if they gave no answer. Raises NotAsked."""
+# Gives the chosen options, then what the user wrote, or nothing if they gave no answer. Raises NotAsked.
+Asker: TypeAlias = Callable[[Question], Awaitable[list[str]]]
 
 
 def ask_user_tool(ask: Asker) -> Tool:
@@ -55,13 +46,13 @@ def ask_user_tool(ask: Asker) -> Tool:
                     answers = await ask(Question(text, options, arguments.get("multiple", False), invocation.call.id))
             except NotAsked as error:
                 raise ToolError(f"The question could not be shown ({error}). Ask it in your reply.") from error
-            if not answers:
-                return ToolResult.of(prompt("tools/ask_user_declined"))
-            return ToolResult.of("\n".join(["The user answered:", *answers]))
+            said = ["The user answered:", *answers] if answers else [prompt("tools/ask_user_declined")]
+            return ToolResult.of("\n".join(said))
 
         return Action(Proposal(f"Ask: {headline(text)}", "think"), run)
 
-    return Tool("ask_user", prompt("tools/ask_user"), _PARAMETERS, propose, kind="think", sequential=True)
+    parameters = object_of({"question": STRING}, options=list_of(STRING), multiple=FLAG)
+    return Tool("ask_user", prompt("tools/ask_user"), parameters, propose, kind="think", sequential=True)
 
 
 def headline(text: str) -> str:

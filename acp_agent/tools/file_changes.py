@@ -1,94 +1,73 @@
 """What `write`, `edit` and `apply_patch` share: turning planned revisions into a proposal, and then a result."""
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-import anyio
-
+from acp_agent.git.repository import repository_root
 from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.tools.line_endings import declared_ending
-from acp_agent.workspace.files.disk import FileError
+from acp_agent.tools.arguments import as_tool_error
 from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.files.reader import offload
-from acp_agent.workspace.files.revisions import Revision, WriteAttempt, check_writable
-from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.search.similar import does_not_exist
+from acp_agent.workspace.files.reader import Snapshot, in_thread, offload
+from acp_agent.workspace.files.writer import Revision, WriteAttempt
+from acp_agent.workspace.search.globs import Glob
 from acp_agent.workspace.text.diffs import common_prefix_length, line_counts, short_diff
+from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.notebooks import parse_notebook
 from acp_agent.workspace.text.syntax import new_syntax_error
 
 MAX_DIFFS = 3  # in one result; further files are only named
 MAX_TITLE_NAME = 120
+_NAMED_IN_TITLE = 3
+_MAX_DELETIONS_TITLE = 300  # characters; past this the title counts the deletions, and the detail names them
+_ENDINGS = {"lf": "\n", "crlf": "\r\n", "cr": "\r"}
 
 
-@dataclass(frozen=True, slots=True)
-class EditPlan:
-    title: str
+class EditPlan(NamedTuple):
     revisions: Sequence[Revision]
-    kind: ToolKind = "edit"
     moves: Sequence[tuple[Path, Path]] = ()
-    detail: str = ""
+    verb: str = "edit"  # for a file that exists
+
+    @property
+    def size(self) -> int:
+        return sum(len(revision.before.text or "") + len(revision.text or "") for revision in self.revisions)
 
 
 class EditMismatch(Exception):
-    """A change does not match the file. The message reveals some of the file's text."""
+    """A change does not match the file. The message reveals some of its text, so this is judged as a read."""
 
-    def __init__(self, message: str, path: Path) -> None:
+    def __init__(self, message: str, seen: Snapshot) -> None:
         super().__init__(message)
-        self.path = path
+        self.proposal = Proposal(f"Match an edit against {seen.name}", "read", locations=(Location(str(seen.path)),))
+
+    async def fail(self, _: Invocation) -> ToolResult:
+        raise ToolError(str(self))
 
 
-def editing_tool(name: str, parameters: Json, files: Files, plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
+def editing_tool(name: str, parameters: Json, files: Files, make_plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
     async def propose(arguments: Json) -> Action:
         try:
-            planned = await plan(arguments)
-            planned = replace(planned, revisions=[await _as_declared(each, planned) for each in planned.revisions])
-            proposal = await offload(_size(planned.revisions), partial(_proposal, files, planned))
-        except FileError as error:
-            raise ToolError(str(error)) from error
+            with as_tool_error():
+                plan = await make_plan(arguments)
+                plan = plan._replace(revisions=[await _as_declared(each, plan) for each in plan.revisions])
+                return Action(await offload(plan.size, _proposal, plan), partial(apply, plan))
         except EditMismatch as mismatch:
-            return _mismatch_action(files, mismatch)
-        return Action(proposal, partial(_apply, files, planned))
+            return Action(mismatch.proposal, mismatch.fail)
+
+    async def apply(plan: EditPlan, invocation: Invocation) -> ToolResult:
+        allowed = invocation.allowed.changes
+        accepted = plan.revisions if allowed is None else await offload(plan.size, _accepted_part, plan, allowed)
+        with as_tool_error():
+            attempts = await files.apply(accepted)
+        return await offload(plan.size, _result, plan, accepted, attempts, files.masker.mask)
 
     return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="edit", sequential=True)
-
-
-def resolve_path(roots: Roots, path: str) -> Path:
-    try:
-        return roots.locate(require_text(path))
-    except ValueError as error:
-        raise ToolError(str(error)) from error
-
-
-async def missing_file(files: Files, path: Path) -> str:
-    """Says that the file does not exist, and names similar ones."""
-    return await anyio.to_thread.run_sync(does_not_exist, files.roots, path, files.hidden, abandon_on_cancel=True)
-
-
-def title_name(files: Files, path: Path) -> str:
-    """A long name is cut in the middle, so that it cannot push the rest of a title out of sight."""
-    name, half = files.roots.display(path), MAX_TITLE_NAME // 2
-    return name if len(name) <= MAX_TITLE_NAME else f"{name[:half]}…{name[-half:]}"
-
-
-def require_text(text: str) -> str:
-    """Refuse characters that are valid in JSON but not in a text file."""
-    if "\0" in text:
-        raise ToolError("The text contains a NUL character. Write binary data with a command.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ToolError(f"The text contains half of a surrogate pair, {text[error.start]!r}.") from error
-    return text
-
-
-def as_lf(text: str) -> str:
-    return require_text(text).replace("\r\n", "\n")
 
 
 async def _as_declared(revision: Revision, plan: EditPlan) -> Revision:
@@ -96,57 +75,76 @@ async def _as_declared(revision: Revision, plan: EditPlan) -> Revision:
     path, new = revision.before.path, revision.after
     if revision.before.disk or new is None or any(path == target for _, target in plan.moves):
         return revision
-    ending = await anyio.to_thread.run_sync(declared_ending, path, abandon_on_cancel=True)
-    return replace(revision, after=replace(new, raw=new.text.replace("\n", ending))) if ending else revision
+    ending = _ENDINGS.get(await in_thread(_declared_ending, path))
+    return revision._replace(after=Document(new.text.replace("\n", ending), new.charset)) if ending else revision
 
 
-def _size(revisions: Sequence[Revision]) -> int:
-    return sum(len(revision.before.text or "") + len(revision.text or "") for revision in revisions)
+def _declared_ending(path: Path) -> str:
+    """Git goes first, since a checkout would enforce its choice. A file that cannot be read declares nothing."""
+    top, eol = repository_root(path.parent, git_only=True), ""
+    for folder in reversed(path.parents):  # the nearest file counts, and in it the last line that matches
+        with suppress(OSError, ValueError):
+            if top and folder.is_relative_to(top) and (file := folder / ".gitattributes").is_file():
+                lines = file.read_text("utf-8-sig", "replace").splitlines()
+                for pattern, *attributes in filter(None, map(str.split, lines)):
+                    values = [each[4:] for each in attributes if each.startswith("eol=") or each in ("-eol", "!eol")]
+                    if values and Glob(pattern).matches(path.relative_to(folder).as_posix()):
+                        eol = values[-1]
+    if not eol and any(os.path.isfile(folder / ".editorconfig") for folder in path.parents):
+        import editorconfig  # slow to import
+
+        with suppress(OSError, ValueError, editorconfig.EditorConfigError):
+            eol = editorconfig.get_properties(str(path)).get("end_of_line", "")
+    return eol
 
 
-def _proposal(files: Files, plan: EditPlan) -> Proposal:
+def _proposal(plan: EditPlan) -> Proposal:
+    title, kind, details = _describe(plan)
+    changes, locations = [], []
     for revision in plan.revisions:
-        check_writable(revision, files.roots.display(revision.before.path))
-    changes = tuple(FileChange(str(each.before.path), each.before.text, each.text) for each in plan.revisions)
-    locations = tuple(Location(change.path, _first_changed_line(change)) for change in changes)
-    modes = (
-        f"{files.roots.display(each.before.path)} gets mode {each.mode:o}."
-        for each in plan.revisions
-        if each.mode and (each.before.disk or each.mode & 0o111)
-    )
-    detail = "\n".join(filter(None, (plan.detail, *modes)))
-    return Proposal(plan.title, plan.kind, locations=locations, changes=changes, detail=detail)
+        revision.check()
+        before, new = revision.before, revision.text
+        line = None if new is None else new.count("\n", 0, common_prefix_length(before.text or "", new)) + 1
+        changes.append(FileChange(str(before.path), before.text, new))
+        locations.append(Location(str(before.path), line))
+        if revision.mode and (before.disk or revision.mode & 0o111):
+            details.append(f"{before.name} gets mode {revision.mode:o}.")
+    return Proposal(title, kind, locations=tuple(locations), changes=tuple(changes), detail="\n".join(details))
 
 
-def _first_changed_line(change: FileChange) -> int | None:
-    if change.new is None:
-        return None
-    return change.new.count("\n", 0, common_prefix_length(change.old or "", change.new)) + 1
+def _describe(plan: EditPlan) -> tuple[str, ToolKind, list[str]]:
+    """The title, the kind, and what the title has no room for."""
+    gone = {each.before.path: each.before for each in plan.revisions if each.after is None}
+    written = {each.before.path: each.before for each in plan.revisions if each.after}
+    pairs = (move for move in plan.moves if move[0] in gone and move[1] in written)
+    moves = [f"{_title_name(gone.pop(source))} to {_title_name(written.pop(target))}" for source, target in pairs]
+    # Deletions come first and in full, since an editor may cut a long title short.
+    deletions, details = ", ".join(map(_title_name, gone.values())), []
+    if len(deletions) > _MAX_DELETIONS_TITLE:
+        deletions, details = f"{len(gone)} files", [f"Deletes {', '.join(each.name for each in gone.values())}."]
+    verb = plan.verb if any(each.disk for each in written.values()) else "create"
+    parts = {
+        "delete": deletions,
+        "move": _listed(moves, " moves"),
+        verb: _listed([*map(_title_name, written.values())]),
+    }
+    title = "; ".join(f"{verb} {names}" for verb, names in parts.items() if names)
+    kind: ToolKind = "edit" if written or (gone and moves) else "move" if moves else "delete"
+    return title[0].upper() + title[1:], kind, details
 
 
-def _mismatch_action(files: Files, mismatch: EditMismatch) -> Action:
-    """The error quotes the file, so it is judged as a read of that file."""
-
-    async def fail(_: Invocation) -> ToolResult:
-        raise ToolError(str(mismatch))
-
-    title = f"Match an edit against {files.roots.display(mismatch.path)}"
-    return Action(Proposal(title, "read", locations=(Location(str(mismatch.path)),)), fail)
+def _title_name(seen: Snapshot) -> str:
+    """A long name is cut in the middle, so that it cannot push the rest of a title out of sight."""
+    half = MAX_TITLE_NAME // 2
+    return seen.name if len(seen.name) <= MAX_TITLE_NAME else f"{seen.name[:half]}…{seen.name[-half:]}"
 
 
-async def _apply(files: Files, plan: EditPlan, invocation: Invocation) -> ToolResult:
-    size = _size(plan.revisions)
-    accepted = await offload(size, partial(_accepted_part, plan, invocation.allowed.changes))
-    try:
-        attempts = await files.apply(accepted)
-    except FileError as error:
-        raise ToolError(str(error)) from error
-    return await offload(size, partial(_result, files, plan, accepted, attempts))
+def _listed(names: Sequence[str], noun: str = "") -> str:
+    more = f" and {len(names) - _NAMED_IN_TITLE} more{noun}" if len(names) > _NAMED_IN_TITLE else ""
+    return ", ".join(names[:_NAMED_IN_TITLE]) + more
 
 
-def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list[Revision]:
-    if allowed is None:
-        return list(plan.revisions)
+def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange]) -> list[Revision]:
     texts = {Path(change.path): change.new for change in allowed}
     for source, target in plan.moves:  # half a move would lose the file
         if texts.get(target) is None:
@@ -160,29 +158,27 @@ def _accepted_part(plan: EditPlan, allowed: Sequence[FileChange] | None) -> list
         elif text is not None and text != revision.before.text and form:
             if parse_notebook(revision.before.path, revision.text) and not parse_notebook(revision.before.path, text):
                 raise ToolError("The user accepted only some hunks, which make no valid notebook. Nothing was written.")
-            accepted.append(replace(revision, after=form.rewritten(text)))
+            accepted.append(revision._replace(after=form.rewritten(text)))
     return accepted
 
 
-def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[WriteAttempt]) -> ToolResult:
-    approved = {revision.before.path: revision for revision in accepted}
+def _result(
+    plan: EditPlan, accepted: Sequence[Revision], attempts: Sequence[WriteAttempt], mask: Callable[[str], str]
+) -> ToolResult:
+    approved = {revision.before.path: revision.text for revision in accepted}
     written = {attempt.revision.before.path: attempt for attempt in attempts}
-    moves = [move for move in plan.moves if written.keys() >= set(move)]
+    sources = {target: source for source, target in plan.moves if source in written and target in written}
     lines, changes, diffs = [], [], []
     for planned in plan.revisions:
-        path = planned.before.path
-        name = files.roots.display(path)
-        if (attempt := written.get(path)) and attempt.result:
-            before, after = attempt.revision.before, attempt.result
+        path, name = planned.before.path, planned.before.name
+        if (attempt := written.get(path)) and (after := attempt.result):
+            before, origin = attempt.revision.before, written[sources.get(path, path)].revision.before
             changes.append(FileChange(str(path), before.text, after.text))
-            if source := next((source for source, target in moves if target == path), None):
-                old = written[source].revision.before.text
-                lines.append(_summary(f"Moved {files.roots.display(source)} to", name, old, after.text))
-            elif all(source != path for source, _ in moves):
-                old = before.text
-                verb = "Created" if old is None else "Deleted" if after.text is None else "Edited"
-                lines.append(_summary(verb, name, old, after.text))
-            if error := new_syntax_error(path, written[source or path].revision.before.text, after.text):
+            verb = "Created" if before.text is None else "Deleted" if after.text is None else "Edited"
+            if path in sources or path not in sources.values():
+                added, removed = line_counts(origin.text, after.text)
+                lines.append(f"{f'Moved {origin.name} to' if path in sources else verb} {name} (+{added} -{removed}).")
+            if error := new_syntax_error(path, origin.text, after.text):
                 lines.append(f"Warning: {name} parsed before this change, and is now not valid {error}.")
             if before.text != planned.before.text:
                 lines.append(f"{name} changed while the edit waited for approval; that change was kept.")
@@ -190,15 +186,9 @@ def _result(files: Files, plan: EditPlan, accepted: Sequence[Revision], attempts
                 lines.append(f"The editor has not saved {name}, so commands do not see this text yet.")
             if after.text != attempt.revision.text:
                 diffs.append(("tools/formatted", name, attempt.revision.text, after.text))
-        taken = approved[path].text if path in approved else planned.before.text
-        if taken != planned.text:
+        if (taken := approved.get(path, planned.before.text)) != planned.text:
             diffs.insert(0, ("tools/hunks_rejected", name, taken, planned.text))
     for index, (remark, name, old, new) in enumerate(diffs):
-        old, new = (text and files.masker.mask(text) for text in (old, new))
-        lines.append(prompt(remark, name=name, diff=short_diff(name, old, new) if index < MAX_DIFFS else "(left out)"))
+        diff = short_diff(name, old and mask(old), new and mask(new)) if index < MAX_DIFFS else "(left out)"
+        lines.append(prompt(remark, name=name, diff=diff))
     return ToolResult((Text("\n".join(lines)),), "ok" if attempts else "rejected", changes=tuple(changes))
-
-
-def _summary(verb: str, name: str, old: str | None, new: str | None) -> str:
-    added, removed = line_counts(old, new)
-    return f"{verb} {name} (+{added} -{removed})."

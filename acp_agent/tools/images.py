@@ -2,12 +2,8 @@
 
 import io
 import logging
-from typing import TYPE_CHECKING
 
 from acp_agent.image_types import MAX_IMAGE_BYTES
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +15,10 @@ def fit_image(data: bytes) -> tuple[bytes, str]:
     """The image within the limits, and a remark if that changed it. Blocks. Raises ValueError if it cannot be done."""
     from PIL import Image, ImageOps  # slow to import
 
+    def encode(image: Image.Image, kind: str) -> bytes:
+        image.save(encoded := io.BytesIO(), kind, quality=85)
+        return encoded.getvalue()
+
     try:
         with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP")) as original:
             width, height = original.size
@@ -28,7 +28,10 @@ def fit_image(data: bytes) -> tuple[bytes, str]:
                 raise Image.DecompressionBombError
             is_photo = original.format in ("JPEG", "MPO")
             original.draft(None, (MAX_SIDE, MAX_SIDE))
-            image = _in_8_bits(ImageOps.exif_transpose(original))
+            image = ImageOps.exif_transpose(original)
+            if image.mode.startswith("I"):  # 16-bit grey, which a plain conversion would clip to white
+                image = image.point(lambda value: value / 256)
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     except Image.DecompressionBombError as error:
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # decoders raise many kinds of error for damaged data
@@ -38,21 +41,9 @@ def fit_image(data: bytes) -> tuple[bytes, str]:
         raise ValueError(f"it cannot be decoded to scale it down, and the limit is {MAX_IMAGE_BYTES:,}") from error
     image.thumbnail((MAX_SIDE, MAX_SIDE), Image.Resampling.LANCZOS)
     # PNG keeps the text in a screenshot sharp. At this size, a JPEG always fits.
-    if is_photo or len(data := _encode(image, "PNG")) > MAX_IMAGE_BYTES:
+    if is_photo or len(data := encode(image, "PNG")) > MAX_IMAGE_BYTES:
         flat = Image.new("RGB", image.size, "white")
         flat.paste(image, mask=image if image.mode == "RGBA" else None)
-        data = _encode(flat, "JPEG")
+        data = encode(flat, "JPEG")
     is_scaled = sorted(image.size) != sorted((width, height))
     return data, f"scaled down from {width}x{height} to {image.width}x{image.height}" if is_scaled else "compressed"
-
-
-def _in_8_bits(image: "Image") -> "Image":
-    if image.mode.startswith("I"):  # 16-bit grey, which a plain conversion would clip to white
-        image = image.point(lambda value: value / 256)
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
-
-
-def _encode(image: "Image", kind: str) -> bytes:
-    encoded = io.BytesIO()
-    image.save(encoded, kind, quality=85)
-    return encoded.getvalue()

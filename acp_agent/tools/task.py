@@ -6,16 +6,8 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.tools.arguments import STRING, object_of
 from acp_agent.tools.ask_user import headline
-
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "question": {"type": "string"},
-        "agent": {"type": "string", "description": "Only if any are listed"},
-    },
-    "required": ["question"],
-}
 
 
 def task_tool(delegate: Callable[[str, str, str, Invocation], Awaitable[ToolResult]]) -> Tool:
@@ -28,4 +20,5 @@ def task_tool(delegate: Callable[[str, str, str, Invocation], Awaitable[ToolResu
         title = headline(f"{agent or 'Task'}: {question}")
         return Action(Proposal(title, "think"), lambda invocation: delegate(agent, title, question, invocation))
 
-    return Tool("task", prompt("tools/task"), _PARAMETERS, propose, kind="think")
+    parameters = object_of({"question": STRING}, agent=STRING | {"description": "Only if any are listed"})
+    return Tool("task", prompt("tools/task"), parameters, propose, kind="think")

@@ -5,23 +5,15 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.tools.arguments import STRING, list_of, object_of
 
 MAX_TODOS = 100
 MAX_TODO = 1000
 
-_TODO = {
-    "type": "object",
-    "properties": {
-        "content": {"type": "string"},
-        "status": {"type": "string", "enum": ["pending", "in_progress", "completed"]},
-    },
-    "required": ["content", "status"],
-}
-_PARAMETERS = {"type": "object", "properties": {"todos": {"type": "array", "items": _TODO}}, "required": ["todos"]}
-
 
 def todo_write_tool() -> Tool:
-    return Tool("todo_write", prompt("tools/todo_write"), _PARAMETERS, _propose, kind="think")
+    todo = object_of({"content": STRING, "status": STRING | {"enum": ["pending", "in_progress", "completed"]}})
+    return Tool("todo_write", prompt("tools/todo_write"), object_of({"todos": list_of(todo)}), _propose, kind="think")
 
 
 async def _propose(arguments: Json) -> Action:

@@ -1,15 +1,16 @@
-"""Downloads one page, with limits, and converts it to text. Slow to import, so it is loaded on first use."""
+"""Downloads a page for `web_fetch`, with limits, and converts it to text."""
 
 import re
 import time
 import warnings
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from html import unescape
 from textwrap import indent
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 import anyio
@@ -20,14 +21,20 @@ from markdownify import MarkdownConverter
 from acp_agent import __version__
 from acp_agent.http_client import new_client
 from acp_agent.loop.messages import ToolResult
-from acp_agent.loop.tools import ToolError
+from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
+from acp_agent.loop.tools import Action, Invocation, ToolError
 from acp_agent.permissions.hosts import host_of
+from acp_agent.prompts import prompt
+from acp_agent.shortening import first_bytes
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.text.charsets import BOM, decode
 
 MAX_DOWNLOAD_BYTES = 2_000_000  # after decompression
 MAX_REDIRECTS = 10
 REQUEST_SECONDS = 30.0
 MAX_PARSE_SECONDS = 10.0  # of CPU time
+_MAX_URL_SHOWN = 200
+_REMARK_BYTES = 200
 
 _HEADERS = {
     "User-Agent": f"acp-agent/{__version__}",
@@ -40,15 +47,34 @@ _NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "iframe", "nav
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # it warns about the page's markup, which is not ours
 
 
-@dataclass(frozen=True, slots=True)
-class WebPage:
+class _WebPage(NamedTuple):
     url: str
     status: int
     text: str  # HTML becomes Markdown, and other text stays as it is
-    cut_at: int | None  # how many bytes were downloaded, if that was not all
+    is_cut: bool
 
 
-def normalize_url(url: str) -> str:
+def fetch_action(given: str, offset: int, limit: Callable[[], int], mask: Callable[[str], str]) -> Action:
+    first = _normalized(given)
+
+    async def run(invocation: Invocation) -> ToolResult:
+        url, approved = first, {host_of(first)}
+        async with new_client(headers=_HEADERS, timeout=None, follow_redirects=False) as client:
+            for _ in range(MAX_REDIRECTS + 1):
+                answer = await _request(client, url)
+                if isinstance(answer, _WebPage):
+                    return _result(answer, mask(answer.text), offset, limit())
+                if host_of(answer) not in approved and (refusal := await _ask_to_follow(invocation, url, answer)):
+                    return refusal
+                url = answer
+                approved.add(host_of(url))
+        raise ToolError(f"Gave up after {MAX_REDIRECTS} redirects.")
+
+    # The whole URL is in the title: its path and query are what leaves the machine.
+    return Action(Proposal(f"Fetch {first}", "fetch", url=first), run)
+
+
+def _normalized(url: str) -> str:
     """The URL as it will be requested, so that the host that is approved is the host that is called."""
     try:
         parsed = httpx2.URL(url.strip())
@@ -61,35 +87,46 @@ def normalize_url(url: str) -> str:
     return str(parsed.copy_with(fragment=None))
 
 
-async def download(url: str, ask_to_follow: Callable[[str, str], Awaitable[ToolResult | None]]) -> WebPage | ToolResult:
-    """A redirect to another host is followed only if `ask_to_follow` returns no refusal."""
-    approved = {host_of(url)}
-    async with new_client(headers=_HEADERS, timeout=None, follow_redirects=False) as client:
-        for _ in range(MAX_REDIRECTS + 1):
-            answer = await _request(client, url)
-            if isinstance(answer, WebPage):
-                return answer
-            if host_of(answer) not in approved and (refusal := await ask_to_follow(url, answer)):
-                return refusal
-            url = answer
-            approved.add(host_of(url))
-    raise ToolError(f"Gave up after {MAX_REDIRECTS} redirects.")
+async def _ask_to_follow(invocation: Invocation, source: str, target: str) -> ToolResult | None:
+    detail = f"{host_of(source)} redirects to {host_of(target)}."
+    moved = f"The page redirects to {target[:_MAX_URL_SHOWN]}, which was not fetched."
+    match await invocation.ask(Proposal(f"Fetch {target}", "fetch", url=target, detail=detail)):
+        case Allow():
+            return None
+        case Deny(reason, by_user=by_user, ends_run=ends_run):
+            return replace(ToolResult.of(f"{moved} {reason}", "rejected" if by_user else "denied"), terminate=ends_run)
+        case Defer():
+            return ToolResult.of(f"{moved} It needs an approval of its own: fetch that URL to ask for it.", "error")
 
 
-async def _request(client: httpx2.AsyncClient, url: str) -> WebPage | str:
+def _result(page: _WebPage, masked: str, offset: int, max_bytes: int) -> ToolResult:
+    # The page must not be able to close the tag that marks it as untrusted.
+    text = re.sub(r"<(?=\s*+/?\s*untrusted-page)", "&lt;", masked, flags=re.IGNORECASE)
+    if offset and offset >= len(text):
+        raise ToolError(f"The page has only {len(text)} characters; use a smaller offset.")
+    framed = partial(prompt, "tools/web_page", url=page.url[:_MAX_URL_SHOWN], status=page.status)
+    shown = first_bytes(text[offset:], max(max_bytes - len(framed(text="").encode()) - _REMARK_BYTES, _REMARK_BYTES))
+    lines = [framed(text=shown)]
+    if (end := offset + len(shown)) < len(text):
+        lines.append(f"[Characters {offset}-{end} of {len(text)}. Use offset={end} for more.]")
+    if page.is_cut:
+        lines.append(f"[Only the first {MAX_DOWNLOAD_BYTES:,} bytes were downloaded.]")
+    return ToolResult.of("\n".join(lines), "error" if page.status >= 400 else "ok")
+
+
+async def _request(client: httpx2.AsyncClient, url: str) -> _WebPage | str:
     """The page, or the URL that it redirects to."""
     try:
         with anyio.fail_after(REQUEST_SECONDS):
             async with client.stream("GET", url) as response:
                 if response.has_redirect_location:
-                    return normalize_url(urljoin(url, response.headers["location"]))
+                    return _normalized(urljoin(url, response.headers["location"]))
                 body, is_cut = await _read(url, response)
     except TimeoutError:
         raise ToolError(f"{url} did not arrive within {REQUEST_SECONDS:g} s.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, zlib.error, ValueError) as error:
         raise ToolError(f"Could not fetch {url}: {str(error) or type(error).__name__}") from error
-    text = await anyio.to_thread.run_sync(_text_of, url, response, body, is_cut, abandon_on_cancel=True)
-    return WebPage(url, response.status_code, text, MAX_DOWNLOAD_BYTES if is_cut else None)
+    return _WebPage(url, response.status_code, await in_thread(_text_of, url, response, body, is_cut), is_cut)
 
 
 def _media_type(response: httpx2.Response) -> str:
@@ -110,8 +147,8 @@ async def _read(url: str, response: httpx2.Response) -> tuple[bytes, bool]:
         received += len(chunk)
         body += decompressor.decompress(chunk, MAX_DOWNLOAD_BYTES + 1 - len(body)) if decompressor else chunk
         if max(received, len(body)) > MAX_DOWNLOAD_BYTES:
-            break
-    return bytes(body[:MAX_DOWNLOAD_BYTES]), max(received, len(body)) > MAX_DOWNLOAD_BYTES
+            return bytes(body[:MAX_DOWNLOAD_BYTES]), True
+    return bytes(body), False
 
 
 def _text_of(url: str, response: httpx2.Response, body: bytes, is_cut: bool) -> str:

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.files import revisions
+from acp_agent.workspace.files import writer
 from acp_agent.workspace.files.editor import EditorError
 from acp_agent.workspace.text.diffs import unified_diff
 from acp_agent.workspace.text.document import Document
@@ -123,7 +123,7 @@ async def test_a_patch_with_any_fault_changes_nothing(desk, patch, said):
 @pytest.mark.parametrize("fault", ["refusal", "cancel", "cancel and silence"])
 @pytest.mark.parametrize("at", range(3))
 async def test_a_write_that_fails_or_is_cancelled_takes_the_others_back(desk, fault, at, monkeypatch):
-    monkeypatch.setattr(revisions, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "GRACE_SECONDS", 0.05)
     before, write, calls = desk.tree(), desk.editor.write_text, iter(range(99))
 
     async def write_text(path, text, base=None):

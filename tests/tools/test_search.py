@@ -211,7 +211,7 @@ async def test_paths_that_cannot_be_searched(tmp_path):
     plant(tmp_path, {"blob": b"\0", "text": "a"})
     os.mkfifo(tmp_path / "pipe")
     async with workbench(tmp_path) as bench:
-        for path, advice in {"gone": "does not exist", "blob": "binary", "pipe": "neither", "\0": "NUL"}.items():
+        for path, advice in {"gone": "does not exist", "blob": "binary", "pipe": "a pipe", "\0": "NUL"}.items():
             with pytest.raises(ToolError, match=advice):
                 await use(bench.grep, pattern="a", path=path)
         with pytest.raises(ToolError, match="Use `read`"):

@@ -1,7 +1,7 @@
 import pytest
 
 from acp_agent.loop.tools import ToolError
-from acp_agent.tools.stray_text import find_stray_text
+from acp_agent.tools.mistakes import find_stray_text
 from tests.support.file_editors import Desk
 
 HEAD = "def first():\n    return 1\n\n\n"

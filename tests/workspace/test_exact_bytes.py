@@ -92,19 +92,12 @@ async def test_write_and_patch_keep_the_endings_of_lines_that_stay(tmp_path, mak
     assert path.read_bytes() == BOM + b"a\r\nB\nC\r\nCC\r\nd\n"
 
 
-async def test_a_stray_byte_survives_an_edit_of_its_own_line(tmp_path):
-    desk = Desk(tmp_path)
-    path = desk.file("a.txt", "é à old".encode() + b" \xff\n")
-    await desk.edit(path, "old", "new")
-    assert path.read_bytes() == "é à new".encode() + b" \xff\n"
-
-
 @pytest.mark.parametrize("word", ["café", "héllo → wörld", "日本語"])
-async def test_new_letters_are_utf_8_in_a_file_with_a_stray_byte(tmp_path, word):
+async def test_utf_8_with_a_stray_byte_is_misread_but_not_altered(tmp_path, word):
     desk = Desk(tmp_path)
     path = desk.file("a.txt", f"{word} old".encode() + b" \xff\r\n")
-    await desk.edit(path, f"{word} old", f"{word}\nnaïve ✓")
-    assert path.read_bytes() == f"{word}\r\nnaïve ✓".encode() + b" \xff\r\n"
+    await desk.edit(path, "old", "new\nline")
+    assert path.read_bytes() == f"{word} new\r\nline".encode() + b" \xff\r\n"
 
 
 async def test_a_file_with_cr_endings_keeps_them(tmp_path):
@@ -142,7 +135,7 @@ def test_any_bytes_are_binary_or_come_back_the_same():
         start = rng.choice([b"", b"", BOM, b"\xff\xfe", b"# coding: hex\n", b"# coding: utf-16\n", b"coding=idna\n"])
         data = start + bytes(rng.choices(b"ab \n\r\xe9\xc3\xa9\x81\xff\x00"[: rng.choice([10, 11])], k=12))
         decoded = decode(data)
-        assert decoded is None or decoded.charset.encode(decoded.raw) == data
+        assert decoded is None or decoded.charset.encode(decoded.text) == data
 
 
 def test_the_start_of_a_file_may_end_inside_a_character():

@@ -28,11 +28,10 @@ class FileLines:
     def of(cls, path: PurePath, version: Version, data: bytes) -> "FileLines":
         if (decoded := decode(data)) is None:
             return cls(version)
-        if notebook := parse_notebook(path, decoded.raw):
+        if notebook := parse_notebook(path, decoded.text):
             cells = [f"{kind} {source.replace(chr(10), _CELL_BREAK)}\n" for kind, source in notebook.cells]
             return cls(version, "notebook", cells, notebook=notebook)
-        encoding = decoded.charset.encoding
-        codec = "utf-8" if "\n".encode(encoding) == b"\n" else encoding
+        codec, encoding = decoded.charset.line_codec, decoded.charset.encoding
         return cls(version, "text", split_lines(data.decode(codec, "surrogateescape")), codec, encoding)
 
     def with_lines(self, lines: Sequence[str]) -> "FileLines":

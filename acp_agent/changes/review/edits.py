@@ -4,12 +4,12 @@ import os
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from acp_agent.workspace.text.diffs import Hunk, changed_blocks, common_lines, split_lines
+from acp_agent.workspace.text.diffs import Hunk, blocks_between, common_lines, spliced, split_lines
 from acp_agent.workspace.text.merge import merge
 
 _WORD = re.compile(r"\w+")
@@ -41,20 +41,6 @@ class Found(NamedTuple):
     edits: Sequence[LineEdit]
     typed: str = ""  # the text's lines there, unless they are just as the agent left them
     is_mixed: bool = False  # `lines` lack some of the typing
-
-
-def spliced(lines: Sequence[str], parts: Iterable[tuple[int, int, Sequence[str]]]) -> list[str]:
-    """Each part replaces a range of the lines. They are in order."""
-    result: list[str] = []
-    position = 0
-    for start, end, new in parts:
-        result += [*lines[position:start], *new]
-        position = max(position, end)
-    return [*result, *lines[position:]]
-
-
-def blocks_between(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
-    return changed_blocks("".join(old), "".join(new))
 
 
 def carry(edits: Sequence[LineEdit], blocks: Sequence[Hunk]) -> bool:

@@ -23,8 +23,9 @@ from typing import NamedTuple
 
 from acp_agent.changes.record import Version, same_content
 from acp_agent.changes.review.content import FileLines
-from acp_agent.changes.review.edits import Found, LineEdit, blocks_between, carry, find, spliced
+from acp_agent.changes.review.edits import Found, LineEdit, carry, find
 from acp_agent.changes.store import short_hash
+from acp_agent.workspace.text.diffs import blocks_between, spliced
 
 MAX_GONE_LAYERS = 30  # each costs a diff at every listing
 

@@ -10,7 +10,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_lines
-from acp_agent.tools.file_changes import resolve_path
+from acp_agent.tools.arguments import resolve_path
 from acp_agent.workspace.roots import Roots
 
 _REQUIRED = {

@@ -6,9 +6,8 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from acp_agent.workspace.roots import WINDOWS, real_path
 
@@ -20,8 +19,31 @@ _COPY_ACL_AND_ATTRIBUTES = 0b101  # flags of copyfile(3) on macOS
 Stamp: TypeAlias = tuple[int, int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class DiskFile:
+class FileError(Exception):
+    """A file could not be read or changed. The message names it, and says why and what to do."""
+
+
+class FileTooLarge(FileError):
+    """The file is too large to load whole. It can still be read in pages."""
+
+
+@contextmanager
+def as_file_error(verb: str, name: str) -> Iterator[None]:
+    """Convert OS errors and encoding errors to FileError."""
+    try:
+        yield
+    except OSError as error:
+        kind = FileTooLarge if error.errno == errno.EFBIG else FileError
+        raise kind(f"Cannot {verb} {name}: {error.strerror or error}.") from error
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise FileError(
+            f"Cannot {verb} {name}: its encoding, {error.encoding}, cannot hold {character!r} "
+            f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
+        ) from error
+
+
+class DiskFile(NamedTuple):
     data: bytes
     mode: int
     changed_at: float  # seconds since the epoch
@@ -69,11 +91,6 @@ def change_time(status: os.stat_result) -> float:
     return status.st_mtime if sys.platform == "win32" else status.st_ctime
 
 
-def is_read_only(path: Path) -> bool:
-    """The mode counts too, since root may write anything and a rename needs only the folder to be writable."""
-    return not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK)
-
-
 def write_atomically(path: Path, data: bytes, mode: int | None = None, *, sync: bool = True) -> None:
     """Replace the content in one step, creating folders as needed. Links, owner and (unless given) mode are kept.
 
@@ -84,13 +101,13 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None, *, sync: 
         before = target.stat()
     except FileNotFoundError:
         target.parent.mkdir(parents=True, exist_ok=True)
-        _replace_by_rename(target, data, mode, None, sync=sync)
+        _replace_by_rename(target, data, mode, None, sync)
         return
     if not stat.S_ISREG(before.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file", str(path))
     if before.st_nlink == 1:
         try:
-            _replace_by_rename(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before, sync=sync)
+            _replace_by_rename(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before, sync)
             return
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # EBUSY: the file is a mount point
@@ -105,9 +122,7 @@ def temporary_name() -> str:
     return f".acp-agent-{os.urandom(6).hex()}.tmp"
 
 
-def _replace_by_rename(
-    target: Path, data: bytes, mode: int | None, before: os.stat_result | None, *, sync: bool
-) -> None:
+def _replace_by_rename(target: Path, data: bytes, mode: int | None, before: os.stat_result | None, sync: bool) -> None:
     temporary = target.with_name(temporary_name())
     first_mode = 0o666 if mode is None else 0o600  # a private file is never exposed; a new one follows the umask
     try:
@@ -153,27 +168,3 @@ def _overwrite(target: Path, data: bytes) -> None:
         file.write(data)
         file.truncate()
         os.fsync(file.fileno())
-
-
-class FileError(Exception):
-    """A file could not be read or changed. The message names it, and says why and what to do."""
-
-
-class FileTooLarge(FileError):
-    """The file is too large to load whole. It can still be read in pages."""
-
-
-@contextmanager
-def as_file_error(verb: str, name: str) -> Iterator[None]:
-    """Convert OS errors and encoding errors to FileError."""
-    try:
-        yield
-    except OSError as error:
-        kind = FileTooLarge if error.errno == errno.EFBIG else FileError
-        raise kind(f"Cannot {verb} {name}: {error.strerror or error}.") from error
-    except UnicodeEncodeError as error:
-        character = error.object[error.start]
-        raise FileError(
-            f"Cannot {verb} {name}: its encoding, {error.encoding}, cannot hold {character!r} "
-            f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
-        ) from error

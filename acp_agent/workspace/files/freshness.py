@@ -22,8 +22,8 @@ with no base yet counts as unsaved, unless it changed while a command ran. In do
 loses nothing and ends when the user saves or reloads.
 
 The rest of the package acts on that answer. `editor_text` first removes the differences that the editor itself
-causes, such as converted line endings. `reader` gives a stale buffer a moment to reload. `revisions` reads the file
-again after the user's approval, and merges what was typed meanwhile. `writer` writes, and checks what the editor saved.
+causes, such as converted line endings. `reader` gives a stale buffer a moment to reload. `writer` reads the file
+again after the user's approval, merges what was typed meanwhile, writes, and checks what the editor saved.
 """
 
 import math
@@ -31,9 +31,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from acp_agent.workspace.text.diffs import Hunk, changed_blocks
 
@@ -44,10 +43,9 @@ MAX_REMEMBERED_COMMANDS = 1000
 CLOCK_LAG_SECONDS = 0.01  # file times come from a coarser clock
 
 
-@dataclass(slots=True)
-class _Base:
+class _Base(NamedTuple):
     text: str
-    superseded: set[int] = field(default_factory=set)  # hashes of later texts that the disk has since replaced
+    superseded: set[int]  # hashes of later texts that the disk has since replaced
 
 
 class BufferHistory:
@@ -71,13 +69,13 @@ class BufferHistory:
     def record(self, path: Path, disk: str, verdict: Freshness) -> None:
         if verdict in ("clean", "unsaved"):
             self.set_base(path, disk)
-        elif base := self._bases.get(path):
-            base.superseded.add(hash(disk))
+        elif path in self._bases:
+            self.supersede(path, disk)
 
     def set_base(self, path: Path, text: str) -> None:
         """Record that the buffer and the disk both descend from this text."""
         self._forget(path)
-        self._bases[path] = _Base(text)
+        self._bases[path] = _Base(text, set())
         self._characters += len(text)
         while self._characters > MAX_REMEMBERED_CHARACTERS:
             self._forget(next(iter(self._bases)))
@@ -104,35 +102,24 @@ class BufferHistory:
             return "stale"
         if disk == base.text:
             return "unsaved"
-        if _changes(base.text, buffer) <= _changes(base.text, disk):
+        # Without their places in the new text, the two sides' changes can be compared.
+        typed, saved = changed_blocks(base.text, buffer), changed_blocks(base.text, disk)
+        if {each._replace(new_start=0) for each in typed} <= {each._replace(new_start=0) for each in saved}:
             return "stale"
-        if _has_every_change(base.text, buffer, disk):
+        if _keeps_all(saved, changed_blocks(disk, buffer)):
             return "unsaved"
         # If the user saved and then kept typing in the same lines, that is not a conflict.
-        return "conflict" if by_command or _lacks_a_change(base.text, buffer, disk) else "unsaved"
+        typed_in = {place for block in typed for place in _places(block)}
+        return "conflict" if by_command or any(typed_in.isdisjoint(_places(each)) for each in saved) else "unsaved"
 
 
-def _changes(base: str, text: str) -> set[Hunk]:
-    """In a form that can be compared with another text's changes to the same base."""
-    return {replace(block, new_start=0) for block in changed_blocks(base, text)}
-
-
-def _has_every_change(base: str, buffer: str, disk: str) -> bool:
-    """Whether the buffer keeps all the lines that the disk gained, and none that the disk lost."""
-    changes, typed = changed_blocks(base, disk), changed_blocks(disk, buffer)
+def _keeps_all(changes: list[Hunk], later: list[Hunk]) -> bool:
+    """Whether the later changes keep all the lines that the first ones added, and bring back none that they removed."""
     gained = {index for block in changes for index in range(block.new_start, block.new_end)}
     lost = {line for block in changes for line in block.old}
-    return all(
-        gained.isdisjoint(range(block.old_start, block.old_end)) and lost.isdisjoint(block.new) for block in typed
-    )
+    return all(gained.isdisjoint(range(each.old_start, each.old_end)) and lost.isdisjoint(each.new) for each in later)
 
 
-def _lacks_a_change(base: str, buffer: str, disk: str) -> bool:
-    """Whether the disk changed in a place that the buffer has left as it was."""
-    typed = {line for block in changed_blocks(base, buffer) for line in _places(block.old_start, block.old_end)}
-    return any(typed.isdisjoint(_places(block.old_start, block.old_end)) for block in changed_blocks(base, disk))
-
-
-def _places(start: int, end: int) -> range:
+def _places(block: Hunk) -> range:
     """Lines have odd numbers here, and the gaps between them even ones."""
-    return range(2 * start, 2 * end + 1)
+    return range(2 * block.old_start, 2 * block.old_end + 1)

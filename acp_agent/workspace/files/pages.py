@@ -3,12 +3,12 @@
 import io
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
+
+from anyio.from_thread import check_cancelled
 
 from acp_agent.workspace.files.disk import open_regular
-from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.text.charsets import SAMPLE_BYTES, decode
 
 MAX_LINE_WIDTH = 2000
@@ -22,8 +22,7 @@ CUT_REMARK = re.compile(r"… \[\d+ characters; for more: offset=\d+ limit=1 col
 FOOTER = re.compile(r"\[Lines \d+-\d+( of \d+)?\. For more: offset=\d+\]")
 
 
-@dataclass(frozen=True, slots=True)
-class FilePage:
+class FilePage(NamedTuple):
     first_line: int
     max_lines: int | None
     first_column: int
@@ -32,32 +31,34 @@ class FilePage:
 
 def page_of_text(text: str, page: FilePage) -> str:
     total = text.count("\n") + (not text.endswith("\n"))
-    return _render(io.StringIO(text, newline="\n"), page, f" of {total}", lambda: None)
+    *skipped, rest = text.split("\n", min(page.first_line - 1, total))
+    return _render(io.StringIO(rest, newline="\n").readline, page, len(skipped), f" of {total}")
 
 
-def page_of_file(path: Path, page: FilePage, masker: Masker, check_cancelled: Callable[[], None]) -> str | None:
-    """For a file that is too large to load. It blocks, and returns None if the file is binary."""
+def page_of_file(path: Path, page: FilePage, mask: Callable[[str], str]) -> str | None:
+    """For a file that is too large to load. It needs a worker thread, and returns None if the file is binary."""
+
+    def read_piece() -> str:
+        check_cancelled()
+        return mask(source.readline(_PIECE_CHARACTERS))
+
     with open_regular(path) as file:
         sample = file.read(SAMPLE_BYTES)
         if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
             sample = sample.rpartition(b"\n")[0] or sample
         if (decoded := decode(sample, is_cut=True)) is None:
             return None
-        charset = decoded.charset
-        file.seek(len(charset.bom))
-        source = io.TextIOWrapper(file, charset.encoding, "replace", newline="\n")
-        return _render(source, page, "", check_cancelled, masker.mask)
+        file.seek(len(decoded.charset.bom))
+        source = io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n")
+        return _render(read_piece, page, _skip_blocks(source, page.first_line - 1))
 
 
-def _render(
-    source: TextIO, page: FilePage, of_total: str, check_cancelled: Callable[[], None], mask: Callable[[str], str] = str
-) -> str:
+def _render(read_piece: Callable[[], str], page: FilePage, skipped: int, of_total: str = "") -> str:
     budget = max(_MIN_BYTES, page.max_bytes - _FOOTER_BYTES)
     width = budget if page.max_lines == 1 else MAX_LINE_WIDTH
-    skip = page.first_column - 1
-    number = skipped = _skip_blocks(source, page.first_line - 1, check_cancelled)
+    number, skip = skipped, page.first_column - 1
     shown: list[str] = []
-    for number, (line, length) in enumerate(_lines(source, skip, width, check_cancelled, mask), start=skipped + 1):
+    for number, (line, length) in enumerate(_lines(read_piece, skip, width), start=skipped + 1):
         if number < page.first_line:
             continue
         if not shown:  # a page is never empty, so that paging makes progress
@@ -73,7 +74,7 @@ def _render(
     return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
 
 
-def _skip_blocks(source: TextIO, lines: int, check_cancelled: Callable[[], None]) -> int:
+def _skip_blocks(source: TextIO, lines: int) -> int:
     """Skip up to this many lines in whole blocks, which is much faster than line by line. Returns how many."""
     skipped = 0
     while skipped < lines:
@@ -86,13 +87,10 @@ def _skip_blocks(source: TextIO, lines: int, check_cancelled: Callable[[], None]
     return skipped
 
 
-def _lines(
-    source: TextIO, skip: int, width: int, check_cancelled: Callable[[], None], mask: Callable[[str], str]
-) -> Iterator[tuple[str, int]]:
+def _lines(read_piece: Callable[[], str], skip: int, width: int) -> Iterator[tuple[str, int]]:
     """Up to `width` characters of each line, and its length. A long line is never held whole."""
     kept, length, previous = "", 0, ""
-    while piece := mask(source.readline(_PIECE_CHARACTERS)):
-        check_cancelled()
+    while piece := read_piece():
         kept += piece[max(0, skip - length) : max(0, skip + width - length)]
         length += len(piece)
         if piece.endswith("\n"):

@@ -1,140 +1,276 @@
-"""Writes one file: through the editor where that is safe, otherwise to the disk. The editor's result is checked."""
+"""Writes planned changes, all or none, on top of what the user has typed since they were planned.
 
-from dataclasses import replace
-from functools import partial
+A file goes through the editor where that is safe, and otherwise to the disk. What the editor saved is checked.
+"""
+
+import os
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
-from acp_agent.workspace.files.disk import FileError, as_file_error, write_atomically
-from acp_agent.workspace.files.editor import EditorError
-from acp_agent.workspace.files.editor_text import restore_format
-from acp_agent.workspace.files.reader import MAX_EDITOR_BYTES, POLL_SECONDS, FileReader, Snapshot, offload
+from acp_agent.workspace.files.disk import FileError, as_file_error, stamp, write_atomically
+from acp_agent.workspace.files.editor import EditorError, EditorFiles
+from acp_agent.workspace.files.editor_text import as_shown, restore_format
+from acp_agent.workspace.files.reader import (
+    MAX_EDITOR_BYTES,
+    MAX_FILE_BYTES,
+    POLL_SECONDS,
+    FileReader,
+    Snapshot,
+    offload,
+)
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.charsets import BOM
 from acp_agent.workspace.text.document import Document
+from acp_agent.workspace.text.merge import merge
 
 EDITOR_WRITE_SECONDS = 60.0  # it may run a formatter
+GRACE_SECONDS = 0.5  # how long after a cancel an editor may finish a write that we must correct or revert
+ROLLBACK_SECONDS = 1.0
+
+
+class Revision(NamedTuple):
+    before: Snapshot
+    after: Document | None  # None deletes the file
+    mode: int | None = None  # None keeps it
+
+    @property
+    def text(self) -> str | None:
+        return self.after.text if self.after else None
+
+    def encode(self) -> bytes | None:
+        with as_file_error("write", self.before.name):
+            return self.after.encode() if self.after else None
+
+    def check(self) -> None:
+        """Raise FileError if it cannot be written, or would lose text."""
+        before = self.before
+        before.refuse_conflict()
+        # The mode counts too, since root may write anything and a rename needs only the folder to be writable.
+        if before.disk and not (before.disk.mode & 0o222 and os.access(before.real, os.W_OK)):
+            raise FileError(f"{before.name} is read-only. Ask the user whether it may be made writable.")
+        if len(self.encode() or b"") > MAX_FILE_BYTES:
+            raise FileError(f"{before.name} would be larger than {MAX_FILE_BYTES:,} bytes. Make it with a command.")
+
+
+@dataclass(slots=True)
+class WriteAttempt:
+    revision: Revision  # with the user's typing merged in
+    new_folders: list[Path]
+    result: Snapshot | None = None  # None while the outcome is unknown
+
+    def left_file_unchanged(self) -> bool:
+        before = self.revision.before
+        return self.result is None and stamp(before.path) == (before.disk.stamp if before.disk else None)
 
 
 class FileWriter:
+    """One for each set of changes."""
+
     def __init__(self, reader: FileReader) -> None:
         self._reader = reader
-        self._editor = reader.editor
-        self._roots = reader.roots
-        self._written: dict[Path, str | None] = {}  # the editor's answers to the writes that are under way
+        self.attempts: list[WriteAttempt] = []  # the writes that took effect, or may have
 
-    async def save(self, before: Snapshot, document: Document | None, mode: int | None = None) -> Snapshot:
-        """Replace `before`, which was loaded just now, and return the resulting file. None deletes it."""
-        if document is None:
-            return await self.save_on_disk(before, None)
-        with as_file_error("write", self._roots.display(before.path)):
-            data = document.encode()
-        text = self._text_for_editor(before, document)
-        if text is None or not await self._write_through_editor(before, document, text):
-            return await self.save_on_disk(before, data, mode)
-        data = await self._corrected_bytes(before, document, data, text)
-        await self.ensure_on_disk(before.path, data, mode or (before.disk.mode if before.disk else None))
-        saved, written = await self._reader.snapshot(before.path), self._written.pop(before.path, None)
-        if written is None or written == saved.text or not saved.disk:
-            return saved
-        with as_file_error("write", self._roots.display(before.path)):  # what was typed meanwhile is not the agent's
-            own = document.rewritten(written.removeprefix(BOM).replace("\r\n", "\n"))
-            return Snapshot(saved.path, saved.real, replace(saved.disk, data=own.encode()), own)
+    async def commit(self, revisions: Sequence[Revision]) -> None:
+        if len(revisions) == 1:
+            return await self._attempt(revisions[0], alone=True)
+        for revision in revisions:
+            await self._rebased(revision)
+        try:
+            # Deletions come last, so that even a crash leaves a moved file somewhere.
+            for revision in sorted(revisions, key=lambda revision: revision.after is None):
+                await self._attempt(revision, alone=False)
+        except BaseException as error:
+            with anyio.CancelScope(shield=True):
+                await self._roll_back()
+            if isinstance(error, FileError):
+                stuck = ", ".join(attempt.revision.before.name for attempt in self.attempts)
+                outcome = f"These files could not be put back: {stuck}." if stuck else "No file was changed."
+                raise FileError(f"{error} {outcome}") from error
+            raise
 
-    async def ensure_on_disk(self, path: Path, data: bytes | None, mode: int | None) -> None:
-        """Write only if the file differs."""
-        saved = await self._reader.disk_snapshot(path)
-        if saved.encode() != data or (saved.disk and mode not in (None, saved.disk.mode)):
-            await self.save_on_disk(saved, data, mode)
-
-    async def save_on_disk(self, before: Snapshot, data: bytes | None, mode: int | None = None) -> Snapshot:
+    async def save(self, revision: Revision) -> Snapshot:
+        """Replace a file that was loaded just now, and return the result."""
+        (before, after, mode), data, editor = revision, revision.encode(), self._reader.editor
+        if after and editor and (text := self._text_for_editor(editor, before, after)) is not None:
+            with as_file_error("write", before.name):
+                if result := await self._save_in_editor(editor, before, after, text, mode or before.mode):
+                    return result
         await self.put_on_disk(before.path, data, mode)
         self._mark_superseded(before)
-        return await self._reader.disk_snapshot(before.path)
+        return await self._reader.look_on_disk(before.path)
 
-    async def put_on_disk(self, path: Path, data: bytes | None, mode: int | None = None) -> None:
-        with as_file_error("delete" if data is None else "write", self._roots.display(path)):
+    async def put_on_disk(self, path: Path, data: bytes | None, mode: int | None) -> None:
+        with as_file_error("delete" if data is None else "write", self._reader.roots.display(path)):
             if data is None:
                 await anyio.Path(path).unlink(missing_ok=True)
             else:
                 await anyio.to_thread.run_sync(write_atomically, path, data, mode)
 
-    def _text_for_editor(self, before: Snapshot, document: Document) -> str | None:
+    async def ensure_on_disk(self, path: Path, data: bytes | None, mode: int | None) -> None:
+        """Write only if the file differs."""
+        saved = await self._reader.look_on_disk(path)
+        if saved.encode() != data or (saved.disk and mode not in (None, saved.mode)):
+            await self.put_on_disk(path, data, mode)
+            self._mark_superseded(saved)
+
+    async def _attempt(self, planned: Revision, *, alone: bool) -> None:
+        revision = await self._rebased(planned)
+        missing = [] if revision.before.disk else [each for each in revision.before.real.parents if not each.exists()]
+        attempt = WriteAttempt(revision, missing)
+
+        async def save() -> None:
+            attempt.result = await self.save(revision)
+
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self.attempts.append(attempt)
+        is_interruptible = alone and (revision.after is None or revision.after.is_plain)
+        try:
+            await (save() if is_interruptible else with_grace_period(save()))
+        except FileError:
+            if attempt.left_file_unchanged():
+                self._drop(attempt)
+            raise
+
+    async def _rebased(self, planned: Revision) -> Revision:
+        """Read the file again, and merge what has changed in it."""
+        then, now = planned.before, await self._reader.load(planned.before.path, to_write=True)
+        revision, size = planned._replace(before=now), len(now.text or "")
+        outcome = "while the change waited for approval. Nothing was written."
+        if now.real != then.real or (now.disk is None) != (then.disk is None):
+            raise FileError(
+                f"{now.name} was {'deleted' if not now.disk else 'replaced' if then.disk else 'created'} {outcome}"
+            )
+        now.refuse_conflict()
+        if now.document != then.document:
+            if (merged := await offload(size, _merged, then.document, planned.after, now.document)) is None:
+                raise FileError(f"{now.name} was changed in the same lines {outcome} Read it again.")
+            revision = revision._replace(after=merged)
+        await offload(size, revision.check)
+        return revision
+
+    async def _roll_back(self) -> None:
+        deadline = anyio.current_time() + ROLLBACK_SECONDS
+        for attempt in self.attempts[::-1]:
+            before = attempt.revision.before
+            with suppress(FileError):
+                if not attempt.left_file_unchanged():
+                    # Going through the editor updates its buffer. The disk is then corrected in any case.
+                    with anyio.CancelScope(deadline=deadline), suppress(FileError):
+                        await self.save(Revision(await self._reader.look(before.path), before.document, before.mode))
+                    await self.ensure_on_disk(before.path, before.encode(), before.mode)
+                self._drop(attempt)
+
+    def _drop(self, attempt: WriteAttempt) -> None:
+        self.attempts.remove(attempt)
+        for folder in attempt.new_folders:
+            with suppress(OSError):  # it is not empty, or was never made
+                folder.rmdir()
+
+    def _text_for_editor(self, editor: EditorFiles, before: Snapshot, after: Document) -> str | None:
         """What to send, or None if writing to the disk is safer."""
-        editor, buffer = self._editor, before.buffer
-        if not (editor and editor.can_write and self._reader.editor_names(before)):
+        is_current = before.freshness in ("clean", "unsaved")
+        if (
+            not (editor.can_write and is_current and self._reader.editor_paths(before))
+            or len(after.raw) > MAX_EDITOR_BYTES
+        ):
             return None
-        if len(document.raw) > MAX_EDITOR_BYTES:
-            return None
-        if buffer is None:
+        if before.buffer is None:
             # After a failed read, a write might replace unsaved text that we never saw.
             was_not_read = before.disk is not None and (editor.can_read or before.document is None)
-            return document.text if document.is_plain and not was_not_read else None
-        if buffer.freshness not in ("clean", "unsaved"):
-            return None
-        if buffer.content.verbatim and document.is_utf8 and not editor.quirks.plain_only:
-            return BOM * bool(document.charset.bom) + document.raw
-        keeps_format = document.is_plain or (editor.quirks.restores_format and document.is_regular)
+            return after.text if after.is_plain and not was_not_read else None
+        if before.buffer.verbatim and after.is_utf8 and not editor.quirks.plain_only:
+            return BOM * bool(after.charset.bom) + after.raw
+        keeps_format = after.is_plain or (editor.quirks.restores_format and after.is_regular)
         # Unsaved text goes through the editor in any case, or its buffer would be left in conflict with the disk.
-        is_lossless = keeps_format and not buffer.content.garbled
-        return document.text if is_lossless or buffer.freshness == "unsaved" else None
+        return after.text if (keeps_format and not before.buffer.garbled) or before.freshness == "unsaved" else None
 
-    async def _write_through_editor(self, before: Snapshot, document: Document, text: str) -> bool:
-        """Returns False if the caller must write to the disk instead."""
-        assert self._editor is not None
-        name = self._roots.display(before.path)
-        with as_file_error("write", name):
-            before.real.parent.mkdir(parents=True, exist_ok=True)  # not every editor makes folders
+    async def _save_in_editor(
+        self, editor: EditorFiles, before: Snapshot, after: Document, text: str, mode: int | None
+    ) -> Snapshot | None:
+        """None if the caller must write to the disk instead."""
+        reader, path = self._reader, before.path
+        before.real.parent.mkdir(parents=True, exist_ok=True)  # not every editor makes folders
         for pause in (0, POLL_SECONDS):  # Zed drops a write that equals its last read; a new read fixes that
             try:
-                await self._send(before, text, before.buffer.content.text if before.buffer else None)
+                formatted = await self._send(editor, before, text, before.buffer.text if before.buffer else None)
             except EditorError as error:
-                if not (self._editor.quirks.spares_typing or before.real.is_relative_to(real_path(self._roots.cwd))):
-                    return False  # an additional root, which the editor need not know
-                raise FileError(f"The editor refused to write {name}: {error}") from error
+                if not (editor.quirks.spares_typing or before.real.is_relative_to(real_path(reader.roots.cwd))):
+                    return None  # an additional root, which the editor need not know
+                raise FileError(f"The editor refused to write {before.name}: {error}") from error
             await anyio.sleep(pause)
-            saved = await self._reader.disk_snapshot(before.path)
-            if saved.disk is None:
-                return False
-            if before.disk is None or saved.disk.data != before.disk.data:
+            if (saved := await reader.look_on_disk(path)).disk is None:
+                return None
+            if is_saved := before.disk is None or saved.disk.data != before.disk.data:
                 self._mark_superseded(before)
-                return True
-            if document.text == before.text or (await self._reader.snapshot(before.path)).text != before.text:
-                return True
-        raise FileError(
-            f"The editor reported success, but {name} is unchanged: format on save may have undone the change."
-        )
+            if is_saved or after.text == before.text or (await reader.look(path)).text != before.text:
+                break
+        else:
+            cause = "format on save may have undone the change"
+            raise FileError(f"The editor reported success, but {before.name} is unchanged: {cause}.")
+        await self.ensure_on_disk(path, await self._corrected_bytes(editor, before, after, text), mode)
+        now = await reader.look(path)
+        if formatted is None or formatted == now.text or not now.disk:
+            return now
+        own = after.rewritten(as_shown(formatted))  # what was typed meanwhile is not the agent's
+        return Snapshot(path, now.real, now.name, now.disk._replace(data=own.encode()), own)
 
-    async def _send(self, before: Snapshot, text: str, base: str | None = None) -> None:
-        assert self._editor is not None
-        name = before.buffer.name if before.buffer else self._reader.editor_names(before)[-1]
+    async def _send(self, editor: EditorFiles, before: Snapshot, text: str, base: str | None = None) -> str | None:
         with anyio.move_on_after(EDITOR_WRITE_SECONDS):
-            self._written[before.path] = await self._editor.write_text(name, text, base)
-            return
+            return await editor.write_text(before.buffer_path or self._reader.editor_paths(before)[-1], text, base)
         raise FileError(
-            f"The editor did not answer a write to {self._roots.display(before.path)} in {EDITOR_WRITE_SECONDS:g} s. "
+            f"The editor did not answer a write to {before.name} in {EDITOR_WRITE_SECONDS:g} s. "
             "Read the file to see whether it was written."
         )
 
-    async def _corrected_bytes(self, before: Snapshot, document: Document, intended: bytes, sent: str) -> bytes:
+    async def _corrected_bytes(self, editor: EditorFiles, before: Snapshot, after: Document, sent: str) -> bytes:
         """The bytes that the file should have: the editor's formatting is kept, and its side effects are undone."""
-        assert self._editor is not None
-        saved = await self._reader.disk_snapshot(before.path)
+        saved, intended = await self._reader.look_on_disk(before.path), after.encode()
         if saved.disk is None or saved.disk.data == intended:
             return intended
-        if saved.text == f"{document.text}\n":
+        if saved.text == f"{after.text}\n":
             if sent.endswith("\n"):  # the editor made an extra line of it; resending corrects the buffer too
-                await self._send(before, sent[:-1].removesuffix("\r"))
-            if sent.endswith("\n") or self._editor.quirks.adds_blank_line:
+                await self._send(editor, before, sent[:-1].removesuffix("\r"))
+            if sent.endswith("\n") or editor.quirks.adds_blank_line:
                 return intended
         if before.disk is None or saved.disk.data == before.disk.data:  # no format to keep, or not saved yet
             return saved.disk.data
-        return await offload(len(sent), partial(restore_format, saved.disk.data, document))
+        return await offload(len(sent), restore_format, saved.disk.data, after)
 
     def _mark_superseded(self, before: Snapshot) -> None:
-        if self._editor is None or before.text is None:
-            return
-        if before.freshness == "unsaved":  # the disk now has that text too
-            self._reader.history.set_base(before.real, before.text)
-        self._reader.history.supersede(before.real, before.text)
+        if self._reader.editor and before.text is not None:
+            if before.freshness == "unsaved":  # the disk now has that text too
+                self._reader.history.set_base(before.real, before.text)
+            self._reader.history.supersede(before.real, before.text)
+
+
+def _merged(base: Document | None, ours: Document | None, theirs: Document | None) -> Document | None:
+    if not (base and ours and theirs):
+        return None
+    text, is_clean = merge(base.text, ours.text, theirs.text)
+    return theirs.rewritten(text) if is_clean else None
+
+
+async def with_grace_period(work: Awaitable[object]) -> None:
+    """Await `work`, and let it go on for GRACE_SECONDS after a cancel."""
+    shield = anyio.CancelScope(shield=True)
+
+    async def set_deadline_on_cancel() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            shield.deadline = anyio.current_time() + GRACE_SECONDS
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(set_deadline_on_cancel)
+            with shield:
+                await work
+            tasks.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    await anyio.lowlevel.checkpoint_if_cancelled()

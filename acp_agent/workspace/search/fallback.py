@@ -12,11 +12,11 @@ import sys
 import warnings
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO
 
 from acp_agent.workspace.search.ignores import UnreadableRules, walk
 from acp_agent.workspace.text.charsets import decode
@@ -29,28 +29,22 @@ MAX_DETECTED_BYTES = 16 << 20  # a larger file is streamed, and taken to be UTF-
 _START = f"import json, sys; sys.path = json.loads(sys.argv.pop(1)); from {__name__} import main; main()"
 
 
-def command(task: Literal["files", "lines"], files: Sequence[str] = (), **options: object) -> list[str]:
-    """The command that runs `main`, on the folder in which it is started."""
+def command(query: dict[str, object], files: Iterable[str] = ()) -> list[str]:
+    """It prints the matching lines of the files, or without any, the matching files in the folder where it starts."""
     # It imports from where the agent does, and never from the searched folder.
     import_path = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[3])]
-    return [sys.executable, "-I", "-S", "-c", _START, json.dumps(import_path), task, json.dumps(options), *files]
+    return [sys.executable, "-I", "-S", "-c", _START, json.dumps(import_path), json.dumps(query), *files]
 
 
-def is_binary(opening: bytes) -> bool:
+def is_binary(file: BinaryIO) -> bool:
     """By ripgrep's rule, so that both search the same files."""
+    opening = file.read(SNIFFED_BYTES)
     return b"\0" in opening and not opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-
-
-def _regular_files() -> Iterator[str]:
-    folder = Path.cwd()
-    for path in walk(folder):
-        if os.path.isfile(path) and not os.path.islink(path):
-            yield f"./{path.relative_to(folder).as_posix()}"
 
 
 def _lines(path: str) -> Iterator[str]:
     with suppress(OSError), open(path, "rb") as file:
-        if is_binary(file.read(SNIFFED_BYTES)):
+        if is_binary(file):
             return
         file.seek(0)
         if os.path.getsize(path) > MAX_DETECTED_BYTES:
@@ -90,19 +84,23 @@ def _records(lines: Iterator[tuple[str, int | None]], context: int) -> Iterator[
 
 
 def main() -> None:
-    task, query, files = sys.argv[1], json.loads(sys.argv[2]), sys.argv[3:]
+    query, files, folder, output = json.loads(sys.argv[1]), sys.argv[2:], Path.cwd(), sys.stdout.buffer
     warnings.simplefilter("error")  # Python only warns that it reads `[[:digit:]]` in its own way
     try:
         regex = re.compile(query["pattern"] or "", re.MULTILINE | re.IGNORECASE * query["ignore_case"])
     except (re.error, Warning, RecursionError, OverflowError) as error:
         sys.exit(f"{BAD_PATTERN}: {error}")
     warnings.simplefilter("ignore")
+    for path in files:
+        records = _records(_searched_lines(path, regex, query["multiline"]), query["context"])
+        for record in islice(records, 1 if query["first_only"] else None):
+            output.write(b"%s\0%s\n" % (os.fsencode(path), record.encode()))
     try:
-        for path in files or _regular_files():
-            records = _records(_searched_lines(path, regex, query["multiline"]), query["context"])
-            if task == "lines":
-                sys.stdout.buffer.writelines(b"%s\0%s\n" % (os.fsencode(path), record.encode()) for record in records)
-            elif query["pattern"] is None or any(records):
-                sys.stdout.buffer.write(os.fsencode(path) + b"\0")
+        for entry in () if files else walk(folder):
+            path = f"./{entry.relative_to(folder).as_posix()}"
+            columns = (column for _, column in _searched_lines(path, regex, query["multiline"]))
+            is_file = os.path.isfile(path) and not os.path.islink(path)
+            if is_file and (query["pattern"] is None or any(column is not None for column in columns)):
+                output.write(os.fsencode(path) + b"\0")
     except UnreadableRules as error:
         sys.exit(str(error))

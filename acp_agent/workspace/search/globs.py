@@ -3,8 +3,6 @@
 import re
 from itertools import islice, product
 
-import bracex
-
 MAX_ALTERNATIVES = 256
 _MAX_BRACKET_READINGS = 32  # enough for five names with brackets in one path
 _BRACKET = re.compile(r"(?<!\\)\[")
@@ -35,6 +33,8 @@ class Glob:
 
 def expand_braces(pattern: str) -> list[str]:
     """`*.{ts,tsx}` is two globs. Raises ValueError if there are too many."""
+    import bracex  # slow to import
+
     try:
         return bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES, return_empty=True)
     except (bracex.ExpansionLimitException, RecursionError):

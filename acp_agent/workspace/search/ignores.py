@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import rignore
-
 from acp_agent.git.repository import exclude_file, repository_root
 from acp_agent.workspace.search.globs import Glob
 
@@ -48,6 +46,8 @@ def is_ignored(folder: Path) -> bool:
 
 
 def _walk(folder: Path, inherits: bool, max_depth: int | None) -> Iterator[Path]:
+    import rignore  # slow to import
+
     for each in (folder, *folder.parents):
         _check_rules(each)
     yield from _look_ahead(folder, max_depth)

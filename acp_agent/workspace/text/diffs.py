@@ -3,9 +3,11 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import eq
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 CONTEXT_LINES = 3
 # Aligning takes time and memory in proportion to the product of the two line counts, so that is capped.
@@ -13,8 +15,7 @@ MAX_LINE_PAIRS = 8000 * 8000
 MAX_EDITS_IN_LARGE_TEXT = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Hunk:
+class Hunk(NamedTuple):
     """The lines `old`, found at index `old_start`, become the lines `new`. Lines keep their LF."""
 
     old_start: int
@@ -37,6 +38,20 @@ def split_lines(text: str) -> list[str]:
     return [*lines, rest] if rest else lines
 
 
+def pieces(whole: Sequence[T], parts: Iterable[tuple[int, int, Sequence[T]]]) -> Iterator[Sequence[T]]:
+    """Each part replaces a range of the whole, and they are in order. Gives what stays and what is new in turn."""
+    position = 0
+    for start, end, new in parts:
+        yield whole[position:start]
+        yield new
+        position = max(position, end)
+    yield whole[position:]
+
+
+def spliced(whole: Sequence[T], parts: Iterable[tuple[int, int, Sequence[T]]]) -> list[T]:
+    return list(chain.from_iterable(pieces(whole, parts)))
+
+
 def common_prefix_length(one: str, other: str) -> int:
     """How many characters are the same at the start of both."""
     return bisect_left(range(min(len(one), len(other))), True, key=lambda last: not other.startswith(one[: last + 1]))
@@ -50,15 +65,38 @@ def common_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]
     return [(xs[x], ys[y]) for x, y in _align([numbers[old[x]] for x in xs], [numbers[new[y]] for y in ys])]
 
 
-def changed_blocks(old: str, new: str) -> list[Hunk]:
+def blocks_between(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
     """Each block of consecutive changed lines."""
-    return [] if old == new else _blocks(split_lines(old), split_lines(new))
+    head = _count_equal(old, new)
+    tail = _count_equal(old[head:][::-1], new[head:][::-1])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    blocks, i, j = [], 0, 0
+    for x, y in [*common_lines(old, new), (len(old), len(new))]:
+        if x > i or y > j:
+            blocks.append(Hunk(head + i, head + j, tuple(old[i:x]), tuple(new[j:y])))
+        i, j = x + 1, y + 1
+    return blocks
+
+
+def changed_blocks(old: str, new: str) -> list[Hunk]:
+    return [] if old == new else blocks_between(split_lines(old), split_lines(new))
+
+
+def counterparts(old: Sequence[str], new: Sequence[str]) -> list[int]:
+    """For each new line, the index of the old one that it equals, takes the place of, or stands next to."""
+    parts = []
+    for block in blocks_between(old, new):
+        nearest = range(block.old_start, block.old_end) or [max(0, min(block.old_start, len(old) - 1))]
+        parts.append(
+            (block.old_start, block.old_end, [nearest[min(n, len(nearest) - 1)] for n in range(len(block.new))])
+        )
+    return spliced(range(len(old)), parts)
 
 
 def hunks(old: str, new: str) -> list[Hunk]:
     """The changes grouped as `unified_diff` shows them, without the context around each group."""
     before, after = split_lines(old), split_lines(new)
-    ends = [(group[0], group[-1]) for group in _groups(_blocks(before, after))]
+    ends = [(group[0], group[-1]) for group in _groups(blocks_between(before, after))]
     return [
         Hunk(a.old_start, a.new_start, tuple(before[a.old_start : z.old_end]), tuple(after[a.new_start : z.new_end]))
         for a, z in ends
@@ -67,12 +105,7 @@ def hunks(old: str, new: str) -> list[Hunk]:
 
 def apply_hunks(old: str, chosen: Iterable[Hunk]) -> str:
     """Apply any of the hunks that were made from `old`."""
-    lines, position = split_lines(old), 0
-    result: list[str] = []
-    for hunk in sorted(chosen, key=lambda hunk: (hunk.old_start, hunk.old_end)):
-        result += [*lines[position : hunk.old_start], *hunk.new]
-        position = hunk.old_end
-    return "".join(result + lines[position:])
+    return "".join(spliced(split_lines(old), sorted((hunk.old_start, hunk.old_end, hunk.new) for hunk in chosen)))
 
 
 def line_counts(old: str | None, new: str | None) -> tuple[int, int]:
@@ -89,7 +122,7 @@ def unified_diff(name: str, old: str | None, new: str | None, *, renamed_from: s
         return rename
     source, target = "/dev/null" if old is None else old_name, "/dev/null" if new is None else new_name
     before = split_lines(old or "")
-    groups = _groups(_blocks(before, split_lines(new or "")))
+    groups = _groups(blocks_between(before, split_lines(new or "")))
     body = (line for group in groups for line in _render(group, before))
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in body)
     return f"{rename}--- {source}\n+++ {target}\n{''.join(ended)}"
@@ -102,18 +135,6 @@ def short_diff(name: str, old: str | None, new: str | None, *, max_lines: int = 
     if len(lines) > max_lines:
         shown.append(f"… {len(lines) - max_lines} more lines of diff")
     return "\n".join(shown)
-
-
-def _blocks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
-    head = _count_equal(old, new)
-    tail = _count_equal(old[head:][::-1], new[head:][::-1])
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    blocks, i, j = [], 0, 0
-    for x, y in [*common_lines(old, new), (len(old), len(new))]:
-        if x > i or y > j:
-            blocks.append(Hunk(head + i, head + j, tuple(old[i:x]), tuple(new[j:y])))
-        i, j = x + 1, y + 1
-    return blocks
 
 
 def _count_equal(old: Sequence[str], new: Sequence[str]) -> int:

@@ -1,10 +1,10 @@
 """Finds the text that an edit means: exactly, or failing that, with other indentation or trailing space."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, pairwise
 
-from acp_agent.workspace.text.diffs import common_lines, split_lines
+from acp_agent.workspace.text.diffs import counterparts
 from acp_agent.workspace.text.document import Splice
 
 MAX_SHOWN_MATCHES = 5
@@ -18,10 +18,8 @@ class Mismatch(Exception):
 
 
 def find_replacements(text: str, old: str, new: str, *, replace_all: bool = False) -> list[Splice]:
-    if replace_all:
-        starts = list(_occurrences(text, old, step=len(old)))
-    else:
-        starts = list(islice(_occurrences(text, old, step=1), MAX_SHOWN_MATCHES + 1))
+    found = _occurrences(text, old, step=len(old) if replace_all else 1)
+    starts = list(found if replace_all else islice(found, MAX_SHOWN_MATCHES + 1))
     if len(starts) == 1 or (starts and replace_all):
         return [Splice(start, start + len(old), new) for start in starts]
     lines = text.split("\n")
@@ -33,7 +31,9 @@ def find_replacements(text: str, old: str, new: str, *, replace_all: bool = Fals
 
 def find_lines(lines: Sequence[str], wanted: Sequence[str], *, loosely: bool = False) -> list[int]:
     """Where the wanted lines start, by index."""
-    haystack, needle = (_joined(part, loosely) for part in (lines, wanted))
+    if loosely:
+        lines, wanted = ([line.strip(" \t") for line in part] for part in (lines, wanted))
+    haystack, needle = ("\n".join(["", *part, ""]) for part in (lines, wanted))
     found: list[int] = []
     line = position = 0
     for start in _occurrences(haystack, needle, step=1):
@@ -53,11 +53,9 @@ def quote_closest(lines: Sequence[str], wanted: Sequence[str]) -> str:
     keys = [line.strip() for line in lines]
     votes = Counter(at - indexes[key] for at, key in enumerate(keys) if key in indexes)
     if not votes and indexes:
-        from rapidfuzz import fuzz, process  # slow to import
-
-        longest, starts = max(indexes, key=len), [key[:MAX_SHOWN_WIDTH] for key in keys]
-        if similar := process.extractOne(longest[:MAX_SHOWN_WIDTH], starts, scorer=fuzz.ratio, score_cutoff=40):
-            votes[similar[2] - indexes[longest]] = 1
+        longest, starts = max(indexes, key=len), {at: key[:MAX_SHOWN_WIDTH] for at, key in enumerate(keys)}
+        if (similar := most_similar(longest[:MAX_SHOWN_WIDTH], starts, 40)) is not None:
+            votes[similar - indexes[longest]] = 1
     if not votes:
         return "Nothing in the file is like it. Read the file again."
     start = votes.most_common(1)[0][0]
@@ -65,6 +63,13 @@ def quote_closest(lines: Sequence[str], wanted: Sequence[str]) -> str:
     skipped = max(0, next(differing, 0) - MAX_SHOWN_LINES // 2)
     end = start + min(len(wanted), skipped + MAX_SHOWN_LINES)
     return f"The closest text is:\n{_quote(lines, start + skipped - 1, end + 1)}"
+
+
+def most_similar(text: str, choices: Mapping[int, str], least_percent: int) -> int | None:
+    from rapidfuzz import fuzz, process  # slow to import
+
+    match = process.extractOne(text, choices, scorer=fuzz.ratio, score_cutoff=least_percent)
+    return match[2] if match else None
 
 
 def _loose_replacement(text: str, lines: list[str], old: str, new: str) -> Splice:
@@ -76,14 +81,15 @@ def _loose_replacement(text: str, lines: list[str], old: str, new: str) -> Splic
     if len(starts) > 1:
         problem = "old_text has no exact match, and several that differ in white space. Copy one exactly."
         raise Mismatch(f"{problem}\n{quote_matches(lines, starts)}")
-    first, last = starts[0], starts[0] + len(wanted)
-    offsets = list(accumulate(map(len, split_lines(f"{text}\n")), initial=0))
+    first = starts[0]
+    start, end = (sum(len(line) + 1 for line in lines[:at]) for at in (first, first + len(wanted)))
     replacement = "\n".join(reindent(lines, first, wanted, new.split("\n")))
     if not old.endswith("\n"):
-        return Splice(offsets[first], offsets[last] - 1, replacement)
-    if offsets[last] > len(text):  # the file has no last newline, and gets none
-        return Splice(offsets[first], len(text), replacement.removesuffix("\n"))
-    return Splice(offsets[first], offsets[last], replacement)
+        return Splice(start, end - 1, replacement)
+    # A file that has no last newline gets none.
+    return (
+        Splice(start, end, replacement) if end <= len(text) else Splice(start, end - 1, replacement.removesuffix("\n"))
+    )
 
 
 def _occurrences(text: str, part: str, *, step: int) -> Iterator[int]:
@@ -91,10 +97,6 @@ def _occurrences(text: str, part: str, *, step: int) -> Iterator[int]:
     while start >= 0:
         yield start
         start = text.find(part, start + step)
-
-
-def _joined(lines: Sequence[str], loosely: bool) -> str:
-    return "\n".join(["", *((line.strip(" \t") for line in lines) if loosely else lines), ""])
 
 
 def _quote(lines: Sequence[str], start: int, end: int) -> str:
@@ -108,42 +110,30 @@ def reindent(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence
     A line that the model left as it was stays exactly as the file has it.
     """
     real = lines[start : start + len(old)]
-    translation = _IndentMap(lines, real, old, new)
-    kept = {y: x for x, y in common_lines([line.rstrip(" \t") for line in old], [line.rstrip(" \t") for line in new])}
-    result, beside = [], 0
-    for index, line in enumerate(new):
-        beside = min(kept.get(index, beside), len(old) - 1)
-        if index in kept:
-            result.append(real[beside])
-        elif not line.strip():
-            result.append("")
-        elif old[beside].strip() and _indent(old[beside]) == _indent(line):
-            result.append(_indent(real[beside]) + line.lstrip(" \t"))
-        else:
-            result.append(translation.of(_indent(line)) + line.lstrip(" \t"))
-        beside += 1
-    return result
+    known = {_indent(a): _indent(b) for a, b in zip(old, real, strict=True) if a.strip()} or {"": ""}
+    file_step = _step(real) or _step(lines) or next(filter(None, known.values()), "")[:1].strip(" ")
+    model_step = _step(old) or _step(new) or file_step or " " * _TAB_WIDTH
 
-
-class _IndentMap:
-    """Maps the model's indents to the file's. One that no matched line has is worked out from the nearest."""
-
-    def __init__(self, lines: Sequence[str], real: Sequence[str], old: Sequence[str], new: Sequence[str]) -> None:
-        self._known = {_indent(a): _indent(b) for a, b in zip(old, real, strict=True) if a.strip()} or {"": ""}
-        self._file_step = _step(real) or _step(lines) or next(filter(None, self._known.values()), "")[:1].strip(" ")
-        self._model_step = _step(old) or _step(new) or self._file_step
-
-    def of(self, indent: str) -> str:
-        if indent in self._known:
-            return self._known[indent]
-        if all(model == file for model, file in self._known.items()) and indent[:1] in (self._file_step[:1], ""):
+    def in_file(indent: str) -> str:
+        """An indent that no matched line has is worked out from the nearest one."""
+        if indent in known:
+            return known[indent]
+        if all(model == file for model, file in known.items()) and indent[:1] in (file_step[:1], ""):
             return indent  # only trailing space differed
-        nearest = min(self._known, key=lambda known: abs(_width(known) - _width(indent)))
-        model_step = self._model_step or " " * _TAB_WIDTH
+        nearest = min(known, key=lambda each: abs(_width(each) - _width(indent)))
         levels, rest = divmod(_width(indent) - _width(nearest), _width(model_step))
-        base, step = self._known[nearest], self._file_step or model_step
+        base, step = known[nearest], file_step or model_step
         whole = base + step * levels if levels >= 0 else base[: max(0, len(base) + levels * len(step))]
         return whole + " " * rest
+
+    def translated(line: str, at: int) -> str:
+        if line.rstrip(" \t") == old[at].rstrip(" \t"):
+            return real[at]
+        is_level = old[at].strip() and _indent(old[at]) == _indent(line)
+        return (_indent(real[at]) if is_level else in_file(_indent(line))) + line.lstrip(" \t") if line.strip() else ""
+
+    places = counterparts(*([line.rstrip(" \t") for line in side] for side in (old, new)))
+    return list(map(translated, new, places))
 
 
 def _indent(line: str) -> str:

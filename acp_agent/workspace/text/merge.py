@@ -4,7 +4,7 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from acp_agent.workspace.text.charsets import decode
-from acp_agent.workspace.text.diffs import changed_blocks, split_lines
+from acp_agent.workspace.text.diffs import blocks_between, spliced, split_lines
 
 
 class _Replacement(NamedTuple):
@@ -19,28 +19,21 @@ class _Replacement(NamedTuple):
 def revert(before: bytes, after: bytes, current: bytes) -> tuple[bytes, bool]:
     """`current` without the changes from `before` to `after`, and whether none had to stay because of an overlap."""
     versions = (before, after, current)
-    encodings = {_encoding(data) for data in versions}
-    if len(encodings) > 1 or (encoding := encodings.pop()) is None:
+    codecs = {decoded.charset.line_codec if (decoded := decode(data)) else None for data in versions}
+    if len(codecs) > 1 or (codec := codecs.pop()) is None:
         return current, False
-    old, base, now = (data.decode(encoding) for data in versions)
+    old, base, now = (data.decode(codec, "surrogateescape") for data in versions)
     text, is_clean = merge(base, old, now)
-    return text.encode(encoding), is_clean
-
-
-def _encoding(data: bytes) -> str | None:
-    """One that finds the line ends, and is the same for versions whose letters were guessed differently."""
-    if (decoded := decode(data)) is None:
-        return None
-    return "latin-1" if "\n".encode(decoded.charset.encoding) == b"\n" else decoded.charset.encoding
+    return text.encode(codec, "surrogateescape"), is_clean
 
 
 def merge(base: str, ours: str, theirs: str) -> tuple[str, bool]:
     """Both sides' changes to `base`, and whether all of ours fitted. Where the two conflict, theirs stays."""
     lines = split_lines(base)
-    their_changes = _replacements(base, theirs, lines)
+    their_changes = _replacements(lines, theirs)
     ends = [each.end for each in their_changes]
     chosen, is_clean = set(their_changes), True
-    for change in _replacements(base, ours, lines):
+    for change in _replacements(lines, ours):
         first = last = bisect_left(ends, change.earliest)
         while last < len(their_changes) and their_changes[last].earliest <= change.end:
             last += 1
@@ -50,20 +43,15 @@ def merge(base: str, ours: str, theirs: str) -> tuple[str, bool]:
             chosen.add(change)
         else:
             is_clean &= any(_includes(each, change, lines) for each in overlapping)
-    result: list[str] = []
-    position = 0
-    for start, end, new, _ in sorted(chosen):
-        result += [*lines[position:start], *new]
-        position = end
-    return "".join(result + lines[position:]), is_clean
+    return "".join(spliced(lines, (each[:3] for each in sorted(chosen)))), is_clean
 
 
-def _replacements(base: str, other: str, lines: list[str]) -> list[_Replacement]:
+def _replacements(lines: list[str], other: str) -> list[_Replacement]:
     """Among equal lines, a diff may put an insertion or a deletion at any of them, so each gets its whole range.
 
     Otherwise both sides could remove what is the same line at two places, and the merge would remove two.
     """
-    blocks = changed_blocks(base, other)
+    blocks = blocks_between(lines, split_lines(other))
     found: list[_Replacement] = []
     for index, block in enumerate(blocks):
         start, end, new, earliest = block.old_start, block.old_end, block.new, block.old_start

@@ -7,19 +7,16 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from rapidfuzz import fuzz, process
-
 from acp_agent.workspace.text.diffs import split_lines
-from acp_agent.workspace.text.matching import Mismatch
+from acp_agent.workspace.text.matching import Mismatch, most_similar
 
 MAX_OUTPUT_CHARACTERS = 1500  # for each cell
 EMPTY_NOTEBOOK = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
 
-_MARKER = re.compile(r"^# %% \[(?:cell (\d+)|new cell)\] (code|markdown|raw|output)$\n?", re.MULTILINE)
+_MARKER = re.compile(r"^# %% \[(?:cell (\d{1,9})|new cell)\] (code|markdown|raw|output)$\n?", re.MULTILINE)
 _BROKEN_MARKER = re.compile(r"# %% \[(?:new )?cell\b")
 _BASE64 = re.compile(r"(?<=base64,)[A-Za-z0-9+/=]{100,}|[A-Za-z0-9+/]{400,}=*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -29,16 +26,7 @@ _MIN_SIMILARITY = 60  # percent, for a renumbered cell to count as an edit of an
 _SET_ASIDE = "acp_agent_set_aside"  # in a cell's metadata: what its present type cannot hold
 
 
-class _Section(NamedTuple):
-    """A cell in the edited text."""
-
-    claims: int | None  # the index of the cell that its marker names
-    kind: str
-    source: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Value:
+class _Value(NamedTuple):
     """A JSON value, and where it stands in the text."""
 
     value: Any
@@ -66,7 +54,8 @@ class Notebook:
             raise TypeError("The cells are not a list.")
         self._cells = list(_children(text, self._list.start))
         self.cells = [(cell.value["cell_type"], "".join(cell.value["source"])) for cell in self._cells]
-        self._step = _indent_at(text, self._list.start)  # None if the JSON is on one line
+        _, line_break, line = text[: self._list.start].rpartition("\n")
+        self._step = line.removesuffix(line.lstrip(" \t")) if line_break else None  # None: the JSON is on one line
 
     def sources(self) -> str:
         """The text that edits are made in."""
@@ -90,12 +79,10 @@ class Notebook:
             raise Mismatch("each cell must start with a line of its own, like `# %% [new cell] code` (or markdown).")
         if "output" in parts[1::3]:
             raise Mismatch("outputs cannot be edited. Run the notebook to change them.")
-        sections = [
-            _Section(int(number) - 1 if number else None, kind, body.removesuffix("\n"))
-            for number, kind, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-        ]
-        origins = _origins(sections, [_as_shown(source) for _, source in self.cells])
-        return self._with([self._cell(origins.get(at), each.kind, each.source) for at, each in enumerate(sections)])
+        kinds, bodies = parts[1::3], [body.removesuffix("\n") for body in parts[2::3]]
+        claims = {at: int(number) - 1 for at, number in enumerate(parts[::3]) if number}
+        origins = _origins(claims, bodies, [_as_shown(source) for _, source in self.cells])
+        return self._with([self._cell(origins.get(at), kinds[at], body) for at, body in enumerate(bodies)])
 
     def with_cells(self, wanted: Iterable[tuple[str, str]], earlier: Iterable["Notebook"]) -> str:
         """The JSON for these kinds and sources. A cell keeps the outputs that it has here, or had `earlier`."""
@@ -107,7 +94,12 @@ class Notebook:
         return self._with([known[key].pop(0) if known.get(key) else self._new_cell(*key) for key in wanted])
 
     def _with(self, cells: list[str]) -> str:
-        return f"{self._text[: self._list.start]}[{self._joined(cells)}]{self._text[self._list.end :]}"
+        """The white space around and between the cells stays as the file has it."""
+        text, old, start, end = self._text, self._cells, self._list.start + 1, self._list.end - 1
+        first = text[start : old[0].start] if old else self._line_break(2)
+        last = text[old[-1].end : end] if old else self._line_break(1)
+        between = text[old[0].end : old[1].start] if old[1:] else f",{first}"
+        return text[:start] + (first + between.join(cells) + last if cells else "") + text[end:]
 
     def _cell(self, origin: int | None, kind: str, source: str) -> str:
         if origin is None:
@@ -131,22 +123,16 @@ class Notebook:
         text = json.dumps(value, indent=self._step, ensure_ascii=False, sort_keys=True)
         return text.replace("\n", self._line_break(depth))
 
-    def _joined(self, cells: list[str]) -> str:
-        """With the white space that the file has around and between its cells."""
-        text, old = self._text, self._cells
-        first = text[self._list.start + 1 : old[0].start] if old else self._line_break(2)
-        last = text[old[-1].end : self._list.end - 1] if old else self._line_break(1)
-        between = text[old[0].end : old[1].start] if old[1:] else f",{first}"
-        return first + between.join(cells) + last if cells else ""
-
     def _line_break(self, depth: int) -> str:
         return "" if self._step is None else "\n" + self._step * depth
 
 
-def _origins(sections: list[_Section], old: list[str]) -> dict[int, int]:
-    """Which old cell each section is, by their indexes. Models renumber cells, and then only the text can tell."""
-    claims = {at: each.claims for at, each in enumerate(sections) if each.claims is not None}
-    unclaimed, left = dict(enumerate(old)), {at: each.source for at, each in enumerate(sections)}
+def _origins(claims: dict[int, int], new: list[str], old: list[str]) -> dict[int, int]:
+    """Which old cell each new one is, by their indexes. `claims` has what the markers say.
+
+    Models renumber cells, and then only the text can tell.
+    """
+    unclaimed, left = dict(enumerate(old)), dict(enumerate(new))
     kept = {at: index for at, index in claims.items() if unclaimed.get(index) == left[at]}
     gone = {old[index] for index in unclaimed.keys() - kept.values() if old[index].strip()}
     has_moved = any(left[at] in gone for at in left.keys() - kept.keys())
@@ -155,9 +141,9 @@ def _origins(sections: list[_Section], old: list[str]) -> dict[int, int]:
     origins = {}
     for least in (100, _MIN_SIMILARITY):
         for index, source in list(unclaimed.items()):
-            if match := process.extractOne(source, left, scorer=fuzz.ratio, score_cutoff=least):
-                origins[match[2]] = index
-                del left[match[2]], unclaimed[index]
+            if (at := most_similar(source, left, least)) is not None:
+                origins[at] = index
+                del left[at], unclaimed[index]
     if unclaimed and left.keys() & claims.keys():
         raise Mismatch("it is unclear which cell is which. Keep each cell's number, and mark a new one `[new cell]`.")
     return origins
@@ -184,11 +170,6 @@ def _children(text: str, start: int) -> Iterator[_Value]:
 def _member(text: str, start: int, name: str) -> _Value:
     children = _children(text, start)
     return {key.value: value for key, value in zip(children, children, strict=True)}[name]
-
-
-def _indent_at(text: str, position: int) -> str | None:
-    _, line_break, line = text[:position].rpartition("\n")
-    return line[: len(line) - len(line.lstrip(" \t"))] if line_break else None
 
 
 def _section(number: int, kind: str, text: str) -> str:

@@ -1,4 +1,7 @@
-"""Parses and applies patches as models write them."""
+"""Parses and applies patches: unified diffs, whose counts models often get wrong, and the `*** Begin Patch` form.
+
+Context decides where a chunk goes. Line numbers only choose among equal places.
+"""
 
 import codecs
 import re
@@ -14,12 +17,12 @@ _RANGES = re.compile(r"@@+ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
 _GIT_NAMES = re.compile(r'diff --git ("?)(?:a/)?(.+)\1 \1(?:b/)?\2\1$')
 _GIT_MODE = re.compile(r"new (?:file )?mode (\d+)")
-_COMMIT = re.compile(
-    r"^(?:From [0-9a-f]{40,64} \w{3} \w{3} .*|commit [0-9a-f]{40,64}\b.*|Subject: \[PATCH.*)$", re.MULTILINE
-)
-_FIRST_DIFF = re.compile(r"^diff --git ", re.MULTILINE)
+_COMMIT = r"^(?:From [0-9a-f]{40,64} \w{3} \w{3} |commit [0-9a-f]{40,64}\b|Subject: \[PATCH)"
 # In a hunk, `-- ` removes a line `- `, and is followed by more of the diff. In a signature, git's version follows.
-_SIGNATURE = re.compile(r"^-- ?\n(?![ +\-@\\\n]|diff --git |\Z)(?!.*^(?:@@|diff --git) ).*", re.MULTILINE | re.DOTALL)
+_SIGNATURE = r"^-- ?\n(?![ +\-@\\\n]|diff --git |\Z)"
+_MESSAGE = re.compile(
+    rf"{_COMMIT}(?s:.*?)(?=^diff --git |\Z)|{_SIGNATURE}(?:(?!@@|diff --git |{_COMMIT}).*\n?)*+(?!@@)", re.M
+)
 _OPENINGS = ("*** Begin Patch", "--- ", "diff --git ")
 _MARKS = (" ", "-", "+")
 _FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
@@ -55,83 +58,46 @@ class FilePatch:
 
 
 def parse_patch(patch: str) -> list[FilePatch]:
-    lines = _Lines(_without_commit_messages(patch))
-    opening = next((line for line in lines.rest if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
+    # The messages and signatures in the output of `git format-patch` or `git show` become prose of as many lines.
+    if (commit := re.search(_COMMIT, patch, re.MULTILINE)) and "\ndiff --git " in patch[commit.start() :]:
+        patch = _MESSAGE.sub(lambda found: "#\n" * found[0].count("\n"), patch)
+    lines = _Lines(patch)
+    opening = next((line for line in lines if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
     files = _begin_patch_form(lines) if opening.startswith("***") else _unified(lines)
     if not files:
         raise PatchSyntaxError(f"The patch names no file. {_FORMS}")
     return files
 
 
-def _without_commit_messages(patch: str) -> str:
-    """Replace the messages and signatures in the output of `git format-patch` or `git show`, keeping line numbers."""
+class _Lines(deque[str]):
+    """Those that have not been parsed yet."""
 
-    def as_prose(text: str) -> str:
-        return "#\n" * text.count("\n")
-
-    starts = [commit.start() for commit in _COMMIT.finditer(patch)]
-    if not starts or not _FIRST_DIFF.search(patch, starts[0]):
-        return patch
-    parts = [patch[: starts[0]]]
-    for start, end in pairwise([*starts, len(patch)]):
-        diff = _FIRST_DIFF.search(patch, start, end)
-        split = diff.start() if diff else end
-        parts += [as_prose(patch[start:split]), _SIGNATURE.sub(lambda found: as_prose(found[0]), patch[split:end])]
-    return "".join(parts)
-
-
-class _Lines:
     def __init__(self, patch: str) -> None:
-        self.rest = deque(patch.lstrip().rstrip("\n").split("\n"))
-        self._count = len(self.rest)
+        super().__init__(patch.lstrip().rstrip("\n").split("\n"))
+        self._total = len(self)
 
     def next_starts(self, *starts: str) -> bool:
-        return bool(self.rest) and self.rest[0].startswith(starts)
-
-    def take(self) -> str:
-        return self.rest.popleft()
-
-    def error(self, problem: str) -> PatchSyntaxError:
-        quote = f" ({self.rest[0][:80]!r})" if self.rest else ""
-        return PatchSyntaxError(f"Line {self._count - len(self.rest) + 1} of the patch{quote}: {problem}")
+        return bool(self) and self[0].startswith(starts)
 
     def at_file_header(self) -> bool:
-        heads = [line[:4] for line in islice(self.rest, 2)]
-        return heads == ["--- ", "+++ "]
+        return [line[:4] for line in islice(self, 2)] == ["--- ", "+++ "]
 
-    def take_body(self, chunk: Chunk, *, certain: int = 0, unified: bool = False) -> None:
-        """The next `certain` lines belong to the chunk whatever they look like. An empty line is empty context."""
-        body: list[str] = []
-        while self.rest and (len(body) < certain or self._continues_body(unified)):
-            body.append(self.take())
-        while len(body) > certain and not body[-1]:
-            body.pop()
-        unterminated = {body[n - 1][:1] or " " for n, line in enumerate(body) if n and line.startswith("\\")}
-        if unterminated:
-            chunk.at_end, chunk.final_newline = True, unterminated == {"-"}
-        chunk.lines = [line or " " for line in body if not line.startswith("\\")]
-
-    def _continues_body(self, unified: bool) -> bool:
-        return (not self.rest[0] or self.next_starts(*_MARKS, "\\ ")) and not (unified and self.at_file_header())
+    def error(self, problem: str) -> PatchSyntaxError:
+        quote = f" ({self[0][:80]!r})" if self else ""
+        return PatchSyntaxError(f"Line {self._total - len(self) + 1} of the patch{quote}: {problem}")
 
 
 def _begin_patch_form(lines: _Lines) -> list[FilePatch]:
-    files = []
-    while lines.rest and not _SECTION.match(lines.rest[0]):
-        if lines.next_starts(*_MARKS[1:], "@@"):
-            raise lines.error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`.")
-        lines.take()
-    while lines.rest:
-        if section := _SECTION.match(lines.rest[0]):
+    files: list[FilePatch] = []
+    while lines:
+        if section := _SECTION.match(lines[0]):
             files.append(_section(lines, section[1], section[2].strip()))
-        elif lines.rest[0].strip() == "*** End Patch":
-            lines.take()
-            if not any(map(_SECTION.match, lines.rest)):
-                return files
-        elif not lines.rest[0].strip() or lines.next_starts("*** Begin Patch"):
-            lines.take()
-        else:
+        elif not files and lines.next_starts("-", "+", "@@"):
+            raise lines.error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`.")
+        elif files and lines[0].strip() and not lines[0].strip().startswith(("*** Begin Patch", "*** End Patch")):
             raise lines.error("expected a line that starts with a space, `-`, `+`, `@@` or `*** `.")
+        elif lines.popleft().strip() == "*** End Patch" and not any(map(_SECTION.match, lines)):
+            return files
     if files:
         raise lines.error("`*** End Patch` is missing, so the patch may have been cut short.")
     return files
@@ -140,17 +106,14 @@ def _begin_patch_form(lines: _Lines) -> list[FilePatch]:
 def _section(lines: _Lines, verb: str, path: str) -> FilePatch:
     if not path:
         raise lines.error("the path is missing.")
-    lines.take()
+    lines.popleft()
     file = FilePatch(None if verb == "Add" else path, None if verb == "Delete" else path)
     if verb == "Update" and lines.next_starts("*** Move to:"):
-        file.target = lines.take().partition(":")[2].strip() or path
-    while lines.rest and (not lines.rest[0] or lines.next_starts("@@", *_MARKS)):
-        chunk = Chunk()
-        while lines.next_starts("@@"):
-            _read_heading(lines.take(), chunk)
-        lines.take_body(chunk)
+        file.target = lines.popleft().partition(":")[2].strip() or path
+    while lines and (not lines[0] or lines.next_starts("@@", *_MARKS)):
+        chunk = _chunk(lines, unified=False)
         if lines.next_starts("*** End of File"):
-            lines.take()
+            lines.popleft()
             chunk.at_end = True
         if verb == "Add":
             chunk.lines = ["+" if line == " " else line for line in chunk.lines]
@@ -159,35 +122,54 @@ def _section(lines: _Lines, verb: str, path: str) -> FilePatch:
     return file
 
 
-def _read_heading(heading: str, chunk: Chunk) -> None:
-    if ranges := _RANGES.match(heading):
-        chunk.line = max(0, int(ranges[1]) - (ranges[2] != "0"))
-    elif anchor := heading.strip().removeprefix("@@").removesuffix("@@").strip(". "):
-        chunk.anchors.append(anchor)
+def _chunk(lines: _Lines, *, unified: bool) -> Chunk:
+    """Its headings and its body, in which an empty line is empty context."""
+    chunk, body = Chunk(), list[str]()
+    certain = 0  # this many lines belong to it whatever they look like
+    while lines.next_starts("@@"):
+        if ranges := _RANGES.match(heading := lines.popleft()):
+            chunk.line = max(0, int(ranges[1]) - (ranges[2] != "0"))
+            certain = _counted_length(lines, int(ranges[2] or 1), int(ranges[3] or 1)) if unified else 0
+        elif anchor := heading.strip().removeprefix("@@").removesuffix("@@").strip(". "):
+            chunk.anchors.append(anchor)
+        if unified:
+            break
+    while lines and (not lines[0] or lines.next_starts(*_MARKS, "\\ ") or len(body) < certain):
+        if unified and len(body) >= certain and lines.at_file_header():
+            break
+        body.append(lines.popleft())
+    while len(body) > certain and not body[-1]:
+        body.pop()
+    if unterminated := {before[:1] or " " for before, line in pairwise(body) if line.startswith("\\")}:
+        chunk.at_end, chunk.final_newline = True, unterminated == {"-"}
+    chunk.lines = [line or " " for line in body if not line.startswith("\\")]
+    return chunk
 
 
 def _unified(lines: _Lines) -> list[FilePatch]:
     files: list[FilePatch] = []
-    while lines.rest:
+    while lines:
         if lines.next_starts("diff --git ") or lines.at_file_header():
             files.append(_file_header(lines))
         elif lines.next_starts("@@"):
             if not files:
                 raise lines.error(f"no file is named before this hunk. {_FORMS}")
-            files[-1].chunks.append(_unified_chunk(lines))
+            files[-1].chunks.append(chunk := _chunk(lines, unified=True))
+            if not chunk.lines:
+                raise lines.error("the hunk before it is empty.")
         elif lines.next_starts("Binary files ", "GIT binary patch", "copy from "):
             raise lines.error("binary changes and copies cannot be applied; use a command.")
         elif files and lines.next_starts("+", "-"):
             raise lines.error("it is outside any hunk. Every line of a hunk starts with a space, `-` or `+`.")
         else:
-            lines.take()  # prose, a code fence, or a header that we do not need
+            lines.popleft()  # prose, a code fence, or a header that we do not need
     return files
 
 
 def _file_header(lines: _Lines) -> FilePatch:
     file = _git_header(lines) if lines.next_starts("diff --git ") else FilePatch(None, None)
     if lines.at_file_header():
-        source, target = (_path(lines.take()[4:]) for _ in range(2))
+        source, target = (_path(lines.popleft()[4:]) for _ in range(2))
         if (source or "a/").startswith("a/") and (target or "b/").startswith("b/"):
             source, target = source and source[2:], target and target[2:]
         file.source, file.target = source or None, target or None
@@ -197,13 +179,13 @@ def _file_header(lines: _Lines) -> FilePatch:
 
 
 def _git_header(lines: _Lines) -> FilePatch:
-    names = _GIT_NAMES.match(lines.take())
+    names = _GIT_NAMES.match(lines.popleft())
     name = _path(f"{names[1]}{names[2]}{names[1]}") if names else None
     file = FilePatch(name, name)
     while lines.next_starts("index ", "new ", "old mode", "deleted file", "rename ", "similarity", "dissimilarity"):
-        if (mode := _GIT_MODE.match(lines.rest[0])) and not mode[1].startswith("100"):
+        if (mode := _GIT_MODE.match(lines[0])) and not mode[1].startswith("100"):
             raise lines.error("links and submodules cannot be patched; use a command.")
-        line = lines.take()
+        line = lines.popleft()
         if mode:
             file.executable = mode[1].endswith("755")
         if line.startswith(("new file", "rename from ")):
@@ -221,27 +203,16 @@ def _path(written: str) -> str | None:
     return None if path in ("/dev/null", "") else path
 
 
-def _unified_chunk(lines: _Lines) -> Chunk:
-    chunk, heading = Chunk(), lines.take()
-    _read_heading(heading, chunk)
-    ranges = _RANGES.match(heading)
-    certain = _counted_length(lines, int(ranges[2] or 1), int(ranges[3] or 1)) if ranges else 0
-    lines.take_body(chunk, certain=certain, unified=True)
-    if not chunk.lines:
-        raise lines.error("the hunk before it is empty.")
-    return chunk
-
-
 def _counted_length(lines: _Lines, old: int, new: int) -> int:
     """How many lines the hunk has if its counts are right, else 0. They tell a removed `-- x` from a header."""
     recent = ["", ""]
-    for length, line in enumerate(lines.rest, start=1):
+    for length, line in enumerate(lines, start=1):
         mark = line[:1] or " "
         if mark not in (*_MARKS, "\\"):
             return 0
         old, new, recent = old - (mark in " -"), new - (mark in " +"), [recent[1], line[:4]]
         if old <= 0 and new <= 0:
-            following = next(islice(lines.rest, length, None), "")
+            following = next(islice(lines, length, None), "")
             ran_into_header = recent == ["--- ", "+++ "] and following.startswith("@@")
             ran_into_header |= recent[1] == "--- " and following.startswith("+++ ")
             return length if old == new == 0 and not ran_into_header else 0

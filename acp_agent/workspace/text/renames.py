@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from acp_agent.workspace.text.diffs import unified_diff
 
@@ -25,8 +24,7 @@ class TextChange(Protocol):
     def new(self) -> str | None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class ShownChange:
+class ShownChange(NamedTuple):
     path: str
     old: str | None
     new: str | None
@@ -41,7 +39,7 @@ def with_renames(changes: Iterable[TextChange]) -> list[ShownChange]:
     sources = _pair(deleted, created) if deleted and created else {}
     moved = set(sources.values())
     return [
-        ShownChange(each.path, deleted[source], each.new, source) if (source := sources.get(each.path)) else each
+        each._replace(old=deleted[source], source=source) if (source := sources.get(each.path)) else each
         for each in shown
         if each.path not in moved
     ]

@@ -1,15 +1,20 @@
-"""Finds text that a model did not mean as part of a file: a placeholder for code, or what `read` adds to a page.
+"""Catches the mistakes by which a model would lose a file's text.
 
-Real files can look like either. So both are judged against the text that they replace, not by their looks alone.
+It may replace lines that it has not seen, or write text that it did not mean as part of the file: a placeholder for
+code, or what `read` adds to a page. Real files can look like either, so both are judged against the text that they
+replace, and not by their looks alone. Everything here blocks.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
-from itertools import pairwise
-from pathlib import PurePath
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cache
+from itertools import count, pairwise
+from pathlib import Path, PurePath
 
+from acp_agent.loop.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
 from acp_agent.workspace.files.pages import CUT_REMARK, FOOTER, NUMBERED_LINE
+from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import changed_blocks
 
 MAX_PLACEHOLDER_LENGTH = 200
@@ -54,43 +59,121 @@ _EXAMPLE_LINES = 5  # in Markdown, a remark such as "the rest is unchanged" may 
 _MARKDOWN_SUFFIXES = (".md", ".mdx", ".mdc", ".markdown")
 _TABLE_SUFFIXES = (".tsv", ".tab")
 _DATA_SUFFIXES = ("", ".csv", ".txt", ".dat", ".out", ".log", ".golden", ".expected", ".snap", ".bas")
+_MENTION = re.compile(r'<mention path="([^\n]*?)"( lines="[^"]*")?[^\n]*>\n(.*)\n</mention>', re.DOTALL)
 
 
-def find_stray_text(name: str, old: str, new: str, shown: Callable[[], Container[str]] = tuple) -> str | None:
-    """Why `new` must not replace `old`, in words for the model. `shown` gives the lines that `read` has returned."""
+class SeenText:
+    """The lines that the model believes one file to have, worked out from the messages in its context.
+
+    Nothing is stored, so the answer is also right after a reload, a compaction or a rewind, and for a sub-agent.
+    """
+
+    def __init__(self, real: Path, messages: Sequence[Message], mask: Callable[[str], str]) -> None:
+        self.lines: dict[int, str] = {}  # by index; a long line may be known only in part
+        is_this_file = cache(lambda path: real_path(Path(path)) == real)
+        # The model wrote its latest calls before it saw any result that follows them.
+        latest = max((at for at, each in enumerate(messages) if isinstance(each, AssistantMessage)), default=0)
+        for at, message in enumerate(messages):
+            for path, text, column in _shown(message) if at < latest else ():
+                if is_this_file(path):
+                    self._add_page(mask(text), column)
+            changes = message.result.changes if isinstance(message, ToolMessage) else ()
+            for change in (each for each in changes if is_this_file(each.path)):
+                if change.old is None and any(each.new is None for each in changes):
+                    self.lines = {}  # it may have been moved here unread
+                else:
+                    self._add_change(mask(change.old or ""), mask(change.new or ""), is_new=change.old is None)
+
+    def is_outdated(self, text: str) -> bool:
+        """Whether the model believes something of the file that is no longer so."""
+        lines = _lines(text)
+        return any(at >= len(lines) or not lines[at].startswith(known) for at, known in self.lines.items())
+
+    def first_gap(self, text: str) -> range | None:
+        """The first lines in a row, by index, that the model has not seen in full."""
+        unseen = {at for at, line in enumerate(_lines(text)) if self.lines.get(at) != line}
+        return range(min(unseen), next(at for at in count(min(unseen)) if at not in unseen)) if unseen else None
+
+    def _add_page(self, page: str, column: int) -> None:
+        last = None
+        for row in page.split("\n"):
+            if not (numbered := NUMBERED_LINE.fullmatch(row)):
+                last = None if FOOTER.fullmatch(row) else last
+                break
+            last, (text, is_cut) = int(numbered[1]) - 1, CUT_REMARK.subn("", numbered[2].rstrip("\r"))
+            known = self.lines.get(last, "")
+            if len(known) >= column - 1 and not (is_cut and known.startswith(text, column - 1)):
+                self.lines[last] = known[: column - 1] + text
+        if last is not None:  # the page reached the end of the file
+            self.lines = {at: line for at, line in self.lines.items() if at <= last}
+
+    def _add_change(self, old: str, new: str, *, is_new: bool) -> None:
+        """The model knows the lines that it wrote, unless they replace ones that it had not seen."""
+        before, after = _lines(old), _lines(new)
+        if is_new or not old:
+            self.lines = dict(enumerate(after))
+        elif self.is_outdated(old):
+            self.lines = {}
+        elif self.lines:
+            is_known = [self.lines.get(at) == line for at, line in enumerate(before)]
+            for block in reversed(changed_blocks(old, new)):
+                span = slice(block.old_start, block.old_end)
+                is_known[span] = [all(is_known[span])] * len(block.new)
+            self.lines = {at: line for at, line in enumerate(after) if is_known[at]}
+
+
+def _shown(message: Message) -> Iterator[tuple[str, str, int]]:
+    """The pages in a message: each one's file, its numbered lines, and the column at which they start."""
+    match message:
+        case ToolMessage(name="read", proposal=proposal) if proposal and not message.result.is_error:
+            for location in proposal.locations[:1]:
+                column = message.arguments.get("column")
+                yield location.path, message.result.text, max(1, column) if isinstance(column, int) else 1
+        case UserMessage(content=content):
+            mentions = (_MENTION.fullmatch(block.text) for block in content if isinstance(block, Text))
+            for path, selection, body in (mention.groups() for mention in mentions if mention):
+                if not selection and not NUMBERED_LINE.match(body):  # the editor sent the text itself
+                    body = "\n".join(f"{at}\t{line}" for at, line in enumerate(body.split("\n"), start=1))
+                yield path, body, 1
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")] if text else []
+
+
+def find_stray_text(name: str, old: str, new: str, messages: Sequence[Message] = ()) -> str | None:
+    """Why `new` must not replace `old`, in words for the model. `messages` are those in its context."""
     old_lines, new_lines = old.split("\n"), new.split("\n")
     existing = set(old_lines)
     added = {at: line for at, line in enumerate(new_lines) if line not in existing}
     for line in added.values():
         if remark := FOOTER.fullmatch(line.strip()) or ("…" in line and CUT_REMARK.search(line)):
             return f"`{remark[0]}` is a remark of `read`, not part of the file. Read what it left out, or use `edit`."
-    if _has_line_numbers(name, old_lines, added, shown):
+    if _has_line_numbers(name, old_lines, added, messages):
         return "the text has the line numbers of `read`. Leave them out; if they are meant, add them with a command."
     examples = _EXAMPLE.finditer(new) if PurePath(name).suffix.lower() in _MARKDOWN_SUFFIXES else ()
     return _find_placeholder(old_lines, new_lines, {line for each in examples for line in each[0].split("\n")})
 
 
-def _has_line_numbers(
-    name: str, old_lines: Sequence[str], added: dict[int, str], shown: Callable[[], Container[str]]
-) -> bool:
+def _has_line_numbers(name: str, old_lines: Sequence[str], added: dict[int, str], messages: Sequence[Message]) -> bool:
     numbered = {at: match for at, line in added.items() if (match := NUMBERED_LINE.fullmatch(line))}
     if not numbered:
         return False
-
     suffix, own_lines = PurePath(name).suffix.lower(), set(old_lines)
     is_data = suffix in _TABLE_SUFFIXES + _DATA_SUFFIXES
-
-    def is_own_line(at: int, number: int, text: str) -> bool:
-        """In a data file the number must also be the line's, since it may be a new column of ids."""
-        return text in own_lines and (not is_data or number == at + 1 or old_lines[number - 1 : number] == [text])
-
     rows = [(at, int(match[1]), match[2]) for at, match in numbered.items()]
-    if _mostly([is_own_line(*row) for row in rows if row[2].strip()]):
+    # In a data file the number must also be the line's, since it may be a new column of ids.
+    are_own = [
+        text in own_lines and (not is_data or number == at + 1 or old_lines[number - 1 : number] == [text])
+        for at, number, text in rows
+        if text.strip()
+    ]
+    if _mostly(are_own):
         return True
     if any(map(NUMBERED_LINE.fullmatch, old_lines)):
         return False
-    shown_rows = shown() if rows[1:] else ()
-    if _mostly([match[0] in shown_rows for match in numbered.values()]):
+    shown = {row for message in messages for _, page, _ in _shown(message) for row in page.split("\n")}
+    if rows[1:] and _mostly([match[0] in shown for match in numbered.values()]):
         return True  # copied from a read of another file
     counts_lines = rows[0][1] == rows[0][0] + 1 and all(b[1] - a[1] in (0, 1) for a, b in pairwise(rows))
     is_table = suffix in _TABLE_SUFFIXES or (is_data and ("\t" in old_lines[0] or not any(old_lines)))

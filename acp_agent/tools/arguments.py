@@ -1,0 +1,47 @@
+"""What the built-in tools share: the schemas of their arguments, and the checks that a schema cannot make."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import ToolError
+from acp_agent.workspace.files.disk import FileError
+from acp_agent.workspace.roots import Roots
+
+STRING = {"type": "string"}
+FLAG = {"type": "boolean"}
+COUNT = {"type": "integer", "minimum": 0}
+
+
+def object_of(required: Json, **optional: Json) -> Json:
+    return {"type": "object", "properties": required | optional} | ({"required": [*required]} if required else {})
+
+
+def list_of(item: Json) -> Json:
+    return {"type": "array", "items": item}
+
+
+def require_text(text: str) -> str:
+    """Refuse characters that are valid in JSON but not in a text file."""
+    if "\0" in text:
+        raise ToolError("The text contains a NUL character. Write binary data with a command.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ToolError(f"The text contains half of a surrogate pair, {text[error.start]!r}.") from error
+    return text
+
+
+def resolve_path(roots: Roots, path: str) -> Path:
+    with as_tool_error(ValueError):
+        return roots.locate(require_text(path))
+
+
+@contextmanager
+def as_tool_error(kind: type[Exception] = FileError) -> Iterator[None]:
+    """For errors whose message is meant for the model."""
+    try:
+        yield
+    except kind as error:
+        raise ToolError(str(error)) from error
