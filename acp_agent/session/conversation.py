@@ -89,9 +89,10 @@ class Conversation:
         self._queue(event)
         self._publish(event)
 
-    def keep_for_replay(self, notice: Notice) -> None:
+    def keep_for_replay(self, *events: LoopEvent) -> None:
         """Store what the user is told in another way."""
-        self._queue(notice)
+        for event in events:
+            self._queue(event)
 
     async def saved(self, *, briefly: bool = False) -> None:
         """A failed write does not end the run: the store keeps it, and tries it again with the next one."""

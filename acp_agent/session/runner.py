@@ -14,9 +14,9 @@ from acp_agent.guards.chain import guards
 from acp_agent.guards.observed_changes import ObservedChanges
 from acp_agent.guards.outside_changes import OutsideChanges
 from acp_agent.loop.call import CallAttempt
-from acp_agent.loop.events import LoopEvent, Notice, ToolEnd
+from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, ToolEnd
 from acp_agent.loop.hooks import Context, Hooks, Run
-from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, UserMessage
+from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
@@ -68,8 +68,10 @@ class Runner:
             return Success("rejected")
         try:
             messages = await self.opening_messages(prompt.blocks, text)
-        except PromptTooLong:
-            self.conversation.keep_from_model(prompt)
+        except PromptTooLong as error:  # the front end still has the text, and a reopened session gets it too
+            self.conversation.keep_for_replay(
+                MessageEnd(Aside("user", prompt.text, id=prompt.id)), Notice(str(error), "error")
+            )
             raise
         return await self.run(text or prompt.text, messages)
 

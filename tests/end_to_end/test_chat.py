@@ -1,6 +1,7 @@
 """What a chat relies on: nothing typed or printed is lost, and a reopened conversation looks as it did."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -43,6 +44,44 @@ def test_a_stopped_commands_output_is_masked_with_the_secret_file_that_it_made(w
     turn.result(SECONDS)
     thread.prompt()
     assert "made [masked:" in world.model.last.text
+
+
+@pytest.mark.parametrize("kind", ["resource_link", "resource", "image"])
+def test_the_password_in_a_waiting_messages_link_is_not_stored(world, kind):
+    url = "https://anna:Xq7mPz42kLw9@files.example"
+    blocks = {
+        "resource_link": {"type": kind, "uri": url, "name": url},
+        "resource": {"type": kind, "resource": {"uri": url, "text": "A page."}},
+        "image": IMAGE | {"uri": url},
+    }
+    thread = start_chat(world).open()
+    hang(world, thread)
+    send(thread, "waiting", "Look at this", blocks[kind])
+    thread.ask("session/set_title", title="It waits for the store")
+    thread.editor.process.kill()
+    stored = str(start_chat(world).open(thread.id).ask("_acp-agent/chat/outline")["unsent"])
+    assert "@files.example" in stored and "Xq7mPz42kLw9" not in stored
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_message_that_cannot_fit_the_window_is_refused_unsent_and_kept(world, waits):
+    paste, thread = "log line\n" * 20_000, start_chat(world, "context_window = 32000").open()
+    if waits:
+        world.model.script(call("bash", command="cat gate"))
+        os.mkfifo(world.project / "gate")
+        first = send(thread, "first", "Work")
+        thread.editor.wait_until(lambda: thread.cards)
+    turn = send(thread, "long", paste)
+    if waits:
+        thread.ask("session/set_title", title="It waits behind the command")
+        (world.project / "gate").write_text("open")
+        first.result(SECONDS)
+    with pytest.raises(Refused, match=r"not sent: it has about 45,\d+ tokens.*Shorten it"):
+        turn.result(SECONDS)
+    assert thread.prompt("Never mind") == "end_turn"
+    assert not any("log line" in request.text for request in world.model.requests)
+    reopened = world.start().open(thread.id)
+    assert ("long", paste) in echoes(reopened) and "not sent" in reopened.said
 
 
 def test_a_message_sent_during_a_run_outlasts_a_kill_unless_it_was_withdrawn(world):

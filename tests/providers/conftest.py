@@ -1,3 +1,5 @@
+from math import inf
+
 import pytest
 
 from acp_agent.providers.registry import Providers
@@ -23,8 +25,10 @@ def api(request):
 
 
 @pytest.fixture
-async def connect(fake):
+async def connect(fake, monkeypatch):
     """Makes registries that point at the fake, and closes them afterwards."""
+    # The fake always names its window, so wait for that however busy the machine is.
+    monkeypatch.setattr("acp_agent.providers.client.WINDOW_SECONDS", inf)
     made = []
 
     def connect(api="chat", *, model=None, custom=None, environ=None, retry=QUICK, **options):
