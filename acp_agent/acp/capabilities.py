@@ -7,7 +7,7 @@ from typing import Any
 from acp_agent import __version__
 from acp_agent.acp.client_info import ClientInfo
 from acp_agent.loop.thinking import THINKING_LEVELS
-from acp_agent.permissions.modes import MODES
+from acp_agent.permissions.settings import MODES
 from acp_agent.session.session import Session
 
 SETUP_METHOD = "setup"

@@ -9,7 +9,7 @@ from typing import get_args
 from acp_agent import __version__
 from acp_agent.gates.settings import ReviewMode
 from acp_agent.loop.thinking import THINKING_LEVELS
-from acp_agent.permissions.modes import MODES
+from acp_agent.permissions.settings import MODES
 
 # For each editor, its file under editor-configs/ and where that goes.
 SNIPPETS = {

@@ -23,7 +23,7 @@ from acp_agent.cli.trial import trial_providers, try_model
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config, read_settings_text
 from acp_agent.config.settings import Settings
-from acp_agent.permissions.modes import MODES
+from acp_agent.permissions.settings import MODES
 from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, provider_of
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.registry import Providers

@@ -5,33 +5,23 @@ The proposal carries it. The policy, the sandbox, undo, the verifier and the gua
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from acp_agent.commands import git
+from acp_agent.commands import UncheckableError, git, programs
 from acp_agent.commands.checks import Checks
-from acp_agent.commands.file_expansion import TooManyFilesError, expand, is_predictable, searched_files
-from acp_agent.commands.git_output import GitListing, GitProbe, may_print_any_file, prints_files
-from acp_agent.commands.git_use import git_use, uses_login
 from acp_agent.commands.parser import SimpleCommand, parse
-from acp_agent.commands.programs import (
-    PROGRAMS,
-    UNKNOWN,
-    possible_paths,
-    reading_of,
-    row_of,
-    split_subcommand,
-    written_paths,
-)
+from acp_agent.commands.printed_files import FolderSearch, GitListing, may_print_any_file, prints_files, similar_reading
 from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
-from acp_agent.commands.words import Word
-from acp_agent.commands.wrappers import TooDeepError, innermost, unwrap, without_timeout
+from acp_agent.commands.words import Word, may_be_path
+from acp_agent.commands.wrappers import innermost, unwrap, without_timeout
 from acp_agent.git.configured import configured_program
 from acp_agent.git.repository import repository_root
-from acp_agent.git.runner import Git, GitError
+from acp_agent.git.runner import Git
 from acp_agent.workspace.process.programs import find_program, find_shell, is_in_project, is_powershell
 from acp_agent.workspace.roots import WINDOWS, Roots, native_path, real_path
 
@@ -39,16 +29,13 @@ from acp_agent.workspace.roots import WINDOWS, Roots, native_path, real_path
 MAX_FOLDERS = 16
 MAX_PATHS = 10_000
 MAX_PROGRAMS = 5_000
-MAX_PATH_LENGTH = 4_096
 
 _EXIT_STATUS = re.compile(r"\$\?|\$\{\?\}|\$\{PIPESTATUS\[[\d@*]\]\}")
 _MAY_EXPAND = re.compile(r"[$`*?{]|[<>]\(")
-_UNROLLS = re.compile(r"\bfor |\$\(|\bxargs ")
 _LIKE_A_PATH = re.compile(r"(?=.*/)\S{1,500}")
 
 
-@dataclass(frozen=True, slots=True)
-class CommandStep:
+class CommandStep(NamedTuple):
     """A simple command that is not read-only."""
 
     written: SimpleCommand
@@ -56,14 +43,8 @@ class CommandStep:
     by_path: SimpleCommand | None  # with its program's path, if PATH finds that in the project
     folders: frozenset[Path]  # where it may run
     is_plain: bool  # it has no expansion and no redirect into a file, except a scratch file
-
-    @property
-    def uses_login(self) -> bool:
-        return uses_login(self.command.argv)
-
-    @property
-    def may_change_git_settings(self) -> bool:
-        return git.subcommand(self.command.argv) in ("config", "remote")
+    uses_login: bool
+    may_change_git_settings: bool
 
     def spellings(self, *, trusted: bool) -> tuple[SimpleCommand, ...]:
         """What a rule or a grant may name it by. One for an installed program never covers an untrusted project's."""
@@ -78,9 +59,7 @@ class CommandStep:
 class Analysis:
     """What the line would do if it started in `start`, with these variables. Making one blocks, and runs nothing."""
 
-    def __init__(
-        self, line: str, start: Path, roots: Roots, environ: Mapping[str, str], check_commands: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, line: str, start: Path, roots: Roots, environ: Mapping[str, str], checks: Sequence[str]) -> None:
         script = parse(line)
         self.line, self.start = line, start
         self.understood = script.understood and not is_powershell(find_shell(environ, roots))
@@ -94,81 +73,40 @@ class Analysis:
         self.has_unknown_programs = script.cut_short
         self.has_unchecked_files = False  # it names too many files to check them all
         self.installs = any(map(_installs, script.commands))  # packages, which no record of changes covers
-        self.checks = Checks(script.commands, check_commands)
+        self.checks = Checks(script.commands, checks)
+        # To answer these takes a walk or a run of git, which waits until the user's rules need it.
+        self.searches: set[FolderSearch] = set()
+        self.git_listings: set[GitListing] = set()
         self._roots, self._environ = roots, environ
-        self._searches: set[tuple[RecursiveSearch, Path]] = set()
-        self._git_listings: set[GitListing] = set()
         self._repositories: set[Path] = set()  # in which it runs a read-only git command
         self._paths_left = MAX_PATHS
         self._starts: dict[SimpleCommand, frozenset[Path]] = {}  # where each program may run
         self._follow([_without_exit_status(command) for command in script.commands], start)
         is_clear = self.understood and not self.has_unknown_programs
         is_clear &= all(step.is_plain and not step.by_path for step in self.steps)
-        self.git = git_use(self._starts, [step.command for step in self.steps] if is_clear else None, roots)
-
-    @classmethod
-    def of(
-        cls, line: str, start: Path, roots: Roots, environ: Mapping[str, str], check_commands: Sequence[str]
-    ) -> "Analysis":
-        """A line with a loop, a substitution or `xargs` is judged as plain commands, if those only read."""
-        whole = cls(line, start, roots, environ, check_commands)
-        may_unroll = _UNROLLS.search(line) and not (whole.is_read_only or whole.has_unknown_programs)
-        if not (may_unroll and "".join(line.split()).isprintable()) or whole._project_program("xargs", [start]):
-            return whole
-        if not (plain := cls(unrolled(line, start), start, roots, environ)).is_read_only:
-            return whole
-        plain.line, plain.programs = line, whole.programs + plain.programs
-        plain._git_listings |= whole._git_listings
-        return plain
+        self.git = git.git_use(self._starts, [step.command for step in self.steps] if is_clear else None, roots)
 
     @property
     def is_read_only(self) -> bool:
         return self.understood and not self.steps
 
-    # The next three walk folders and ask git, so they wait until a policy needs them, and their answers are not kept.
+    def unrolled_if_read_only(self) -> "Analysis":
+        """A line with a loop, a substitution or `xargs` is judged as plain commands, if those only read."""
+        if self.is_read_only or self.has_unknown_programs or (line := unrolled(self.line, self.start)) == self.line:
+            return self
+        plain = Analysis(line, self.start, self._roots, self._environ, ())
+        if not plain.is_read_only or self._project_program("xargs", [self.start]):
+            return self
+        plain.line, plain.programs = self.line, self.programs + plain.programs
+        plain.git_listings |= self.git_listings
+        return plain
 
-    def searched_files(
-        self,
-        restricted_in: Callable[[Path, list[str]], Iterable[Path]],
-        may_enter: Callable[[Path], bool],
-        is_open: Callable[[Path], bool],
-    ) -> tuple[set[Path], bool]:
-        """The links and restricted files that its searches would read, and whether every file was checked.
-
-        A folder that `is_open` holds no restricted file, so only its links can matter.
-        """
-        found, is_complete = set[Path](), True
-        for search, start in self._searches:
-            if not search.follows_links and is_open(real_path(start)):
-                continue
-            try:
-                for folder, names, links in searched_files(
-                    search, start, may_enter, in_project=self._roots.contains(start)
-                ):
-                    found.update(links, restricted_in(folder, names))
-            except TooManyFilesError:
-                is_complete = False
-        return found, is_complete
-
-    def printed_by_git(self, is_restricted: Callable[[Path], bool]) -> tuple[set[Path], bool]:
-        """The restricted files that git would print without their being named, and whether it can print no other."""
-        found, is_complete = set[Path](), True
-        for listing in self._git_listings:
-            probe = GitProbe(find_program("git", self._environ, self._roots), self._environ)
-            try:
-                files = set(filter(is_restricted, probe.files(listing)))
-            except GitError:
-                is_complete = False
-            else:
-                found |= files if listing.files == "printed" else set()
-                is_complete &= listing.files == "printed" or not files
-        return found, is_complete
+    def git_in(self, folder: Path) -> Git:
+        return Git(find_program("git", self._environ, self._roots), folder, self._environ)
 
     def program_run_by_git(self) -> str | None:
-        """A setting by which a repository would make one of its read-only git commands run a program."""
-        program = find_program("git", self._environ, self._roots) if self._repositories else None
-        found = (configured_program(Git(program, top, self._environ)) for top in sorted(self._repositories))
-        return next(filter(None, found), None)
+        """A setting by which a repository would make one of its read-only git commands run a program. Blocks."""
+        return next(filter(None, (configured_program(self.git_in(top)) for top in sorted(self._repositories))), None)
 
     def _follow(self, commands: Sequence[SimpleCommand], start: Path) -> None:
         """A `cd` may fail or be skipped, so each command is judged in every folder that it could be in."""
@@ -201,8 +139,9 @@ class Analysis:
         if command.words and (program := self._project_program(command.argv[0], folders)):
             path = self._roots.display(program)
             by_path = replace(command, words=(Word(path if "/" in path else f"./{path}"), *command.words[1:]))
-        is_plain = self._is_plain(command, folders)
-        self.steps.append(CommandStep(written, command, by_path, folders, is_plain))
+        is_plain, configures = self._is_plain(command, folders), git.subcommand(command.argv) in ("config", "remote")
+        step = CommandStep(written, command, by_path, folders, is_plain, git.uses_login(command.argv), configures)
+        self.steps.append(step)
 
     def _record_wrapped(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
         written = set(commands)
@@ -210,20 +149,20 @@ class Analysis:
             for command in unwrap(commands):
                 self.programs.append(command)
                 if len(self.programs) > MAX_PROGRAMS:
-                    raise TooDeepError
+                    raise UncheckableError
                 if command not in written:
                     self._starts.setdefault(command, folders)
                     self._record(command, folders)
                 elif command.words and not without_timeout(command).words[0].is_literal:
                     self.has_unknown_programs = True
-        except TooDeepError:
+        except UncheckableError:
             self.has_unknown_programs = True
 
     def _cd_targets(self, command: SimpleCommand, folders: Iterable[Path]) -> frozenset[Path]:
         if command.argv[:1] not in (("cd",), ("pushd",)):
             return frozenset()
         target = command.words[-1] if len(command.words) > 1 else Word(os.path.expanduser("~"))
-        if not target.is_literal or not _may_be_path(target.text):
+        if not target.is_literal or not may_be_path(target.text):
             self.understood = False
             return frozenset()
         # After a link, the shell first resolves `..` by name, and falls back to the real parent.
@@ -237,7 +176,7 @@ class Analysis:
         """Record the paths that the command touches, and return whether it is read-only."""
         try:
             verdicts = [self._record_in(command, folder) for folder in folders]
-        except TooManyFilesError:
+        except UncheckableError:
             self.has_unchecked_files = True
             return False
         return all(verdicts)
@@ -246,24 +185,25 @@ class Analysis:
         for redirect in command.redirects:
             if redirect.names_file:
                 touched = self.writes if redirect.writes else self.reads
-                touched |= self._paths(folder, self._expand([redirect.target], folder))
-        argv = self._expand(command.words, folder)
+                touched |= self._paths(folder, redirect.target.expand(folder))
+        argv = [text for word in command.words for text in word.expand(folder)]
         self._record_unknown_git_output(command, argv, folder)
-        reading = reading_of(argv) if argv and command.words[0].is_literal else None
+        reading = programs.reading_of(argv) if argv and command.words[0].is_literal else None
         if reading is None or self._project_program(argv[0], [folder]) or not self._record_reads(reading, folder):
             self._record_unknown(argv, command.assignments, folder)
-            if similar := git.similar_reading(argv):
+            if similar := similar_reading(argv):
                 self._record_reads(similar, folder)
             return False
         return self._is_plain(command, [folder]) and not command.assignments
 
     def _is_plain(self, command: SimpleCommand, folders: Iterable[Path]) -> bool:
         """Whether its words are known, and it redirects into no file outside the scratch folder."""
+        words = (*command.assignments, *command.words, *(redirect.target for redirect in command.redirects))
         targets = [redirect.target for redirect in command.redirects if redirect.writes]
-        if not all(word.is_literal and _may_be_path(word.text) for word in targets):
+        if not all(word.is_literal and may_be_path(word.text) for word in targets):
             return False
         files = (real_path(folder / native_path(word.text)) for folder in folders for word in targets)
-        return _is_predictable(command) and all(map(self._roots.is_scratch, files))
+        return all(word.is_predictable for word in words) and all(map(self._roots.is_scratch, files))
 
     def _record_unknown_git_output(self, command: SimpleCommand, argv: Sequence[str], folder: Path) -> None:
         """Git cannot be asked now what it will print after a `git add`, or for an argument such as `$BASE`.
@@ -271,18 +211,18 @@ class Analysis:
         Nor is it asked about rarer commands, such as `format-patch`. So any file that the output could hold counts.
         """
         below, words = git.split(argv)
-        if not words or not _may_be_path(below) or not os.path.isdir(folder := real_path(folder / native_path(below))):
+        if not words or not may_be_path(below) or not os.path.isdir(folder := real_path(folder / native_path(below))):
             return
         if prints_any := may_print_any_file(words):
-            self._git_listings.add(GitListing("history", folder))
+            self.git_listings.add(GitListing("history", folder))
         if prints_any or prints_files(words):
             is_after_add = any(git.subcommand(step.command.argv) in ("add", "commit") for step in self.steps)
             if is_after_add or any(word.expands for word in command.words):
-                self._git_listings.add(GitListing("present", folder))
+                self.git_listings.add(GitListing("present", folder))
 
     def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
         """The file in the project that PATH would find for this name, if any."""
-        if PROGRAMS.get(name, UNKNOWN).is_builtin or "/" in name or not _may_be_path(name):
+        if programs.PROGRAMS.get(name, programs.UNKNOWN).is_builtin or "/" in name or not may_be_path(name):
             return None
         names = (name, f"{name}.exe") if WINDOWS else (name,)  # bash tries no other suffix
         for folder in folders:
@@ -297,63 +237,49 @@ class Analysis:
     def _record_reads(self, reading: Reading, folder: Path) -> bool:
         if reading.git_folder is not None:
             below = native_path(reading.git_folder)
-            return _may_be_path(below) and self._record_git(reading, folder / below)
+            return may_be_path(below) and self._record_git(reading, folder / below)
         self.lists |= self._paths(folder, reading.lists)
-        self.reads |= self._paths(folder, reading.reads)
-        if reading.search:
-            self._record_search(reading.search, folder)
+        self._record_files(self._paths(folder, reading.reads), reading.search)
         return True
 
     def _record_git(self, reading: Reading, folder: Path) -> bool:
         named = [word for word in reading.reads if not word.startswith((":!", ":^", ":(exclude)"))]
-        printed = self._paths(folder, named)
-        self.lists |= {folder, *self._paths(folder, reading.lists)}
-        self.reads |= printed
         real = real_path(folder)
         top = repository_root(real, git_only=True)
+        # Outside a repository, or with one path that seems to be, `git diff` compares two folders on the disk.
+        may_leave = any(Path(word).anchor or ".." in Path(word).parts for word in named)
+        on_disk = top is None or (may_leave and reading.git_words[:1] == ("diff",) and len(named) == 2)
+        self._record_files(self._paths(folder, named), RecursiveSearch() if on_disk else reading.search)
+        self.lists |= {folder, *self._paths(folder, reading.lists)}
         # A clone can carry a bare repository as plain files, and git runs programs that its config names.
         if any(os.path.lexists(up / "HEAD") for up in (real, *real.parents) if not top or up.is_relative_to(top)):
             return False
-        # Outside a repository, or with one path that seems to be, `git diff` compares two folders on the disk.
-        may_leave = any(Path(word).anchor or ".." in Path(word).parts for word in named)
-        if top is None or reading.search or (may_leave and reading.git_words[:1] == ("diff",) and len(named) == 2):
-            self._record_search(reading.search or RecursiveSearch(tuple(named)), folder)
         if top is not None:
             for name in (word.rpartition(":")[2] for word in named if ":" in word):  # REVISION:PATH
-                printed |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
+                self.reads |= self._paths(folder if name.startswith(("./", "../")) else top, [name])
             self._repositories.add(top)
-            self.reads |= printed
             if reading.git_words and os.path.isdir(real):
-                self._git_listings.add(GitListing("printed", real, reading.git_words))
+                self.git_listings.add(GitListing("printed", real, reading.git_words))
         return True
 
-    def _record_search(self, search: RecursiveSearch, folder: Path) -> None:
-        self._searches |= {(search, start) for start in self._paths(folder, search.folders) if os.path.isdir(start)}
+    def _record_files(self, paths: set[Path], search: RecursiveSearch | None) -> None:
+        self.reads |= paths
+        if search:
+            folders = map(real_path, filter(os.path.isdir, paths))
+            self.searches |= {FolderSearch(start, search, self._roots.contains(start)) for start in folders}
 
     def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
-        words = [*possible_paths(argv), *(word.text for word in assignments)]
+        words = [*programs.possible_paths(argv), *(word.text for word in assignments)]
         attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
         self.mentions |= self._paths(folder, [*words, *attached])
-        self.writes |= self._paths(folder, written_paths(argv))
-
-    def _expand(self, words: Iterable[Word], folder: Path) -> list[str]:
-        return [text for word in words for text in (expand(word, folder) if _may_be_path(word.text) else [word.text])]
+        self.writes |= self._paths(folder, programs.written_paths(argv))
 
     def _paths(self, folder: Path, words: Sequence[str]) -> set[Path]:
         self._paths_left -= len(words)
         if self._paths_left < 0:
             self.has_unchecked_files = True
             return set()
-        return {folder / native_path(word) for word in words if _may_be_path(word) and word != "/dev/null"}
-
-
-def _may_be_path(word: str) -> bool:
-    return len(word) <= MAX_PATH_LENGTH and "\0" not in word
-
-
-def _is_predictable(command: SimpleCommand) -> bool:
-    targets = (redirect.target for redirect in command.redirects)
-    return all(map(is_predictable, (*command.assignments, *command.words, *targets)))
+        return {folder / native_path(word) for word in words if may_be_path(word) and word != "/dev/null"}
 
 
 def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
@@ -366,4 +292,4 @@ def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
 
 def _installs(command: SimpleCommand) -> bool:
     argv = innermost(command.argv)
-    return bool(split_subcommand(row_of(argv).installs, argv))
+    return bool(programs.split_subcommand(programs.row_of(argv).installs, argv))

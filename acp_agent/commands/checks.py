@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from acp_agent.commands import git
 from acp_agent.commands.parser import SimpleCommand, parse
@@ -19,14 +18,11 @@ _SUITE_TASK = re.compile(r"(?:run[-_]?)?tests?|t|check|verify|ci")
 _FAST_TASK = re.compile(
     r"(?:.*[-_:.])?(?:tests?|spec|check|lint|build|compile|typecheck|package|assemble)(?:[-_:.].*)?"
 )
-_INFO_OPTIONS = frozenset(
-    {"--help", "-h", "--version", "-V", "--collect-only", "--co", "--list", "--dry-run", "--init"}
-)
+_INFO_OPTIONS = {"--help", "-h", "--version", "-V", "--collect-only", "--co", "--list", "--dry-run", "--init"}
 _WHOLE_TREE = re.compile(r"\.|\./\.\.\.|(?:\./)?(?:tests?|spec)/?|run|discover|\d+")
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(NamedTuple):
     name: str
     scope: Scope  # "fast" is a linter, a build or some of the tests
     decisive: bool  # the command line cannot exit with 0 unless this check passed
@@ -75,7 +71,7 @@ class Checks:
         for words in self._own:
             if _without_dot_slash(argv[: len(words)]) == _without_dot_slash(words):
                 return [Check(" ".join(argv), "suite", True, words)]
-        if check := _known_check(argv) or _task_check(argv):
+        if check := _known_check(argv):
             return [] if _INFO_OPTIONS.intersection(argv) else [check]
         row = row_of(argv)
         if row.language == "shell" and len(argv) > 2 and re.fullmatch(r"-[a-z]*c", argv[1]):
@@ -92,7 +88,7 @@ class Checks:
     def _in_line(self, commands: Sequence[SimpleCommand], depth: int) -> list[Check]:
         commands = [command for command in commands if not command.substituted]
         return [
-            replace(check, decisive=check.decisive and decisive)
+            check._replace(decisive=check.decisive and decisive)
             for command, decisive in zip(commands, _decisive(commands), strict=True)
             for check in self.run_by(command.argv, depth)
         ]
@@ -118,7 +114,8 @@ def _may_edit(command: SimpleCommand) -> bool:
     argv = innermost(command.argv)
     row, names = row_of(argv), [*map(program_name, argv[:1]), *_tasks(argv)[:1]]
     formats = row.formats or (not row.writes and bool({"fmt", "format"}.intersection(names)))
-    return command.redirects_into_file or not (formats or reading_of(argv) or git.subcommand(argv) in git.NOT_AN_EDIT)
+    is_harmless = formats or reading_of(argv) or git.subcommand(argv) in git.NOT_AN_EDIT
+    return not is_harmless or any(redirect.writes for redirect in command.redirects)
 
 
 def _runs_code(argv: Words) -> bool:
@@ -161,14 +158,12 @@ def _check(argv: Words, scope: Scope, subcommand: Sequence[str] = ()) -> Check:
 
 
 def _known_check(argv: Words) -> Check | None:
-    row = row_of(argv)
+    """By the program's row: a subcommand that tests or builds, or a task with a name that says so."""
+    row, tasks = row_of(argv), _tasks(argv)
     if found := split_subcommand(row.suite, argv):
         return _check(argv, "fast" if _selects_tests(found[1]) else "suite", found[0])
-    return _check(argv, "fast", found[0]) if (found := split_subcommand(row.fast, argv)) else None
-
-
-def _task_check(argv: Words) -> Check | None:
-    row, tasks = row_of(argv), _tasks(argv)
+    if found := split_subcommand(row.fast, argv):
+        return _check(argv, "fast", found[0])
     if row.tasks == "script" and tasks and operands(argv[1:])[0] != "ci":  # `npm ci` installs
         scope = _name_scope(tasks[0])
         return scope and _check(argv, "fast" if _selects_tests(tuple(tasks[1:])) else scope, tasks[:1])

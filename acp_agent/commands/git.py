@@ -1,14 +1,16 @@
-"""What the arguments of a git command say about it."""
+"""What the arguments of a git command say: what it reads, and how much of the repository it needs in the sandbox."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple
 
-from acp_agent.commands.git_output import prints_files
-from acp_agent.commands.read_only import DIGITS, Reading, RecursiveSearch, Syntax
+from acp_agent.commands.parser import SimpleCommand
+from acp_agent.commands.read_only import DIGITS, Reading, Syntax
 from acp_agent.commands.words import program_name
+from acp_agent.workspace.roots import Roots, native_path, real_path
 
 WITH_MESSAGE = frozenset({"commit", "tag", "merge", "stash", "notes", "log"})  # elsewhere `-m` takes no value
 # These change nothing, or bring in code that is not the model's.
@@ -33,8 +35,28 @@ _LISTINGS = {
     "reflog": r"(?!expire|delete|drop).*",
     "apply": r"(?!--index|--cached|--3way|-3).*",
 }
+# These work in the sandbox, or fail as a whole. The others may write settings, protected files or other worktrees.
+_WHOLE_INSIDE = {
+    "add", "stage", "commit", "tag", "notes", "update-index", "update-ref", "rm", "mv", "restore", "apply", "clean",
+}  # fmt: skip
+_REMOTE = {"push", "pull", "fetch", "clone", "submodule", "ls-remote"}
+_OTHERS = {"branch", "tag", "stash", "worktree", "config", "remote", "init", "status", "log", "diff", "show"}
+_SHOWS_SETTINGS = re.compile(
+    r"config .*(--get|--list|-l\b).*|config (get|list).*|config( -\S+)* \S+|remote( -v| get-url.*)?"
+)
+_HARMLESS_SETTING = re.compile(
+    r"(user\.(name|email)|(commit|tag)\.gpgsign|protocol\.file\.allow|(color|advice|pull|push)\.\w+)=.*"
+    r"|GIT_(AUTHOR|COMMITTER)_\w+=.*|(core\.editor|sequence\.editor|GIT_EDITOR|GIT_SEQUENCE_EDITOR)=(true|:)",
+    re.IGNORECASE,
+)
+# Long options may be cut short. Git's own options come before the subcommand, and are judged there.
+_RUNS_PROGRAM = re.compile(
+    r".* --(exe|ex\b|upl|rece|te|conf(?!l)|sep).*|(rebase .*)-[a-z]*x.*|clone .*(?<= )-[a-z]*[cu].*|ls-remote .*-u.*"
+    r"|bisect (run|vi|replay).*|submodule .*foreach.*",
+    re.DOTALL,
+)
 
-_HISTORY = Syntax(
+HISTORY = Syntax(
     DIGITS + "CMRbipsuwz",
     "GLSUn",
     "abbrev-commit after all ancestry-path "
@@ -43,8 +65,8 @@ _HISTORY = Syntax(
     "no-decorate no-ext-diff no-merges no-patch numstat oneline patch pretty quiet raw reverse shortstat since "
     "skip staged stat summary unified until word-diff",
 )
-_READERS = {"diff": _HISTORY, "log": _HISTORY, "show": _HISTORY, "blame": Syntax("elsw", "L", "date")}
-_GREP = Syntax(
+_READERS = {"diff": HISTORY, "log": HISTORY, "show": HISTORY, "blame": Syntax("elsw", "L", "date")}
+GREP = Syntax(
     DIGITS + "EFHILPWchilnopqvw",
     "ABCem",
     "all-match and break cached color count extended-regexp files-with-matches files-without-match fixed-strings "
@@ -95,22 +117,29 @@ def writes_git_data(argv: Sequence[str]) -> bool:
     return not re.fullmatch(_LISTINGS[name], first) if name in _LISTINGS else name in _WRITERS
 
 
+def uses_login(argv: Sequence[str]) -> bool:
+    if argv[:1] == ("gh",):
+        return argv[1:] != ("--version",)
+    name = subcommand(argv)
+    return name in _REMOTE and (name != "submodule" or writes_git_data(argv))
+
+
 def reading(words: Sequence[str], folder: str | None = None) -> Reading | None:
+    start = "." if folder is None else folder
     match words:
         case ["--no-pager", *rest] if "--no-pager" not in rest:
             return reading(rest, folder)
         case ["-C", target, *rest] if folder is None:
             return reading(rest, target)
         case ["stash" | "worktree", "list"] | ["worktree", "list", "--porcelain" | "-v" | "--verbose"] | ["--version"]:
-            return Reading(git_folder=folder or ".")
+            return Reading(git_folder=start)
         case ["remote", "get-url", _] | ["cat-file", "-t" | "-s" | "-e", _]:
-            return Reading(git_folder=folder or ".")
-        case ["reflog", *rest] if _REFLOG.parse(rest):
-            if not {"expire", "delete", "drop", "write"}.intersection(rest):
-                return Reading(git_folder=folder or ".")
-        case ["grep", *rest] if arguments := _GREP.parse(rest):
+            return Reading(git_folder=start)
+        case ["reflog", *rest] if _REFLOG.parse(rest) and {"expire", "delete", "drop", "write"}.isdisjoint(rest):
+            return Reading(git_folder=start)
+        case ["grep", *rest] if arguments := GREP.parse(rest):
             reads = tuple(arguments.operands[0 if arguments.values("e") else 1 :])
-            return Reading(reads=reads, git_folder=folder or ".", git_words=tuple(words))
+            return Reading(reads=reads, git_folder=start, git_words=tuple(words))
         case [name, *rest] if syntax := (_READERS | _LISTERS | _WITHOUT_OPERANDS).get(name):
             # Which words are values is left open: each must pass as an option or as a path, even after "--".
             # Only what `log` searches for is left out, since `log` prints no file from outside the repository.
@@ -121,38 +150,70 @@ def reading(words: Sequence[str], folder: str | None = None) -> Reading | None:
                 return None
             if name in _READERS:
                 line_ranges = (word for word in rest if re.match(r"-\w*L", word))  # -L1,9:FILE
-                return Reading(reads=(*operands, *line_ranges), git_folder=folder or ".", git_words=(*words,))
+                return Reading(reads=(*operands, *line_ranges), git_folder=start, git_words=(*words,))
             if not (operands and name in _WITHOUT_OPERANDS) or _ONLY_LISTS.match(" ".join(rest)):
-                return Reading(operands, git_folder=folder or ".")
+                return Reading(operands, git_folder=start)
     return None
 
 
-def similar_reading(argv: Sequence[str]) -> Reading | None:
-    """For a git command that prints files but is not listed as read-only, a listed one that prints the same files.
+class GitUse(NamedTuple):
+    # "outside": the line is only git, and needs the real repository or a login. "inside": among other things, it adds
+    # or commits. "mixed": among other things, it runs a git command that could stop half-way in the sandbox.
+    place: Literal["outside", "inside", "mixed"] | None = None
+    folders: frozenset[Path] = frozenset()  # where git may run
+    checks_out: bool = False
+    makes_repository: bool = False
 
-    A rule or the sandbox may let such a command run unasked, so the files that it prints have to be judged too.
-    """
-    folder, words = split(argv)
-    match words:
-        case [name, *rest] if name in ("diff", "show", "log", "grep"):
-            pass
-        case ["stash", "show", *rest]:
-            stash = next((word for word in rest if not word.startswith("-")), "0")
-            stash = f"stash@{{{stash}}}" if stash.isdigit() else stash
-            name, rest = "diff", ["--stat", *(word for word in rest if word.startswith("-")), f"{stash}^", stash]
-        case ["status", *rest] if any(re.fullmatch(r"-\w*v\w*|--verbose", word) for word in rest):
-            name, rest = "diff", ["HEAD"]
-        case ["cat-file", "-p" | "blob" | "--textconv" | "--filters", named]:
-            name, rest = "show", ["--no-patch", named]
-        case ["blame" | "annotate", *rest]:
-            name, rest = "blame", [word for word in rest if not word.startswith("-")]
-        case _:
-            return None
-    syntax = _GREP if name == "grep" else _HISTORY
-    kept = [word for word in rest if word == "--" or not word.startswith("-") or syntax.split(word) is not None]
-    if name != "grep" and prints_files([name, *rest]):
-        kept.insert(0, "-p")
-    found = reading([name, *kept], folder or None)
-    if found and {"--no-index", "--untracked"}.intersection(rest):
-        return replace(found, search=RecursiveSearch(found.reads or (".",)))
-    return found
+
+def git_use(
+    programs: Mapping[SimpleCommand, Iterable[Path]], steps: Sequence[SimpleCommand] | None, roots: Roots
+) -> GitUse:
+    """`programs` has all that may run, and where. `steps` is what is not read-only, or None if that is unclear."""
+    folders, writers, needs_outside = set(), set(), False
+    for command, starts in programs.items():
+        below, words = split(command.argv)
+        if not (words or command.argv[:1] == ("gh",)) or "\0" in "".join(command.argv):
+            continue
+        folders |= (own := {start / native_path(below) for start in starts})
+        private = [folder for folder in own if _is_private(folder, roots)]
+        steps = None if private else steps  # outside, a `cd` there would fail, and git would run in the wrong place
+        if len(private) < len(own):
+            writers |= {words[0]} if writes_git_data(command.argv) else set()
+            needs_outside |= uses_login(command.argv) and words[:1] != ["clone"]
+            needs_outside |= words[:1] in (["config"], ["remote"]) and not _SHOWS_SETTINGS.fullmatch(" ".join(words))
+            if words[:1] in (["clone"], ["init"]):  # in the project or in /tmp, the sandbox will do
+                needs_outside |= any(re.match(r"ssh://|[\w.-]+@[\w.-]+:", word) for word in words)
+                paths = (folder / word for folder in own for word in words[1:])
+                needs_outside |= any(not (roots.contains(path) or _is_private(path, roots)) for path in paths)
+    is_only_git = steps is not None and all(map(_is_plain_git, steps))
+    place: Literal["outside", "inside", "mixed"] | None = None
+    if is_only_git and (writers or needs_outside):
+        place = "outside"
+    elif writers:
+        place = "inside" if writers <= _WHOLE_INSIDE else "mixed"
+    makers = {subcommand(command.argv) for command in programs} & {"worktree", "submodule", "clone", "init"}
+    return GitUse(place, frozenset(folders), bool(writers - _WHOLE_INSIDE or makers), bool(makers))
+
+
+def _is_plain_git(command: SimpleCommand) -> bool:
+    """Whether it is `git` or `gh`, and names no program for git to run."""
+    argv, words = command.argv, split(command.argv)[1]
+    if not all(_HARMLESS_SETTING.fullmatch(word.text) for word in command.assignments):
+        return False
+    if argv[:1] != ("git",) or not words:
+        return argv[:1] == ("gh",)
+    options = iter(argv[1 : -len(words)])
+    for option in options:
+        value = next(options) if option in ("-c", "-C") else ""
+        if not (option in ("-C", "--no-pager") or (option == "-c" and _HARMLESS_SETTING.fullmatch(value))):
+            return False
+    is_known = writes_git_data(argv) or words[0] in _REMOTE | _OTHERS
+    without_messages = " ".join(word for word in words if word[:1] == "-" or " " not in word)
+    return is_known and not _RUNS_PROGRAM.fullmatch(without_messages)
+
+
+def _is_private(path: Path, roots: Roots) -> bool:
+    """Whether it means a place in the sandbox's own /tmp."""
+    real, tmp = real_path(path), Path("/tmp")
+    is_new = real.is_relative_to(tmp) and (real == tmp or not os.path.exists(tmp / real.relative_to(tmp).parts[0]))
+    return is_new or roots.is_in_private_tmp(real)

@@ -7,13 +7,16 @@ order, and whatever lies between two tokens has to be plain white space.
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from acp_agent.commands.words import Word, read_word
+from acp_agent.commands.words import Word, Words, read_word
 
 MAX_COMMAND_BYTES = 100_000
 MAX_OPERATORS = 2_000  # the grammar's time to recover from an error grows with the square of their number
@@ -24,9 +27,8 @@ _SEQUENCES = frozenset({"program", "list", "pipeline", "redirected_statement", "
 _COMMANDS = frozenset({"command", "declaration_command", "unset_command"})
 _REDIRECTS = frozenset({"file_redirect", "herestring_redirect", "heredoc_redirect"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
-_IN_A_TEST = frozenset({
-    "[", "]", "!", "=", "==", "!=", "test_operator", "word", "number", "string", "raw_string", "concatenation",
-})  # fmt: skip
+_TESTS = frozenset({"test_command", "unary_expression", "binary_expression"})
+_IN_TEST = {"[", "]", "!", "=", "==", "!=", "test_operator", "word", "number", "string", "raw_string", "concatenation"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=")
 _BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*")
 # How models pass a long message. To the program it is plain text.
@@ -35,8 +37,7 @@ _BRACKETS = re.compile(r"""(?<!\\)\((?:[^()'"`\\\n]|(['"`])[^()'"`\\\n]*\1)*\)""
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
-@dataclass(frozen=True, slots=True)
-class Redirect:
+class Redirect(NamedTuple):
     operator: str  # without the descriptor: ">", ">>", "<", ">&", "&>", "<<<", "<<", ...
     target: Word  # for "<<" and "<<<", the text itself
 
@@ -50,7 +51,7 @@ class Redirect:
         return self.names_file and ">" in self.operator
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SimpleCommand:
     words: tuple[Word, ...]  # none, if it only assigns or redirects
     assignments: tuple[Word, ...] = ()
@@ -58,45 +59,45 @@ class SimpleCommand:
     then: str = ""  # what follows it: "&&", "||", "|", "&", ";" (also for a new line), or "" at the end
     substituted: bool = False  # inside $(...), `...` or <(...)
 
-    @property
-    def argv(self) -> tuple[str, ...]:
+    @cached_property
+    def argv(self) -> Words:
         return tuple(word.text for word in self.words)
 
     @property
-    def all_words(self) -> tuple[str, ...]:
+    def all_words(self) -> Words:
         """The assignments, then `argv`."""
         return tuple(word.text for word in (*self.assignments, *self.words))
 
-    @property
-    def redirects_into_file(self) -> bool:
-        return any(redirect.writes for redirect in self.redirects)
 
-
-@dataclass(frozen=True, slots=True)
-class Script:
+class Script(NamedTuple):
     commands: tuple[SimpleCommand, ...]  # in source order, then those inside substitutions
     understood: bool  # nothing but simple commands, pipes and lists; otherwise `commands` is what could be found
-    cut_short: bool = False  # a limit was reached, and the rest was not read
+    cut_short: bool  # a limit was reached, and the rest was not read
+    tree: Node
 
 
-def parse(command: str) -> Script:
-    whole = command.encode("utf-8", "replace")
-    source = whole[: _readable_length(whole)]
-    root, cut_short = syntax_tree(source), len(source) < len(whole)
-    reader = _ScriptReader(source, 0)
-    reader.read([root], len(source))
-    commands, substitutions = reader.commands + reader.message_readers, reader.substitutions
-    understood = reader.understood and not (root.has_error or substitutions or _CONTROL_CHARACTER.search(command))
-    for node in substitutions:  # grows while it is read
-        inner = _ScriptReader(source, node.start_byte, substituted=True)
-        inner.read(node.children, node.end_byte)
-        commands += inner.commands + inner.message_readers
-        substitutions += inner.substitutions
-    return Script(tuple(commands), understood and not cut_short, cut_short)
+def parse(line: str) -> Script:
+    whole = line.encode("utf-8", "replace")
+    operators = re.finditer(rb"[|&<>]", whole[:MAX_COMMAND_BYTES])
+    one_too_many = next(islice(operators, MAX_OPERATORS, None), None)
+    source = whole[: one_too_many.start() if one_too_many else MAX_COMMAND_BYTES]
+    root = Parser(_BASH).parse(source).root_node
+    readers = [_ScriptReader(source, root)]
+    for reader in readers:  # grows while it is read
+        readers += [_ScriptReader(source, node) for node in reader.substitutions]
+    commands = tuple(command for reader in readers for command in (*reader.commands, *reader.message_readers))
+    is_odd = root.has_error or len(readers) > 1 or source != whole or _CONTROL_CHARACTER.search(line)
+    return Script(commands, readers[0].understood and not is_odd, source != whole, root)
 
 
-def syntax_tree(source: bytes) -> Node:
-    return Parser(_BASH).parse(source[: _readable_length(source)]).root_node
+def outermost(root: Node, kinds: Collection[str]) -> Iterator[Node]:
+    """The nodes of these kinds that are inside no other, in source order."""
+    stack = [root]
+    while stack:
+        if (node := stack.pop()).type in kinds:
+            yield node
+        else:
+            stack += reversed(node.children)
 
 
 def _message(word: bytes, rest: bytes) -> str | None:
@@ -106,45 +107,36 @@ def _message(word: bytes, rest: bytes) -> str | None:
     return None if ")" in _BRACKETS.sub("_", _BRACKETS.sub("_", found[2])) else found[2].rstrip("\n")
 
 
-def _readable_length(source: bytes) -> int:
-    operators = re.finditer(rb"[|&<>]", source[:MAX_COMMAND_BYTES])
-    one_too_many = next(islice(operators, MAX_OPERATORS, None), None)
-    return one_too_many.start() if one_too_many else MAX_COMMAND_BYTES
-
-
 def _test_tokens(node: Node) -> list[Node]:
     """The words of `[ … ]`, which to the shell is a simple command. Empty if it holds anything but words."""
     tokens, stack = [], [node]
     while stack:
-        if (each := stack.pop()).type in ("test_command", "unary_expression", "binary_expression"):
+        if (each := stack.pop()).type in _TESTS:
             stack += reversed(each.children)
         else:
             tokens.append(each)
-    return tokens if not node.has_error and all(token.type in _IN_A_TEST for token in tokens) else []
+    return tokens if not node.has_error and all(token.type in _IN_TEST for token in tokens) else []
 
 
-@dataclass
 class _ScriptReader:
-    source: bytes
-    position: int
-    substituted: bool = False
-    understood: bool = True
-    commands: list[SimpleCommand] = field(default_factory=list)
-    substitutions: list[Node] = field(default_factory=list)
-    message_readers: list[SimpleCommand] = field(default_factory=list)  # the `cat` of a message
-    _words: list[Word] = field(default_factory=list)
-    _assignments: list[Word] = field(default_factory=list)
-    _redirects: list[Redirect] = field(default_factory=list)
-    _word: bytes = b""  # the source of the word being read
-    _operator: str = ""  # a redirect that waits for its target
+    """Reads the whole line or one substitution, and leaves the substitutions inside it to other readers."""
 
-    def read(self, nodes: list[Node], end: int) -> None:
+    def __init__(self, source: bytes, root: Node) -> None:
+        self.source, self.substituted = source, root.type in _SUBSTITUTIONS
+        self.position = root.start_byte if self.substituted else 0
+        self.understood = True
+        self.commands: list[SimpleCommand] = []
+        self.substitutions: list[Node] = []
+        self.message_readers: list[SimpleCommand] = []  # the `cat` of a message
+        self._words, self._assignments, self._redirects = list[Word](), list[Word](), list[Redirect]()
+        self._word = b""  # the source of the word being read
+        self._operator = ""  # a redirect that waits for its target
         # A stack, not recursion: a long list is a deep tree.
-        stack = [(node, "program") for node in reversed(nodes)]
+        stack = [(node, "program") for node in reversed(root.children if self.substituted else [root])]
         while stack:
             node, parent = stack.pop()
             stack += [(child, node.type) for child in reversed(self._visit(node, parent))]
-        self._skip_to(end)
+        self._skip_to(root.end_byte if self.substituted else len(source))
         self._end_command("")
 
     def _visit(self, node: Node, parent: str) -> list[Node]:
@@ -156,9 +148,7 @@ class _ScriptReader:
             return node.children
         if kind == "test_command" and (tokens := _test_tokens(node)):
             for token in tokens:
-                text = self._take(token)
-                self._word += text
-                self._note_substitutions(token)
+                self._take_text(token)
         elif kind == "comment":
             self._skip_to(node.start_byte)
             self.understood &= not self._word  # in the middle of a word, `#` starts no comment
@@ -171,13 +161,7 @@ class _ScriptReader:
         elif parent in _COMMANDS or parent in _REDIRECTS or kind == "variable_assignment":
             if kind in ("subshell", "ERROR") or (parent == "heredoc_redirect" and kind.endswith(("ment", "command"))):
                 return self._visit_unsupported(node)
-            text = self._take(node)
-            if text.startswith(b'"$(cat <<') and (message := _message(text, self.source[node.end_byte :])):
-                self._word += shlex.quote(message).encode()
-                self.message_readers.append(SimpleCommand((Word("cat"),), substituted=True))
-            else:
-                self._word += text
-                self._note_substitutions(node)
+            self._take_text(node)
         elif kind in _SUBSTITUTIONS:
             self.substitutions.append(node)
         else:
@@ -197,6 +181,15 @@ class _ScriptReader:
         self._skip_to(node.end_byte - len(text))
         self.position = node.end_byte
         return text
+
+    def _take_text(self, node: Node) -> None:
+        text = self._take(node)
+        if text.startswith(b'"$(cat <<') and (message := _message(text, self.source[node.end_byte :])):
+            self._word += shlex.quote(message).encode()
+            self.message_readers.append(SimpleCommand((Word("cat"),), substituted=True))
+        else:
+            self._word += text
+            self.substitutions += outermost(node, _SUBSTITUTIONS)
 
     def _skip_to(self, start: int) -> None:
         gap = self.source[self.position : start]
@@ -226,22 +219,13 @@ class _ScriptReader:
             if child.type == "heredoc_body":
                 body = self.source[child.start_byte : child.end_byte].decode("utf-8", "replace")
                 self._redirects.append(Redirect("<<", Word(body)))
-                self._note_substitutions(child)
+                self.substitutions += outermost(child, _SUBSTITUTIONS)
             elif child.type == "heredoc_start":
                 self.position = child.end_byte
             elif child.type not in ("<<", "<<-", "heredoc_end", "file_descriptor"):
                 rest.append(child)
         self._end_word()
         return rest
-
-    def _note_substitutions(self, node: Node) -> None:
-        stack = [node]
-        while stack:
-            node = stack.pop()
-            if node.type in _SUBSTITUTIONS:
-                self.substitutions.append(node)
-            else:
-                stack += reversed(node.children)
 
     def _end_word(self) -> None:
         source, self._word = self._word.decode("utf-8", "replace"), b""

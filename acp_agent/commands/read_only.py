@@ -5,24 +5,20 @@ It knows every option that the program may have, and answers None for any other,
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 
-@dataclass(frozen=True, slots=True)
-class RecursiveSearch:
-    """Folders whose files are all read, except those that the program skips."""
+class RecursiveSearch(NamedTuple):
+    """How a program reads all the files in the folders that it is given, and which it skips."""
 
-    folders: tuple[str, ...]
     follows_links: bool = False
     only_files: tuple[str, ...] = ()  # globs; none means all
     skipped_folders: tuple[str, ...] = ()
     skips_hidden: bool = False  # also skips what git ignores
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     lists: tuple[str, ...] = ()  # paths of which it shows only names and sizes
     reads: tuple[str, ...] = ()
     search: RecursiveSearch | None = None
@@ -30,11 +26,10 @@ class Reading:
     git_words: tuple[str, ...] = ()  # from the subcommand on, if it can print the text of files
 
 
-@dataclass(slots=True)
-class _ParsedArguments:
-    operands: list[str] = field(default_factory=list)
-    options: list[tuple[str, str]] = field(default_factory=list)
-    late: list[str] = field(default_factory=list)  # options after an operand, which BSD programs treat as files
+class _ParsedArguments(NamedTuple):
+    operands: list[str]
+    options: list[tuple[str, str]]
+    late: list[str]  # options after an operand, which BSD programs treat as files
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -44,8 +39,7 @@ class _ParsedArguments:
         return tuple(value for name, value in self.options if name in names)
 
 
-@dataclass(frozen=True, slots=True)
-class Syntax:
+class Syntax(NamedTuple):
     flags: str = ""  # letters
     valued: str = ""  # letters that take a value
     long: str = ""  # names; one that ends in "=" takes a value, and the others may have one attached
@@ -60,19 +54,19 @@ class Syntax:
         return Reading(reads=arguments.paths) if (arguments := self.parse(words)) else None
 
     def parse(self, words: Sequence[str]) -> _ParsedArguments | None:
-        arguments, rest = _ParsedArguments(), iter(words)
+        parsed, rest = _ParsedArguments([], [], []), iter(words)
         for word in rest:
             if word == "--":
-                arguments.operands += rest
+                parsed.operands.extend(rest)
             elif word == "-" or not word.startswith("-"):
-                arguments.operands.append(word)
+                parsed.operands.append(word)
             elif (options := self.split(word)) is None:
                 return None
             else:
-                arguments.options += [(name, next(rest, "") if value is None else value) for name, value in options]
-                if arguments.operands:
-                    arguments.late += [word, arguments.options[-1][1]] if options[-1][1] is None else [word]
-        return arguments
+                parsed.options.extend((name, next(rest, "") if value is None else value) for name, value in options)
+                if parsed.operands:
+                    parsed.late.extend([word, parsed.options[-1][1]] if options[-1][1] is None else [word])
+        return parsed
 
     def split(self, word: str) -> list[tuple[str, str | None]] | None:
         """The options in one word, if all are known. A value of None is in the next word."""
@@ -94,8 +88,6 @@ class Syntax:
 Reader: TypeAlias = Callable[[Sequence[str]], Reading | None]
 
 DIGITS = "0123456789"
-_UNIQ = Syntax("cdiu")
-_DIFF = Syntax("BNabiqrsuwy", "U", "brief color recursive unified")
 _GREP = Syntax(
     DIGITS + "EFHILPRachilnoqrsvwx",
     "ABCem",
@@ -118,8 +110,6 @@ JQ_READS_MORE = re.compile(r"(?<![\w.])(?:env|ENV|import|include|modulemeta)\b")
 # Not `-v` or `-R`: bash evaluates an array index in their operand, which can run a command.
 _TEST_OF_FILE = re.compile(r"-[bcdefghkLprsSuwx]")
 _TEST_OF_TEXT = re.compile(r"-(?:[anoz]|eq|ne|lt|le|gt|ge)")
-# Other options, such as `-f`, `-k` and `-a`, change what the commands after them mean.
-_SAFE_SHELL_OPTIONS = re.compile(r"(?:[-+][eux]+ |[-+][eux]*o (?:pipefail|errexit|nounset|xtrace) )+")
 
 
 def command(words: Sequence[str]) -> Reading | None:
@@ -127,7 +117,9 @@ def command(words: Sequence[str]) -> Reading | None:
 
 
 def set_options(words: Sequence[str]) -> Reading | None:
-    return Reading() if _SAFE_SHELL_OPTIONS.fullmatch(" ".join([*words, ""])) else None
+    """Other options, such as `-f`, `-k` and `-a`, change what the commands after them mean."""
+    is_safe = re.fullmatch(r"(?:[-+][eux]+ |[-+][eux]*o (?:pipefail|errexit|nounset|xtrace) )+", " ".join([*words, ""]))
+    return Reading() if is_safe else None
 
 
 def printf(words: Sequence[str]) -> Reading | None:
@@ -145,9 +137,8 @@ def cd(words: Sequence[str]) -> Reading | None:
 
 
 def uniq(words: Sequence[str]) -> Reading | None:
-    arguments = _UNIQ.parse(words)
-    # A second operand is the output file.
-    return Reading(reads=arguments.paths) if arguments and len(arguments.paths) < 2 else None
+    reading = Syntax("cdiu").reads(words)
+    return reading if reading and len(reading.reads) < 2 else None  # a second operand is the output file
 
 
 def sed(words: Sequence[str]) -> Reading | None:
@@ -180,9 +171,8 @@ def test(words: Sequence[str]) -> Reading | None:
 
 
 def diff(words: Sequence[str]) -> Reading | None:
-    if (arguments := _DIFF.parse(words)) is None:
-        return None
-    return Reading(reads=arguments.paths, search=RecursiveSearch(arguments.paths, follows_links=True))
+    reading = Syntax("BNabiqrsuwy", "U", "brief color recursive unified").reads(words)
+    return reading and reading._replace(search=RecursiveSearch(follows_links=True))
 
 
 def _searched(arguments: _ParsedArguments) -> tuple[str, ...]:
@@ -193,14 +183,10 @@ def _searched(arguments: _ParsedArguments) -> tuple[str, ...]:
 def grep(words: Sequence[str]) -> Reading | None:
     if (arguments := _GREP.parse(words)) is None:
         return None
-    paths = _searched(arguments)
-    if not arguments.values("r", "R", "recursive"):
-        return Reading(reads=paths)
     # Beside --exclude, grep may also read files that match neither option.
     only = () if arguments.values("exclude") else arguments.values("include")
-    return Reading(
-        reads=paths, search=RecursiveSearch(paths, bool(arguments.values("R")), only, arguments.values("exclude-dir"))
-    )
+    search = RecursiveSearch(bool(arguments.values("R")), only, arguments.values("exclude-dir"))
+    return Reading(reads=_searched(arguments), search=search if arguments.values("r", "R", "recursive") else None)
 
 
 def rg(words: Sequence[str]) -> Reading | None:
@@ -214,7 +200,7 @@ def rg(words: Sequence[str]) -> Reading | None:
     extensions_only = all(re.fullmatch(r"\*\.\w+", glob) for glob in globs)
     reaches_hidden = not extensions_only or bool(arguments.values("hidden", "t", "type"))
     only = globs if extensions_only and not arguments.values("t", "type") else ()
-    return Reading(reads=paths, search=RecursiveSearch(paths, only_files=only, skips_hidden=not reaches_hidden))
+    return Reading(reads=paths, search=RecursiveSearch(only_files=only, skips_hidden=not reaches_hidden))
 
 
 def find(words: Sequence[str]) -> Reading | None:

@@ -3,14 +3,14 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from acp_agent.commands import gh, git
+from acp_agent.commands import git
 from acp_agent.commands.parser import SimpleCommand
 from acp_agent.commands.programs import PROGRAMS, UNKNOWN, Program, row_of
+from acp_agent.commands.read_only import JQ_READS_MORE, Syntax
 from acp_agent.commands.words import Word, Words, program_name
 from acp_agent.commands.wrappers import unwrap
 from acp_agent.workspace.roots import Roots
@@ -33,6 +33,22 @@ _RISKY_OPTION = re.compile(
 )
 _NAME = re.compile(r"\w[\w:./@-]*")
 
+_GH_READING = "read-only gh"
+_GH_READS = re.compile(
+    r"(pr|issue|run|workflow|release|repo|label) (view|list|status|diff|checks|watch)"
+    r"|search (code|commits|issues|prs|repos)"
+)
+_GH_SUBCOMMAND = Syntax(
+    "cv", "ABHLRSabejlqstu",
+    "comments log log-failed name-only patch required watch exit-status verbose draft all color= json= jq= template= "
+    "repo= limit= state= author= assignee= label= search= base= head= branch= workflow= status= job= commit= event= "
+    "owner= sort= order= interval=",
+)  # fmt: skip
+_GH_API = Syntax("i", "FHXfqt", "paginate slurp include silent field= raw-field= header= method= jq= template= cache=")
+_ENDPOINT = re.compile(r"/?[\w{][\w{}/.%@+-]*(\?\S*)?")  # not a URL, which could name another host
+_COMMENTS = re.compile(r"/?repos/([\w{}.-]+/[\w{}.-]+)/(pulls|issues)/\d+/comments(/\d+/replies)?")
+_OTHER_HOST = re.compile(r"(?!https://github\.com/)(.*://|.*@.*:|[^/]*\.[^/]*/.*/).*", re.DOTALL)
+
 
 def scopes_of(command: SimpleCommand, folders: frozenset[Path], roots: Roots) -> Iterator[GrantScope]:
     """The scopes that cover the command in these folders, the widest last."""
@@ -41,23 +57,24 @@ def scopes_of(command: SimpleCommand, folders: frozenset[Path], roots: Roots) ->
     names = sorted(shlex.quote(roots.display(folder)) for folder in folders)
     place = "" if folders == {roots.cwd} else f"cd {' or '.join(names)} && "
     yield "command", place + _quoted((*command.assignments, *command.words))
-    if command.argv[:2] == ("git", "-C") and {folder / "".join(command.argv[2:3]) for folder in folders} == folders:
-        command = replace(command, words=(command.words[0], *command.words[3:]))
-    length = None if command.assignments or _is_risky(command.argv) else _prefix_length(command.argv)
-    if length and all(word.is_literal for word in command.words[:length]):
-        names_a_file = any("/" in word or "." in word for word in command.argv[:length])
-        yield "prefix", (place if names_a_file else "") + _quoted(command.words[:length])
-    is_literal = not command.assignments and all(word.is_literal for word in command.words)
-    if is_literal and (group := gh.group_of(command.argv)):
+    if command.assignments:
+        return
+    words, argv = command.words, command.argv
+    if argv[:2] == ("git", "-C") and {folder / "".join(argv[2:3]) for folder in folders} == folders:
+        words, argv = (words[0], *words[3:]), (argv[0], *argv[3:])
+    length = None if _is_risky(argv) else _prefix_length(argv)
+    if length and all(word.is_literal for word in words[:length]):
+        names_a_file = any("/" in word or "." in word for word in argv[:length])
+        yield "prefix", (place if names_a_file else "") + _quoted(words[:length])
+    if argv[0] == "gh" and all(word.is_literal for word in words) and (group := _gh_group(argv)):
         yield "group", group
 
 
 def _quoted(words: Sequence[Word]) -> str:
-    return " ".join(shlex.quote(word.text) if word.pattern is None else _quote_glob(word.pattern) for word in words)
-
-
-def _quote_glob(pattern: str) -> str:
-    return re.sub(r"[^\w*?/.,:=@%+-]", r"\\\g<0>", pattern)
+    return " ".join(
+        re.sub(r"[^\w*?/.,:=@%+-]", r"\\\g<0>", word.pattern) if word.pattern else shlex.quote(word.text)
+        for word in words
+    )
 
 
 def _may_be_granted(argv: Words) -> bool:
@@ -109,3 +126,27 @@ def _subcommand_length(row: Program, arguments: Words) -> int | None:
     if not 0 < length <= len(words) or _RUNS_ANYTHING.intersection(words[:length]):
         return None
     return None if row is PROGRAMS["docker"] and "run" in words[:length] else 1 + length
+
+
+def _gh_group(argv: Words) -> str | None:
+    """One grant covers reading from GitHub, and one commenting in a repository. None for an unknown option."""
+    is_api = argv[1:2] == ("api",)
+    if not (is_api or _GH_READS.fullmatch(" ".join(argv[1:3]))):
+        return None
+    arguments = _GH_API.parse(argv[2:]) if is_api else _GH_SUBCOMMAND.parse(argv[3:])
+    if arguments is None or any(map(JQ_READS_MORE.search, arguments.values("q", "jq"))):
+        return None
+    if not is_api:
+        places = (*arguments.operands, *arguments.values("R", "repo"))
+        return None if any(re.fullmatch(_OTHER_HOST, place.lstrip("=")) for place in places) else _GH_READING
+    endpoint, typed = " ".join(arguments.operands), arguments.values("F", "field")
+    fields = (*typed, *arguments.values("f", "raw-field"))
+    is_plain = all(header.lower().startswith("accept:") for header in arguments.values("H", "header"))
+    if not (is_plain and _ENDPOINT.fullmatch(endpoint)) or any("=@" in field for field in typed):  # `=@` sends a file
+        return None
+    methods = set(arguments.values("X", "method")) or {"POST" if fields else "GET"}
+    if "graphql" in endpoint.lower():
+        return _GH_READING if endpoint == "graphql" and "mutation" not in " ".join(fields) else None
+    if methods == {"POST"} and (found := _COMMENTS.fullmatch(endpoint)):
+        return f"gh comments in {found[1]}"
+    return _GH_READING if methods == {"GET"} else None

@@ -5,14 +5,14 @@ The result is only ever judged, never run. What cannot be told from the words an
 
 import os
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tree_sitter import Node
 
-from acp_agent.commands.file_expansion import MAX_SEARCHED_ENTRIES, TooManyFilesError, expand, is_predictable
-from acp_agent.commands.parser import MAX_COMMAND_BYTES, parse, syntax_tree
+from acp_agent.commands import UncheckableError
+from acp_agent.commands.parser import MAX_COMMAND_BYTES, outermost, parse
+from acp_agent.commands.printed_files import MAX_SEARCHED_ENTRIES
 from acp_agent.commands.words import read_word
 from acp_agent.workspace.roots import native_path
 
@@ -31,6 +31,8 @@ _LS_FILES = re.compile(r"git ls-files (?:-z )?()(?:(\*\.\w+) )?")
 
 
 def unrolled(line: str, folder: Path) -> str:
+    if not (re.search(r"\bfor |\$\(|\bxargs ", line) and "".join(line.split()).isprintable()):
+        return line
     first = _FIRST_CD.match(line)
     folder, rest = (folder / native_path(first[1]), line[first.end() :]) if first else (folder, line)
     if re.search(r"\bcd\b", rest) or ".." in folder.parts or not os.path.isdir(folder):
@@ -40,7 +42,7 @@ def unrolled(line: str, folder: Path) -> str:
         values = {node: _value(node, folder) for node in _nodes(plain, "command_substitution")}
         plain = "\n".join([_replaced(plain, values), *(_text(node)[2:-1] for node in values if values[node])])
         return _replaced(plain, {node: _fed(node, folder) for node in _nodes(plain, "command")})
-    except TooManyFilesError:
+    except UncheckableError:
         return line
 
 
@@ -49,13 +51,12 @@ def _turns(loop: Node, folder: Path) -> str | None:
     if not (found := _LOOP.fullmatch(_text(loop))):
         return None
     name, words, body = found[1], [read_word(word) for word in found[2].split()], found[3]
-    values = [value for word in words for value in expand(word, folder)]
+    values = [value for word in words for value in word.expand(folder)]
     has_modifier = re.search(rf"\${name}[:\[]", body)  # zsh would change the value
-    if has_modifier or not all(map(is_predictable, words)) or len(values) * len(body) > MAX_COMMAND_BYTES:
+    if has_modifier or not all(word.is_predictable for word in words) or len(values) * len(body) > MAX_COMMAND_BYTES:
         return None
-    uses = [
-        node for node in _nodes(body, "simple_expansion", "expansion") if _text(node) in (f"${name}", f"${{{name}}}")
-    ]
+    variables = _nodes(body, "simple_expansion", "expansion")
+    uses = [node for node in variables if _text(node) in (f"${name}", f"${{{name}}}")]
     turns = (_replaced(body, dict.fromkeys(uses, value)) for value in values)
     return " ".join([*turns, "true"]) if values and all(map(_PLAIN.fullmatch, values)) else None
 
@@ -92,21 +93,15 @@ def _listed(lister: str, folder: Path) -> str | None:
         for parent, folders, files in os.walk(top := folder / native_path(start)):
             folders[:] = [name for name in folders if found[1] or name != ".git"]
             if (entries := entries + len(folders) + len(files)) > MAX_SEARCHED_ENTRIES:
-                raise TooManyFilesError
+                raise UncheckableError
             names = (name for name in (*folders, *files) if fnmatchcase(name, found[2] or "*"))
             paths += [Path(start, os.path.relpath(parent, top), name).as_posix() for name in names]
     return " ".join(paths) if all(map(_PLAIN.fullmatch, paths)) else None
 
 
-def _nodes(line: str, *kinds: str) -> Iterator[Node]:
-    """The outermost nodes of these kinds, in source order."""
-    root = syntax_tree(line.encode())
-    stack = [] if root.has_error or root.end_byte < len(line.encode()) else [root]
-    while stack:
-        if (node := stack.pop()).type in kinds:
-            yield node
-        else:
-            stack += reversed(node.children)
+def _nodes(line: str, *kinds: str) -> list[Node]:
+    script = parse(line)
+    return [] if script.tree.has_error or script.cut_short else list(outermost(script.tree, kinds))
 
 
 def _text(node: Node) -> str:
@@ -119,5 +114,5 @@ def _replaced(line: str, texts: dict[Node, str | None]) -> str:
         if text is not None:
             source[node.start_byte : node.end_byte] = text.encode()
         if len(source) > MAX_COMMAND_BYTES:
-            raise TooManyFilesError
+            raise UncheckableError
     return source.decode()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from acp_agent.commands import UncheckableError
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.programs import ITSELF, from_first_operand, reading_of, row_of, split_subcommand
 from acp_agent.commands.words import Words
@@ -22,10 +23,6 @@ _TIMEOUT = re.compile(
     r"|--preserve-status))* [\d.]+[smhd]?"
 )
 _MAX_TIMEOUT_WORDS = 8
-
-
-class TooDeepError(Exception):
-    pass
 
 
 def without_timeout(command: SimpleCommand) -> SimpleCommand:
@@ -62,14 +59,14 @@ def innermost(argv: Words) -> Words:
 
 
 def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:
-    """The commands and all that they might run. Raises TooDeepError."""
+    """The commands and all that they might run. Raises UncheckableError."""
     if commands and depth > MAX_NESTING:
-        raise TooDeepError
+        raise UncheckableError
     for index, command in enumerate(commands):
         yield command
         last = innermost(command.argv) if len(command.argv) > MAX_WRAPPER_WORDS else ()
         if last and (_starts(last) or len(command.argv) - len(last) >= MAX_WRAPPER_WORDS):
-            raise TooDeepError  # its program may stand past the words that are tried
+            raise UncheckableError  # its program may stand past the words that are tried
         timed = without_timeout(command)
         inner = [replace(command, words=timed.words[start:]) for start in _starts(timed.argv)]
         inner += [timed] if timed is not command else []

@@ -21,8 +21,8 @@ from acp_agent.config.settings import Settings
 from acp_agent.config.stray_rules import KeyPath, Rules, other_agents_rules, rules_in, rules_of_unreadable_file
 from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, user_folder
 from acp_agent.git.repository import project_root, repository_root
-from acp_agent.permissions.modes import NARROWEST_FIRST
 from acp_agent.permissions.rule_syntax import split_list
+from acp_agent.permissions.settings import NARROWEST_FIRST
 from acp_agent.settings_schema import field_types, validate
 from acp_agent.spelling import did_you_mean
 from acp_agent.workspace.text.charsets import Decoded, decode

@@ -9,8 +9,7 @@ from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.gates.settings import GateSettings, ReviewMode
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.thinking import ThinkingLevel
-from acp_agent.permissions.modes import Mode
-from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.permissions.settings import Mode, PermissionSettings
 from acp_agent.plugins.settings import PluginSettings
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
 from acp_agent.settings_schema import Constraints

@@ -22,7 +22,7 @@ from acp_agent.loop.model import StreamFunction
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Outcome
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.approver import Answer, ApprovalRequest, Approver
-from acp_agent.permissions.modes import Mode
+from acp_agent.permissions.settings import Mode
 from acp_agent.plugins.plugin import check_tool
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.events import FinalText, SessionEvent

@@ -1,44 +1,55 @@
 """A call as the policy sees it, and whether a rule covers it."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from acp_agent.loop.proposals import Access
-from acp_agent.permissions.paths import OUTSIDE, PRIVATE, PROTECTED, SECRET
-from acp_agent.permissions.rules import Rule
+from acp_agent.loop.proposals import Access, Proposal
+from acp_agent.permissions.rules import Rule, host_of
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.secrets import is_protected, is_secret
 
 if TYPE_CHECKING:
-    from acp_agent.commands.analysis import Analysis, CommandStep
+    from acp_agent.commands.analysis import Analysis
 
 
-@dataclass(frozen=True, slots=True)
 class JudgedCall:
-    """A proposal, reduced to what the policy judges."""
+    """What a foreign tool says that it does is not believed, but rules still hold for the paths that it names."""
 
-    tool: str
-    category: Literal["think", "read", "edit", "command", "fetch", "network", "foreign"]
-    hosts: Sequence[str] = ()
-    access: Access | None = None
-    analysis: Analysis | None = None  # of its command line
-    lists: set[Path] = field(default_factory=set)
-    reads: set[Path] = field(default_factory=set)
-    writes: set[Path] = field(default_factory=set)
-    mentions: set[Path] = field(default_factory=set)
-    arguments: Mapping[str, object] = field(default_factory=dict)
-    git_program: str | None = None  # the setting by which an untrusted project would make git run a program
-    unchecked: tuple[str, ...] = ()  # why it may print files that are not in `reads`
-    trusted: bool = False  # a program in the project may go by its bare name
+    def __init__(self, tool: str, proposal: Proposal, cwd: Path, analysis: "Analysis | None", is_foreign: bool) -> None:
+        self.tool, self.analysis = tool, analysis
+        self.real = cache(real_path)
+        self.steps = analysis.steps if analysis else []
+        self.git_program: str | None = None  # the setting by which an untrusted project would make git run a program
+        self.unchecked: list[str] = []  # why it may print files that are not in `reads`
+        self.trusted = False  # a program in the project may go by its bare name
+        self.arguments: Mapping[str, object] = {}
 
-    @property
-    def steps(self) -> Sequence[CommandStep]:
-        return self.analysis.steps if self.analysis else ()
+        access = proposal.access or Access()
+        host = host_of(proposal.url) if proposal.url else None
+        paths = {cwd / each.path for each in proposal.locations} | {cwd / each.path for each in proposal.changes}
+        edits = bool(proposal.changes) or proposal.kind in ("edit", "delete", "move")
+        self.category: Literal["think", "read", "edit", "command", "fetch", "network", "foreign"]
+        if is_foreign:
+            self.category = "foreign"
+        elif analysis or access.hosts:
+            self.category = "command" if analysis else "network"
+        elif edits:
+            self.category = "edit" if paths else "foreign"
+        elif proposal.kind in ("read", "search"):
+            self.category = "read"
+        elif proposal.kind == "think":
+            self.category, paths = "think", set()
+        else:
+            self.category = "fetch" if proposal.kind == "fetch" and host else "foreign"
+
+        self.hosts = access.hosts if self.category in ("command", "network") else [host] if host else []
+        self.access = access if self.category == "command" and replace(access, reason="") != Access() else None
+        self.reads = set(analysis.reads if analysis else () if edits else paths)
+        self.writes = set(analysis.writes if analysis else paths if edits else ())
+        self.lists, self.mentions = (analysis.lists, analysis.mentions) if analysis else (set(), set())
 
     @property
     def is_read_only(self) -> bool:
@@ -46,47 +57,31 @@ class JudgedCall:
             return self.analysis.is_read_only and not self.git_program
         return self.category in ("think", "read", "fetch")
 
+    def first_covering(self, rules: Iterable[Rule]) -> Rule | None:
+        """Of these ask or deny rules."""
+        return next((rule for rule in rules if self._is_named_by(rule) or self.path_covered_by(rule)), None)
 
-def overrides(rule: Rule, risk: str) -> bool:
-    """An allow rule covers a secret or a protected file only if it names it. A wildcard is not enough."""
-    subject = rule.subject or ""
-    return {
-        OUTSIDE: True,
-        SECRET: is_secret(subject),
-        PROTECTED: is_protected(PurePath(subject)),
-        PRIVATE: subject != "" and "*" not in subject and os.path.isfile(os.path.expanduser(subject)),
-    }[risk]
-
-
-def is_allowed(call: JudgedCall, step: CommandStep, rules: Sequence[Rule]) -> bool:
-    spellings = step.spellings(trusted=call.trusted)
-    return step.is_plain and any(rule.allows_command(each.all_words) for each in spellings for rule in rules)
-
-
-def covers_call(rule: Rule, call: JudgedCall) -> bool:
-    """Whether an ask or deny rule names the tool, an argument, a program or a host."""
-    if rule.meaning.argument:
-        return call.category != "network" and rule.is_for(call.tool) and rule.matches_arguments(call.arguments)
-    if call.category == "network" or (call.category == "command" and not rule.is_for(call.tool)):
-        return bool(rule.subject) and rule.is_for("web_fetch") and any(map(rule.matches_host, call.hosts))
-    if not rule.is_for(call.tool):
-        return False
-    if rule.subject is None or (call.category != "command" and any(map(rule.matches_host, call.hosts))):
-        return True
-    return call.analysis is not None and rule.covers_line(call.analysis.line, call.analysis.programs)
-
-
-def covered_path(rule: Rule, call: JudgedCall) -> Path | None:
-    """A path of the call that an ask or deny rule names."""
-    if rule.meaning.argument:
-        return None
-    access, for_command = call.access or Access(), call.category == "command"
-    reads, writes = call.reads | set(map(Path, access.read)), call.writes | set(map(Path, access.write))
-    paths = reads | writes if rule.is_for(call.tool) and call.category != "command" else set()
-    if rule.is_for("read"):
+    def path_covered_by(self, rule: Rule) -> Path | None:
+        if rule.meaning.argument:
+            return None
+        access, is_command = self.access or Access(), self.category == "command"
+        reads, writes = self.reads.union(map(Path, access.read)), self.writes.union(map(Path, access.write))
+        paths = reads | writes if rule.is_for(self.tool) and not is_command else set()
+        if rule.is_for("read"):
+            paths |= reads | self.lists | set(filter(os.path.lexists, self.mentions))
         # An edit shows the file's text, so what may not be read may not be edited either.
-        shown = writes if rule.subject else set()
-        paths |= reads | call.lists | shown | {path for path in call.mentions if os.path.lexists(path)}
-    if rule.is_for("edit"):
-        paths |= writes
-    return next((it for it in sorted(paths) if rule.matches_path(it, real_path(it), for_command=for_command)), None)
+        if rule.is_for("edit") or (rule.is_for("read") and rule.subject):
+            paths |= writes
+        return next((it for it in sorted(paths) if rule.matches_path(it, self.real(it), for_command=is_command)), None)
+
+    def _is_named_by(self, rule: Rule) -> bool:
+        """Whether the rule names the tool, an argument, a program or a host."""
+        is_own = self.category != "network" and rule.is_for(self.tool)
+        if rule.meaning.argument:
+            return is_own and rule.matches_arguments(self.arguments)
+        if not is_own:
+            connects = self.category in ("command", "network") and rule.subject and rule.is_for("web_fetch")
+            return bool(connects) and any(map(rule.matches_host, self.hosts))
+        if rule.subject is None or (self.category != "command" and any(map(rule.matches_host, self.hosts))):
+            return True
+        return self.analysis is not None and rule.covers_line(self.analysis.line, self.analysis.programs)

@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from math import inf
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import anyio
 
@@ -18,21 +19,23 @@ from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.proposals import Access, Allow, Decision, Defer, Deny, FileChange, Location, Proposal
 from acp_agent.loop.tools import Permit
 from acp_agent.permissions.approver import ApprovalRequest, Approver
-from acp_agent.permissions.grants import Grant, Grants, GrantsError, always_label
-from acp_agent.permissions.modes import Mode
+from acp_agent.permissions.grants import GrantsError, always_label
 from acp_agent.permissions.paths import make_scratch_folder
-from acp_agent.permissions.policy import Ask, Policy, Restriction, Verdict
-from acp_agent.permissions.settings import PermissionSettings
+from acp_agent.permissions.policy import Ask, Policy, Restriction, Verdict, because
+from acp_agent.permissions.settings import Mode
 from acp_agent.prompts import prompt
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.secrets import PathRules, leads_to_secret
+from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 from acp_agent.workspace.text.invisible import one_line
 
 log = logging.getLogger(__name__)
 
+_FileHunk: TypeAlias = tuple[FileChange, Hunk]
+
 QUESTIONS_BEFORE_HINT = 3
+_SECONDS_BETWEEN_SCRATCH_CHECKS = 60
 _NOT_COVERED = "/undo will not cover "
 _MAX_GAPS = 3  # that a question names
 _TAG = "mode"
@@ -81,33 +84,14 @@ class Workplace(Protocol):
         """This starts the sandbox, so it is awaited only when a command would run there."""
 
 
-@dataclass(frozen=True, slots=True)
-class _FileHunk:
-    change: FileChange
-    hunk: Hunk
+class PermissionEnforcer(Hooks):
+    """One per session. As a hook, it adds a note whenever what the model was last told of its rights is out of date."""
 
-    def as_proposal(self, proposal: Proposal, number: int, total: int) -> Proposal:
-        """The edit as it would be with this hunk alone."""
-        return replace(
-            proposal,
-            title=f"Hunk {number} of {total}: {proposal.title}",
-            locations=(Location(self.change.path, self.hunk.old_start + 1),),
-            changes=_accepted_changes([self]),
-        )
-
-
-class PermissionEnforcer:
-    """One per session."""
-
-    def __init__(
-        self, policy: Policy, settings: PermissionSettings, grants: Grants, user: Attendant, workplace: Workplace
-    ) -> None:
-        self._policy = policy
-        self._settings = settings
-        self._grants = grants
-        self._user = user
-        self._workplace = workplace
+    def __init__(self, policy: Policy, user: Attendant, workplace: Workplace) -> None:
+        self._policy, self._user, self._workplace = policy, user, workplace
+        self.path_rules = policy.path_rules
         self._command_questions = 0
+        self._scratch_made_at = -inf
         self._must_ask: dict[str, str] = {}  # a reason for each call id
         self._asking = anyio.Lock()
 
@@ -122,9 +106,6 @@ class PermissionEnforcer:
         """Ask about this call even if the policy would allow it."""
         self._must_ask[call_id] = why
 
-    def path_rules(self) -> PathRules:
-        return self._policy.path_rules()
-
     def allows_host(self, host: str) -> bool:
         """Whether a sandboxed command may connect to the host without a question."""
         return isinstance(self._judge_host(host), Allow)
@@ -132,20 +113,49 @@ class PermissionEnforcer:
     def denies_host(self, host: str) -> bool:
         return isinstance(self._judge_host(host), Deny)
 
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        text = await self.describe()
+        notes = (each.text for each in reversed(run.context.messages) if isinstance(each, Note) and each.tag == _TAG)
+        if text not in next(notes, run.context.system).split("\n"):  # the system prompt holds the first description
+            await run.add(Note(_TAG, text))
+        return context
+
     async def describe(self) -> str:
         """One line that tells the model what it may do now."""
         has_sandbox = await self._has_sandbox(mode := self._workplace.mode)
-        text = describe_permissions(mode, self._settings, can_ask=self._user.can_ask, has_sandbox=has_sandbox)
+        text = self._description(mode, can_ask=self._user.can_ask, has_sandbox=has_sandbox)
         if (scratch := self._workplace.roots.scratch) and not (has_sandbox or mode == "read-only"):
             with suppress(OSError):
-                make_scratch_folder(scratch)
+                if anyio.current_time() > self._scratch_made_at + _SECONDS_BETWEEN_SCRATCH_CHECKS:
+                    make_scratch_folder(scratch)
+                    self._scratch_made_at = anyio.current_time()
                 text += " " + prompt("permissions/scratch", folder=scratch)
         return text
 
     def for_reader(self, system: str) -> str:
         """The system prompt for a read-only sub-agent, which the session's mode does not describe."""
-        text = describe_permissions("read-only", self._settings, can_ask=False, has_sandbox=False)
+        text = self._description("read-only", can_ask=False, has_sandbox=False)
         return re.sub(r"(?m)^Permission mode: .*", lambda _: text, system)
+
+    def _description(self, mode: Mode, *, can_ask: bool, has_sandbox: bool) -> str:
+        settings, allowed = self._policy.settings, self._allowed_unasked(mode, has_sandbox)
+        otherwise = "read_only" if mode == "read-only" else "ask" if can_ask else "unattended"
+        rest = "" if mode == "full-access" else prompt(f"permissions/otherwise_{otherwise}")
+        sentences = [prompt("permissions/description", mode=mode, allowed=allowed, otherwise=rest).strip()]
+        if has_sandbox:
+            sentences.append(prompt("permissions/sandbox" if mode == "auto" else "permissions/sandbox_read_only"))
+        restricted = {"Always asked about" if can_ask else "Denied": settings.ask, "Always denied": settings.deny}
+        return " ".join([*sentences, *(f"{what}: {_listed(rules)}." for what, rules in restricted.items() if rules)])
+
+    def _allowed_unasked(self, mode: Mode, has_sandbox: bool) -> str:
+        if mode == "full-access":
+            return "everything that no rule of the user's covers"
+        allowed = ["reading and searching the project", "any command" if has_sandbox else "read-only commands"]
+        if mode in ("accept-edits", "auto"):
+            allowed.append("edits in the project")
+        if self._policy.settings.allow and mode != "read-only":
+            allowed.append(f"what these rules cover: {_listed(self._policy.settings.allow)}")
+        return "; ".join(allowed)
 
     async def _has_sandbox(self, mode: Mode) -> bool:
         return mode in ("auto", "read-only") and await self._workplace.sandbox_ready()
@@ -156,21 +166,20 @@ class PermissionEnforcer:
     async def _decide(
         self, dismissed: anyio.Event, restriction: Restriction | None, call: ToolCall, proposal: Proposal
     ) -> Decision:
-        required = self._must_ask.pop(call.id, None)
-        if not isinstance(verdict := _asking(await self._judge(call, proposal, restriction), required), Ask):
+        judge = partial(self._judge, call, proposal, restriction, self._must_ask.pop(call.id, None))
+        if not isinstance(verdict := await judge(), Ask):
             return await self._note_secrets(proposal, verdict, by_user=False)
         async with self._asking:
             if dismissed.is_set():
                 return Deny(prompt("permissions/after_rejection"), by_user=True, ends_run=True)
-            # The answer to an earlier request may have settled this one.
-            if not isinstance(verdict := _asking(await self._judge(call, proposal, restriction), required), Ask):
-                return verdict
+            if not isinstance(verdict := await judge(), Ask):  # the answer to an earlier request has settled this one
+                return await self._note_secrets(proposal, verdict, by_user=False)
             decision = await self._ask(call, proposal, verdict, restriction)
             if isinstance(decision, Deny) and decision.ends_run:
                 dismissed.set()
             elif isinstance(decision, Allow):
                 # The mode may have changed while the request was open. That never takes a command out of the sandbox.
-                if isinstance(now := await self._judge(call, proposal, restriction), Deny):
+                if isinstance(now := await judge(), Deny):
                     return now
                 decision = replace(decision, sandbox=now.sandbox or verdict.sandbox)
             return await self._note_secrets(proposal, decision, by_user=True)
@@ -184,24 +193,25 @@ class PermissionEnforcer:
             await self._workplace.masking.before_reading(paths, lambda it: by_user or self._policy.allows_secret(it))
         return decision
 
-    async def _judge(self, call: ToolCall, proposal: Proposal, restriction: Restriction | None) -> Verdict:
+    async def _judge(self, call: ToolCall, proposal: Proposal, limit: Restriction | None, why: str | None) -> Verdict:
+        """With `why`, the call asks for that reason even if the policy allows it."""
         await self._workplace.refresh_mode()
-        if proposal.kind == "read" and proposal.command is None and not proposal.changes:
-            # This is faster than switching threads.
-            return self._policy.judge(call.name, proposal, self._workplace.mode, restriction)
         environ = await self._workplace.environment.get() if proposal.command is not None else {}
-        while True:
-            mode = self._workplace.mode
-            judge = partial(
-                self._policy.judge, call.name, proposal, mode, restriction, environ=environ, arguments=call.arguments
-            )
+        mode = self._workplace.mode
+        judge = partial(self._policy.judge, call.name, proposal, mode, limit, environ=environ, arguments=call.arguments)
+        if proposal.kind == "read" and proposal.command is None and not proposal.changes:
+            verdict = judge()  # this is faster than switching threads
+        else:
             verdict = await anyio.to_thread.run_sync(partial(judge, has_sandbox=True), abandon_on_cancel=True)
             needs_sandbox = not isinstance(verdict, Deny) and verdict.sandbox
             if (needs_sandbox or (mode == "auto" and proposal.command)) and not await self._workplace.sandbox_ready():
                 verdict = await anyio.to_thread.run_sync(judge, abandon_on_cancel=True)
             verdict = await self._minding_undo(proposal, verdict)
-            if mode == self._workplace.mode:
-                return verdict
+        if mode != self._workplace.mode:
+            return await self._judge(call, proposal, limit, why)
+        if why is None or isinstance(verdict, Deny):
+            return verdict
+        return Ask(because(why, verdict.why if isinstance(verdict, Ask) else ""), (), verdict.sandbox)
 
     async def _minding_undo(self, proposal: Proposal, verdict: Verdict) -> Verdict:
         """A question says what undo will not cover. Without a checkpoint, the sandbox is no reason to skip it."""
@@ -215,15 +225,14 @@ class PermissionEnforcer:
             return Ask(_NOT_COVERED + ", ".join(gaps), (), verdict.sandbox) if gaps else verdict
         names = _uncovered_names(proposal, coverage, self._workplace.roots, verdict.sandbox in ("project", "git"))
         gaps += names[:_MAX_GAPS] + ([f"{len(names) - _MAX_GAPS} more"] if names[_MAX_GAPS:] else [])
-        why = ", and ".join(filter(None, [verdict.why, _NOT_COVERED + ", ".join(gaps) if gaps else ""]))
+        why = because(verdict.why, _NOT_COVERED + ", ".join(gaps) if gaps else "")
         return Ask(why, () if coverage.roots and verdict.sandbox else verdict.grants, verdict.sandbox)
 
     async def _ask(self, call: ToolCall, proposal: Proposal, ask: Ask, restriction: Restriction | None) -> Decision:
         parts = await anyio.to_thread.run_sync(_hunks_of, proposal, abandon_on_cancel=True)
         why = one_line(ask.why)  # it may hold a file name, which the model chooses
-        request = ApprovalRequest(
-            call, proposal, why, always_label(ask.grants), len(parts) > 1, self._workplace.masking.proposal(proposal)
-        )
+        as_stored = self._workplace.masking.proposal(proposal)
+        request = ApprovalRequest(call, proposal, why, always_label(ask.grants), len(parts) > 1, as_stored)
         answer = await self._user.approver(request)
         if proposal.command is not None and self._workplace.mode in ("ask", "accept-edits") and answer != "unattended":
             self._command_questions += 1
@@ -231,58 +240,42 @@ class PermissionEnforcer:
                 self._user.show(Notice("Tip: in the mode `auto`, commands run in a sandbox without asking you."))
         match answer:
             case "allow" | "always":
-                grants = ask.grants if answer == "always" and request.always else ()
-                await anyio.to_thread.run_sync(self._remember, grants, abandon_on_cancel=True)
+                try:
+                    for grant in ask.grants if answer == "always" and request.always else ():
+                        await anyio.to_thread.run_sync(self._policy.grants.add, grant, abandon_on_cancel=True)
+                except GrantsError as error:
+                    log.warning("%s The call is allowed this once.", error)
                 return Allow()
             case "review_hunks" if request.offer_hunks:
                 return await self._review(request, parts)
             case "defer":
                 return Defer()
             case "unattended":
-                return await self._unattended(restriction)
-            case _ if (
-                proposal.command is None and proposal.access and proposal.access.hosts
-            ):  # a host, for a command that is still running
-                return replace(self._rejection(), ends_run=False)
-            case _:
-                return self._rejection()
-
-    async def _unattended(self, restriction: Restriction | None) -> Deny:
-        has_sandbox = await self._has_sandbox(mode := self._workplace.mode)
-        mode = "read-only" if restriction == "read-only" else "ask" if restriction else mode
-        allowed = allowed_unasked(mode, self._settings.allow, has_sandbox=has_sandbox)
-        return Deny(prompt("permissions/unattended", allowed=allowed))
+                has_sandbox = await self._has_sandbox(mode := self._workplace.mode)
+                mode = "read-only" if restriction == "read-only" else "ask" if restriction else mode
+                return Deny(prompt("permissions/unattended", allowed=self._allowed_unasked(mode, has_sandbox)))
+        return self._rejection(proposal)
 
     async def _review(self, request: ApprovalRequest, parts: Sequence[_FileHunk]) -> Decision:
-        accepted = []
-        for number, part in enumerate(parts, 1):
+        accepted, proposal = [], request.proposal
+        for number, (change, hunk) in enumerate(parts, 1):
             if self._workplace.mode == "read-only":
                 return Deny(prompt("permissions/read_only"))
-            shown = part.as_proposal(request.proposal, number, len(parts))
+            title, place = f"Hunk {number} of {len(parts)}: {proposal.title}", Location(change.path, hunk.old_start + 1)
+            shown = replace(proposal, title=title, locations=(place,), changes=_changes_of([(change, hunk)]))
             answer = await self._user.approver(ApprovalRequest(request.call, shown, request.why))
             if answer == "defer":
                 return Defer()
             if answer in ("allow", "always"):
-                accepted.append(part)
+                accepted.append((change, hunk))
         if not accepted:
-            return self._rejection()
-        return Allow() if len(accepted) == len(parts) else Allow(_accepted_changes(accepted))
+            return self._rejection(proposal)
+        return Allow() if len(accepted) == len(parts) else Allow(_changes_of(accepted))
 
-    def _rejection(self) -> Deny:
-        return Deny(prompt("permissions/rejected"), by_user=True, ends_run=not self._settings.continue_after_rejection)
-
-    def _remember(self, grants: Sequence[Grant]) -> None:
-        try:
-            for grant in grants:
-                self._grants.add(grant)
-        except GrantsError as error:
-            log.warning("%s The call is allowed this once.", error)
-
-
-def _asking(verdict: Verdict, why: str | None) -> Verdict:
-    if why is None or isinstance(verdict, Deny):
-        return verdict
-    return Ask(f"{why}, and {verdict.why}" if isinstance(verdict, Ask) and verdict.why else why, (), verdict.sandbox)
+    def _rejection(self, proposal: Proposal) -> Deny:
+        is_host = proposal.command is None and proposal.access and proposal.access.hosts  # its command is still running
+        ends_run = not (is_host or self._policy.settings.continue_after_rejection)
+        return Deny(prompt("permissions/rejected"), by_user=True, ends_run=ends_run)
 
 
 def _uncovered_names(proposal: Proposal, coverage: Coverage, roots: Roots, is_confined: bool) -> list[str]:
@@ -303,57 +296,18 @@ def _hunks_of(proposal: Proposal) -> list[_FileHunk]:
         found = hunks(change.old or "", change.new) if change.new is not None else []
         if not found:
             return []
-        parts += [_FileHunk(change, hunk) for hunk in found]
+        parts += [(change, hunk) for hunk in found]
     return parts
 
 
-def _accepted_changes(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:
+def _changes_of(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:
+    """The edit as it would be with these hunks alone."""
     return tuple(
-        replace(change, new=apply_hunks(change.old or "", (part.hunk for part in parts if part.change == change)))
-        for change in dict.fromkeys(part.change for part in parts)
+        replace(change, new=apply_hunks(change.old or "", (hunk for its, hunk in parts if its == change)))
+        for change in dict.fromkeys(change for change, _ in parts)
     )
 
 
-def allowed_unasked(mode: Mode, allow_rules: Sequence[str], *, has_sandbox: bool) -> str:
-    if mode == "full-access":
-        return "everything that no rule of the user's covers"
-    allowed = ["reading and searching the project", "any command" if has_sandbox else "read-only commands"]
-    if mode in ("accept-edits", "auto"):
-        allowed.append("edits in the project")
-    if allow_rules and mode != "read-only":
-        allowed.append(f"what these rules cover: {listed(allow_rules)}")
-    return "; ".join(allowed)
-
-
-def describe_permissions(mode: Mode, settings: PermissionSettings, *, can_ask: bool, has_sandbox: bool) -> str:
-    """`has_sandbox` says whether commands run in one, in this mode."""
-    otherwise = "otherwise_read_only" if mode == "read-only" else "otherwise_ask" if can_ask else "otherwise_unattended"
-    allowed = allowed_unasked(mode, settings.allow, has_sandbox=has_sandbox)
-    rest = "" if mode == "full-access" else prompt(f"permissions/{otherwise}")
-    sentences = [prompt("permissions/description", mode=mode, allowed=allowed, otherwise=rest).strip()]
-    if has_sandbox:
-        sentences.append(prompt("permissions/sandbox" if mode == "auto" else "permissions/sandbox_read_only"))
-    if settings.ask:
-        sentences.append(f"{'Always asked about' if can_ask else 'Denied'}: {listed(settings.ask)}.")
-    if settings.deny:
-        sentences.append(f"Always denied: {listed(settings.deny)}.")
-    return " ".join(sentences)
-
-
-def listed(rules: Sequence[str]) -> str:
+def _listed(rules: Sequence[str]) -> str:
     text = ", ".join(" ".join(rule.split()) for rule in dict.fromkeys(rules))
     return text if len(text) <= _MAX_LIST_LENGTH else f"{text[:_MAX_LIST_LENGTH].rpartition(', ')[0]} and more"
-
-
-class PermissionNotes(Hooks):
-    """The system prompt holds the first description. This adds a note whenever the latest one is out of date."""
-
-    def __init__(self, current: Callable[[], Awaitable[str]]) -> None:
-        self._current = current
-
-    async def transform_context(self, run: Run, context: Context) -> Context:
-        text = await self._current()
-        notes = (each.text for each in reversed(run.context.messages) if isinstance(each, Note) and each.tag == _TAG)
-        if text not in next(notes, run.context.system).split("\n"):
-            await run.add(Note(_TAG, text))
-        return context

@@ -4,14 +4,12 @@ Each grant is a file of its own, named after its content. So processes need no l
 grant, and a revocation holds in all of them at once. A grant for a whole line is kept only in memory.
 """
 
-import glob
 import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import NamedTuple
 
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
@@ -19,10 +17,7 @@ from acp_agent.workspace.roots import real_path
 FORMAT_VERSION = 1
 MAX_LABEL_LENGTH = 72
 
-GrantKind: TypeAlias = Literal[
-    "edits", "prefix", "command", "group", "line", "host", "tool", "folder", "network", "login"
-]
-_LABELS: dict[GrantKind, str] = {
+_LABELS = {  # of each kind of grant
     "edits": "edits in this project",
     "prefix": "`{} …`",
     "command": "exactly `{}`",
@@ -40,9 +35,8 @@ class GrantsError(Exception):
     """The stored grants could not be changed. The message is for the user."""
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Grant:
-    kind: GrantKind
+class Grant(NamedTuple):
+    kind: str
     scope: str = ""
 
     @property
@@ -61,8 +55,8 @@ class Grants:
 
     def all(self) -> list[Grant]:
         """In a stable order, so that they can be revoked by number."""
-        stored = (grant for file in self._files() if (grant := _load(file)) and file == self._file(grant))
-        return sorted([*stored, *self._lines])
+        stored = {grant for grant in map(_load, self._folder.glob("*.json")) if grant and grant in self}
+        return sorted(stored | self._lines)
 
     def add(self, grant: Grant) -> None:
         if grant.kind == "line":
@@ -82,14 +76,11 @@ class Grants:
 
     def revoke_all(self) -> None:
         self._lines.clear()
-        for file in self._files():
+        for file in self._folder.glob("*.json"):
             _remove(file)
 
     def _file(self, grant: Grant) -> Path:
         return self._folder / f"{grant.kind}-{_digest(grant.scope)}.json"
-
-    def _files(self) -> list[Path]:
-        return [self._folder / name for name in glob.glob("*.json", root_dir=self._folder)]
 
 
 def always_label(grants: Sequence[Grant]) -> str | None:
@@ -117,9 +108,8 @@ def _load(file: Path) -> Grant | None:
     """A damaged file, or one from another version, grants nothing and is left as it is."""
     with suppress(OSError, ValueError):
         match json.loads(file.read_bytes()):
-            case {"version": version, "kind": kind, "scope": str(scope)}:
-                if version == FORMAT_VERSION and kind in get_args(GrantKind):
-                    return Grant(kind, scope)
+            case {"version": version, "kind": str(kind), "scope": str(scope)} if version == FORMAT_VERSION:
+                return Grant(kind, scope) if kind in _LABELS else None
     return None
 
 

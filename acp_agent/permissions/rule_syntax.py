@@ -5,10 +5,10 @@ never repaired. It is reported, and in an ask or deny rule it makes every call t
 """
 
 import re
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import PurePath, PureWindowsPath
+from typing import NamedTuple
 
+from acp_agent.spelling import nearest
 from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
 
 # Claude Code's and Cursor's names, where they differ from ours by more than case.
@@ -58,8 +58,7 @@ _SEVERAL_COMMANDS = r"\w[^\w|;]*(?:[|;]|&&| & )\W*\w"
 _PIPE_INTO_SHELL = r"\*?(?:curl|wget|echo|cat|base64)\b[^|]*\|[ *]*(?:sudo )?(?:(?:ba|z)?sh|python3?)\b[^|]*"
 
 
-@dataclass(frozen=True, slots=True)
-class RuleMeaning:
+class RuleMeaning(NamedTuple):
     """One thing that a rule's text covers."""
 
     tool: str  # may hold wildcards
@@ -126,7 +125,7 @@ def _read(name: str, subject: str | None, *, allows: bool) -> list[RuleMeaning]:
         ours, added = _read_subject(_OTHER_NAMES[name], subject), [RuleMeaning(name, subject)]
     else:
         ours, added = _read_unknown(name, subject), _read_subject(name, subject)
-    return [*(replace(each, unless_tool=name) for each in ours), *added]
+    return [*(each._replace(unless_tool=name) for each in ours), *added]
 
 
 def _read_argument(name: str, subject: str) -> list[RuleMeaning]:
@@ -138,7 +137,7 @@ def _read_argument(name: str, subject: str) -> list[RuleMeaning]:
         meaning = RuleMeaning(tool, pattern.format(value), is_guess=key == "timeout", argument=ours)  # in other units
         return [meaning, *(_read_subject(tool, subject) if value == "*" else ())]  # `timeout` is also a program
     if tool.startswith("mcp__") and value and key.isidentifier():
-        return [replace(each, subject=value, argument=key) for each in _read(name, None, allows=False)]
+        return [each._replace(subject=value, argument=key) for each in _read(name, None, allows=False)]
     if tool in ("skill", "task") and (found := re.fullmatch(r"(\w[\w*-]*)(?:[ :]\*)?", subject)):
         is_ours = found[1].lower() in ("explore", "general-purpose")  # the built-in sub-agent needs no name
         return [] if is_ours else [RuleMeaning(tool, found[1], argument="name" if tool == "skill" else "agent")]
@@ -147,14 +146,14 @@ def _read_argument(name: str, subject: str) -> list[RuleMeaning]:
 
 def _read_unknown(name: str, subject: str | None) -> list[RuleMeaning]:
     """A plugin of another project may have this tool, so only what the name could stand for asks, not every call."""
-    near = [tool] if (tool := built_in_name(name)) else get_close_matches(name.lower(), BUILT_IN_TOOLS, 3, 0.6)
+    near = [tool] if (tool := built_in_name(name)) else nearest(name.lower(), BUILT_IN_TOOLS, 3, 0.6)
     if "__" in name or name.lower().startswith("mcp"):
         near = ["mcp__*", *near]
     advice = f"Did you mean `{near[0]}`?" if near else f"Write `bash({name})` for a program, `read({name})` for a path."
     problem = f"there is no tool `{name}`. {advice}"
     guesses = [*(_guess(tool, problem) for tool in near), *(RuleMeaning(tool, name) for tool in _SUBJECTS)]
     guesses += _read_subject("*", subject) if subject else []
-    return [replace(each, problem=problem, is_guess=True) for each in guesses]
+    return [each._replace(problem=problem, is_guess=True) for each in guesses]
 
 
 def _read_subject(tool: str, subject: str | None) -> list[RuleMeaning]:

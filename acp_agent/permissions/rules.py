@@ -3,8 +3,6 @@
 An ask or deny rule matches loosely, so that it is hard to get around. An allow rule matches only what it says.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -16,8 +14,8 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from posixpath import normpath
-from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from acp_agent.commands.words import program_name
 from acp_agent.git.repository import project_root
@@ -31,6 +29,7 @@ if TYPE_CHECKING:
 _PathPattern = tuple[Path, tuple[str, ...]]  # a literal folder, or any if it is empty, and the parts of a glob below it
 
 _COMMON_OPTIONS = {"--force": "-f", "--recursive": "-r"}
+_USUAL_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(eq=False)
@@ -39,8 +38,8 @@ class Rule:
     meaning: RuleMeaning
     _roots: Roots
     allows: bool
-    _is_added_tool: Callable[[str], bool] = lambda _: False  # by a plugin, an MCP server or an embedder
-    _own_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of MCP tools whose name was adapted
+    is_added_tool: Callable[[str], bool] = lambda _: False  # by a plugin, an MCP server or an embedder
+    own_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of MCP tools whose name was adapted
 
     def __post_init__(self) -> None:
         # `bash(*)` restricts every line, also one in which no program can be found.
@@ -57,11 +56,11 @@ class Rule:
         return self.text
 
     def is_for(self, *tools: str) -> bool:
-        if (name := self.meaning.unless_tool) and (self._is_added_tool(name) or self._is_added_tool(name.lower())):
+        if (name := self.meaning.unless_tool) and (self.is_added_tool(name) or self.is_added_tool(name.lower())):
             return False
         pattern = self.meaning.tool.lower()
         # Only the first of a tool's own names is exact, and so fit to allow it.
-        tools += tuple(name for tool in tools for name in self._own_names.get(tool, ())[: 1 if self.allows else None])
+        tools += tuple(name for tool in tools for name in self.own_names.get(tool, ())[: 1 if self.allows else None])
         if self.allows or "*" in pattern:
             return any(fnmatchcase(tool.lower(), pattern) for tool in tools)
         return normalize(pattern) in map(normalize, tools)
@@ -105,9 +104,10 @@ class Rule:
         return (name for name in names if any(map(self._normcase(f"{start}{name}/").__contains__, fragments)))
 
     def allows_command(self, argv: Sequence[str]) -> bool:
-        return self.subject is None or (len(self._commands) == 1 and _has_prefix(argv, self._commands[0].all_words))
+        prefix = self._commands[0].all_words if len(self._commands) == 1 else ()
+        return self.subject is None or (0 < len(prefix) <= len(argv) and all(map(_matches, argv, prefix)))
 
-    def covers_line(self, line: str, programs: Sequence[SimpleCommand]) -> bool:
+    def covers_line(self, line: str, programs: Sequence["SimpleCommand"]) -> bool:
         """For an ask or deny rule with a subject. `programs` holds all that the line may run."""
         subject = (self.subject or "").removesuffix(":*")
         squeezed = "".join(subject.split())
@@ -143,17 +143,15 @@ class Rule:
         return f"{verb} {' or '.join(globs)}"
 
     @cached_property
-    def _commands(self) -> tuple[SimpleCommand, ...]:
+    def _commands(self) -> tuple["SimpleCommand", ...]:
         from acp_agent.commands.parser import parse
 
         return parse(re.sub(r"[: ]\*+$", "", self.subject or "")).commands  # Claude Code's marks of a prefix
 
     @cached_property
-    def _required(self) -> tuple[SimpleCommand, ...]:
+    def _required(self) -> tuple["SimpleCommand", ...]:
         """The commands that an ask or deny rule looks for. A rule about a redirect or a substitution goes by text."""
-        if any(command.redirects or command.substituted for command in self._commands):
-            return ()
-        return self._commands
+        return () if any(each.redirects or each.substituted for each in self._commands) else self._commands
 
     @cached_property
     def _bases(self) -> list[Path]:
@@ -221,16 +219,22 @@ class Rule:
         return unicodedata.normalize("NFC", text).lower()
 
 
-def rules_from(
-    texts: Iterable[str],
-    roots: Roots,
-    *,
-    allows: bool,
-    is_added_tool: Callable[[str], bool] = lambda _: False,
-    own_names: Mapping[str, Sequence[str]] = MappingProxyType({}),
-) -> list[Rule]:
-    meanings = ((text, each) for text in texts for each in read_rule(text, allows=allows))
-    return [Rule(text, meaning, roots, allows, is_added_tool, own_names) for text, meaning in meanings]
+def rules_from(texts: Iterable[str], roots: Roots, *, allows: bool, **tools: Any) -> list[Rule]:
+    """`tools` may give `is_added_tool` and `own_names`."""
+    return [Rule(text, each, roots, allows, **tools) for text in texts for each in read_rule(text, allows=allows)]
+
+
+def host_of(url: str) -> str | None:
+    """As rules and grants name it: with an unusual port, since that is another service. None unless it is http(s)."""
+    try:
+        parts = urlsplit(url)
+        name, port = (parts.hostname or "").rstrip("."), parts.port
+    except ValueError:
+        return None
+    if not name or parts.scheme not in _USUAL_PORTS:
+        return None
+    name = f"[{name}]" if ":" in name else name
+    return name if port in (None, _USUAL_PORTS[parts.scheme]) else f"{name}:{port}"
 
 
 def _is_bare_name(subject: str) -> bool:
@@ -240,10 +244,6 @@ def _is_bare_name(subject: str) -> bool:
 
 def _matches(word: str, pattern: str) -> bool:
     return word == pattern or fnmatchcase(word, pattern)
-
-
-def _has_prefix(argv: Sequence[str], prefix: Sequence[str]) -> bool:
-    return 0 < len(prefix) <= len(argv) and all(map(_matches, argv, prefix))
 
 
 def _matches_loosely(argv: Sequence[str], prefix: Sequence[str]) -> bool:

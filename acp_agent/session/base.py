@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from acp_agent.config.home import Home
 from acp_agent.config.loading import Config
 from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
-from acp_agent.permissions.modes import MODES, NARROWEST_FIRST, Mode
+from acp_agent.permissions.settings import MODES, NARROWEST_FIRST, Mode
 from acp_agent.providers.registry import Providers
 from acp_agent.session.inbox import Inbox
 from acp_agent.store.errors import StoreError

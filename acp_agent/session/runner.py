@@ -20,7 +20,6 @@ from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMe
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.run import run_loop
-from acp_agent.permissions.enforcer import PermissionNotes
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.base import BadInput
 from acp_agent.session.conversation import Conversation
@@ -121,7 +120,7 @@ class Runner:
         return [
             RejectPausedCall(*prompt.rejection) if prompt and prompt.rejection else None,
             Pickers(session, self.models),
-            PermissionNotes(workspace.permissions.describe),
+            workspace.permissions,
             JobNotices(workspace.commands, workspace.checks.after_tool_call),
             ObservedChanges(workspace.files, workspace.loaded_history, readers),
             ReviewNotes(conversation),

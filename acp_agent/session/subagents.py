@@ -31,7 +31,6 @@ from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.run import run_loop
 from acp_agent.loop.tools import Invocation, ToolError
-from acp_agent.permissions.enforcer import PermissionNotes
 from acp_agent.permissions.policy import Restriction
 from acp_agent.prompts import prompt
 from acp_agent.providers.configuration import provider_of
@@ -112,7 +111,7 @@ class Subagent:
             *runner.extensions.subagent_policies({"agent_id": self._card_id, "agent_type": self.name}, self.hooks),
             PassingChecks(workspace.checks) if self.restriction else workspace.checks,
             # The system prompt names the mode that the session began in. A restricted one's role states its limits.
-            None if self.restriction else PermissionNotes(workspace.permissions.describe),
+            None if self.restriction else workspace.permissions,
         ]
         run = runner.models.new_run(context, policies, emit=self._on_event, permit=permit, started_by=invocation)
         run.model = self.model or run.model

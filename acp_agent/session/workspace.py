@@ -17,9 +17,9 @@ from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import Tool
 from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.permissions.grants import Grants
-from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.paths import PathClassifier, scratch_folder
 from acp_agent.permissions.policy import Policy
+from acp_agent.permissions.settings import Mode
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged
 from acp_agent.tools.bash import bash_tool
@@ -79,7 +79,7 @@ class SessionWorkspace:
             trusted=session.config.trusted,
             outside=settings.sandbox.outside,
         )
-        self.permissions = PermissionEnforcer(self.policy, settings.permissions, self.grants, frontend, self)
+        self.permissions = PermissionEnforcer(self.policy, frontend, self)
         self.files = Files(roots, frontend.files, self, self.policy.hides, self.masker)
         local = LocalShell(roots, self.environment, self.children)
         self.commands = Commands(

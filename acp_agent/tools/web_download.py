@@ -23,7 +23,7 @@ from acp_agent.http_client import new_client
 from acp_agent.loop.messages import ToolResult
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
 from acp_agent.loop.tools import Action, Invocation, ToolError
-from acp_agent.permissions.hosts import host_of
+from acp_agent.permissions.rules import host_of
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
 from acp_agent.workspace.files.reader import in_thread

@@ -11,7 +11,7 @@ import pytest
 from acp_agent.changes.heads import Heads
 from acp_agent.changes.repositories import Repositories
 from acp_agent.changes.store import ContentStore
-from acp_agent.commands.git_output import GitProbe
+from acp_agent.commands.printed_files import GitListing
 from acp_agent.git.changes import repository_changes
 from acp_agent.git.runner import Git
 from acp_agent.session.overview import describe_project
@@ -32,7 +32,7 @@ def overview(top, environ):
 
 
 def permissions(top, environ):
-    return "a.txt" in GitProbe(GIT, environ).printed_files(["diff"], top)
+    return top / "a.txt" in GitListing("printed", top, ("diff",)).files(Git(GIT, top, environ))
 
 
 def review(top, environ):

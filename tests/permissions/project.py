@@ -5,7 +5,7 @@ from acp_agent.permissions.grants import Grants
 from acp_agent.permissions.paths import PathClassifier
 from acp_agent.permissions.policy import Policy
 from acp_agent.permissions.settings import PermissionSettings
-from acp_agent.settings_schema import validate
+from acp_agent.settings_schema import field_types, validate
 from acp_agent.workspace.roots import Roots
 
 FILES = """
@@ -38,7 +38,7 @@ class Project:
         self.readable = [base / "data/logs"]
 
     def policy(self, **options):
-        rules = {kind: options.pop(kind) for kind in ("allow", "ask", "deny") if kind in options}
+        rules = {kind: options.pop(kind) for kind in field_types(PermissionSettings) if kind in options}
         classifier = PathClassifier(self.roots, lambda: self.readable, [self.base / "data"])
         return Policy(classifier, validate(PermissionSettings, rules), self.grants, **options)
 

@@ -13,9 +13,7 @@ from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Access, Allow, Defer, FileChange, Proposal
 from acp_agent.loop.tools import Tool
-from acp_agent.permissions.enforcer import PermissionEnforcer, PermissionNotes
-from acp_agent.permissions.settings import PermissionSettings
-from acp_agent.settings_schema import validate
+from acp_agent.permissions.enforcer import PermissionEnforcer
 from acp_agent.tools.editing import edit_tool
 from acp_agent.workspace.files.files import Files
 from tests.permissions.project import bash, other
@@ -35,9 +33,7 @@ class User:
         self.approver, self.can_ask, self.may_have_sandbox = self.answer, True, True
         self.masking = SimpleNamespace(before_reading=AsyncMock(), proposal=lambda proposal: proposal)
         self.environment = SimpleNamespace(get=AsyncMock(return_value=os.environ))
-        rules = validate(PermissionSettings, settings)
-        policy = project.policy(allow=rules.allow, ask=rules.ask, deny=rules.deny)
-        self.enforcer = PermissionEnforcer(policy, rules, project.grants, self, self)
+        self.enforcer = PermissionEnforcer(project.policy(**settings), self, self)
 
     async def coverage(self):
         return self.covered
@@ -264,7 +260,7 @@ async def test_the_model_is_told_whenever_its_latest_description_is_out_of_date(
     user = User(project, has_sandbox=True, allow=["bash(make)"], deny=["bash(rm)"])
     first = await user.enforcer.describe()
     assert all(words in first for words in ("mode: ask", "bash(make)", "denied: bash(rm)"))
-    run = Run(Context(f"You are an agent.\n\n{first}"), "m", None, PermissionNotes(user.enforcer.describe))
+    run = Run(Context(f"You are an agent.\n\n{first}"), "m", None, user.enforcer)
 
     async def notes_in(mode):
         user.mode = mode

@@ -4,7 +4,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from acp_agent.commands import analyze, file_expansion
+from acp_agent.commands import analyze, printed_files, words
 from acp_agent.loop.proposals import Deny, Proposal
 from acp_agent.permissions.grants import Grant
 from acp_agent.permissions.policy import Ask
@@ -183,6 +183,7 @@ def test_what_cannot_be_checked_against_deny_rules_asks(shared_project, command)
         (".gitignore", "*\n!*/\n!*.pem\n.*\nnode_modules/\n"),
         (".gitignore", "node_modules/\ncerts/\n!.env\n"),
         ("src/.ignore", "!.config/\n"),
+        (".rgignore", "!.config/\n"),
     ],
 )
 def test_a_search_asks_when_an_ignore_rule_brings_a_ruled_file_back(project, file, rules):
@@ -195,7 +196,7 @@ def test_a_search_asks_when_an_ignore_rule_brings_a_ruled_file_back(project, fil
 
 
 def test_a_search_of_a_large_project_asks_only_for_a_file_that_a_rule_covers(project, monkeypatch):
-    monkeypatch.setattr(file_expansion, "MAX_SEARCHED_ENTRIES", 2)
+    monkeypatch.setattr(printed_files, "MAX_SEARCHED_ENTRIES", 2)
     assert project.verdict(bash("rg x"), deny=["read(*.sql)"]) == "allow"
     (project.dir / "src/Dump.SQL").write_text("x")
     assert project.verdict(bash("rg x"), deny=["read(*.sql)"]) == "deny"
@@ -208,8 +209,8 @@ def test_a_long_wrapper_hides_no_program_from_a_rule(shared_project):
 
 
 def test_a_search_or_glob_too_large_to_check_asks(shared_project, monkeypatch):
-    monkeypatch.setattr(file_expansion, "MAX_SEARCHED_IN_PROJECT", 2)
-    monkeypatch.setattr(file_expansion, "MAX_GLOB_MATCHES", 1)
+    monkeypatch.setattr(printed_files, "MAX_SEARCHED_IN_PROJECT", 2)
+    monkeypatch.setattr(words, "MAX_GLOB_MATCHES", 1)
     for command in ("grep -R x src", "cat *.txt"):
         assert "too many files" in shared_project.judge(bash(command)).why
     for command in ("grep -r x src", "rg --hidden x"):  # these follow no links, and their output is masked

@@ -27,8 +27,8 @@ from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, 
 from acp_agent.loop.outcomes import Success
 from acp_agent.notices import GivenNotices
 from acp_agent.permissions.enforcer import PermissionEnforcer
-from acp_agent.permissions.modes import Mode
 from acp_agent.permissions.policy import Policy
+from acp_agent.permissions.settings import Mode
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import Roots
 

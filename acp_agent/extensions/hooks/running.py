@@ -19,8 +19,7 @@ import anyio
 from acp_agent.commands import analyze
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.loop.messages import Json, ToolResult
-from acp_agent.permissions.hosts import host_of
-from acp_agent.permissions.rules import rules_from
+from acp_agent.permissions.rules import host_of, rules_from
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path

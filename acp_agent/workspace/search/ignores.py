@@ -8,9 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from acp_agent.git.repository import exclude_file, repository_root
-from acp_agent.workspace.search.globs import Glob
 
-_RULE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte of a name that is not UTF-8
 
 
@@ -45,20 +43,28 @@ def is_ignored(folder: Path) -> bool:
     return False
 
 
-def _walk(folder: Path, inherits: bool, max_depth: int | None) -> Iterator[Path]:
+def seen_by_ripgrep(folder: Path) -> set[str]:
+    """The names in a folder that ripgrep's defaults leave in. A `!` rule can bring back even a hidden one."""
+    with suppress(UnreadableRules):
+        return {path.name for path in _walk(folder, True, 1, like_ripgrep=True)}
+    return set(os.listdir(folder))
+
+
+def _walk(folder: Path, inherits: bool, max_depth: int | None, like_ripgrep: bool = False) -> Iterator[Path]:
     import rignore  # slow to import
 
     for each in (folder, *folder.parents):
-        _check_rules(each)
+        _check_rules(each, *([".ignore", ".rgignore"] if like_ripgrep else []))
     yield from _look_ahead(folder, max_depth)
     walker = rignore.walk(
         folder,
-        ignore_hidden=False,
-        read_ignore_files=False,
+        ignore_hidden=like_ripgrep,
+        read_ignore_files=like_ripgrep,
+        additional_ignore_paths=[".rgignore"] if like_ripgrep else [],
         read_parents_ignores=inherits,
         read_global_git_ignore=inherits,
         require_git=repository_root(folder, git_only=True) is not None,
-        overrides=["!.git"],
+        overrides=[] if like_ripgrep else ["!.git"],
         max_depth=max_depth,
     )
     while True:
@@ -85,31 +91,7 @@ def _look_ahead(folder: Path, max_depth: int | None) -> Iterator[Path]:
                 yield from (folder / entry.name).rglob("*") if is_folder and max_depth is None else ()
 
 
-def _check_rules(folder: Path) -> None:
-    for file in (folder / ".gitignore", exclude_file(folder)):
+def _check_rules(folder: Path, *more: str) -> None:
+    for file in (folder / ".gitignore", exclude_file(folder), *map(folder.joinpath, more)):
         if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
             raise UnreadableRules(f"{file} is not a regular file.")
-
-
-class NegatedRules:
-    """The `!` rules, which can make ripgrep search a hidden or ignored file. Precedence is not considered."""
-
-    def __init__(self) -> None:
-        self._rules: dict[Path, list[tuple[Glob, bool]]] = {}  # each with whether it is for folders only
-
-    def covers(self, path: Path, *, is_folder: bool) -> bool:
-        return any(
-            (is_folder or not folders_only) and glob.matches(path.relative_to(folder).as_posix())
-            for folder in path.parents
-            for glob, folders_only in self._rules_in(folder)
-        )
-
-    def _rules_in(self, folder: Path) -> list[tuple[Glob, bool]]:
-        if folder not in self._rules:
-            lines: list[str] = []
-            for file in filter(os.path.isfile, (folder / name for name in _RULE_FILES)):
-                with suppress(OSError):
-                    lines += file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-            patterns = (line[1:].rstrip() for line in lines if line.startswith("!"))
-            self._rules[folder] = [(Glob(each.removesuffix("/")), each.endswith("/")) for each in patterns if each]
-        return self._rules[folder]
