@@ -32,7 +32,7 @@ def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
 
         async def run(_: Invocation) -> ToolResult:
             with as_tool_error():
-                result = await _read(files, path, FilePage(first, count or None, column or 1, limit()))
+                result = await read_file(files, path, FilePage(first, count or None, column or 1, limit()))
             if path.name.isascii() or path.name in arguments["path"]:
                 return result
             return result.with_remark(f"[A command needs the file's exact name, which is {path.name!a}.]")
@@ -45,7 +45,8 @@ def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
     return Tool("read", prompt("tools/read"), parameters, propose, kind="read")
 
 
-async def _read(files: Files, path: Path, page: FilePage) -> ToolResult:
+async def read_file(files: Files, path: Path, page: FilePage, *, as_cells: bool = True) -> ToolResult:
+    """Raises FileError or ToolError. Without `as_cells`, the page is one of a notebook's JSON."""
     try:
         seen = await files.load(path)
     except FileTooLarge:
@@ -56,17 +57,17 @@ async def _read(files: Files, path: Path, page: FilePage) -> ToolResult:
         return await in_thread(_image, seen.name, seen.disk.data)
     if seen.text is None:
         return _binary(seen.name, len(seen.disk.data))
-    return ToolResult.of(await offload(len(seen.text), _page, seen, page, files.masker.mask))
+    return ToolResult.of(await offload(len(seen.text), _page, seen, page, files.masker.mask, as_cells))
 
 
-def _page(seen: Snapshot, page: FilePage, mask: Callable[[str], str]) -> str:
+def _page(seen: Snapshot, page: FilePage, mask: Callable[[str], str], as_cells: bool) -> str:
     text, remarks = mask(seen.text or ""), ""
     if not text:
         return f"[{seen.name} is empty.]"
     if seen.buffer and seen.freshness == "conflict":
         difference = short_diff(seen.name, text, mask(seen.buffer.text), max_lines=12, max_width=100)
         remarks += f"\n{prompt('tools/read_conflict', diff=difference)}"
-    if notebook := parse_notebook(seen.path, text):
+    if as_cells and (notebook := parse_notebook(seen.path, text)):
         text = notebook.with_outputs()
         remarks += f"\n{prompt('tools/read_notebook')}"
     page = page._replace(max_bytes=page.max_bytes - len(remarks.encode()))

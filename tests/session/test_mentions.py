@@ -114,7 +114,7 @@ async def test_what_cannot_be_given_is_named(convert, tmp_path):
     (tmp_path / "denied.txt").write_text("hush")
     os.mkfifo(tmp_path / "pipe")
     expected = {
-        "Binary data of 3 bytes": link("a.bin"),
+        "binary file of 3 bytes": link("a.bin"),
         "does not exist": link("gone.txt"),
         "Cannot read pipe": link("pipe"),
         "deny": link("denied.txt"),
