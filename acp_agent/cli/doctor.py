@@ -47,7 +47,7 @@ from acp_agent.workspace.process.programs import find_program, find_shell, which
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox.layout import SandboxContext
 from acp_agent.workspace.sandbox.sandbox import Sandbox
-from acp_agent.workspace.search.ignores import walk_files
+from acp_agent.workspace.search.ignores import first_entries
 from acp_agent.workspace.text.invisible import one_line
 
 _PROGRAM_SECONDS = 10
@@ -247,9 +247,7 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
 
 def _add_other_folders(instructions: Instructions, folders: ExtensionFolders) -> None:
     """A session reads these only when it works there."""
-    parents = {Path(name).parent for name in walk_files(folders.root, _MAX_FILES, _WALK_SECONDS)}
-    names = {name for parent in parents for name in (parent, *parent.parents)}
-    for name in sorted(names):
+    for name in sorted({entry.parent for entry in first_entries(folders.root, _MAX_FILES, _WALK_SECONDS)}):
         folder = folders.root / name
         if folder not in folders.project_folders and not any(part.startswith(".") for part in name.parts):
             place, other_agents = folders.place(folder, folders.root), instructions.uses_other_agents_files

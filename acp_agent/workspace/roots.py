@@ -2,9 +2,9 @@
 
 import os
 import re
-import tempfile
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
@@ -77,7 +77,7 @@ class Roots:
         """Relative to the cwd where that is possible."""
         path = Path(path)
         for base in (self.cwd, self._real[0]):
-            if path.is_relative_to(base):
+            with suppress(ValueError):
                 return path.relative_to(base).as_posix()
         return str(path)
 
@@ -95,6 +95,8 @@ def native_path(text: str) -> str:
     if not WINDOWS:
         return text
     if f"{text}/".startswith("/tmp/"):
+        import tempfile  # slow to import
+
         return Path(tempfile.gettempdir()).as_posix() + text.removeprefix("/tmp")
     return _BASH_DRIVE.sub(lambda found: f"{(found[1] or found[2]).upper()}:/", text)
 

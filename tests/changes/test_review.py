@@ -257,6 +257,40 @@ async def test_reject_all_gives_the_tree_from_before(desk, script):
     assert desk.tree() == before
 
 
+@pytest.mark.parametrize("listed_first", [True, False])
+async def test_hunks_follow_a_file_that_the_user_renames(raised, listed_first):
+    if listed_first:
+        raised.put("cart.py", f"# mine\n{RAISED}")
+        assert await raised.hunks() == TAX
+    written = raised.text("cart.py")
+    for script, name in (("mkdir a; mv cart.py a/b.py", "a/b.py"), ("mv a c", "c/b.py")):
+        raised.sh(script)
+        assert await raised.hunks() == {name: TAX["cart.py"]}
+    await raised.reject_all()
+    assert raised.text("c/b.py") == written.replace("0.25", "0.2") and not (raised.dir / "cart.py").exists()
+
+
+async def test_a_kept_hunk_does_not_come_back_with_the_files_old_name(raised):
+    raised.sh("mv cart.py b.py")
+    await raised.decide("keep", "b.py", 0)
+    raised.sh("mv b.py cart.py")
+    assert await raised.hunks() == {}
+
+
+async def test_the_users_copy_of_a_deleted_file_is_the_users(raised):
+    raised.sh("cp cart.py copy.py; rm cart.py")
+    assert await raised.hunks() == {}
+
+
+async def test_a_listing_during_the_agents_own_move_changes_nothing(raised):
+    async with raised.running("mv cart.py b.py"):
+        raised.sh("mv cart.py b.py")
+        await raised.hunks()
+    assert await raised.hunks() == {"b.py": ["Moved", *TAX["cart.py"]]}
+    await raised.reject_all()
+    assert raised.text("cart.py") == CART and not (raised.dir / "b.py").exists()
+
+
 async def test_a_move_takes_the_hunks_along_and_the_typing_back(raised):
     await raised.patch("*** Update File: cart.py\n*** Move to: shop/cart.py\n@@\n-    return sum(items)\n+    return 0")
     raised.put("shop/cart.py", raised.text("shop/cart.py") + "# mine\n")

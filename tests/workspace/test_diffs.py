@@ -58,7 +58,8 @@ def test_large_repetitive_files_get_small_diffs():
     assert line_counts(old, old.replace("b", "c\nc")) == (60_000, 30_000)
 
 
-def test_past_the_budget_the_diff_is_still_right():
+def test_past_the_budget_the_diff_is_still_right(monkeypatch):
+    monkeypatch.setattr(diffs, "MAX_LINES_TIMES_EDITS", 10**6)
     rng = random.Random(3)
     old, new = ("".join(rng.choices(["a\n", "b\n", "c\n"], k=20_000)) for _ in range(2))
     assert apply_hunks(old, hunks(old, new)) == new
@@ -69,9 +70,8 @@ def test_a_short_diff_says_what_it_leaves_out():
     assert len(diff) < 500 and diff.endswith("24 more lines of diff")
 
 
-def test_a_text_that_is_aligned_in_parts_keeps_its_common_lines(monkeypatch):
+def test_a_large_text_keeps_its_common_lines(monkeypatch):
     monkeypatch.setattr(diffs, "MAX_LINE_PAIRS", 16)
-    monkeypatch.setattr(diffs, "MAX_EDITS_IN_LARGE_TEXT", 1)
     rng = random.Random(4)
     for old, new in (random_pair(rng) for _ in range(300)):
         assert apply_hunks(old, hunks(old, new)) == new

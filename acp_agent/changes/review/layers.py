@@ -59,6 +59,8 @@ class LayeredFile:
     layers: list[Layer] = field(default_factory=list)
     checked: str = ""  # the commit that was last searched for its edits
     stashes: Sequence[str] = ()  # that are known not to have taken its edits away
+    identity: list[int] = field(default_factory=list)  # by which it is found again if the user renames it
+    is_renamed: bool = False  # its layers have gone on to another path
 
     @property
     def edits(self) -> set[LineEdit]:

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -27,11 +28,14 @@ from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import GitError
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
+from acp_agent.workspace.search.ignores import first_entries
 from acp_agent.workspace.text.renames import with_renames
 
 log = logging.getLogger(__name__)
 
 _LOCK_SECONDS = 30.0
+_MAX_SEARCHED_FILES = 500_000  # for one that the user has renamed
+_SEARCH_SECONDS = 3.0
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")  # the id is also the store's
 
 
@@ -73,6 +77,7 @@ class Ledger:
         with self._locked():
             firsts = (line for file in self._folder.glob("*.jsonl") for line in islice(read_lines(file), 1))
             reals = [Path(first["real"]) for first in firsts] if chosen is None else list(chosen)
+            reals += self._follow_renames(map(self._file, reals))
             found = {}
             for real in reals:
                 if real not in found and (file := self._file(real)).layers:
@@ -180,6 +185,7 @@ class Ledger:
             typed = {edit: each.typed for each in pending.found for edit in each.edits}
             for edit in (edit for layer in pending.layers for edit in layer.edits):
                 edit.is_gone, edit.last_seen = edit not in typed, typed.get(edit, edit.last_seen)
+            file.identity = _identity(real) if pending.hunks else []
             if pending.hunks:
                 listed.append(pending)
             elif _lines_of(file) == self._stored[real] and self._is_old(real):
@@ -202,6 +208,7 @@ class Ledger:
         if not (file.layers and layer.head):
             file.checked = layer.head
         file.stashes = self._heads.stashes(top) if (top := repository_root(step.real.parent, git_only=True)) else []
+        file.identity, file.is_renamed = _identity(step.real), False
         edit = partial(LineEdit, prompt=record.prompt, call=record.call, is_mixed=bool(step.risk))
         file.add(layer, partial(self.content, file.path), edit)
 
@@ -225,6 +232,24 @@ class Ledger:
                 if old.before != new.after:
                     self._add(new, replace(created, before=old.before), record)
         self._unpaired = list(by_path.values())
+
+    def _follow_renames(self, files: Iterable[LayeredFile]) -> list[Path]:
+        """Search once for the files that the user has taken away, and return their new paths.
+
+        The layers also stay at the old path while that is free, since the move may turn out to be a running command's.
+        """
+        missing = {tuple(file.identity): file for file in files if file.identity and not os.path.lexists(file.real)}
+        renamed = []
+        for name in first_entries(self._project, _MAX_SEARCHED_FILES, _SEARCH_SECONDS) if missing else ():
+            if (old := missing.get(tuple(_identity(real := self._project / name)))) and not real.is_symlink():
+                new = self._file(real)
+                new.layers, new.checked, new.stashes = deepcopy(old.layers), old.checked, old.stashes
+                old.is_renamed = True
+                renamed.append(real)
+                self.announce()
+        for file in missing.values():
+            file.identity = []
+        return renamed
 
     def _note_commits(self, files: Iterable[LayeredFile]) -> None:
         """Search HEAD for the edits of each file that it has changed since they were made."""
@@ -315,12 +340,13 @@ class Ledger:
 
     def _file(self, real: Path) -> LayeredFile:
         if real not in self._open:
-            file = self._open[real] = LayeredFile(real, real)
+            self._open[real] = LayeredFile(real, real)
             with suppress(FileNotFoundError, ValueError):
                 first, *layers = read_lines(self._place(real))
-                file.path, file.checked, file.layers = Path(first["path"]), first["checked"], list(map(_layer, layers))
-                file.stashes = first.get("stashes", [])
-            self._stored[real] = _lines_of(file)
+                first |= {"path": Path(first["path"]), "real": real, "layers": list(map(_layer, layers))}
+                if not (first.get("is_renamed") and os.path.lexists(real)):
+                    self._open[real] = LayeredFile(**first)
+            self._stored[real] = _lines_of(self._open[real])
         return self._open[real]
 
     def _place(self, real: Path) -> Path:
@@ -328,6 +354,11 @@ class Ledger:
 
     def _is_old(self, real: Path) -> bool:
         return not self._file(real).layers or time.time() - self._place(real).stat().st_mtime > KEPT_DAYS * 86_400
+
+
+def _identity(real: Path) -> list[int]:
+    """The inode, the size and the time of the last write. An inode alone may be given to another file."""
+    return list(found[:3]) if (found := stamp(real)) else []
 
 
 def _may_be_committed(layer: Layer, real: Path, changed: Collection[tuple[str, Path]]) -> bool:
@@ -344,7 +375,7 @@ def _as_edit(hunk: PendingHunk, without: Sequence[PendingHunk]) -> LineEdit:
 
 def _lines_of(file: LayeredFile) -> list[Any]:
     layers = (vars(layer) | {"edits": [dict(vars(edit)) for edit in layer.edits]} for layer in file.layers)
-    return [{"path": file.path, "real": file.real, "checked": file.checked, "stashes": file.stashes}, *layers]
+    return [{name: value for name, value in vars(file).items() if name != "layers"}, *layers]
 
 
 def _layer(stored: dict[str, Any]) -> Layer:

@@ -96,11 +96,11 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None, *, sync: 
 
     The file is overwritten in place only if a rename would break hard links, change the owner, or is not permitted.
     """
-    target = real_path(path)
+    target = real_path(path) if os.path.islink(path) else path
     try:
         before = target.stat()
     except FileNotFoundError:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(os.path.realpath(target.parent), exist_ok=True)
         _replace_by_rename(target, data, mode, None, sync)
         return
     if not stat.S_ISREG(before.st_mode):
@@ -123,7 +123,7 @@ def temporary_name() -> str:
 
 
 def _replace_by_rename(target: Path, data: bytes, mode: int | None, before: os.stat_result | None, sync: bool) -> None:
-    temporary = target.with_name(temporary_name())
+    temporary = os.path.join(os.path.dirname(target), temporary_name())
     first_mode = 0o666 if mode is None else 0o600  # a private file is never exposed; a new one follows the umask
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
@@ -134,17 +134,17 @@ def _replace_by_rename(target: Path, data: bytes, mode: int | None, before: os.s
         if before:
             _copy_attributes(target, temporary, before)
         if mode is not None:
-            temporary.chmod(mode)
-        temporary.replace(target)
+            os.chmod(temporary, mode)
+        os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
-            temporary.unlink()
+            os.unlink(temporary)
         raise
 
 
-def _copy_attributes(source: Path, temporary: Path, before: os.stat_result) -> None:
+def _copy_attributes(source: Path, temporary: str, before: os.stat_result) -> None:
     if sys.platform != "win32":
-        made = temporary.stat()
+        made = os.stat(temporary)
         if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
             os.chown(temporary, before.st_uid, before.st_gid)
     if sys.platform == "linux":

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -28,20 +28,21 @@ class FilePage(NamedTuple):
     first_column: int
     max_bytes: int
 
+    @property
+    def columns(self) -> slice:
+        """What is shown of each line at most."""
+        width = max(self.max_bytes, _MIN_BYTES) if self.max_lines == 1 else MAX_LINE_WIDTH
+        return slice(self.first_column - 1, self.first_column - 1 + width)
+
 
 def page_of_text(text: str, page: FilePage) -> str:
-    total = text.count("\n") + (not text.endswith("\n"))
-    *skipped, rest = text.split("\n", min(page.first_line - 1, total))
-    return _render(io.StringIO(rest, newline="\n").readline, page, len(skipped), f" of {total}")
+    lines, wanted = text.removesuffix("\n").split("\n"), page.columns
+    skipped = min(page.first_line - 1, len(lines))
+    return _render(((line[wanted], len(line)) for line in lines[skipped:]), page, skipped, f" of {len(lines)}")
 
 
 def page_of_file(path: Path, page: FilePage, mask: Callable[[str], str]) -> str | None:
     """For a file that is too large to load. It needs a worker thread, and returns None if the file is binary."""
-
-    def read_piece() -> str:
-        check_cancelled()
-        return mask(source.readline(_PIECE_CHARACTERS))
-
     with open_regular(path) as file:
         sample = file.read(SAMPLE_BYTES)
         if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
@@ -50,15 +51,15 @@ def page_of_file(path: Path, page: FilePage, mask: Callable[[str], str]) -> str 
             return None
         file.seek(len(decoded.charset.bom))
         source = io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n")
-        return _render(read_piece, page, _skip_blocks(source, page.first_line - 1))
+        skipped = _skip_blocks(source, page.first_line - 1)
+        return _render(_lines(source, page.columns, mask), page, skipped)
 
 
-def _render(read_piece: Callable[[], str], page: FilePage, skipped: int, of_total: str = "") -> str:
+def _render(lines: Iterable[tuple[str, int]], page: FilePage, skipped: int, of_total: str = "") -> str:
+    """Each line comes as the page's columns of it, and its whole length."""
     budget = max(_MIN_BYTES, page.max_bytes - _FOOTER_BYTES)
-    width = budget if page.max_lines == 1 else MAX_LINE_WIDTH
-    number, skip = skipped, page.first_column - 1
-    shown: list[str] = []
-    for number, (line, length) in enumerate(_lines(read_piece, skip, width), start=skipped + 1):
+    number, skip, shown = skipped, page.first_column - 1, list[str]()
+    for number, (line, length) in enumerate(lines, start=skipped + 1):
         if number < page.first_line:
             continue
         if not shown:  # a page is never empty, so that paging makes progress
@@ -87,15 +88,16 @@ def _skip_blocks(source: TextIO, lines: int) -> int:
     return skipped
 
 
-def _lines(read_piece: Callable[[], str], skip: int, width: int) -> Iterator[tuple[str, int]]:
-    """Up to `width` characters of each line, and its length. A long line is never held whole."""
+def _lines(source: TextIO, columns: slice, mask: Callable[[str], str]) -> Iterator[tuple[str, int]]:
+    """A long line is never held whole."""
     kept, length, previous = "", 0, ""
-    while piece := read_piece():
-        kept += piece[max(0, skip - length) : max(0, skip + width - length)]
+    while piece := mask(source.readline(_PIECE_CHARACTERS)):
+        check_cancelled()
+        kept += piece[max(0, columns.start - length) : max(0, columns.stop - length)]
         length += len(piece)
         if piece.endswith("\n"):
             length -= 1 + (previous + piece[-2:]).endswith("\r\n")
-            yield kept[: max(0, length - skip)], length
+            yield kept[: max(0, length - columns.start)], length
             kept, length = "", 0
         previous = piece[-1]
     if length:

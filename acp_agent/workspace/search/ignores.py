@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from acp_agent.git.repository import exclude_file, repository_root
@@ -24,15 +25,14 @@ def walk(folder: Path, *, max_depth: int | None = None) -> Iterator[Path]:
     return _walk(folder, not is_ignored(folder), max_depth)
 
 
-def walk_files(folder: Path, limit: int, seconds: float) -> Iterator[str]:
-    """The relative paths of the files among the first entries that are not ignored."""
+def first_entries(folder: Path, limit: int, seconds: float) -> Iterator[Path]:
+    """As much of `walk` as the limits allow, with relative paths."""
     real, deadline = folder.resolve(), time.monotonic() + seconds
     with suppress(UnreadableRules):
-        for count, path in enumerate(walk(real)):
-            if count == limit or time.monotonic() > deadline:
+        for path in islice(walk(real), limit):
+            if time.monotonic() > deadline:
                 return
-            if os.path.isfile(path):
-                yield path.relative_to(real).as_posix()
+            yield path.relative_to(real)
 
 
 def is_ignored(folder: Path) -> bool:

@@ -1,14 +1,14 @@
 """Suggests existing paths for one that does not exist."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher, get_close_matches
 from itertools import islice
 from pathlib import Path
 
 from acp_agent.workspace.roots import Roots, as_it_looks
-from acp_agent.workspace.search.ignores import walk_files
+from acp_agent.workspace.search.ignores import first_entries
 from acp_agent.workspace.secrets import leads_to_secret
 
 MAX_SUGGESTIONS = 3
@@ -18,8 +18,13 @@ WALK_SECONDS = 1
 
 def does_not_exist(roots: Roots, path: Path, hidden: Callable[[Path], bool]) -> str:
     """The message for a missing path. Blocks. It names only what a search of the project could find, unasked."""
+    if not roots.contains(path):
+        return f"{roots.display(path)} does not exist."
+    candidates = {roots.cwd / each for each in first_entries(roots.cwd, MAX_CANDIDATES, WALK_SECONDS)}
+    with suppress(OSError, ValueError):  # the siblings count in an ignored folder too
+        candidates.update(islice(path.parent.iterdir(), MAX_CANDIDATES))
     by_name: dict[str, set[Path]] = {}
-    for candidate in islice(_candidates(roots, path), MAX_CANDIDATES) if roots.contains(path) else ():
+    for candidate in candidates:
         by_name.setdefault(_key(candidate.name), set()).add(candidate)
     name = _key(path.name)
     stem = os.path.splitext(name)[0]
@@ -33,17 +38,6 @@ def does_not_exist(roots: Roots, path: Path, hidden: Callable[[Path], bool]) -> 
     visible = (each for each in nearest if roots.contains(each) and not leads_to_secret(each) and not hidden(each))
     similar = ", ".join(map(roots.display, islice(visible, MAX_SUGGESTIONS)))
     return f"{roots.display(path)} does not exist." + (f" Similar: {similar}" if similar else "")
-
-
-def _candidates(roots: Roots, path: Path) -> Iterator[Path]:
-    with suppress(OSError, ValueError):  # the siblings come first, also in an ignored folder
-        yield from path.parent.iterdir()
-    folders = set()
-    for name in walk_files(roots.cwd, MAX_CANDIDATES, WALK_SECONDS):
-        yield roots.cwd / name
-        while (name := name.rpartition("/")[0]) and name not in folders:
-            folders.add(name)
-            yield roots.cwd / name
 
 
 def _key(name: str) -> str:

@@ -1,7 +1,7 @@
 """Differences between texts with LF endings. Only LF ends a line: form feeds and the like are content."""
 
+import io
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, takewhile
 from operator import eq
@@ -10,9 +10,8 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 CONTEXT_LINES = 3
-# Aligning takes time and memory in proportion to the product of the two line counts, so that is capped.
-MAX_LINE_PAIRS = 8000 * 8000
-MAX_EDITS_IN_LARGE_TEXT = 1000
+MAX_LINE_PAIRS = 8000 * 8000  # the best alignment takes memory in proportion to the product of the line counts
+MAX_LINES_TIMES_EDITS = 4 * 10**9  # a larger text is aligned in time in proportion to this
 
 
 class Hunk(NamedTuple):
@@ -33,9 +32,7 @@ class Hunk(NamedTuple):
 
 
 def split_lines(text: str) -> list[str]:
-    *whole, rest = text.split("\n")
-    lines = [f"{line}\n" for line in whole]
-    return [*lines, rest] if rest else lines
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def pieces(whole: Sequence[T], parts: Iterable[tuple[int, int, Sequence[T]]]) -> Iterator[Sequence[T]]:
@@ -146,21 +143,14 @@ def _align(old: list[int], new: list[int]) -> list[tuple[int, int]]:
         return [(at, at) for at in range(len(old))]
     from rapidfuzz.distance import LCSseq, Levenshtein  # slow to import
 
+    most_edits = MAX_LINES_TIMES_EDITS // max(len(old), len(new))
     if len(old) * len(new) <= MAX_LINE_PAIRS:
         edits = LCSseq.editops(old, new)
-    elif (distance := Levenshtein.distance(old, new, score_cutoff=MAX_EDITS_IN_LARGE_TEXT)) <= MAX_EDITS_IN_LARGE_TEXT:
-        edits = Levenshtein.editops(old, new, score_hint=distance)  # linear, since it stays near the diagonal
-    else:  # the diff of two halves may be a little larger than it must be, but is still correct
-        x, y = _middles(old, new)
-        return _align(old[:x], new[:y]) + [(x + i, y + j) for i, j in _align(old[x:], new[y:])]
+    elif (distance := Levenshtein.distance(old, new, score_cutoff=most_edits, score_hint=1)) <= most_edits:
+        edits = Levenshtein.editops(old, new, score_hint=distance)
+    else:
+        return []  # the diff is then larger than it must be, but still correct
     return [(run.a + at, run.b + at) for run in edits.as_matching_blocks() for at in range(run.size)]
-
-
-def _middles(old: list[int], new: list[int]) -> list[int]:
-    """Where to split each side: amid the lines that occur once in both, which mark the same place in them."""
-    in_old, in_new = Counter(old), Counter(new)
-    marks = ([at for at, line in enumerate(side) if in_old[line] == in_new[line] == 1] for side in (old, new))
-    return [at[len(at) // 2] if at[1:] else len(side) // 2 for side, at in zip((old, new), marks, strict=True)]
 
 
 def _groups(blocks: Iterable[Hunk]) -> list[list[Hunk]]:

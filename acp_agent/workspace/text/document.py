@@ -70,10 +70,10 @@ class Document:
     @cached_property
     def _ending(self) -> str | None:
         """The file's one line ending, or None if it mixes them."""
+        if "\r" not in self.raw:
+            return "\n"
         lines, crlf = self.raw.count("\n"), self.raw.count("\r\n")
-        if not lines:
-            return "\r" if "\r" in self.raw else "\n"
-        return {0: "\n", lines: "\r\n"}.get(crlf)
+        return {0: "\n", lines: "\r\n"}.get(crlf) if lines else "\r"
 
     def _mixed_endings(self, splices: Sequence[Splice]) -> list[str]:
         """Each line's ending after the splices. A new line gets that of the line which it replaces or is put in."""
