@@ -49,7 +49,7 @@ class Extensions:
             trusted=session.config.trusted,
             is_denied=workspace.policy.hides,
         )
-        self.files = PromptFiles(self.folders, lambda: conversation.context)
+        self.files = PromptFiles(self.folders)
         self.plugin_commands: list[PluginCommand] = []
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []

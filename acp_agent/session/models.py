@@ -4,18 +4,19 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
+from acp_agent.extensions.instruction_notes import given_instructions
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice, Todo
 from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
 from acp_agent.loop.model import Done, ModelRequest, StreamEvent, StreamOptions
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.tools import Invocation, Permit
+from acp_agent.prompts import prompt
 from acp_agent.providers.retry import FallbackModels
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.costs import CostLimit, Costs
@@ -37,8 +38,6 @@ class Models:
         self.costs = Costs(conversation)
         self.used = 0  # the tokens that the meter shows
         self.compactor = self.new_compactor()
-        critic = session.settings.critic_model
-        self.judge = partial(self.complete, model=critic) if critic else None
 
     def new_run(
         self,
@@ -91,6 +90,12 @@ class Models:
     async def complete(self, system: str, text: str, model: str | None = None, *, quietly: bool = False) -> str:
         """A single request to this model, or else to the session's. With `quietly`, retries are not reported."""
         return (await self._ask(system, text, model, quietly=quietly)).text
+
+    async def judge(self, task: str, text: str) -> str:
+        """Ask the critic, or else the session's model. It also sees the instructions that the agent was given."""
+        files = "\n\n".join(file.section for file in given_instructions(self._conversation.context).values())
+        system = prompt("gates/instructions", task=task, files=files) if files else task
+        return await self.complete(system, text, self._session.settings.critic_model)
 
     async def _ask(self, system: str, text: str, model: str | None, *, quietly: bool = False) -> AssistantMessage:
         async def warn(event: LoopEvent) -> None:

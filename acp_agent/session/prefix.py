@@ -20,7 +20,8 @@ import anyio
 from acp_agent.compaction.history import drop_thinking
 from acp_agent.compaction.sizes import prefix_size
 from acp_agent.config.misspellings import tool_meant
-from acp_agent.loop.events import HistoryReplaced
+from acp_agent.extensions.skills import loaded_skills
+from acp_agent.loop.events import Compaction, HistoryReplaced, LoopEvent
 from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Json, Note
 from acp_agent.loop.model import BYTES_PER_TOKEN
@@ -33,12 +34,13 @@ from acp_agent.session.overview import describe_project
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.store.store import Prefix
 
+SKILLS_SHARE = 0.15  # of the window; more could start the next compaction
 OVERVIEW_FRESH_SECONDS = 60  # a session may be opened long before its first prompt
 OVERVIEW_WAIT_SECONDS = 0.1  # in a repository that is slower than this, the overview follows as a note
 
 
 class SessionPrefix(Hooks):
-    """As a policy, it sends in notes what the system prompt lacks, such as a new skill in a reopened session."""
+    """As a policy, it sends notes of what the context lacks: a new listing, or a skill that a compaction removed."""
 
     def __init__(
         self, conversation: Conversation, workspace: SessionWorkspace, extensions: Extensions, models: Models
@@ -51,6 +53,7 @@ class SessionPrefix(Hooks):
         self._own: list[Tool] = []
         self._digest = ""
         self._sections: list[Note] = []  # what the system prompt would hold if it were written now
+        self._loaded_skills: dict[str, str] = {}  # the id of each one's message, at the last compaction
         self._overview, self._overview_time, self._overview_is_late = "", -inf, False
 
     async def prepare(self) -> None:
@@ -81,7 +84,17 @@ class SessionPrefix(Hooks):
             self._overview, self._overview_time = "", time.monotonic()
             self._gathered = self.session.in_background(gather)
 
+    def on_event(self, event: LoopEvent) -> None:
+        if isinstance(event, Compaction):
+            before, self._loaded_skills = self._loaded_skills, loaded_skills(self.conversation.context.messages)
+            if event.status == "completed":
+                removed = [name for name, id in before.items() if self._loaded_skills.get(name) != id]
+                self.conversation.update_state(compacted_skills=self.conversation.state.compacted_skills + removed)
+
     async def transform_context(self, run: Run, context: Context) -> Context:
+        if names := self.conversation.state.compacted_skills:
+            self.conversation.update_state(compacted_skills=[])
+            await self._restore_skills(run, names)
         if self._overview_is_late and self._overview:
             self._overview_is_late = False
             await run.add(Note("project", self._overview))
@@ -89,6 +102,14 @@ class SessionPrefix(Hooks):
             if note.text not in run.context.system and note not in run.context.messages:
                 await run.add(Note(note.tag, note.text))
         return context
+
+    async def _restore_skills(self, run: Run, names: list[str]) -> None:
+        skills = {skill.name: skill for skill in self.extensions.files.skills}
+        room = self.models.window() * BYTES_PER_TOKEN * SKILLS_SHARE
+        for skill in (skills[name] for name in dict.fromkeys(reversed(names)) if name in skills):
+            fits = len(skill.text) <= room
+            room -= len(skill.text) * fits
+            await run.add(Note("skill", skill.text if fits else prompt("extensions/skill_removed", name=skill.name)))
 
     async def for_subagent(
         self, offers: Callable[[str], bool], context: Context, result_limit: Callable[[str], int]

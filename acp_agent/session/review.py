@@ -96,9 +96,9 @@ def _subject(runner: Runner, words: str) -> tuple[RepositoryChanges, list[FileCh
         return found, changes, focus
 
 
-async def advise(runner: Runner, judge: Complete, request: str) -> None:
+async def advise(runner: Runner, request: str) -> None:
     """Review what the prompt has changed, and tell the user."""
-    judge, settings = runner.extensions.files.with_project_instructions(judge), runner.session.settings.gates
+    judge, settings = runner.models.judge, runner.session.settings.gates
     try:
         review = await _review(runner, judge, await runner.workspace.prompt_changes(), request, settings)
         if review.findings:

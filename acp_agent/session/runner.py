@@ -30,7 +30,6 @@ from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
 from acp_agent.session.models import Models
 from acp_agent.session.policies import Pickers, RejectPausedCall, ReviewNotes, Steering, never_pausing
 from acp_agent.session.prefix import SessionPrefix
-from acp_agent.session.prompt_files import SkillRestorer
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.job import JobNotices, RunningJobs
@@ -53,8 +52,7 @@ class Runner:
         self.prefix = SessionPrefix(conversation, self.workspace, self.extensions, self.models)
         self.titles = Titles(conversation, self.models)
         self.request: str | None = None  # what the current prompt has asked the model to do, if anything
-        self._skills = SkillRestorer(self.extensions.files, conversation, self.models.window)
-        conversation.listeners += [self.models.on_event, self._skills.on_event]
+        conversation.listeners += [self.models.on_event, self.prefix.on_event]
 
     async def chat(self, prompt: Prompt, text: str | None = None, *, run_commands: bool = False) -> Outcome:
         """Send a prompt to the model, with `text` in place of what was typed and, if asked, its !`commands` run."""
@@ -113,7 +111,7 @@ class Runner:
     def _policies(self, plan_review: Hooks | None) -> list[Hooks | None]:
         """In the order in which their hooks are asked. A plan's review goes before the other gates."""
         session, conversation, workspace, extensions = self.session, self.conversation, self.workspace, self.extensions
-        settings, prompt, judge = session.settings, session.inbox.current, self.models.judge
+        settings, prompt = session.settings, session.inbox.current
         workspace.checks = CheckRecord()
         extended = extensions.policies()
         readers = [workspace.checks, *(each for each in extended if isinstance(each, EditErrors))]
@@ -128,7 +126,6 @@ class Runner:
             self.models.compactor,
             RunningJobs(workspace.commands.jobs),
             *guards(settings.guards, roots=workspace.roots, max_turns=settings.max_turns, checkpoints=workspace),
-            self._skills,
             self.prefix,
             plan_review,
             *extended,
@@ -137,8 +134,8 @@ class Runner:
                 settings.gates,
                 roots=workspace.roots,
                 max_turns=settings.max_turns,
-                critic=judge and extensions.files.with_project_instructions(judge),
-                goal_judge=extensions.files.with_project_instructions(judge or self.models.complete),
+                critic=self.models.judge if settings.critic_model else None,
+                goal_judge=self.models.judge,
                 code_review=settings.code_review,
                 changes=workspace.changes_for_review,
                 goal=lambda: conversation.state.goal,

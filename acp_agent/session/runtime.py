@@ -1,6 +1,9 @@
 """Opens and closes a session's parts, and sends each prompt to a slash command, a waiting plan or the model."""
 
+import os
+import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from math import inf
 
 import anyio
@@ -11,12 +14,13 @@ from acp_agent.loop.messages import Aside, Image, UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.session.base import SessionBase
-from acp_agent.session.commands.builtin import builtin_commands, custom_command, plugin_command
+from acp_agent.session.commands.builtin import builtin_commands, commands_changed, custom_command, plugin_command
 from acp_agent.session.commands.mcp import McpCommands
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.events import CommandsChanged, PromptEnded, PromptStarted
+from acp_agent.session.events import PromptEnded, PromptStarted
 from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
+from acp_agent.session.mentions import parse_uri
 from acp_agent.session.review import advise
 from acp_agent.session.runner import Runner
 from acp_agent.session.subagents import Delegation
@@ -33,9 +37,9 @@ class Runtime(Runner):
         super().__init__(Conversation(session, frontend))
         self.transcript: Iterator[list[LoopEvent]] = iter(())  # see LoadedSession
         self.reviews: list[anyio.Event] = []  # each is set when a review in the background has ended
-        self.commands = builtin_commands(self)
+        self.commands = builtin_commands(has_plan=session.settings.plan.enabled)
         self._mcp_commands = McpCommands(self.commands, self.extensions.mcp, self.conversation)
-        self._builtin_names = self.commands.names
+        self._builtin_names = set(self.commands)
         self.prefix.added.append(task_tool(Delegation(self).answer))
         if frontend.asker:
             self.prefix.added.append(ask_user_tool(frontend.asker))
@@ -48,14 +52,15 @@ class Runtime(Runner):
         if not self.conversation.context.messages:
             self.prefix.gather_overview()
         await extensions.start(self._builtin_names, self.models.compactor.result_bytes)
-        self.commands.add(*map(plugin_command, extensions.plugin_commands))
-        self.commands.add(*map(custom_command, extensions.files.commands))
+        added = (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.files.commands))
+        for command in added:
+            self.commands.setdefault(command.name, command)
         self.models.preload(self.session.model)
         await self.workspace.report_left_files()
 
     def announce(self) -> None:
         session, conversation = self.session, self.conversation
-        conversation.show(CommandsChanged(self.commands.listing()))
+        conversation.show(commands_changed(self.commands))
         added_tools = [tool.name for tool in (*self.extensions.plugin_tools, *session.spec.tools)]
         problems = (*misspelt_names(session.config, added_tools), *unusable_models(session.config, session.providers))
         conversation.announce(*session.config.problems, *problems)
@@ -72,7 +77,7 @@ class Runtime(Runner):
             conversation.show(PromptStarted())
             outcome: Outcome | None = None
             try:
-                outcome = await self._dispatch(prompt) if await self._begin(prompt) else Success()
+                outcome = await self.dispatch(prompt) if await self._begin(prompt) else Success()
                 self._follow_up(outcome)
                 await conversation.saved()
                 return outcome
@@ -100,20 +105,42 @@ class Runtime(Runner):
             await self.read_disk()  # a hook may have written instructions
         return True
 
-    async def _dispatch(self, prompt: Prompt) -> Outcome:
-        outcome = await self.commands.perform(prompt)
-        if not outcome and (plan := self.conversation.state.plan) and self.session.settings.plan.enabled:
+    async def dispatch(self, prompt: Prompt) -> Outcome:
+        if prompt.command:
+            return await self._perform(prompt, *prompt.command)
+        if (plan := self.conversation.state.plan) and self.session.settings.plan.enabled:
             from acp_agent.session.plan import take_if_waiting
 
-            outcome = await take_if_waiting(self, plan, prompt)
-        return outcome or await self.chat(prompt)
+            if outcome := await take_if_waiting(self, plan, prompt):
+                return outcome
+        return await self.chat(prompt)
+
+    async def _perform(self, prompt: Prompt, name: str, text: str) -> Outcome:
+        if ":" in name and name not in self.commands:  # it may be a prompt of an MCP server that is still starting
+            await self.prefix.prepare()
+        command = self.commands.get(name)
+        if command is None and os.path.exists(f"/{name}"):  # "/tmp is full"
+            return await self.chat(prompt)
+        if command is None or not command.reaches_model:
+            self.conversation.keep_from_model(prompt)
+        if command:
+            answer = await command.perform(
+                self, prompt, _text_with_mentions(prompt) if command.names_mentions else text
+            )
+        else:
+            nearest = [f" Did you mean `/{each}`?" for each in get_close_matches(name.lower(), self.commands, 1, 0.5)]
+            answer = f"There is no command `/{name}`.{''.join(nearest)} `/help` lists them."
+        if answer and isinstance(answer, str):
+            self.conversation.say(answer)
+        return Success() if isinstance(answer, str) else answer
 
     def _follow_up(self, outcome: Outcome) -> None:
         """Start the work that follows a request without delaying its answer."""
+        settings = self.session.settings
         if self.request is None or not isinstance(outcome, Success | ToolLoopLimit):
             return
-        if outcome == Success() and self.models.judge and self.session.settings.code_review == "advisory":
-            self.reviews.append(self.session.in_background(advise, self, self.models.judge, self.request))
+        if outcome == Success() and settings.critic_model and settings.code_review == "advisory":
+            self.reviews.append(self.session.in_background(advise, self, self.request))
         self.titles.start_generation()
 
     async def aclose(self) -> None:
@@ -150,6 +177,19 @@ class Runtime(Runner):
         """Without this, a reload would report the work of commands and of /undo as the user's, and reset the meter."""
         settled = self.workspace.files.tracker.accepted_digests()
         self.conversation.update_state(settled_files=settled, context_tokens=self.models.used)
+
+
+def _text_with_mentions(prompt: Prompt) -> str:
+    """What follows the command's name. A mention comes after a space; what an editor attaches by itself does not."""
+    text, is_in_sentence = "", False
+    for block in prompt.blocks:
+        if block["type"] == "text":
+            text += block["text"] if is_in_sentence or not text else f"\n{block['text']}"
+            is_in_sentence = False
+        elif text.endswith(" ") and (uri := block.get("uri") or block.get("resource", {}).get("uri")):
+            text += next(iter(parse_uri(uri).paths), uri)
+            is_in_sentence = True
+    return re.sub(r"\s*\S+", "", text, count=1).strip()
 
 
 def _ending(outcome: Outcome | None) -> Notice | None:

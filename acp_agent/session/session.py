@@ -132,7 +132,7 @@ class Session(SessionBase):
         """Answer a prompt of ACP content blocks; None if it was cancelled. No blocks resume the last run."""
         prompt = Prompt(blocks, id=message_id or os.urandom(12).hex())
         if self.inbox.busy and prompt.command in _ANSWERED_AT_ONCE and self._runtime_or_error:
-            return self._runtime.commands.perform(prompt)
+            return self._runtime.dispatch(prompt)
         return self.inbox.submit(prompt, self._answer)
 
     def reject(self, paused: AwaitingApproval, *, end_run: bool = False) -> Awaitable[Outcome | None]:

@@ -1,13 +1,13 @@
-"""The table of built-in commands, those about the session itself, and the commands that users and plugins add."""
+"""The table of slash commands, those about the session itself, and those that users and plugins add."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
@@ -22,7 +22,7 @@ from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.grants import GrantsError
 from acp_agent.prompts import prompt as prompt_text
 from acp_agent.session.commands import changes
-from acp_agent.session.commands.registry import SlashCommand, SlashCommands
+from acp_agent.session.events import CommandInfo, CommandsChanged
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.review import code_review
 from acp_agent.session.runner import Runner
@@ -33,58 +33,30 @@ if TYPE_CHECKING:
     from acp_agent.plugins.plugin import PluginCommand
 
 
-async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
-    roots, title = runner.workspace.roots, runner.titles.title or "Session"
-    store = runner.session.store
-    transcript = await store.run(store.transcript, runner.session.id)
-    document = await anyio.to_thread.run_sync(as_markdown, title, transcript, roots, abandon_on_cancel=True)
-    document, title = await runner.conversation.masking.exported(transcript, document, title)
-    target = roots.resolve(text or ".")
-    path = _free_name(target, title) if target.is_dir() else target
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8", errors="replace") as file:
-            file.write(document)
-    except FileExistsError:
-        return f"`{path}` is already there. Give another name: `/export FILE`."
-    except OSError as error:
-        return f"Cannot write `{path}`: {error.strerror}."
-    return f"Saved this session as `{path}`."
+class SlashCommand(NamedTuple):
+    name: str
+    description: str
+    # It gets the text after the command's name, and returns an answer for the user or the outcome of a run.
+    perform: Callable[[Runner, Prompt, str], Awaitable[str | Outcome]]
+    hint: str = ""
+    reaches_model: bool = False  # it stores the prompt itself, as a message to the model
+    names_mentions: bool = False  # its text is a request, in which a mention stands as its path
 
 
-def as_markdown(title: str, transcript: Iterable[LoopEvent], roots: Roots) -> str:
-    return "\n\n".join([f"# {title}", *filter(None, (_section(event, roots) for event in transcript))]) + "\n"
+def builtin_commands(*, has_plan: bool) -> dict[str, SlashCommand]:
+    """A session's table of commands. /help also lists those that are added to it later."""
 
+    async def list_commands(runner: Runner, prompt: Prompt, text: str) -> str:
+        usages = {f"/{it.name} [{it.hint}]" if it.hint else f"/{it.name}": it.description for it in commands.values()}
+        return "\n".join(f"- `{usage}`: {description}" for usage, description in usages.items())
 
-def _section(event: LoopEvent, roots: Roots) -> str:
-    match event:
-        case MessageEnd(UserMessage(text=text) | Aside("user", text)):
-            return f"## User\n\n{text}\n\n## Agent"
-        case MessageEnd(AssistantMessage(text=text) | Aside("agent", text)):
-            return text
-        case MessageEnd(ToolMessage(name=name, result=result, proposal=proposal)):
-            body = fenced_diff(result.changes, roots) if result.changes else fenced(result.text)
-            return f"**{proposal.title if proposal else name}** ({result.status})\n\n{body}"
-        case MessageEnd(Note(summary=text)) | Notice(text) | Compaction(detail=text) if text:
-            return "> " + text.replace("\n", "\n> ")
-        case PlanChanged(todos):
-            return "\n".join(f"- [{'x' if todo.status == 'completed' else ' '}] {todo.content}" for todo in todos)
-    return ""
-
-
-def _free_name(folder: Path, title: str) -> Path:
-    stem = "-".join(re.findall(r"\w+", title.lower()))[:50] or "session"
-    paths = (folder / (f"{stem}.md" if number == 1 else f"{stem}-{number}.md") for number in count(1))
-    return next(path for path in paths if not path.exists())
-
-
-def builtin_commands(runner: Runner) -> SlashCommands:
-    commands = SlashCommands(runner)
-    if runner.session.settings.plan.enabled:
-        description, hint = "Explore, plan, implement and review", "[--confirm] request"
-        commands.add(SlashCommand("plan", description, _plan, hint=hint, names_mentions=True))
-    commands.add(*_COMMANDS)
+    commands = {"help": SlashCommand("help", "List the commands", list_commands)}
+    commands |= {command.name: command for command in _COMMANDS if has_plan or command.name != "plan"}
     return commands
+
+
+def commands_changed(commands: dict[str, SlashCommand]) -> CommandsChanged:
+    return CommandsChanged(tuple(CommandInfo(each.name, each.description, each.hint) for each in commands.values()))
 
 
 def custom_command(custom: CustomCommand) -> SlashCommand:
@@ -93,7 +65,7 @@ def custom_command(custom: CustomCommand) -> SlashCommand:
         return await runner.chat(prompt, custom.expand(text), run_commands=True)
 
     return SlashCommand(
-        custom.name, custom.description, perform, hint=custom.hint or "", reaches_model=True, names_mentions=True
+        custom.name, custom.description, perform, custom.hint or "", reaches_model=True, names_mentions=True
     )
 
 
@@ -107,7 +79,7 @@ def plugin_command(command: PluginCommand) -> SlashCommand:
                 runner.conversation.keep_from_model(prompt)
         return await runner.chat(prompt, answer.text) if isinstance(answer, UserMessage) else answer or ""
 
-    return SlashCommand(command.name, command.description, perform, hint=command.hint, reaches_model=True)
+    return SlashCommand(command.name, command.description, perform, command.hint, reaches_model=True)
 
 
 async def _init(runner: Runner, prompt: Prompt, text: str) -> Outcome:
@@ -205,32 +177,74 @@ async def _rename(runner: Runner, prompt: Prompt, text: str) -> str:
     return f"Renamed to “{runner.titles.title}”."
 
 
+async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
+    roots, title = runner.workspace.roots, runner.titles.title or "Session"
+    store = runner.session.store
+    transcript = await store.run(store.transcript, runner.session.id)
+    document = await anyio.to_thread.run_sync(as_markdown, title, transcript, roots, abandon_on_cancel=True)
+    document, title = await runner.conversation.masking.exported(transcript, document, title)
+    target = roots.resolve(text or ".")
+    path = _free_name(target, title) if target.is_dir() else target
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(document)
+    except FileExistsError:
+        return f"`{path}` is already there. Give another name: `/export FILE`."
+    except OSError as error:
+        return f"Cannot write `{path}`: {error.strerror}."
+    return f"Saved this session as `{path}`."
+
+
+def as_markdown(title: str, transcript: Iterable[LoopEvent], roots: Roots) -> str:
+    return "\n\n".join([f"# {title}", *filter(None, (_section(event, roots) for event in transcript))]) + "\n"
+
+
+def _section(event: LoopEvent, roots: Roots) -> str:
+    match event:
+        case MessageEnd(UserMessage(text=text) | Aside("user", text)):
+            return f"## User\n\n{text}\n\n## Agent"
+        case MessageEnd(AssistantMessage(text=text) | Aside("agent", text)):
+            return text
+        case MessageEnd(ToolMessage(name=name, result=result, proposal=proposal)):
+            body = fenced_diff(result.changes, roots) if result.changes else fenced(result.text)
+            return f"**{proposal.title if proposal else name}** ({result.status})\n\n{body}"
+        case MessageEnd(Note(summary=text)) | Notice(text) | Compaction(detail=text) if text:
+            return "> " + text.replace("\n", "\n> ")
+        case PlanChanged(todos):
+            return "\n".join(f"- [{'x' if todo.status == 'completed' else ' '}] {todo.content}" for todo in todos)
+    return ""
+
+
+def _free_name(folder: Path, title: str) -> Path:
+    stem = "-".join(re.findall(r"\w+", title.lower()))[:50] or "session"
+    paths = (folder / (f"{stem}.md" if number == 1 else f"{stem}-{number}.md") for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
 _COMMANDS = (
+    SlashCommand("plan", "Explore, plan, implement and review", _plan, "[--confirm] request", names_mentions=True),
     SlashCommand("status", "Show the model, mode, context and cost", _status),
     SlashCommand(
-        "undo",
-        "Take back the last prompt's changes",
-        changes.undo,
-        hint="force | skip | pick | paths",
-        names_mentions=True,
+        "undo", "Take back the last prompt's changes", changes.undo, "force | skip | pick | paths", names_mentions=True
     ),
-    SlashCommand("rewind", "Take back the last prompts, with their changes", changes.rewind, hint="how many"),
+    SlashCommand("rewind", "Take back the last prompts, with their changes", changes.rewind, "how many"),
     SlashCommand("redo", "Take back the last undo or rewind", changes.redo),
-    SlashCommand("restore", "List or bring back what undo replaced", changes.restore, hint="path", names_mentions=True),
-    SlashCommand("diff", "Show the last prompt's changes", changes.diff, hint="all"),
+    SlashCommand("restore", "List or bring back what undo replaced", changes.restore, "path", names_mentions=True),
+    SlashCommand("diff", "Show the last prompt's changes", changes.diff, "all"),
     SlashCommand(
         "code-review",
         "Review the uncommitted changes, a commit, a range or a branch",
         code_review,
-        hint="[revision] what to look for",
+        "[revision] what to look for",
     ),
-    SlashCommand("jobs", "List or stop the background jobs", _jobs, hint="stop N | all"),
-    SlashCommand("goal", "Set a condition that must hold before the agent stops", _goal, hint="text | clear"),
-    SlashCommand("compress", "Summarize the conversation to free context", _compress, hint="what to keep"),
-    SlashCommand("compact", "The same as /compress", _compress, hint="what to keep"),
-    SlashCommand("permissions", "List or revoke what is always allowed", _permissions, hint="revoke N | all"),
+    SlashCommand("jobs", "List or stop the background jobs", _jobs, "stop N | all"),
+    SlashCommand("goal", "Set a condition that must hold before the agent stops", _goal, "text | clear"),
+    SlashCommand("compress", "Summarize the conversation to free context", _compress, "what to keep"),
+    SlashCommand("compact", "The same as /compress", _compress, "what to keep"),
+    SlashCommand("permissions", "List or revoke what is always allowed", _permissions, "revoke N | all"),
     SlashCommand("init", "Draft an AGENTS.md for this project", _init, reaches_model=True),
-    SlashCommand("rename", "Give this session a title", _rename, hint="title"),
-    SlashCommand("export", "Save this session as Markdown", _export, hint="file"),
+    SlashCommand("rename", "Give this session a title", _rename, "title"),
+    SlashCommand("export", "Save this session as Markdown", _export, "file"),
 )
-BUILT_IN_COMMANDS = ("help", "plan", "mcp", *(command.name for command in _COMMANDS))
+BUILT_IN_COMMANDS = ("help", "mcp", *(command.name for command in _COMMANDS))

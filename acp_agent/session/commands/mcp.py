@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from acp_agent.loop.messages import Image, text_of
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.tools import ToolError
-from acp_agent.session.commands.registry import SlashCommand, SlashCommands
+from acp_agent.session.commands.builtin import SlashCommand, commands_changed
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.events import CommandsChanged
 from acp_agent.session.extensions import SessionMcp
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.runner import Runner
@@ -25,33 +24,34 @@ _MAX_DESCRIPTION_LENGTH = 120
 
 
 class McpCommands:
-    def __init__(self, commands: SlashCommands, mcp: SessionMcp, conversation: Conversation) -> None:
+    def __init__(self, commands: dict[str, SlashCommand], mcp: SessionMcp, conversation: Conversation) -> None:
         self._commands = commands
         self._mcp = mcp
         self._conversation = conversation
         self._prompts: dict[str, tuple[str, McpPrompt]] = {}  # the server and the prompt behind each command
-        commands.add(SlashCommand("mcp", "Show the MCP servers, or sign in to one", self._perform, hint=_HINT))
+        commands["mcp"] = SlashCommand("mcp", "Show the MCP servers, or sign in to one", self._perform, _HINT)
 
     def refresh(self) -> None:
         """Make the commands match the prompts that the servers now have."""
         if not (manager := self._mcp.manager):
             return
         before, self._prompts = self._prompts, {}
-        self._commands.remove(*before)
+        for name in before:
+            del self._commands[name]
         for server, listing in sorted(manager.listings.items()):
             for offered in listing.prompts:
                 self._add(manager, server, offered)
         if self._prompts != before:
-            self._conversation.show(CommandsChanged(self._commands.listing()))
+            self._conversation.show(commands_changed(self._commands))
 
     def _add(self, manager: McpServers, server: str, offered: McpPrompt) -> None:
         name = offered.command_name(server)
-        if name not in self._commands.names:
+        if name not in self._commands:
             self._prompts[name] = server, offered
             description = shorten(offered.description, _MAX_DESCRIPTION_LENGTH)
             perform, hint = partial(_send_prompt, manager, server, offered), offered.usage
-            self._commands.add(
-                SlashCommand(name, description, perform, hint=hint, reaches_model=True, names_mentions=True)
+            self._commands[name] = SlashCommand(
+                name, description, perform, hint, reaches_model=True, names_mentions=True
             )
         else:
             notice = f"A prompt of the MCP server “{server}” is left out: /{name} is already a command."
