@@ -2,51 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from typing import Any, assert_never
+from typing import assert_never
 
 from acp_agent.acp import cards
-from acp_agent.acp.card_tracker import CardTracker
-from acp_agent.acp.client_info import ClientInfo
-from acp_agent.acp.rpc.transport import AUTH_REQUIRED, INTERNAL_ERROR, RpcError
-from acp_agent.config.settings import ClientProfile
-from acp_agent.loop.events import (
-    CallProgress,
-    Compaction,
-    MessageEnd,
-    MessageStart,
-    MessageUpdate,
-    Notice,
-    PlanChanged,
-    ToolEnd,
-    ToolProposed,
-    ToolStart,
-    ToolUpdate,
-)
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Json,
-    Message,
-    Note,
-    Text,
-    Thinking,
-    ToolMessage,
-    UserMessage,
-    new_id,
-)
+from acp_agent.acp.channel import Channel
+from acp_agent.acp.rpc import AUTH_REQUIRED, INTERNAL_ERROR, RpcError
+from acp_agent.loop.events import Compaction, MessageEnd, MessageStart, MessageUpdate, Notice, PlanChanged
+from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, Text, Thinking, UserMessage, new_id
 from acp_agent.loop.model import ModelError, TextDelta, ThinkingDelta
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
-from acp_agent.session.events import (
-    CANCELLED_MARK,
-    HIDDEN_FROM_REPLAY,
-    CommandsChanged,
-    PromptEnded,
-    PromptStarted,
-    SessionEvent,
-    TitleChanged,
-    UsageChanged,
-)
+from acp_agent.session import events
+from acp_agent.session.events import CANCELLED_MARK, HIDDEN_FROM_REPLAY, PromptEnded, PromptStarted, SessionEvent
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +22,12 @@ _NOTICE_LABELS = {"info": "Note", "warning": "Warning", "error": "Error"}
 
 
 class Bridge:
-    def __init__(
-        self, send: Callable[[Json], None], client: ClientInfo, profile: ClientProfile, *, replay: bool = False
-    ) -> None:
-        self._send = send
-        self._client = client
-        self._shows_idle_notices = profile.idle_updates or client.notices or replay
-        self._profile = profile
-        self._replay = replay
-        self._calls = CardTracker(send, self.say, client, profile)
+    def __init__(self, channel: Channel, *, replay: bool = False) -> None:
+        self.channel = channel
+        self.is_replay = replay
+        self._client, self._update = channel.client, channel.update
+        self._shows_idle_notices = channel.profile.idle_updates or channel.client.notices or replay
+        self._cards = cards.CardTracker(channel, self.say, replay=replay)
         self._commands: list[Json] = []
         self._pending_notices: list[Notice] = []
         self._in_prompt = False
@@ -75,39 +38,30 @@ class Bridge:
     def show(self, event: SessionEvent) -> None:
         match event:
             case MessageUpdate(TextDelta(text)):
-                self._chunk(
-                    "agent_message_chunk", text if self._mid_reply else self._as_paragraph(text), self._reply_id
-                )
+                self._chunk(text if self._mid_reply else self._as_paragraph(text), self._reply_id)
                 self._mid_reply = True
             case MessageUpdate(ThinkingDelta(text)):
                 self._thought(text, self._reply_id)
-            case MessageUpdate(CallProgress() as progress):
-                self._calls.show(progress)
             case MessageStart(AssistantMessage() as reply):
                 self._reply_id = reply.id
-                self._calls.resend_location()
             case MessageEnd(message):
                 self._message(message)
-            case ToolProposed() | ToolStart() | ToolUpdate():
-                self._calls.show(event)
-            case ToolEnd(message) if not self._replay:  # a replay shows results in the order of their calls
-                self._calls.finish(message)
             case Notice():
                 self._pending_notices.append(event)
                 self._flush_notices()
             case PromptStarted() | PromptEnded():
                 self._in_prompt = isinstance(event, PromptStarted)
                 self._after_text &= not self._in_prompt
-                self._calls.forget_location()
                 self._flush_notices()
             case Compaction():
                 self._compaction(event)
             case _:
                 self._session_state(event)
+        self._cards.show(event)
 
     def say(self, text: str, message_id: str = "") -> None:
         """Show text as a new paragraph, by default in a message of its own."""
-        self._chunk("agent_message_chunk", self._as_paragraph(text), message_id or new_id())
+        self._chunk(self._as_paragraph(text), message_id or new_id())
 
     def echo(self, message: UserMessage | Aside) -> None:
         """Show what the user sent, without what the agent added to it."""
@@ -129,18 +83,18 @@ class Bridge:
                     self._update("plan_update", plan={"type": "items", "planId": _TODOS_PLAN_ID, "entries": entries})
                 else:
                     self._update("plan_removed", planId=_TODOS_PLAN_ID)
-            case UsageChanged(used, window, cost):
+            case events.UsageChanged(used, window, cost):
                 price = {} if cost is None else {"cost": {"amount": cost, "currency": "USD"}}
                 self._update("usage_update", used=used, size=window, **price)
-            case TitleChanged(title):
+            case events.TitleChanged(title):
                 self._update("session_info_update", title=title)
-            case CommandsChanged(commands):
+            case events.CommandsChanged(commands):
                 self._commands = [
                     {"name": name, "description": what} | ({"input": {"hint": hint}} if hint else {})
                     for name, what, hint in commands
                 ]
                 self._announce_commands()
-                for seconds in _REANNOUNCE_SECONDS if self._profile.slow_to_listen else ():
+                for seconds in _REANNOUNCE_SECONDS if self.channel.profile.slow_to_listen else ():
                     asyncio.get_running_loop().call_later(seconds, self._announce_commands)
 
     def _announce_commands(self) -> None:
@@ -148,23 +102,20 @@ class Bridge:
 
     def _message(self, message: Message) -> None:
         match message:
-            case UserMessage() | Aside("user") if self._replay:
+            case UserMessage() | Aside("user") if self.is_replay:
                 self.echo(message)
             case Aside("agent", text):
                 self._say_apart(text, message.id)
             case Note(summary=summary) if summary:
                 self.show(Notice(summary))
             case AssistantMessage():
-                for part in message.content if self._replay else ():
+                for part in message.content if self.is_replay else ():
                     if isinstance(part, Text) and part.text:
                         self.say(part.text, message.id)
                     elif isinstance(part, Thinking) and part.text:
                         self._thought(part.text, message.id)
-                self._calls.expect(message.calls)
                 self._mid_reply = False
                 self._flush_notices()
-            case ToolMessage() if self._replay:
-                self._calls.finish(message)
 
     def _compaction(self, event: Compaction) -> None:
         if self._client.compaction:
@@ -183,13 +134,15 @@ class Bridge:
         notices, self._pending_notices = self._pending_notices, []
         for notice in notices:
             # An editor may drop a `notice` or show it only briefly, so a report of several lines goes in the chat.
-            if self._client.chat or (self._client.notices and not self._replay and "\n" not in notice.text.strip()):
+            if self._client.chat or (self._client.notices and not self.is_replay and "\n" not in notice.text.strip()):
                 self._update("notice", severity=notice.severity, title=notice.text.strip())
             else:
-                self._say_apart(_as_quote(notice))
+                first, *rest = notice.text.split("\n")
+                labelled = f"**{_NOTICE_LABELS[notice.severity]}:** {cards.with_paths_as_code(first)}"
+                self._say_apart("\n".join(f"> {line}" for line in (labelled, *rest)))
 
     def _say_apart(self, text: str, message_id: str = "") -> None:
-        if self._in_prompt or self._replay:
+        if self._in_prompt or self.is_replay:
             self.say(text, message_id)
         else:  # a prompt may be on its way, and its reply must not become part of this text
             self.say(f"{text}\n\n", message_id)
@@ -202,13 +155,10 @@ class Bridge:
 
     def _thought(self, text: str, reply_id: str) -> None:
         """In the protocol, a reply's thinking is a message of its own."""
-        self._chunk("agent_thought_chunk", text, f"{reply_id}-thought")
+        self._chunk(text, f"{reply_id}-thought", "agent_thought_chunk")
 
-    def _chunk(self, kind: str, text: str, message_id: str) -> None:
-        self._send({"sessionUpdate": kind, "messageId": message_id, "content": {"type": "text", "text": text}})
-
-    def _update(self, update: str, /, **members: Any) -> None:
-        self._send({"sessionUpdate": update, **members})
+    def _chunk(self, text: str, message_id: str, kind: str = "agent_message_chunk") -> None:
+        self._update(kind, messageId=message_id, content={"type": "text", "text": text})
 
 
 def stop_reason(outcome: Outcome) -> str:
@@ -231,8 +181,3 @@ def stop_reason(outcome: Outcome) -> str:
             raise error
         case _:
             assert_never(outcome)
-
-
-def _as_quote(notice: Notice) -> str:
-    first, *rest = notice.text.split("\n")
-    return "\n> ".join([f"> **{_NOTICE_LABELS[notice.severity]}:** {cards.with_paths_as_code(first)}", *rest])

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from acp_agent import __version__
 from acp_agent.acp.client_info import ClientInfo
+from acp_agent.acp.rpc import Params
 from acp_agent.loop.thinking import THINKING_LEVELS
 from acp_agent.permissions.settings import MODES
 from acp_agent.session.session import Session
@@ -16,7 +16,7 @@ _SETUP_VARIABLES = ("ACP_AGENT_HOME", "ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "
 _THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
 
 
-def initialize_result(client: ClientInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> dict[str, Any]:
+def initialize_result(client: ClientInfo, environ: Mapping[str, str], auth_state: Callable[[], str]) -> Params:
     session_capabilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt", "title")
     return {
         "protocolVersion": 1,
@@ -28,17 +28,13 @@ def initialize_result(client: ClientInfo, environ: Mapping[str, str], has_key: C
             "sessionCapabilities": {name: {} for name in session_capabilities},
             "auth": {"logout": {}, "status": {}},
         },
-        "authMethods": _auth_methods(client, environ, has_key),
+        "authMethods": _auth_methods(client, environ, auth_state),
         "_meta": {"steering": {"supported": True}, "acp-agent": {"chat": True}},
     }
 
 
-def _auth_methods(client: ClientInfo, environ: Mapping[str, str], has_key: Callable[[], bool]) -> list[dict[str, Any]]:
-    method: dict[str, Any] = {
-        "id": SETUP_METHOD,
-        "name": "Choose a model and enter its key",
-        "description": "Runs `acp-agent setup` in a terminal",
-    }
+def _auth_methods(client: ClientInfo, environ: Mapping[str, str], auth_state: Callable[[], str]) -> list[Params]:
+    method: Params = {"id": SETUP_METHOD, "name": "Choose a model and enter its key"}
     if client.terminal_auth:
         method |= {"type": "terminal", "args": ["setup"]}
     if client.legacy_terminal_auth:
@@ -47,17 +43,18 @@ def _auth_methods(client: ClientInfo, environ: Mapping[str, str], has_key: Calla
         command = {"command": sys.executable, "args": ["-P", "-m", "acp_agent", "setup"], "env": env}
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
     if client.can_run_setup:
-        return [method]
+        return [method | {"description": "Runs `acp-agent setup` in a terminal"}]
+    has_key = auth_state() in ("authenticated", "not_required")
     # Without a method, VS Code drops the message that says what to do.
-    return [] if has_key() else [method | {"description": "Run `acp-agent setup` in a terminal, then send a message."}]
+    return [] if has_key else [method | {"description": "Run `acp-agent setup` in a terminal, then send a message."}]
 
 
-def pickers(session: Session) -> dict[str, Any]:
+def pickers(session: Session) -> Params:
     modes = [{"id": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
     return {"modes": {"currentModeId": session.mode, "availableModes": modes}, "configOptions": config_options(session)}
 
 
-def config_options(session: Session) -> list[dict[str, Any]]:
+def config_options(session: Session) -> list[Params]:
     modes = [{"value": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
     offered = {model.id: model for model in (session.providers.info(session.model), *session.providers.choices())}
     models = [{"value": model.id, "name": model.name, "description": model.id} for model in offered.values()]
@@ -71,6 +68,6 @@ def config_options(session: Session) -> list[dict[str, Any]]:
     ]
 
 
-def _select(option: str, name: str, category: str, current: str, options: list[dict[str, str]]) -> dict[str, Any]:
+def _select(option: str, name: str, category: str, current: str, options: list[dict[str, str]]) -> Params:
     described = {"id": option, "name": name, "category": category}
     return described | {"type": "select", "currentValue": current, "options": options}

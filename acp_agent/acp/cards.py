@@ -1,20 +1,27 @@
-"""Builds the content of cards. A card is how an editor shows one tool call. No I/O."""
+"""A card is how an editor shows one tool call. This keeps it up to date, from the first character to the result."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from acp_agent.loop.messages import Image, Json, Text, ToolMessage, ToolResult
+from acp_agent.acp.channel import Channel
+from acp_agent.loop import events
+from acp_agent.loop.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced, shown_and_listed
+from acp_agent.session.events import PromptEnded, PromptStarted, SessionEvent
 from acp_agent.shortening import shorten
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.invisible import one_line
 from acp_agent.workspace.text.renames import ShownChange, with_renames
 
 _MAX_TITLE = 2000
+_TITLE_SOURCE_CHARACTERS = 500
+_PROGRESS_STEP = 2048  # characters of a call between two updates of its title
+_RESET_SCREEN = "\x1bc"
 _TAIL_LINES = 12
 _TAIL_WIDTH = 200
 _PATH = re.compile(r'"path"\s*:\s*("(?:[^"\\]|\\.)*")')
@@ -22,6 +29,125 @@ _CODE_SPAN_OR_WORD = re.compile(r"(`+).+?\1|\S+")
 _PATH_MARKUP = re.compile(r"\\|(?<![^\W_])_.*_")  # an underscore inside a word is no emphasis
 _ANY_MARKUP = re.compile(_PATH_MARKUP.pattern + r"|[*<]|\]\(|~.*~|&\w+;")
 _PROVISIONAL_TITLES = {"bash": "Run a command", "todo_write": "Update the plan", "grep": "Search"}
+
+
+@dataclass(slots=True)
+class _OpenCard:
+    id: str
+    title: str = "Tool call"
+    status: str = "pending"
+    first_arguments: str = ""
+    size: int = 0
+    kind: str = "other"
+    terminal_id: str | None = None  # of the terminal that it embeds
+    has_display: bool = False  # a display is a terminal that only shows text from us; it has the card's id
+
+
+class CardTracker:
+    def __init__(self, channel: Channel, say: Callable[[str], None], *, replay: bool) -> None:
+        self._channel = channel
+        self._say = say
+        self._replay = replay
+        self._open: dict[str, _OpenCard] = {}
+        self._expected: dict[str, ToolCall] = {}  # to title the card of a call that ends before it is proposed
+        self._last_location: Json | None = None
+
+    def show(self, event: SessionEvent) -> None:
+        match event:
+            case events.MessageUpdate(events.CallProgress() as progress):
+                self._show_progress(progress)
+            case events.MessageEnd(AssistantMessage(calls=calls)):
+                self._expected = {call.id: call for call in calls}
+            case events.ToolProposed(call, proposal):
+                self._update(call.id, **proposed(proposal, call.name, call.arguments))
+            case events.ToolStart(call, proposal):  # a permission request may have left its own heading on the card
+                self._update(call.id, status="in_progress", **heading(proposal))
+            case events.ToolUpdate(call_id, output, terminal_id) if call_id in self._open:
+                self._show_output(self._open[call_id], output, terminal_id)
+            case events.ToolEnd(message) if not self._replay:
+                self._finish(message)
+            case events.MessageEnd(ToolMessage() as message) if self._replay:  # in the order of their calls
+                self._finish(message)
+            case events.MessageStart(AssistantMessage()) if self._last_location:
+                # Our own reads move the view of a user who follows the agent. Move it back to the last call's line.
+                self._channel.update("tool_call_update", **self._last_location)
+            case PromptStarted() | PromptEnded():
+                self._last_location = None
+
+    def _show_progress(self, progress: events.CallProgress) -> None:
+        name, text = progress.name, progress.text
+        if (card := self._open.get(progress.call_id)) is None:
+            self._update(progress.call_id, title=provisional_title(name), name=name, kind=progress.kind)
+            return
+        card.size += len(text)
+        if len(card.first_arguments) < _TITLE_SOURCE_CHARACTERS:
+            card.first_arguments += text[:_TITLE_SOURCE_CHARACTERS]
+        if card.size // _PROGRESS_STEP > (card.size - len(text)) // _PROGRESS_STEP:
+            title = provisional_title(name, card.first_arguments)
+            self._update(card.id, title=f"{title} ({card.size // 1024} KB so far)")
+
+    def _show_output(self, card: _OpenCard, output: str, terminal_id: str | None) -> None:
+        if not output and (card.terminal_id or not terminal_id):
+            # An update with nothing new follows a question that was asked while the call ran, and that used its card.
+            terminal = [{"type": "terminal", "terminalId": card.terminal_id}] if card.terminal_id else []
+            self._update(card.id, kind=card.kind, content=terminal)
+            self._update(card.id, title=card.title)
+        elif terminal_id:
+            self._embed(card, terminal_id)
+        elif card.has_display:
+            self._display(card, output)
+        elif not card.terminal_id:
+            self._update(card.id, content=[text_content(fenced(output))])
+
+    def _finish(self, message: ToolMessage) -> None:
+        card, proposal, members = self._open.get(message.call_id), message.proposal, finished(message)
+        if proposal is None:
+            call = self._expected.get(message.call_id) or ToolCall(message.name, {})
+            title = provisional_title(message.name, call.unparsed or json.dumps(message.arguments))
+            members |= {"title": title, "name": message.name, "kind": call.kind, "rawInput": message.arguments}
+        elif card is None:
+            members = proposed(proposal, message.name, message.arguments) | members
+        elif card.status == "pending":
+            members["title"] = heading(proposal)["title"]
+        if card and card.terminal_id:
+            del members["content"]
+        card = self._update(message.call_id, **members)
+        if card.has_display:
+            self._display(card, result_text(message))
+        del self._open[card.id]
+        for number, members in enumerate(changed_files(message.result), 1):
+            call_id = f"{message.call_id}-file-{number}"
+            self._channel.update("tool_call", toolCallId=call_id, kind="edit", status="completed", **members)
+        if self._channel.profile.follows_reads and proposal and any(place.line for place in proposal.locations):
+            self._last_location = {"toolCallId": message.call_id, "locations": heading(proposal)["locations"]}
+        if not self._channel.profile.shows_output and (tail := output_tail(message)):
+            self._say(tail)
+
+    def _embed(self, card: _OpenCard, terminal_id: str) -> None:
+        if card.terminal_id is None:
+            card.terminal_id = terminal_id
+            card.has_display &= terminal_id == card.id
+            self._update(card.id, content=[{"type": "terminal", "terminalId": terminal_id}])
+            self._update(card.id, title=card.title)  # Zed labels a terminal with a title that comes after it
+
+    def _display(self, card: _OpenCard, text: str) -> None:
+        """Zed shows nothing of a command's card but its title and a terminal."""
+        self._embed(card, card.id)
+        screen = {"terminal_id": card.id, "data": _RESET_SCREEN + text.replace("\n", "\r\n")}
+        self._update(card.id, _meta={"terminal_output": screen})
+
+    def _update(self, call_id: str, **members: Any) -> _OpenCard:
+        kind = "tool_call_update"
+        if (card := self._open.get(call_id)) is None:
+            kind, card = "tool_call", self._open.setdefault(call_id, _OpenCard(call_id))
+            members.setdefault("title", card.title)
+            if self._channel.client.output_terminals and members.get("kind") == "execute":  # it cannot be added later
+                card.has_display = True
+                members["_meta"] = {"terminal_info": {"terminal_id": call_id}}
+        card.title, card.kind = members.get("title", card.title), members.get("kind", card.kind)
+        card.status = members.setdefault("status", card.status)  # VS Code treats a missing status as completed
+        self._channel.update(kind, toolCallId=call_id, **members)
+        return card
 
 
 def text_content(text: str) -> Json:
@@ -52,10 +178,8 @@ def changed_files(result: ToolResult) -> Iterator[Json]:
         locations = [] if change.new is None else [{"path": change.path}]
         yield {"title": _escaped(f"{verb} {path.name}"), "content": [_diff(change)], "locations": locations}
     if others:
-        yield {
-            "title": _escaped(shorten(f"No diff is shown for {others}", 80)),
-            "content": [text_content(fenced(others))],
-        }
+        title = shorten(f"No diff is shown for {others}", 80)
+        yield {"title": _escaped(title), "content": [text_content(fenced(others))]}
 
 
 def diff_legend(changes: Iterable[FileChange], roots: Roots) -> Json:
@@ -125,13 +249,8 @@ def result_text(message: ToolMessage) -> str:
 
 def output_tail(message: ToolMessage) -> str:
     """A command's last lines of output, for the chat of an editor whose cards hold no output."""
-    result = message.result
-    if not (message.proposal and message.proposal.command) or result.status not in (
-        "ok",
-        "error",
-        "timeout",
-        "interrupted",
-    ):
+    has_run = message.result.status in ("ok", "error", "timeout", "interrupted")
+    if not (has_run and message.proposal and message.proposal.command):
         return ""
     lines = result_text(message).splitlines()
     shown = [line if len(line) <= _TAIL_WIDTH else f"{line[:_TAIL_WIDTH]}…" for line in lines[-_TAIL_LINES:]]

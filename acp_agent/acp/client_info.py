@@ -1,15 +1,21 @@
-"""What is known about the client: what it advertised in `initialize`, and its profile."""
+"""What is known about the client: what it advertised in `initialize`, its profile, and the state of its editor."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+import anyio
 from pydantic_core import ValidationError
 
-from acp_agent.acp.params import Params, table
+from acp_agent.acp.params import absolute_path, table
+from acp_agent.acp.rpc import Params, RpcConnection, RpcError
 from acp_agent.config.settings import ClientProfile
+from acp_agent.session.base import BadInput
 from acp_agent.settings_schema import field_types, validate
 
 REVIEW_CHANGED = "_acp-agent/review/changed"
+ANSWER_SECONDS = 3.0
 
 _CODECOMPANION = {
     "request_shows": "one-diff",
@@ -50,74 +56,65 @@ KNOWN_CLIENTS: dict[str, dict[str, Any]] = {
 }
 
 
-class ClientInfo(NamedTuple):
-    name: str = ""
-    reads: bool = False
-    writes: bool = False
-    terminal: bool = False
-    output_terminals: bool = False  # an extension of Zed's: terminals that display text from the agent
-    notices: bool = False
-    compaction: bool = False
-    subagents: bool = False
-    plan_operations: bool = False
-    forms: bool = False
-    links: bool = False  # it opens a URL when asked to
-    terminal_auth: bool = False
-    legacy_terminal_auth: bool = False  # the `_meta` form that came before `auth.terminal`
-    chat: bool = False  # it speaks our own `_acp-agent/chat` methods
-    review: bool = False  # it shows the project's pending changes
-    editor: bool = False  # it serves our own `_acp-agent/editor` methods
-    declared: Mapping[str, Any] = {}  # profile fields
-    problems: tuple[str, ...] = ()  # with the declared profile
-
-    @property
-    def can_run_setup(self) -> bool:
-        return self.terminal_auth or self.legacy_terminal_auth
+class ClientInfo:
+    def __init__(self, params: Params) -> None:
+        """`params` are those of `initialize`."""
+        can, ours = table(params, "clientCapabilities"), table(params, "_meta", "acp-agent")
+        self.name = str(table(params, "clientInfo").get("name", ""))
+        self.reads = table(can, "fs").get("readTextFile") is True
+        self.writes = table(can, "fs").get("writeTextFile") is True
+        self.terminal = can.get("terminal") is True
+        self.output_terminals = table(can, "_meta").get("terminal_output") is True  # Zed's, which display our text
+        self.notices = isinstance(table(can, "session").get("notices"), dict)
+        self.compaction = isinstance(table(can, "session").get("compaction"), dict)
+        self.subagents = isinstance(can.get("subagents"), dict)
+        self.plan_operations = isinstance(can.get("plan"), dict)
+        self.elicits = [mode for mode in ("form", "url") if isinstance(table(can, "elicitation").get(mode), dict)]
+        self.terminal_auth = table(can, "auth").get("terminal") is True
+        self.legacy_terminal_auth = bool(table(can, "_meta").get("terminal-auth"))  # it came before `auth.terminal`
+        self.can_run_setup = self.terminal_auth or self.legacy_terminal_auth
+        self.chat = ours.get("chat") is True  # it speaks our own `_acp-agent/chat` methods
+        self.review = ours.get("review") is True  # it shows the project's pending changes
+        self.editor = ours.get("editor") is True  # it serves our own `_acp-agent/editor` methods
+        self.problems: list[str] = []  # with the profile that it declared
+        self._declared: Params = {}
+        if not isinstance(ours.get("profile"), dict | None):
+            self.problems.append("Ignored the profile that the editor declared: it must be an object.")
+        for name, value in table(ours, "profile").items():  # one by one, so that a newer client still works
+            try:
+                validate(ClientProfile, {name: value}, strict=True)
+                self._declared[name] = value
+            except ValidationError as invalid:
+                is_known = name in field_types(ClientProfile)
+                why = invalid.errors()[0]["msg"] if is_known else "this version of acp-agent does not know it"
+                self.problems.append(f"Ignored `{name}` in the profile that the editor declared: {why}.")
 
     def profile(self, tables: Mapping[str, Params]) -> ClientProfile:
         """The user's `[clients]` tables outrank what the client declares, which outranks what is known of it."""
         users: Params = next((each for name, each in tables.items() if name.lower() == self.name.lower()), {})
-        return validate(ClientProfile, {**KNOWN_CLIENTS.get(self.name, {}), **self.declared, **users})
+        return validate(ClientProfile, {**KNOWN_CLIENTS.get(self.name, {}), **self._declared, **users})
 
 
-def client_info(params: Params) -> ClientInfo:
-    can = table(params, "clientCapabilities")
-    declared, problems = _declared_profile(table(params, "_meta", "acp-agent").get("profile"))
-    return ClientInfo(
-        name=str(table(params, "clientInfo").get("name", "")),
-        reads=table(can, "fs").get("readTextFile") is True,
-        writes=table(can, "fs").get("writeTextFile") is True,
-        terminal=can.get("terminal") is True,
-        output_terminals=table(can, "_meta").get("terminal_output") is True,
-        notices=isinstance(table(can, "session").get("notices"), dict),
-        compaction=isinstance(table(can, "session").get("compaction"), dict),
-        subagents=isinstance(can.get("subagents"), dict),
-        plan_operations=isinstance(can.get("plan"), dict),
-        forms=isinstance(table(can, "elicitation").get("form"), dict),
-        links=isinstance(table(can, "elicitation").get("url"), dict),
-        terminal_auth=table(can, "auth").get("terminal") is True,
-        legacy_terminal_auth=bool(table(can, "_meta").get("terminal-auth")),
-        chat=table(params, "_meta", "acp-agent").get("chat") is True,
-        review=table(params, "_meta", "acp-agent").get("review") is True,
-        editor=table(params, "_meta", "acp-agent").get("editor") is True,
-        declared=declared,
-        problems=problems,
-    )
+class ClientState:
+    """The `_acp-agent/editor/*` methods. docs/protocol.md describes them."""
 
+    def __init__(self, connection: RpcConnection) -> None:
+        self._connection = connection
+        self.on_save: Callable[[Path, str | None], None] = lambda path, text: None
 
-def _declared_profile(profile: Any) -> tuple[Params, tuple[str, ...]]:
-    """The valid fields, and a message for each other one. A client that is newer than the agent must still work."""
-    if profile is None:
-        return {}, ()
-    if not isinstance(profile, dict):
-        return {}, ("Ignored the profile that the editor declared: it must be an object.",)
-    reasons = {}
-    try:
-        validate(ClientProfile, profile, strict=True)
-    except ValidationError as invalid:
-        reasons = {error["loc"][0]: error["msg"] for error in invalid.errors()}
-    reasons |= {
-        name: "this version of acp-agent does not know it" for name in profile if name not in field_types(ClientProfile)
-    }
-    problems = (f"Ignored `{name}` in the profile that the editor declared: {why}." for name, why in reasons.items())
-    return {name: value for name, value in profile.items() if name not in reasons}, tuple(problems)
+    async def unsaved_paths(self) -> list[Path] | None:
+        files = await self._files("unsaved", {})
+        return None if files is None else list(files)
+
+    async def diagnostics(self, changed: Sequence[Path], seconds: float) -> dict[Path, Params] | None:
+        asked = {"changed": list(map(str, changed)), "waitMs": round(seconds * 1000)}
+        return await self._files("diagnostics", asked, seconds)
+
+    async def _files(self, method: str, asked: Params, seconds: float = 0) -> dict[Path, Params] | None:
+        try:
+            with anyio.fail_after(seconds + ANSWER_SECONDS):
+                result = await self._connection.request(f"_acp-agent/editor/{method}", asked)
+            return {absolute_path(each["path"], "path"): each for each in result["files"]}
+        except (RpcError, BadInput, TimeoutError, KeyError, TypeError) as error:
+            logging.getLogger(__name__).warning("The editor gave no usable answer to %s: %r", method, error)
+            return None

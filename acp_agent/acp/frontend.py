@@ -1,8 +1,6 @@
 """An editor as a session's front end, with the small parts that reach its files and show its forms."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,12 @@ import anyio
 from acp_agent.acp.approver import EditorApprover
 from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.capabilities import config_options
+from acp_agent.acp.channel import Channel
 from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo
 from acp_agent.acp.params import table
-from acp_agent.acp.rpc.transport import Peer, RpcError
-from acp_agent.acp.subagent_view import ChildAwarePeer, SubagentView
+from acp_agent.acp.rpc import RpcConnection, RpcError
+from acp_agent.acp.subagent_view import SubagentView
 from acp_agent.acp.terminal import EditorShell
-from acp_agent.config.settings import ClientProfile
 from acp_agent.loop.events import MessageEnd, Notice, ToolEnd
 from acp_agent.loop.messages import Aside, Json, ToolMessage, UserMessage
 from acp_agent.loop.proposals import Proposal
@@ -32,67 +30,64 @@ from acp_agent.workspace.text.charsets import BOM, decode
 
 
 class EditorFrontend(Frontend):
-    def __init__(self, peer: Peer, client: ClientInfo, session: Session) -> None:
-        self._peer = peer = ChildAwarePeer(peer) if client.subagents else peer
-        profile = client.profile(session.config.given.get("clients", {}))
-        self._uses_terminal = client.terminal and profile.terminal
-        self._is_our_chat = client.chat
-        self._session = session
-        self._make_bridge = partial(Bridge, client=client, profile=profile)
-        self._subagents = SubagentView(peer, session.id, self._make_bridge, has_children=client.subagents)
-        self._bridge = self._subagents.parent
-        self.can_ask = True
-        self.elicitor = EditorElicitor(peer, session.id, ["form"] * client.forms + ["url"] * client.links)
-        self.asker = self.elicitor.ask if client.forms else None
-        files = ClientFiles(peer, session, client, profile, self._bridge)
-        self.files = files if files.can_read or files.can_write else None
-        self._approver = EditorApprover(
-            peer, session.id, profile, Roots(session.spec.cwd), self._bridge.say, session.inbox.cancel_current
-        )
+    can_ask = True
 
-    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
-        return await self._approver.approve_plan(request, has_forms=self.asker is not None)
+    def __init__(self, connection: RpcConnection, client: ClientInfo, session: Session) -> None:
+        profile, roots = client.profile(session.config.given.get("clients", {})), Roots(session.spec.cwd)
+        self._session = session
+        self._channel = Channel(connection, session.id, client, profile)
+        self._bridge = Bridge(self._channel)
+        self._approver = EditorApprover(self._bridge, roots, session.inbox.cancel_current)
+        self._subagents: dict[str, SubagentView] = {}  # by their cards
+        elicitor, files = EditorElicitor(self._channel), ClientFiles(self._bridge, roots)
+        self.elicitor, self.asker = elicitor, elicitor.ask if "form" in client.elicits else None
+        self.files = files if files.can_read or files.can_write else None
 
     async def approver(self, request: ApprovalRequest, /) -> Answer:
-        with self._subagents.asking_about(request.call.id):
+        subagent = next((each for each in self._subagents.values() if request.call.id in each.open_calls), None)
+        with subagent.asking_about(request.call.id) if subagent else nullcontext():
             return await self._approver(request)
 
+    async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
+        return await self._approver.approve_plan(request)
+
     def shell(self, local: LocalShell) -> Shell:
-        return EditorShell(self._peer, self._session.id, local) if self._uses_terminal else local
+        channel = self._channel
+        return EditorShell(channel, local) if channel.client.terminal and channel.profile.terminal else local
 
     def show(self, event: SessionEvent) -> None:
         match event:
             case ChoicesChanged():
-                options = config_options(self._session)
-                self._subagents.send_to_parent({"sessionUpdate": "config_option_update", "configOptions": options})
+                self._channel.update("config_option_update", configOptions=config_options(self._session))
                 if event.mode:
-                    update = {"sessionUpdate": "current_mode_update", "currentModeId": self._session.mode}
-                    self._subagents.send_to_parent(update)
-            case MessageEnd(UserMessage() | Aside("user") as message) if self._is_our_chat:
+                    self._channel.update("current_mode_update", currentModeId=self._session.mode)
+            case MessageEnd(UserMessage() | Aside("user") as message) if self._channel.client.chat:
                 self._bridge.echo(message)
-            case SubagentStarted():
-                self._subagents.start(event)
-            case SubagentEvent():
-                self._subagents.show(event)
+            case SubagentStarted(card_id, title, task):
+                self._subagents[card_id] = SubagentView(self._bridge, card_id, title)
+                self._subagents[card_id].start(task)
+            case SubagentEvent(card_id, own_event):
+                self._subagents[card_id].show(own_event)
             case _:
                 self._bridge.show(event)
         if self._session.spec.keeps_review and _may_change_files(event):
-            self._peer.notify(REVIEW_CHANGED, {"sessionId": self._session.id})
+            self._channel.connection.notify(REVIEW_CHANGED, {"sessionId": self._session.id})
 
     async def drain(self) -> None:
-        await self._peer.drain()
+        await self._channel.connection.drain()
 
     async def replay(self) -> None:
-        store, bridge = self._session.store, self._make_bridge(self._subagents.send_to_parent, replay=True)
+        store, bridge = self._session.store, Bridge(self._channel, replay=True)
         async for event in self._session.transcript():
             match event:
-                case MessageEnd(ToolMessage(proposal=Proposal(kind="think")) as card):
+                case MessageEnd(ToolMessage(proposal=Proposal(title, "think")) as card):
                     messages = await store.run(store.subagent, self._session.id, card.call_id)
-                    self._subagents.replay(bridge, card, messages)
-                case _:
-                    bridge.show(event)
+                    if messages:
+                        SubagentView(bridge, card.call_id, title).replay(card, messages)
+                        continue
+            bridge.show(event)
             await self.drain()
-        for prompt in () if self._is_our_chat else self._session.inbox.undelivered.values():
+        for prompt in () if self._channel.client.chat else self._session.inbox.undelivered.values():
             bridge.echo(UserMessage((), as_sent=tuple(prompt.blocks), id=prompt.id))
             bridge.show(Notice("This message was not sent. Send it again if you still want it.", "warning"))
 
@@ -100,12 +95,10 @@ class EditorFrontend(Frontend):
 class ClientFiles:
     """Reads and writes files through the editor."""
 
-    def __init__(
-        self, peer: Peer, session: Session, client: ClientInfo, profile: ClientProfile, bridge: Bridge
-    ) -> None:
-        self._peer = peer
-        self._session = session
+    def __init__(self, bridge: Bridge, roots: Roots) -> None:
+        client, profile = bridge.channel.client, bridge.channel.profile
         self._bridge = bridge
+        self._roots = roots
         self.can_read = client.reads and profile.reads
         self.can_write = client.writes and profile.writes
         self.quirks = EditorQuirks(
@@ -125,7 +118,7 @@ class ClientFiles:
         said = table(await self._request("fs/write_text_file", path, content=text, **more), "_meta", "acp-agent")
         if goes_stale:
             warning = (
-                f"Your tab of {Roots(self._session.spec.cwd).display(path)} is out of date: the file on disk has both "
+                f"Your tab of {self._roots.display(path)} is out of date: the file on disk has both "
                 "your unsaved text and the edit. Run **File: Revert File** in that tab before you type on."
             )
             self._bridge.show(Notice(warning, "warning"))
@@ -143,18 +136,17 @@ class ClientFiles:
 
     async def _request(self, method: str, path: Path, **more: Any) -> Any:
         try:
-            return await self._peer.request(method, {"sessionId": self._session.id, "path": str(path), **more})
+            return await self._bridge.channel.request(method, path=str(path), **more)
         except RpcError as error:
             raise EditorError(str(error)) from error
 
 
-@dataclass(frozen=True, slots=True)
 class EditorElicitor:
     """Shows the model's questions, and the forms and links of MCP servers."""
 
-    peer: Peer
-    session_id: str
-    modes: Collection[str]
+    def __init__(self, channel: Channel) -> None:
+        self.modes = channel.client.elicits
+        self._channel = channel
 
     async def ask(self, question: Question, /) -> list[str]:
         form = {"mode": "form", "message": question.text, "requestedSchema": _schema(question)}
@@ -171,12 +163,12 @@ class EditorElicitor:
 
     async def elicit(self, request: Json) -> Json:
         try:
-            return table(await self.peer.request("elicitation/create", {"sessionId": self.session_id, **request}))
+            return table(await self._channel.request("elicitation/create", **request))
         except RpcError as error:
             raise ConnectionError(str(error)) from error
 
     def complete(self, elicitation_id: str) -> None:
-        self.peer.notify("elicitation/complete", {"elicitationId": elicitation_id})
+        self._channel.connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
 
 def _may_change_files(event: SessionEvent) -> bool:

@@ -4,15 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from acp_agent.acp.rpc.transport import INVALID_PARAMS, RpcError
-from acp_agent.session.base import SessionSpec
-
-Params = dict[str, Any]
+from acp_agent.acp.rpc import Params
+from acp_agent.session.base import BadInput, SessionSpec
 
 
 def text(params: Params, key: str) -> str:
     if not isinstance(value := params.get(key), str):
-        raise RpcError(INVALID_PARAMS, f"`{key}` must be a string.")
+        raise BadInput(f"`{key}` must be a string.")
     return value
 
 
@@ -22,7 +20,7 @@ def optional_text(params: Params, key: str) -> str | None:
 
 def message_id(params: Params) -> str | None:
     if (given := optional_text(params, "messageId")) is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", given):
-        raise RpcError(INVALID_PARAMS, "`messageId` must be 1 to 64 letters, digits, dashes or underscores.")
+        raise BadInput("`messageId` must be 1 to 64 letters, digits, dashes or underscores.")
     return given
 
 
@@ -35,14 +33,14 @@ def table(value: Any, *keys: str) -> Params:
 
 def absolute_path(value: Any, key: str) -> Path:
     if not isinstance(value, str) or "\0" in value or not Path(value).is_absolute():
-        raise RpcError(INVALID_PARAMS, f"`{key}` must be an absolute path.")
+        raise BadInput(f"`{key}` must be an absolute path.")
     return Path(value)
 
 
 def session_spec(params: Params) -> SessionSpec:
     cwd = absolute_path(params.get("cwd"), "cwd")
     if not cwd.is_dir():
-        raise RpcError(INVALID_PARAMS, f"The folder {cwd} does not exist. Open a project first.")
+        raise BadInput(f"The folder {cwd} does not exist. Open a project first.")
     others = tuple(absolute_path(each, "additionalDirectories") for each in _list(params, "additionalDirectories"))
     return SessionSpec(cwd, others, _list(params, "mcpServers"), _system_prompt(params), long_cache=True)
 
@@ -50,7 +48,7 @@ def session_spec(params: Params) -> SessionSpec:
 def blocks(params: Params, key: str) -> list[Params]:
     value = params.get(key)
     if not isinstance(value, list) or not all(isinstance(block, dict) for block in value):
-        raise RpcError(INVALID_PARAMS, f"`{key}` must be a list of content blocks.")
+        raise BadInput(f"`{key}` must be a list of content blocks.")
     for block in value:
         if text(block, "type") == "text":
             text(block, "text")
@@ -59,7 +57,7 @@ def blocks(params: Params, key: str) -> list[Params]:
 
 def _list(params: Params, key: str) -> list[Any]:
     if not isinstance(value := params.get(key), list | None):
-        raise RpcError(INVALID_PARAMS, f"`{key}` must be a list.")
+        raise BadInput(f"`{key}` must be a list.")
     return value or []
 
 
@@ -68,8 +66,8 @@ def _system_prompt(params: Params) -> str | None:
         return None
     given = table(params, "systemPrompt")
     if given.get("mode") != "append":
-        raise RpcError(INVALID_PARAMS, 'The only `mode` of `systemPrompt` that is supported is "append".')
+        raise BadInput('The only `mode` of `systemPrompt` that is supported is "append".')
     content = blocks(given, "content")
     if any(block["type"] != "text" for block in content):
-        raise RpcError(INVALID_PARAMS, "`systemPrompt` takes only text blocks.")
+        raise BadInput("`systemPrompt` takes only text blocks.")
     return "\n\n".join(block["text"] for block in content)

@@ -8,11 +8,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from acp_agent.acp import params
-from acp_agent.acp.params import Params
-from acp_agent.acp.rpc.transport import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from acp_agent.acp.rpc import INTERNAL_ERROR, Params, RpcError
 from acp_agent.changes.record import CheckpointError
 from acp_agent.changes.review.layers import Pending, PendingHunk
 from acp_agent.changes.review.review import Decision
+from acp_agent.session.base import BadInput
 from acp_agent.session.session import Session
 from acp_agent.workspace.roots import Roots
 
@@ -35,7 +35,7 @@ class ReviewMethods:
 
     async def _list(self, given: Params) -> Params:
         if not isinstance(texts := given.get("texts"), dict | None):
-            raise RpcError(INVALID_PARAMS, "`texts` must be an object.")
+            raise BadInput("`texts` must be an object.")
         texts = texts and {params.absolute_path(path, "texts"): params.text(texts, path) for path in texts}
         listed = await self._review.pending(_paths(given), texts)
         return {"files": await run_sync(lambda: [self._file(each, given.get("base") is True) for each in listed])}
@@ -43,7 +43,7 @@ class ReviewMethods:
     async def _decide(self, given: Params) -> Params:
         decision: Any = given.get("decision")
         if decision not in get_args(Decision):
-            raise RpcError(INVALID_PARAMS, "`decision` must be keep, reject or change.")
+            raise BadInput("`decision` must be keep, reject or change.")
         comment, force = (params.optional_text(given, "comment") or "").strip(), given.get("force") is True
         left = await self._review.decide(decision, _texts(given, "hunks"), _paths(given), comment=comment, force=force)
         await self._session.saved()
@@ -92,7 +92,7 @@ def _present(members: Params) -> Params:
 def _texts(given: Params, key: str) -> list[str] | None:
     value = given.get(key)
     if value is not None and not (isinstance(value, list) and all(isinstance(each, str) for each in value)):
-        raise RpcError(INVALID_PARAMS, f"`{key}` must be a list of strings.")
+        raise BadInput(f"`{key}` must be a list of strings.")
     return value
 
 

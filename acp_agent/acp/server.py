@@ -10,25 +10,15 @@ import logging
 import os
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anyio.abc import TaskGroup
 
-from acp_agent.acp import capabilities, params
-from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo, client_info
-from acp_agent.acp.editor_state import ClientState
-from acp_agent.acp.params import Params
-from acp_agent.acp.rpc.transport import (
-    AUTH_REQUIRED,
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    NOT_FOUND,
-    Handler,
-    Peer,
-    RpcError,
-)
+from acp_agent.acp import capabilities, params, rpc
+from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo, ClientState
+from acp_agent.acp.rpc import Handler, Params, RpcConnection, RpcError
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
 from acp_agent.providers.configuration import provider_of
@@ -46,24 +36,23 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ERROR_CODES: dict[type[Exception], int] = {
-    NoKey: AUTH_REQUIRED,
-    UnknownSession: NOT_FOUND,
-    BadInput: INVALID_PARAMS,
-    BadCursor: INVALID_PARAMS,
-    StoreError: INTERNAL_ERROR,
-    SetupError: INTERNAL_ERROR,
+    NoKey: rpc.AUTH_REQUIRED,
+    UnknownSession: rpc.NOT_FOUND,
+    BadInput: rpc.INVALID_PARAMS,
+    BadCursor: rpc.INVALID_PARAMS,
+    StoreError: rpc.INTERNAL_ERROR,
+    SetupError: rpc.INTERNAL_ERROR,
 }
 _EMPTY_PROMPT = "Your message was empty, so nothing was sent to the model.\n\n"
 
 
 class AgentServer:
-    def __init__(self, peer: Peer, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
-        self._peer = peer
+    def __init__(self, connection: RpcConnection, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
+        self._connection = connection
         self._tasks = tasks
         self._home = home
         self._environ = environ
-        self._client = ClientInfo()
-        self._store: Store | None = None
+        self._client = ClientInfo({})
         self._sessions: dict[str, Session] = {}
         self._reviews: dict[str, ReviewMethods] = {}
         self._awaiting_key: dict[str, SessionSpec] = {}  # sessions that have an id, but are not created yet
@@ -98,27 +87,20 @@ class AgentServer:
 
     async def initialize(self, given: Params) -> Params:
         if "protocolVersion" not in given:
-            raise RpcError(INVALID_PARAMS, "`protocolVersion` is missing.")
-        self._client = client_info(given)
-        return capabilities.initialize_result(self._client, self._environ, self._has_key)
+            raise BadInput("`protocolVersion` is missing.")
+        self._client = ClientInfo(given)
+        return capabilities.initialize_result(self._client, self._environ, self._auth_state)
 
-    async def authenticate(self, given: Params) -> Params:
+    async def authenticate(self, given: Params) -> None:
         if params.text(given, "methodId") != capabilities.SETUP_METHOD:
-            raise RpcError(
-                INVALID_PARAMS, f"The only way to sign in is {capabilities.SETUP_METHOD!r}: `acp-agent setup`."
-            )
+            raise BadInput(f"The only way to sign in is {capabilities.SETUP_METHOD!r}: `acp-agent setup`.")
         self._require_key()
-        return {}
 
     async def auth_status(self, given: Params) -> Params:
-        try:
-            return {"state": "authenticated" if self._require_key() else "not_required"}
-        except (NoKey, SetupError) as error:
-            return {"state": "unauthenticated" if isinstance(error, NoKey) else "unknown"}
+        return {"state": self._auth_state()}
 
-    async def logout(self, given: Params) -> Params:
+    async def logout(self, given: Params) -> None:
         self._home.store_keys({})
-        return {}
 
     async def new(self, given: Params) -> Params:
         spec = self._spec(given)
@@ -164,18 +146,16 @@ class AgentServer:
         ]
         return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
 
-    async def close(self, given: Params) -> Params:
+    async def close(self, given: Params) -> None:
         await self._close(self._session_id(given))
         if not self._sessions:
             gc.collect()  # Python seldom looks at old objects, so closed sessions would pile up
-        return {}
 
-    async def delete(self, given: Params) -> Params:
+    async def delete(self, given: Params) -> None:
         session_id = self._session_id(given)
         await self._close(session_id)
         with suppress(UnknownSession):
             await delete_session(self._services, session_id)
-        return {}
 
     async def prompt(self, given: Params) -> Params:
         session, blocks = self._session(given), params.blocks(given, "prompt")
@@ -189,7 +169,7 @@ class AgentServer:
     async def retry(self, given: Params) -> Params:
         session = await self._ready_session(given)
         if not (await session.outline())["prompts"] or session.inbox.busy:
-            raise RpcError(INVALID_PARAMS, "There is nothing to retry. Send a message instead.")
+            raise BadInput("There is nothing to retry. Send a message instead.")
         return await _prompt_response(session.prompt([]))
 
     async def withdraw(self, given: Params) -> Params:
@@ -202,17 +182,16 @@ class AgentServer:
         session = await self._ready_session(given)
         return {"allowed": session.may_attach(params.absolute_path(given.get("path"), "path"))}
 
-    async def saved(self, given: Params) -> Params:
+    async def saved(self, given: Params) -> None:
         """Any of the sessions may be running a command."""
         path, text = params.absolute_path(given.get("path"), "path"), params.optional_text(given, "text")
         for editor in filter(None, (session.spec.editor for session in self._sessions.values())):
             editor.on_save(path, text)
-        return {}
 
     async def set_title(self, given: Params) -> Params:
         session_id, store = self._session_id(given), self._services.store
         if not (title := as_title(params.text(given, "title"))):
-            raise RpcError(INVALID_PARAMS, "The title is empty.")
+            raise BadInput("The title is empty.")
         if session_id in self._sessions:
             (await self._ready_session(given)).rename(title)
         else:
@@ -224,24 +203,22 @@ class AgentServer:
     async def steer(self, given: Params) -> Params:
         session, blocks = self._session(given), params.blocks(given, "prompt")
         if _is_blank(blocks):
-            raise RpcError(INVALID_PARAMS, "`prompt` is empty.")
+            raise BadInput("`prompt` is empty.")
         busy = session.inbox.busy
         if not busy and params.table(given, "_meta", "steering").get("idleBehavior") == "promptRequired":
             return {"outcome": "promptRequired"}
         self._tasks.start_soon(_warn_of_failure, session, session.prompt(blocks))
         return {"outcome": "injected" if busy else "startedNewTurn"}
 
-    async def cancel(self, given: Params) -> Params:
+    async def cancel(self, given: Params) -> None:
         if session := self._sessions.get(params.text(given, "sessionId")):
             session.inbox.cancel()
-        return {}
 
-    async def set_mode(self, given: Params) -> Params:
+    async def set_mode(self, given: Params) -> None:
         session = self._session(given)
         session.choose("mode", params.text(given, "modeId"))
         self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
         await session.saved()
-        return {}
 
     async def set_config_option(self, given: Params) -> Params:
         session, option = self._session(given), params.text(given, "configId")
@@ -256,20 +233,18 @@ class AgentServer:
 
     async def review(self, method: str, given: Params) -> Params:
         if not self._client.review:
-            raise RpcError(INVALID_PARAMS, "This client did not ask for the review in `initialize`.")
-        session = self._session(given)
-        await session.ready()
+            raise BadInput("This client did not ask for the review in `initialize`.")
+        session = await self._ready_session(given)
         from acp_agent.acp.review import ReviewMethods
 
         if session.id not in self._reviews:
-            changed = partial(self._peer.notify, REVIEW_CHANGED, {"sessionId": session.id})
+            changed = partial(self._connection.notify, REVIEW_CHANGED, {"sessionId": session.id})
             self._reviews[session.id] = ReviewMethods(session, changed)
         return await self._reviews[session.id].answer(method, given)
 
-    @property
+    @cached_property
     def _services(self) -> Services:
-        self._store = self._store or Store(self._home.sessions_file)
-        return Services(self._home, self._store, self._environ)
+        return Services(self._home, Store(self._home.sessions_file), self._environ)
 
     def _require_key(self) -> bool:
         """Returns whether one is in use. Editors launch the agent in the project, whose settings may name the model."""
@@ -280,21 +255,21 @@ class AgentServer:
         providers = make_providers(config, self._home, self._environ)
         return bool(providers.api_key(provider_of(require_key(providers, config.problems))))
 
-    def _has_key(self) -> bool:
-        with suppress(NoKey, SetupError):
-            self._require_key()
-            return True
-        return False
+    def _auth_state(self) -> str:
+        try:
+            return "authenticated" if self._require_key() else "not_required"
+        except (NoKey, SetupError) as error:
+            return "unauthenticated" if isinstance(error, NoKey) else "unknown"
 
     def _spec(self, given: Params) -> SessionSpec:
-        editor = ClientState(self._peer) if self._client.editor else None
+        editor = ClientState(self._connection) if self._client.editor else None
         return params.session_spec(given)._replace(keeps_review=self._client.review, editor=editor)
 
     def _session_id(self, given: Params) -> str:
         session_id = params.text(given, "sessionId")
-        parent, is_child, _ = session_id.partition("-")  # see SubagentView
+        parent, is_child, _ = session_id.partition("-")  # see `Channel.child`
         if is_child and parent in self._sessions:
-            raise RpcError(INVALID_PARAMS, f"This is a sub-agent's session. Send the request to its parent, {parent}.")
+            raise BadInput(f"This is a sub-agent's session. Send the request to its parent, {parent}.")
         return session_id
 
     def _session(self, given: Params) -> Session:
@@ -305,7 +280,7 @@ class AgentServer:
             self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
         if session_id not in self._sessions:
             advice = f"The session {session_id[:100]!r} is not open. Load it, or start a new one."
-            raise RpcError(NOT_FOUND, advice, {"sessionId": session_id})
+            raise RpcError(rpc.NOT_FOUND, advice, {"sessionId": session_id})
         return self._sessions[session_id]
 
     async def _ready_session(self, given: Params) -> Session:
@@ -333,7 +308,7 @@ class AgentServer:
     def _frontend(self, session: Session) -> EditorFrontend:
         from acp_agent.acp.frontend import EditorFrontend
 
-        return EditorFrontend(self._peer, self._client, session)
+        return EditorFrontend(self._connection, self._client, session)
 
     async def _close(self, session_id: str) -> None:
         self._awaiting_key.pop(session_id, None)
@@ -342,7 +317,8 @@ class AgentServer:
             await session.close()
 
     def _update(self, session: Session, kind: str, **members: Any) -> None:
-        self._peer.notify("session/update", {"sessionId": session.id, "update": {"sessionUpdate": kind, **members}})
+        update = {"sessionUpdate": kind, **members}
+        self._connection.notify("session/update", {"sessionId": session.id, "update": update})
 
 
 def _is_blank(blocks: Sequence[Params]) -> bool:
@@ -374,5 +350,5 @@ async def _with_error_codes(handler: Handler, given: Params) -> Any:
         return await handler(given)
     except tuple(_ERROR_CODES) as error:
         code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
-        data = {"sessionId": given.get("sessionId")} if code == NOT_FOUND else None
+        data = {"sessionId": given.get("sessionId")} if code == rpc.NOT_FOUND else None
         raise RpcError(code, str(error), data) from error

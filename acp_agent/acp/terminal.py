@@ -16,12 +16,14 @@ import shlex
 import socket
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 
-from acp_agent.acp.rpc.transport import Peer
+from acp_agent.acp.channel import Channel
+from acp_agent.acp.rpc import RpcError
 from acp_agent.tools.commands import command_title
 from acp_agent.workspace.process.children import GRACE_SECONDS, Child
 from acp_agent.workspace.process.output import Output, plain_text
@@ -39,19 +41,15 @@ _RELAY = Path(__file__).with_name("terminal_relay.py")
 _PLAIN_WORD = re.compile(r"[\w/.+-]+", re.ASCII)
 
 
-class _TerminalUnavailable(Exception):
-    """The terminal cannot run the command, and has not started it."""
-
-
 class _Terminal:
     """One terminal, from create to release, in a task of its own: a cancel must not lose the answer to create."""
 
-    def __init__(self, peer: Peer, session_id: str, script: Path, cwd: Path) -> None:
+    def __init__(self, channel: Channel, script: Path, cwd: Path) -> None:
         self.id: str | None = None
         self.created = anyio.Event()
         self.starting = anyio.CancelScope()  # cancelled once no relay can be expected
-        self._peer = peer
-        self._session = {"sessionId": session_id}
+        self._connection = channel.connection
+        self._session = channel.requester()  # a terminal may outlive the sub-agent that created it
         self._open = anyio.CancelScope()
         self.task = asyncio.create_task(self._run(script, cwd))
 
@@ -61,29 +59,25 @@ class _Terminal:
 
     async def _run(self, script: Path, cwd: Path) -> None:
         launch = {"command": "/bin/sh", "args": [str(script)], "cwd": str(cwd), "outputByteLimit": _OUTPUT_BYTE_LIMIT}
+        terminal: dict[str, str | None] = {**self._session}
         try:
-            self.id = (await self._peer.request("terminal/create", self._session | launch))["terminalId"]
-        except Exception as error:
-            log.warning("terminal/create failed: %r", error)
-            self.starting.cancel()
-            return
-        self.created.set()
-        terminal = self._session | {"terminalId": self.id}
-        try:
+            created = await self._connection.request("terminal/create", self._session | launch)
+            self.id = terminal["terminalId"] = created["terminalId"]
+            self.created.set()
             with self._open:
-                await self._wait_for_exit(terminal)
+                try:
+                    await self._connection.request("terminal/wait_for_exit", terminal)
+                except RpcError as error:  # the relay tells us anyway
+                    log.warning("terminal/wait_for_exit failed: %r", error)
+                    await anyio.sleep_forever()
             if self._open.cancelled_caught:
-                self._peer.post("terminal/kill", terminal)
+                self._connection.post("terminal/kill", terminal)
+        except (RpcError, KeyError, TypeError) as error:
+            log.warning("terminal/create failed: %r", error)
         finally:
             self.starting.cancel()
-            self._peer.post("terminal/release", terminal)
-
-    async def _wait_for_exit(self, terminal: dict[str, str | None]) -> None:
-        try:
-            await self._peer.request("terminal/wait_for_exit", terminal)
-        except Exception as error:  # the relay tells us anyway
-            log.warning("terminal/wait_for_exit failed: %r", error)
-            await anyio.sleep_forever()
+            if self.created.is_set():
+                self._connection.post("terminal/release", terminal)
 
 
 class _TerminalRelay:
@@ -91,16 +85,13 @@ class _TerminalRelay:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._received = b""
+        self._lines = connection.makefile("rb")
 
-    async def receive(self) -> bytes:
-        while b"\n" not in self._received:
-            await anyio.wait_readable(self._socket)
-            if not (chunk := self._socket.recv(1 << 16)):
-                raise _TerminalUnavailable("the relay disconnected")
-            self._received += chunk
-        line, _, self._received = self._received.partition(b"\n")
-        return line
+    def read(self) -> Any:
+        """Blocks until its next line. Raises OSError if it ended first, as when the user stops the terminal."""
+        with suppress(ValueError):
+            return json.loads(self._lines.readline())
+        raise ConnectionError("the relay disconnected")
 
     def send_command(self, launch: Launch, env: Mapping[str, str], pipe: int, heading: str) -> None:
         if sys.platform != "win32":
@@ -115,13 +106,6 @@ class _TerminalRelay:
         with suppress(OSError):
             self._socket.sendall(data)
 
-    def wait_for_exit(self) -> int | None:
-        """Blocks. None if the relay ended first, as when the user stops the terminal."""
-        with suppress(OSError):
-            while b"\n" not in self._received and (chunk := self._socket.recv(64)):
-                self._received += chunk
-        return int(self._received) if self._received.endswith(b"\n") else None
-
     def disconnect(self) -> None:
         """Also wakes the threads that are blocked on the socket."""
         with suppress(OSError):
@@ -129,6 +113,7 @@ class _TerminalRelay:
 
     def close(self) -> None:
         self.disconnect()
+        self._lines.close()
         self._socket.close()
 
 
@@ -152,8 +137,8 @@ class _TerminalCommand(RunningCommand):
         return termination
 
     def _wait_for_exit(self) -> int:
-        if (code := self._relay.wait_for_exit()) is not None:
-            return code
+        with suppress(OSError):
+            return int(self._relay.read())
         with suppress(RuntimeError):  # the event loop has closed
             self._loop.call_soon_threadsafe(self.terminate)
         return _KILLED
@@ -165,9 +150,8 @@ class _TerminalCommand(RunningCommand):
 
 
 class EditorShell:
-    def __init__(self, peer: Peer, session_id: str, local: LocalShell) -> None:
-        self._peer = peer
-        self._session_id = session_id
+    def __init__(self, channel: Channel, local: LocalShell) -> None:
+        self._channel = channel
         self._local = local
         self._usable = sys.platform != "win32"  # the relay needs a socket that can carry a pipe
         self._tasks: set[asyncio.Task[None]] = set()
@@ -176,51 +160,37 @@ class EditorShell:
         if self._usable and command.cwd.is_dir():
             try:
                 return await self._start_in_terminal(command, output)
-            except (_TerminalUnavailable, OSError) as error:
+            except OSError as error:
                 log.warning("Running a command locally, since the editor's terminal cannot: %s", error)
         return await self._local.start(command, output)
 
     async def _start_in_terminal(self, command: ShellCommand, output: Output) -> RunningCommand:
         with ExitStack() as on_failure:
             with _listening(self._local.children.folder()) as (listener, script):
-                terminal = _Terminal(self._peer, self._session_id, script, command.cwd)
+                terminal = _Terminal(self._channel, script, command.cwd)
                 on_failure.callback(terminal.close)
                 self._tasks.add(terminal.task)
                 terminal.task.add_done_callback(self._tasks.discard)
-                relay, environ = await self._accept_relay(terminal, listener, on_failure)
-            started = await self._send_command(command, output, environ, relay, terminal)
-            on_failure.pop_all()
-        return started
-
-    async def _accept_relay(
-        self, terminal: _Terminal, listener: socket.socket, on_failure: ExitStack
-    ) -> tuple[_TerminalRelay, dict[str, str]]:
-        with anyio.move_on_after(START_SECONDS) as timeout, terminal.starting:
-            await terminal.created.wait()
-            await anyio.wait_readable(listener)
-            relay = _TerminalRelay(listener.accept()[0])
-            on_failure.callback(relay.close)
-            return relay, json.loads(await relay.receive())
-        if timeout.cancelled_caught:
-            self._usable = False  # or every command would wait as long
-        raise _TerminalUnavailable("it did not start the relay")
-
-    async def _send_command(
-        self, command: ShellCommand, output: Output, environ: dict[str, str], relay: _TerminalRelay, terminal: _Terminal
-    ) -> RunningCommand:
-        launch = self._local.launch(command, await self._local.environment.for_terminal(environ))
-        child = self._local.children.new_child(launch.env)
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        pipe = OutputPipe(lambda data: relay.display(output.add(data)))
-        try:
-            relay.send_command(launch, child.env, pipe.write_end, _heading(command.text))
-            child.started(int(await relay.receive()))
-        except BaseException as error:
-            pipe.abandon()
-            child.terminate()
-            if isinstance(error, _TerminalUnavailable | OSError):  # it may have begun, so it must not run a second time
+                with anyio.move_on_after(START_SECONDS) as timeout, terminal.starting:
+                    await terminal.created.wait()
+                    await anyio.wait_readable(listener)
+                    relay = on_failure.enter_context(closing(_TerminalRelay(listener.accept()[0])))
+                    environ = await anyio.to_thread.run_sync(relay.read, abandon_on_cancel=True)
+            if timeout.cancelled_caught or terminal.starting.cancelled_caught:
+                self._usable &= not timeout.cancelled_caught  # or every command would wait as long
+                raise ConnectionError("it did not start the relay")
+            launch = self._local.launch(command, await self._local.environment.for_terminal(environ))
+            child = self._local.children.new_child(launch.env)
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            pipe = OutputPipe(lambda data: relay.display(output.add(data)))
+            on_failure.callback(child.terminate)
+            on_failure.callback(pipe.abandon)
+            try:
+                relay.send_command(launch, child.env, pipe.write_end, _heading(command.text))
+                child.started(await anyio.to_thread.run_sync(relay.read, abandon_on_cancel=True))
+            except OSError as error:  # it may have begun, so it must not run a second time
                 raise ShellError("The editor's terminal closed while it was starting the command.") from error
-            raise
+            on_failure.pop_all()
         return _TerminalCommand(child, pipe, relay, terminal)
 
 
@@ -237,7 +207,7 @@ def _listening(folder: Path) -> Iterator[tuple[socket.socket, Path]]:
     address = folder / os.urandom(4).hex()
     script = address.with_suffix(".sh")
     if not _PLAIN_WORD.fullmatch(str(script)):
-        raise _TerminalUnavailable(f"the path {script} would need quoting")
+        raise ConnectionError(f"the path {script} would need quoting")
     with socket.socket(socket.AddressFamily["AF_UNIX"]) as listener:
         try:
             listener.bind(str(address))

@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from acp_agent.acp import bridge, cards
+from acp_agent.acp.channel import Channel
 from acp_agent.acp.client_info import ClientInfo
 from acp_agent.config.settings import ClientProfile
 from acp_agent.loop.events import (
@@ -24,10 +27,12 @@ EDIT = Proposal("Edit a.py", "edit", locations=(Location("/p/a.py", 3),))
 COMMAND = Proposal("ls *.py __x__", "execute", command="ls *.py __x__")
 
 
-def shown(*events, output_terminals=False, replay=False, **profile):
+def shown(*events, output_terminals=False, notices=None, replay=False, **profile):
     updates = []
-    client = ClientInfo(output_terminals=output_terminals)
-    show = bridge.Bridge(updates.append, client, ClientProfile(**profile), replay=replay).show
+    can = {"_meta": {"terminal_output": output_terminals}, "session": {"notices": notices}}
+    connection = SimpleNamespace(notify=lambda method, params: updates.append(params["update"]))
+    channel = Channel(connection, "s1", ClientInfo({"clientCapabilities": can}), ClientProfile(**profile))
+    show = bridge.Bridge(channel, replay=replay).show
     for event in events:
         show(event)
     return updates
@@ -158,10 +163,7 @@ def test_the_user_reads_a_note_without_its_tag():
 
 
 def test_a_report_of_several_lines_is_no_passing_notice():
-    updates = []
-    show = bridge.Bridge(updates.append, ClientInfo(notices=True), ClientProfile()).show
-    show(Notice("Retrying."))
-    show(Notice("Code review: 1 finding.\n\n- It divides by zero."))
+    updates = shown(Notice("Retrying."), Notice("Code review: 1 finding.\n\n- It divides by zero."), notices={})
     assert [update["sessionUpdate"] for update in updates] == ["notice", "agent_message_chunk"]
 
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from acp_agent.acp import approver
-from acp_agent.acp.approver import MAX_VIEWS, DiffView
+from acp_agent.acp.approver import MAX_VIEWS, diff_view
 from acp_agent.loop.proposals import FileChange
 from fakes.provider import call
 
@@ -49,13 +49,13 @@ def test_vs_code_has_the_view_open_when_it_is_asked(world, tmp_path):
 async def test_the_first_files_open_with_the_first_in_front(tmp_path):
     code = Command(tmp_path / "bin" / "code")
     changes = [FileChange(f"/project/{number}/a.py", None, str(number)) for number in range(MAX_VIEWS + 2)]
-    async with DiffView("code", code.environ).showing(changes):
+    async with diff_view("code", code.environ, changes):
         assert [new.read_text() for _, new in reversed(code.views)] == [str(n) for n in range(MAX_VIEWS)]
 
 
 async def test_a_name_keeps_its_ending_and_nothing_that_a_shell_reads(tmp_path):
     code = Command(tmp_path / "bin" / "code")
-    async with DiffView("code", code.environ).showing([FileChange(f"/{'x' * 240}a&b %c%.py", "", "\ud800")]):
+    async with diff_view("code", code.environ, [FileChange(f"/{'x' * 240}a&b %c%.py", "", "\ud800")]):
         assert code.views[0][1].name.endswith("a_b__c_.proposed.py")
 
 
@@ -65,7 +65,7 @@ async def test_a_remote_window_is_reached_through_its_servers_command(tmp_path):
     messages = json.dumps({"defaultMessagesFile": str(tmp_path / "server" / "out" / "nls.messages.json")})
     for config in (messages, "[]"):
         environ = desktop.environ | {"VSCODE_IPC_HOOK_CLI": "set", "VSCODE_NLS_CONFIG": config}
-        async with DiffView("code", environ).showing([CHANGE]):
+        async with diff_view("code", environ, [CHANGE]):
             assert (len(remote.views), len(desktop.views)) == (1, config != messages)
 
 
@@ -74,14 +74,14 @@ async def test_a_missing_failing_or_hanging_command_does_not_stop_the_question(t
     monkeypatch.setattr(approver, "OPENING_SECONDS", 0.3)
     code = Command(tmp_path / "bin" / "code", then)
     with pytest.raises(LookupError, match="asked"):
-        async with DiffView(name, code.environ).showing([CHANGE]):
+        async with diff_view(name, code.environ, [CHANGE]):
             raise LookupError("asked")
 
 
 async def test_a_cancel_removes_the_copies(tmp_path):
     code = Command(tmp_path / "bin" / "code")
     with anyio.CancelScope() as scope:
-        async with DiffView("code", code.environ).showing([CHANGE]):
+        async with diff_view("code", code.environ, [CHANGE]):
             scope.cancel()
             await anyio.sleep_forever()
     assert not code.views[0][0].parents[1].exists()

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from acp_agent.acp.rpc.framing import LineSplitter, Oversized, decode, encode, envelope_of
+from acp_agent.acp.rpc import LineSplitter, encode, id_of
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -17,22 +17,19 @@ def test_messages_survive_any_way_of_cutting_the_bytes(seed):
     splitter = LineSplitter(limit=100)
     lines = [line for start, end in pairwise(cuts) for line in splitter.feed(data[start:end])]
     expected = [message if len(encode(message)) - 1 <= 100 else None for message in messages]
-    assert [None if isinstance(line, Oversized) else decode(line) for line in lines] == expected
+    assert [json.loads(line) if is_whole else None for line, is_whole in lines] == expected
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_mangled_bytes_are_decoded_or_refused_and_never_crash(seed):
+def test_mangled_bytes_give_an_id_or_none_and_never_crash(seed):
     rng = random.Random(seed)
     line = bytearray(encode({"id": 1, "method": "m", "params": {"a": [1, "é"]}}))
     for _ in range(30):
         line[rng.randrange(len(line))] = rng.choice(b'{}[]",:\\\xff\x00a')
-        try:
-            assert decode(line) == json.loads(bytes(line))
-        except ValueError:
-            assert isinstance(envelope_of(line), dict)
+        assert isinstance(id_of(line), int | str | None)
 
 
-def test_an_endless_line_is_not_pending_notices_in_memory():
+def test_an_endless_line_is_not_held_in_memory():
     splitter, piece = LineSplitter(limit=100_000), b"x" * 50_000
     tracemalloc.start()
     assert not [line for _ in range(400) for line in splitter.feed(piece)]
@@ -44,8 +41,8 @@ def test_an_endless_line_is_not_pending_notices_in_memory():
 @pytest.mark.parametrize("order", [("id", "method", "params"), ("params", "method", "id"), ("method", "params", "id")])
 def test_an_oversized_request_keeps_its_id_wherever_that_stands(order):
     members = {"id": 7, "method": "m", "params": {"id": 1, "text": "x," * 9000, "last": {"id": 2}}}
-    (line,) = LineSplitter(limit=10_000).feed(encode({key: members[key] for key in order}))
-    assert envelope_of(line)["id"] == 7
+    [(line, is_whole)] = LineSplitter(limit=10_000).feed(encode({key: members[key] for key in order}))
+    assert id_of(line) == 7 and not is_whole
 
 
 def test_what_is_written_is_always_valid_utf8():

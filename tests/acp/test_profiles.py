@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo, client_info
+from acp_agent.acp.client_info import KNOWN_CLIENTS, ClientInfo
 from acp_agent.cli.arguments import SNIPPETS
 from acp_agent.config.settings import ClientProfile
 from fakes.editor import FILES
@@ -21,14 +21,14 @@ def test_every_field_and_known_client_is_documented():
 
 def test_a_setting_changes_only_its_own_field_and_client():
     settings = {"zed": {"terminal": False}, "new": {"request_shows": "title"}}
-    assert ClientInfo("zed").profile(settings) == ClientProfile(**KNOWN_CLIENTS["zed"], terminal=False)
-    assert ClientInfo("New").profile(settings) == ClientProfile(request_shows="title")
-    assert ClientInfo("other").profile(settings) == ClientProfile()
+    assert declaring("zed", None).profile(settings) == ClientProfile(**KNOWN_CLIENTS["zed"], terminal=False)
+    assert declaring("New", None).profile(settings) == ClientProfile(request_shows="title")
+    assert declaring("other", None).profile(settings) == ClientProfile()
 
 
 @pytest.mark.parametrize("name", KNOWN_CLIENTS)
 def test_a_known_client_has_a_valid_profile(name):
-    assert ClientInfo(name).profile({}) == ClientProfile(**KNOWN_CLIENTS[name])
+    assert declaring(name, None).profile({}) == ClientProfile(**KNOWN_CLIENTS[name])
 
 
 def test_stock_codecompanion_is_sent_no_write_that_would_replace_its_buffer(world, open_thread):
@@ -68,7 +68,7 @@ def test_after_an_unusable_read_the_disk_is_used(world, open_thread, answer):
 
 
 def declaring(name, profile):
-    return client_info({"clientInfo": {"name": name}, "_meta": {"acp-agent": {"profile": profile}}})
+    return ClientInfo({"clientInfo": {"name": name}, "_meta": {"acp-agent": {"profile": profile}}})
 
 
 def test_a_declared_profile_outranks_the_known_one_and_settings_outrank_both():

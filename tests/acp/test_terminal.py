@@ -8,8 +8,11 @@ import anyio
 import pytest
 
 from acp_agent.acp import terminal
-from acp_agent.acp.rpc.transport import INTERNAL_ERROR, RpcError
+from acp_agent.acp.channel import Channel
+from acp_agent.acp.client_info import ClientInfo
+from acp_agent.acp.rpc import INTERNAL_ERROR, RpcError
 from acp_agent.acp.terminal import EditorShell
+from acp_agent.config.settings import ClientProfile
 from acp_agent.loop.events import ToolUpdate
 from tests.support.commands import ended, is_running, pid_in, sleeper, until, workbench
 from tests.support.scripted import ScriptedModel, call, play, use
@@ -30,6 +33,9 @@ class Editor:
         self.process = None
         self.heard = []
         self.may_answer = anyio.Event()
+
+    def shell(self, local):
+        return EditorShell(Channel(self, "s1", ClientInfo({}), ClientProfile()), local)
 
     async def request(self, method, params):
         self.heard.append(method)
@@ -69,7 +75,7 @@ async def in_editor(folder, launch=LAUNCHES["no shell"], answers=True):
     editor = Editor(folder / "screen", launch)
     if answers:
         editor.may_answer.set()
-    async with workbench(folder, shell=lambda local: EditorShell(editor, "s1", local)) as bench:
+    async with workbench(folder, shell=editor.shell) as bench:
         yield editor, bench.bash
     editor.stop()
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from acp_agent.acp.rpc.transport import RpcConnection, RpcError
+from acp_agent.acp.rpc import RpcConnection, RpcError
 
 
 class Wire:
@@ -48,10 +48,10 @@ async def connected(*, reading=True):
 
     if reading:
         wire.reading.set()
-    connection = RpcConnection(wire)
+    connection = RpcConnection()
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(connection.write_until_closed)
-        tasks.start_soon(connection.read_until_closed, {"echo": echo, "hang": hang, "fail": fail}, tasks)
+        tasks.start_soon(connection.write_until_closed, wire.send)
+        tasks.start_soon(connection.read_until_closed, wire.receive, {"echo": echo, "hang": hang, "fail": fail}, tasks)
         yield connection, wire, tasks
         tasks.cancel_scope.cancel()
 
@@ -122,7 +122,7 @@ async def test_an_error_or_an_unreadable_answer_fails_the_request_that_waits(ans
             await connection.request("ask", {})
 
 
-async def test_a_stalled_editor_holds_writers_back_but_is_still_handle_notificationd():
+async def test_a_stalled_editor_holds_writers_back_but_is_still_heard():
     async with connected(reading=False) as (connection, wire, tasks):
         sent = []
 

@@ -13,7 +13,6 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from acp_agent.acp.terminal import EditorShell
 from acp_agent.loop.tools import ToolError
 from acp_agent.store.database import Database
 from acp_agent.workspace.sandbox import holder
@@ -42,7 +41,7 @@ def detached(word):
 async def in_terminal(scratch):
     editor = Editor(scratch.root / "screen", LAUNCHES["no shell"])
     editor.may_answer.set()
-    await scratch.open(shell=lambda local: EditorShell(editor, "s1", local))
+    await scratch.open(shell=editor.shell)
     return editor
 
 

@@ -1,1 +1,0 @@
-"""JSON-RPC over stdio. Nothing here knows of ACP's methods."""
