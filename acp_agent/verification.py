@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Literal
 
-from acp_agent.loop.messages import ToolMessage, ToolResult
+from acp_agent.loop.hooks import Hooks, Run
+from acp_agent.loop.messages import ToolMessage
 from acp_agent.loop.proposals import ChangedPath
 
 if TYPE_CHECKING:
@@ -37,31 +38,38 @@ def is_code(path: str, text: str | None) -> bool:
     return not re.fullmatch(_NOT_CODE, file.suffix) if file.suffix else (text or "").startswith("#!")
 
 
-class Verification:
+class Verification(Hooks):
+    """The edits and checks of one run. Its sub-agents get the same object as a hook, so theirs count too."""
+
     def __init__(self) -> None:
         self.edits = 0  # of code files, in total
         self.unchecked_edits = 0  # since the last check with a known result
         self.suite_passed = False
         self.edited_paths: set[str] = set()
         self.programs_run: list[tuple[Path, Words]] = []  # with success since the last edit, each with its folder
+        self.failures: dict[Check, int | None] = {}  # each stays, also over edits, until a check that covers it passes
+        self.failed_in: dict[Words, str] = {}  # for each tool, the first call in which it failed on the code as it is
         self._last_passed = ""  # on the code as it is now
         self._masked = ""  # a check whose exit status is not known
-        self._failures: dict[Check, int | None] = {}  # each stays, also over edits, until a check that covers it passes
         self._written: set[str] = set()
         self._jobs: dict[int, Checks] = {}  # of the background commands that were started on this code
 
     @property
     def state(self) -> Literal["unchecked", "masked", "failed", "passed"]:
-        if self.unchecked_edits or not (self._failures or self._last_passed):
+        if self.unchecked_edits or not (self.failures or self._last_passed):
             return "masked" if self._masked else "unchecked"
-        return "failed" if self._failures else "passed"
+        return "failed" if self.failures else "passed"
 
     @property
     def last_check(self) -> str:
         """The check that `state` is about."""
         if self.state == "failed":
-            return "`, `".join(check.name for check in self._failures)
+            return "`, `".join(check.name for check in self.failures)
         return self._last_passed or self._masked
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
+        if self.edits or message.result.changes or message.result.changed_paths:
+            self.record(message)
 
     def record(self, call: ToolMessage) -> list[Check]:
         """Returns the checks that passed in the call."""
@@ -83,7 +91,7 @@ class Verification:
             return []
         if call.arguments.get("background") and (numbers := re.findall(_JOB_NUMBER, result.text)):
             self._jobs[int(numbers[-1])] = checks
-        passed = [] if checks.is_stashed else self._ran(checks, result)
+        passed = [] if checks.is_stashed else self._ran(checks, call)
         if edited_last:
             self._edited(sources)
         elif result.exit_code == 0 and analysis and sources <= set(map(str, analysis.writes)):  # or it did the editing
@@ -99,13 +107,13 @@ class Verification:
 
     def _edited(self, paths: set[str]) -> None:
         self.edited_paths |= paths
-        self.programs_run = []
+        self.programs_run, self.failed_in, self._jobs = [], {}, {}
         self.edits += 1
         self.unchecked_edits += 1
         self._last_passed, self._masked, self.suite_passed = "", "", False
-        self._jobs.clear()
 
-    def _ran(self, checks: Checks, result: ToolResult) -> list[Check]:
+    def _ran(self, checks: Checks, call: ToolMessage) -> list[Check]:
+        result = call.result
         results: list[tuple[Check, int | None]] = [
             (check, code)
             for argv, code in result.statuses or ()
@@ -122,24 +130,25 @@ class Verification:
             elif check.tool not in reported and not (check.decisive and result.exit_code):
                 self._masked = check.name
         for check, code in results:
-            self._take_result(check, code)
+            self._take_result(check, code, call.call_id)
         passed = [check for check, code in results if code == 0]
         if passed:
             self._last_passed = " && ".join(check.name for check in passed)
         return passed if len(passed) == len(results) else []
 
-    def _take_result(self, check: Check, code: int | None) -> None:
+    def _take_result(self, check: Check, code: int | None, call_id: str) -> None:
         """`code` is None after a timeout."""
         self.unchecked_edits = 0
         if check.scope == "suite":
             self.suite_passed = code == 0
-        self._failures = {
+        self.failures = {
             failed: its_code
-            for failed, its_code in self._failures.items()
+            for failed, its_code in self.failures.items()
             if not (_never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)))
         }
         if code != 0:
-            self._failures[check] = code
+            self.failures[check] = code
+            self.failed_in.setdefault(check.tool, call_id)
 
 
 def _never_ran(check: Check, code: int | None) -> bool:

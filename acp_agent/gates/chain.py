@@ -2,20 +2,21 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Protocol
 
-from acp_agent.gates.judge import Critic, Goal, JudgeError
-from acp_agent.gates.review import BlockingReview, GetChanges
+from acp_agent.gates.judge import Critic, Goal, GoalKeeper, JudgeError
+from acp_agent.gates.review import BlockingReview, ReviewedWork
 from acp_agent.gates.settings import GateSettings, ReviewMode
-from acp_agent.gates.verifier import CheckRecord, TieredVerification, Verifier
+from acp_agent.gates.verifier import Verifier
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult, UserMessage, last_reply
 from acp_agent.loop.model import Complete
 from acp_agent.prompts import prompt
 from acp_agent.shortening import shorten
-from acp_agent.workspace.roots import Roots
+from acp_agent.verification import Verification
 
 log = logging.getLogger(__name__)
 _TURNS_BETWEEN_REMINDERS = 4
@@ -68,26 +69,22 @@ def may_follow_up(run: Run, max_turns: int) -> bool:
 
 def finalization_gates(
     settings: GateSettings,
+    work: ReviewedWork,
+    checked: Verification,
+    goals: GoalKeeper,
     *,
-    roots: Roots,
     max_turns: int,
+    code_review: ReviewMode,
     critic: Complete | None,
     goal_judge: Complete,
-    code_review: ReviewMode,
-    changes: GetChanges,
-    goal: Callable[[], str | None],
-    on_goal_met: Callable[[], object],
-    record: CheckRecord,
 ) -> list[Hooks]:
     """The caller's own follow-ups go in front of these. An advisory review is not a gate: it runs after the run."""
-    tiers = [TieredVerification(settings, record)] if settings.tiered_verification != "off" else []
-    gates: list[Gate] = [Verifier(settings, record, roots), *tiers]
-    if critic:
-        gates.append(Critic(settings, critic))
-        if code_review == "blocking":
-            gates.append(BlockingReview(settings, critic, changes, roots))
-    gates += [Goal(settings, goal_judge, goal, on_goal_met), todos := Todos(settings)]
-    return [record, Finalization(gates, max_turns), *tiers, todos]
+    verifier, todos = Verifier(settings, checked, work.roots), Todos(settings)
+    judged: list[Gate] = [Critic(settings, critic)] if critic else []
+    if critic and code_review == "blocking":
+        judged.append(BlockingReview(settings, critic, work))
+    gates: list[Gate] = [verifier, *judged, Goal(settings, goal_judge, goals), todos]
+    return [checked, Finalization(gates, max_turns), verifier, todos]
 
 
 class Todos(Hooks):
@@ -137,23 +134,18 @@ def asks_a_question(reply: str) -> bool:
 
 def _touched_and_open(run: Run) -> list[str]:
     """Each call repeats the whole list, so an item is touched only if it is new or its status changed."""
-    writes = _writes(run.added)
-    if not writes:
+    if not (own := _todo_lists(run.added)):
         return []
-    own = {write.id for write in writes}
-    earlier = [write for write in _writes(run.context.messages) if write.id not in own]
-    current = _statuses(earlier[-1]) if earlier else {}
-    touched: set[str] = set()
-    for write in writes:
-        previous, current = current, _statuses(write)
-        touched |= {item for item, status in current.items() if previous.get(item) != status}
-    return [item for item, status in current.items() if item in touched and status != "completed"]
+    earlier = [statuses for call, statuses in _todo_lists(run.context.messages).items() if call not in own]
+    lists = [earlier[-1] if earlier else {}, *own.values()]
+    touched = {item for before, after in pairwise(lists) for item, _ in after.items() - before.items()}
+    return [item for item, status in lists[-1].items() if item in touched and status != "completed"]
 
 
-def _writes(messages: Sequence[Message]) -> list[ToolMessage]:
-    calls = (message for message in messages if isinstance(message, ToolMessage))
-    return [call for call in calls if call.name == "todo_write" and not call.result.is_error]
-
-
-def _statuses(write: ToolMessage) -> dict[str, str]:
-    return {todo["content"]: todo["status"] for todo in write.arguments["todos"]}
+def _todo_lists(messages: Sequence[Message]) -> dict[str, dict[str, str]]:
+    """For each call that wrote the list, the status of every item."""
+    return {
+        call.id: {todo["content"]: todo["status"] for todo in call.arguments["todos"]}
+        for call in messages
+        if isinstance(call, ToolMessage) and call.name == "todo_write" and not call.result.is_error
+    }

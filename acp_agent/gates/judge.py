@@ -2,42 +2,37 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, assert_never
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import anyio
 
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Run
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Json,
-    Message,
-    Note,
-    ToolMessage,
-    UserMessage,
-    without_thinking,
-)
+from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolMessage, UserMessage, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
+
+Parsed = TypeVar("Parsed")
 
 MAX_ANSWER = 200_000  # characters; of a longer one, the end is read
 MAX_FALSE_STARTS = 200
 MAX_ITEMS = 30
 MAX_ITEM = 1000
-
-_OBJECT_START = re.compile(r'\{\s*"')
-_VERDICT_KEY = re.compile(r"""["']verdict["']\s*:""", re.IGNORECASE)
-_LIST_KEYS = ("remaining", "punch_list", "issues", "missing")
 MAX_REQUEST = 8000
 MAX_MESSAGE = 4000
 MAX_TOOL_TEXT = 1200
-
+_OBJECT_START = re.compile(r'\{\s*"')
+_LIST_KEYS = ("remaining", "punch_list", "issues", "missing")
 _OMITTED = "[earlier steps left out]"
+
+
+class JudgeError(Exception):
+    """The judge gave no usable answer. The message is for the user."""
 
 
 class JudgeVerdict(NamedTuple):
@@ -51,17 +46,9 @@ class JudgeVerdict(NamedTuple):
 
 
 def parse_verdict(answer: str, *, yes: str, no: str) -> JudgeVerdict | None:
-    """Read `{"verdict": yes | no, "reason": ..., "remaining": [...]}`. None means unclear.
-
-    Prose and code fences around the JSON are fine; nothing is guessed. The last verdict counts. If that one is broken
-    or cut off, an earlier one does not stand in for it.
-    """
-    text = without_thinking(answer)[-MAX_ANSWER:]
-    found = [(fields, end) for fields, end in json_objects(text) if "verdict" in fields]
-    if not found or _VERDICT_KEY.search(text, found[-1][1]):
-        return None
-    fields = found[-1][0]
-    word = re.sub(r"[ -]", "_", one_line(fields["verdict"])).upper()
+    """Read `{"verdict": yes | no, "reason": ..., "remaining": [...]}`. None means unclear; nothing is guessed."""
+    fields = last_object(answer, "verdict")
+    word = re.sub(r"[ -]", "_", one_line(fields.get("verdict"))).upper()
     if word not in (yes, no):
         return None
     items: Any = next((fields[key] for key in _LIST_KEYS if fields.get(key)), [])
@@ -69,10 +56,14 @@ def parse_verdict(answer: str, *, yes: str, no: str) -> JudgeVerdict | None:
     return JudgeVerdict(word == yes, one_line(fields.get("reason")), tuple(remaining))
 
 
-def json_objects(text: str) -> Iterator[tuple[Json, int]]:
-    """Each outermost JSON object in the text, with its keys in lower case, and where it ends."""
-    decoder = json.JSONDecoder(strict=False)
-    position = false_starts = 0
+def last_object(answer: str, key: str) -> Json:
+    """The last outermost JSON object that has this key, with its keys in lower case. Empty if there is none.
+
+    Prose and code fences around it are fine. If it is broken or cut off, an earlier one does not stand in for it.
+    """
+    text, decoder = without_thinking(answer)[-MAX_ANSWER:], json.JSONDecoder(strict=False)
+    found: Json = {}
+    position = end = false_starts = 0
     while false_starts < MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
         try:
             fields, position = decoder.raw_decode(text, start.start())
@@ -81,7 +72,9 @@ def json_objects(text: str) -> Iterator[tuple[Json, int]]:
             position = max(start.end(), error.pos) if isinstance(error, json.JSONDecodeError) else len(text)
             false_starts += 1
         else:
-            yield {key.lower(): value for key, value in fields.items()}, position
+            if key in map(str.lower, fields):
+                found, end = {name.lower(): value for name, value in fields.items()}, position
+    return {} if re.search(rf"""(?i)["']{key}["']\s*:""", text[end:]) else found
 
 
 def one_line(value: Any) -> str:
@@ -89,24 +82,23 @@ def one_line(value: Any) -> str:
     return " ".join(text.split())[:MAX_ITEM]
 
 
-class JudgeError(Exception):
-    """The judge gave no usable answer. The message is for the user."""
-
-
-async def consult(judge: Complete, system: str, text: str, seconds: float) -> str:
+async def consult(
+    judge: Complete, system: str, text: str, seconds: float, parse: Callable[[str], Parsed | None]
+) -> Parsed:
     try:
-        with anyio.move_on_after(seconds):
-            return await judge(system, text)
+        with anyio.move_on_after(seconds) as timer:
+            parsed = parse(await judge(system, text))
     except Exception as error:
         raise JudgeError(str(error) or type(error).__name__) from error
-    raise JudgeError(f"the judge did not answer within {seconds:g} s.")
+    if timer.cancelled_caught:
+        raise JudgeError(f"the judge did not answer within {seconds:g} s.")
+    if parsed is None:
+        raise JudgeError("the judge's answer was unclear.")
+    return parsed
 
 
-async def ask_verdict(judge: Complete, system: str, text: str, seconds: float, *, yes: str, no: str) -> JudgeVerdict:
-    verdict = parse_verdict(await consult(judge, system, text, seconds), yes=yes, no=no)
-    if verdict is None:
-        raise JudgeError("the judge's verdict was unclear.")
-    return verdict
+def used_tools(run: Run) -> bool:
+    return any(isinstance(message, ToolMessage) for message in run.added)
 
 
 @dataclass(eq=False)
@@ -120,22 +112,25 @@ class Critic:
     _rounds: int = 0
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        if self._rounds == self.settings.critic_rounds or not any(
-            isinstance(message, ToolMessage) for message in run.added
-        ):
+        settings = self.settings
+        if self._rounds == settings.critic_rounds or not used_tools(run):
             return None
         self._rounds += 1
-        text = prompt(
-            "gates/critic_request",
-            request=await request_of(run),
-            transcript=await transcript(run, self.settings.transcript_characters),
-        )
-        system, seconds = prompt("gates/critic_system"), self.settings.judge_seconds
-        verdict = await ask_verdict(self.judge, system, text, seconds, yes="COMPLETE", no="INCOMPLETE")
+        work = await _transcript(run, settings.transcript_characters)
+        text = prompt("gates/critic_request", request=await request_of(run), transcript=work)
+        parse = partial(parse_verdict, yes="COMPLETE", no="INCOMPLETE")
+        verdict = await consult(self.judge, prompt("gates/critic_system"), text, settings.judge_seconds, parse)
         if verdict.passed:
             return None
         summary = f"The critic finds the request incomplete. {verdict.reason}".strip()
         return Note("critic", prompt("gates/critic", details=verdict.details), summary=summary)
+
+
+class GoalKeeper(Protocol):
+    @property
+    def goal(self) -> str | None: ...
+
+    def set_goal(self, goal: str | None) -> None: ...
 
 
 @dataclass(eq=False)
@@ -146,23 +141,22 @@ class Goal:
 
     settings: GateSettings
     judge: Complete
-    goal: Callable[[], str | None]
-    on_met: Callable[[], object]
+    keeper: GoalKeeper
     _reentries: int = 0
     _given_up: bool = False
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        goal, settings = self.goal(), self.settings
+        goal, settings = self.keeper.goal, self.settings
         if not goal or self._given_up:
             return None
-        work = await transcript(run, settings.transcript_characters)
+        work = await _transcript(run, settings.transcript_characters)
         text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
-        system = prompt("gates/goal_system")
-        verdict = await ask_verdict(self.judge, system, text, settings.judge_seconds, yes="MET", no="UNMET")
-        if goal != self.goal():  # cleared or replaced while the judge was at work
+        parse = partial(parse_verdict, yes="MET", no="UNMET")
+        verdict = await consult(self.judge, prompt("gates/goal_system"), text, settings.judge_seconds, parse)
+        if goal != self.keeper.goal:  # cleared or replaced while the judge was at work
             return await self.object_to_stop(run)
         if verdict.passed:
-            self.on_met()
+            self.keeper.set_goal(None)
             await run.emit(Notice(f"Goal met: {goal}"))
             return None
         if self._reentries == settings.goal_reentries:
@@ -181,7 +175,7 @@ async def request_of(run: Run) -> str:
     return abridge("\n\n".join(said), MAX_REQUEST)
 
 
-async def transcript(run: Run, max_characters: int) -> str:
+async def _transcript(run: Run, max_characters: int) -> str:
     """Only what the hooks let a model see. The end is kept, and earlier runs fill the rest: "yes" needs them."""
     entries: list[str] = []
     available = max_characters - len(_OMITTED)
@@ -210,7 +204,4 @@ def _entry(message: Message) -> str:
             arguments = abridge(json.dumps(message.arguments, ensure_ascii=False), MAX_TOOL_TEXT)
             result = abridge(message.result.text, MAX_TOOL_TEXT)
             return f"CALL {message.name} {arguments}\nRESULT ({message.result.status}): {result}"
-        case Aside():
-            return ""
-        case _:
-            assert_never(message)
+    return ""

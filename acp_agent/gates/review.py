@@ -2,27 +2,18 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
-from acp_agent.gates.judge import (
-    MAX_ANSWER,
-    MAX_ITEMS,
-    MAX_MESSAGE,
-    MAX_REQUEST,
-    JudgeError,
-    consult,
-    json_objects,
-    one_line,
-    request_of,
-)
+from acp_agent.gates import judge as judging
+from acp_agent.gates.judge import JudgeError, consult, last_object, one_line
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import MessageEnd, Notice
 from acp_agent.loop.hooks import Run
-from acp_agent.loop.messages import Aside, AssistantMessage, Note, ToolMessage, without_thinking
+from acp_agent.loop.messages import Aside, AssistantMessage, Note, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.prompts import prompt
@@ -32,10 +23,8 @@ from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.text.diffs import unified_diff
 from acp_agent.workspace.text.renames import with_renames
 
+_SEVERITIES = ("critical", "high", "medium", "low")
 _MAX_NAMED = 10
-
-Severity: TypeAlias = Literal["critical", "high", "medium", "low"]
-_SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 MIN_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
 
 # Few sessions need these patterns, so they are not compiled ahead.
@@ -52,32 +41,27 @@ _GENERATED_MARK = (
 )
 _HEADER_LINES = 5
 _CUT = "\n[the rest of this file's diff is left out]\n"
-GetChanges: TypeAlias = Callable[[], Awaitable[Sequence[FileChange]]]
 
 
 class Finding(NamedTuple):
-    severity: Severity
+    severity: str
     place: str
     harm: str
     fix: str
 
-    @property
-    def is_serious(self) -> bool:
-        return self.severity in ("critical", "high")
-
 
 def parse_findings(answer: str) -> tuple[Finding, ...] | None:
     """Read `{"findings": [...]}`, worst first. None means unclear, which is not the same as none found."""
-    text = without_thinking(answer)[-MAX_ANSWER:]
-    lists = [fields["findings"] for fields, _ in json_objects(text) if "findings" in fields]
-    if not lists and (bare := re.fullmatch(r"(?:```\w*)?\s*(\[.*\])\s*(?:```)?\s*", text, re.DOTALL)):
-        lists = [fields["findings"] for fields, _ in json_objects(f'{{"findings": {bare[1]}}}') if "findings" in fields]
-    if not lists or not isinstance(lists[-1], list):
+    items = last_object(answer, "findings").get("findings")
+    bare = re.sub(r"^```\w*|```$", "", without_thinking(answer).strip()).strip()
+    if items is None and bare.startswith("[") and bare.endswith("]"):
+        items = last_object(f'{{"findings": {bare}}}', "findings").get("findings")
+    if not isinstance(items, list):
         return None
-    findings = dict.fromkeys(filter(None, map(_finding, lists[-1])))
-    if lists[-1] and not findings:
+    findings = dict.fromkeys(filter(None, map(_finding, items)))
+    if items and not findings:
         return None
-    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[:MAX_ITEMS])
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[: judging.MAX_ITEMS])
 
 
 def list_findings(findings: Iterable[Finding]) -> str:
@@ -90,15 +74,16 @@ def list_findings(findings: Iterable[Finding]) -> str:
 def _finding(item: Any) -> Finding | None:
     if not isinstance(item, dict) or not (harm := one_line(item.get("harm"))):
         return None
-    # An unclear severity never blocks.
-    severity = next((known for known in _SEVERITIES if known == one_line(item.get("severity")).lower()), None)
-    return Finding(severity or "medium", one_line(item.get("place")) or "?", harm, one_line(item.get("fix")))
+    severity = one_line(item.get("severity")).lower()
+    severity = severity if severity in _SEVERITIES else "medium"  # an unclear one never blocks
+    return Finding(severity, one_line(item.get("place")) or "?", harm, one_line(item.get("fix")))
 
 
 class Review(NamedTuple):
+    diff: str  # what the judge is shown: without generated files and secrets, and limited in size
+    files: int  # none means that there was nothing to review, and no judge was asked
+    cut: tuple[str, ...]  # files that the judge did not see whole
     findings: tuple[Finding, ...] = ()
-    files: int = 0  # none means that there was nothing to review, and no judge was asked
-    cut: tuple[str, ...] = ()  # files that the judge did not see whole
     unverified: str = ""  # why the second pass failed, if it did
 
     @property
@@ -114,30 +99,26 @@ class Review(NamedTuple):
 
 
 async def review_changes(
-    judge: Complete,
-    changes: Sequence[FileChange],
-    request: str,
-    *,
-    roots: Roots,
-    settings: GateSettings,
-    answer: str = "",
+    judge: Complete, changes: Sequence[FileChange], request: str, roots: Roots, settings: GateSettings, answer: str = ""
 ) -> Review:
     """`answer` is what the author said to an earlier review. Raises JudgeError."""
-    diff = await anyio.to_thread.run_sync(
-        review_diff, changes, roots, settings.review_characters, abandon_on_cancel=True
-    )
-    if not diff.files:
-        return Review()
-    material = prompt("gates/review_request", request=abridge(request, MAX_REQUEST), diff=diff.text)
-    findings = await _pass(judge, material, prompt("gates/review_find"), settings)
-    if findings:
-        candidates = json.dumps([finding._asdict() for finding in findings], ensure_ascii=False)
-        task = prompt("gates/review_verify", findings=candidates, answer=answer or "(none)")
-        try:
-            findings = await _pass(judge, material, task, settings)
-        except JudgeError as error:
-            return Review(findings, diff.files, diff.cut, unverified=str(error))
-    return Review(findings, diff.files, diff.cut)
+    limit = settings.review_characters
+    review = await anyio.to_thread.run_sync(review_diff, changes, roots, limit, abandon_on_cancel=True)
+    material = prompt("gates/review_request", request=abridge(request, judging.MAX_REQUEST), diff=review.diff)
+
+    async def one_pass(task: str) -> Review:
+        """The task comes last, so that the second pass finds the diff in the prompt cache."""
+        system, text = prompt("gates/review_system"), f"{material}\n\n{task}"
+        return review._replace(findings=await consult(judge, system, text, settings.review_seconds, parse_findings))
+
+    first = await one_pass(prompt("gates/review_find")) if review.files else review
+    if not first.findings:
+        return first
+    candidates = json.dumps([finding._asdict() for finding in first.findings], ensure_ascii=False)
+    try:
+        return await one_pass(prompt("gates/review_verify", findings=candidates, answer=answer or "(none)"))
+    except JudgeError as error:
+        return first._replace(unverified=str(error))
 
 
 def review_note(review: Review) -> Note:
@@ -145,28 +126,11 @@ def review_note(review: Review) -> Note:
     return Note("code-review", prompt("gates/review_advisory", report=review.report), summary=review.report)
 
 
-async def _pass(judge: Complete, material: str, task: str, settings: GateSettings) -> tuple[Finding, ...]:
-    """The task comes last, so that the second pass finds the diff in the prompt cache."""
-    system, text = prompt("gates/review_system"), f"{material}\n\n{task}"
-    findings = parse_findings(await consult(judge, system, text, settings.review_seconds))
-    if findings is None:
-        raise JudgeError("the reviewer's answer was unclear.")
-    return findings
-
-
 def _count(number: int, noun: str) -> str:
     return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
 
 
-class ReviewDiff(NamedTuple):
-    """What a reviewer is shown: without generated files and secrets, and limited in size."""
-
-    text: str
-    files: int  # shown, in whole or in part
-    cut: tuple[str, ...] = ()  # files that are not shown whole
-
-
-def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int) -> ReviewDiff:
+def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int) -> Review:
     """Small diffs stay whole and large ones share what is left, so one huge file hides no other."""
     diffs = {}
     for each in with_renames(each for each in changes if each.old != each.new and _worth_reviewing(each, roots)):
@@ -181,7 +145,7 @@ def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int
         shown[name] = diff
         available -= len(diff)
     cut = tuple(name for name in diffs if shown[name] != diffs[name])
-    return ReviewDiff("".join(shown[name] for name in diffs), sum(map(bool, shown.values())), cut)
+    return Review("".join(shown[name] for name in diffs), sum(map(bool, shown.values())), cut)
 
 
 def _worth_reviewing(change: FileChange, roots: Roots) -> bool:
@@ -189,6 +153,13 @@ def _worth_reviewing(change: FileChange, roots: Roots) -> bool:
     header = "\n".join(text[:1000].split("\n")[:_HEADER_LINES])
     secret = is_secret(change.path) or is_secret(real_path(roots.resolve(change.path)))
     return not (secret or "\0" in text or re.search(_GENERATED_PATH, name) or re.search(_GENERATED_MARK, header))
+
+
+class ReviewedWork(Protocol):
+    roots: Roots
+
+    async def changes_for_review(self) -> Sequence[FileChange]:
+        """What the current prompt has changed so far."""
 
 
 @dataclass(eq=False)
@@ -199,30 +170,20 @@ class BlockingReview:
 
     settings: GateSettings
     judge: Complete
-    changes: GetChanges
-    roots: Roots
+    work: ReviewedWork
     _rounds: int = 0
     _reviewed: Sequence[FileChange] = ()  # changes that need no further review
     _sent_back_at: int | None = None  # in `run.added`
     _shown: set[Finding] = field(default_factory=set)
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        if not any(isinstance(message, ToolMessage) for message in run.added):
-            return None
-        changes = tuple(await self.changes())
-        if changes == self._reviewed:
+        if not judging.used_tools(run) or (changes := tuple(await self.work.changes_for_review())) == self._reviewed:
             return None
         self._reviewed = changes  # also if the judge fails
-        review = await review_changes(
-            self.judge,
-            changes,
-            await request_of(run),
-            roots=self.roots,
-            settings=self.settings,
-            answer=self._answer(run),
-        )
+        request = await judging.request_of(run)
+        review = await review_changes(self.judge, changes, request, self.work.roots, self.settings, self._answer(run))
         may_block = self._rounds < self.settings.review_rounds and not review.unverified
-        serious = [finding for finding in review.findings if finding.is_serious and may_block]
+        serious = [finding for finding in review.findings if finding.severity in ("critical", "high") and may_block]
         await self._show(run, review, except_for=serious)
         if not serious:
             return None
@@ -236,7 +197,7 @@ class BlockingReview:
         """What the model has said since the last findings, where it may have justified them."""
         since = run.added[self._sent_back_at :] if self._sent_back_at else []
         said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
-        return abridge(said.strip(), MAX_MESSAGE)
+        return abridge(said.strip(), judging.MAX_MESSAGE)
 
     async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
         rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)

@@ -1,10 +1,9 @@
-"""Gates that ask the model to check the code that it edited. None needs a model."""
+"""The gate that asks the model to check the code that it edited. It needs no judge."""
 
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from acp_agent.workspace.roots import Roots
 _TEST_NAME = r"^(?:_*tests?_*|spec)(?:\.py)?$|^test_.*\.\w+$|(?:[._](?:test|spec)|[a-z]Tests?)\.\w+$"
 _NOT_OURS = r"\..*|node_modules|venv|vendor|target|site-packages"
 _RUNS_PROJECT = {("run",), ("run", "."), ("run", "--"), ("start",)}  # as after `cargo`, `go` or `npm`
+_IDENTIFIER = r"\b(?=\w*(?:_|[a-z][A-Z]|[A-Za-z]\d))\w{4,}"  # test_login, KeyError or E501, but no plain word
 _MAX_FOLDERS = 2000
 _MAX_SCRIPT_BYTES = 200_000
 _SUMMARIES = {
@@ -29,51 +29,69 @@ _SUMMARIES = {
 }
 
 
-class CheckRecord(Hooks):
-    """The edits and checks of one run. Its sub-agents get the same object as a hook, so theirs count too."""
-
-    def __init__(self) -> None:
-        self.verification = Verification()
-
-    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
-        if self.verification.edits or message.result.changes or message.result.changed_paths:
-            self.verification.record(message)
-
-
 class PassingChecks(Hooks):
     """For a reviewer. The main model never sees its failures, so it is not sent back for them."""
 
-    def __init__(self, record: CheckRecord) -> None:
-        self._record = record
+    def __init__(self, checked: Verification) -> None:
+        self._checked = checked
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
         if not (message.result.is_error or any(code for _, code in message.result.statuses or ())):
-            await self._record.after_tool_call(run, message)
+            await self._checked.after_tool_call(run, message)
 
 
-class Verifier:
+class Verifier(Hooks):
+    """With tiers, it also asks for a fast check along the way, and for the whole suite at the end."""
+
     name = "verifier"
 
-    def __init__(self, settings: GateSettings, record: CheckRecord, roots: Roots) -> None:
-        self._record = record
-        self._roots = roots
-        self._has_check_commands = bool(settings.check_commands)
+    def __init__(self, settings: GateSettings, checked: Verification, roots: Roots) -> None:
+        self._settings, self._checked, self._roots = settings, checked, roots
+        tiers = settings.tiered_verification
         self._nudges_left = settings.verifier_nudges
+        self._fast_nudges_left = 0 if tiers == "off" else settings.fast_check_nudges
+        self._suite_nudges_left = {"off": 0, "advisory": 1, "blocking": settings.suite_nudges}[tiers]
+        self._edits_when_asked = 0
+
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        checked = self._checked
+        edits = min(checked.unchecked_edits, checked.edits - self._edits_when_asked)
+        if run.finishing or not self._fast_nudges_left or edits < self._settings.unchecked_edits:
+            return ()
+        self._fast_nudges_left -= 1
+        self._edits_when_asked = checked.edits
+        summary = f"{checked.unchecked_edits} edits are unchecked, so the model is asked for a fast check."
+        return [Note("verify", prompt("gates/fast_check", edits=checked.unchecked_edits), summary=summary)]
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        checked = self._record.verification
-        if not self._nudges_left or not checked.edits or checked.state == "passed":
+        checked, state = self._checked, self._checked.state
+        if checked.edits and state == "passed" and self._suite_nudges_left and not checked.suite_passed:
+            self._suite_nudges_left -= 1
+            summary = "Only fast checks ran, so the model is asked for the whole suite."
+            return Note("verify", prompt("gates/whole_suite"), summary=summary)
+        if not self._nudges_left or not checked.edits or state == "passed":
             return None
-        if checked.state == "unchecked" and checked.programs_run and not self._has_check_commands:
-            is_enough = partial(_running_is_enough, checked, self._roots)
-            if await anyio.to_thread.run_sync(is_enough, abandon_on_cancel=True):
-                return None
+        if state == "failed" and all(_cites(run, checked.failed_in.get(check.tool)) for check in checked.failures):
+            return None
+        only_ran = state == "unchecked" and checked.programs_run and not self._settings.check_commands
+        if only_ran and await anyio.to_thread.run_sync(_is_enough, checked, self._roots, abandon_on_cancel=True):
+            return None
         self._nudges_left -= 1
-        text = prompt(f"gates/{checked.state}", check=checked.last_check)
-        return Note("verify", text, summary=_SUMMARIES[checked.state])
+        return Note("verify", prompt(f"gates/{state}", check=checked.last_check), summary=_SUMMARIES[state])
 
 
-def _running_is_enough(checked: Verification, roots: Roots) -> bool:
+def _cites(run: Run, call_id: str | None) -> bool:
+    """Whether the answer has a name that first appeared in that call's output. Then it tells of that output."""
+    names = set(re.findall(_IDENTIFIER, run.last_turn.reply.text if run.last_turn else ""))
+    for message in run.context.messages:
+        if isinstance(message, ToolMessage) and message.call_id == call_id:
+            return any(name in message.result.text for name in names)
+        known = repr(message)  # with the arguments of calls
+        names = {name for name in names if name not in known}
+    return False
+
+
+def _is_enough(checked: Verification, roots: Roots) -> bool:
     """Whether an edited file was run, itself or by a script that names it, in a project without tests. Blocks."""
     ran = ""
     for folder, argv in checked.programs_run:
@@ -91,34 +109,3 @@ def _running_is_enough(checked: Verification, roots: Roots) -> bool:
         if any(re.search(_TEST_NAME, name) for name in (*folders, *files)):
             return False
     return True
-
-
-class TieredVerification(Hooks):
-    """Asks for a fast check along the way, and for the whole suite at the end."""
-
-    name = "tiered verification"
-
-    def __init__(self, settings: GateSettings, record: CheckRecord) -> None:
-        self._record = record
-        self._max_unchecked = settings.unchecked_edits
-        self._fast_nudges_left = settings.fast_check_nudges
-        self._suite_nudges_left = settings.suite_nudges if settings.tiered_verification == "blocking" else 1
-        self._edits_when_asked = 0
-
-    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
-        checked = self._record.verification
-        edits = min(checked.unchecked_edits, checked.edits - self._edits_when_asked)
-        if run.finishing or not self._fast_nudges_left or edits < self._max_unchecked:
-            return ()
-        self._fast_nudges_left -= 1
-        self._edits_when_asked = checked.edits
-        summary = f"{checked.unchecked_edits} edits are unchecked, so the model is asked for a fast check."
-        return [Note("verify", prompt("gates/fast_check", edits=checked.unchecked_edits), summary=summary)]
-
-    async def object_to_stop(self, run: Run) -> Note | None:
-        checked = self._record.verification
-        if not self._suite_nudges_left or not checked.edits or checked.state != "passed" or checked.suite_passed:
-            return None
-        self._suite_nudges_left -= 1
-        summary = "Only fast checks ran, so the model is asked for the whole suite."
-        return Note("verify", prompt("gates/whole_suite"), summary=summary)

@@ -160,6 +160,10 @@ class Conversation:
             self.state = replace(self.state, **changes)
             self._store.update(self._id, state=self.state.to_json())
 
+    @property
+    def goal(self) -> str | None:
+        return self.state.goal
+
     def set_goal(self, goal: str | None) -> None:
         self.update_state(goal=goal)
         if goal:

@@ -9,7 +9,6 @@ from acp_agent.compaction.sizes import message_size
 from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.extensions.lsp.manager import EditErrors
 from acp_agent.gates.chain import Finalization, finalization_gates
-from acp_agent.gates.verifier import CheckRecord
 from acp_agent.guards.chain import guards
 from acp_agent.guards.observed_changes import ObservedChanges
 from acp_agent.guards.outside_changes import OutsideChanges
@@ -33,6 +32,7 @@ from acp_agent.session.prefix import SessionPrefix
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.job import JobNotices, RunningJobs
+from acp_agent.verification import Verification
 
 _MENTIONS_SHARE = 0.4  # of the window
 
@@ -112,7 +112,7 @@ class Runner:
         """In the order in which their hooks are asked. A plan's review goes before the other gates."""
         session, conversation, workspace, extensions = self.session, self.conversation, self.workspace, self.extensions
         settings, prompt = session.settings, session.inbox.current
-        workspace.checks = CheckRecord()
+        workspace.checks = Verification()
         extended = extensions.policies()
         readers = [workspace.checks, *(each for each in extended if isinstance(each, EditErrors))]
         return [
@@ -132,15 +132,13 @@ class Runner:
             Finalization([extensions.shell_hooks], settings.max_turns) if extensions.shell_hooks else None,
             *finalization_gates(
                 settings.gates,
-                roots=workspace.roots,
+                workspace,
+                workspace.checks,
+                conversation,
                 max_turns=settings.max_turns,
                 critic=self.models.judge if settings.critic_model else None,
                 goal_judge=self.models.judge,
                 code_review=settings.code_review,
-                changes=workspace.changes_for_review,
-                goal=lambda: conversation.state.goal,
-                on_goal_met=lambda: conversation.set_goal(None),
-                record=workspace.checks,
             ),
         ]
 

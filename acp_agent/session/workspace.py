@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from acp_agent.changes.record import CommandFacts, Coverage, UndoReport
-from acp_agent.gates.verifier import CheckRecord
 from acp_agent.git.repository import is_large_repository, repository_root
 from acp_agent.loop.hooks import Context
 from acp_agent.loop.proposals import FileChange
@@ -31,6 +30,7 @@ from acp_agent.tools.search import search_tools
 from acp_agent.tools.session_search import session_search_tool
 from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
+from acp_agent.verification import Verification
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment, command_environment
@@ -91,7 +91,7 @@ class SessionWorkspace:
             settings.gates.check_commands,
             self.files.job_running,
         )
-        self.checks = CheckRecord()  # of the current run
+        self.checks = Verification()  # of the current run
         self._archive = session.store.archive(session.id)
 
     @property

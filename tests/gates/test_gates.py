@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -6,12 +7,12 @@ import pytest
 from acp_agent import Aside, MessageEnd
 from acp_agent.gates.chain import asks_a_question, finalization_gates
 from acp_agent.gates.settings import GateSettings
-from acp_agent.gates.verifier import CheckRecord
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import Note, ToolResult
 from acp_agent.loop.outcomes import Success
 from acp_agent.loop.proposals import Allow, Deny
+from acp_agent.verification import Verification
 from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, tags, todos
 from tests.support.scripted import Say, ScriptedModel, allow_all, call, play
 
@@ -51,19 +52,11 @@ class Judge:
 async def gated(
     *steps, judge=None, review="off", goal=None, first=(), max_turns=100, permit=allow_all, context=None, **settings
 ):
-    bench, goals = Workbench(settings.get("check_commands", ())), [goal] if goal else []
-    gates = finalization_gates(
-        GateSettings(**settings),
-        roots=ROOTS,
-        max_turns=max_turns,
-        critic=judge,
-        goal_judge=judge,
-        code_review=review,
-        changes=bench.changes,
-        goal=lambda: goals[0] if goals else None,
-        on_goal_met=goals.clear,
-        record=CheckRecord(),
-    )
+    bench = Workbench(settings.get("check_commands", ()))
+    work = SimpleNamespace(roots=ROOTS, changes_for_review=bench.changes)
+    goals = SimpleNamespace(goal=goal, set_goal=lambda goal: setattr(goals, "goal", goal))
+    options = {"max_turns": max_turns, "code_review": review, "critic": judge, "goal_judge": judge}
+    gates = finalization_gates(GateSettings(**settings), work, Verification(), goals, **options)
     return await play(ScriptedModel(*steps), *first, *gates, tools=bench.tools, permit=permit, context=context)
 
 
@@ -173,6 +166,23 @@ class TestVerifier:
     )
     async def test_it_is_silent(self, steps):
         assert not tags(await gated(*steps, check_commands=["./prove-it"]))
+
+    FAILS = bash("pytest", 3)  # it prints test_login and ConnectionError
+
+    @pytest.mark.parametrize(
+        ("steps", "is_sent_back"),
+        [
+            ([edit(), FAILS, "test_login fails, since it needs a server."], False),
+            ([edit(), FAILS, FAILS, "One test ends in a ConnectionError."], False),
+            ([edit(), FAILS, "I ran pytest on the server. All is well."], True),
+            ([edit(text="def test_login(): ..."), FAILS, "I added test_login."], True),
+            ([edit(), FAILS, edit(text="2"), FAILS, "I fixed test_login."], True),
+            ([edit(), FAILS, edit(text="2"), bash("ruff check"), "I fixed test_login."], True),
+            ([edit(), FAILS, bash("mypy .", 1), "test_login fails, since it needs a server."], True),
+        ],
+    )
+    async def test_an_answer_that_cites_each_failure_is_not_sent_back(self, steps, is_sent_back):
+        assert tags(await gated(*steps)) == ["verify"] * is_sent_back
 
 
 class TestTieredVerification:

@@ -50,7 +50,7 @@ def test_new_changed_and_deleted_files_are_shown():
         FileChange("/project/c.py", "3\n", None),
     ]
     diff = review_diff(changes, ROOTS, 64_000)
-    assert diff.files == 3 and all(line in diff.text for line in ("+++ b/lock.py", "-1\n+2\n", "-3\n"))
+    assert diff.files == 3 and all(line in diff.diff for line in ("+++ b/lock.py", "-1\n+2\n", "-3\n"))
 
 
 async def test_a_huge_file_hides_no_other_and_the_cut_is_declared():
@@ -62,7 +62,7 @@ async def test_a_huge_file_hides_no_other_and_the_cut_is_declared():
 
 def test_the_cap_holds_for_very_many_files():
     diff = review_diff([new(f"{n}.py", "line\n" * 200) for n in range(500)], ROOTS, 64_000)
-    assert 63_000 < len(diff.text) <= 64_000 and len(diff.cut) == 500
+    assert 63_000 < len(diff.diff) <= 64_000 and len(diff.cut) == 500
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ class Workbench:
             if (code := arguments["exits"]) == "timeout":
                 return ToolResult.of("Timed out.", "timeout")
             changed = tuple(ChangedPath(str(path), path.name, "changed") for path in analysis.writes)
-            return ToolResult((Text(f"exit {code}"),), "error" if code else "ok", exit_code=code, changed_paths=changed)
+            output = Text("FAILED test_login - ConnectionError: the server is down" if code == 3 else f"exit {code}")
+            return ToolResult((output,), "error" if code else "ok", exit_code=code, changed_paths=changed)
 
         analysis = analyze(arguments["command"], self.roots.cwd, self.roots, {}, self.check_commands)
         return Action(Proposal("Run", "execute", command=analysis.line, analysis=analysis), run)
