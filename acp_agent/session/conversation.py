@@ -12,6 +12,7 @@ from acp_agent.extensions.folders import Unused
 from acp_agent.loop.events import (
     LoopEvent,
     MessageEnd,
+    MessageStart,
     MessageUpdate,
     Notice,
     PlanChanged,
@@ -232,7 +233,7 @@ class Conversation:
 
     def _queue(self, event: LoopEvent) -> bool:
         """Returns whether the event must be saved before it is shown."""
-        if isinstance(event, MessageUpdate):
+        if isinstance(event, MessageStart | MessageUpdate):  # the store keeps neither
             return False
         if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
             self._store.start_prompt(self._id, self._prompt_start)

@@ -150,6 +150,16 @@ async def test_a_long_file_is_capped_and_says_how_to_go_on(convert, tmp_path, mo
     assert len(mention.text) < MAX_MENTION_BYTES + 200 and "For more: offset=" in mention.text
 
 
+async def test_a_huge_file_is_not_scanned_for_the_end_of_a_line(convert, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1000)
+    (tmp_path / "dump.sql").write_text(f"first\n{'1,' * 2_000_000}\nthird\n")
+    files, scanned = Files(Roots(tmp_path)), []
+    monkeypatch.setattr(files.masker, "mask", lambda piece: scanned.append(len(piece)) or piece)
+    (mention,) = await user_content([link("dump.sql")], files, lambda _: True)
+    assert "1\tfirst\n2\t1,1," in mention.text and "For more: offset=3" in mention.text and sum(scanned) < 1_200_000
+    assert "\n3\tthird\n" in text_of(await convert(link("dump.sql#L3")))
+
+
 async def test_mentions_share_one_bound_but_typed_text_has_none(convert):
     typed = {"type": "text", "text": "x" * MAX_TOTAL_BYTES * 2}
     *mentions, last = await convert(*[embedded("a.log#L101:99999", text="123456789\n" * 9999)] * 10, typed)
