@@ -13,6 +13,7 @@ from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.tools.arguments import as_tool_error
+from acp_agent.tools.mistakes import new_syntax_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import Snapshot, in_thread, offload
 from acp_agent.workspace.files.writer import Revision, WriteAttempt
@@ -20,7 +21,6 @@ from acp_agent.workspace.search.globs import Glob
 from acp_agent.workspace.text.diffs import common_prefix_length, line_counts, short_diff
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.notebooks import parse_notebook
-from acp_agent.workspace.text.syntax import new_syntax_error
 
 MAX_DIFFS = 3  # in one result; further files are only named
 MAX_TITLE_NAME = 120

@@ -1,14 +1,19 @@
-"""Catches the mistakes by which a model would lose a file's text.
+"""Catches a model's mistakes in changing a file. Everything here blocks.
 
-It may replace lines that it has not seen, or write text that it did not mean as part of the file: a placeholder for
-code, or what `read` adds to a page. Real files can look like either, so both are judged against the text that they
-replace, and not by their looks alone. Everything here blocks.
+It may break the syntax, replace lines that it has not seen, or write text that it did not mean as part of the file: a
+placeholder for code, or what `read` adds to a page. Real files can look like either, so both are judged against the
+text that they replace, and not by their looks alone.
 """
 
+import ast
+import json
 import re
+import sys
+import tomllib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import count, pairwise
 from pathlib import Path, PurePath
 
@@ -18,6 +23,20 @@ from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import changed_blocks
 
 MAX_PLACEHOLDER_LENGTH = 200
+# The parsers hold the interpreter lock, so a larger file would stall every session.
+MAX_PARSED_CHARACTERS = 300_000
+MAX_JSON_CHARACTERS = 8_000_000
+
+_FILE_NAME = "<edited file>"
+_PYTHON = "Python {}.{}".format(*sys.version_info)  # the project's own Python may accept more
+warnings.filterwarnings("ignore", module=_FILE_NAME)  # such as for an invalid escape in the user's code
+_PARSERS: dict[str, tuple[str, Callable[[str], object]]] = {
+    ".json": ("JSON", json.loads),
+    ".ipynb": ("JSON", json.loads),
+    ".toml": ("TOML", tomllib.loads),
+    ".py": (_PYTHON, partial(ast.parse, filename=_FILE_NAME)),
+    ".pyi": (_PYTHON, partial(ast.parse, filename=_FILE_NAME)),
+}
 
 _COMMENT_START = r"(?://+|#+|/\*+|<!--|--|;+|%+|\(\*|\{[-#])"
 _BARE_ASIDE = r"…|\.\.\. (?:.*\.\.\.\s*$|\(?(?:the )?(?:rest of|remaining \w|existing \w))"  # not a doctest's `... `
@@ -226,3 +245,26 @@ def _is_placeholder(comment: str, is_shorter: bool) -> bool:
     if _ELLIPSIS.search(comment) and _HINT.search(comment) and " " in comment.strip("[](){},; "):
         return True
     return is_shorter and bool(_ELIDED.fullmatch(comment) or _PHRASE.fullmatch(comment))
+
+
+def new_syntax_error(path: PurePath, old: str | None, new: str | None) -> str | None:
+    """The language and the error, if the old text parsed and the new one does not."""
+    if path.suffix.lower() not in _PARSERS or old is None or new is None:
+        return None
+    language, parse = _PARSERS[path.suffix.lower()]
+    if max(len(old), len(new)) > (MAX_JSON_CHARACTERS if language == "JSON" else MAX_PARSED_CHARACTERS):
+        return None
+    error = _syntax_error(parse, new)
+    return f"{language}: {error}" if error and not _syntax_error(parse, old) else None
+
+
+def _syntax_error(parse: Callable[[str], object], text: str) -> str | None:
+    try:
+        parse(text)
+    except SyntaxError as error:
+        return f"{error.msg} (line {error.lineno})"
+    except ValueError as error:
+        return str(error)
+    except (RecursionError, MemoryError):
+        return "it is nested too deeply"
+    return None

@@ -256,3 +256,18 @@ async def test_what_git_prints_for_commits_applies(tmp_path, command):
     git("reset", "-q", "--hard", "HEAD~3")
     assert "Moved a.md to b.md (+2 -4)" in (await desk.patch(patch)).text
     assert (tmp_path / "b.md").read_text() == "ONE\ntwo" and not path.exists()
+
+
+def test_a_damaged_patch_applies_or_is_refused_with_a_reason():
+    rng, outcomes = random.Random(2), set()
+    known = f"{ENVELOPE}\n{GIT}\nSubject: [PATCH]\n-- \n2.4\n\\ No newline".split("\n")
+    for _ in range(500):
+        lines = rng.choice([ENVELOPE, GIT]).split("\n")
+        for at in rng.sample(range(len(lines)), 3):
+            lines[at] = rng.choice(known)[: rng.choice([3, 99])]
+        try:
+            for file in parse_patch("\n".join(lines)):
+                outcomes.add(type(apply_chunks(Document("a\r\n b\n"), file.chunks)))
+        except (PatchSyntaxError, Mismatch) as error:
+            outcomes.add(type(error))
+    assert outcomes == {Document, PatchSyntaxError, Mismatch}

@@ -1,10 +1,13 @@
 import json
+import random
+from pathlib import PurePath
 
 import pytest
 
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import ToolError
 from acp_agent.session.mentions import user_content
+from acp_agent.workspace.text.notebooks import parse_notebook
 from tests.support.file_editors import Desk
 
 PLOT = {"output_type": "display_data", "metadata": {}, "data": {"image/png": "QUJD" * 500, "text/plain": ["<Figure>"]}}
@@ -97,3 +100,16 @@ async def test_a_new_one_can_be_written_as_cells(tmp_path):
     await Desk(tmp_path).write("n.ipynb", "# %% [new cell] markdown\nTitle\n# %% [new cell] code\nx = 1\n")
     cells = json.loads((tmp_path / "n.ipynb").read_text())["cells"]
     assert [(cell["cell_type"], cell["source"]) for cell in cells] == [("markdown", ["Title"]), ("code", ["x = 1"])]
+
+
+def test_odd_values_make_a_file_no_notebook_or_one_that_can_be_edited():
+    rng, edited = random.Random(1), 0
+    odd = [None, 5, "\ud800", ["\ud800"], {"\ud800": 1}, {"acp_agent_set_aside": 5}]
+    for _ in range(300):
+        cell = CELLS[1] | {rng.choice([*CELLS[1], "\ud800"]): rng.choice(odd)}
+        if notebook := parse_notebook(PurePath("n.ipynb"), json.dumps(NOTEBOOK | {"cells": [cell]})):
+            assert notebook.with_outputs().encode() and notebook.with_cells(notebook.cells, [])
+            text = notebook.rewritten(notebook.sources().replace("] code", "] raw")).encode()
+            assert json.loads(text)["cells"][0]["cell_type"] == "raw"
+            edited += 1
+    assert 0 < edited < 300

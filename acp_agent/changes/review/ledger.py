@@ -343,9 +343,9 @@ class Ledger:
             self._open[real] = LayeredFile(real, real)
             with suppress(FileNotFoundError, ValueError):
                 first, *layers = read_lines(self._place(real))
-                first |= {"path": Path(first["path"]), "real": real, "layers": list(map(_layer, layers))}
-                if not (first.get("is_renamed") and os.path.lexists(real)):
-                    self._open[real] = LayeredFile(**first)
+                file = LayeredFile(Path(first.pop("path")), Path(first.pop("real")), [*map(_layer, layers)], **first)
+                if not (file.is_renamed and os.path.lexists(real)):
+                    self._open[real] = file
             self._stored[real] = _lines_of(self._open[real])
         return self._open[real]
 

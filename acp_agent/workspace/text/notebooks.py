@@ -50,8 +50,8 @@ class Notebook:
         top = json.loads(text)
         self._has_ids = (top["nbformat"], top.get("nbformat_minor", 0)) >= (4, 5)
         self._list = _member(text, text.index("{"), "cells")
-        if not isinstance(self._list.value, list):
-            raise TypeError("The cells are not a list.")
+        if not (isinstance(self._list.value, list) and all(map(_is_cell, self._list.value))):
+            raise TypeError("These are not the cells of a notebook.")
         self._cells = list(_children(text, self._list.start))
         self.cells = [(cell.value["cell_type"], "".join(cell.value["source"])) for cell in self._cells]
         _, line_break, line = text[: self._list.start].rpartition("\n")
@@ -121,10 +121,19 @@ class Notebook:
 
     def _dump(self, value: Any, depth: int) -> str:
         text = json.dumps(value, indent=self._step, ensure_ascii=False, sort_keys=True)
-        return text.replace("\n", self._line_break(depth))
+        # Half of a surrogate pair can be written only as an escape.
+        return text.replace("\n", self._line_break(depth)).encode(errors="backslashreplace").decode()
 
     def _line_break(self, depth: int) -> str:
         return "" if self._step is None else "\n" + self._step * depth
+
+
+def _is_cell(value: Any) -> bool:
+    match value:
+        case {"cell_type": "code" | "markdown" | "raw"}:
+            metadata = value.get("metadata") or {}
+            return isinstance(metadata, dict) and isinstance(metadata.get(_SET_ASIDE, {}), dict)
+    return False
 
 
 def _origins(claims: dict[int, int], new: list[str], old: list[str]) -> dict[int, int]:
