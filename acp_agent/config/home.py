@@ -70,12 +70,9 @@ def _read(path: Path, key: str, empty: Any) -> Any:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _FORMAT:
             raise SetupError(f"{path} was written by a newer acp-agent. Upgrade this one.")
-        if not isinstance(stored[key], type(empty)):
+        items = stored[key].values() if isinstance(stored[key], dict) else stored[key]
+        if not (isinstance(stored[key], type(empty)) and all(isinstance(item, str) for item in items)):
             raise TypeError(f"`{key}` has the wrong type")
-        if not all(
-            isinstance(item, str) for item in (stored[key].values() if isinstance(empty, dict) else stored[key])
-        ):
-            raise TypeError(f"`{key}` holds something other than text")
     except (FileNotFoundError, NotADirectoryError):
         return empty
     except (OSError, ValueError, KeyError, TypeError) as error:

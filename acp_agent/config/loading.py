@@ -7,12 +7,12 @@ cannot be parsed is an error, since it may hold such rules.
 import json
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, cast, get_args, get_origin
+from typing import Any, NamedTuple, cast, get_args, get_origin
 
 from pydantic_core import ValidationError
 
@@ -29,11 +29,11 @@ from acp_agent.workspace.text.charsets import Decoded, decode
 
 Layer = dict[str, Any]
 
+_PROJECT_FILE = ".acp-agent/config.toml"
 _PREFIX = "ACP_AGENT_"
 _NOT_SETTINGS = {"ACP_AGENT_HOME", "ACP_AGENT_BASE_URL", "ACP_AGENT_API_KEY", "ACP_AGENT_MANAGED_DIR"}
 _MAX_FILE = 1024 * 1024
 MAX_REPORTED = 20  # problems of one kind in one source; more would only bury the first
-_RULE_LISTS = ("allow", "ask", "deny")
 # All that a project may set before it is trusted, beside a narrower mode and ask and deny rules.
 _SAFE_UNTRUSTED = {
     "thinking", "thinking_budgets", "max_turns", "context_window", "context_target", "code_review", "steering",
@@ -45,12 +45,11 @@ _COMMON_MISTAKES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
+class Config(NamedTuple):
     settings: Settings
     trusted: bool
     problems: list[str]
-    layers: dict[str, Layer] = field(default_factory=dict, repr=False)  # what each source gave, weakest first
+    layers: Mapping[str, Layer] = {}  # what each source gave, weakest first
 
     @property
     def given(self) -> Layer:
@@ -60,28 +59,21 @@ class Config:
 
 def load_config(home: Home, cwd: Path | None, environ: Mapping[str, str], flags: Layer | None = None) -> Config:
     problems: list[str] = []
-    layers: dict[str, Layer] = {}
-    layers[str(home.config_file)] = user = _valid_part(
-        _read_file(home.config_file), str(home.config_file), {}, problems
-    )
-    trusted = cwd is not None and home.trusts(cwd)
-    if cwd is not None and (path := _project_file(cwd)) and path != home.config_file:
-        layer = _valid_part(_read_project_file(path, trusted, problems), str(path), layers, problems)
-        layers[str(path)] = layer if trusted else _untrusted_part(layer, path, user, problems)
+    user = _valid_part(_read_file(home.config_file), str(home.config_file), {}, problems)
+    layers, trusted = {str(home.config_file): user}, cwd is not None and home.trusts(cwd)
     if cwd is not None:
+        paths = (folder / _PROJECT_FILE for folder in (cwd, repository_root(cwd) or cwd))
+        if (path := next(filter(os.path.isfile, paths), home.config_file)) != home.config_file:
+            layer = _valid_part(_read_file(path, None if trusted else problems), str(path), layers, problems)
+            layers[str(path)] = layer if trusted else _untrusted_part(layer, path, user, problems)
         layers |= _rules_of_other_files(cwd, environ, layers, problems)
     for source, given in (("the environment", _from_environment(environ, problems)), ("the command line", flags)):
         layers[source] = _valid_part(given or {}, source, layers, problems)
     return Config(validate(Settings, reduce(_merge, layers.values())), trusted, problems, layers)
 
 
-def _project_file(cwd: Path) -> Path | None:
-    paths = (folder / ".acp-agent" / "config.toml" for folder in (cwd, repository_root(cwd) or cwd))
-    return next((path for path in paths if path.is_file()), None)
-
-
 def _rules_of_other_files(
-    cwd: Path, environ: Mapping[str, str], loaded: Mapping[str, Layer], problems: list[str]
+    cwd: Path, environ: Mapping[str, str], loaded: Collection[str], problems: list[str]
 ) -> dict[str, Layer]:
     """The ask and deny rules of other agents' settings, and of the project's from the cwd up to its top."""
     top = project_root(cwd, Path(os.path.expanduser("~")))
@@ -89,8 +81,8 @@ def _rules_of_other_files(
     cursor += [folder / "cursor/cli-config.json" for folder in user_folder(environ, ".config", "XDG_CONFIG_HOME")]
     found = {str(path): other_agents_rules(path, problems) for path in (*outer_settings(environ), *cursor)}
     for folder in (folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top)):
-        if os.path.isfile(path := folder / ".acp-agent" / "config.toml") and str(path) not in loaded:
-            layer = _valid_part(_read_project_file(path, False, problems), str(path), {}, problems)
+        if os.path.isfile(path := folder / _PROJECT_FILE) and str(path) not in loaded:
+            layer = _valid_part(_read_file(path, problems), str(path), {}, problems)
             found[str(path)], others = _split_off_rules(layer)
             if others:
                 problems.append(f"Only the `ask` and `deny` rules of {path} are used in {cwd}.")
@@ -102,11 +94,9 @@ def _rules_of_other_files(
 
 def read_settings_text(path: Path) -> Decoded:
     """A settings file, which is empty if it does not exist. Raises OSError or ValueError."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE + 1)
-    except (FileNotFoundError, NotADirectoryError):
-        data = b""
+    data = b""
+    with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+        data = file.read(_MAX_FILE + 1)
     if len(data) > _MAX_FILE:
         raise ValueError("it is over 1 MB")
     decoded = decode(data)
@@ -115,34 +105,25 @@ def read_settings_text(path: Path) -> Decoded:
     return decoded
 
 
-def _read_file(path: Path) -> Layer:
+def _read_file(path: Path, problems: list[str] | None = None) -> Layer:
+    """A file that cannot be read is one of the `problems`. Without that list, it raises SetupError."""
     try:
         return tomllib.loads(read_settings_text(path).text.replace("\r\n", "\n").replace("\r", "\n"))
     except (OSError, ValueError, RecursionError) as error:
-        raise SetupError(f"Cannot read the settings in {path}: {error}. Fix the file and try again.") from error
-
-
-def _read_project_file(path: Path, trusted: bool, problems: list[str]) -> Layer:
-    try:
-        return _read_file(path)
-    except SetupError as error:
-        if trusted:
-            raise
-        problems.append(str(error))
+        problem = f"Cannot read the settings in {path}: {error}. Fix the file and try again."
+        if problems is None:
+            raise SetupError(problem) from error
+        problems.append(problem)
         return {"permissions": rules_of_unreadable_file(path)}
 
 
 def _untrusted_part(layer: Layer, path: Path, user: Layer, problems: list[str]) -> Layer:
-    kept = {key: value for key, value in layer.items() if key in _SAFE_UNTRUSTED}
-    rank = NARROWEST_FIRST.index
-    if "mode" in layer and rank(layer["mode"]) <= rank(user.get("mode", "ask")):
-        kept["mode"] = layer["mode"]
+    no_wider = NARROWEST_FIRST[: NARROWEST_FIRST.index(user.get("mode", "ask")) + 1]
+    kept = {key: layer[key] for key in layer if key in _SAFE_UNTRUSTED or (key == "mode" and layer[key] in no_wider)}
     kept["permissions"], others = _split_off_rules(layer)
-    if ignored := [key for key in others if key not in kept]:
-        names = ", ".join(f"`{key}`" for key in ignored)
-        problems.append(
-            f"Ignored {names} in {path}: this project is not trusted. If it is, run `acp-agent trust` in it."
-        )
+    if ignored := _keys([key for key in others if key not in kept]):
+        advice = "If it is, run `acp-agent trust` in it."
+        problems.append(f"Ignored {ignored} in {path}: this project is not trusted. {advice}")
     return kept
 
 
@@ -154,7 +135,7 @@ def _split_off_rules(layer: Layer) -> tuple[Rules, list[str]]:
     return rules, [*others, *(f"permissions.{key}" for key in table if key not in rules)]
 
 
-def _merge(weak: Layer, strong: Layer, added: tuple[str, ...] = _RULE_LISTS) -> Layer:
+def _merge(weak: Layer, strong: Layer, added: tuple[str, ...] = ("allow", "ask", "deny")) -> Layer:
     """Tables merge by key and permission rules add up; any other value replaces the weaker one."""
     merged = dict(weak)
     for key, value in strong.items():
@@ -183,10 +164,9 @@ def _from_environment(environ: Mapping[str, str], problems: list[str]) -> Layer:
 def _parse_variable(text: str, kind: Any) -> Any:
     if not {get_origin(option) for option in (kind, *get_args(kind))} & {list, tuple, dict}:
         return text
-    try:
+    with suppress(ValueError):
         return json.loads(text)
-    except ValueError:
-        return split_list(text)
+    return split_list(text)
 
 
 def _setting_paths(table: Any = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -245,7 +225,7 @@ def _value_at(layer: Layer, path: KeyPath) -> Any:
     return reduce(getitem, path, cast(Any, layer))
 
 
-def _keys(table: Layer) -> str:
+def _keys(table: Collection[str]) -> str:
     return ", ".join(f"`{key}`" for key in table)
 
 

@@ -5,14 +5,14 @@ Any other faulty setting is left out. Leaving out a rule would allow the very th
 
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from acp_agent.extensions.claude_settings import read_settings
 from acp_agent.extensions.folders import UnusableFile
 from acp_agent.permissions.settings import UNREADABLE_FILE
-from acp_agent.spelling import NEAR_MISS
+from acp_agent.spelling import nearest
 from acp_agent.tool_names import built_in_name
 from acp_agent.workspace.files.disk import open_regular
 
@@ -23,14 +23,7 @@ _FROM_FOLDER = r"(Read|Edit)\(/[^/]"
 _MAX_SCANNED_BYTES = 16 << 20
 # Settings of ours and of Claude Code whose values look like rules, but restrict nothing.
 _NOT_RESTRICTING = ("allow", "tools", "mode", "args", "additionalDirectories", "allowedTools")
-_CLAUDE_KEYS_READ_ELSEWHERE = (
-    "hooks",
-    "disableAllHooks",
-    "disabledMcpjsonServers",
-    "deniedMcpServers",
-    "$schema",
-    "//",
-)
+_READ_ELSEWHERE = ("hooks", "disableAllHooks", "disabledMcpjsonServers", "deniedMcpServers", "$schema", "//")
 
 
 def rules_in(path: KeyPath, value: object) -> Rules:
@@ -44,13 +37,10 @@ def rules_in(path: KeyPath, value: object) -> Rules:
 
 def rules_of_unreadable_file(path: Path) -> Rules:
     """If a file that cannot be parsed may hold rules or hooks, an unreadable rule, so that every call asks."""
-    try:
-        with open_regular(path) as file:
-            data = file.read(_MAX_SCANNED_BYTES).replace(b"\0", b"")  # as in UTF-16
-            if not re.search(rb"(?i)permission|den[yi]|\bask\b|pre_?tool", data):
-                return {}
-    except OSError:
-        pass  # it may hold anything
+    with suppress(OSError), open_regular(path) as file:  # one that cannot be opened may hold anything
+        data = file.read(_MAX_SCANNED_BYTES).replace(b"\0", b"")  # as in UTF-16
+        if not re.search(rb"(?i)permission|den[yi]|\bask\b|pre_?tool", data):
+            return {}
     return {"ask": [UNREADABLE_FILE]}
 
 
@@ -66,9 +56,9 @@ def other_agents_rules(path: Path, problems: list[str], *, in_project: bool = Fa
         return rules_of_unreadable_file(path)
     entries: dict[KeyPath, Any] = {}
     for key, value in content.items():
-        if isinstance(value, dict) and _is_near(key, "permissions"):
+        if isinstance(value, dict) and nearest(key.lower(), ["permissions"]):
             entries |= {(key, inner): each for inner, each in value.items()}
-        elif key not in _CLAUDE_KEYS_READ_ELSEWHERE and (in_project or key in ("permissions", "ask", "deny")):
+        elif key not in _READ_ELSEWHERE and (in_project or key in ("permissions", "ask", "deny")):
             entries[key,] = value
     rules: Rules = {}
     unused = []
@@ -102,9 +92,9 @@ def _rule_at(path: KeyPath, leaf: object) -> tuple[str, str] | None:
     keys = [step for step in path if isinstance(step, str)]
     if not keys or keys[-1] in _NOT_RESTRICTING:
         return None
-    kind = "deny" if _is_near(keys[-1], "deny") else "ask"
+    kind = "deny" if nearest(keys[-1].lower(), ["deny"]) else "ask"
     is_named = kind == "deny" or keys[-1].lower() == "ask"
-    in_permissions = _is_near(keys[0], "permissions")
+    in_permissions = nearest(keys[0].lower(), ["permissions"])
     if isinstance(leaf, str):
         name, parenthesis, _ = leaf.partition("(")
         is_listed, names_tool = isinstance(path[-1], int), built_in_name(name) or name.startswith("mcp__")
@@ -113,7 +103,3 @@ def _rule_at(path: KeyPath, leaf: object) -> tuple[str, str] | None:
     # Rules in a shape of their own, such as `deny = true` or `bash = {"rm *" = "deny"}`.
     has_other_shape = is_named or isinstance(path[-1], int) or leaf in ("ask", "deny") or {"ask", "deny"} & set(keys)
     return ("ask", UNREADABLE_FILE) if has_other_shape and (in_permissions or keys[0] in ("ask", "deny")) else None
-
-
-def _is_near(key: str, name: str) -> bool:
-    return bool(get_close_matches(key.lower(), [name], 1, NEAR_MISS))
