@@ -10,15 +10,15 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from acp_agent.changes.disk import real_location, version_of
 from acp_agent.changes.record import (
     CommandFacts,
     Fact,
     FileStep,
+    FolderStep,
     LeftAlone,
     Loss,
     Version,
@@ -26,8 +26,9 @@ from acp_agent.changes.record import (
     as_path,
     same_content,
 )
-from acp_agent.changes.snapshot import Differences, FileDifference, TreeSnapshot
+from acp_agent.changes.snapshot import Relisted
 from acp_agent.changes.store import ContentStore
+from acp_agent.changes.walk import Tree
 from acp_agent.workspace.files.freshness import CLOCK_LAG_SECONDS
 from acp_agent.workspace.text.merge import revert
 
@@ -44,64 +45,66 @@ SAVED = "you saved it while a command ran"
 _MAYBE_SAVED = "it had unsaved text, which you may have saved while a command ran"
 
 
-@dataclass
-class Circumstances:
+class Circumstances(NamedTuple):
     """What else is known about the time between the two snapshots."""
 
     started: float
-    command: CommandFacts
-    unsure: Writer  # the writer of a file that may be the user's
+    command: CommandFacts  # with real paths
+    in_background: bool
     checked_out: Mapping[Path, str]  # by git, each with its id in the commit that HEAD left
     unsaved: Mapping[Path, bytes]  # what the editor's buffers held
-    saved: Collection[Path]  # as the editor reported
-    others: Sequence[FileStep]  # of other sessions
-    written: set[Path] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.written = {real for path in self.command.written for real in (real_location(path), path.resolve())}
+    saved: Path | None  # as the editor reported
+    others: Mapping[Path, Sequence[FileStep]]  # of other sessions
 
 
-def file_steps(
-    files: Iterable[FileDifference], ignored: Collection[str], command: CommandFacts, store: ContentStore
-) -> Iterator[FileStep]:
-    """One for each file that has a copy of both versions."""
-    for name, old, new in files:
-        path, (before, after) = (
-            as_path(name),
-            (version_of(each.blob, each.mode) if each else None for each in (old, new)),
-        )
-        if before == after or not all(file.blob for file in (old, new) if file):
-            continue
-        # The log of a test run or a server should not make each prompt one that changed files, if it only grows.
-        is_log = name in ignored and name.endswith(".log") and path not in command.written
-        if not (is_log and after and store.get(after.blob).startswith(store.get(before.blob) if before else b"")):
-            yield FileStep(path, path, before, after, is_ignored=name in ignored)
+def changed_files(found: Iterable[Relisted]) -> Iterator[FileStep]:
+    """Their versions may be borrowed, or have no copy."""
+    for path, old, new in found:
+        differing = (old.files.items() ^ new.files.items()) | (old.blobs.items() ^ new.blobs.items())
+        for name in sorted({name for name, _ in differing}):
+            real = as_path(os.path.join(path, name))
+            stamp = new.files[name][0] if name in new.files and name not in new.fresh else 0
+            yield FileStep(real, real, old.version(name), new.version(name), stamp=stamp)
+
+
+def covered(changed: Sequence[FileStep], tree: Tree, written: Collection[Path], store: ContentStore) -> list[FileStep]:
+    """The real changes of which both versions have a copy."""
+    steps = [step for step in changed if step.before != step.after and _has_copy(step.before) and _has_copy(step.after)]
+    ignored = tree.ignored(str(step.real) for step in steps)
+
+    def is_growing_log(step: FileStep) -> bool:
+        """That of a test run or a server should not make each prompt one that changed files."""
+        if not (step.is_ignored and step.real.suffix == ".log" and step.after) or step.real in written:
+            return False
+        return store.get(step.after.blob).startswith(store.get(step.before.blob) if step.before else b"")
+
+    marked = (step._replace(is_ignored=True) if str(step.real) in ignored else step for step in steps)
+    return [step for step in marked if not is_growing_log(step)]
 
 
 def attributed(
-    steps: Sequence[FileStep], found: Differences, known: Circumstances, store: ContentStore
-) -> Iterator[FileStep]:
-    """The steps with their writers and risks, less what the user or another session is known to have done."""
+    steps: Sequence[FileStep], found: Sequence[Relisted], known: Circumstances, store: ContentStore
+) -> Iterator[tuple[FileStep, Writer, str]]:
+    """Each step with its writer and its risk, less what the user or another session is known to have done."""
     replaced = {step.before.blob for step in steps if step.before}
     removed = {step.before.blob for step in steps if step.before and not step.after}
-    new_folders = {step.path for step in found.folders if step.before is None} & known.written
+    new_folders = {Path(path) for path, old, _ in found if old.mode is None} & known.command.written
     words = set(re.findall(r"[^\s'\"`/\\;&|<>(),=]+", known.command.text))
-    theirs: dict[Path, list[FileStep]] = {}
-    for step in known.others:
-        theirs.setdefault(step.real, []).append(step)
 
     def is_named(step: FileStep) -> bool:
-        if step.real in known.written:
+        if step.real in known.command.written:
             return True
         # The line spells the name of a file that did not exist, or writes to a folder that did not.
         return step.before is None and (step.real.name in words or any(map(step.real.is_relative_to, new_folders)))
 
     def writer(step: FileStep) -> Writer:
+        if known.in_background:
+            return "command" if is_named(step) else "background"
         has_new_content = step.after and step.after.blob not in removed and not same_content(step.before, step.after)
-        return "command" if is_named(step) or not (has_new_content or known.unsure == "background") else known.unsure
+        return "unknown" if has_new_content and not is_named(step) else "command"
 
     def risk(step: FileStep) -> str:
-        if step.real in known.saved:
+        if step.real == known.saved:
             return SAVED
         if (committed := known.checked_out.get(step.real)) and _is_git_object(store, step.before, committed):
             return CHECKED_OUT  # otherwise git overwrote uncommitted work
@@ -113,54 +116,65 @@ def attributed(
         if whole.real in known.unsaved and whole.after and store.get(whole.after.blob) == known.unsaved[whole.real]:
             continue  # the user saved the buffer
         # A line that names the file outweighs another session's command that names it too.
-        others = [each for each in theirs.get(whole.real, ()) if each.writer == "tool" or not is_named(whole)]
+        others = [each for each in known.others.get(whole.real, ()) if each.writer == "tool" or not is_named(whole)]
         for step in _without(whole, others):
-            yield replace(step, writer=writer(step), risk=risk(step))
+            yield step, writer(step), risk(step)
 
 
-def uncovered_changes(found: Differences, command: CommandFacts) -> Iterator[Fact]:
-    """What happened to files and folders that have no checkpoint."""
-    for path, old, new in found.files:
-        if old and not old.blob:
-            yield from (LeftAlone(Path(path), _CHANGED if new else _REMOVED), Loss(Path(path)))
-        elif new and not new.blob and os.path.lexists(path):
-            yield LeftAlone(Path(path), _OUTGROWN if old else _CHANGED)
-    for folder, kind in found.removed.items():
-        if kind != "cache" or folder in map(real_location, command.mentioned):
-            yield LeftAlone(folder, _REMOVED_REPOSITORY if kind == "repository" else _REMOVED)
-        if kind != "cache":
-            yield Loss(folder)
-    yield from (LeftAlone(folder, _NEW_REPOSITORY) for folder in found.new_repositories)
+def uncovered_files(changed: Iterable[FileStep]) -> Iterator[Fact]:
+    for step in changed:
+        if not _has_copy(step.before):
+            yield from (LeftAlone(step.real, _CHANGED if step.after else _REMOVED), Loss(step.real))
+        elif not _has_copy(step.after):
+            yield LeftAlone(step.real, _OUTGROWN if step.before else _CHANGED)
 
 
-def paths_to_watch(mentioned: Iterable[Path], snapshot: TreeSnapshot, older_than: float) -> set[Path]:
+def folder_facts(found: Iterable[Relisted], command: CommandFacts) -> Iterator[FolderStep | LeftAlone | Loss]:
+    """What happened to the folders themselves, and to those that have no checkpoint."""
+    for path, old, new in found:
+        if old.mode != new.mode:
+            yield FolderStep(Path(path), old.mode, new.mode)
+        for name in sorted(old.skipped.keys() - {*new.skipped, *new.folders}):
+            folder, kind = Path(path, name), old.skipped[name]
+            if kind != "cache" or folder in command.mentioned:
+                yield LeftAlone(folder, _REMOVED_REPOSITORY if kind == "repository" else _REMOVED)
+            if kind != "cache":
+                yield Loss(folder)
+        for name, kind in new.skipped.items():
+            if kind == "repository" and name not in old.skipped:
+                yield LeftAlone(Path(path, name), _NEW_REPOSITORY)
+
+
+def paths_to_watch(mentioned: Iterable[Path], tree: Tree, older_than: float) -> set[Path]:
     """What a command mentions outside the snapshot, and might remove. Newer files are the agent's own scratch files."""
-    paths = set(map(real_location, mentioned))
-    if paths := {path for path in paths if not snapshot.covers(path / "any") and os.path.lexists(path)}:
-        outputs, unwatched = set(snapshot.skipped("build output", "too large")), snapshot.skipped("cache", "repository")
+    if paths := {path for path in mentioned if not tree.covers(path / "any") and os.path.lexists(path)}:
+        outputs, unwatched = set(tree.skipped("build output", "too large")), tree.skipped("cache", "repository")
         paths = {path for path in paths if not any(map(path.is_relative_to, unwatched))}
         for folder in [path for path in paths if not outputs.isdisjoint((path, *path.parents))]:
             with suppress(OSError), os.scandir(folder) as entries:  # it may be emptied, or made anew
                 paths.update(map(Path, islice(entries, _MAX_WATCHED_ENTRIES)))
-    return {path for path in paths if not snapshot.covers(path) and _holds_work(path, older_than)}
+    return {path for path in paths if not tree.covers(path) and _holds_work(path, older_than)}
 
 
-def removed_paths(watched: Collection[Path], explained: Collection[Path]) -> Iterator[Fact]:
-    """Those that are gone, other than the explained ones and what was inside them."""
-    gone = {path for path in watched if not os.path.lexists(path)}
-    for path in sorted(gone.difference(explained)):
-        if gone.union(explained).isdisjoint(path.parents):
+def removed_paths(gone: set[Path], facts: Iterable[Fact]) -> Iterator[Fact]:
+    """Of the watched paths that are gone, the outermost ones that the facts do not explain."""
+    explained = {fact.path for fact in facts if isinstance(fact, FileStep | LeftAlone)}
+    for path in sorted(gone - explained):
+        if gone.isdisjoint(path.parents) and explained.isdisjoint(path.parents):
             yield from (LeftAlone(path, _REMOVED), Loss(path))
 
 
-def _without(step: FileStep, others: Sequence[FileStep]) -> Iterator[FileStep]:
+def _has_copy(version: Version | None) -> bool:
+    return version is None or bool(version.blob)
+
+
+def _without(step: FileStep, others: Sequence[FileStep]) -> list[FileStep]:
     """What happened to the file before, between and after the steps of other sessions."""
-    if others and same_content(others[-1].after, step.before):  # made before our snapshot, though recorded after it
-        others = ()
+    if not others or same_content(others[-1].after, step.before):  # made before our snapshot, though recorded after it
+        return [step]
     starts = [step.before, *(each.after for each in others)]
-    for before, after in zip(starts, [*(each.before for each in others), step.after], strict=True):
-        if not others or not same_content(before, after):
-            yield replace(step, before=before, after=after)
+    gaps = zip(starts, [*(each.before for each in others), step.after], strict=True)
+    return [step._replace(before=old, after=new, stamp=0) for old, new in gaps if not same_content(old, new)]
 
 
 def _is_git_object(store: ContentStore, version: Version | None, object_id: str) -> bool:
@@ -181,7 +195,7 @@ def _may_hold_typing(store: ContentStore, step: FileStep, typed: bytes | None) -
 
 def _is_older(path: Path, moment: float) -> bool:
     with suppress(OSError):
-        status = path.lstat()
+        status = os.lstat(path)
         return status.st_mtime < moment - (CLOCK_LAG_SECONDS if status.st_mtime_ns % 10**9 else 2.0)
     return False
 

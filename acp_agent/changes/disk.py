@@ -4,11 +4,11 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from io import FileIO
 from itertools import chain, takewhile
 from pathlib import Path
 
-from acp_agent.changes.record import CheckpointError, FolderStep, LeftAlone, UndoReport, Version
+from acp_agent.changes.record import CheckpointError, FileStep, FolderStep, LeftAlone, UndoReport, Version
 from acp_agent.changes.store import ContentStore
 from acp_agent.workspace.files.disk import temporary_name, write_atomically
 from acp_agent.workspace.roots import WINDOWS, real_path
@@ -36,19 +36,23 @@ def status_of(real: Path, is_real: Callable[[str], bool] = is_real) -> os.stat_r
     return status if is_file_or_link and is_real(os.path.dirname(real)) else None
 
 
-def store_content(store: ContentStore, path: str | Path, status: os.stat_result) -> str:
-    if stat.S_ISLNK(status.st_mode):
+def file_stamp(status: os.stat_result) -> int:
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode))
+
+
+def store_content(store: ContentStore, path: str | Path, mode: int, size: int) -> str:
+    if stat.S_ISLNK(mode):
         return store.put(os.fsencode(os.readlink(path)))
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NEVER_WAIT)) as file:
-        if may_be_mapped(status):  # a write through a map changes the file's time only if its page is clean
+    with FileIO(path, opener=lambda name, flags: os.open(name, flags | _NEVER_WAIT)) as file:
+        if may_be_mapped(size):  # a write through a map changes the file's time only if its page is clean
             with suppress(OSError):
                 os.fsync(file)
-        return store.put_file(file, status.st_size)
+        return store.put_file(file, size)
 
 
-def may_be_mapped(status: os.stat_result) -> bool:
+def may_be_mapped(size: int) -> bool:
     """A database that is written through memory is made of whole pages."""
-    return status.st_size > 0 and status.st_size % 4096 == 0
+    return size > 0 and size % 4096 == 0
 
 
 def version_of(blob: str, mode: int) -> Version:
@@ -63,7 +67,12 @@ def permission_bits(mode: int) -> int:
 
 def saved_version(store: ContentStore, real: Path, status: os.stat_result | None) -> Version | None:
     """Store the file or link that `status_of` found, if any."""
-    return version_of(store_content(store, real, status), status.st_mode) if status else None
+    return version_of(store_content(store, real, status.st_mode, status.st_size), status.st_mode) if status else None
+
+
+def version_after(store: ContentStore, step: FileStep, status: os.stat_result | None) -> Version | None:
+    """Like `saved_version`, but a file that is as the step left it is not read."""
+    return step.after if status and file_stamp(status) == step.stamp else saved_version(store, step.real, status)
 
 
 def missing_folders(folder: Path) -> list[Path]:
@@ -141,7 +150,7 @@ def _net_folder_steps(steps: Iterable[FolderStep]) -> Iterator[tuple[FolderStep,
     """The net step of each folder, outer ones first, with its mode now. Skips what a file or link has replaced."""
     net: dict[Path, FolderStep] = {}
     for step in steps:
-        net[step.path] = replace(net.get(step.path, step), after=step.after)
+        net[step.path] = net.get(step.path, step)._replace(after=step.after)
     real: set[Path] = set()  # resolving each path anew would take quadratic time in a deep tree
     for step in sorted(net.values(), key=lambda step: len(str(step.path))):
         if step.path.parent in real or is_real(step.path.parent):

@@ -9,7 +9,7 @@ ever rewritten, and nothing is cached, since another process may answer the sess
 The agent can be killed at any moment, so whatever can be cut short is written down before it starts:
 
     FileStep   A tool is about to change a file. `Withdrawn` follows if it then did not, or not in that way.
-    Reverted   The same for a change that undo is about to make. Redo takes these back.
+               Undo writes its own changes down in the same way, marked as its own. Redo takes those back.
     Running    A command is about to run. What it changed follows, and then `Running` again, to say that it has ended.
                If that is missing, the next process compares the folders with the snapshot, and adds what it finds.
 
@@ -26,10 +26,10 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from acp_agent.changes.record import (
     CheckpointError,
@@ -43,6 +43,7 @@ from acp_agent.changes.record import (
     Version,
     as_path,
     by_file,
+    chains,
 )
 from acp_agent.changes.store import append_lines, read_lines, replace_lines
 
@@ -76,31 +77,21 @@ _TRANSITIONS: dict[State, dict[Event, State]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Reverted:
-    step: FileStep
+class Withdrawn(NamedTuple):
+    real: Path  # the last step that was written down for this file did not happen
 
 
-@dataclass(frozen=True, slots=True)
-class Withdrawn:
-    """The last step that was written down for this file did not happen."""
-
-    real: Path
-    by_undo: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Running:
-    call: str
+class Running(NamedTuple):
+    command: str
     is_running: bool
 
 
-Entry: TypeAlias = Fact | Reverted | Withdrawn | Running | Event
+Entry: TypeAlias = Fact | Withdrawn | Running | Event
 
-# The line for one of these is its tag, and then its fields in their order.
+# The line for one of these is its tag, whether undo wrote it, and then its fields in their order.
 _TAGS = {
-    Withdrawn: "withdrawn", LeftAlone: "uncovered", FolderStep: "folder", Loss: "loss", Remark: "remark", Head: "head",
-    Running: "running",
+    FileStep: "step", Withdrawn: "withdrawn", LeftAlone: "uncovered", FolderStep: "folder", Loss: "loss",
+    Remark: "remark", Head: "head", Running: "running",
 }  # fmt: skip
 
 
@@ -116,8 +107,8 @@ class PromptRecord:
     losses: list[tuple[Path, int]] = field(default_factory=list)  # each with the number of steps up to it
     remarks: list[str] = field(default_factory=list)
     heads: dict[Path, Head] = field(default_factory=dict)  # as the prompt left them
-    running: list[str] = field(default_factory=list)  # calls
-    reverted: list[FileStep] = field(default_factory=list)
+    running: list[str] = field(default_factory=list)  # commands
+    reverted: list[FileStep] = field(default_factory=list)  # what undo has changed
 
     @property
     def is_undone(self) -> bool:
@@ -138,7 +129,7 @@ class Journal:
         """The file for a new prompt."""
         files = files_in(self.folder)
         file = self.folder / f"{int(files[0].stem) + 1 if files else 1}.jsonl"
-        write(file, label, time.time(), [])
+        replace_lines(file, [header(label, time.time())])
         return file
 
     def supersede_earlier(self) -> None:
@@ -176,15 +167,15 @@ class Journal:
     def to_redo(self) -> PromptRecord | None:
         return _last_undone(*self.to_undo())
 
-    def steps_of_others(self, since: float) -> list[FileStep]:
-        """What other sessions are sure to have changed since this time, undo included, in order."""
-        found: list[FileStep] = []
+    def steps_of_others(self, since: float) -> dict[Path, list[FileStep]]:
+        """What other sessions are sure to have changed in each file since this time, undo included, in order."""
+        steps: list[FileStep] = []
         for folder in _changed_since(self.folder.parent, since):
             for file in _changed_since(folder, since) if folder != self.folder else ():
                 with suppress(OSError, CheckpointError):
-                    found += (record := read(file)).steps + record.reverted if file.suffix == ".jsonl" else ()
-        sure = (step for step in found if step.recorded >= since and not step.is_in_doubt)
-        return sorted(sure, key=lambda step: step.recorded)
+                    steps += (record := read(file)).steps + record.reverted if file.suffix == ".jsonl" else ()
+        sure = (step for step in steps if step.recorded >= since and not step.is_in_doubt)
+        return chains(sorted(sure, key=lambda step: step.recorded))
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -193,13 +184,18 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: int(file.stem), reverse=True)
 
 
-def write(file: Path, label: str, started: float, entries: Iterable[Entry | list[Any]]) -> None:
-    """A list is an entry that is encoded already."""
-    replace_lines(file, [{"format": FORMAT, "label": label, "time": started}, *map(_encode, entries)])
+def header(label: str, started: float) -> dict[str, object]:
+    return {"format": FORMAT, "label": label, "time": started}
 
 
-def append(file: Path, entries: Iterable[Entry]) -> None:
-    append_lines(file, map(_encode, entries))
+def line_of(entry: Entry, *, by_undo: bool = False) -> list[object]:
+    if isinstance(entry, FileStep):
+        entry = entry._replace(recorded=time.time())
+    return [entry] if isinstance(entry, str) else [_TAGS[type(entry)], by_undo, *entry]
+
+
+def append(file: Path, entries: Iterable[Entry], *, by_undo: bool = False) -> None:
+    append_lines(file, (line_of(entry, by_undo=by_undo) for entry in entries))
     os.utime(file.parent)  # so that other sessions need not look into every folder
 
 
@@ -212,30 +208,30 @@ def read(file: Path) -> PromptRecord:
     record = PromptRecord(file)
     for line in read_lines(file):
         match line:
+            case ["step", by_undo, path, real, before, after, *details]:
+                versions = before and Version(*before), after and Version(*after)
+                step = FileStep(as_path(path), as_path(real), *versions, *details)
+                (record.reverted if by_undo else record.steps).append(step)
             case {"format": int(version)} if version > FORMAT:
                 raise CheckpointError("this session's checkpoints were made by a newer acp-agent; upgrade this one")
             case {"format": int(version)} if version < FORMAT:
                 raise CheckpointError("this session's checkpoints could not be converted; the log says why")
             case {"label": label, "time": started}:
                 record.label, record.started = label, started
-            case ["step", *step]:
-                record.steps.append(_step(*step))
-            case ["reverted", *step]:
-                record.reverted.append(_step(*step))
-            case ["withdrawn", real, by_undo]:
+            case ["withdrawn", by_undo, real]:
                 _drop_last(record.reverted if by_undo else record.steps, Path(real))
-            case ["uncovered", path, reason]:
+            case ["uncovered", _, path, reason]:
                 record.uncovered[Path(path)] = LeftAlone(Path(path), reason)
-            case ["folder", path, before, after]:
+            case ["folder", _, path, before, after]:
                 record.folders.append(FolderStep(Path(path), before, after))
-            case ["loss", path]:
+            case ["loss", _, path]:
                 record.losses.append((Path(path), len(record.steps)))
-            case ["remark", text] if text not in record.remarks:
+            case ["remark", _, text] if text not in record.remarks:
                 record.remarks.append(text)
-            case ["head", top, branch, commit]:
+            case ["head", _, top, branch, commit]:
                 record.heads[Path(top)] = Head(Path(top), branch, commit)
-            case ["running", call, is_running]:
-                record.running = [each for each in record.running if each != call] + [call] * is_running
+            case ["running", _, command, is_running]:
+                record.running = [each for each in record.running if each != command] + [command] * is_running
             case [event]:
                 record.state = _TRANSITIONS[record.state].get(event, record.state)
                 if record.state is State.APPLIED:
@@ -260,27 +256,3 @@ def _changed_since(folder: Path, since: float) -> list[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
         return [Path(entry) for entry in entries if entry.stat().st_mtime >= since - 2]  # some disks count in 2 s
     return []
-
-
-def _encode(entry: Entry | list[Any]) -> list[object]:
-    match entry:
-        case FileStep():
-            return ["step", *_step_json(entry)]
-        case Reverted(step):
-            return ["reverted", *_step_json(step)]
-        case str():
-            return [entry]
-        case list():
-            return entry
-    return [_TAGS[type(entry)], *(getattr(entry, each.name) for each in fields(entry))]
-
-
-def _step_json(step: FileStep) -> list[object]:
-    details = {"call": step.call, "writer": step.writer, "risk": step.risk, "is_ignored": step.is_ignored}
-    details = {name: value for name, value in details.items() if value}
-    return [time.time(), step.path, step.real, step.before, step.after, details]
-
-
-def _step(recorded: float, path: str, real: str, before: Any, after: Any, details: Any) -> FileStep:
-    versions = before and Version(*before), after and Version(*after)
-    return FileStep(as_path(path), as_path(real), *versions, **details, recorded=recorded)

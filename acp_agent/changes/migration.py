@@ -10,23 +10,25 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from acp_agent.changes import journal
-from acp_agent.changes.journal import Entry, Event, Reverted, Withdrawn
-from acp_agent.changes.kept import keep
-from acp_agent.changes.record import FileStep, FolderStep, Remark, Version, Writer
-from acp_agent.changes.repositories import Repositories, read_objects
-from acp_agent.changes.store import ContentStore, read_lines
-from acp_agent.git.runner import Git, GitError
-from acp_agent.workspace.roots import Roots
+from acp_agent.changes.journal import Entry, Event, Withdrawn
+from acp_agent.changes.record import FileStep, FolderStep, Head, LeftAlone, Loss, Remark, Version, Writer
+from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.store import ContentStore, read_lines, replace_lines
+from acp_agent.git.runner import Git, GitError, read_objects
 
 log = logging.getLogger(__name__)
 
 _KILLED = "A command of this prompt was cut short, and its changes were not recorded. Check the files that it changed."
+_UNCHANGED: dict[str, Callable[..., Entry]] = {
+    "withdrawn": Withdrawn, "not reverted": Withdrawn, "uncovered": LeftAlone, "loss": Loss, "remark": Remark,
+    "head": Head, "folder mode": FolderStep,
+}  # fmt: skip
 _EVENTS: dict[str, list[Event]] = {
     "undone": ["started", "undone"],
     "held back": ["started", "held back"],
@@ -52,44 +54,36 @@ def migrate(store: ContentStore, repositories: Repositories) -> None:
 
 def _convert(file: Path, store: ContentStore, git: Git) -> None:
     status, lines = file.stat(), list(read_lines(file))
-    if not lines or not isinstance(header := lines[0], dict) or header["format"] >= journal.FORMAT:
+    if not lines or not isinstance(header := lines.pop(0), dict) or header["format"] >= journal.FORMAT:
         return
-    steps = [line for line in lines[1:] if line[0] in ("step", "reverted")]
-    wanted = {version[0] for line in steps for version in line[3:5] if version}
-    blobs = {old: store.put(data) for old, data in _contents(store, git, wanted)}
-    entries = [entry for line in lines[1:] for entry in _entries(line, blobs)]
+    versions = [each for line in lines if line[0] in ("step", "reverted") for each in line[3:5] if each]
+    blobs = {old: store.put(data) for old, data in _contents(store, git, {blob for blob, *_ in versions})}
+    for version in versions:
+        version[0] = blobs.get(version[0], version[0])
+    converted = [journal.line_of(each, by_undo="reverted" in line[0]) for line in lines for each in _entries(line)]
     if lines.count(["command"]) > lines.count(["command ended"]):
-        entries.append(Remark(_KILLED))
+        converted.append(journal.line_of(Remark(_KILLED)))
     if next(read_lines(file)) == header:  # or another process was quicker
-        undone = (entry.step for entry in entries if isinstance(entry, Reverted))  # only redo could bring these back
-        keep(
-            store,
-            Roots(store.folder),
-            [(each.real, each.before, "replaced by /undo") for each in undone if each.before],
-        )
-        journal.write(file, header["label"], header.get("time", 0), entries)
+        undone = (line for line in lines if line[0] == "reverted")  # only redo could bring these back
+        store.keep((real, before and Version(*before), "replaced by /undo") for _, _, real, before, *_ in undone)
+        replace_lines(file, [journal.header(header["label"], header.get("time", 0)), *converted])
         os.utime(file, (status.st_atime, status.st_mtime))
 
 
-def _entries(line: list[Any], blobs: Mapping[str, str]) -> list[Entry | list[Any]]:
+def _entries(line: list[Any]) -> Sequence[Entry]:
     match line:
         case ["step" | "reverted" as kind, path, real, before, after, *rest]:
             # Format 1 does not say who made a step, so we assume a command, which undo treats with more care.
             details: dict[str, Any] = rest[0] if rest else {"command": True}
-            old, new = (each and Version(blobs.get(each[0], each[0]), *each[1:]) for each in (before, after))
             writer: Writer = "command" if details.get("command") else "tool"
-            step = FileStep(Path(path), Path(real), old, new, writer=writer, risk=details.get("risk", ""))
-            return [step] if kind == "step" else ["picked", Reverted(step)]
-        case ["withdrawn" | "not reverted" as kind, real]:
-            return [Withdrawn(Path(real), by_undo=kind == "not reverted")]
-        case ["uncovered" | "loss" | "remark" | "head", *_]:  # these are written as they were
-            return [line]
+            step = FileStep(path, real, before, after, writer=writer, risk=details.get("risk", ""))
+            return [step] if kind == "step" else ["picked", step]
         case ["folder", path]:  # only the outermost new folder was noted
             inner = (Path(folder) for folder, _, _ in os.walk(path))
             return [FolderStep(folder, None, 0o755) for folder in dict.fromkeys([Path(path), *inner])]
-        case ["folder mode", path, before, after]:
-            return [FolderStep(Path(path), before, after)]
-    return [*_EVENTS.get(line[0], ())]
+        case [tag, *values] if tag in _UNCHANGED:
+            return [_UNCHANGED[tag](*values)]
+    return _EVENTS.get(line[0], [])
 
 
 def _contents(store: ContentStore, git: Git, wanted: set[str]) -> Iterator[tuple[str, bytes]]:

@@ -1,7 +1,7 @@
 """The record of changes: for each call, the files that it changed, before and after. No I/O."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -32,62 +32,52 @@ class CheckpointsUnusable(CheckpointError):
 
 
 class Version(NamedTuple):
-    blob: str  # the id of the content, or of a link's target
+    blob: str  # the id of the content, or of a link's target; empty if it has no checkpoint
     mode: int | None = None
     is_link: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class FileStep:
+class FileStep(NamedTuple):
     """One change to one file. None means that there is no file."""
 
     path: Path  # as the editor knows it
     real: Path  # no parent folder is a link, though the file itself may be
     before: Version | None
     after: Version | None
-    _: KW_ONLY
     call: str = ""  # the id of the tool call
     writer: Writer = "tool"
     risk: str = ""  # why taking it back might lose something; then only a forced undo does
     is_ignored: bool = False  # a command changed a file that git ignores, whose text is shown to nobody
-    recorded: float = field(default=0, compare=False)  # when; only the journal fills it in
+    stamp: int = 0  # while the file has this stamp, it is known to hold `after`
+    recorded: float = 0  # when; only the journal fills it in
 
     @property
     def is_in_doubt(self) -> bool:
         return self.writer in ("unknown", "background")
 
 
-@dataclass(frozen=True, slots=True)
-class FolderStep:
-    """A folder's mode before and after. None means that there is no folder."""
-
+class FolderStep(NamedTuple):
     path: Path
-    before: int | None
+    before: int | None  # its mode, or None if there is no folder
     after: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class LeftAlone:
+class LeftAlone(NamedTuple):
     path: Path
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Loss:
+class Loss(NamedTuple):
     """A command destroyed something that has no checkpoint, so what was written before may be its only copy."""
 
     path: Path
 
 
-@dataclass(frozen=True, slots=True)
-class Remark:
-    """A sentence about something that undo cannot take back."""
-
-    text: str
+class Remark(NamedTuple):
+    text: str  # a sentence about something that undo cannot take back
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(NamedTuple):
     """Where the HEAD of the repository at `top` is. Either part is empty if there is none."""
 
     top: Path
@@ -151,6 +141,10 @@ class UndoReport:
     held_back: bool = False  # risky steps were skipped
     is_selection: bool = False  # only some of the prompt's changes were asked for
 
+    @property
+    def changed(self) -> list[Path]:
+        return [*self.restored, *self.removed]
+
 
 def same_content(one: Version | None, other: Version | None) -> bool:
     if one is None or other is None:
@@ -158,12 +152,16 @@ def same_content(one: Version | None, other: Version | None) -> bool:
     return (one.blob, one.is_link) == (other.blob, other.is_link)
 
 
+def chains(steps: Iterable[FileStep]) -> dict[Path, list[FileStep]]:
+    found: dict[Path, list[FileStep]] = {}
+    for step in steps:
+        found.setdefault(step.real, []).append(step)
+    return found
+
+
 def by_file(steps: Iterable[FileStep]) -> list[list[FileStep]]:
     """The steps of each file that was changed. New files come first: they may be in the way of old ones."""
-    chains: dict[Path, list[FileStep]] = {}
-    for step in steps:
-        chains.setdefault(step.real, []).append(step)
-    changed = (chain for chain in chains.values() if any(map(_has_effect, split_at_outside_edits(chain))))
+    changed = (chain for chain in chains(steps).values() if any(map(_has_effect, split_at_outside_edits(chain))))
     return sorted(changed, key=lambda chain: (chain[0].before is not None, str(chain[0].real)))
 
 

@@ -8,14 +8,12 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from acp_agent.changes import attribution, journal
-from acp_agent.changes.disk import missing_folders, permission_bits, saved_version, status_of, version_of
+from acp_agent.changes import attribution, disk, journal
+from acp_agent.changes.attribution import Circumstances
 from acp_agent.changes.heads import Heads
 from acp_agent.changes.journal import Entry, Journal, Running, Withdrawn
-from acp_agent.changes.kept import keep
 from acp_agent.changes.record import (
     CallRecord,
     CheckpointError,
@@ -27,13 +25,11 @@ from acp_agent.changes.record import (
     Head,
     LeftAlone,
     Version,
-    Writer,
-    as_path,
 )
-from acp_agent.changes.repositories import BORROWED, Repositories
-from acp_agent.changes.snapshot import Differences, FileDifference, TreeSnapshot
+from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
 from acp_agent.changes.store import ContentStore
-from acp_agent.changes.walk import TooLarge
+from acp_agent.changes.walk import TooLarge, Tree
 from acp_agent.git.repository import repository_root
 from acp_agent.workspace.files.disk import read_file
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
@@ -47,50 +43,40 @@ _LATE_SAVE_SECONDS = 5  # the report of a save may arrive after the command has 
 _NEW_FOLDER_MODE = 0o755
 
 
-@dataclass(eq=False)
 class Command:
     """A command or a job, from before it starts until it has ended."""
 
-    call: str = ""
-    facts: CommandFacts = field(default_factory=CommandFacts)
-    is_foreground: bool = True  # a call is waiting for it
-    key: str = field(default_factory=lambda: os.urandom(6).hex())
-    file: Path | None = None  # the record of the prompt that started it
-    watched: set[Path] = field(default_factory=set)  # outside the snapshot
+    def __init__(self, call: str = "", facts: CommandFacts | None = None) -> None:
+        self.call = call
+        self.facts = facts or CommandFacts()
+        self.is_foreground = True  # a call is waiting for it
+        self.key = os.urandom(6).hex()
+        self.file: Path | None = None  # the record of the prompt that started it
+        self.watched: set[Path] = set()  # outside the snapshot
 
 
 class Recorder:
-    def __init__(
-        self,
-        store: ContentStore,
-        record: Journal,
-        roots: Roots,
-        environ: Mapping[str, str],
-        warn: Callable[[str, str], object],
-    ) -> None:
-        """`warn` is given a topic and a text."""
+    def __init__(self, store: ContentStore, record: Journal, roots: Roots, environ: Mapping[str, str]) -> None:
         self._store = store
         self._journal = record
         self._roots = roots
-        self._warn = warn
         self.repositories = Repositories(store, record.folder, environ, roots)
         self.heads = Heads(self.repositories)
+        self.warnings: dict[str, str] = {}  # the first on each topic
         self.listeners: list[Callable[[CallRecord], None]] = []
         self.disown: Callable[[Path, str], None] = lambda real, call: None
         home = real_path(Path(environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~")))
         self._names = {real_path(root): root for root in reversed(roots.all)}  # as the editor knows them
-        self._refused = {real: "it is your home folder, or contains it" for real in self._names if real == home}
-        self._refused |= {real: "it contains your home folder" for real in self._names if real in home.parents}
+        self._refused = dict.fromkeys(filter(home.is_relative_to, self._names), "it is or contains your home folder")
         self._failure = ""  # of the last refresh
         self._snapshot: TreeSnapshot | None = None
         self._running: list[Command] = []
+        self._has_servers = False  # a server or a plugin has been called, and may write between its calls
         self._ended_at, self._ended_call = 0.0, ""
         self._has_recovered = False
         self._unsaved: dict[Path, bytes] = {}  # what the editor's buffers held when the running commands started
-        self._saved: set[Path] = set()  # by the user, just now
-        self._last_saves: dict[Path, Version] = {}  # by the user, while commands ran
+        self._saves: dict[Path, Version | None] = {}  # by the user, while commands ran
         self._ours: set[Path] = set()  # files and folders that a tool or undo is writing
-        self._file: Path | None = None
         self.begin_prompt("")
 
     def begin_prompt(self, label: str) -> None:
@@ -100,7 +86,7 @@ class Recorder:
         self._label = label
         self._prompt_started = time.time()
         self.heads.begin_prompt()
-        self._file = None
+        self._file: Path | None = None
         self._has_changes = False
         self._new_folders: set[Path] = set()
         self._pending: dict[Path, Path] = {}  # writes that have been announced: the editor's path -> real path
@@ -112,26 +98,28 @@ class Recorder:
     def catch_up(self) -> None:
         """Record what has changed in the background: by jobs, or by commands during which the agent was killed."""
         self._recover()
-        if self._running:
+        if self._running or self._has_servers:
             self._observe(in_background=not any(command.is_foreground for command in self._running))
 
     def coverage(self) -> Coverage:
         self._recover()
         self._observe()
-        if (snapshot := self._snapshot) is None:
+        if self._snapshot is None:
             return Coverage(self._uncovered_roots(), [], [], {})
-        too_large = [*snapshot.without_copy(), *snapshot.skipped("too large")]
-        return Coverage(self._uncovered_roots(), too_large, snapshot.skipped("repository"), snapshot.listings())
+        tree = self._snapshot.tree
+        too_large = [*tree.without_copy(), *tree.skipped("too large")]
+        return Coverage(self._uncovered_roots(), too_large, tree.skipped("repository"), dict(tree.folders))
 
     def before_write(self, call: str, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         with self._warning_if_unsaved():
             self._recover()
-            step = self._step(call, path, before, after, mode, mode)
-            folders = missing_folders(step.real.parent)
+            real = real_path(path)
+            step = FileStep(path, real, self._stored(before, mode), self._stored(after, mode), call)
+            folders = disk.missing_folders(real.parent)
             self._new_folders.update(folders)
-            self.will_write([step.real, *folders])
+            self.will_write([real, *folders])
             self._append([step, *(FolderStep(folder, None, _NEW_FOLDER_MODE) for folder in folders)])
-            self._pending[path] = step.real
+            self._pending[path] = real
 
     def wrote(self, call: str, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         with self._warning_if_unsaved():
@@ -140,22 +128,20 @@ class Recorder:
                 self._append(announced)
                 self._drop_if_empty()
             else:
-                status = status_of(real_path(path))
-                step = self._step(call, path, before, after, mode, permission_bits(status.st_mode) if status else None)
-                self._edited[step.real] = step.after
-                self.add([*announced, step])
+                status = disk.status_of(real := real_path(path))
+                self._edited[real] = self._stored(after, disk.permission_bits(status.st_mode) if status else None)
+                self.add([*announced, FileStep(path, real, self._stored(before, mode), self._edited[real], call)])
         if not self._pending:
             self.has_written()
 
     def will_write(self, paths: Collection[Path]) -> None:
         """What happens to these files and folders until `has_written` is not the work of a running command."""
-        if self._running:
+        if paths and (self._running or self._has_servers):
             self._observe(only=paths)
         self._ours.update(paths)
 
     def has_written(self) -> None:
-        if self._running and self._ours:
-            self._observe(only=self._ours)
+        self.will_write(self._ours)
         self._ours = set()
 
     def user_saved(self, path: Path, text: str | None) -> None:
@@ -170,25 +156,27 @@ class Recorder:
                 data = text.encode(errors="replace")
                 with suppress(UnicodeError):
                     data = now.rewritten(text).encode() if now else data
-                saved = Version(self._store.put(data), file.mode if file else None)
-                keep(self._store, self._roots, [(real, saved, _OVERWRITTEN)])
+                self._store.keep([(real, self._stored(data, file.mode if file else None), _OVERWRITTEN)])
                 return
-            if (status := status_of(real)) and status.st_mtime < self._ended_at:
+            if (status := disk.status_of(real)) and status.st_mtime < self._ended_at:
                 self.disown(real, self._ended_call)
             if self._running:
-                self._saved.add(real)
-                self._observe(only=[real])  # before a command can overwrite it
-                self._saved.clear()
+                self._observe(only=[real], saved=real)  # before a command can overwrite it
 
     def command_starts(self, command: Command, unsaved: Mapping[Path, bytes]) -> None:
         self._recover()
         self._observe()
-        self._unsaved = (self._unsaved if self._running else {}) | dict(unsaved)
-        self._last_saves = self._last_saves if self._running else {}
-        self._edited = self._versions_outside(self._edited)
+        if not self._running:
+            self._unsaved, self._saves = {}, {}
+        self._unsaved.update(unsaved)
+        self._edited = self._versions_outside()
         self._running.append(command)
-        if self._snapshot:
-            command.watched = attribution.paths_to_watch(command.facts.mentioned, self._snapshot, self._prompt_started)
+        text, written, mentioned = command.facts
+        self._has_servers |= not (text or written)
+        reals = frozenset(real for path in written for real in (disk.real_location(path), real_path(path)))
+        command.facts = CommandFacts(text, reals, frozenset(map(disk.real_location, mentioned)))
+        if snapshot := self._snapshot:
+            command.watched = attribution.paths_to_watch(command.facts.mentioned, snapshot.tree, self._prompt_started)
         with self._warning_if_unsaved():
             self._append([Running(command.key, is_running=True)])
             command.file = self._file
@@ -214,6 +202,8 @@ class Recorder:
             self._tell(entries, self._label)
 
     def close(self) -> None:
+        if self._has_servers:
+            self.catch_up()
         self._snapshot = None  # and with it the watcher
 
     def _end(self, command: Command, *, is_recorded: bool) -> None:
@@ -224,7 +214,8 @@ class Recorder:
                 journal.append(command.file, [Running(command.key, is_running=False)])
                 self._drop_if_empty()
             elif not is_recorded and command.file:  # it stays open, so that its changes are looked for again
-                self._has_recovered, self._has_changes = False, self._has_changes or command.file == self._file
+                self._has_recovered = False
+                self._has_changes |= command.file == self._file
                 journal.append(command.file, [LeftAlone(root, _NOT_RECORDED) for root in self._names.values()])
 
     def _recover(self) -> None:
@@ -233,114 +224,109 @@ class Recorder:
             return
         self._has_recovered = True
         with self._warning_if_unsaved():
-            ours = {command.key for command in self._running}
-            running = ((key, record.file) for record in self._journal.newest_first() for key in record.running)
-            lost = [Command(is_foreground=False, key=key, file=file) for key, file in running if key not in ours]
-            if lost:
-                self._running += lost[::-1]
-                is_recorded = self._observe(in_background=True)
-                for command in lost:
-                    self._end(command, is_recorded=is_recorded)
+            ours, lost = {command.key for command in self._running}, []
+            for record in self._journal.newest_first():
+                for key in set(record.running) - ours:
+                    lost.append(command := Command())
+                    command.is_foreground, command.key, command.file = False, key, record.file
+            self._running += lost[::-1]
+            is_recorded = bool(lost) and self._observe(in_background=True)
+            for command in lost:
+                self._end(command, is_recorded=is_recorded)
 
     def _observe(
-        self, *, ending: Command | None = None, only: Collection[Path] | None = None, in_background: bool = False
+        self,
+        *,
+        ending: Command | None = None,
+        only: Collection[Path] = (),
+        saved: Path | None = None,
+        in_background: bool = False,
     ) -> bool:
         """Refresh the snapshot, and record what the running commands have changed. Returns whether that was saved."""
         command = ending or max(reversed(self._running), key=lambda each: each.is_foreground, default=None)
         try:
-            snapshot = self._open_snapshot()
-            since = snapshot.seen_at
-            found = snapshot.refresh(may_borrow=command is None, only=only)
-            if command is None:
-                self.heads.moves(snapshot.repositories(), explain=False)
-            else:
-                facts = self._facts(command, snapshot, found, since, in_background=in_background)
+            if self._snapshot is None or self._snapshot.is_outdated():
+                roots = [real for real in self._names if real not in self._refused]
+                self._snapshot = TreeSnapshot(roots, self._store, self.repositories)
+            tree, since = self._snapshot.tree, self._snapshot.seen_at
+            # The command may have linked to a file that it names, and the watcher would not hear of that.
+            suspects = ending.facts.mentioned if ending else only
+            found = self._snapshot.refresh(suspects, only=bool(only), may_borrow=command is None)
+            moves, checked_out = self.heads.moves(tree.repositories(), explain=command is not None)
+            if command:
+                others = self._journal.steps_of_others(since) if found or self._edited else {}
+                known = Circumstances(since, command.facts, in_background, checked_out, self._unsaved, saved, others)
+                facts = self._facts(command, tree, found, known) + ([] if in_background else moves)
                 if ending or in_background:
-                    lacking = self._names if not since else self._refused
+                    lacking = self._refused if since else self._names
                     facts += [LeftAlone(self._names[real], _NOT_RECORDED) for real in lacking]
                 self._record(command, facts, in_background=in_background)
-            snapshot.save()
+            elif self._has_servers:
+                self._keep_replaced(tree, found)
+            self._snapshot.save()
+            self._failure = ""
         except (CheckpointError, OSError) as error:
             self._snapshot, self._failure = None, str(error)
             if isinstance(error, TooLarge):
                 self._refused = self._uncovered_roots()
-            return False
-        else:
-            self._failure = ""
-            return True
-        finally:
-            for real, reason in self._uncovered_roots().items():
-                self._warn(str(real), _EDITS_ONLY.format(root=self._names[real], reason=reason))
-
-    def _open_snapshot(self) -> TreeSnapshot:
-        if self._snapshot is None or self._snapshot.is_outdated():
-            roots = [real for real in self._names if real not in self._refused]
-            self._snapshot = TreeSnapshot(roots, self._store, self._journal.folder, self.repositories)
-        return self._snapshot
+        for real, reason in self._uncovered_roots().items():
+            self.warnings.setdefault(str(real), _EDITS_ONLY.format(root=self._names[real], reason=reason))
+        return self._snapshot is not None
 
     def _uncovered_roots(self) -> dict[Path, str]:
         return dict.fromkeys(self._names if self._failure else (), self._failure) | self._refused
 
-    def _facts(
-        self, command: Command, snapshot: TreeSnapshot, found: Differences, since: float, *, in_background: bool
-    ) -> list[Fact]:
-        found.files = self._with_own_copies([each for each in found.files if as_path(each.path) not in self._ours])
-        outgrown = [(Path(path), old) for path, old, new in found.files if old and old.blob and new and not new.blob]
-        why = "replaced by a command"
-        keep(self._store, self._roots, [(real, version_of(old.blob, old.mode), why) for real, old in outgrown])
-        ignored = snapshot.ignored(each.path for each in found.files)
-        steps = [*attribution.file_steps(found.files, ignored, command.facts, self._store), *self._steps_outside()]
-        self._keep_overwritten_saves(steps)
-        moves, checked_out = self.heads.moves(snapshot.repositories(), explain=True)
-        others = self._journal.steps_of_others(since) if steps else []
-        unsure: Writer = "background" if in_background else "unknown"
-        known = attribution.Circumstances(since, command.facts, unsure, checked_out, self._unsaved, self._saved, others)
-        steps = list(attribution.attributed(steps, found, known, self._store))
-        facts: list[Fact] = [replace(step, path=self._name_of(step.real), call=command.call) for step in steps]
-        facts += [step for step in found.folders if step.path not in self._ours]
-        facts += [*([] if in_background else moves), *attribution.uncovered_changes(found, command.facts)]
-        facts += attribution.removed_paths(command.watched, {*found.removed, *(step.real for step in steps)})
-        command.watched = set(filter(os.path.lexists, command.watched))
-        return facts
-
-    def _keep_overwritten_saves(self, steps: Sequence[FileStep]) -> None:
+    def _facts(self, command: Command, tree: Tree, found: list[Relisted], known: Circumstances) -> list[Fact]:
+        changed = self.repositories.with_own_copies(self._changed_by_others(found))
+        outgrown = (step for step in changed if step.after and not step.after.blob)
+        self._store.keep((step.real, step.before, "replaced by a command") for step in outgrown)
+        steps = attribution.covered(changed, tree, command.facts.written, self._store) + self._steps_outside()
         for step in steps:
-            saved = self._last_saves.pop(step.real, None)
-            if step.real in self._saved and step.after:
-                self._last_saves[step.real] = step.after
-            elif saved:
-                keep(self._store, self._roots, [(step.real, saved, _OVERWRITTEN)])
+            if step.real == known.saved:
+                self._saves[step.real] = step.after
+            elif step.real in self._saves:
+                self._store.keep([(step.real, self._saves.pop(step.real), _OVERWRITTEN)])
+        facts: list[Fact] = [
+            step._replace(path=self._name_of(step.real), call=command.call, writer=writer, risk=risk)
+            for step, writer, risk in attribution.attributed(steps, found, known, self._store)
+        ]
+        facts += attribution.uncovered_files(changed)
+        facts += (fact for fact in attribution.folder_facts(found, command.facts) if fact.path not in self._ours)
+        gone = {path for path in command.watched if not os.path.lexists(path)}
+        command.watched -= gone
+        return [*facts, *attribution.removed_paths(gone, facts)]
 
-    def _with_own_copies(self, files: list[FileDifference]) -> list[FileDifference]:
-        """The journal outlasts what is borrowed."""
-        borrowed = {old.blob: old.size for _, old, _ in files if old and old.blob.startswith(BORROWED)}
-        copies = dict.fromkeys(borrowed, "") | self.repositories.copy_to_store(borrowed)
-        olds = (old and old._replace(blob=copies.get(old.blob, old.blob)) for _, old, _ in files)
-        return [file._replace(old=old) for file, old in zip(files, olds, strict=True)]
+    def _keep_replaced(self, tree: Tree, found: list[Relisted]) -> None:
+        """These changes are most likely the user's, so undo leaves them. What was only borrowed is still in git."""
+        steps = attribution.covered(self._changed_by_others(found), tree, (), self._store)
+        small = (step for step in steps if step.before and 0 < self._store.size(step.before.blob) <= LARGE_FILE_BYTES)
+        self._store.keep((step.real, step.before, "replaced between calls, by you or a server") for step in small)
+
+    def _changed_by_others(self, found: list[Relisted]) -> list[FileStep]:
+        return [step for step in attribution.changed_files(found) if step.real not in self._ours]
 
     def _steps_outside(self) -> list[FileStep]:
         """A file that a tool has edited is covered against this prompt's commands, wherever it is."""
-        before, self._edited = self._edited, self._versions_outside(self._edited)
+        before, self._edited = self._edited, self._versions_outside()
         changed = (real for real, now in self._edited.items() if now != before[real] and real not in self._ours)
         return [FileStep(real, real, before[real], self._edited[real]) for real in changed]
 
-    def _versions_outside(self, files: Collection[Path]) -> dict[Path, Version | None]:
+    def _versions_outside(self) -> dict[Path, Version | None]:
         versions = {}
-        for real in files:
-            if not (self._snapshot and self._snapshot.covers(real)):
+        for real in self._edited:
+            if not (self._snapshot and self._snapshot.tree.covers(real)):
                 with suppress(OSError):
-                    versions[real] = saved_version(self._store, real, status_of(real))
+                    versions[real] = disk.saved_version(self._store, real, disk.status_of(real))
         return versions
 
     def _record(self, command: Command, facts: Sequence[Fact], *, in_background: bool) -> None:
         """What a job does while no call waits for it belongs to the prompt that started it."""
-        steps = [fact for fact in facts if isinstance(fact, FileStep)]
         is_waited_for = command.is_foreground and not in_background
         if is_waited_for or command.file == self._file or not (command.file and command.file.exists()):
             self.add(facts)
         elif facts and (record := journal.read(command.file)).is_undone:  # no /undo will come back to it
-            why = "replaced while a job ran"
-            keep(self._store, self._roots, [(step.real, step.before, why) for step in steps if step.before])
+            steps = (fact for fact in facts if isinstance(fact, FileStep))
+            self._store.keep((step.real, step.before, "replaced while a job ran") for step in steps)
         elif facts:
             journal.append(command.file, facts)
             self._tell(facts, record.label)
@@ -369,15 +355,13 @@ class Recorder:
         return [head for top in tops if top and (head := self.heads.head(top))]
 
     def _name_of(self, real: Path) -> Path:
-        renamed = ((folder, root) for folder, root in self._names.items() if folder != root)
-        return next((root / real.relative_to(folder) for folder, root in renamed if folder in real.parents), real)
+        for folder, root in self._names.items():
+            if folder != root and real.is_relative_to(folder):
+                return root / real.relative_to(folder)
+        return real
 
-    def _step(
-        self, call: str, path: Path, before: bytes | None, after: bytes | None, old_mode: int | None, mode: int | None
-    ) -> FileStep:
-        old = None if before is None else Version(self._store.put(before), old_mode)
-        new = None if after is None else Version(self._store.put(after), mode)
-        return FileStep(path, real_path(path), old, new, call=call)
+    def _stored(self, data: bytes | None, mode: int | None) -> Version | None:
+        return None if data is None else Version(self._store.put(data), mode)
 
     @contextmanager
     def _warning_if_unsaved(self) -> Iterator[None]:
@@ -385,4 +369,5 @@ class Recorder:
         try:
             yield
         except (CheckpointError, OSError) as error:
-            self._warn("saving", f"A checkpoint could not be saved, so /undo may miss some changes: {error}.")
+            text = f"A checkpoint could not be saved, so /undo may miss some changes: {error}."
+            self.warnings.setdefault("saving", text)

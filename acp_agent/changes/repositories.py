@@ -8,30 +8,32 @@ copied to the store when its file changes, and the journal never refers to one.
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, groupby
 from pathlib import Path
+from typing import TypeAlias
 
+from acp_agent.changes.record import FileStep
 from acp_agent.changes.store import ContentStore
 from acp_agent.git.repository import git_folders
-from acp_agent.git.runner import Git, GitError, nul_separated
+from acp_agent.git.runner import Git, GitError, nul_separated, object_sizes, read_objects
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots
 
 BORROWED = "git:"  # and the object's id
 _FORMATS = {40: "sha1", 64: "sha256"}  # by the length of an id
-_BATCH_BYTES = 64 * 2**20
-_BATCH_SECONDS = 120.0
+_COPYING_SECONDS = 120.0
 _STRICT = ("core.trustctime=true", "core.checkStat=default", "core.ignoreStat=false")
 # A filter or an encoding may change a file's bytes and keep its size. Line endings and `ident` cannot.
 _UNCONVERTED = ":(attr:!filter !working-tree-encoding)"
 # With any other tag than H, git does not look at the file, or has several versions of it.
 _PLAIN_ENTRY = re.compile(r"\0H 100... ([0-9a-f]+) 0\t([^\0]+)")
+
+Loan: TypeAlias = dict[str, tuple[str, bytes]]  # the git id and size of each unchanged file, by its name
 
 
 class Repositories:
@@ -39,7 +41,7 @@ class Repositories:
 
     def __init__(self, store: ContentStore, session_folder: Path, environ: Mapping[str, str], roots: Roots) -> None:
         self._store = store
-        self._borrowed = session_folder / "borrowed"
+        self.session_folder = session_folder
         self._environ = environ
         self._roots = roots
 
@@ -74,8 +76,8 @@ class Repositories:
             if first_from(name) != name and not first_from(name + b"/").startswith(name + b"/")
         }
 
-    def borrow(self, top: str) -> dict[str, tuple[str, bytes]]:
-        """The git id and size of each unchanged file, by its name. The blob holds its bytes if the sizes agree."""
+    def borrow(self, top: str) -> Loan:
+        """A blob holds its file's bytes if their sizes agree."""
         own, shared = git_folders(Path(top))
         with suppress(GitError, OSError), ThreadPoolExecutor(1) as pool:
             index, git = stamp(own / "index"), self.git(Path(top)).without_filters().with_settings(*_STRICT)
@@ -86,26 +88,25 @@ class Repositories:
             ids, names = zip(*entries, strict=True)
             ours = self._objects(_FORMATS[len(ids[0])])
             _link_objects(shared / "objects", ours / "objects", set(ids))
-            question = "\n".join(ids).encode()
-            sizes = self.git(ours, ours).run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=question)
-            held = dict(zip(names, zip(ids, sizes.splitlines(), strict=True), strict=True))
+            held = dict(zip(names, zip(ids, object_sizes(self.git(ours, ours), ids), strict=True), strict=True))
             for name in changed.result():
                 held.pop(name, None)
             return held if stamp(own / "index") == index else {}
         return {}
 
-    def copy_to_store(self, sizes: Mapping[str, int]) -> dict[str, str]:
-        """The store's id for each of these borrowed blobs, unless it cannot be read."""
-        stored = {}
+    def with_own_copies(self, steps: Sequence[FileStep]) -> list[FileStep]:
+        """With what they replaced in the store. If that cannot be read from git, it has no copy."""
+        befores = [step.before for step in steps]
+        blobs = {old.blob for old in befores if old and old.blob.startswith(BORROWED)}
+        stored = dict.fromkeys(blobs, "")
         for length, name in _FORMATS.items():
-            wanted = {blob: size for blob, size in sizes.items() if len(blob) == len(BORROWED) + length}
-            totals = zip(wanted, accumulate(wanted.values()), strict=True)
-            for _, batch in groupby(totals, lambda each: each[1] // _BATCH_BYTES):
+            if ids := [blob.removeprefix(BORROWED) for blob in blobs if len(blob) == len(BORROWED) + length]:
                 with suppress(GitError):
-                    git = replace(self.git(ours := self._objects(name), ours), seconds=_BATCH_SECONDS)
-                    for object_id, data in read_objects(git, [blob.removeprefix(BORROWED) for blob, _ in batch]):
+                    git = replace(self.git(ours := self._objects(name), ours), seconds=_COPYING_SECONDS)
+                    for object_id, data in read_objects(git, ids):
                         stored[BORROWED + object_id] = self._store.put(data)
-        return stored
+        olds = (old and old._replace(blob=stored.get(old.blob, old.blob)) for old in befores)
+        return [step._replace(before=old) for step, old in zip(steps, olds, strict=True)]
 
     @cached_property
     def _program(self) -> Path | None:
@@ -113,7 +114,7 @@ class Repositories:
 
     def _objects(self, object_format: str) -> Path:
         """A git folder of our own."""
-        folder = self._borrowed / object_format
+        folder = self.session_folder / "borrowed" / object_format
         if not (folder / "HEAD").exists():  # written last
             self._store.make_folder(folder / "objects/pack")
             (folder / "refs").mkdir(exist_ok=True)
@@ -121,17 +122,6 @@ class Repositories:
             (folder / "config").write_text(settings)
             (folder / "HEAD").write_text("ref: refs/heads/unused\n")
         return folder
-
-
-def read_objects(git: Git, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    """Those that exist, with their contents. Raises GitError."""
-    output, position = git.run("cat-file", "--batch", stdin="\n".join(ids).encode()), 0
-    for object_id in ids:
-        start = output.index(b"\n", position) + 1
-        size, position = output[position:start].split()[-1], start
-        if size.isdigit():
-            position += int(size) + 1
-            yield object_id, output[start : position - 1]
 
 
 def _link_objects(theirs: Path, ours: Path, ids: Collection[str]) -> None:

@@ -7,17 +7,17 @@ touched, what it holds is set aside for `/restore`.
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 import anyio
 from anyio.to_thread import run_sync
 
-from acp_agent.changes.disk import clear_path, is_real, put_on_disk, real_location, saved_version, status_of
-from acp_agent.changes.kept import keep
+from acp_agent.changes import disk
+from acp_agent.changes.journal import Entry, Withdrawn
 from acp_agent.changes.record import (
     CheckpointError,
     CheckpointsUnusable,
@@ -25,13 +25,11 @@ from acp_agent.changes.record import (
     LeftAlone,
     UndoReport,
     Version,
-    Writer,
     by_file,
     same_content,
     split_at_outside_edits,
 )
 from acp_agent.changes.store import ContentStore
-from acp_agent.changes.walk import file_stamp
 from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
@@ -50,15 +48,11 @@ _CHANGED_SINCE = "it has been changed since, and that work is kept"
 _OVERLAP = "some of the same lines have been changed since, and those are kept"
 
 
+_Log: TypeAlias = Callable[[Sequence[Entry]], Awaitable[object]]
+
+
 class _JustChanged(FileError):
     """The user has typed or saved since the file was read."""
-
-
-class RestoreLog(NamedTuple):
-    """Is told of changes before they are made, so that they too can be taken back, and of each that then fails."""
-
-    announce: Callable[[Sequence[FileStep]], Awaitable[object]]
-    withdraw: Callable[[FileStep], Awaitable[object]]
 
 
 @dataclass(slots=True)
@@ -78,19 +72,24 @@ class FilePlan:
         return self.chain[0].real
 
     @property
-    def writer(self) -> Writer:
-        return "tool" if any(step.writer == "tool" for step in self.chain) else "command"
+    def is_edited(self) -> bool:
+        """By a tool."""
+        return any(step.writer == "tool" for step in self.chain)
 
     @property
     def step(self) -> FileStep:
         """From the file as it is to the file as it should be."""
-        is_ignored = all(step.is_ignored for step in self.chain)
-        return FileStep(self.path, self.real, self.current, self.target, writer=self.writer, is_ignored=is_ignored)
+        step = FileStep(self.path, self.real, self.current, self.target, "", "tool" if self.is_edited else "command")
+        return step._replace(is_ignored=True) if all(each.is_ignored for each in self.chain) else step
 
     @property
     def remaining(self) -> FileStep:
         """What is left of the steps in the file: the opposite of `step`."""
-        return replace(self.step, before=self.target, after=self.current)
+        return self.step._replace(before=self.target, after=self.current)
+
+    @property
+    def changes_file(self) -> bool:
+        return self.current != self.target and not self.error
 
     @property
     def is_done(self) -> bool:
@@ -111,43 +110,48 @@ class Restorer:
     async def preview(self, steps: Sequence[FileStep]) -> list[FilePlan]:
         """What `revert` would do now. Where the editor cannot say what it shows, the disk counts."""
         chains = await run_sync(by_file, steps)
-        return await self._plans(chains, asks_all=len(chains) <= MAX_ASKED_OF_EDITOR)
+        return await self._plans(chains, asks_all=len(chains) <= MAX_ASKED_OF_EDITOR, is_preview=True)
 
-    async def revert(self, steps: Sequence[FileStep], why: str, report: UndoReport, log: RestoreLog | None) -> None:
+    async def revert(self, steps: Sequence[FileStep], why: str, report: UndoReport, log: _Log) -> None:
         """`why` is who does it, such as "/undo". The outcome is added to `report`."""
         chains = await run_sync(by_file, steps)
-        log = log or RestoreLog(lambda _: anyio.sleep(0), lambda _: anyio.sleep(0))
         asks_all, through_editor = len(chains) <= MAX_ASKED_OF_EDITOR, len(chains) <= MAX_THROUGH_EDITOR
         # The new files must be gone before the others are looked at: one may differ from another only in case.
         for group in [list(group) for _, group in groupby(chains, lambda chain: chain[0].before is None)]:
             for start in range(0, len(group), _BATCH_SIZE):
                 batch: Sequence[Sequence[FileStep]] = group[start : start + _BATCH_SIZE]
                 for is_last_try in (False, True):
-                    plans = await self._plans(batch, asks_all=asks_all) if batch else []
+                    plans = await self._plans(batch, asks_all=asks_all)
                     await self._carry_out(plans, why, log, through_editor=through_editor)
-                    batch = [plan.chain for plan in plans if isinstance(plan.error, _JustChanged)]
                     for plan in plans:
                         if is_last_try or not isinstance(plan.error, _JustChanged):
                             _note(plan, report)
+                    if not (batch := [plan.chain for plan in plans if isinstance(plan.error, _JustChanged)]):
+                        break
 
-    async def _plans(self, chains: Sequence[Sequence[FileStep]], *, asks_all: bool) -> list[FilePlan]:
-        unsaved, is_real_folder = self._files.last_unsaved(), cache(is_real)
-        plans = await run_sync(lambda: [self._from_disk(chain, is_real_folder) for chain in chains])
+    async def _plans(
+        self, chains: Sequence[Sequence[FileStep]], *, asks_all: bool, is_preview: bool = False
+    ) -> list[FilePlan]:
+        unsaved, is_real_folder = self._files.last_unsaved(), cache(disk.is_real)
+
+        def from_disk(chain: Sequence[FileStep]) -> FilePlan:
+            path, real = chain[-1].path, chain[-1].real
+            still_leads_there = path == real or real in (real_path(path), disk.real_location(path))
+            with _noting_failure(plan := FilePlan(chain, path if still_leads_there else real)):
+                plan.status = disk.status_of(real, is_real_folder)
+                # Before a file is replaced it is read, whatever its stamp says.
+                last = chain[-1] if is_preview else chain[-1]._replace(stamp=0)
+                plan.saved = plan.current = disk.version_after(self._store, last, plan.status)
+            return plan
+
+        plans = await run_sync(lambda: list(map(from_disk, chains)))
         async with anyio.create_task_group() as tasks:
             for plan in plans:
-                is_worth_asking = asks_all or plan.writer == "tool" or plan.real in unsaved
+                is_worth_asking = asks_all or plan.is_edited or plan.real in unsaved
                 if plan.is_text_sized and is_worth_asking and not plan.chain[-1].risk:
                     tasks.start_soon(self._add_unsaved_text, plan)
         await run_sync(lambda: list(map(self._find_target, plans)))
         return plans
-
-    def _from_disk(self, chain: Sequence[FileStep], is_real_folder: Callable[[str], bool]) -> FilePlan:
-        path, real = chain[-1].path, chain[-1].real
-        still_leads_there = path == real or real in (real_path(path), real_location(path))
-        with _noting_failure(plan := FilePlan(chain, path if still_leads_there else real)):
-            plan.status = status_of(real, is_real_folder)
-            plan.saved = plan.current = saved_version(self._store, real, plan.status)
-        return plan
 
     async def _add_unsaved_text(self, plan: FilePlan) -> None:
         with _noting_failure(plan):
@@ -158,21 +162,17 @@ class Restorer:
         return None if data is None else Version(await run_sync(self._store.put, data), plan.saved and plan.saved.mode)
 
     def _find_target(self, plan: FilePlan) -> None:
-        chain, plan.target = plan.chain, plan.current
-        last_risky = max((index for index, step in enumerate(chain) if step.risk), default=-1)
+        safe, plan.target = after_last_risk(plan.chain), plan.current
         with _noting_failure(plan):
-            plan.target, plan.is_whole = without_steps(self._store, chain[last_risky + 1 :], plan.current)
-        if last_risky >= 0 and plan.target != chain[0].before:
-            plan.held_back = chain[last_risky].risk
+            plan.target, plan.is_whole = _without_steps(self._store, safe, plan.current)
+        if len(safe) < len(plan.chain) and plan.target != plan.chain[0].before:
+            plan.held_back = plan.chain[-len(safe) - 1].risk
 
-    async def _carry_out(self, plans: list[FilePlan], why: str, log: RestoreLog, *, through_editor: bool) -> None:
-        if not plans:
-            return
-        changing = [plan for plan in plans if plan.current != plan.target and not plan.error]
-        versions = [each for plan in plans for each in _to_keep(plan, why)]
+    async def _carry_out(self, plans: list[FilePlan], why: str, log: _Log, *, through_editor: bool) -> None:
+        changing = [plan for plan in plans if plan.changes_file]
         try:
-            await run_sync(keep, self._store, self._files.roots, versions)
-            await log.announce([plan.step for plan in changing])
+            await run_sync(self._store.keep, [each for plan in plans for each in _to_keep(plan, why)])
+            await log([plan.step for plan in changing])
         except (CheckpointError, OSError) as error:  # nothing is touched without a way back
             for plan in changing:
                 plan.error = error
@@ -188,29 +188,34 @@ class Restorer:
         if on_disk:
             async with self._files.command_running():
                 await run_sync(lambda: list(map(self._write_to_disk, on_disk)))
-        for plan in changing:
-            if plan.error:
-                await log.withdraw(plan.step)
+        if failed := [Withdrawn(plan.real) for plan in changing if plan.error]:
+            await log(failed)
 
     async def _write_as_an_edit(self, plan: FilePlan) -> None:
         data = await run_sync(self._store.get, plan.target.blob) if plan.target else None
-        if (await self._as_shown(plan) if plan.saved else await run_sync(status_of, plan.real)) != plan.current:
+        if (await self._as_shown(plan) if plan.saved else await run_sync(disk.status_of, plan.real)) != plan.current:
             raise _JustChanged("it keeps changing")
         if plan.target:
-            await run_sync(clear_path, plan.real)
+            await run_sync(disk.clear_path, plan.real)
             await self._files.restore(plan.path, data, plan.target.mode)
         else:
             await self._files.restore(plan.real if os.path.islink(plan.path) else plan.path, None)
 
     def _write_to_disk(self, plan: FilePlan) -> None:
         with _noting_failure(plan):
-            now = status_of(plan.real, lambda folder: bool(plan.status) or is_real(folder))  # a stamp has the inode
-            if (now and file_stamp(now)) != (plan.status and file_stamp(plan.status)):
+            # If the file is still there, its stamp tells whether the folder has been replaced.
+            now = disk.status_of(plan.real, lambda folder: bool(plan.status) or disk.is_real(folder))
+            if (now and disk.file_stamp(now)) != (plan.status and disk.file_stamp(plan.status)):
                 raise _JustChanged("it keeps changing")
-            put_on_disk(self._store, plan.real, plan.target, is_clear=bool(plan.saved and not plan.saved.is_link))
+            disk.put_on_disk(self._store, plan.real, plan.target, is_clear=bool(plan.saved and not plan.saved.is_link))
 
 
-def without_steps(
+def after_last_risk(chain: Sequence[FileStep]) -> Sequence[FileStep]:
+    """The steps that can be taken back without force."""
+    return list(takewhile(lambda step: not step.risk, reversed(chain)))[::-1]
+
+
+def _without_steps(
     store: ContentStore, chain: Sequence[FileStep], current: Version | None
 ) -> tuple[Version | None, bool]:
     """The file less these steps but with all other changes, and whether every step could be taken out. Blocks."""

@@ -4,7 +4,7 @@
     sessions/ID/N.jsonl      the journal of one prompt
     sessions/ID/ID.snapshot  the session's folders, as they were last seen
     sessions/ID/borrowed/    hard links to the objects of the user's repositories
-    kept/ID.jsonl            what one undo set aside
+    kept/ID.jsonl            what one undo set aside; it belongs to no session, so nothing ends it before its time
     projects/ID/             what belongs to a project, and outlasts its sessions
 
 A content stays for as long as one of these files names its id.
@@ -13,16 +13,18 @@ A content stays for as long as one of these files names its id.
 import hashlib
 import json
 import os
+import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from io import BufferedReader
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from acp_agent.changes.record import CheckpointError
+from acp_agent.changes.record import CheckpointError, KeptFile, Version
 
+BLOCK_BYTES = 4096  # what the smallest file costs
 # A larger file is copied in pieces, and not compressed, since that would keep a command waiting.
 _PIECE_BYTES = 4 * 2**20
 _GZIP = 31  # as zlib names that format
@@ -30,7 +32,8 @@ _to_json = json.JSONEncoder(default=os.fspath, check_circular=False, separators=
 
 
 class ContentStore:
-    def __init__(self, data_dir: Path) -> None:
+    def __init__(self, data_dir: Path, roots: Sequence[Path] = ()) -> None:
+        """`roots` are the session's real folders, with its cwd first."""
         self.data_dir = data_dir.absolute()
         self.folder = self.data_dir / "checkpoints"
         self.contents = self.folder / "contents"
@@ -38,6 +41,7 @@ class ContentStore:
         self.kept = self.folder / "kept"
         self.projects = self.folder / "projects"
         self.bytes_added = 0  # by this object, since the last pruning
+        self._roots = roots
 
     def session_folder(self, session_id: str) -> Path:
         return self.sessions / short_hash(session_id)
@@ -49,26 +53,33 @@ class ContentStore:
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, data: bytes) -> str:
-        blob = blob_id(data)
-        return blob if self._has(blob) else self._add(blob, [data], level=1)
+        if self._has(blob := blob_id(data)):
+            return blob
+        if len(data) <= 4 * BLOCK_BYTES:  # one short write leaves a file whole or empty, so it needs no draft
+            packer = zlib.compressobj(1, wbits=_GZIP, memLevel=5)
+            if len(packed := packer.compress(data) + packer.flush()) <= BLOCK_BYTES:
+                with suppress(OSError), FileIO(self.path_of(blob), "x") as file:
+                    self.bytes_added += file.write(packed)
+                    return blob
+        return self._add([data], level=1)
 
-    def put_file(self, file: BufferedReader, size: int) -> str:
+    def put_file(self, file: FileIO, size: int) -> str:
         if size < _PIECE_BYTES:
             return self.put(file.read())
         if self._has(blob := hashlib.file_digest(file, "sha256").hexdigest()):
             return blob
         file.seek(0)
-        return self._add(blob, iter(partial(file.read, _PIECE_BYTES), b""), level=0)
+        return self._add(iter(partial(file.read, _PIECE_BYTES), b""), level=0)
 
     def get(self, blob: str) -> bytes:
-        with suppress(OSError, zlib.error), open(self.path_of(blob), "rb", buffering=0) as file:
+        with suppress(OSError, zlib.error), FileIO(self.path_of(blob)) as file:
             if blob_id(data := zlib.decompress(file.read(), _GZIP)) == blob:
                 return data
         raise CheckpointError("its saved copy is missing or damaged")
 
     def size(self, blob: str) -> int:
         """Of the content, without reading it: gzip ends with that number. 0 if it is missing."""
-        with suppress(OSError), open(self.path_of(blob), "rb", buffering=0) as file:
+        with suppress(OSError), FileIO(self.path_of(blob)) as file:
             stored = file.seek(-4, os.SEEK_END)
             return stored if stored >= 2**32 else int.from_bytes(file.read(), "little")
         return 0
@@ -77,29 +88,47 @@ class ContentStore:
         """A string, since an undo may read thousands of contents and pathlib would take most of its time."""
         return f"{self.contents}/{blob[:2]}/{blob[2:]}"
 
-    def _has(self, blob: str) -> bool:
-        with suppress(OSError):
-            if os.stat(path := self.path_of(blob)).st_size:  # a power cut can leave an empty one
-                os.utime(path)  # pruning skips recent files
-                return True
-        return False
+    def keep(self, files: Iterable[tuple[Path, Version | None, str]]) -> None:
+        """Set these versions aside for `/restore`, each with the reason. Of one file's, give the oldest first."""
+        if lines := [(real, version, why) for real, version, why in files if version and version.blob]:
+            self.make_folder(self.kept)
+            about = {"cwd": self._roots[:1], "time": time.time()}
+            append_lines(self.kept / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl", [about, *lines])
 
-    def _add(self, expected: str, pieces: Iterable[bytes], level: int) -> str:
+    def kept_files(self) -> list[KeptFile]:
+        """The newest first: all in the session's folders, and the others that a session in the same cwd set aside."""
+        found: dict[tuple[str, str], KeptFile] = {}
+        for file in sorted(self.kept.glob("*.jsonl"), reverse=True):
+            with suppress(FileNotFoundError, ValueError):
+                about, *lines = read_lines(file)
+                for name, version, why in reversed(lines):
+                    if str(self._roots[0]) in about["cwd"] or any(map(Path(name).is_relative_to, self._roots)):
+                        kept = KeptFile(Path(name), Version(*version), why, about["time"])
+                        found.setdefault((name, kept.version.blob), kept)
+        return list(found.values())
+
+    def _has(self, blob: str) -> bool:
+        try:
+            os.utime(path := self.path_of(blob))  # pruning skips recent files
+            return os.stat(path).st_size > 0  # a kill or a power cut can leave an empty one
+        except OSError:
+            return False
+
+    def _add(self, pieces: Iterable[bytes], level: int) -> str:
         """The id comes from what is written, since a file may change while it is read."""
         digest, packer = hashlib.sha256(), zlib.compressobj(level, wbits=_GZIP)
-        draft = f"{self._place_for(expected)}-{os.urandom(8).hex()}"  # a rename within one folder is quickest
+        draft = self._place_for(f"00-{os.urandom(8).hex()}")
         try:
             with open(draft, "xb") as file:
                 for piece in pieces:
                     digest.update(piece)
                     self.bytes_added += file.write(packer.compress(piece))
                 self.bytes_added += file.write(packer.flush())
-            blob = digest.hexdigest()
-            os.replace(draft, self.path_of(blob) if blob == expected else self._place_for(blob))
+            os.replace(draft, self._place_for(digest.hexdigest()))
         except BaseException:
             Path(draft).unlink(missing_ok=True)
             raise
-        return blob
+        return digest.hexdigest()
 
     def _place_for(self, blob: str) -> str:
         if not os.access(folder := f"{self.contents}/{blob[:2]}", os.F_OK):
@@ -132,9 +161,7 @@ def replace_lines(file: Path, values: Iterable[object]) -> None:
 
 
 def read_lines(file: Path) -> Iterator[Any]:
-    with file.open("rb") as stream:
+    with file.open(encoding="ascii", errors="replace") as stream:
         for line in stream:
-            try:
+            with suppress(ValueError):
                 yield json.loads(line)
-            except ValueError:
-                continue

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 from acp_agent.changes.record import CheckpointError, FileStep, Version, by_file
 from acp_agent.changes.store import ContentStore, blob_id
 from acp_agent.git.changes import MAX_SHOWN_BYTES, link_text
 from acp_agent.loop.proposals import ChangedPath, FileChange
-from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.secrets import is_secret, leads_to_secret
 from acp_agent.workspace.text.document import Document
 
 MAX_TOTAL_BYTES = 32 * 2**20
 MAX_OBSERVED_TEXTS = 100  # of one call
+
+Observed: TypeAlias = tuple[tuple[ChangedPath, ...], tuple[FileChange, ...]]
 
 
 class ChangeRenderer:
@@ -40,6 +42,8 @@ class ChangeRenderer:
 
 
 def as_text(store: ContentStore, steps: Iterable[FileStep]) -> list[FileChange]:
+    """One for each step. A secret, binary, ignored or very large file has a placeholder line for its text."""
+
     def describe(version: Version, why: str) -> str:
         if why:
             return _placeholder(why, store.size(version.blob), version.blob)
@@ -58,17 +62,16 @@ def as_text(store: ContentStore, steps: Iterable[FileStep]) -> list[FileChange]:
     return changes
 
 
-def observed(
-    store: ContentStore, steps: Iterable[FileStep], roots: Roots, is_private: Callable[[Path], bool]
-) -> tuple[tuple[ChangedPath, ...], tuple[FileChange, ...]]:
+def observed(store: ContentStore, steps: Iterable[FileStep], files: Files) -> Observed:
     """Each file that the steps changed, and the texts of the first ones that can be shown. There is no placeholder."""
-    files = sorted(
-        (replace(chain[-1], before=chain[0].before) for chain in by_file(steps)),
-        key=lambda step: (step.is_ignored, step.path),
-    )
-    files = [step for step in files if step.before != step.after]
+
+    def is_private(path: Path) -> bool:
+        return leads_to_secret(path) or files.hidden(path)
+
+    whole = (chain[-1]._replace(before=chain[0].before) for chain in by_file(steps))
+    steps = sorted((step for step in whole if step.before != step.after), key=lambda it: (it.is_ignored, it.path.parts))
     # A private file's text stays private when the file is moved.
-    removed = (step.before.blob for step in files if step.before and not step.after and is_private(step.path))
+    removed = (step.before.blob for step in steps if step.before and not step.after and is_private(step.path))
     private, renderer = set(removed), ChangeRenderer()
 
     def as_change(step: FileStep) -> FileChange | None:
@@ -84,10 +87,10 @@ def observed(
         return None
 
     def as_path(step: FileStep) -> ChangedPath:
-        changed = ChangedPath(str(step.path), roots.display(step.path), "changed", step.is_ignored)
+        changed = ChangedPath(str(step.path), files.roots.display(step.path), "changed", step.is_ignored)
         return changed if step.before and step.after else changed._replace(how="created" if step.after else "deleted")
 
-    return tuple(map(as_path, files)), tuple(islice(filter(None, map(as_change, files)), MAX_OBSERVED_TEXTS))
+    return tuple(map(as_path, steps)), tuple(islice(filter(None, map(as_change, steps)), MAX_OBSERVED_TEXTS))
 
 
 def _text(data: bytes) -> str:

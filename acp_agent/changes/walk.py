@@ -1,6 +1,6 @@
-"""Lists folders for a snapshot, and decides which to leave out. Everything here blocks.
+"""Lists the session's folders, and decides which to leave out. Everything here blocks.
 
-Paths are real, and strings, since there may be very many.
+There may be very many files, so paths are strings, all real, and what is known of a file is a plain tuple.
 """
 
 import os
@@ -13,11 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import accumulate
-from typing import Literal, NamedTuple, TypeAlias
+from pathlib import Path
+from typing import Literal, TypeAlias
 
-from acp_agent.changes.record import CheckpointError
+from acp_agent.changes.disk import file_stamp, version_of
+from acp_agent.changes.record import CheckpointError, Version
 from acp_agent.changes.repositories import Repositories
 from acp_agent.changes.watcher import Watcher
+from acp_agent.workspace.files.disk import change_time
 
 MAX_IGNORED_ENTRIES = 10_000  # in one ignored folder
 LISTING_SECONDS = 30.0
@@ -41,162 +44,185 @@ class TooLarge(CheckpointError):
     """Trying again would not help."""
 
 
-class File(NamedTuple):
-    stamp: int  # 0 if the file was so fresh that it could change again within the same tick of the clock
-    mode: int  # with its type
-    size: int
-    blob: str  # empty if there is no copy
-
-
 @dataclass(slots=True)
 class Folder:
-    mode: int
-    inode: int
-    files: dict[str, File] = field(default_factory=dict)
+    mode: int | None = None  # None if there is no such folder
+    inode: int = 0
+    files: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # the stamp, mode with type, and size
+    blobs: dict[str, str] = field(default_factory=dict)  # of the files that have been read; empty if there is no copy
+    fresh: set[str] = field(default_factory=set)  # files that could change again within the same tick of the clock
     folders: list[str] = field(default_factory=list)
     skipped: dict[str, Skipped] = field(default_factory=dict)
     names: list[str] | None = field(default=None, compare=False)  # of all its entries, if it could be listed
 
+    def unread(self) -> set[str]:
+        return self.files.keys() - self.blobs.keys()
 
-@dataclass(slots=True)
+    def version(self, name: str) -> Version | None:
+        return version_of(self.blobs[name], self.files[name][1]) if name in self.files else None
+
+
+NO_FOLDER = Folder()
+
+
 class Tree:
-    """What the walks of one snapshot share."""
+    def __init__(self, roots: Mapping[str, str], data_dir: str, repositories: Repositories) -> None:
+        """Each root comes with the folder at which its ignore rules start."""
+        self.roots = roots
+        self.folders: dict[str, Folder] = {}
+        self.remembered: dict[str, Folder] = {}  # these have copies of files in folders that are not listed yet
+        self.watcher = Watcher()
+        self._data_dir = data_dir  # it is left out, since undo must never roll back the session store
+        self._git = repositories
+        self._started = 0.0  # the current walk
+        self._earlier: dict[str, Folder] = {}  # the listings that it has replaced
+        self._has_hard_links = False  # among the files that it has found changed
 
-    roots: Mapping[str, str]  # each with the folder at which its ignore rules start
-    data_dir: str  # it is left out, since undo must never roll back the session store
-    repositories: Repositories
-    folders: dict[str, Folder]
-    watcher: Watcher = field(default_factory=Watcher)
+    def walk(self, paths: Iterable[str], started: float, *, reconsider: bool) -> dict[str, Folder]:
+        """List these folders and new ones in them, and return their earlier listings. Changed files are left unread.
+
+        `reconsider` judges skipped folders anew.
+        """
+        self._started, self._earlier, self._has_hard_links = started, {}, False
+        self._list_all(paths, reconsider=reconsider)
+        if self._has_hard_links:  # such a file has changed under its other names too
+            self._list_all(list(self.folders), reconsider=reconsider)
+        return self._earlier
+
+    def covers(self, real: Path) -> bool:
+        """Whether a change to this path would be noticed."""
+        for inner, outer in zip((real, *real.parents), real.parents, strict=False):
+            if folder := self.folders.get(str(outer)):
+                return inner.name not in folder.skipped
+        return str(real) in self.roots
+
+    def skipped(self, *kinds: Skipped) -> list[Path]:
+        folders = self.folders.items()
+        return [Path(path, name) for path, each in folders for name, kind in each.skipped.items() if kind in kinds]
+
+    def without_copy(self) -> list[Path]:
+        lacking = ((path, each) for path, each in self.folders.items() if not all(each.blobs.values()))
+        return [Path(path, name) for path, each in lacking for name, blob in each.blobs.items() if not blob]
+
+    def repositories(self) -> list[Path]:
+        """The tops of those around the roots and in them."""
+        return list(map(Path, dict.fromkeys([*self.roots.values(), *filter(self._is_repository, self.folders)])))
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        """Those that git ignores and does not track."""
+        groups = self._by_top(paths).items()
+        return {path for top, group in groups for path in self._git.untracked(top, self._git.ignored(top, group))}
 
     def top_of(self, folder: str) -> str:
         """The repository that holds this folder, or else its root."""
-        while folder not in self.roots and not self.is_repository(folder) and folder != os.path.dirname(folder):
+        while folder not in self.roots and not self._is_repository(folder) and folder != os.path.dirname(folder):
             folder = os.path.dirname(folder)
         return self.roots.get(folder, folder)
 
-    def is_repository(self, path: str) -> bool:
-        folder = self.folders.get(path)
-        return folder is not None and (".git" in folder.skipped or ".git" in folder.files)
+    def _is_repository(self, path: str) -> bool:
+        folder = self.folders.get(path, NO_FOLDER)
+        return ".git" in folder.skipped or ".git" in folder.files
 
-    def by_top(self, paths: Iterable[str]) -> dict[str, list[str]]:
+    def _by_top(self, paths: Iterable[str]) -> dict[str, list[str]]:
         groups, top_of = defaultdict(list), cache(self.top_of)
         for path in paths:
             groups[top_of(os.path.dirname(path))].append(path)
         return groups
 
-
-class Walk:
-    """Replaces listings in the tree. Files whose stamps have changed are left for the caller to read."""
-
-    def __init__(self, tree: Tree, remembered: Mapping[str, Folder], *, reconsider: bool) -> None:
-        """`remembered` has copies of files in folders that the tree lacks. `reconsider` judges skipped folders anew."""
-        self._tree = tree
-        self._remembered = remembered
-        self._reconsider = reconsider
-        self._levels_asked = 0
-        self.earlier: dict[str, Folder | None] = {}  # the listings that were replaced
-        self.unread: dict[str, dict[str, os.stat_result]] = {}  # by folder and name
-        self.has_hard_links = False  # among the unread files
-
-    def list_folders(self, paths: Iterable[str]) -> None:
-        """These, and new ones in them. Level by level, so that a folder is listed only while its parent holds it."""
+    def _list_all(self, paths: Iterable[str], *, reconsider: bool) -> None:
+        """Level by level, so that a folder is listed only while its parent holds it."""
         levels: defaultdict[int, set[str]] = defaultdict(set)
         for path in paths:
-            if path in self._tree.folders or path in self._tree.roots:
+            if path in self.folders or path in self.roots:
                 levels[path.count(os.sep)].add(path)
-        deadline = time.monotonic() + LISTING_SECONDS
+        deadline, levels_asked = time.monotonic() + LISTING_SECONDS, 0
         while levels:
-            depth, inner = min(levels), list[str]()
-            for path in levels.pop(depth).difference(self.earlier):
+            depth, inner = min(levels), set[str]()
+            for path in levels.pop(depth).difference(self._earlier):
                 if time.monotonic() > deadline:
                     raise TooLarge(f"its files cannot be listed in {LISTING_SECONDS:.0f} seconds")
-                inner += self._list(path)
-            new = [path for path in inner if path not in self._tree.folders and path not in self._tree.roots]
-            skipped = self._to_skip(new)
-            for path, kind in skipped.items():
-                parent, name = os.path.split(path)
-                self._tree.folders[parent].folders.remove(name)
-                self._tree.folders[parent].skipped[name] = kind
+                inner.update(self._list(path, reconsider=reconsider))
+            if (new := inner.difference(self.folders, self.roots)) and levels_asked < _MAX_ASKED_LEVELS:
+                levels_asked += 1
+                inner -= self._skip_some(new)
             if inner:
-                levels[depth + 1].update(path for path in inner if path not in skipped)
+                levels[depth + 1] |= inner
 
-    def _list(self, path: str) -> list[str]:
+    def _list(self, path: str, *, reconsider: bool) -> list[str]:
         """Returns the folders in it that are new, or are not the same as before."""
-        old = self.earlier[path] = self._tree.folders.get(path)
+        old = self._earlier[path] = self.folders.get(path, NO_FOLDER)
         own = None
         try:
             if not stat.S_ISDIR((own := os.lstat(path)).st_mode):
                 raise NotADirectoryError
-            self._tree.watcher.watch(path, own.st_dev)
+            self.watcher.watch(path, own.st_dev)
             entries = _statuses(path)
         except (FileNotFoundError, NotADirectoryError):
             self._drop([path])
             return []
         except OSError:  # what we may not see has not gone
-            self._tree.watcher.distrust(path)
+            self.watcher.distrust(path)
             if own:
-                mode, inode = stat.S_IMODE(own.st_mode), own.st_ino
-                self._tree.folders[path] = replace(old, mode=mode, names=None) if old else Folder(mode, inode)
+                self.folders[path] = replace(old, mode=stat.S_IMODE(own.st_mode), inode=own.st_ino, names=None)
             return []
-        folder = self._tree.folders[path] = Folder(stat.S_IMODE(own.st_mode), own.st_ino, names=list(entries))
-        subfolders = self._add_files(path, folder, entries, (old or self._remembered.get(path, folder)).files)
-        to_list = []
-        for name, status in subfolders.items():
-            inner = os.path.join(path, name)
-            if inner == self._tree.data_dir or getattr(status, "st_reparse_tag", 0) == _JUNCTION:
-                continue
-            if name in _REPOSITORIES:
-                folder.skipped[name] = "repository"
-            elif old and name in old.skipped and not self._reconsider:
-                folder.skipped[name] = old.skipped[name]
-            else:
-                folder.folders.append(name)
-                known = self._tree.folders.get(inner)
-                if not known or (known.inode, known.mode) != (status.st_ino, stat.S_IMODE(status.st_mode)):
-                    to_list.append(inner)
-        self._drop([os.path.join(path, name) for name in set(old.folders if old else ()).difference(folder.folders)])
+        folder = self.folders[path] = Folder(stat.S_IMODE(own.st_mode), own.st_ino, names=list(entries))
+        linked, to_list = [], []
+        for name, status in entries.items():
+            if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
+                if name[0] != "." or not _SCRATCH_FILE.fullmatch(name):
+                    folder.files[name] = file_stamp(status), mode, status.st_size
+                    if not _is_settled(status, self._started):
+                        folder.fresh.add(name)
+                    if status.st_nlink > 1:
+                        linked.append(name)
+            elif stat.S_ISDIR(mode) and self._add_folder(path, name, status, {} if reconsider else old.skipped):
+                to_list.append(os.path.join(path, name))
+        known = self.remembered.get(path, old)
+        for name, blob in known.blobs.items():
+            if folder.files.get(name) == known.files[name] and not (blob and name in known.fresh):
+                folder.blobs[name] = blob
+        if linked:  # they may be changed under another name, which the watcher would not report here
+            self.watcher.distrust(path)
+            self._has_hard_links |= not folder.unread().isdisjoint(linked)
+        self._drop([os.path.join(path, name) for name in set(old.folders).difference(folder.folders)])
         return to_list
 
-    def _add_files(
-        self, path: str, folder: Folder, entries: Mapping[str, os.stat_result], known: Mapping[str, File]
-    ) -> dict[str, os.stat_result]:
-        """Returns the entries that are folders."""
-        unread = self.unread[path] = {}
-        subfolders = {}
-        for name, status in entries.items():
-            if (kind := stat.S_IFMT(status.st_mode)) == stat.S_IFDIR:
-                subfolders[name] = status
-            if kind not in (stat.S_IFREG, stat.S_IFLNK) or (name[0] == "." and _SCRATCH_FILE.fullmatch(name)):
-                continue
-            if (file := known.get(name)) and file.stamp == file_stamp(status):
-                folder.files[name] = file
-            else:
-                unread[name] = status
-            if status.st_nlink > 1:  # it may be changed under its other name, which the watcher would not report here
-                self._tree.watcher.distrust(path)
-                self.has_hard_links |= name in unread
-        return subfolders
+    def _add_folder(self, parent: str, name: str, status: os.stat_result, skipped: Mapping[str, Skipped]) -> bool:
+        """Returns whether it has to be listed."""
+        path = os.path.join(parent, name)
+        if path == self._data_dir or getattr(status, "st_reparse_tag", 0) == _JUNCTION:
+            return False
+        if name in _REPOSITORIES or name in skipped:
+            self.folders[parent].skipped[name] = skipped.get(name, "repository")
+            return False
+        self.folders[parent].folders.append(name)
+        known = self.folders.get(path, NO_FOLDER)
+        return (known.inode, known.mode) != (status.st_ino, stat.S_IMODE(status.st_mode))
 
     def _drop(self, paths: list[str]) -> None:
         """A loop, since a tree may be too deep to recurse."""
         for path in paths:
-            if folder := self._tree.folders.pop(path, None):
-                self.earlier.setdefault(path, folder)
+            if folder := self.folders.pop(path, None):
+                self._earlier.setdefault(path, folder)
                 paths += [os.path.join(path, name) for name in folder.folders]
 
-    def _to_skip(self, paths: list[str]) -> dict[str, Skipped]:
-        skipped: dict[str, Skipped] = {}
-        self._levels_asked += bool(paths)
-        for top, group in self._tree.by_top(paths).items() if self._levels_asked <= _MAX_ASKED_LEVELS else ():
-            parents = set(map(os.path.dirname, group)) - {top}
-            ignored = self._tree.repositories.ignored(top, [*group, *parents])
+    def _skip_some(self, paths: Iterable[str]) -> set[str]:
+        """Returns those of the new folders that are left out."""
+        skipped = set()
+        for top, group in self._by_top(paths).items():
+            ignored = self._git.ignored(top, {*group, *map(os.path.dirname, group)} - {top})
             kinds = {path: kind for path in group if (kind := _kind(path, ignored))}
-            skipped |= {path: kinds[path] for path in self._tree.repositories.untracked(top, kinds)}
+            for path in self._git.untracked(top, kinds):
+                parent, name = os.path.split(path)
+                self.folders[parent].folders.remove(name)
+                self.folders[parent].skipped[name] = kinds[path]
+                skipped.add(path)
         return skipped
 
 
-def file_stamp(status: os.stat_result) -> int:
-    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode))
+def _is_settled(status: os.stat_result, moment: float) -> bool:
+    """Whether any change after this moment must give the file a new stamp. Some disks count in 2 seconds."""
+    return change_time(status) < moment - (0.05 if status.st_ctime_ns % 10**7 else 2.0)
 
 
 def _kind(path: str, ignored: set[str]) -> Skipped | None:

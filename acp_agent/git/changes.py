@@ -7,14 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.git.revisions import resolve_revision
-from acp_agent.git.runner import Git, GitError, nul_separated
+from acp_agent.git.runner import Git, GitError, nul_separated, object_sizes, read_objects
 
 MAX_FILES = 2000
 MAX_SHOWN_BYTES = 2**20
 
 _ABSENT, _LINK, _SUBMODULE = "000000", "120000", "160000"
+_MAIN_BRANCHES = ("origin/HEAD", "main", "master", "trunk", "develop")
 _RECORDED_SIZE = re.compile(r"([^\0]*)\0.*?size: (\d+).*?\n", re.DOTALL)  # an entry of `ls-files --debug -z`
+
+
+class UnknownRevision(GitError):
+    """The repository has no such commit, range or branch."""
 
 
 class _Blob(NamedTuple):
@@ -28,20 +32,21 @@ class RepositoryChanges(NamedTuple):
     filtered: list[str]  # left out, since only their filter could tell whether they have changed
 
 
-def repository_changes(git: Git, revision: str | None = None) -> RepositoryChanges:
+def repository_changes(git: Git, revision: str | None = None, edited: Collection[Path] = ()) -> RepositoryChanges:
     """The changes in and below git's working directory. Raises GitError, or UnknownRevision.
 
     Without a revision, they lead from HEAD to the disk, and include staged, unstaged and new files.
+    `edited` has the real paths of files that are known to have changed, which git may be unable to tell.
     """
     if b"not a git repository" in git.attempt("rev-parse").stderr:
         raise GitError(f"{git.cwd} is not in a git repository")
     if revision is None:
         old, unstaged = _uncommitted(git.without_filters())
-        description, new, filtered = "the uncommitted changes", None, possibly_unchanged(git, unstaged)
+        unsure = [name for name in unstaged if git.cwd.resolve() / name not in edited]
+        description, new, filtered = "the uncommitted changes", None, possibly_unchanged(git, unsure)
     else:
-        description, base, tip = resolve_revision(git, revision)
-        old, new = _blobs_between(git, base, tip)
-        filtered = set()
+        description, base, tip = _resolve(git, revision)
+        (old, new), filtered = _blobs_between(git, base, tip), set()
     old = {name: blob for name, blob in old.items() if name not in filtered}
     if len(old) > MAX_FILES:
         advice = "name a smaller range" if revision else "commit or ignore some of them"
@@ -73,6 +78,37 @@ def possibly_unchanged(git: Git, names: Collection[str]) -> set[str]:
 
 def link_text(target: bytes) -> bytes:
     return b"(a link to %s)\n" % target
+
+
+def _resolve(git: Git, revision: str) -> tuple[str, str, str]:
+    """A description such as "commit 1a2b3c4", the base and the tip. Raises GitError, or UnknownRevision.
+
+    A commit is compared with its first parent. `A..B` and `A...B` give what B has added since it left A. A branch gives
+    what it has added since it left the main branch, and the main branch itself gives what HEAD has added to it.
+    """
+    if revision.strip(".") and (ends := re.fullmatch(r"(.*?)\.{2,3}(.*)", revision)):
+        base, tip = (_commit(git, end or "HEAD") for end in ends.groups())
+        return f"the range {revision}", git.ask("merge-base", base, tip) or base, tip
+    tip = _commit(git, revision)
+    full_name = git.ask("rev-parse", "--symbolic-full-name", revision) if revision not in ("HEAD", "@") else ""
+    if full_name.startswith(("refs/heads/", "refs/remotes/")):
+        head = _commit(git, "HEAD")
+        is_main = re.sub(r"^refs/(heads|remotes/[^/]+)/", "", full_name) in _MAIN_BRANCHES
+        # Of the pairs that differ, the first is the likeliest meaning.
+        pairs = [(revision, "HEAD")] if is_main else [(main, revision) for main in _MAIN_BRANCHES]
+        for base, other in [*pairs, (f"{revision}@{{upstream}}", revision), ("HEAD", revision), (revision, "HEAD")]:
+            end = head if other == "HEAD" else tip
+            if (start := git.ask("merge-base", base, end)) and start != end:
+                return f"the commits of {other} that are not in {base}", start, end
+        raise GitError(f"the branch {revision} has no commits of its own; name a commit or a range")
+    parent = git.ask("rev-parse", "--verify", f"{tip}^") or git.ask("hash-object", "-t", "tree", "--stdin")
+    return f"commit {tip[:7]}", parent, tip
+
+
+def _commit(git: Git, name: str) -> str:
+    if not name.startswith(("-", "^")) and (found := git.ask("rev-parse", "--verify", f"{name}^{{commit}}")):
+        return found
+    raise UnknownRevision(f"`{name}` is not a commit, a range or a branch of this repository")
 
 
 def _blob(mode: str, blob_id: str) -> _Blob | None:
@@ -113,27 +149,18 @@ def _contents(
     git: Git, old: dict[str, _Blob | None], new: dict[str, _Blob | None] | None
 ) -> Iterator[tuple[Path, bytes | None, bytes | None]]:
     """Without `new`, the later content is read from the disk."""
-    stored = _read_blobs(git, [blob for blob in (*old.values(), *(new or {}).values()) if blob])
-    for name in sorted(old):
+    ids = {blob.id for blob in (*old.values(), *(new or {}).values()) if blob}
+    sizes = {each: int(size) for each, size in zip(ids, object_sizes(git, ids), strict=True) if size.isdigit()}
+    small = dict(read_objects(git, ids, MAX_SHOWN_BYTES))
+
+    def stored(blob: _Blob) -> bytes:
+        data = small.get(blob.id, _too_large(sizes.get(blob.id, 0)))
+        return link_text(data) if blob.mode == _LINK else data
+
+    for name, before in sorted(old.items()):
         with suppress(OSError):
-            after = _on_disk(git.cwd.resolve() / name) if new is None else stored.get(new[name])
-            yield git.cwd / name, stored.get(old[name]), after
-
-
-def _read_blobs(git: Git, blobs: list[_Blob]) -> dict[_Blob | None, bytes]:
-    def cat_file(option: str, wanted: list[_Blob]) -> bytes:
-        return git.run("cat-file", option, stdin="\n".join(blob.id for blob in wanted).encode())
-
-    listing = cat_file("--batch-check=%(objectsize)", blobs).splitlines()
-    sizes = {blob: int(size) for blob, size in zip(blobs, listing, strict=True) if size.isdigit()}
-    small = [blob for blob, size in sizes.items() if size <= MAX_SHOWN_BYTES]
-    output, position = cat_file("--batch", small), 0
-    contents: dict[_Blob | None, bytes] = {blob: _too_large(sizes.get(blob, 0)) for blob in blobs}
-    for blob in small:
-        start = output.index(b"\n", position) + 1
-        data, position = output[start : start + sizes[blob]], start + sizes[blob] + 1
-        contents[blob] = link_text(data) if blob.mode == _LINK else data
-    return contents
+            after = _on_disk(git.cwd.resolve() / name) if new is None else (blob := new[name]) and stored(blob)
+            yield git.cwd / name, before and stored(before), after
 
 
 def _on_disk(path: Path) -> bytes | None:

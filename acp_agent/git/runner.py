@@ -6,15 +6,19 @@ A command that reads the work tree or writes an index also needs `without_filter
 `--no-ext-diff` and `--no-textconv`.
 """
 
+import math
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from io import BytesIO
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Self
 
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "log.showSignature=false")
+_BATCH_BYTES = 64 * 2**20
 _EMPTY_VARIABLE = "ACP_AGENT_EMPTY"
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",  # or `git status` rewrites the index
@@ -28,10 +32,6 @@ _VARIABLES = {
 
 class GitError(Exception):
     """The message is a phrase that completes a sentence such as "Cannot review the changes: ..."."""
-
-
-class GitTimeout(GitError):
-    """Git did not finish in time."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Git:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except subprocess.TimeoutExpired:
-            raise GitTimeout(f"git took more than {self.seconds:.0f} s") from None
+            raise GitError(f"git took more than {self.seconds:.0f} s") from None
         except (OSError, ValueError) as error:
             raise GitError(f"git could not be started: {error}") from error
 
@@ -92,6 +92,23 @@ class Git:
                 # `-c` cannot name a filter with a "=". A git that is too old for the other option refuses to run.
                 options += [f"--config-env={name}={_EMPTY_VARIABLE}"] if "=" in name else ["-c", f"{name}="]
         return replace(self, options=(*self.options, *options))
+
+
+def object_sizes(git: Git, ids: Collection[str]) -> list[bytes]:
+    """In digits, or other words for an object that is missing. Raises GitError."""
+    return git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin="\n".join(ids).encode()).splitlines()
+
+
+def read_objects(git: Git, ids: Collection[str], max_bytes: float = math.inf) -> Iterator[tuple[str, bytes]]:
+    """Those that exist and are no larger, with their contents. Raises GitError."""
+    answers = zip(ids, object_sizes(git, ids), strict=True)
+    sizes = {each: int(size) for each, size in answers if size.isdigit() and int(size) <= max_bytes}
+    totals = dict(zip(sizes, accumulate(sizes.values()), strict=True))
+    for batch in (list(group) for _, group in groupby(sizes, lambda each: totals[each] // _BATCH_BYTES)):
+        output = BytesIO(git.run("cat-file", "--buffer", "--batch", stdin="\n".join(batch).encode()))
+        for object_id in batch:
+            output.readline()  # its header
+            yield object_id, output.read(sizes[object_id] + 1)[:-1]
 
 
 def nul_separated(items: Iterable[str]) -> bytes:

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 
 from acp_agent.guards.repair import CallRepair
-from acp_agent.guards.safe_state import SafeState, StateRestorer
+from acp_agent.guards.safe_state import SafeState, UndoerSource
 from acp_agent.guards.settings import GuardSettings
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
@@ -24,11 +24,9 @@ MAX_LISTED = 8
 MAX_LINE = 200
 
 
-def guards(
-    settings: GuardSettings, *, roots: Roots, max_turns: int, checkpoints: StateRestorer | None = None
-) -> list[Hooks]:
+def guards(settings: GuardSettings, *, roots: Roots, max_turns: int, undoer: UndoerSource | None = None) -> list[Hooks]:
     """Repair comes first, so that the others count a call by its final name and arguments."""
-    safe_state = SafeState(settings, checkpoints) if settings.safe_state != "off" else None
+    safe_state = SafeState(settings, undoer) if settings.safe_state != "off" else None
     chain = [
         CallRepair(roots) if settings.repair else None,
         EmptyReplies(),

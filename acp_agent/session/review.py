@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
+from pathlib import Path
 
 import anyio
 
+from acp_agent.changes.record import CheckpointError
 from acp_agent.gates.judge import JudgeError
 from acp_agent.gates.review import Review, review_changes, review_note
 from acp_agent.gates.settings import GateSettings
-from acp_agent.git.changes import RepositoryChanges, repository_changes
-from acp_agent.git.revisions import UnknownRevision
+from acp_agent.git.changes import RepositoryChanges, UnknownRevision, repository_changes
 from acp_agent.git.runner import Git, GitError
 from acp_agent.loop.events import Notice
 from acp_agent.loop.messages import UserMessage
@@ -44,8 +46,11 @@ async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
         return reviewer.text
 
     await runner.prefix.prepare()
+    edited = set()
+    with suppress(CheckpointError):
+        edited = {step.real for step in await runner.workspace.undoer.diff(whole_session=True)}
     try:
-        found, changes, focus = await anyio.to_thread.run_sync(_subject, runner, words, abandon_on_cancel=True)
+        found, changes, focus = await anyio.to_thread.run_sync(_subject, runner, words, edited, abandon_on_cancel=True)
         description = found.description + (" in this folder" if runner.extensions.folders.root != roots.cwd else "")
         request = f"Review {description}." + (f" Look above all for this: {focus}" if focus else "")
         # The user watches this review and can cancel it, so only the sub-agent's turn limit bounds it.
@@ -68,7 +73,7 @@ async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
     return answer
 
 
-def _subject(runner: Runner, words: str) -> tuple[RepositoryChanges, list[FileChange], str]:
+def _subject(runner: Runner, words: str, edited: set[Path]) -> tuple[RepositoryChanges, list[FileChange], str]:
     """What git found, the same as text, and the focus. The first word is a revision if git knows it. It blocks."""
     from acp_agent.changes.text import ChangeRenderer  # the undo package loads on first use
 
@@ -77,7 +82,7 @@ def _subject(runner: Runner, words: str) -> tuple[RepositoryChanges, list[FileCh
     git, renderer = Git(find_program("git", environ, roots), roots.cwd, env), ChangeRenderer()
 
     def read(revision: str | None, focus: str) -> tuple[RepositoryChanges, list[FileChange], str]:
-        found = repository_changes(git, revision)
+        found = repository_changes(git, revision, edited)
         changes = (renderer.change(*file) for file in found.files)
         return found, [each for each in changes if each.old != each.new], focus
 

@@ -125,7 +125,9 @@ class Runner:
             OutsideChanges(workspace.files, hides=workspace.policy.hides),
             self.models.compactor,
             RunningJobs(workspace.commands.jobs),
-            *guards(settings.guards, roots=workspace.roots, max_turns=settings.max_turns, checkpoints=workspace),
+            *guards(
+                settings.guards, roots=workspace.roots, max_turns=settings.max_turns, undoer=lambda: workspace.undoer
+            ),
             self.prefix,
             plan_review,
             *extended,

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acp_agent.changes.record import CommandFacts, Coverage, UndoReport
+from acp_agent.changes.record import CommandFacts, Coverage
 from acp_agent.git.repository import is_large_repository, repository_root
 from acp_agent.loop.hooks import Context
 from acp_agent.loop.proposals import FileChange
@@ -44,6 +44,7 @@ from acp_agent.workspace.secrets import leads_to_secret
 if TYPE_CHECKING:
     from acp_agent.changes.history import ChangeHistory
     from acp_agent.changes.review.review import ProjectReview
+    from acp_agent.changes.undo import Undoer
     from acp_agent.workspace.sandbox.sandbox import Sandbox
 
 
@@ -118,6 +119,12 @@ class SessionWorkspace:
         return self._history
 
     @property
+    def undoer(self) -> Undoer:
+        from acp_agent.changes.undo import Undoer
+
+        return Undoer(self.history)
+
+    @property
     def review(self) -> ProjectReview:
         assert self.history and self._review, "this session keeps no review"
         return self._review
@@ -157,7 +164,7 @@ class SessionWorkspace:
             self.files.note_stored_write(Path(change.path), change.old, change.new)
 
     async def prompt_changes(self) -> list[FileChange]:
-        return await self.history.prompt_changes()
+        return await self.undoer.prompt_changes()
 
     def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
         """A command may change a file that no model may read."""
@@ -169,15 +176,6 @@ class SessionWorkspace:
 
     async def changes_for_review(self) -> list[FileChange]:
         return self.fit_for_review(await self.prompt_changes())
-
-    async def mark(self) -> int:
-        return await self.history.mark()
-
-    async def changes_to(self, mark: int) -> list[FileChange]:
-        return await self.history.changes_to(mark)
-
-    async def restore(self, mark: int) -> UndoReport:
-        return await self.history.restore(mark)
 
     async def aclose(self) -> None:
         self.commands.close()

@@ -9,6 +9,7 @@ from acp_agent.changes import pruning
 from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.record import CommandFacts
 from acp_agent.changes.store import ContentStore
+from acp_agent.changes.undo import Undoer
 from acp_agent.commands import analyze
 from acp_agent.tools.editing import apply_patch_tool, edit_tool
 from acp_agent.workspace.files.files import Files
@@ -35,14 +36,18 @@ class Project:
         """Also stands for a restart."""
         self.roots = roots = Roots(cwd or self.dir, additional)
         self.history = ChangeHistory(
-            self.data, session, roots, lambda: self.files, environ=self.environ, say=self.said.append
+            self.data, session, roots, lambda: files, environ=self.environ, say=self.said.append
         )
-        self.files = Files(roots, editor, self.history)
+        self.files = files = Files(roots, editor, self.history)
         self.editor = editor
         self.opened.append(self.history)
         self.history.listen(self.hear)
         self.history.begin_prompt()
         return self.history
+
+    @property
+    def undoer(self):
+        return Undoer(self.history)
 
     def put(self, name, content):
         path = self.dir / name
@@ -80,12 +85,15 @@ class Project:
 
     async def undo(self, **options):
         """As a user who answers its question with yes."""
-        return await self.history.undo(confirmed=await self.history.in_doubt(), **options)
+        return await self.undoer.undo(confirmed=await self.undoer.in_doubt(), **options)
+
+    async def diff(self, **options):
+        return await self.undoer.as_text(await self.undoer.diff(**options))
 
     async def kept(self):
         """The texts that `/restore` has for each file, the newest first."""
         found = {}
-        for each in await self.history.kept():
+        for each in await self.undoer.kept():
             found.setdefault(os.path.relpath(each.real, self.dir), []).append(self.history.store.get(each.version.blob))
         return found
 
@@ -111,7 +119,7 @@ class Project:
     @contextmanager
     def killed(self):
         """The agent dies after the work in this block has been done, but before it is recorded. It then restarts."""
-        recorder = self.history._recorder
+        recorder = self.history.recorder
         recorder.wrote, recorder.report = lambda *_: None, lambda *_, **__: None
         yield
         self.open(editor=self.editor)

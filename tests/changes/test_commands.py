@@ -8,6 +8,7 @@ import pytest
 from acp_agent.changes import snapshot, walk
 from acp_agent.changes.record import CheckpointError, CommandFacts
 from acp_agent.changes.store import ContentStore
+from acp_agent.changes.undo import Undoer
 
 
 async def test_the_users_repository_settings_and_filters_play_no_part(project):
@@ -43,7 +44,7 @@ async def test_ignore_rules_above_the_root_hold_and_its_siblings_are_not_watched
     project.sh("echo old > app/forced.log; git add -f app/forced.log")
     project.open(cwd=project.dir / "app")
     await project.run("touch sibling app/a.log app/a.tmp app/a.py; echo new > app/forced.log")
-    names = [os.path.relpath(change.path, project.dir) for change in await project.history.prompt_changes()]
+    names = [os.path.relpath(change.path, project.dir) for change in await project.undoer.prompt_changes()]
     assert names == ["app/a.py", "app/forced.log"]
 
 
@@ -59,7 +60,7 @@ async def test_our_data_folder_inside_the_project_is_left_out(project):
     project.data = project.dir / "data"
     project.open()
     await project.run("echo x > data/sessions.db; touch a")
-    assert [change.path for change in await project.history.prompt_changes()] == [f"{project.dir}/a"]
+    assert [change.path for change in await project.undoer.prompt_changes()] == [f"{project.dir}/a"]
 
 
 async def test_a_file_that_stops_being_ignored_is_not_taken_for_new(project):
@@ -76,8 +77,8 @@ async def test_ignored_and_large_files_are_covered_and_their_text_is_shown_to_no
     project.put("large", random.Random(1).randbytes(5 * 2**20))
     before = project.tree()
     await project.run("rm -r data; echo private > local; : > large")
-    assert [change.path for change in await project.history.prompt_changes()] == [f"{project.dir}/large"]
-    assert "private" not in str(await project.history.diff())
+    assert [change.path for change in await project.undoer.prompt_changes()] == [f"{project.dir}/large"]
+    assert "private" not in str(await project.diff())
     assert not (await project.undo()).left_alone and project.tree() == before
 
 
@@ -153,7 +154,7 @@ async def test_a_cancel_does_not_wait_for_the_snapshot_and_later_work_is_not_tak
     project.put("by the user", "y")
     project.history.begin_prompt()
     released.set()
-    await project.history.undo()
+    await project.undoer.undo()
     assert project.tree().keys() == {"by the user"}
 
 
@@ -170,8 +171,8 @@ async def test_sessions_that_share_a_folder_do_not_take_each_others_checkpoints(
     async with first.command_running(CommandFacts(written=frozenset([project.dir / "a"]))):
         project.put("a", "two\n")
         await project.run("true")
-    assert await second.undo() is None
-    await first.undo()
+    assert await Undoer(second).undo() is None
+    await Undoer(first).undo()
     assert project.text("a") == "one\n"
 
 
@@ -203,7 +204,7 @@ async def test_pruning_drops_old_turns_and_their_contents_but_nothing_in_use(pro
     assert (project.text("a"), project.text("untouched")) == ("old\n", "kept\n")
     assert await project.undo() is None
     project.delete("one")
-    assert await project.history.redo() is None
+    assert await project.undoer.redo() is None
 
 
 async def test_a_slow_checkpoint_is_explained_once(project, monkeypatch):

@@ -19,7 +19,7 @@ async def test_an_overlap_is_left_and_the_rest_of_the_file_goes_back_and_forth(p
     project.put("a", "1\nkeep\nmine\n")
     report = await project.undo()
     assert project.text("a") == "one\nkeep\nmine\n" and "same lines" in project.left(report)["a"]
-    assert not (await project.history.redo()).left_alone and project.text("a") == "1\nkeep\nmine\n"
+    assert not (await project.undoer.redo()).left_alone and project.text("a") == "1\nkeep\nmine\n"
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ async def test_what_may_be_the_only_copy_stays_until_undo_is_forced(project, com
     assert (project.dir / "copy").exists() and project.text("notes") == notes
     await project.undo(force=True)
     assert not (project.dir / "copy").exists()
-    await project.history.redo()
+    await project.undoer.redo()
     assert (project.dir / "copy").exists()
 
 
@@ -96,7 +96,7 @@ async def test_a_running_job_does_not_keep_its_sessions_old_prompts_beyond_the_t
             f"*** Delete File: large\n*** Add File: large\n+{random.Random(number).randbytes(10_000).hex()}"
         )
     await project.undo()
-    project.history._recorder._snapshot._lines = 0  # as after much copying, its file is written anew
+    project.history.recorder._snapshot._lines = 0  # as after much copying, its file is written anew
     await project.history.coverage()
     project.prune(hours_later=2)
     assert stored_bytes(project) < 50_000 and len((await project.kept())["large"][0]) > 20_000
@@ -117,11 +117,11 @@ async def test_a_blocked_undo_or_redo_is_finished_by_the_next_and_can_be_skipped
     for action, text in (("undo", "old\n"), ("redo", "new\n")):
         is_full = True
         for _ in range(2):
-            assert (await getattr(project.history, action)()).is_blocked and project.text("a") == text != project.text(
+            assert (await getattr(project.undoer, action)()).is_blocked and project.text("a") == text != project.text(
                 "b"
             )
         is_full = False
-        assert not (await getattr(project.history, action)()).is_blocked
+        assert not (await getattr(project.undoer, action)()).is_blocked
         assert [project.text(name) for name in ("earlier", "a", "b")] == ["earlier\n", text, text]
     is_full = True
     await project.undo(skip=True)
@@ -138,8 +138,8 @@ async def test_a_write_that_was_killed_is_taken_back_and_so_is_a_killed_command_
     with project.killed():
         await project.run("touch made")
     project.put("a", "2\nkeep\nmine\n")
-    assert project.left(await project.history.undo()).keys() == {"a", "made"}
-    await project.history.undo(force=True)
+    assert project.left(await project.undoer.undo()).keys() == {"a", "made"}
+    await project.undoer.undo(force=True)
     assert project.tree().keys() == {"a"} and project.text("a") == "2\nkeep\n"
     await project.undo()
     assert project.text("a") == "1\nkeep\n" and b"2\nkeep\nmine\n" in (await project.kept())["a"]
@@ -153,7 +153,7 @@ async def test_a_write_that_fails_and_a_command_that_changes_nothing_leave_redo_
     await project.run("true")
     await project.history.before_write(project.dir / "a", b"one\n", b"three\n", 0o644)
     await project.history.wrote(project.dir / "a", None, None, None)
-    await project.history.redo()
+    await project.undoer.redo()
     assert project.text("a") == "two\n"
 
 
@@ -172,7 +172,7 @@ async def test_a_very_deep_tree_is_removed_and_brought_back(project):
         await project.run(f"mkdir -p {deep}; echo x > {deep}x")
         await project.undo()
         assert not os.listdir(project.dir)
-        await project.history.redo()
+        await project.undoer.redo()
         await project.run("rm -r d")
         await project.undo()
         assert project.text(f"{deep}x") == "x\n"
@@ -191,15 +191,16 @@ async def test_a_file_that_becomes_tracked_is_covered_from_then_on(project):
 
 async def test_what_another_session_changes_during_a_command_is_left(project):
     project.put("a", "one\nkeep\ntwo\n")
-    first, second = project.history, project.open("two")
-    async with first.command_running():
+    first, running = project.undoer, project.running("make")
+    project.open("two")
+    async with running:
         await project.edit("a", "one", "theirs")
         await project.run("echo theirs > b")
         project.put("a", "theirs\nkeep\nours\n")
     assert await first.in_doubt() == [project.dir / "a"]
     assert not (await first.undo(force=True)).left_alone
     assert (project.text("a"), project.text("b")) == ("theirs\nkeep\ntwo\n", "theirs\n")
-    assert not (await second.undo()).left_alone and project.tree().keys() == {"a"}
+    assert not (await project.undoer.undo()).left_alone and project.tree().keys() == {"a"}
 
 
 async def test_a_commit_stays_and_is_named_even_if_no_file_changed(project):
@@ -251,7 +252,7 @@ async def test_many_files_go_back_in_batches_and_unsaved_text_is_kept(project, m
     assert project.tree() == before
     await project.files.load(typed := project.dir / "7.txt")
     editor.type(typed, "mine\n")
-    assert not (await project.history.redo()).left_alone
+    assert not (await project.undoer.redo()).left_alone
     assert project.tree() == after | {"7.txt": (b"two\nmine\n", 0o644)}
 
 
@@ -263,7 +264,7 @@ async def test_the_sessions_changes_leave_out_the_users_and_those_undone(project
         project.history.begin_prompt()
         await project.run(command)
     await project.undo()
-    assert await project.history.session_changes() == [FileChange(str(path), "one\nmine\ntwo\n", "1\nmine\ntwo\n3\n")]
+    assert await project.diff(whole_session=True) == [FileChange(str(path), "one\nmine\ntwo\n", "1\nmine\ntwo\n3\n")]
 
 
 def stored_bytes(project):
@@ -288,7 +289,7 @@ async def test_the_oldest_prompts_go_when_the_total_is_too_large(project, monkey
         project.history.begin_prompt()
         await project.patch(f"*** Add File: {number}\n+{random.Random(number).randbytes(10_000).hex()}")
     project.prune(hours_later=2)
-    assert stored_bytes(project) < 30_000 and not await project.history.covers()
+    assert stored_bytes(project) < 30_000 and not await project.undoer.covers()
     while report := await project.undo():
         assert not report.left_alone
     assert project.tree().keys() == {"0", "1", "2"}
@@ -309,7 +310,7 @@ async def test_a_large_undo_keeps_hard_links_merges_and_does_not_make_the_editor
 
 
 async def test_an_undo_whose_own_record_cannot_be_written_changes_nothing_and_can_be_run_again(project, monkeypatch):
-    def append_only_markers(file, entries):
+    def append_only_markers(file, entries, **_):
         entries = list(entries)
         if not all(isinstance(entry, str) for entry in entries):
             raise OSError(errno.ENOSPC, "No space left on device")

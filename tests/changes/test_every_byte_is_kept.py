@@ -92,7 +92,7 @@ class Game:
     async def job(self, _):
         if job := self.jobs.pop(self.session, None):
             self.project.history.job_has_exited(job)
-            await self.project.history.mark()  # which waits for the recording
+            await self.project.undoer.mark()  # which waits for the recording
         else:
             self.jobs[self.session] = await self.project.start_job()
 
@@ -120,32 +120,32 @@ class Game:
 
     async def prompt(self, _):
         self.project.history.begin_prompt()
-        await self.project.history.mark()
+        await self.project.undoer.mark()
 
     async def undo(self, _):
         await self.project.undo()
 
     async def refuse(self, _):
-        await self.project.history.undo()
+        await self.project.undoer.undo()
 
     async def force(self, _):
-        await self.project.history.undo(force=True)
+        await self.project.undoer.undo(force=True)
 
     async def path(self, name):
-        await self.project.history.undo_paths([self.project.dir / name])
+        await self.project.undoer.undo_paths([self.project.dir / name])
 
     async def pick(self, _):
         async def choose(*_):
             return self.rng.random() < 0.5
 
-        await self.project.history.pick(choose)
+        await self.project.undoer.pick(choose)
 
     async def redo(self, _):
-        await self.project.history.redo()
+        await self.project.undoer.redo()
 
     async def restore(self, name):
-        kept = await self.project.history.kept()
-        await self.project.history.bring_back([each for each in kept if each.real == self.project.dir / name])
+        kept = await self.project.undoer.kept()
+        await self.project.undoer.bring_back([each for each in kept if each.real == self.project.dir / name])
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

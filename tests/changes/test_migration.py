@@ -42,7 +42,7 @@ DONE, UNDONE = [("step", b"one", b"two")], [("step", b"one", b"two"), ("reverted
 async def test_an_old_record_keeps_its_state(project, steps, markers, now, action, expected):
     write_old_record(project, steps, markers)
     project.put("a", now)
-    await (project.history.redo() if action == "redo" else project.history.undo(force=action == "force"))
+    await (project.undoer.redo() if action == "redo" else project.undoer.undo(force=action == "force"))
     assert project.text("a") == expected and not (project.history.store.folder / "git").exists()
 
 

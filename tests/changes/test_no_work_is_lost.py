@@ -129,7 +129,7 @@ class Game:
         self.project.history.begin_prompt()
 
     async def redo(self, _):
-        await self.project.history.redo()
+        await self.project.undoer.redo()
         self.project.history.begin_prompt()
 
 

@@ -1,5 +1,7 @@
 """Who is taken for the writer, taking back a part, and what undo sets aside."""
 
+import pytest
+
 from acp_agent.changes.record import FileStep, Version
 from acp_agent.loop.tools import running_call
 from tests.support.file_editors import VerbatimEditor
@@ -10,8 +12,8 @@ async def test_only_new_content_that_the_line_does_not_name_is_in_doubt(project)
     async with project.running("echo x > named; cp -r src copy; pytest mentioned; python -c \"open('made', 'w')\""):
         project.sh("for f in named mentioned made saved; do echo new > $f; done; cp -r src copy")
         project.sh("rm removed; mv moved there; chmod +x mode")
-    assert {path.name for path in await project.history.in_doubt()} == {"mentioned", "saved"}
-    report = await project.history.undo()
+    assert {path.name for path in await project.undoer.in_doubt()} == {"mentioned", "saved"}
+    report = await project.undoer.undo()
     assert project.left(report).keys() == {"mentioned", "saved"} and report.held_back
     assert project.tree().keys() == {"named", "mentioned", "removed", "moved", "mode", "saved", "src", "src/x"}
 
@@ -20,7 +22,7 @@ async def test_a_save_that_the_editor_reports_stays_without_a_question(project):
     project.put("a", "one\n")
     async with project.running("make"):
         project.history.user_saved(project.put("a", "mine\n"))
-    assert not await project.history.in_doubt()
+    assert not await project.undoer.in_doubt()
     assert "you saved" in project.left(await project.undo())["a"] and project.text("a") == "mine\n"
 
 
@@ -49,9 +51,9 @@ async def test_a_jobs_changes_are_reported_once_and_belong_to_the_prompt_that_st
         async with project.history.waiting_for(job):
             pass
         assert [path.name for path in project.changed] == ["typed", "a", "built"]
-    assert not await project.history.in_doubt()
+    assert not await project.undoer.in_doubt()
     assert (await project.undo()).restored == [project.dir / "a"]
-    assert [change.path for change in await project.history.diff()] == [f"{project.dir}/built"]
+    assert [change.path for change in await project.diff()] == [f"{project.dir}/built"]
     await project.undo()
     assert project.tree().keys() == {"a"}
 
@@ -62,7 +64,7 @@ async def test_an_undo_while_a_job_runs_is_not_taken_for_the_jobs_work(project):
     await project.patch("*** Add File: new/a\n+x")
     await project.undo()
     assert await project.undo() is None
-    await project.history.redo()
+    await project.undoer.redo()
     assert project.text("new/a") == "x\n"
 
 
@@ -70,7 +72,7 @@ async def test_two_sessions_whose_commands_overlap_can_each_take_back_their_own(
     project.put("a", "one\n")
     await project.run("touch earlier")
     project.history.begin_prompt()
-    first, formatting = project.history, project.running("make format")
+    first, formatting = project.undoer, project.running("make format")
     project.open("two")
     async with formatting, project.running("make test"):
         project.put("a", "two\n")
@@ -84,12 +86,12 @@ async def test_paths_are_taken_back_from_the_last_prompt_that_still_shows_in_the
     project.history.begin_prompt()
     await project.run("echo 2 > a")
     for expected in ("1\n", "0\n"):
-        await project.history.undo_paths([project.dir / "a"])
+        await project.undoer.undo_paths([project.dir / "a"])
         assert (project.text("a"), project.text("b")) == (expected, "1\n")
-    assert await project.history.undo_paths([project.dir / "a"]) == ([], None)
-    await project.history.undo_paths([project.dir / "new/deep"])
+    assert await project.undoer.undo_paths([project.dir / "a"]) == ([], None)
+    await project.undoer.undo_paths([project.dir / "new/deep"])
     assert project.tree().keys() == {"a", "b"}
-    await project.history.redo()
+    await project.undoer.redo()
     assert project.text("a") == "1\n" and (project.dir / "new/deep/c").exists()
 
 
@@ -112,7 +114,7 @@ async def test_restore_keeps_what_it_replaces_and_so_can_be_reversed(project):
     await project.undo()
     project.put("a", "second\n")
     for expected in ("first\n", "second\n"):
-        await project.history.bring_back(await project.history.kept())
+        await project.undoer.bring_back(await project.undoer.kept())
         assert project.text("a") == expected
 
 
@@ -129,3 +131,14 @@ async def test_a_reject_merges_with_later_typing_and_is_kept(project):
     wanted, seen = (Version(project.history.store.put(data), 0o644) for data in (b"one\nkeep\n", b"two\nkeep\n"))
     await project.history.take_back([FileStep(path, path, wanted, seen)], "Reject")
     assert project.text("a") == "one\nkeep\nmine\n" and await project.kept() == {"a": [b"two\nkeep\nmine\n"]}
+
+
+@pytest.mark.parametrize("has_server", [True, False])
+async def test_what_a_server_may_have_replaced_between_its_calls_is_set_aside(project, has_server):
+    project.sh("echo mine > notes; echo one > edited")
+    async with project.history.command_running() if has_server else project.running("make"):
+        pass
+    await project.edit("edited", "one", "two")
+    project.sh("rm notes")
+    assert await project.kept() == ({"notes": [b"mine\n"]} if has_server else {})
+    assert (await project.undo()).restored == [project.dir / "edited"]

@@ -327,7 +327,7 @@ async def test_a_new_file_whose_move_is_redone_is_rejected_unasked(desk):
     await desk.run("mv new.py moved.py")
     await desk.undo()
     assert list(await desk.hunks()) == ["new.py"]
-    await desk.history.redo()
+    await desk.undoer.redo()
     await desk.reject_all()
     assert desk.tree() == {}
 
@@ -552,7 +552,7 @@ class Game:
         if later != earlier and self.random.random() < 0.5:
             await self.desk.undo()
             assert await self.desk.hunks() == earlier
-            await self.desk.history.redo()
+            await self.desk.undoer.redo()
         else:
             self.desk.sh("git stash -qu")
             assert not [hunk for each in (await self.desk.listed()).values() for hunk in each.hunks if hunk.added]

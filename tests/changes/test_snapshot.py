@@ -21,7 +21,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems a
 def borrowing(monkeypatch):
     """Even a few new files are worth asking git about."""
     monkeypatch.setattr(snapshot, "MIN_BORROWED_BYTES", 1)
-    monkeypatch.setattr(snapshot, "_is_settled", lambda *_: True)
+    monkeypatch.setattr(walk, "_is_settled", lambda *_: True)
 
 
 def is_copied(project, data):
@@ -106,7 +106,7 @@ def listed(monkeypatch):
 async def test_a_later_command_lists_only_what_has_changed_and_a_wait_lists_once(project, listed, borrowing):
     project.sh("mkdir -p a/deep b; echo x | tee a/deep/x b/x; git init -q; git add .")
     job = await project.start_job()
-    if project.history._recorder._snapshot._tree.watcher.changed():
+    if project.history.recorder._snapshot.tree.watcher.changed():
         pytest.skip("this file system is not watched")
     listed.clear()
     async with project.history.waiting_for(job):
@@ -148,8 +148,10 @@ async def test_writes_through_an_open_memory_map_are_found(project, borrowing, a
 
 
 async def test_a_write_through_a_new_link_elsewhere_is_found(project, borrowing, monkeypatch):
-    project.sh("mkdir a b; echo old | tee a/x b/x; git init -q; git add a")
-    assert await project.run("ln b/x ../home/b; echo new > ../home/b") == [project.dir / "b/x"]
+    project.sh("mkdir a b c; echo old | tee a/x b/x c/x; git init -q; git add a c")
+    for name in "bc":
+        script = f"ln {name}/x ../home/{name}; echo new > ../home/{name}"
+        assert await project.run(script) == [project.dir / name / "x"]
     async with project.running("make"):
         project.sh("ln a/x ../home/a; echo new > ../home/a")
         monkeypatch.setattr(snapshot, "WALK_SECONDS", 0)
@@ -157,9 +159,8 @@ async def test_a_write_through_a_new_link_elsewhere_is_found(project, borrowing,
 
 
 async def test_a_change_within_one_tick_of_the_clock_is_found(project, monkeypatch):
-    monkeypatch.setattr(snapshot, "file_stamp", lambda status: status.st_size)
     monkeypatch.setattr(walk, "file_stamp", lambda status: status.st_size)
-    monkeypatch.setattr(snapshot, "change_time", lambda status: time.time())
+    monkeypatch.setattr(walk, "change_time", lambda status: time.time())
     project.put("a", "one\n")
     assert await project.run("echo two > a")
 

@@ -40,9 +40,9 @@ async def test_undo_takes_back_edits_and_commands_and_redo_brings_them_back(proj
     assert report.restored == [project.dir / "gone.txt", project.dir / "notes.txt"]
     assert report.removed == [project.dir / "new/deep/made.txt", project.dir / "new"]
 
-    await project.history.redo()
+    await project.undoer.redo()
     assert project.tree() == after
-    assert await project.history.redo() is None
+    assert await project.undoer.redo() is None
 
 
 async def test_repeated_undo_goes_further_back_past_idle_turns_and_a_restart(project):
@@ -55,16 +55,18 @@ async def test_repeated_undo_goes_further_back_past_idle_turns_and_a_restart(pro
         await project.run("rm scratch")
     seen = []
     for action in ("undo", "undo", "redo", "undo", "undo", "redo", "redo", "redo"):
-        await getattr(project.open(), action)()
+        project.open()
+        await getattr(project.undoer, action)()
         seen.append(project.text("a").strip())
     assert seen == list("21210123")
 
 
 async def test_there_is_nothing_to_undo_at_first_or_in_another_session(project):
-    assert await project.undo() is None and await project.history.diff() == []
+    assert await project.undo() is None and await project.diff() == []
     assert not project.data.exists()
     await project.run("touch a")
-    assert await project.open("two").undo() is None
+    project.open("two")
+    assert await project.undo() is None
 
 
 async def test_a_new_change_ends_redo(project):
@@ -72,7 +74,7 @@ async def test_a_new_change_ends_redo(project):
     await project.undo()
     project.history.begin_prompt()
     await project.run("touch b")
-    assert await project.history.redo() is None
+    assert await project.undoer.redo() is None
     await project.undo()
     assert await project.undo() is None and project.tree() == {}
 
@@ -101,7 +103,7 @@ async def test_redo_leaves_alone_what_the_user_changed_after_the_undo(project):
     await project.edit("a", "one", "two")
     await project.undo()
     project.put("a", "mine\n")
-    assert project.left(await project.history.redo()).keys() == {"a"} and project.text("a") == "mine\n"
+    assert project.left(await project.undoer.redo()).keys() == {"a"} and project.text("a") == "mine\n"
 
 
 async def test_unsaved_text_from_before_the_edit_comes_back_and_from_after_it_is_kept(project):
@@ -128,7 +130,7 @@ async def test_modes_and_links_come_back(project):
     await project.run("mv e moved; ln -s moved e")
     after = project.tree()
     assert not (await project.undo()).left_alone and project.tree() == before
-    assert not (await project.history.redo()).left_alone and project.tree() == after
+    assert not (await project.undoer.redo()).left_alone and project.tree() == after
 
 
 async def test_a_mode_that_the_user_set_afterwards_is_kept(project):
@@ -174,7 +176,7 @@ async def test_a_torn_record_is_read_past_and_a_newer_one_is_refused(project):
     assert project.text("a") == "one\n"
     record.write_text(record.read_text().replace('"format":3', '"format":4'))
     with pytest.raises(CheckpointError, match="newer"):
-        await project.history.redo()
+        await project.undoer.redo()
 
 
 async def test_a_checkpoint_that_cannot_be_saved_is_said_once_and_fails_no_edit(project):
@@ -188,14 +190,14 @@ async def test_a_checkpoint_that_cannot_be_saved_is_said_once_and_fails_no_edit(
 async def test_a_mark_restores_only_what_came_after_it(project):
     path = project.put("a", "one\n")
     await project.edit("a", "one", "green")
-    mark = await project.history.mark()
+    mark = await project.undoer.mark()
     await project.edit("a", "green", "red")
     await project.run("echo x > b")
     expected = [FileChange(f"{project.dir}/b", "x\n", None), FileChange(str(path), "red\n", "green\n")]
-    assert await project.history.changes_to(mark) == expected
+    assert await project.undoer.changes_to(mark) == expected
     assert project.text("a") == "red\n"
-    await project.history.restore(mark)
-    assert await project.history.prompt_changes() == [FileChange(str(path), "one\n", "green\n")]
+    await project.undoer.restore(mark)
+    assert await project.undoer.prompt_changes() == [FileChange(str(path), "one\n", "green\n")]
     await project.undo()
     assert project.tree().keys() == {"a"} and project.text("a") == "one\n"
 
@@ -203,12 +205,12 @@ async def test_a_mark_restores_only_what_came_after_it(project):
 async def test_changes_are_text_with_stand_ins_for_binaries_and_secrets(project):
     project.put("dos", b"one\r\n")
     await project.run(r"printf 'two\r\n' > dos; printf '\0\1\2' > blob; echo KEY=hunter2 > .env")
-    secret, binary, text = await project.history.prompt_changes()
+    secret, binary, text = await project.undoer.prompt_changes()
     assert (
         "hunter2" not in secret.new and "binary: 3 bytes" in binary.new and (text.old, text.new) == ("one\n", "two\n")
     )
     project.history.begin_prompt()
-    assert await project.history.prompt_changes() == [] and await project.history.diff() == [secret, binary, text]
+    assert await project.undoer.prompt_changes() == [] and await project.diff() == [secret, binary, text]
 
 
 NAMES = ["a", "b c", "-d", "é*", "x\ny", "sub/a", "sub/deep/b", ":(top)q", "other/[z]"]
@@ -256,7 +258,7 @@ async def test_undo_restores_the_tree_after_random_turns(project, seed):
         await project.undo()
         assert files() == expected
     for expected in states[1:]:
-        assert not (await project.history.redo()).left_alone
+        assert not (await project.undoer.redo()).left_alone
         assert files() == expected
 
 
@@ -279,5 +281,5 @@ async def test_a_stopped_undo_leaves_whole_files_and_can_be_redone(project):
         editor.encode = lambda path, text: scope.cancel() or text.upper().encode()  # it formats on save
         await project.undo()
     assert [project.text(name) for name in names] == ["one\n", "two\n"]
-    await project.history.redo()
+    await project.undoer.redo()
     assert [project.text(name) for name in names] == ["two\n", "two\n"]

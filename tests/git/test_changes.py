@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_agent.git.changes import repository_changes
-from acp_agent.git.revisions import UnknownRevision
+from acp_agent.git.changes import UnknownRevision, repository_changes
 from acp_agent.git.runner import Git, GitError
 from acp_agent.session.overview import describe_project
 from acp_agent.workspace.roots import Roots
@@ -95,6 +94,14 @@ async def test_an_unchanged_file_that_is_stored_through_a_filter_is_left_out(pro
 async def test_such_a_file_is_shown_once_it_has_surely_changed(project, action):
     project.sh(f"{VAULT} {action}")
     assert changes(project)["sub/a.dat"][1] == (project.dir / "sub/a.dat").read_text()
+
+
+async def test_an_edit_of_the_same_size_is_shown_if_it_is_known(project):
+    project.sh(f"{VAULT} echo PRIVATE > sub/a.dat")
+    found = repository_changes(
+        Git(Path(shutil.which("git")), project.dir, project.environ), None, [project.dir / "sub/a.dat"]
+    )
+    assert [new for _, _, new in found.files] == [b"PRIVATE\n"] and not found.filtered
 
 
 async def test_a_filter_that_is_not_set_up_hides_nothing(project):

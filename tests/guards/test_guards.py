@@ -15,8 +15,8 @@ from tests.support.fake_tools import ROOTS, Workbench, bash, edit, read, statuse
 from tests.support.scripted import Say, ScriptedModel, call, play
 
 
-async def guarded(*steps, bench=None, checkpoints=None, max_turns=100, also=(), permit=None, **settings):
-    lineup = guards(GuardSettings(**settings), roots=ROOTS, max_turns=max_turns, checkpoints=checkpoints)
+async def guarded(*steps, bench=None, undoer=None, max_turns=100, also=(), permit=None, **settings):
+    lineup = guards(GuardSettings(**settings), roots=ROOTS, max_turns=max_turns, undoer=undoer)
     options = {"permit": permit} if permit else {}
     return await play(ScriptedModel(*steps), *lineup, *also, tools=(bench or Workbench()).tools, **options)
 
@@ -173,7 +173,7 @@ class TestSafeState:
     async def abort(self, *steps, mode="auto", snapshots=Snapshots, **options):
         bench = Workbench()
         played = await guarded(
-            *steps, bench=bench, checkpoints=snapshots(bench), safe_state=mode, failures=False, **options
+            *steps, bench=bench, undoer=lambda: snapshots(bench), safe_state=mode, failures=False, **options
         )
         return played, bench.files.get("/project/a.py")
 
