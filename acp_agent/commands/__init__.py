@@ -13,10 +13,6 @@ if TYPE_CHECKING:
     from acp_agent.commands.analysis import Analysis
 
 
-class UncheckableError(Exception):
-    """A line reaches too many files or programs to check them all, or git cannot tell what it would print."""
-
-
 def analyze(line: str, start: Path, roots: Roots, environ: Mapping[str, str], checks: Sequence[str] = ()) -> "Analysis":
     """Blocks. The first call loads the package and its parser, which the first prompt does not need."""
     from acp_agent.commands.analysis import Analysis

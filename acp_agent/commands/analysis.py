@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.commands import UncheckableError, git, programs
+from acp_agent.commands import git, programs
 from acp_agent.commands.checks import Checks
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.printed_files import FolderSearch, GitListing, may_print_any_file, prints_files, similar_reading
 from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
-from acp_agent.commands.words import Word, may_be_path
+from acp_agent.commands.words import UncheckableError, Word, may_be_path
 from acp_agent.commands.wrappers import innermost, unwrap, without_timeout
 from acp_agent.git.configured import configured_program
 from acp_agent.git.repository import repository_root

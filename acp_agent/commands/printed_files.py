@@ -13,8 +13,9 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from acp_agent.commands import UncheckableError, git
+from acp_agent.commands import git
 from acp_agent.commands.read_only import Reading, RecursiveSearch
+from acp_agent.commands.words import UncheckableError
 from acp_agent.git.repository import repository_root
 from acp_agent.git.runner import Git, GitError
 from acp_agent.workspace.roots import real_path

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from acp_agent.commands import UncheckableError
 from acp_agent.commands.parser import MAX_COMMAND_BYTES, outermost, parse
 from acp_agent.commands.printed_files import MAX_SEARCHED_ENTRIES
-from acp_agent.commands.words import read_word
+from acp_agent.commands.words import UncheckableError, read_word
 from acp_agent.workspace.roots import native_path
 
 _PLAIN = re.compile(r"[\w./][\w./@+-]*")  # no shell splits or expands it, and it is no option

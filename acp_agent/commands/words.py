@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from acp_agent.commands import UncheckableError
 from acp_agent.workspace.roots import native_path
 
 Words: TypeAlias = tuple[str, ...]
@@ -22,6 +21,10 @@ _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
 _EXPANSION_IN_DOUBLE_QUOTES = re.compile(r"`|\$(?!\Z|[ |)/]|\\\|)")
 _EXPANSION = re.compile(r"""[`'"\\\s;&|<>()]|\$(?!\Z)|\{.*(?:,|\.\.).*\}|(?:^|[=:])~|^=\w|^#""", re.S)
 _QUOTED = "_"  # stands for quoted text while the unquoted text is inspected
+
+
+class UncheckableError(Exception):
+    """A line reaches too many files or programs to check them all."""
 
 
 class Word(NamedTuple):

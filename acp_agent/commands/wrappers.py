@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from acp_agent.commands import UncheckableError
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.programs import ITSELF, from_first_operand, reading_of, row_of, split_subcommand
-from acp_agent.commands.words import Words
+from acp_agent.commands.words import UncheckableError, Words
 
 MAX_NESTING = 5  # shells within shells
 MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start

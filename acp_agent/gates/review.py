@@ -8,8 +8,17 @@ from typing import Any, NamedTuple, Protocol
 
 import anyio
 
-from acp_agent.gates import judge as judging
-from acp_agent.gates.judge import JudgeError, consult, last_object, one_line
+from acp_agent.gates.judge import (
+    MAX_ITEMS,
+    MAX_MESSAGE,
+    MAX_REQUEST,
+    JudgeError,
+    consult,
+    last_object,
+    one_line,
+    request_of,
+    used_tools,
+)
 from acp_agent.gates.settings import GateSettings
 from acp_agent.loop.events import MessageEnd, Notice
 from acp_agent.loop.hooks import Run
@@ -61,7 +70,7 @@ def parse_findings(answer: str) -> tuple[Finding, ...] | None:
     findings = dict.fromkeys(filter(None, map(_finding, items)))
     if items and not findings:
         return None
-    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[: judging.MAX_ITEMS])
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))[:MAX_ITEMS])
 
 
 def list_findings(findings: Iterable[Finding]) -> str:
@@ -104,7 +113,7 @@ async def review_changes(
     """`answer` is what the author said to an earlier review. Raises JudgeError."""
     limit = settings.review_characters
     review = await anyio.to_thread.run_sync(review_diff, changes, roots, limit, abandon_on_cancel=True)
-    material = prompt("gates/review_request", request=abridge(request, judging.MAX_REQUEST), diff=review.diff)
+    material = prompt("gates/review_request", request=abridge(request, MAX_REQUEST), diff=review.diff)
 
     async def one_pass(task: str) -> Review:
         """The task comes last, so that the second pass finds the diff in the prompt cache."""
@@ -177,10 +186,10 @@ class BlockingReview:
     _shown: set[Finding] = field(default_factory=set)
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        if not judging.used_tools(run) or (changes := tuple(await self.work.changes_for_review())) == self._reviewed:
+        if not used_tools(run) or (changes := tuple(await self.work.changes_for_review())) == self._reviewed:
             return None
         self._reviewed = changes  # also if the judge fails
-        request = await judging.request_of(run)
+        request = await request_of(run)
         review = await review_changes(self.judge, changes, request, self.work.roots, self.settings, self._answer(run))
         may_block = self._rounds < self.settings.review_rounds and not review.unverified
         serious = [finding for finding in review.findings if finding.severity in ("critical", "high") and may_block]
@@ -197,7 +206,7 @@ class BlockingReview:
         """What the model has said since the last findings, where it may have justified them."""
         since = run.added[self._sent_back_at :] if self._sent_back_at else []
         said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
-        return abridge(said.strip(), judging.MAX_MESSAGE)
+        return abridge(said.strip(), MAX_MESSAGE)
 
     async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
         rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)

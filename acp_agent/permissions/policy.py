@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from acp_agent.commands import UncheckableError, analyze
+from acp_agent.commands import analyze
+from acp_agent.commands.words import UncheckableError
 from acp_agent.git.runner import GitError
 from acp_agent.loop.proposals import Allow, Deny, Proposal, SandboxProfile
 from acp_agent.permissions.calls import JudgedCall
