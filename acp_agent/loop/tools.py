@@ -163,8 +163,10 @@ def unknown_keys(error: Any) -> list[str]:
     return sorted(key for key in extra if not any(re.search(pattern, key) for pattern in patterns))
 
 
-def _closed(schema: Json, labels: Sequence[str] = (LABEL.pattern,)) -> Json:
+def _closed(schema: Any, labels: Sequence[str] = (LABEL.pattern,)) -> Any:
     """A copy that rejects unknown keys. The model gets the original, which is shorter and suits every provider."""
+    if isinstance(schema, bool):
+        return schema
     if "items" in schema:
         return schema | {"items": _closed(schema["items"], (*labels, _ITEM_LABEL))}
     if "properties" not in schema or "additionalProperties" in schema:

@@ -153,7 +153,8 @@ class Masking(Hooks):
             case AwaitingApproval():  # its call is the model's own too
                 masked = replace(value, proposal=self.masked(value.proposal))
             case _ if is_dataclass(value):
-                parts = {each.name: getattr(value, each.name) for each in fields(value) if each.name in _TEXT_FIELDS}
+                names = (each.name for each in fields(value) if each.name in _TEXT_FIELDS)
+                parts = {name: part for name in names if (part := getattr(value, name))}
                 if (masked_parts := self.masked(parts)) is not parts:
                     masked = replace(masked, **masked_parts)
         return value if masked == value else masked

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from acp_agent.guards.repair import CallRepair
+from acp_agent.guards.repair import CallRepair, repair_arguments
 from acp_agent.guards.sloppy import extract_calls, read_json
 from acp_agent.loop.tools import Tool
 from acp_agent.tools.editing import apply_patch_tool, edit_tool
@@ -255,6 +255,24 @@ async def test_a_strict_tool_drops_no_argument_inside_a_list():
     edit = {"old_text": "1", "new_text": "2", "occurrence": 2}
     ran, played = await attempt(("edit", {"path": "a", "edits": [edit]}), strict=True)
     assert not ran and "`edits.0`: there is no argument `occurrence`" in played.results[0].text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repair_of_any_arguments_ends_in_json_and_leaves_the_call_as_it_was(seed):
+    rng = random.Random(seed)
+    schemas = [*SCHEMAS.values(), shape(anything=True, nothing=False, rows={"type": "array", "items": True})]
+
+    def value(depth):
+        names = ["path", "file", "edits", "ids", "owner", "age", "args", "anything", "nothing", "rows"]
+        nested = {rng.choice(names): value(depth - 1) for _ in range(rng.randrange(3))} if depth else "1e999"
+        return rng.choice([None, 1, "2", noise(rng), nested, nested, [nested], json.dumps([nested])])
+
+    for _ in range(150):
+        tool = replace(Tool.from_function("a", "", rng.choice(schemas), None), strict=rng.random() < 0.5)
+        sent = json.dumps(arguments := {rng.choice(["edits", "ids", "owner", "rows", "cmd"]): value(2)})
+        repaired, fixes = repair_arguments(tool, arguments)
+        assert json.dumps(arguments) == sent and (fixes or json.dumps(repaired) == sent)
+        assert json.loads(json.dumps(repaired, allow_nan=False)) == repaired
 
 
 async def test_a_call_both_made_and_written_runs_once():
