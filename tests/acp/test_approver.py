@@ -49,6 +49,20 @@ def test_vs_code_gets_diffs_and_long_commands_in_the_chat(ask):
     assert f"```sh\n{long}\n```" in cut[2]
 
 
+def test_of_a_very_long_line_the_chat_gets_each_change_and_a_diff_view_gets_it_all(world, ask, open_thread):
+    filler = "call(a, b); " * 4000
+    line = f"{filler}first(cat); {filler}second(cat); {filler}"
+    world.file("long.js", f"{filler}\n{line}\n")
+    [(_, _, said)] = ask(VS_CODE, call("edit", path="long.js", old_text="cat", new_text="dog", replace_all=True))
+    assert len(said) < 1000 and all(f"{name}({pet})" in said for name in ("first", "second") for pet in ("cat", "dog"))
+    world.model.script(call("edit", path="long.js", old_text="first(dog)", new_text="first(fox)"))
+    session = open_thread(client="zed")
+    session.prompt()
+    assert session.cards[-1]["content"][0]["newText"] == (world.project / "long.js").read_text()
+    diff = session.answer_to("/diff")
+    assert len(diff) < 1000 and "first(fox)" in diff
+
+
 def test_a_title_that_is_shown_as_plain_text_has_no_markup(ask):
     [(card, _, _)] = ask(VS_CODE, call("write", path="__init__.py", content="x = 1\n"))
     assert card["title"].endswith(" __init__.py (+1 -0)")

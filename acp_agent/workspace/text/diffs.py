@@ -1,6 +1,8 @@
 """Differences between texts with LF endings. Only LF ends a line: form feeds and the like are content."""
 
 import io
+import re
+import string
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, takewhile
@@ -12,6 +14,9 @@ T = TypeVar("T")
 CONTEXT_LINES = 3
 MAX_LINE_PAIRS = 8000 * 8000  # the best alignment takes memory in proportion to the product of the line counts
 MAX_LINES_TIMES_EDITS = 4 * 10**9  # a larger text is aligned in time in proportion to this
+LONG_LINE = 1000
+_KEPT_CHARACTERS = 40  # at each end of what is cut from a long line
+_WORD_CHARACTERS = string.ascii_letters + string.digits + "_+/=.~-"  # half a key could not be masked later
 
 
 class Hunk(NamedTuple):
@@ -111,8 +116,13 @@ def line_counts(old: str | None, new: str | None) -> tuple[int, int]:
     return sum(len(block.new) for block in blocks), sum(len(block.old) for block in blocks)
 
 
-def unified_diff(name: str, old: str | None, new: str | None, *, renamed_from: str | None = None) -> str:
-    """A diff in git's form; empty when nothing differs. None means no file."""
+def unified_diff(
+    name: str, old: str | None, new: str | None, *, renamed_from: str | None = None, abridged: bool = False
+) -> str:
+    """A diff in git's form; empty when nothing differs. None means no file.
+
+    An `abridged` one is for reading. Of a very long line, it leaves out most of what stays the same.
+    """
     old_name, new_name = f"a/{(renamed_from or name).lstrip('/')}", f"b/{name.lstrip('/')}"
     rename = f"diff --git {old_name} {new_name}\nrename from {renamed_from}\nrename to {name}\n" if renamed_from else ""
     if old == new:
@@ -120,14 +130,14 @@ def unified_diff(name: str, old: str | None, new: str | None, *, renamed_from: s
     source, target = "/dev/null" if old is None else old_name, "/dev/null" if new is None else new_name
     before = split_lines(old or "")
     groups = _groups(blocks_between(before, split_lines(new or "")))
-    body = (line for group in groups for line in _render(group, before))
+    body = (line for group in groups for line in _render(group, before, abridged))
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in body)
     return f"{rename}--- {source}\n+++ {target}\n{''.join(ended)}"
 
 
 def short_diff(name: str, old: str | None, new: str | None, *, max_lines: int = 60, max_width: int = 200) -> str:
     """A diff of bounded size that says how much it leaves out."""
-    lines = unified_diff(name, old, new).split("\n")[:-1]
+    lines = unified_diff(name, old, new, abridged=True).split("\n")[:-1]
     shown = [line if len(line) <= max_width else f"{line[:max_width]}…" for line in lines[:max_lines]]
     if len(lines) > max_lines:
         shown.append(f"… {len(lines) - max_lines} more lines of diff")
@@ -163,17 +173,40 @@ def _groups(blocks: Iterable[Hunk]) -> list[list[Hunk]]:
     return groups
 
 
-def _render(group: Sequence[Hunk], old: Sequence[str]) -> Iterator[str]:
+def _render(group: Sequence[Hunk], old: Sequence[str], abridged: bool) -> Iterator[str]:
+    def context(lines: Sequence[str]) -> Iterator[str]:
+        return (f" {_ends(line) if abridged and len(line) > LONG_LINE else line}" for line in lines)
+
     first, last = group[0], group[-1]
     lead, trail = min(CONTEXT_LINES, first.old_start), min(CONTEXT_LINES, len(old) - last.old_end)
     position = first.old_start - lead
     yield f"@@ -{_range(position, last.old_end + trail)} +{_range(first.new_start - lead, last.new_end + trail)} @@\n"
     for block in group:
-        yield from (f" {line}" for line in old[position : block.old_start])
-        yield from (f"-{line}" for line in block.old)
-        yield from (f"+{line}" for line in block.new)
+        is_cut = abridged and max(map(len, block.old + block.new)) > LONG_LINE
+        removed, added = _without_shared_text(block) if is_cut else (block.old, block.new)
+        yield from context(old[position : block.old_start])
+        yield from (f"-{line}" for line in removed)
+        yield from (f"+{line}" for line in added)
         position = block.old_end
-    yield from (f" {line}" for line in old[position : position + trail])
+    yield from context(old[position : position + trail])
+
+
+def _without_shared_text(block: Hunk) -> list[Sequence[str]]:
+    """The lines of both sides. Every word that differs is kept."""
+    word = f"(?s)[{_WORD_CHARACTERS}]{{1,{LONG_LINE}}}|."
+    old, new = (re.findall(word, "".join(side)) for side in (block.old, block.new))
+    removed, added, position = [], [], 0
+    for change in [*blocks_between(old, new), Hunk(len(old), len(new), (), ())]:
+        shared = "".join(map(_ends, split_lines("".join(old[position : change.old_start]))))
+        removed += [shared, *change.old]
+        added += [shared, *change.new]
+        position = change.old_end
+    return [split_lines("".join(side)) for side in (removed, added)]
+
+
+def _ends(line: str) -> str:
+    start, end = line[:_KEPT_CHARACTERS].rstrip(_WORD_CHARACTERS), line[-_KEPT_CHARACTERS:].lstrip(_WORD_CHARACTERS)
+    return f"{start}[…]{end}" if len(line) > 3 * _KEPT_CHARACTERS else line
 
 
 def _range(start: int, end: int) -> str:

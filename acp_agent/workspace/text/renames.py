@@ -46,9 +46,9 @@ def with_renames(changes: Iterable[TextChange]) -> list[ShownChange]:
 
 
 def diff_with_renames(changes: Iterable[TextChange], name: Callable[[str], str]) -> str:
-    """One diff of all the changes. A pure rename comes last, or git would take the next file's hunks for its own."""
+    """All the changes, to read. A pure rename comes last, or git would take the next file's hunks for its own."""
     return "".join(
-        unified_diff(name(each.path), each.old, each.new, renamed_from=each.source and name(each.source))
+        unified_diff(name(each.path), each.old, each.new, renamed_from=each.source and name(each.source), abridged=True)
         for each in sorted(with_renames(changes), key=lambda each: each.old == each.new)
     )
 
