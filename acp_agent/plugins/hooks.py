@@ -5,17 +5,15 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import Any, TypeAlias, get_type_hints
 
 from acp_agent.gates.chain import may_follow_up
 from acp_agent.loop.hooks import Context, Hooks, NextTurn, Repair, Run, Stop, Turn, overrides, with_added
 from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import ModelError
-from acp_agent.notices import GivenNotices
-from acp_agent.plugins.loaded import LoadedPlugin, checked
+from acp_agent.plugins.loaded import LoadedPlugin, PluginFault, PluginTimeout, checked
 from acp_agent.plugins.plugin import GateFunction
-from acp_agent.plugins.worker import PluginFault, PluginTimeout
 from acp_agent.prompts import prompt
 
 TrackChanges: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]  # credits changes to the agent
@@ -25,8 +23,6 @@ _MAX_SUMMARY = 200
 
 
 class PluginHooks(Hooks):
-    """A plugin may add only Notes, since a UserMessage would restart the count of turns that ends a runaway run."""
-
     def __init__(
         self,
         plugin: LoadedPlugin,
@@ -42,22 +38,21 @@ class PluginHooks(Hooks):
         self._check_model = check_model
         self._opening_is_due = False
         self._recoveries_left = MAX_RECOVERIES
-        self._notices = GivenNotices()
+        self._reported: set[str] = set()
         self._hung: set[str] = set()
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if self._opening_is_due:
             context = await self._with_opening_notes(run, context)
-        answer = await self._ask("transform_context", Context, run, _shallow_copy(context), known=_ids(context))
+        answer = await self._ask("transform_context", run, _shallow_copy(context), known=_ids(context))
         return _accepted(answer, context) if answer else context
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
-        known = set(map(id, messages))
-        answer = await self._ask("convert_to_llm", Sequence[Message], run, list(messages), known=known)
+        answer = await self._ask("convert_to_llm", run, list(messages), known=set(map(id, messages)))
         return messages if answer is None else list(answer)
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
-        key: str | None = await self._ask("get_api_key", str | None, run, provider)
+        key: str | None = await self._ask("get_api_key", run, provider)
         return key
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | ToolResult | None:
@@ -65,7 +60,7 @@ class PluginHooks(Hooks):
             return None
         given = replace(call, arguments=deepcopy(call.arguments))  # the history holds the original
         try:
-            answer = await self._call("before_tool_call", Json | ToolResult | None, run, given)
+            answer = await self._call("before_tool_call", run, given)
             if isinstance(answer, ToolResult):
                 return answer
             # A copy, so that the plugin cannot change it once permission has been judged.
@@ -78,40 +73,39 @@ class PluginHooks(Hooks):
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
         may_format = message.result.changes and self._has("after_tool_call")
         async with self._track() if may_format else nullcontext():  # a formatter's changes are undone with the edit
-            result = await self._ask("after_tool_call", ToolResult | None, run, message)
+            result = await self._ask("after_tool_call", run, message)
         if result is None:
             return None
         # What the call did stays on its card and in the gates' view, whatever the new result says.
         return replace(message.result, content=result.content, status=result.status, terminate=result.terminate)
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
-        repair: Repair | None = await self._ask("repair_call", Repair | None, run, deepcopy(call))
+        repair: Repair | None = await self._ask("repair_call", run, deepcopy(call))
         return deepcopy(repair)
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        amended = await self._ask("amend_reply", AssistantMessage, run, reply, known={id(reply)})
+        amended = await self._ask("amend_reply", run, reply, known={id(reply)})
         return replace(amended, id=reply.id) if amended else reply
 
     async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
         if not self._recoveries_left:
             return None
-        answer = await self._ask("recover_from_error", Context | None, run, error, known=_ids(run.context))
+        answer = await self._ask("recover_from_error", run, error, known=_ids(run.context))
         self._recoveries_left -= answer is not None
         return _accepted(answer, run.context) if answer else None
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
-        known = _ids(run.context)
-        swap: NextTurn | None = await self._ask("prepare_next_turn", NextTurn | None, run, turn, known=known)
+        swap: NextTurn | None = await self._ask("prepare_next_turn", run, turn, known=_ids(run.context))
         try:
             if swap and swap.model:
                 self._check_model(swap.model)
         except ValueError as error:
-            self._report("prepare_next_turn", PluginFault(error), "The run goes on without its answer.")
+            self._report("prepare_next_turn", error)
             return None
         return replace(swap, context=_accepted(swap.context, run.context)) if swap and swap.context else swap
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
-        stop: Stop | None = await self._ask("should_stop_after_turn", Stop | None, run, turn)
+        stop: Stop | None = await self._ask("should_stop_after_turn", run, turn)
         return stop
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
@@ -134,27 +128,28 @@ class PluginHooks(Hooks):
     def _has(self, hook: str) -> bool:
         return hook not in self._hung and overrides(self._hooks, hook)
 
-    async def _ask(self, hook: str, returns: Any, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
+    async def _ask(self, hook: str, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
         """None if the plugin has no such hook, or it fails."""
         try:
-            return await self._call(hook, returns, run, *arguments, known=known) if self._has(hook) else None
+            return await self._call(hook, run, *arguments, known=known) if self._has(hook) else None
         except PluginTimeout as fault:
             self._hung.add(hook)
             self._plugin.report(hook, fault, "That hook is off until the next prompt.")
         except PluginFault as fault:
-            self._report(hook, fault, "The run goes on without its answer.")
+            self._report(hook, fault)
         return None
 
-    async def _call(self, hook: str, returns: Any, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
+    async def _call(self, hook: str, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
         function = partial(getattr(self._hooks, hook), _copy_of(run), *arguments)
-        return await self._plugin.call(function, returns, self._plugin.settings.hook_seconds, known=known)
+        return await self._plugin.call(function, _answer_type(hook), self._plugin.settings.hook_seconds, known=known)
 
-    def _report(self, hook: str, fault: PluginFault, consequence: str) -> None:
-        if self._notices.is_new(hook):
+    def _report(self, hook: str, fault: Exception, consequence: str = "The run goes on without its answer.") -> None:
+        if hook not in self._reported:
+            self._reported.add(hook)
             self._plugin.report(hook, fault, consequence)
 
     async def _notes(self, hook: str, run: Run) -> list[Note]:
-        return list(await self._ask(hook, Sequence[Note] | None, run) or ())
+        return list(await self._ask(hook, run) or ())
 
 
 class PluginGate:
@@ -179,6 +174,12 @@ class PluginGate:
         self._rounds_left -= 1
         reason = text.strip().splitlines()[0][:_MAX_SUMMARY]
         return Note(plugin.name, text, summary=f"The plugin {plugin.name} sent the model back: {reason}")
+
+
+@cache
+def _answer_type(hook: str) -> Any:
+    """A plugin may add only Notes, since a UserMessage would restart the count of turns that ends a runaway run."""
+    return Sequence[Note] | None if hook.endswith("_messages") else get_type_hints(getattr(Hooks, hook))["return"]
 
 
 def _copy_of(run: Run) -> Run:

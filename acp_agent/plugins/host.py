@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,13 +20,11 @@ from acp_agent.loop.messages import Json, ToolResult, UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, StreamEvent, StreamFunction
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
-from acp_agent.notices import GivenNotices
 from acp_agent.plugins.discovery import Source
 from acp_agent.plugins.hooks import PluginGate, PluginHooks, TrackChanges
-from acp_agent.plugins.loaded import LoadedPlugin, checked
+from acp_agent.plugins.loaded import LoadedPlugin, PluginFault, PluginTimeout, checked
 from acp_agent.plugins.plugin import Listener, PluginCommand
 from acp_agent.plugins.settings import PluginSettings
-from acp_agent.plugins.worker import PluginFault, PluginTimeout
 
 LAST_EVENTS_SECONDS = 1  # how long a closing session waits for its listeners
 MAX_WAITING = 50_000  # events
@@ -57,15 +55,10 @@ class Plugins:
         commands: Collection[str],
     ) -> None:
         """Load them side by side. `tools` and `commands` are taken names."""
-
-        async def load(plugin: LoadedPlugin) -> None:
-            if not await plugin.load(cwd, environ):
-                self._plugins.remove(plugin)
-
         self._plugins = [LoadedPlugin(source, self._settings, self._show) for source in sources]
         async with anyio.create_task_group() as loading:
             for plugin in self._plugins:
-                loading.start_soon(load, plugin)
+                loading.start_soon(plugin.load, cwd, environ)
         for plugin in self._plugins:
             self._add_tools(plugin, tools)
             self._add_commands(plugin, commands)
@@ -126,7 +119,6 @@ class ListenerQueue:
         self._plugin = plugin
         self._listener = listener
         self._send, self._waiting = anyio.create_memory_object_stream[LoopEvent](MAX_WAITING)
-        self._notices = GivenNotices()
 
     def on_event(self, event: LoopEvent) -> None:
         try:
@@ -141,24 +133,21 @@ class ListenerQueue:
         self._send.close()
 
     async def run(self) -> None:
+        plugin, has_failed = self._plugin, False
         try:
             async for event in self._waiting:
-                await self._deliver(event)
-        except PluginTimeout as fault:
-            self._plugin.report("a listener", fault, _OFF)
+                try:
+                    await plugin.call(partial(self._listener, event), object, plugin.settings.hook_seconds)
+                except PluginTimeout as fault:
+                    return plugin.report("a listener", fault, _OFF)
+                except PluginFault as fault:
+                    if not has_failed:
+                        plugin.report("a listener", fault, "Its further errors go to the log.")
+                    has_failed = True
         finally:
             self.close()
             self._waiting.close()
             self.ended.set()
-
-    async def _deliver(self, event: LoopEvent) -> None:
-        try:
-            await self._plugin.call(partial(self._listener, event), object, self._plugin.settings.hook_seconds)
-        except PluginTimeout:
-            raise
-        except PluginFault as fault:
-            if self._notices.is_new("fault"):
-                self._plugin.report("a listener", fault, "Its further errors go to the log.")
 
 
 def _hosted_tool(plugin: LoadedPlugin, tool: Tool, track: TrackChanges) -> Tool:
@@ -174,10 +163,9 @@ def _hosted_tool(plugin: LoadedPlugin, tool: Tool, track: TrackChanges) -> Tool:
         async def run(invocation: Invocation) -> ToolResult:
             async with nullcontext() if is_read_only else track():
                 try:
-                    result: ToolResult = await call(partial(action.run, invocation), ToolResult)
+                    return cast(ToolResult, await call(partial(action.run, invocation), ToolResult))
                 except PluginFault as fault:
                     return ToolResult.of(failure(fault), "timeout" if isinstance(fault, PluginTimeout) else "error")
-            return result
 
         detail = fenced(shown, "json") if arguments else ""
         # Only our own analysis of a command is believed, so the policy makes a new one.

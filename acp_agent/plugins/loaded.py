@@ -1,29 +1,50 @@
-"""One plugin in one session: its loading, every call into it, the check of each answer, and reports of its faults."""
+"""One plugin in one session: its loading, every call into it, the check of each answer, and reports of its faults.
+
+Its code runs on a thread and an event loop of its own. A thread cannot be killed, so the agent never waits for one:
+it gives up on a call, and moves on to a fresh thread while the old one is blocked.
+"""
 
 import asyncio
 import json
 import logging
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import fields, is_dataclass
-from functools import cache, partial
+from functools import cache
 from inspect import isawaitable
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import anyio
+
 from acp_agent.loop.events import Notice
 from acp_agent.loop.tools import Tool
-from acp_agent.notices import GivenNotices
 from acp_agent.plugins.discovery import Source
 from acp_agent.plugins.plugin import Additions, Plugin
 from acp_agent.plugins.settings import PluginSettings
-from acp_agent.plugins.worker import PluginFault, Worker
 
 log = logging.getLogger(__name__)
 
+START_SECONDS = 2  # a loop that takes no call for this long is blocked
+MAX_THREADS = 4  # of one plugin in one session
+_MAX_REASON = 500
 _MAX_PRINT = 200  # in the notice
+
+_on_print: ContextVar[Callable[[str], None]] = ContextVar("on_print")
+
+
+class PluginFault(Exception):
+    """The message completes the sentence "The plugin NAME failed in WHAT: ..."."""
+
+
+class PluginTimeout(PluginFault):
+    """A call did not end in time, or could not start."""
 
 
 class LoadedPlugin:
@@ -34,20 +55,30 @@ class LoadedPlugin:
         self._source = source
         self._show = show
         self._loop, self._context = asyncio.get_running_loop(), copy_context()
-        self._worker = Worker(source.name, self._printed)
-        self._notices = GivenNotices()
+        self._threads: list[_LoopThread] = []
+        self._is_closed = False
+        self._has_printed = False
 
-    async def load(self, cwd: Path, environ: Mapping[str, str]) -> bool:
-        """Whether its setup ran to the end. If not, nothing that it added may be used."""
+    async def load(self, cwd: Path, environ: Mapping[str, str]) -> None:
+        """What it adds is used only if its setup runs to the end."""
+        added = Additions()
+
+        async def set_up() -> None:
+            loaded = self._source.load()
+            setup = getattr(loaded, "setup", loaded)
+            if not callable(setup):
+                raise PluginFault("it has no function `setup(plugin)`")
+            if isawaitable(answer := setup(Plugin(cwd, environ, added, self._notify))):
+                await answer
+            checked(added.tools, list[Tool])
+
         try:
-            await self._worker.call(partial(self._set_up, cwd, environ), self.settings.load_seconds)
+            await self.call(set_up, object, self.settings.load_seconds)
+            self.added = added
         except PluginFault as fault:
             self.report("loading", fault, "It is off for this session.")
             self.close()
-            return False
-        finally:
-            self.added.is_open = False
-        return True
+        added.is_open = False
 
     async def call(
         self,
@@ -58,13 +89,19 @@ class LoadedPlugin:
         known: Collection[int] = (),
         expected: tuple[type[Exception], ...] = (),
     ) -> Any:
-        """An answer of the type `returns`. Raises PluginFault, or one of the `expected` errors."""
-        return checked(await self._worker.call(function, seconds, expected), returns, known)
+        """An answer of the type `returns`, awaited if need be. Raises PluginFault, or one of the `expected` errors."""
+        value, error = await self._on_its_thread(function, seconds)
+        if error is None:
+            return checked(value, returns, known)
+        if issubclass(type(error), (PluginFault, *expected)):
+            raise error
+        log.warning("The plugin %s raised", self.name, exc_info=error)
+        raise PluginFault(_describe(error))
 
-    def explain(self, what: str, fault: PluginFault) -> str:
+    def explain(self, what: str, fault: Exception) -> str:
         return f"The plugin {self.name} failed in {what}: {str(fault).rstrip('.')}."
 
-    def report(self, what: str, fault: PluginFault, consequence: str = "") -> None:
+    def report(self, what: str, fault: Exception, consequence: str = "") -> None:
         self.warn(f"{self.explain(what, fault)} {consequence}".rstrip())
 
     def warn(self, text: str) -> None:
@@ -72,18 +109,38 @@ class LoadedPlugin:
         self._show(Notice(text, "warning"))
 
     def close(self) -> None:
-        self._worker.close()
+        self._is_closed = True
+        while self._threads:
+            self._threads.pop().stop()
         self._source.unload()
 
-    async def _set_up(self, cwd: Path, environ: Mapping[str, str]) -> None:
-        loaded = self._source.load()
-        setup = getattr(loaded, "setup", loaded)
-        if not callable(setup):
-            raise PluginFault("it has no function `setup(plugin)`")
-        if isawaitable(answer := setup(Plugin(cwd, environ, self.added, self._notify))):
-            await answer
-        for tool in self.added.tools:
-            checked(tool, Tool)
+    async def _on_its_thread(self, function: Callable[[], Any], seconds: float) -> tuple[Any, BaseException | None]:
+        while True:
+            thread = self._free_thread()
+            begun: Future[None] = Future()  # either the plugin's loop starts the call, or the agent withdraws it
+            ended: Future[tuple[Any, BaseException | None]] = Future()
+            call = _run_call(function, begun, ended)
+            running = _printing_to(self._printed).run(asyncio.run_coroutine_threadsafe, call, thread.loop)
+            try:
+                with anyio.move_on_after(min(seconds, START_SECONDS)):
+                    await asyncio.wrap_future(begun)
+                if not begun.cancel():
+                    with anyio.move_on_after(seconds):
+                        return await asyncio.wrap_future(ended)
+                    raise PluginTimeout(f"it took more than {seconds:g} s")
+            finally:
+                begun.cancel()
+                running.cancel()
+            thread.mark_blocked()
+
+    def _free_thread(self) -> "_LoopThread":
+        if self._is_closed:
+            raise PluginTimeout("its session has ended")
+        if all(thread.is_blocked for thread in self._threads):
+            if len(self._threads) == MAX_THREADS:
+                raise PluginTimeout("its earlier calls still block all its threads")
+            self._threads.append(_LoopThread(self.name))
+        return next(thread for thread in self._threads if not thread.is_blocked)
 
     def _notify(self, text: str) -> None:
         self._show_from_thread(Notice(f"[{self.name}] {text}"))
@@ -92,15 +149,94 @@ class LoadedPlugin:
         if not text.strip():
             return
         self._context.copy().run(log.info, "The plugin %s printed: %s", self.name, text.rstrip())
-        if self._notices.is_new("printing"):
-            quoted = repr(text.strip()[:_MAX_PRINT])
-            notice = f"The plugin {self.name} printed {quoted}. What it prints goes to the log."
+        if not self._has_printed:
+            self._has_printed = True
+            notice = f"The plugin {self.name} printed {text.strip()[:_MAX_PRINT]!r}. What it prints goes to the log."
             self._show_from_thread(Notice(notice, "warning"))
 
     def _show_from_thread(self, notice: Notice) -> None:
-        if not self._worker.is_closed:
+        if not self._is_closed:
             with suppress(RuntimeError):  # the agent's loop has ended
                 self._loop.call_soon_threadsafe(self._show, notice, context=self._context)
+
+
+async def _run_call(function: Callable[[], Any], begun: Future[None], ended: Future[Any]) -> None:
+    if not begun.set_running_or_notify_cancel():
+        return
+    begun.set_result(None)
+    value, error = None, None
+    try:
+        value = function()
+        if isawaitable(value):
+            value = await value
+    except BaseException as raised:  # SystemExit too, and a CancelledError of the plugin's own making
+        error = raised
+    if ended.set_running_or_notify_cancel():
+        ended.set_result((value, error))
+
+
+class _LoopThread:
+    def __init__(self, name: str) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.is_blocked = False
+        self._stopped: asyncio.Future[None] = self.loop.create_future()
+        threading.Thread(target=self._serve, name=f"plugin {name}", daemon=True).start()
+
+    def mark_blocked(self) -> None:
+        self.is_blocked = True
+        with suppress(RuntimeError):  # it has been stopped meanwhile
+            self.loop.call_soon_threadsafe(setattr, self, "is_blocked", False)
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self._stopped.set_result, None)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            asyncio.set_event_loop(runner.get_loop())
+            while not (self._stopped.done() or self.loop.is_closed()):
+                with suppress(SystemExit, KeyboardInterrupt, RuntimeError):  # a task of the plugin's stopped the loop
+                    self.loop.run_until_complete(self._stopped)
+
+
+def _describe(error: BaseException) -> str:
+    """The error, and the deepest line of the plugin's that led to it."""
+    what = traceback.format_exception_only(error)[-1].strip()[:_MAX_REASON]
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{what} ({Path(error.filename).name}, line {error.lineno})"
+    ours = str(Path(__file__).parents[1])
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith((ours, "<"))]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return f"{what} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else what
+
+
+class _RedirectingStream:
+    """Keeps what plugins print out of stdout, which belongs to the protocol or to the embedding program.
+
+    Python has one `sys.stdout`, so this is the one piece of process-wide state. It is set only once a plugin runs, and
+    passes on what anyone else writes.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        on_print = _on_print.get(None)
+        if on_print is None:
+            return int(self._stream.write(text))
+        on_print(text)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _printing_to(on_print: Callable[[str], None]) -> Context:
+    """A fresh context. What is printed in it, or in the tasks that it starts, goes to `on_print`."""
+    if sys.stdout is not None and not isinstance(sys.stdout, _RedirectingStream):
+        sys.stdout = _RedirectingStream(sys.stdout)
+    context = Context()
+    context.run(_on_print.set, on_print)
+    return context
 
 
 def checked(value: Any, kind: Any, known: Collection[int] = ()) -> Any:
@@ -157,4 +293,4 @@ def _name(kind: Any) -> str:
 @cache
 def _fields(kind: Any) -> dict[str, Any]:
     hints = get_type_hints(kind)
-    return {field.name: hints[field.name] for field in fields(kind)}
+    return {field.name: hints[field.name] for field in fields(kind) if field.repr}  # the others are the agent's own

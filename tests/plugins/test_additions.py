@@ -231,3 +231,11 @@ async def test_a_replaced_result_keeps_its_exit_code(site):
     async with site.agent(call("bash", command="exit 3")) as agent:
         await agent.run("Go.")
     assert (site.result.text, site.result.exit_code) == ("Hidden.", 3)
+
+
+async def test_a_hook_can_add_a_remark_to_the_result_of_a_check(site):
+    site.hook("after_tool_call", "return given.result.with_remark('Seen.')")
+    (site.project / "Makefile").write_text("test:\n\t@true\n")
+    async with site.agent(call("bash", command="make test | tail -1")) as agent:
+        await agent.run("Go.")
+    assert site.result.text.endswith("Seen.") and "failed" not in site.notices

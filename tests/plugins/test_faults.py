@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from acp_agent import Cancelled, Success
-from acp_agent.plugins import worker
+from acp_agent.plugins import loaded
 from tests.support.scripted import call
 
 WRITE = call("write", path="a.txt", content="A\n")
@@ -90,7 +90,7 @@ async def test_a_blocked_hook_is_asked_once_and_the_others_go_on(site):
 
 
 async def test_blocked_threads_are_bounded(site, monkeypatch):
-    monkeypatch.setattr(worker, "MAX_THREADS", 1)
+    monkeypatch.setattr(loaded, "MAX_THREADS", 1)
     site.plugin(f"def stuck(_): {BLOCK}\ndef setup(plugin): plugin.add_command('stuck', 'Blocks', stuck)")
     async with site.agent(plugins=QUICK) as agent:
         assert "more than 0.3 s" in (await agent.run("/stuck")).text
