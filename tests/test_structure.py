@@ -49,7 +49,7 @@ def test_a_session_loads_without_what_waits_for_first_use(graph):
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     ours = """
         extensions.hooks.policy extensions.lsp.server extensions.mcp.server
-        extensions.mcp.manager plugins.host plugins.plugin
+        extensions.server_process plugins.host plugins.plugin
         commands.parser changes.history changes.store
         workspace.sandbox.sandbox
     """

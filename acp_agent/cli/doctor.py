@@ -28,8 +28,8 @@ from acp_agent.config.settings import Settings
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import find_hooks
 from acp_agent.extensions.instructions import Instructions, load_instructions, read_folder
-from acp_agent.extensions.lsp import disk_changes
 from acp_agent.extensions.lsp.catalogue import SUGGESTED_SERVERS, find_servers
+from acp_agent.extensions.lsp.disk_changes import source_files
 from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.git.repository import project_root
 from acp_agent.permissions.rules import rules_from
@@ -287,16 +287,16 @@ def _host(url: str) -> str:
 def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> Iterator[Diagnosis]:
     servers = find_servers(config.settings.lsp, Roots(cwd), environ, trusted=config.trusted)
     languages = {extension: name for name, (extensions, _) in SUGGESTED_SERVERS.items() for extension in extensions}
-    files = list(disk_changes.source_files(disk_changes.scan([cwd], languages), languages))
+    files = list(source_files([cwd], tuple(languages)))
     for server in servers:
-        text = f"{server.spec.name}: {server.skip_reason or server.program}"
+        text = f"{server.name}: {server.skip_reason or server.program}"
         if server.skip_reason:
             yield "note" if server.program else "FIX", "lsp", text
-        elif (sample := next(filter(server.spec.covers, files), None)) and (caveat := server.spec.caveat(sample)):
+        elif (sample := next(filter(server.covers, files), None)) and (caveat := server.caveat(sample)):
             yield "note", "lsp", f"{text}. It {caveat}."
         else:
             yield "ok", "lsp", text
-    served = {extension for server in servers if server.spec.navigates for extension in server.spec.extensions}
+    served = {extension for server in servers if server.navigates for extension in server.extensions}
     for name, count in Counter(languages.get(file.suffix.lower()) for file in files).most_common():
         if name and count >= _MIN_SHARE * len(files) and served.isdisjoint(SUGGESTED_SERVERS[name][0]):
             advice = SUGGESTED_SERVERS[name][1]

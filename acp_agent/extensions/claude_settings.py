@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from acp_agent.extensions.folders import ExtensionPath, UnusableFile, read_json_object
+from acp_agent.extensions.folders import UnusableFile, read_json_object
 
 PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 MANAGED_FOLDER = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
@@ -51,4 +51,4 @@ def read_settings(path: Path) -> dict[str, Any]:
         return {}
     except Exception as error:  # plistlib also raises its XML parser's errors
         raise UnusableFile(f"it cannot be read ({error})") from error
-    return read_json_object(ExtensionPath(path.parent), path)
+    return read_json_object(path)

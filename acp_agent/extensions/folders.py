@@ -184,12 +184,12 @@ def _names_in(place: ExtensionPath, folder: Path) -> list[str]:
         raise UnusableFile(f"it cannot be listed ({error.strerror})") from error
 
 
-def read_json_object(place: ExtensionPath, path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+def read_json_object(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     """As editors write it, with comments and trailing commas. Empty if there is no such file. Raises UnusableFile.
 
     The json5 package is too slow for a file that is read before the first prompt: it takes 30 ms for each KB.
     """
-    text = place.read_whole(path) if os.path.lexists(path) else ""
+    text = ExtensionPath(path.parent).read_whole(path) if os.path.lexists(path) else ""
     # Strings match first and are kept, so that the `//` of a URL is not taken for a comment.
     text = re.sub(rf"(?s){_JSON_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", lambda m: m[1] or "\n" * m[0].count("\n"), text)
     text = re.sub(rf"{_JSON_STRING}|,(?=\s*[]}}])", r"\1", text)

@@ -11,18 +11,15 @@ from acp_agent.extensions.commands import FileGuards
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
 from acp_agent.extensions.instruction_notes import InstructionNotes
-from acp_agent.extensions.lsp.host import LspHost
 from acp_agent.extensions.lsp.manager import EditErrors, LanguageServers
 from acp_agent.extensions.lsp.tool import lsp_tool
-from acp_agent.extensions.mcp.host import McpHost
-from acp_agent.extensions.mcp.sources import FoundMcpServers, gather_servers
-from acp_agent.extensions.mcp.tool_index import ToolIndex
+from acp_agent.extensions.mcp.manager import McpServers
+from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
-from acp_agent.prompts import prompt
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
@@ -30,7 +27,6 @@ from acp_agent.tool_names import BUILT_IN_TOOLS
 
 if TYPE_CHECKING:
     from acp_agent.extensions.hooks.policy import ShellHooks
-    from acp_agent.extensions.mcp.manager import McpServers
     from acp_agent.plugins.host import Plugins
     from acp_agent.plugins.plugin import PluginCommand
 
@@ -39,7 +35,7 @@ class Extensions:
     def __init__(self, conversation: Conversation, workspace: SessionWorkspace) -> None:
         self._session = session = conversation.session
         self._conversation, self._workspace = conversation, workspace
-        self.mcp = SessionMcp(conversation, workspace)
+        self.mcp = McpServers(workspace, session.home.config_dir, conversation.frontend.elicitor, conversation.warn)
         user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
         self.folders = ExtensionFolders(
             session.spec.cwd,
@@ -54,28 +50,20 @@ class Extensions:
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
-        host = LspHost(
-            session.settings.lsp,
-            workspace.roots,
-            workspace.files,
-            workspace.children,
-            workspace.environment,
-            trusted=session.config.trusted,
-            notify=conversation.emit,
-            tasks=session.tasks,
-            hidden=workspace.policy.hides,
-            read_only=lambda: session.mode == "read-only",
-            editor=session.spec.editor,
+        self._language_servers = LanguageServers(
+            session.settings.lsp, workspace, session.tasks, conversation.emit, session.spec.editor
         )
-        self._language_servers = LanguageServers(host)
 
     async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
         plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
         self._workspace.readable += [path for skill in self.files.skills for path in (skill.folder, skill.path.parent)]
-        self.mcp.start(partial(result_limit, "mcp"))
+        self.mcp.start(self._session.tasks, partial(result_limit, "mcp"))
         of_files = [guards.hooks for guards in self._file_guards]
         if self._found_hooks or any(of_files) or any(agent.hooks for agent in self.files.agents):
-            self.shell_hooks = self._open_shell_hooks()
+            from acp_agent.extensions.hooks.policy import ShellHooks
+
+            source, show = "resume" if self._conversation.context.messages else "startup", self._conversation.show
+            self.shell_hooks = ShellHooks(self._found_hooks, self._workspace, self._session.id, show, source)
             self._conversation.listeners.append(self.shell_hooks.on_event)
         if plugins:
             from acp_agent.plugins.host import Plugins  # most sessions have none
@@ -140,8 +128,10 @@ class Extensions:
 
     async def foreign_tools(self) -> list[Tool]:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
-        tools = []
-        for tool in (*self.plugin_tools, *await self.mcp.prepare()):
+        # The `tools` setting names each tool to offer, so it leaves nothing to search for.
+        of_servers, tools = await self.mcp.prepare(may_index=self._session.settings.tools is None), []
+        self._workspace.foreign_tools.update(tool.name for tool in self.mcp.tools())
+        for tool in (*self.plugin_tools, *of_servers):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
             else:
@@ -176,21 +166,9 @@ class Extensions:
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:
             closing.start_soon(self._language_servers.aclose)
-            if self.mcp.manager:
-                closing.start_soon(self.mcp.manager.aclose)
+            closing.start_soon(self.mcp.aclose)
             if self._plugins:
                 closing.start_soon(self._plugins.aclose)
-
-    def _open_shell_hooks(self) -> "ShellHooks":
-        from acp_agent.extensions.hooks import policy, running
-
-        session, workspace = self._session, self._workspace
-        roots, trusted = workspace.roots, session.config.trusted
-        runner = running.HookRunner(workspace.shell_path, roots, workspace.children, workspace.environment, trusted)
-        pending_start = "resume" if self._conversation.context.messages else "startup"
-        return policy.ShellHooks(
-            self._found_hooks, runner, workspace, session.id, self._conversation.show, pending_start
-        )
 
     def _discover(self, reserved: set[str]) -> list[Source]:
         session = self._session
@@ -200,72 +178,3 @@ class Extensions:
         self._found_hooks, bad_hooks = find_hooks(self.folders)
         self._conversation.warn(*bad_hooks, *bad_files, *bad_plugins, *self.mcp.found.problems)
         return plugins
-
-
-class SessionMcp:
-    """A session's MCP servers: their tools, their instructions, and what the user is told of them."""
-
-    def __init__(self, conversation: Conversation, workspace: SessionWorkspace) -> None:
-        self.found = FoundMcpServers()
-        self.manager: McpServers | None = None  # None if the session has no server
-        self.index_tools: Sequence[Tool] = ()  # offered in place of the servers' tools if those are too many
-        self.texts: list[str] = []  # for the model: the servers' instructions, and the index
-        self._session, self._conversation, self._workspace = conversation.session, conversation, workspace
-        self._index: ToolIndex
-        self._on_change: Callable[[], None] = lambda: None
-
-    def start(self, result_limit: Callable[[], int]) -> None:
-        if not self.found.servers:
-            return
-        from acp_agent.extensions.mcp.manager import McpServers
-
-        host = McpHost(
-            cwd=self._session.spec.cwd,
-            config_dir=self._session.home.config_dir,
-            children=self._workspace.children,
-            mask=self._workspace.masker.mask,
-            environment=self._workspace.environment,
-            limit=result_limit,
-            notify=self._conversation.warn,
-            elicitor=self._conversation.frontend.elicitor,
-            on_change=lambda: self._on_change(),
-            track_changes=self._workspace.track_changes,
-        )
-        self._index = ToolIndex(result_limit)
-        self.manager = McpServers(self.found.servers, host)
-        self.manager.start(self._session.tasks)
-
-    def watch(self, on_change: Callable[[], None]) -> None:
-        """`on_change` is called now, and whenever what the servers offer has changed."""
-        self._on_change = on_change
-        on_change()
-
-    async def prepare(self) -> Sequence[Tool]:
-        """Call before each prompt. Returns the tools to offer directly, and sets `index_tools` and `texts`."""
-        if not self.manager:
-            return ()
-        await self.manager.ready()
-        tools, wanted = self.manager.tools(), self._session.settings.tools
-        self._workspace.foreign_tools.update(tool.name for tool in tools)
-        self._workspace.policy.own_names.update(self.manager.own_names)
-        # The `tools` setting names each tool to offer, so it leaves nothing to search for.
-        self.index_tools = self._index.update(tools) if wanted is None else ()
-        self.texts = [
-            prompt("mcp/instructions", server=name, text=listing.instructions)
-            for name, listing in sorted(self.manager.listings.items())
-            if listing.instructions
-        ] + [self._index.text] * bool(self.index_tools)
-        return () if self.index_tools else tools
-
-    def names(self, tools: Sequence[Tool]) -> list[str]:
-        """The names of these tools, and of those behind the index."""
-        return [tool.name for tool in (*tools, *(self.manager.tools() if self.manager and self.index_tools else ()))]
-
-    def select(self, tools: Sequence[Tool], offers: Callable[[str], bool], limit: Callable[[], int]) -> list[Tool]:
-        """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""
-        if not self.index_tools or not self.manager:
-            return [tool for tool in tools if offers(tool.name)]
-        index_names = {tool.name for tool in self.index_tools}
-        indexed = [tool for tool in self.manager.tools() if offers(tool.name)]
-        others = [tool for tool in tools if offers(tool.name) and tool.name not in index_names]
-        return [*others, *(ToolIndex(limit).update(indexed) or indexed)]

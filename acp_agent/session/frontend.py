@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Literal, TypeAlias
 
-from acp_agent.extensions.mcp.host import Elicitor
+from acp_agent.extensions.host import Elicitor
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import SessionEvent
 from acp_agent.tools.ask_user import Asker

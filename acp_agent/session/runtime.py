@@ -64,7 +64,7 @@ class Runtime(Runner):
         added_tools = [tool.name for tool in (*self.extensions.plugin_tools, *session.spec.tools)]
         problems = (*misspelt_names(session.config, added_tools), *unusable_models(session.config, session.providers))
         conversation.announce(*session.config.problems, *problems)
-        self.extensions.mcp.watch(self._mcp_commands.refresh)
+        self._mcp_commands.refresh()
         if conversation.context.messages:
             self.models.show_stored_usage()
 

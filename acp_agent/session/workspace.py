@@ -62,6 +62,7 @@ class SessionWorkspace:
         self._private_folders = [home.config_dir, home.data_dir]
         self.roots = roots = Roots(spec.cwd, spec.additional_directories, self, scratch_folder(home.data_dir, spec.cwd))
         self.may_have_sandbox = settings.sandbox.enabled and sys.platform == "linux"
+        self.trusted = session.config.trusted
         self.shell_path = find_shell(environ, roots)
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
         self.masking, self.masker = conversation.masking, conversation.masking.masker

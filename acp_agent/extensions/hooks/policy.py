@@ -5,32 +5,21 @@ policy judges every call afterwards.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 import anyio
 
-from acp_agent.extensions.hooks.running import (
-    HookAnswer,
-    HookCall,
-    HookRunner,
-    hook_calls,
-    our_arguments,
-    tool_response,
-)
+from acp_agent.extensions.hooks.running import HookAnswer, HookCall, hook_calls, our_arguments, run_hook, tool_response
 from acp_agent.extensions.hooks.sources import ShellHook
+from acp_agent.extensions.host import Workspace
 from acp_agent.loop.events import Compaction, LoopEvent, Notice
 from acp_agent.loop.hooks import Hooks, Run, Stop, Turn
 from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, ToolResult, UserMessage, last_reply
 from acp_agent.loop.outcomes import Success
 from acp_agent.notices import GivenNotices
-from acp_agent.permissions.enforcer import PermissionEnforcer
-from acp_agent.permissions.policy import Policy
-from acp_agent.permissions.settings import Mode
 from acp_agent.prompts import prompt
-from acp_agent.workspace.roots import Roots
 
 MAX_STOP_OBJECTIONS = 3  # for one prompt, so that a hook that is never satisfied cannot run up the bill
 _TAG = "hook"
@@ -41,30 +30,12 @@ _PERMISSION_MODES = {
 }  # fmt: skip
 
 
-class HookedWorkspace(Protocol):
-    """What hooks use of a session."""
-
-    roots: Roots
-    policy: Policy
-    permissions: PermissionEnforcer
-
-    @property
-    def mode(self) -> Mode: ...
-
-    def track_changes(self, written: Iterable[Path] = ()) -> AbstractAsyncContextManager[object]:
-        """Entered for a hook that may change files, so that those changes count as the agent's.
-
-        `written` are the files that it is told to work on.
-        """
-
-
 @dataclass
 class ShellHooks:
     """One per session. It is also a gate, through which a `Stop` hook sends the model back to work."""
 
     hooks: list[ShellHook]  # a skill adds its own when it is loaded
-    runner: HookRunner
-    workspace: HookedWorkspace
+    workspace: Workspace
     session_id: str
     show: Callable[[Notice], None]
     pending_start: str | None = "startup"  # the `source` of a SessionStart whose hooks have not run yet
@@ -163,26 +134,23 @@ class ShellHooks:
             roots = self.workspace.roots
             if not hook.condition or (call and await anyio.to_thread.run_sync(call.meets, hook.condition, roots)):
                 due[hook.command, hook.args, hook.project, hook.fault] = hook
-        hooks = list(due.values())
-        if not hooks:
+        if not due:
             return []
         cwd = call.cwd if call else self.workspace.roots.cwd
         common = {"session_id": self.session_id, "transcript_path": "", "cwd": str(cwd)}
         common |= {"permission_mode": _PERMISSION_MODES[self.workspace.mode], "hook_event_name": event}
-        answers: dict[ShellHook, HookAnswer] = {}
 
-        async def run(hook: ShellHook) -> None:
+        async def run(hook: ShellHook) -> HookAnswer:
             label = call and next(filter(hook.matches, call.labels), call.labels[0])
             tool = {"tool_name": label, "tool_input": call.tool_input} if call else {}
-            answers[hook] = await self.runner.run(hook, common | tool | fields)
+            return await run_hook(hook, common | tool | fields, self.workspace)
 
         tracking = nullcontext() if writes is None else self.workspace.track_changes(writes)
         async with tracking, anyio.create_task_group() as tasks:
-            for hook in hooks:
-                tasks.start_soon(run, hook)
-        for hook in hooks:
-            self._tell_user(hook, answers[hook])
-        return [answers[hook] for hook in hooks]
+            runs = {hook: tasks.start_soon(run, hook) for hook in due.values()}
+        for hook, each in runs.items():
+            self._tell_user(hook, await each)
+        return [each.return_value for each in runs.values()]
 
     def _tell_user(self, hook: ShellHook, answer: HookAnswer) -> None:
         if answer.notice:

@@ -9,7 +9,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -18,10 +17,9 @@ import anyio
 
 from acp_agent.commands import analyze
 from acp_agent.extensions.hooks.sources import ShellHook
+from acp_agent.extensions.host import Workspace
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.permissions.rules import host_of, rules_from
-from acp_agent.workspace.process.children import Children
-from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path
 from acp_agent.workspace.process.shell import shell_arguments
 from acp_agent.workspace.roots import Roots, native_path, real_path
@@ -63,47 +61,39 @@ class HookAnswer:
         return cls(question=f"it {how}", failure=how)
 
 
-@dataclass(frozen=True, slots=True)
-class HookRunner:
-    shell: Path
-    roots: Roots
-    children: Children
-    environment: Environment
-    trusted: bool
+async def run_hook(hook: ShellHook, event: Json, workspace: Workspace) -> HookAnswer:
+    """What a finished hook leaves running ends with the session."""
+    if hook.fault:  # the user was told when the session opened
+        return HookAnswer(question=f"one in {hook.source} cannot run, since {hook.fault}")
+    roots, children = workspace.roots, workspace.children
+    env = await workspace.environment.get() | {"CLAUDE_PROJECT_DIR": str(roots.cwd / hook.project)}
+    env = env if workspace.trusted else without_project_on_path(env, roots)
+    try:
+        # Files, not pipes: a hook may ignore its input, or leave a process behind that holds its output open.
+        with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+            text = json.dumps(event, ensure_ascii=False, separators=(",", ":"))  # hooks grep for `"key":"value`
+            stdin.write(text.encode(errors="replace") + b"\n")
+            stdin.seek(0)
+            argv, code = _argv(hook, env, workspace), None
+            process = await children.spawn(argv, cwd=roots.cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+            try:
+                with anyio.move_on_after(hook.seconds):
+                    code = await process.wait()
+            finally:
+                await children.stop(process, spare_leftovers=True)
+            return _read_answer(hook, code, _text_of(stdout), _text_of(stderr))
+    except (OSError, ValueError) as error:
+        return HookAnswer.failed(f"could not start: {error}")
 
-    async def run(self, hook: ShellHook, event: Json) -> HookAnswer:
-        """What a finished hook leaves running ends with the session."""
-        if hook.fault:  # the user was told when the session opened
-            return HookAnswer(question=f"one in {hook.source} cannot run, since {hook.fault}")
-        environ = await self.environment.get() | {"CLAUDE_PROJECT_DIR": str(self.roots.cwd / hook.project)}
-        environ = environ if self.trusted else without_project_on_path(environ, self.roots)
-        try:
-            spawn = partial(self.children.spawn, self._argv(hook, environ), cwd=self.roots.cwd, env=environ)
-            # Files, not pipes: a hook may ignore its input, or leave a process behind that holds its output open.
-            with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
-                text = json.dumps(event, ensure_ascii=False, separators=(",", ":"))  # hooks grep for `"key":"value`
-                stdin.write(text.encode(errors="replace") + b"\n")
-                stdin.seek(0)
-                process, code = await spawn(stdin=stdin, stdout=stdout, stderr=stderr), None
-                try:
-                    with anyio.move_on_after(hook.seconds):
-                        code = await process.wait()
-                finally:
-                    await self.children.stop(process, spare_leftovers=True)
-                return _read_answer(hook, code, _text_of(stdout), _text_of(stderr))
-        except (OSError, ValueError) as error:
-            return HookAnswer.failed(f"could not start: {error}")
 
-    def _argv(self, hook: ShellHook, environ: dict[str, str]) -> list[str]:
-        if hook.args is not None:
-            project = environ["CLAUDE_PROJECT_DIR"]
-            return [word.replace("${CLAUDE_PROJECT_DIR}", project) for word in (hook.command, *hook.args)]
-        if hook.shell == "bash":
-            return shell_arguments(self.shell, hook.command, self.children)
-        names = ("pwsh", "powershell") if is_powershell(Path(hook.shell)) else (hook.shell,)
-        if shell := next(filter(None, (find_program(name, environ, self.roots) for name in names)), None):
-            return shell_arguments(shell, hook.command, self.children)
-        raise ValueError(f"there is no shell `{hook.shell}`")
+def _argv(hook: ShellHook, env: dict[str, str], workspace: Workspace) -> list[str]:
+    if hook.args is not None:
+        return [word.replace("${CLAUDE_PROJECT_DIR}", env["CLAUDE_PROJECT_DIR"]) for word in (hook.command, *hook.args)]
+    names = ("pwsh", "powershell") if is_powershell(Path(hook.shell)) else (hook.shell,)
+    found = filter(None, (find_program(name, env, workspace.roots) for name in names))
+    if shell := workspace.shell_path if hook.shell == "bash" else next(found, None):
+        return shell_arguments(shell, hook.command, workspace.children)
+    raise ValueError(f"there is no shell `{hook.shell}`")
 
 
 def _text_of(file: IO[bytes]) -> str:

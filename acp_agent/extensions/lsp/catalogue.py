@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from acp_agent.extensions.host import Workspace
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.git.repository import project_root
 from acp_agent.loop.messages import Json
@@ -14,6 +15,7 @@ from acp_agent.workspace.roots import Roots
 _EMPTY: Json = {}  # shared, and never changed
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 _INTERPRETERS = ("bin/python", "Scripts/python.exe")
+_PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 _PACKAGE_FOLDERS = ("lib/*/site-packages", "Lib/site-packages")
 
 
@@ -32,6 +34,15 @@ class ServerSpec(NamedTuple):
     builds: bool = False  # it runs a build after each save, and pushes the result
     navigates: bool = True  # false for a linter, which cannot answer the `lsp` tool's questions
     flag_files: tuple[str, ...] = ()  # without one of these above a file, it guesses the compiler's flags
+    # `find_servers` fills in these two, and `plan_launch` the last two.
+    program: str = ""  # empty for a server in the settings that is not installed
+    skip_reason: str = ""  # tells the user why it cannot start and what to do; empty if it can start
+    may_write: bool = False
+    configuration: Json = _EMPTY  # answers `workspace/configuration`
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return self.program, *self.command[1:], *(() if self.may_write else self.no_write_arguments)
 
     def covers(self, path: Path) -> bool:
         return path.suffix.lower() in self.extensions
@@ -130,70 +141,38 @@ SUGGESTED_SERVERS = {  # each language's extensions, and what to install
     "Lua": ((".lua",), _UNLISTED.format("lua-language-server")),
     "Zig": ((".zig",), _UNLISTED.format("zls")),
 }
-_PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "node_modules/.bin")
 
 
-class FoundServer(NamedTuple):
-    spec: ServerSpec
-    program: str | None  # None for a server in the settings that is not installed
-    skip_reason: str = ""  # tells the user why it cannot start and what to do; empty if it can start
-
-
-def find_servers(
-    settings: LspSettings, roots: Roots, environ: Mapping[str, str], *, trusted: bool
-) -> list[FoundServer]:
+def find_servers(settings: LspSettings, roots: Roots, environ: Mapping[str, str], *, trusted: bool) -> list[ServerSpec]:
     """The user's own servers first. Blocks on the disk, for as long as a few searches of PATH take."""
-    if not settings.enabled:
-        return []
-    found = [each for spec in _specs(settings, trusted) if (each := _find(spec, settings, roots, environ, trusted))]
-    chosen: dict[str, FoundServer] = {}
-    for each in sorted(found, key=lambda each: bool(each.skip_reason)):
-        chosen.setdefault(each.spec.role or each.spec.name, each)
+    own = [ServerSpec(name, **vars(server)) for name, server in settings.servers.items()]
+    known = [spec for spec in _KNOWN if spec.name not in settings.servers]
+    wanted = [spec for spec in (*own, *known) if settings.enabled and spec.name not in settings.disabled_servers]
+    chosen: dict[str, ServerSpec] = {}
+    found = (_find(spec, roots, environ, trusted) for spec in wanted)
+    for spec in sorted(found, key=lambda spec: bool(spec.skip_reason)):
+        if spec.program or spec.name in settings.servers:
+            chosen.setdefault(spec.role or spec.name, spec)
     return list(chosen.values())
 
 
-def _specs(settings: LspSettings, trusted: bool) -> list[ServerSpec]:
-    own = [
-        ServerSpec(
-            name,
-            server.command,
-            tuple(extension.lower() for extension in server.extensions),
-            runs_project_code=server.runs_project_code,
-            language=server.language,
-            env=server.env,
-            options=server.options,
-        )
-        for name, server in settings.servers.items()
-    ]
-    known = [spec for spec in _KNOWN if spec.name not in settings.servers]
-    if not trusted:
-        known = [spec._replace(options=spec.options | spec.untrusted_options) for spec in known]
-    return [spec for spec in (*own, *known) if spec.name not in settings.disabled_servers]
-
-
-def _find(
-    spec: ServerSpec, settings: LspSettings, roots: Roots, environ: Mapping[str, str], trusted: bool
-) -> FoundServer | None:
-    folders = [str(roots.cwd / folder) for folder in _PROJECT_FOLDERS]
-    folders += os.get_exec_path(environ)
+def _find(spec: ServerSpec, roots: Roots, environ: Mapping[str, str], trusted: bool) -> ServerSpec:
+    folders = [*(str(roots.cwd / folder) for folder in _PROJECT_FOLDERS), *os.get_exec_path(environ)]
     name = os.path.expanduser(spec.command[0])
-    programs = [str(program) for program in executables(name, folders, roots.cwd)]
+    programs = list(executables(name, folders, roots.cwd))
+    installed = [each for each in programs if not _is_empty_rustup_proxy(each, environ)]
+    allowed = [each for each in installed if trusted or not is_in_project(each, roots)]
+    if allowed and (trusted or not spec.runs_project_code):
+        return spec._replace(program=str(allowed[0]))
     if not programs:
-        advice = f"Install it, or correct `command` under [lsp.servers.{spec.name}]."
-        missing = FoundServer(spec, None, f"The language server {spec.name} was not found as `{name}`. {advice}")
-        return missing if spec.name in settings.servers else None
-    proxy, programs = programs[0], [each for each in programs if not _is_empty_rustup_proxy(Path(each), environ)]
-    if not programs:
-        advice = f"Run `rustup component add {spec.name}`."
-        return FoundServer(spec, proxy, f"The language server {spec.name} is not installed. {advice}")
-    if trusted:
-        return FoundServer(spec, programs[0])
-    outside = [program for program in programs if not is_in_project(Path(program), roots)]
-    if outside and not spec.runs_project_code:
-        return FoundServer(spec, outside[0])
-    why = "runs the project's code" if outside else "is installed inside the project"
-    advice = "so it starts only in a trusted project. `acp-agent trust` allows it."
-    return FoundServer(spec, programs[0], f"The language server {spec.name} {why}, {advice}")
+        why = f"was not found as `{name}`. Install it, or correct `command` under [lsp.servers.{spec.name}]."
+    elif not installed:
+        why = f"is not installed. Run `rustup component add {spec.name}`."
+    else:
+        risk = "runs the project's code" if allowed else "is installed inside the project"
+        why = f"{risk}, so it starts only in a trusted project. `acp-agent trust` allows it."
+    program = str(programs[0]) if programs else ""
+    return spec._replace(program=program, skip_reason=f"The language server {spec.name} {why}")
 
 
 def _is_empty_rustup_proxy(program: Path, environ: Mapping[str, str]) -> bool:
@@ -206,29 +185,17 @@ def _is_empty_rustup_proxy(program: Path, environ: Mapping[str, str]) -> bool:
     return is_proxy and not any(home.glob("toolchains/*/bin/rust-analyzer*"))
 
 
-class ServerLaunch(NamedTuple):
-    """A running server is restarted when this changes."""
-
-    argv: tuple[str, ...]
-    env: Mapping[str, str]
-    options: Json  # sent with `initialize`
-    configuration: Json  # answers `workspace/configuration`
-    builds: bool
-
-
-def plan_launch(
-    found: FoundServer, environ: Mapping[str, str], roots: Roots, *, trusted: bool, read_only: bool
-) -> ServerLaunch:
-    """How a server is started for this project. Blocks for a few lookups on the disk."""
-    assert found.program
-    spec, cwd, env = found.spec, roots.cwd, environ if trusted else without_project_on_path(environ, roots)
-    argv, env, options = (found.program, *spec.command[1:]), {**env, **spec.env}, spec.options
-    may_write = trusted and not read_only and os.access(cwd, os.W_OK)
+def plan_launch(spec: ServerSpec, environ: Mapping[str, str], workspace: Workspace) -> ServerSpec:
+    """With its whole environment and options. A running server is restarted when they change. Blocks briefly."""
+    roots, trusted = workspace.roots, workspace.trusted
+    env = {**(environ if trusted else without_project_on_path(environ, roots)), **spec.env}
+    options = spec.options if trusted else spec.options | spec.untrusted_options
+    may_write = trusted and workspace.mode != "read-only" and os.access(roots.cwd, os.W_OK)
     if not may_write:
-        argv, options = (*argv, *spec.no_write_arguments), options | spec.no_write_options
+        options = options | spec.no_write_options
         env |= {"PYTHONDONTWRITEBYTECODE": "1", "CARGO_CACHE_RUSTC_INFO": "0"}
-    configuration = _python_settings(cwd, trusted) if "pyright" in spec.name else {spec.name: options}
-    return ServerLaunch(argv, env, options, configuration, builds=spec.builds and may_write)
+    configuration = _python_settings(roots.cwd, trusted) if "pyright" in spec.name else {spec.name: options}
+    return spec._replace(env=env, options=options, may_write=may_write, configuration=configuration)
 
 
 def _python_settings(cwd: Path, trusted: bool) -> Json:

@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -12,10 +13,10 @@ import anyio
 from pygls.uris import to_fs_path
 
 from acp_agent.extensions.lsp import disk_changes
-from acp_agent.extensions.lsp.activity import BuildResults, ServerActivity
-from acp_agent.extensions.lsp.catalogue import ServerLaunch, ServerSpec
+from acp_agent.extensions.lsp.activity import ServerActivity
+from acp_agent.extensions.lsp.catalogue import ServerSpec
 from acp_agent.extensions.lsp.diagnostics import Diagnostic, parse_diagnostics
-from acp_agent.extensions.lsp.jsonrpc import Handlers, LspChannel, ServerGone
+from acp_agent.extensions.lsp.jsonrpc import LspChannel, ServerError
 from acp_agent.loop.messages import Json
 from acp_agent.shortening import shorten
 from acp_agent.workspace.roots import Roots, real_path
@@ -25,6 +26,7 @@ STILL_CLEAN_SECONDS = 1  # a server that gives no versions may publish nothing w
 # A server may publish syntax errors first and type errors a moment later, especially for a file just opened.
 SETTLE_SECONDS = 0.1
 FIRST_SETTLE_SECONDS = 0.4
+SHUTDOWN_SECONDS = 0.3
 MAX_REFRESHES = 10  # after one change
 MAX_COMPLAINT_CHARACTERS = 300
 
@@ -54,23 +56,19 @@ _ACKNOWLEDGED = ("client/unregisterCapability", "window/showMessageRequest", "wi
 
 @dataclass(slots=True)
 class OpenDocument:
-    uri: str
+    """One version of a file."""
+
     text: str
     version: int
-    diagnostics: list[Diagnostic] | None = None  # the latest received, which may be for an earlier text
-    received: anyio.Event = field(default_factory=anyio.Event)  # set by the first diagnostics for this text
+    diagnostics: list[Diagnostic] | None = None  # the latest received, which may be for an earlier version
+    is_answered: bool = False  # they are for this one
+    is_awaited: bool = False  # nobody waits for them a second time
     settles_at: float = 0
-    is_answered: bool = False  # the diagnostics are for this text
-    pulled: list[Diagnostic] = field(default_factory=list)  # for this text, as are the pushed
-    pushed: list[Diagnostic] = field(default_factory=list)
+    by_delivery: dict[str, list[Diagnostic]] = field(default_factory=dict)  # a server may both push and be asked
 
-    def change(self, text: str, version: int) -> None:
-        self.text, self.version, self.received, self.is_answered = text, version, anyio.Event(), False
-        self.pulled, self.pushed = [], []
-
-    def merge(self) -> None:
-        self.diagnostics, self.is_answered = sorted({*self.pulled, *self.pushed}), True
-        self.received.set()
+    def receive(self, delivery: str, diagnostics: list[Diagnostic]) -> None:
+        self.by_delivery[delivery] = diagnostics
+        self.diagnostics, self.is_answered = sorted(set().union(*self.by_delivery.values())), True
 
 
 def path_of(uri: str) -> Path | None:
@@ -78,28 +76,26 @@ def path_of(uri: str) -> Path | None:
 
 
 class LspConnection:
-    def __init__(self, spec: ServerSpec, launch: ServerLaunch, roots: Roots, channel: LspChannel) -> None:
+    def __init__(self, spec: ServerSpec, roots: Roots, channel: LspChannel) -> None:
+        self.spec = spec
         self.channel = channel
-        self.activity = ServerActivity()
-        self.builds = BuildResults(self.activity)
-        self.load_deadline = inf  # until when the current caller waits for loading and building
+        self.activity = ServerActivity(channel, builds=spec.builds and spec.may_write)
         self.documents: dict[Path, OpenDocument] = {}  # the least recently used first
+        self.is_ready = False
         # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
-        self._spec = spec
-        self._launch = launch
         self._roots = roots
         self._refreshes = 0
         self._refreshes_left = MAX_REFRESHES
-        self._wants_refresh = anyio.Event()
         self._folders = [{"uri": root.as_uri(), "name": root.name} for root in roots.all]
         self._capabilities: Json = {}
         self._versions = itertools.count(1)  # shared, so that a reopened file never repeats a version
         self._gives_versions = False
         self._stamps: disk_changes.Stamps = {}
+        self._needs_build = True  # the files have changed since one was last requested
 
     @property
-    def handlers(self) -> Handlers:
+    def handlers(self) -> dict[str, Callable[[Any], object]]:
         return {
             "textDocument/publishDiagnostics": self._published,
             "client/registerCapability": self._registered,
@@ -121,56 +117,71 @@ class LspConnection:
             "rootUri": self._folders[0]["uri"],
             "workspaceFolders": self._folders,
             "capabilities": _CAPABILITIES,
-            "initializationOptions": self._launch.options,
+            "initializationOptions": self.spec.options,
         }
         match await self.channel.request("initialize", params):
             case {"capabilities": dict(capabilities)}:
                 self._capabilities |= capabilities
             case _:
-                raise ServerGone("answered initialize without its capabilities")
+                raise ServerError("answered initialize without its capabilities")
         self.channel.notify("initialized", {})
+        self.is_ready = True
+        self.channel.changes.announce()
+
+    async def shut_down(self) -> None:
+        """An orderly shutdown lets the server save its caches."""
+        with anyio.move_on_after(SHUTDOWN_SECONDS), suppress(ServerError):
+            await self.channel.request("shutdown")
+            self.channel.notify("exit")
+            await self.channel.changes.until(lambda: self.channel.failure)
 
     def supports(self, capability: str) -> bool:
         return self._capabilities.get(capability) not in (None, False)
 
     async def send_disk_changes(self) -> None:
-        stamps = await self._scan()
-        if events := disk_changes.file_events(self._stamps, stamps):
+        before, self._stamps = self._stamps, await self._scan()
+        if events := disk_changes.file_events(before, self._stamps):
             self.channel.notify("workspace/didChangeWatchedFiles", {"changes": events})
-            self.builds.is_stale = True
-        self._stamps = stamps
+            self._needs_build = True
+
+    async def has_source_changed(self) -> bool:
+        """Whether source files have changed on disk since the server was last told."""
+        events = disk_changes.file_events(self._stamps, await self._scan())
+        return any(event["uri"].endswith(self.spec.extensions) for event in events)
 
     def set_text(self, path: Path, text: str | None, *, saved: bool = True) -> None:
         """Give the server this text in place of what is on disk. None closes the document."""
         document, self._refreshes_left = self.documents.pop(path, None), MAX_REFRESHES
+        item: Json = {"uri": path.as_uri()}
         if text is None:
             if document:
-                self.channel.notify("textDocument/didClose", {"textDocument": {"uri": document.uri}})
-            return
-        if document is None:
-            document = OpenDocument(path.as_uri(), text, next(self._versions))
-            item = {"uri": document.uri, "languageId": self._spec.language_of(path), "version": document.version}
-            self.channel.notify("textDocument/didOpen", {"textDocument": item | {"text": text}})
-        elif document.text != text:
-            document.change(text, next(self._versions))
-            item = {"uri": document.uri, "version": document.version}
+                self.channel.notify("textDocument/didClose", {"textDocument": item})
+        elif document is None:
+            self.documents[path] = OpenDocument(text, version := next(self._versions))
+            item |= {"languageId": self.spec.language_of(path), "version": version, "text": text}
+            self.channel.notify("textDocument/didOpen", {"textDocument": item})
+        elif document.text == text:
+            self.documents[path] = document
+        else:
+            self.documents[path] = OpenDocument(text, version := next(self._versions), document.diagnostics)
+            item |= {"version": version}
             self.channel.notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
-            if saved and not self._spec.builds:  # for a server that builds, see `request_build`
-                self._send_save(document)
-        self.documents[path] = document
+            if saved and not self.spec.builds:  # for a server that builds, see `request_build`
+                self._send_save(path)
 
     def request_build(self, path: Path, *, after_edit: bool = False) -> None:
         """Have the server build the files on disk, if it does that and they have changed. `path` must be open."""
-        if self._launch.builds and (after_edit or self.builds.is_stale):
-            self.builds.expect(after_edit=after_edit)
-            self._send_save(self.documents[path])
+        if self.spec.builds and self.spec.may_write and (after_edit or self._needs_build):
+            self._needs_build = False
+            self.activity.expect_build(after_edit=after_edit)
+            self._send_save(path)
 
     async def ask(self, method: str, params: Json) -> Any:
         """A request whose answer depends on the project. It is repeated if the server was still loading."""
         while True:
-            await self.activity.wait_until_loaded(self.load_deadline)
+            await self.activity.wait_until_loaded()
             answer = await self.channel.request(method, params)
-            if not self.activity.is_loading or anyio.current_time() >= self.load_deadline:
+            if not self.activity.is_loading or anyio.current_time() >= self.activity.deadline:
                 return answer
 
     async def diagnose(self, path: Path) -> list[Diagnostic] | None:
@@ -178,30 +189,22 @@ class LspConnection:
         document = self.documents[path]
         if self.supports("diagnosticProvider"):
             refreshes = self._refreshes
-            await self._pull(document)
+            await self._pull(path)
             if refreshes != self._refreshes:  # the answer may be from before whatever caused the refresh
-                await self._pull(document)
+                await self._pull(path)
         else:
             may_stay_silent = document.diagnostics == [] and not self._gives_versions
-            await self.activity.wait_until_loaded(self.load_deadline)
+            await self.activity.wait_until_loaded()
             with anyio.move_on_after(STILL_CLEAN_SECONDS if may_stay_silent else PUBLISH_SECONDS):
-                await document.received.wait()
+                await self.channel.until(lambda: document.is_answered or document.is_awaited)
                 await anyio.sleep_until(document.settles_at)
-            await self.activity.wait_until_loaded(self.load_deadline)
-            document.received.set()  # so that the next call does not wait again
+            await self.activity.wait_until_loaded()
+            document.is_awaited = True
             document.is_answered |= may_stay_silent
-            if self.channel.close_reason:
-                raise ServerGone(self.channel.close_reason)
+            if self.channel.failure:
+                raise ServerError(self.channel.failure)
         self.has_diagnosed = True
         return document.diagnostics
-
-    @property
-    def is_building(self) -> bool:
-        return self._launch.builds and self.activity.is_building
-
-    async def wait_for_build(self, deadline: float = inf) -> None:
-        if self.is_building:
-            await self.activity.wait_until_built(deadline)
 
     def doubts(self, path: Path) -> list[str]:
         """Why this file's diagnostics may be incomplete or wrong. Each completes a sentence about the server."""
@@ -210,72 +213,57 @@ class LspConnection:
             doubts.append("is still loading the project")
         elif not self.documents[path].is_answered:
             doubts.append("has not reported on the file's current text yet")
-        elif self.is_building:
+        elif activity.is_building:
             doubts.append("is still building the project")
-        elif self._spec.builds and (activity.awaits_build or not self._launch.builds):
+        elif self.spec.builds and (activity.awaits_build or not self.spec.may_write):
             doubts.append("has not built the project, and finds many errors only by building")
         # Offline, rust-analyzer often warns about the standard library's sources, which a build does not need.
         if complaint := activity.build_failure or (activity.complaint if doubts or not activity.has_built else ""):
             doubts.append(f"reports: {shorten(complaint, MAX_COMPLAINT_CHARACTERS).rstrip('.')}")
-        return [*doubts, *filter(None, [self._spec.caveat(path)])]
+        return [*doubts, *filter(None, [self.spec.caveat(path)])]
 
-    async def wait_for_refresh(self) -> None:
-        """Until the server says that the diagnostics that were pulled are out of date."""
-        await self._wants_refresh.wait()
-        await anyio.sleep(SETTLE_SECONDS)
-        self._wants_refresh = anyio.Event()
+    async def keep_refreshing(self, lock: anyio.Lock) -> None:
+        """Ask for the diagnostics again whenever the server says that they are out of date."""
+        handled = 0
+        while True:
+            # A server that asks after every pull would keep both sides busy for ever.
+            await self.channel.changes.until(lambda: self._refreshes > handled and self._refreshes_left)  # noqa: B023
+            await anyio.sleep(SETTLE_SECONDS)
+            async with lock:
+                handled, self.activity.deadline = self._refreshes, -inf
+                if self.supports("diagnosticProvider") and not self.activity.is_loading:  # else it asks again
+                    self._refreshes_left -= 1
+                    with suppress(ServerError):
+                        for path in self.documents:
+                            await self._pull(path)
 
-    async def refresh(self) -> None:
-        self.load_deadline = -inf  # a server that is loading asks again when it is done
-        if self.supports("diagnosticProvider") and not self.activity.is_loading:
-            for document in self.documents.values():
-                await self._pull(document)
-
-    async def has_source_changed(self) -> bool:
-        """Whether source files have changed on disk since the server was last told."""
-        stamps, endings = await self._scan(), self._spec.extensions
-        return any(
-            stamps.get(path) != self._stamps.get(path) for path in {*stamps, *self._stamps} if path.endswith(endings)
-        )
-
-    def source_files(self) -> Iterator[Path]:
-        return disk_changes.source_files(self._stamps, self._spec.extensions)
-
-    def close(self) -> None:
-        """Call when the server is gone. Wakes the tasks that wait for it."""
-        self.channel.close()
-        self.activity.close()
-        for document in self.documents.values():
-            document.received.set()
-
-    async def _pull(self, document: OpenDocument) -> None:
-        report = await self.ask("textDocument/diagnostic", {"textDocument": {"uri": document.uri}})
+    async def _pull(self, path: Path) -> None:
+        document = self.documents[path]
+        report = await self.ask("textDocument/diagnostic", {"textDocument": {"uri": path.as_uri()}})
         items = report.get("items") if isinstance(report, dict) else None
-        document.pulled = parse_diagnostics(items, document.text, self._spec.name)
-        document.merge()
+        document.receive("pulled", parse_diagnostics(items, document.text, self.spec.name))
         if self.activity.awaits_build:  # it may not get round to the build while it works on a request
             self.activity.touch()
 
-    def _send_save(self, document: OpenDocument) -> None:
+    def _send_save(self, path: Path) -> None:
         sync = self._capabilities.get("textDocumentSync")
         if isinstance(sync, dict) and sync.get("save") not in (None, False):
-            self.channel.notify("textDocument/didSave", {"textDocument": {"uri": document.uri}, "text": document.text})
+            params = {"textDocument": {"uri": path.as_uri()}, "text": self.documents[path].text}
+            self.channel.notify("textDocument/didSave", params)
 
     async def _scan(self) -> disk_changes.Stamps:
-        extensions = (*self._spec.extensions, *disk_changes.CONFIGURATION)
-        return await anyio.to_thread.run_sync(disk_changes.scan, self._roots.all, extensions, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(
+            disk_changes.scan, self._roots.all, self.spec.extensions, abandon_on_cancel=True
+        )
 
     def _configuration(self, item: Json) -> Any:
-        value = self._launch.configuration
+        value = self.spec.configuration
         for key in filter(None, (item.get("section") or "").split(".")):
             value = value.get(key, {}) if isinstance(value, dict) else {}
         return value
 
     def _on_refresh(self, params: Any) -> None:
         self._refreshes += 1
-        if self._refreshes_left:  # a server that asks after every pull would keep both sides busy for ever
-            self._refreshes_left -= not self._wants_refresh.is_set() and not self.activity.is_loading
-            self._wants_refresh.set()
 
     def _registered(self, params: Any) -> None:
         if any(each["method"] == "textDocument/diagnostic" for each in params["registrations"]):
@@ -287,15 +275,11 @@ class LspConnection:
         if path not in self.documents:  # the server may have followed a link
             namesakes = [own for own in self.documents if own.name == path.name]
             path = next((own for own in namesakes if real_path(own) == real_path(path)), path)
-        if self._spec.builds and self.supports("diagnosticProvider"):
-            self.builds.on_published(path, params.get("diagnostics"))
-            return
-        document = self.documents.get(path)
-        if document is None or params.get("version") not in (None, document.version):
-            return
-        self._gives_versions |= params.get("version") is not None
-        if not document.received.is_set():
-            settling = FIRST_SETTLE_SECONDS if document.diagnostics is None else SETTLE_SECONDS
-            document.settles_at = anyio.current_time() + settling
-        document.pushed = parse_diagnostics(params.get("diagnostics"), document.text, self._spec.name)
-        document.merge()
+        if self.spec.builds and self.supports("diagnosticProvider"):
+            self.activity.published[path] = params.get("diagnostics")
+        elif (document := self.documents.get(path)) and params.get("version") in (None, document.version):
+            self._gives_versions |= params.get("version") is not None
+            if not document.is_answered:
+                settling = FIRST_SETTLE_SECONDS if document.diagnostics is None else SETTLE_SECONDS
+                document.settles_at = anyio.current_time() + settling
+            document.receive("pushed", parse_diagnostics(params.get("diagnostics"), document.text, self.spec.name))

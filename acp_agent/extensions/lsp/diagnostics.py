@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -12,6 +13,7 @@ from acp_agent.loop.messages import Json
 from acp_agent.shortening import whole_words
 
 MAX_MESSAGE_CHARACTERS = 400
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)  # from reading a server's JSON
 _SEVERITIES = {None: "error", 1: "error", 2: "warning"}  # hints and information are left out
 _NOT_COMPILED = "unlinked-file"  # a hint of rust-analyzer's, without which such a file would seem clean
 
@@ -57,6 +59,10 @@ class Diagnostic(NamedTuple):
     message: str
     source_line: str
 
+    @property
+    def is_error(self) -> bool:
+        return self.severity == "error"
+
     def __str__(self) -> str:
         return f"{self.at} {self.severity}: {self.message} [{f'{self.server} {self.code}'.strip()}]"
 
@@ -71,16 +77,12 @@ def parse_diagnostics(items: Any, text: str, server: str) -> list[Diagnostic]:
     """A malformed entry is skipped, so that it does not hide the rest."""
     lines, diagnostics = lines_of(text) if text else None, []
     for item in items if isinstance(items, list) else ():
-        try:
+        with suppress(*MALFORMED):
             at = Position.from_server(item["range"]["start"], lines)
             severity = "warning" if item.get("code") == _NOT_COMPILED else _SEVERITIES[item.get("severity")]
-            code, message = (
-                whole_words(str(item.get("code") or ""), 60),
-                whole_words(item["message"], MAX_MESSAGE_CHARACTERS),
-            )
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            continue
-        diagnostics.append(Diagnostic(at, severity, server, code, message, at.text_in(lines)))
+            code = whole_words(str(item.get("code") or ""), 60)
+            message = whole_words(item["message"], MAX_MESSAGE_CHARACTERS)
+            diagnostics.append(Diagnostic(at, severity, server, code, message, at.text_in(lines)))
     return sorted(diagnostics)
 
 
@@ -93,37 +95,28 @@ def introduced(
     """
     edited = _edited_lines(lines_of(old), lines_of(new))
     # Errors outside the edit are matched first, so that of two equal errors the one inside the edit counts as new.
-    errors = sorted((each for each in after if each.severity == "error"), key=lambda each: each.at.line in edited)
+    errors = sorted((each for each in after if each.is_error), key=lambda each: each.at.line in edited)
     if before is None:
         return [error for error in errors if error.at.line in edited]
-    known = [each for each in before if each.severity == "error"]
-    for key in (_kind_and_line, _kind):
+    known = [each for each in before if each.is_error]
+    for key in (lambda each: (_kind(each), each.source_line), _kind):
         errors, known = _unmatched(errors, known, key), _unmatched(known, errors, key)
     return sorted(errors)
 
 
-def without_duplicates(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Where two servers report the same position and severity, keep only the first server's diagnostics."""
-    first_server: dict[tuple[Position, str], str] = {}
-    return sorted(
-        each for each in diagnostics if first_server.setdefault((each.at, each.severity), each.server) == each.server
-    )
-
-
 def format_diagnostics(name: str, diagnostics: Sequence[Diagnostic], limit: int) -> str:
-    lines = [f"{name}:{diagnostic}" for diagnostic in diagnostics[:limit]]
-    if len(diagnostics) > limit:
-        lines.append(f"{name}: and {len(diagnostics) - limit} more")
+    """Where two servers report the same position and severity, only the first one's diagnostics are listed."""
+    first_server = {(each.at, each.severity): each.server for each in reversed(diagnostics)}
+    kept = sorted(each for each in diagnostics if first_server[each.at, each.severity] == each.server)
+    lines = [f"{name}:{diagnostic}" for diagnostic in kept[:limit]]
+    if len(kept) > limit:
+        lines.append(f"{name}: and {len(kept) - limit} more")
     return "\n".join(lines)
 
 
 def _kind(diagnostic: Diagnostic) -> Hashable:
     """Line numbers are left out of the message, since it may cite a line that moved."""
     return diagnostic.code, re.sub(r"(?<=line )\d+|(?<=:)\d+\b", "", diagnostic.message)
-
-
-def _kind_and_line(diagnostic: Diagnostic) -> Hashable:
-    return _kind(diagnostic), diagnostic.source_line
 
 
 def _unmatched(

@@ -1,94 +1,148 @@
-"""A session's language servers. None starts, and the client is not imported, until a file needs one."""
+"""A session's language servers, and how the model hears of the errors that its edits introduced.
+
+No server starts, and the client is not imported, until a file needs one. The errors may also come from the editor's own
+language support. An editor never says that it has finished checking. So it is asked before the first change, after each
+one and at every later turn, and only what is new is reported. An answer without errors proves nothing.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
-from acp_agent.extensions.lsp.catalogue import FoundServer, find_servers
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, format_diagnostics, without_duplicates
-from acp_agent.extensions.lsp.disk_changes import has_source_file
-from acp_agent.extensions.lsp.editor import EditorDiagnostics
-from acp_agent.extensions.lsp.host import MAX_CHARACTERS, LspHost
-from acp_agent.loop.events import Notice
+from acp_agent.extensions.host import Workspace
+from acp_agent.extensions.lsp.catalogue import ServerSpec, find_servers
+from acp_agent.extensions.lsp.diagnostics import (
+    Diagnostic,
+    EditDiagnostics,
+    format_diagnostics,
+    introduced,
+    parse_diagnostics,
+)
+from acp_agent.extensions.lsp.disk_changes import first_source_file
+from acp_agent.extensions.lsp.settings import LspSettings
+from acp_agent.loop.events import Emit, Notice
 from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolCall, ToolMessage, ToolResult, unanswered_calls
 from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import find_tool
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
+from acp_agent.workspace.files.disk import FileError
+from acp_agent.workspace.files.editor import EditorState
+from acp_agent.workspace.secrets import leads_to_secret
 
 if TYPE_CHECKING:
-    from acp_agent.extensions.lsp.server import EditCheck, LanguageServer
+    from acp_agent.extensions.lsp.server import LanguageServer
 
 log = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 1_000_000
 MAX_LISTED_FILES = 10
 REREAD_SECONDS = 1
 
 
+class _Shown(NamedTuple):
+    """What the editor last showed for a file."""
+
+    version: object = None  # of the buffer; None if the file is not open
+    items: object = None  # as the editor sent them
+    text: str = ""
+    errors: Sequence[Diagnostic] = ()
+
+
 class LanguageServers:
-    def __init__(self, host: LspHost) -> None:
-        self.host = host
-        self.unchecked: dict[str, FileChange] = {}  # by path; they wait for the last change of their reply
-        self.editor = EditorDiagnostics(host)
-        self._finding = anyio.Lock(fast_acquire=True)
-        self._found: list[FoundServer] | None = None
-        self._environ: dict[str, str] = {}
+    def __init__(
+        self, settings: LspSettings, workspace: Workspace, tasks: TaskGroup, emit: Emit, editor: EditorState | None
+    ) -> None:
+        self.settings = settings
+        self.workspace = workspace
+        self.tasks = tasks
+        self.emit = emit  # gets Notices, also between runs
+        self.unchecked: dict[Path, FileChange] = {}  # they wait for the last change of their reply
+        self.watches_editor = False  # it may still show errors of a change
+        self._editor = editor
+        self._shown: dict[Path, _Shown] = {}
+        self._found: list[ServerSpec] | None = None if settings.enabled else []
         self._servers: dict[str, LanguageServer] = {}
         self._notices = GivenNotices()
         self._closed = False
 
-    async def load_client(self) -> type[LanguageServer]:
+    async def text_of(self, path: Path) -> str | None:
+        """The text as the user sees it, or None if it is unreadable or too large for a server."""
+        with suppress(FileError):
+            text = await self.workspace.files.read_text(path)
+            return text if len(text) <= MAX_CHARACTERS else None
+        return None
+
+    async def load_client(self) -> None:
         """pygls takes half a second to import, so that happens in a thread."""
         await anyio.to_thread.run_sync(import_module, f"{__package__}.server", abandon_on_cancel=True)
-        from acp_agent.extensions.lsp.server import LanguageServer
-
-        return LanguageServer
 
     async def available(self, paths: Collection[Path] | None = None) -> list[LanguageServer]:
         """The servers that are installed and may start here. With `paths`, only those that cover one of them."""
-        usable = [found for found in await self._usable() if paths is None or any(map(found.spec.covers, paths))]
-        for found in usable:
-            if found.spec.name not in self._servers:
-                server_class = await self.load_client()
-                self._servers.setdefault(found.spec.name, server_class(found, self._environ, self.host))
-        return [] if self._closed else [self._servers[found.spec.name] for found in usable]
+        usable = [spec for spec in await self._usable() if paths is None or any(map(spec.covers, paths))]
+        for spec in (spec for spec in usable if spec.name not in self._servers):
+            await self.load_client()
+            from acp_agent.extensions.lsp.server import LanguageServer
+
+            self._servers.setdefault(spec.name, LanguageServer(spec, self))
+        return [] if self._closed else [self._servers[spec.name] for spec in usable]
 
     async def can_answer(self) -> bool:
         """Whether the `lsp` tool is worth offering: a server was set up by the user, or fits the project's files."""
-        specs = [found.spec for found in await self._usable() if found.spec.navigates]
-        if not specs or any(spec.name in self.host.settings.servers for spec in specs):
+        specs = [spec for spec in await self._usable() if spec.navigates]
+        if not specs or any(spec.name in self.settings.servers for spec in specs):
             return bool(specs)
-        return await has_source_file(self.host.roots.all, tuple(each for spec in specs for each in spec.extensions))
+        extensions = tuple(each for spec in specs for each in spec.extensions)
+        return bool(await first_source_file(self.workspace.roots.all, extensions))
 
     def skip_reasons(self, path: Path) -> list[str]:
         """Why the servers that would cover this file do not start."""
-        return [each.skip_reason for each in self._found or () if each.skip_reason and each.spec.covers(path)]
+        return [spec.skip_reason for spec in self._found or () if spec.skip_reason and spec.covers(path)]
 
-    async def errors_from(self, changes: Sequence[FileChange]) -> list[EditDiagnostics]:
-        """Start checking an edit and wait briefly. Errors that arrive later come from `take_new_errors`."""
-        checks: dict[LanguageServer, EditCheck] = {}
-        begun = anyio.Event()
-        self.host.tasks.start_soon(self._begin_checks, changes, checks, begun)
-        with anyio.move_on_after(self.host.settings.wait_seconds):
-            await begun.wait()
-            for server, check in checks.items():
-                if not check.overdue:  # a slow server delays only one edit
-                    await check.done.wait()
-                    await server.wait_for_build()
-        for check in checks.values():
-            check.overdue = not check.done.is_set()
-        return [found for server in checks for found in await server.take_new_errors()]
+    async def check(self) -> tuple[list[EditDiagnostics], list[EditDiagnostics]]:
+        """The new errors that our servers find after a brief wait, and the editor's. No language is checked by both."""
+        changes, self.unchecked = self.unchecked, {}
+        shown, suffixes = await self.ask_editor(changes)
+        ours = {path: each for path, each in changes.items() if path.suffix not in suffixes and self._may_check(each)}
+        starting, servers = self.tasks.start_soon(self._start_checks, ours), []
+        with anyio.move_on_after(self.settings.wait_seconds):
+            servers = await starting
+            async with anyio.create_task_group() as waiting:
+                for server in servers:
+                    waiting.start_soon(server.wait_for_check)
+        return [found for server in servers for found in await server.take_new_errors()], shown
 
     async def take_new_errors(self) -> list[EditDiagnostics]:
+        """Those that came too late for `check`."""
         return [found for server in list(self._servers.values()) for found in await server.take_new_errors()]
+
+    async def ask_editor(self, changed: Collection[Path] = ()) -> tuple[list[EditDiagnostics], set[str]]:
+        """The errors that are new since the last call, and the kinds of file, by suffix, that the editor checks."""
+        seconds, findings = self.settings.wait_seconds if changed else 0, []
+        if not self._editor or (files := await self._editor.diagnostics(list(changed), seconds)) is None:
+            return [], set()
+        earlier, self._shown = self._shown, {}
+        for path, file in files.items():
+            before, version, items = earlier.get(path, _Shown()), file.get("version"), file.get("diagnostics")
+            now = before._replace(version=version)
+            if items != before.items and self.workspace.roots.contains(path) and not leads_to_secret(path):
+                text = (await self.text_of(path) if items and version is not None else None) or ""
+                now = _Shown(version, items, text, parse_diagnostics(items, text, "editor"))
+                is_users = version != before.version and path not in changed  # they have opened it, or typed in it
+                if not is_users and (errors := introduced(before.errors, now.errors, before.text, text)):
+                    findings.append(EditDiagnostics(path, text, errors))
+            self._shown[path] = now
+        return findings, {path.suffix for path, file in files.items() if file.get("checked") is True}
 
     async def aclose(self) -> None:
         self._closed = True
@@ -97,94 +151,81 @@ class LanguageServers:
                 for server in self._servers.values():
                     closing.start_soon(server.aclose)
 
-    async def _usable(self) -> list[FoundServer]:
-        host = self.host
-        async with self._finding:
-            if self._found is None and host.settings.enabled:
-                self._environ = await host.environment.get()
-                search = partial(find_servers, host.settings, host.roots, self._environ, trusted=host.trusted)
-                self._found = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
-        return [found for found in self._found or () if found.program and not found.skip_reason]
+    async def _usable(self) -> list[ServerSpec]:
+        if self._found is None:
+            roots, environ = self.workspace.roots, await self.workspace.environment.get()
+            search = partial(find_servers, self.settings, roots, environ, trusted=self.workspace.trusted)
+            self._found = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+        return [spec for spec in self._found if not spec.skip_reason]
 
-    async def _begin_checks(
-        self, changes: Sequence[FileChange], checks: dict[LanguageServer, EditCheck], begun: anyio.Event
-    ) -> None:
+    async def _start_checks(self, changes: Mapping[Path, FileChange]) -> list[LanguageServer]:
         """Runs in its own task, because finding the servers may have to wait for a login shell."""
+        checking, reasons = [], set()
         try:
-            checkable = {Path(change.path): change for change in changes if self._is_checkable(change)}
-            servers = await self.available(checkable)
-            reasons = {reason for path in checkable for reason in self.skip_reasons(path)}
-            for server in servers:
-                caveats = {path: server.spec.caveat(path) for path in checkable if server.spec.covers(path)}
+            for server in await self.available(changes):
+                caveats = {path: server.spec.caveat(path) for path in changes if server.spec.covers(path)}
                 reasons |= {f"The language server {server.spec.name} {each}." for each in caveats.values() if each}
-                covered = {path: checkable[path] for path, caveat in caveats.items() if not caveat}
+                covered = [changes[path] for path, caveat in caveats.items() if not caveat]
                 if covered and not server.is_backing_off:
-                    checks[server] = server.start_check(covered)
-            for reason in filter(self._notices.is_new, reasons):
-                await self.host.notify(Notice(reason))
+                    server.start_check(covered)
+                    checking.append(server)
+            for reason in filter(self._notices.is_new, reasons.union(*map(self.skip_reasons, changes))):
+                await self.emit(Notice(reason))
         except Exception:
             log.exception("An edit could not be handed to the language servers")
-        finally:
-            begun.set()
+        return checking
 
-    def _is_checkable(self, change: FileChange) -> bool:
+    def _may_check(self, change: FileChange) -> bool:
         small = max(len(change.old or ""), len(change.new or "")) <= MAX_CHARACTERS
-        return small and change.old != change.new and self.host.roots.contains(Path(change.path))
+        return small and change.old != change.new and self.workspace.roots.contains(Path(change.path))
 
 
-def _may_change_more(run: Run, message: ToolMessage) -> bool:
-    """Whether a later call of the same reply may write. An unknown name may yet be repaired into such a tool."""
-    calls = unanswered_calls(run.context.messages)
-    tools = (find_tool(run.context.tools, call.name) for call in calls if call.id != message.call_id)
-    return any(tool is None or tool.sequential for tool in tools)
+def joined(earlier: Mapping[Path, FileChange], later: Iterable[FileChange]) -> dict[Path, FileChange]:
+    """One change for each file, with the file that was changed last at the end."""
+    changes = dict(earlier)
+    for change in later:
+        first = changes.pop(path := Path(change.path), change)
+        changes[path] = FileChange(change.path, first.old, change.new)
+    return changes
 
 
 class EditErrors(Hooks):
-    """Tells the model of the errors that its edits introduced. Those too late for one run are reported in the next."""
+    """For one run. Errors that come too late for it are reported in the next."""
 
     def __init__(self, servers: LanguageServers) -> None:
         self._servers = servers
-        self._host = servers.host
-        self._editor = servers.editor
-        self._may_have_changed = False  # in this run
+        self._may_have_changed = False
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
         tool = find_tool(run.context.tools, call.name)
-        if tool and tool.sequential and self._host.settings.enabled:
-            if not self._editor.is_watching:
-                await self._editor.new_errors()  # these were there before
-            self._editor.is_watching = self._may_have_changed = True
+        if tool and tool.sequential and self._servers.settings.enabled:
+            if not self._servers.watches_editor:
+                await self._servers.ask_editor()  # these errors were there before
+            self._servers.watches_editor = self._may_have_changed = True
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
-        pending = self._servers.unchecked
-        for change in (*message.result.changes, *message.result.observed) if self._host.settings.enabled else ():
-            pending[change.path] = replace(change, old=pending.pop(change.path, change).old)
-        if not pending or _may_change_more(run, message):
+        servers, result = self._servers, message.result
+        if servers.settings.enabled:
+            servers.unchecked = joined(servers.unchecked, (*result.changes, *result.observed))
+        if not servers.unchecked or _may_change_more(run, message):
             return None
-        report = self._report("lsp/introduced", *await self._check())
-        return message.result.with_remark(report) if report else None
-
-    async def _check(self) -> tuple[list[EditDiagnostics], list[EditDiagnostics]]:
-        """The new errors that our servers find, and the editor's. No language is checked by both."""
-        changes, self._servers.unchecked = list(self._servers.unchecked.values()), {}
-        shown, checked = await self._editor.new_errors([Path(each.path) for each in changes])
-        others = [each for each in changes if Path(each.path).suffix not in checked]
-        return await self._servers.errors_from(others), shown
+        report = self._report("lsp/introduced", *await servers.check())
+        return result.with_remark(report) if report else None
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         if run.finishing:
             return ()
-        if self._servers.unchecked:  # the reply's last call never ran
-            findings, shown = await self._check()
+        servers, current = self._servers, []
+        if servers.unchecked:  # the reply's last call never ran
+            findings, shown = await servers.check()
         else:
-            findings = await self._servers.take_new_errors()
-            shown = (await self._editor.new_errors())[0] if self._editor.is_watching else []
-        self._editor.is_watching = self._may_have_changed
-        current = []
+            findings = await servers.take_new_errors()
+            shown = (await servers.ask_editor())[0] if servers.watches_editor else []
+        servers.watches_editor = self._may_have_changed
         with anyio.move_on_after(REREAD_SECONDS):
             for finding in findings:
                 # The user, a command or an undo may have changed the file since.
-                if await self._host.text_of(finding.path) == finding.text:
+                if await servers.text_of(finding.path) == finding.text:
                     current.append(finding)
         report = self._report("lsp/late", current, shown)
         return [Note("diagnostics", report)] if report else ()
@@ -194,12 +235,19 @@ class EditErrors(Hooks):
         return "\n\n".join(prompt(each, errors=errors) for each, errors in parts.items() if errors)
 
     def _describe(self, findings: Sequence[EditDiagnostics]) -> str:
+        workspace, limit = self._servers.workspace, self._servers.settings.errors_per_file
         by_file: dict[Path, list[Diagnostic]] = {}
         for finding in findings:
-            if not self._host.hidden(finding.path):
+            if not workspace.policy.hides(finding.path):
                 by_file.setdefault(finding.path, []).extend(finding.errors)
-        display, limit = self._host.roots.display, self._host.settings.errors_per_file
-        lists = [format_diagnostics(display(path), without_duplicates(each), limit) for path, each in by_file.items()]
+        lists = [format_diagnostics(workspace.roots.display(path), each, limit) for path, each in by_file.items()]
         if len(lists) > MAX_LISTED_FILES:
             lists[MAX_LISTED_FILES:] = [f"and more in {len(lists) - MAX_LISTED_FILES} other files"]
         return "\n".join(lists)
+
+
+def _may_change_more(run: Run, message: ToolMessage) -> bool:
+    """Whether a later call of the same reply may write. An unknown name may yet be repaired into such a tool."""
+    calls = unanswered_calls(run.context.messages)
+    tools = (find_tool(run.context.tools, call.name) for call in calls if call.id != message.call_id)
+    return any(tool is None or tool.sequential for tool in tools)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from acp_agent.settings_schema import Constraints
 
-Extension = Annotated[str, Constraints(pattern=r"^\.[^./\\]+$")]
+Extension = Annotated[str, Constraints(pattern=r"^\.[^./\\]+$", to_lower=True)]
 
 
 def _json_value(value: Any) -> Any:

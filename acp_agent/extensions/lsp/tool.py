@@ -44,7 +44,7 @@ class LspQuery(NamedTuple):
 
 
 def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
-    roots = servers.host.roots
+    roots = servers.workspace.roots
 
     async def propose(arguments: Json) -> Action:
         query = _parse_query(arguments, roots)

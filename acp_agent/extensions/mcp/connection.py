@@ -1,41 +1,28 @@
 """One connection to an MCP server, from handshake to close. Only this module uses the SDK's client."""
 
 import logging
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
+from time import process_time
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
-from mcp import Client
+from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.subscriptions import SubscriptionLost
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
-from mcp.types import (
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    PARSE_ERROR,
-    REQUEST_TIMEOUT,
-    URL_ELICITATION_REQUIRED,
-    ElicitationCapability,
-    ElicitRequestParams,
-    ElicitResult,
-    Implementation,
-    JSONRPCError,
-    JSONRPCNotification,
-    JSONRPCRequest,
-)
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from acp_agent import __version__
-from acp_agent.extensions.mcp.listing import McpListing, McpPrompt
-from acp_agent.extensions.mcp.parsing import parse_prompt, parse_tools
+from acp_agent.extensions.mcp.listing import McpListing, parse_listing
 from acp_agent.extensions.mcp.questions import ServerQuestions
+from acp_agent.extensions.mcp.results import resource_list
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.extensions.mcp.transports import HttpTransport, StdioTransport
+from acp_agent.extensions.server_process import Changes
 from acp_agent.loop.messages import Json
+from acp_agent.loop.tools import Invocation
 
 log = logging.getLogger(__name__)
 
@@ -44,95 +31,96 @@ LIST_SECONDS = 30
 PROMPT_LIST_SECONDS = 5  # short, because the tools wait for it
 MAX_PAGES = 1000
 MAX_ENTRIES = 10_000
-MAX_INSTRUCTIONS_LENGTH = 8000
 _RELISTEN_SECONDS = 5
-_CLOSING_TAG = re.compile(r"<(?=\s*/\s*mcp-instructions)", re.IGNORECASE)  # as in prompts/mcp/instructions.md
+_RELIST_WAIT_SECONDS = 1
+_RELIST_SHARE = 0.02  # of the time, for a server that keeps announcing changes
 _LIST_CHANGED = ("notifications/tools/list_changed", "notifications/prompts/list_changed")
 
 
 class McpConnection:
     def __init__(
-        self,
-        transport: StdioTransport | HttpTransport,
-        settings: McpServerSettings,
-        questions: ServerQuestions,
-        on_listing: Callable[[McpListing], None],
+        self, transport: StdioTransport | HttpTransport, settings: McpServerSettings, questions: ServerQuestions
     ) -> None:
+        self.ended = anyio.Event()  # set it to close the connection
         self._transport = transport
         self._settings = settings
         self._questions = questions
-        self._on_listing = on_listing
-        self.ended = anyio.Event()  # set it to close the connection
-        self._stale = anyio.Event()
-        self.listed = anyio.Event()  # the changes that the server has announced are known
+        self._changes = Changes()
+        self._announced = self._listed = 0  # how many changes the server has announced, and how many we know
         self._tool_page: list[Any] = []
-        self._requests: set[anyio.CancelScope] = set()  # cancelled by an unreadable answer that has no id
-        self._client: Client
-        self.tasks: TaskGroup
+        self._requests: set[anyio.TaskHandle[Json | Exception]] = set()
 
     @asynccontextmanager
-    async def open(self, *, probe: bool) -> AsyncIterator[None]:
+    async def open(self, on_listing: Callable[[McpListing], None], *, probe: bool) -> AsyncIterator[None]:
         """Connect and list what the server offers. `probe` first tries the newer protocol, which has no handshake."""
         modes: Json = {mode: {} for mode in self._questions.modes}
         self._client = Client(
             self._watched_transport(),
             mode="auto" if probe else "legacy",
-            client_info=Implementation(name="acp-agent", version=__version__),
+            client_info=types.Implementation(name="acp-agent", version=__version__),
             middleware=[self._middleware],
             elicitation_callback=self._elicit if modes else None,
-            elicitation_capabilities=ElicitationCapability(**modes) if modes else None,
+            elicitation_capabilities=types.ElicitationCapability(**modes) if modes else None,
             validate_tool_results=False,  # the call has already run, so the model gets the result in any case
         )
-        async with self._client, anyio.create_task_group() as self.tasks:
+        async with self._client, anyio.create_task_group() as self._tasks:
             if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                self.tasks.start_soon(self._listen)
-            await self._list()
-            self.listed.set()
-            self.tasks.start_soon(self._keep_listing)
-            yield
-            self.tasks.cancel_scope.cancel()
+                self._tasks.start_soon(self._listen)
+            on_listing(await self._list())
+            self._tasks.start_soon(self._keep_listing, on_listing)
+            try:
+                yield
+            finally:
+                self.ended.set()
+                self._tasks.cancel_scope.cancel()
 
-    async def request(self, method: str, params: Json, show: Callable[[str], Awaitable[None]]) -> Json | None:
-        """The result, or None if the server had forgotten this session and so ran nothing."""
-        self._requests.add(scope := anyio.CancelScope())
+    async def request(self, method: str, params: Json, invocation: Invocation | None) -> Json:
+        """It is sent from a separate task, so that a cancel does not wait while the server is notified."""
+
+        async def show(progress: float, total: float | None, message: str | None) -> None:
+            if invocation and task in self._requests:
+                await invocation.show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
+
+        self._requests.add(task := self._tasks.start_soon(self._send, method, params, show))
         try:
-            with scope:
-                return await self._send(method, params, show)
-            raise ValueError("its answer could not be read")
-        except SessionNotFoundError:
-            self.ended.set()
-            return None
-        except ConnectionClosedError as error:
-            raise ConnectionError from error
-        except ValidationError as error:
-            raise ValueError(f"its answer is not a valid result of {method}") from error
-        except MCPError as error:
-            if error.code == URL_ELICITATION_REQUIRED and isinstance(error.data, dict):
-                raise ValueError(await self._questions.show_required_links(error.data.get("elicitations"))) from error
-            raise
+            outcome = await task
+        except anyio.TaskCancelled:
+            outcome = ConnectionError() if task in self._requests else ValueError("its answer could not be read")
         finally:
-            self._requests.discard(scope)
+            self._requests.discard(task)
+            task.cancel()
+        match outcome:
+            case MCPError(code=types.URL_ELICITATION_REQUIRED, data={"elicitations": list(links)}):
+                raise ValueError(await self._questions.show_required_links(links))
+            case ValidationError():
+                raise ValueError(f"its answer is not a valid result of {method}")
+            case Exception():
+                raise outcome
+        # The next prompt should have the tools that this call added.
+        with anyio.move_on_after(_RELIST_WAIT_SECONDS), self._transport.pace.hurried():
+            announced = self._announced
+            await self._changes.until(lambda: self._listed >= announced)
+        return outcome
 
-    async def _send(self, method: str, params: Json, show: Callable[[str], Awaitable[None]]) -> Json:
-        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            await show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
-
+    async def _send(self, method: str, params: Json, show: Callable[..., Any]) -> Json | Exception:
+        """A resource, or the list of them, comes in the form of a tool's result."""
         client = self._client
-        match method:
-            case "tools/call":
-                return _as_json(await client.call_tool(**params, progress_callback=on_progress))
-            case "prompts/get":
-                return _as_json(await client.get_prompt(**params))
-            case "resources/read":
-                return _as_json(await client.read_resource(**params))
-            case _:
-                return {
-                    "resources": await self._pages(client.list_resources, "resources"),
-                    "resourceTemplates": await self._pages(client.list_resource_templates, "resourceTemplates"),
-                }
+        try:
+            match method:
+                case "tools/call":
+                    return _as_json(await client.call_tool(**params, progress_callback=show))
+                case "prompts/get":
+                    return _as_json(await client.get_prompt(**params))
+                case "resources/read":
+                    contents = _as_json(await client.read_resource(**params))["contents"]
+                    return {"content": [{"resource": each} for each in contents]}
+            resources = await self._pages(client.list_resources, "resources")
+            return resource_list([*resources, *await self._pages(client.list_resource_templates, "resourceTemplates")])
+        except Exception as error:
+            return error
 
-    async def _elicit(self, context: object, params: ElicitRequestParams) -> ElicitResult:
-        return ElicitResult(**await self._questions.ask(_as_json(params)))
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        return types.ElicitResult(**await self._questions.ask(_as_json(params)))
 
     @asynccontextmanager
     async def _watched_transport(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -144,6 +132,7 @@ class McpConnection:
                 async for item in incoming:
                     self._observe(item if isinstance(item, Exception) else item.message)
                     await relay.send(item)
+                    await self._transport.pace.read()
             self.ended.set()
 
         with relay, relayed:
@@ -154,25 +143,30 @@ class McpConnection:
 
     def _observe(self, message: object) -> None:
         match message:
-            case JSONRPCNotification(method=method) if method in _LIST_CHANGED:
+            case types.JSONRPCNotification(method=method) if method in _LIST_CHANGED:
                 self._mark_stale()
-            case JSONRPCNotification(method="notifications/elicitation/complete", params={"elicitationId": str(name)}):
-                self._questions.complete(name)
-            case JSONRPCRequest(method="elicitation/create", params=params):
+            case types.JSONRPCNotification(method="notifications/elicitation/complete", params=dict(params)):
+                self._questions.complete(str(params.get("elicitationId")))
+            case types.JSONRPCRequest(method="elicitation/create", params=params):
                 self._questions.report_if_unsupported(params or {})
-            case JSONRPCError(id=None, error=error) if error.code not in (PARSE_ERROR, INVALID_REQUEST):
+            case types.JSONRPCError(id=None, error=error) if error.code not in (
+                types.PARSE_ERROR,
+                types.INVALID_REQUEST,
+            ):
                 pass  # some servers answer a notification that they do not know
-            case JSONRPCError(id=None) | ValueError():
-                for request in self._requests:
-                    request.cancel()
+            case types.JSONRPCError(id=None) | ValueError():
+                while self._requests:  # it does not say which request it answers
+                    self._requests.pop().cancel()
 
     async def _middleware(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
-        if message.method == "server/discover":
-            # An older server may ignore the probe, and the SDK would wait as long as the first prompt does.
-            with anyio.move_on_after(PROBE_SECONDS):
-                return await call_next(message)
-            raise RequestTimeoutError(code=REQUEST_TIMEOUT, message="No answer")
-        result = await call_next(message)
+        # An older server may ignore the probe, and the SDK would wait as long as the first prompt does.
+        with (
+            anyio.move_on_after(PROBE_SECONDS if message.method == "server/discover" else None) as probing,
+            nullcontext() if message.method == "subscriptions/listen" else self._transport.pace.hurried(),
+        ):
+            result = await call_next(message)
+        if probing.cancelled_caught:
+            raise RequestTimeoutError(code=types.REQUEST_TIMEOUT, message="No answer")
         if message.method == "tools/list" and isinstance(entries := result.get("tools"), list):
             # The SDK refuses a whole page for one malformed tool. It needs only the names and the properties.
             self._tool_page = entries
@@ -180,9 +174,8 @@ class McpConnection:
         return result
 
     def _mark_stale(self) -> None:
-        self._stale.set()
-        if self.listed.is_set():
-            self.listed = anyio.Event()
+        self._announced += 1
+        self._changes.announce()
 
     async def _listen(self) -> None:
         """The newer protocol announces changes only to a subscriber."""
@@ -199,36 +192,28 @@ class McpConnection:
         except Exception as error:  # calls still work without the subscription
             log.info("An MCP server no longer announces changes: %s", type(error).__name__)
 
-    async def _keep_listing(self) -> None:
+    async def _keep_listing(self, on_listing: Callable[[McpListing], None]) -> None:
         while True:
-            await self._stale.wait()
-            self._stale = anyio.Event()
+            await self._changes.until(lambda: self._announced > self._listed)
+            announced, started = self._announced, process_time()
             try:
-                await self._list()
+                on_listing(await self._list())
             except Exception as error:
                 log.warning("An MCP server keeps its earlier tools, since listing failed: %s", type(error).__name__)
-            if not self._stale.is_set():
-                self.listed.set()
+            self._listed = announced
+            self._changes.announce()
+            if self._announced > announced:
+                await self._transport.pace.rest(min((process_time() - started) / _RELIST_SHARE, LIST_SECONDS))
 
-    async def _list(self) -> None:
+    async def _list(self) -> McpListing:
+        client, offers = self._client, self._client.server_capabilities
         with anyio.fail_after(LIST_SECONDS):
-            entries = await self._pages(self._client.list_tools, "tools")
-        has_resources = self._client.server_capabilities.resources is not None
-        tools, problems = await anyio.to_thread.run_sync(
-            parse_tools, entries, self._settings, has_resources, abandon_on_cancel=True
-        )
-        prompts = await self._prompts(problems)
-        instructions = _CLOSING_TAG.sub("&lt;", self._client.instructions or "").strip()
-        if len(instructions) > MAX_INSTRUCTIONS_LENGTH:
-            problems.append(f"only the first {MAX_INSTRUCTIONS_LENGTH:,} characters of its instructions are used")
-        self._on_listing(McpListing(tuple(tools), prompts, instructions[:MAX_INSTRUCTIONS_LENGTH], tuple(problems)))
-
-    async def _prompts(self, problems: list[str]) -> tuple[McpPrompt, ...]:
-        if self._client.server_capabilities.prompts is not None:
-            with anyio.move_on_after(PROMPT_LIST_SECONDS), suppress(MCPError, ValidationError):
-                return tuple(map(parse_prompt, await self._pages(self._client.list_prompts, "prompts")))
-            problems.append("its prompts are left out, because it gave no valid list of them")
-        return ()
+            tools = await self._pages(client.list_tools, "tools")
+        prompts = None
+        with anyio.move_on_after(PROMPT_LIST_SECONDS), suppress(MCPError, ValidationError):
+            prompts = await self._pages(client.list_prompts, "prompts") if offers.prompts is not None else []
+        parts = (tools, prompts, client.instructions or "", offers.resources is not None)
+        return await anyio.to_thread.run_sync(parse_listing, self._settings, *parts, abandon_on_cancel=True)
 
     async def _pages(self, list_page: Callable[..., Awaitable[Any]], key: str) -> list[Any]:
         entries: list[Any] = []
@@ -237,7 +222,7 @@ class McpConnection:
             try:
                 page = await list_page(cursor=cursor)
             except MCPError as error:
-                if error.code == METHOD_NOT_FOUND:
+                if error.code == types.METHOD_NOT_FOUND:
                     break
                 raise
             entries += self._tool_page if key == "tools" else _as_json(page)[key]

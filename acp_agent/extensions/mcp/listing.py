@@ -3,11 +3,19 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
-from acp_agent.extensions.mcp.results import content_of
-from acp_agent.loop.messages import Content, Json, Text
+from acp_agent.extensions.mcp.schemas import safe_schema
+from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.loop.messages import Json
+from acp_agent.prompts import prompt
 
+MAX_TOOLS = 2000
+MAX_DESCRIPTION_LENGTH = 4096
+MAX_INSTRUCTIONS_LENGTH = 8000
+_CLOSING_TAG = re.compile(r"<(?=\s*/\s*mcp-instructions)", re.IGNORECASE)  # as in prompts/mcp/instructions.md
+_RESOURCE_PARAMETERS = {"type": "object", "properties": {"uri": {"type": "string"}}, "additionalProperties": False}
 _WORD = re.compile(
     r"""\s*(?:(?P<name>[\w.-]+)=)?(?:"(?P<double>[^"]*)"(?!\S)|'(?P<single>[^']*)'(?!\S)|(?P<bare>\S*))"""
 )
@@ -15,8 +23,7 @@ MAX_NAME_LENGTH = 64  # the lowest limit among the providers
 _SERVER_LENGTH = 20  # how much of the server's name a shortened name keeps
 
 
-@dataclass(frozen=True, slots=True)
-class McpPrompt:
+class McpPrompt(NamedTuple):
     name: str
     description: str
     arguments: dict[str, bool]  # whether each is required, in the server's order
@@ -51,18 +58,7 @@ class McpPrompt:
         return arguments, "".join(typed for _, typed in words[len(unnamed) :]).strip()
 
 
-def message_content(answer: Json) -> list[Content]:
-    """All the prompt's messages become one from the user. Those that the server gave to the assistant are labelled."""
-    messages = answer.get("messages", ())
-    has_both_roles = any(message["role"] != "user" for message in messages)
-    parts: list[Content] = []
-    for message in messages:
-        parts += [Text(f"[{message['role']}]")] * has_both_roles + [content_of(message["content"])]
-    return parts
-
-
-@dataclass(frozen=True, slots=True)
-class McpTool:
+class McpTool(NamedTuple):
     name: str  # as the server names it
     description: str
     schema: Json
@@ -70,12 +66,72 @@ class McpTool:
     reads_resources: bool = False  # true for the tool that we add, which the server does not know
 
 
-@dataclass(frozen=True, slots=True)
-class McpListing:
+class McpListing(NamedTuple):
     tools: tuple[McpTool, ...] = ()
     prompts: tuple[McpPrompt, ...] = ()
     instructions: str = ""
     problems: tuple[str, ...] = ()  # what is left out, and why
+
+
+def parse_listing(
+    settings: McpServerSettings, tools: list[Any], prompts: list[Json] | None, instructions: str, has_resources: bool
+) -> McpListing:
+    """`prompts` is None if the server failed to list them. Slow enough to belong in a thread."""
+    usable, problems = parse_tools(tools, settings, has_resources)
+    offered = []
+    for entry in prompts or ():
+        arguments = {each["name"]: bool(each.get("required")) for each in entry.get("arguments", ())}
+        offered.append(McpPrompt(entry["name"], _description(entry), arguments))
+    if prompts is None:
+        problems.append("its prompts are left out, because it gave no valid list of them")
+    instructions = _CLOSING_TAG.sub("&lt;", instructions).strip()
+    if len(instructions) > MAX_INSTRUCTIONS_LENGTH:
+        problems.append(f"only the first {MAX_INSTRUCTIONS_LENGTH:,} characters of its instructions are used")
+    return McpListing(tuple(usable), tuple(offered), instructions[:MAX_INSTRUCTIONS_LENGTH], tuple(problems))
+
+
+def parse_tools(
+    entries: list[Any], settings: McpServerSettings, has_resources: bool = False
+) -> tuple[list[McpTool], list[str]]:
+    """The usable tools that the settings select, and problems to report."""
+    named = [entry for entry in entries if isinstance(entry, dict) and _text(entry.get("name"))]
+    names = {entry["name"] for entry in named}
+    problems = ["a tool is left out: it has no name"] * (len(named) < len(entries))
+    tools: dict[str, McpTool] = {}
+    for entry in (entry for entry in named if settings.selects(entry["name"])):
+        if len(tools) == MAX_TOOLS:
+            problems.append(f"only its first {MAX_TOOLS} tools are used. Choose others with its `tools` setting")
+            break
+        try:
+            tools.setdefault(entry["name"], _parse_tool(entry))
+        except ValueError as error:
+            problems.append(f"the tool `{entry['name']}` is left out: {error}")
+    if has_resources:
+        name = "read_mcp_resource" if "read_resource" in names else "read_resource"
+        names.add(name)
+        if settings.selects(name):
+            tools.setdefault(name, McpTool(name, prompt("mcp/read_resource"), _RESOURCE_PARAMETERS, True, True))
+    for key, patterns in (("tools", settings.tools), ("disabled_tools", settings.disabled_tools)):
+        unmatched = (each for each in patterns if each != "*" and not any(fnmatchcase(name, each) for name in names))
+        problems += [f"`{pattern}` in its `{key}` setting matches none of its tools" for pattern in unmatched]
+    return list(tools.values()), problems
+
+
+def _parse_tool(entry: Json) -> McpTool:
+    match entry.get("execution"):
+        case {"taskSupport": "required"}:
+            raise ValueError("it must be run as an MCP task, and tasks are not supported")
+    hints = entry.get("annotations")
+    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return McpTool(entry["name"], _description(entry), safe_schema(entry.get("inputSchema") or {}), read_only)
+
+
+def _description(entry: Json) -> str:
+    return (_text(entry.get("description")) or _text(entry.get("title")) or entry["name"])[:MAX_DESCRIPTION_LENGTH]
+
+
+def _text(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else ""
 
 
 def tool_name(server: str, tool: str) -> str:

@@ -2,26 +2,11 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from mcp.client.oauth import (
-    AuthorizationRequiredError,
-    Challenge,
-    Discovery,
-    FileOAuthStore,
-    OAuthApp,
-    OAuthError,
-    OAuthSteps,
-    OAuthUnavailableError,
-    PendingAuthorization,
-    PreRegistrationRequiredError,
-    RegisteredClient,
-    ServerSettings,
-    StepContext,
-    StoreKey,
-    authorize_in_browser,
-)
+from mcp.client import oauth
 
 from acp_agent.extensions.mcp.settings import McpServerSettings, OAuthSettings
 from acp_agent.http_client import new_client
@@ -33,39 +18,41 @@ class SignInError(Exception):
     """The message says why signing in or out failed."""
 
 
-class _Steps(OAuthSteps):
+class _Steps(oauth.OAuthSteps):
     def __init__(self, settings: OAuthSettings) -> None:
         self._settings = settings
         self.url = ""  # the SDK offers only a local address that redirects here, and users should see the real one
 
-    async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
+    async def get_client(
+        self, ctx: oauth.StepContext, discovery: oauth.Discovery, scopes: Sequence[str], /
+    ) -> oauth.RegisteredClient:
         if not self._settings.client_id:
             return await super().get_client(ctx, discovery, scopes)
         issuer, secret = discovery.authorization_server.issuer, self._settings.client_secret or None
-        return RegisteredClient(issuer=issuer, client_id=self._settings.client_id, client_secret=secret)
+        return oauth.RegisteredClient(issuer=issuer, client_id=self._settings.client_id, client_secret=secret)
 
     async def start_authorization(
         self,
-        ctx: StepContext,
-        discovery: Discovery,
-        client: RegisteredClient,
+        ctx: oauth.StepContext,
+        discovery: oauth.Discovery,
+        client: oauth.RegisteredClient,
         scopes: Sequence[str],
         /,
         **params: str | None,
-    ) -> PendingAuthorization:
+    ) -> oauth.PendingAuthorization:
         pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
         self.url = pending.url
         return pending
 
 
-class _TokenStore(FileOAuthStore):
+class _TokenStore(oauth.FileOAuthStore):
     """Writes nothing before the first sign-in, so a server that needs none works with a read-only settings folder."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, encryption_key=None)
         self.folder = folder
 
-    async def get(self, key: StoreKey) -> str | None:
+    async def get(self, key: oauth.StoreKey) -> str | None:
         return await super().get(key) if os.path.isdir(self.folder) else None
 
 
@@ -73,34 +60,38 @@ class OAuthAccount:
     """The user's tokens for one server. They are kept by its URL, in a private file beside the model keys."""
 
     def __init__(self, server: McpServerSettings, config_dir: Path) -> None:
+        self._server = server
+        self._store = _TokenStore(config_dir / "mcp-tokens")
+        self._steps = _Steps(server.oauth)
+        self._challenge: oauth.Challenge | None = None  # names the scopes that the server last asked for
+
+    @cached_property
+    def auth(self) -> oauth.UserAuth:
         """Raises SignInError if the URL or the scopes are malformed."""
-        port = server.oauth.callback_port
+        url, port = self._server.url, self._server.oauth.callback_port
         try:
-            settings = ServerSettings(
-                scopes=[scope for words in server.oauth.scopes for scope in words.split()] or None,
+            settings = oauth.ServerSettings(
+                scopes=" ".join(self._server.oauth.scopes).split() or None,
                 redirect_uri=f"http://localhost:{port}/callback" if port else None,
                 allow_fixed_redirect_uri=bool(port),
             )
+            app = oauth.OAuthApp(
+                "acp-agent",
+                store=self._store,
+                server_settings={url: settings},
+                steps=self._steps,
+                http_client_factory=new_client,
+            )
+            return app.auth(url, user_id="local")
+        except oauth.OAuthError as error:
+            raise SignInError("its `url` is not a valid http or https URL") from error
         except ValueError as error:
             raise SignInError(f"its `oauth` settings are not valid ({error})") from error
-        self._steps = _Steps(server.oauth)
-        self._challenge: Challenge | None = None  # names the scopes that the server last asked for
-        app = OAuthApp(
-            "acp-agent",
-            store=_TokenStore(config_dir / "mcp-tokens"),
-            server_settings={server.url: settings},
-            steps=self._steps,
-            http_client_factory=new_client,
-        )
-        try:
-            self.auth = app.auth(server.url, user_id="local")
-        except OAuthError as error:
-            raise SignInError("its `url` is not a valid http or https URL") from error
 
     def needs_sign_in(self, error: BaseException) -> bool:
         """Whether a request failed for want of one."""
         for cause in causes(error):
-            if isinstance(cause, AuthorizationRequiredError):
+            if isinstance(cause, oauth.AuthorizationRequiredError):
                 self._challenge = cause.challenge or self._challenge
                 return True
         return False
@@ -108,7 +99,7 @@ class OAuthAccount:
     async def token(self) -> str | None:
         try:
             tokens = await self.auth.get_tokens()
-        except OAuthError:
+        except oauth.OAuthError:
             return None
         return tokens.access_token if tokens else None
 
@@ -117,16 +108,16 @@ class OAuthAccount:
 
         async def open_page(_: str) -> None:
             if not await open_url(self._steps.url):
-                raise OAuthError("it was declined")
+                raise oauth.OAuthError("it was declined")
 
         try:
-            await authorize_in_browser(self.auth, self._challenge, open_url=open_page, timeout=SIGN_IN_SECONDS)
-        except PreRegistrationRequiredError as error:
+            await oauth.authorize_in_browser(self.auth, self._challenge, open_url=open_page, timeout=SIGN_IN_SECONDS)
+        except oauth.PreRegistrationRequiredError as error:
             raise SignInError(
                 f"{error.issuer} accepts only registered applications. Register one with the redirect URL "
                 "http://localhost:PORT/callback, then set the server's `oauth.client_id` and `oauth.callback_port`"
             ) from error
-        except OAuthError as error:
+        except oauth.OAuthError as error:
             if error.reason == "insecure_server_url":
                 raise SignInError("tokens are sent only over https, or to this machine") from error
             raise SignInError(": ".join(str(cause).rstrip(".") for cause in islice(causes(error), 2))) from error
@@ -136,7 +127,7 @@ class OAuthAccount:
         try:
             was_signed_in = await self.auth.get_tokens() is not None
             is_revoked = await self.auth.delete_tokens()
-        except OAuthError as error:
+        except oauth.OAuthError as error:
             raise SignInError(str(error).rstrip(".")) from error
         if not was_signed_in:
             return "You were not signed in."
@@ -146,7 +137,7 @@ class OAuthAccount:
 def refresh_outage(error: BaseException) -> str:
     """Empty unless that is why a request failed. The MCP server itself only answered that the token had expired."""
     for cause in causes(error):
-        if isinstance(cause, OAuthUnavailableError):
+        if isinstance(cause, oauth.OAuthUnavailableError):
             why = str(cause).rstrip(".")
             return f"its sign-in service is unavailable ({why}). You are still signed in, so try again later"
     return ""

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from acp_agent.extensions.mcp.host import Elicitor
+from acp_agent.extensions.host import Elicitor
 from acp_agent.loop.messages import Json, new_id
 from acp_agent.loop.tools import Invocation
 
@@ -79,9 +79,9 @@ class ServerQuestions:
             self._open_links.pop(name, None)
         return {"action": answer["action"]}
 
-    async def show_required_links(self, links: Any) -> str:
+    async def show_required_links(self, links: list[Any]) -> str:
         """For a server that refused a request until the user has visited some pages. Returns what to tell the model."""
-        links = [link for link in links if isinstance(link, dict)] if isinstance(links, list) else []
+        links = [link for link in links if isinstance(link, dict)]
         if "url" not in self.modes:
             pages = "; ".join(f"{link.get('url')} ({link.get('message')})" for link in links)
             return f"the user must first visit {pages}. Tell them, and call again when they are done"

@@ -1,18 +1,23 @@
 """Converts what an MCP server returns into what the model reads."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.loop.messages import Content, Image, Json, Text, ToolResult, text_of
 from acp_agent.shortening import first_bytes
+from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.text.charsets import decode
 
 MAX_IMAGES = 8
+MAX_SAVED_RESULTS = 20
 # `read` and `grep` work by lines, and a JSON result is often a single one. So a line of over 1,000 characters is
 # broken, between two values or words if possible.
 _SHORT_LINE = re.compile(r".{1,1000}$|.{500,999}[, ]|.{1000}")
@@ -39,15 +44,30 @@ def tool_result(
     return ToolResult((Text(text), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok")
 
 
-def resources_as_tool_result(answer: Json) -> Json:
-    """Takes the contents of one resource, or the list of resources and templates."""
-    if "contents" in answer:
-        return {"content": [{"resource": each} for each in answer["contents"]]}
-    lines = [
-        " ".join(f"{each.get('uri') or each['uriTemplate']} {each['name']} {each.get('description', '')}".split())
-        for each in (*answer["resources"], *answer["resourceTemplates"])
-    ]
-    return {"content": [{"text": "\n".join(lines) or "The server lists no resources."}]}
+def resource_list(resources: list[Json]) -> Json:
+    """Resources and templates, as a tool's result."""
+    lines = [f"{it.get('uri') or it['uriTemplate']} {it['name']} {it.get('description', '')}" for it in resources]
+    text = "\n".join(" ".join(line.split()) for line in lines)
+    return {"content": [{"text": text or "The server lists no resources."}]}
+
+
+def message_content(answer: Json) -> list[Content]:
+    """All of a prompt's messages become one from the user. If some are the assistant's, each is labelled."""
+    messages = answer.get("messages", ())
+    has_both_roles = any(message["role"] != "user" for message in messages)
+    parts: list[Content] = []
+    for message in messages:
+        parts += [Text(f"[{message['role']}]")] * has_both_roles + [content_of(message["content"])]
+    return parts
+
+
+def save_result(children: Children, text: str) -> Path:
+    """Runs in a worker thread. Only the latest results are kept."""
+    folder = anyio.from_thread.run_sync(children.folder)
+    for old in sorted(folder.glob("mcp-result-*"), key=os.path.getmtime, reverse=True)[MAX_SAVED_RESULTS - 1 :]:
+        old.unlink()
+    (path := folder / f"mcp-result-{os.urandom(4).hex()}.txt").write_bytes(text.encode(errors="replace") + b"\n")
+    return path
 
 
 def content_of(block: Json) -> Content:

@@ -1,120 +1,108 @@
-"""Runs one MCP server for a session: connects, reports failures, and reconnects when it is next needed.
+"""Runs one MCP server for a session: connects, calls its tools, reports failures, and reconnects when it is needed.
 
 `run` makes one connection after another. Between two of them it waits, in one of three states. A server that has
 "stopped" is started again by the next request. One that has "failed" or "needs a sign-in" loses its tools, and waits
 for `reconnect`.
 """
 
-import re
+import json
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from math import inf
 from typing import Literal, TypeAlias
 
 import anyio
 import httpx2
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from acp_agent.extensions.folders import Unused
 from acp_agent.extensions.mcp.connection import McpConnection
-from acp_agent.extensions.mcp.host import McpHost
-from acp_agent.extensions.mcp.listing import McpListing
-from acp_agent.extensions.mcp.oauth import SignInError, causes, refresh_outage
+from acp_agent.extensions.mcp.listing import McpListing, McpTool, own_names, tool_name
+from acp_agent.extensions.mcp.manager import McpServers
+from acp_agent.extensions.mcp.oauth import OAuthAccount, SignInError, causes, refresh_outage
 from acp_agent.extensions.mcp.questions import ServerQuestions
-from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.extensions.mcp.results import message_content, save_result, tool_result
 from acp_agent.extensions.mcp.transports import HttpTransport, StdioTransport
-from acp_agent.loop.messages import Json
-from acp_agent.loop.tools import Invocation, ToolError
+from acp_agent.extensions.server_process import Changes
+from acp_agent.loop.messages import Content, Json, ToolResult
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.markdown import fenced
 from acp_agent.notices import GivenNotices
+from acp_agent.shortening import shorten
+from acp_agent.workspace.process.output import plain_text
 
 START_SECONDS = 120  # `npx` and `uvx` may first download the server
 MAX_RESTARTS = 3  # in a row, with no call answered between them
-_RELIST_SECONDS = 1
+_CLOSING_SECONDS = 1
 _MAX_REASON_LENGTH = 400
+_MAX_TITLE_LENGTH = 160
 _MIN_SECRET_LENGTH = 8
+_NEEDS_SIGN_IN = "it needs a sign-in (OAuth), or a key in its `headers`"
 
-ServerState: TypeAlias = Literal["starting", "connected", "stopped", "failed", "needs a sign-in"]
+ServerState: TypeAlias = Literal["starting", "connected", "stopped", "failed", "needs a sign-in", "closed"]
 
 
 class McpServer:
-    def __init__(
-        self, name: str, settings: McpServerSettings, host: McpHost, on_listing: Callable[[McpListing], None]
-    ) -> None:
-        """`on_listing` gets what the server offers whenever that changes, and an empty listing when it is lost."""
+    def __init__(self, name: str, session: McpServers) -> None:
+        self.name = name
         self.state: ServerState = "starting"
         self.reason = "the session has ended"  # why the last connection failed or ended
-        self._name = name
+        self.listing = McpListing()
+        self.tools: dict[str, Tool] = {}  # by the server's own names
+        self._session = session
+        self._settings = settings = session.found.servers[name]
+        self.account = OAuthAccount(settings, session.config_dir) if settings.uses_oauth else None
         self._label = f"The MCP server “{name}”"
-        self._settings = settings
-        self._http = None if settings.command else HttpTransport(settings, host.config_dir)
-        self._transport = self._http or StdioTransport(settings, host)
-        self.account = self._http.account if self._http else None
         self._sign_in_advice = f"To sign in, send `/mcp login {name}` or run `acp-agent mcp login {shlex.quote(name)}`"
-        self._notify = host.notify
-        self._on_listing = on_listing
-        self._questions = ServerQuestions(name, host.elicitor, self._report)
-        self._connection: McpConnection | None = None
-        self._changed = anyio.Event()  # set and replaced whenever a connection opens or ends
-        self._wanted: anyio.Event | None = None  # only between connections
+        self._questions = ServerQuestions(name, session.elicitor, self._report)
+        self._transport: StdioTransport | HttpTransport
+        self._connection: McpConnection
+        self._changes = Changes()
         self._restarts = 0
         self._has_connected = False
-        self._is_reconnecting = False
-        self._needs_sign_in = False
         self._refused_token: str | None = None
         self._notices = GivenNotices()
-
-    @property
-    def can_sign_in_here(self) -> bool:
-        return "url" in self._questions.modes
 
     async def run(self) -> None:
         try:
             while True:
+                await self._changes.until(lambda: self.state == "starting")
                 await self._connect_and_serve()
-                if not self._is_reconnecting:
-                    await self._wait_until_wanted()
-                self.state, self._is_reconnecting = "starting", False
         finally:
-            self.state, self._wanted = "failed", None
-            self._on_listing(McpListing())
-            self._announce_change()
+            self._enter("closed")
+
+    async def started(self) -> None:
+        await self._changes.until(lambda: self.state != "starting")
 
     async def reconnect(self) -> None:
         """End the connection if there is one, and wait until the next has opened or failed."""
         self._restarts, self._has_connected = 0, False
-        if self._connection:
-            self._is_reconnecting = True
+        if self.state == "connected":
             self._connection.ended.set()
-        elif self._wanted:
-            self._wanted.set()
-        elif self.state == "failed":  # the session has ended
-            return
-        await self._changed.wait()
+        self._enter("starting")
+        await self.started()
 
-    async def has_new_token(self) -> bool:
-        """Whether the user has signed in elsewhere, such as in a terminal, since the server asked for it."""
-        if self.state != "needs a sign-in" or not self.account:
-            return False
-        return await self.account.token() not in (None, self._refused_token)
+    async def follow_up_sign_in(self) -> None:
+        """If the server needs one: use one that the user has made elsewhere, such as in a terminal, or offer one."""
+        if self.account and self.state == "needs a sign-in":
+            if await self.account.token() not in (None, self._refused_token):
+                await self.reconnect()
+            elif "url" in self._questions.modes and self._notices.is_new("sign-in"):
+                self.start_sign_in()
 
-    async def try_sign_in(self, show_link: Callable[[str], None] | None = None) -> bool:
-        """The page opens through the editor if it can do that, and else goes to `show_link`. A failure is reported."""
+    def start_sign_in(self, show_link: Callable[[str], None] | None = None) -> anyio.TaskHandle[None]:
+        """Runs in the background, since the user may take minutes. They are told the outcome."""
 
-        async def open_url(url: str) -> bool:
-            if show_link and not self.can_sign_in_here:
-                show_link(url)
-                return True
-            answer = await self._questions.show_link(f"{self._label} needs you to sign in.", url, "sign-in")
-            return bool(answer["action"] == "accept")
+        async def sign_in() -> None:
+            if await self._try_sign_in(show_link):
+                self._session.late.add(self.name)
+                await self.reconnect()
 
-        assert self.account
-        try:
-            await self.account.sign_in(open_url)
-        except SignInError as error:
-            self._notify(f"The sign-in to the MCP server “{self._name}” did not finish: {error}.")
-            return False
-        finally:
-            self._questions.complete("sign-in")
-        return True
+        self._notices.is_new("sign-in")
+        return self._session.tasks.start_soon(sign_in)
 
     async def sign_out(self) -> str:
         """Returns what happened, for the user."""
@@ -126,162 +114,183 @@ class McpServer:
         await self.reconnect()
         return outcome
 
-    async def request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> list[Content]:
+        """Raises ToolError or TimeoutError."""
+        answer = await self._request("prompts/get", {"name": name, "arguments": arguments})
+        return await anyio.to_thread.run_sync(message_content, answer, abandon_on_cancel=True)  # it may scale images
+
+    def _tool(self, listed: McpTool) -> Tool:
+        async def propose(arguments: Json) -> Action:
+            """Some editors show only the title, so it holds as much of the arguments as fits."""
+            given = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+            title = shorten(f"{self.name}: {listed.name}{f' ({given})' if given else ''}", _MAX_TITLE_LENGTH)
+            detail = fenced(json.dumps(arguments, indent=2, ensure_ascii=False), "json") if arguments else ""
+            return Action(Proposal(title, "other", detail=detail), partial(self._call, listed, arguments))
+
+        name = tool_name(self.name, listed.name)
+        self._session.workspace.policy.own_names[name] = own_names(self.name, listed.name)
+        # Nothing says what a call does, so calls keep the order that the model gave them.
+        return Tool(name, listed.description, listed.schema, propose, sequential=True)
+
+    async def _call(self, tool: McpTool, arguments: Json, invocation: Invocation) -> ToolResult:
+        workspace, method, params = self._session.workspace, "tools/call", {"name": tool.name, "arguments": arguments}
+        if tool.reads_resources:
+            method, params = "resources/read" if arguments.get("uri") else "resources/list", arguments
+        try:
+            async with workspace.track_changes() if self._settings.command and not tool.read_only else nullcontext():
+                answer = await self._request(method, params, invocation)
+        except TimeoutError as error:
+            return ToolResult.of(str(error), "timeout")
+        save, limit, mask = partial(save_result, workspace.children), self._session.limit(), workspace.masker.mask
+        return await anyio.to_thread.run_sync(tool_result, answer, limit, save, mask, abandon_on_cancel=True)
+
+    async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""
-        with self._questions.timed_request(self._settings.timeout, invocation):
-            for attempts_left in (1, 0):
+        with self._questions.timed_request(seconds := self._settings.timeout, invocation):
+            for is_first_try in (True, False):
                 connection = await self._connected()
-                ended = self._changed
                 try:
-                    result = await _request_in_task(connection, method, params, invocation)
+                    result = await connection.request(method, params, invocation)
+                except SessionNotFoundError:  # so nothing ran
+                    connection.ended.set()
                 except Exception as error:
                     if not (self.account and self.account.needs_sign_in(error)):
-                        raise ToolError(await self._explain(error, ended)) from error
-                    await self._sign_in_for_request(may_ask=bool(attempts_left))
-                    continue
-                if result is not None:
+                        raise ToolError(await self._explain(error)) from error
+                    await self._sign_in_for_request(may_ask=is_first_try)
+                else:
                     self._restarts = 0
-                    with anyio.move_on_after(_RELIST_SECONDS):  # so that the next prompt has tools that this added
-                        await connection.listed.wait()
                     return result
-                await ended.wait()
             raise ToolError(f"{self._label} keeps forgetting the session, so the call did not run.")
-        seconds = self._settings.timeout
         raise TimeoutError(f"{self._label} gave no answer in {seconds:g} s. The call may have had an effect.")
 
-    async def _explain(self, error: Exception, ended: anyio.Event) -> str:
-        if not isinstance(error, ConnectionError):
+    async def _connected(self) -> McpConnection:
+        await self._changes.until(lambda: self.state != "connected" or not self._connection.ended.is_set())
+        if self.state == "stopped":
+            self._restarts += 1
+            self._enter("starting")
+        await self.started()
+        if self.state != "connected":
+            raise ToolError(f"{self._label} is not available: {self.reason}. Go on without it.")
+        return self._connection
+
+    async def _explain(self, error: Exception) -> str:
+        if not isinstance(error, ConnectionError | ConnectionClosedError):
             return f"{self._label} failed the call: {self._redact(_describe(error))}"
-        with anyio.move_on_after(_RELIST_SECONDS):
-            await ended.wait()
-        reason = self.reason if ended.is_set() else "the connection broke"
+        with anyio.move_on_after(_CLOSING_SECONDS):
+            await self._changes.until(lambda: self.state != "connected")
+        reason = "the connection broke" if self.state == "connected" else self.reason
         return f"{self._label} stopped: {reason}. The call may have had an effect."
 
     async def _sign_in_for_request(self, *, may_ask: bool) -> None:
-        if may_ask and self.can_sign_in_here:
+        if may_ask and "url" in self._questions.modes:
             async with self._questions.waiting_for_user():
-                if await self.try_sign_in():
+                if await self._try_sign_in():
                     return
         self._report(f"it needs a new sign-in. {self._sign_in_advice}")
         raise ToolError(f"{self._label} needs the user to sign in, so the call did not run. {self._sign_in_advice}.")
 
-    async def _connected(self) -> McpConnection:
-        has_asked = False
-        while self._connection is None and self.state not in ("failed", "needs a sign-in") and not has_asked:
-            if self._wanted:  # else the last connection is still closing, or another call has asked
-                self._wanted.set()
-                has_asked = True
-            await self._changed.wait()
-        if self._connection is None:
-            raise ToolError(f"{self._label} is not available: {self.reason}. Go on without it.")
-        return self._connection
+    async def _try_sign_in(self, show_link: Callable[[str], None] | None = None) -> bool:
+        """The page opens through the editor if it can do that, and else goes to `show_link`. A failure is reported."""
 
-    async def _wait_until_wanted(self) -> None:
-        if self._has_connected and self._restarts < MAX_RESTARTS and not self._needs_sign_in:
-            self.state = "stopped"
-            self._notify(f"{self._label} stopped: {self.reason}. It is tried again when next needed.")
-        else:
-            self._refused_token = await self.account.token() if self.account and self._needs_sign_in else None
-            self.state = "needs a sign-in" if self._needs_sign_in else "failed"
-            self._notify(f"{self._label} is not available: {self.reason}. Its tools are left out.")
-            self._on_listing(McpListing())
-        self._wanted = anyio.Event()
-        self._announce_change()
-        await self._wanted.wait()
-        self._wanted = None
-        self._restarts += self.state == "stopped"
+        async def open_url(url: str) -> bool:
+            if show_link and "url" not in self._questions.modes:
+                show_link(url)
+                return True
+            answer = await self._questions.show_link(f"{self._label} needs you to sign in.", url, "sign-in")
+            return bool(answer["action"] == "accept")
+
+        assert self.account
+        try:
+            await self.account.sign_in(open_url)
+        except SignInError as error:
+            self._session.warn(f"The sign-in to the MCP server “{self.name}” did not finish: {error}.")
+            return False
+        finally:
+            self._questions.complete("sign-in")
+        return True
 
     async def _connect_and_serve(self) -> None:
-        self._needs_sign_in, http = False, self._http
+        reason = f"it did not answer within {START_SECONDS} s"
         with anyio.move_on_after(START_SECONDS) as starting:
-            # Some older servers exit when they get the probe, so those that fail at once get a second try without.
-            for probe in (False,) if http and http.sse else (True, False):
-                reason = await self._serve(starting, probe)
-                if starting.deadline == inf or self._needs_sign_in:
-                    break
-            else:
-                if http and http.may_be_sse:
-                    http.sse = True
-                    sse_reason = await self._serve(starting, probe=False)
-                    http.sse = starting.deadline == inf or self._needs_sign_in
-                    reason = sse_reason if http.sse else reason
-        if starting.cancelled_caught:
-            reason = f"it did not answer within {START_SECONDS} s"
-        lines = " ".join(self._redact(self._transport.stderr_tail).strip().splitlines()[-3:])
-        printed = f" (it last printed: {lines[-_MAX_REASON_LENGTH:]})" if lines else ""
-        self.reason = self._redact(reason)[:_MAX_REASON_LENGTH].rstrip(".") + printed
-        if self._needs_sign_in:
-            self.reason = f"it needs a sign-in (OAuth), or a key in its `headers`. {self._sign_in_advice}"
+            reason = await self._try_each_way(starting)
+        if starting.deadline == inf and self.state == "starting":
+            return  # `reconnect` has ended it
+        self.reason = self._redact(reason)[:_MAX_REASON_LENGTH].rstrip(".")
+        if isinstance(self._transport, StdioTransport):
+            self.reason += self._transport.last_words(self._redact)
+        if self.account and reason == _NEEDS_SIGN_IN:
+            self._refused_token = await self.account.token()
+            self.reason += f". {self._sign_in_advice}"
+        elif self._has_connected and self._restarts < MAX_RESTARTS:
+            self._session.warn(f"{self._label} stopped: {self.reason}. It is tried again when next needed.")
+            self._enter("stopped")
+            return
+        self._session.warn(f"{self._label} is not available: {self.reason}. Its tools are left out.")
+        self._take_listing(McpListing())
+        self._enter("needs a sign-in" if reason == _NEEDS_SIGN_IN else "failed")
 
-    async def _serve(self, starting: anyio.CancelScope, probe: bool) -> str:
+    async def _try_each_way(self, starting: anyio.CancelScope) -> str:
         """Returns why the connection failed or ended."""
-        connection = McpConnection(self._transport, self._settings, self._questions, self._take_listing)
+        sse = self._settings.sse
+        # Some older servers exit when they get the probe, so those that fail at once get a second try without.
+        for probe in (False,) if sse else (True, False):
+            reason = await self._serve(starting, probe=probe, sse=sse)
+            if starting.deadline == inf or reason == _NEEDS_SIGN_IN:
+                return reason
+        if not sse and isinstance(self._transport, HttpTransport) and self._transport.suggests_sse:
+            over_sse = await self._serve(starting, probe=False, sse=True)
+            return over_sse if starting.deadline == inf or over_sse == _NEEDS_SIGN_IN else reason
+        return reason
+
+    async def _serve(self, starting: anyio.CancelScope, *, probe: bool, sse: bool) -> str:
+        settings, workspace, reason = self._settings, self._session.workspace, "it closed the connection"
+        transport = HttpTransport(settings, self.account, sse) if settings.url else StdioTransport(settings, workspace)
+        self._transport, self._connection = transport, McpConnection(transport, settings, self._questions)
         try:
-            async with connection.open(probe=probe):
-                starting.deadline = inf
-                self._connection, self._has_connected, self.state = connection, True, "connected"
-                self._announce_change()
-                try:
-                    await connection.ended.wait()
-                finally:
-                    self._connection = None
+            async with self._connection.open(self._take_listing, probe=probe):
+                starting.deadline, self._has_connected = inf, True
+                self._enter("connected")
+                await self._connection.ended.wait()
         except Exception as error:
-            self._needs_sign_in = bool(self.account and self.account.needs_sign_in(error))
-            return refresh_outage(error) or self._transport.failure or _describe(error)
-        return self._transport.failure or "it closed the connection"
+            if self.account and self.account.needs_sign_in(error):
+                return _NEEDS_SIGN_IN
+            if outage := refresh_outage(error):
+                return outage
+            reason = _describe(error)
+        return f"it {transport.failure}" if transport.failure else reason
+
+    def _enter(self, state: ServerState) -> None:
+        if self.state != "closed":
+            self.state = state
+            self._changes.announce()
 
     def _take_listing(self, listing: McpListing) -> None:
+        """A tool that has not changed stays the same object."""
+        kept = {each.name: each for each in self.listing.tools}
+        self.listing = listing
+        self.tools = {
+            each.name: self.tools[each.name] if kept.get(each.name) == each else self._tool(each)
+            for each in listing.tools
+        }
         for problem in listing.problems:
             self._report(problem, Unused)
-        self._on_listing(listing)
+        if listing != McpListing() and self.name in self._session.late:
+            self._session.late.remove(self.name)
+            self._session.warn(f"{self._label} has connected. Its tools are available from the next prompt.")
+        self._session.on_change()
 
     def _report(self, problem: str, kind: type[str] = str) -> None:
         if self._notices.is_new(problem):
-            self._notify(kind(f"{self._label}: {problem}."))
-
-    def _announce_change(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
+            self._session.warn(kind(f"{self._label}: {problem}."))
 
     def _redact(self, text: str) -> str:
-        """Remove anything that may be one of the server's keys, and terminal escapes."""
-        settings = self._settings
+        """Remove terminal escapes, and anything that may be one of the server's keys."""
+        settings, text = self._settings, plain_text(text.encode(errors="replace"))
         words = [word for value in settings.headers.values() for word in value.split()]
-        for secret in (settings.url, *words, *settings.env.values(), self._http.sent_token if self._http else ""):
+        for secret in (settings.url, *words, *settings.env.values(), self._transport.sent_token):
             if len(secret) >= _MIN_SECRET_LENGTH:
                 text = text.replace(secret, "…")
-        return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-
-
-async def _request_in_task(
-    connection: McpConnection, method: str, params: Json, invocation: Invocation | None
-) -> Json | None:
-    """Make the request in a separate task, so that a cancel does not wait while the server is notified."""
-    scope, done = anyio.CancelScope(), anyio.Event()
-    outcome: Json | Exception | None = ConnectionError()
-
-    async def request() -> None:
-        nonlocal outcome
-        try:
-            with scope:
-                outcome = await connection.request(method, params, show_progress)
-        except Exception as error:
-            outcome = error
-        finally:
-            done.set()
-
-    async def show_progress(progress: str) -> None:
-        if invocation and not scope.cancel_called:
-            await invocation.show(progress)
-
-    connection.tasks.start_soon(request)
-    try:
-        await done.wait()
-    finally:
-        scope.cancel()
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+        return text
 
 
 def _describe(error: BaseException) -> str:

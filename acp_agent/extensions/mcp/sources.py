@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from io import StringIO
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ _FIELDS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers
     "auth": "oauth",
 }
 _OAUTH_FIELDS = {"clientid": "client_id", "clientsecret": "client_secret", "callbackport": "callback_port"}
-_OTHER_KNOWN_KEYS = {"type", "disabled", "enabled", "name", "description", "gallery", "version", "_meta"}
+_KNOWN_KEYS = {*_FIELDS, "type", "disabled", "enabled", "name", "description", "gallery", "version", "_meta"}
 _VARIABLE = (
     r"\$\{(?:(?:env:)?(?P<name>\w+|/)(?::-(?P<default>[^}]*))?|(?P<kind>input|command|config|workspaceFolder):[^}]*)\}"
 )
@@ -48,33 +48,12 @@ class FoundMcpServers:
 class ServerDefinition(NamedTuple):
     name: str
     source: str
-    convert: Callable[[], McpServerSettings]
-    entry: Any = None  # as written in JSON
+    entry: Any  # as written in JSON, or from the settings
+    folder: Path | None = None  # of a project's file
 
     @property
     def label(self) -> str:
         return f"MCP server “{self.name}” from {self.source}"
-
-    @property
-    def is_from_project(self) -> bool:
-        return self.source not in (_FROM_EDITOR, _FROM_SETTINGS)
-
-    @property
-    def ignored_keys(self) -> list[str]:
-        known = _FIELDS.keys() | _OTHER_KNOWN_KEYS
-        return [key for key, value in (self.entry or {}).items() if value and key not in known]
-
-    def settings(self) -> McpServerSettings:
-        """Raises ValueError. Its message leaves out the values, which may be keys."""
-        try:
-            server = self.convert()
-        except ValidationError as error:
-            first = error.errors()[0]
-            message = first["msg"].removeprefix("Value error, ").replace("tuple", "list")
-            raise ValueError(f"`{'.'.join(map(str, first['loc']))}`: {message}" if first["loc"] else message) from None
-        if server.enabled and not server.command and not server.url.lower().startswith(("http://", "https://")):
-            raise ValueError("it needs a `command`, or a `url` that starts with http:// or https://")
-        return server
 
     def is_named_by(self, item: object) -> bool:
         """`item` is from one of Claude Code's lists of rejected servers."""
@@ -99,52 +78,54 @@ def gather_servers(
     """Blocks on the disk. If a name is used twice, the editor's server wins, then the one in settings."""
     found = FoundMcpServers()
     winners: dict[str, ServerDefinition] = {}
-    for definition in _definitions(folders, from_editor, configured, environ, found.problems):
-        if definition.name in configured and not configured[definition.name].enabled:
-            found.remarks.append(f"The {definition.label} is turned off in the settings.")
-        elif (winner := winners.setdefault(definition.name, definition)) is definition:
-            _add(definition, found)
-        else:
-            is_conflict = winner.is_from_project and not winner.is_like(definition)
-            text = f"The {definition.label} is not used, because the one from {winner.source} has the same name."
+    of_settings = [ServerDefinition(name, _FROM_SETTINGS, server) for name, server in configured.items()]
+    for each in chain(_of_editor(from_editor), of_settings, _of_project(folders, found.problems)):
+        if each.name in configured and not configured[each.name].enabled:
+            found.remarks.append(f"The {each.label} is turned off in the settings.")
+        elif (winner := winners.setdefault(each.name, each)) is not each:
+            is_conflict = winner.folder and not winner.is_like(each)
+            text = f"The {each.label} is not used, because the one from {winner.source} has the same name."
             (found.problems if is_conflict else found.remarks).append(Unused(text))
+        elif isinstance(each.entry, dict) and (each.entry.get("disabled") or each.entry.get("enabled") is False):
+            found.remarks.append(f"The {each.label} is turned off there.")
+        else:
+            _add(each, folders, environ, found)
     return found
 
 
-def _add(definition: ServerDefinition, found: FoundMcpServers) -> None:
+def _add(each: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str, str], found: FoundMcpServers) -> None:
+    """What is wrong with a server is told without its values, which may be keys."""
     try:
-        server = definition.settings()
+        found.servers[each.name], found.sources[each.name] = _settings(each, folders, environ), each.source
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = f"`{'.'.join(map(str, first['loc']))}`: " if first["loc"] else ""
+        message = first["msg"].removeprefix("Value error, ").replace("tuple", "list")
+        found.problems.append(f"Skipped the {each.label}: {key}{message}.")
     except ValueError as error:
-        found.problems.append(f"Skipped the {definition.label}: {error}.")
-        return
-    if not server.enabled:
-        found.remarks.append(f"The {definition.label} is turned off there.")
-        return
-    found.servers[definition.name], found.sources[definition.name] = server, definition.source
-    if ignored := ", ".join(f"`{key}`" for key in definition.ignored_keys):
-        found.problems.append(Unused(f"The {definition.label} has keys that have no effect here: {ignored}."))
+        found.problems.append(f"Skipped the {each.label}: {error}.")
+    else:
+        given = each.entry.items() if isinstance(each.entry, dict) else ()
+        if ignored := ", ".join(f"`{key}`" for key, value in given if value and key not in _KNOWN_KEYS):
+            found.problems.append(Unused(f"The {each.label} has keys that have no effect here: {ignored}."))
 
 
-def _definitions(
-    folders: ExtensionFolders,
-    from_editor: Sequence[Any],
-    configured: Mapping[str, McpServerSettings],
-    environ: Mapping[str, str],
-    problems: list[str],
-) -> Iterator[ServerDefinition]:
-    """The editor's, then those in the settings, then those in the project's files."""
-    home = str(folders.home or os.path.expanduser("~"))
-    environ = {"userHome": home, "pathSeparator": os.sep, "/": os.sep, **environ}
-    for name, entry in _named(from_editor):
-        yield ServerDefinition(name, _FROM_EDITOR, partial(_from_editor, entry), entry)
-    for name, server in configured.items():
-        yield ServerDefinition(name, _FROM_SETTINGS, partial(_filled_in, server, folders.root, folders.cwd, environ))
+def _of_editor(entries: Sequence[Any]) -> list[ServerDefinition]:
+    """Each under a name of its own."""
+    named: dict[str, Any] = {}
+    for number, entry in enumerate(entries, 1):
+        name = str((isinstance(entry, dict) and entry.get("name")) or f"server-{number}")
+        named[name if named.get(name, entry) == entry else f"{name}-{number}"] = entry
+    return [ServerDefinition(name, _FROM_EDITOR, entry) for name, entry in named.items()]
+
+
+def _of_project(folders: ExtensionFolders, problems: list[str]) -> Iterator[ServerDefinition]:
     rejections = cache(partial(_rejections, folders))
-    for place, file in product(folders.in_project("."), _PROJECT_FILES):
-        path = place.folder / file
+    for folder, file in product(folders.project_folders, _PROJECT_FILES):
+        path = folder / file
         try:
-            for name, entry in _entries(place, path) if os.path.lexists(path) else ():
-                listed = ServerDefinition(name, str(path), partial(_from_project, entry, place.folder, environ), entry)
+            for name, entry in _entries(path, folders.trusted) if os.path.lexists(path) else ():
+                listed = ServerDefinition(name, str(path), entry, folder)
                 if source := next((source for source, each in rejections() if listed.is_named_by(each)), None):
                     problems.append(Unused(f"The {listed.label} is not started: it is rejected in {source}."))
                 else:
@@ -169,41 +150,45 @@ def _rejections(folders: ExtensionFolders) -> list[tuple[Path, object]]:
     return found
 
 
-def _entries(place: ExtensionPath, path: Path) -> list[tuple[str, Any]]:
-    if not place.trusted:
+def _entries(path: Path, trusted: bool) -> list[tuple[str, Any]]:
+    if not trusted:
         raise UnusableFile("its MCP servers start only in a trusted project. To allow them, run `acp-agent trust`")
     # The model never sees this file, so a rule that hides it does not apply. An argument 3.10 stays 3.10.
-    document = read_json_object(ExtensionPath(place.folder), path, parse_float=str)
+    document = read_json_object(path, parse_float=str)
     tables = [document[key] for key in ("mcpServers", "servers") if key in document]
     if all(isinstance(table, dict) for table in tables) and (tables or document.keys() <= {"inputs", "$schema"}):
         return [item for table in tables for item in table.items()]
     raise UnusableFile('it needs the form {"mcpServers": {"NAME": {...}}}')
 
 
-def _from_project(entry: Any, folder: Path, environ: Mapping[str, str]) -> McpServerSettings:
-    if isinstance(entry, dict) and (entry.get("disabled") or entry.get("enabled") is False):
-        return McpServerSettings(enabled=False)
-    server = _filled_in(validate(McpServerSettings, _common_fields(entry)), folder, folder, environ)
-    return replace(server, cwd=str(folder / os.path.expanduser(server.cwd)))
+def _settings(definition: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str, str]) -> McpServerSettings:
+    """With the values of its `${...}` variables and of its environment file. Raises ValueError."""
+    fields = asdict(definition.entry) if definition.source == _FROM_SETTINGS else _fields(definition.entry)
+    root, cwd = definition.folder or folders.root, definition.folder or folders.cwd
+    if definition.source != _FROM_EDITOR:  # it has filled them in
+        variables = {"userHome": str(folders.home or os.path.expanduser("~")), "pathSeparator": os.sep, "/": os.sep}
+        variables |= {**environ, "workspaceFolder": str(root), "workspaceRoot": str(root), "cwd": str(cwd)}
+        fields = _expanded(fields, variables | {"workspaceFolderBasename": root.name})
+    server = validate(McpServerSettings, fields)
+    if not server.command and not server.url.lower().startswith(("http://", "https://")):
+        raise ValueError("it needs a `command`, or a `url` that starts with http:// or https://")
+    env = _read_env_file(cwd / os.path.expanduser(server.env_file)) if server.env_file else {}
+    return replace(server, env=env | server.env, cwd=str(cwd / os.path.expanduser(server.cwd)))
 
 
-def _from_editor(entry: Any) -> McpServerSettings:
-    fields = _common_fields(entry)
-    for key in ("env", "headers"):
-        if isinstance(pairs := fields.get(key), list):
-            if not all(isinstance(pair, dict) and isinstance(pair.get("name"), str) for pair in pairs):
-                raise ValueError(f"each item of `{key}` needs a `name` and a `value`")
-            fields[key] = {pair["name"]: pair.get("value") for pair in pairs}
-    return validate(McpServerSettings, fields)
-
-
-def _common_fields(entry: Any) -> Json:
+def _fields(entry: Any) -> Json:
+    """An entry in JSON, with the names and forms of our settings."""
     if not isinstance(entry, dict):
         raise ValueError("it is not a JSON object")
     kind = str(entry.get("type") or "stdio").strip().lower()
     if kind not in _TYPES:
         raise ValueError(f"its `type` is “{kind}”, and must be stdio, http or sse")
     fields = {name: entry[key] for key, name in _FIELDS.items() if entry.get(key)} | {"sse": kind == "sse"}
+    for key in ("env", "headers"):
+        if isinstance(pairs := fields.get(key), list):  # as in ACP
+            if not all(isinstance(pair, dict) and isinstance(pair.get("name"), str) for pair in pairs):
+                raise ValueError(f"each item of `{key}` needs a `name` and a `value`")
+            fields[key] = {pair["name"]: pair.get("value") for pair in pairs}
     if isinstance(env := fields.get("env"), dict):
         given = {name: value for name, value in env.items() if value is not None}
         fields["env"] = {name: json.dumps(value) if isinstance(value, bool) else value for name, value in given.items()}
@@ -212,26 +197,6 @@ def _common_fields(entry: Any) -> Json:
         if isinstance(oauth.get("scopes"), str):
             oauth["scopes"] = oauth["scopes"].split()
     return fields
-
-
-def _named(entries: Sequence[Any]) -> list[tuple[str, Any]]:
-    """The editor's entries, each under a name of its own."""
-    named: dict[str, Any] = {}
-    for number, entry in enumerate(entries, 1):
-        name = str((isinstance(entry, dict) and entry.get("name")) or f"server-{number}")
-        named[name if named.get(name, entry) == entry else f"{name}-{number}"] = entry
-    return list(named.items())
-
-
-def _filled_in(server: McpServerSettings, workspace: Path, cwd: Path, environ: Mapping[str, str]) -> McpServerSettings:
-    """With the values of its `${...}` variables and of its environment file. Raises ValueError."""
-    folder = str(workspace)
-    variables = {**environ, "workspaceFolder": folder, "workspaceRoot": folder, "cwd": str(cwd)}
-    variables["workspaceFolderBasename"] = workspace.name
-    server = validate(McpServerSettings, _expanded(asdict(server), variables))
-    if not server.env_file:
-        return server
-    return replace(server, env=_read_env_file(cwd / os.path.expanduser(server.env_file)) | server.env)
 
 
 def _expanded(value: Any, variables: Mapping[str, str]) -> Any:
@@ -246,7 +211,7 @@ def _expanded(value: Any, variables: Mapping[str, str]) -> Any:
 
     if isinstance(value, dict):
         return {key: _expanded(item, variables) for key, item in value.items()}
-    if isinstance(value, tuple):
+    if isinstance(value, list | tuple):
         return tuple(_expanded(item, variables) for item in value)
     return re.sub(_VARIABLE, value_of, value) if isinstance(value, str) else value
 

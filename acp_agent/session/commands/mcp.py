@@ -5,96 +5,89 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from acp_agent.extensions.commands import MAX_SUMMARY
+from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.loop.messages import Image, text_of
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.tools import ToolError
 from acp_agent.session.commands.builtin import SlashCommand, commands_changed
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.extensions import SessionMcp
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.runner import Runner
 from acp_agent.shortening import shorten
 
 if TYPE_CHECKING:  # loaded only in a session that has a server
     from acp_agent.extensions.mcp.listing import McpPrompt
-    from acp_agent.extensions.mcp.manager import McpServers
+    from acp_agent.extensions.mcp.server import McpServer
 
 _HINT = "login | logout | reconnect NAME"
-_MAX_DESCRIPTION_LENGTH = 120
 
 
 class McpCommands:
-    def __init__(self, commands: dict[str, SlashCommand], mcp: SessionMcp, conversation: Conversation) -> None:
+    def __init__(self, commands: dict[str, SlashCommand], mcp: McpServers, conversation: Conversation) -> None:
         self._commands = commands
         self._mcp = mcp
         self._conversation = conversation
-        self._prompts: dict[str, tuple[str, McpPrompt]] = {}  # the server and the prompt behind each command
+        self._prompts: dict[str, McpPrompt] = {}  # by the name of its command
         commands["mcp"] = SlashCommand("mcp", "Show the MCP servers, or sign in to one", self._perform, _HINT)
 
     def refresh(self) -> None:
-        """Make the commands match the prompts that the servers now have."""
-        if not (manager := self._mcp.manager):
-            return
+        """Make the commands match the prompts that the servers have, now and from now on."""
+        self._mcp.on_change = self.refresh
         before, self._prompts = self._prompts, {}
         for name in before:
             del self._commands[name]
-        for server, listing in sorted(manager.listings.items()):
-            for offered in listing.prompts:
-                self._add(manager, server, offered)
+        for _, server in sorted(self._mcp.servers.items()):
+            for offered in server.listing.prompts:
+                self._add(server, offered)
         if self._prompts != before:
             self._conversation.show(commands_changed(self._commands))
 
-    def _add(self, manager: McpServers, server: str, offered: McpPrompt) -> None:
-        name = offered.command_name(server)
-        if name not in self._commands:
-            self._prompts[name] = server, offered
-            description = shorten(offered.description, _MAX_DESCRIPTION_LENGTH)
-            perform, hint = partial(_send_prompt, manager, server, offered), offered.usage
-            self._commands[name] = SlashCommand(
-                name, description, perform, hint, reaches_model=True, names_mentions=True
-            )
-        else:
-            notice = f"A prompt of the MCP server “{server}” is left out: /{name} is already a command."
+    def _add(self, server: McpServer, offered: McpPrompt) -> None:
+        if (name := offered.command_name(server.name)) in self._commands:
+            notice = f"A prompt of the MCP server “{server.name}” is left out: /{name} is already a command."
             self._conversation.warn_once(notice)
+            return
+        self._prompts[name] = offered
+        summary, perform = shorten(offered.description, MAX_SUMMARY), partial(_send_prompt, server, offered)
+        self._commands[name] = SlashCommand(
+            name, summary, perform, offered.usage, reaches_model=True, names_mentions=True
+        )
 
     async def _perform(self, runner: Runner, prompt: Prompt, text: str) -> str:
-        manager, (action, _, name) = self._mcp.manager, " ".join(text.split()).partition(" ")
-        if manager:
-            await manager.started()
+        action, _, name = " ".join(text.split()).partition(" ")
+        await self._mcp.started()
         if not action:
             return self._report()
         if action not in ("login", "logout", "reconnect") or not name:
             return "Send `/mcp` alone, or `/mcp login NAME`, `/mcp logout NAME` or `/mcp reconnect NAME`."
-        if not manager or not (server := manager.servers.get(name)):
+        if not (server := self._mcp.servers.get(name)):
             return f"There is no MCP server “{name}” in this session.\n\n{self._report()}"
         if action == "reconnect":
             await server.reconnect()
-        elif not self._mcp.found.servers[name].uses_oauth:
+        elif not server.account:
             return f"“{name}” does not use OAuth: it is a local program, or has an `Authorization` header."
-        elif not server.account:  # its `oauth` settings are not valid
-            return self._describe(manager, name)
         elif action == "login":
-            show_link = partial(_show_link, runner.conversation, name)
-            await manager.start_sign_in(name, show_link).wait()
+            advice = f"To sign in to “{name}”, open this in a browser on the machine where the agent runs"
+            await server.start_sign_in(lambda url: runner.conversation.say(f"{advice}:\n\n{url}")).wait()
         else:
             return await server.sign_out()
-        return self._describe(manager, name)
+        return self._describe(name)
 
     def _report(self) -> str:
-        manager, found = self._mcp.manager, self._mcp.found
-        lines = [self._describe(manager, name) for name in found.servers] if manager else []
-        lines += [*found.problems, *found.remarks]
+        found = self._mcp.found
+        lines = [*map(self._describe, found.servers), *found.problems, *found.remarks]
         if self._mcp.index_tools:
             lines.append("The tools are too many to send with every request, so the model looks them up in an index.")
         return "\n".join(f"- {line}" for line in lines) or "There are no MCP servers. Add one under `[mcp.NAME]`."
 
-    def _describe(self, manager: McpServers, name: str) -> str:
-        server, listing = manager.servers.get(name), manager.listings.get(name)
-        label = f"**{name}**, from {self._mcp.found.sources[name]}"
-        if not server:
-            return f"{label}: {'failed' if listing else 'starting'}."
-        if server.state != "connected" or not listing:
-            return f"{label}: {server.state}{'' if server.state == 'starting' else f' ({server.reason})'}."
+    def _describe(self, name: str) -> str:
+        label, server = f"**{name}**, from {self._mcp.found.sources[name]}", self._mcp.servers.get(name)
+        if not server or server.state == "starting":
+            return f"{label}: starting."
+        if server.state != "connected":
+            return f"{label}: {server.state} ({server.reason})."
+        listing = server.listing
         tools = [tool for tool in listing.tools if not tool.reads_resources]
         offers = [_count(len(tools), "tool"), *[_count(len(listing.prompts), "prompt")] * bool(listing.prompts)]
         offers += ["resources"] * (len(tools) < len(listing.tools)) + ["instructions"] * bool(listing.instructions)
@@ -105,26 +98,22 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _show_link(conversation: Conversation, server: str, url: str) -> None:
-    conversation.say(f"To sign in to “{server}”, open this in a browser on the machine where the agent runs:\n\n{url}")
-
-
 async def _send_prompt(
-    manager: McpServers, server: str, offered: McpPrompt, runner: Runner, prompt: Prompt, text: str
+    server: McpServer, offered: McpPrompt, runner: Runner, prompt: Prompt, text: str
 ) -> str | Outcome:
     parts = []
     try:
         arguments, rest = offered.parse_arguments(text)
-        parts = await manager.get_prompt(server, offered.name, arguments)
+        parts = await server.get_prompt(offered.name, arguments)
     except ValueError as error:
-        return f"{error}: `/{offered.command_name(server)} {offered.usage}`"
+        return f"{error}: `/{offered.command_name(server.name)} {offered.usage}`"
     except (ToolError, TimeoutError) as error:
         return str(error)
     finally:
         if not parts:  # only now is it known that the model will not be asked
             runner.conversation.keep_from_model(prompt)
     if not parts:
-        return f"The MCP server “{server}” gave an empty prompt."
+        return f"The MCP server “{server.name}” gave an empty prompt."
     images = [
         {"type": "image", "data": each.data, "mimeType": each.mime_type} for each in parts if isinstance(each, Image)
     ]

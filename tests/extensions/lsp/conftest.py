@@ -4,11 +4,12 @@ import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from acp_agent.extensions.lsp.host import LspHost
+from acp_agent.extensions.lsp import server
 from acp_agent.extensions.lsp.manager import EditErrors, LanguageServers
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.extensions.lsp.tool import lsp_tool
@@ -17,6 +18,7 @@ from acp_agent.loop.proposals import FileChange
 from acp_agent.loop.tools import Tool
 from acp_agent.settings_schema import validate
 from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots
@@ -30,7 +32,6 @@ class Project:
         self.notices = []
         self.now = 0
         self.limit = 12_000
-        self.read_only = False
         self.programs = root.parent / "bin"
 
     def install(self, name):
@@ -42,7 +43,7 @@ class Project:
 
     def shorten_waits(self):
         """For loading and building. A server that is running keeps its time limit for requests."""
-        vars(self.servers.host.settings)["request_seconds"] = 0.5
+        vars(self.servers.settings)["request_seconds"] = 0.5
 
     @asynccontextmanager
     async def serving(self, *real, fake=None, answers=(), trusted=False, **settings):
@@ -53,8 +54,8 @@ class Project:
 
         if fake is not None:
             command = [sys.executable, "-S", str(Path(__file__).with_name("fake_server.py")), *fake.split()]
-            server = {"command": command, "extensions": [".x"], "runs_project_code": False}
-            settings["servers"] = {"fake": server | {"env": {"ANSWERS": json.dumps(answers)}}}
+            table = {"command": command, "extensions": [".x"], "runs_project_code": False}
+            settings["servers"] = {"fake": table | {"env": {"ANSWERS": json.dumps(answers)}}}
         unused = {"basedpyright", "pyright", "ty", "ruff"} - set(real)
         settings = validate(LspSettings, {"wait_seconds": 60, "disabled_servers": unused, **settings})
         roots, children = Roots(self.root), Children()
@@ -64,17 +65,17 @@ class Project:
         }
         environment = Environment(environ, (), children)
         async with anyio.create_task_group() as tasks:
-            parts = (settings, roots, Files(roots), children, environment)
-            host = LspHost(
-                *parts,
+            self.workspace = SimpleNamespace(
+                roots=roots,
+                files=Files(roots),
+                children=children,
+                environment=environment,
+                masker=Masker(),
+                policy=SimpleNamespace(hides=is_secret),
                 trusted=trusted,
-                notify=notify,
-                tasks=tasks,
-                hidden=is_secret,
-                read_only=lambda: self.read_only,
-                clock=lambda: self.now,
+                mode="ask",
             )
-            self.servers = LanguageServers(host)
+            self.servers = LanguageServers(settings, self.workspace, tasks, notify, None)
             try:
                 yield
             finally:
@@ -133,6 +134,8 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
     (root := tmp_path / "my prøject").mkdir()
-    return Project(root)
+    project = Project(root)
+    monkeypatch.setattr(server, "monotonic", lambda: project.now)
+    return project

@@ -6,6 +6,7 @@ It runs in the project, and notes its process id and each method that it receive
 import json
 import os
 import re
+import select
 import sys
 import time
 
@@ -84,8 +85,17 @@ def chatter():
         assert answer["id"] == method and ("error" in answer) == (method == "custom/unknown")
 
 
+def flood():
+    """Once, until nobody has read for a while."""
+    FLAGS.remove("flood")
+    while select.select([], [sys.stdout], [], 0.2)[1]:
+        send(method="window/logMessage", params={"type": 3, "message": "still here"})
+    note("blocked")
+
+
 def initialize():
     if "crash" in FLAGS:
+        print("no licence", file=sys.stderr)
         sys.exit(3)
     if "slow" in FLAGS:
         wait_for_gate()
@@ -120,6 +130,8 @@ def main():
             while "hang" in FLAGS:
                 time.sleep(1)
             send(id=message["id"], **next(answers, {"result": None}))
+            if "flood" in FLAGS:
+                flood()
 
 
 main()

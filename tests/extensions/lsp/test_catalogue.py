@@ -1,8 +1,9 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from acp_agent.extensions.lsp.catalogue import find_servers
+from acp_agent.extensions.lsp.catalogue import find_servers, plan_launch
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.settings_schema import validate
 from acp_agent.workspace.process.programs import without_project_on_path
@@ -19,7 +20,7 @@ def install(folder, *names):
 def find(project, *folders, trusted=False, **settings):
     environ = {"PATH": os.pathsep.join(map(str, folders))}
     found = find_servers(validate(LspSettings, settings), Roots(project.root), environ, trusted=trusted)
-    return {each.spec.name: each for each in found}
+    return {each.name: each for each in found}
 
 
 def starting(found):
@@ -32,7 +33,8 @@ def test_servers_that_run_project_code_need_trust_and_one_type_checker_is_enough
     found = find(project, folder)
     assert starting(found) == ["ty", "ruff", "clangd"] and "basedpyright" not in found
     assert "acp-agent trust" in found["rust-analyzer"].skip_reason
-    assert found["ty"].spec.options == {"untrustedWorkspace": True}
+    workspace = SimpleNamespace(roots=Roots(project.root), trusted=False)
+    assert plan_launch(found["ty"], {}, workspace).options == {"untrustedWorkspace": True}
 
 
 def test_a_program_inside_the_project_needs_trust(project, tmp_path):
@@ -67,7 +69,7 @@ def test_settings_add_replace_and_remove_servers(project, tmp_path):
     folder = install(tmp_path / "bin", "ruff", "ty", "zls")
     servers = {"zig": {"command": ["zls"], "extensions": [".ZIG"]}, "ruff": {"command": ["x"], "extensions": [".py"]}}
     found = find(project, folder, trusted=True, servers=servers, disabled_servers=["ty"])
-    assert starting(found) == ["zig"] and found["zig"].spec.covers(project.root / "a.zig")
+    assert starting(found) == ["zig"] and found["zig"].covers(project.root / "a.zig")
     assert "was not found as `x`" in found["ruff"].skip_reason
     assert not find(project, folder, enabled=False)
 

@@ -7,7 +7,8 @@ import anyio
 import psutil
 import pytest
 
-from acp_agent.extensions.lsp import connection, server
+from acp_agent.extensions import server_process
+from acp_agent.extensions.lsp import connection
 from acp_agent.loop.tools import ToolError
 from tests.support.scripted import Say, call
 
@@ -20,7 +21,7 @@ def _little_settling(monkeypatch):
 
 @pytest.mark.parametrize("flags", ["", "unversioned", "stale", "chatty"])
 async def test_pushed_errors_are_listed(project, flags, caplog, monkeypatch):
-    monkeypatch.setattr(server, "SHUTDOWN_SECONDS", 60)
+    monkeypatch.setattr(connection, "SHUTDOWN_SECONDS", 60)
     project.put("a.x", "BAD_old\n")
     async with project.serving(fake=flags):
         assert await project.edit({"a.x": "😀 BAD_new MEH\nBAD_old\n"}) == ["a.x:1:3 error: found BAD_new [fake]"]
@@ -58,7 +59,7 @@ async def test_a_server_that_is_behind_holds_up_only_one_edit(project, monkeypat
     async with project.serving(fake="slow", wait_seconds=0.05, request_seconds=600):
         await project.servers.available()
         await project.edit({"a.x": "one\n"})
-        monkeypatch.setitem(vars(project.servers.host.settings), "wait_seconds", 3_600)  # a second wait would never end
+        monkeypatch.setitem(vars(project.servers.settings), "wait_seconds", 3_600)  # a second wait would never end
         assert await project.edit({"a.x": "BAD\n"}) == []
 
 
@@ -98,7 +99,7 @@ async def test_errors_that_miss_the_run_reach_the_next_unless_the_file_has_chang
         ("crash-on-text", "exited with code 4"),
         ("huge", "more than 32 MB"),
         ("babble", "malformed messages"),
-        ("endless-line", "does not speak"),
+        ("endless-line", "more than 32 MB"),
     ],
 )
 async def test_a_failing_server_is_not_fatal_and_backs_off(project, flags, reason):
@@ -114,7 +115,16 @@ async def test_a_failing_server_is_not_fatal_and_backs_off(project, flags, reaso
             starts.append(len(project.pids))
         assert starts == [1, 2, 2, 3] and not any(map(psutil.pid_exists, project.pids))
     (notice,) = project.notices
-    assert reason in notice
+    assert reason in notice and ("no licence" in notice) == (flags == "crash")
+
+
+async def test_a_server_that_floods_is_held_up_until_it_is_needed(project, monkeypatch):
+    monkeypatch.setattr(server_process, "IDLE_BYTES_PER_SECOND", 1)
+    project.put("a.x", "word\n")
+    async with project.serving(fake="flood"):
+        await project.ask("hover", path="a.x", line=1, column=1)
+        await project.until(lambda: "blocked" in project.log)
+        assert await project.edit({"a.x": "BAD\n"}) == ["a.x:1:1 error: found BAD [fake]"]
 
 
 @pytest.mark.parametrize("flags", ["slow", "hang"])

@@ -113,7 +113,7 @@ async def test_a_server_is_restarted_without_its_build_when_the_mode_becomes_rea
     project.put("a.rs", "MOVED\n")
     async with project.serving(trusted=True):
         assert "MOVED" in await project.ask("diagnostics", path="a.rs")
-        project.read_only = True
+        project.workspace.mode = "read-only"
         answer = await project.ask("diagnostics", path="a.rs")
     assert CLEAN not in answer and "has not built" in answer and not project.notices
     assert [json.loads(line)["options"].get("checkOnSave") for line in project.log[::2]] == [None, False]

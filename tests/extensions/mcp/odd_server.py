@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import time
@@ -17,6 +18,13 @@ PAGES = [
 
 def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def flood(output):
+    """Until nobody has read for a while."""
+    while select.select([], [output], [], 0.2)[1]:
+        print('{"jsonrpc": "2.0", "method": "notifications/message", "params": {}}', file=output, flush=True)
+    open("blocked", "w").close()
 
 
 def call(name):
@@ -46,6 +54,8 @@ for line in sys.stdin:
         send(id=number, result={"tools": PAGES[page], "nextCursor": CURSORS[min(page + 1, 2)]})
     elif method == "tools/call" and params["name"] != "fail":
         send(id=number, result={"content": [{"type": "text", "text": call(params["name"])}]})
+        if output := params["arguments"].get("flood"):
+            flood(getattr(sys, output))
         if params["name"] == "deaf":
             time.sleep(100)
     elif "exits-on-probe" in habits and method == "server/discover":

@@ -3,15 +3,17 @@ import os
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 
 from acp_agent.extensions.mcp import manager
-from acp_agent.extensions.mcp.host import McpHost
 from acp_agent.extensions.mcp.listing import tool_name
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.roots import Roots
 
 HERE = Path(__file__).parent
 LIMIT = 50_000
@@ -46,17 +48,16 @@ class Rig:
         self.watched = 0
         self.children = Children()
         environ = {"HOME": str(cwd), "PATH": f"{cwd}{os.pathsep}{os.defpath}", "MODEL_KEY": "k", "OTHER": "o"}
-        host = McpHost(
-            cwd=cwd,
-            config_dir=cwd,
+        workspace = SimpleNamespace(
+            roots=Roots(cwd),
             children=self.children,
             environment=Environment(environ, {"MODEL_KEY"}, self.children),
-            limit=lambda: LIMIT,
-            notify=self.notices.append,
-            elicitor=elicitor,
+            masker=Masker(),
+            policy=SimpleNamespace(own_names={}),
             track_changes=self.watch,
         )
-        self.servers = manager.McpServers(servers, host)
+        self.servers = manager.McpServers(workspace, cwd, elicitor, self.notices.append)
+        self.servers.found.servers = servers
 
     @asynccontextmanager
     async def watch(self):
@@ -74,9 +75,9 @@ class Rig:
 async def connected(cwd, elicitor=None, **servers):
     rig = Rig(servers, cwd, elicitor)
     async with anyio.create_task_group() as tasks:
-        rig.servers.start(tasks)
+        rig.servers.start(tasks, lambda: LIMIT)
         try:
-            await rig.servers.ready()
+            await rig.servers.prepare()
             yield rig
         finally:
             await rig.servers.aclose()

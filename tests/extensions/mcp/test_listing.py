@@ -5,8 +5,8 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from acp_agent.extensions.mcp.listing import tool_name
-from acp_agent.extensions.mcp.parsing import MAX_SCHEMA_BYTES, parse_tools, safe_schema
+from acp_agent.extensions.mcp.listing import parse_tools, tool_name
+from acp_agent.extensions.mcp.schemas import MAX_SCHEMA_BYTES, safe_schema
 from acp_agent.extensions.mcp.settings import McpServerSettings
 
 ALL = McpServerSettings(command="x")

@@ -10,6 +10,7 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
+from acp_agent.extensions import server_process
 from acp_agent.extensions.mcp import connection, manager, server
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.events import ToolUpdate
@@ -171,7 +172,7 @@ async def test_missing_and_crashing_servers_spoil_nothing(tmp_path):
 async def test_a_late_server_is_named_once_and_joins(tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "READY_SECONDS", 0.05)
     async with connected(tmp_path, s=odd("late")) as rig:
-        await rig.servers.ready()
+        await rig.servers.prepare()
         assert not rig.servers.tools() and len(rig.told("not answered yet")) == 1
         (tmp_path / "go").touch()
         await until(rig.servers.tools)
@@ -216,6 +217,15 @@ async def test_a_server_that_stops_reading_times_out_and_ends_with_the_session(t
     assert {"OWN", "OTHER"} <= set(about["env"]) and "MODEL_KEY" not in about["env"] and about["cwd"] == str(tmp_path)
 
 
+@pytest.mark.parametrize("output", ["stdout", "stderr"])
+async def test_a_server_that_floods_is_held_up_until_it_is_needed(tmp_path, monkeypatch, output):
+    monkeypatch.setattr(server_process, "IDLE_BYTES_PER_SECOND", 1)
+    async with connected(tmp_path, s=odd()) as rig:
+        await use(rig.tool("look_up"), flood=output)
+        await until((tmp_path / "blocked").exists)
+        assert (await use(rig.tool("look_up"))).status == "ok"
+
+
 @pytest.mark.slow
 async def test_servers_end_when_the_agent_is_killed(tmp_path):
     script = """
@@ -242,7 +252,7 @@ anyio.run(main)
 
 
 def test_a_session_loads_nothing_for_servers_until_it_has_one():
-    heavy = {"mcp", "httpx2", "jsonschema", "acp_agent.extensions.mcp.manager", "acp_agent.extensions.mcp.listing"}
+    heavy = {"mcp", "httpx2", "jsonschema", "acp_agent.extensions.server_process", "acp_agent.extensions.mcp.listing"}
     script = f"import sys, acp_agent.session.runtime; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
@@ -307,4 +317,5 @@ async def test_questions_prompts_and_resources_in_the_newer_protocol(tmp_path):
         assert (await use(rig.tool("greet"))).text == "Hello, Ada."
         assert "notes://{number} note" in (await use(rig.tool("read_resource"))).text
         assert (await use(rig.tool("read_resource"), uri="notes://7")).text == "[notes://7]\nNote 7"
-        assert [(each.name, each.arguments) for each in rig.servers.listings["s"].prompts] == [("tidy", {"what": True})]
+        (offered,) = rig.servers.servers["s"].listing.prompts
+        assert (offered.name, offered.arguments) == ("tidy", {"what": True})

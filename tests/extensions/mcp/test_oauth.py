@@ -43,7 +43,7 @@ async def test_a_sign_in_elsewhere_is_picked_up_and_refreshed_and_stays_secret(s
             assert not rig.servers.tools() and rig.told("acp-agent mcp login s")
             assert not list(tmp_path.iterdir())
             await OAuthAccount(settings, tmp_path).sign_in(approve)
-            await rig.servers.ready()
+            await rig.servers.prepare()
             site.access.clear()
             assert (await use(rig.tool("ping"))).text == "pong"
             with pytest.raises(ToolError, match="Not for …"):
@@ -73,7 +73,7 @@ async def test_a_declined_sign_in_is_offered_once(site, tmp_path):
 
     async with connected(tmp_path, editor := FakeElicitor(decline), s=McpServerSettings(url=site.url)) as rig:
         await until(lambda: rig.told("did not finish: it was declined"))
-        await rig.servers.ready()
+        await rig.servers.prepare()
         await anyio.wait_all_tasks_blocked()
         assert len(editor.requests) == 1 and not site.grants
 

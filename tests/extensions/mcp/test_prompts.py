@@ -1,6 +1,7 @@
 import pytest
 
-from acp_agent.extensions.mcp.listing import McpPrompt, message_content
+from acp_agent.extensions.mcp.listing import McpPrompt
+from acp_agent.extensions.mcp.results import message_content
 from acp_agent.loop.messages import text_of
 
 WEATHER = McpPrompt("weather.today", "", {"city": True, "note": False})
