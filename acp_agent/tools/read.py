@@ -82,7 +82,8 @@ def _read_huge(files: Files, path: Path, page: FilePage) -> ToolResult:
             return _image(name, opening + file.read())
         if path.suffix.lower() == ".ipynb":
             raise ToolError(f"{name} has {size:,} bytes, too many to show as cells. Read its sources with a command.")
-        text = page_of_file(path, page, files.masker.mask)
+        file.seek(0)
+        text = page_of_file(file, page, files.masker.mask)
         return _binary(name, size) if text is None else ToolResult.of(text)
 
 

@@ -1,9 +1,8 @@
 """A version of a file as the lines that the review compares, and the way back to bytes. Everything here blocks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from acp_agent.changes.record import Version
 from acp_agent.workspace.text.charsets import BOM, decode
@@ -13,8 +12,7 @@ from acp_agent.workspace.text.notebooks import Notebook, parse_notebook
 _CELL_BREAK = "\x1e"  # stands for a line break inside a cell
 
 
-@dataclass(frozen=True, slots=True)
-class FileLines:
+class FileLines(NamedTuple):
     """Lines keep their endings and the BOM, so that taking a change out gives exact bytes. A cell is one line."""
 
     version: Version | None = None  # None: there is no file. It gives the mode, while `lines` may have moved on
@@ -33,9 +31,6 @@ class FileLines:
             return cls(version, "notebook", cells, notebook=notebook)
         codec, encoding = decoded.charset.line_codec, decoded.charset.encoding
         return cls(version, "text", split_lines(data.decode(codec, "surrogateescape")), codec, encoding)
-
-    def with_lines(self, lines: Sequence[str]) -> "FileLines":
-        return replace(self, lines=lines)
 
     def encode(self, earlier: Iterable["FileLines"] = ()) -> bytes:
         """A cell that comes back has the outputs that it had in an `earlier` version."""

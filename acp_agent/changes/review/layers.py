@@ -148,7 +148,7 @@ class Pending:
         if len(hunks) == len(self.hunks):
             return self.base
         lines = spliced(self.now.lines, ((h.start, h.start + len(h.added), h.removed) for h in hunks))
-        return (self.base if hunks[0].note else self.now).with_lines(lines)
+        return (self.base if hunks[0].note else self.now)._replace(lines=lines)
 
 
 def peel(
@@ -178,9 +178,8 @@ def peel(
         for each in reversed(found):
             start, end, count = each.start, each.end, len(each.lines)
             if count or end > start:
-                span = _Span(
-                    starts[start], ends[end - 1] if end > start else starts[start], count - (end - start), [each]
-                )
+                last = ends[end - 1] if end > start else starts[start]
+                span = _Span(starts[start], last, count - (end - start), [each])
                 starts[start:end], ends[start:end] = [span.start] * count, [span.end] * count
                 spans.append(span)
     pending.hunks = _hunks(pending, spans)
@@ -196,26 +195,24 @@ def _take_out(
         old = content(before)
         if (old.kind, old.codec) != (now.kind, now.codec) or not all(line.endswith("\n") for line in old.lines[-1:]):
             return old, [Found(0, len(now.lines), old.lines, edits, is_mixed=True)]
-        return now.with_lines([*old.lines, *now.lines]), [Found(0, 0, old.lines, edits)]
+        return now._replace(lines=[*old.lines, *now.lines]), [Found(0, 0, old.lines, edits)]
     if not edits or (after is None) != (now.version is None):
         return now, []
     if before and after and now.version and same_content(before, after) and layer.is_whole:
         if now.version.mode != after.mode:
             return now, []
-        return replace(now, version=now.version._replace(mode=before.mode)), [Found(0, 0, (), edits)]
+        return now._replace(version=now.version._replace(mode=before.mode)), [Found(0, 0, (), edits)]
     written = content(after)
     if layer.is_whole:
-        is_there = same_content(now.version, after) or (
-            now.kind == written.kind == "text" and now.codec == written.codec
-        )
-        if not is_there or list(now.lines) != list(written.lines):
+        is_comparable = now.kind == written.kind == "text" and now.codec == written.codec
+        if not (is_comparable or same_content(now.version, after)) or list(now.lines) != list(written.lines):
             return now, []
         return (old := content(before)), [Found(0, len(now.lines), old.lines, edits)]
     found = list(find(edits, written.lines, now.lines)) if now.kind == written.kind else []
     lines = spliced(now.lines, (each[:3] for each in found))
     if found and before is None and not "".join(lines).strip():
         return FileLines(), [found[0]._replace(start=0, end=len(now.lines), lines=())]
-    return now.with_lines(lines), found
+    return now._replace(lines=lines), found
 
 
 def _hunks(pending: Pending, spans: list[_Span]) -> list[PendingHunk]:
@@ -227,9 +224,8 @@ def _hunks(pending: Pending, spans: list[_Span]) -> list[PendingHunk]:
         is_lines = pending.kind == "text" and (now.lines or base.lines)
         note = "" if is_lines else f"{'Empty file' if pending.kind == 'text' else 'File'} {pending.status}"
         added, removed = (now.lines, base.lines) if is_lines else ((), ())
-        hunks = [PendingHunk(0, added, removed, edits, is_mixed, note)] * (
-            now.version != base.version or bool(pending.sources)
-        )
+        is_changed = now.version != base.version or pending.sources
+        hunks = [PendingHunk(0, added, removed, edits, is_mixed, note)] if is_changed else []
     else:
         hunks = list(_line_hunks(pending, spans))
         whole = [edit for layer in pending.layers if layer.is_whole for edit in layer.edits if edit in edits]
@@ -266,9 +262,8 @@ def _line_hunks(pending: Pending, spans: list[_Span]) -> Iterator[PendingHunk]:
     for start, end, growth, found in groups:
         edits = sorted((edit for each in found for edit in each.edits), key=age.__getitem__)
         is_mixed = any(each.is_mixed for each in found) or any(edit.is_mixed for edit in edits)
-        for block in blocks_between(
-            pending.base.lines[start + shift : end + shift + growth], pending.now.lines[start:end]
-        ):
+        old, new = pending.base.lines[start + shift : end + shift + growth], pending.now.lines[start:end]
+        for block in blocks_between(old, new):
             cells = max(len(block.old), len(block.new)) if pending.now.notebook else 0
             parts = [slice(cell, cell + 1) for cell in range(cells)] or [slice(0, None)]
             for part in parts:

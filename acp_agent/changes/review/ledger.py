@@ -57,10 +57,12 @@ class Ledger:
         try:
             with self._locked(announce=True):
                 for step in steps:
-                    self._file(step.real).path = step.path
+                    file = self._file(step.real)
+                    head, file.stashes = self._position(step.real.parent)
+                    file.path, file.identity, file.is_renamed = step.path, _identity(step.real), False
                     folders = [str(folder) for folder in step.real.parents if folder in record.new_folders]
-                    head = "" if record.moved_head else self._head(step.real)
-                    self._add(step, Layer(step.before, step.after, [], head, folders=folders), record)
+                    layer = Layer(step.before, step.after, [], "" if record.moved_head else head, folders=folders)
+                    self._add(step, layer, record)
                 self._pair_moves(steps, record)
         except (CheckpointError, OSError) as error:
             log.warning("A change could not be added to the review: %s", error)
@@ -156,7 +158,7 @@ class Ledger:
             others = [hunk for other in parts if other is not part for hunk in other]
             version = self.stored(pending.without(others) if others else pending.now, pending)
             edits = [_as_edit(hunk, others) for hunk in part]
-            pending.file.layers.append(Layer(before, version, edits, self._head(pending.file.real)))
+            pending.file.layers.append(Layer(before, version, edits, self._position(pending.file.real.parent)[0]))
         rest = set(edits if parts[-1] else ())  # only the last part stays pending. No other edit may claim lines
         while stray := [
             each
@@ -207,8 +209,6 @@ class Ledger:
         file = self._file(step.real)
         if not (file.layers and layer.head):
             file.checked = layer.head
-        file.stashes = self._heads.stashes(top) if (top := repository_root(step.real.parent, git_only=True)) else []
-        file.identity, file.is_renamed = _identity(step.real), False
         edit = partial(LineEdit, prompt=record.prompt, call=record.call, is_mixed=bool(step.risk))
         file.add(layer, partial(self.content, file.path), edit)
 
@@ -258,7 +258,7 @@ class Ledger:
             if (top := repository_root(file.real.parent, git_only=True)) and "\n" not in str(file.real):
                 by_top.setdefault(top, []).append(file)
         for top, inside in by_top.items():
-            head, git, stashes = self._head(top / "any"), self._git(top), self._heads.stashes(top)
+            git, (head, stashes) = self._git(top), self._position(top)
             due = (file for file in inside if (file.checked, file.stashes) != (head, stashes))
             names = {file: file.real.relative_to(top).as_posix() for file in due}
             if not (head and names):
@@ -305,9 +305,10 @@ class Ledger:
         version = latest._replace(blob=blob_id(data))
         return FileLines(version) if version.is_link else FileLines.of(file.path, version, data)
 
-    def _head(self, real: Path) -> str:
-        top = repository_root(real.parent, git_only=True)
-        return head.commit if top and (head := self._heads.head(top)) else ""
+    def _position(self, folder: Path) -> tuple[str, list[str]]:
+        """The commit at HEAD and the stashes, in the folder's repository."""
+        top = repository_root(folder, git_only=True)
+        return (head.commit, self._heads.stashes(top)) if top and (head := self._heads.head(top)) else ("", [])
 
     def _content(self, path: Path, version: Version | None) -> FileLines:
         if version is None or version.is_link or self._store.size(version.blob) > MAX_FILE_BYTES:

@@ -21,6 +21,7 @@ from acp_agent.loop.messages import Note
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import leads_to_secret
 
@@ -118,6 +119,7 @@ class ProjectReview:
         async with anyio.create_task_group() as tasks:
             for real, path in (await run_sync(self.ledger.paths, None if paths is None else _reals(paths))).items():
                 tasks.start_soon(read, real, path)
+                await anyio.lowlevel.checkpoint()  # small files are read without a thread, and there may be thousands
         return seen
 
     async def _read(self, real: Path, path: Path, texts: Mapping[Path, str] | None) -> FileLines:
@@ -125,7 +127,7 @@ class ProjectReview:
             seen = await (self._files.look(path) if texts is None else self._files.as_reported(path, texts.get(real)))
             if seen.disk and seen.document and not real.is_symlink():
                 data = seen.document.encode()
-                return await run_sync(FileLines.of, path, Version(blob_id(data), seen.disk.mode), data)
+                return await offload(len(data), FileLines.of, path, Version(blob_id(data), seen.disk.mode), data)
         with suppress(OSError):
             version = await run_sync(saved_version, self._history.store, real, status_of(real))
             return await run_sync(self.ledger.content, path, version)

@@ -3,12 +3,10 @@
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
 from anyio.from_thread import check_cancelled
 
-from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.text.charsets import SAMPLE_BYTES, decode
 
 MAX_LINE_WIDTH = 2000
@@ -42,16 +40,15 @@ def page_of_text(text: str, page: FilePage) -> str:
     return _render(((line[wanted], len(line)) for line in lines[skipped:]), page, skipped, f" of {len(lines)}")
 
 
-def page_of_file(path: Path, page: FilePage, mask: Callable[[str], str]) -> str | None:
+def page_of_file(file: BinaryIO, page: FilePage, mask: Callable[[str], str]) -> str | None:
     """For a file that is too large to load. It needs a worker thread, and returns None if the file is binary."""
-    with open_regular(path) as file:
-        sample = file.read(SAMPLE_BYTES)
-        if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
-            sample = sample.rpartition(b"\n")[0] or sample
-        if (decoded := decode(sample, is_cut=True)) is None:
-            return None
-        file.seek(len(decoded.charset.bom))
-        source = io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n")
+    sample = file.read(SAMPLE_BYTES)
+    if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
+        sample = sample.rpartition(b"\n")[0] or sample
+    if (decoded := decode(sample, is_cut=True)) is None:
+        return None
+    file.seek(len(decoded.charset.bom))
+    with io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n") as source:
         skipped = _skip_blocks(source, page.first_line - 1)
         return _render(_lines(source, page.columns, mask), page, skipped)
 

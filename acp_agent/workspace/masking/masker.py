@@ -14,14 +14,7 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from acp_agent.workspace.masking.known import KnownValue, values_in_output
-from acp_agent.workspace.masking.patterns import (
-    KEY_ANCHOR,
-    KEY_EDGE,
-    KEY_LINE,
-    MAX_KEY_LENGTH,
-    PATTERNS,
-    looks_random,
-)
+from acp_agent.workspace.masking.patterns import KEY_ANCHOR, PATTERNS, key_lines, looks_random
 from acp_agent.workspace.text.diffs import common_prefix_length
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
@@ -185,25 +178,8 @@ class _SecretFinder:
                     start, read_until[row.regex] = found.span(found.lastindex or 0)
                     if row.is_secret(text[start : read_until[row.regex]]):
                         yield start, -read_until[row.regex], number, row.kind
-        for line in _key_lines(text) if has_key else ():
+        for line in key_lines(text) if has_key else ():
             yield line.start(), -line.end(), 0, "private-key"
-
-
-def _key_lines(text: str) -> Iterator[re.Match[str]]:
-    edges = list(KEY_EDGE.finditer(text))
-    for before, after in zip([None, *edges], [*edges, None], strict=True):
-        start, end = before.end() if before else 0, after.start() if after else len(text)
-        opens, closes = before and before[1] == "BEGIN", after and after[1] == "END"
-        if not (opens or closes):
-            continue
-        window = (start, min(end, start + MAX_KEY_LENGTH)) if opens else (max(start, end - MAX_KEY_LENGTH), end)
-        lines, edge = list(KEY_LINE.finditer(text, *window)), start if opens else end
-        for line in lines if opens else reversed(lines):
-            if min(abs(line.start() - edge), abs(line.end() - edge)) > 200:  # the text only speaks of keys
-                break
-            if len(line[0]) >= 60 or looks_random(line[0]):
-                edge = line.end() if opens else line.start()
-                yield line
 
 
 def _folded(text: str) -> bytes:

@@ -5,7 +5,7 @@ pattern that reads far must not be able to fail there again and again.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 _FILLER = re.compile(r"(?i)x{4}|0{8}|\*{3}|\.{3}|…|example|your[-_ ]|change[-_]?(me|this)|placeholder|redacted")
@@ -107,6 +107,23 @@ PATTERNS = (
 
 # A private key is masked line by line, so that line numbers hold. Either end of the block is enough to find it.
 KEY_ANCHOR = "private key"
-KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
-KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{16,}={0,2}")
+_KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{16,}={0,2}")
 MAX_KEY_LENGTH = 16_000
+
+
+def key_lines(text: str) -> Iterator[re.Match[str]]:
+    edges = list(_KEY_EDGE.finditer(text))
+    for before, after in zip([None, *edges], [*edges, None], strict=True):
+        start, end = before.end() if before else 0, after.start() if after else len(text)
+        opens, closes = before and before[1] == "BEGIN", after and after[1] == "END"
+        if not (opens or closes):
+            continue
+        window = (start, min(end, start + MAX_KEY_LENGTH)) if opens else (max(start, end - MAX_KEY_LENGTH), end)
+        lines, edge = list(_KEY_LINE.finditer(text, *window)), start if opens else end
+        for line in lines if opens else reversed(lines):
+            if min(abs(line.start() - edge), abs(line.end() - edge)) > 200:  # the text only speaks of keys
+                break
+            if len(line[0]) >= 60 or looks_random(line[0]):
+                edge = line.end() if opens else line.start()
+                yield line

@@ -235,7 +235,12 @@ def _as_utf8(
         source, text = f"./{name}", unsaved.get(name)
         with suppress(OSError):
             disk = read_file(folder / name, fallback.MAX_DETECTED_BYTES) if text is None else None
-            if disk and (decoded := decode(disk.data)) and decoded.charset.encoding != "utf-8":
+            if (
+                disk
+                and not disk.data.isascii()
+                and (decoded := decode(disk.data))
+                and decoded.charset.encoding != "utf-8"
+            ):
                 text = decoded.text
         if text is not None:
             source = (copies / str(number)).as_posix()
