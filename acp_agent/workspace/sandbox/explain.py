@@ -47,7 +47,6 @@ class Explanation:
         self._ask = "" if command.request.read_only else "; ask with `access.read` or `access.write`"
 
     def notes(self, given: GivenNotices) -> list[str]:
-        """Blocks."""
         files = list(dict.fromkeys([*self._out_of_reach(), *self._not_writable(), *self._stand_ins()]))[:_MAX_NOTES]
         return [*files, *(self._network() if self._failed else ()), *self._moved_to_tmp(), *self._secrets(given)]
 

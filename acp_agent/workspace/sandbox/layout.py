@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox import git, linux
 from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
-from acp_agent.workspace.sandbox.holder import Holder
+from acp_agent.workspace.sandbox.holder import SHARED_DEVICES, Holder
 from acp_agent.workspace.sandbox.home import UserHome, base_pythons
 from acp_agent.workspace.sandbox.mounts import SYSTEM_SECRETS, FileView, Mount, MountKind, system_view
 from acp_agent.workspace.sandbox.outside_git import OutsideGit
@@ -60,7 +61,7 @@ class SandboxContext:
         self.read = [real_path(path) for path in map(self.home.expand, self.settings.read) if path]
         self.write = [real_path(path) for path in map(self.home.expand, self.settings.write) if path]
 
-    @property
+    @cached_property
     def tmp(self) -> Path:
         """The real folder that commands see as /tmp, once the sandbox has started."""
         return real_path(self.children.folders[0]) / "tmp"
@@ -98,7 +99,8 @@ class Layout:
         self.guard = ProjectGuard(context.tops, context.path_rules, self._git, context.storage)
         self._git_settings, git_paths = self._git.user_settings(context.real_roots[0])
         self._git_files = {name: path for name, text in git_paths.items() if (path := self.home.expand(text))}
-        self._dot_folders = self.home.dot_folders()
+        self._dot_folders = self.home.dot_folders()  # those that the private home may still lack
+        self._secret = [real_path(path) for path in (*map(Path, SYSTEM_SECRETS), *context.own_folders)]
         self._pnpm_store = self.home.pnpm_store(context.tops[0])
         self._fixed = self._fixed_view(environ.get("PATH", ""))
 
@@ -136,23 +138,26 @@ class Layout:
                 write.append(top)  # for its hooks
         self._add_project(view, read, write, request)
         command.hidden = self.guard.restrict(view, uncovered, read, write, request.writes_git, is_alone)
-        for path in (*map(Path, SYSTEM_SECRETS), *context.own_folders):
-            if os.access(path, os.R_OK) and (real := real_path(path)) not in (*context.real_roots, *read):
-                view.restrict(real, "hidden")
+        for path in self._secret:
+            if path not in (*context.real_roots, *read) and os.access(path, os.R_OK):
+                view.restrict(path, "hidden")
         if not (view.shows(request.cwd) or view.stand_in(request.cwd) or request.git_outside):
             raise OSError(f"the folder {request.cwd} is hidden; ask for it with `access.read` or `access.write`")
         self._add_git_settings(command)
         for path in request.named:
             if path.parent != self.home.real:  # that may be meant as a file
                 self.make_dot_folder(view, path)
-        view.seal(self.home.real, self._dot_folders)
+        view.seal(self.home.real)
+        places = ((folder, view.stand_in(folder)) for folder in self._dot_folders)
+        self._dot_folders = {folder for folder, place in places if place and not os.path.lexists(place)}
+        view.made = set(self._dot_folders)
         self._sealed.update(filter(None, map(view.stand_in, view.sealed)))
         if self._pnpm_store:
             command.added_variables["pnpm_config_store_dir"] = self._pnpm_store
         empty, files = self._folder / "empty", view.hidden_files()
         covered = files if len(files) > _MAX_HIDDEN_BY_BUBBLEWRAP else set()
-        command.arguments = [*holder.launcher(empty, covered), *(["--unshare-net"] if request.read_only else [])]
-        command.arguments += view.arguments(empty, covered)
+        shared = ("--unshare-net", "--dev", "/dev") if request.read_only else SHARED_DEVICES
+        command.arguments = [*holder.launcher(empty, covered), *shared, *view.arguments(empty, covered)]
         if len(command.arguments) > _MAX_ARGUMENTS:
             raise OSError("the project has too many read-only files or denied folders. Name fewer in rules")
         if not request.only_reads:

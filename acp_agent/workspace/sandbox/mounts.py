@@ -35,7 +35,7 @@ class FileView:
         self._mounts: dict[tuple[str, ...], Mount] = {}
         self.links: dict[Path, Path] = {}  # with their targets
         self.sealed: set[Path] = set()  # folders in a stand-in that take no new file
-        self._made: set[Path] = set()  # folders to make in those
+        self.made: set[Path] = set()  # folders to make in those
 
     def with_mounts(self, added: Iterable[Mount]) -> "FileView":
         copy = FileView()
@@ -55,10 +55,7 @@ class FileView:
             self.links[path] = target
 
     def at(self, path: Path) -> Mount | None:
-        parts = path.parts  # `Path.parents` would cost each command milliseconds
-        while parts and parts not in self._mounts:
-            parts = parts[:-1]
-        return self._mounts.get(parts)
+        return self._at(path.parts)
 
     def shows(self, path: Path) -> bool:
         """Whether the real file can be reached."""
@@ -82,18 +79,17 @@ class FileView:
             return mount.source.joinpath(*path.parts[len(mount.path.parts) :])
         return None
 
-    def seal(self, home: Path, dot_folders: Iterable[Path]) -> None:
+    def seal(self, home: Path) -> None:
         """Make a write fail where it would seem to land in the home folder, or beside something real.
 
         Only /tmp and the dot-folders of the home folder are openly private. A command can lift this, and gains nothing.
         """
-        self._made = {each for each in dot_folders if (place := self.stand_in(each)) and not os.path.lexists(place)}
         real = [parts for parts, mount in self._mounts.items() if mount.kind != "private" and not mount.source]
         beside = {parts[:-1] for parts, mount in self._mounts.items() if mount.kind == "write"}
-        for parts in {each[:depth] for each in real for depth in range(2, len(each))}:
-            if (mount := self.at(folder := Path(*parts))) and mount.kind == "private" and folder != mount.path:
+        for parts in {each[:depth] for each in real for depth in range(2, len(each))} - self._mounts.keys():
+            if (mount := self._at(parts)) and mount.kind == "private":
                 is_open = mount.path != home or parts[len(home.parts)].startswith(".")
-                self.sealed |= set() if is_open and parts not in beside else {folder}
+                self.sealed |= set() if is_open and parts not in beside else {Path(*parts)}
         # The mount points of earlier commands are still there, and look like the real folders.
         pending = [home, *self.sealed]
         for folder in pending:
@@ -106,11 +102,11 @@ class FileView:
     def hidden_files(self) -> set[Path]:
         """Those that the mount around them would show."""
         hidden = (mount.path for mount in self._mounts.values() if mount.kind == "hidden")
-        return {path for path in hidden if self.shows(path.parent) and not os.path.isdir(path)}
+        return {path for path in hidden if not os.path.isdir(path) and self.shows(path.parent)}
 
     def arguments(self, empty_file: Path, covered: Collection[Path]) -> list[Argument]:
         """`covered` files are hidden already. What a command could swap for a link is mounted by descriptor."""
-        arguments: list[Argument] = ["--proc", "/proc", "--dev", "/dev"]
+        arguments: list[Argument] = ["--proc", "/proc"]
         read_only_at_last = ["/"]
         mounts = (mount for mount in self._mounts.values() if mount.path not in covered)
         for mount in sorted(mounts, key=lambda mount: len(mount.path.parts)):
@@ -140,13 +136,19 @@ class FileView:
                     arguments += ["--symlink", str(target), str(link)]
         for folder in self.sealed:
             self._clear_way(folder, is_folder=True)
-        arguments += [word for folder in sorted(self._made) for word in ("--dir", str(folder))]
+        arguments += [word for folder in sorted(self.made) for word in ("--dir", str(folder))]
         arguments += [word for folder in self.sealed for word in ("--dir", str(folder), "--chmod", "0500", str(folder))]
         return arguments + [word for path in read_only_at_last for word in ("--remount-ro", path)]
 
+    def _at(self, parts: tuple[str, ...]) -> Mount | None:
+        """By parts, since making a Path for each parent would cost each command milliseconds."""
+        while parts and parts not in self._mounts:
+            parts = parts[:-1]
+        return self._mounts.get(parts)
+
     def _clear_way(self, path: Path, *, is_folder: bool) -> None:
         """Remove what an earlier command put in a private folder where a mount point must go, above all links."""
-        holder = self.at(path.parent)
+        holder = self._at(path.parts[:-1])
         if not (holder and holder.kind == "private" and holder.source):
             return
         step, parts = str(holder.source), path.parts[len(holder.path.parts) :]

@@ -153,7 +153,9 @@ class Sandbox:
         if taken := sorted(filter(self._notices.is_new, self._network.unpublished)):
             notes.append(f"The user cannot reach port {taken[0]}, since it is taken on their side. Use another.")
         explanation = Explanation(self.layout, command, line, output, failed=failed)
-        return notes + await anyio.to_thread.run_sync(explanation.notes, self._notices)
+        if failed or command.request.write:  # only then may it block
+            return notes + await anyio.to_thread.run_sync(explanation.notes, self._notices)
+        return notes + explanation.notes(self._notices)
 
     async def aclose(self) -> None:
         """Call this after the session's children have been killed."""
