@@ -108,6 +108,23 @@ async def test_denied_files_are_hidden_from_commands_and_from_git_diff(scratch):
     assert scratch.git("show", "--format=", "--name-only") == "new.txt\n"
 
 
+async def test_a_folder_whose_every_name_is_denied_cannot_be_listed(chat, scratch):
+    for name in ("private/takeover.txt", "data/people.csv", "mixed/open.txt", "mixed/closed.txt"):
+        scratch.file(name)
+    scratch.file(".cursorignore", "mixed/*\n!mixed/open.txt")
+    rules = {"deny": ["read(private/*)", "read(*.csv)"]}
+    (result,) = await chat.play("sh -c 'ls -R; echo > data/new; echo > mixed/open.txt'", permissions=rules)
+    assert "takeover" not in result and "Exit code" not in result and (scratch.project / "data/new").exists()
+
+
+async def test_commands_have_devices_but_cannot_change_them_for_the_next(scratch):
+    assert (
+        await scratch.run("echo a > /dev/shm/a; cat /dev/shm/a /dev/null; rm /dev/stdout 2>&- || echo kept")
+        == "a\nkept"
+    )
+    assert await scratch.run("ls /dev/shm; echo next > /dev/stdout") == "next"
+
+
 async def test_git_data_and_existing_settings_cannot_be_changed(scratch):
     for name in (".vscode/tasks.json", "sub/.mcp.json", "tools/hooks/pre-push"):
         scratch.file(name, "kept")

@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -106,16 +107,16 @@ class Children:
         self._variable = f"{MARKER_PREFIX}{os.urandom(8).hex()}"  # unique, so nested agents keep both
         self._numbers = itertools.count(1)
         self._alive: set[Child] = set()
-        self._terminations: set[Future[None]] = set()
         self._spawned: dict[Process, Child] = {}
-        self._folder: Path | None = None
+        self.folders: list[Path] = []  # the temporary folder, once it exists
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._closed = False
 
     def new_child(self, env: Mapping[str, str]) -> Child:
         """Track a process that the caller starts itself. Raises OSError."""
-        self._check_open()
-        self._start_watchdog(self._folder or self.folder())
+        self._start_watchdog()
+        with suppress(OSError):  # the watchdog's arguments show its name; and on a full disk, `rm` must still run
+            self.folder()
         return Child(env, self._variable, f"{next(self._numbers)}.", self._update)  # the dot keeps 1 from matching 10
 
     async def spawn(
@@ -156,65 +157,55 @@ class Children:
 
     def folder(self) -> Path:
         """A private temporary folder that is removed when the children end. Raises OSError."""
-        self._check_open()
-        folder = self._folder or Path(tempfile.gettempdir(), f"acp-agent-{os.urandom(4).hex()}")
-        try:
-            self._start_watchdog(folder)  # first, so that no kill can leave the folder behind
-            # Only a folder that we made may be there already. A command may have emptied the temporary directory.
-            folder.mkdir(mode=0o700, exist_ok=self._folder is not None)
-        except OSError:
-            if self._folder is None:
-                self._stop_watchdog()
-            raise
-        self._folder = folder
-        return folder
+        self._start_watchdog()  # first, so that no kill can leave the folder behind
+        # Only a folder that we made may be there already. A command may have emptied the temporary directory.
+        self._folder.mkdir(mode=0o700, exist_ok=bool(self.folders))
+        self.folders = [self._folder]
+        return self._folder
 
     def command_folder(self) -> Path:
         """The part of that folder that holds logs and long scripts, which a sandboxed command may read."""
         (folder := self.folder() / "commands").mkdir(exist_ok=True)
         return folder
 
-    @property
-    def folders(self) -> list[Path]:
-        """The temporary folder, if it exists already."""
-        return [self._folder] if self._folder else []
-
     async def aclose(self) -> None:
         self._closed = True
         leaders = [leader for child in self._alive for leader in child.kill_group()]
-        if self._folder is not None:
+        if self._watchdog or self.folders:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._clean_up, leaders, self._folder)
+                await anyio.to_thread.run_sync(self._clean_up, leaders)
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise OSError("the session has ended")
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(tempfile.gettempdir(), f"acp-agent-{os.urandom(4).hex()}")
 
-    def _clean_up(self, leaders: list[int], folder: Path) -> None:
-        wait(self._terminations)
+    def _clean_up(self, leaders: list[int]) -> None:
+        wait([child.termination for child in self._alive if child.termination])
         if sys.platform != "win32":
             process_tree.kill_descendants(leaders, f"{self._variable}=")
-        shutil.rmtree(folder, ignore_errors=True)
+        for folder in self.folders:
+            shutil.rmtree(folder, ignore_errors=True)
         self._stop_watchdog()
 
     def _update(self, changed: Child) -> None:
         if self._closed:
             changed.kill_group()  # it started while the session was closing
             return
-        self._terminations = {each for each in (*self._terminations, changed.termination) if each and not each.done()}
         leaders = {child: leader for child in (*self._alive, changed) if (leader := child.leader)}
         self._alive = set(leaders)
         line = " ".join(f"{process_tree.EXITED * child.has_exited}{leader}" for child, leader in leaders.items())
         with suppress(OSError):
-            self._start_watchdog(self._folder or self.folder())
+            self._start_watchdog()
             if self._watchdog and self._watchdog.stdin:
                 self._watchdog.stdin.write(f"{line}\n".encode())
 
-    def _start_watchdog(self, folder: Path) -> None:
+    def _start_watchdog(self) -> None:
+        if self._closed:
+            raise OSError("the session has ended")
         if sys.platform == "win32" or (self._watchdog and self._watchdog.poll() is None):
             return
         self._stop_watchdog()
-        clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(folder)]
+        clean_up = [sys.executable, "-I", "-S", process_tree.__file__, self._variable, str(self._folder)]
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "watchdog", *clean_up],
             bufsize=0,

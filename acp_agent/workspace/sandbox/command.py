@@ -14,9 +14,9 @@ import anyio
 from acp_agent.workspace.process.children import MARKER_PREFIX
 from acp_agent.workspace.process.shell import Launch, RunningCommand
 from acp_agent.workspace.sandbox import linux
+from acp_agent.workspace.sandbox.git import OutsideGit
 from acp_agent.workspace.sandbox.home import sandbox_variables
 from acp_agent.workspace.sandbox.mounts import FileView
-from acp_agent.workspace.sandbox.outside_git import OutsideGit
 from acp_agent.workspace.sandbox.proxy import HostGate
 
 # When memory runs out, the kernel then kills the command, and not the editor.

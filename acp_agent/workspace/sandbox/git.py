@@ -1,25 +1,44 @@
-"""What the sandbox has to know about git: where its data is, which files make it run programs, and what it tracks."""
+"""What the sandbox has to know about git: where its data is, which files make it run programs, and what it tracks.
+
+An approved line of git runs outside, since it needs the real repository, its other worktrees, the user's keys and the
+network. But its hooks, filters and drivers run project code, which a command may have written. So settings in the
+environment point each at hook_process.py, which runs it inside.
+"""
 
 import os
+import pickle
 import re
+import shlex
 import shutil
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from acp_agent.git.repository import git_folders, repository_root
+from acp_agent.git.repository import git_folders, project_root, repository_root
 from acp_agent.git.runner import Git, GitError, literal, nul_separated
 from acp_agent.workspace.files.disk import stamp
-from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.sandbox.home import without_passwords
+from acp_agent.workspace.process.children import MARKER_PREFIX
+from acp_agent.workspace.process.programs import without_project_on_path
+from acp_agent.workspace.process.shell import Launch
+from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.sandbox.home import UserHome, without_passwords
 from acp_agent.workspace.sandbox.hook_process import STEPS, control_files
+from acp_agent.workspace.sandbox.linux import Argument
 from acp_agent.workspace.secrets import is_secret_name
 
 _NAMED_PATH = re.compile(r"^\s*(?:hookspath|path)\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
 _PATH_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
 _SETTINGS_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 _MAX_CONFIG_BYTES = 1 << 20
+_HOOK_SCRIPT = str(Path(__file__).with_name("hook_process.py"))
+_PROGRAM_SETTING = re.compile(
+    r"filter\..+\.(?:clean|smudge|process)|merge\..+\.driver|diff\.(?:.+\.(?:textconv|command)|external)"
+    r"|hook\..+\.command"
+)
+_CHECKING_HOOKS = ("pre-commit", "commit-msg", "pre-push")  # each hook that is set up costs time, even if it is missing
+_PLACEHOLDER = re.compile(r"%[fOABLPSXY]")
 
 
 def data_folders(top: Path) -> list[Path]:
@@ -70,11 +89,6 @@ def data_used_in(places: Iterable[Path]) -> Iterator[Path]:
         for folder in (place, Path(f"{place}.git"), *place.parents):
             if os.path.isfile(folder / "HEAD") and any(os.path.exists(folder / name) for name in ("refs", "commondir")):
                 yield real_path(folder)
-
-
-def repositories_near(folder: Path) -> list[Path]:
-    """Each `.git` that is two or three levels below a folder."""
-    return [*folder.glob("*/.git"), *folder.glob("src/*/.git")]
 
 
 def _read(path: Path) -> str:
@@ -168,3 +182,63 @@ def _by_repository(paths: Iterable[Path]) -> Iterable[tuple[Path, list[str]]]:
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+class OutsideGit:
+    def __init__(self, roots: Roots, private: Path, ignored: bytes | None, git_data: Collection[Path]) -> None:
+        self._roots = roots
+        self._folder = private / f"git-{os.urandom(4).hex()}"
+        self._ignored = ignored  # patterns that keep hidden files out of `git add`
+        self._git_data = git_data  # that of the project's repositories
+        self._settings: dict[str, str] = {}
+        self._hooks: set[str] = set()  # the names of those that exist
+
+    def read_settings(self, folders: Collection[Path], queries: GitQueries, home: UserHome) -> set[Path]:
+        """Learn which programs git would run in these folders. Returns its remotes, read as paths. Blocks."""
+        remotes = set()
+        for folder in filter(os.path.isdir, folders):
+            top, own = project_root(folder, home.real), queries.settings(folder)
+            self._settings |= own
+            remotes |= {real_path(top / value) for name, value in own.items() if name.endswith((".url", ".pushurl"))}
+            places = [path for data in data_folders(top) for path in control_files(data, ["hooks"])]
+            places += [home.expand(name) or top / name] if (name := own.get("core.hookspath")) else []
+            hooks = (path for place in places for path in place.glob("*") if os.access(path, os.X_OK))
+            self._hooks |= {hook.name for hook in hooks if re.fullmatch(r"[a-z0-9-]+", hook.name)}
+        return remotes
+
+    def launch(self, launch: Launch, arguments: list[Argument], variables: dict[str, str]) -> Launch:
+        """`arguments` and `variables` are those of the sandbox. Raises OSError."""
+        confined = shlex.join([sys.executable, "-I", "-S", _HOOK_SCRIPT, str(self._folder / "sandbox")])
+        # A file monitor may be a program of the project too.
+        changed = {"core.hooksPath": str(self._folder / "hooks"), "core.fsmonitor": "false"}
+        for name, value in self._settings.items():
+            if _PROGRAM_SETTING.fullmatch(name) and value and not re.fullmatch(r"git[- ]lfs [\w %-]+", value):
+                changed[name] = f"{confined} program {_as_one_command(name, value)}"
+        (self._folder / "hooks").mkdir(parents=True, exist_ok=True)
+        shell, option, script = map(str, launch.argv)
+        may_bring_hooks = re.search("hookspath|switch|checkout|pull", script, re.IGNORECASE)
+        for name in {*self._hooks, *(_CHECKING_HOOKS if may_bring_hooks else ())}:
+            (hook := self._folder / "hooks" / name).write_text(f'#!/bin/sh\nexec {confined} hook {name} "$@"\n')
+            hook.chmod(0o700)
+        if self._ignored:
+            (self._folder / "ignore").write_bytes(self._ignored)
+            changed["core.excludesFile"] = str(self._folder / "ignore")
+        env = without_project_on_path(launch.env, self._roots)
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (name, value) in enumerate(changed.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(first + len(changed))
+        markers = {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}
+        (self._folder / "sandbox").write_bytes(pickle.dumps((arguments, variables, set(env), markers, self._git_data)))
+        # `git config` runs no hook, and must show the real settings.
+        plain = f'git() {{ [ "$1" = config ] && local GIT_CONFIG_COUNT={first}; command git "$@"; }}; '
+        return Launch([shell, option, plain + script], env, launch.cwd)
+
+
+def _as_one_command(name: str, value: str) -> str:
+    """Git fills in the placeholders of a filter or a merge driver, and adds arguments to the others."""
+    if not name.startswith(("filter.", "merge.")):
+        return shlex.join(["/bin/sh", "-c", f'{value} "$@"', "sh"])
+    placeholders = list(dict.fromkeys(_PLACEHOLDER.findall(value)))
+    script = _PLACEHOLDER.sub(lambda found: f'"${placeholders.index(found[0]) + 1}"', value)
+    return " ".join([shlex.join(["/bin/sh", "-c", script, "sh"]), *placeholders])

@@ -20,12 +20,13 @@ _NEW_MOUNT_NAMESPACE, _READ_ONLY, _REMOUNT, _BIND = 0x20000, 1, 32, 4096
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
 
 if sys.platform == "linux":
+    with suppress(ImportError):  # without it, only `_call` fails
+        import ctypes
+
+        _LIBC = ctypes.CDLL(None, use_errno=True)
 
     def _call(name: str, *arguments: bytes | int | None) -> None:
-        import ctypes  # without it, only these calls fail
-
-        words = (ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments)
-        if getattr(ctypes.CDLL(None, use_errno=True), name)(*words):
+        if getattr(_LIBC, name)(*(ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments)):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def _launch(holder: bytes, empty: bytes, descriptor: bytes, *argv: bytes) -> None:
@@ -53,7 +54,7 @@ if sys.platform == "linux":
                 else:  # bubblewrap can mount overlays only since 0.11, which many systems lack
                     _call("mount", b"overlay", words[0], b"overlay", 0, words[1])
                     agent.send(b"ok")
-            except (OSError, ImportError) as error:
+            except (OSError, NameError) as error:
                 agent.send(f"failed: {error}".encode())
 
     if __name__ == "__main__":

@@ -21,7 +21,6 @@ from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
 from acp_agent.workspace.sandbox.holder import SHARED_DEVICES, Holder
 from acp_agent.workspace.sandbox.home import UserHome, base_pythons
 from acp_agent.workspace.sandbox.mounts import SYSTEM_SECRETS, FileView, Mount, MountKind, system_view
-from acp_agent.workspace.sandbox.outside_git import OutsideGit
 from acp_agent.workspace.sandbox.project import ProjectGuard
 from acp_agent.workspace.sandbox.settings import SandboxSettings
 from acp_agent.workspace.secrets import PathRules
@@ -137,7 +136,7 @@ class Layout:
             if not (any(map(top.is_relative_to, context.tops)) or view.shows(top)) and (top / ".git").exists():
                 write.append(top)  # for its hooks
         self._add_project(view, read, write, request)
-        command.hidden = self.guard.restrict(view, uncovered, read, write, request.writes_git, is_alone)
+        command.hidden = self.guard.restrict(command, uncovered, read, write, is_alone)
         for path in self._secret:
             if path not in (*context.real_roots, *read) and os.access(path, os.R_OK):
                 view.restrict(path, "hidden")
@@ -229,7 +228,7 @@ class Layout:
             settings += f"[core]\n\texcludesFile = {_IGNORE_FILE}\n"
         view.add(Mount(self.home.real / ".gitconfig", "system", content=os.fsencode(settings)))
         if request.git_outside:
-            command.outside = OutsideGit(self.context.roots, self._folder, ignored, self.guard.git_data)
+            command.outside = git.OutsideGit(self.context.roots, self._folder, ignored, self.guard.git_data)
             remotes = command.outside.read_settings(request.git_outside, self._git, self.home)
             command.doubtful = self.guard.doubtful_for_git(view, {*request.git_outside, *request.named, *remotes})
 

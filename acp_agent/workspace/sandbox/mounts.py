@@ -128,7 +128,7 @@ class FileView:
         for link, target in self.links.items():
             if self.at(link) is None and not any(parts[: len(link.parts)] == link.parts for parts in self._mounts):
                 arguments += ["--symlink", str(target), str(link)]
-            elif (stand_in := self.stand_in(link)) and _target_of(stand_in) != str(target):
+            elif (stand_in := self.stand_in(link)) and real_path(stand_in) != target:
                 self._clear_way(link.parent, is_folder=True)
                 if stand_in.is_symlink():
                     _remove(str(stand_in))
@@ -168,10 +168,6 @@ def system_view() -> FileView:
     view.links = {path: real for path, real in targets.items() if path != real}
     tops = (real for real in targets.values() if not any(other in real.parents for other in targets.values()))
     return view.with_mounts(Mount(real, "system") for real in tops)
-
-
-def _target_of(link: Path) -> str | None:
-    return os.readlink(link) if link.is_symlink() else None
 
 
 def _remove(path: str) -> None:

@@ -17,10 +17,10 @@ from itertools import count, islice
 from pathlib import Path
 from typing import TypeAlias
 
-from acp_agent.workspace.files.disk import write_atomically
+from acp_agent.workspace.files.disk import stamp, write_atomically
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox import git, linux
-from acp_agent.workspace.sandbox.command import SandboxRequest
+from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
 from acp_agent.workspace.sandbox.hook_process import control_files
 from acp_agent.workspace.sandbox.mounts import FileView, Mount
 from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, Scanner
@@ -44,13 +44,12 @@ class ProjectGuard:
         self._git = queries
         self._scanner = Scanner(rules)
         self._lock = threading.RLock()
-        self._unconfirmed = storage / "unconfirmed.json"  # all sessions of the project share it
-        self._storage = storage
+        self._storage = storage  # all sessions of the project share it
         self._found: dict[Path, FindKind] = {}  # before the last command
         self._known: set[_Identity] = set()
         self.git_data: set[Path] = set()
         self._accepted: set[Path] = set()
-        self._generated: dict[Path, int] = {}  # secret-like files that a command made, with their modification times
+        self._generated: dict[Path, object] = {}  # secret-like files that a command made, with their stamps
         self._hidden: list[int] = []  # descriptors, so that moving a file's folder does not uncover it
 
     def accept(self, path: Path) -> None:
@@ -60,48 +59,43 @@ class ProjectGuard:
     def unconfirmed(self, add: Iterable[Path] = (), remove: Iterable[Path] = ()) -> list[Path]:
         """The protected files that a command may have made, and that the user has not answered for."""
         with self._lock:
-            before = set()
+            file, before = self._storage / "unconfirmed.json", set()
             with suppress(OSError, ValueError):
-                before = set(map(Path, json.loads(self._unconfirmed.read_bytes())))
+                before = set(map(Path, json.loads(file.read_bytes())))
             if (now := set(filter(os.path.lexists, {*before, *add})).difference(remove)) != before:
                 with suppress(OSError):
-                    write_atomically(self._unconfirmed, json.dumps(list(map(str, now))).encode(), 0o600)
+                    write_atomically(file, json.dumps(list(map(str, now))).encode(), 0o600)
             return sorted(now)
 
     def restrict(
-        self,
-        view: FileView,
-        uncovered: Collection[Path],
-        readable: Collection[Path],
-        writable: Collection[Path],
-        for_git: bool,
-        is_alone: bool,
+        self, command: SandboxedCommand, uncovered: Collection[Path], read: list[Path], write: list[Path], alone: bool
     ) -> list[Path]:
         """Add the project's limits to a command's view, and return what is hidden.
 
-        Granted paths are `readable` even if they look like secrets, and `writable` even if they are protected.
-        Unless another command is running (`is_alone`), whatever has appeared since the last one is the user's.
+        It may `read` the granted paths even if they look like secrets, and `write` them even if they are protected.
+        If it runs `alone`, whatever has appeared since the last command is the user's.
         """
+        view, for_git, granted = command.view, command.request.writes_git, {*read, *write}
         with self._lock:
-            granted = {*readable, *writable}
             found = self._found = self._scanner.scan([*self._tops, *filter(os.path.isdir, granted)])
             self.git_data = _git_data(found)
             protected = self._protected(found, for_git=for_git)
-            self._known = set(map(_identity, protected)) | (set() if is_alone else self._known)
-            if is_alone:
+            self._known = set(map(_identity, protected)) | (set() if alone else self._known)
+            if alone:
                 self._accepted.clear()
             # A nested `.git` file may point at another project's repository, which stays read-only.
             for folder in filter(view.is_writable, self.git_data) if for_git else ():
                 view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
             protected = protected - self.git_data if for_git else protected | self.git_data
             ruled = {_target(path) for path, kind in found.items() if kind == "read-only"}
-            for path in sorted(set(map(real_path, protected)) - set(writable) | ruled):
+            for path in sorted(set(map(real_path, protected)) - set(write) | ruled):
                 view.restrict(path, "protected")
             # pip checks out what it installs from git in the environment's `src`, where the checkpoints do not look.
             environments = (path for path in found if path.name in (".venv", "venv"))
-            checkouts = [each.parent for path in environments for each in git.repositories_near(path)]
+            places = (place for path in environments for place in (path, path / "src"))
+            checkouts = [each.parent for place in places for each in place.glob("*/.git")]
             uncovered = [*checkouts, *(path for path in uncovered if not (path.name == ".git" and path in found))]
-            for path in _fewer(path for path in uncovered if not any(map(path.is_relative_to, writable))):
+            for path in _fewer(path for path in uncovered if not any(map(path.is_relative_to, write))):
                 view.restrict(path, "uncovered")
             return self._hide(view, found, granted, for_git=for_git)
 
@@ -126,7 +120,7 @@ class ProjectGuard:
             # The next command needs what `cp .env.example .env` makes. Any other new secret may be the user's.
             for path in request.written if not request.background else ():
                 if found.get(path) == "secret" and (path in self._generated or path not in self._found):
-                    self._generated[path] = _modified(path)
+                    self._generated[path] = stamp(path)
             self.unconfirmed(add=new)
             return new
 
@@ -187,11 +181,14 @@ class ProjectGuard:
     def _hide(
         self, view: FileView, found: dict[Path, FindKind], granted: Collection[Path], *, for_git: bool
     ) -> list[Path]:
-        self._generated = {path: time for path, time in self._generated.items() if _modified(path) == time}
+        self._generated = {path: then for path, then in self._generated.items() if stamp(path) == then}
         secrets = {_target(path) for path, kind in found.items() if kind == "secret" and path not in self._generated}
         secrets = set(filter(view.shows, secrets))
         secrets -= {file for files in self._git.tracked(secrets).values() for file in files}
         denied = {_target(path) for path, kind in found.items() if kind == "hidden"}
+        if not for_git:  # hide the folder itself, or it could still be listed
+            folders = {path.parent for path, kind in found.items() if kind == "any name"}.difference(self._tops)
+            denied = folders | {path for path in denied if path.parent not in folders}
         hidden = {path for path in self._follow([*denied, *secrets]) if path in denied or path not in granted}
         for top, files in self._git.tracked(hidden - secrets).items():
             if for_git:  # or `git commit -a` would commit them as empty
@@ -204,7 +201,7 @@ class ProjectGuard:
         names = set(map(os.path.basename, outside))
         sockets = [path for path, kind in found.items() if kind == "socket" and path.name in names]
         for path in (*sockets, *(Path(name) for name in outside if os.path.isabs(name))):
-            if view.shows(path) and Path(path).is_socket():
+            if view.shows(path) and path.is_socket():
                 view.restrict(real_path(path), "hidden")
         return sorted(filter(self._in_project, hidden), key=str)
 
@@ -259,10 +256,3 @@ def _identity(path: Path) -> _Identity:
         return path.parent.stat().st_ino, path.name, os.readlink(path) if path.is_symlink() else ""
     except OSError:
         return 0, path.name, ""
-
-
-def _modified(path: Path) -> int:
-    try:
-        return path.lstat().st_ctime_ns
-    except OSError:
-        return 0

@@ -3,7 +3,7 @@
 One holder process (holder.py) owns a private network and copy-on-write package caches. Each command joins it, and gets
 its own process tree and its own view of the files (mounts.py): the system read-only, a private home (home.py) and /tmp,
 and the project without its secrets and protected files (project.py). Its only way out is a proxy (proxy.py).
-An approved line of git runs outside, and only the programs that git starts are confined (outside_git.py).
+An approved line of git runs outside, and only the programs that git starts are confined (git.py).
 
 The permission policy decides whether a command runs here. This package asks the user nothing itself.
 """

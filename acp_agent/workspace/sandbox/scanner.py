@@ -18,7 +18,8 @@ from acp_agent.workspace import secrets
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.secrets import IGNORE_FILES, PROTECTED_NAMES, PROTECTED_SUFFIXES, SECRET_GLOBS, PathRules
 
-FindKind: TypeAlias = Literal["protected", "secret", "socket", "hidden", "read-only", "dependencies"]
+# "any name" stands for whatever its folder may hold, all of which is hidden, as by the rule `private/*`.
+FindKind: TypeAlias = Literal["protected", "secret", "socket", "hidden", "any name", "read-only", "dependencies"]
 
 HELD_SUFFIX = ".held"
 # Packages bring their own certificates, editor folders and repositories, and are too many to look through.
@@ -98,6 +99,9 @@ class Scanner:
                 kind = "socket"
             if kind:
                 found[Path(entry)] = kind
+        is_all_hidden = found and list(found.values()).count("hidden") == len(entries)
+        if is_all_hidden and self._rules.judge(unused := Path(folder, os.urandom(8).hex())) == "hidden":
+            found[unused] = "any name"
         clock_step = _SECOND // 10 if status.st_ctime_ns % _SECOND else 2 * _SECOND  # some disks count whole seconds
         return _ScannedFolder(state if status.st_ctime_ns < now - clock_step else None, inner, found)
 
