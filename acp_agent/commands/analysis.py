@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,6 +81,7 @@ class Analysis:
         self._roots, self._environ = roots, environ
         self._repositories: set[Path] = set()  # in which it runs a read-only git command
         self._paths_left = MAX_PATHS
+        self._is_in_project = cache(lambda file: is_in_project(file, roots))
         self._starts: dict[SimpleCommand, frozenset[Path]] = {}  # where each program may run
         self._follow([_without_exit_status(command) for command in script.commands], start)
         is_clear = self.understood and not self.has_unknown_programs
@@ -216,8 +218,8 @@ class Analysis:
         if prints_any := may_print_any_file(words):
             self.git_listings.add(GitListing("history", folder))
         if prints_any or prints_files(words):
-            is_after_add = any(git.subcommand(step.command.argv) in ("add", "commit") for step in self.steps)
-            if is_after_add or any(word.expands for word in command.words):
+            adds = (git.subcommand(step.command.argv) in ("add", "commit") for step in self.steps)
+            if any(word.expands for word in command.words) or any(adds):
                 self.git_listings.add(GitListing("present", folder))
 
     def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
@@ -228,7 +230,7 @@ class Analysis:
         for folder in folders:
             files = (folder / entry / each for entry in os.get_exec_path(self._environ) for each in names)
             for file in filter(os.path.isfile, files):
-                if is_in_project(file, self._roots):
+                if self._is_in_project(file):
                     return file
                 if os.access(file, os.X_OK):
                     break

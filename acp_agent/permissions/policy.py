@@ -152,7 +152,7 @@ class Policy:
     def path_rules(self) -> PathRules:
         """What ask and deny rules leave of each real path in the sandbox. Blocks."""
         rules = [rule for rule in (*self._read_rules, *self._edit_rules) if rule is not self._ignored]
-        fragments = {each for rule in rules for each in rule.path_fragments()}
+        fragments = {each for rule in rules for each in rule.path_fragments}
         return PathRules(self._path_rule, fragments, [rule.text for rule in rules], self._ignored.forget)
 
     def _path_rule(self, real: Path) -> Literal["hidden", "read-only"] | None:

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 from posixpath import normpath
@@ -58,12 +58,9 @@ class Rule:
     def is_for(self, *tools: str) -> bool:
         if (name := self.meaning.unless_tool) and (self.is_added_tool(name) or self.is_added_tool(name.lower())):
             return False
-        pattern = self.meaning.tool.lower()
         # Only the first of a tool's own names is exact, and so fit to allow it.
         tools += tuple(name for tool in tools for name in self.own_names.get(tool, ())[: 1 if self.allows else None])
-        if self.allows or "*" in pattern:
-            return any(fnmatchcase(tool.lower(), pattern) for tool in tools)
-        return normalize(pattern) in map(normalize, tools)
+        return any(_names_tool(self.meaning.tool, tool, self.allows) for tool in tools)
 
     @property
     def hides_files(self) -> bool:
@@ -90,6 +87,7 @@ class Rule:
         names = {real} if self.allows else {Path(os.path.normpath(path)), real}
         return any(self._matches_name(f"{self._normcase(name.as_posix())}/") for name in names)
 
+    @cached_property
     def path_fragments(self) -> list[str]:
         """Each real path that an ask or deny rule matches holds one, in lower case, NFC and with a final slash."""
         if self.subject is None:
@@ -100,7 +98,7 @@ class Rule:
 
     def suspects(self, folder: Path, names: Collection[str]) -> Iterable[str]:
         """Quickly, the names in a real folder that an ask or deny rule might match."""
-        fragments, start = self.path_fragments(), f"{folder.as_posix()}/"
+        fragments, start = self.path_fragments, f"{folder.as_posix()}/"
         return (name for name in names if any(map(self._normcase(f"{start}{name}/").__contains__, fragments)))
 
     def allows_command(self, argv: Sequence[str]) -> bool:
@@ -235,6 +233,13 @@ def host_of(url: str) -> str | None:
         return None
     name = f"[{name}]" if ":" in name else name
     return name if port in (None, _USUAL_PORTS[parts.scheme]) else f"{name}:{port}"
+
+
+@lru_cache(4096)
+def _names_tool(pattern: str, tool: str, is_exact: bool) -> bool:
+    if is_exact or "*" in pattern:
+        return fnmatchcase(tool.lower(), pattern.lower())
+    return normalize(pattern) == normalize(tool)
 
 
 def _is_bare_name(subject: str) -> bool:

@@ -50,7 +50,7 @@ def test_a_tracked_key_does_not_make_git_ask_while_it_stays_out_of_the_output(hi
     [
         "git show HEAD~1", "git log -p", "git log --oneline --graph --stat -p", "git log -U1 --format=%h",
         "git -C src log -up", "git grep text", "git grep -n text HEAD", "git show HEAD:a.txt HEAD~1",
-        "git log -p -- '*.[pm]*'", "timeout 5 git show -s -p HEAD~1",
+        "git log -p -- '*.[pm]*'", "timeout 5 git show -s -p HEAD~1", "git log '-Gtext|n' -p", "git log -G text -p",
     ],
 )  # fmt: skip
 def test_rules_hold_for_the_files_in_the_output(history, command):
