@@ -21,7 +21,7 @@ from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo, ClientState
 from acp_agent.acp.rpc import Handler, Params, RpcConnection, RpcError
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
-from acp_agent.providers.configuration import provider_of
+from acp_agent.providers.registry import provider_of
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import NoKey, Session, delete_session, make_providers, require_key
 from acp_agent.store.errors import BadCursor, StoreError, UnknownSession

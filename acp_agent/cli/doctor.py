@@ -34,8 +34,7 @@ from acp_agent.extensions.mcp.sources import gather_servers
 from acp_agent.git.repository import project_root
 from acp_agent.permissions.rules import rules_from
 from acp_agent.plugins.discovery import find_plugins
-from acp_agent.providers.configuration import provider_of
-from acp_agent.providers.registry import Providers
+from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
 from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.session import NoKey, require_key
@@ -165,10 +164,9 @@ async def _models(
 
 
 def _key_source(providers: Providers, name: str) -> str:
-    configuration = providers.configuration
     if not providers.api_key(name):
-        return f"none; {name} uses your cloud sign-in" if configuration.providers[name].cloud else f"none for {name}"
-    variables = (f"from {each}" for each in configuration.key_variables(name) if os.environ.get(each, "").strip())
+        return f"none; {name} uses your cloud sign-in" if providers.configured[name].cloud else f"none for {name}"
+    variables = (f"from {each}" for each in providers.environment_keys(name))
     return next(variables, "stored by `acp-agent setup`")
 
 

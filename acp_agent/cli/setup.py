@@ -24,9 +24,8 @@ from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config, read_settings_text
 from acp_agent.config.settings import Settings
 from acp_agent.permissions.settings import MODES
-from acp_agent.providers.configuration import KEY_OVERRIDE, URL_OVERRIDE, provider_of
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.registry import Providers
+from acp_agent.providers.registry import KEY_OVERRIDE, URL_OVERRIDE, Providers, provider_of
 from acp_agent.providers.settings import LOCATION_PATTERN, ProviderSettings
 from acp_agent.session.base import BadInput
 from acp_agent.workspace.files.disk import write_atomically
@@ -55,9 +54,9 @@ class _Choice:
         self.environ = dict(os.environ)
         if provider_of(os.environ.get(_MODEL_VARIABLE) or name) != name:  # these are meant for another provider
             self.environ |= {URL_OVERRIDE: "", KEY_OVERRIDE: ""}
-        self.configuration = trial_providers(self._custom, self.environ, keys, self.model).configuration
-        self.provider = self.configuration.providers[name]
-        self.key_variables = [each for each in self.configuration.key_variables(name) if self.environ.get(each)]
+        current = trial_providers(self._custom, self.environ, keys, self.model)
+        self.provider = current.configured[name]
+        self.key_variables = list(current.environment_keys(name))
 
     def providers(self) -> Providers:
         """With the changes applied. A key or URL that was just typed overrides all others."""
@@ -131,7 +130,7 @@ class _Setup:
         current = provider_of(providers.starting_model or "")
         options = [
             (name, _describe(provider) + (" (has a key)" if providers.api_key(name) else ""))
-            for name, provider in providers.configuration.providers.items()
+            for name, provider in providers.configured.items()
         ]
         self._screen.line("Who serves your model?", "bold")
         return self._keyboard.pick("provider", sorted(options, key=lambda option: option[0] != current))
@@ -174,7 +173,7 @@ class _Setup:
 
     def _pick_model(self, choice: _Choice) -> str:
         providers = choice.providers()
-        models = choice.configuration.models(choice.name) or anyio.run(_served_models, providers, choice.model)
+        models = providers.models(choice.name) or anyio.run(_served_models, providers, choice.model)
         if choice.provider.cloud:
             self._screen.line("Give the model's id on that platform. On Azure, that is the name of your deployment.")
         elif not models:

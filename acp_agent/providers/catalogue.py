@@ -45,7 +45,6 @@ class ModelInfo(NamedTuple):
     max_output: int = DEFAULT_MAX_OUTPUT
     images: bool = True
     reasoning: Reasoning = Reasoning()
-    max_output_is_set: bool = False  # by the user, so every request carries it
     sampling: Mapping[str, float] = {}  # values that the model wants, and that its server would not apply by itself
 
 

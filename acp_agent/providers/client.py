@@ -1,59 +1,31 @@
-"""Sends one session's requests to one provider, and retries without the part of a request that it refuses."""
+"""One session's requests to one provider, and what it learns about the provider's models."""
 
-import json
 import re
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import replace
-from itertools import chain
 
 import anyio
 import httpx2
 
 from acp_agent.http_client import NetworkSetupError
-from acp_agent.loop.model import (
-    BYTES_PER_TOKEN,
-    CallDelta,
-    CallEnd,
-    CallStart,
-    Done,
-    ModelError,
-    ModelRequest,
-    Retrying,
-    StreamEvent,
-    StreamNotice,
-    TextDelta,
-    TextEnd,
-    ThinkingDelta,
-    ThinkingEnd,
-)
+from acp_agent.loop.messages import Json
+from acp_agent.loop.model import BYTES_PER_TOKEN, Done, ModelError, ModelRequest, Retrying, StreamEvent, StreamNotice
 from acp_agent.notices import GivenNotices
 from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo, plain_name
-from acp_agent.providers.connection import CONNECT_SECONDS, HttpConnection
+from acp_agent.providers.connection import CONNECT_SECONDS, HttpCall, HttpConnection
 from acp_agent.providers.errors import VendorError, redact
-from acp_agent.providers.formats.anthropic import AnthropicFormat
-from acp_agent.providers.formats.base import DeclaredTool, Format, to_bytes, to_text
-from acp_agent.providers.formats.chat import ChatFormat
-from acp_agent.providers.formats.gemini import GeminiFormat
-from acp_agent.providers.formats.responses import ResponsesFormat
-from acp_agent.providers.listing import loaded_window, read_listing, with_model_page
+from acp_agent.providers.formats.base import to_bytes
+from acp_agent.providers.listing import loaded_window, read_listing, read_model_page
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.request import BuiltRequest, RequestBuilder, matching_fallbacks
-from acp_agent.providers.retry import IdleBudget, is_output
-from acp_agent.providers.settings import Api, ThinkingBudgets
-from acp_agent.providers.transports import HttpCall
+from acp_agent.providers.request import FORMATS, RequestBuilder, matching_fallbacks
+from acp_agent.providers.retry import IdleBudget
+from acp_agent.providers.settings import ThinkingBudgets
 
+LISTING_SECONDS = 10
 WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
 _IMAGE_DATA = rb"[A-Za-z0-9+/]{1000,}"
 _MIN_SECRET = 8  # characters; redacting a dummy key such as "x" would garble the message
-_FORMATS: dict[Api, type[Format]] = {
-    "chat": ChatFormat,
-    "responses": ResponsesFormat,
-    "anthropic": AnthropicFormat,
-    "gemini": GeminiFormat,
-}
 _UNREADABLE = (VendorError, httpx2.RequestError, ValueError, TypeError, AttributeError)
-_OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ProviderClient:
@@ -61,120 +33,82 @@ class ProviderClient:
         self._name = name
         self._provider = provider
         self._budgets = budgets
-        self._format = _FORMATS[provider.api]
-        self.connection = HttpConnection(provider)
-        # A local server's own pages are beside its OpenAI-compatible API, not below it.
-        root = provider.base_url.rstrip("/").removesuffix("/v1")
-        self._own_api = HttpConnection(Provider("chat", root))
         self._builders: dict[str, RequestBuilder] = {}
         self._notices = GivenNotices()
+        self._reading_page = anyio.Lock(fast_acquire=True)
+        self.connection = HttpConnection(provider)
+        # What the provider has said, by model. Only local servers tell the last two.
+        self.listed: dict[str, ModelInfo] = {}
+        self.model_pages: dict[str, Json] = {}
+        self.loaded_windows: dict[str, int] = {}
 
     async def aclose(self) -> None:
         self._builders.clear()
         await self.connection.aclose()
-        await self._own_api.aclose()
 
-    async def list_models(self, in_use: str, key: str | None) -> dict[str, ModelInfo]:
-        listing = await self.connection.get(self._get(self._format.models_path, key))
-        return read_listing(listing, in_use, self._provider.api)
-
-    async def loaded_window(self, model: str, key: str | None) -> int | None:
-        """The window with which a local server has loaded this model, or None if it does not say."""
-        with anyio.move_on_after(WINDOW_SECONDS):
-            for path in self._provider.window_pages:
-                with suppress(*_UNREADABLE):
-                    if window := loaded_window(await self._own_api.get(self._get(path, key)), model):
-                        return window
-        return None
-
-    async def describe(self, info: ModelInfo, key: str | None) -> ModelInfo | None:
-        """What a local server says of this model, or None if it does not say."""
-        if path := self._provider.model_page:
-            call = self._get(path, key)._replace(body=to_bytes({"model": info.id.partition("/")[2]}))
-            with anyio.move_on_after(CONNECT_SECONDS), suppress(*_UNREADABLE):
-                return with_model_page(info, await self._own_api.get(call))
-        return None
+    async def refresh(self, model: str, key: str | None) -> None:
+        if self._provider.cloud:  # these have no list that the same credentials can read
+            return
+        await self._learn_model_page(model, key)
+        await self._learn_window(model, key)
+        with anyio.fail_after(LISTING_SECONDS):
+            call = HttpCall(FORMATS[self._provider.api].models_path, None, key, self._provider.headers)
+            self.listed = read_listing(await self.connection.get(call), model, self._provider.api)
 
     async def stream(
-        self, info: ModelInfo, key: str | None, idle: IdleBudget, request: ModelRequest
+        self, describe: Callable[[str], ModelInfo], key: str | None, idle: IdleBudget, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
-        """Makes one attempt at a request to this model."""
-        if info.id not in self._builders:
-            self._builders[info.id] = RequestBuilder(info.id, self._provider, self._format, self._budgets)
-        builder = self._builders[info.id]
-        headers = self._headers(request, key)
-        secrets = [word for word in " ".join((key or "", *headers.values())).split() if len(word) >= _MIN_SECRET]
-        timeout = httpx2.Timeout(idle.timeout, connect=CONNECT_SECONDS)
+        """Makes one attempt at a request. If the provider refuses a part of it, it is sent again without that."""
+        model, headers = request.model, self._headers(request, key)
+        await self._learn_model_page(model, key)
+        if model not in self._builders:
+            self._builders[model] = RequestBuilder(model, self._provider, self._budgets)
+        builder, info = self._builders[model], describe(model)
         recipient = builder.recipient
         built = builder.build(request, info, recipient)
         notices: list[str] = []  # one for each fallback that has not yet been seen to work
         while True:
-            call = HttpCall(built.path, built.body, key, headers, timeout)
-            names, tags = OriginalNames(built.tools), ThinkTags()
-            has_started = has_output = has_call = False
+            call = HttpCall(built.path, built.body, key, headers, idle.timeout)
+            reader, has_started = FORMATS[self._provider.api].reader(built.tools), False
             try:
-                async with aclosing(self.connection.stream(call, self._format.reader(), idle)) as events:
-                    async for received in events:
+                async with aclosing(self.connection.stream(call, reader, idle)) as events:
+                    async for event in events:
                         if not has_started:
                             has_started = True
                             await self._check_loaded_window(info, key, built.body)
                             if notices:
                                 builder.recipient = recipient
                                 yield Retrying(" ".join(filter(None, notices)))
-                            if notice := self._tool_limit_notice(request, built):
+                            if notice := self._tool_limit_notice(request, len(built.tools)):
                                 yield StreamNotice(notice)
-                        has_output = has_output or is_output(received)
-                        has_call = has_call or isinstance(received, CallStart)
-                        for event in chain.from_iterable(map(tags.take, names.take(received))):
-                            yield event
+                        if isinstance(event, Done):
+                            self.model_pages.setdefault(model, {})  # if this server has none, stop asking
+                            await self._learn_window(model, key)
+                            if request.tools and (notice := self._small_window_notice(model)):
+                                yield StreamNotice(notice)
+                        yield event
                 return
             except httpx2.RequestError as error:
-                raise self._connection_error(error, secrets) from None
+                raise self._connection_error(error, _secrets(call)) from None
             except VendorError as error:
                 if error.is_bad_call and request.tools and request.options.allow_tools:
-                    for event in () if has_call else names.take(CallStart(0, error.bad_call_name)):
+                    for event in reader.reject_calls(error.bad_call_name, error.explanation(_secrets(call))):
                         yield event
-                    yield Done(call_error=error.explanation(secrets))
                     return
-                for fallback in () if has_output else matching_fallbacks(error, recipient.quirks.default_output):
+                for fallback in () if reader.has_output else matching_fallbacks(error, recipient.quirks.default_output):
                     candidate = fallback.apply(recipient, request)
                     if (rebuilt := builder.build(request, info, candidate)).body != built.body:
                         recipient, built = candidate, rebuilt
                         notices.append(fallback.notice)
                         break
                 else:
-                    failure = error.as_error(self._name, secrets)
+                    failure = error.as_error(self._name, _secrets(call))
                     if error.status == 404 and (advice := self._provider.id_advice):
-                        failure = ModelError(failure.kind, f"{failure} {advice.format(name=plain_name(info.id))}")
+                        failure = ModelError(failure.kind, f"{failure} {advice.format(name=plain_name(model))}")
                     raise failure from None
 
-    async def _check_loaded_window(self, info: ModelInfo, key: str | None, body: bytes) -> None:
-        """Ollama cuts a request to its window without an error, and names that only once a request has loaded a model.
-
-        Compaction cannot help a window that is too small to work in. The user gets a notice about that instead.
-        """
-        if not self._provider.window_pages or len(body) <= MIN_WORKING_WINDOW * BYTES_PER_TOKEN:
-            return
-        window = await self.loaded_window(info.id, key) or 0
-        if not MIN_WORKING_WINDOW <= window < info.window:
-            return
-        if len(re.sub(_IMAGE_DATA, b"", body)) > window * BYTES_PER_TOKEN:
-            message = f"The request does not fit the {window:,} tokens with which {info.id} is loaded."
-            raise ModelError("overflow", message, window=window)
-
-    def _tool_limit_notice(self, request: ModelRequest, built: BuiltRequest) -> str | None:
-        if (left_out := request.tools[len(built.tools) :]) and self._notices.is_new("tool limit"):
-            return (
-                f"{self._name} takes at most {len(built.tools)} tools, so the last {len(left_out)} were left out, "
-                f"starting with {left_out[0].name}. Turn off an MCP server that you do not need."
-            )
-        return None
-
-    def _get(self, path: str, key: str | None) -> HttpCall:
-        return HttpCall(path, None, key, dict(self._provider.headers), httpx2.Timeout(CONNECT_SECONDS))
-
     def _headers(self, request: ModelRequest, key: str | None) -> dict[str, str]:
-        headers = {**dict(self._provider.headers), **request.options.headers}
+        headers = {**self._provider.headers, **request.options.headers}
         if (name := self._provider.quirks.cache_header) and (session := request.options.metadata.get("session_id")):
             headers[name] = session
         # The HTTP library would quote the offending value in its error.
@@ -185,8 +119,7 @@ class ProviderClient:
         return headers
 
     def _connection_error(self, error: httpx2.RequestError, secrets: list[str]) -> ModelError:
-        host = httpx2.URL(self._provider.base_url).netloc.decode()
-        where = f"{self._name} at {host}" if host else self._name
+        where = f"{self._name} at {self.connection.host}"
         reason = redact(str(error), secrets).rstrip(".") or type(error).__name__
         if isinstance(error, NetworkSetupError):
             return ModelError("other", f"Could not reach {where}: {reason}.")
@@ -195,83 +128,63 @@ class ProviderClient:
             return ModelError("unavailable", f"Could not reach {where}: {reason}. {advice}")
         return ModelError("unavailable", f"The connection to {where} broke: {reason}.")
 
+    def _tool_limit_notice(self, request: ModelRequest, limit: int) -> str | None:
+        if (left_out := request.tools[limit:]) and self._notices.is_new("tool limit"):
+            return (
+                f"{self._name} takes at most {limit} tools, so the last {len(left_out)} were left out, "
+                f"starting with {left_out[0].name}. Turn off an MCP server that you do not need."
+            )
+        return None
+
+    # Local servers
+
+    async def _learn_model_page(self, model: str, key: str | None) -> None:
+        if not (path := self._provider.model_page):
+            return
+        async with self._reading_page:  # the first request and `refresh` both come here, at about the same time
+            if model not in self.model_pages:
+                call = HttpCall(path, to_bytes({"model": model.partition("/")[2]}), key, self._provider.headers)
+                with anyio.move_on_after(CONNECT_SECONDS), suppress(*_UNREADABLE):
+                    self.model_pages[model] = read_model_page(await self.connection.get(call, beside_api=True))
+
+    async def _learn_window(self, model: str, key: str | None) -> None:
+        """Ask for the window, which the server knows once it has loaded the model."""
+        for path in self._provider.window_pages:
+            with anyio.move_on_after(WINDOW_SECONDS), suppress(*_UNREADABLE):
+                page = await self.connection.get(HttpCall(path, None, key, self._provider.headers), beside_api=True)
+                if window := loaded_window(page, model):
+                    self.loaded_windows[model] = window
+                    return
+
+    async def _check_loaded_window(self, info: ModelInfo, key: str | None, body: bytes) -> None:
+        """Ollama cuts a request to its window without an error, and names that only once a request has loaded a model.
+
+        Compaction cannot help a window that is too small to work in. The user gets a notice about that instead.
+        """
+        if len(body) <= MIN_WORKING_WINDOW * BYTES_PER_TOKEN:
+            return
+        await self._learn_window(info.id, key)
+        window = self.loaded_windows.get(info.id, 0)
+        is_smaller = MIN_WORKING_WINDOW <= window < info.window
+        if is_smaller and len(re.sub(_IMAGE_DATA, b"", body)) > window * BYTES_PER_TOKEN:
+            message = f"The request does not fit the {window:,} tokens with which {info.id} is loaded."
+            raise ModelError("overflow", message, window=window)
+
+    def _small_window_notice(self, model: str) -> str | None:
+        """Given once for each model."""
+        listed = self.listed.get(model)
+        window = self.loaded_windows.get(model) or (listed.window if listed else MIN_WORKING_WINDOW)
+        if not self._provider.window_advice or window >= MIN_WORKING_WINDOW or not self._notices.is_new(model):
+            return None
+        return (
+            f"{model} is loaded with a context window of {window:,} tokens, which is too small to work in: "
+            f"it may forget your request. {self._provider.window_advice}, or more."
+        )
+
 
 def _fits_header(text: str) -> bool:
     return text.isascii() and text.isprintable()
 
 
-class OriginalNames:
-    """Restores, in the events of one reply, the names that its request had to change."""
-
-    def __init__(self, tools: Sequence[DeclaredTool]) -> None:
-        self._tools = {tool.name: tool for tool in tools}
-        self._held: dict[int, tuple[DeclaredTool, list[str]]] = {}  # arguments can be renamed only once complete
-
-    def take(self, event: StreamEvent) -> Iterator[StreamEvent]:
-        if isinstance(event, CallStart) and (tool := self._tools.get(event.name)):
-            event = replace(event, name=tool.original_name)
-            if tool.original_arguments:
-                self._held[event.index] = tool, []
-        elif isinstance(event, CallDelta) and event.index in self._held:
-            self._held[event.index][1].append(event.text)
-            return
-        elif isinstance(event, CallEnd) and event.index in self._held:
-            tool, pieces = self._held.pop(event.index)
-            yield CallDelta(event.index, _rename_arguments("".join(pieces), tool))
-        yield event
-
-
-def _rename_arguments(text: str, tool: DeclaredTool) -> str:
-    try:
-        return to_text({tool.original_arguments.get(name, name): value for name, value in json.loads(text).items()})
-    except (ValueError, AttributeError, RecursionError):
-        return text
-
-
-class ThinkTags:
-    """Local models start their text with their thinking, in tags that may be split over several deltas."""
-
-    def __init__(self) -> None:
-        self._place = "start"  # then "thinking", "gap" (the blank lines after it) and "text"
-        self._held = ""
-
-    def take(self, event: StreamEvent) -> Iterator[StreamEvent]:
-        if self._place == "text":
-            yield event
-        elif isinstance(event, TextDelta):
-            self._held += event.text
-            yield from self._advance()
-        else:
-            # Some formats end a text block between deltas, so only a call or the reply's end decides.
-            if isinstance(event, CallStart | Done) or (isinstance(event, TextEnd) and event.state):
-                yield from self._flush()
-            yield event
-
-    def _advance(self) -> Iterator[StreamEvent]:
-        if self._place == "start":
-            text = self._held.lstrip()
-            if text.startswith(_OPEN):
-                self._place, self._held = "thinking", text.removeprefix(_OPEN)
-            elif not _OPEN.startswith(text):
-                yield from self._flush()
-        if self._place == "thinking":
-            thought, tag, rest = self._held.partition(_CLOSE)
-            if tag:
-                self._place, self._held = "gap", rest
-                yield from (ThinkingDelta(thought), ThinkingEnd())
-            else:
-                start = thought.rfind("<")
-                end = start if start >= 0 and _CLOSE.startswith(thought[start:]) else len(thought)
-                self._held = thought[end:]
-                yield ThinkingDelta(thought[:end])
-        if self._place == "gap":
-            self._held = self._held.lstrip("\r\n")
-            if self._held:
-                yield from self._flush()
-
-    def _flush(self) -> Iterator[StreamEvent]:
-        if self._place == "thinking":
-            yield from (ThinkingDelta(self._held), ThinkingEnd())
-        elif self._held:
-            yield TextDelta(self._held)
-        self._place, self._held = "text", ""
+def _secrets(call: HttpCall) -> list[str]:
+    return [word for word in " ".join((call.key or "", *call.headers.values())).split() if len(word) >= _MIN_SECRET]

@@ -1,90 +1,55 @@
-"""Transports for Bedrock, Vertex and Azure. With no key, each uses its platform's own credential chain."""
+"""The SDKs' clients for each platform. With no key, Bedrock, Vertex and Azure use their own credential chains."""
 
-import json
 import os
 import sys
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import unquote
 
 import anyio
-import httpx2
 
 from acp_agent.loop.model import ModelError
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.transports import HttpCall, SdkTransport, Transport
 
+_NO_KEY = "none"  # without some key an SDK would look for one in the environment
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
-_VERTEX_HOSTS = {
-    "global": "aiplatform.googleapis.com",
-    "us": "aiplatform.us.rep.googleapis.com",
-    "eu": "aiplatform.eu.rep.googleapis.com",
-}
 
 
-def cloud_transport(provider: Provider, http: httpx2.AsyncClient) -> Transport:
-    if provider.cloud == "google":
-        return (_VertexGemini if provider.api == "gemini" else _VertexClaude)(provider, http)
-    return (_Bedrock if provider.cloud == "aws" else _Azure)(provider, http)
+def sdk_client(sdk: Any, provider: Provider, key: str | None, url: str, options: dict[str, Any]) -> Any:
+    """It blocks, so call it in a thread."""
+    region = provider.location.get("region")
+    if provider.cloud == "aws" and not key:
+        _require("boto3", "boto3")
+    match provider.cloud, provider.api:
+        case "aws", "anthropic":
+            return sdk.AsyncAnthropicBedrockMantle(api_key=key, aws_region=region, base_url=url, **options)
+        case "aws", _:
+            from openai.providers import bedrock
+
+            return sdk.AsyncOpenAI(provider=bedrock(api_key=key, region=region, base_url=url), **options)
+        case "google", _:
+            place = {"project_id": provider.location["project"], "region": region}
+            return sdk.AsyncAnthropicVertex(access_token=key, base_url=url, **place, **options)
+        case "azure", "anthropic":
+            login = {"api_key": key} if key else {"azure_ad_token_provider": _entra_tokens("https://ai.azure.com")}
+            return sdk.AsyncAnthropicFoundry(base_url=url, **login, **options)
+        case "azure", _:
+            login = {"api_key": key} if key else {}
+            if not key and not os.environ.get("AZURE_OPENAI_AD_TOKEN"):  # the SDK reads it
+                login["azure_ad_token_provider"] = _entra_tokens("https://cognitiveservices.azure.com")
+            return sdk.AsyncAzureOpenAI(api_version="v1", base_url=url, **login, **options)
+    client_class = sdk.AsyncAnthropic if provider.api == "anthropic" else sdk.AsyncOpenAI
+    return client_class(api_key=key or _NO_KEY, base_url=url, **options)
 
 
-class _CloudTransport(SdkTransport):
-    def _headers(self, client: Any, call: HttpCall) -> dict[str, Any]:
-        # Each platform's client adds the credentials in its own way.
-        return {"OpenAI-Organization": self._sdk.omit, "OpenAI-Project": self._sdk.omit, **call.headers}
-
-
-class _Bedrock(_CloudTransport):
-    def _new_client(self, key: str | None) -> Any:
-        region = self._provider.location["region"]
-        if not key:
-            _require("boto3", "boto3")
-        if self._provider.api == "anthropic":
-            return self._sdk.AsyncAnthropicBedrockMantle(
-                api_key=key, aws_region=region, base_url=self._url, **self._options
-            )
-        from openai.providers import bedrock
-
-        return self._sdk.AsyncOpenAI(provider=bedrock(api_key=key, region=region, base_url=self._url), **self._options)
-
-
-class _VertexClaude(_CloudTransport):
-    def _new_client(self, key: str | None) -> Any:
-        project, region = self._provider.location["project"], self._provider.location["region"]
-        return self._sdk.AsyncAnthropicVertex(
-            access_token=key, project_id=project, region=region, base_url=self._url, **self._options
-        )
-
-    def _payload(self, body: bytes) -> dict[str, Any]:
-        return {"body": json.loads(body)}  # the SDK moves the model's name from the body to the URL
-
-
-class _VertexGemini(Transport):
-    """The key is an access token. Without one, google-auth signs in and keeps the token fresh."""
+class GoogleSignIn:
+    """For Gemini on Vertex, which has no SDK here. google-auth signs in and keeps the token fresh."""
 
     _login: Any = None
 
-    def _address(self, path: str) -> str:
-        project, region = self._provider.location["project"], self._provider.location["region"]
-        host = _VERTEX_HOSTS.get(region, f"{region}-aiplatform.googleapis.com")
-        root = self._root or f"https://{host}/v1"
-        # The model is a bare name, PUBLISHER/NAME, or its resource name with or without the project and the location.
-        resource = unquote(path.removeprefix("/models/"))
-        if not resource.startswith(("projects/", "publishers/")):
-            publisher, _, name = resource.rpartition("/")
-            resource = f"publishers/{publisher or 'google'}/models/{name}"
-        if not resource.startswith("projects/"):
-            resource = f"projects/{project}/locations/{region}/{resource}"
-        return f"{root}/{resource}"
-
-    async def _credentials(self, key: str | None) -> dict[str, str]:
-        if key:
-            return {"Authorization": f"Bearer {key}"}
-        return await anyio.to_thread.run_sync(self._sign_in, abandon_on_cancel=True)
-
-    def _sign_in(self) -> dict[str, str]:
+    def headers(self) -> dict[str, str]:
+        """The token, and the project that is billed. It blocks."""
         import google.auth
         from google.auth.transport.requests import Request
 
@@ -92,21 +57,8 @@ class _VertexGemini(Transport):
         if not self._login.valid:
             self._login.refresh(Request())
         headers: dict[str, str] = {}
-        self._login.apply(headers)  # the token, and the project that is billed
+        self._login.apply(headers)
         return headers
-
-
-class _Azure(_CloudTransport):
-    def _new_client(self, key: str | None) -> Any:
-        options: dict[str, Any] = {"base_url": self._url, **self._options}
-        if self._provider.api == "anthropic":
-            login = {"api_key": key} if key else {"azure_ad_token_provider": _entra_tokens("https://ai.azure.com")}
-            return self._sdk.AsyncAnthropicFoundry(**login, **options)
-        if key:
-            options["api_key"] = key
-        elif not os.environ.get("AZURE_OPENAI_AD_TOKEN"):  # the SDK reads it
-            options["azure_ad_token_provider"] = _entra_tokens("https://cognitiveservices.azure.com")
-        return self._sdk.AsyncAzureOpenAI(api_version="v1", **options)
 
 
 def _entra_tokens(audience: str) -> Callable[[], Awaitable[str]]:

@@ -1,82 +1,106 @@
-"""The HTTP connections to one provider, and the reading of its responses as events."""
+"""Sends requests to one provider, over plain HTTP or through its vendor's SDK, and reads the responses.
+
+An SDK supplies the version header and the credentials. The body is always our own bytes and the response comes back
+unread, because the SDKs' typed methods would rebuild the whole history for each request. Only their public members
+are used, and their retries are off. Google's SDK cannot send such a body, so Gemini always gets plain HTTP.
+"""
 
 import json
 import math
+import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import Any
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple, cast
 
 import anyio
 import httpx2
 
+from acp_agent import __version__
 from acp_agent.http_client import new_client
 from acp_agent.loop.messages import Json
 from acp_agent.loop.model import ModelError, StreamEvent
-from acp_agent.providers.clouds import cloud_transport
+from acp_agent.providers.clouds import GoogleSignIn, sdk_client
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import StreamReader
+from acp_agent.providers.formats.anthropic import ANTHROPIC_VERSION
+from acp_agent.providers.formats.reader import StreamReader
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.retry import IdleBudget
 from acp_agent.providers.sse import EventParser
-from acp_agent.providers.transports import HttpCall, SdkTransport, Transport
 
 CONNECT_SECONDS = 10
 TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final event
 _MAX_ERROR_BYTES = 1 << 20
+_GEMINI_VERSION = "v1beta"  # the only one with every model and alias
+_SDK_HEADERS = r"(?i)accept|content-type|user-agent|anthropic-version|x-stainless-.*"
+
+
+class HttpCall(NamedTuple):
+    path: str
+    body: bytes | None  # None makes it a GET
+    key: str | None
+    headers: Mapping[str, str]
+    seconds: float = CONNECT_SECONDS  # the longest silence
+
+    @property
+    def timeout(self) -> httpx2.Timeout:
+        return httpx2.Timeout(self.seconds, connect=CONNECT_SECONDS)
 
 
 class HttpConnection:
     def __init__(self, provider: Provider) -> None:
+        """Raises ValueError for a base URL that is not valid."""
         self._provider = provider
-        self._http: httpx2.AsyncClient | None = None
-        self._plain: Transport | None = None
-        self._sdk: Transport | None = None
-        self._opening = anyio.Lock()
+        url = _api_root(provider)
+        self.host, self._root, self._query = url.netloc.decode(), str(url.copy_with(query=None)).rstrip("/"), url.params
+        self._http = new_client()
+        self._has_sdk = provider.transport == "sdk" and provider.api != "gemini"
+        self._sdk: Any = None  # the module, once it has loaded
+        self._sdk_clients: dict[str | None, Any] = {}  # by key
+        self._google = GoogleSignIn()
 
-    async def open(self, key: str | None) -> Transport:
-        """The transport for a request with this key. It waits for an SDK only where plain HTTP cannot stand in."""
-        provider = self._provider
-        if provider.cloud == "google" or (provider.cloud and not (key and provider.base_url)):
-            await self.load_sdk()
-        http = await self._client()
-        self._plain = self._plain or Transport(provider, http)
-        return self._sdk or self._plain
+    def needs_sdk(self, key: str | None) -> bool:
+        """Whether plain HTTP cannot stand in until the SDK has loaded, since only that can sign in."""
+        return self._has_sdk and bool(self._provider.cloud) and not key
 
     async def load_sdk(self) -> None:
         """Later requests go through the provider's SDK, if it has one. The import takes a second or two."""
-        provider = self._provider
-        if self._sdk is None and (provider.cloud or (provider.transport == "sdk" and provider.api != "gemini")):
-            make, http = cloud_transport if provider.cloud else SdkTransport, await self._client()
-            loaded = await anyio.to_thread.run_sync(make, provider, http, abandon_on_cancel=True)
-            self._sdk = self._sdk or loaded
+        if self._has_sdk and not self._sdk:
+            name = "anthropic" if self._provider.api == "anthropic" else "openai"
+            self._sdk = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
 
     async def aclose(self) -> None:
-        if http := self._http:
-            self._http = self._plain = self._sdk = None
-            await http.aclose()
+        """Hangs up. A later request connects again."""
+        self._sdk_clients.clear()
+        http, self._http = self._http, new_client()
+        await http.aclose()
 
-    async def get(self, call: HttpCall) -> Any:
-        async with self._response(call) as chunks:
+    async def get(self, call: HttpCall, *, beside_api: bool = False) -> Any:
+        """A JSON page. A local server's own pages are beside its OpenAI-compatible API, not below it."""
+        response = await (self._send_plainly(call, self._root.removesuffix("/v1")) if beside_api else self._send(call))
+        async with _reading(response) as chunks:
             return json.loads(await _body(chunks, math.inf))
 
     async def stream(self, call: HttpCall, reader: StreamReader, idle: IdleBudget) -> AsyncGenerator[StreamEvent, None]:
         """Ends with Done only if the format's final event came. Keep-alives cannot hold it past the idle budget."""
+        if self.needs_sdk(call.key):
+            await self.load_sdk()
         parser = EventParser()
         trailer: list[Json] = []
-        timeout, max_wait = idle.timeout, idle.seconds_left
-        await self.open(call.key)
+        max_wait = idle.seconds_left
         last_progress, waited = time.monotonic(), 0.0  # `waited` is from the last progress to the last bytes
         try:
-            async with self._response(call) as chunks:
+            async with _reading(await self._send(call)) as chunks:
                 waited = time.monotonic() - last_progress
-                while not reader.done:
+                while not reader.stop_reason:
                     # A timer for each chunk is costly, and the socket's own timeout is usually enough.
-                    with anyio.fail_after(max_wait - waited) if waited + timeout > max_wait else nullcontext():
+                    with anyio.fail_after(max_wait - waited) if waited + call.seconds > max_wait else nullcontext():
                         chunk = await _next_chunk(chunks)
                     if chunk is None:
                         break
-                    for event in _read(reader, parser.feed(chunk)):
+                    for event in reader.read(parser.feed(chunk)):
                         yield event
                         last_progress = time.monotonic()
                     waited = time.monotonic() - last_progress
@@ -85,42 +109,18 @@ class HttpConnection:
                     while (chunk := await _next_chunk(chunks)) is not None:
                         trailer += parser.feed(chunk)
         except (httpx2.ReadTimeout, httpx2.WriteTimeout):
-            raise idle.spend(waited + timeout) from None
+            raise idle.spend(waited + call.seconds) from None
         except TimeoutError:
             raise idle.spend(max_wait) from None
-        for event in _read(reader, trailer + parser.finish()):
+        for event in reader.read(trailer + parser.feed(b"\n"), last=True):  # no line break need follow the last event
             yield event
-        if reader.done:
-            for event in reader.close():
-                yield event
-            yield reader.done
-        elif '"error"' in (stray := parser.stray_text):
-            raise VendorError(stray)
-        elif stray and not parser.saw_event:
-            raise VendorError(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
-
-    @asynccontextmanager
-    async def _response(self, call: HttpCall) -> AsyncIterator[AsyncIterator[bytes]]:
-        response = await self._send(call)
-        # The decoding layer costs time for each chunk, even if there is nothing to decode.
-        is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
-        chunks = response.aiter_raw() if is_plain else response.aiter_bytes()
-        try:
-            if response.is_redirect:  # following it could hand the key to another host
-                raise VendorError("it redirects to another address; set that as the base URL", response.status_code)
-            if not response.is_success:
-                body = await _body(chunks, _MAX_ERROR_BYTES)
-                raise VendorError(body.decode(errors="replace"), response.status_code, response.headers)
-            yield chunks
-        finally:
-            with anyio.CancelScope(shield=True):
-                await chunks.aclose()
-                await response.aclose()
+        if not reader.stop_reason:
+            parser.check_stray_text()
 
     async def _send(self, call: HttpCall) -> httpx2.Response:
-        transport = await self.open(call.key)
+        """The response, whatever its status. A failed connection raises httpx2's own error."""
         try:
-            return await transport.send(call)
+            return await (self._send_through_sdk(call) if self._sdk else self._send_plainly(call, self._root))
         except (httpx2.RequestError, ModelError):
             raise
         except Exception as error:
@@ -129,21 +129,83 @@ class HttpConnection:
             # The credential chains have no error class in common.
             raise ModelError("auth", f"Could not get cloud credentials: {str(error).rstrip('.')}.") from error
 
-    async def _client(self) -> httpx2.AsyncClient:
-        if self._http is None:
-            async with self._opening:
-                self._http = self._http or await anyio.to_thread.run_sync(self._new_client, abandon_on_cancel=True)
-        return self._http
-
-    def _new_client(self) -> httpx2.AsyncClient:
+    async def _send_plainly(self, call: HttpCall, root: str) -> httpx2.Response:
         provider = self._provider
+        headers = httpx2.Headers({"Content-Type": "application/json", "User-Agent": f"acp-agent/{__version__}"})
+        if provider.api == "anthropic" and provider.cloud != "google":  # Vertex has it in the body
+            headers["anthropic-version"] = ANTHROPIC_VERSION
+        if call.key:
+            names = ("x-goog-api-key",) if provider.api == "gemini" and not provider.cloud else provider.key_headers
+            headers.update(dict.fromkeys(names, call.key) or {"Authorization": f"Bearer {call.key}"})
+        elif provider.cloud == "google":
+            headers.update(await anyio.to_thread.run_sync(self._google.headers, abandon_on_cancel=True))
+        headers.update(call.headers)
+        url = httpx2.URL(root + call.path)
+        url = url.copy_merge_params(self._query) if self._query else url
+        method = "GET" if call.body is None else "POST"
+        request = self._http.build_request(method, url, content=call.body, headers=headers, timeout=call.timeout)
+        return await self._http.send(request, stream=True)
+
+    async def _send_through_sdk(self, call: HttpCall) -> httpx2.Response:
+        """The OpenAI and Anthropic SDKs come from one generator, so this serves both."""
+        if call.key not in self._sdk_clients:
+            shared = {"http_client": self._http, "max_retries": 0, "default_query": dict(self._query)}
+            make = partial(sdk_client, self._sdk, self._provider, call.key, self._root, shared)
+            self._sdk_clients[call.key] = await anyio.to_thread.run_sync(make, abandon_on_cancel=True)
+        client = self._sdk_clients[call.key]
+        options = {"headers": self._sdk_headers(client, call), "timeout": call.timeout}
+        method = client.get if call.body is None else partial(client.post, stream=True, content=call.body)
         try:
-            url = httpx2.URL(provider.base_url)
-            if provider.base_url and (not url.host or (url.port or 0) > 65_535):
-                raise httpx2.InvalidURL("it needs a host and a port below 65536")
-        except (httpx2.InvalidURL, ValueError) as error:
-            raise ModelError("other", f"The provider's base URL is not valid: {error}.") from None
-        return new_client()
+            return cast("httpx2.Response", await method(call.path, cast_to=httpx2.Response, options=options))
+        except self._sdk.APIStatusError as error:
+            return cast("httpx2.Response", error.response)
+        except self._sdk.APIConnectionError as error:
+            cause = error.__cause__
+            raise cause if isinstance(cause, httpx2.RequestError) else httpx2.TransportError(str(cause)) from None
+
+    def _sdk_headers(self, client: Any, call: HttpCall) -> dict[str, Any]:
+        omit = self._sdk.omit
+        if self._provider.cloud:  # each platform's client adds the credentials in its own way
+            return {"OpenAI-Organization": omit, "OpenAI-Project": omit, **call.headers}
+        # OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like are meant for one vendor, but would go to any URL.
+        headers = {name.title(): omit for name in client.default_headers if not re.fullmatch(_SDK_HEADERS, name)}
+        headers["Authorization"] = f"Bearer {call.key}" if call.key else omit
+        return headers | {name.title(): value for name, value in call.headers.items()}
+
+
+def _api_root(provider: Provider) -> httpx2.URL:
+    """The URL that a format's paths are added to."""
+    try:
+        url = httpx2.URL(provider.base_url)
+        if not url.host or (url.port or 0) > 65_535:
+            raise httpx2.InvalidURL("it needs a host and a port below 65536")
+    except (httpx2.InvalidURL, ValueError) as error:
+        raise ValueError(f"The provider's base URL is not valid: {error}.") from None
+    path = url.raw_path.decode().partition("?")[0].rstrip("/")
+    if provider.api == "anthropic" and provider.cloud != "google":
+        path = path.removesuffix("/v1")
+    elif provider.api == "gemini" and not re.search(r"/v1(beta1?|alpha)?$", path):
+        path += "/v1" if provider.cloud else f"/{_GEMINI_VERSION}"
+    return url.copy_with(path=path)
+
+
+@asynccontextmanager
+async def _reading(response: httpx2.Response) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The body of a good response, which is closed afterwards. Any other raises VendorError."""
+    # The decoding layer costs time for each chunk, even if there is nothing to decode.
+    is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
+    chunks = response.aiter_raw() if is_plain else response.aiter_bytes()
+    try:
+        if response.is_redirect:  # following it could hand the key to another host
+            raise VendorError("it redirects to another address; set that as the base URL", response.status_code)
+        if not response.is_success:
+            body = await _body(chunks, _MAX_ERROR_BYTES)
+            raise VendorError(body.decode(errors="replace"), response.status_code, response.headers)
+        yield chunks
+    finally:
+        with anyio.CancelScope(shield=True):
+            await chunks.aclose()
+            await response.aclose()
 
 
 async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
@@ -159,13 +221,3 @@ async def _body(chunks: AsyncIterator[bytes], max_bytes: float) -> bytearray:
     while len(body) < max_bytes and (chunk := await _next_chunk(chunks)) is not None:
         body += chunk
     return body
-
-
-def _read(reader: StreamReader, events: list[Json]) -> Iterator[StreamEvent]:
-    for event in events:
-        if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
-            raise VendorError(event)
-        try:
-            yield from reader.take(event)
-        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
-            raise VendorError("its stream held an event of an unknown shape") from None

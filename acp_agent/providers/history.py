@@ -10,10 +10,13 @@ An exchange is converted without looking at later ones, so each request extends 
 and the provider's prompt cache stays valid.
 """
 
+import base64
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from acp_agent.image_types import image_type
 from acp_agent.loop.messages import (
     AssistantMessage,
     Block,
@@ -26,19 +29,11 @@ from acp_agent.loop.messages import (
     ToolMessage,
     text_of,
 )
-from acp_agent.loop.thinking import ThinkingLevel
 from acp_agent.prompts import prompt
 from acp_agent.providers.presets import Quirks
-from acp_agent.providers.sanitize import (
-    digest,
-    is_plain_json,
-    is_valid_id,
-    left_out,
-    safe_argument,
-    safe_image,
-    safe_name,
-)
+from acp_agent.providers.schemas import digest, is_plain_json, safe_argument, safe_name
 
+MAX_IMAGE_BASE64 = 20 * 1024 * 1024
 _CUT_SHORT = ("interrupted", "skipped")
 
 
@@ -73,12 +68,11 @@ class Recipient(NamedTuple):
     image_types: frozenset[str] = frozenset()
     strict_arguments: bool = False  # it refuses unusual characters in the name of an argument
     reads_thinking: bool = True
-    refused_state: frozenset[str] = frozenset()  # ids of messages
-    refused_images: frozenset[str] = frozenset()  # ids of messages
-    refused_levels: frozenset[ThinkingLevel] = frozenset()
+    # Pairs: "level" with a thinking level, and "state" or "images" with the id of a message.
+    refused: frozenset[tuple[str, str]] = frozenset()
 
     def reads_state_of(self, reply: AssistantMessage) -> bool:
-        if reply.id in self.refused_state or (reply.stop_reason in ("aborted", "error") and not reply.calls):
+        if ("state", reply.id) in self.refused or (reply.stop_reason in ("aborted", "error") and not reply.calls):
             return False
         if self.quirks.own_state_only:
             return reply.model == self.model
@@ -118,7 +112,7 @@ def _reply(
             block = replace(block, state=None)
         if isinstance(block, ToolCall):
             result = answers.get(block.id)
-            block = _call(block, result, _fresh_id(block, recipient, used_ids), recipient)
+            block = _call(block, result, recipient, used_ids)
             results.append(_result(block, result, recipient))
         elif isinstance(block, Thinking):
             if block.state is None or not recipient.reads_thinking:
@@ -131,25 +125,22 @@ def _reply(
     return tuple(blocks), tuple(results)
 
 
-def _call(call: ToolCall, result: ToolMessage | None, call_id: str, recipient: Recipient) -> ToolCall:
+def _call(call: ToolCall, result: ToolMessage | None, recipient: Recipient, used_ids: dict[str, None]) -> ToolCall:
+    valid_id = r"[A-Za-z0-9]{9}" if recipient.quirks.short_ids else r"[A-Za-z0-9_-]{1,40}"
+    call_id = call.provider_id
+    while call_id in used_ids or not re.fullmatch(valid_id, call_id):
+        call_id = digest(call.id + call_id)
+    used_ids[call_id] = None
     arguments = result.arguments if result and call.unparsed is not None else call.arguments  # perhaps repaired
     if recipient.strict_arguments:
         arguments = {safe_argument(name): value for name, value in arguments.items()}
     return ToolCall(safe_name(call.name), arguments if is_plain_json(arguments) else {}, id=call_id, state=call.state)
 
 
-def _fresh_id(call: ToolCall, recipient: Recipient, used_ids: dict[str, None]) -> str:
-    call_id = call.provider_id
-    while call_id in used_ids or not is_valid_id(call_id, recipient.quirks.short_ids):
-        call_id = digest(call.id + call_id)
-    used_ids[call_id] = None
-    return call_id
-
-
 def _result(call: ToolCall, message: ToolMessage | None, recipient: Recipient) -> CallResult:
     if message is None:
         return CallResult(call, _note("no_result"), is_error=True)
-    content = _content(message.result.content, message, recipient)
+    content = _content(message, recipient)
     if not any(isinstance(part, Text) for part in content):
         content = _note("image_result" if content else "no_output") + content
     return CallResult(call, content, message.result.is_error)
@@ -160,23 +151,41 @@ def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> tuple
     for message in messages:
         if isinstance(message, ToolMessage):
             content.append(Text(prompt("providers/stray_result", name=message.name)))
-            content += _content(message.result.content, message, recipient)
-        elif not isinstance(message, AssistantMessage):
-            content += _content(message.content, message, recipient)
+        content += _content(message, recipient)
     return tuple(content)
 
 
-def _content(parts: Iterable[Content], message: LlmMessage, recipient: Recipient) -> tuple[Content, ...]:
-    def image(part: Image) -> Content:
-        if message.id in recipient.refused_images:
-            return left_out("the provider refused it")
-        return safe_image(part, recipient.image_types)
+def _content(message: LlmMessage, recipient: Recipient) -> tuple[Content, ...]:
+    content: list[Content] = []
+    for part in message.result.content if isinstance(message, ToolMessage) else message.content:
+        if isinstance(part, Image) and ("images", message.id) in recipient.refused:
+            content.append(_left_out("the provider refused it"))
+        elif isinstance(part, Image):
+            content.append(safe_image(part, recipient.image_types))
+        elif isinstance(part, Text) and part.text.strip():
+            content.append(part)
+    return tuple(content)
 
-    return tuple(
-        image(part) if isinstance(part, Image) else part
-        for part in parts
-        if isinstance(part, Image) or part.text.strip()
-    )
+
+def safe_image(image: Image, types: frozenset[str]) -> Image | Text:
+    """The image with its real type (a wrong one fails the request), or a note if it cannot be sent."""
+    if not types:
+        return _left_out("this model cannot see it")
+    if len(image.data) > MAX_IMAGE_BASE64:
+        return _left_out("it is too large")
+    data = "".join(image.data.rpartition(",")[2].split())
+    try:
+        decoded = base64.b64decode(data, validate=True)
+    except ValueError:
+        decoded = b""
+    if not decoded:
+        return _left_out("its data is damaged")
+    mime_type = image_type(decoded) or image.mime_type.lower()
+    return Image(data, mime_type) if mime_type in types else _left_out(f"this model does not take {mime_type}")
+
+
+def _left_out(reason: str) -> Text:
+    return Text(prompt("providers/image_left_out", reason=reason))
 
 
 def _note(name: str) -> tuple[Text]:

@@ -1,9 +1,12 @@
-"""The built-in providers: the address, key variables and quirks of each."""
+"""The built-in providers (the address, key variables and quirks of each), and how the user's settings change them."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
 
-from acp_agent.providers.settings import Api, TransportName
+from acp_agent.providers.settings import Api, ProviderSettings, TransportName
 
 
 class Quirks(NamedTuple):
@@ -39,17 +42,16 @@ class LocationSetting(NamedTuple):
 
 class Provider(NamedTuple):
     api: Api
-    base_url: str = ""  # empty lets a cloud platform's SDK choose it
+    base_url: str = ""
     key_variables: tuple[str, ...] = ()
     needs_key: bool = True
     key_headers: tuple[str, ...] = ()  # carry the key over plain HTTP, in place of the format's usual header
     transport: TransportName = "http"
-    plain_url: str = ""  # the base URL over plain HTTP, where an SDK would otherwise choose it
     url_variable: str = ""
-    header_variables: tuple[tuple[str, str], ...] = ()  # (header, variable)
-    headers: tuple[tuple[str, str], ...] = ()
-    extra_body: Mapping[str, Any] = {}
+    header_variables: Mapping[str, str] = {}  # the variable that sets each header
+    headers: Mapping[str, str] = {}
     prices: str = ""  # its id in genai-prices
+    states_cost: bool = False  # each reply says what it cost
     cache_ttl: Literal["5m", "1h"] = "5m"
     quirks: Quirks = Quirks()
     chat_quirks: Quirks | None = None  # used instead if the user sets `api = "chat"`
@@ -60,27 +62,24 @@ class Provider(NamedTuple):
     cloud: Literal["aws", "google", "azure"] | None = None
     location_settings: tuple[LocationSetting, ...] = ()
     location: Mapping[str, str] = {}  # their values
+    own: ProviderSettings = ProviderSettings()  # the user's table for it
 
-
-SIGN_IN_ADVICE = {
-    "aws": "Run `aws login` or set AWS_PROFILE",
-    "google": "Run `gcloud auth application-default login`",
-    "azure": "Run `az login`",
-}
 
 _OPENAI_CHAT = Quirks(max_tools=128, output_field="max_completion_tokens")
 _GEMINI = Quirks(max_tools=512)
 _CLOUD_CLAUDE = Quirks(top_level_cache=False, eager_arguments=True)
-AWS_REGION = LocationSetting("region", ("AWS_REGION", "AWS_DEFAULT_REGION"))
+_AWS_REGION = LocationSetting("region", ("AWS_REGION", "AWS_DEFAULT_REGION"))
 _GOOGLE_LOCATION = (
     LocationSetting("project", ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")),
     LocationSetting("region", ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"), "global"),
 )
+_VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+_OWN_PROVIDER = Provider("chat", needs_key=False)
 _CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OPENAI_CHAT)
 _BEDROCK_URL = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK_IDS = "Bedrock's Mantle API has only newer models, by bare ids: no ARN, `us.`, `global.`, date or version."
 _BEDROCK = _CLOUD._replace(
-    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_settings=(AWS_REGION,), prices="aws"
+    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_settings=(_AWS_REGION,), prices="aws"
 )
 _VERTEX = _CLOUD._replace(cloud="google", location_settings=_GOOGLE_LOCATION, prices="google")
 _AZURE = _CLOUD._replace(cloud="azure", prices="azure")
@@ -111,7 +110,7 @@ PRESETS: Mapping[str, Provider] = {
         ("OPENAI_API_KEY",),
         transport="sdk",
         url_variable="OPENAI_BASE_URL",
-        header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
+        header_variables={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
         prices="openai",
         chat_quirks=_OPENAI_CHAT,
     ),
@@ -128,7 +127,7 @@ PRESETS: Mapping[str, Provider] = {
         "OPENROUTER_API_KEY",
         "openrouter",
         Quirks(effort="reasoning", own_state_only=True, marks_claude_cache=True),
-    ),
+    )._replace(states_cost=True),
     "deepseek": _hosted(
         "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", Quirks(effort="thinking", wants_reasoning=True)
     ),
@@ -158,16 +157,17 @@ PRESETS: Mapping[str, Provider] = {
     "openai-compatible": _local("", "OPENAI_COMPATIBLE_API_KEY", ""),
     "bedrock": _BEDROCK._replace(
         api="anthropic",
-        plain_url=f"{_BEDROCK_URL}/anthropic",
+        base_url=f"{_BEDROCK_URL}/anthropic",
+        url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         quirks=_CLOUD_CLAUDE,
         id_advice=f"{_BEDROCK_IDS} For this model that would be bedrock/anthropic.{{name}}.",
     ),
     "bedrock-openai": _BEDROCK._replace(
-        plain_url=f"{_BEDROCK_URL}/openai/v1",
+        base_url=f"{_BEDROCK_URL}/openai/v1",
         id_advice=f"{_BEDROCK_IDS} They start with `openai.`, and for gpt-oss the base_url must end in `.api.aws/v1`.",
     ),
     "vertex": _VERTEX._replace(api="gemini", quirks=_GEMINI),
-    "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
+    "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE, url_variable="ANTHROPIC_VERTEX_BASE_URL"),
     "azure": _AZURE._replace(
         base_url="https://{resource}.openai.azure.com/openai/v1",
         key_variables=("AZURE_OPENAI_API_KEY",),
@@ -183,3 +183,49 @@ PRESETS: Mapping[str, Provider] = {
         quirks=_CLOUD_CLAUDE,
     ),
 }
+
+
+def resolve(name: str, own: ProviderSettings, environ: Mapping[str, str], long_cache: bool) -> Provider:
+    """The provider of this name, with the user's table and environment applied."""
+    preset = PRESETS.get(name, _OWN_PROVIDER)
+    # Before the cloud providers were built in, users made their own under the same names.
+    if preset.cloud and own.base_url and not (own.transport or own.region or own.project or own.resource):
+        preset = _OWN_PROVIDER
+    cloud = None if own.transport == "http" else preset.cloud
+    location: dict[str, str] = {
+        each.name: getattr(own, each.name) or _location(each, environ) for each in preset.location_settings
+    }
+    usual_url = preset.base_url.format_map(location) if all(location.values()) else ""
+    if cloud == "google":
+        host = _VERTEX_HOSTS.get(location["region"], f"{location['region']}-aiplatform")
+        usual_url = f"https://{host}.googleapis.com/v1"
+    headers = {header: environ[each] for header, each in preset.header_variables.items() if environ.get(each)}
+    return preset._replace(
+        api=own.api or preset.api,
+        base_url=own.base_url or environ.get(preset.url_variable, "").strip() or usual_url,
+        key_variables=(own.key_env,) if own.key_env else preset.key_variables,
+        needs_key=preset.needs_key or bool(own.key_env),
+        transport=own.transport or preset.transport,
+        headers=headers | own.headers,
+        cache_ttl=own.cache_ttl or ("1h" if long_cache else "5m"),
+        quirks=(own.api == "chat" and preset.chat_quirks) or preset.quirks,
+        cloud=cloud,
+        location=location,
+        own=own,
+    )
+
+
+def _location(setting: LocationSetting, environ: Mapping[str, str]) -> str:
+    values = (environ.get(variable, "").strip() for variable in setting.variables)
+    return next(filter(None, values), "") or (_profile_region(environ) if setting is _AWS_REGION else setting.default)
+
+
+def _profile_region(environ: Mapping[str, str]) -> str:
+    home = environ.get("HOME") or environ.get("USERPROFILE")
+    file = environ.get("AWS_CONFIG_FILE") or (home and f"{home}/.aws/config")
+    profile = re.escape(environ.get("AWS_PROFILE") or "default")
+    with suppress(OSError):
+        text = Path(file).read_text("utf-8-sig", "replace") if file else ""
+        if found := re.search(rf"(?m)^\[(?:profile +)?{profile}\].*\n(?:(?!\[).*\n)*?region *= *([\w-]+)", text):
+            return found[1]
+    return ""

@@ -10,24 +10,11 @@ from itertools import takewhile
 
 import anyio
 
+from acp_agent.loop import model as deltas
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Context, Hooks, Run, Turn
 from acp_agent.loop.messages import AssistantMessage, LlmMessage, Message, Note, Text, UserMessage
-from acp_agent.loop.model import (
-    CallEnd,
-    CallStart,
-    Done,
-    ModelError,
-    ModelRequest,
-    Retrying,
-    StreamEvent,
-    StreamFunction,
-    StreamNotice,
-    TextDelta,
-    TextEnd,
-    ThinkingEnd,
-    ended_early,
-)
+from acp_agent.loop.model import Done, ModelError, ModelRequest, StreamEvent, StreamFunction, TextDelta, ended_early
 from acp_agent.prompts import prompt
 from acp_agent.providers.settings import RetrySettings
 
@@ -66,34 +53,58 @@ def is_temporary(error: ModelError) -> bool:
     return error.kind in ("rate_limit", "unavailable") and not isinstance(error, _OutOfTime)
 
 
-def with_retries(stream: StreamFunction, settings: RetrySettings) -> StreamFunction:
-    """A failure after text or a call is not retried, as the user has seen those."""
+async def with_retries(
+    stream: StreamFunction, settings: RetrySettings, request: ModelRequest
+) -> AsyncGenerator[StreamEvent, None]:
+    """Sends a request again after a temporary failure, unless the user has seen some of the reply.
 
-    async def retrying(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        for attempt in range(1, settings.tries + 1):
-            has_output = done = False
-            try:
-                async with aclosing(stream(request)) as events:
-                    async for event in events:
-                        has_output = has_output or is_output(event)
-                        done = isinstance(event, Done)
-                        yield event
-                if not done:
-                    raise ended_early()
+    After text, the model is shown that text and asked to go on, and the new deltas extend the same reply.
+    After a call has started, the reply ends there: complete calls run, an incomplete one is answered as cut off,
+    and the loop's next request lets the model go on.
+    """
+    pieces: list[str] = []
+    attempt, failures, breaks = request, 0, 0
+    while True:
+        repeat = _RepeatFilter("".join(pieces))
+        has_output = has_call = is_done = False
+        try:
+            async with aclosing(stream(attempt)) as events:
+                async for event in events:
+                    has_output = has_output or _is_output(event)
+                    has_call = has_call or isinstance(event, deltas.CallStart)
+                    is_done = isinstance(event, Done)
+                    for passed in repeat.take(event) if breaks else (event,):
+                        if isinstance(passed, TextDelta):
+                            pieces.append(passed.text)
+                        yield passed
+            if is_done:
                 return
-            except ModelError as error:
-                if has_output or not is_temporary(error) or attempt == settings.tries:
-                    raise
-                wait = _wait_after(error, attempt, settings)
-                reason = f"{error} Retrying in {math.ceil(wait)} s (try {attempt + 1} of {settings.tries})."
-            yield Retrying(reason)
+            error = ended_early()
+        except ModelError as caught:
+            error = caught
+        failures, breaks = (0, breaks + 1) if has_output else (failures + 1, breaks)
+        is_last = breaks + _cut_replies(request) > MAX_CONTINUATIONS if has_output else failures == settings.tries
+        if is_last or not is_temporary(error):
+            raise error
+        if has_output:
+            yield deltas.ThinkingEnd()
+            yield deltas.TextEnd()
+            yield deltas.StreamNotice(f"{error} The model is asked to go on from where it stopped.")
+            if has_call:
+                yield Done()
+                return
+            so_far = AssistantMessage((Text("".join(pieces)),), model=request.model, stop_reason="error")
+            attempt = replace(request, messages=[*request.messages, so_far, _go_on_note()])
+        else:
+            wait = _wait_after(error, failures, settings)
+            reason = f"{error} Retrying in {math.ceil(wait)} s (try {failures + 1} of {settings.tries})."
+            for passed in repeat.take(deltas.Retrying(reason)) if breaks else (deltas.Retrying(reason),):
+                yield passed
             await anyio.sleep(wait)
 
-    return retrying
 
-
-def is_output(event: StreamEvent) -> bool:
-    return isinstance(event, CallStart) or (isinstance(event, TextDelta) and bool(event.text))
+def _is_output(event: StreamEvent) -> bool:
+    return isinstance(event, deltas.CallStart) or (isinstance(event, TextDelta) and bool(event.text))
 
 
 def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> float:
@@ -108,70 +119,22 @@ def _wait_after(error: ModelError, attempt: int, settings: RetrySettings) -> flo
     return wait * random.uniform(1 - _JITTER, 1)
 
 
-def with_idle_timeout(stream: StreamFunction, budget: IdleBudget) -> StreamFunction:
+async def with_idle_timeout(
+    stream: StreamFunction, budget: IdleBudget, request: ModelRequest
+) -> AsyncGenerator[StreamEvent, None]:
     """For plugins' stream functions. The built-in ones set the timeout on the socket, which is cheaper."""
-
-    async def watched(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        seconds = budget.timeout
-        async with aclosing(stream(request)) as events:
-            while True:
-                with anyio.move_on_after(seconds) as scope:
-                    event = await anext(events, None)
-                if scope.cancelled_caught:
-                    raise budget.spend(seconds)
-                if event is None:
-                    return
-                yield event
-
-    return watched
-
-
-def with_continuation(stream: StreamFunction) -> StreamFunction:
-    """Carries on a reply whose stream broke after the user had seen some of it.
-
-    After text, the model is shown that text and asked to go on, and the new deltas extend the same reply.
-    After a call has started, the reply ends there: complete calls run, an incomplete one is answered as cut off,
-    and the loop's next request lets the model go on.
-    """
-
-    async def continuing(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        pieces: list[str] = []
-        attempt, breaks = request, 0
+    async with aclosing(stream(request)) as events:
         while True:
-            repeat = _RepeatFilter("".join(pieces))
-            has_output = has_call = False
-            try:
-                async with aclosing(stream(attempt)) as events:
-                    async for event in events:
-                        has_output = has_output or is_output(event)
-                        has_call = has_call or isinstance(event, CallStart)
-                        for passed in repeat.take(_without_state(event)) if breaks else (event,):
-                            if isinstance(passed, TextDelta):
-                                pieces.append(passed.text)
-                            yield passed
+            with anyio.move_on_after(budget.timeout) as scope:
+                event = await anext(events, None)
+            if scope.cancelled_caught:
+                raise budget.spend(budget.timeout)
+            if event is None:
                 return
-            except ModelError as error:
-                breaks += 1
-                if not (has_output and is_temporary(error)) or breaks + _cut_replies(request) > MAX_CONTINUATIONS:
-                    raise
-                notice = StreamNotice(f"{error} The model is asked to go on from where it stopped.")
-            for event in (ThinkingEnd(), TextEnd(), notice):
-                yield event
-            if has_call:
-                yield Done()
-                return
-            so_far = AssistantMessage((Text("".join(pieces)),), model=request.model, stop_reason="error")
-            attempt = replace(request, messages=[*request.messages, so_far, go_on_note()])
-
-    return continuing
+            yield event
 
 
-def _without_state(event: StreamEvent) -> StreamEvent:
-    """A signature is bound to the request that asked the model to go on, which is not part of the history."""
-    return replace(event, state=None) if isinstance(event, TextEnd | ThinkingEnd | CallEnd) else event
-
-
-def go_on_note() -> Note:
+def _go_on_note() -> Note:
     return Note("connection-lost", prompt("providers/continue_reply"))
 
 
@@ -195,14 +158,17 @@ class _RepeatFilter:
         self._held: str | None = ""  # None once the text is known to be new
 
     def take(self, event: StreamEvent) -> Sequence[StreamEvent]:
-        if isinstance(event, Retrying):  # it would discard the text from before the break
-            return (ThinkingEnd(), StreamNotice(event.reason)) if event.reason else (ThinkingEnd(),)
+        if isinstance(event, deltas.Retrying):  # it would discard the text from before the break
+            notices = [deltas.StreamNotice(event.reason)] if event.reason else []
+            return (deltas.ThinkingEnd(), *notices)
+        if isinstance(event, deltas.TextEnd | deltas.ThinkingEnd | deltas.CallEnd):
+            event = replace(event, state=None)  # it is bound to the request to go on, which is not in the history
         if self._held is None:
             return (event,)
         if isinstance(event, TextDelta):
             self._held += event.text
             return () if self._held.lstrip() in self._shown else (self._release(self._held),)
-        if self._held and isinstance(event, TextEnd | CallStart | Done):
+        if self._held and isinstance(event, deltas.TextEnd | deltas.CallStart | Done):
             return (self._release(self._held), event)
         return (event,)
 
@@ -240,7 +206,7 @@ class FallbackModels(Hooks):
             try:
                 async with aclosing(stream(request)) as events:
                     async for event in events:
-                        has_output = has_output or is_output(event)
+                        has_output = has_output or _is_output(event)
                         yield event
             except ModelError as error:
                 has_next_turn = bool(request.tools) and request.options.allow_tools
@@ -266,7 +232,7 @@ class FallbackModels(Hooks):
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         error, self._broke_with = self._broke_with, None
-        return [go_on_note()] if error else ()
+        return [_go_on_note()] if error else ()
 
     def _next_model(self, current: str, error: ModelError) -> str | None:
         is_down = error.kind in ("unavailable", "rate_limit", "quota") or error.exceeded == "rate_limit"

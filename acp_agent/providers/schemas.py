@@ -1,13 +1,21 @@
-"""Adapts a tool's JSON Schema for a provider. It may only be loosened: calls are validated against the original."""
+"""Puts a tool's names and JSON Schema in a form that providers take.
 
+A schema may only be loosened: calls are validated against the original.
+"""
+
+import hashlib
 import json
-from typing import Any
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from acp_agent.loop.messages import Json
-from acp_agent.providers.sanitize import is_plain_json, safe_argument
+from acp_agent.loop.tools import Tool
 from acp_agent.providers.settings import Api
 
 MAX_INLINED_REFERENCES = 200
+MAX_JSON_DEPTH = 64
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _SCHEMAS = {"items", "additionalProperties", "not", "contains", "propertyNames", "if", "then", "else", "prefixItems"}
@@ -21,6 +29,48 @@ _STANDARD = (
     | {*_COMBINATORS, "const", "default", "examples", "pattern", "minLength", "maxLength", "multipleOf"}
     | {"exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "minProperties", "maxProperties"}
 )
+
+
+class DeclaredTool(NamedTuple):
+    """A tool as the provider is told of it."""
+
+    name: str
+    description: str
+    schema: Json
+    original_name: str
+    original_arguments: Mapping[str, str]  # of those that had to be renamed
+
+
+def declare(tool: Tool, api: Api, strict_arguments: bool) -> DeclaredTool:
+    schema = adapt(tool.parameters, api) or {"type": "object", "properties": {}}
+    names = {safe_argument(name): name for name in schema["properties"]}
+    renamed = {safe: name for safe, name in names.items() if safe != name and strict_arguments}
+    if renamed:
+        schema["properties"] = {safe: schema["properties"][name] for safe, name in names.items()}
+        schema["required"] = [safe_argument(name) for name in schema.get("required", ())]
+    return DeclaredTool(safe_name(tool.name), tool.description or tool.name, schema, tool.name, renamed)
+
+
+def digest(text: str) -> str:
+    """Nine characters that stand for the text, and are a valid call id for every provider."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:9]
+
+
+def safe_name(name: str) -> str:
+    stem = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
+    return name if stem == name and len(name) <= 64 else f"{stem[:54]}_{digest(name)}"
+
+
+def safe_argument(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) else safe_name(name)
+
+
+def is_plain_json(value: object, depth: int = 0) -> bool:
+    """False for values that a provider cannot parse, such as infinity or very deep nesting."""
+    if isinstance(value, dict | list | tuple):
+        inner = value.values() if isinstance(value, dict) else value
+        return depth < MAX_JSON_DEPTH and all(is_plain_json(each, depth + 1) for each in inner)
+    return math.isfinite(value) if isinstance(value, float) else value is None or isinstance(value, str | int)
 
 
 def adapt(schema: Any, api: Api) -> Json | None:

@@ -19,7 +19,7 @@ END_MARKER: Json = {}  # stands for `data: [DONE]`
 
 class EventParser:
     def __init__(self) -> None:
-        self.saw_event = False
+        self._saw_event = False
         self._partial: list[bytes] = []  # the line so far
         self._data: list[bytes] = []  # the lines of an event that is not yet complete
         self._stray: list[bytes] = []
@@ -46,14 +46,13 @@ class EventParser:
                 events.append(event)
         return events
 
-    def finish(self) -> list[Json]:
-        """The last event, if no line break followed it."""
-        return self.feed(b"\n")
-
-    @property
-    def stray_text(self) -> str:
-        """The lines that were not part of any event."""
-        return b"\n".join(self._stray).decode(errors="replace")
+    def check_stray_text(self) -> None:
+        """For a stream that did not end properly: raises VendorError if the lines outside its events say why."""
+        stray = b"\n".join(self._stray).decode(errors="replace")
+        if '"error"' in stray:
+            raise VendorError(stray)
+        if stray and not self._saw_event:
+            raise VendorError(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
 
     def _other_line(self, line: bytes) -> Json | None:
         if line.startswith(b"error:"):
@@ -68,7 +67,7 @@ class EventParser:
         if data.endswith(b"}"):
             event = _parse(b"\n".join([*self._data, data]) if self._data else data)
             if isinstance(event, dict):
-                self._data, self._held, self.saw_event = [], 0, True
+                self._data, self._held, self._saw_event = [], 0, True
                 return event
         elif not self._data and data.lstrip() in (b"", b"[DONE]", b"null"):
             return END_MARKER if b"DONE" in data else None

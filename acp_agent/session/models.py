@@ -138,7 +138,7 @@ class Models:
         """Load what the end of a reply needs, but first let a prompt that is waiting send its request."""
         with anyio.move_on_after(_FIRST_REQUEST_SECONDS):
             await self._has_replied.wait()
-        self._session.in_background(self._providers.cost, model, Usage())  # only to load the prices
+        self._session.in_background(self._providers.load_prices, model)
         await anyio.to_thread.run_sync(import_module, "jsonschema", abandon_on_cancel=True)
         # Importing an SDK slows everything else down, and plain HTTP serves meanwhile. So wait for a pause.
         while (quiet := time.monotonic() - self._last_event) < _PAUSE_SECONDS:

@@ -19,8 +19,7 @@ import anyio
 
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import Config
-from acp_agent.providers.configuration import provider_of
-from acp_agent.providers.registry import Providers
+from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.base import BadInput, Services, SessionBase, SessionSpec
 from acp_agent.session.inbox import Prompt, Rejection
 from acp_agent.store.errors import StoreError

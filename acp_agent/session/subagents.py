@@ -33,7 +33,7 @@ from acp_agent.loop.run import run_loop
 from acp_agent.loop.tools import Invocation, ToolError
 from acp_agent.permissions.policy import Restriction
 from acp_agent.prompts import prompt
-from acp_agent.providers.configuration import provider_of
+from acp_agent.providers.registry import provider_of
 from acp_agent.session.events import SubagentEvent, SubagentStarted
 from acp_agent.session.policies import Pickers, never_pausing
 from acp_agent.session.runner import Runner

@@ -2,7 +2,7 @@ import pytest
 
 from acp_agent.loop.messages import Text, Thinking, ToolCall
 from acp_agent.loop.reply import ReplyBuilder
-from acp_agent.providers.formats.chat_reader import ChatReader
+from acp_agent.providers.formats.chat import ChatReader
 from fakes.replies import chat_chunk
 
 A, B = '{"path": "a"}', '{"path": "b"}'
@@ -13,8 +13,8 @@ def part(arguments=None, name=None, **more):
 
 
 def read(*chunks):
-    reader, draft = ChatReader(), ReplyBuilder()
-    for event in [*(event for chunk in chunks for event in reader.take(chunk)), *reader.close(), reader.done]:
+    draft = ReplyBuilder()
+    for event in ChatReader().read(chunks, last=True):
         draft.take(event)
     return draft.blocks()
 

@@ -1,5 +1,6 @@
 import json
 import random
+from functools import partial
 
 import pytest
 
@@ -16,21 +17,16 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import describe
-from acp_agent.providers.formats.anthropic import AnthropicFormat
 from acp_agent.providers.formats.chat import ChatFormat
-from acp_agent.providers.formats.gemini import GeminiFormat
-from acp_agent.providers.formats.responses import ResponsesFormat
-from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange
+from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange, safe_image
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import HistoryCache, RequestBuilder
-from acp_agent.providers.sanitize import safe_image, safe_name
+from acp_agent.providers.schemas import safe_name
 from acp_agent.providers.settings import ThinkingBudgets
 from fakes.provider import MODELS, Request
 from fakes.rules import refusal
 from tests.providers.asking import PNG, READ, results, user
 from tests.providers.sdk_types import misfit
-
-FORMATS = {"chat": ChatFormat, "responses": ResponsesFormat, "anthropic": AnthropicFormat, "gemini": GeminiFormat}
 
 
 def random_message(chance, calls):
@@ -55,7 +51,7 @@ def random_message(chance, calls):
 
 def test_any_history_is_accepted_and_the_cache_never_shows(api):
     def builder():
-        return RequestBuilder(MODELS[api], Provider(api), FORMATS[api], ThinkingBudgets())
+        return RequestBuilder(MODELS[api], Provider(api), ThinkingBudgets())
 
     chance, warm, history, calls = random.Random(3), builder(), [], []
     for _ in range(300):
@@ -105,9 +101,9 @@ def test_names_that_differ_stay_apart():
 
 @pytest.fixture
 def counted():
-    """A cache, and the messages that it has had to encode."""
+    """A cache's `encode`, and the messages that it has had to encode."""
     encoded = []
-    return HistoryCache(lambda messages, _: encoded.extend(messages) or b"x"), encoded
+    return partial(HistoryCache().encode, encode=lambda messages, _: encoded.extend(messages) or b"x"), encoded
 
 
 def step():
@@ -116,12 +112,12 @@ def step():
 
 
 def test_each_message_is_encoded_once_among_sub_agents_and_side_requests(counted):
-    cache, encoded = counted
+    encode, encoded = counted
     main = [user("Go."), *step()]
     forks = [[*main, *step()] for _ in range(3)]
     for number in range(20):
         for history in (main, *forks):
-            cache.encode(history, keep=True)
+            encode(list(history), keep=True)
             history += step()
-        cache.encode([user(f"Title {number}?")], keep=False)
+        encode([user(f"Title {number}?")], keep=False)
     assert len(encoded) == len({message.id for message in encoded})

@@ -104,3 +104,8 @@ async def test_cost_comes_from_the_price_library(name, ttl, write_price):
 async def test_an_unknown_price_is_not_guessed(model):
     providers = Providers({}, environ={})
     assert await providers.cost(model, Usage(1000, 10)) is None
+
+
+async def test_the_whole_price_list_is_not_kept():
+    assert await Providers({}, environ={}).cost("openai/gpt-5.5", Usage(1000, 10))
+    assert "genai_prices.data" not in sys.modules

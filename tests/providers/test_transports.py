@@ -16,14 +16,9 @@ from google.genai import Client
 
 from acp_agent import Agent
 from acp_agent.loop.model import ModelError
-from acp_agent.providers.clouds import cloud_transport
-from acp_agent.providers.configuration import ProviderConfiguration
 from acp_agent.providers.connection import HttpConnection
-from acp_agent.providers.formats.gemini import GeminiFormat
-from acp_agent.providers.history import Recipient
-from acp_agent.providers.presets import PRESETS
+from acp_agent.providers.registry import Providers
 from acp_agent.providers.settings import ProviderSettings
-from acp_agent.providers.transports import HttpCall
 from fakes.provider import KEY, Reply, call
 from fakes.replies import chat_chunk
 from tests.providers.asking import ask, results, user
@@ -211,9 +206,20 @@ async def test_a_clouds_key_goes_in_the_same_header_over_plain_http(connect, fak
     assert plain == sdk
 
 
+@pytest.mark.parametrize(("model", "base"), [row[:2] for row in CLOUDS if not row[0].startswith("vertex/")])
+async def test_a_cloud_with_a_key_does_not_wait_for_its_sdk(connect, fake, model, base):
+    providers = cloud(connect, fake, model, base, ACP_AGENT_API_KEY=KEY)
+    for with_sdk in (False, True):
+        await ask(providers, with_sdk=with_sdk)
+    assert [each.headers["user-agent"].startswith("acp-agent/") for each in fake.requests] == [True, False]
+    names = ("authorization", "x-api-key", "api-key", "anthropic-version")
+    plain, sdk = ((each.path, each.raw, *map(each.headers.get, names)) for each in fake.requests)
+    assert plain == sdk
+
+
 def test_bedrock_has_an_address_over_plain_http():
     own = {"bedrock": ProviderSettings(transport="http", region="eu-west-1")}
-    provider = ProviderConfiguration(own, {}, lambda _: None, None).providers["bedrock"]
+    provider = Providers(own, environ={}).configured["bedrock"]
     assert provider.base_url == "https://bedrock-mantle.eu-west-1.api.aws/anthropic"
 
 
@@ -221,7 +227,7 @@ def test_bedrock_has_an_address_over_plain_http():
 @pytest.mark.parametrize(
     "model", ["gemini-x", "meta/llama", "publishers/a/models/b", "projects/q/locations/r/endpoints/1"]
 )
-async def test_vertex_is_addressed_as_googles_sdk_does(region, model):
+async def test_vertex_is_addressed_as_googles_sdk_does(connect, monkeypatch, region, model):
     def answer(request):
         urls.append(request.url)
         return httpx2.Response(200, content=b"data: {}\n\n")
@@ -230,10 +236,10 @@ async def test_vertex_is_addressed_as_googles_sdk_does(region, model):
     options = {"api_version": "v1", "httpx_client": httpx2.Client(transport=network)}
     with Client(vertexai=True, project="p", location=region, credentials=GoogleLogin(), http_options=options) as sdk:
         list(sdk.models.generate_content_stream(model=model, contents="."))
-    provider = PRESETS["vertex"]._replace(location={"project": "p", "region": region})
-    path = GeminiFormat(Recipient(model)).path(SimpleNamespace(model=model))
-    async with httpx2.AsyncClient(transport=network) as http:
-        await cloud_transport(provider, http).send(HttpCall(path, b"{}", KEY, {}, httpx2.Timeout(1)))
+    monkeypatch.setattr("acp_agent.providers.connection.new_client", lambda: httpx2.AsyncClient(transport=network))
+    environ = {"GOOGLE_CLOUD_PROJECT": "p", "GOOGLE_CLOUD_LOCATION": region, "ACP_AGENT_API_KEY": KEY}
+    with pytest.raises(ModelError, match="ended before"):
+        await ask(connect(model=f"vertex/{model}", environ=environ))
     assert urls[0] == urls[1]
 
 

@@ -2,6 +2,7 @@
 
 from base64 import b64decode, b64encode
 
+import anyio
 import pytest
 
 from acp_agent.loop.messages import Image, Note, Text, Thinking, ToolMessage, ToolResult, Usage, UserMessage
@@ -268,6 +269,20 @@ async def test_ollama_is_asked_what_a_model_can_do_and_wants(connect, fake, can,
     assert providers.info("ollama/small").images == bool(can)
 
 
+async def test_ollama_is_asked_about_a_model_once(connect, fake):
+    class Pages(dict):
+        def __getitem__(self, path):
+            asked.append(path)
+            return super().__getitem__(path)
+
+    providers, asked = connect(model="ollama/small"), []
+    fake.pages = Pages({"/api/show": {"capabilities": ["tools"]}})
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(providers.refresh, "ollama/small")
+        tasks.start_soon(ask, providers)
+    assert asked == ["/api/show"]
+
+
 async def test_extra_body_is_merged_into_tables_too(connect, fake):
     extra = {"thinking": {"display": "omitted"}, "service_tier": "auto"}
     providers = connect("anthropic", custom={"anthropic": ProviderSettings(extra_body=extra)})
@@ -295,7 +310,7 @@ async def test_bedrock_takes_the_profiles_region_and_says_which_ids_work(connect
     (config := tmp_path / "config").write_text("[default]\nregion=a-1\n[profile work]\noutput = json\nregion = b-2\n")
     own = {"bedrock": ProviderSettings(transport="http", base_url=fake.url)}
     providers = connect(custom=own, environ={"AWS_CONFIG_FILE": str(config), "AWS_PROFILE": "work"})
-    assert providers.configuration.providers["bedrock"].location == {"region": "b-2"}
+    assert providers.configured["bedrock"].location == {"region": "b-2"}
     fake.script(Reply(status=404))
     with pytest.raises(ModelError, match=r"would be bedrock/anthropic\.claude-haiku-4-5\.$"):
         await ask(providers, model="bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0")

@@ -1,154 +1,142 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
-from acp_agent.loop.model import (
-    CallDelta,
-    CallEnd,
-    CallStart,
-    Done,
-    StreamEvent,
-    StreamNotice,
-    TextDelta,
-    TextEnd,
-    ThinkingDelta,
-    ThinkingEnd,
-)
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import (
-    DeclaredTool,
-    Format,
-    RequestSpec,
-    count,
-    present,
-    stated_cost,
-    string,
-    to_bytes,
-    to_text,
-)
+from acp_agent.providers.formats.base import Format, present, to_bytes
+from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
+from acp_agent.providers.schemas import DeclaredTool
 
+ANTHROPIC_VERSION = "2026-10-21"  # the one that its SDK sends
 _MIN_BUDGET = 1024
 _ANSWER_TOKENS = 4096  # the tokens of output that a thinking budget must leave
 
 
-class AnthropicReader:
-    def __init__(self) -> None:
-        self.done: Done | None = None
+class AnthropicReader(StreamReader):
+    def __init__(self, tools: Sequence[DeclaredTool] = ()) -> None:
+        super().__init__(tools)
         self._blocks: dict[int, Json] = {}
-        self._usage: Json = {}
-        self._stop_reason: str | None = None
-        self._has_output = False
+        self._counts: Json = {}  # running totals; an event has null for those that are unchanged
+        self._reason: str | None = None
 
-    def take(self, event: Json) -> Iterator[StreamEvent]:
+    def take(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta":
-                yield from self._delta(event["index"], event["delta"])
+                self._delta(event["index"], event["delta"])
             case "content_block_start":
-                yield from self._start(event["index"], event["content_block"])
+                self._start(event["index"], event["content_block"])
             case "content_block_stop":
-                yield from _end(event["index"], self._blocks.pop(event["index"]))
+                self._end(event["index"], self._blocks.pop(event["index"]))
             case "message_start":
-                self._count(event["message"])
+                self._counts |= present(**(event["message"].get("usage") or {}))
             case "message_delta":
-                self._count(event)
-                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
-                if explanation := string((event["delta"].get("stop_details") or {}).get("explanation")):
-                    yield StreamNotice(f"Anthropic's reason for stopping: {explanation}")
+                self._counts |= present(**(event.get("usage") or {}))
+                self._reason = event["delta"].get("stop_reason") or self._reason
+                if explanation := string(member(event, "delta.stop_details.explanation")):
+                    self.notice(f"Anthropic's reason for stopping: {explanation}")
             case "message_stop":
                 self._finish()
 
-    def close(self) -> Iterator[StreamEvent]:
-        yield TextEnd()
+    def close(self) -> None:
+        self.end_text()
 
-    def _start(self, index: int, block: Json) -> Iterator[StreamEvent]:
+    def _start(self, index: int, block: Json) -> None:
         self._blocks[index] = block
-        self._has_output = self._has_output or block["type"] in ("text", "tool_use")
         if block["type"] == "tool_use":
-            yield CallStart(index, string(block.get("name")), string(block.get("id")))
-        elif text := string(block.get("text")):
-            yield TextDelta(text)
-        elif text := string(block.get("thinking")):
-            yield ThinkingDelta(text)
+            self.start_call(index, block.get("name"), block.get("id"))
+        elif block.get("text"):
+            self.text(block["text"])
+        elif block.get("thinking"):
+            self.thinking(block["thinking"])
 
-    def _delta(self, index: int, delta: Json) -> Iterator[StreamEvent]:
+    def _delta(self, index: int, delta: Json) -> None:
         block = self._blocks[index]
         match delta["type"]:
             case "text_delta":
-                yield TextDelta(string(delta["text"]))
+                self.text(delta["text"])
             case "thinking_delta":
-                yield ThinkingDelta(string(delta["thinking"]))
+                self.thinking(delta["thinking"])
             case "signature_delta":
                 block["signature"] = string(block.get("signature")) + delta["signature"]
             case "input_json_delta" if block["type"] == "tool_use" and delta["partial_json"]:
                 block.pop("input", None)
-                yield CallDelta(index, string(delta["partial_json"]))
+                self.arguments(index, delta["partial_json"])
 
-    def _count(self, holder: Json) -> None:
-        """Counts are running totals, and null if unchanged."""
-        self._usage |= present(**(holder.get("usage") or {}))
+    def _end(self, index: int, block: Json) -> None:
+        match block["type"]:
+            case "text":
+                self.end_text()
+            case "thinking":
+                self.end_thinking({"signature": block["signature"]} if block.get("signature") else None)
+            case "redacted_thinking":
+                self.end_thinking({"redacted": block["data"]})
+            case "tool_use":
+                if block.get("input"):  # some gateways send the arguments whole
+                    self.arguments(index, to_text(block["input"]))
+                self.end_call(index)
 
     def _finish(self) -> None:
-        if self._stop_reason == "schema_enforcement_failed":
-            raise VendorError({"code": self._stop_reason, "message": "the reply did not fit the tools' schemas"})
-        is_full = self._stop_reason == "model_context_window_exceeded"
-        if is_full and not self._has_output:
-            raise VendorError(self._stop_reason)
-        read, written = (count(self._usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
-        fresh, output = count(self._usage, "input_tokens"), count(self._usage, "output_tokens")
-        self.done = Done("stop", Usage(fresh + read + written, output, read, written) if self._usage else None)
-        self.done.cost = stated_cost(self._usage)
-        if is_full or self._stop_reason == "max_tokens":
-            self.done.stop_reason = "length"
-        elif self._stop_reason == "refusal":
-            self.done.stop_reason = "refusal"
-
-
-def _end(index: int, block: Json) -> Iterator[StreamEvent]:
-    match block["type"]:
-        case "text":
-            yield TextEnd()
-        case "thinking":
-            yield ThinkingEnd({"signature": block["signature"]} if block.get("signature") else None)
-        case "redacted_thinking":
-            yield ThinkingEnd({"redacted": block["data"]})
-        case "tool_use":
-            if block.get("input"):  # some gateways send the arguments whole
-                yield CallDelta(index, to_text(block["input"]))
-            yield CallEnd(index)
+        if self._reason == "schema_enforcement_failed":
+            raise VendorError({"code": self._reason, "message": "the reply did not fit the tools' schemas"})
+        is_full = self._reason == "model_context_window_exceeded"
+        if is_full and not self.has_output:
+            raise VendorError(self._reason)
+        if counts := self._counts:
+            read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
+            total = count(counts, "input_tokens") + read + written
+            self.usage = Usage(total, count(counts, "output_tokens"), read, written)
+            self.cost = stated_cost(counts)
+        self.stop_reason = "refusal" if self._reason == "refusal" else "stop"
+        if is_full or self._reason == "max_tokens":
+            self.stop_reason = "length"
 
 
 class AnthropicFormat(Format):
-    endpoint = "/v1/messages"
     history_field = "messages"
     models_path = "/v1/models?limit=1000"
     reader = AnthropicReader
 
-    def body(self, spec: RequestSpec) -> Json:
-        system, marker = spec.request.system, spec.cache_marker
-        max_tokens = spec.max_tokens or spec.info.max_output
+    def path(self) -> str:
+        return f"{self.vertex_path('anthropic')}:streamRawPredict" if self.is_vertex else "/v1/messages"
+
+    def body(self) -> Json:
+        system, marker = self.request.system, self.cache_marker
+        max_tokens = self.max_tokens or self.info.max_output
         return present(
-            model=spec.model,
+            model=None if self.is_vertex else self.model,  # there it is in the path
             stream=True,
             max_tokens=max_tokens,
-            # One marker lets other sessions share the tools and the system prompt; the other follows the history.
+            # One marker lets other sessions share the tools and the system prompt; the other follows the history,
+            # except that of a title or a summary, which has no tools and is never sent twice.
             system=[{"type": "text", "text": system, "cache_control": marker}] if system.strip() else None,
-            cache_control=marker if _caches_history(spec) and self._quirks.top_level_cache else None,
-            tool_choice={"type": "none"} if spec.forbids_tools else None,
-            **_thinking(spec, max_tokens),
+            cache_control=marker if self.request.tools and self.quirks.top_level_cache else None,
+            tool_choice={"type": "none"} if self.forbids_tools else None,
+            **self._thinking(max_tokens),
+            anthropic_version=ANTHROPIC_VERSION if self.is_vertex else None,
         )
+
+    def _thinking(self, max_tokens: int) -> Json:
+        if self.level is None:
+            return {}
+        if self.level == "off":
+            return {"thinking": {"type": self.info.reasoning.off_type}}
+        if self.info.reasoning.form == "effort":  # without `display`, newer models show none of it
+            return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": self.level}}
+        budget = max(min(self.budget, max_tokens - (self.request.options.max_tokens or _ANSWER_TOKENS)), _MIN_BUDGET)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget < max_tokens else {}
 
     def tools(self, tools: list[DeclaredTool]) -> list[Json]:
         # Without this, a long file arrives only when it is complete, after minutes of silence.
-        eager = {"eager_input_streaming": True} if self._quirks.eager_arguments else {}
+        eager = {"eager_input_streaming": True} if self.quirks.eager_arguments else {}
         return [{"name": it.name, "description": it.description, "input_schema": it.schema, **eager} for it in tools]
 
-    def mark_end(self, encoded: bytes, spec: RequestSpec) -> bytes:
-        if self._quirks.top_level_cache or not _caches_history(spec):
+    def mark_end(self, encoded: bytes) -> bytes:
+        if self.quirks.top_level_cache or not self.request.tools:
             return encoded
         # The bytes end by closing the last block, the list of blocks and the message.
-        return b'%b,"cache_control":%b}]}' % (encoded.removesuffix(b"}]}"), to_bytes(spec.cache_marker))
+        return b'%b,"cache_control":%b}]}' % (encoded.removesuffix(b"}]}"), to_bytes(self.cache_marker))
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
         blocks = [
@@ -177,21 +165,6 @@ class AnthropicFormat(Format):
         while content[-1]["type"].endswith("thinking"):  # a message may not end in it
             content.pop()
         yield {"role": "assistant", "content": content}
-
-
-def _caches_history(spec: RequestSpec) -> bool:
-    return bool(spec.request.tools)  # a title or a summary is never sent twice
-
-
-def _thinking(spec: RequestSpec, max_tokens: int) -> Json:
-    if spec.level is None:
-        return {}
-    if spec.level == "off":
-        return {"thinking": {"type": spec.info.reasoning.off_type}}
-    if spec.info.reasoning.form == "effort":  # without `display`, newer models show none of it
-        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": spec.level}}
-    budget = max(min(spec.budget, max_tokens - (spec.request.options.max_tokens or _ANSWER_TOKENS)), _MIN_BUDGET)
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget < max_tokens else {}
 
 
 def _parts(content: Iterable[Content]) -> list[Json]:

@@ -1,85 +1,59 @@
-"""What a wire format must supply, and what the formats share."""
+"""What a wire format must supply to write a request, and what the formats share."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any
+from urllib.parse import quote
 
 from pydantic_core import to_json
 
 from acp_agent.image_types import IMAGE_TYPES
-from acp_agent.loop.messages import Image, Json
-from acp_agent.loop.model import Done, ModelRequest, StreamEvent
-from acp_agent.loop.thinking import ThinkingLevel
+from acp_agent.loop.messages import Image, Json, LlmMessage
+from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.history import ModelSide, Recipient, UserSide
-
-
-class RequestSpec(NamedTuple):
-    """A request, with its options limited to what the model accepts."""
-
-    request: ModelRequest
-    info: ModelInfo
-    level: ThinkingLevel | None  # None: send no thinking field
-    budget: int  # tokens of thinking
-    max_tokens: int | None  # thinking included
-    cache_ttl: str
-
-    @property
-    def model(self) -> str:
-        return self.info.id.partition("/")[2]
-
-    @property
-    def session_id(self) -> str | None:
-        return self.request.options.metadata.get("session_id")
-
-    @property
-    def cache_marker(self) -> Json:
-        """Anthropic's `cache_control`."""
-        return present(type="ephemeral", ttl=None if self.cache_ttl == "5m" else self.cache_ttl)
-
-    @property
-    def forbids_tools(self) -> bool:
-        return bool(self.request.tools) and not self.request.options.allow_tools
-
-
-class DeclaredTool(NamedTuple):
-    """A tool as the provider is told of it."""
-
-    name: str
-    description: str
-    schema: Json
-    original_name: str
-    original_arguments: Mapping[str, str]  # of those that had to be renamed
-
-
-class StreamReader(Protocol):
-    """Turns the events of one response into ours. Raises VendorError for an error among them."""
-
-    done: Done | None  # set once the format's final event has come
-
-    def take(self, event: Json) -> Iterator[StreamEvent]: ...
-
-    def close(self) -> Iterator[StreamEvent]:
-        """The remaining events, once the stream is complete."""
+from acp_agent.providers.formats.reader import StreamReader, to_text
+from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange
+from acp_agent.providers.presets import Provider
+from acp_agent.providers.schemas import DeclaredTool
+from acp_agent.providers.settings import ThinkingBudgets
 
 
 class Format(ABC):
-    endpoint: str
+    """Writes one request, with its options limited to what the model accepts."""
+
     history_field: str
     reader: type[StreamReader]
     image_types = frozenset(IMAGE_TYPES)
     models_path = "/models"
 
-    def __init__(self, recipient: Recipient) -> None:
-        self._recipient = recipient
-        self._quirks = recipient.quirks
-
-    def path(self, spec: RequestSpec) -> str:
-        return self.endpoint
+    def __init__(
+        self, request: ModelRequest, info: ModelInfo, recipient: Recipient, provider: Provider, budgets: ThinkingBudgets
+    ) -> None:
+        options, quirks = request.options, recipient.quirks
+        self.request, self.info, self.provider, self.quirks = request, info, provider, quirks
+        self.model = info.id.partition("/")[2]
+        self.forbids_tools = bool(request.tools) and not options.allow_tools
+        self.is_vertex = provider.cloud == "google"
+        is_refused = ("level", options.thinking) in recipient.refused
+        self.level = None if is_refused else info.reasoning.clamp(options.thinking)  # None: send no thinking field
+        budget: int = 0 if self.level in (None, "off") else getattr(budgets, str(self.level))
+        self.budget = min(budget, info.reasoning.max_budget or budget)  # tokens of thinking
+        limit = provider.own.max_output or quirks.default_output
+        if options.max_tokens is not None:
+            limit = options.max_tokens + self.budget
+        self.max_tokens = limit and min(limit, info.max_output)  # thinking included
+        is_long = provider.cache_ttl != "5m" and quirks.long_cache
+        self.cache_marker = present(type="ephemeral", ttl=provider.cache_ttl if is_long else None)  # Anthropic's form
+        self.recipient = recipient._replace(
+            image_types=self.image_types if info.images else frozenset(),
+            reads_thinking=self.level != "off" or not info.reasoning.opt_in,
+        )
 
     @abstractmethod
-    def body(self, spec: RequestSpec) -> Json:
+    def path(self) -> str: ...
+
+    @abstractmethod
+    def body(self) -> Json:
         """All but the tools and the history. Whatever it puts under `history_field` goes before the history."""
 
     @abstractmethod
@@ -91,13 +65,26 @@ class Format(ABC):
     @abstractmethod
     def model_items(self, side: ModelSide) -> Iterator[Json]: ...
 
-    def mark_end(self, encoded: bytes, spec: RequestSpec) -> bytes:
+    def mark_end(self, encoded: bytes) -> bytes:
         """A chance to change the last exchange for this request alone."""
         return encoded
 
+    def encode_exchange(self, messages: Sequence[LlmMessage], used_ids: dict[str, None]) -> bytes:
+        """Later requests reuse the bytes, so the items must depend on nothing but `recipient`."""
+        items: list[Json] = []
+        for side in safe_exchange(messages, self.recipient, used_ids):
+            items += self.user_items(side) if isinstance(side, UserSide) else self.model_items(side)
+        return to_bytes(items)[1:-1]
 
-def to_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    def vertex_path(self, usual_publisher: str) -> str:
+        """The model is a bare name, PUBLISHER/NAME, or its resource name with or without the project and location."""
+        resource, location = self.model.removeprefix("models/"), self.provider.location
+        if not resource.startswith(("projects/", "publishers/")):
+            publisher, _, name = resource.rpartition("/")
+            resource = f"publishers/{publisher or usual_publisher}/models/{name}"
+        if not resource.startswith("projects/"):
+            resource = f"projects/{location['project']}/locations/{location['region']}/{resource}"
+        return quote(f"/{resource}", safe="/@:")
 
 
 def to_bytes(value: object) -> bytes:
@@ -113,34 +100,3 @@ def data_url(image: Image) -> str:
 
 def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def member(value: Any, *path: str) -> Any:
-    """A value inside nested objects, or None."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def count(usage: Any, *path: str) -> int:
-    """A count of tokens; zero if it is missing or is not a number."""
-    usage = member(usage, *path)
-    return int(usage) if isinstance(usage, int | float) and 0 < usage < 1e12 else 0
-
-
-def stated_cost(usage: Json) -> float | None:
-    """What the provider says that the request cost, in US dollars."""
-    cost = usage.get("cost")
-    if isinstance(cost, dict):  # Perplexity
-        cost = cost.get("total_cost")
-    if ticks := count(usage, "cost_in_usd_ticks"):  # xAI
-        return ticks / 1e10
-    if not isinstance(cost, int | float) or not 0 <= cost < 1e6:
-        return None
-    # With the user's own key at the vendor, OpenRouter's cost is only its fee.
-    upstream = member(usage, "cost_details", "upstream_inference_cost") if usage.get("is_byok") else 0
-    return float(cost + (upstream or 0))
-
-
-def string(value: object) -> str:
-    return value if isinstance(value, str) else ""

@@ -1,41 +1,217 @@
-"""Builds Chat Completions requests that the many compatible servers accept."""
+"""Chat Completions, in the forms that the many compatible servers take and send."""
 
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, text_of
+from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage, text_of
 from acp_agent.prompts import prompt
-from acp_agent.providers.formats.base import DeclaredTool, Format, RequestSpec, data_url, present, to_text
-from acp_agent.providers.formats.chat_reader import ChatReader
+from acp_agent.providers.errors import VendorError
+from acp_agent.providers.formats.base import Format, data_url, present
+from acp_agent.providers.formats.reader import StreamReader, count, stated_cost, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
+from acp_agent.providers.schemas import DeclaredTool
+from acp_agent.providers.sse import END_MARKER
+
+_THINKING_FIELDS = ("reasoning_content", "reasoning")
+_USUAL_ENDS = ("stop", "tool_calls")
+_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
+
+
+class _ChatCall:
+    def __init__(self, number: int, index: object, call_id: str) -> None:
+        self.number, self.index, self.id = number, index, call_id
+        self.name = ""
+        self.next_name = ""  # a name that came after the arguments began: a repeat, or the start of another call
+        self.pieces: list[str] = []
+        self.sent = 0  # how many of the pieces have been passed on
+        self.state: Json | None = None
+
+    def is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            json.loads("".join(self.pieces))
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+
+class ChatReader(StreamReader):
+    """Servers agree on little here, so neither a call's id nor its index is trusted."""
+
+    def __init__(self, tools: Sequence[DeclaredTool] = ()) -> None:
+        super().__init__(tools)
+        self._calls: list[_ChatCall] = []
+        self._thinking_state: Json | None = None  # the state of the open thinking block
+        self._has_thought = self._sent_empty_thought = False
+        self._details: list[Json] = []
+        self._refused = False
+
+    def take(self, event: Json) -> None:
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            given = count(usage, "prompt_tokens")
+            output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - given)  # xAI omits thinking
+            read = count(usage, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+            self.usage = Usage(given, output, read, count(usage, "prompt_tokens_details.cache_write_tokens"))
+            self.cost = stated_cost(usage)
+        if event is END_MARKER and self.usage:  # Snowflake sends no finish reason
+            self._finish("stop", event)
+        for choice in (event.get("choices") or ())[:1]:
+            self._delta(choice.get("delta") or {})
+            if reason := choice.get("finish_reason"):
+                self._finish(reason, choice)
+
+    def close(self) -> None:
+        self._end_open_thinking()
+        self.end_text()
+        if self._sent_empty_thought and not self._has_thought:  # even an empty one must be sent back
+            self.end_thinking({"field": "reasoning_content"})
+        if self._details:
+            self.end_thinking({"reasoning_details": self._details})
+        for call in self._calls:
+            if not call.name:
+                self.start_call(call.number, "", call.id)
+            self._send_arguments(call)
+            if not (self.stop_reason == "length" and call is self._calls[-1]):
+                self.end_call(call.number, call.state)
+
+    def _finish(self, reason: str, choice: Json) -> None:
+        # A gateway may pass on Gemini's own reason, in either field.
+        if (exact := choice.get("native_finish_reason") or reason) not in _USUAL_ENDS or reason in _FAILURES:
+            error = VendorError(f"the reply ended with {exact}")
+            if error.is_bad_call:
+                raise error
+            if reason in _FAILURES:
+                raise VendorError(choice["error"]) if choice.get("error") else error
+        if reason in ("length", "model_length", "max_tokens"):
+            self.stop_reason = "length"
+        elif not self.stop_reason:
+            self.stop_reason = "refusal" if self._refused or reason == "content_filter" else "stop"
+
+    def _delta(self, delta: Json) -> None:
+        for name in _THINKING_FIELDS:
+            if thought := string(delta.get(name)):
+                self._thinking_state, self._has_thought = {"field": name}, True
+                self.thinking(thought)
+                break
+        if delta.get("reasoning_content") == "":
+            self._sent_empty_thought = True
+        for detail in delta.get("reasoning_details") or ():
+            if not self._has_thought and (thought := string(detail.get("text") or detail.get("summary"))):
+                self._thinking_state = {}  # only for show: the details themselves are sent back
+                self.thinking(thought)
+            self._add_detail(detail)
+        if refusal := string(delta.get("refusal")):
+            self._refused = True
+            self.text(refusal)
+        if content := delta.get("content"):
+            self._content(content)
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
+        for fragment in delta.get("tool_calls") or legacy:
+            self._end_open_thinking()
+            self._fragment(fragment)
+
+    def _content(self, content: Any) -> None:
+        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
+            if part.get("type") == "thinking":  # Mistral's form
+                self._thinking_state = self._thinking_state or {"chunk": True}
+                self.thinking("".join(string(inner.get("text")) for inner in part["thinking"]))
+            elif text := string(part.get("text")):
+                self._end_open_thinking()
+                self.text(text)
+
+    def _end_open_thinking(self) -> None:
+        if self._thinking_state is not None:
+            self.end_thinking(self._thinking_state)
+            self._thinking_state = None
+
+    def _add_detail(self, detail: Json) -> None:
+        """OpenRouter streams each block in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if key and all(last.get(same) == detail.get(same) for same in ("type", "index")):
+            text = string(last.get(key)) + string(detail.get(key))
+            last.update({name: value for name, value in detail.items() if value}, **{key: text})
+        else:
+            self._details.append(detail)
+
+    def _fragment(self, fragment: Json) -> None:
+        function = fragment.get("function") or {}
+        name, arguments = string(function.get("name")), function.get("arguments")
+        text = "" if arguments is None else arguments if isinstance(arguments, str) else to_text(arguments)
+        call_id, index = str(fragment.get("id") or ""), fragment.get("index")
+        call = self._latest(index, call_id, name)
+        if call and call_id and call_id == call.id and call.is_whole() and text == "".join(call.pieces):
+            return  # the server repeated the whole call
+        if call is None or _starts_another(call, call_id, name, text):
+            name = name or (call.next_name if call else "")
+            call = _ChatCall(len(self._calls), index, call_id)
+            self._calls.append(call)
+        if extra := fragment.get("extra_content"):
+            call.state = {"extra_content": extra}
+        call.id = call.id or call_id
+        if name and not call.name:
+            call.name = name
+            self.start_call(call.number, name, call.id)
+        elif name:
+            call.next_name = name
+        if text:
+            if call.pieces == ["{}"] and not call.sent:  # it was only a placeholder
+                call.pieces.clear()
+            call.pieces.append(text)
+        if call.name and call.pieces != ["{}"]:
+            self._send_arguments(call)
+
+    def _send_arguments(self, call: _ChatCall) -> None:
+        for piece in call.pieces[call.sent :]:
+            self.arguments(call.number, piece)
+        call.sent = len(call.pieces)
+
+    def _latest(self, index: object, call_id: str, name: str) -> _ChatCall | None:
+        """The call that a fragment would continue."""
+        same_id = [call for call in self._calls if call_id and call.id == call_id]
+        candidates = [call for call in self._calls if index is None or call.index == index]
+        by_id_alone = [] if name else same_id  # with a name, a known id at a new index is a reused id
+        return next(reversed([call for call in candidates if call in same_id] or candidates or by_id_alone), None)
+
+
+def _starts_another(call: _ChatCall, call_id: str, name: str, text: str) -> bool:
+    if name and call.name and (name != call.name or (call_id and call.id and call_id != call.id)):
+        return True
+    return bool(name or call.next_name) and text.lstrip().startswith("{") and call.is_whole()
 
 
 class ChatFormat(Format):
-    endpoint = "/chat/completions"
     history_field = "messages"
     reader = ChatReader
 
-    def body(self, spec: RequestSpec) -> Json:
-        system = spec.request.system
-        needs_marker = self._quirks.marks_claude_cache and spec.model.startswith("anthropic/")
+    def path(self) -> str:
+        return "/chat/completions"
+
+    def body(self) -> Json:
+        system = self.request.system
+        needs_marker = self.quirks.marks_claude_cache and self.model.startswith("anthropic/")
         return present(
-            model=spec.model,
+            model=self.model,
             stream=True,
-            stream_options={"include_usage": True} if self._quirks.usage_option else None,
-            tool_choice="none" if spec.forbids_tools else None,
-            cache_control=spec.cache_marker if needs_marker else None,
+            stream_options={"include_usage": True} if self.quirks.usage_option else None,
+            tool_choice="none" if self.forbids_tools else None,
+            cache_control=self.cache_marker if needs_marker else None,
             messages=[{"role": "system", "content": system}] if system.strip() else [],
-            **{self._quirks.output_field: spec.max_tokens},
-            **self._thinking(spec),
+            **{self.quirks.output_field: self.max_tokens},
+            **self._thinking(),
         )
 
-    def _thinking(self, spec: RequestSpec) -> Json:
-        if spec.level is None:
+    def _thinking(self) -> Json:
+        if self.level is None:
             return {}
-        effort = "none" if spec.level == "off" else spec.level
-        match self._quirks.effort:
+        effort = "none" if self.level == "off" else self.level
+        match self.quirks.effort:
             case "reasoning":
                 return {"reasoning": {"effort": effort}}
-            case "thinking" if spec.level == "off":
+            case "thinking" if self.level == "off":
                 return {"thinking": {"type": "disabled"}}
             case "thinking":
                 return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
@@ -78,7 +254,7 @@ class ChatFormat(Format):
                 message["reasoning_details"] = state["reasoning_details"]
         if chunks:
             message["content"] = chunks + [{"type": "text", "text": text} for text in [message["content"]] if text]
-        if self._quirks.wants_reasoning:
+        if self.quirks.wants_reasoning:
             message.setdefault("reasoning_content", "")
         yield message
 

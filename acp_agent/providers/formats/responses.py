@@ -1,151 +1,115 @@
 """OpenAI's Responses API, with nothing stored: every request carries its own history."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
-from acp_agent.loop.model import (
-    CallDelta,
-    CallEnd,
-    CallStart,
-    Done,
-    StreamEvent,
-    TextDelta,
-    TextEnd,
-    ThinkingDelta,
-    ThinkingEnd,
-)
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import (
-    DeclaredTool,
-    Format,
-    RequestSpec,
-    count,
-    data_url,
-    present,
-    stated_cost,
-    string,
-    to_text,
-)
+from acp_agent.providers.formats.base import Format, data_url, present
+from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
+from acp_agent.providers.schemas import DeclaredTool
 
 _MIN_OUTPUT_TOKENS = 16
 _MAX_CACHE_KEY = 64
 _REBUILT = ("content", "arguments", "name", "call_id")  # the fields of an item that its block holds
 
 
-@dataclass
-class _ResponsesCall:
-    number: int
-    keys: set[object]  # servers name an item by its id, its position or both
-    streamed: bool = False
-
-
-class ResponsesReader:
-    def __init__(self) -> None:
-        self.done: Done | None = None
-        self._open_calls: list[_ResponsesCall] = []
+class ResponsesReader(StreamReader):
+    def __init__(self, tools: Sequence[DeclaredTool] = ()) -> None:
+        super().__init__(tools)
+        self._open_calls: dict[int, set[object]] = {}  # servers name an item by its id, its position or both
+        self._streamed_calls: set[int] = set()
         self._call_count = 0
         self._said = self._thought = self._refused = False
 
-    def take(self, event: Json) -> Iterator[StreamEvent]:
+    def take(self, event: Json) -> None:
         match string(event.get("type")).removeprefix("response."):
             case "output_text.delta" | "refusal.delta" as kind:
                 self._said, self._refused = True, self._refused or kind == "refusal.delta"
-                yield TextDelta(string(event["delta"]))
+                self.text(event["delta"])
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 self._thought = True
-                yield ThinkingDelta(string(event["delta"]))
+                self.thinking(event["delta"])
             case "reasoning_summary_part.added" if self._thought:
-                yield ThinkingDelta("\n\n")
-            case "function_call_arguments.delta" if call := self._find(event):
-                call.streamed = True
-                yield CallDelta(call.number, string(event["delta"]))
+                self.thinking("\n\n")
+            case "function_call_arguments.delta" if call := self._find_call(event):
+                self._streamed_calls.add(call)
+                self.arguments(call, event["delta"])
             case "output_item.added" if event["item"]["type"] == "function_call":
-                yield self._start_call(event)
+                self._add_call(event)
             case "output_item.done":
-                yield from self._end_item(event, event["item"])
+                self._end_item(event, event["item"])
             case "completed" | "incomplete" | "failed" | "cancelled" as status:
                 self._finish(event["response"].get("status") or status, event["response"])
 
-    def close(self) -> Iterator[StreamEvent]:
-        yield ThinkingEnd()
-        yield TextEnd()
-
-    def _start_call(self, event: Json) -> CallStart:
+    def _add_call(self, event: Json) -> int:
         self._call_count += 1
-        self._open_calls.append(_ResponsesCall(self._call_count, _keys(event)))
-        return CallStart(self._call_count, string(event["item"].get("name")), string(event["item"].get("call_id")))
+        self._open_calls[self._call_count] = _keys(event)
+        self.start_call(self._call_count, event["item"].get("name"), event["item"].get("call_id"))
+        return self._call_count
 
-    def _find(self, event: Json) -> _ResponsesCall | None:
+    def _find_call(self, event: Json) -> int | None:
         keys = _keys(event)
-        return next((call for call in reversed(self._open_calls) if keys & call.keys or not keys), None)
+        return next((call for call, known in reversed(self._open_calls.items()) if keys & known or not keys), None)
 
-    def _end_item(self, event: Json, item: Json) -> Iterator[StreamEvent]:
+    def _end_item(self, event: Json, item: Json) -> None:
         state = {"item": {key: value for key, value in item.items() if key not in _REBUILT}}
         match item["type"]:
             case "reasoning":
                 if not self._thought:
-                    yield ThinkingDelta("\n\n".join(string(part.get("text")) for part in item.get("summary") or ()))
+                    self.thinking("\n\n".join(string(part.get("text")) for part in item.get("summary") or ()))
                 self._thought = False
                 # With nothing stored, an item that does not carry its own content cannot be sent back.
-                yield ThinkingEnd({"item": item} if item.get("encrypted_content") or item.get("content") else None)
+                self.end_thinking({"item": item} if item.get("encrypted_content") or item.get("content") else None)
             case "message":
                 if not self._said:
-                    yield TextDelta("".join(string(part.get("text")) for part in item.get("content") or ()))
+                    self.text("".join(string(part.get("text")) for part in item.get("content") or ()))
                 self._said = False
-                yield TextEnd(state)
+                self.end_text(state)
             case "function_call":
-                if not self._find(event):
-                    yield self._start_call(event)
-                call = self._find(event) or self._open_calls[-1]
-                self._open_calls.remove(call)
-                if not call.streamed:
-                    yield CallDelta(call.number, string(item.get("arguments")))
+                call = self._find_call(event) or self._add_call(event)
+                del self._open_calls[call]
+                if call not in self._streamed_calls:
+                    self.arguments(call, item.get("arguments"))
                 if item.get("status") != "incomplete":
-                    yield CallEnd(call.number, state)
+                    self.end_call(call, state)
 
     def _finish(self, status: str, response: Json) -> None:
         if status in ("failed", "cancelled"):
             raise VendorError(response.get("error") or f"the response ended as {status}")
-        usage = response.get("usage")
-        self.done = Done("refusal" if self._refused else "stop", _usage(usage) if usage else None)
-        self.done.cost = stated_cost(usage) if usage else None
+        if usage := response.get("usage"):
+            cached = (count(usage, f"input_tokens_details.{name}") for name in ("cached_tokens", "cache_write_tokens"))
+            self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cached)
+            self.cost = stated_cost(usage)
+        self.stop_reason = "refusal" if self._refused else "stop"
         if status == "incomplete":
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            self.done.stop_reason = "refusal" if reason == "content_filter" else "length"
+            is_filtered = member(response, "incomplete_details.reason") == "content_filter"
+            self.stop_reason = "refusal" if is_filtered else "length"
 
 
 def _keys(event: Json) -> set[object]:
-    return {event.get("item_id") or event.get("item", {}).get("id"), event.get("output_index")} - {None}
-
-
-def _usage(usage: Json) -> Usage:
-    cached = (count(usage, "input_tokens_details", name) for name in ("cached_tokens", "cache_write_tokens"))
-    return Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cached)
+    return {event.get("item_id") or member(event, "item.id"), event.get("output_index")} - {None}
 
 
 class ResponsesFormat(Format):
-    endpoint = "/responses"
     history_field = "input"
     reader = ResponsesReader
 
-    def body(self, spec: RequestSpec) -> Json:
-        reasoning = None
-        if spec.level == "off":
-            reasoning = {"effort": "none"}
-        elif spec.level:
-            reasoning = present(effort=spec.level, summary="auto" if self._quirks.reasoning_summary else None)
+    def path(self) -> str:
+        return "/responses"
+
+    def body(self) -> Json:
+        reasoning = present(effort=self.level, summary="auto" if self.quirks.reasoning_summary else None)
         return present(
-            model=spec.model,
+            model=self.model,
             stream=True,
             store=False,
-            instructions=spec.request.system or None,
-            reasoning=reasoning,
-            include=["reasoning.encrypted_content"] if spec.budget else None,
-            max_output_tokens=spec.max_tokens and max(spec.max_tokens, _MIN_OUTPUT_TOKENS),
-            prompt_cache_key=spec.session_id and spec.session_id[:_MAX_CACHE_KEY],
-            tool_choice="none" if spec.forbids_tools else None,
+            instructions=self.request.system or None,
+            reasoning={"effort": "none"} if self.level == "off" else self.level and reasoning,
+            include=["reasoning.encrypted_content"] if self.budget else None,
+            max_output_tokens=self.max_tokens and max(self.max_tokens, _MIN_OUTPUT_TOKENS),
+            prompt_cache_key=self.request.options.metadata.get("session_id", "")[:_MAX_CACHE_KEY] or None,
+            tool_choice="none" if self.forbids_tools else None,
         )
 
     def tools(self, tools: list[DeclaredTool]) -> list[Json]:
