@@ -30,3 +30,12 @@ def first_lines(text: str, max_bytes: int) -> str:
     """The whole lines that fit, or the start of the first line if that does not."""
     start = first_bytes(text, max_bytes)
     return start.rpartition("\n")[0] or start
+
+
+def as_many_as_fit(names: list[str], length: int) -> str:
+    """The names with commas, in about `length` characters. Those that are left out are counted."""
+    text = ", ".join(names)
+    if len(text) <= length:
+        return text
+    kept = text[: max(0, length - 20)].split(", ")[:-1]
+    return ", ".join([*kept, f"and {len(names) - len(kept):,} more"])

@@ -96,12 +96,13 @@ class Compactor(Hooks):
         return self._estimator.tokens
 
     async def compress(self, context: Context, model: str, emit: Emit, focus: str = "") -> str:
-        """Compact now, outside a run, even during the summarizer's cooldown. Returns a line for the user."""
+        """Compact now, outside a run, even during the summarizer's cooldown. Returns why not, if no event tells."""
         self._estimator.follow(context, model)
         tail = self._settings.deep_fold_tail
         request = CompactionRequest(self._limit(model), tail, hard=True, too_large=True, by_user=True, focus=focus)
-        outcome = await self._rewrite(context, emit, request, set())
-        return outcome.detail if outcome else self._summarizer.given_up or "There is nothing to compress yet."
+        if await self._rewrite(context, emit, request, set()):
+            return ""
+        return self._summarizer.given_up or "There is nothing to compress yet."
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if run.last_turn is None:

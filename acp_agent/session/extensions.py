@@ -24,6 +24,7 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
+from acp_agent.workspace.files.reader import in_thread
 
 if TYPE_CHECKING:
     from acp_agent.extensions.hooks.policy import ShellHooks
@@ -55,7 +56,7 @@ class Extensions:
         )
 
     async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
-        plugins = await anyio.to_thread.run_sync(self._discover, reserved_commands, abandon_on_cancel=True)
+        plugins = await in_thread(self._discover, reserved_commands)
         self._workspace.readable += [path for skill in self.files.skills for path in (skill.folder, skill.path.parent)]
         self.mcp.start(self._session.tasks, partial(result_limit, "mcp"))
         of_files = [guards.hooks for guards in self._file_guards]
@@ -102,10 +103,9 @@ class Extensions:
     def impose(self, guards: FileGuards) -> None:
         """A skill's disallowed tools hold until the next prompt, and its hooks for the rest of the session."""
         state = self._conversation.state
+        disallowed = sorted({*state.disallowed, *guards.disallowed})
         hook_files = sorted({*state.hook_files, *(str(hook.source) for hook in guards.hooks)})
-        self._conversation.update_state(
-            disallowed=sorted({*state.disallowed, *guards.disallowed}), hook_files=hook_files
-        )
+        self._conversation.update_state(disallowed=disallowed, hook_files=hook_files)
         self._workspace.policy.forbid(guards.disallowed)
         if self.shell_hooks:
             self.shell_hooks.hooks += [hook for hook in guards.hooks if hook not in self.shell_hooks.hooks]
@@ -130,7 +130,7 @@ class Extensions:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
         # The `tools` setting names each tool to offer, so it leaves nothing to search for.
         of_servers, tools = await self.mcp.prepare(may_index=self._session.settings.tools is None), []
-        self._workspace.foreign_tools.update(tool.name for tool in self.mcp.tools())
+        self._workspace.foreign_tools.update(tool.name for tool in (*self.plugin_tools, *self.mcp.tools(), *of_servers))
         for tool in (*self.plugin_tools, *of_servers):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):
                 tools.append(tool)
@@ -149,19 +149,14 @@ class Extensions:
         names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
         user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
         shell_hooks = [self.shell_hooks.policy(caller, own)] if self.shell_hooks else []
-        return [
-            InstructionNotes(self.files.instructions, self.folders, self._workspace.roots),
-            *user_hooks,
-            *shell_hooks,
-        ]
+        instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
+        return [instructions, *user_hooks, *shell_hooks]
 
     def user_hooks(self) -> list[Hooks]:
         """The hooks of an embedding program and of plugins, for one run."""
         session, plugins = self._session, self._plugins
-        return [
-            *session.spec.hooks,
-            *(plugins.policies(session.settings.max_turns, session.providers.check) if plugins else ()),
-        ]
+        of_plugins = plugins.policies(session.settings.max_turns, session.providers.check) if plugins else ()
+        return [*session.spec.hooks, *of_plugins]
 
     async def aclose(self) -> None:
         async with anyio.create_task_group() as closing:

@@ -13,8 +13,6 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import anyio
-
 from acp_agent.config.home import SetupError
 from acp_agent.loop.events import LoopEvent, ToolEnd
 from acp_agent.loop.hooks import Hooks, Run
@@ -23,6 +21,7 @@ from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.loop.proposals import Proposal
 from acp_agent.prompts import prompt
 from acp_agent.session.base import SessionBase
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.masking.known import SecretFiles, start_of_file, values_in_file, values_in_variables
 from acp_agent.workspace.masking.masker import MARKER, Masker
 from acp_agent.workspace.secrets import is_secret, is_secret_name, leads_to_secret
@@ -78,7 +77,7 @@ class Masking(Hooks):
     async def ready(self) -> None:
         """Know the project's secret files as they are in this prompt."""
         if not self._is_scanned:
-            await anyio.to_thread.run_sync(self.learn_files, abandon_on_cancel=True)
+            await in_thread(self.learn_files)
 
     async def before_reading(self, paths: Collection[Path], is_approved: Callable[[Path], bool]) -> None:
         """A call is about to read these files, and may print so little of a secret that no pattern finds it."""
@@ -91,7 +90,7 @@ class Masking(Hooks):
                 elif number < _MAX_READ_AHEAD:
                     self.masker.remember(start_of_file(path))
 
-        await anyio.to_thread.run_sync(learn, abandon_on_cancel=True)
+        await in_thread(learn)
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> ToolResult | None:
         await self.ready()
@@ -101,7 +100,7 @@ class Masking(Hooks):
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
         if message.name in ("bash", "job") or message.result.changes:  # there may be a new secret file
-            await anyio.to_thread.run_sync(self.learn_files, abandon_on_cancel=True)
+            await in_thread(self.learn_files)
         result = replace(message.result, content=self.masked(message.result.content))
         return result.with_remark(prompt("permissions/masked")) if MARKER.search(result.text) else result
 
@@ -113,7 +112,7 @@ class Masking(Hooks):
                 case ToolEnd(ToolMessage(proposal=Proposal(title=title), result=ToolResult(status="ok") as result)):
                     if not result.changes and any(is_secret(word.strip("'\"")) for word in title.split()):
                         self.masker.learn(values_in_file(re.sub(r"(?m)^\d+\t", "", result.text)))
-        return await anyio.to_thread.run_sync(lambda: [*map(self.masker.mask_all, texts)], abandon_on_cancel=True)
+        return await in_thread(lambda: [*map(self.masker.mask_all, texts)])
 
     def message(self, message: Message) -> Message:
         """As a model may see it. What a result holds for the user stays as it is."""

@@ -82,22 +82,20 @@ class Models:
         return self.window(self._session.settings.summary_model)
 
     async def ask_summarizer(self, system: str, text: str) -> str:
-        reply = await self._ask(system, text, self._session.settings.summary_model)
+        reply = await self.ask(system, text, self._session.settings.summary_model)
         if reply.stop_reason in ("length", "refusal"):
             raise ValueError("The model's answer was cut off.")
         return reply.text
-
-    async def complete(self, system: str, text: str, model: str | None = None, *, quietly: bool = False) -> str:
-        """A single request to this model, or else to the session's. With `quietly`, retries are not reported."""
-        return (await self._ask(system, text, model, quietly=quietly)).text
 
     async def judge(self, task: str, text: str) -> str:
         """Ask the critic, or else the session's model. It also sees the instructions that the agent was given."""
         files = "\n\n".join(file.section for file in given_instructions(self._conversation.context).values())
         system = prompt("gates/instructions", task=task, files=files) if files else task
-        return await self.complete(system, text, self._session.settings.critic_model)
+        return (await self.ask(system, text, self._session.settings.critic_model)).text
 
-    async def _ask(self, system: str, text: str, model: str | None, *, quietly: bool = False) -> AssistantMessage:
+    async def ask(self, system: str, text: str, model: str | None, *, quietly: bool = False) -> AssistantMessage:
+        """A single request to this model, or else to the session's. With `quietly`, retries are not reported."""
+
         async def warn(event: LoopEvent) -> None:
             if isinstance(event, Notice) and not quietly:
                 self._conversation.show(event)

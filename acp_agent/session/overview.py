@@ -1,7 +1,7 @@
 """Tells the model how the project stands when a session begins: the branch, changed files, commits and top level."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from acp_agent.git.changes import possibly_unchanged
 from acp_agent.git.repository import project_root
 from acp_agent.git.runner import Git, GitError
 from acp_agent.prompts import prompt
+from acp_agent.shortening import as_many_as_fit
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots
 
@@ -43,10 +44,5 @@ def describe_project(roots: Roots, environ: Mapping[str, str], hides: Callable[[
     return prompt("session/overview", overview=text) if text else ""
 
 
-def _listing(names: Sequence[str]) -> str:
-    shown: list[str] = []
-    for name in names:
-        if sum(len(each) + 2 for each in shown) + len(name) > MAX_LIST_CHARACTERS:
-            return ", ".join([*shown, f"and {len(names) - len(shown):,} more"])
-        shown.append(name)
-    return ", ".join(shown)
+def _listing(names: list[str]) -> str:
+    return as_many_as_fit(names, MAX_LIST_CHARACTERS)

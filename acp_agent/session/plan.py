@@ -29,6 +29,7 @@ from acp_agent.session.subagents import Subagent
 from acp_agent.shortening import abridge
 from acp_agent.tools.ask_user import NotAsked, Question
 from acp_agent.tools.todo_write import MAX_TODO, MAX_TODOS
+from acp_agent.workspace.files.reader import in_thread
 
 MAX_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest
 MAX_QUOTED = 4000  # characters
@@ -238,7 +239,7 @@ class _Planner(Hooks):
     async def _review(self, run: Run, changes: list[FileChange]) -> JudgeVerdict:
         plan, workspace, earlier, diff = self.plan, self.runner.workspace, self._verdict, "None are on record."
         if changes := workspace.fit_for_review(changes):
-            diff = await anyio.to_thread.run_sync(fenced_diff, changes, workspace.roots, abandon_on_cancel=True)
+            diff = await in_thread(fenced_diff, changes, workspace.roots)
             diff = abridge(diff, min(self.runner.models.window(), MAX_REVIEWED_DIFF))  # about a quarter of the window
         text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=diff)
         work = await self.runner.models.visible([*run.added, *self.conversation.notes])

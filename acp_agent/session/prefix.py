@@ -33,6 +33,7 @@ from acp_agent.session.models import Models
 from acp_agent.session.overview import describe_project
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.store.store import Prefix
+from acp_agent.workspace.files.reader import in_thread
 
 SKILLS_SHARE = 0.15  # of the window; more could start the next compaction
 OVERVIEW_FRESH_SECONDS = 60  # a session may be opened long before its first prompt
@@ -63,9 +64,9 @@ class SessionPrefix(Hooks):
         if not self._own:
             self._own = await self._built_in(self.conversation.context, self.models.compactor.result_bytes)
         foreign = await extensions.foreign_tools()
-        self.workspace.foreign_tools.update(tool.name for tool in foreign)
-        self._sections = [Note("listing", text) for text in extensions.files.listings()]
-        self._sections += [Note("mcp", text) for text in extensions.mcp.texts]
+        sections = [Note("listing", text) for text in extensions.files.listings()]
+        sections += [Note("mcp", text) for text in extensions.mcp.texts]
+        self._sections = self.conversation.masking.masked(sections)
         wanted = session.settings.tools
         everything = (*self._own, *session.spec.tools, *foreign, *extensions.mcp.index_tools)
         tools = [tool for tool in everything if wanted is None or tool.name in wanted]
@@ -78,7 +79,7 @@ class SessionPrefix(Hooks):
 
         async def gather() -> None:
             arguments = self.workspace.roots, self.workspace.keyless_environ, self.workspace.policy.hides
-            self._overview = await anyio.to_thread.run_sync(describe_project, *arguments, abandon_on_cancel=True)
+            self._overview = await in_thread(describe_project, *arguments)
 
         if time.monotonic() - self._overview_time > OVERVIEW_FRESH_SECONDS:
             self._overview, self._overview_time = "", time.monotonic()

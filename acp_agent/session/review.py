@@ -8,8 +8,6 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
-import anyio
-
 from acp_agent.changes.record import CheckpointError
 from acp_agent.gates.judge import JudgeError
 from acp_agent.gates.review import Review, review_changes, review_note
@@ -24,13 +22,15 @@ from acp_agent.prompts import prompt
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.runner import Runner
 from acp_agent.session.subagents import Subagent
+from acp_agent.shortening import as_many_as_fit
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.programs import find_program
 
 _LIKE_A_REVISION = r"\w\.\.|\.\.\w|[~^/]|@\{|^-|^#?\d+$|^v?\d+\.\d|^HEAD|^(?=.*\d)[0-9a-f]{7,40}$"
 _KIND = r"^(commit|range|branch)\s+(?=\S)"  # as in `/code-review branch topic`
 _USAGE = "Use `/code-review [COMMIT | A..B | BRANCH] [what to look for]`."
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
-_MAX_NAMED_FILES = 10
+_MAX_NAMES = 400  # characters
 
 
 async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
@@ -50,7 +50,7 @@ async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
     with suppress(CheckpointError):
         edited = {step.real for step in await runner.workspace.undoer.diff(whole_session=True)}
     try:
-        found, changes, focus = await anyio.to_thread.run_sync(_subject, runner, words, edited, abandon_on_cancel=True)
+        found, changes, focus = await in_thread(_subject, runner, words, edited)
         description = found.description + (" in this folder" if runner.extensions.folders.root != roots.cwd else "")
         request = f"Review {description}." + (f" Look above all for this: {focus}" if focus else "")
         # The user watches this review and can cancel it, so only the sub-agent's turn limit bounds it.
@@ -63,11 +63,9 @@ async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
     else:
         reason = " Only lockfiles, generated or binary files, likely secrets or denied files have changed."
         answer = f"There is nothing to review in {description}.{reason if changes else ''}"
-    if filtered := found.filtered:
-        names = ", ".join(map(roots.display, filtered[:_MAX_NAMED_FILES]))
-        more = f" and {len(filtered) - _MAX_NAMED_FILES:,} more" if len(filtered) > _MAX_NAMED_FILES else ""
+    if names := as_many_as_fit(list(map(roots.display, found.filtered)), _MAX_NAMES):
         answer += (
-            f"\n\nLeft out, because git stores them through a filter and they may be unchanged: {names}{more}. "
+            f"\n\nLeft out, because git stores them through a filter and they may be unchanged: {names}. "
             "Stage a changed one to have it reviewed."
         )
     return answer

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import anyio
-
 from acp_agent.compaction.sizes import message_size
 from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.extensions.lsp.manager import EditErrors
@@ -33,6 +31,7 @@ from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tools.job import JobNotices, RunningJobs
 from acp_agent.verification import Verification
+from acp_agent.workspace.files.reader import in_thread
 
 _MENTIONS_SHARE = 0.4  # of the window
 
@@ -79,7 +78,7 @@ class Runner:
             self.conversation.masking.learn_files(tops_only=not self.extensions.shell_hooks)  # a hook may read at once
             return self.extensions.files.reload_instructions()
 
-        self.conversation.warn(*await anyio.to_thread.run_sync(read, abandon_on_cancel=True))
+        self.conversation.warn(*await in_thread(read))
 
     async def opening_messages(self, blocks: list[Json], text: str | None = None) -> list[Message]:
         """All that is due to the model, with the prompt last. The caller must run them before it awaits anything."""

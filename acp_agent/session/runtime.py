@@ -124,9 +124,8 @@ class Runtime(Runner):
         if command is None or not command.reaches_model:
             self.conversation.keep_from_model(prompt)
         if command:
-            answer = await command.perform(
-                self, prompt, _text_with_mentions(prompt) if command.names_mentions else text
-            )
+            text = _text_with_mentions(prompt) if command.names_mentions else text
+            answer = await command.perform(self, prompt, text)
         else:
             nearest = [f" Did you mean `/{each}`?" for each in get_close_matches(name.lower(), self.commands, 1, 0.5)]
             answer = f"There is no command `/{name}`.{''.join(nearest)} `/help` lists them."
@@ -154,8 +153,7 @@ class Runtime(Runner):
 
     async def _load(self) -> Iterator[list[LoopEvent]]:
         loaded = await self.conversation.load()
-        self.workspace.recall(loaded.changes)
-        self.workspace.files.tracker.restore_accepted(self.conversation.state.settled_files)
+        self.workspace.recall(loaded.changes, self.conversation.state.settled_files)
         self.models.costs.total, self.models.used = loaded.info.cost, self.conversation.state.context_tokens
         self.session.inbox.restore(loaded.unsent)
         self.titles.take_from(loaded.info)

@@ -53,15 +53,13 @@ class Titles:
 
     async def _generate(self) -> None:
         await self._session.inbox.wait_until_idle()
-        if self._session.inbox.busy:
-            return
         self._tries_left -= 1
         with anyio.move_on_after(_SECONDS) as self._generating:
             try:
-                answer = await self._models.complete(prompt("session/title"), self._request, quietly=True)
+                reply = await self._models.ask(prompt("session/title"), self._request, None, quietly=True)
             except ModelError as error:
                 self._tries_left = 0
                 logging.getLogger(__name__).info("No title was generated: %s", error)
             else:
-                line = without_thinking(answer).partition("\n")[0]
+                line = without_thinking(reply.text).partition("\n")[0]
                 self.set(line.strip("#*\"'`. "), "generated")

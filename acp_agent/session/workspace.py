@@ -95,6 +95,7 @@ class SessionWorkspace:
         )
         self.checks = Verification()  # of the current run
         self._archive = session.store.archive(session.id)
+        self._is_large = bool((top := repository_root(roots.cwd)) and is_large_repository(top))
 
     @property
     def mode(self) -> Mode:
@@ -138,7 +139,7 @@ class SessionWorkspace:
         self._prompt_label = label
         if self._history:
             self._history.begin_prompt(label)
-        elif self.mode != "read-only" and (top := repository_root(self.roots.cwd)) and is_large_repository(top):
+        elif self.mode != "read-only" and self._is_large:
             self.history.prepare()  # while the model thinks
 
     def tools(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
@@ -159,10 +160,11 @@ class SessionWorkspace:
             web_fetch_tool(partial(result_limit, "web_fetch"), self.masker.mask),
         ]
 
-    def recall(self, changes: Iterable[FileChange]) -> None:
+    def recall(self, changes: Iterable[FileChange], settled: dict[str, str]) -> None:
         """Count the writes of a stored transcript as this session's."""
         for change in changes:
             self.files.note_stored_write(Path(change.path), change.old, change.new)
+        self.files.tracker.restore_accepted(settled)
 
     async def prompt_changes(self) -> list[FileChange]:
         return await self.undoer.prompt_changes()

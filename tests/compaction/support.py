@@ -6,6 +6,7 @@ from dataclasses import replace
 from acp_agent.compaction.compactor import Compactor
 from acp_agent.compaction.history import is_summary
 from acp_agent.compaction.settings import CompactionSettings
+from acp_agent.loop.events import Compaction
 from acp_agent.loop.hooks import Context, Hooks
 from acp_agent.loop.messages import AssistantMessage, Text, ToolCall, ToolMessage, ToolResult, Usage
 from acp_agent.loop.model import ModelError
@@ -115,7 +116,8 @@ class Chat:
         async def emit(event):
             self.events.append(event)
 
-        return await self.compactor.compress(self.context, "test/model", emit, focus)
+        why_not = await self.compactor.compress(self.context, "test/model", emit, focus)
+        return why_not or self.of(Compaction)[-1].detail
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

@@ -14,6 +14,7 @@ from acp_agent.loop.messages import Json, ToolCall, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.shortening import as_many_as_fit
 
 MAX_DIRECT_BYTES = 24_000  # about 6,000 tokens in every request
 MAX_DIRECT_TOOLS = 80  # with the other tools, under the 128 that some providers allow
@@ -92,7 +93,7 @@ class ToolIndex:
                 break
             specs.append(_spec(tool))
         if others := [tool.name for tool in found[len(specs) :]]:
-            specs.append(f"Other matches: {_as_many_as_fit(others, available - len(''.join(specs).encode()))}")
+            specs.append(f"Other matches: {as_many_as_fit(others, available - len(''.join(specs).encode()))}")
         return "\n".join(specs)
 
 
@@ -129,14 +130,6 @@ def _index(names: list[str]) -> str:
         by_server.setdefault(f"mcp__{server}__", []).append(tool)
     lines, available = [], INDEX_BYTES
     for done, (prefix, tools) in enumerate(sorted(by_server.items(), key=lambda item: len(item[1]))):
-        lines.append(f"{prefix}: {_as_many_as_fit(tools, available // (len(by_server) - done) - len(prefix))}")
+        lines.append(f"{prefix}: {as_many_as_fit(tools, available // (len(by_server) - done) - len(prefix))}")
         available -= len(lines[-1])
     return "\n".join(lines)
-
-
-def _as_many_as_fit(names: list[str], max_bytes: int) -> str:
-    text = ", ".join(names)
-    if len(text) <= max_bytes:
-        return text
-    kept = text[: max(0, max_bytes - 20)].split(", ")[:-1]
-    return ", ".join([*kept, f"and {len(names) - len(kept)} more"])

@@ -9,8 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import anyio
-
 from acp_agent.compaction.sizes import message_size, text_size, tool_size
 from acp_agent.extensions.commands import CustomCommand
 from acp_agent.loop.events import Compaction, LoopEvent, MessageEnd, Notice, PlanChanged
@@ -27,6 +25,7 @@ from acp_agent.session.inbox import Prompt
 from acp_agent.session.review import code_review
 from acp_agent.session.runner import Runner
 from acp_agent.tools.job import jobs_command
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.roots import Roots
 
 if TYPE_CHECKING:
@@ -137,16 +136,9 @@ async def _plan(runner: Runner, prompt: Prompt, text: str) -> str | Outcome:
 
 
 async def _compress(runner: Runner, prompt: Prompt, text: str) -> str:
-    shown = False
-
-    async def emit(event: LoopEvent) -> None:
-        nonlocal shown
-        shown |= isinstance(event, Compaction)
-        await runner.conversation.emit(event)
-
+    conversation = runner.conversation
     await runner.prefix.prepare()
-    line = await runner.models.compactor.compress(runner.conversation.context, runner.session.model, emit, text)
-    return "" if shown else line
+    return await runner.models.compactor.compress(conversation.context, runner.session.model, conversation.emit, text)
 
 
 async def _permissions(runner: Runner, prompt: Prompt, text: str) -> str:
@@ -181,7 +173,7 @@ async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
     roots, title = runner.workspace.roots, runner.titles.title or "Session"
     store = runner.session.store
     transcript = await store.run(store.transcript, runner.session.id)
-    document = await anyio.to_thread.run_sync(as_markdown, title, transcript, roots, abandon_on_cancel=True)
+    document = await in_thread(_as_markdown, title, transcript, roots)
     document, title = await runner.conversation.masking.exported(transcript, document, title)
     target = roots.resolve(text or ".")
     path = _free_name(target, title) if target.is_dir() else target
@@ -196,7 +188,7 @@ async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
     return f"Saved this session as `{path}`."
 
 
-def as_markdown(title: str, transcript: Iterable[LoopEvent], roots: Roots) -> str:
+def _as_markdown(title: str, transcript: Iterable[LoopEvent], roots: Roots) -> str:
     return "\n\n".join([f"# {title}", *filter(None, (_section(event, roots) for event in transcript))]) + "\n"
 
 
