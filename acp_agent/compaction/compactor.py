@@ -116,7 +116,8 @@ class Compactor(Hooks):
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
         self._estimator.report(reply.usage.input if reply.usage else None)
-        self._follows_hard, self._size_after_hard = self._estimator.size == self._size_after_hard, None
+        self._follows_hard = self._estimator.size == self._size_after_hard
+        self._size_after_hard = None
         return reply
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
@@ -146,7 +147,9 @@ class Compactor(Hooks):
 
     async def _relieve(self, run: Run) -> bool:
         """Compact as far as the provider's last count calls for."""
-        settings, fullness, window = self._settings, self._fullness(run), self._working_size(run.model)
+        settings = self._settings
+        fullness = self._fullness(run)
+        window = self._working_size(run.model)
         if not settings.auto or fullness < settings.fold_at:
             return False
         if fullness < settings.deep_fold_at:
@@ -176,8 +179,10 @@ class Compactor(Hooks):
         named = error.window if error.window and error.window > 0 else None
         if named and error.exceeded == "window":
             self._learned_windows[run.model] = named
-        refused, working = self.estimate(run.context, run.model), self._working_size(run.model)
-        window, tail = min(named or working, working), self._settings.deep_fold_tail
+        refused = self.estimate(run.context, run.model)
+        working = self._working_size(run.model)
+        window = min(named or working, working)
+        tail = self._settings.deep_fold_tail
         request = CompactionRequest(window, tail, hard=True, too_large=True)
         if not (self._settings.auto and await self._compact(run, request)):
             if error.exceeded == "rate_limit":
@@ -218,7 +223,9 @@ class Compactor(Hooks):
 
         truncated = parts.truncated(window * self._settings.snip_gain) if request.may_truncate else None
         messages = truncated or parts.pruned()
-        how, summary, problem = "Truncated oversized tool output" if truncated else "Pruned old tool output", "", ""
+        how = "Truncated oversized tool output" if truncated else "Pruned old tool output"
+        summary = ""
+        problem = ""
         summarizes = not truncated and parts.compacted and self._summarizer.is_usable(by_user=request.by_user)
         if not summarizes and size - size_of(messages) <= (0 if request.hard else window * MIN_PRUNING_GAIN):
             return None
@@ -230,13 +237,16 @@ class Compactor(Hooks):
                 if summarizes:
                     record = await self._summarizer.summarize(parts, request.window, request.focus)
                     if size_of(summarized := parts.with_summary(record.note(self._host.todos))) < size:
-                        messages, how, summary = summarized, "Summarized earlier turns", record.summary
+                        messages = summarized
+                        how = "Summarized earlier turns"
+                        summary = record.summary
             except SummaryFailed as failure:
                 problem = f"No summary was made. {failure}"
                 if self._summarizer.given_up:
                     await emit(Notice(self._summarizer.given_up, "warning"))
             if size_of(messages) < size:
-                before, arrived_meanwhile = estimator.tokens, context.messages[len(history) :]
+                before = estimator.tokens
+                arrived_meanwhile = context.messages[len(history) :]
                 context.messages = [*messages, *arrived_meanwhile]
                 estimator.rewritten(context)
                 detail = f"{how}: about {before:,} tokens down to {estimator.tokens:,}. {problem}".strip()

@@ -128,7 +128,8 @@ class Summarizer:
         self._failures, self._cooldown_end = 0, -inf
         is_opening = compacted and compacted[0].id == parts.middle[0].id
         if is_opening and isinstance(compacted[0], UserMessage) and UserMessage not in map(type, parts.head):
-            record, compacted = record._replace(first=_typed_text(compacted[0])), compacted[1:]
+            record = record._replace(first=_typed_text(compacted[0]))
+            compacted = compacted[1:]
         if text_size(record.first) > parts.room:
             record = record._replace(first="", omitted=record.omitted + 1)
         budget = min(self._settings.user_characters, int(window * BYTES_PER_TOKEN * USER_WORDS_SHARE))

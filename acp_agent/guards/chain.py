@@ -99,7 +99,8 @@ class Repeats(Hooks):
         self._suppressed.add(call.id)
         if not self._whole_turn_is_suppressed(run):
             return ToolResult.of(prompt("guards/repeat"), "blocked")
-        self._stuck, self._calls_under_watch = self._calls_under_watch > 0, self._settings.repeat_window
+        self._stuck = self._calls_under_watch > 0
+        self._calls_under_watch = self._settings.repeat_window
         return ToolResult.of(prompt("guards/repeat" if self._stuck else "guards/rethink"), "blocked")
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
@@ -179,7 +180,9 @@ class Failures(Adviser):
         """Returns whether the call failed."""
         call, tool = fingerprint(message), message.name
         if self._changes.changed(message):
-            self._failures, self._toward_halt, self._warned = Counter(), Counter(), set()
+            self._failures = Counter()
+            self._toward_halt = Counter()
+            self._warned = set()
         elif not message.result.is_error:
             self._failures[call] = self._failures[tool] = self._toward_halt[tool] = 0
             self._warned -= {call, tool}
@@ -190,7 +193,9 @@ class Failures(Adviser):
         return False
 
     def _judge(self, tool: str, worst_call: int) -> None:
-        settings, times, in_a_row = self._settings, self._failures[worst_call], self._failures[tool]
+        settings = self._settings
+        times = self._failures[worst_call]
+        in_a_row = self._failures[tool]
         if self._toward_halt[tool] >= settings.halt_same_tool:
             reason = f"Stopped: `{tool}` failed {in_a_row} times in a row. Tell the model what to try instead."
             self._halt = Stop(ToolLoopLimit(reason))
@@ -235,13 +240,15 @@ class Recovery(Adviser):
                 self._end_streak()
         if run.finishing:
             return
-        listing, steps = "\n".join(self._streak[-MAX_LISTED:]), self._score // self._settings.recovery_score
+        listing = "\n".join(self._streak[-MAX_LISTED:])
+        steps = self._score // self._settings.recovery_score
         is_dire = self._score >= self._settings.safe_state_score
         if is_dire and self._safe_state and (note := await self._safe_state.abort(run, listing)):
             self._end_streak()
             self._advice.append(note)
         elif self._notes_left and steps > self._steps_when_told:
-            self._notes_left, self._steps_when_told = self._notes_left - 1, steps
+            self._notes_left = self._notes_left - 1
+            self._steps_when_told = steps
             summary = f"{len(self._streak)} calls failed in a row, so the model is asked for their common cause."
             self.advise("recovery", prompt("guards/recovery", failures=listing), summary)
 
@@ -312,7 +319,8 @@ class ProgressGuard(Adviser):
     async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
         self._idle_turns += 1
         if run.turns == 1:  # the user has just sent a prompt, which starts both counts again
-            self._idle_turns, self._turns_when_told = min(self._idle_turns, 1), 0
+            self._idle_turns = min(self._idle_turns, 1)
+            self._turns_when_told = 0
         if run.finishing:
             return
         if self._stalls_left and self._idle_turns >= self._settings.stall_turns:

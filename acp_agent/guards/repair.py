@@ -114,7 +114,8 @@ class CallRepair(Hooks):
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | None:
         """Repair what a schema accepts: a Markdown link as a path, and a misnamed option that would be ignored."""
-        tool, arguments = find_tool(run.context.tools, call.name), call.arguments
+        tool = find_tool(run.context.tools, call.name)
+        arguments = call.arguments
         fixes: list[str] = []
         if tool and has_misnamed_option(tool, arguments):
             arguments, fixes = repair_arguments(tool, arguments)

@@ -163,7 +163,8 @@ def extract_calls(text: str, is_tool: Callable[[str], object]) -> tuple[str, lis
         except ValueError:
             doubtful |= is_marked and not text[text.rfind("\n", 0, token.start()) + 1 : token.start()].strip()
             continue
-        closing, is_last = _CLOSING_TAG.match(text, position), bool(_END.match(text, position))
+        closing = _CLOSING_TAG.match(text, position)
+        is_last = bool(_END.match(text, position))
         are_tools = bool(found) and all(is_tool(call.name) for call in found)
         is_delimited = closing or (is_marked and is_last) or token["untagged"] == "<function="
         if are_tools and (is_delimited or is_only_calls):

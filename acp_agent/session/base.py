@@ -96,7 +96,8 @@ class SessionBase:
         with suppress(StoreError):
             stored = (await self.store.run(self.store.get, self.id)).mode
             if stored != known == self._stored_mode and stored in MODES:  # unless the user chose here meanwhile
-                self._stored_mode, self.mode = stored, min(stored, self.mode, key=NARROWEST_FIRST.index)
+                self._stored_mode = stored
+                self.mode = min(stored, self.mode, key=NARROWEST_FIRST.index)
         return self.mode != before
 
     def in_background(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> anyio.Event:

@@ -68,7 +68,8 @@ class Conversation:
     async def load(self) -> LoadedSession:
         """Take the context, the state and the todos from the store."""
         loaded = await self._store.run(self._store.load, self._id)
-        self.context.messages, self.state = loaded.context, SessionState.from_json(loaded.info.state)
+        self.context.messages = loaded.context
+        self.state = SessionState.from_json(loaded.info.state)
         self.todos = loaded.todos
         return loaded
 

@@ -165,7 +165,8 @@ class _Planner(Hooks):
         while True:
             async with self.conversation.card(Proposal("Carry out this plan?")) as card:
                 answer = await frontend.approve_plan(ApprovalRequest(card.call, card.proposal))
-                card.proposal, card.result = Proposal(f"Plan {_ANSWER_TITLES[answer]}"), ToolResult(())
+                card.proposal = Proposal(f"Plan {_ANSWER_TITLES[answer]}")
+                card.result = ToolResult(())
             if answer != "edit" or frontend.asker is None:
                 return answer, ""
             try:
@@ -237,7 +238,10 @@ class _Planner(Hooks):
             return None
 
     async def _review(self, run: Run, changes: list[FileChange]) -> JudgeVerdict:
-        plan, workspace, earlier, diff = self.plan, self.runner.workspace, self._verdict, "None are on record."
+        plan = self.plan
+        workspace = self.runner.workspace
+        earlier = self._verdict
+        diff = "None are on record."
         if changes := workspace.fit_for_review(changes):
             diff = await in_thread(fenced_diff, changes, workspace.roots)
             diff = abridge(diff, min(self.runner.models.window(), MAX_REVIEWED_DIFF))  # about a quarter of the window

@@ -77,7 +77,8 @@ def _subject(runner: Runner, words: str, edited: set[Path]) -> tuple[RepositoryC
 
     roots, environ = runner.workspace.roots, runner.workspace.keyless_environ
     env = {name: value for name, value in environ.items() if name not in _REPOSITORY_VARIABLES}
-    git, renderer = Git(find_program("git", environ, roots), roots.cwd, env), ChangeRenderer()
+    git = Git(find_program("git", environ, roots), roots.cwd, env)
+    renderer = ChangeRenderer()
 
     def read(revision: str | None, focus: str) -> tuple[RepositoryChanges, list[FileChange], str]:
         found = repository_changes(git, revision, edited)

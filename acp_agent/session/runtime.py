@@ -154,7 +154,8 @@ class Runtime(Runner):
     async def _load(self) -> Iterator[list[LoopEvent]]:
         loaded = await self.conversation.load()
         self.workspace.recall(loaded.changes, self.conversation.state.settled_files)
-        self.models.costs.total, self.models.used = loaded.info.cost, self.conversation.state.context_tokens
+        self.models.costs.total = loaded.info.cost
+        self.models.used = self.conversation.state.context_tokens
         self.session.inbox.restore(loaded.unsent)
         self.titles.take_from(loaded.info)
         self.prefix.offered = None
@@ -164,7 +165,8 @@ class Runtime(Runner):
         match event:
             case MessageEnd(UserMessage() | Aside("user") as message):
                 self.session.inbox.mark_delivered(message.id)
-                model, parts = self.session.model, message.content if isinstance(message, UserMessage) else ()
+                model = self.session.model
+                parts = message.content if isinstance(message, UserMessage) else ()
                 if any(isinstance(part, Image) for part in parts) and not self.session.providers.info(model).images:
                     warning = f"{model} cannot see images, so it gets your message without."
                     self.conversation.record(Notice(warning, "warning"))

@@ -63,7 +63,8 @@ class Session(SessionBase):
 
     @classmethod
     def create(cls, services: Services, spec: SessionSpec, config: Config, *, session_id: str | None = None) -> Session:
-        providers, settings = make_providers(config, services.home, services.environ, spec.long_cache), config.settings
+        providers = make_providers(config, services.home, services.environ, spec.long_cache)
+        settings = config.settings
         model = providers.starting_model if spec.stream else require_key(providers, config.problems)
         info = services.store.create(
             spec.cwd,

@@ -96,7 +96,8 @@ class Subagent:
 
     async def _new_run(self, invocation: Invocation | None) -> Run:
         runner, workspace, settings = self.runner, self.runner.workspace, self.runner.session.settings
-        system, compactor = runner.conversation.context.system, runner.models.new_compactor()
+        system = runner.conversation.context.system
+        compactor = runner.models.new_compactor()
         system = workspace.permissions.for_reader(system) if self.restriction == "read-only" else system
         history = [_unsigned(each) for each in self.history if not (isinstance(each, Note) and each.tag == "mode")]
         context = Context(f"{system}\n\n{workspace.masker.mask(self.role)}", history)

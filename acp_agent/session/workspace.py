@@ -65,7 +65,8 @@ class SessionWorkspace:
         self.trusted = session.config.trusted
         self.shell_path = find_shell(environ, roots)
         self.keyless_environ = command_environment(environ, session.providers.key_variables)
-        self.masking, self.masker = conversation.masking, conversation.masking.masker
+        self.masking = conversation.masking
+        self.masker = conversation.masking.masker
         self.children = Children()
         self.environment = Environment(environ, session.providers.key_variables, self.children, self.masker)
         self.grants = Grants(home.data_dir, spec.cwd)
