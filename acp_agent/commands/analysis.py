@@ -11,10 +11,19 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.commands import git, programs
+from acp_agent.commands import git
 from acp_agent.commands.checks import Checks
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.printed_files import FolderSearch, GitListing, may_print_any_file, prints_files, similar_reading
+from acp_agent.commands.programs import (
+    PROGRAMS,
+    UNKNOWN,
+    possible_paths,
+    reading_of,
+    row_of,
+    split_subcommand,
+    written_paths,
+)
 from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
@@ -44,8 +53,14 @@ class CommandStep(NamedTuple):
     by_path: SimpleCommand | None  # with its program's path, if PATH finds that in the project
     folders: frozenset[Path]  # where it may run
     is_plain: bool  # it has no expansion and no redirect into a file, except a scratch file
-    uses_login: bool
-    may_change_git_settings: bool
+
+    @property
+    def uses_login(self) -> bool:
+        return git.uses_login(self.command.argv)
+
+    @property
+    def may_change_git_settings(self) -> bool:
+        return git.subcommand(self.command.argv) in ("config", "remote")
 
     def spellings(self, *, trusted: bool) -> tuple[SimpleCommand, ...]:
         """What a rule or a grant may name it by. One for an installed program never covers an untrusted project's."""
@@ -141,9 +156,7 @@ class Analysis:
         if command.words and (program := self._project_program(command.argv[0], folders)):
             path = self._roots.display(program)
             by_path = replace(command, words=(Word(path if "/" in path else f"./{path}"), *command.words[1:]))
-        is_plain, configures = self._is_plain(command, folders), git.subcommand(command.argv) in ("config", "remote")
-        step = CommandStep(written, command, by_path, folders, is_plain, git.uses_login(command.argv), configures)
-        self.steps.append(step)
+        self.steps.append(CommandStep(written, command, by_path, folders, self._is_plain(command, folders)))
 
     def _record_wrapped(self, commands: Sequence[SimpleCommand], folders: frozenset[Path]) -> None:
         written = set(commands)
@@ -190,7 +203,7 @@ class Analysis:
                 touched |= self._paths(folder, redirect.target.expand(folder))
         argv = [text for word in command.words for text in word.expand(folder)]
         self._record_unknown_git_output(command, argv, folder)
-        reading = programs.reading_of(argv) if argv and command.words[0].is_literal else None
+        reading = reading_of(argv) if argv and command.words[0].is_literal else None
         if reading is None or self._project_program(argv[0], [folder]) or not self._record_reads(reading, folder):
             self._record_unknown(argv, command.assignments, folder)
             if similar := similar_reading(argv):
@@ -224,7 +237,7 @@ class Analysis:
 
     def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
         """The file in the project that PATH would find for this name, if any."""
-        if programs.PROGRAMS.get(name, programs.UNKNOWN).is_builtin or "/" in name or not may_be_path(name):
+        if PROGRAMS.get(name, UNKNOWN).is_builtin or "/" in name or not may_be_path(name):
             return None
         names = (name, f"{name}.exe") if WINDOWS else (name,)  # bash tries no other suffix
         for folder in folders:
@@ -271,10 +284,10 @@ class Analysis:
             self.searches |= {FolderSearch(start, search, self._roots.contains(start)) for start in folders}
 
     def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
-        words = [*programs.possible_paths(argv), *(word.text for word in assignments)]
+        words = [*possible_paths(argv), *(word.text for word in assignments)]
         attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
         self.mentions |= self._paths(folder, [*words, *attached])
-        self.writes |= self._paths(folder, programs.written_paths(argv))
+        self.writes |= self._paths(folder, written_paths(argv))
 
     def _paths(self, folder: Path, words: Sequence[str]) -> set[Path]:
         self._paths_left -= len(words)
@@ -294,4 +307,4 @@ def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
 
 def _installs(command: SimpleCommand) -> bool:
     argv = innermost(command.argv)
-    return bool(programs.split_subcommand(programs.row_of(argv).installs, argv))
+    return bool(split_subcommand(row_of(argv).installs, argv))

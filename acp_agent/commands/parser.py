@@ -128,7 +128,9 @@ class _ScriptReader:
         self.commands: list[SimpleCommand] = []
         self.substitutions: list[Node] = []
         self.message_readers: list[SimpleCommand] = []  # the `cat` of a message
-        self._words, self._assignments, self._redirects = list[Word](), list[Word](), list[Redirect]()
+        self._words: list[Word] = []
+        self._assignments: list[Word] = []
+        self._redirects: list[Redirect] = []
         self._word = b""  # the source of the word being read
         self._operator = ""  # a redirect that waits for its target
         # A stack, not recursion: a long list is a deep tree.

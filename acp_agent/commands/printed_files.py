@@ -80,9 +80,10 @@ class FolderSearch(NamedTuple):
                         links.append(folder / name) if is_link else names.append(name)
                 elif is_link and is_closed(folder / name):
                     links.append(folder / name)
-                elif name not in skipped and name not in self.how.skipped_folders:
-                    real = real_path(folder / name)
-                    folders += [] if real in seen else [real]
+                elif name in skipped or name in self.how.skipped_folders:
+                    continue
+                elif (real := real_path(folder / name)) not in seen:
+                    folders.append(real)
                     seen.add(real)
             yield folder, names, links
 

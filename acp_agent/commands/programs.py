@@ -121,9 +121,7 @@ _ROWS = {
     "patch": Program(edits=True),
     "black isort rustfmt prettier gofmt": Program(formats=True, always="program"),
     "goimports gofumpt shfmt clang-format": Program(formats=True, always="program"),
-    "git": Program(
-        reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", always="subcommand",
-    ),
+    "git": Program(reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", always="subcommand"),
     "gh": Program(text_options=r"-[bt]|--body|--title|--jq", always="subcommand"),
     "docker": Program(always="subcommand"),
     # Test runners, linters and compilers
@@ -137,8 +135,7 @@ _ROWS = {
     "basedpyright pyflakes vue-tsc oxlint staticcheck phpstan luacheck": Program(fast=ITSELF, always="program"),
     "ninja kotlinc msbuild ghc compileall doctest clang-tidy": Program(fast=ITSELF),
     "cc c++ gcc g++ clang clang++ javac rustc py_compile": Program(fast=ITSELF, compiles=True),
-    "ruff": Program(fast="check", always="subcommand"),
-    "ty": Program(fast="check", always="subcommand"),
+    "ruff ty": Program(fast="check", always="subcommand"),
     "biome": Program(fast="check, lint", always="check"),
     "golangci-lint pre-commit": Program(fast="run", always="check"),
     "terraform": Program(fast="validate", always="check"),

@@ -47,9 +47,11 @@ class JudgedCall:
 
         self.hosts = access.hosts if self.category in ("command", "network") else [host] if host else []
         self.access = access if self.category == "command" and replace(access, reason="") != Access() else None
-        self.reads = set(analysis.reads if analysis else () if edits else paths)
-        self.writes = set(analysis.writes if analysis else paths if edits else ())
-        self.lists, self.mentions = (analysis.lists, analysis.mentions) if analysis else (set(), set())
+        self.reads, self.writes = (set(), paths) if edits else (paths, set())
+        self.lists, self.mentions = set[Path](), set[Path]()
+        if analysis:
+            self.reads, self.writes = set(analysis.reads), set(analysis.writes)  # the policy adds to these
+            self.lists, self.mentions = analysis.lists, analysis.mentions
 
     @property
     def is_read_only(self) -> bool:

@@ -24,6 +24,7 @@ from acp_agent.permissions.paths import make_scratch_folder
 from acp_agent.permissions.policy import Ask, Policy, Restriction, Verdict, because
 from acp_agent.permissions.settings import Mode
 from acp_agent.prompts import prompt
+from acp_agent.shortening import whole_words
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import leads_to_secret
@@ -144,8 +145,11 @@ class PermissionEnforcer(Hooks):
         sentences = [prompt("permissions/description", mode=mode, allowed=allowed, otherwise=rest).strip()]
         if has_sandbox:
             sentences.append(prompt("permissions/sandbox" if mode == "auto" else "permissions/sandbox_read_only"))
-        restricted = {"Always asked about" if can_ask else "Denied": settings.ask, "Always denied": settings.deny}
-        return " ".join([*sentences, *(f"{what}: {_listed(rules)}." for what, rules in restricted.items() if rules)])
+        if settings.ask:
+            sentences.append(f"{'Always asked about' if can_ask else 'Denied'}: {_listed(settings.ask)}.")
+        if settings.deny:
+            sentences.append(f"Always denied: {_listed(settings.deny)}.")
+        return " ".join(sentences)
 
     def _allowed_unasked(self, mode: Mode, has_sandbox: bool) -> str:
         if mode == "full-access":
@@ -309,5 +313,4 @@ def _changes_of(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:
 
 
 def _listed(rules: Sequence[str]) -> str:
-    text = ", ".join(" ".join(rule.split()) for rule in dict.fromkeys(rules))
-    return text if len(text) <= _MAX_LIST_LENGTH else f"{text[:_MAX_LIST_LENGTH].rpartition(', ')[0]} and more"
+    return whole_words(", ".join(dict.fromkeys(rules)), _MAX_LIST_LENGTH)

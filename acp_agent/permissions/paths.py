@@ -44,7 +44,9 @@ def is_lifted_by(risk: str, subject: str) -> bool:
     """An allow rule covers a secret or a protected file only if its subject names it. A wildcard is not enough."""
     if risk == PRIVATE:
         return "*" not in subject and os.path.isfile(os.path.expanduser(subject))
-    return is_secret(subject) if risk == SECRET else is_protected(PurePath(subject)) if risk == PROTECTED else True
+    if risk == PROTECTED:
+        return is_protected(PurePath(subject))
+    return risk != SECRET or is_secret(subject)
 
 
 class PathClassifier:

@@ -102,13 +102,15 @@ class Policy:
             return Allow()
         call = self._describe(tool, proposal, environ)
         # In auto mode a command may have written any program in the project, so trust does not extend to those.
-        call.arguments, call.trusted = arguments or {}, self._trusted and mode != "auto"
+        call.trusted = self._trusted and mode != "auto"
+        call.arguments = arguments or {}
         sandbox = _sandbox_for(call, mode, restriction) if has_sandbox else None
         if sandbox == "git-outside" and any(_GIT_EDITS.intersection(step.command.argv) for step in call.steps):
             call.writes |= call.mentions  # no mount enforces the rules for editing there
         if rule := call.first_covering(self._deny):
-            path = call.path_covered_by(rule) if rule.subject else None
-            text, covered = (rule.text_for(path), self._roots.display(path)) if path else (rule.text, "this call")
+            text, covered = rule.text, "this call"
+            if rule.subject and (path := call.path_covered_by(rule)):
+                text, covered = rule.text_for(path), self._roots.display(path)
             return Deny(prompt("permissions/denied_by_rule", rule=text, covered=covered))
         may_change_something = bool(call.access) if sandbox == "read-only" else not call.is_read_only
         if may_change_something:
@@ -348,13 +350,20 @@ def _sandbox_for(call: JudgedCall, mode: Mode, restriction: Restriction | None) 
         return None
     if mode == "read-only" or (restriction == "read-only" and (mode == "auto" or not call.is_read_only)):
         return "read-only"
+    if mode != "auto":
+        return None
     place = call.analysis and call.analysis.git.place
-    return None if mode != "auto" else "git-outside" if place == "outside" else "git" if place else "project"
+    return "git-outside" if place == "outside" else "git" if place else "project"
 
 
 def _access_wanted(call: JudgedCall) -> str:
-    if not (it := call.access):
+    if not (access := call.access):
         return ""
-    wishes = {"write": it.write, "read": it.read, "reach your local port": it.ports, "connect to": it.hosts}
+    wishes = {
+        "write": access.write,
+        "read": access.read,
+        "reach your local port": access.ports,
+        "connect to": access.hosts,
+    }
     listed = (f"{verb} {', '.join(map(str, targets))}" for verb, targets in wishes.items() if targets)
     return f"it asks to {' and '.join(listed)}"
