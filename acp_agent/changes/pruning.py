@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
 from acp_agent.changes import journal
 from acp_agent.changes.record import KEPT_DAYS, CheckpointError
+from acp_agent.changes.snapshot import load_snapshot
 from acp_agent.changes.store import ContentStore
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
@@ -33,7 +34,9 @@ def prune_if_due(store: ContentStore) -> None:
         if store.folder.exists() and is_due:
             stamp.touch()
             store.bytes_added = 0
-            _drop_old(store)
+            for file in (*store.kept.glob("*"), *store.sessions.glob("*/draft-*")):
+                if _age(file) > (KEPT_DAYS if file.parent == store.kept else 1) * _DAY:
+                    file.unlink(missing_ok=True)
             sizes = _sizes(store)
             in_use = _blobs_in_use(store, sizes)
             _remove(store, sizes.keys() - in_use, time.time() - _RECENT)  # a recent one may be about to be named
@@ -72,62 +75,41 @@ def move_checkpoints(data_dir: Path, session_id: str, old: Path, new: Path) -> N
         log.warning("Checkpoints still name the old folder: %s", error)
 
 
-def _drop_old(store: ContentStore) -> None:
-    for file in store.kept.glob("*"):
-        if _age(file) > KEPT_DAYS * _DAY:
-            file.unlink(missing_ok=True)
-    for age, record in list(_records(store)):
-        if age > MAX_AGE_DAYS * _DAY:
-            journal.prune(record)
-    # A project's newest snapshot saves the next one much reading. Any other is needed only to find a command's changes.
-    snapshots = sorted(store.sessions.glob("*/*.snapshot"), key=_age)
-    newest = {file.name: file for file in reversed(snapshots)}.values()
-    for file in snapshots:
-        if _age(file) > (MAX_AGE_DAYS * _DAY if file in newest else _HOUR) and not _has_running_command(file.parent):
-            _drop_snapshot(file)
-    for draft in store.sessions.glob("*/draft-*"):
-        if _age(draft) > _DAY:
-            draft.unlink(missing_ok=True)
-
-
 def _blobs_in_use(store: ContentStore, sizes: dict[str, int]) -> set[str]:
-    """Also drops the oldest records and snapshots once the newer ones fill MAX_TOTAL_BYTES."""
+    """Also drops the records and snapshots that are too old, and the oldest once the newer ones fill the total."""
     # Each kind is read before the next: a content leaves a snapshot only once the journal names it.
     users = [(_age(file), file, _named_in([file])) for file in store.sessions.glob("*/*.snapshot")]
-    users += [(age, record, _named_in([record])) for age, record in _records(store)]
-    in_use, total = set[str](), 0
-    for position, (age, user, blobs) in enumerate(sorted(users, key=lambda user: user[0])):
-        total += sum(sizes.get(blob, 0) for blob in blobs - in_use)
-        is_record, fits = user.suffix == ".jsonl", total <= MAX_TOTAL_BYTES or position == 0 or age < _RECENT
-        if fits or (journal.read(user).running if is_record else _has_running_command(user.parent)):
+    for files in map(journal.files_in, store.sessions.glob("*")):
+        ages = accumulate(map(_age, files), max)  # each is as old as the next one, though undo updates its time
+        users += [(age, file, _named_in([file])) for age, file in zip(ages, files, strict=True)]
+    in_use, total, names = set[str](), 0, set[str]()
+    for age, user, blobs in sorted(users, key=lambda user: user[0]):
+        is_record = user.suffix == ".jsonl"
+        # A project's newest snapshot saves the next one much reading. Any other only finds a command's changes.
+        is_spare = not is_record and user.name in names and age > _HOUR
+        total += 0 if is_spare else sum(sizes.get(blob, 0) for blob in blobs - in_use)
+        is_wanted = not is_spare and (total <= MAX_TOTAL_BYTES or not names or age < _RECENT)
+        names.add(user.name)
+        records = map(journal.read, [user] if is_record else journal.files_in(user.parent))
+        if age < MAX_AGE_DAYS * _DAY and (is_wanted or any(record.running for record in records)):
             in_use |= blobs
+        elif is_record:
+            journal.prune(user)
         else:
-            (journal.prune if is_record else _drop_snapshot)(user)
+            user.unlink(missing_ok=True)
+            if not any(user.parent.glob("*.snapshot")):
+                shutil.rmtree(user.with_name("borrowed"), ignore_errors=True)
     return in_use | _named_in([*store.kept.glob("*"), *store.projects.glob("*/*")])
-
-
-def _records(store: ContentStore) -> Iterator[tuple[float, Path]]:
-    """Treats a record as at least as old as the next one, because undo updates its time."""
-    for folder in store.sessions.glob("*"):
-        files = journal.files_in(folder)
-        yield from zip(accumulate(map(_age, files), max), files, strict=True)
-
-
-def _has_running_command(session: Path) -> bool:
-    return any(record.running for record in journal.Journal(session).newest_first())
-
-
-def _drop_snapshot(file: Path) -> None:
-    file.unlink(missing_ok=True)
-    if not any(file.parent.glob("*.snapshot")):
-        shutil.rmtree(file.with_name("borrowed"), ignore_errors=True)
 
 
 def _named_in(files: Iterable[Path]) -> set[str]:
     blobs: set[str] = set()
     for file in files:
         with suppress(FileNotFoundError):
-            blobs.update(map(bytes.decode, _BLOB.findall(file.read_bytes())))
+            if file.suffix == ".snapshot":
+                blobs.update(blob for folder in load_snapshot(file).values() for blob in folder.copies().values())
+            else:
+                blobs.update(map(bytes.decode, _BLOB.findall(file.read_bytes())))
     return blobs
 
 

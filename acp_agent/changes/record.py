@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from acp_agent.commands.analysis import Analysis
@@ -127,7 +127,6 @@ class Coverage(NamedTuple):
     roots: dict[Path, str]  # that have no checkpoint at all, each with the reason
     too_large: list[Path]  # files and ignored folders that do not fit the budget, or cannot be read
     repositories: list[Path]  # folders such as `.git`, the project's own included
-    listings: dict[str, Any]  # a `walk.Folder` for each covered folder, so that nobody else need walk them
 
 
 @dataclass(slots=True)

@@ -103,12 +103,13 @@ class Recorder:
 
     def coverage(self) -> Coverage:
         self._recover()
-        self._observe()
+        if not any(command.is_foreground for command in self._running):  # its start has just brought a refresh
+            self._observe()
         if self._snapshot is None:
-            return Coverage(self._uncovered_roots(), [], [], {})
+            return Coverage(self._uncovered_roots(), [], [])
         tree = self._snapshot.tree
         too_large = [*tree.without_copy(), *tree.skipped("too large")]
-        return Coverage(self._uncovered_roots(), too_large, tree.skipped("repository"), dict(tree.folders))
+        return Coverage(self._uncovered_roots(), too_large, tree.skipped("repository"))
 
     def before_write(self, call: str, path: Path, before: bytes | None, after: bytes | None, mode: int | None) -> None:
         with self._warning_if_unsaved():

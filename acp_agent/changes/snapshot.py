@@ -2,11 +2,12 @@
 
 `refresh` brings the snapshot up to date and says what has changed. It reads a file only if its stamp has changed. It
 skips a folder only if git holds every file in it and the watcher has heard nothing, since the watcher is deaf to memory
-maps and to hard links that are made elsewhere. The snapshot is also written to a file, one line for each
+maps and to hard links that are made elsewhere. The snapshot is also written to a file, one entry for each
 listing, so that a later process can still find what a command did after the agent was killed.
 """
 
 import errno
+import marshal
 import os
 import shutil
 import time
@@ -14,12 +15,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from acp_agent.changes.disk import may_be_mapped, store_content
 from acp_agent.changes.repositories import BORROWED, Loan, Repositories, git_name
-from acp_agent.changes.store import BLOCK_BYTES, ContentStore, append_lines, read_lines, replace_lines, short_hash
+from acp_agent.changes.store import BLOCK_BYTES, ContentStore, replacing, short_hash
 from acp_agent.changes.walk import NO_FOLDER, Folder, Tree
 from acp_agent.git.repository import exclude_file, git_folders, is_large_repository, repository_root
 from acp_agent.workspace.files.disk import Stamp, stamp
@@ -29,6 +31,7 @@ BUDGET_BYTES = 2**30  # for all that has to be copied
 LARGE_FILE_BYTES = 2**20  # such files may fill three quarters of the budget, so that source files still fit
 MIN_BORROWED_BYTES = 2**20  # less is copied sooner than git would answer
 WALK_SECONDS = 60.0  # the watcher is believed for this long after a walk
+_FIELDS = attrgetter("mode", "inode", "files", "blobs", "fresh", "folders", "skipped")
 
 
 class Relisted(NamedTuple):
@@ -48,14 +51,13 @@ class TreeSnapshot:
         self._git = repositories
         self._file = repositories.session_folder / f"{short_hash(str(sorted(map(str, roots))))}.snapshot"
         self._written = stamp(self._file)
-        self._lines = 0  # in the file; 0 until this object has written it
-        self._bytes_copied = 0  # since the file was last written anew
+        self._entries = 0  # in the file; 0 until this object has written it
         self._walked_at = 0.0
         self._unsaved: set[str] = set()
         self._rules: list[Stamp | None] | None = None  # of the files that say what git ignores and tracks
-        self.seen_at = self._file.stat().st_mtime if self._written else 0.0  # 0 if there is nothing to compare with
         self.tree = Tree(dict(map(self._with_top, roots)), str(real_path(store.data_dir)), repositories)
-        self.tree.folders = _load(self._file) if self._written else {}
+        self.tree.folders = load_snapshot(self._file)
+        self.seen_at = self._file.stat().st_mtime if self.tree.folders else 0.0  # 0 if there is nothing to compare with
 
     def is_outdated(self) -> bool:
         """Whether its file has been pruned, and its contents with it, or another process has used the session."""
@@ -84,7 +86,7 @@ class TreeSnapshot:
                 self._borrow(listed, loans, pool)
         self._copy(listed)
         for path, folder in listed.items():
-            if not all(blob.startswith(BORROWED) for blob in folder.blobs.values()):
+            if not all(blob.startswith(BORROWED) for blob in set(folder.blobs.values())):
                 tree.watcher.distrust(path)
         replaced = {path: old for path, old in earlier.items() if old != listed.get(path, NO_FOLDER)}
         self._unsaved.update(replaced)
@@ -92,15 +94,13 @@ class TreeSnapshot:
 
     def save(self) -> None:
         """Call it once the differences are in the journal, since it forgets the contents from before them."""
-        # The file names every content that its older lines had, and so keeps those from being pruned.
-        is_bloated = self._lines > 2 * len(self.tree.folders) + 100 or self._bytes_copied > BUDGET_BYTES // 16
-        if self.is_outdated() or not self._lines or is_bloated:
+        if is_whole := self.is_outdated() or not 0 < self._entries < 2 * len(self.tree.folders) + 100:
             self._store.make_folder(self._file.parent)
-            replace_lines(self._file, map(self._line, self.tree.folders))
-            self._lines, self._bytes_copied = len(self.tree.folders), 0
-        else:
-            append_lines(self._file, map(self._line, self._unsaved))
-            self._lines += len(self._unsaved)
+            self._unsaved, self._entries = set(self.tree.folders), 0
+        with replacing(self._file) if is_whole else self._file.open("ab") as stream:
+            for path in self._unsaved:
+                marshal.dump(marshal.dumps((path, _FIELDS(self.tree.folders.get(path, NO_FOLDER)))), stream)
+        self._entries += len(self._unsaved)
         os.utime(self._file, (self.seen_at, self.seen_at))
         self._written, self._unsaved = stamp(self._file), set()
 
@@ -124,29 +124,27 @@ class TreeSnapshot:
         """They only save reading those files again."""
         folders = {}
         with suppress(OSError, ValueError):
-            folders = _load(max(self._store.sessions.glob(f"*/{self._file.name}"), key=os.path.getmtime))
+            folders = load_snapshot(max(self._store.sessions.glob(f"*/{self._file.name}"), key=os.path.getmtime))
         for folder in folders.values():
-            folder.blobs = {name: blob for name, blob in folder.blobs.items() if _is_copy(blob)}
+            folder.blobs = folder.copies()
         return folders
 
     def _borrow(self, listed: Mapping[str, Folder], loans: dict[str, Future[Loan]], pool: ThreadPoolExecutor) -> None:
-        """Give each unread file git's blob, if that holds its bytes."""
+        """Let git stand in for each unread file, if it holds its bytes."""
         groups = defaultdict(list)
         for path, folder in listed.items():
-            if unread := folder.unread() - folder.fresh:
-                groups[self.tree.top_of(path)].append((path, folder, unread))
+            groups[self.tree.top_of(path)].append((path, folder))
         for top, group in groups.items():
-            costs = (_cost(folder.files[name][2]) for _, folder, unread in group for name in unread)
+            costs = (_cost(folder.files[name][2]) for _, folder in group for name in folder.unread() - folder.fresh)
             if top not in loans and sum(costs) >= MIN_BORROWED_BYTES:
                 loans[top] = pool.submit(self._git.borrow, top)
         for top, loan in loans.items():
-            held = loan.result()
-            for path, folder, unread in groups[top]:
-                prefix = git_name(top, os.path.join(path, ""))
-                for name in unread:
-                    (object_id, held_size), (_, _, size) = held.get(prefix + name, ("", b"")), folder.files[name]
-                    if held_size == b"%d" % size and not may_be_mapped(size):
-                        folder.blobs[name] = BORROWED + object_id
+            blob, sizes = loan.result()
+            for path, folder in groups[top]:
+                prefix, unread = git_name(top, os.path.join(path, "")), folder.unread() - folder.fresh
+                for name, (_, _, size) in folder.files.items():
+                    if name in unread and sizes.get(prefix + name) == b"%d" % size and not may_be_mapped(size):
+                        folder.blobs[name] = blob
 
     def _copy(self, listed: Mapping[str, Folder]) -> None:
         """The unread files, the smallest first, for as long as the budget lasts."""
@@ -154,7 +152,7 @@ class TreeSnapshot:
         budget, used = BUDGET_BYTES, 0
         if sum(_cost(size) for size, _, _ in queue) > LARGE_FILE_BYTES:
             for folder in self.tree.folders.values():
-                used += sum(_cost(folder.files[name][2]) for name, blob in folder.blobs.items() if _is_copy(blob))
+                used += sum(_cost(folder.files[name][2]) for name in folder.copies())
             self._store.make_folder(self._store.contents)
             budget = min(budget, used + shutil.disk_usage(self._store.contents).free // 2)
         for size, path, name in queue:
@@ -171,7 +169,6 @@ class TreeSnapshot:
                     if not os.path.lexists(file):
                         del folder.files[name], folder.blobs[name]
                 used += cost
-                self._bytes_copied += cost
 
     def _relisted(self, replaced: Mapping[str, Folder]) -> Iterator[Relisted]:
         taken_in: set[str] = set()  # folders that were skipped until now, whose files were there all along
@@ -182,26 +179,15 @@ class TreeSnapshot:
             else:
                 yield Relisted(path, old, self.tree.folders.get(path, NO_FOLDER))
 
-    def _line(self, path: str) -> list[object]:
-        if (it := self.tree.folders.get(path)) is None:
-            return [path]
-        return [path, it.mode, it.inode, it.files, it.blobs, list(it.fresh), it.folders, it.skipped]
 
-
-def _load(file: Path) -> dict[str, Folder]:
+def load_snapshot(file: Path) -> dict[str, Folder]:
+    """As far as it can be read. JSON would take as long to write as git takes to list the files."""
     folders = {}
-    for line in read_lines(file):
-        match line:
-            case [path, mode, inode, files, blobs, fresh, inner, skipped]:
-                files = {name: tuple(each) for name, each in files.items()}
-                folders[path] = Folder(mode, inode, files, blobs, set(fresh), inner, skipped)
-            case [path]:
-                folders.pop(path, None)
-    return folders
-
-
-def _is_copy(blob: str) -> bool:
-    return bool(blob) and not blob.startswith(BORROWED)
+    with suppress(FileNotFoundError, EOFError, ValueError, TypeError), file.open("rb") as stream:
+        while True:
+            path, fields = marshal.loads(marshal.load(stream))  # bytes first, since marshal is slow to read a stream
+            folders[path] = Folder(*fields)
+    return {path: folder for path, folder in folders.items() if folder != NO_FOLDER}
 
 
 def _cost(size: int) -> int:

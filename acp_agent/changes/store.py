@@ -16,11 +16,11 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from acp_agent.changes.record import CheckpointError, KeptFile, Version
 
@@ -144,20 +144,31 @@ def short_hash(text: str) -> str:
     return blob_id(text.encode(errors="replace"))[:32]
 
 
-def append_lines(file: Path, values: Iterable[object]) -> None:
-    # The line break comes first, so a line that a crash cut short cannot spoil the next.
-    with file.open("a", encoding="ascii") as stream:
-        stream.write("".join(f"\n{_to_json(value)}" for value in values))
-
-
-def replace_lines(file: Path, values: Iterable[object]) -> None:
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
     """Readers in other processes see all of the old or all of the new."""
     draft = file.with_name(f"draft-{os.urandom(8).hex()}")
     try:
-        append_lines(draft, values)
+        with draft.open("xb") as stream:
+            yield stream
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def append_lines(file: Path, values: Iterable[object]) -> None:
+    with file.open("ab") as stream:
+        stream.write(_lines(values))
+
+
+def replace_lines(file: Path, values: Iterable[object]) -> None:
+    with replacing(file) as stream:
+        stream.write(_lines(values))
+
+
+def _lines(values: Iterable[object]) -> bytes:
+    # The line break comes first, so a line that a crash cut short cannot spoil the next.
+    return "".join(f"\n{_to_json(value)}" for value in values).encode()
 
 
 def read_lines(file: Path) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from typing import Literal, TypeAlias
 
 from acp_agent.changes.disk import file_stamp, version_of
 from acp_agent.changes.record import CheckpointError, Version
-from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.repositories import BORROWED, Repositories
 from acp_agent.changes.watcher import Watcher
 from acp_agent.workspace.files.disk import change_time
 
@@ -53,10 +53,12 @@ class Folder:
     fresh: set[str] = field(default_factory=set)  # files that could change again within the same tick of the clock
     folders: list[str] = field(default_factory=list)
     skipped: dict[str, Skipped] = field(default_factory=dict)
-    names: list[str] | None = field(default=None, compare=False)  # of all its entries, if it could be listed
 
     def unread(self) -> set[str]:
         return self.files.keys() - self.blobs.keys()
+
+    def copies(self) -> dict[str, str]:
+        return {name: blob for name, blob in self.blobs.items() if blob and not blob.startswith(BORROWED)}
 
     def version(self, name: str) -> Version | None:
         return version_of(self.blobs[name], self.files[name][1]) if name in self.files else None
@@ -163,9 +165,9 @@ class Tree:
         except OSError:  # what we may not see has not gone
             self.watcher.distrust(path)
             if own:
-                self.folders[path] = replace(old, mode=stat.S_IMODE(own.st_mode), inode=own.st_ino, names=None)
+                self.folders[path] = replace(old, mode=stat.S_IMODE(own.st_mode), inode=own.st_ino)
             return []
-        folder = self.folders[path] = Folder(stat.S_IMODE(own.st_mode), own.st_ino, names=list(entries))
+        folder = self.folders[path] = Folder(stat.S_IMODE(own.st_mode), own.st_ino)
         linked, to_list = [], []
         for name, status in entries.items():
             if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):

@@ -94,21 +94,22 @@ class Git:
         return replace(self, options=(*self.options, *options))
 
 
-def object_sizes(git: Git, ids: Collection[str]) -> list[bytes]:
-    """In digits, or other words for an object that is missing. Raises GitError."""
-    return git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin="\n".join(ids).encode()).splitlines()
+def object_sizes(git: Git, names: Collection[str], prefix: str = "") -> list[bytes]:
+    """In digits, or other words for an object that is missing. `prefix` goes before each name. Raises GitError."""
+    question = os.fsencode(prefix + f"\n{prefix}".join(names))
+    return git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=question).splitlines() if names else []
 
 
-def read_objects(git: Git, ids: Collection[str], max_bytes: float = math.inf) -> Iterator[tuple[str, bytes]]:
+def read_objects(git: Git, names: Collection[str], max_bytes: float = math.inf) -> Iterator[tuple[str, bytes]]:
     """Those that exist and are no larger, with their contents. Raises GitError."""
-    answers = zip(ids, object_sizes(git, ids), strict=True)
-    sizes = {each: int(size) for each, size in answers if size.isdigit() and int(size) <= max_bytes}
+    answers = zip(names, object_sizes(git, names), strict=True)
+    sizes = {name: int(size) for name, size in answers if size.isdigit() and int(size) <= max_bytes}
     totals = dict(zip(sizes, accumulate(sizes.values()), strict=True))
-    for batch in (list(group) for _, group in groupby(sizes, lambda each: totals[each] // _BATCH_BYTES)):
-        output = BytesIO(git.run("cat-file", "--buffer", "--batch", stdin="\n".join(batch).encode()))
-        for object_id in batch:
+    for batch in (list(group) for _, group in groupby(sizes, lambda name: totals[name] // _BATCH_BYTES)):
+        output = BytesIO(git.run("cat-file", "--buffer", "--batch", stdin=os.fsencode("\n".join(batch))))
+        for name in batch:
             output.readline()  # its header
-            yield object_id, output.read(sizes[object_id] + 1)[:-1]
+            yield name, output.read(sizes[name] + 1)[:-1]
 
 
 def nul_separated(items: Iterable[str]) -> bytes:

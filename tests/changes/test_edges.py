@@ -96,7 +96,6 @@ async def test_a_running_job_does_not_keep_its_sessions_old_prompts_beyond_the_t
             f"*** Delete File: large\n*** Add File: large\n+{random.Random(number).randbytes(10_000).hex()}"
         )
     await project.undo()
-    project.history.recorder._snapshot._lines = 0  # as after much copying, its file is written anew
     await project.history.coverage()
     project.prune(hours_later=2)
     assert stored_bytes(project) < 50_000 and len((await project.kept())["large"][0]) > 20_000

@@ -33,12 +33,13 @@ def files(project):
 
 
 @pytest.mark.parametrize("object_format", ["sha1", "sha256"])
-@pytest.mark.parametrize("packing", ["true", "git gc -q"])
+@pytest.mark.parametrize("packing", ["true", "git gc -q", "git update-index --split-index"])
 async def test_what_git_holds_is_not_copied_and_outlasts_the_repository(project, borrowing, object_format, packing):
     project.sh(f"git init -q --object-format={object_format}; mkdir d; echo held > d/a; echo old > b; git add .")
     project.sh(f"git commit -qm one; {packing}; echo mine > b")
     before = files(project)
-    assert not await project.run("touch d/a")
+    await project.run("true")
+    assert not is_copied(project, b"held\n") and not await project.run("touch d/a")
     project.sh("git add .")
     project.open("two")
     await project.run("true")
@@ -66,6 +67,17 @@ async def test_only_what_git_does_not_hold_byte_for_byte_is_copied(project, borr
     await project.run("true")
     assert [name for name in contents if not is_copied(project, before[name][0])] == ["plain"]
     await project.run(f"rm {' '.join(contents)}")
+    await project.undo()
+    assert files(project) == before
+
+
+@linux_only
+async def test_files_with_odd_names_and_links_come_back_from_git(project, borrowing):
+    for number, name in enumerate(["a\nb", "a\r", "1:a", " a b ", "H a", os.fsdecode(b"\xff"), "a", "a^{}", "a@{1}"]):
+        project.put(name, str(number))
+    project.sh("ln -s a link; git init -q; git add .")
+    before = files(project)
+    await project.run("rm -rf .git ./*")
     await project.undo()
     assert files(project) == before
 

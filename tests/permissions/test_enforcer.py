@@ -28,7 +28,7 @@ class User:
 
     def __init__(self, project, *answers, has_sandbox=False, **settings):
         self.answers, self.requests, self.mode, self.is_busy = list(answers), [], "ask", False
-        self.roots, self.covered = project.roots, Coverage({}, [], [], {})
+        self.roots, self.covered = project.roots, Coverage({}, [], [])
         self.hints, self.probes, self.has_sandbox = [], 0, has_sandbox
         self.approver, self.can_ask, self.may_have_sandbox = self.answer, True, True
         self.masking = SimpleNamespace(before_reading=AsyncMock(), proposal=lambda proposal: proposal)
@@ -283,7 +283,7 @@ async def test_a_reason_stays_on_one_line(project):
 
 async def test_without_a_checkpoint_a_sandboxed_command_asks(project):
     user = User(project, "allow", has_sandbox=True)
-    user.mode, user.covered = "auto", Coverage({project.dir: "it is too slow to list"}, [], [], {})
+    user.mode, user.covered = "auto", Coverage({project.dir: "it is too slow to list"}, [], [])
     for line in ("ls", "make"):
         assert await user.decide(bash(line, analysis=analyze(line, project.dir, project.roots, os.environ))) == Allow(
             sandbox="project"
@@ -299,6 +299,6 @@ async def test_without_a_checkpoint_a_sandboxed_command_asks(project):
 )
 async def test_a_question_says_what_undo_will_not_cover(project, line, named):
     user = User(project, "allow")
-    user.covered = Coverage({}, [project.dir / "b.txt"], [project.dir / ".git"], {})
+    user.covered = Coverage({}, [project.dir / "b.txt"], [project.dir / ".git"])
     await user.decide(bash(line, analysis=analyze(line, project.dir, project.roots, os.environ)))
     assert user.requests[0].why.partition("/undo will not cover ")[2].endswith(named)
