@@ -31,20 +31,24 @@ _SHOWN_BYTES = 4000
 _MAX_TITLE = 200
 
 
+@dataclass
 class Job:
     """A command that has started. Only one that runs in the background gets an id."""
 
-    def __init__(
-        self, command: str, process: RunningCommand, output: Output, sandboxed: SandboxedCall | None, number: int = 0
-    ) -> None:
-        self.id, self.command, self.process, self.output, self.sandboxed = number, command, process, output, sandboxed
-        self.recorded: Command | None = None  # what undo knows it as, once it has outlived its call
-        self.ending: asyncio.Future[None] | None = None  # the event loop holds a task only weakly
-        self.first_output = ""  # what the call that started it saw; the first wait for a pattern searches that too
-        self.stopped = False
-        self.end_reported = False  # whether the model knows that it has ended, or need not
-        if sandboxed:
-            sandboxed.command.started(process)
+    command: str
+    process: RunningCommand
+    output: Output
+    sandboxed: SandboxedCall | None
+    id: int = 0
+    recorded: Command | None = None  # what undo knows it as, once it has outlived its call
+    ending: asyncio.Future[None] | None = None  # the event loop holds a task only weakly
+    first_output: str = ""  # what the call that started it saw; the first wait for a pattern searches that too
+    stopped: bool = False
+    end_reported: bool = False  # whether the model knows that it has ended, or need not
+
+    def __post_init__(self) -> None:
+        if self.sandboxed:
+            self.sandboxed.command.started(self.process)
 
     @property
     def running(self) -> bool:

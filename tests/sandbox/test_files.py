@@ -80,6 +80,15 @@ async def test_secrets_are_out_of_reach_but_a_dependencys_certificates_are_not(s
     assert "empty for commands: .env, sub/server.pem." in text
 
 
+@pytest.mark.parametrize("profile", ["project", "git"])
+async def test_a_login_in_the_repositorys_settings_is_left_out(scratch, profile):
+    scratch.commit()
+    scratch.git("remote", "add", "origin", f"https://me:{CANARY}@forge.test/a.git")
+    scratch.git("config", "http.extraHeader", f"Authorization: {CANARY}")
+    text = await scratch.run("cat .git/config; git remote get-url origin", profile)
+    assert CANARY not in text and text.endswith("https://forge.test/a.git")
+
+
 async def test_moving_a_secrets_folder_does_not_uncover_it(scratch):
     scratch.file("config/.env", CANARY)
     await scratch.run("mkdir node_modules; mv config node_modules/")

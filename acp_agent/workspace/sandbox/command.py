@@ -49,7 +49,9 @@ class SandboxRequest(NamedTuple):
 
 class SandboxedCommand:
     def __init__(self, request: SandboxRequest, gate: HostGate, passed_variables: Collection[str]) -> None:
-        self.request, self.gate, self._passed_variables = request, gate, passed_variables
+        self.request = request
+        self.gate = gate
+        self._passed_variables = passed_variables
         self.added_variables = {"UV_LINK_MODE": "copy"}  # uv would try to hard-link across mounts, and warn
         if request.hosts:  # Node 22 warns about it in every process
             self.added_variables["NODE_USE_ENV_PROXY"] = "1"

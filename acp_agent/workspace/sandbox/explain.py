@@ -41,8 +41,13 @@ _PATH = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"|‘([^’\n]+)’|([^\s'\"`:;,()
 
 class Explanation:
     def __init__(self, layout: Layout, command: SandboxedCommand, line: str, output: str, *, failed: bool) -> None:
-        self._layout, self._view, self._request, self._hidden = layout, command.view, command.request, command.hidden
-        self._line, self._output, self._failed = line, _PROGRAM.sub("", output), failed
+        self._layout = layout
+        self._view = command.view
+        self._request = command.request
+        self._hidden = command.hidden
+        self._line = line
+        self._output = _PROGRAM.sub("", output)  # the shell names itself in its messages
+        self._failed = failed
         self._home = layout.home.real
         self._ask = "" if command.request.read_only else "; ask with `access.read` or `access.write`"
 

@@ -56,7 +56,7 @@ def steps_with_programs(folder: Path) -> Iterator[Path]:
     """The steps in this git data that hold an `exec`, or a strategy that is a path and so not one of git's."""
     for file in control_files(folder, STEPS):
         program = r"(?m)^[ \t]*(x|exec)" if file.name == "git-rebase-todo" else "/"
-        if re.search(program, _read(file)) or (file.exists() and file.stat().st_size > _MAX_CONFIG_BYTES):
+        if re.search(program, read_text(file)) or (file.exists() and file.stat().st_size > _MAX_CONFIG_BYTES):
             yield file
 
 
@@ -69,15 +69,15 @@ def named_paths(top: Path, data: Iterable[Path]) -> Iterator[Path]:
                 yield real_path(hooks)
             with os.scandir(hooks) as entries:
                 yield from (real_path(Path(hook)) for hook in entries if hook.is_symlink())
-        for name in _NAMED_PATH.findall(_read(folder / "config")):
+        for name in _NAMED_PATH.findall(read_text(folder / "config")):
             yield from (real_path(base / name) for base in (top, folder) if real_path(base / name) != top)
-    yield from (real_path(top / name) / ".git" for name in _NAMED_PATH.findall(_read(top / ".gitmodules")))
+    yield from (real_path(top / name) / ".git" for name in _NAMED_PATH.findall(read_text(top / ".gitmodules")))
 
 
 def other_worktrees(folder: Path) -> Iterator[Path]:
     """The `.git` file of each work tree that shares this git data."""
     for pointer in folder.glob("worktrees/*/gitdir"):
-        if (file := real_path(pointer.parent / _read(pointer).strip())).name == ".git" and os.path.isfile(file):
+        if (file := real_path(pointer.parent / read_text(pointer).strip())).name == ".git" and os.path.isfile(file):
             yield file
 
 
@@ -91,7 +91,7 @@ def data_used_in(places: Iterable[Path]) -> Iterator[Path]:
                 yield real_path(folder)
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     if os.path.isfile(path):
         with suppress(OSError), path.open("rb") as file:
             return os.fsdecode(file.read(_MAX_CONFIG_BYTES)).replace("\0", "")

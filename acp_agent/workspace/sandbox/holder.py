@@ -38,7 +38,9 @@ class SandboxUnavailable(Exception):
 
 class Holder:
     def __init__(self, children: Children, process: Process, control: socket.socket, bwrap: str, nsenter: str) -> None:
-        self._children, self.process, self._control = children, process, control
+        self.process = process
+        self._children = children
+        self._control = control
         self._bwrap, self._nsenter = bwrap, nsenter
         self._lock = anyio.Lock(fast_acquire=True)
         self.pid = 0  # of the script inside, once that has answered

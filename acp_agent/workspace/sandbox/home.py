@@ -106,9 +106,8 @@ class UserHome:
     def copy_settings(self) -> Iterator[Mount]:
         for path in self._existing(_SETTINGS):
             with suppress(OSError):
-                lines = (decoded.text if (decoded := decode(path.read_bytes())) else "").splitlines(keepends=True)
-                kept = (line for line in lines if not ((name := _SETTING_NAME.match(line)) and is_secret_name(name[0])))
-                yield Mount(self.inside(path), "system", content=without_passwords("".join(kept)).encode())
+                text = decoded.text if (decoded := decode(path.read_bytes())) else ""
+                yield Mount(self.inside(path), "system", content=without_credentials(text).encode())
 
     def inside(self, path: Path) -> Path:
         """Where a path of the home folder is mounted. Links below home stay out of it, since they are hidden."""
@@ -135,6 +134,12 @@ def base_pythons(roots: Sequence[Path]) -> Iterator[Path]:
 
 def without_passwords(text: str) -> str:
     return _URL_LOGIN.sub("", text)
+
+
+def without_credentials(settings: str) -> str:
+    lines = settings.splitlines(keepends=True)
+    kept = (line for line in lines if not ((name := _SETTING_NAME.match(line)) and is_secret_name(name[0])))
+    return without_passwords("".join(kept))
 
 
 def sandbox_variables(env: Mapping[str, str], passed: Collection[str], proxy_port: int | None) -> dict[str, str]:

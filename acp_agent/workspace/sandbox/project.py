@@ -21,6 +21,7 @@ from acp_agent.workspace.files.disk import stamp, write_atomically
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox import git, linux
 from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
+from acp_agent.workspace.sandbox.home import without_credentials
 from acp_agent.workspace.sandbox.hook_process import control_files
 from acp_agent.workspace.sandbox.mounts import FileView, Mount
 from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, Scanner
@@ -197,12 +198,11 @@ class ProjectGuard:
                 view.add(Mount(index, "protected", self._git.index_assuming_unchanged(top, files)))
         for path in sorted(hidden, key=str):
             view.restrict(path, "hidden")
-        outside = linux.socket_paths()
-        names = set(map(os.path.basename, outside))
-        sockets = [path for path, kind in found.items() if kind == "socket" and path.name in names]
-        for path in (*sockets, *(Path(name) for name in outside if os.path.isabs(name))):
-            if view.shows(path) and path.is_socket():
-                view.restrict(real_path(path), "hidden")
+        for config in {_target(data / "config") for data in self.git_data}.difference(granted):
+            text = git.read_text(config)
+            if (safe := without_credentials(text)) != text and view.shows(config) and not view.is_writable(config):
+                view.add(Mount(config, "protected", content=os.fsencode(safe)))
+        _hide_outside_sockets(view, found)
         return sorted(filter(self._in_project, hidden), key=str)
 
     def _follow(self, paths: Sequence[Path]) -> set[Path]:
@@ -229,6 +229,16 @@ def set_aside(path: Path) -> Path:
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | stat.S_IWUSR)
     return path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _hide_outside_sockets(view: FileView, found: Mapping[Path, FindKind]) -> None:
+    """A read-only mount would not stop a connection. A server may have given its socket a relative path."""
+    outside = linux.socket_paths()
+    names = set(map(os.path.basename, outside))
+    sockets = [path for path, kind in found.items() if kind == "socket" and path.name in names]
+    for path in (*sockets, *(Path(name) for name in outside if os.path.isabs(name))):
+        if view.shows(path) and path.is_socket():
+            view.restrict(real_path(path), "hidden")
 
 
 def _target(found: Path) -> Path:
