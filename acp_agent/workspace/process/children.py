@@ -82,7 +82,6 @@ class Child:
             leaders, worker = self.kill_group(gently=seconds > 0), ThreadPoolExecutor(1, "termination")
             self.termination = worker.submit(self._finish_termination, leaders, seconds)
             worker.shutdown(wait=False)
-            self._changed(self)
         return self.termination
 
     def kill_group(self, *, gently: bool = False) -> list[int]:

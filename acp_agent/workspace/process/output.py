@@ -136,7 +136,7 @@ class Output:
         """Returns the part that is meant to be seen."""
         with self._lock:
             data = self.reports.take_from(data) if self.reports else data
-            if self.closed:
+            if self.closed or not data:
                 return data
             if self.size < MAX_LOG_BYTES:
                 self._write_log(data[: MAX_LOG_BYTES - self.size])
