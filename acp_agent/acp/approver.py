@@ -26,6 +26,7 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.frontend import PlanAnswer
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.programs import startable, which
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import line_counts
@@ -52,7 +53,7 @@ class EditorApprover:
     async def __call__(self, request: ApprovalRequest, /) -> Answer:
         card, options = self._card(request), self._options(request)
         if self._profile.request_shows != "everything":
-            card, text = await anyio.to_thread.run_sync(self._for_limited_editor, request, card, abandon_on_cancel=True)
+            card, text = await in_thread(self._for_limited_editor, request, card)
             if text:
                 self._say(text)
         # The editor's command finds the right window through the environment that the editor gave us.

@@ -25,6 +25,7 @@ import anyio
 from acp_agent.acp.channel import Channel
 from acp_agent.acp.rpc import RpcError
 from acp_agent.tools.commands import command_title
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.children import GRACE_SECONDS, Child
 from acp_agent.workspace.process.output import Output, plain_text
 from acp_agent.workspace.process.shell import Launch, LocalShell, OutputPipe, RunningCommand, ShellCommand, ShellError
@@ -175,7 +176,7 @@ class EditorShell:
                     await terminal.created.wait()
                     await anyio.wait_readable(listener)
                     relay = on_failure.enter_context(closing(_TerminalRelay(listener.accept()[0])))
-                    environ = await anyio.to_thread.run_sync(relay.read, abandon_on_cancel=True)
+                    environ = await in_thread(relay.read)
             if timeout.cancelled_caught or terminal.starting.cancelled_caught:
                 self._usable &= not timeout.cancelled_caught  # or every command would wait as long
                 raise ConnectionError("it did not start the relay")
@@ -187,7 +188,7 @@ class EditorShell:
             on_failure.callback(pipe.abandon)
             try:
                 relay.send_command(launch, child.env, pipe.write_end, _heading(command.text))
-                child.started(await anyio.to_thread.run_sync(relay.read, abandon_on_cancel=True))
+                child.started(await in_thread(relay.read))
             except OSError as error:  # it may have begun, so it must not run a second time
                 raise ShellError("The editor's terminal closed while it was starting the command.") from error
             on_failure.pop_all()

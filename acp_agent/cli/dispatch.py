@@ -1,4 +1,4 @@
-"""Runs one command, and turns its expected failures into a message and an exit code.
+"""Runs one command, and turns its failure into a message and an exit code.
 
 The short commands are here. Each of the others has a module of its name, which is loaded only to run it.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from acp_agent.cli.arguments import SNIPPETS
-from acp_agent.cli.exit_status import EXPECTED_ERRORS, Exit, ending_of_error
+from acp_agent.cli.exit_status import Exit, ending_of_error
 from acp_agent.cli.screen import Screen
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.logs import start_logging
@@ -34,34 +34,22 @@ def perform_and_exit(arguments: Namespace) -> NoReturn:
             # Windows would give a pipe or a file its old code page.
             stream.reconfigure(encoding="utf-8" if WINDOWS else None, errors="backslashreplace")
     try:
-        code = _perform(arguments)
-        sys.stdout.flush()
+        if arguments.command in ("run", "setup", "doctor"):
+            start_logging(Home(os.environ), os.environ)
+        short = {"sessions": _list_sessions, "trust": _set_trust, "config": _print_snippet}
+        perform = short.get(arguments.command) or import_module(f"acp_agent.cli.{arguments.command}").perform
+        code = perform(arguments)
     except KeyboardInterrupt:
-        print(file=sys.stderr)
+        print(file=sys.stderr, flush=True)
         code = Exit.INTERRUPTED
     except BrokenPipeError:
         code = Exit.OUTPUT_CLOSED
-    except OSError as error:
-        code = Exit.FAILED
+    except Exception as error:
+        code, message = ending_of_error(error)
         with suppress(OSError):
-            print(f"acp-agent: {error}", file=sys.stderr)
-    with suppress(OSError):
-        sys.stderr.flush()
+            Screen(sys.stderr).line(message, "red")
     logging.shutdown()
     os._exit(code)  # a thread may be blocked on the keyboard or inside an import
-
-
-def _perform(arguments: Namespace) -> Exit:
-    short = {"sessions": _list_sessions, "trust": _set_trust, "config": _print_snippet}
-    perform = short.get(arguments.command) or import_module(f"acp_agent.cli.{arguments.command}").perform
-    if arguments.command in ("run", "setup", "doctor"):
-        start_logging(Home(os.environ), os.environ)
-    try:
-        code: Exit = perform(arguments)
-    except EXPECTED_ERRORS as error:
-        code, message = ending_of_error(error)
-        Screen(sys.stderr).line(message, "red")
-    return code
 
 
 def _list_sessions(arguments: Namespace) -> Exit:
@@ -76,7 +64,6 @@ def _list_sessions(arguments: Namespace) -> Exit:
     screen = Screen(sys.stdout)
     for info in found:
         screen.line(f"{info.id}  {info.updated_at.astimezone():%Y-%m-%d %H:%M}  {info.title or 'Untitled'}")
-    sys.stdout.flush()
     how = "Go on with one in your editor, or in its folder with `acp-agent run --resume ID PROMPT`."
     Screen(sys.stderr).line(how if found else f"There are no sessions in {arguments.folder}.")
     return Exit.DONE

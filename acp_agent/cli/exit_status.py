@@ -12,7 +12,6 @@ from acp_agent.session.base import BadInput
 from acp_agent.session.session import NoKey
 from acp_agent.store.errors import StoreError, UnknownSession
 
-EXPECTED_ERRORS = (BadInput, SetupError, NoKey, StoreError, ModelError)
 STOP_SIGNALS = [  # but not one that is ignored, as under nohup
     each
     for each in signal.Signals
@@ -75,7 +74,7 @@ def ending_of_error(error: Exception) -> Ending:
             return Ending(Exit.UNFINISHED, str(error))
         case BadInput() | SetupError() | UnknownSession():
             return Ending(Exit.BAD_INPUT, str(error))
-        case ModelError() | StoreError():
+        case ModelError() | StoreError() | OSError():
             return Ending(Exit.FAILED, str(error))
         case _:
             logging.getLogger(__name__).error("The command failed", exc_info=error)

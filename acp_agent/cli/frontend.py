@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from anyio.to_thread import run_sync
-
 from acp_agent.cli.keyboard import Keyboard
 from acp_agent.cli.output import JsonOutput, TextOutput
 from acp_agent.loop.events import Compaction, Notice
@@ -14,6 +12,7 @@ from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import Session
 from acp_agent.session.state import Plan
 from acp_agent.tools.ask_user import Question
+from acp_agent.workspace.files.reader import in_thread
 
 _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}
 _PLAN_ANSWERS: dict[str, PlanAnswer] = {"y": "approve", "n": "cancel", "e": "edit"}
@@ -73,7 +72,7 @@ class TerminalFrontend(Frontend):
         if self._keyboard is None:
             return "defer"
         question, options = request.proposal.title, {"y": "Yes", "n": "No", "e": "Edit it"}
-        return _PLAN_ANSWERS[await run_sync(self._keyboard.choose, question, options, abandon_on_cancel=True)]
+        return _PLAN_ANSWERS[await in_thread(self._keyboard.choose, question, options)]
 
     async def _ask_approval(self, keyboard: Keyboard, request: ApprovalRequest) -> Answer:
         if isinstance(self._output, JsonOutput):  # the person at the keyboard is not the one who reads stdout
@@ -83,7 +82,7 @@ class TerminalFrontend(Frontend):
             options["a"] = request.always
         if request.offer_hunks:
             options["r"] = "Review each hunk"
-        answer = _ANSWERS[await run_sync(keyboard.choose, "Allow?", options, abandon_on_cancel=True)]
+        answer = _ANSWERS[await in_thread(keyboard.choose, "Allow?", options)]
         self.was_rejected |= answer == "reject"
         return answer
 
@@ -92,7 +91,7 @@ class TerminalFrontend(Frontend):
         self._keyboard.screen.line(question.text, "bold")
         numbered = self._keyboard.show_numbered([(option, "") for option in question.options])
         hint = f"{'Numbers' if question.multiple else 'A number'}, or your own words >" if numbered else ">"
-        typed = await run_sync(self._keyboard.line, hint, abandon_on_cancel=True) or ""
+        typed = await in_thread(self._keyboard.line, hint) or ""
         picked = typed.replace(",", " ").split() if question.multiple else [typed]
         if all(number in numbered for number in picked):
             return [numbered[number] for number in picked]

@@ -74,7 +74,7 @@ class TextOutput:
                 self._usage = event
 
     def request(self, request: ApprovalRequest) -> None:
-        """All that is being asked for, never shortened."""
+        """All that would change or run, never shortened."""
         proposal, screen = request.proposal, self.aside
         self._titled.discard(request.call.id)
         self._title(request.call.id, proposal.title + (f" ({request.why})" if request.why else ""))

@@ -14,6 +14,7 @@ from acp_agent.cli.exit_status import STOP_SIGNALS, Ending, Exit, ending_of, end
 from acp_agent.cli.frontend import TerminalFrontend
 from acp_agent.cli.keyboard import find_keyboard
 from acp_agent.cli.output import JsonOutput, TextOutput
+from acp_agent.cli.screen import Screen
 from acp_agent.config.home import Home
 from acp_agent.config.loading import Config, load_config
 from acp_agent.embedding.agent import serving
@@ -124,7 +125,7 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
     pauses = arguments.pause or (pending is not None and (arguments.deny or not text))
     frontend.begin(session, pending if arguments.approve else None, pauses=pauses)
     session.announce()
-    files = mentioned_files(arguments.prompt, Roots(arguments.cwd), lambda warning: print(warning, file=sys.stderr))
+    files = mentioned_files(arguments.prompt, Roots(arguments.cwd), Screen(sys.stderr).line)
 
     if arguments.deny and isinstance(pending, AwaitingApproval):
         outcome = await session.reject(pending, end_run=bool(text))

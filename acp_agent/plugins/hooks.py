@@ -1,10 +1,10 @@
 """A plugin's hooks and gates as policies of one run. One that fails is left out, except before a tool call."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, TypeAlias, get_type_hints
 
@@ -22,33 +22,26 @@ MAX_RECOVERIES = 3  # in one run, since the loop retries for as long as a hook r
 _MAX_SUMMARY = 200
 
 
+@dataclass(eq=False)
 class PluginHooks(Hooks):
-    def __init__(
-        self,
-        plugin: LoadedPlugin,
-        hooks: Hooks,
-        track: TrackChanges,
-        max_turns: int,
-        check_model: Callable[[str], None],
-    ) -> None:
-        self._plugin = plugin
-        self._hooks = hooks
-        self._track = track
-        self._max_turns = max_turns
-        self._check_model = check_model
-        self._opening_is_due = False
-        self._recoveries_left = MAX_RECOVERIES
-        self._reported: set[str] = set()
-        self._hung: set[str] = set()
+    _plugin: LoadedPlugin
+    _hooks: Hooks
+    _track: TrackChanges
+    _max_turns: int
+    _check_model: Callable[[str], None]
+    _opening_is_due: bool = False
+    _recoveries_left: int = MAX_RECOVERIES
+    _reported: set[str] = field(default_factory=set)
+    _hung: set[str] = field(default_factory=set)
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if self._opening_is_due:
             context = await self._with_opening_notes(run, context)
-        answer = await self._ask("transform_context", run, _shallow_copy(context), known=_ids(context))
+        answer = await self._ask("transform_context", run, _shallow_copy(context))
         return _accepted(answer, context) if answer else context
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
-        answer = await self._ask("convert_to_llm", run, list(messages), known=set(map(id, messages)))
+        answer = await self._ask("convert_to_llm", run, list(messages))
         return messages if answer is None else list(answer)
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
@@ -84,18 +77,18 @@ class PluginHooks(Hooks):
         return deepcopy(repair)
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
-        amended = await self._ask("amend_reply", run, reply, known={id(reply)})
+        amended = await self._ask("amend_reply", run, reply)
         return replace(amended, id=reply.id) if amended else reply
 
     async def recover_from_error(self, run: Run, error: ModelError) -> Context | None:
         if not self._recoveries_left:
             return None
-        answer = await self._ask("recover_from_error", run, error, known=_ids(run.context))
+        answer = await self._ask("recover_from_error", run, error)
         self._recoveries_left -= answer is not None
         return _accepted(answer, run.context) if answer else None
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
-        swap: NextTurn | None = await self._ask("prepare_next_turn", run, turn, known=_ids(run.context))
+        swap: NextTurn | None = await self._ask("prepare_next_turn", run, turn)
         try:
             if swap and swap.model:
                 self._check_model(swap.model)
@@ -128,10 +121,10 @@ class PluginHooks(Hooks):
     def _has(self, hook: str) -> bool:
         return hook not in self._hung and overrides(self._hooks, hook)
 
-    async def _ask(self, hook: str, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
+    async def _ask(self, hook: str, run: Run, *arguments: Any) -> Any:
         """None if the plugin has no such hook, or it fails."""
         try:
-            return await self._call(hook, run, *arguments, known=known) if self._has(hook) else None
+            return await self._call(hook, run, *arguments) if self._has(hook) else None
         except PluginTimeout as fault:
             self._hung.add(hook)
             self._plugin.report(hook, fault, "That hook is off until the next prompt.")
@@ -139,8 +132,9 @@ class PluginHooks(Hooks):
             self._report(hook, fault)
         return None
 
-    async def _call(self, hook: str, run: Run, *arguments: Any, known: Collection[int] = ()) -> Any:
+    async def _call(self, hook: str, run: Run, *arguments: Any) -> Any:
         function = partial(getattr(self._hooks, hook), _copy_of(run), *arguments)
+        known = set(map(id, (*run.context.messages, *run.context.tools, *arguments)))
         return await self._plugin.call(function, _answer_type(hook), self._plugin.settings.hook_seconds, known=known)
 
     def _report(self, hook: str, fault: Exception, consequence: str = "The run goes on without its answer.") -> None:
@@ -197,7 +191,3 @@ def _accepted(answer: Context, given: Context) -> Context:
     """The same list where nothing changed, so that no history is rewritten. New tools come only by `add_tool`."""
     messages = given.messages if answer.messages == given.messages else list(answer.messages)
     return Context(answer.system, messages, [tool for tool in answer.tools if tool in given.tools])
-
-
-def _ids(context: Context) -> set[int]:
-    return {*map(id, context.messages), *map(id, context.tools)}

@@ -60,10 +60,7 @@ class Plugins:
             for plugin in self._plugins:
                 loading.start_soon(plugin.load, cwd, environ)
         for plugin in self._plugins:
-            self._add_tools(plugin, tools)
-            self._add_commands(plugin, commands)
-            self._add_providers(plugin)
-            self._queues += [ListenerQueue(plugin, listener) for listener in plugin.added.listeners]
+            self._take_additions(plugin, tools, commands)
         for queue in self._queues:
             tasks.start_soon(queue.run)
 
@@ -89,26 +86,23 @@ class Plugins:
         for plugin in self._plugins:
             plugin.close()
 
-    def _add_tools(self, plugin: LoadedPlugin, reserved: Collection[str]) -> None:
+    def _take_additions(self, plugin: LoadedPlugin, tools: Collection[str], commands: Collection[str]) -> None:
         for tool in plugin.added.tools:
-            if tool.name in (*reserved, *(each.name for each in self.tools)) or tool.name.startswith("mcp__"):
+            if tool.name in (*tools, *(each.name for each in self.tools)) or tool.name.startswith("mcp__"):
                 plugin.warn(f"Left out the tool {tool.name} of the plugin {plugin.name}: that name is taken.")
             else:
                 self.tools.append(_hosted_tool(plugin, tool, self._track))
-
-    def _add_commands(self, plugin: LoadedPlugin, reserved: Collection[str]) -> None:
         for command in plugin.added.commands:
             hosted = _hosted_command(plugin, command)
-            if command.name in (*reserved, *(each.name for each in self.commands)):
+            if command.name in (*commands, *(each.name for each in self.commands)):
                 hosted = hosted._replace(name=f"{plugin.name}:{command.name}")
                 plugin.warn(f"The name /{command.name} is taken, so the plugin {plugin.name}'s is /{hosted.name}.")
             self.commands.append(hosted)
-
-    def _add_providers(self, plugin: LoadedPlugin) -> None:
         for name, stream in plugin.added.providers.items():
             if name in self.providers:
                 plugin.warn(f"Several plugins add the provider {name}, so that of the plugin {plugin.name} is used.")
             self.providers[name] = _hosted_stream(plugin, stream)
+        self._queues += [ListenerQueue(plugin, listener) for listener in plugin.added.listeners]
 
 
 class ListenerQueue:
@@ -196,30 +190,25 @@ def _hosted_stream(plugin: LoadedPlugin, stream: StreamFunction) -> StreamFuncti
     """The session's providers add the retries and the idle timeout."""
 
     async def hosted(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        events: asyncio.Queue[StreamEvent | Exception | None] = asyncio.Queue(_EVENTS_AHEAD)
+        send, events = anyio.create_memory_object_stream[StreamEvent](_EVENTS_AHEAD)
         request, agent_loop = replace(request, messages=list(request.messages)), asyncio.get_running_loop()
 
         async def relay() -> None:  # on the plugin's thread
             async for event in stream(request):
-                await asyncio.wrap_future(
-                    asyncio.run_coroutine_threadsafe(events.put(checked(event, StreamEvent)), agent_loop)
-                )
+                sending = send.send(checked(event, StreamEvent))
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(sending, agent_loop))
 
-        async def run() -> None:
-            try:
-                await events.put(await plugin.call(relay, type(None), inf, expected=(ModelError,)))
-            except ModelError as error:
-                await events.put(error)
-            except PluginFault as fault:
-                await events.put(ModelError("other", plugin.explain("its provider", fault)))
-
-        pump = asyncio.create_task(run())  # a generator may not hold a task group open across a yield
+        # A generator may not hold a task group open across a yield.
+        pump = asyncio.create_task(plugin.call(relay, object, inf, expected=(ModelError,)))
+        pump.add_done_callback(lambda _: send.close())
         try:
-            while (event := await events.get()) is not None:
-                if isinstance(event, Exception):
-                    raise event
+            async for event in events:
                 yield event
+            await pump
+        except PluginFault as fault:
+            raise ModelError("other", plugin.explain("its provider", fault)) from None
         finally:
             pump.cancel()
+            events.close()
 
     return hosted
