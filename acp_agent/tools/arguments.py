@@ -15,7 +15,8 @@ COUNT = {"type": "integer", "minimum": 0}
 
 
 def object_of(required: Json, **optional: Json) -> Json:
-    return {"type": "object", "properties": required | optional} | ({"required": [*required]} if required else {})
+    schema = {"type": "object", "properties": required | optional}
+    return {**schema, "required": [*required]} if required else schema
 
 
 def list_of(item: Json) -> Json:

@@ -26,17 +26,12 @@ MAX_PATCHED_FILES = 200
 def edit_tool(files: Files) -> Tool:
     async def plan(arguments: Json) -> EditPlan:
         path, edits = resolve_path(files.roots, arguments["path"]), _edits(arguments)
-        seen, request = await files.load(path), str(edits)
+        seen = await files.load(path)
         if seen.disk is None:
             missing = await in_thread(does_not_exist, files.roots, path, files.hidden)
             raise ToolError(f"{missing}\nCheck the path, or create the file with `write`.")
-        seen.refuse_conflict()
-        original, edit = seen.require_document(), partial(_edited_file, path, edits)
-        try:
-            after = await offload(len(original.raw) + len(request), files.masker.edited, original, edit, request)
-        except Mismatch as mismatch:
-            raise EditMismatch(f"{seen.name} was not changed: {mismatch}", seen) from mismatch
-        return EditPlan([Revision(seen, after)])
+        edited = await _changed(files, _unchanged(seen), partial(_edited_file, path, edits), str(edits))
+        return EditPlan([Revision(seen, edited)])
 
     replacement = object_of({"old_text": STRING, "new_text": STRING}, replace_all=FLAG)
     parameters = object_of({"path": STRING}, **replacement["properties"], edits=list_of(replacement))
@@ -92,9 +87,7 @@ def write_tool(files: Files, history: Callable[[], Sequence[Message]]) -> Tool:
     async def plan(arguments: Json) -> EditPlan:
         path, messages = resolve_path(files.roots, arguments["path"]), list(history())
         if arguments["path"].endswith("/"):
-            raise ToolError(
-                f"{files.roots.display(path)}/ names a folder. Write a file in it; folders are made as needed."
-            )
+            raise ToolError("The path names a folder. Write a file in it; folders are made as needed.")
         seen = await files.load(path)
         try:
             after = await in_thread(_written_file, files, seen, arguments["content"], messages)
@@ -177,7 +170,14 @@ class _PatchPlanner:
                 raise ToolError(f"No file was changed: {missing}")
         if target and target is not source and target.after:
             raise ToolError(f"{target.before.name} exists already. Update it instead. No file was changed.")
-        document = await self._patched(patch, source, target)
+        subject = source or target
+        assert subject is not None
+        if source is None and any(chunk.old for chunk in patch.chunks):
+            raise ToolError(f"{subject.before.name} is new, so each of its lines must start with `+`.")
+        if source is target and not patch.chunks and patch.executable is None:
+            raise ToolError(f"The patch has no hunk for {subject.before.name}. No file was changed.")
+        edit = partial(_patched_file, patch, subject, target.before.path if target else None)
+        document = await _changed(files, subject, edit, str(patch))
         if source and source is not target:
             if source.before.path.is_symlink():
                 raise ToolError(f"{source.before.name} is a link. Move or delete it with a command.")
@@ -194,24 +194,8 @@ class _PatchPlanner:
             return None
         path = resolve_path(self._files.roots, written)
         if (real := real_path(path)) not in self.revisions:
-            seen = await self._files.load(path)
-            seen.refuse_conflict()
-            self.revisions[real] = Revision(seen, seen.require_document() if seen.disk else None)
+            self.revisions[real] = _unchanged(await self._files.load(path))
         return self.revisions[real]
-
-    async def _patched(self, patch: FilePatch, source: Revision | None, target: Revision | None) -> Document:
-        subject = source or target
-        assert subject is not None
-        seen, original, request = subject.before, subject.after or Document(""), str(patch)
-        if source is None and any(chunk.old for chunk in patch.chunks):
-            raise ToolError(f"{seen.name} is new, so each of its lines must start with `+`.")
-        if source is target and not patch.chunks and patch.executable is None:
-            raise ToolError(f"The patch has no hunk for {seen.name}. No file was changed.")
-        edit = partial(_patched_file, patch, subject, target.before.path if target else None)
-        try:
-            return await offload(len(original.raw) + len(request), self._files.masker.edited, original, edit, request)
-        except Mismatch as mismatch:
-            raise EditMismatch(f"No file was changed. {seen.name}: {mismatch}", seen) from mismatch
 
 
 def _patched_file(patch: FilePatch, source: Revision, target: Path | None, original: Document) -> Document:
@@ -240,6 +224,19 @@ def _mode(patch: FilePatch, source: Revision | None, target: Revision) -> int | 
     elif patch.executable is False and mode:
         mode &= ~0o111
     return None if mode == target.before.mode else mode
+
+
+def _unchanged(seen: Snapshot) -> Revision:
+    seen.refuse_conflict()
+    return Revision(seen, seen.require_document() if seen.disk else None)
+
+
+async def _changed(files: Files, file: Revision, edit: Callable[[Document], Document], request: str) -> Document:
+    original = file.after or Document("")
+    try:
+        return await offload(len(original.raw) + len(request), files.masker.edited, original, edit, request)
+    except Mismatch as mismatch:
+        raise EditMismatch(f"No file was changed. {file.before.name}: {mismatch}", file.before) from mismatch
 
 
 def _as_lf(text: str) -> str:

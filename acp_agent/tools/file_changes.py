@@ -61,8 +61,9 @@ def editing_tool(name: str, parameters: Json, files: Files, make_plan: Callable[
             return Action(mismatch.proposal, mismatch.fail)
 
     async def apply(plan: EditPlan, invocation: Invocation) -> ToolResult:
-        allowed = invocation.allowed.changes
-        accepted = plan.revisions if allowed is None else await offload(plan.size, _accepted_part, plan, allowed)
+        accepted, allowed = plan.revisions, invocation.allowed.changes
+        if allowed is not None:
+            accepted = await offload(plan.size, _accepted_part, plan, allowed)
         with as_tool_error():
             attempts = await files.apply(accepted)
         return await offload(plan.size, _result, plan, accepted, attempts, files.masker.mask)
@@ -116,18 +117,17 @@ def _describe(plan: EditPlan) -> tuple[str, ToolKind, list[str]]:
     """The title, the kind, and what the title has no room for."""
     gone = {each.before.path: each.before for each in plan.revisions if each.after is None}
     written = {each.before.path: each.before for each in plan.revisions if each.after}
-    pairs = (move for move in plan.moves if move[0] in gone and move[1] in written)
-    moves = [f"{_title_name(gone.pop(source))} to {_title_name(written.pop(target))}" for source, target in pairs]
+    moves = []
+    for source, target in plan.moves:
+        if source in gone and target in written:
+            moves.append(f"{_title_name(gone.pop(source))} to {_title_name(written.pop(target))}")
     # Deletions come first and in full, since an editor may cut a long title short.
     deletions, details = ", ".join(map(_title_name, gone.values())), []
     if len(deletions) > _MAX_DELETIONS_TITLE:
         deletions, details = f"{len(gone)} files", [f"Deletes {', '.join(each.name for each in gone.values())}."]
     verb = plan.verb if any(each.disk for each in written.values()) else "create"
-    parts = {
-        "delete": deletions,
-        "move": _listed(moves, " moves"),
-        verb: _listed([*map(_title_name, written.values())]),
-    }
+    others = _listed([*map(_title_name, written.values())])
+    parts = {"delete": deletions, "move": _listed(moves, " moves"), verb: others}
     title = "; ".join(f"{verb} {names}" for verb, names in parts.items() if names)
     kind: ToolKind = "edit" if written or (gone and moves) else "move" if moves else "delete"
     return title[0].upper() + title[1:], kind, details
@@ -174,10 +174,11 @@ def _result(
         if (attempt := written.get(path)) and (after := attempt.result):
             before, origin = attempt.revision.before, written[sources.get(path, path)].revision.before
             changes.append(FileChange(str(path), before.text, after.text))
-            verb = "Created" if before.text is None else "Deleted" if after.text is None else "Edited"
             if path in sources or path not in sources.values():
+                verb = "Created" if before.text is None else "Deleted" if after.text is None else "Edited"
+                verb = f"Moved {origin.name} to" if path in sources else verb
                 added, removed = line_counts(origin.text, after.text)
-                lines.append(f"{f'Moved {origin.name} to' if path in sources else verb} {name} (+{added} -{removed}).")
+                lines.append(f"{verb} {name} (+{added} -{removed}).")
             if error := new_syntax_error(path, origin.text, after.text):
                 lines.append(f"Warning: {name} parsed before this change, and is now not valid {error}.")
             if before.text != planned.before.text:

@@ -14,7 +14,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache, partial
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path, PurePath
 
 from acp_agent.loop.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
@@ -111,7 +111,9 @@ class SeenText:
     def first_gap(self, text: str) -> range | None:
         """The first lines in a row, by index, that the model has not seen in full."""
         unseen = {at for at, line in enumerate(_lines(text)) if self.lines.get(at) != line}
-        return range(min(unseen), next(at for at in count(min(unseen)) if at not in unseen)) if unseen else None
+        if not unseen:
+            return None
+        return range(min(unseen), min(at + 1 for at in unseen if at + 1 not in unseen))
 
     def _add_page(self, page: str, column: int) -> None:
         last = None

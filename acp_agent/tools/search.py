@@ -77,14 +77,14 @@ def search_tools(search: FileSearch, limit: Callable[[str], int], masker: Masker
                     with as_tool_error(), suppress(_PageIsFull):
                         await fill(search, path, arguments, page)
                     return ToolResult.of(page.text())
-                return ToolResult.of(
-                    f"Stopped after {SEARCH_SECONDS} s. Narrow `path` or simplify the pattern.", "timeout"
-                )
+                advice = "Narrow `path` or simplify the pattern."
+                return ToolResult.of(f"Stopped after {SEARCH_SECONDS} s. {advice}", "timeout")
 
             pattern, place = arguments.get("pattern") or "*", search.roots.display(path)
             shown = " ".join(pattern[:80].split()) + "…" * (len(pattern) > 80)
-            subject = place if name == "list_dir" else f"`{shown}`" if place == "." else f"`{shown}` in {place}"
-            return Action(Proposal(f"{verb} {subject}", "search", locations=(Location(str(path)),)), run)
+            subject = f"`{shown}`" if place == "." else f"`{shown}` in {place}"
+            title = f"{verb} {place if name == 'list_dir' else subject}"
+            return Action(Proposal(title, "search", locations=(Location(str(path)),)), run)
 
         return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="search")
 

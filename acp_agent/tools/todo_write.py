@@ -12,8 +12,9 @@ MAX_TODO = 1000
 
 
 def todo_write_tool() -> Tool:
-    todo = object_of({"content": STRING, "status": STRING | {"enum": ["pending", "in_progress", "completed"]}})
-    return Tool("todo_write", prompt("tools/todo_write"), object_of({"todos": list_of(todo)}), _propose, kind="think")
+    status = STRING | {"enum": ["pending", "in_progress", "completed"]}
+    parameters = object_of({"todos": list_of(object_of({"content": STRING, "status": status}))})
+    return Tool("todo_write", prompt("tools/todo_write"), parameters, _propose, kind="think")
 
 
 async def _propose(arguments: Json) -> Action:

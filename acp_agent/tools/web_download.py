@@ -105,7 +105,8 @@ def _result(page: _WebPage, masked: str, offset: int, max_bytes: int) -> ToolRes
     if offset and offset >= len(text):
         raise ToolError(f"The page has only {len(text)} characters; use a smaller offset.")
     framed = partial(prompt, "tools/web_page", url=page.url[:_MAX_URL_SHOWN], status=page.status)
-    shown = first_bytes(text[offset:], max(max_bytes - len(framed(text="").encode()) - _REMARK_BYTES, _REMARK_BYTES))
+    available = max_bytes - len(framed(text="").encode()) - _REMARK_BYTES
+    shown = first_bytes(text[offset:], max(available, _REMARK_BYTES))
     lines = [framed(text=shown)]
     if (end := offset + len(shown)) < len(text):
         lines.append(f"[Characters {offset}-{end} of {len(text)}. Use offset={end} for more.]")

@@ -241,7 +241,9 @@ class Ledger:
         missing = {tuple(file.identity): file for file in files if file.identity and not os.path.lexists(file.real)}
         renamed = []
         for name in first_entries(self._project, _MAX_SEARCHED_FILES, _SEARCH_SECONDS) if missing else ():
-            if (old := missing.get(tuple(_identity(real := self._project / name)))) and not real.is_symlink():
+            real = self._project / name
+            old = missing.get(tuple(_identity(real)))
+            if old and not real.is_symlink():
                 new = self._file(real)
                 new.layers, new.checked, new.stashes = deepcopy(old.layers), old.checked, old.stashes
                 old.is_renamed = True
@@ -307,8 +309,9 @@ class Ledger:
 
     def _position(self, folder: Path) -> tuple[str, list[str]]:
         """The commit at HEAD and the stashes, in the folder's repository."""
-        top = repository_root(folder, git_only=True)
-        return (head.commit, self._heads.stashes(top)) if top and (head := self._heads.head(top)) else ("", [])
+        if (top := repository_root(folder, git_only=True)) and (head := self._heads.head(top)):
+            return head.commit, self._heads.stashes(top)
+        return "", []
 
     def _content(self, path: Path, version: Version | None) -> FileLines:
         if version is None or version.is_link or self._store.size(version.blob) > MAX_FILE_BYTES:

@@ -63,9 +63,8 @@ class Snapshot(NamedTuple):
             cause = "changed on disk, and the editor's buffer has different text, so both may have changed"
             if self.buffer.typed_in_garbled_lines:
                 cause = "has unsaved text in lines whose encoding the editor misreads"
-            raise FileError(
-                f"{self.name} {cause}. Nothing was written. Ask the user to save or reload it in the editor."
-            )
+            advice = "Ask the user to save or reload it in the editor."
+            raise FileError(f"{self.name} {cause}. Nothing was written. {advice}")
 
 
 async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -115,13 +114,15 @@ class FileReader:
     async def load(self, path: Path, *, to_write: bool = False) -> Snapshot:
         """Like `look`, but first give the editor time to reload a file that has just changed on the disk."""
         deadline = anyio.current_time() + RELOAD_SECONDS
-        while (seen := await self.look(path)).buffer and seen.disk and self._may_reload(seen, seen.disk, to_write):
+        while True:
+            seen = await self.look(path)
+            if not (seen.disk and seen.buffer and self._may_reload(seen, seen.disk, to_write)):
+                return seen
             is_recent = time.time() - seen.disk.changed_at < RELOAD_SECONDS and anyio.current_time() < deadline
             if not is_recent or self._waited_for.get(seen.real) == hash(seen.buffer):
                 self._waited_for[seen.real] = hash(seen.buffer)
-                break
+                return seen
             await anyio.sleep(POLL_SECONDS)
-        return seen
 
     async def read_text(self, path: Path) -> str:
         return (await self.load(path)).require_document().text

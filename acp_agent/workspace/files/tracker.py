@@ -73,7 +73,8 @@ class FileTracker:
             return
         text = BINARY if seen.disk and not seen.document else seen.text
         if text != entry.text:
-            digest = "no file" if text is None else hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+            data = (text or "").encode(errors="surrogatepass")
+            digest = "no file" if text is None else hashlib.sha256(data).hexdigest()[:16]
             if report and digest != entry.accepted:
                 self._report(entry, text)
             entry.accepted = digest

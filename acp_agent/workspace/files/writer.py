@@ -15,14 +15,7 @@ import anyio
 from acp_agent.workspace.files.disk import FileError, as_file_error, stamp, write_atomically
 from acp_agent.workspace.files.editor import EditorError, EditorFiles
 from acp_agent.workspace.files.editor_text import as_shown, restore_format
-from acp_agent.workspace.files.reader import (
-    MAX_EDITOR_BYTES,
-    MAX_FILE_BYTES,
-    POLL_SECONDS,
-    FileReader,
-    Snapshot,
-    offload,
-)
+from acp_agent.workspace.files.reader import MAX_EDITOR_BYTES, MAX_FILE_BYTES, FileReader, Snapshot, offload
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.charsets import BOM
 from acp_agent.workspace.text.document import Document
@@ -31,6 +24,7 @@ from acp_agent.workspace.text.merge import merge
 EDITOR_WRITE_SECONDS = 60.0  # it may run a formatter
 GRACE_SECONDS = 0.5  # how long after a cancel an editor may finish a write that we must correct or revert
 ROLLBACK_SECONDS = 1.0
+RETRY_SECONDS = 0.1
 
 
 class Revision(NamedTuple):
@@ -142,9 +136,8 @@ class FileWriter:
         revision, size = planned._replace(before=now), len(now.text or "")
         outcome = "while the change waited for approval. Nothing was written."
         if now.real != then.real or (now.disk is None) != (then.disk is None):
-            raise FileError(
-                f"{now.name} was {'deleted' if not now.disk else 'replaced' if then.disk else 'created'} {outcome}"
-            )
+            what = "deleted" if now.disk is None else "replaced" if then.disk else "created"
+            raise FileError(f"{now.name} was {what} {outcome}")
         now.refuse_conflict()
         if now.document != then.document:
             if (merged := await offload(size, _merged, then.document, planned.after, now.document)) is None:
@@ -161,7 +154,8 @@ class FileWriter:
                 if not attempt.left_file_unchanged():
                     # Going through the editor updates its buffer. The disk is then corrected in any case.
                     with anyio.CancelScope(deadline=deadline), suppress(FileError):
-                        await self.save(Revision(await self._reader.look(before.path), before.document, before.mode))
+                        now = await self._reader.look(before.path)
+                        await self.save(Revision(now, before.document, before.mode))
                     await self.ensure_on_disk(before.path, before.encode(), before.mode)
                 self._drop(attempt)
 
@@ -173,11 +167,9 @@ class FileWriter:
 
     def _text_for_editor(self, editor: EditorFiles, before: Snapshot, after: Document) -> str | None:
         """What to send, or None if writing to the disk is safer."""
-        is_current = before.freshness in ("clean", "unsaved")
-        if (
-            not (editor.can_write and is_current and self._reader.editor_paths(before))
-            or len(after.raw) > MAX_EDITOR_BYTES
-        ):
+        if not (editor.can_write and self._reader.editor_paths(before)):
+            return None
+        if before.freshness in ("stale", "conflict") or len(after.raw) > MAX_EDITOR_BYTES:
             return None
         if before.buffer is None:
             # After a failed read, a write might replace unsaved text that we never saw.
@@ -195,7 +187,7 @@ class FileWriter:
         """None if the caller must write to the disk instead."""
         reader, path = self._reader, before.path
         before.real.parent.mkdir(parents=True, exist_ok=True)  # not every editor makes folders
-        for pause in (0, POLL_SECONDS):  # Zed drops a write that equals its last read; a new read fixes that
+        for pause in (0, RETRY_SECONDS):  # Zed drops a write that equals its last read; a new read fixes that
             try:
                 formatted = await self._send(editor, before, text, before.buffer.text if before.buffer else None)
             except EditorError as error:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from anyio.abc import ByteReceiveStream
 
@@ -46,10 +46,13 @@ class _BadPattern(FileError):
 
 class Line(NamedTuple):
     path: Path
-    number: int
-    text: str
-    column: int | None  # where the match starts in `text`; None for a line of context
     unsaved: str | None  # the file's whole text, if the disk does not have it
+    number: int = 0
+    text: str = ""
+    column: int | None = None  # where the match starts in `text`; None for a line of context
+
+
+OnLine: TypeAlias = Callable[[Line], Awaitable[None]]
 
 
 class SearchQuery(NamedTuple):
@@ -91,9 +94,7 @@ class FileSearch:
             for name in batch:
                 found(folder / name)
 
-    async def grep(
-        self, path: Path, query: SearchQuery, glob: str | None, found: Callable[[Line], Awaitable[None]]
-    ) -> None:
+    async def grep(self, path: Path, query: SearchQuery, glob: str | None, found: OnLine) -> None:
         async def run(query: SearchQuery) -> None:
             folder, names = await self._candidates(path, query, glob, unsaved)
             while batch := await _next_batch(names):
@@ -218,7 +219,8 @@ def _listing_commands(query: SearchQuery, real: Path, globs: Sequence[Glob]) -> 
     commands = [query.ripgrep_command()]
     if query.pattern and not query.pattern.isascii():
         # A legacy file has a line that is not valid UTF-8, which `.` does not match.
-        commands.append([*SearchQuery("^.*$", ripgrep=query.ripgrep).ripgrep_command(), "--no-crlf", "--invert-match"])
+        any_line = SearchQuery("^.*$", ripgrep=query.ripgrep)
+        commands.append([*any_line.ripgrep_command(), "--no-crlf", "--invert-match"])
     return [[*command, *options, "./"] for command in commands]
 
 
@@ -226,10 +228,8 @@ async def _next_batch(names: Iterator[str]) -> list[str]:
     return await in_thread(lambda: list(islice(names, _FILES_AT_ONCE)))
 
 
-def _as_utf8(
-    folder: Path, names: list[str], unsaved: dict[str, str], copies: Path
-) -> dict[str, tuple[Path, str | None]]:
-    """Each file and its unsaved text, by the path at which it is to be searched."""
+def _as_utf8(folder: Path, names: list[str], unsaved: dict[str, str], copies: Path) -> dict[str, Line]:
+    """What the lines of each file share, by the path at which it is to be searched."""
     files = {}
     for number, name in enumerate(names):
         source, text = f"./{name}", unsaved.get(name)
@@ -245,21 +245,19 @@ def _as_utf8(
         if text is not None:
             source = (copies / str(number)).as_posix()
             Path(source).write_bytes(text.encode(errors="replace"))
-        files[source] = folder / name, unsaved.get(name)
+        files[source] = Line(folder / name, unsaved.get(name))
     return files
 
 
-async def _read_lines(
-    output: ByteReceiveStream, files: dict[str, tuple[Path, str | None]], found: Callable[[Line], Awaitable[None]]
-) -> None:
+async def _read_lines(output: ByteReceiveStream, files: dict[str, Line], found: OnLine) -> None:
     pending = b""
     async for chunk in output:
         pending, position = pending + chunk, 0
         while record := _RECORD.match(pending, position):
             (source, number, column, text), position = record.groups(), record.end()
             start = len(text[: int(column) - 1].decode(errors="replace")) if column else None
-            path, unsaved = files[os.fsdecode(source)]
-            await found(Line(path, int(number), text.decode(errors="replace").removesuffix("\r"), start, unsaved))
+            line = text.decode(errors="replace").removesuffix("\r")
+            await found(files[os.fsdecode(source)]._replace(number=int(number), text=line, column=start))
         pending = pending[position:]
 
 

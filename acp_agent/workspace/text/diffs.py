@@ -89,9 +89,8 @@ def counterparts(old: Sequence[str], new: Sequence[str]) -> list[int]:
     parts = []
     for block in blocks_between(old, new):
         nearest = range(block.old_start, block.old_end) or [max(0, min(block.old_start, len(old) - 1))]
-        parts.append(
-            (block.old_start, block.old_end, [nearest[min(n, len(nearest) - 1)] for n in range(len(block.new))])
-        )
+        places = [nearest[min(at, len(nearest) - 1)] for at in range(len(block.new))]
+        parts.append((block.old_start, block.old_end, places))
     return spliced(range(len(old)), parts)
 
 
@@ -107,7 +106,8 @@ def hunks(old: str, new: str) -> list[Hunk]:
 
 def apply_hunks(old: str, chosen: Iterable[Hunk]) -> str:
     """Apply any of the hunks that were made from `old`."""
-    return "".join(spliced(split_lines(old), sorted((hunk.old_start, hunk.old_end, hunk.new) for hunk in chosen)))
+    parts = sorted((hunk.old_start, hunk.old_end, hunk.new) for hunk in chosen)
+    return "".join(spliced(split_lines(old), parts))
 
 
 def line_counts(old: str | None, new: str | None) -> tuple[int, int]:

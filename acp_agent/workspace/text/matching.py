@@ -86,10 +86,9 @@ def _loose_replacement(text: str, lines: list[str], old: str, new: str) -> Splic
     replacement = "\n".join(reindent(lines, first, wanted, new.split("\n")))
     if not old.endswith("\n"):
         return Splice(start, end - 1, replacement)
-    # A file that has no last newline gets none.
-    return (
-        Splice(start, end, replacement) if end <= len(text) else Splice(start, end - 1, replacement.removesuffix("\n"))
-    )
+    if end > len(text):  # the file has no last newline, and gets none
+        return Splice(start, end - 1, replacement.removesuffix("\n"))
+    return Splice(start, end, replacement)
 
 
 def _occurrences(text: str, part: str, *, step: int) -> Iterator[int]:
@@ -130,7 +129,8 @@ def reindent(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence
         if line.rstrip(" \t") == old[at].rstrip(" \t"):
             return real[at]
         is_level = old[at].strip() and _indent(old[at]) == _indent(line)
-        return (_indent(real[at]) if is_level else in_file(_indent(line))) + line.lstrip(" \t") if line.strip() else ""
+        indent = _indent(real[at]) if is_level else in_file(_indent(line))
+        return indent + line.lstrip(" \t") if line.strip() else ""
 
     places = counterparts(*([line.rstrip(" \t") for line in side] for side in (old, new)))
     return list(map(translated, new, places))

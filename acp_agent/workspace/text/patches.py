@@ -18,11 +18,9 @@ _SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
 _GIT_NAMES = re.compile(r'diff --git ("?)(?:a/)?(.+)\1 \1(?:b/)?\2\1$')
 _GIT_MODE = re.compile(r"new (?:file )?mode (\d+)")
 _COMMIT = r"^(?:From [0-9a-f]{40,64} \w{3} \w{3} |commit [0-9a-f]{40,64}\b|Subject: \[PATCH)"
+_MESSAGE = rf"{_COMMIT}(?s:.*?)(?=^diff --git |\Z)"
 # In a hunk, `-- ` removes a line `- `, and is followed by more of the diff. In a signature, git's version follows.
-_SIGNATURE = r"^-- ?\n(?![ +\-@\\\n]|diff --git |\Z)"
-_MESSAGE = re.compile(
-    rf"{_COMMIT}(?s:.*?)(?=^diff --git |\Z)|{_SIGNATURE}(?:(?!@@|diff --git |{_COMMIT}).*\n?)*+(?!@@)", re.M
-)
+_SIGNATURE = rf"^-- ?\n(?![ +\-@\\\n]|diff --git |\Z)(?:(?!@@|diff --git |{_COMMIT}).*\n?)*+(?!@@)"
 _OPENINGS = ("*** Begin Patch", "--- ", "diff --git ")
 _MARKS = (" ", "-", "+")
 _FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
@@ -60,7 +58,7 @@ class FilePatch:
 def parse_patch(patch: str) -> list[FilePatch]:
     # The messages and signatures in the output of `git format-patch` or `git show` become prose of as many lines.
     if (commit := re.search(_COMMIT, patch, re.MULTILINE)) and "\ndiff --git " in patch[commit.start() :]:
-        patch = _MESSAGE.sub(lambda found: "#\n" * found[0].count("\n"), patch)
+        patch = re.sub(f"(?m){_MESSAGE}|{_SIGNATURE}", lambda found: "#\n" * found[0].count("\n"), patch)
     lines = _Lines(patch)
     opening = next((line for line in lines if line.startswith(_OPENINGS) or _SECTION.match(line)), "")
     files = _begin_patch_form(lines) if opening.startswith("***") else _unified(lines)
@@ -90,14 +88,17 @@ class _Lines(deque[str]):
 def _begin_patch_form(lines: _Lines) -> list[FilePatch]:
     files: list[FilePatch] = []
     while lines:
+        line = lines[0].strip()
         if section := _SECTION.match(lines[0]):
             files.append(_section(lines, section[1], section[2].strip()))
         elif not files and lines.next_starts("-", "+", "@@"):
             raise lines.error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`.")
-        elif files and lines[0].strip() and not lines[0].strip().startswith(("*** Begin Patch", "*** End Patch")):
+        elif files and line and not line.startswith(("*** Begin Patch", "*** End Patch")):
             raise lines.error("expected a line that starts with a space, `-`, `+`, `@@` or `*** `.")
-        elif lines.popleft().strip() == "*** End Patch" and not any(map(_SECTION.match, lines)):
+        elif line == "*** End Patch" and not any(map(_SECTION.match, lines)):
             return files
+        else:
+            lines.popleft()
     if files:
         raise lines.error("`*** End Patch` is missing, so the patch may have been cut short.")
     return files
@@ -255,9 +256,8 @@ def _locate(lines: list[str], chunk: Chunk, cursor: int, drift: int) -> int:
         if expected is not None:
             return min(expected, len(lines))
         if chunk.anchors and anchor is None:
-            raise Mismatch(
-                f"has no context, and its `@@` line was not found. {quote_closest(lines, chunk.anchors[-1:])}"
-            )
+            closest = quote_closest(lines, chunk.anchors[-1:])
+            raise Mismatch(f"has no context, and its `@@` line was not found. {closest}")
         return len(lines) if anchor is None or chunk.at_end else anchor + 1
     if expected is not None and not chunk.at_end and lines[expected : expected + len(old)] == old:
         return expected
