@@ -208,7 +208,8 @@ def _patched_file(patch: FilePatch, source: Revision, target: Path | None, origi
         if document.text:
             raise Mismatch("it has more lines than the patch deletes.")
         return document
-    replaced = original if source.after else source.before.document or original  # it may be deleted and added again
+    # A patch may delete a file and add it again.
+    replaced = original if source.after else source.before.document or original
     if problem := find_stray_text(target.name, replaced.text, document.text):
         raise Mismatch(problem)
     if patch.source is None and target.suffix.lower() == ".ipynb" and not parse_notebook(target, document.text):

@@ -70,7 +70,8 @@ def _read(archive: SearchableHistory, mask: Callable[[str], str], message_id: in
     if offset >= len(text):
         raise ToolError(f"That message has only {len(text)} characters. Use a smaller offset.")
     heading = f"[id {passage.id}] {passage.source}\n"
-    piece = first_bytes(text[offset:], max(max_bytes - len(heading.encode(errors="replace")), _MIN_PAGE_BYTES))
+    available = max_bytes - len(heading.encode(errors="replace"))
+    piece = first_bytes(text[offset:], max(available, _MIN_PAGE_BYTES))
     end = offset + len(piece)
     hints = [
         f"For the rest, repeat with offset {end}." if end < len(text) else "End of the message.",

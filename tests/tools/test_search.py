@@ -177,6 +177,12 @@ async def test_a_word_is_found_in_legacy_encodings(bench, tmp_path):
     assert await hits(bench.grep, pattern="brûlée", path="b") == ["b:2:CRÈME brûlée"]
 
 
+async def test_only_files_that_match_are_named_whatever_their_encoding(bench, tmp_path):
+    plant(tmp_path, {"a": "\ufeffé\né\n", "b": "x\né\n".encode("utf-16"), "c": "naïve\n".encode("cp1252")})
+    assert await lines(bench.grep, pattern="^é", files_only=True, context=1) == ["a", "b"]
+    assert await hits(bench.grep, pattern="^é", glob="a") == ["a:1:é", "a:2:é"]
+
+
 async def test_literal_and_multi_line_search(bench, tmp_path):
     plant(tmp_path, {"a": "f(a[0]) \\n\r\nmid\r\nend\r\nfa0\r\n"})
     first = "a:1:f(a[0]) \\n"

@@ -154,11 +154,12 @@ class Ledger:
             return
         pending.forget([hunk for part in parts for hunk in part])
         before, edits = self.stored(pending.base, pending), list[LineEdit]()
+        head, _ = self._position(pending.file.real.parent)
         for part in filter(None, parts):
             others = [hunk for other in parts if other is not part for hunk in other]
             version = self.stored(pending.without(others) if others else pending.now, pending)
             edits = [_as_edit(hunk, others) for hunk in part]
-            pending.file.layers.append(Layer(before, version, edits, self._position(pending.file.real.parent)[0]))
+            pending.file.layers.append(Layer(before, version, edits, head))
         rest = set(edits if parts[-1] else ())  # only the last part stays pending. No other edit may claim lines
         while stray := [
             each
@@ -347,7 +348,8 @@ class Ledger:
             self._open[real] = LayeredFile(real, real)
             with suppress(FileNotFoundError, ValueError):
                 first, *layers = read_lines(self._place(real))
-                file = LayeredFile(Path(first.pop("path")), Path(first.pop("real")), [*map(_layer, layers)], **first)
+                first |= {"path": Path(first["path"]), "real": real}
+                file = LayeredFile(**first, layers=list(map(_layer, layers)))
                 if not (file.is_renamed and os.path.lexists(real)):
                     self._open[real] = file
             self._stored[real] = _lines_of(self._open[real])

@@ -105,15 +105,16 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None, *, sync: 
         return
     if not stat.S_ISREG(before.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file", str(path))
+    old_mode = stat.S_IMODE(before.st_mode)
     if before.st_nlink == 1:
         try:
-            _replace_by_rename(target, data, stat.S_IMODE(before.st_mode) if mode is None else mode, before, sync)
+            _replace_by_rename(target, data, old_mode if mode is None else mode, before, sync)
             return
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # EBUSY: the file is a mount point
                 raise
     _overwrite(target, data)
-    if mode is not None and mode != stat.S_IMODE(before.st_mode):
+    if mode is not None and mode != old_mode:
         target.chmod(mode)
 
 

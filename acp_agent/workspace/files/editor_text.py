@@ -27,7 +27,8 @@ def interpret_buffer(answer: str, saved: Document) -> BufferText | None:
     if (not answer and saved.raw.strip()) or ("\0" in answer and "\0" not in saved.raw):
         return None  # some editors answer a failed read with "", and some read UTF-16 as UTF-8
     shown, is_utf8 = as_shown(answer), saved.is_utf8
-    verbatim = is_utf8 and (answer.startswith(BOM), "\r" in answer) == (bool(saved.charset.bom), "\r" in saved.raw)
+    same_format = (answer.startswith(BOM), "\r" in answer) == (bool(saved.charset.bom), "\r" in saved.raw)
+    verbatim = is_utf8 and same_format
     if saved.text in (shown, f"{shown}\n"):  # some editors join the buffer's lines and add no last newline
         return BufferText(saved.text, verbatim)
     readings = [saved.text, *_misreadings(saved)]
@@ -48,7 +49,8 @@ def restore_format(written: bytes, intended: Document) -> bytes:
     for encoding in (intended.charset.encoding, "utf-8"):
         text = as_shown(written.decode(encoding, "replace"))
         same_letters = _non_ascii_characters(text) == _non_ascii_characters(intended.text)
-        if same_letters and text.count("\r") == intended.text.count("\r") and (text or not intended.text.strip()):
+        is_emptied = not text and intended.text.strip()
+        if same_letters and not is_emptied and text.count("\r") == intended.text.count("\r"):
             return intended.rewritten(text).encode()
     return intended.encode()  # the editor lost characters when it saved
 

@@ -23,7 +23,7 @@ loses nothing and ends when the user saves or reloads.
 
 The rest of the package acts on that answer. `editor_text` first removes the differences that the editor itself
 causes, such as converted line endings. `reader` gives a stale buffer a moment to reload. `writer` reads the file
-again after the user's approval, merges what was typed meanwhile, writes, and checks what the editor saved.
+again after the user's approval, and merges what was typed meanwhile. `editor_write` checks what the editor saved.
 """
 
 import math
@@ -110,7 +110,8 @@ class BufferHistory:
             return "unsaved"
         # If the user saved and then kept typing in the same lines, that is not a conflict.
         typed_in = {place for block in typed for place in _places(block)}
-        return "conflict" if by_command or any(typed_in.isdisjoint(_places(each)) for each in saved) else "unsaved"
+        lacks_a_change = any(typed_in.isdisjoint(_places(block)) for block in saved)
+        return "conflict" if by_command or lacks_a_change else "unsaved"
 
 
 def _keeps_all(changes: list[Hunk], later: list[Hunk]) -> bool:

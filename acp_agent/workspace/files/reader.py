@@ -142,6 +142,13 @@ class FileReader:
             self.history.set_base(saved.real, saved.document.text)
         return saved
 
+    def note_replaced(self, before: Snapshot) -> None:
+        """We have replaced this file on the disk, so a buffer that still shows it is stale."""
+        if self.editor and before.text is not None:
+            if before.freshness == "unsaved":  # the disk now has that text too
+                self.history.set_base(before.real, before.text)
+            self.history.supersede(before.real, before.text)
+
     def editor_paths(self, saved: Snapshot) -> list[Path]:
         """The paths under which the editor may have the file open. For a link, the target comes last."""
         if not (self.editor and self.roots.contains(saved.real)) or (

@@ -1,30 +1,23 @@
-"""Writes planned changes, all or none, on top of what the user has typed since they were planned.
-
-A file goes through the editor where that is safe, and otherwise to the disk. What the editor saved is checked.
-"""
+"""Writes planned changes, all or none, on top of what the user has typed since they were planned."""
 
 import os
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
 from acp_agent.workspace.files.disk import FileError, as_file_error, stamp, write_atomically
-from acp_agent.workspace.files.editor import EditorError, EditorFiles
-from acp_agent.workspace.files.editor_text import as_shown, restore_format
-from acp_agent.workspace.files.reader import MAX_EDITOR_BYTES, MAX_FILE_BYTES, FileReader, Snapshot, offload
-from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.text.charsets import BOM
+from acp_agent.workspace.files.editor_write import EditorWrite
+from acp_agent.workspace.files.reader import MAX_FILE_BYTES, FileReader, Snapshot, offload
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.merge import merge
 
-EDITOR_WRITE_SECONDS = 60.0  # it may run a formatter
 GRACE_SECONDS = 0.5  # how long after a cancel an editor may finish a write that we must correct or revert
 ROLLBACK_SECONDS = 1.0
-RETRY_SECONDS = 0.1
 
 
 class Revision(NamedTuple):
@@ -89,13 +82,16 @@ class FileWriter:
 
     async def save(self, revision: Revision) -> Snapshot:
         """Replace a file that was loaded just now, and return the result."""
-        (before, after, mode), data, editor = revision, revision.encode(), self._reader.editor
-        if after and editor and (text := self._text_for_editor(editor, before, after)) is not None:
+        before, after, mode = revision
+        data, editor = revision.encode(), self._reader.editor
+        if after and editor:
+            write = EditorWrite(self._reader, editor, before, after)
             with as_file_error("write", before.name):
-                if result := await self._save_in_editor(editor, before, after, text, mode or before.mode):
-                    return result
+                if (corrected := await write.run()) is not None:
+                    await self.ensure_on_disk(before.path, corrected, mode or before.mode)
+                    return await write.result()
         await self.put_on_disk(before.path, data, mode)
-        self._mark_superseded(before)
+        self._reader.note_replaced(before)
         return await self._reader.look_on_disk(before.path)
 
     async def put_on_disk(self, path: Path, data: bytes | None, mode: int | None) -> None:
@@ -110,12 +106,12 @@ class FileWriter:
         saved = await self._reader.look_on_disk(path)
         if saved.encode() != data or (saved.disk and mode not in (None, saved.mode)):
             await self.put_on_disk(path, data, mode)
-            self._mark_superseded(saved)
+            self._reader.note_replaced(saved)
 
     async def _attempt(self, planned: Revision, *, alone: bool) -> None:
         revision = await self._rebased(planned)
-        missing = [] if revision.before.disk else [each for each in revision.before.real.parents if not each.exists()]
-        attempt = WriteAttempt(revision, missing)
+        missing = takewhile(lambda folder: not folder.exists(), revision.before.real.parents)
+        attempt = WriteAttempt(revision, list(missing))
 
         async def save() -> None:
             attempt.result = await self.save(revision)
@@ -164,80 +160,6 @@ class FileWriter:
         for folder in attempt.new_folders:
             with suppress(OSError):  # it is not empty, or was never made
                 folder.rmdir()
-
-    def _text_for_editor(self, editor: EditorFiles, before: Snapshot, after: Document) -> str | None:
-        """What to send, or None if writing to the disk is safer."""
-        if not (editor.can_write and self._reader.editor_paths(before)):
-            return None
-        if before.freshness in ("stale", "conflict") or len(after.raw) > MAX_EDITOR_BYTES:
-            return None
-        if before.buffer is None:
-            # After a failed read, a write might replace unsaved text that we never saw.
-            was_not_read = before.disk is not None and (editor.can_read or before.document is None)
-            return after.text if after.is_plain and not was_not_read else None
-        if before.buffer.verbatim and after.is_utf8 and not editor.quirks.plain_only:
-            return BOM * bool(after.charset.bom) + after.raw
-        keeps_format = after.is_plain or (editor.quirks.restores_format and after.is_regular)
-        # Unsaved text goes through the editor in any case, or its buffer would be left in conflict with the disk.
-        return after.text if (keeps_format and not before.buffer.garbled) or before.freshness == "unsaved" else None
-
-    async def _save_in_editor(
-        self, editor: EditorFiles, before: Snapshot, after: Document, text: str, mode: int | None
-    ) -> Snapshot | None:
-        """None if the caller must write to the disk instead."""
-        reader, path = self._reader, before.path
-        before.real.parent.mkdir(parents=True, exist_ok=True)  # not every editor makes folders
-        for pause in (0, RETRY_SECONDS):  # Zed drops a write that equals its last read; a new read fixes that
-            try:
-                formatted = await self._send(editor, before, text, before.buffer.text if before.buffer else None)
-            except EditorError as error:
-                if not (editor.quirks.spares_typing or before.real.is_relative_to(real_path(reader.roots.cwd))):
-                    return None  # an additional root, which the editor need not know
-                raise FileError(f"The editor refused to write {before.name}: {error}") from error
-            await anyio.sleep(pause)
-            if (saved := await reader.look_on_disk(path)).disk is None:
-                return None
-            if is_saved := before.disk is None or saved.disk.data != before.disk.data:
-                self._mark_superseded(before)
-            if is_saved or after.text == before.text or (await reader.look(path)).text != before.text:
-                break
-        else:
-            cause = "format on save may have undone the change"
-            raise FileError(f"The editor reported success, but {before.name} is unchanged: {cause}.")
-        await self.ensure_on_disk(path, await self._corrected_bytes(editor, before, after, text), mode)
-        now = await reader.look(path)
-        if formatted is None or formatted == now.text or not now.disk:
-            return now
-        own = after.rewritten(as_shown(formatted))  # what was typed meanwhile is not the agent's
-        return Snapshot(path, now.real, now.name, now.disk._replace(data=own.encode()), own)
-
-    async def _send(self, editor: EditorFiles, before: Snapshot, text: str, base: str | None = None) -> str | None:
-        with anyio.move_on_after(EDITOR_WRITE_SECONDS):
-            return await editor.write_text(before.buffer_path or self._reader.editor_paths(before)[-1], text, base)
-        raise FileError(
-            f"The editor did not answer a write to {before.name} in {EDITOR_WRITE_SECONDS:g} s. "
-            "Read the file to see whether it was written."
-        )
-
-    async def _corrected_bytes(self, editor: EditorFiles, before: Snapshot, after: Document, sent: str) -> bytes:
-        """The bytes that the file should have: the editor's formatting is kept, and its side effects are undone."""
-        saved, intended = await self._reader.look_on_disk(before.path), after.encode()
-        if saved.disk is None or saved.disk.data == intended:
-            return intended
-        if saved.text == f"{after.text}\n":
-            if sent.endswith("\n"):  # the editor made an extra line of it; resending corrects the buffer too
-                await self._send(editor, before, sent[:-1].removesuffix("\r"))
-            if sent.endswith("\n") or editor.quirks.adds_blank_line:
-                return intended
-        if before.disk is None or saved.disk.data == before.disk.data:  # no format to keep, or not saved yet
-            return saved.disk.data
-        return await offload(len(sent), restore_format, saved.disk.data, after)
-
-    def _mark_superseded(self, before: Snapshot) -> None:
-        if self._reader.editor and before.text is not None:
-            if before.freshness == "unsaved":  # the disk now has that text too
-                self._reader.history.set_base(before.real, before.text)
-            self._reader.history.supersede(before.real, before.text)
 
 
 def _merged(base: Document | None, ours: Document | None, theirs: Document | None) -> Document | None:

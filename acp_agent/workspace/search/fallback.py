@@ -19,18 +19,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from acp_agent.workspace.search.ignores import UnreadableRules, walk
-from acp_agent.workspace.text.charsets import decode
 
 BAD_PATTERN = "regex parse error"  # ripgrep's words
 MAX_COLUMNS = 1 << 20
 SNIFFED_BYTES = 64 << 10
-MAX_DETECTED_BYTES = 16 << 20  # a larger file is streamed, and taken to be UTF-8
 
 _START = f"import json, sys; sys.path = json.loads(sys.argv.pop(1)); from {__name__} import main; main()"
 
 
 def command(query: dict[str, object], files: Iterable[str] = ()) -> list[str]:
-    """It prints the matching lines of the files, or without any, the matching files in the folder where it starts."""
+    """It prints the matching lines of the files, or without any, the files that may match where it starts."""
     # It imports from where the agent does, and never from the searched folder.
     import_path = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[3])]
     return [sys.executable, "-I", "-S", "-c", _START, json.dumps(import_path), json.dumps(query), *files]
@@ -44,13 +42,9 @@ def is_binary(file: BinaryIO) -> bool:
 
 def _lines(path: str) -> Iterator[str]:
     with suppress(OSError), open(path, "rb") as file:
-        if is_binary(file):
-            return
-        file.seek(0)
-        if os.path.getsize(path) > MAX_DETECTED_BYTES:
-            yield from (line.decode(errors="replace").rstrip("\r\n") for line in file)
-        elif (decoded := decode(file.read())) and decoded.text:
-            yield from (line.removesuffix("\r") for line in decoded.text.removesuffix("\n").split("\n"))
+        if not is_binary(file):
+            file.seek(0)
+            yield from (line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r\n") for line in file)
 
 
 def _searched_lines(path: str, regex: re.Pattern[str], multiline: bool) -> Iterator[tuple[str, int | None]]:
@@ -98,9 +92,10 @@ def main() -> None:
     try:
         for entry in () if files else walk(folder):
             path = f"./{entry.relative_to(folder).as_posix()}"
-            columns = (column for _, column in _searched_lines(path, regex, query["multiline"]))
-            is_file = os.path.isfile(path) and not os.path.islink(path)
-            if is_file and (query["pattern"] is None or any(column is not None for column in columns)):
-                output.write(os.fsencode(path) + b"\0")
+            if os.path.isfile(path) and not os.path.islink(path):
+                lines = _searched_lines(path, regex, query["multiline"])
+                # A file that is not UTF-8 may match once it has been decoded.
+                if query["pattern"] is None or any(at is not None or "\ufffd" in line for line, at in lines):
+                    output.write(os.fsencode(path) + b"\0")
     except UnreadableRules as error:
         sys.exit(str(error))

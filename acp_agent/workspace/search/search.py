@@ -22,7 +22,7 @@ from anyio.abc import ByteReceiveStream
 
 from acp_agent.git.repository import repository_root
 from acp_agent.workspace.files.disk import FileError, as_file_error, open_regular, read_file
-from acp_agent.workspace.files.reader import in_thread
+from acp_agent.workspace.files.reader import MAX_FILE_BYTES, in_thread
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program
@@ -234,7 +234,7 @@ def _as_utf8(folder: Path, names: list[str], unsaved: dict[str, str], copies: Pa
     for number, name in enumerate(names):
         source, text = f"./{name}", unsaved.get(name)
         with suppress(OSError):
-            disk = read_file(folder / name, fallback.MAX_DETECTED_BYTES) if text is None else None
+            disk = read_file(folder / name, MAX_FILE_BYTES) if text is None else None
             if (
                 disk
                 and not disk.data.isascii()

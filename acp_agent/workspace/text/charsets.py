@@ -64,7 +64,9 @@ def _encodings(data: bytes) -> Iterator[str]:
 
     # With no threshold, text that looks odd in every encoding is still text. More steps find a lone comment.
     matches = from_bytes(data, cp_isolation=_GUESSED, threshold=float("inf"), steps=64)
-    ranked = ((match, min(map(_GUESSED.index, match.could_be_from_charset))) for match in matches)
-    for match, rank in sorted(sorted(ranked, key=lambda pair: pair[1]), key=lambda pair: pair[0]):
+    ranked = [(match, min(map(_GUESSED.index, match.could_be_from_charset))) for match in matches]
+    ranked.sort(key=lambda pair: pair[1])
+    for match, rank in sorted(ranked, key=lambda pair: pair[0]):
+        name = _GUESSED[rank]
         # Python's "utf_16" would write this machine's byte order, and not the file's.
-        yield f"{_GUESSED[rank]}_{'le' if data[0] == 0xFF else 'be'}" if match.bom else _GUESSED[rank]
+        yield f"{name}_{'le' if data[0] == 0xFF else 'be'}" if match.bom else name
