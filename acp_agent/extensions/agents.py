@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.extensions.commands import MAX_FILE_BYTES, command_name, is_markdown, read_guards, unused_fields
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, collect, one_per_name
-from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
+from acp_agent.extensions.commands import MarkdownFile, add_by_name, command_name, is_markdown
+from acp_agent.extensions.folders import ExtensionFolders, UnusableFile, Unused, files_in, skipping
+from acp_agent.extensions.front_matter import is_yes, list_items
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.tool_names import built_in_name
 
@@ -64,13 +64,16 @@ def find_agents(folders: ExtensionFolders) -> tuple[list[CustomAgent], list[str]
         folders.in_config("agents"),
         *folders.in_home(".claude/agents", ".cursor/agents"),
     )
+    agents: dict[str, CustomAgent] = {}
     problems: list[str] = []
-    found = collect(searched, is_markdown, _read_agent, problems)
-    return one_per_name(found, problems), problems
+    for place, path in files_in(searched, is_markdown, problems):
+        with skipping(path, problems):
+            add_by_name(agents, _agent(MarkdownFile(place, path, problems)), problems)
+    return list(agents.values()), problems
 
 
-def _read_agent(place: ExtensionPath, path: Path, problems: list[str]) -> CustomAgent:
-    fields, body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
+def _agent(file: MarkdownFile) -> CustomAgent:
+    fields, body, path, problems, is_trusted = file.fields, file.body, file.path, file.problems, file.is_trusted
     if not fields.get("description") or not body:
         raise UnusableFile("it needs a `description:` between two `---` lines at its top, and a prompt below them")
     lists_all = fields.get("tools", "").lower() in ("", "all", "all tools") or "*" in list_items(fields["tools"])
@@ -82,13 +85,11 @@ def _read_agent(place: ExtensionPath, path: Path, problems: list[str]) -> Custom
     if plans := (fields.get("permissionmode") or fields.get("permission-mode", "")).lower() == "plan":
         fields.pop("permissionmode", None)
     model = "" if fields.get("model", "").lower() == "inherit" else fields.get("model", "")
-    is_trusted = place.trusted or place.project is None
     if not is_trusted and (model or tools is None or tools - PARENTS_TOOLS - (READ_TOOLS - {"bash"})):
         advice = "the project is not trusted. To give it the tools and the model that it names, run `acp-agent trust`"
         problems.append(Unused(f"{path} is read-only and uses the session's model: {advice}."))
-    problems += unused_fields(path, fields, _UNUSED_FIELDS)
     name = command_name(fields.get("name") or path.stem.removesuffix(".agent"))
-    model, hooks = model if is_trusted else "", read_guards(place, path, fields, problems).hooks
+    model, hooks = model if is_trusted else "", file.guards(_UNUSED_FIELDS).hooks
     return CustomAgent(name, fields["description"], body, path, tools, without, model, is_trusted and not plans, hooks)
 
 

@@ -1,21 +1,32 @@
-"""Slash commands that users write: a Markdown file whose body becomes the prompt."""
+"""Commands and skills: Markdown files whose body becomes a prompt.
+
+A skill is a command that the model may load too. It is told each one's name and purpose, and asks for the rest.
+"""
 
 import json
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, collect, one_per_name
-from acp_agent.extensions.front_matter import list_items, split_front_matter
-from acp_agent.extensions.hooks.sources import ShellHook, hooks_in, trusted_hooks
-from acp_agent.shortening import shorten
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, files_in, skipping
+from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
+from acp_agent.extensions.hooks.sources import HookFile, ShellHook
+from acp_agent.loop.messages import Json, Message, Note, ToolMessage, ToolResult, UserMessage
+from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
+from acp_agent.prompts import prompt
+from acp_agent.shortening import first_lines, shorten
+from acp_agent.workspace.roots import real_path
 
 MAX_FILE_BYTES = 128 * 1024
 MAX_NAME = 64
 MAX_SUMMARY = 120
-UNUSED_FIELDS = ("allowed-tools", "tools", "model", "effort", "context", "agent", "paths", "arguments")
+MAX_LISTING_BYTES = 8 * 1024
+_DESCRIPTION_LENGTHS = range(50, 1025)
+_UNUSED_FIELDS = ("allowed-tools", "tools", "model", "effort", "context", "agent", "paths", "arguments")
 INLINE_COMMAND = re.compile(
     r"""(?: (?<![^\s(\[:="'*])!`(?=\S) | ^```!\n )  # !`command`, or a fenced block that is marked with a `!`
         ( (?<=`)[^`\n]+ | (?<=\n).+?(?=\n```) )
@@ -25,6 +36,8 @@ INLINE_COMMAND = re.compile(
 
 # The first branch passes over a quoted script, whose `$1` is awk's own. The last does not match a price.
 _PLACEHOLDER = r"'[^'\n]*\{[^'\n]*\$\d[^'\n]*\}[^'\n]*'|\$ARGUMENTS\[(\d{1,3})\]|(\$ARGUMENTS)|\$(\d)(?![.,]?\d)"
+_OPENING = re.compile(r"Follow the skill `(.+?)`")  # as prompts/extensions/skill.md begins
+_PARAMETERS = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
 class FileGuards(NamedTuple):
@@ -40,7 +53,9 @@ class CustomCommand(NamedTuple):
     hint: str  # what to type after the name; may be empty
     body: str
     path: Path
-    guards: FileGuards = FileGuards()
+    guards: FileGuards
+    for_user: bool = True
+    for_model: bool = False
 
     def expand(self, arguments: str) -> str:
         """`$1` is the first word, as in a shell, unless the body has a `$0` and so counts as Claude Code now does."""
@@ -61,8 +76,46 @@ class CustomCommand(NamedTuple):
         return f"{text}\n\nArguments: {arguments}" if unused else text
 
 
+class MarkdownFile:
+    """A command, a skill or a sub-agent, while it is read. Raises UnusableFile."""
+
+    def __init__(self, place: ExtensionPath, path: Path, problems: list[str]) -> None:
+        self.fields, self.body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
+        self.is_trusted = place.trusted or place.project is None
+        self.path = path
+        self.problems = problems
+        self._project = place.project or Path()
+
+    def guards(self, unused_fields: Collection[str]) -> FileGuards:
+        """Also tells of the `unused_fields`, which change what another agent does and do nothing here."""
+        if unused := ", ".join(f"`{name}`" for name in self.fields if name in unused_fields):
+            reason = "that is not supported here, so the session's own settings apply"
+            self.problems.append(Unused(f"Not using {unused} in {self.path}: {reason}."))
+        listed = ",".join(list_items(self.fields.get("disallowed-tools") or self.fields.get("disallowedtools", "")))
+        hooks = HookFile(self.path, self._project)
+        hooks.add_events(json.loads(self.fields.get("hooks", "{}")))
+        rules = re.findall(r"[^\s,(]+(?:\([^)]*\))?", listed)
+        return FileGuards(tuple(rules), tuple(hooks.if_trusted(self.is_trusted, self.problems)))
+
+
+def find_skills(folders: ExtensionFolders) -> tuple[list[CustomCommand], list[str]]:
+    """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
+    shared = (".agents/skills", ".claude/skills", ".cursor/skills", ".codex/skills")
+    searched = (
+        *folders.in_project(".acp-agent/skills", *shared, ".github/skills"),
+        folders.in_config("skills"),
+        *folders.in_home(*shared, ".copilot/skills"),
+    )
+    skills: dict[str, CustomCommand] = {}
+    problems: list[str] = []
+    for place, path in files_in(searched, lambda name: name.lower() == "skill.md", problems, one_per_folder=True):
+        with skipping(path, problems):
+            add_by_name(skills, _skill(MarkdownFile(place, path, problems)), problems)
+    return list(skills.values()), problems
+
+
 def find_commands(
-    folders: ExtensionFolders, *, of_skills: Sequence[CustomCommand] = (), reserved: Collection[str] = ()
+    folders: ExtensionFolders, skills: Iterable[CustomCommand] = (), reserved: Collection[str] = ()
 ) -> tuple[list[CustomCommand], list[str]]:
     """The commands by name, and problems to tell the user. Blocks on the disk.
 
@@ -73,29 +126,26 @@ def find_commands(
         folders.in_config("commands"),
         *folders.in_home(".claude/commands", ".cursor/commands", ".codex/prompts"),
     )
+    found: list[CustomCommand] = []
+    commands: dict[str, CustomCommand] = {}
     problems: list[str] = []
-    found = collect(searched, is_markdown, _read_command, problems)
-    commands = []
-    for command in (*found, *of_skills):
+    for place, path in files_in(searched, is_markdown, problems):
+        with skipping(path, problems):
+            found.append(_command(MarkdownFile(place, path, problems), place.folder))
+    for command in (*found, *(skill for skill in skills if skill.for_user)):
         name = command.name.replace(".", "-").lstrip("-:")  # with a dot, it would be taken for a file's name
         if name in reserved:
             problems.append(Unused(f"/{name} is built in, so {command.path} is /custom:{name}."))
-        commands.append(command._replace(name=f"custom:{name}" if name in reserved else name))
-    return sorted(one_per_name(commands, problems), key=lambda command: command.name), problems
+            name = f"custom:{name}"
+        add_by_name(
+            commands, command._replace(name=name, description=shorten(command.description, MAX_SUMMARY)), problems
+        )
+    return [commands[name] for name in sorted(commands)], problems
 
 
-def unused_fields(path: Path, fields: Mapping[str, str], names: Collection[str]) -> list[str]:
-    """A notice of those fields that change what another agent does, and that do nothing here."""
-    found = ", ".join(f"`{name}`" for name in fields if name in names)
-    reason = "that is not supported here, so the session's own settings apply"
-    return [Unused(f"Not using {found} in {path}: {reason}.")] if found else []
-
-
-def read_guards(place: ExtensionPath, path: Path, fields: Mapping[str, str], problems: list[str]) -> FileGuards:
-    listed = ",".join(list_items(fields.get("disallowed-tools") or fields.get("disallowedtools", "")))
-    file = hooks_in(json.loads(fields.get("hooks", "{}")), path, place.project or Path())
-    hooks = trusted_hooks(file, path, problems, trusted=place.trusted or place.project is None)
-    return FileGuards(tuple(re.findall(r"[^\s,(]+(?:\([^)]*\))?", listed)), tuple(hooks))
+def add_by_name(found: dict[str, Any], new: Any, problems: list[str]) -> None:
+    if (first := found.setdefault(new.name, new)) is not new:
+        problems.append(Unused(f"Not using {new.path}: {first.path} has the same name, and comes first."))
 
 
 def command_name(words: str) -> str:
@@ -118,14 +168,84 @@ def _words(arguments: str) -> list[str]:
         return arguments.split()
 
 
-def _read_command(place: ExtensionPath, path: Path, problems: list[str]) -> CustomCommand:
-    fields, body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
+def _command(file: MarkdownFile, folder: Path) -> CustomCommand:
+    fields, body = file.fields, file.body
     if not body:
         raise UnusableFile("it has no prompt")
-    problems += unused_fields(path, fields, UNUSED_FIELDS)
-    name = command_name(":".join(path.relative_to(place.folder).with_suffix("").parts).removesuffix(".prompt"))
+    name = command_name(":".join(file.path.relative_to(folder).with_suffix("").parts).removesuffix(".prompt"))
     description = fields.get("description") or body.partition("\n")[0].lstrip("# ").strip() or name
     hint = fields.get("argument-hint") or ("arguments" if re.search(r"\$(ARGUMENTS|[01]\b)", body) else "")
+    return CustomCommand(name, description, hint, body, file.path, file.guards(_UNUSED_FIELDS))
+
+
+def _skill(file: MarkdownFile) -> CustomCommand:
+    fields, folder = file.fields, real_path(file.path.parent)
+    if not (description := fields.get("description")):
+        raise UnusableFile("it needs a `description:` between two `---` lines at its top")
+    name = command_name(fields.get("name") or file.path.parent.name)
+    body = re.sub(r"\$\{(?:CLAUDE_)?SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b", lambda _: str(folder), file.body or description)
     return CustomCommand(
-        name, shorten(description, MAX_SUMMARY), hint, body, path, read_guards(place, path, fields, problems)
+        name,
+        f"{description} {fields.get('when-to-use', '')}".strip(),
+        fields.get("argument-hint", ""),
+        prompt("extensions/skill", name=name, folder=folder, body=body),
+        file.path,
+        file.guards(_UNUSED_FIELDS),
+        for_user=is_yes(fields.get("user-invocable") or "yes"),
+        for_model=not is_yes(fields.get("disable-model-invocation", "no")),
     )
+
+
+def skills_section(skills: Sequence[CustomCommand]) -> str:
+    """For the system prompt. When it is empty, the `skill` tool has no use either."""
+    offered = {skill.name: skill.description for skill in skills if skill.for_model}
+    listing = bounded_listing(offered, "call `skill` with an empty name for all names")
+    return prompt("extensions/skills", listing=listing) if offered else ""
+
+
+def bounded_listing(descriptions: Mapping[str, str], how_to_list_all: str) -> str:
+    """Short descriptions stay whole, and the long ones are all cut to the one length that fits."""
+
+    def listing(length: int) -> str:
+        return "\n".join(f"- {name}: {shorten(text, length)}" for name, text in descriptions.items())
+
+    fitting = bisect(_DESCRIPTION_LENGTHS, MAX_LISTING_BYTES, key=lambda length: len(listing(length).encode()))
+    if fitting:
+        return listing(_DESCRIPTION_LENGTHS[fitting - 1])
+    start = first_lines(listing(_DESCRIPTION_LENGTHS[0]), MAX_LISTING_BYTES)
+    return f"{start}\n{len(descriptions) - len(start.splitlines())} more are not listed; {how_to_list_all}."
+
+
+def loaded_skills(messages: Sequence[Message]) -> dict[str, str]:
+    """The name of each skill in these messages, with the id of the latest message that holds it."""
+    loaded = {}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            text = message.result.text if message.name == "skill" else ""
+        else:
+            text = message.text if isinstance(message, UserMessage | Note) else ""
+        if found := _OPENING.match(text):
+            loaded[found[1]] = message.id
+    return loaded
+
+
+def skill_tool(skills: Sequence[CustomCommand], limit: Callable[[], int], impose: Callable[[FileGuards], None]) -> Tool:
+    by_name = {skill.name.lower(): skill for skill in skills if skill.for_model}
+
+    async def propose(arguments: Json) -> Action:
+        skill = by_name.get("-".join(arguments["name"].lower().split()).removeprefix("/"))
+        if skill is None:
+            names = ", ".join(each.name for each in by_name.values()) or "none"
+            raise ToolError(shorten(f"There is no such skill. The skills are: {names}.", limit()))
+
+        async def run(_: Invocation) -> ToolResult:
+            impose(skill.guards)
+            remark = f"\n\n{prompt('extensions/skill_commands')}" if INLINE_COMMAND.search(skill.body) else ""
+            if len(skill.body.encode()) <= limit():
+                return ToolResult.of(skill.body + remark)
+            rest = f"\n[Cut here. Read {skill.path} for the rest.]"
+            return ToolResult.of(first_lines(skill.body, limit() - len(rest.encode())) + rest)
+
+        return Action(Proposal(f"Use the skill {skill.name}", "think"), run)
+
+    return Tool("skill", prompt("extensions/skill_tool"), _PARAMETERS, propose, kind="think")

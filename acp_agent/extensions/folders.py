@@ -8,11 +8,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 from acp_agent.git.repository import project_root
 from acp_agent.workspace.files.disk import open_regular
@@ -25,8 +26,6 @@ MAX_FOLDERS = 2000
 MAX_DEPTH = 8
 _READ_BYTES = 1024 * 1024
 
-T = TypeVar("T")
-Named = TypeVar("Named", bound="_NamedFile")
 _COMMENT_KEY = r"//|\$comment|_(?![A-Z])"  # plain JSON has no comments, so people repeat keys that start like this
 _JSON_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 
@@ -42,11 +41,15 @@ class UnusableFile(Exception):
         return f"Skipped {path}: {self}."
 
 
-class _NamedFile(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def path(self) -> Path: ...
+@contextmanager
+def skipping(path: Path, problems: list[str]) -> Iterator[None]:
+    """Leaves the block if the file or folder cannot be used, and notes why."""
+    try:
+        yield
+    except UnusableFile as error:
+        problems.append(error.notice(path))
+    except OSError as error:
+        problems.append(f"Skipped {path}: it cannot be read ({error.strerror}).")
 
 
 class ExtensionPath(NamedTuple):
@@ -55,9 +58,7 @@ class ExtensionPath(NamedTuple):
     trusted: bool = False
     is_denied: Callable[[Path], bool] = lambda _: False
 
-    def check(
-        self, path: Path, outside: str = "it links outside the project. To allow that, run `acp-agent trust`"
-    ) -> None:
+    def check(self, path: Path, *, is_import: bool = False) -> None:
         """Raise unless a file of this place may lead to where this path does."""
         real = real_path(path)
         if self.is_denied(path) or self.is_denied(real):
@@ -67,8 +68,10 @@ class ExtensionPath(NamedTuple):
         project = real_path(self.project)
         if is_secret(real) or (real.is_relative_to(project) and ".git" in real.relative_to(project).parts):
             raise UnusableFile("it leads to a file that may hold secrets")
+        if is_import and not real.is_relative_to(project):
+            raise UnusableFile("it is imported from outside the project")
         if not self.trusted and not real.is_relative_to(project):
-            raise UnusableFile(outside)
+            raise UnusableFile("it links outside the project. To allow that, run `acp-agent trust`")
 
     def read(self, path: Path) -> str:
         """The file's first megabyte, with LF endings."""
@@ -124,64 +127,30 @@ class ExtensionFolders:
         return ExtensionPath(folder, project, self.trusted, self.is_denied)
 
 
-def one_per_name(found: Iterable[Named], problems: list[str]) -> list[Named]:
-    kept: dict[str, Named] = {}
-    for each in found:
-        if (first := kept.setdefault(each.name, each)) is not each:
-            problems.append(Unused(f"Not using {each.path}: {first.path} has the same name, and comes first."))
-    return list(kept.values())
-
-
-def collect(
-    places: Iterable[ExtensionPath],
-    wanted: Callable[[str], bool],
-    read: Callable[[ExtensionPath, Path, list[str]], T],
-    problems: list[str],
-    *,
-    one_per_folder: bool = False,
-) -> list[T]:
-    """What `read` makes of each file with a wanted name, in order. It may add to `problems`, or raise UnusableFile.
-
-    With `one_per_folder`, whatever else is in a wanted file's folder belongs to that file and is not searched.
-    """
-    found: list[T] = []
+def files_in(
+    places: Iterable[ExtensionPath], wanted: Callable[[str], bool], problems: list[str], *, one_per_folder: bool = False
+) -> Iterator[tuple[ExtensionPath, Path]]:
+    """The files with a wanted name. With `one_per_folder`, the rest of such a file's folder is not searched."""
     seen: set[Path] = set()  # `.claude/skills` is often a link to `.agents/skills`
 
     def walk(place: ExtensionPath, folder: Path, depth: int) -> Iterator[Path]:
-        if not os.path.isdir(folder) or real_path(folder) in seen or len(seen) >= MAX_FOLDERS:
+        if not os.path.isdir(folder) or (real := real_path(folder)) in seen or len(seen) >= MAX_FOLDERS:
             return
-        try:
+        with skipping(folder, problems):
             if depth > MAX_DEPTH:
                 raise UnusableFile(f"it is more than {MAX_DEPTH} folders deep")
-            names = _names_in(place, folder)
-        except UnusableFile as error:
-            problems.append(error.notice(folder))
-            return
-        seen.add(real_path(folder))
-        files = [folder / name for name in names if wanted(name)]
-        yield from files
-        if not (files and one_per_folder and depth):
-            for name in names:
+            place.check(folder)
+            names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+            seen.add(real)
+            yield from (files := [folder / name for name in names if wanted(name)])
+            for name in () if files and one_per_folder and depth else names:
                 yield from walk(place, folder / name, depth + 1)
 
     for place in places:
         paths = list(islice(walk(place, place.folder, 0), MAX_FILES + 1))
         if len(paths) > MAX_FILES or (paths and len(seen) >= MAX_FOLDERS):
             problems.append(f"{place.folder} holds too much: only its first {len(paths[:MAX_FILES])} files are used.")
-        for path in paths[:MAX_FILES]:
-            try:
-                found.append(read(place, path, problems))
-            except UnusableFile as error:
-                problems.append(error.notice(path))
-    return found
-
-
-def _names_in(place: ExtensionPath, folder: Path) -> list[str]:
-    place.check(folder)
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError as error:
-        raise UnusableFile(f"it cannot be listed ({error.strerror})") from error
+        yield from ((place, path) for path in paths[:MAX_FILES])
 
 
 def read_json_object(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:

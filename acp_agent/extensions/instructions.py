@@ -1,22 +1,26 @@
-"""Finds and reads instruction files: AGENTS.md, Claude Code's files and rules, and those of Copilot and Cursor.
+"""Instruction files: AGENTS.md, Claude Code's files and rules, and those of Copilot and Cursor.
 
-Everything here blocks on the disk.
+The general ones go into the system prompt. Those for a path, and those that have changed, reach the model as notes.
+The functions that find and read them block on the disk.
 """
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, collect
+import anyio
+
+from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, files_in, skipping
 from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
+from acp_agent.loop.hooks import Context, Hooks, Run
+from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
-from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.search.globs import Glob, expand_braces
 
 MAX_FILE_BYTES = 32 * 1024
@@ -32,6 +36,11 @@ _CODE_OR_COMMENT = re.compile(
 )
 _IMPORT = re.compile(r"""(?<![^\s(*\["'])@((?:\\ |(?!\]\()[^\s\0])+)""")
 _SURELY_A_PATH = re.compile(r"^(?:\.\.?|~)/|\.(?:md|mdc|txt)$", re.IGNORECASE)
+_TAG = "instructions"
+_SECTION = re.compile(r'^<instructions file="(.*?)">\n(.*?)\n</instructions>$', re.DOTALL | re.MULTILINE)
+_MENTION = re.compile(r'<mention path="([^"\n\0]+)"')  # as session/mentions.py writes it
+# The instructions in these are addressed to another project's contributors.
+_DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "vendor", ".venv", ".git"})
 
 
 class InstructionFile(NamedTuple):
@@ -56,13 +65,13 @@ class InstructionFile(NamedTuple):
         return applies
 
 
-@dataclass(slots=True)
 class Instructions:
-    general: list[InstructionFile] = field(default_factory=list)  # for the system prompt, the most general first
-    scoped: list[InstructionFile] = field(default_factory=list)  # rules that name paths
-    copies: list[InstructionFile] = field(default_factory=list)  # left out, since another file has the same text
-    uses_other_agents_files: bool = True
-    problems: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.general: list[InstructionFile] = []  # for the system prompt, the most general first
+        self.scoped: list[InstructionFile] = []  # rules that name paths
+        self.copies: list[InstructionFile] = []  # left out, since another file has the same text
+        self.uses_other_agents_files = True
+        self.problems: list[str] = []
 
     @property
     def text(self) -> str:
@@ -72,11 +81,23 @@ class Instructions:
 
 def load_instructions(folders: ExtensionFolders) -> Instructions:
     """The user's instructions, and those of each folder from the project's root down to the cwd."""
-    project = folders.in_project(".")
-    found = Instructions(uses_other_agents_files=not any(_find(place.folder, *_MAIN_FILES) for place in project))
-    own = [file._replace(folder=folders.root) for file in _read_users_files(folders, found.problems)]
-    groups = [read_folder(place, found.problems, other_agents=found.uses_other_agents_files) for place in project]
-    _share_budget([own, *groups], found)
+    project, found = folders.in_project("."), Instructions()
+    found.uses_other_agents_files = other_agents = not any(_find(place.folder, *_MAIN_FILES) for place in project)
+    groups = [[file._replace(folder=folders.root) for file in _read_users_files(folders, found.problems)]]
+    groups += [read_folder(place, found.problems, other_agents=other_agents) for place in project]
+    # The user's files get their share of the room first, and then the folders from the cwd upwards.
+    available, seen = MAX_TOTAL_BYTES, set[str]()
+    kept: list[list[InstructionFile]] = [[] for _ in groups]
+    for group, general in zip(groups, kept, strict=True):
+        for file in group:
+            if file.patterns or file.text in seen:
+                (found.scoped if file.patterns else found.copies).append(file)
+                continue
+            seen.add(file.text)
+            size = min(len(file.text.encode()), MAX_FILE_BYTES)
+            general.append(file if size <= available else _cut(file, available, found.problems))
+            available = max(0, available - size)
+    found.general = [file for group in (kept[0], *reversed(kept[1:])) for file in group]
     return found
 
 
@@ -84,7 +105,7 @@ def read_folder(place: ExtensionPath, problems: list[str], *, other_agents: bool
     """One folder's files and rules, each followed by what it imports. `other_agents` adds Copilot's and Cursor's."""
     find = partial(_find, place.folder)
     files = find(*_MAIN_FILES, "CLAUDE.local.md")
-    if files and files[0].name.lower() == "agents.override.md" and _read_all(place, files[:1], [], rules=()):
+    if files and files[0].name.lower() == "agents.override.md" and _read_all(place, files[:1], []):
         replaced = [path for path in files if path.name.lower() == "agents.md"]
         problems += [Unused(f"Not using {path}: {files[0].name} replaces it.") for path in replaced]
         files = [path for path in files if path not in replaced]
@@ -104,9 +125,9 @@ def _read_users_files(folders: ExtensionFolders, problems: list[str]) -> list[In
     for place, name in zip(folders.in_home(".claude", ".codex", ".codex"), names, strict=False):
         files = _find(place.folder, name)
         if found:
-            _report_left_out(_read_all(place, files, [], rules=()), found, f"{found[0].path} comes first", problems)
+            _report_left_out(_read_all(place, files, []), found, f"{found[0].path} comes first", problems)
         else:
-            found = _read_all(place, files, problems, rules=())
+            found = _read_all(place, files, problems)
     for place in folders.in_home(".claude"):
         found += _read_all(place, (), problems, rules=_find(place.folder, "rules"))
     return found
@@ -122,54 +143,32 @@ def _report_left_out(
         problems.append(Unused(f"Not using {', '.join(dict.fromkeys(names))}: {reason}. {advice}"))
 
 
-def _share_budget(groups: Sequence[Sequence[InstructionFile]], found: Instructions) -> None:
-    """The user's files get their share first, and then the folders from the cwd upwards."""
-    seen: set[str] = set()
-    available = MAX_TOTAL_BYTES
-    kept: list[list[InstructionFile]] = [[] for _ in groups]
-    for group, general in zip(groups, kept, strict=True):
-        for file in group:
-            if file.patterns:
-                found.scoped.append(file)
-            elif file.text in seen:
-                found.copies.append(file)
-            else:
-                seen.add(file.text)
-                size = min(len(file.text.encode()), MAX_FILE_BYTES)
-                general.append(file if size <= available else file._replace(text=_cut(file, available, found.problems)))
-                available = max(0, available - size)
-    found.general = [file for group in (kept[0], *reversed(kept[1:])) for file in group]
-
-
 def _read_all(
-    place: ExtensionPath, files: Iterable[Path], problems: list[str], *, rules: Iterable[Path]
+    place: ExtensionPath, files: Iterable[Path], problems: list[str], rules: Iterable[Path] = ()
 ) -> list[InstructionFile]:
     found: list[InstructionFile] = []
     seen: set[tuple[Path, tuple[str, ...]]] = set()  # rules for different paths may import the same file
 
     def add(path: Path, patterns: tuple[str, ...] = (), depth: int = 0, *, is_rule: bool = False) -> None:
-        if {(real_path(path), patterns), (real_path(path), ())} & seen:
+        if {(real := real_path(path), patterns), (real, ())} & seen:
             return
-        seen.add((real_path(path), patterns))
-        try:
+        seen.add((real, patterns))
+        with skipping(path, problems):
             if depth:
-                place._replace(trusted=False).check(path, "it is imported from outside the project")
+                place.check(path, is_import=True)
             text = place.read(path).strip().replace("\n</instructions>", "\n </instructions>")  # or it ends the section
             file = InstructionFile(path, text, place.folder, patterns)
             file = _as_rule(file) if is_rule else file
-        except UnusableFile as error:
-            problems.append(error.notice(path))
-            return
-        if len(file.text.encode()) > MAX_FILE_BYTES:
-            file = file._replace(text=_cut(file, MAX_FILE_BYTES, problems))
-        if file.text:
-            found.append(file)
-        for imported in _imports(file, depth, problems):
-            add(imported, file.patterns, depth + 1)
+            if len(file.text.encode()) > MAX_FILE_BYTES:
+                file = _cut(file, MAX_FILE_BYTES, problems)
+            if file.text:
+                found.append(file)
+            for imported in _imports(file, depth, problems):
+                add(imported, file.patterns, depth + 1)
 
     for path in files:
         add(path)
-    for path in collect([place._replace(folder=each) for each in rules], _is_rule, lambda _, path, __: path, problems):
+    for _, path in files_in([place._replace(folder=each) for each in rules], _is_rule, problems):
         add(path, is_rule=True)
     return found
 
@@ -221,8 +220,109 @@ def _find(folder: Path, *names: str) -> list[Path]:
     return found
 
 
-def _cut(file: InstructionFile, max_bytes: int, problems: list[str]) -> str:
+def _cut(file: InstructionFile, max_bytes: int, problems: list[str]) -> InstructionFile:
     problems.append(f"{file.path} is too long: the model is given only its first {max_bytes // 1024} KB.")
     text = first_bytes(file.text, max_bytes)
     line = text.count("\n") + 1
-    return f"{text}\n[Cut here. Read the file from line {line} for the rest.]"
+    return file._replace(text=f"{text}\n[Cut here. Read the file from line {line} for the rest.]")
+
+
+class InstructionNotes(Hooks):
+    """The context itself is the record of what the model has.
+
+    So a reload repeats nothing, and a note that compaction or a rewind removed comes again.
+    """
+
+    def __init__(self, current: Instructions, folders: ExtensionFolders, roots: Roots) -> None:
+        self._current = current
+        self._folders = folders
+        self._roots = roots
+        self._history: list[Message] | None = None
+        self._seen: set[Path] = set()  # paths that need no second look in this history
+        self._by_folder: dict[Path, list[InstructionFile]] = {folder: [] for folder in folders.project_folders}
+        self._messages_read = 0  # of `run.added`
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        problems: list[str] = []
+        if self._history is not run.context.messages:
+            self._history, self._seen = run.context.messages, set()
+            for note in await self._changes(run.context):
+                await run.add(note)
+        news, self._messages_read = run.added[self._messages_read :], len(run.added)
+        paths = {path for message in news for path in _worked_on(message)} - self._seen
+        self._seen |= paths
+        candidates = [*self._current.scoped, *await self._files_on_way_to(paths, problems)]
+        due = [file for file in candidates if any(map(file.applies_to, paths))]
+        reported = {each.summary for each in run.context.messages if isinstance(each, Note)}
+        reports = [Note(_TAG, problem, summary=problem) for problem in problems if problem not in reported]
+        for note in (*self._new(due, run.context), *reports):
+            await run.add(note)
+        return context
+
+    async def _files_on_way_to(self, paths: Iterable[Path], problems: list[str]) -> list[InstructionFile]:
+        roots = {folder: root for path in sorted(paths) for folder, root in self._way_to(path)}
+        for folder, root in roots.items():
+            if folder not in self._by_folder:
+                read = partial(read_folder, other_agents=self._current.uses_other_agents_files)
+                place = self._folders.place(folder, root)
+                self._by_folder[folder] = await anyio.to_thread.run_sync(read, place, problems)
+        return [file for folder in roots for file in self._by_folder[folder]]
+
+    async def _changes(self, context: Context) -> list[Note]:
+        """The general files that the model lacks, and what has become of each file that it was given."""
+        given, general = given_instructions(context), self._current.general
+        folders_files = await self._files_on_way_to(given.keys() - {file.path for file in general}, [])
+        current = {file.path: file for file in (*self._current.scoped, *folders_files) if file.path in given}
+        current |= {file.path: file for file in general}
+        notes = []
+        for path in {**given, **current}:
+            name = self._roots.display(path)
+            if path not in current:
+                text = prompt("extensions/removed_instructions", file=InstructionFile(path, "", path.parent).section)
+                notes.append(Note(_TAG, text, summary=f"No longer following {name}."))
+            elif path not in given or given[path].text != current[path].text:
+                text = prompt("extensions/changed_instructions", file=current[path].section)
+                notes.append(Note(_TAG, text, summary=f"Following the new text of {name}."))
+        return notes
+
+    def _new(self, files: Sequence[InstructionFile], context: Context) -> Iterator[Note]:
+        given = {file.text for file in given_instructions(context).values()} if files else set()
+        for file in files:
+            if file.text not in given:
+                given.add(file.text)
+                scope = ", ".join(file.patterns) or f"{self._roots.display(file.folder)}/"
+                text = prompt("extensions/folder_instructions", scope=scope, file=file.section)
+                yield Note(_TAG, text, summary=f"Following {self._roots.display(file.path)}")
+
+    def _way_to(self, path: Path) -> Iterator[tuple[Path, Path]]:
+        """Each folder from the root that holds the path down to the path itself, with that root."""
+        root = next((root for root in (self._folders.root, *self._roots.all) if path.is_relative_to(root)), None)
+        if root is None:
+            return
+        parts = path.relative_to(root).parts
+        for depth in range(len(parts) + 1):
+            folder = root.joinpath(*parts[:depth])
+            is_dependency = folder.name in _DEPENDENCY_FOLDERS and not self._folders.cwd.is_relative_to(folder)
+            if is_dependency or not os.path.isdir(folder):
+                return
+            yield folder, root
+
+
+def given_instructions(context: Context) -> dict[Path, InstructionFile]:
+    """The latest text that the model has of each file that still holds."""
+    texts = (context.system, *(each.text for each in context.messages if isinstance(each, Note) and each.tag == _TAG))
+    latest = {Path(path): text for each in texts for path, text in _SECTION.findall(each)}
+    return {path: InstructionFile(path, text, path.parent) for path, text in latest.items() if text}
+
+
+def _worked_on(message: Message) -> list[Path]:
+    if isinstance(message, UserMessage):
+        return [Path(path) for path in _MENTION.findall(message.text)]
+    if not isinstance(message, ToolMessage):
+        return []
+    proposal = message.proposal
+    if proposal is None or message.result.status not in ("ok", "error", "timeout"):
+        return []
+    if proposal.analysis:
+        return list(proposal.analysis.worked_on)
+    return [Path(each.path) for each in proposal.locations] + [Path(each.path) for each in proposal.changes]

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_agent.extensions.commands import FileGuards
+from acp_agent.extensions.commands import FileGuards, skill_tool, skills_section
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
-from acp_agent.extensions.instruction_notes import InstructionNotes
+from acp_agent.extensions.instructions import InstructionNotes
 from acp_agent.extensions.lsp.manager import EditErrors, LanguageServers
-from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.sources import gather_servers
-from acp_agent.extensions.skills import skill_tool, skills_section
 from acp_agent.loop.hooks import Hooks, SomeHooks
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
@@ -25,6 +23,7 @@ from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 from acp_agent.workspace.files.reader import in_thread
+from acp_agent.workspace.roots import real_path
 
 if TYPE_CHECKING:
     from acp_agent.extensions.hooks.policy import ShellHooks
@@ -57,7 +56,8 @@ class Extensions:
 
     async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
         plugins = await in_thread(self._discover, reserved_commands)
-        self._workspace.readable += [path for skill in self.files.skills for path in (skill.folder, skill.path.parent)]
+        skill_folders = [skill.path.parent for skill in self.files.skills]
+        self._workspace.readable += [*skill_folders, *map(real_path, skill_folders)]
         self.mcp.start(self._session.tasks, partial(result_limit, "mcp"))
         of_files = [guards.hooks for guards in self._file_guards]
         if self._found_hooks or any(of_files) or any(agent.hooks for agent in self.files.agents):
@@ -112,7 +112,7 @@ class Extensions:
 
     @property
     def _file_guards(self) -> list[FileGuards]:
-        return [it.guards for it in self.files.commands] + [it.guards for it in self.files.skills]
+        return [each.guards for each in (*self.files.commands, *self.files.skills)]
 
     @property
     def plugin_tools(self) -> list[Tool]:
@@ -123,6 +123,8 @@ class Extensions:
         skills = self.files.skills
         tools = [skill_tool(skills, partial(result_limit, "skill"), self.impose)] if skills_section(skills) else []
         if await self._language_servers.can_answer():
+            from acp_agent.extensions.lsp.tool import lsp_tool
+
             tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
         return tools
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from acp_agent.compaction.sizes import text_size
-from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Content, Image, Json, Text
 from acp_agent.loop.tools import ToolError
 from acp_agent.shortening import first_bytes
+from acp_agent.tools.images import decode_base64, image_or_note
 from acp_agent.tools.read import read_file
 from acp_agent.workspace.files.disk import FileError, as_file_error
 from acp_agent.workspace.files.files import Files

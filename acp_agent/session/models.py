@@ -9,7 +9,7 @@ from importlib import import_module
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
-from acp_agent.extensions.instruction_notes import given_instructions
+from acp_agent.extensions.instructions import given_instructions
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice, Todo
 from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage

@@ -20,7 +20,7 @@ import anyio
 from acp_agent.compaction.history import drop_thinking
 from acp_agent.compaction.sizes import prefix_size
 from acp_agent.config.misspellings import tool_meant
-from acp_agent.extensions.skills import loaded_skills
+from acp_agent.extensions.commands import loaded_skills
 from acp_agent.loop.events import Compaction, HistoryReplaced, LoopEvent
 from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Json, Note
@@ -108,9 +108,9 @@ class SessionPrefix(Hooks):
         skills = {skill.name: skill for skill in self.extensions.files.skills}
         room = self.models.window() * BYTES_PER_TOKEN * SKILLS_SHARE
         for skill in (skills[name] for name in dict.fromkeys(reversed(names)) if name in skills):
-            fits = len(skill.text) <= room
-            room -= len(skill.text) * fits
-            await run.add(Note("skill", skill.text if fits else prompt("extensions/skill_removed", name=skill.name)))
+            fits = len(skill.body) <= room
+            room -= len(skill.body) * fits
+            await run.add(Note("skill", skill.body if fits else prompt("extensions/skill_removed", name=skill.name)))
 
     async def for_subagent(
         self, offers: Callable[[str], bool], context: Context, result_limit: Callable[[str], int]

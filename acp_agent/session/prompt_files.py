@@ -3,10 +3,9 @@
 from collections.abc import Collection
 
 from acp_agent.extensions.agents import CustomAgent, find_agents
-from acp_agent.extensions.commands import CustomCommand, find_commands
+from acp_agent.extensions.commands import CustomCommand, bounded_listing, find_commands, find_skills, skills_section
 from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.instructions import Instructions, load_instructions
-from acp_agent.extensions.skills import Skill, bounded_listing, find_skills, skill_commands, skills_section
 from acp_agent.prompts import prompt
 
 
@@ -14,16 +13,14 @@ class PromptFiles:
     def __init__(self, folders: ExtensionFolders) -> None:
         self.folders = folders
         self.instructions = Instructions()
-        self.skills: list[Skill] = []
+        self.skills: list[CustomCommand] = []
         self.commands: list[CustomCommand] = []
         self.agents: list[CustomAgent] = []
 
     def discover(self, reserved_commands: Collection[str]) -> list[str]:
         """Find all but the instructions, and return the problems. Blocks on the disk."""
         self.skills, of_skills = find_skills(self.folders)
-        self.commands, of_commands = find_commands(
-            self.folders, of_skills=skill_commands(self.skills), reserved=reserved_commands
-        )
+        self.commands, of_commands = find_commands(self.folders, self.skills, reserved_commands)
         self.agents, of_agents = find_agents(self.folders)
         return [*of_skills, *of_commands, *of_agents]
 

@@ -1,14 +1,38 @@
-"""Scales an image down to a size that every provider accepts."""
+"""Checks an image and scales it down. One that a provider refuses would fail every later request."""
 
+import base64
 import io
 import logging
 
-from acp_agent.image_types import MAX_IMAGE_BYTES
+from acp_agent.image_types import IMAGE_TYPES, MAX_IMAGE_BYTES, image_type
+from acp_agent.loop import messages
 
 log = logging.getLogger(__name__)
 
 MAX_SIDE = 2000  # Anthropic's limit in a request with many images; other providers scale to about this themselves
 MAX_PIXELS = 120_000_000  # decoding takes up to four bytes for each
+
+
+def decode_base64(text: str) -> bytes:
+    """Accepts wrapped lines, missing padding, the URL-safe alphabet and a `data:` prefix. Raises ValueError."""
+    compact = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
+    try:
+        return base64.b64decode(compact.replace("-", "+").replace("_", "/") + "=" * (-len(compact) % 4), validate=True)
+    except ValueError as error:
+        raise ValueError("its data is not base64") from error
+
+
+def image_or_note(data: bytes, claimed_type: str) -> messages.Content:
+    """The image, scaled down if need be, or a note that says why it is left out. A large image blocks."""
+    kind = image_type(data) or claimed_type.lower()
+    if kind not in IMAGE_TYPES or not data:
+        why = "only PNG, JPEG, GIF and WebP work"
+        return messages.Text(f"[An image ({claimed_type}, {len(data):,} bytes) is left out: {why}.]")
+    try:
+        data, _ = fit_image(data)
+    except ValueError as error:
+        return messages.Text(f"[An image of {len(data):,} bytes is left out: {error}.]")
+    return messages.Image(base64.b64encode(data).decode(), image_type(data) or kind)
 
 
 def fit_image(data: bytes) -> tuple[bytes, str]:

@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from acp_agent.extensions.folders import Unused
-from acp_agent.extensions.instruction_notes import InstructionNotes
-from acp_agent.extensions.instructions import MAX_FILE_BYTES, MAX_TOTAL_BYTES, load_instructions
+from acp_agent.extensions.instructions import MAX_FILE_BYTES, MAX_TOTAL_BYTES, InstructionNotes, load_instructions
 from acp_agent.loop.hooks import Context, Hooks, NextTurn
 from acp_agent.loop.messages import Text, ToolResult, UserMessage
 from acp_agent.loop.proposals import Deny, Location, Proposal

@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from acp_agent.extensions.commands import find_commands
-from acp_agent.extensions.skills import MAX_LISTING_BYTES, find_skills, skill_commands, skill_tool, skills_section
+from acp_agent.extensions.commands import MAX_LISTING_BYTES, find_commands, find_skills, skill_tool, skills_section
 from acp_agent.loop.tools import ToolError
 from tests.support.scripted import use
 
@@ -22,7 +21,7 @@ def test_every_place_is_searched_and_the_nearest_wins(places, put):
     put("home/.agents/skills/shared/SKILL.md", skill())
     skills, problems = find_skills(places)
     assert [each.name for each in skills] == ["pdf", "Spread-Sheets", "mine", "shared"] and "same name" in problems[0]
-    assert skills[0].description == "nearest" and skills[0].folder == places.cwd / ".agents/skills/pdf"
+    assert skills[0].description == "nearest" and skills[0].path.parent == places.cwd / ".agents/skills/pdf"
 
 
 def test_a_malformed_skill_is_named_once_and_skipped(places, put):
@@ -40,7 +39,7 @@ def test_a_projects_link_cannot_bring_in_an_outside_folder(places, put):
     skills, (problem,) = find_skills(places)
     assert not skills and "acp-agent trust" in problem
     put("config/skills/linked", link="private")
-    assert [each.folder.name for each in find_skills(places)[0]] == ["private"]
+    assert ["/private" in each.body for each in find_skills(places)[0]] == [True]
 
 
 async def test_the_prompt_has_the_description_and_the_tool_the_body(places, put):
@@ -59,7 +58,7 @@ async def test_a_skill_may_be_for_the_user_or_the_model_alone(places, put):
     put("config/skills/deploy/SKILL.md", skill(body="Ship $ARGUMENTS.", more="disable-model-invocation: true\n"))
     put("config/skills/lore/SKILL.md", skill(more="user-invocable: False\n"))
     skills, _ = find_skills(places)
-    (command,) = skill_commands(skills)
+    (command,), _ = find_commands(places, skills)
     assert command.name == "deploy" and command.expand("v2").endswith("Ship v2.")
     assert "lore" in skills_section(skills) and "deploy" not in skills_section(skills)
     with pytest.raises(ToolError):
@@ -84,13 +83,13 @@ def test_long_descriptions_share_what_the_short_ones_leave(places, put):
 
 def test_a_skill_knows_its_folder(places, put):
     path = put("config/skills/pdf/SKILL.md", skill(body="Run ${CLAUDE_SKILL_DIR}/fill.py."))
-    assert f"Run {path.parent}/fill.py." in find_skills(places)[0][0].text
+    assert f"Run {path.parent}/fill.py." in find_skills(places)[0][0].body
 
 
 def test_a_command_outranks_a_skill_of_its_name(places, put):
     put("config/skills/ship/SKILL.md", skill())
     put("config/commands/ship.md", "The command.")
-    (command,), _ = find_commands(places, of_skills=skill_commands(find_skills(places)[0]))
+    (command,), _ = find_commands(places, find_skills(places)[0])
     assert command.body == "The command."
 
 
@@ -100,9 +99,9 @@ def test_plain_files_load_no_heavy_library(places, put):
 import pathlib, sys
 from acp_agent.extensions import instructions
 from acp_agent.extensions import folders
-from acp_agent.extensions import skills
+from acp_agent.extensions import commands
 folder = pathlib.Path(sys.argv[1])
-print(len(skills.find_skills(folders.ExtensionFolders(folder, folder))[0]), {"yaml", "jsonschema"} & set(sys.modules))
+print(len(commands.find_skills(folders.ExtensionFolders(folder, folder))[0]), {"yaml", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, places.config_dir], text=True) == "1 set()\n"
 

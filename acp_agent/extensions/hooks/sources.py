@@ -8,9 +8,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, read_settings
 from acp_agent.extensions.folders import ExtensionFolders, UnusableFile, Unused
@@ -46,11 +45,56 @@ class ShellHook(NamedTuple):
         return any(re.search(self.matcher, name) for name in names)
 
 
-@dataclass(slots=True)
 class HookFile:
-    hooks: list[ShellHook] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    turns_off: bool = False  # it sets `disableAllHooks`
+    def __init__(self, path: Path, project: Path) -> None:
+        self.hooks: list[ShellHook] = []
+        self.problems: list[str] = []
+        self.turns_off = False  # it sets `disableAllHooks`
+        self._path = path
+        self._guard = ShellHook("PreToolUse", path.name, path, project)
+
+    def read(self) -> Self:
+        is_hooks_file = self._path.name == "hooks.json"
+        try:
+            content = read_settings(self._path)
+        except UnusableFile as error:
+            if is_hooks_file:  # a settings file is reported, and makes calls ask, when the settings are loaded
+                self.hooks.append(self._guard._replace(fault="it cannot be read"))
+                self.problems.append(error.notice(self._path))
+            return self
+        self.add_events(content.pop("hooks", {}))
+        self.turns_off = content.pop("disableAllHooks", False) is True
+        if is_hooks_file:  # its events may also stand at the top
+            self.add_events({key: value for key, value in content.items() if key not in _LABEL_KEYS})
+        return self
+
+    def if_trusted(self, trusted: bool, problems: list[str]) -> list[ShellHook]:
+        is_ignored = self.hooks and not trusted
+        problems += [f"Ignored the hooks in {self._path}: {_NOT_TRUSTED}"] if is_ignored else self.problems
+        return self.hooks if trusted else []
+
+    def add_events(self, events: object) -> None:
+        """`events` is the value of a `hooks` key."""
+        if not isinstance(events, dict):
+            self.problems.append(f"Ignored `hooks` in {self._path}: it must be an object with a list for each event.")
+            events = {"PreToolUse": [{"type": "unreadable"}]} if "pretool" in str(events).lower() else {}
+        for name, groups in events.items():
+            if event := next((each for each in EVENTS if each.lower() == name.replace("_", "").strip().lower()), None):
+                for entry in _entries(groups):
+                    self._add(event, entry if isinstance(entry, dict) else {})
+                continue
+            advice = did_you_mean(name, EVENTS, least=0.85)
+            self.problems.append(f"Ignored `{name}` in {self._path}: hooks run only for {', '.join(EVENTS)}.{advice}")
+            if advice.startswith(" Did you mean `PreToolUse`"):
+                self.hooks.append(self._guard._replace(fault="its event is misspelt"))
+
+    def _add(self, event: str, entry: dict[str, Any]) -> None:
+        hook, slips = _hook(self._guard._replace(event=event), entry)
+        is_kept = event == "PreToolUse" or not hook.fault
+        effect = "Until it is fixed, the calls that it matches ask" if is_kept else "It is ignored"
+        faults = [f"cannot run: {hook.fault}. {effect}."] if hook.fault else slips
+        self.problems += [f"A {event} hook in {self._path} {text}" for text in faults]
+        self.hooks += [hook] * is_kept
 
 
 def find_hooks(folders: ExtensionFolders) -> tuple[list[ShellHook], list[str]]:
@@ -59,12 +103,12 @@ def find_hooks(folders: ExtensionFolders) -> tuple[list[ShellHook], list[str]]:
     problems: list[str] = []
     own = [folders.config_dir / "hooks.json", *outer_settings(folders.environ)]
     for path in own:
-        file = _read_hooks(path, folders.root)
-        if file.turns_off and file.hooks:
-            file = HookFile(problems=[f"The hooks in {path} do not run: it sets `disableAllHooks`."])
+        file = HookFile(path, folders.root).read()
         # Claude Code runs these only in a folder that the user trusts, so a formatter may well run the project's code.
         usable = [hook for hook in file.hooks if folders.trusted or path == own[0] or hook.event in _GUARDING_EVENTS]
-        if usable != file.hooks:
+        if file.turns_off and file.hooks:
+            usable, file.problems = [], [f"The hooks in {path} do not run: it sets `disableAllHooks`."]
+        elif usable != file.hooks:
             file.problems.append(f"Only the hooks in {path} that guard a prompt or a call run: {_NOT_TRUSTED}")
         hooks += usable
         problems += file.problems if path == own[0] else map(Unused, file.problems)
@@ -75,59 +119,16 @@ def _project_hooks(folders: ExtensionFolders, own: list[Path], problems: list[st
     hooks: list[ShellHook] = []
     turned_off = None
     for folder in folders.project_folders:
-        for path in (folder / name for name in (".acp-agent/hooks.json", *PROJECT_SETTINGS)):
-            file = HookFile() if path in own else _read_hooks(path, folder)
+        paths = [folder / name for name in (".acp-agent/hooks.json", *PROJECT_SETTINGS)]
+        for path in (path for path in paths if path not in own):
+            file = HookFile(path, folder).read()
             turned_off = path if file.turns_off else turned_off
-            hooks += trusted_hooks(file, path, problems, trusted=folders.trusted)
+            hooks += file.if_trusted(folders.trusted, problems)
         if os.path.isfile(cursor := folder / ".cursor/hooks.json"):
             problems.append(f"Ignored {cursor}: only hooks in Claude Code's format are run.")
     if turned_off and hooks:
         problems.append(f"The project's hooks do not run: {turned_off} sets `disableAllHooks`.")
     return [] if turned_off else hooks
-
-
-def trusted_hooks(file: HookFile, path: Path, problems: list[str], *, trusted: bool) -> list[ShellHook]:
-    problems += [f"Ignored the hooks in {path}: {_NOT_TRUSTED}"] if file.hooks and not trusted else file.problems
-    return file.hooks if trusted else []
-
-
-def _read_hooks(path: Path, project: Path) -> HookFile:
-    is_hooks_file = path.name == "hooks.json"
-    try:
-        content = read_settings(path)
-    except UnusableFile as error:  # a settings file is reported, and makes calls ask, when the settings are loaded
-        unreadable = ShellHook("PreToolUse", path.name, path, project, fault="it cannot be read")
-        return HookFile([unreadable], [error.notice(path)]) if is_hooks_file else HookFile()
-    found = hooks_in(content.pop("hooks", {}), path, project)
-    found.turns_off = content.pop("disableAllHooks", False) is True
-    if is_hooks_file:  # its events may also stand at the top
-        beside = hooks_in({key: value for key, value in content.items() if key not in _LABEL_KEYS}, path, project)
-        found.hooks += beside.hooks
-        found.problems += beside.problems
-    return found
-
-
-def hooks_in(events: object, path: Path, project: Path) -> HookFile:
-    """`events` is the value of a `hooks` key."""
-    found = HookFile()
-    if not isinstance(events, dict):
-        found.problems.append(f"Ignored `hooks` in {path}: it must be an object with a list for each event.")
-        events = {"PreToolUse": [{"type": "unreadable"}]} if "pretool" in str(events).lower() else {}
-    for name, groups in events.items():
-        event = next((each for each in EVENTS if each.lower() == name.replace("_", "").strip().lower()), None)
-        if event is None:
-            advice = did_you_mean(name, EVENTS, least=0.85)
-            found.problems.append(f"Ignored `{name}` in {path}: hooks run only for {', '.join(EVENTS)}.{advice}")
-            if advice.startswith(" Did you mean `PreToolUse`"):
-                found.hooks.append(ShellHook("PreToolUse", name, path, project, fault="its event is misspelt"))
-        for entry in _entries(groups) if event else ():
-            hook, slips = _hook(ShellHook(str(event), "", path, project), entry if isinstance(entry, dict) else {})
-            is_kept = event == "PreToolUse" or not hook.fault
-            effect = "Until it is fixed, the calls that it matches ask" if is_kept else "It is ignored"
-            faults = [f"cannot run: {hook.fault}. {effect}."] if hook.fault else slips
-            found.problems += [f"A {event} hook in {path} {text}" for text in faults]
-            found.hooks += [hook] * is_kept
-    return found
 
 
 def _entries(groups: object) -> Iterator[object]:

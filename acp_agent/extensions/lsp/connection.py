@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from pygls.uris import to_fs_path
 
 from acp_agent.extensions.lsp import disk_changes
 from acp_agent.extensions.lsp.activity import ServerActivity
 from acp_agent.extensions.lsp.catalogue import ServerSpec
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, parse_diagnostics
-from acp_agent.extensions.lsp.jsonrpc import LspChannel, ServerError
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, ServerError, parse_diagnostics
+from acp_agent.extensions.lsp.jsonrpc import LspChannel
 from acp_agent.loop.messages import Json
 from acp_agent.shortening import shorten
 from acp_agent.workspace.roots import Roots, real_path
@@ -69,10 +68,6 @@ class OpenDocument:
     def receive(self, delivery: str, diagnostics: list[Diagnostic]) -> None:
         self.by_delivery[delivery] = diagnostics
         self.diagnostics, self.is_answered = sorted(set().union(*self.by_delivery.values())), True
-
-
-def path_of(uri: str) -> Path | None:
-    return Path(path) if (path := to_fs_path(uri)) else None
 
 
 class LspConnection:
@@ -270,7 +265,7 @@ class LspConnection:
             self._capabilities["diagnosticProvider"] = True
 
     def _published(self, params: Any) -> None:
-        if not (path := path_of(params["uri"])):
+        if not (path := disk_changes.path_of(params["uri"])):
             return
         if path not in self.documents:  # the server may have followed a link
             namesakes = [own for own in self.documents if own.name == path.name]

@@ -18,6 +18,10 @@ _SEVERITIES = {None: "error", 1: "error", 2: "warning"}  # hints and information
 _NOT_COMPILED = "unlinked-file"  # a hint of rust-analyzer's, without which such a file would seem clean
 
 
+class ServerError(Exception):
+    """The server could not answer. The message completes a sentence that starts with its name."""
+
+
 class Position(NamedTuple):
     """The model counts lines and characters from 1. A server counts lines and UTF-16 units from 0."""
 

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import anyio
 
 from acp_agent.loop.messages import Json
+from acp_agent.workspace.roots import file_uri_paths
 
 MAX_ENTRIES = 20_000
 _CONFIGURATION = (".toml", ".json", ".mod", ".ini", ".cfg")
@@ -40,6 +41,10 @@ def file_events(before: Stamps, after: Stamps) -> list[Json]:
     kinds = dict.fromkeys(before.keys() - after.keys(), _DELETED)
     kinds |= {path: _CHANGED if path in before else _CREATED for path in after if before.get(path) != after[path]}
     return [{"uri": Path(path).as_uri(), "type": kind} for path, kind in kinds.items()]
+
+
+def path_of(uri: str) -> Path | None:
+    return Path(file_uri_paths(uri)[0]) if uri.lower().startswith("file:") else None
 
 
 def source_files(roots: Collection[Path], extensions: tuple[str, ...]) -> Iterator[Path]:

@@ -22,6 +22,7 @@ from pygls.protocol import (
     default_converter,
 )
 
+from acp_agent.extensions.lsp.diagnostics import ServerError
 from acp_agent.extensions.server_process import Changes, ServerProcess
 from acp_agent.loop.messages import Json
 
@@ -31,10 +32,6 @@ _RETRY_CODES = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
 _CONVERTER = default_converter()  # type: ignore[no-untyped-call]  # slow, and this module is imported in a thread
 # pygls would log a traceback for each bad message, and the user is told once instead.
 _SILENT = logging.Logger(__name__, logging.CRITICAL)
-
-
-class ServerError(Exception):
-    """The server could not answer. The message completes a sentence that starts with its name."""
 
 
 class _PlainProtocol(JsonRPCProtocol):

@@ -83,15 +83,12 @@ class LanguageServers:
             return text if len(text) <= MAX_CHARACTERS else None
         return None
 
-    async def load_client(self) -> None:
-        """pygls takes half a second to import, so that happens in a thread."""
-        await anyio.to_thread.run_sync(import_module, f"{__package__}.server", abandon_on_cancel=True)
-
     async def available(self, paths: Collection[Path] | None = None) -> list[LanguageServer]:
         """The servers that are installed and may start here. With `paths`, only those that cover one of them."""
         usable = [spec for spec in await self._usable() if paths is None or any(map(spec.covers, paths))]
         for spec in (spec for spec in usable if spec.name not in self._servers):
-            await self.load_client()
+            # pygls takes half a second to import, so that happens in a thread.
+            await anyio.to_thread.run_sync(import_module, f"{__package__}.server", abandon_on_cancel=True)
             from acp_agent.extensions.lsp.server import LanguageServer
 
             self._servers.setdefault(spec.name, LanguageServer(spec, self))

@@ -15,8 +15,8 @@ import anyio
 
 from acp_agent.extensions.lsp.catalogue import ServerSpec, plan_launch
 from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, introduced
-from acp_agent.extensions.lsp.jsonrpc import LspChannel, ServerError
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, ServerError, introduced
+from acp_agent.extensions.lsp.jsonrpc import LspChannel
 from acp_agent.extensions.lsp.manager import LanguageServers, joined
 from acp_agent.loop.events import Notice
 from acp_agent.loop.proposals import FileChange

@@ -130,9 +130,9 @@ class McpConnection:
         async def pass_on(incoming: Any) -> None:
             with relay, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for item in incoming:
-                    self._observe(item if isinstance(item, Exception) else item.message)
+                    self._observe(message := item if isinstance(item, Exception) else item.message)
                     await relay.send(item)
-                    await self._transport.pace.read()
+                    await self._transport.pace.read(len(str(getattr(message, "params", ""))))
             self.ended.set()
 
         with relay, relayed:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from mcp.client import oauth
 
@@ -31,16 +32,8 @@ class _Steps(oauth.OAuthSteps):
         issuer, secret = discovery.authorization_server.issuer, self._settings.client_secret or None
         return oauth.RegisteredClient(issuer=issuer, client_id=self._settings.client_id, client_secret=secret)
 
-    async def start_authorization(
-        self,
-        ctx: oauth.StepContext,
-        discovery: oauth.Discovery,
-        client: oauth.RegisteredClient,
-        scopes: Sequence[str],
-        /,
-        **params: str | None,
-    ) -> oauth.PendingAuthorization:
-        pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
+    async def start_authorization(self, *arguments: Any, **params: str | None) -> oauth.PendingAuthorization:
+        pending = await super().start_authorization(*arguments, **params)
         self.url = pending.url
         return pending
 

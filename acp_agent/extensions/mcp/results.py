@@ -10,9 +10,9 @@ from typing import Any
 
 import anyio
 
-from acp_agent.extensions.images import decode_base64, image_or_note
 from acp_agent.loop.messages import Content, Image, Json, Text, ToolResult, text_of
 from acp_agent.shortening import first_bytes
+from acp_agent.tools.images import decode_base64, image_or_note
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.text.charsets import decode
 

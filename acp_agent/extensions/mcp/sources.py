@@ -15,7 +15,14 @@ from typing import Any, NamedTuple
 from pydantic_core import ValidationError
 
 from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, read_settings, user_folder
-from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, read_json_object
+from acp_agent.extensions.folders import (
+    ExtensionFolders,
+    ExtensionPath,
+    UnusableFile,
+    Unused,
+    read_json_object,
+    skipping,
+)
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 from acp_agent.settings_schema import validate
@@ -122,16 +129,13 @@ def _of_editor(entries: Sequence[Any]) -> list[ServerDefinition]:
 def _of_project(folders: ExtensionFolders, problems: list[str]) -> Iterator[ServerDefinition]:
     rejections = cache(partial(_rejections, folders))
     for folder, file in product(folders.project_folders, _PROJECT_FILES):
-        path = folder / file
-        try:
+        with skipping(path := folder / file, problems):
             for name, entry in _entries(path, folders.trusted) if os.path.lexists(path) else ():
                 listed = ServerDefinition(name, str(path), entry, folder)
                 if source := next((source for source, each in rejections() if listed.is_named_by(each)), None):
                     problems.append(Unused(f"The {listed.label} is not started: it is rejected in {source}."))
                 else:
                     yield listed
-        except UnusableFile as error:
-            problems.append(error.notice(path))
 
 
 def _rejections(folders: ExtensionFolders) -> list[tuple[Path, object]]:
