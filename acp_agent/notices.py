@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 
 class GivenNotices:
-    """Remembers which notices its owner has given. They are given again once the owner is made anew, or after `clear`.
+    """Remembers which notices its owner has given. They are given again once the owner is made anew.
 
     A notice that must not return even in a later process goes through `Home.is_first_time`.
     """
@@ -17,6 +17,3 @@ class GivenNotices:
         is_new = subject not in self._subjects
         self._subjects.add(subject)
         return is_new
-
-    def clear(self) -> None:
-        self._subjects.clear()

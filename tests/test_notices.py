@@ -1,8 +1,6 @@
 from acp_agent.notices import GivenNotices
 
 
-def test_each_subject_is_new_once_until_cleared():
+def test_each_subject_is_new_once():
     notices = GivenNotices()
     assert list(filter(notices.is_new, "abab")) == ["a", "b"]
-    notices.clear()
-    assert notices.is_new("a")
