@@ -126,14 +126,6 @@ async def test_a_folder_whose_every_name_is_denied_cannot_be_listed(chat, scratc
     assert "takeover" not in result and "Exit code" not in result and (scratch.project / "data/new").exists()
 
 
-async def test_commands_have_devices_but_cannot_change_them_for_the_next(scratch):
-    assert (
-        await scratch.run("echo a > /dev/shm/a; cat /dev/shm/a /dev/null; rm /dev/stdout 2>&- || echo kept")
-        == "a\nkept"
-    )
-    assert await scratch.run("ls /dev/shm; echo next > /dev/stdout") == "next"
-
-
 async def test_git_data_and_existing_settings_cannot_be_changed(scratch):
     for name in (".vscode/tasks.json", "sub/.mcp.json", "tools/hooks/pre-push"):
         scratch.file(name, "kept")

@@ -168,13 +168,14 @@ def test_files_and_namespaces_behave_the_same_for_an_ordinary_user(needs_sandbox
         argv += ["--ro-bind", path, path]
     if subprocess.run([*argv, "setpriv", "--reuid=65534", "true"], capture_output=True).returncode:
         pytest.skip("this root cannot become another user")
-    argv += ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", sys.executable, "-m", "pytest"]
+    argv += ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    if subprocess.run([*argv, "bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"], capture_output=True).returncode:
+        pytest.skip("this system gives an ordinary user no sandbox")
+    argv += [sys.executable, "-m", "pytest"]
     argv += ["-q", "-rs", "-p", "no:cacheprovider", "--basetemp=/var/tmp/t", "tests/sandbox", "-k", BY_USER]
     env = {"PATH": "/usr/bin:/bin", "HOME": "/var/tmp", "LANG": "C.UTF-8"}
     done = subprocess.run(argv, cwd=REPOSITORY, env=env, capture_output=True, text=True)
-    if "There is no sandbox" in done.stdout:
-        pytest.skip("this system gives an ordinary user no sandbox")
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+    assert done.returncode == 0 and "There is no sandbox" not in done.stdout, done.stdout[-6000:] + done.stderr
 
 
 async def test_a_command_is_the_first_to_go_when_memory_runs_out(scratch):

@@ -27,9 +27,6 @@ _SCRIPT = str(Path(__file__).with_name("holder_process.py"))
 _HELPER = ("/usr/bin/env", f"LD_LIBRARY_PATH={os.getenv('LD_LIBRARY_PATH', '')}", sys.executable, "-I", "-S", _SCRIPT)
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL")
-# Making a /dev takes eight mounts, so the holder makes one for all commands, over a folder that it does not need.
-_MAKE_DEVICES = ("--dev", "/dev/pts", "--remount-ro", "/dev/pts")
-SHARED_DEVICES = ("--dev-bind", "/dev/pts", "/dev", "--tmpfs", "/dev/shm")
 
 
 class SandboxUnavailable(Exception):
@@ -56,8 +53,7 @@ class Holder:
     async def start(cls, children: Children) -> Self:
         """Start it, and run one command through it. Raises SandboxUnavailable."""
         bwrap, nsenter = _find_programs()
-        argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/"]
-        argv += [*_MAKE_DEVICES, *_HELPER]
+        argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/", *_HELPER]
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         try:
             async with AsyncExitStack() as on_failure:
@@ -120,7 +116,7 @@ class Holder:
             assert self.process.stderr
             raise _refused(b"".join([chunk async for chunk in self.process.stderr]))
         self.pid = int(pid)
-        view: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--proc", "/proc", *SHARED_DEVICES]
+        view: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--proc", "/proc", "--dev", "/dev"]
         with ExitStack() as descriptors:
             words = linux.opened([*self.launcher(), *view, "--seccomp", linux.seccomp_filter()], descriptors)
             argv, passed = [*map(str, words), "/bin/sh", "-c", ":"], [word for word in words if isinstance(word, int)]

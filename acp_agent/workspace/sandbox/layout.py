@@ -18,7 +18,7 @@ from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox import git, linux
 from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
-from acp_agent.workspace.sandbox.holder import SHARED_DEVICES, Holder
+from acp_agent.workspace.sandbox.holder import Holder
 from acp_agent.workspace.sandbox.home import UserHome, base_pythons
 from acp_agent.workspace.sandbox.mounts import SYSTEM_SECRETS, FileView, Mount, MountKind, system_view
 from acp_agent.workspace.sandbox.project import ProjectGuard
@@ -155,8 +155,8 @@ class Layout:
             command.added_variables["pnpm_config_store_dir"] = self._pnpm_store
         empty, files = self._folder / "empty", view.hidden_files()
         covered = files if len(files) > _MAX_HIDDEN_BY_BUBBLEWRAP else set()
-        shared = ("--unshare-net", "--dev", "/dev") if request.read_only else SHARED_DEVICES
-        command.arguments = [*holder.launcher(empty, covered), *shared, *view.arguments(empty, covered)]
+        offline = ["--unshare-net"] if request.read_only else []
+        command.arguments = [*holder.launcher(empty, covered), *offline, *view.arguments(empty, covered)]
         if len(command.arguments) > _MAX_ARGUMENTS:
             raise OSError("the project has too many read-only files or denied folders. Name fewer in rules")
         if not request.only_reads:

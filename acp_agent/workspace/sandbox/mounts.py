@@ -106,7 +106,7 @@ class FileView:
 
     def arguments(self, empty_file: Path, covered: Collection[Path]) -> list[Argument]:
         """`covered` files are hidden already. What a command could swap for a link is mounted by descriptor."""
-        arguments: list[Argument] = ["--proc", "/proc"]
+        arguments: list[Argument] = ["--proc", "/proc", "--dev", "/dev"]
         read_only_at_last = ["/"]
         mounts = (mount for mount in self._mounts.values() if mount.path not in covered)
         for mount in sorted(mounts, key=lambda mount: len(mount.path.parts)):
