@@ -19,6 +19,7 @@ _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 def sdk_client(sdk: Any, provider: Provider, key: str | None, url: str, options: dict[str, Any]) -> Any:
     """It blocks, so call it in a thread."""
     region = provider.location.get("region")
+    login: dict[str, Any] = {"api_key": key} if key else {}
     if provider.cloud == "aws" and not key:
         _require("boto3", "boto3")
     match provider.cloud, provider.api:
@@ -32,10 +33,9 @@ def sdk_client(sdk: Any, provider: Provider, key: str | None, url: str, options:
             place = {"project_id": provider.location["project"], "region": region}
             return sdk.AsyncAnthropicVertex(access_token=key, base_url=url, **place, **options)
         case "azure", "anthropic":
-            login = {"api_key": key} if key else {"azure_ad_token_provider": _entra_tokens("https://ai.azure.com")}
+            login = login or {"azure_ad_token_provider": _entra_tokens("https://ai.azure.com")}
             return sdk.AsyncAnthropicFoundry(base_url=url, **login, **options)
         case "azure", _:
-            login = {"api_key": key} if key else {}
             if not key and not os.environ.get("AZURE_OPENAI_AD_TOKEN"):  # the SDK reads it
                 login["azure_ad_token_provider"] = _entra_tokens("https://cognitiveservices.azure.com")
             return sdk.AsyncAzureOpenAI(api_version="v1", base_url=url, **login, **options)

@@ -32,7 +32,7 @@ from acp_agent.session.extensions import Extensions
 from acp_agent.session.models import Models
 from acp_agent.session.overview import describe_project
 from acp_agent.session.workspace import SessionWorkspace
-from acp_agent.store.store import Prefix
+from acp_agent.store.sessions import Prefix
 from acp_agent.workspace.files.reader import in_thread
 
 SKILLS_SHARE = 0.15  # of the window; more could start the next compaction

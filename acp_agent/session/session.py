@@ -90,7 +90,7 @@ class Session(SessionBase):
                 move_checkpoints(services.home.data_dir, info.id, info.cwd, spec.cwd)
             services.store.update(info.id, cwd=spec.cwd, additional_directories=spec.additional_directories)
         providers = make_providers(config, services.home, services.environ, spec.long_cache)
-        return cls(services, spec, config, providers, replace(info, model=model or info.model))
+        return cls(services, spec, config, providers, info._replace(model=model or info.model))
 
     async def serve(self, make_frontend: Callable[[], Frontend]) -> None:
         """Keep the session open until `close` is called or this task is cancelled."""

@@ -1,40 +1,49 @@
-"""Loop events as stored JSON.
+"""Messages and events as stored JSON.
 
 Every key is spelled out here, so renaming a field in the loop cannot change the format by accident. A key that is
-added later must be read with a default; any other change needs a migration.
+added later is read as its field's default; any other change needs a migration.
 """
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from hashlib import blake2b
 from sqlite3 import Connection
-from typing import Any, TypeAlias, assert_never
+from typing import Any, TypeAlias
 
-from acp_agent.loop.events import Compaction, MessageEnd, Notice, PlanChanged, Todo, ToolProposed
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Block,
-    Content,
-    Image,
-    Json,
-    Message,
-    Note,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolMessage,
-    ToolResult,
-    Usage,
-    UserMessage,
-)
+from acp_agent.loop import events, messages
+from acp_agent.loop.messages import Json, Message, ToolMessage, ToolResult
 from acp_agent.loop.proposals import ChangedPath, FileChange, Location, Proposal
 from acp_agent.store.database import pack, unpack
 from acp_agent.store.errors import DamagedRecord
 
-EncodableEvent: TypeAlias = MessageEnd | Notice | PlanChanged | Compaction | ToolProposed
+Record: TypeAlias = Message | events.Notice | events.PlanChanged | events.Compaction | events.ToolProposed
+
+# The "type" of each stored object, with its class and the fields that are stored under their own names.
+_TYPES: dict[str, tuple[type, tuple[str, ...]]] = {
+    "text": (messages.Text, ("text", "state")),
+    "image": (messages.Image, ("data", "mime_type")),
+    "thinking": (messages.Thinking, ("text", "state")),
+    "call": (messages.ToolCall, ("name", "arguments", "id", "provider_id", "kind", "unparsed", "cut_off", "state")),
+    "user": (messages.UserMessage, ("content", "as_sent", "id")),
+    "note": (messages.Note, ("tag", "text", "summary", "data", "id")),
+    "assistant": (messages.AssistantMessage, ("content", "model", "stop_reason", "usage", "id")),
+    "tool": (ToolMessage, ("call_id", "name", "arguments", "proposal", "id")),  # and beside these, its result's
+    "aside": (messages.Aside, ("speaker", "text", "id")),
+    "notice": (events.Notice, ("text", "severity")),
+    "plan": (events.PlanChanged, ("todos",)),
+    "compaction": (events.Compaction, ("id", "tokens", "status", "detail", "summary")),
+    "proposed": (events.ToolProposed, ("call", "proposal")),
+}
+_RESULT = ("content", "status", "changes", "changed_paths", "observed", "exit_code", "terminate")
+_PROPOSAL = ("title", "kind", "locations", "changes", "command", "url", "detail")
+# The fields whose items are each stored as a list of values.
+_TABLES: dict[str, tuple[type, tuple[str, ...]]] = {
+    "todos": (events.Todo, ("content", "status")),
+    "locations": (Location, ("path", "line")),
+    "changed_paths": (ChangedPath, ("path", "name", "how", "is_ignored")),
+}
+
 _MIN_CHUNK = 1024  # characters; a shorter text stays in its message
 _MAX_CHUNK = 16 * 1024
 _PARTS_PER_CHUNK = 64  # on average
@@ -42,7 +51,6 @@ _PARTS_PER_CHUNK = 64  # on average
 StoredText: TypeAlias = str | list[list[int]] | None  # the text itself, or [first key, last key] for each run of chunks
 
 
-@dataclass(slots=True)
 class SessionRows:
     """One session's part of the database, for the length of a transaction. Stores texts in proportion to what changed.
 
@@ -51,17 +59,22 @@ class SessionRows:
     In a message's JSON, such a text is a list of ranges of chunk keys.
     """
 
-    db: Connection
-    key: int
-    # A text usually comes up again: in the proposal and the result, and as the start of the next edit.
-    _ranges: dict[str, list[list[int]]] = field(default_factory=dict)
-    _texts: dict[str, str] = field(default_factory=dict)
+    def __init__(self, db: Connection, key: int) -> None:
+        self.db, self.key = db, key
+        # A text usually comes up again: in the proposal and the result, and as the start of the next edit.
+        self._ranges: dict[str, list[list[int]]] = {}
+        self._texts: dict[str, str] = {}
 
     def save_text(self, text: str | None) -> StoredText:
         if text is None or len(text) < 2 * _MIN_CHUNK:
             return text
         if text not in self._ranges:
-            self._ranges[text] = _as_ranges(map(self._save_chunk, _cut(text)))
+            ranges = self._ranges[text] = []
+            for key in map(self._save_chunk, _cut(text)):
+                if ranges and ranges[-1][1] == key - 1:
+                    ranges[-1][1] = key
+                else:
+                    ranges.append([key, key])
         return self._ranges[text]
 
     def load_text(self, stored: StoredText) -> str | None:
@@ -86,16 +99,6 @@ class SessionRows:
         return b"".join(bodies).decode("utf-8", "surrogatepass")
 
 
-def _as_ranges(keys: Iterable[int]) -> list[list[int]]:
-    ranges: list[list[int]] = []
-    for key in keys:
-        if ranges and ranges[-1][1] == key - 1:
-            ranges[-1][1] = key
-        else:
-            ranges.append([key, key])
-    return ranges
-
-
 def _cut(text: str) -> Iterator[str]:
     start = end = 0
     for part in _parts(text):
@@ -118,206 +121,84 @@ def _parts(text: str) -> Iterator[str]:
             yield from re.split(r"(?<=[ ,;>/])", line)
 
 
-def encode(event: EncodableEvent, rows: SessionRows) -> bytes:
-    return pack(_event_json(event, rows))
+def encode(record: Record, rows: SessionRows) -> bytes:
+    return pack(_save(record, rows))
 
 
-def decode(body: bytes, rows: SessionRows | None) -> EncodableEvent:
-    """Without `rows`, file changes are left out."""
+def decode(body: bytes, rows: SessionRows | None) -> Any:
+    """A Record. Without `rows`, file changes are left out."""
     try:
-        return _event(unpack(body), rows)
+        return _load(unpack(body), rows)
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedRecord("a record is incomplete") from error
 
 
 def decode_message(body: bytes, rows: SessionRows | None) -> Message:
-    event = decode(body, rows)
-    if not isinstance(event, MessageEnd):
+    if not isinstance(message := decode(body, rows), Message):
         raise DamagedRecord("a record is not a message")
-    return event.message
+    return message
 
 
-def _event_json(event: EncodableEvent, rows: SessionRows) -> Json:
-    match event:
-        case MessageEnd(message):
-            return _message_json(message, rows) | {"id": message.id}
-        case Notice(text, severity):
-            return {"type": "notice", "text": text, "severity": severity}
-        case PlanChanged(todos):
-            return {"type": "plan", "todos": [[todo.content, todo.status] for todo in todos]}
-        case Compaction():
-            outcome = {"status": event.status, "detail": event.detail, "summary": event.summary}
-            return {"type": "compaction", "id": event.id, "tokens": event.tokens} | outcome
-        case ToolProposed(call, proposal):
-            return {"type": "proposed", "call": _block_json(call), "proposal": _proposal_json(proposal, rows)}
-        case _:
-            assert_never(event)
+def _save(value: object, rows: SessionRows) -> Json:
+    kind, keys = next((kind, keys) for kind, (cls, keys) in _TYPES.items() if isinstance(value, cls))
+    data: Json = {"type": kind} | _save_fields(value, keys, rows)
+    if isinstance(value, ToolMessage):
+        data |= _save_fields(value.result, _RESULT, rows)
+        if data["proposal"] and data["changes"] == data["proposal"]["changes"]:  # they are nearly always equal
+            data["changes"] = None
+    return data
 
 
-def _event(data: Json, rows: SessionRows | None) -> EncodableEvent:
-    match data["type"]:
-        case "notice":
-            return Notice(data["text"], data["severity"])
-        case "plan":
-            return PlanChanged(tuple(Todo(content, status) for content, status in data["todos"]))
-        case "compaction":
-            return Compaction(data["id"], data["status"], data["detail"], data["summary"], data["tokens"])
-        case "proposed":
-            return ToolProposed(_block(data["call"]), _proposal(data["proposal"], rows))
-    return MessageEnd(_message(data, rows))
+def _load(data: Json, rows: SessionRows | None) -> Any:
+    cls, keys = _TYPES[data["type"]]
+    fields = _load_fields(data, keys, rows)
+    if cls is ToolMessage:
+        result = _load_fields(data, _RESULT, rows)
+        if result["changes"] is None:
+            result["changes"] = fields["proposal"].changes if fields["proposal"] else ()
+        fields["result"] = ToolResult(**result)
+    return cls(**fields)
 
 
-def _message_json(message: Message, rows: SessionRows) -> Json:
-    match message:
-        case UserMessage(content):
-            return {"type": "user", "content": list(map(_block_json, content)), "as_sent": message.as_sent}
-        case Note(tag, text):
-            return {"type": "note", "tag": tag, "text": text, "summary": message.summary, "data": message.data}
-        case AssistantMessage(content, usage=usage):
-            return {
-                "type": "assistant",
-                "content": list(map(_block_json, content)),
-                "model": message.model,
-                "stop_reason": message.stop_reason,
-                "usage": usage and [usage.input, usage.output, usage.cache_read, usage.cache_write],
-            }
-        case ToolMessage():
-            return _result_json(message, rows)
-        case Aside(speaker, text):
-            return {"type": "aside", "speaker": speaker, "text": text}
-        case _:
-            assert_never(message)
+def _save_fields(owner: object, keys: tuple[str, ...], rows: SessionRows) -> Json:
+    data = {key: getattr(owner, key) for key in keys}
+    for key, value in data.items():
+        match key:
+            case "content":
+                data[key] = [_save(block, rows) for block in value]
+            case "call":
+                data[key] = _save(value, rows)
+            case "proposal" if value:
+                data[key] = _save_fields(value, _PROPOSAL, rows)
+            case "changes" | "observed":
+                data[key] = [[each.path, rows.save_text(each.old), rows.save_text(each.new)] for each in value]
+            case "usage" if value:
+                data[key] = [value.input, value.output, value.cache_read, value.cache_write]
+            case _ if key in _TABLES:
+                data[key] = [[getattr(each, column) for column in _TABLES[key][1]] for each in value]
+    return data
 
 
-def _message(data: Json, rows: SessionRows | None) -> Message:
-    match data["type"]:
-        case "user":
-            return UserMessage(tuple(map(_block, data["content"])), as_sent=tuple(data["as_sent"]), id=data["id"])
-        case "note":
-            return Note(data["tag"], data["text"], summary=data["summary"], data=data["data"], id=data["id"])
-        case "assistant":
-            return AssistantMessage(
-                tuple(map(_block, data["content"])),
-                model=data["model"],
-                stop_reason=data["stop_reason"],
-                usage=data["usage"] and Usage(*data["usage"]),
-                id=data["id"],
-            )
-        case "tool":
-            return _result(data, rows)
-        case "aside":
-            return Aside(data["speaker"], data["text"], id=data["id"])
-    raise ValueError(data["type"])
-
-
-def _result_json(message: ToolMessage, rows: SessionRows) -> Json:
-    result, proposal = message.result, message.proposal
-    proposed, changes = proposal and _proposal_json(proposal, rows), _changes_json(result.changes, rows)
-    return {
-        "type": "tool",
-        "call_id": message.call_id,
-        "name": message.name,
-        "arguments": message.arguments,
-        "proposal": proposed,
-        "content": list(map(_block_json, result.content)),
-        "status": result.status,
-        "changes": None if proposed and changes == proposed["changes"] else changes,  # they are nearly always equal
-        "changed_paths": [[each.path, each.name, each.how, each.is_ignored] for each in result.changed_paths],
-        "observed": _changes_json(result.observed, rows),
-        "exit_code": result.exit_code,
-        "terminate": result.terminate,
-    }
-
-
-def _result(data: Json, rows: SessionRows | None) -> ToolMessage:
-    proposal = data["proposal"] and _proposal(data["proposal"], rows)
-    result = ToolResult(
-        tuple(map(_block, data["content"])),
-        data["status"],
-        changes=proposal.changes if proposal and data["changes"] is None else _changes(data["changes"], rows),
-        changed_paths=tuple(ChangedPath(*each) for each in data.get("changed_paths", ())),
-        observed=_changes(data.get("observed", []), rows),
-        exit_code=data["exit_code"],
-        terminate=data["terminate"],
-    )
-    return ToolMessage(
-        data["call_id"], data["name"], result, arguments=data["arguments"], proposal=proposal, id=data["id"]
-    )
-
-
-def _block_json(block: Content | Block) -> Json:
-    match block:
-        case Text(text, state):
-            return {"type": "text", "text": text, "state": state}
-        case Image(data, mime_type):
-            return {"type": "image", "data": data, "mime_type": mime_type}
-        case Thinking(text, state):
-            return {"type": "thinking", "text": text, "state": state}
-        case ToolCall(name, arguments):
-            return {
-                "type": "call",
-                "name": name,
-                "arguments": arguments,
-                "id": block.id,
-                "provider_id": block.provider_id,
-                "kind": block.kind,
-                "unparsed": block.unparsed,
-                "cut_off": block.cut_off,
-                "state": block.state,
-            }
-        case _:
-            assert_never(block)
-
-
-def _block(data: Json) -> Any:
-    match data["type"]:
-        case "text":
-            return Text(data["text"], data["state"])
-        case "image":
-            return Image(data["data"], data["mime_type"])
-        case "thinking":
-            return Thinking(data["text"], data["state"])
-        case "call":
-            return ToolCall(
-                data["name"],
-                data["arguments"],
-                id=data["id"],
-                provider_id=data["provider_id"],
-                kind=data.get("kind", "other"),
-                unparsed=data["unparsed"],
-                cut_off=data["cut_off"],
-                state=data["state"],
-            )
-    raise ValueError(data["type"])
-
-
-def _proposal_json(proposal: Proposal, rows: SessionRows) -> Json:
-    return {
-        "title": proposal.title,
-        "kind": proposal.kind,
-        "locations": [[location.path, location.line] for location in proposal.locations],
-        "changes": _changes_json(proposal.changes, rows),
-        "command": proposal.command,
-        "url": proposal.url,
-        "detail": proposal.detail,
-    }
-
-
-def _proposal(data: Json, rows: SessionRows | None) -> Proposal:
-    return Proposal(
-        data["title"],
-        data["kind"],
-        locations=tuple(Location(path, line) for path, line in data["locations"]),
-        changes=_changes(data["changes"], rows),
-        command=data["command"],
-        url=data["url"],
-        detail=data["detail"],
-    )
-
-
-def _changes_json(changes: tuple[FileChange, ...], rows: SessionRows) -> list[list[object]]:
-    return [[change.path, rows.save_text(change.old), rows.save_text(change.new)] for change in changes]
-
-
-def _changes(data: list[Any], rows: SessionRows | None) -> tuple[FileChange, ...]:
-    return tuple(FileChange(path, rows.load_text(old), rows.load_text(new)) for path, old, new in data) if rows else ()
+def _load_fields(data: Json, keys: tuple[str, ...], rows: SessionRows | None) -> Json:
+    fields = {key: data[key] for key in keys if key in data}
+    for key, value in fields.items():
+        if not isinstance(value, list | dict):
+            continue
+        match key:
+            case "content":
+                fields[key] = tuple(_load(block, rows) for block in value)
+            case "call":
+                fields[key] = _load(data[key], rows)
+            case "proposal":
+                fields[key] = Proposal(**_load_fields(data[key], _PROPOSAL, rows))
+            case "changes" | "observed" if rows:
+                fields[key] = tuple(FileChange(path, *map(rows.load_text, texts)) for path, *texts in value)
+            case "changes" | "observed":
+                fields[key] = ()
+            case "usage":
+                fields[key] = messages.Usage(*value)
+            case "as_sent":
+                fields[key] = tuple(value)
+            case _ if key in _TABLES:
+                fields[key] = tuple(_TABLES[key][0](*row) for row in value)
+    return fields

@@ -1,5 +1,6 @@
 """One connection to the SQLite file, and transactions on it that fail only as StoreError."""
 
+import errno
 import json
 import os
 import sqlite3
@@ -7,12 +8,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from acp_agent import disk_reserve
 from acp_agent.store import schema
-from acp_agent.store.errors import DamagedRecord, SessionBusy, store_error
+from acp_agent.store.errors import DamagedRecord, SessionBusy, StoreError
 
 BUSY_SECONDS = 15.0
 _RETRY_SECONDS = 0.005
@@ -47,7 +49,31 @@ def as_store_error(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError, DamagedRecord) as error:
-        raise store_error(error, path) from error
+        raise _store_error(error, path) from error
+
+
+def _store_error(error: sqlite3.Error | OSError | DamagedRecord, path: Path) -> StoreError:
+    code = _result_code(error)
+    if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return StoreError(
+            f"The disk that holds {path} is full, so the session cannot be saved. "
+            "What was saved is intact. Free some space and try again."
+        )
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, DamagedRecord):
+        return StoreError(
+            f"The session store {path} is damaged ({error}). It was left as it is. To start again, close every "
+            "agent and move it away, with its -wal and -shm files; `sqlite3 FILE .recover` may salvage it."
+        )
+    if code == sqlite3.SQLITE_BUSY:
+        return StoreError(f"Another program keeps the session store {path} locked. Close it and try again.")
+    return StoreError(
+        f"The session store {path} cannot be used ({error}). Check that the disk is not full and that you may "
+        "write there, or set ACP_AGENT_HOME to another folder."
+    )
+
+
+def _result_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF  # the low byte is the primary result code
 
 
 class Database:
@@ -98,23 +124,40 @@ class Database:
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
         with self._in_use, as_store_error(self.path), self._connection as connection:
             connection.execute(begin)
-            schema.checked_version(connection, self.path)  # a newer agent may have migrated it meanwhile
+            self._checked_version()  # a newer agent may have migrated it meanwhile
             yield connection
 
+    def _checked_version(self) -> int:
+        """The file's version, unless it is one that this program must not touch."""
+        version: int = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(schema.MIGRATIONS):
+            raise StoreError(
+                f"The session store {self.path} has format {version}, from a newer acp-agent; this one knows formats "
+                f"up to {len(schema.MIGRATIONS)}. It was left untouched. Upgrade acp-agent, or set ACP_AGENT_HOME to "
+                "another folder."
+            )
+        return version
+
     def _prepare(self) -> None:
-        version = schema.checked_version(self._connection, self.path)
-        schema.check_owner(self._connection, self.path)
+        version, run = self._checked_version(), self._connection.execute
+        query = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+        owner, objects = run(query).fetchone()
+        if owner != schema.APPLICATION_ID and objects:
+            advice = "It was left untouched. Move it away and try again."
+            raise StoreError(f"{self.path} is another program's database. {advice}")
         # In WAL mode, NORMAL loses no commit to a killed process, and a commit waits for no fsync.
-        self._connection.execute("PRAGMA synchronous = NORMAL")
+        run("PRAGMA synchronous = NORMAL")
         if version == 0:  # a file that has tables takes this only in a VACUUM
-            self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            run("PRAGMA auto_vacuum = INCREMENTAL")
         self._switch_to_wal()
-        self._connection.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
-        self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
+        run(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
+        run(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
         if version < len(schema.MIGRATIONS):
-            with self.writing() as connection:
-                schema.migrate(connection, self.path)
-        self._connection.execute("PRAGMA foreign_keys = ON")  # after migrating: dropping a table would cascade
+            with self.writing():  # so that it happens once, and wholly or not at all
+                for statement in chain(*schema.MIGRATIONS[self._checked_version() :]):
+                    run(statement)
+                run(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+        run("PRAGMA foreign_keys = ON")  # after migrating: dropping a table would cascade
 
     def _switch_to_wal(self) -> None:
         """SQLite does not wait for the lock for this statement, so processes that start together must retry."""
@@ -124,7 +167,7 @@ class Database:
                 self._connection.execute("PRAGMA journal_mode = WAL").fetchone()
                 return
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _result_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(_RETRY_SECONDS)
 
@@ -152,7 +195,7 @@ def session_lock(path: Path) -> Iterator[None]:
                 connection.execute("PRAGMA journal_mode = OFF")
                 connection.execute("BEGIN EXCLUSIVE")
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                if _result_code(error) == sqlite3.SQLITE_BUSY:
                     raise SessionBusy from None
                 raise
         yield

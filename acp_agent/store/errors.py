@@ -1,9 +1,5 @@
 """Store errors. Each message says what happened and what to do."""
 
-import errno
-import sqlite3
-from pathlib import Path
-
 
 class StoreError(Exception):
     pass
@@ -25,24 +21,4 @@ class BadCursor(StoreError):
 
 
 class DamagedRecord(Exception):
-    """A stored value is not what was written. `store_error` turns this into a StoreError that names the file."""
-
-
-def store_error(error: sqlite3.Error | OSError | DamagedRecord, path: Path) -> StoreError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the low byte is the primary result code
-    if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-        return StoreError(
-            f"The disk that holds {path} is full, so the session cannot be saved. "
-            "What was saved is intact. Free some space and try again."
-        )
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, DamagedRecord):
-        return StoreError(
-            f"The session store {path} is damaged ({error}). It was left as it is. To start again, close every "
-            "agent and move it away, with its -wal and -shm files; `sqlite3 FILE .recover` may salvage it."
-        )
-    if code == sqlite3.SQLITE_BUSY:
-        return StoreError(f"Another program keeps the session store {path} locked. Close it and try again.")
-    return StoreError(
-        f"The session store {path} cannot be used ({error}). Check that the disk is not full and that you may "
-        "write there, or set ACP_AGENT_HOME to another folder."
-    )
+    """A stored value is not what was written. A transaction turns this into a StoreError that names the file."""

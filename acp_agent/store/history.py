@@ -1,62 +1,46 @@
 """A session's transcript, which only grows, and its context, which compaction rewrites.
 
 The context points into the transcript, and copies only the messages that differ. So compaction adds little data.
+The progress of each call that has no stored result yet is kept too, so that it can be reported after a crash.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, assert_never
+from collections.abc import Sequence
+from typing import TypeAlias
 
-from acp_agent.loop.events import (
-    AgentEnd,
-    Compaction,
-    HistoryReplaced,
-    LoopEvent,
-    MessageEnd,
-    Notice,
-    PlanChanged,
-    Todo,
-    ToolEnd,
-    ToolProposed,
-    ToolStart,
-)
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Message,
-    ToolCall,
-    ToolMessage,
-    UserMessage,
-    unanswered_calls,
-)
+from acp_agent.loop import events, messages
+from acp_agent.loop.events import LoopEvent, MessageEnd, ToolEnd, ToolProposed, ToolStart
+from acp_agent.loop.messages import Aside, AssistantMessage, Message, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.loop.proposals import FileChange
-from acp_agent.store import open_calls, rewinds, sessions
-from acp_agent.store.codec import EncodableEvent, SessionRows, decode, decode_message, encode
+from acp_agent.store import rewinds, sessions
+from acp_agent.store.codec import Record, SessionRows, decode, decode_message, encode
 from acp_agent.store.database import now
 
-SavedEvent = MessageEnd | Notice | PlanChanged | Compaction | HistoryReplaced | open_calls.CallEvent
+CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
+SavedEvent: TypeAlias = (
+    MessageEnd | events.Notice | events.PlanChanged | events.Compaction | events.HistoryReplaced | CallEvent
+)
 
+PAGE_ENTRIES = 200
+_STAGES: dict[str, type] = {
+    "proposed": ToolProposed,
+    "awaiting": AwaitingApproval,
+    "started": ToolStart,
+    "ended": ToolEnd,
+}
+_WHILE_RUNNING = "Interrupted: the agent was stopped while this ran, so it may have had some effect."
+_BEFORE_RUNNING = "Interrupted: the agent was stopped before this ran."
 _CONTEXT = """SELECT coalesce(context.body, entries.body) FROM context LEFT JOIN entries ON entries.key = entry
     WHERE context.session = ? ORDER BY context.key"""
-_ENTRIES = "SELECT key, body FROM entries WHERE session = ?"
-PAGE_ENTRIES = 200
-
-
-class StoredHistory(NamedTuple):
-    context: list[Message]
-    todos: tuple[Todo, ...]
-    changes: list[FileChange]  # all that the session's tools and commands wrote
-    last_entry: int
-    open_calls: list[LoopEvent]  # the end of the transcript, which is not among its entries yet
 
 
 class History(SessionRows):
     @staticmethod
     def event_to_save(event: LoopEvent) -> SavedEvent | None:
         match event:
-            case AgentEnd(AwaitingApproval() as paused):
+            case events.AgentEnd(AwaitingApproval() as paused):
                 return paused
-            case Compaction(status="in_progress"):
+            case events.Compaction(status="in_progress"):
                 return None
         return event if isinstance(event, SavedEvent) else None
 
@@ -64,61 +48,67 @@ class History(SessionRows):
         match event:
             case MessageEnd(message):
                 self._add_message(message)
-            case Notice() | PlanChanged() | Compaction():
-                self._append(event)
-            case HistoryReplaced(messages):
+            case events.HistoryReplaced(context):
                 rewinds.before_replacing_context(self.db, self.key)
-                self._replace_context(messages)
-            case ToolProposed() | ToolStart() | ToolEnd() | AwaitingApproval():
-                open_calls.record(self, event)
+                self._replace_context(context)
+            case ToolProposed(call, proposal) | ToolStart(call, proposal) | AwaitingApproval(call, proposal):
+                self._note_progress(call.id, event, ToolProposed(call, proposal))
+            case ToolEnd(message):
+                self._note_progress(message.call_id, event, message)
             case _:
-                assert_never(event)
+                self._append(event)
 
-    def load(self) -> StoredHistory:
-        """One pass over the transcript, which keeps only what a session needs in order to go on."""
-        in_context = self.db.execute(
-            "SELECT entry, body FROM context WHERE session = ? ORDER BY key", (self.key,)
-        ).fetchall()
+    def load(self) -> tuple[list[Message], tuple[events.Todo, ...], list[FileChange]]:
+        """The context, the todos and all that was written to files, in one pass over the transcript."""
+        query = "SELECT entry, body FROM context WHERE session = ? ORDER BY key"
+        in_context = self.db.execute(query, (self.key,)).fetchall()
         wanted = {entry for entry, body in in_context if body is None}
-        messages: dict[int, Message] = {}
+        kept: dict[int, Message] = {}
         changes: list[FileChange] = []
-        todos: tuple[Todo, ...] = ()
-        last_entry = 0
-        for last_entry, body in self.db.execute(_ENTRIES + " ORDER BY key", (self.key,)):
-            match decode(body, self):
-                case PlanChanged() as plan:
-                    todos = plan.todos
-                case MessageEnd(message):
-                    if last_entry in wanted:
-                        messages[last_entry] = message
-                    if isinstance(message, ToolMessage):
-                        changes += (*message.result.changes, *message.result.observed)
-        context = [
-            messages[key] if body is None and key in messages else decode_message(body, self)
-            for key, body in in_context
-        ]
-        open_events = open_calls.replay(self, unanswered_calls(context))
-        for event in open_events:
-            if isinstance(event, MessageEnd) and isinstance(event.message, ToolMessage):
-                changes += (*event.message.result.changes, *event.message.result.observed)
-        return StoredHistory(context, todos, changes, last_entry, open_events)
+        todos: tuple[events.Todo, ...] = ()
+        for entry, body in self.db.execute("SELECT key, body FROM entries WHERE session = ? ORDER BY key", (self.key,)):
+            record = decode(body, self)
+            if entry in wanted:
+                kept[entry] = record
+            if isinstance(record, events.PlanChanged):
+                todos = record.todos
+            elif isinstance(record, ToolMessage):
+                changes += (*record.result.changes, *record.result.observed)
+        for card in self._ended_cards(self._unanswered()):
+            changes += (*card.result.changes, *card.result.observed)
+        context = [decode_message(body, self) if body or key not in kept else kept[key] for key, body in in_context]
+        return context, todos, changes
 
     def transcript_page(self, after: int, last_entry: int) -> tuple[list[LoopEvent], int]:
         """The events of the next few entries, and the last of those entries."""
-        query = _ENTRIES + " AND key > ? AND key <= ? ORDER BY key LIMIT ?"
+        query = "SELECT key, body FROM entries WHERE session = ? AND key > ? AND key <= ? ORDER BY key LIMIT ?"
         found = self.db.execute(query, (self.key, after, last_entry, PAGE_ENTRIES)).fetchall()
-        events: list[LoopEvent] = []
+        page: list[LoopEvent] = []
         for _, body in found:
-            if isinstance(event := decode(body, self), MessageEnd) and isinstance(event.message, ToolMessage):
-                events.append(ToolEnd(event.message))
-            events.append(event)
-        return events, found[-1][0] if found else last_entry
+            if isinstance(record := decode(body, self), ToolMessage):
+                page.append(ToolEnd(record))
+            page.append(MessageEnd(record) if isinstance(record, Message) else record)
+        return page, found[-1][0] if found else last_entry
+
+    def transcript_end(self) -> tuple[int, list[LoopEvent]]:
+        """The last entry, and the events of the open calls, which follow it."""
+        (last_entry,) = self.db.execute("SELECT max(key) FROM entries WHERE session = ?", (self.key,)).fetchone()
+        unanswered = [call.id for call in self._unanswered()]
+        rest: list[LoopEvent] = []
+        for call_id, progress in self._open_calls().items():
+            if not isinstance(progress, ToolEnd):
+                rest.append(ToolProposed(progress.call, progress.proposal))
+            if isinstance(progress, ToolStart | ToolEnd):
+                rest.append(progress)
+            if isinstance(progress, ToolEnd) and call_id not in unanswered:  # it belongs to no reply, so it is complete
+                rest.append(MessageEnd(progress.message))
+        return last_entry or 0, rest
 
     def context(self) -> list[Message]:
         return [decode_message(body, self) for (body,) in self.db.execute(_CONTEXT, (self.key,))]
 
-    def save_subagent(self, card_id: str, messages: Sequence[Message]) -> None:
-        bodies = [(self.key, card_id, encode(MessageEnd(message), self)) for message in messages]
+    def save_subagent(self, card_id: str, said: Sequence[Message]) -> None:
+        bodies = [(self.key, card_id, encode(message, self)) for message in said]
         self.db.execute("DELETE FROM subagent_messages WHERE session = ? AND card_id = ?", (self.key, card_id))
         self.db.executemany("INSERT INTO subagent_messages (session, card_id, body) VALUES (?, ?, ?)", bodies)
 
@@ -126,41 +116,22 @@ class History(SessionRows):
         query = "SELECT body FROM subagent_messages WHERE session = ? AND card_id = ? ORDER BY key"
         return [decode_message(body, self) for (body,) in self.db.execute(query, (self.key, card_id))]
 
-    def awaiting(self) -> AwaitingApproval | None:
-        return open_calls.awaiting(self)
-
-    def append_ended_cards(self) -> None:
-        """Move the finished cards that belong to no reply into the transcript."""
-        for shown in open_calls.take_ended(self, keep=self._unanswered()):
-            self._append(MessageEnd(shown))
-
-    def missing_results(self) -> list[MessageEnd]:
-        """Results for the calls that were open when a process died."""
-        return [MessageEnd(answer) for answer in open_calls.results(self, self._unanswered())]
-
-    def _unanswered(self) -> list[ToolCall]:
-        def last_turn() -> Iterator[Message]:
-            for (body,) in self.db.execute(f"{_CONTEXT} DESC", (self.key,)):
-                yield (message := decode_message(body, self))
-                if not isinstance(message, ToolMessage):
-                    return
-
-        return unanswered_calls(list(last_turn())[::-1])
-
-    def _append(self, event: EncodableEvent, message_id: str | None = None) -> int | None:
-        return self.db.execute(
-            "INSERT INTO entries (session, time, message_id, body) VALUES (?, ?, ?, ?)",
-            (self.key, now(), message_id, encode(event, self)),
-        ).lastrowid
+    def _append(self, record: Record, message_id: str | None = None) -> int | None:
+        """Search covers the entries that have an id."""
+        insert = "INSERT INTO entries (session, time, message_id, body) VALUES (?, ?, ?, ?)"
+        return self.db.execute(insert, (self.key, now(), message_id, encode(record, self))).lastrowid
 
     def _add_message(self, message: Message) -> None:
-        if isinstance(message, Aside):  # it ends no batch, but must follow the cards that were shown before it
+        if isinstance(message, ToolMessage):
+            self._close_call(message.call_id)
+        elif isinstance(message, Aside):  # it ends no batch, but must follow the cards that were shown before it
             self.append_ended_cards()
-            self._append(MessageEnd(message), message.id)
-        else:
-            for shown in open_calls.close(self, message):
-                self._append(MessageEnd(shown))
-            entry = self._append(MessageEnd(message), message.id)
+        else:  # the batch is over
+            for card in self._ended_cards(()):
+                self._append(card)
+            self.db.execute("DELETE FROM open_calls WHERE session = ?", (self.key,))
+        entry = self._append(message, message.id)
+        if not isinstance(message, Aside):
             self.db.execute("INSERT INTO context (session, entry) VALUES (?, ?)", (self.key, entry))
         if isinstance(message, UserMessage) or (isinstance(message, Aside) and message.speaker == "user"):
             sessions.drop_unsent(self.db, self.key, message.id)
@@ -168,7 +139,7 @@ class History(SessionRows):
         elif isinstance(message, AssistantMessage):
             self.db.execute("UPDATE sessions SET updated = ? WHERE key = ?", (now(), self.key))
 
-    def _replace_context(self, messages: Sequence[Message]) -> None:
+    def _replace_context(self, context: Sequence[Message]) -> None:
         originals = {
             message_id: (entry, body)
             for message_id, entry, body in self.db.execute(
@@ -178,11 +149,76 @@ class History(SessionRows):
             )
         }
         self.db.execute("DELETE FROM context WHERE session = ?", (self.key,))
-        for message in messages:
+        for message in context:
             if not isinstance(message, Aside):
                 entry, original = originals.get(message.id, (None, None))
-                body = encode(MessageEnd(message), self)
+                body = encode(message, self)
                 self.db.execute(
                     "INSERT INTO context (session, entry, body) VALUES (?, ?, ?)",
                     (self.key, entry, None if body == original else body),
                 )
+
+    # Open calls
+
+    def awaiting(self) -> AwaitingApproval | None:
+        return next((each for each in self._open_calls().values() if isinstance(each, AwaitingApproval)), None)
+
+    def append_ended_cards(self) -> None:
+        for card in self._ended_cards(self._unanswered()):
+            self._close_call(card.call_id)
+            self._append(card)
+
+    def missing_results(self) -> list[ToolMessage]:
+        """A result for each call that was open when a process died, except those that a paused run will resume."""
+        calls = self._unanswered()
+        known = self._open_calls() if calls else {}
+        is_paused = any(isinstance(known.get(call.id), AwaitingApproval) for call in calls)
+        results = []
+        for call in calls:
+            progress = known.get(call.id)
+            if isinstance(progress, ToolEnd):
+                results.append(progress.message)
+            elif isinstance(progress, ToolStart) or not is_paused:
+                final, proposal = (progress.call, progress.proposal) if progress else (call, None)
+                text = _WHILE_RUNNING if isinstance(progress, ToolStart) else _BEFORE_RUNNING
+                result = ToolResult.of(text, "interrupted")
+                results.append(ToolMessage(call.id, final.name, result, arguments=final.arguments, proposal=proposal))
+        return results
+
+    def add_missing_results(self) -> None:
+        for result in self.missing_results():
+            self._add_message(result)
+
+    def _unanswered(self) -> list[ToolCall]:
+        last_turn: list[Message] = []
+        for (body,) in self.db.execute(f"{_CONTEXT} DESC", (self.key,)):
+            last_turn.insert(0, decode_message(body, self))
+            if not isinstance(last_turn[0], ToolMessage):
+                break
+        return messages.unanswered_calls(last_turn)
+
+    def _ended_cards(self, unanswered: Sequence[ToolCall]) -> list[ToolMessage]:
+        """The results of calls that were shown to the user but belong to no reply, such as a policy's own."""
+        ended = [each.message for each in self._open_calls().values() if isinstance(each, ToolEnd)]
+        return [message for message in ended if all(call.id != message.call_id for call in unanswered)]
+
+    def _open_calls(self) -> dict[str, CallEvent]:
+        found: dict[str, CallEvent] = {}
+        query = "SELECT call_id, stage, body FROM open_calls WHERE session = ? ORDER BY rowid"
+        for call_id, stage, body in self.db.execute(query, (self.key,)).fetchall():
+            record = decode(body, self)
+            found[call_id] = ToolEnd(record) if stage == "ended" else _STAGES[stage](record.call, record.proposal)
+        return found
+
+    def _note_progress(self, call_id: str, event: CallEvent, record: Record) -> None:
+        stage = next(stage for stage, kind in _STAGES.items() if isinstance(event, kind))
+        # A resumed run proposes the call again; if it dies just then, the approval is still wanted.
+        self.db.execute(
+            """INSERT INTO open_calls VALUES (?, ?, ?, ?) ON CONFLICT (session, call_id) DO UPDATE
+            SET stage = excluded.stage, body = excluded.body
+            WHERE stage != 'awaiting' OR excluded.stage != 'proposed'""",
+            (self.key, call_id, stage, encode(record, self)),
+        )
+
+    def _close_call(self, call_id: str) -> None:
+        self.db.execute("DELETE FROM open_calls WHERE session = ? AND call_id = ?", (self.key, call_id))

@@ -29,6 +29,7 @@ class StoredRewind(NamedTuple):
 
 
 def start_prompt(db: Connection, session: int, start: PromptStart) -> None:
+    """Call ahead of the prompt's first message."""
     _forget_rewound(db, session)
     db.execute(
         """INSERT INTO prompts (session, context_length, start)
@@ -70,6 +71,7 @@ def rewind(db: Connection, session: int, count: int, undone_before: float, state
 
 
 def last_rewind(db: Connection, session: int) -> StoredRewind | None:
+    """The one that `redo` would take back."""
     rows = db.execute(
         "SELECT start, redo FROM prompts WHERE session = ? AND rewound_to = ? ORDER BY key",
         (session, _last_rewound(db, session)),

@@ -1,10 +1,5 @@
 """The format of the database. To change it, append a migration; never edit one that has shipped."""
 
-import sqlite3
-from pathlib import Path
-
-from acp_agent.store.errors import StoreError
-
 APPLICATION_ID = 0x41435041  # "ACPA"
 
 _VERSION_1 = (
@@ -96,30 +91,3 @@ _VERSION_3 = (
 
 # The statements at index N take a database from version N to N + 1.
 MIGRATIONS: list[tuple[str, ...]] = [_VERSION_1, _VERSION_2, _VERSION_3]
-
-
-def checked_version(connection: sqlite3.Connection, path: Path) -> int:
-    """The file's version, unless it is one that this program must not touch."""
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"The session store {path} has format {version}, from a newer acp-agent; this one knows formats up to "
-            f"{len(MIGRATIONS)}. It was left untouched. Upgrade acp-agent, or set ACP_AGENT_HOME to another folder."
-        )
-    return version
-
-
-def check_owner(connection: sqlite3.Connection, path: Path) -> None:
-    owner, objects = connection.execute(
-        "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
-    ).fetchone()
-    if owner != APPLICATION_ID and objects:
-        raise StoreError(f"{path} is another program's database. It was left untouched. Move it away and try again.")
-
-
-def migrate(connection: sqlite3.Connection, path: Path) -> None:
-    """Bring the file up to date. Call inside a write transaction, so that it happens once and atomically."""
-    for statements in MIGRATIONS[checked_version(connection, path) :]:
-        for statement in statements:
-            connection.execute(statement)
-    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

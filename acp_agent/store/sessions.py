@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from acp_agent.store.database import now, pack, unpack
 from acp_agent.store.errors import BadCursor, DamagedRecord, UnknownSession
@@ -15,37 +15,36 @@ PAGE_SIZE = 50
 MAX_TITLE = 80
 UNPROMPTED_DAYS = 30
 _MAX_REMOVED_AT_ONCE = 20  # keeps the start of a session quick
-_COLUMNS = "id, updated, fields"
 
 TitleSource: TypeAlias = Literal["prompt", "generated", "user"]
 
 
-class SessionOptions(TypedDict, total=False):
-    model: str | None
-    mode: str | None
-    thinking: str | None
-    cost: float | None
-    state: dict[str, Any]  # small values that the store does not interpret
+class SessionInfo(NamedTuple):
+    """The fields from `cwd` on are stored under their names."""
 
-
-class SessionFields(SessionOptions, total=False):
-    cwd: Path
-    additional_directories: tuple[Path, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class SessionInfo:
     id: str
     updated_at: datetime
     cwd: Path
     additional_directories: tuple[Path, ...]
-    title: str | None
-    title_source: TitleSource | None
-    model: str | None
-    mode: str | None
-    thinking: str | None
-    cost: float | None
-    state: dict[str, Any]
+    title: str | None = None
+    title_source: TitleSource | None = None
+    model: str | None = None
+    mode: str | None = None
+    thinking: str | None = None
+    cost: float | None = None
+    state: Mapping[str, Any] = {}  # small values that the store does not interpret
+
+
+class Prefix(NamedTuple):
+    """The start of every request, fixed when a session first calls the model."""
+
+    system: str
+    tools: list[dict[str, Any]]
+
+
+class SessionPage(NamedTuple):
+    sessions: list[SessionInfo]
+    next_cursor: str | None
 
 
 def key_of(db: Connection, session_id: str) -> int:
@@ -55,24 +54,21 @@ def key_of(db: Connection, session_id: str) -> int:
     return int(row[0])
 
 
-def insert(db: Connection, session_id: str, fields: SessionFields) -> None:
+def insert(db: Connection, session_id: str, fields: dict[str, Any]) -> None:
     db.execute("INSERT INTO sessions (id, project, updated, fields) VALUES (?, x'', ?, '{}')", (session_id, now()))
-    update(db, key_of(db, session_id), fields)
+    update(db, key_of(db, session_id), **fields)
 
 
 def get(db: Connection, key: int) -> SessionInfo:
-    session_id, updated, body = db.execute(f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", (key,)).fetchone()
-    return make_info(session_id, updated, unpack(body))
+    return _info(*db.execute("SELECT id, updated, fields FROM sessions WHERE key = ?", (key,)).fetchone())
 
 
-def update(db: Connection, key: int, fields: SessionFields) -> None:
-    values: dict[str, object] = dict(fields)
+def update(db: Connection, key: int, /, **fields: Any) -> None:
+    """Change fields of the SessionInfo. A path is stored as its text."""
     if "cwd" in fields:
-        values["cwd"] = str(fields["cwd"])
         db.execute("UPDATE sessions SET project = ? WHERE key = ?", (_project(fields["cwd"]), key))
-    if "additional_directories" in fields:
-        values["additional_directories"] = [str(path) for path in fields["additional_directories"]]
-    _merge(db, key, values)
+    (body,) = db.execute("SELECT fields FROM sessions WHERE key = ?", (key,)).fetchone()
+    db.execute("UPDATE sessions SET fields = ? WHERE key = ?", (pack(unpack(body) | fields), key))
 
 
 def as_title(text: str) -> str:
@@ -87,10 +83,20 @@ def may_replace_title(current: TitleSource | None, source: TitleSource) -> bool:
 
 def set_title(db: Connection, key: int, title: str, source: TitleSource) -> None:
     if may_replace_title(get(db, key).title_source, source):
-        _merge(db, key, {"title": title, "title_source": source})
+        update(db, key, title=title, title_source=source)
+
+
+def prefix(db: Connection, key: int) -> Prefix | None:
+    row = db.execute("SELECT body FROM prefixes WHERE session = ?", (key,)).fetchone()
+    return Prefix(*unpack(row[0])) if row else None
+
+
+def set_prefix(db: Connection, key: int, value: Prefix) -> None:
+    db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(value)))
 
 
 def keep_unsent(db: Connection, key: int, message_id: str, blocks: list[Any]) -> None:
+    """Keep a prompt until a message with its id is recorded, or it is dropped."""
     db.execute("REPLACE INTO unsent VALUES (?, ?, ?)", (key, message_id, pack(blocks)))
 
 
@@ -111,7 +117,7 @@ def revision(db: Connection, key: int) -> int:
     return int(db.execute("SELECT revision FROM sessions WHERE key = ?", (key,)).fetchone()[0])
 
 
-def page(db: Connection, cwd: Path | None, cursor: str | None) -> tuple[list[SessionInfo], str | None]:
+def page(db: Connection, cwd: Path | None, cursor: str | None) -> SessionPage:
     conditions: list[str] = ["prompted = 1"]
     values: list[object] = []
     if cwd is not None:
@@ -122,16 +128,13 @@ def page(db: Connection, cwd: Path | None, cursor: str | None) -> tuple[list[Ses
             raise BadCursor
         conditions.append("(updated, key) < (?, ?)")
         values.extend(map(int, position.groups()))
-    where = " AND ".join(conditions)
-    rows = db.execute(
-        f"SELECT key, {_COLUMNS} FROM sessions WHERE {where} ORDER BY updated DESC, key DESC LIMIT ?",
-        (*values, PAGE_SIZE + 1),
-    ).fetchall()
-    found = [make_info(session_id, updated, unpack(body)) for _, session_id, updated, body in rows[:PAGE_SIZE]]
+    query = f"SELECT key, id, updated, fields FROM sessions WHERE {' AND '.join(conditions)}"
+    rows = db.execute(f"{query} ORDER BY updated DESC, key DESC LIMIT {PAGE_SIZE + 1}", values).fetchall()
+    found = [_info(*row[1:]) for row in rows[:PAGE_SIZE]]
     if len(rows) <= PAGE_SIZE:
-        return found, None
-    key, _, updated, *_ = rows[PAGE_SIZE - 1]
-    return found, f"{updated}-{key}"
+        return SessionPage(found, None)
+    key, _, updated, _ = rows[PAGE_SIZE - 1]
+    return SessionPage(found, f"{updated}-{key}")
 
 
 def delete(db: Connection, key: int) -> None:
@@ -143,19 +146,12 @@ def delete(db: Connection, key: int) -> None:
 def abandoned(db: Connection) -> list[int]:
     """Some of the sessions that were opened long ago and never prompted."""
     cutoff = now() - UNPROMPTED_DAYS * 86_400 * 10**6
-    rows = db.execute(
-        "SELECT key FROM sessions WHERE prompted = 0 AND updated < ? LIMIT ?", (cutoff, _MAX_REMOVED_AT_ONCE)
-    )
-    return [key for (key,) in rows]
+    query = "SELECT key FROM sessions WHERE prompted = 0 AND updated < ? LIMIT ?"
+    return [key for (key,) in db.execute(query, (cutoff, _MAX_REMOVED_AT_ONCE))]
 
 
 def to_datetime(microseconds: int) -> datetime:
     return datetime.fromtimestamp(microseconds / 10**6, UTC)
-
-
-def _merge(db: Connection, key: int, values: dict[str, object]) -> None:
-    (body,) = db.execute("SELECT fields FROM sessions WHERE key = ?", (key,)).fetchone()
-    db.execute("UPDATE sessions SET fields = ? WHERE key = ?", (pack(unpack(body) | values), key))
 
 
 def _project(cwd: Path) -> bytes:
@@ -166,20 +162,10 @@ def _project(cwd: Path) -> bytes:
     return os.path.normcase(real).encode("utf-8", "surrogatepass")
 
 
-def make_info(session_id: str, updated: int, fields: Any) -> SessionInfo:
+def _info(session_id: str, updated: int, body: bytes) -> SessionInfo:
     try:
-        return SessionInfo(
-            id=session_id,
-            updated_at=to_datetime(updated),
-            cwd=Path(fields["cwd"]),
-            additional_directories=tuple(map(Path, fields["additional_directories"])),
-            title=fields.get("title"),
-            title_source=fields.get("title_source"),
-            model=fields.get("model"),
-            mode=fields.get("mode"),
-            thinking=fields.get("thinking"),
-            cost=fields.get("cost"),
-            state=fields.get("state", {}),
-        )
-    except (KeyError, TypeError, ValueError) as error:
+        fields = {name: value for name, value in unpack(body).items() if name in SessionInfo._fields}
+        cwd, others = Path(fields.pop("cwd")), tuple(map(Path, fields.pop("additional_directories")))
+        return SessionInfo(session_id, to_datetime(updated), cwd, others, **fields)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedRecord("a session's record is incomplete") from error

@@ -14,17 +14,15 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from acp_agent.store import rewinds, sessions
-from acp_agent.store.database import Database, now, pack, session_lock, unpack
+from acp_agent.store.database import Database, now, session_lock
 from acp_agent.store.errors import SessionBusy
-from acp_agent.store.rewinds import PromptStart, StoredRewind
-from acp_agent.store.sessions import SessionFields, SessionInfo, SessionOptions, TitleSource
+from acp_agent.store.sessions import SessionInfo, SessionPage
 from acp_agent.store.thread import StoreThread, result_of
 
 if TYPE_CHECKING:
@@ -39,43 +37,26 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Prefix(NamedTuple):
-    """The start of every request, fixed when a session first calls the model."""
-
-    system: str
-    tools: list[dict[str, Any]]
-
-
-class SessionPage(NamedTuple):
-    sessions: list[SessionInfo]
-    next_cursor: str | None
-
-
 class LoadedSession(NamedTuple):
     info: SessionInfo
     context: list[Message]
     todos: tuple[Todo, ...]
-    changes: list[FileChange]  # all that the session's tools wrote
+    changes: list[FileChange]  # all that the session's tools and commands wrote
     # As it was at the load. Getting a page blocks. Read all at once, a long one would leave the process larger.
     transcript: Iterator[list[LoopEvent]]
     unsent: dict[str, list[Any]]  # the blocks of each prompt, by its id
 
 
-class _Write(NamedTuple):
-    work: Callable[[Connection, int], object]  # is given the session's key
-    changes_history: bool
-
-
-@dataclass(slots=True)
 class _OpenSession:
     """What this process keeps for a session."""
 
-    revision: int | None = None  # a stored revision that differs means that another process wrote
-    to_create: SessionFields | None = None
-    writes: list[_Write] = field(default_factory=list)
-    is_save_queued: bool = False
-    last_save: Future[None] | None = None
-    has_failed: bool = False
+    def __init__(self, to_create: dict[str, Any] | None = None) -> None:
+        self.to_create = to_create  # its fields, until it is in the file
+        self.revision = 0 if to_create else None  # a stored revision that differs means that another process wrote
+        # Each is given the session's key. The flag says whether it changes the history.
+        self.writes: list[tuple[Callable[[Connection, int], object], bool]] = []
+        self.last_save: Future[None] | None = None
+        self.is_save_queued = self.has_failed = False
 
 
 def _history_class() -> type[History]:
@@ -97,6 +78,27 @@ def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenat
         return store.thread.submit(method, store, *args, **kwargs).result()
 
     return on_store_thread
+
+
+def _reader(read: Callable[Concatenate[Connection, int, P], T]) -> Callable[Concatenate[Store, str, P], T]:
+    """A blocking method that takes a session's id where this function takes the connection and the key."""
+
+    def method(store: Store, session_id: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with store._reading(session_id) as (db, key):
+            return read(db, key, *args, **kwargs)
+
+    return _in_order(method)
+
+
+def _writer(
+    write: Callable[Concatenate[Connection, int, P], None], *, history: bool = False
+) -> Callable[Concatenate[Store, str, P], None]:
+    """The same, for a method that queues a write."""
+
+    def method(store: Store, session_id: str, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        store._queue(session_id, lambda db, key: write(db, key, *args, **kwargs), history=history)
+
+    return method
 
 
 class Store:
@@ -131,29 +133,21 @@ class Store:
 
     # Writes
 
+    update = _writer(sessions.update)
+    set_title = _writer(sessions.set_title)
+    set_prefix = _writer(sessions.set_prefix)
+    keep_unsent = _writer(sessions.keep_unsent)
+    drop_unsent = _writer(sessions.drop_unsent)
+    start_prompt = _writer(rewinds.start_prompt, history=True)
+
     def create(
-        self,
-        cwd: Path,
-        additional_directories: Sequence[Path] = (),
-        *,
-        session_id: str | None = None,
-        **options: Unpack[SessionOptions],
+        self, cwd: Path, additional_directories: Sequence[Path] = (), *, session_id: str | None = None, **fields: Any
     ) -> SessionInfo:
         session_id = session_id or os.urandom(16).hex()
-        fields: SessionFields = {"cwd": cwd, "additional_directories": tuple(additional_directories), **options}
-        self._open[session_id] = _OpenSession(revision=0, to_create=fields)
+        fields |= {"cwd": cwd, "additional_directories": tuple(additional_directories)}
+        self._open[session_id] = _OpenSession(fields)
         self._queue(session_id, lambda db, key: None)
-        return sessions.make_info(session_id, now(), fields)
-
-    def update(self, session_id: str, **fields: Unpack[SessionFields]) -> None:
-        self._queue(session_id, lambda db, key: sessions.update(db, key, fields))
-
-    def set_title(self, session_id: str, title: str, source: TitleSource) -> None:
-        """It is not set where `sessions.may_replace_title` says so."""
-        self._queue(session_id, lambda db, key: sessions.set_title(db, key, title, source))
-
-    def set_prefix(self, session_id: str, prefix: Prefix) -> None:
-        self._queue(session_id, lambda db, key: db.execute("REPLACE INTO prefixes VALUES (?, ?)", (key, pack(prefix))))
+        return SessionInfo(session_id, sessions.to_datetime(now()), **fields)
 
     def record(self, session_id: str, event: LoopEvent, *, urgent: bool = True) -> bool:
         """Returns whether this kind of event is stored. Unless `urgent`, it may wait a moment to share a commit."""
@@ -161,17 +155,6 @@ class Store:
             return False
         self._queue(session_id, lambda db, key: _history(db, key).write(kept), history=True, urgent=urgent)
         return True
-
-    def start_prompt(self, session_id: str, start: PromptStart) -> None:
-        """Call ahead of the prompt's first message."""
-        self._queue(session_id, lambda db, key: rewinds.start_prompt(db, key, start), history=True)
-
-    def keep_unsent(self, session_id: str, message_id: str, blocks: list[Any]) -> None:
-        """Keep a prompt until a message with its id is recorded, or it is dropped."""
-        self._queue(session_id, lambda db, key: sessions.keep_unsent(db, key, message_id, blocks))
-
-    def drop_unsent(self, session_id: str, message_id: str) -> None:
-        self._queue(session_id, lambda db, key: sessions.drop_unsent(db, key, message_id))
 
     def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
         """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
@@ -186,6 +169,11 @@ class Store:
             self._open.pop(session_id, None)
 
     # Blocking methods
+
+    get = _reader(sessions.get)
+    prefix = _reader(sessions.prefix)
+    latest_prompts = _reader(rewinds.latest_prompts)
+    last_rewind = _reader(rewinds.last_rewind)
 
     @_in_order
     def flush(self, session_id: str) -> None:
@@ -204,25 +192,14 @@ class Store:
             key = sessions.key_of(db, session_id)
             # What failed earlier must not land behind another process's prompt.
             is_late = was_failing and sessions.revision(db, key) != session.revision
-            for write in () if is_late else writes:
-                write.work(db, key)
-            if changed := not is_late and any(write.changes_history for write in writes):
+            for write, _ in () if is_late else writes:
+                write(db, key)
+            if changed := not is_late and any(changes_history for _, changes_history in writes):
                 sessions.count_revision(db, key)
         del session.writes[: len(writes)]
         session.has_failed, session.to_create = False, None
         if changed and session.revision is not None:
             session.revision += 1
-
-    @_in_order
-    def get(self, session_id: str) -> SessionInfo:
-        with self._reading(session_id) as (db, key):
-            return sessions.get(db, key)
-
-    @_in_order
-    def prefix(self, session_id: str) -> Prefix | None:
-        with self._reading(session_id) as (db, key):
-            row = db.execute("SELECT body FROM prefixes WHERE session = ?", (key,)).fetchone()
-            return Prefix(*unpack(row[0])) if row else None
 
     @_in_order
     def load(self, session_id: str) -> LoadedSession:
@@ -236,19 +213,19 @@ class Store:
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
         with self._reading(session_id) as (db, key):
-            info, stored = sessions.get(db, key), _history(db, key).load()
+            info, history = sessions.get(db, key), _history(db, key)
+            stored, pages = history.load(), self._pages(session_id, *history.transcript_end())
             session.revision, unsent = sessions.revision(db, key), sessions.unsent(db, key)
         if session.has_failed:
             session.writes, session.has_failed = [], False
-        pages = self._pages(session_id, stored.last_entry, stored.open_calls)
-        return LoadedSession(info, stored.context, stored.todos, stored.changes, pages, unsent)
+        return LoadedSession(info, *stored, pages, unsent)
 
     @_in_order
     def transcript(self, session_id: str) -> list[LoopEvent]:
         """Every event of the session except streaming updates. A finished call is ToolEnd, then MessageEnd."""
         with self._reading(session_id) as (db, key):
-            stored = _history(db, key).load()
-        return [event for page in self._pages(session_id, stored.last_entry, stored.open_calls) for event in page]
+            pages = self._pages(session_id, *_history(db, key).transcript_end())
+        return [event for page in pages for event in page]
 
     @_in_order
     def subagent(self, session_id: str, card_id: str) -> list[Message]:
@@ -260,17 +237,6 @@ class Store:
         """The call at which a run paused, until it is started or answered."""
         with self._reading(session_id) as (db, key):
             return _history(db, key).awaiting()
-
-    @_in_order
-    def latest_prompts(self, session_id: str, count: int) -> list[PromptStart]:
-        with self._reading(session_id) as (db, key):
-            return rewinds.latest_prompts(db, key, count)
-
-    @_in_order
-    def last_rewind(self, session_id: str) -> StoredRewind | None:
-        """The one that `redo` would take back."""
-        with self._reading(session_id) as (db, key):
-            return rewinds.last_rewind(db, key)
 
     @_in_order
     def rewind(self, session_id: str, count: int, undone_before: float, state: dict[str, Any]) -> list[Message]:
@@ -305,7 +271,7 @@ class Store:
         self, session_id: str, work: Callable[[Connection, int], object], *, history: bool = False, urgent: bool = True
     ) -> None:
         session = self._session(session_id)
-        session.writes.append(_Write(work, history))
+        session.writes.append((work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
             session.last_save = self.thread.submit_delayed(partial(self.flush, session_id))
@@ -324,8 +290,7 @@ class Store:
             missing, revision = _history(db, key).missing_results(), sessions.revision(db, key)
         if missing:
             with self._database.writing() as db:
-                for event in missing:
-                    _history(db, key).write(event)
+                _history(db, key).add_missing_results()
                 sessions.count_revision(db, key)
         return bool(missing) or revision != session.revision
 
@@ -343,8 +308,7 @@ class Store:
             history = _history(db, key := sessions.key_of(db, session_id))
             history.append_ended_cards()  # such as the question that /rewind has just asked
             move(db, key)
-            for event in history.missing_results():  # a call that awaited approval at that time
-                history.write(event)
+            history.add_missing_results()  # for a call that awaited approval at that time
             sessions.count_revision(db, key)
             messages, revision = history.context(), sessions.revision(db, key)
         self._session(session_id).revision = revision

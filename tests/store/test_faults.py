@@ -8,7 +8,7 @@ import pytest
 from acp_agent.loop.messages import UserMessage
 from acp_agent.store import database, schema
 from acp_agent.store.errors import StoreError
-from acp_agent.store.store import Prefix
+from acp_agent.store.sessions import Prefix
 from tests.store.samples import CONTEXT, TRANSCRIPT, archive_beside, say
 
 LONG = "x" * 200_000
