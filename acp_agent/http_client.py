@@ -31,13 +31,16 @@ def new_client(**options: Any) -> httpx2.AsyncClient:
 class _RoutingTransport(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
         self._proxies = getproxies()
+        self._routes: dict[tuple[str, str, int | None], str] = {}  # the key of each origin's proxy
         self._pools: dict[tuple[str, str], httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        scheme = request.url.scheme
-        proxy = choose_proxy(self._proxies, scheme, request.url.host, request.url.port)
-        if proxy and await anyio.to_thread.run_sync(proxy_bypass, request.url.host, abandon_on_cancel=True):
-            proxy = ""  # Windows and macOS keep a list of exceptions beside the system's proxy
+        scheme, host, port = origin = request.url.scheme, request.url.host, request.url.port
+        if (proxy := self._routes.get(origin)) is None:
+            proxy = choose_proxy(self._proxies, scheme, host, port)
+            if proxy and await anyio.to_thread.run_sync(proxy_bypass, host, abandon_on_cancel=True):
+                proxy = ""  # Windows and macOS keep a list of exceptions beside the system's proxy
+            self._routes[origin] = proxy
         if (scheme, proxy) not in self._pools:
             pool = await anyio.to_thread.run_sync(self._new_pool, scheme, proxy, abandon_on_cancel=True)
             self._pools.setdefault((scheme, proxy), pool)

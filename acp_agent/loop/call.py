@@ -27,6 +27,7 @@ class CallAttempt:
         self.result: ToolResult | None = None
         self.halt: Outcome | None = None
         self.started = False
+        self.ended: ToolMessage | None = None  # the answer that listeners have been given
         self._invocation: Invocation | None = None
         self._repair_remark = ""
         self._resolved: list[Tool] = []
@@ -54,6 +55,10 @@ class CallAttempt:
         else:
             result = ToolResult.of("Not run: the run ended first.", "skipped")
         return ToolMessage(self.call.id, self.call.name, result, arguments=self.call.arguments, proposal=self.proposal)
+
+    def end(self) -> ToolEnd:
+        self.ended = self.answer()
+        return ToolEnd(self.ended)
 
     @property
     def _tools(self) -> Sequence[Tool]:
@@ -124,71 +129,52 @@ async def dispatch(run: Run, calls: Sequence[ToolCall]) -> Outcome | None:
 
     End events come in completion order, results in source order.
     """
-    batch = _Batch(run, calls)
+    attempts = [CallAttempt(run, call) for call in calls]
+    unrecorded, recording = list(attempts), anyio.Lock(fast_acquire=True)
+
+    async def perform(attempt: CallAttempt) -> None:
+        await attempt.perform()
+        if attempt.result is not None:
+            await run.emit(attempt.end())
+            async with recording:
+                while unrecorded and (answer := unrecorded[0].ended):
+                    del unrecorded[0]
+                    await run.add(answer)
+
+    halt = None
     try:
-        await (batch.in_order() if _is_sequential(run, calls) else batch.in_parallel())
-    except BaseException:
-        await batch.close(leave_open=False)
-        raise
-    halt = batch.halt
-    await batch.close(leave_open=isinstance(halt, AwaitingApproval))
+        if _is_sequential(run, calls):
+            for attempt in attempts:
+                await perform(attempt)
+                if attempt.halt:
+                    break
+        else:
+            async with anyio.create_task_group() as tasks:
+                for attempt in attempts:
+                    tasks.start_soon(perform, attempt)
+        halts = [attempt.halt for attempt in attempts if attempt.halt]
+        halt = min(halts, key=lambda each: isinstance(each, AwaitingApproval), default=None)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    finally:
+        await _close(run, unrecorded, leave_open=isinstance(halt, AwaitingApproval))
     return halt
 
 
 async def skip(run: Run, calls: Sequence[ToolCall]) -> None:
     """Answer calls that will not run, so that the history stays valid."""
-    await _Batch(run, calls).close(leave_open=False)
+    await _close(run, [CallAttempt(run, call) for call in calls], leave_open=False)
+
+
+async def _close(run: Run, attempts: list[CallAttempt], *, leave_open: bool) -> None:
+    for attempt in attempts:
+        if not attempt.ended and not leave_open:
+            await run.emit_shielded(attempt.end())
+        if attempt.ended:
+            await run.add(attempt.ended)
 
 
 def _is_sequential(run: Run, calls: Sequence[ToolCall]) -> bool:
     # An unknown name may yet be repaired into a tool that writes.
     tools = (find_tool(run.context.tools, call.name) for call in calls)
     return run.sequential or len(calls) == 1 or any(tool is None or tool.sequential for tool in tools)
-
-
-class _Batch:
-    def __init__(self, run: Run, calls: Sequence[ToolCall]) -> None:
-        self._run = run
-        self._attempts = [CallAttempt(run, call) for call in calls]
-        self._unrecorded = list(self._attempts)
-        self._answers: dict[CallAttempt, ToolMessage] = {}
-        self._recording = anyio.Lock(fast_acquire=True)
-
-    @property
-    def halt(self) -> Outcome | None:
-        halts = [attempt.halt for attempt in self._attempts if attempt.halt]
-        return min(halts, key=lambda halt: isinstance(halt, AwaitingApproval), default=None)
-
-    async def in_order(self) -> None:
-        for attempt in self._attempts:
-            await self._perform(attempt)
-            if attempt.halt:
-                return
-
-    async def in_parallel(self) -> None:
-        try:
-            async with anyio.create_task_group() as tasks:
-                for attempt in self._attempts:
-                    tasks.start_soon(self._perform, attempt)
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-
-    async def close(self, *, leave_open: bool) -> None:
-        for attempt in self._unrecorded:
-            if attempt not in self._answers and not leave_open:
-                await self._run.emit_shielded(self._end(attempt))
-            if attempt in self._answers:
-                await self._run.add(self._answers[attempt])
-
-    async def _perform(self, attempt: CallAttempt) -> None:
-        await attempt.perform()
-        if attempt.result is None:
-            return
-        await self._run.emit(self._end(attempt))
-        async with self._recording:
-            while self._unrecorded and self._unrecorded[0] in self._answers:
-                await self._run.add(self._answers[self._unrecorded.pop(0)])
-
-    def _end(self, attempt: CallAttempt) -> ToolEnd:
-        self._answers[attempt] = attempt.answer()
-        return ToolEnd(self._answers[attempt])

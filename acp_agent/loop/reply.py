@@ -3,36 +3,22 @@
 import json
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import assert_never, cast
 
+from acp_agent.loop import model as deltas
 from acp_agent.loop.events import CallProgress, LoopEvent, MessageStart, MessageUpdate, Notice
 from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import AssistantMessage, Block, Json, LlmMessage, StopReason, Text, Thinking, ToolCall
-from acp_agent.loop.model import (
-    CallDelta,
-    CallEnd,
-    CallStart,
-    Done,
-    ModelError,
-    ModelRequest,
-    Retrying,
-    StreamEvent,
-    StreamNotice,
-    TextDelta,
-    TextEnd,
-    ThinkingDelta,
-    ThinkingEnd,
-    ended_early,
-)
+from acp_agent.loop.model import Done, ModelError, ModelRequest, StreamEvent, TextDelta, ThinkingDelta, ended_early
 from acp_agent.loop.tools import Tool, find_tool
 
 
-@dataclass(slots=True)
 class _Slot:
-    block: Block
-    pieces: list[str] = field(default_factory=list)
-    committed: bool = False
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.pieces: list[str] = []
+        self.committed = False
 
 
 class ReplyBuilder:
@@ -59,25 +45,25 @@ class ReplyBuilder:
                 if event.text:
                     self._slot(Text if isinstance(event, TextDelta) else Thinking).pieces.append(event.text)
                     return MessageUpdate(event)
-            case TextEnd() | ThinkingEnd():
-                kind = Text if isinstance(event, TextEnd) else Thinking
+            case deltas.TextEnd() | deltas.ThinkingEnd():
+                kind = Text if isinstance(event, deltas.TextEnd) else Thinking
                 if kind in self._open or event.state is not None:
                     self._slot(kind)
                     self._commit(kind, event.state)
-            case CallStart():
+            case deltas.CallStart():
                 tool = find_tool(self._tools, event.name)
                 call = ToolCall(event.name, {}, provider_id=event.provider_id, kind=tool.kind if tool else "other")
                 self._open[event.index] = slot = _Slot(call)
                 self._slots.append(slot)
                 return self._progress(slot, "")
-            case CallDelta():
+            case deltas.CallDelta():
                 return self._progress(self._open[event.index], event.text)
-            case CallEnd():
+            case deltas.CallEnd():
                 self._commit(event.index, event.state)
-            case Retrying():
+            case deltas.Retrying():
                 self.clear()
                 return Notice(event.reason, "warning") if event.reason else None
-            case StreamNotice():
+            case deltas.StreamNotice():
                 return Notice(event.text, "warning")
             case Done():
                 self.done = event
@@ -170,7 +156,13 @@ async def _build_request(run: Run) -> ModelRequest:
 async def _stream_with_recovery(run: Run, request: ModelRequest, draft: ReplyBuilder) -> Done:
     while True:
         try:
-            return await _stream(run, request, draft)
+            async with aclosing(run.stream(request)) as events:
+                async for event in events:
+                    if update := draft.take(event):
+                        await run.emit(update)
+            if draft.done is None:
+                raise ended_early()
+            return draft.done
         except ModelError as error:
             context = None if draft.has_spoken else await run.hooks.recover_from_error(run, error)
             if context is None:
@@ -178,13 +170,3 @@ async def _stream_with_recovery(run: Run, request: ModelRequest, draft: ReplyBui
         draft.clear()
         await run.replace_context(context)
         request = await _build_request(run)
-
-
-async def _stream(run: Run, request: ModelRequest, draft: ReplyBuilder) -> Done:
-    async with aclosing(run.stream(request)) as events:
-        async for event in events:
-            if update := draft.take(event):
-                await run.emit(update)
-    if draft.done is None:
-        raise ended_early()
-    return draft.done

@@ -7,12 +7,15 @@ are used, and their retries are off. Google's SDK cannot send such a body, so Ge
 
 import json
 import math
+import os
 import re
+import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
 import anyio
@@ -22,7 +25,6 @@ from acp_agent import __version__
 from acp_agent.http_client import new_client
 from acp_agent.loop.messages import Json
 from acp_agent.loop.model import ModelError, StreamEvent
-from acp_agent.providers.clouds import GoogleSignIn, sdk_client
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.anthropic import ANTHROPIC_VERSION
 from acp_agent.providers.formats.reader import StreamReader
@@ -34,6 +36,8 @@ CONNECT_SECONDS = 10
 TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final event
 _MAX_ERROR_BYTES = 1 << 20
 _GEMINI_VERSION = "v1beta"  # the only one with every model and alias
+_NO_KEY = "none"  # without some key an SDK would look for one in the environment
+_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _SDK_HEADERS = r"(?i)accept|content-type|user-agent|anthropic-version|x-stainless-.*"
 
 
@@ -59,7 +63,7 @@ class HttpConnection:
         self._has_sdk = provider.transport == "sdk" and provider.api != "gemini"
         self._sdk: Any = None  # the module, once it has loaded
         self._sdk_clients: dict[str | None, Any] = {}  # by key
-        self._google = GoogleSignIn()
+        self._google_login: Any = None
 
     def needs_sdk(self, key: str | None) -> bool:
         """Whether plain HTTP cannot stand in until the SDK has loaded, since only that can sign in."""
@@ -138,7 +142,7 @@ class HttpConnection:
             names = ("x-goog-api-key",) if provider.api == "gemini" and not provider.cloud else provider.key_headers
             headers.update(dict.fromkeys(names, call.key) or {"Authorization": f"Bearer {call.key}"})
         elif provider.cloud == "google":
-            headers.update(await anyio.to_thread.run_sync(self._google.headers, abandon_on_cancel=True))
+            headers.update(await anyio.to_thread.run_sync(self._sign_in_to_google, abandon_on_cancel=True))
         headers.update(call.headers)
         url = httpx2.URL(root + call.path)
         url = url.copy_merge_params(self._query) if self._query else url
@@ -149,9 +153,8 @@ class HttpConnection:
     async def _send_through_sdk(self, call: HttpCall) -> httpx2.Response:
         """The OpenAI and Anthropic SDKs come from one generator, so this serves both."""
         if call.key not in self._sdk_clients:
-            shared = {"http_client": self._http, "max_retries": 0, "default_query": dict(self._query)}
-            make = partial(sdk_client, self._sdk, self._provider, call.key, self._root, shared)
-            self._sdk_clients[call.key] = await anyio.to_thread.run_sync(make, abandon_on_cancel=True)
+            made = await anyio.to_thread.run_sync(self._new_sdk_client, call.key, abandon_on_cancel=True)
+            self._sdk_clients[call.key] = made
         client = self._sdk_clients[call.key]
         options = {"headers": self._sdk_headers(client, call), "timeout": call.timeout}
         method = client.get if call.body is None else partial(client.post, stream=True, content=call.body)
@@ -171,6 +174,62 @@ class HttpConnection:
         headers = {name.title(): omit for name in client.default_headers if not re.fullmatch(_SDK_HEADERS, name)}
         headers["Authorization"] = f"Bearer {call.key}" if call.key else omit
         return headers | {name.title(): value for name, value in call.headers.items()}
+
+    def _new_sdk_client(self, key: str | None) -> Any:
+        """With no key, a cloud platform's client uses that platform's own credential chain."""
+        sdk, provider, url = self._sdk, self._provider, self._root
+        options = {"http_client": self._http, "max_retries": 0, "default_query": dict(self._query)}
+        region = provider.location.get("region")
+        login: dict[str, Any] = {"api_key": key} if key else {}
+        if provider.cloud == "aws" and not key:
+            _require("boto3", "boto3")
+        match provider.cloud, provider.api:
+            case "aws", "anthropic":
+                return sdk.AsyncAnthropicBedrockMantle(api_key=key, aws_region=region, base_url=url, **options)
+            case "aws", _:
+                from openai.providers import bedrock
+
+                return sdk.AsyncOpenAI(provider=bedrock(api_key=key, region=region, base_url=url), **options)
+            case "google", _:
+                place = {"project_id": provider.location["project"], "region": region}
+                return sdk.AsyncAnthropicVertex(access_token=key, base_url=url, **place, **options)
+            case "azure", "anthropic":
+                login = login or {"azure_ad_token_provider": _entra_tokens("https://ai.azure.com")}
+                return sdk.AsyncAnthropicFoundry(base_url=url, **login, **options)
+            case "azure", _:
+                if not key and not os.environ.get("AZURE_OPENAI_AD_TOKEN"):  # the SDK reads it
+                    login["azure_ad_token_provider"] = _entra_tokens("https://cognitiveservices.azure.com")
+                return sdk.AsyncAzureOpenAI(api_version="v1", base_url=url, **login, **options)
+        client_class = sdk.AsyncAnthropic if provider.api == "anthropic" else sdk.AsyncOpenAI
+        return client_class(api_key=key or _NO_KEY, base_url=url, **options)
+
+    def _sign_in_to_google(self) -> dict[str, str]:
+        """The headers with a fresh token, and the project that is billed."""
+        import google.auth
+        from google.auth.transport.requests import Request
+
+        login = self._google_login = self._google_login or google.auth.default(scopes=[_GOOGLE_SCOPE])[0]
+        if not login.valid:
+            login.refresh(Request())
+        headers: dict[str, str] = {}
+        login.apply(headers)
+        return headers
+
+
+def _entra_tokens(audience: str) -> Callable[[], Awaitable[str]]:
+    identity = _require("azure.identity", "azure-identity")
+    get_token = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), f"{audience}/.default")
+    return lambda: anyio.to_thread.run_sync(get_token, abandon_on_cancel=True)
+
+
+def _require(module: str, package: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+        install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+        message = f"Signing in without an API key needs the package {package}. Run `{install} {package}`."
+        raise ModelError("other", message) from None
 
 
 def _api_root(provider: Provider) -> httpx2.URL:

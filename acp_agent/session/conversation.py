@@ -69,7 +69,7 @@ class Conversation:
         """Take the context, the state and the todos from the store."""
         loaded = await self._store.run(self._store.load, self._id)
         self.context.messages = loaded.context
-        self.state = SessionState.from_json(loaded.info.state)
+        self.state = SessionState.from_json(dict(loaded.info.state))
         self.todos = loaded.todos
         return loaded
 

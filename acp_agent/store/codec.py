@@ -43,6 +43,7 @@ _TABLES: dict[str, tuple[type, tuple[str, ...]]] = {
     "locations": (Location, ("path", "line")),
     "changed_paths": (ChangedPath, ("path", "name", "how", "is_ignored")),
 }
+_NESTED = {"content", "call", "proposal", "changes", "observed", "usage", "as_sent", *_TABLES}
 
 _MIN_CHUNK = 1024  # characters; a shorter text stays in its message
 _MAX_CHUNK = 16 * 1024
@@ -181,16 +182,16 @@ def _save_fields(owner: object, keys: tuple[str, ...], rows: SessionRows) -> Jso
 
 def _load_fields(data: Json, keys: tuple[str, ...], rows: SessionRows | None) -> Json:
     fields = {key: data[key] for key in keys if key in data}
-    for key, value in fields.items():
-        if not isinstance(value, list | dict):
+    for key in _NESTED.intersection(fields):
+        if (value := fields[key]) is None:
             continue
         match key:
             case "content":
                 fields[key] = tuple(_load(block, rows) for block in value)
             case "call":
-                fields[key] = _load(data[key], rows)
+                fields[key] = _load(value, rows)
             case "proposal":
-                fields[key] = Proposal(**_load_fields(data[key], _PROPOSAL, rows))
+                fields[key] = Proposal(**_load_fields(value, _PROPOSAL, rows))
             case "changes" | "observed" if rows:
                 fields[key] = tuple(FileChange(path, *map(rows.load_text, texts)) for path, *texts in value)
             case "changes" | "observed":
@@ -199,6 +200,6 @@ def _load_fields(data: Json, keys: tuple[str, ...], rows: SessionRows | None) ->
                 fields[key] = messages.Usage(*value)
             case "as_sent":
                 fields[key] = tuple(value)
-            case _ if key in _TABLES:
+            case _:
                 fields[key] = tuple(_TABLES[key][0](*row) for row in value)
     return fields

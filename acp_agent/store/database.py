@@ -12,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from acp_agent import disk_reserve
 from acp_agent.store import schema
 from acp_agent.store.errors import DamagedRecord, SessionBusy, StoreError
@@ -34,6 +36,8 @@ def pack(value: object) -> bytes:
 
 
 def unpack(body: bytes) -> Any:
+    with suppress(ValueError, TypeError):
+        return from_json(body)  # twice as fast, but it refuses half a surrogate pair
     try:
         return json.loads(body)
     except (ValueError, TypeError) as error:

@@ -161,6 +161,7 @@ class History(SessionRows):
     # Open calls
 
     def awaiting(self) -> AwaitingApproval | None:
+        """The call at which a run paused, until it is started or answered."""
         return next((each for each in self._open_calls().values() if isinstance(each, AwaitingApproval)), None)
 
     def append_ended_cards(self) -> None:

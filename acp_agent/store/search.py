@@ -12,6 +12,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from acp_agent.loop.messages import AssistantMessage, Message, Passage, ToolMessage, UserMessage
+from acp_agent.shortening import shorten
 from acp_agent.store import sessions
 from acp_agent.store.codec import decode_message
 from acp_agent.store.database import Database
@@ -56,10 +57,8 @@ class SessionArchive:
                 matching = f"FROM search CROSS {_SEARCHABLE} AND search MATCH :match"
                 if total := db.execute(f"SELECT count(*) {matching}", values).fetchone()[0]:
                     break
-            rows = db.execute(
-                f"SELECT entries.key {matching} ORDER BY bm25(search), entries.key DESC LIMIT :count OFFSET :offset",
-                values,
-            ).fetchall()
+            order = "ORDER BY bm25(search), entries.key DESC LIMIT :count OFFSET :offset"
+            rows = db.execute(f"SELECT entries.key {matching} {order}", values).fetchall()
             return [_passage(db, session, entry, operator.join(terms)) for (entry,) in rows], total
 
     def read(self, entry: int) -> Passage | None:
@@ -127,12 +126,8 @@ def _passage(db: Connection, session: int, entry: int, match: str) -> Passage:
 def _source_and_text(db: Connection, session: int, entry: int) -> tuple[str, str]:
     owner, time, body = db.execute("SELECT session, time, body FROM entries WHERE key = ?", (entry,)).fetchone()
     speaker, text = _describe(decode_message(body, None))
-    where = "this session" if owner == session else f'session "{_label(sessions.get(db, owner).title or "untitled")}"'
-    return f"{_label(speaker)}, {sessions.to_datetime(time):%Y-%m-%d}, {where}", text
-
-
-def _label(text: str) -> str:
-    return " ".join(text.split())[:_MAX_LABEL_CHARACTERS]
+    where = "this session" if owner == session else f'session "{sessions.get(db, owner).title or "untitled"}"'
+    return f"{shorten(speaker, _MAX_LABEL_CHARACTERS)}, {sessions.to_datetime(time):%Y-%m-%d}, {where}", text
 
 
 def _neighbour(db: Connection, values: dict[str, int], *, later: bool) -> int | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from acp_agent.shortening import shorten
 from acp_agent.store.database import now, pack, unpack
 from acp_agent.store.errors import BadCursor, DamagedRecord, UnknownSession
 
@@ -72,8 +73,7 @@ def update(db: Connection, key: int, /, **fields: Any) -> None:
 
 
 def as_title(text: str) -> str:
-    title = " ".join(text.lstrip()[: 4 * MAX_TITLE].split())
-    return title if len(title) <= MAX_TITLE else title[: MAX_TITLE - 1] + "…"
+    return shorten(text.lstrip()[: 4 * MAX_TITLE], MAX_TITLE)
 
 
 def may_replace_title(current: TitleSource | None, source: TitleSource) -> bool:

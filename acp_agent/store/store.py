@@ -10,31 +10,50 @@ loop. There are two kinds of method:
 
 from __future__ import annotations
 
+import asyncio
 import os
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+import anyio
 
 from acp_agent.store import rewinds, sessions
 from acp_agent.store.database import Database, now, session_lock
 from acp_agent.store.errors import SessionBusy
 from acp_agent.store.sessions import SessionInfo, SessionPage
-from acp_agent.store.thread import StoreThread, result_of
 
 if TYPE_CHECKING:
     from acp_agent.loop.events import LoopEvent, Todo
     from acp_agent.loop.messages import Message
-    from acp_agent.loop.outcomes import AwaitingApproval
     from acp_agent.loop.proposals import FileChange
     from acp_agent.store.history import History
     from acp_agent.store.search import SessionArchive
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
+_DELAY_SECONDS = 0.01  # long enough for the writes of one step to share a transaction
+
+
+async def _result_of(future: Future[T]) -> T:
+    """`asyncio.wrap_future` would cancel the work along with the wait."""
+
+    def wake(_: Future[T]) -> None:
+        with suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    if not future.done():
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        future.add_done_callback(wake)
+        await done.wait()
+    return future.result()
 
 
 class LoadedSession(NamedTuple):
@@ -73,9 +92,9 @@ def _history(db: Connection, key: int) -> History:
 def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[Store, P], T]:
     @wraps(method)
     def on_store_thread(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if store.thread.is_current:
+        if threading.get_ident() == store._thread_id:
             return method(store, *args, **kwargs)
-        return store.thread.submit(method, store, *args, **kwargs).result()
+        return store._submit(method, store, *args, **kwargs).result()
 
     return on_store_thread
 
@@ -105,22 +124,26 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
         self._open: dict[str, _OpenSession] = {}
-        self.thread = StoreThread()
+        self._thread_id: int | None = None
+        self._thread = ThreadPoolExecutor(1, "store", lambda: setattr(self, "_thread_id", threading.get_ident()))
+        self._due = threading.Event()  # ends the delay of the saves that are queued now
+        self._overdue: Future[None] | None = None
 
     def close(self) -> None:
         """Waits for the queued writes."""
-        self.thread.close()
+        self._end_delay()
+        self._thread.shutdown()
         self._database.close()
 
     async def run(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a blocking method without blocking. Its work is done even if the wait is cancelled."""
-        return await result_of(self.thread.submit(method, *args, **kwargs))
+        return await _result_of(self._submit(method, *args, **kwargs))
 
     async def saved(self, session_id: str, *, briefly: bool = False) -> None:
         """Wait for the session's writes so far. A brief wait cannot be cancelled, but gives up on a busy store."""
         if (session := self._open.get(session_id)) and session.writes and (save := session.last_save):
-            self.thread.end_delay()
-            await (self.thread.wait_briefly(save) if briefly else result_of(save))
+            self._end_delay()
+            await (self._wait_briefly(save) if briefly else _result_of(save))
 
     @asynccontextmanager
     async def locked(self, session_id: str) -> AsyncIterator[bool]:
@@ -129,7 +152,7 @@ class Store:
         try:
             yield await self.run(self._lock, session_id, lock)
         finally:
-            await self.thread.wait_briefly(self.thread.submit(lock.close))  # behind the writes that were made under it
+            await self._wait_briefly(self._submit(lock.close))  # behind the writes that were made under it
 
     # Writes
 
@@ -174,6 +197,8 @@ class Store:
     prefix = _reader(sessions.prefix)
     latest_prompts = _reader(rewinds.latest_prompts)
     last_rewind = _reader(rewinds.last_rewind)
+    subagent = _reader(lambda db, key, card_id: _history(db, key).subagent(card_id))
+    awaiting = _reader(lambda db, key: _history(db, key).awaiting())
 
     @_in_order
     def flush(self, session_id: str) -> None:
@@ -205,8 +230,6 @@ class Store:
     def load(self, session_id: str) -> LoadedSession:
         """First answers the calls that a dead process left open. The caller must drop the messages that it held."""
         session = self._session(session_id)
-        if session.to_create:
-            self.flush(session_id)
         with self._reading(session_id) as (db, key):
             missing = _history(db, key).missing_results()
         if missing:  # taking the lock for nothing could make another process's prompt fail
@@ -228,17 +251,6 @@ class Store:
         return [event for page in pages for event in page]
 
     @_in_order
-    def subagent(self, session_id: str, card_id: str) -> list[Message]:
-        with self._reading(session_id) as (db, key):
-            return _history(db, key).subagent(card_id)
-
-    @_in_order
-    def awaiting(self, session_id: str) -> AwaitingApproval | None:
-        """The call at which a run paused, until it is started or answered."""
-        with self._reading(session_id) as (db, key):
-            return _history(db, key).awaiting()
-
-    @_in_order
     def rewind(self, session_id: str, count: int, undone_before: float, state: dict[str, Any]) -> list[Message]:
         """Take the context back to before the last `count` prompts, and return it."""
         return self._move_context(session_id, lambda db, key: rewinds.rewind(db, key, count, undone_before, state))
@@ -250,9 +262,8 @@ class Store:
     @_in_order
     def delete(self, session_id: str) -> None:
         """Raises SessionBusy while a prompt runs."""
-        with self._reading(session_id) as (_, key):
-            path = self._lock_path(key)
-        with session_lock(path), self._database.writing() as db:
+        key = self._key(session_id)
+        with session_lock(self._lock_path(key)), self._database.writing() as db:
             sessions.delete(db, key)
         self._remove_lock(key)
         self._open.pop(session_id, None)
@@ -274,17 +285,33 @@ class Store:
         session.writes.append((work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
-            session.last_save = self.thread.submit_delayed(partial(self.flush, session_id))
+            session.last_save = self._thread.submit(self._flush_soon, session_id, self._due)
         if urgent:
-            self.thread.end_delay()
+            self._end_delay()
+
+    def _flush_soon(self, session_id: str, due: threading.Event) -> None:
+        due.wait(_DELAY_SECONDS)
+        self.flush(session_id)
+
+    def _end_delay(self) -> None:
+        due, self._due = self._due, threading.Event()
+        due.set()
+
+    def _submit(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        self._end_delay()
+        return self._thread.submit(work, *args, **kwargs)
+
+    async def _wait_briefly(self, future: Future[None]) -> None:
+        """It cannot be cancelled. Once it has given up on some work, it does not wait again until that is done."""
+        if self._overdue is None or self._overdue.done():
+            with anyio.move_on_after(BRIEF_SECONDS, shield=True):
+                return await _result_of(future)
+            self._overdue = future
+        return None
 
     def _lock(self, session_id: str, lock: ExitStack) -> bool:
         session = self._session(session_id)
-        if session.to_create:
-            self.flush(session_id)
-        with self._reading(session_id) as (_, key):
-            path = self._lock_path(key)
-        lock.enter_context(session_lock(path))
+        lock.enter_context(session_lock(self._lock_path(self._key(session_id))))
         self.flush(session_id)
         with self._reading(session_id) as (db, key):
             missing, revision = _history(db, key).missing_results(), sessions.revision(db, key)
@@ -316,8 +343,14 @@ class Store:
 
     @contextmanager
     def _reading(self, session_id: str) -> Iterator[tuple[Connection, int]]:
+        if (session := self._open.get(session_id)) and session.to_create:  # the first try has failed
+            self.flush(session_id)
         with self._database.reading() as db:
             yield db, sessions.key_of(db, session_id)
+
+    def _key(self, session_id: str) -> int:
+        with self._reading(session_id) as (_, key):
+            return key
 
     def _lock_path(self, key: int) -> Path:
         return Path(f"{self._database.path}-locks", str(key))
@@ -330,4 +363,4 @@ class Store:
     def list(self, cwd: Path | None = None, cursor: str | None = None) -> SessionPage:
         """Prompted sessions, the most recently active first. It comes last, since its name hides the built-in."""
         with self._database.reading() as db:
-            return SessionPage(*sessions.page(db, cwd, cursor))
+            return sessions.page(db, cwd, cursor)

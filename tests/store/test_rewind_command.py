@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from acp_agent import Agent, Hooks, Notice, PlanChanged, ToolEnd, ToolMessage, ToolResult
-from acp_agent.store.thread import BRIEF_SECONDS
+from acp_agent.store.store import BRIEF_SECONDS
 from tests.support.scripted import Say, ScriptedModel, call
 
 
