@@ -12,7 +12,6 @@ from pathlib import Path
 
 from acp_agent.changes import attribution, disk, journal
 from acp_agent.changes.attribution import Circumstances
-from acp_agent.changes.heads import Heads
 from acp_agent.changes.journal import Entry, Journal, Running, Withdrawn
 from acp_agent.changes.record import (
     CallRecord,
@@ -26,7 +25,7 @@ from acp_agent.changes.record import (
     LeftAlone,
     Version,
 )
-from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import TooLarge, Tree

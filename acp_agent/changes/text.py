@@ -11,7 +11,7 @@ from acp_agent.changes.store import ContentStore, blob_id
 from acp_agent.git.changes import MAX_SHOWN_BYTES, link_text
 from acp_agent.loop.proposals import ChangedPath, FileChange
 from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.secrets import is_secret, leads_to_secret
+from acp_agent.workspace.secrets import is_secret
 from acp_agent.workspace.text.document import Document
 
 MAX_TOTAL_BYTES = 32 * 2**20
@@ -64,19 +64,15 @@ def as_text(store: ContentStore, steps: Iterable[FileStep]) -> list[FileChange]:
 
 def observed(store: ContentStore, steps: Iterable[FileStep], files: Files) -> Observed:
     """Each file that the steps changed, and the texts of the first ones that can be shown. There is no placeholder."""
-
-    def is_private(path: Path) -> bool:
-        return leads_to_secret(path) or files.hidden(path)
-
     whole = (chain[-1]._replace(before=chain[0].before) for chain in by_file(steps))
     steps = sorted((step for step in whole if step.before != step.after), key=lambda it: (it.is_ignored, it.path.parts))
     # A private file's text stays private when the file is moved.
-    removed = (step.before.blob for step in steps if step.before and not step.after and is_private(step.path))
+    removed = (step.before.blob for step in steps if step.before and not step.after and files.is_private(step.path))
     private, renderer = set(removed), ChangeRenderer()
 
     def as_change(step: FileStep) -> FileChange | None:
         versions = [each for each in (step.before, step.after) if each]
-        if step.is_ignored or is_private(step.path) or any(each.is_link or each.blob in private for each in versions):
+        if step.is_ignored or files.is_private(step.path) or any(it.is_link or it.blob in private for it in versions):
             return None
         with suppress(CheckpointError):
             if not renderer.reason_to_hide(step.path, *(store.size(each.blob) for each in versions)):

@@ -91,27 +91,27 @@ class Undoer:
             await self._run(journal.append, record.file, ["held back" if report.held_back else "undone"])
         return report
 
-    async def undo_paths(self, paths: Collection[Path]) -> tuple[list[Path], UndoReport | None]:
-        """Take back the latest prompt that still shows in one of these files or folders, and return which those are."""
-        reals = {real: path for path in paths for real in (disk.real_location(path), real_path(path))}
+    async def undo_paths(self, paths: Collection[Path]) -> tuple[list[UndoReport], list[Path]]:
+        """Take back each file or folder from the latest prompt that still shows in it. Also gives those with none."""
+        reports, reals = [], {real: path for path in paths for real in (disk.real_location(path), real_path(path))}
 
         def named_by(real: Path) -> set[Path]:
             return {reals[each] for each in (real, *real.parents) if each in reals}
 
         for record in await self._records():
-            if record.state in (State.UNDONE, State.FINAL):
-                continue
-            steps = _without_risks(step for step in record.steps if named_by(step.real))
-            if plans := [plan for plan in await self._preview(steps) if not plan.is_done]:
-                report = await self._undo_part(record, steps, [each for each in record.folders if named_by(each.path)])
-                return [path for plan in plans for path in named_by(plan.real)], report
-        return [], None
+            steps = _without_risks(step for step in record.steps if reals and named_by(step.real))
+            plans = [] if record.state in (State.UNDONE, State.FINAL) else await self._preview(steps)
+            if done := {path for plan in plans if not plan.is_done for path in named_by(plan.real)}:
+                folders = [each for each in record.folders if named_by(each.path)]
+                reports.append(await self._undo_part(record, steps, folders))
+                reals = {real: path for real, path in reals.items() if path not in done}
+        return reports, [path for path in paths if path in reals.values()]
 
     async def pick(self, choose: Callable[[FileChange, int, int], Awaitable[bool]]) -> UndoReport | None:
         """`choose` is given what taking back one hunk would do, its number and the total. None if there is no hunk."""
         record, _ = await self._to_undo(force=True)
         plans = await self._preview(record.steps if record else [])
-        parts = await self._run(lambda: list(self._parts([plan.remaining for plan in plans if plan.changes_file])))
+        parts = await self._run(lambda: list(self._parts([it.remaining for it in plans if it.current != it.target])))
         if not (record and parts):
             return None
         chosen: dict[FileStep, list[Hunk]] = {}

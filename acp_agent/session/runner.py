@@ -8,8 +8,7 @@ from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.extensions.lsp.manager import EditErrors
 from acp_agent.gates.chain import Finalization, finalization_gates
 from acp_agent.guards.chain import guards
-from acp_agent.guards.observed_changes import ObservedChanges
-from acp_agent.guards.outside_changes import OutsideChanges
+from acp_agent.guards.changed_files import ObservedChanges, OutsideChanges
 from acp_agent.loop.call import CallAttempt
 from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, ToolEnd
 from acp_agent.loop.hooks import Context, Hooks, Run
@@ -121,7 +120,7 @@ class Runner:
             JobNotices(workspace.commands, workspace.checks.after_tool_call),
             ObservedChanges(workspace.files, workspace.loaded_history, readers),
             ReviewNotes(conversation),
-            OutsideChanges(workspace.files, hides=workspace.policy.hides),
+            OutsideChanges(workspace.files),
             self.models.compactor,
             RunningJobs(workspace.commands.jobs),
             *guards(

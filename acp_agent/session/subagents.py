@@ -15,7 +15,7 @@ from acp_agent.extensions.folders import Unused
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.gates.verifier import PassingChecks
 from acp_agent.guards.chain import guards
-from acp_agent.guards.observed_changes import ObservedChanges
+from acp_agent.guards.changed_files import ObservedChanges
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
 from acp_agent.loop.hooks import Context, Run
 from acp_agent.loop.messages import (

@@ -39,7 +39,6 @@ from acp_agent.workspace.process.programs import find_program, find_shell
 from acp_agent.workspace.process.shell import LocalShell
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.search.search import FileSearch
-from acp_agent.workspace.secrets import leads_to_secret
 
 if TYPE_CHECKING:
     from acp_agent.changes.history import ChangeHistory
@@ -172,11 +171,9 @@ class SessionWorkspace:
 
     def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
         """A command may change a file that no model may read."""
-
-        def is_withheld(path: Path) -> bool:
-            return leads_to_secret(path) or self.policy.hides(path)
-
-        return self.masking.masked([each for each in changes if not is_withheld(self.roots.resolve(each.path))])
+        return self.masking.masked(
+            [each for each in changes if not self.files.is_private(self.roots.resolve(each.path))]
+        )
 
     async def changes_for_review(self) -> list[FileChange]:
         return self.fit_for_review(await self.prompt_changes())

@@ -88,7 +88,7 @@ async def test_paths_are_taken_back_from_the_last_prompt_that_still_shows_in_the
     for expected in ("1\n", "0\n"):
         await project.undoer.undo_paths([project.dir / "a"])
         assert (project.text("a"), project.text("b")) == (expected, "1\n")
-    assert await project.undoer.undo_paths([project.dir / "a"]) == ([], None)
+    assert await project.undoer.undo_paths([project.dir / "a"]) == ([], [project.dir / "a"])
     await project.undoer.undo_paths([project.dir / "new/deep"])
     assert project.tree().keys() == {"a", "b"}
     await project.undoer.redo()

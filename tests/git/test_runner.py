@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_agent.changes.heads import Heads
-from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.store import ContentStore
 from acp_agent.commands.printed_files import GitListing
 from acp_agent.git.changes import repository_changes

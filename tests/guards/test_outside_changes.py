@@ -1,6 +1,6 @@
 import pytest
 
-from acp_agent.guards.outside_changes import OutsideChanges
+from acp_agent.guards.changed_files import OutsideChanges
 from tests.support.file_editors import Desk, VerbatimEditor
 from tests.support.scripted import ScriptedModel, call, play
 
@@ -21,9 +21,9 @@ async def path(desk):
     return path
 
 
-async def told(desk, **options):
+async def told(desk):
     model = ScriptedModel()
-    played = await play(model, OutsideChanges(desk.files, **options))
+    played = await play(model, OutsideChanges(desk.files))
     assert all(note in model.requests[0].messages for note in played.notes)
     return "".join(note.text for note in played.notes)
 
@@ -97,7 +97,8 @@ async def test_a_file_that_may_not_be_read_is_only_named(tmp_path, name):
     desk.folder.mkdir()
     await desk.write(name, "KEY=\n")
     (desk.folder / name).write_text("KEY=hunter2\n")
-    note = await told(desk, hides=lambda path: path.name == "hidden.txt")
+    desk.files.hidden = lambda path: path.name == "hidden.txt"
+    note = await told(desk)
     assert "was changed" in note and "hunter2" not in note
 
 

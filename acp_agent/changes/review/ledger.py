@@ -16,9 +16,8 @@ from typing import Any
 
 from acp_agent.changes.attribution import CHECKED_OUT, SAVED
 from acp_agent.changes.disk import saved_version, status_of
-from acp_agent.changes.heads import Heads
 from acp_agent.changes.record import KEPT_DAYS, CallRecord, CheckpointError, FileStep, Version, same_content
-from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.review.content import FileLines
 from acp_agent.changes.review.edits import LineEdit
 from acp_agent.changes.review.layers import Layer, LayeredFile, Pending, PendingHunk, peel

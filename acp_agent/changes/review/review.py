@@ -23,7 +23,6 @@ from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.secrets import leads_to_secret
 
 Decision: TypeAlias = Literal["keep", "reject", "change"]
 Chosen: TypeAlias = dict[Pending, list[PendingHunk]]
@@ -142,7 +141,7 @@ class ProjectReview:
             for side in (pending.base, pending.now) if budget > 0 else ():  # a hunk may be the middle of a private key
                 masker.remember(side.shown(side.lines))
             # The model may have changed a file that it may not read.
-            for hunk in () if leads_to_secret(path) or self._files.hidden(path) else hunks:
+            for hunk in () if self._files.is_private(path) else hunks:
                 if budget > 0:
                     parts.append(_quoted(pending, hunk, masker.mask_all)[:MAX_QUOTED_CHARACTERS])
                     budget -= len(parts[-1])

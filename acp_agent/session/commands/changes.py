@@ -134,13 +134,7 @@ class _ChangeCommand:
                 paths = list(map(self._roots.locate, words))
         except ValueError as error:
             return f"Nothing was changed. {str(error).rstrip('.')}. Put a name with spaces in quotes."
-        reports = []
-        while paths:
-            chosen, report = await self._changing_files(self._undoer.undo_paths(paths))
-            if report is None:
-                break
-            reports.append(report)
-            paths = [path for path in paths if path not in chosen]
+        reports, paths = await self._changing_files(self._undoer.undo_paths(paths))
         unknown = f"The agent has no changes to take back in {', '.join(map(self._quoted, paths))}." if paths else ""
         return _paragraphs(self._tell(reports), unknown) if reports else f"Nothing was changed. {unknown} {_UNDO_USAGE}"
 

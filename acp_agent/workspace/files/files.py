@@ -14,6 +14,7 @@ from acp_agent.workspace.files.tracker import FileTracker
 from acp_agent.workspace.files.writer import FileWriter, Revision, WriteAttempt, with_grace_period
 from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.roots import Roots, real_path
+from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.text.diffs import changed_blocks
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.renames import TextChange
@@ -50,6 +51,10 @@ class Files(FileReader):
         self.tracker = FileTracker(self.masker.mask_all)
         self.job_running = self.history.command_running  # no buffer is assumed to be newer than a job's changes
         self._watcher = watcher
+
+    def is_private(self, path: Path) -> bool:
+        """Whether no model may be shown the file's text unasked."""
+        return leads_to_secret(path) or self.hidden(path)
 
     def last_unsaved(self) -> dict[Path, bytes]:
         """The unsaved text that was last seen in files that have not been saved since. The editor is not asked."""

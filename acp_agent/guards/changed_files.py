@@ -1,4 +1,4 @@
-"""Puts what a call changed on the disk into its result, where cards, language servers, gates and guards read it."""
+"""Tells the model of changes to files that no edit shows: those of its commands, and those of the user."""
 
 from __future__ import annotations
 
@@ -14,17 +14,23 @@ from acp_agent.loop.messages import Note, ToolMessage, ToolResult, new_id
 from acp_agent.loop.proposals import Proposal, list_paths
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.reader import offload
+from acp_agent.workspace.files.tracker import OutsideChange
+from acp_agent.workspace.text.diffs import short_diff
 
 if TYPE_CHECKING:
     from acp_agent.changes.history import ChangeHistory
 
-MAX_NAMED_FILES = 40
+MAX_OBSERVED_FILES = 40  # further files are only counted
+MAX_OUTSIDE_FILES = 30
+MAX_DIFF_CHARACTERS = 5000  # once the diffs have used this up, further files are only named
 
 
 @dataclass(eq=False)
 class ObservedChanges(Hooks):
-    """Goes ahead of the policies that read a result. `history` gives None while nothing has been recorded.
+    """Puts what a call changed on the disk into its result, where cards, language servers, gates and guards read it.
 
+    It goes ahead of the policies that read a result. `history` gives None while nothing has been recorded.
     What a job or a cancelled command changed with no call waiting gets a card and a note before the next request,
     and `late_readers` are shown it. A sub-agent has none, and leaves such changes to its parent.
     """
@@ -53,7 +59,7 @@ class ObservedChanges(Hooks):
         if not paths:
             return None
         display, hidden = self.files.roots.display, self.files.hidden
-        named = [each for each in paths[:MAX_NAMED_FILES] if not hidden(Path(each.path))]
+        named = [each for each in paths[:MAX_OBSERVED_FILES] if not hidden(Path(each.path))]
         result = result.with_remark(f"[Files changed: {list_paths(named, len(paths))}]")
         result = replace(result, observed=texts, changed_paths=paths)
         if unsaved := await self.files.note_command_changes([Path(each.path) for each in paths], texts):
@@ -63,3 +69,41 @@ class ObservedChanges(Hooks):
             if names := ", ".join(display(path) for path in unsaved if not hidden(path)):
                 result = result.with_remark(prompt("guards/unsaved", files=names))
         return result
+
+
+class OutsideChanges(Hooks):
+    """Says what others did to the files that the model wrote, especially when they rejected its hunks in review.
+
+    It adds its note just before a request, so it never causes a request and never delays a cancel.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        await self._files.detect_outside_changes(thorough=run.turns <= 1)
+        if not (changes := list(self._files.tracker.unreported)):
+            return context
+        note = await offload(sum(len(change.new or "") for change in changes), self._note, changes)
+        del self._files.tracker.unreported[: len(changes)]  # only now, so that a cancel loses none
+        await run.add(note)
+        return with_added(run, context, [note])
+
+    def _note(self, changes: Sequence[OutsideChange]) -> Note:
+        parts, budget = [prompt("guards/outside_changes")], MAX_DIFF_CHARACTERS
+        named = sorted(changes, key=lambda change: not change.undoes)[:MAX_OUTSIDE_FILES]
+        for change in named:
+            name = self._files.roots.display(change.path)
+            parts.append(f"{name} was {'deleted' if change.new is None else 'changed'}.")
+            if change.undoes:
+                parts[-1] += f" {prompt('guards/outside_undo')}"
+            # Permission to write a file does not cover reading what the user adds, such as a key in `.env`.
+            may_show = self._files.roots.contains(change.path) and not self._files.is_private(change.path)
+            if change.new is not None and budget > 0 and may_show:
+                parts.append(short_diff(name, change.old, change.new, max_lines=40, max_width=120))
+                budget -= len(parts[-1])
+        names = ", ".join(dict.fromkeys(self._files.roots.display(change.path) for change in named))
+        if others := len(changes) - len(named):
+            parts.append(f"So were {others} more files. Read a file again before you rely on it.")
+            names += f" and {others} more"
+        return Note("outside-changes", "\n\n".join(parts), summary=f"Told the model of your changes to {names}.")
