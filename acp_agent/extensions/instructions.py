@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ MAX_TOTAL_BYTES = 64 * 1024  # in the system prompt
 MAX_IMPORT_DEPTH = 5
 MAX_IMPORTS = 50  # of one file
 
+_CACHED = 2000  # rules, patterns or paths
+_glob = lru_cache(_CACHED)(partial(Glob, literal_brackets=True))
 _MAIN_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _OTHER_AGENTS_FILES = (".github/copilot-instructions.md", ".cursorrules", ".rules")
 _OTHER_AGENTS_RULES = (".github/instructions", ".cursor/rules")
@@ -54,15 +56,21 @@ class InstructionFile(NamedTuple):
         return f'<instructions file="{self.path}">\n{self.text}\n</instructions>'
 
     def applies_to(self, path: Path) -> bool:
-        if not path.is_relative_to(self.folder):
+        if (names := _names_below(self.folder, path)) is None:
             return False
-        relative = path.relative_to(self.folder)
-        names = [each.as_posix() for each in (relative, *relative.parents) if each.parts]
         applies = not self.patterns or self.patterns[0].startswith("!")
         for pattern in self.patterns:  # as in .gitignore: a folder stands for all that is in it, and `!` excludes
-            if any(map(Glob(pattern.removeprefix("!"), literal_brackets=True).matches, names)):
+            if any(map(_glob(pattern.removeprefix("!")).matches, names)):
                 applies = not pattern.startswith("!")
         return applies
+
+
+@lru_cache(_CACHED)
+def _names_below(folder: Path, path: Path) -> list[str] | None:
+    """The path and the folders that hold it, relative to the folder. None if it lies elsewhere."""
+    if not path.is_relative_to(folder):
+        return None
+    return [each.relative_to(folder).as_posix() for each in (path, *path.parents) if folder in each.parents]
 
 
 class Instructions:
@@ -177,6 +185,7 @@ def _is_rule(name: str) -> bool:
     return name.lower().endswith((".md", ".mdc")) and name.lower() != "readme.md"
 
 
+@lru_cache(_CACHED)  # the rules are read again for each prompt
 def _as_rule(file: InstructionFile) -> InstructionFile:
     """Claude Code names a rule's paths in `paths`, Cursor in `globs`, and Copilot in `applyTo`."""
     fields, body = split_front_matter(file.text)

@@ -20,6 +20,7 @@ from acp_agent.loop.messages import Json, Message, Note, ToolCall, ToolMessage, 
 from acp_agent.loop.outcomes import Success
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
+from acp_agent.workspace.files.reader import in_thread
 
 MAX_STOP_OBJECTIONS = 3  # for one prompt, so that a hook that is never satisfied cannot run up the bill
 _TAG = "hook"
@@ -127,13 +128,11 @@ class ShellHooks:
     ) -> list[HookAnswer]:
         """Run the event's hooks that match the call, all at once. Equal commands run once."""
         names = call.names if call else [fields["source"]] if "source" in fields else None
-        due = {}
-        for hook in (*self.hooks, *more):
-            if hook.event != event or (names and not hook.matches(*names)):
-                continue
-            roots = self.workspace.roots
-            if not hook.condition or (call and await anyio.to_thread.run_sync(call.meets, hook.condition, roots)):
-                due[hook.command, hook.args, hook.project, hook.fault] = hook
+        hooks = [hook for hook in (*self.hooks, *more) if hook.event == event and (not names or hook.matches(*names))]
+        unmet = {hook.condition for hook in hooks if hook.condition}
+        if call and unmet:
+            unmet -= await in_thread(call.met, unmet, self.workspace.roots)
+        due = {(it.command, it.args, it.project, it.fault): it for it in hooks if it.condition not in unmet}
         if not due:
             return []
         cwd = call.cwd if call else self.workspace.roots.cwd

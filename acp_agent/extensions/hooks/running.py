@@ -6,9 +6,10 @@ Any other ending but 0 is a failure, which the user is told about. The call that
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -19,7 +20,7 @@ from acp_agent.commands import analyze
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.extensions.host import Workspace
 from acp_agent.loop.messages import Json, ToolResult
-from acp_agent.permissions.rules import host_of, rules_from
+from acp_agent.permissions.rules import Rule, host_of, rules_from
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path
 from acp_agent.workspace.process.shell import shell_arguments
 from acp_agent.workspace.roots import Roots, native_path, real_path
@@ -161,26 +162,25 @@ class HookCall:
     names: tuple[str, ...]  # all that a matcher may call it
     cwd: Path
 
-    def meets(self, condition: str, roots: Roots) -> bool:
-        """Whether a hook's `if` may cover the call. In doubt it does. Blocks."""
-        anchored = re.sub(r"^(\w+)\((?=[\w.-]+/\*\*\)$)", r"\1(/", condition)  # here `src/**` is one folder
+    def met(self, conditions: Iterable[str], roots: Roots) -> set[str]:
+        """Those `if` conditions of hooks that may cover the call. In doubt, one does. Blocks."""
         given = self.tool_input
-        for rule in rules_from([anchored], roots, allows=False):
+        analysis = analyze(str(given.get("command")), self.cwd, roots, {}) if "Bash" in self.labels else None
+
+        def covers(rule: Rule) -> bool:
             if not rule.is_for(*self.names, *["edit"] * ("Write" in self.labels)):
-                continue
+                return False
             if rule.meaning.argument or rule.subject is None:
                 return True
-            if "Bash" in self.labels:
-                analysis = analyze(str(given.get("command")), self.cwd, roots, {})
-                is_met = analysis.has_unknown_programs or rule.covers_line(analysis.line, analysis.programs)
-            elif "WebFetch" in self.labels:
-                is_met = not (host := host_of(str(given.get("url")))) or rule.matches_host(host)
-            else:
-                path = self.cwd / native_path(str(given.get("file_path") or given.get("path") or ""))
-                is_met = rule.matches_path(path, real_path(path))
-            if is_met:
-                return True
-        return False
+            if analysis:
+                return analysis.has_unknown_programs or rule.covers_line(analysis.line, analysis.programs)
+            if "WebFetch" in self.labels:
+                return not (host := host_of(str(given.get("url")))) or rule.matches_host(host)
+            path = self.cwd / native_path(str(given.get("file_path") or given.get("path") or ""))
+            return rule.matches_path(path, real_path(path))
+
+        anchored = partial(re.sub, r"^(\w+)\((?=[\w.-]+/\*\*\)$)", r"\1(/")  # here `src/**` is one folder
+        return {each for each in conditions if any(map(covers, rules_from([anchored(each)], roots, allows=False)))}
 
 
 def hook_calls(tool: str, arguments: Json, roots: Roots, own_names: Sequence[str] = ()) -> list[HookCall]:

@@ -11,13 +11,14 @@ from typing import Any
 
 import anyio
 
-from acp_agent.extensions.lsp import disk_changes
 from acp_agent.extensions.lsp.activity import ServerActivity
 from acp_agent.extensions.lsp.catalogue import ServerSpec
 from acp_agent.extensions.lsp.diagnostics import Diagnostic, ServerError, parse_diagnostics
+from acp_agent.extensions.lsp.disk_changes import Stamps, file_events, path_of, scan
 from acp_agent.extensions.lsp.jsonrpc import LspChannel
 from acp_agent.loop.messages import Json
 from acp_agent.shortening import shorten
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.roots import Roots, real_path
 
 PUBLISH_SECONDS = 10
@@ -86,7 +87,7 @@ class LspConnection:
         self._capabilities: Json = {}
         self._versions = itertools.count(1)  # shared, so that a reopened file never repeats a version
         self._gives_versions = False
-        self._stamps: disk_changes.Stamps = {}
+        self._stamps: Stamps = {}
         self._needs_build = True  # the files have changed since one was last requested
 
     @property
@@ -105,7 +106,7 @@ class LspConnection:
         }
 
     async def initialize(self) -> None:
-        self._stamps = await self._scan()
+        self._stamps = await in_thread(scan, self._roots.all, self.spec.extensions)
         params = {
             "processId": os.getpid(),
             "clientInfo": {"name": "acp-agent"},
@@ -134,14 +135,14 @@ class LspConnection:
         return self._capabilities.get(capability) not in (None, False)
 
     async def send_disk_changes(self) -> None:
-        before, self._stamps = self._stamps, await self._scan()
-        if events := disk_changes.file_events(before, self._stamps):
+        before, self._stamps = self._stamps, await in_thread(scan, self._roots.all, self.spec.extensions)
+        if events := file_events(before, self._stamps):
             self.channel.notify("workspace/didChangeWatchedFiles", {"changes": events})
             self._needs_build = True
 
     async def has_source_changed(self) -> bool:
         """Whether source files have changed on disk since the server was last told."""
-        events = disk_changes.file_events(self._stamps, await self._scan())
+        events = file_events(self._stamps, await in_thread(scan, self._roots.all, self.spec.extensions))
         return any(event["uri"].endswith(self.spec.extensions) for event in events)
 
     def set_text(self, path: Path, text: str | None, *, saved: bool = True) -> None:
@@ -246,11 +247,6 @@ class LspConnection:
             params = {"textDocument": {"uri": path.as_uri()}, "text": self.documents[path].text}
             self.channel.notify("textDocument/didSave", params)
 
-    async def _scan(self) -> disk_changes.Stamps:
-        return await anyio.to_thread.run_sync(
-            disk_changes.scan, self._roots.all, self.spec.extensions, abandon_on_cancel=True
-        )
-
     def _configuration(self, item: Json) -> Any:
         value = self.spec.configuration
         for key in filter(None, (item.get("section") or "").split(".")):
@@ -265,7 +261,7 @@ class LspConnection:
             self._capabilities["diagnosticProvider"] = True
 
     def _published(self, params: Any) -> None:
-        if not (path := disk_changes.path_of(params["uri"])):
+        if not (path := path_of(params["uri"])):
             return
         if path not in self.documents:  # the server may have followed a link
             namesakes = [own for own in self.documents if own.name == path.name]

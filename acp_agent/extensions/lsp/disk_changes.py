@@ -8,9 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
-import anyio
-
 from acp_agent.loop.messages import Json
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.roots import file_uri_paths
 
 MAX_ENTRIES = 20_000
@@ -53,7 +52,7 @@ def source_files(roots: Collection[Path], extensions: tuple[str, ...]) -> Iterat
 
 
 async def first_source_file(roots: Collection[Path], extensions: tuple[str, ...]) -> Path | None:
-    return await anyio.to_thread.run_sync(lambda: next(source_files(roots, extensions), None), abandon_on_cancel=True)
+    return await in_thread(lambda: next(source_files(roots, extensions), None))
 
 
 def _entries(roots: Collection[Path]) -> Iterator[os.DirEntry[str]]:

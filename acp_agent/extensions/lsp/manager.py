@@ -38,6 +38,7 @@ from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.editor import EditorState
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.secrets import leads_to_secret
 
 if TYPE_CHECKING:
@@ -76,11 +77,15 @@ class LanguageServers:
         self._notices = GivenNotices()
         self._closed = False
 
+    async def read(self, path: Path) -> str:
+        """The text as the user sees it. Raises FileError, also if it is too large for a server."""
+        if len(text := await self.workspace.files.read_text(path)) > MAX_CHARACTERS:
+            raise FileError(f"The file has more than {MAX_CHARACTERS:,} characters. Use grep and read instead.")
+        return text
+
     async def text_of(self, path: Path) -> str | None:
-        """The text as the user sees it, or None if it is unreadable or too large for a server."""
         with suppress(FileError):
-            text = await self.workspace.files.read_text(path)
-            return text if len(text) <= MAX_CHARACTERS else None
+            return await self.read(path)
         return None
 
     async def available(self, paths: Collection[Path] | None = None) -> list[LanguageServer]:
@@ -88,7 +93,7 @@ class LanguageServers:
         usable = [spec for spec in await self._usable() if paths is None or any(map(spec.covers, paths))]
         for spec in (spec for spec in usable if spec.name not in self._servers):
             # pygls takes half a second to import, so that happens in a thread.
-            await anyio.to_thread.run_sync(import_module, f"{__package__}.server", abandon_on_cancel=True)
+            await in_thread(import_module, f"{__package__}.server")
             from acp_agent.extensions.lsp.server import LanguageServer
 
             self._servers.setdefault(spec.name, LanguageServer(spec, self))
@@ -152,7 +157,7 @@ class LanguageServers:
         if self._found is None:
             roots, environ = self.workspace.roots, await self.workspace.environment.get()
             search = partial(find_servers, self.settings, roots, environ, trusted=self.workspace.trusted)
-            self._found = await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+            self._found = await in_thread(search)
         return [spec for spec in self._found if not spec.skip_reason]
 
     async def _start_checks(self, changes: Mapping[Path, FileChange]) -> list[LanguageServer]:

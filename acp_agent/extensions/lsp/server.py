@@ -20,6 +20,7 @@ from acp_agent.extensions.lsp.jsonrpc import LspChannel
 from acp_agent.extensions.lsp.manager import LanguageServers, joined
 from acp_agent.loop.events import Notice
 from acp_agent.loop.proposals import FileChange
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.text.renames import with_renames
 
 log = logging.getLogger(__name__)
@@ -182,7 +183,7 @@ class LanguageServer:
 
     async def _connect(self) -> LspConnection:
         environ = await self._workspace.environment.get()
-        spec = await anyio.to_thread.run_sync(plan_launch, self.spec, environ, self._workspace, abandon_on_cancel=True)
+        spec = await in_thread(plan_launch, self.spec, environ, self._workspace)
         if self._connection and (self._connection.spec != spec or self._connection.channel.lifetime.cancel_called):
             await self._stop()
         if self.is_backing_off:

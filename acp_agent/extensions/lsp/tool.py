@@ -17,7 +17,7 @@ from acp_agent.extensions.lsp.diagnostics import (
     lines_of,
 )
 from acp_agent.extensions.lsp.disk_changes import first_source_file, path_of
-from acp_agent.extensions.lsp.manager import MAX_CHARACTERS, LanguageServers
+from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -66,7 +66,10 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
         query = _Query(servers, arguments)
 
         async def run(_: Invocation) -> ToolResult:
-            text = await query.answer()
+            try:
+                text = await query.answer()
+            except FileError as error:
+                raise ToolError(str(error)) from error
             fits = len(text.encode(errors="replace")) <= limit()
             return ToolResult.of(text if fits else first_lines(text, limit() - len(_TRUNCATED)) + _TRUNCATED)
 
@@ -115,11 +118,11 @@ class _Query:
             why = " ".join(self._servers.skip_reasons(path)) or f"No language server is installed for {path.name}."
             raise ToolError(f"{why} {USE_GREP}")
         elif action == "diagnostics":
-            found = await self._ask_each(servers, partial(self._diagnostics, await self._text()))
+            found = await self._ask_each(servers, partial(self._diagnostics, await self._servers.read(path)))
             none = "None found so far, which does not show that the file is correct." if self._caveats else CLEAN
             rows = [format_diagnostics(self._roots.display(path), found, MAX_RESULTS) or none]
         else:
-            text, params = await self._text(), {"textDocument": {"uri": path.as_uri()}}
+            text, params = await self._servers.read(path), {"textDocument": {"uri": path.as_uri()}}
             self._lines[path] = lines = lines_of(text)
             params |= {"position": self._position(self.line, lines).for_server(lines)} if self.line else {}
             rows = await self._ask_each(servers, partial(self._navigate, text, params), one=True)
@@ -145,15 +148,6 @@ class _Query:
     async def _servers_of_project(self) -> list[LanguageServer]:
         servers = await self._servers.available()
         return [server for server in servers if await first_source_file(self._roots.all, server.spec.extensions)]
-
-    async def _text(self) -> str:
-        try:
-            text = await self._servers.workspace.files.read_text(self.path)
-        except FileError as error:
-            raise ToolError(str(error)) from error
-        if len(text) > MAX_CHARACTERS:
-            raise ToolError(f"The file has more than {MAX_CHARACTERS:,} characters. {USE_GREP}")
-        return text
 
     async def _ask_each(
         self,

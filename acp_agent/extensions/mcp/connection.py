@@ -23,6 +23,7 @@ from acp_agent.extensions.mcp.transports import HttpTransport, StdioTransport
 from acp_agent.extensions.server_process import Changes
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Invocation
+from acp_agent.workspace.files.reader import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -213,7 +214,7 @@ class McpConnection:
         with anyio.move_on_after(PROMPT_LIST_SECONDS), suppress(MCPError, ValidationError):
             prompts = await self._pages(client.list_prompts, "prompts") if offers.prompts is not None else []
         parts = (tools, prompts, client.instructions or "", offers.resources is not None)
-        return await anyio.to_thread.run_sync(parse_listing, self._settings, *parts, abandon_on_cancel=True)
+        return await in_thread(parse_listing, self._settings, *parts)
 
     async def _pages(self, list_page: Callable[..., Awaitable[Any]], key: str) -> list[Any]:
         entries: list[Any] = []

@@ -16,6 +16,7 @@ from acp_agent.extensions.mcp.sources import FoundMcpServers
 from acp_agent.extensions.mcp.tool_index import ToolIndex
 from acp_agent.loop.tools import Tool
 from acp_agent.prompts import prompt
+from acp_agent.workspace.files.reader import in_thread
 
 if TYPE_CHECKING:
     from acp_agent.extensions.mcp.server import McpServer
@@ -104,7 +105,7 @@ class McpServers:
 
     async def _run(self) -> None:
         try:
-            await anyio.to_thread.run_sync(import_module, f"{__package__}.server", abandon_on_cancel=True)
+            await in_thread(import_module, f"{__package__}.server")
             from acp_agent.extensions.mcp.server import McpServer
 
             async with anyio.create_task_group() as self.tasks:

@@ -32,6 +32,7 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.notices import GivenNotices
 from acp_agent.shortening import shorten
+from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.output import plain_text
 
 START_SECONDS = 120  # `npx` and `uvx` may first download the server
@@ -117,7 +118,7 @@ class McpServer:
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> list[Content]:
         """Raises ToolError or TimeoutError."""
         answer = await self._request("prompts/get", {"name": name, "arguments": arguments})
-        return await anyio.to_thread.run_sync(message_content, answer, abandon_on_cancel=True)  # it may scale images
+        return await in_thread(message_content, answer)  # it may scale images
 
     def _tool(self, listed: McpTool) -> Tool:
         async def propose(arguments: Json) -> Action:
@@ -142,7 +143,7 @@ class McpServer:
         except TimeoutError as error:
             return ToolResult.of(str(error), "timeout")
         save, limit, mask = partial(save_result, workspace.children), self._session.limit(), workspace.masker.mask
-        return await anyio.to_thread.run_sync(tool_result, answer, limit, save, mask, abandon_on_cancel=True)
+        return await in_thread(tool_result, answer, limit, save, mask)
 
     async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""

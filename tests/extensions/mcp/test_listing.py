@@ -24,6 +24,12 @@ def test_names_are_legal_and_distinct():
     assert len(names) == len(pairs) and all(re.fullmatch(r"mcp__[A-Za-z0-9_-]{1,59}", each) for each in names)
 
 
+@pytest.mark.parametrize("part", [{"items": [{}]}, {"prefixItems": 1}, {"$defs": {"a": {"type": 1}}}, {"type": "x"}])
+def test_a_schema_that_names_no_draft_is_held_to_the_newest(part):
+    with pytest.raises(ValueError, match="not valid JSON Schema"):
+        safe_schema({"properties": {"a": part}})
+
+
 def test_names_stay_readable():
     assert tool_name("git", "git_status") == "mcp__git__git_status"
     assert "__weather_today_" in tool_name("a server with a very long name " * 3, "weather.today")
