@@ -46,7 +46,9 @@ _MAX_NAME = 50
 
 class EditorApprover:
     def __init__(self, bridge: Bridge, roots: Roots, cancel_prompt: Callable[[], None]) -> None:
-        self._channel, self._profile, self._say = bridge.channel, bridge.channel.profile, bridge.say
+        self._channel = bridge.channel
+        self._profile = bridge.channel.profile
+        self._say = bridge.say
         self._roots = roots
         self._cancel_prompt = cancel_prompt
 
@@ -57,7 +59,7 @@ class EditorApprover:
             if text:
                 self._say(text)
         # The editor's command finds the right window through the environment that the editor gave us.
-        async with diff_view(self._profile.diff_command, os.environ, with_renames(request.proposal.changes)):
+        async with diff_view(self._profile.diff_command, os.environ, request.proposal.changes):
             return await self._ask(card, options) or "reject"
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
@@ -109,7 +111,7 @@ class EditorApprover:
         if self._profile.wraps_titles:
             card["title"] = without_padding(proposal.command) if proposal.command else card["title"]
             if request.why:
-                card["content"].append(cards.text_content(f"**Take care:** {cards.literal(request.why)}."))
+                card["content"].append(cards.text_content(_warning(request)))
             return card
         if proposal.command:
             card["content"].insert(0, cards.text_content(fenced(without_padding(proposal.command), "sh")))
@@ -126,7 +128,7 @@ class EditorApprover:
             card = card | {"title": one_line(proposal.title) + _counts(proposal) + _reason(request), "content": []}
         is_title_seen = not shows_the_diff and len(card["title"]) <= _MAX_VISIBLE_TITLE
         if request.why and not is_title_seen:
-            paragraphs.append(f"**Take care:** {cards.literal(request.why)}.")
+            paragraphs.append(_warning(request))
         if proposal.changes and not shows_the_diff:
             paragraphs.append(fenced_diff(proposal.changes, self._roots))
         if (target := proposal.command or proposal.url) and not (is_title_seen and target in card["title"]):
@@ -142,6 +144,10 @@ def _reason(request: ApprovalRequest) -> str:
     return f" ({request.why})" if request.why else ""
 
 
+def _warning(request: ApprovalRequest) -> str:
+    return f"**Take care:** {cards.literal(request.why)}."
+
+
 def _counts(proposal: Proposal) -> str:
     counts = [line_counts(change.old, change.new) for change in with_renames(proposal.changes)]
     return f" (+{sum(added for added, _ in counts)} -{sum(removed for _, removed in counts)})" if counts else ""
@@ -155,11 +161,12 @@ async def diff_view(command: str, environ: Mapping[str, str], changes: Sequence[
     """
     with ExitStack() as cleanup:
         try:
-            if changes and command and (program := await anyio.to_thread.run_sync(_find_program, command, environ)):
+            if changes and command and (program := await in_thread(_find_program, command, environ)):
                 copies = TemporaryDirectory(prefix="acp-agent-diff-", ignore_cleanup_errors=True)
                 folder = Path(cleanup.enter_context(copies))
+                shown = with_renames(changes)[:MAX_VIEWS]
                 with anyio.fail_after(OPENING_SECONDS):
-                    for number, change in enumerate(reversed(changes[:MAX_VIEWS])):  # the first ends up in front
+                    for number, change in enumerate(reversed(shown)):  # so that the first ends up in front
                         sides = await anyio.to_thread.run_sync(_write_copies, folder / str(number), change)
                         argv, env = startable([str(program), "--diff", *sides], environ, folder)
                         await anyio.run_process(argv, env=env, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)

@@ -11,8 +11,16 @@ from acp_agent.loop.events import Compaction, MessageEnd, MessageStart, MessageU
 from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, Text, Thinking, UserMessage, new_id
 from acp_agent.loop.model import ModelError, TextDelta, ThinkingDelta
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
-from acp_agent.session import events
-from acp_agent.session.events import CANCELLED_MARK, HIDDEN_FROM_REPLAY, PromptEnded, PromptStarted, SessionEvent
+from acp_agent.session.events import (
+    CANCELLED_MARK,
+    HIDDEN_FROM_REPLAY,
+    CommandsChanged,
+    PromptEnded,
+    PromptStarted,
+    SessionEvent,
+    TitleChanged,
+    UsageChanged,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +33,8 @@ class Bridge:
     def __init__(self, channel: Channel, *, replay: bool = False) -> None:
         self.channel = channel
         self.is_replay = replay
-        self._client, self._update = channel.client, channel.update
+        self._client = channel.client
+        self._update = channel.update
         self._shows_idle_notices = channel.profile.idle_updates or channel.client.notices or replay
         self._cards = cards.CardTracker(channel, self.say, replay=replay)
         self._commands: list[Json] = []
@@ -83,12 +92,12 @@ class Bridge:
                     self._update("plan_update", plan={"type": "items", "planId": _TODOS_PLAN_ID, "entries": entries})
                 else:
                     self._update("plan_removed", planId=_TODOS_PLAN_ID)
-            case events.UsageChanged(used, window, cost):
+            case UsageChanged(used, window, cost):
                 price = {} if cost is None else {"cost": {"amount": cost, "currency": "USD"}}
                 self._update("usage_update", used=used, size=window, **price)
-            case events.TitleChanged(title):
+            case TitleChanged(title):
                 self._update("session_info_update", title=title)
-            case events.CommandsChanged(commands):
+            case CommandsChanged(commands):
                 self._commands = [
                     {"name": name, "description": what} | ({"input": {"hint": hint}} if hint else {})
                     for name, what, hint in commands
@@ -134,7 +143,8 @@ class Bridge:
         notices, self._pending_notices = self._pending_notices, []
         for notice in notices:
             # An editor may drop a `notice` or show it only briefly, so a report of several lines goes in the chat.
-            if self._client.chat or (self._client.notices and not self.is_replay and "\n" not in notice.text.strip()):
+            may_pass = not self.is_replay and "\n" not in notice.text.strip()
+            if self._client.chat or (self._client.notices and may_pass):
                 self._update("notice", severity=notice.severity, title=notice.text.strip())
             else:
                 first, *rest = notice.text.split("\n")

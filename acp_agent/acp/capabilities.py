@@ -44,9 +44,10 @@ def _auth_methods(client: ClientInfo, environ: Mapping[str, str], auth_state: Ca
         method["_meta"] = {"terminal-auth": {"label": "acp-agent setup", **command}}
     if client.can_run_setup:
         return [method | {"description": "Runs `acp-agent setup` in a terminal"}]
-    has_key = auth_state() in ("authenticated", "not_required")
+    if auth_state() in ("authenticated", "not_required"):
+        return []
     # Without a method, VS Code drops the message that says what to do.
-    return [] if has_key else [method | {"description": "Run `acp-agent setup` in a terminal, then send a message."}]
+    return [method | {"description": "Run `acp-agent setup` in a terminal, then send a message."}]
 
 
 def pickers(session: Session) -> Params:
@@ -62,12 +63,12 @@ def config_options(session: Session) -> list[Params]:
         {"value": level, "name": _THINKING_NAMES.get(level, f"{level.title()} thinking")} for level in THINKING_LEVELS
     ]
     return [
-        _select("mode", "Mode", "mode", session.mode, modes),
-        _select("model", "Model", "model", session.model, models),
-        _select("thinking", "Thinking", "thought_level", session.thinking, levels),
+        _select("mode", "mode", session.mode, modes),
+        _select("model", "model", session.model, models),
+        _select("thinking", "thought_level", session.thinking, levels),
     ]
 
 
-def _select(option: str, name: str, category: str, current: str, options: list[dict[str, str]]) -> Params:
-    described = {"id": option, "name": name, "category": category}
+def _select(option: str, category: str, current: str, options: list[Params]) -> Params:
+    described = {"id": option, "name": option.title(), "category": category}
     return described | {"type": "select", "currentValue": current, "options": options}

@@ -5,10 +5,20 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from acp_agent.acp.channel import Channel
-from acp_agent.loop import events
+from acp_agent.loop.events import (
+    CallProgress,
+    MessageEnd,
+    MessageStart,
+    MessageUpdate,
+    ToolEnd,
+    ToolProposed,
+    ToolStart,
+    ToolUpdate,
+)
 from acp_agent.loop.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced, shown_and_listed
@@ -46,6 +56,7 @@ class _OpenCard:
 class CardTracker:
     def __init__(self, channel: Channel, say: Callable[[str], None], *, replay: bool) -> None:
         self._channel = channel
+        self._profile = channel.profile
         self._say = say
         self._replay = replay
         self._open: dict[str, _OpenCard] = {}
@@ -54,27 +65,27 @@ class CardTracker:
 
     def show(self, event: SessionEvent) -> None:
         match event:
-            case events.MessageUpdate(events.CallProgress() as progress):
+            case MessageUpdate(CallProgress() as progress):
                 self._show_progress(progress)
-            case events.MessageEnd(AssistantMessage(calls=calls)):
+            case MessageEnd(AssistantMessage(calls=calls)):
                 self._expected = {call.id: call for call in calls}
-            case events.ToolProposed(call, proposal):
+            case ToolProposed(call, proposal):
                 self._update(call.id, **proposed(proposal, call.name, call.arguments))
-            case events.ToolStart(call, proposal):  # a permission request may have left its own heading on the card
+            case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
                 self._update(call.id, status="in_progress", **heading(proposal))
-            case events.ToolUpdate(call_id, output, terminal_id) if call_id in self._open:
+            case ToolUpdate(call_id, output, terminal_id) if call_id in self._open:
                 self._show_output(self._open[call_id], output, terminal_id)
-            case events.ToolEnd(message) if not self._replay:
+            case ToolEnd(message) if not self._replay:
                 self._finish(message)
-            case events.MessageEnd(ToolMessage() as message) if self._replay:  # in the order of their calls
+            case MessageEnd(ToolMessage() as message) if self._replay:  # in the order of their calls
                 self._finish(message)
-            case events.MessageStart(AssistantMessage()) if self._last_location:
+            case MessageStart(AssistantMessage()) if self._last_location:
                 # Our own reads move the view of a user who follows the agent. Move it back to the last call's line.
                 self._channel.update("tool_call_update", **self._last_location)
             case PromptStarted() | PromptEnded():
                 self._last_location = None
 
-    def _show_progress(self, progress: events.CallProgress) -> None:
+    def _show_progress(self, progress: CallProgress) -> None:
         name, text = progress.name, progress.text
         if (card := self._open.get(progress.call_id)) is None:
             self._update(progress.call_id, title=provisional_title(name), name=name, kind=progress.kind)
@@ -118,9 +129,9 @@ class CardTracker:
         for number, members in enumerate(changed_files(message.result), 1):
             call_id = f"{message.call_id}-file-{number}"
             self._channel.update("tool_call", toolCallId=call_id, kind="edit", status="completed", **members)
-        if self._channel.profile.follows_reads and proposal and any(place.line for place in proposal.locations):
+        if self._profile.follows_reads and proposal and any(place.line for place in proposal.locations):
             self._last_location = {"toolCallId": message.call_id, "locations": heading(proposal)["locations"]}
-        if not self._channel.profile.shows_output and (tail := output_tail(message)):
+        if not self._profile.shows_output and (tail := output_tail(message)):
             self._say(tail)
 
     def _embed(self, card: _OpenCard, terminal_id: str) -> None:
@@ -222,7 +233,7 @@ def proposed(proposal: Proposal, name: str, arguments: Json) -> Json:
 def finished(message: ToolMessage) -> Json:
     """A card's members once the call is answered."""
     result, proposal = message.result, message.proposal
-    card: dict[str, Any] = {"status": "failed" if result.is_error else "completed"}
+    card: Json = {"status": "failed" if result.is_error else "completed"}
     if result.status in ("rejected", "interrupted", "skipped"):  # the protocol calls these failures too
         card["_meta"] = {"acp-agent": {"status": result.status}}
     if result.changes:
@@ -264,15 +275,7 @@ def with_paths_as_code(markdown: str) -> str:
 
 def literal(text: str) -> str:
     """For text that is not Markdown, such as a file name that could open a comment and so hide what follows it."""
-
-    def quoted(match: re.Match[str]) -> str:
-        word = match[0].rstrip(".,:;")
-        if "`" in word:
-            ticks = "`" * (word.count("`") + 1)
-            return f"{ticks} {word} {ticks}{match[0][len(word) :]}"
-        return f"`{word}`{match[0][len(word) :]}" if _ANY_MARKUP.search(word) else match[0]
-
-    return re.sub(r"\S+", quoted, one_line(text))
+    return re.sub(r"\S+", partial(_quoted, _ANY_MARKUP), one_line(text))
 
 
 def _escaped(title: str) -> str:
@@ -281,8 +284,15 @@ def _escaped(title: str) -> str:
 
 
 def _as_code(markup: re.Pattern[str], line: str) -> str:
-    def quoted(match: re.Match[str]) -> str:
-        word = match[0].rstrip(".,:;")
-        return f"`{word}`{match[0][len(word) :]}" if "`" not in word and markup.search(word) else match[0]
+    """The line's own code spans stay as they are."""
+    if len(line) > _MAX_TITLE:
+        return line
+    return _CODE_SPAN_OR_WORD.sub(lambda found: found[0] if "`" in found[0] else _quoted(markup, found), line)
 
-    return _CODE_SPAN_OR_WORD.sub(quoted, line) if len(line) <= _MAX_TITLE else line
+
+def _quoted(markup: re.Pattern[str], found: re.Match[str]) -> str:
+    word = found[0].rstrip(".,:;")
+    if "`" in word:
+        ticks = "`" * (word.count("`") + 1)
+        return f"{ticks} {word} {ticks}{found[0][len(word) :]}"
+    return f"`{word}`{found[0][len(word) :]}" if markup.search(word) else found[0]

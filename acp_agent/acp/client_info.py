@@ -14,6 +14,8 @@ from acp_agent.config.settings import ClientProfile
 from acp_agent.session.base import BadInput
 from acp_agent.settings_schema import field_types, validate
 
+log = logging.getLogger(__name__)
+
 REVIEW_CHANGED = "_acp-agent/review/changed"
 ANSWER_SECONDS = 3.0
 
@@ -78,9 +80,13 @@ class ClientInfo:
         self.editor = ours.get("editor") is True  # it serves our own `_acp-agent/editor` methods
         self.problems: list[str] = []  # with the profile that it declared
         self._declared: Params = {}
-        if not isinstance(ours.get("profile"), dict | None):
+        self._take_profile(ours.get("profile"))
+
+    def _take_profile(self, profile: Any) -> None:
+        """Field by field, since a client that is newer than the agent must still work."""
+        if not isinstance(profile, dict | None):
             self.problems.append("Ignored the profile that the editor declared: it must be an object.")
-        for name, value in table(ours, "profile").items():  # one by one, so that a newer client still works
+        for name, value in table(profile).items():
             try:
                 validate(ClientProfile, {name: value}, strict=True)
                 self._declared[name] = value
@@ -116,5 +122,5 @@ class ClientState:
                 result = await self._connection.request(f"_acp-agent/editor/{method}", asked)
             return {absolute_path(each["path"], "path"): each for each in result["files"]}
         except (RpcError, BadInput, TimeoutError, KeyError, TypeError) as error:
-            logging.getLogger(__name__).warning("The editor gave no usable answer to %s: %r", method, error)
+            log.warning("The editor gave no usable answer to %s: %r", method, error)
             return None

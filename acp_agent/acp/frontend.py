@@ -1,6 +1,5 @@
 """An editor as a session's front end, with the small parts that reach its files and show its forms."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -33,27 +32,31 @@ class EditorFrontend(Frontend):
     can_ask = True
 
     def __init__(self, connection: RpcConnection, client: ClientInfo, session: Session) -> None:
-        profile, roots = client.profile(session.config.given.get("clients", {})), Roots(session.spec.cwd)
+        profile = client.profile(session.config.given.get("clients", {}))
+        roots = Roots(session.spec.cwd)
         self._session = session
         self._channel = Channel(connection, session.id, client, profile)
         self._bridge = Bridge(self._channel)
         self._approver = EditorApprover(self._bridge, roots, session.inbox.cancel_current)
         self._subagents: dict[str, SubagentView] = {}  # by their cards
-        elicitor, files = EditorElicitor(self._channel), ClientFiles(self._bridge, roots)
-        self.elicitor, self.asker = elicitor, elicitor.ask if "form" in client.elicits else None
+        self._uses_terminal = client.terminal and profile.terminal
+        self.elicitor = elicitor = EditorElicitor(self._channel)
+        self.asker = elicitor.ask if "form" in client.elicits else None
+        files = ClientFiles(self._bridge, roots)
         self.files = files if files.can_read or files.can_write else None
 
     async def approver(self, request: ApprovalRequest, /) -> Answer:
-        subagent = next((each for each in self._subagents.values() if request.call.id in each.open_calls), None)
-        with subagent.asking_about(request.call.id) if subagent else nullcontext():
-            return await self._approver(request)
+        for subagent in self._subagents.values():
+            if request.call.id in subagent.open_calls:
+                with subagent.asking_about(request.call.id):
+                    return await self._approver(request)
+        return await self._approver(request)
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         return await self._approver.approve_plan(request)
 
     def shell(self, local: LocalShell) -> Shell:
-        channel = self._channel
-        return EditorShell(channel, local) if channel.client.terminal and channel.profile.terminal else local
+        return EditorShell(self._channel, local) if self._uses_terminal else local
 
     def show(self, event: SessionEvent) -> None:
         match event:

@@ -31,6 +31,10 @@ def table(value: Any, *keys: str) -> Params:
     return value if isinstance(value, dict) else {}
 
 
+def path(params: Params, key: str) -> Path:
+    return absolute_path(params.get(key), key)
+
+
 def absolute_path(value: Any, key: str) -> Path:
     if not isinstance(value, str) or "\0" in value or not Path(value).is_absolute():
         raise BadInput(f"`{key}` must be an absolute path.")
@@ -38,7 +42,7 @@ def absolute_path(value: Any, key: str) -> Path:
 
 
 def session_spec(params: Params) -> SessionSpec:
-    cwd = absolute_path(params.get("cwd"), "cwd")
+    cwd = path(params, "cwd")
     if not cwd.is_dir():
         raise BadInput(f"The folder {cwd} does not exist. Open a project first.")
     others = tuple(absolute_path(each, "additionalDirectories") for each in _list(params, "additionalDirectories"))

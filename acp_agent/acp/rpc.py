@@ -105,14 +105,15 @@ class RpcConnection:
     def _dispatch(self, line: bytearray, is_whole: bool, handlers: Mapping[str, Handler], tasks: TaskGroup) -> None:
         if not is_whole:
             reason = f"The message is over {MAX_MESSAGE_BYTES >> 20} MB. Send less at once."
-            return self._refuse(line, RpcError(INVALID_REQUEST, reason))
+            return self._refuse(line, INVALID_REQUEST, reason)
         try:
             message = json.loads(line.decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
-            return self._refuse(line, RpcError(PARSE_ERROR, f"The message is not JSON in UTF-8: {error}"))
+            return self._refuse(line, PARSE_ERROR, f"The message is not JSON in UTF-8: {error}")
         wire.debug("<- %s", message)
-        is_object = isinstance(message, dict) and type(message.get("id")) in (int, str, type(None))
-        match message if is_object else None:
+        if not isinstance(message, dict) or type(message.get("id")) not in (int, str, type(None)):
+            return self._fail(None, INVALID_REQUEST, "A message is one JSON object, and its id a string or a number.")
+        match message:
             case {"method": "$/cancel_request", "params": {"requestId": int(number) | str(number)}}:
                 self._serving.get(number, anyio.CancelScope()).cancel()
             case {"jsonrpc": "2.0", "method": str(method)}:
@@ -123,16 +124,18 @@ class RpcConnection:
             case {"result": _} | {"error": _} if "method" not in message:
                 self._resolve(message.get("id"), _error_of(message) or message.get("result"))
             case _:
-                rule = 'A request is an object with "jsonrpc": "2.0", a "method", and a string or a number as its "id".'
-                self._send(id=message.get("id") if is_object else None, error=RpcError(INVALID_REQUEST, rule).members)
+                self._fail(message.get("id"), INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
         return None
 
-    def _refuse(self, line: bytearray, error: RpcError) -> None:
+    def _refuse(self, line: bytearray, code: int, reason: str) -> None:
         """Whoever waits for an unreadable message gets the error: we for a response, or the editor for a request."""
         if re.match(rb'\s*\{[^{]*"(result|error)"\s*:', line[:_END_BYTES]):
-            self._resolve(id_of(line), error)
+            self._resolve(id_of(line), RpcError(code, reason))
         else:
-            self._send(id=id_of(line), error=error.members)
+            self._fail(id_of(line), code, reason)
+
+    def _fail(self, number: Any, code: int, reason: str) -> None:
+        self._send(id=number, error={"code": code, "message": reason})
 
     def _resolve(self, number: int | str | None, answer: Any) -> None:
         if (pending := self._pending.pop(number, None)) and not pending.cancelled():

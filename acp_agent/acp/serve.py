@@ -29,7 +29,8 @@ def serve_stdio() -> None:
 
 
 async def _serve() -> None:
-    stdio, connection, loop = Stdio(), RpcConnection(), asyncio.get_running_loop()
+    stdio, connection = Stdio(), RpcConnection()
+    loop = asyncio.get_running_loop()
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
     loop.call_later(_LOADING_SECONDS, gc.enable)  # `cli/main.py` turned it off

@@ -131,7 +131,7 @@ class AgentServer:
         return capabilities.pickers(session)
 
     async def list(self, given: Params) -> Params:
-        cwd = None if given.get("cwd") is None else params.absolute_path(given["cwd"], "cwd")
+        cwd = None if given.get("cwd") is None else params.path(given, "cwd")
         store = self._services.store
         page = await store.run(store.list, cwd, params.optional_text(given, "cursor"))
         sessions = [
@@ -180,11 +180,11 @@ class AgentServer:
 
     async def may_attach(self, given: Params) -> Params:
         session = await self._ready_session(given)
-        return {"allowed": session.may_attach(params.absolute_path(given.get("path"), "path"))}
+        return {"allowed": session.may_attach(params.path(given, "path"))}
 
     async def saved(self, given: Params) -> None:
         """Any of the sessions may be running a command."""
-        path, text = params.absolute_path(given.get("path"), "path"), params.optional_text(given, "text")
+        path, text = params.path(given, "path"), params.optional_text(given, "text")
         for editor in filter(None, (session.spec.editor for session in self._sessions.values())):
             editor.on_save(path, text)
 
@@ -217,7 +217,7 @@ class AgentServer:
     async def set_mode(self, given: Params) -> None:
         session = self._session(given)
         session.choose("mode", params.text(given, "modeId"))
-        self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
+        self._show_options(session)
         await session.saved()
 
     async def set_config_option(self, given: Params) -> Params:
@@ -277,7 +277,7 @@ class AgentServer:
         if spec := self._awaiting_key.get(session_id):
             self._start(session := self._create(spec, session_id))
             del self._awaiting_key[session_id]
-            self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
+            self._show_options(session)
         if session_id not in self._sessions:
             advice = f"The session {session_id[:100]!r} is not open. Load it, or start a new one."
             raise RpcError(rpc.NOT_FOUND, advice, {"sessionId": session_id})
@@ -315,6 +315,9 @@ class AgentServer:
         while session := self._sessions.pop(session_id, None):
             self._reviews.pop(session_id, None)
             await session.close()
+
+    def _show_options(self, session: Session) -> None:
+        self._update(session, "config_option_update", configOptions=capabilities.config_options(session))
 
     def _update(self, session: Session, kind: str, **members: Any) -> None:
         update = {"sessionUpdate": kind, **members}

@@ -16,11 +16,13 @@ class SubagentView:
     def __init__(self, parent: Bridge, card_id: str, title: str) -> None:
         self.open_calls: dict[str, ToolProposed] = {}
         self._parent = parent
+        self._channel = parent.channel
         self._card_id = card_id
         self._title = title
         self._shown_in_parent: set[str] = set()  # the calls that have a card there
-        has_children = parent.channel.client.subagents
-        self._child = Bridge(parent.channel.child(card_id), replay=parent.is_replay) if has_children else None
+        self._child: Bridge | None = None
+        if self._channel.client.subagents:
+            self._child = Bridge(self._channel.child(card_id), replay=parent.is_replay)
 
     def start(self, task: str) -> None:
         """Must be called in the task that runs the sub-agent."""
@@ -88,14 +90,17 @@ class SubagentView:
 
     def _introduce(self, child: Bridge, task: str, state: str) -> None:
         self._announce(title=self._title, state={"state": state})
-        route = {"senderSessionId": self._parent.channel.session_id, "recipientSessionId": child.channel.session_id}
         child.channel.update(
-            "session_message", **route, messageId=self._card_id, content=[{"type": "text", "text": task}]
+            "session_message",
+            senderSessionId=self._channel.session_id,
+            recipientSessionId=child.channel.session_id,
+            messageId=self._card_id,
+            content=[{"type": "text", "text": task}],
         )
 
     def _update_card(self, **members: object) -> None:
-        self._parent.channel.update("tool_call_update", toolCallId=self._card_id, status="in_progress", **members)
+        self._channel.update("tool_call_update", toolCallId=self._card_id, status="in_progress", **members)
 
     def _announce(self, **members: object) -> None:
         if self._child:
-            self._parent.channel.update("subagent_update", sessionId=self._child.channel.session_id, **members)
+            self._channel.update("subagent_update", sessionId=self._child.channel.session_id, **members)

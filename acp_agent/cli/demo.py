@@ -82,7 +82,8 @@ class DemoEditor:
         try:
             self._request("initialize", protocolVersion=1, clientCapabilities={})
             session = self._request("session/new", cwd=str(self._project), mcpServers=[])
-            self._request("session/prompt", sessionId=session["sessionId"], prompt=[{"type": "text", "text": _PROMPT}])
+            prompt = [{"type": "text", "text": _PROMPT}]
+            self._request("session/prompt", sessionId=session["sessionId"], prompt=prompt)
         except ChildProcessError as error:
             return Ending(Exit.FAILED, f"The agent failed: {error}")
         if self._was_rejected:
@@ -101,7 +102,8 @@ class DemoEditor:
                 case {"method": "session/update", "params": {"update": update}}:
                     self._show(update)
                 case {"method": "session/request_permission", "id": number, "params": {"toolCall": card}}:
-                    self._send(id=number, result={"outcome": {"outcome": "selected", "optionId": self._decide(card)}})
+                    outcome = {"outcome": "selected", "optionId": self._decide(card)}
+                    self._send(id=number, result={"outcome": outcome})
                 case {"error": {"message": message}}:
                     raise ChildProcessError(message)
                 case {"result": result}:
@@ -125,10 +127,12 @@ class DemoEditor:
                     self._screen.output("\n".join(fenced.splitlines()[1:-1]))
 
     def _decide(self, card: Json) -> str:
-        diffs = (part for part in card["content"] if part["type"] == "diff")
-        self._screen.diff([FileChange(diff["path"], diff["oldText"], diff["newText"]) for diff in diffs], self._project)
+        for part in card["content"]:
+            if part["type"] == "diff":
+                self._screen.diff([FileChange(part["path"], part["oldText"], part["newText"])], self._project)
         if self._asks:
-            self._was_rejected = Keyboard(self._screen).choose("Allow?", {"y": "Yes", "n": "No"}) == "n"
+            answer = Keyboard(self._screen).choose("Allow?", {"y": "Yes", "n": "No"})
+            self._was_rejected = answer == "n"
         else:
             self._screen.line("Allowed by --yes.", "cyan")
         return "reject" if self._was_rejected else "allow"

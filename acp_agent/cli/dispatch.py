@@ -83,8 +83,9 @@ def _set_trust(arguments: Namespace) -> Exit:
 def _print_snippet(arguments: Namespace) -> Exit:
     """An editor's settings, with the path of this install."""
     name, advice = SNIPPETS[arguments.editor]
-    package = Path(__file__).parents[1]  # a wheel carries the snippets inside it, and a clone has them beside it
-    folder = package / "editor_configs" if (package / "editor_configs").is_dir() else package.parent / "editor-configs"
+    folder = Path(__file__).parents[1] / "editor_configs"  # in a wheel
+    if not folder.is_dir():
+        folder = Path(__file__).parents[2] / "editor-configs"  # in a clone
     snippet = (folder / name).read_text(encoding="utf-8")
     quoted = json.dumps(_own_path(), ensure_ascii=False)  # a string in Lua and in Emacs Lisp too
     sys.stdout.buffer.write(snippet.replace(f'"{_COMMAND}"', quoted).encode(errors="surrogateescape"))

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ import anyio
 from acp_agent import __version__
 from acp_agent.cli.exit_status import Exit
 from acp_agent.cli.screen import Screen
-from acp_agent.cli.trial import TRIAL_SECONDS, trial_providers, try_model
+from acp_agent.cli.setup import TRIAL_SECONDS, trial_providers, try_model
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import Config, load_config
 from acp_agent.config.logs import open_log
@@ -31,7 +31,6 @@ from acp_agent.extensions.instructions import Instructions, load_instructions, r
 from acp_agent.extensions.lsp.catalogue import SUGGESTED_SERVERS, find_servers
 from acp_agent.extensions.lsp.disk_changes import source_files
 from acp_agent.extensions.mcp.sources import gather_servers
-from acp_agent.git.repository import project_root
 from acp_agent.permissions.rules import rules_from
 from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.registry import Providers, provider_of
@@ -59,8 +58,7 @@ _NOT_TRUSTED = (
 _MAX_FILES = 50_000  # so that `doctor` is quick in a home folder too
 _WALK_SECONDS = 10
 _MIN_SHARE = 0.1  # of the source files; a stray script does not make a language the project's
-State: TypeAlias = Literal["ok", "note", "FIX", "..."]
-Diagnosis: TypeAlias = tuple[State, str, str]  # with its topic and its text
+Diagnosis: TypeAlias = tuple[Literal["ok", "note", "FIX", "..."], str, str]  # the state, the topic and the text
 
 
 def perform(arguments: Namespace) -> Exit:
@@ -89,10 +87,12 @@ async def _examine(report: _Report, home: Home, cwd: Path, offline: bool) -> Non
         config = load_config(home, cwd, os.environ)
         folders = ExtensionFolders(cwd, home.config_dir, home=Path.home(), environ=os.environ, trusted=config.trusted)
         plugins, bad_plugins = find_plugins(folders, config.settings.plugins.disabled)
-        report.add(*_settings(home, cwd, config, has_plugins=bool(plugins)))
+        report.add(*_settings(home, folders.root, config, has_plugins=bool(plugins)))
         report.add(*rules_and_hooks(config, folders), *examine_files(config, folders))
-        report.add(*_each("ok", "plugin", (f"{plugin.name} (not loaded here)" for plugin in plugins)))
-        report.add(*_each("note", "plugin", bad_plugins))
+        for plugin in plugins:
+            report.add(("ok", "plugin", f"{plugin.name} (not loaded here)"))
+        for problem in bad_plugins:
+            report.add(("note", "plugin", problem))
         await _models(report, config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins))
     except SetupError as error:
         report.add(("FIX", "settings", str(error)))
@@ -104,18 +104,15 @@ async def _examine(report: _Report, home: Home, cwd: Path, offline: bool) -> Non
         report.add(await _sandbox(home, config.settings, cwd, environ, children), _sessions(home), _log(home))
 
 
-def _each(state: State, topic: str, texts: Iterable[str]) -> list[Diagnosis]:
-    return [(state, topic, text) for text in texts]
-
-
-def _settings(home: Home, cwd: Path, config: Config, *, has_plugins: bool) -> Iterator[Diagnosis]:
+def _settings(home: Home, root: Path, config: Config, *, has_plugins: bool) -> Iterator[Diagnosis]:
     misspelt = list(misspelt_names(config))
     if not (config.problems or misspelt):
         yield "ok", "settings", f"{home.config_file}{'' if home.config_file.exists() else ' (none yet)'}"
     for problem in config.problems:
         yield "note" if "is not trusted" in problem or " are used" in problem else "FIX", "settings", problem
-    yield from _each("note" if has_plugins else "FIX", "settings", misspelt)  # the name may be a plugin's
-    yield "ok", "project", f"{project_root(cwd, Path.home())} {'(trusted)' if config.trusted else _NOT_TRUSTED}"
+    for problem in misspelt:  # the name may be a plugin's, and plugins are not loaded here
+        yield "note" if has_plugins else "FIX", "settings", problem
+    yield "ok", "project", f"{root} {'(trusted)' if config.trusted else _NOT_TRUSTED}"
 
 
 def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[Diagnosis]:
@@ -132,7 +129,8 @@ def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[Diagn
     for hook in hooks:
         event = f"{hook.event} for {hook.matcher}" if hook.matcher else hook.event
         yield "ok", "hook", one_line(f"{event} runs `{hook.command}` ({hook.source})")
-    yield from _each("note", "hook", problems)
+    for problem in problems:
+        yield "note", "hook", problem
 
 
 async def _models(
@@ -159,8 +157,10 @@ async def _models(
         if not problem and not offline:
             report.add(("...", "model", f"Waiting up to {TRIAL_SECONDS} s for {model}. --offline skips this."))
             problem = await try_model(providers, model)
-        verdict = "(not tried)" if offline else "answers"
-        report.add(("FIX", "model", f"{model}: {problem}") if problem else ("ok", "model", f"{model} {verdict}"))
+        if problem:
+            report.add(("FIX", "model", f"{model}: {problem}"))
+        else:
+            report.add(("ok", "model", f"{model} {'(not tried)' if offline else 'answers'}"))
 
 
 def _key_source(providers: Providers, name: str) -> str:
@@ -231,14 +231,20 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
     files, instructions = PromptFiles(folders), load_instructions(folders)
     problems = files.discover(BUILT_IN_COMMANDS)
     _add_other_folders(instructions, folders)
-    general = [str(file.path) for file in instructions.general]
-    scoped = [f"{file.path}, for {', '.join(file.patterns) or file.folder}" for file in instructions.scoped]
-    copies = [f"{file.path}, whose text is sent once, from another file" for file in instructions.copies]
-    yield from _each("ok", "instructions", [*general, *scoped, *copies])
-    skills = {skill.path: f"{skill.name}: {skill.path}" for skill in files.skills}
-    yield from _each("ok", "skill", skills.values())
-    yield from (("ok", "command", f"/{each.name}: {each.path}") for each in files.commands if each.path not in skills)
-    yield from (("ok", "agent", f"{each.name}: {each.path}") for each in files.agents)
+    for file in instructions.general:
+        yield "ok", "instructions", str(file.path)
+    for file in instructions.scoped:
+        yield "ok", "instructions", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
+    for file in instructions.copies:
+        yield "ok", "instructions", f"{file.path}, whose text is sent once, from another file"
+    for skill in files.skills:
+        yield "ok", "skill", f"{skill.name}: {skill.path}"
+    skills = {skill.path for skill in files.skills}
+    for command in files.commands:
+        if command.path not in skills:
+            yield "ok", "command", f"/{command.name}: {command.path}"
+    for agent in files.agents:
+        yield "ok", "agent", f"{agent.name}: {agent.path}"
     for problem in (*instructions.problems, *problems):
         yield "note" if isinstance(problem, Unused) else "FIX", "files", problem
 
@@ -266,7 +272,8 @@ def examine_servers(config: Config, cwd: Path, config_dir: Path, environ: Mappin
             yield "FIX", "mcp", f"{label}: `{command}` was not found, or is not executable."
     for problem in found.problems:
         yield "FIX" if problem.startswith("Skipped") and "acp-agent trust" not in problem else "note", "mcp", problem
-    yield from _each("note", "mcp", found.remarks)
+    for remark in found.remarks:
+        yield "note", "mcp", remark
     if not config.settings.lsp.enabled:
         yield "ok", "lsp", "turned off"
     elif findings := list(_language_servers(config, cwd, environ)):

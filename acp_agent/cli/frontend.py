@@ -33,7 +33,9 @@ class TerminalFrontend(Frontend):
         self._early: list[SessionEvent] | None = []  # events from before `begin`
 
     def begin(self, session: Session, approved: AwaitingApproval | Plan | None, *, pauses: bool) -> None:
-        self._approved, self.pauses, self.can_ask = approved, pauses, pauses or self._keyboard is not None
+        self.pauses = pauses
+        self.can_ask = pauses or self._keyboard is not None
+        self._approved = approved
         self._output.begin(session)
         early, self._early = self._early or [], None
         for event in early:

@@ -67,8 +67,10 @@ class Keyboard:
                 return name
             raise ValueError(f"Give the {noun}'s number or name." if options else f"Give the {noun}'s name.")
 
+        if not options:
+            return self.ask(f"{noun.capitalize()} name", check)
         other = ", or any other name" if takes_others else ""
-        return self.ask(f"{noun.capitalize()} " + (f"[{numbered['1']}{other}]" if options else "name"), check)
+        return self.ask(f"{noun.capitalize()} [{numbered['1']}{other}]", check)
 
     def show_numbered(self, options: Sequence[tuple[str, str]]) -> dict[str, str]:
         """Lists each (name, remark), and returns the names by their numbers."""

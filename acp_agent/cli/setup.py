@@ -19,18 +19,22 @@ from tomlkit.exceptions import TOMLKitError
 from acp_agent.cli.exit_status import Exit, ending_of_error
 from acp_agent.cli.keyboard import JsonKeyboard, Keyboard
 from acp_agent.cli.screen import Screen
-from acp_agent.cli.trial import trial_providers, try_model
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config, read_settings_text
 from acp_agent.config.settings import Settings
+from acp_agent.loop.hooks import Context, Hooks, Run
+from acp_agent.loop.messages import UserMessage
+from acp_agent.loop.model import ModelError
+from acp_agent.loop.reply import stream_reply
 from acp_agent.permissions.settings import MODES
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.registry import KEY_OVERRIDE, URL_OVERRIDE, Providers, provider_of
-from acp_agent.providers.settings import LOCATION_PATTERN, ProviderSettings
+from acp_agent.providers.settings import LOCATION_PATTERN, ProviderSettings, RetrySettings
 from acp_agent.session.base import BadInput
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.text.document import Document
 
+TRIAL_SECONDS = 120  # a local server may have to load the model first
 _MODEL_VARIABLE = "ACP_AGENT_MODEL"
 _ANY_SERVER = "any server that speaks Chat Completions"
 _PLATFORMS = {"aws": "Amazon Bedrock", "google": "Google Vertex AI", "azure": "Microsoft Azure"}
@@ -50,7 +54,8 @@ class _Choice:
         self.model = f"{name}/any"  # until one is chosen, only the provider matters
         self.key = ""  # empty keeps the current one
         self.table: dict[str, Any] = {}  # what to set under [providers.NAME]
-        self._custom, self._keys = settings.providers, keys
+        self._custom = settings.providers
+        self._keys = keys
         self.environ = dict(os.environ)
         if provider_of(os.environ.get(_MODEL_VARIABLE) or name) != name:  # these are meant for another provider
             self.environ |= {URL_OVERRIDE: "", KEY_OVERRIDE: ""}
@@ -103,9 +108,10 @@ class _Setup:
     def _try(self, choice: _Choice) -> Exception | None:
         self._screen.line(f"Trying {choice.model} ...")
         error = anyio.run(try_model, choice.providers(), choice.model)
-        # Leave out the advice to run this very command.
-        problem = re.sub(r" Set \S+, or run `acp-agent setup`\.$", "", str(error))
-        self._screen.line(problem if error else "It works.", "red" if error else "green")
+        if error:  # without the advice to run this very command
+            self._screen.line(re.sub(r" Set \S+, or run `acp-agent setup`\.$", "", str(error)), "red")
+        else:
+            self._screen.line("It works.", "green")
         return error
 
     def _choose(self) -> _Choice:
@@ -210,11 +216,33 @@ class _Setup:
             self._screen.line(f"No URL was saved, so your editor must have {URL_OVERRIDE} too.", "yellow")
 
 
+def trial_providers(
+    custom: Mapping[str, ProviderSettings], environ: Mapping[str, str], keys: Mapping[str, str], model: str | None
+) -> Providers:
+    """Without retries, since a person is waiting."""
+    return Providers(custom, environ=environ, stored_key=keys.get, model=model, retry=RetrySettings(tries=1))
+
+
+async def try_model(providers: Providers, model: str) -> ModelError | None:
+    """Sends a real request, to see whether the model, the URL and the key work."""
+    try:
+        with anyio.move_on_after(TRIAL_SECONDS):
+            context = Context("Be brief.", [UserMessage.of("Say OK.")])
+            await stream_reply(Run(context, model, providers.stream, Hooks()))
+            return None
+        return ModelError("unavailable", f"There was no answer within {TRIAL_SECONDS} s.")
+    except ModelError as error:
+        return error
+    finally:
+        await providers.aclose()
+
+
 async def _served_models(providers: Providers, model: str) -> list[str]:
     """The other models of this model's provider, by the server's own list."""
     async with aclosing(providers):
         await providers.refresh(model)
-    return [info.id for info in providers.choices() if provider_of(info.id) == provider_of(model) and info.id != model]
+    others = (info.id for info in providers.choices() if info.id != model)
+    return [each for each in others if provider_of(each) == provider_of(model)]
 
 
 def _describe(provider: Provider) -> str:

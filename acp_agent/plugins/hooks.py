@@ -158,7 +158,7 @@ class PluginGate:
             return None
         plugin = self._plugin
         try:
-            text = await plugin.call(partial(self._function, _copy_of(run)), str | None, plugin.settings.work_seconds)
+            text = await plugin.call(partial(self._function, _copy_of(run)), str | None)
         except PluginFault as fault:
             self._rounds_left = 0
             plugin.report("a gate", fault, "That gate is off until the next prompt.")
@@ -173,7 +173,9 @@ class PluginGate:
 @cache
 def _answer_type(hook: str) -> Any:
     """A plugin may add only Notes, since a UserMessage would restart the count of turns that ends a runaway run."""
-    return Sequence[Note] | None if hook.endswith("_messages") else get_type_hints(getattr(Hooks, hook))["return"]
+    if hook.endswith("_messages"):
+        return Sequence[Note] | None
+    return get_type_hints(getattr(Hooks, hook))["return"]
 
 
 def _copy_of(run: Run) -> Run:

@@ -169,7 +169,7 @@ def _hosted_tool(plugin: LoadedPlugin, tool: Tool, track: TrackChanges) -> Tool:
         plugin.report(f"the tool {tool.name}", fault)
         return plugin.explain(f"the tool {tool.name}", fault)
 
-    call = partial(plugin.call, seconds=plugin.settings.work_seconds, expected=(ToolError,))
+    call = partial(plugin.call, expected=(ToolError,))
     return replace(tool, propose=propose, sequential=tool.sequential or not is_read_only)
 
 
@@ -177,9 +177,8 @@ def _hosted_command(plugin: LoadedPlugin, command: PluginCommand) -> PluginComma
     """A failure comes back as the command's answer."""
 
     async def run(text: str) -> Any:
-        seconds = plugin.settings.work_seconds
         try:
-            return await plugin.call(partial(command.function, text), str | UserMessage | None, seconds)
+            return await plugin.call(partial(command.function, text), str | UserMessage | None)
         except PluginFault as fault:
             return plugin.explain(f"/{command.name}", fault)
 

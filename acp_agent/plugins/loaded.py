@@ -84,13 +84,13 @@ class LoadedPlugin:
         self,
         function: Callable[[], Any],
         returns: Any,
-        seconds: float,
+        seconds: float | None = None,  # by default, as long as work may take
         *,
         known: Collection[int] = (),
         expected: tuple[type[Exception], ...] = (),
     ) -> Any:
         """An answer of the type `returns`, awaited if need be. Raises PluginFault, or one of the `expected` errors."""
-        value, error = await self._on_its_thread(function, seconds)
+        value, error = await self._on_its_thread(function, seconds or self.settings.work_seconds)
         if error is None:
             return checked(value, returns, known)
         if issubclass(type(error), (PluginFault, *expected)):
