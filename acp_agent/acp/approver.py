@@ -65,7 +65,8 @@ class EditorApprover:
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         """Without an answer, the plan is kept for later."""
         has_forms = "form" in self._channel.client.elicits
-        edit_name, edit_kind = "Edit" if has_forms else "Edit, in my next message", "reject_once"
+        edit_name = "Edit" if has_forms else "Edit, in my next message"
+        edit_kind = "reject_once"
         if self._profile.one_option_per_kind:
             edit_kind = "allow_always"  # CodeCompanion has no key for `reject_always`
             self._say(f'"Always" here means: {edit_name}. It approves nothing.')
@@ -150,7 +151,10 @@ def _warning(request: ApprovalRequest) -> str:
 
 def _counts(proposal: Proposal) -> str:
     counts = [line_counts(change.old, change.new) for change in with_renames(proposal.changes)]
-    return f" (+{sum(added for added, _ in counts)} -{sum(removed for _, removed in counts)})" if counts else ""
+    if not counts:
+        return ""
+    added, removed = map(sum, zip(*counts, strict=True))
+    return f" (+{added} -{removed})"
 
 
 @asynccontextmanager

@@ -103,8 +103,9 @@ class Bridge:
                     for name, what, hint in commands
                 ]
                 self._announce_commands()
-                for seconds in _REANNOUNCE_SECONDS if self.channel.profile.slow_to_listen else ():
-                    asyncio.get_running_loop().call_later(seconds, self._announce_commands)
+                if self.channel.profile.slow_to_listen:
+                    for seconds in _REANNOUNCE_SECONDS:
+                        asyncio.get_running_loop().call_later(seconds, self._announce_commands)
 
     def _announce_commands(self) -> None:
         self._update("available_commands_update", availableCommands=self._commands)

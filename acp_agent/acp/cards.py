@@ -111,7 +111,8 @@ class CardTracker:
             self._update(card.id, content=[text_content(fenced(output))])
 
     def _finish(self, message: ToolMessage) -> None:
-        card, proposal, members = self._open.get(message.call_id), message.proposal, finished(message)
+        card = self._open.get(message.call_id)
+        proposal, members = message.proposal, finished(message)
         if proposal is None:
             call = self._expected.get(message.call_id) or ToolCall(message.name, {})
             title = provisional_title(message.name, call.unparsed or json.dumps(message.arguments))
@@ -155,7 +156,8 @@ class CardTracker:
             if self._channel.client.output_terminals and members.get("kind") == "execute":  # it cannot be added later
                 card.has_display = True
                 members["_meta"] = {"terminal_info": {"terminal_id": call_id}}
-        card.title, card.kind = members.get("title", card.title), members.get("kind", card.kind)
+        card.title = members.get("title", card.title)
+        card.kind = members.get("kind", card.kind)
         card.status = members.setdefault("status", card.status)  # VS Code treats a missing status as completed
         self._channel.update(kind, toolCallId=call_id, **members)
         return card

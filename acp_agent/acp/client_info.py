@@ -61,7 +61,8 @@ KNOWN_CLIENTS: dict[str, dict[str, Any]] = {
 class ClientInfo:
     def __init__(self, params: Params) -> None:
         """`params` are those of `initialize`."""
-        can, ours = table(params, "clientCapabilities"), table(params, "_meta", "acp-agent")
+        can = table(params, "clientCapabilities")
+        ours = table(params, "_meta", "acp-agent")
         self.name = str(table(params, "clientInfo").get("name", ""))
         self.reads = table(can, "fs").get("readTextFile") is True
         self.writes = table(can, "fs").get("writeTextFile") is True

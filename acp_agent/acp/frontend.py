@@ -90,7 +90,9 @@ class EditorFrontend(Frontend):
                         continue
             bridge.show(event)
             await self.drain()
-        for prompt in () if self._channel.client.chat else self._session.inbox.undelivered.values():
+        if self._channel.client.chat:  # it gets the unsent messages with the outline
+            return
+        for prompt in self._session.inbox.undelivered.values():
             bridge.echo(UserMessage((), as_sent=tuple(prompt.blocks), id=prompt.id))
             bridge.show(Notice("This message was not sent. Send it again if you still want it.", "warning"))
 

@@ -38,13 +38,15 @@ class ReviewMethods:
             raise BadInput("`texts` must be an object.")
         texts = texts and {params.absolute_path(path, "texts"): params.text(texts, path) for path in texts}
         listed = await self._review.pending(_paths(given), texts)
-        return {"files": await run_sync(lambda: [self._file(each, given.get("base") is True) for each in listed])}
+        with_base = given.get("base") is True
+        return {"files": await run_sync(lambda: [self._file(each, with_base) for each in listed])}
 
     async def _decide(self, given: Params) -> Params:
         decision: Any = given.get("decision")
         if decision not in get_args(Decision):
             raise BadInput("`decision` must be keep, reject or change.")
-        comment, force = (params.optional_text(given, "comment") or "").strip(), given.get("force") is True
+        comment = (params.optional_text(given, "comment") or "").strip()
+        force = given.get("force") is True
         left = await self._review.decide(decision, _texts(given, "hunks"), _paths(given), comment=comment, force=force)
         await self._session.saved()
         self._signature = self._review.ledger.signature()
@@ -60,7 +62,8 @@ class ReviewMethods:
                 self._changed()
 
     def _file(self, pending: Pending, with_base: bool) -> Params:
-        base, old = pending.base, pending.sources[-1].path if pending.status == "moved" else None
+        base = pending.base
+        old = pending.sources[-1].path if pending.status == "moved" else None
         hunks = [_hunk(pending, hunk) for hunk in pending.hunks]
         if old:
             hunks[0]["note"] = f"Moved from {Roots(self._session.spec.cwd).display(old)}"

@@ -72,7 +72,8 @@ class Stdio:
                 msvcrt.setmode(descriptor, os.O_BINARY)
             else:
                 os.set_blocking(descriptor, True)
-        self._polls_input, self._polls_output = _can_poll(self._input), _can_poll(self._output)
+        self._polls_input = _can_poll(self._input)
+        self._polls_output = _can_poll(self._output)
         limiter = anyio.CapacityLimiter(2)  # its own, so that busy tools cannot starve the connection
         self._in_thread = partial(anyio.to_thread.run_sync, abandon_on_cancel=True, limiter=limiter)
 

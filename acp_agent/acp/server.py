@@ -185,8 +185,9 @@ class AgentServer:
     async def saved(self, given: Params) -> None:
         """Any of the sessions may be running a command."""
         path, text = params.path(given, "path"), params.optional_text(given, "text")
-        for editor in filter(None, (session.spec.editor for session in self._sessions.values())):
-            editor.on_save(path, text)
+        for session in self._sessions.values():
+            if session.spec.editor:
+                session.spec.editor.on_save(path, text)
 
     async def set_title(self, given: Params) -> Params:
         session_id, store = self._session_id(given), self._services.store

@@ -55,9 +55,9 @@ class SubagentView:
             for message in rest:
                 self._child.show(MessageEnd(message))
         self._parent.show(MessageEnd(card))
-        for call in () if self._child else (each for each in rest if isinstance(each, ToolMessage)):
-            if call.result.changed_paths or (call.proposal and call.proposal.changes):
-                self._parent.show(MessageEnd(call))
+        if not self._child:
+            for message in filter(_changes_files, rest):
+                self._parent.show(MessageEnd(message))
 
     @contextmanager
     def asking_about(self, call_id: str) -> Iterator[None]:
@@ -104,3 +104,9 @@ class SubagentView:
     def _announce(self, **members: object) -> None:
         if self._child:
             self._channel.update("subagent_update", sessionId=self._child.channel.session_id, **members)
+
+
+def _changes_files(message: Message) -> bool:
+    if not isinstance(message, ToolMessage):
+        return False
+    return bool(message.result.changed_paths or (message.proposal and message.proposal.changes))

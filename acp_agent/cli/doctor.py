@@ -165,7 +165,9 @@ async def _models(
 
 def _key_source(providers: Providers, name: str) -> str:
     if not providers.api_key(name):
-        return f"none; {name} uses your cloud sign-in" if providers.configured[name].cloud else f"none for {name}"
+        if providers.configured[name].cloud:
+            return f"none; {name} uses your cloud sign-in"
+        return f"none for {name}"
     variables = (f"from {each}" for each in providers.environment_keys(name))
     return next(variables, "stored by `acp-agent setup`")
 
@@ -251,10 +253,12 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
 
 def _add_other_folders(instructions: Instructions, folders: ExtensionFolders) -> None:
     """A session reads these only when it works there."""
-    for name in sorted({entry.parent for entry in first_entries(folders.root, _MAX_FILES, _WALK_SECONDS)}):
+    entries = first_entries(folders.root, _MAX_FILES, _WALK_SECONDS)
+    for name in sorted({entry.parent for entry in entries}):
         folder = folders.root / name
         if folder not in folders.project_folders and not any(part.startswith(".") for part in name.parts):
-            place, other_agents = folders.place(folder, folders.root), instructions.uses_other_agents_files
+            place = folders.place(folder, folders.root)
+            other_agents = instructions.uses_other_agents_files
             instructions.scoped += read_folder(place, instructions.problems, other_agents=other_agents)
 
 
@@ -263,7 +267,8 @@ def examine_servers(config: Config, cwd: Path, config_dir: Path, environ: Mappin
     folders = ExtensionFolders(cwd, config_dir, home=Path.home(), environ=environ, trusted=config.trusted)
     found = gather_servers(folders, config.settings.mcp, (), os.environ)
     for name, server in found.servers.items():
-        label, command = f"{name}, from {found.sources[name]}", os.path.expanduser(server.command)
+        label = f"{name}, from {found.sources[name]}"
+        command = os.path.expanduser(server.command)
         if not command:  # the rest of a URL may hold a key
             yield "ok", "mcp", f"{label}: at {_host(server.url)} (not tried)"
         elif which(command, {**environ, **server.env}, folders.cwd / os.path.expanduser(server.cwd)):
@@ -295,9 +300,10 @@ def _language_servers(config: Config, cwd: Path, environ: Mapping[str, str]) -> 
     files = list(source_files([cwd], tuple(languages)))
     for server in servers:
         text = f"{server.name}: {server.skip_reason or server.program}"
+        sample = next(filter(server.covers, files), None)
         if server.skip_reason:
             yield "note" if server.program else "FIX", "lsp", text
-        elif (sample := next(filter(server.covers, files), None)) and (caveat := server.caveat(sample)):
+        elif sample and (caveat := server.caveat(sample)):
             yield "note", "lsp", f"{text}. It {caveat}."
         else:
             yield "ok", "lsp", text

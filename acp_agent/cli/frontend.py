@@ -92,7 +92,8 @@ class TerminalFrontend(Frontend):
         assert self._keyboard
         self._keyboard.screen.line(question.text, "bold")
         numbered = self._keyboard.show_numbered([(option, "") for option in question.options])
-        hint = f"{'Numbers' if question.multiple else 'A number'}, or your own words >" if numbered else ">"
+        numbers = "Numbers" if question.multiple else "A number"
+        hint = f"{numbers}, or your own words >" if numbered else ">"
         typed = await in_thread(self._keyboard.line, hint) or ""
         picked = typed.replace(",", " ").split() if question.multiple else [typed]
         if all(number in numbered for number in picked):

@@ -31,8 +31,16 @@ from acp_agent.workspace.text.charsets import decode
 
 _MAX_STDIN = 64 * 1024 * 1024
 _SETTING_FLAGS = (
-    "model", "mode", "thinking", "max_turns", "max_cost", "context_window", "tools", "critic_model", "code_review",
-)  # fmt: skip
+    "model",
+    "mode",
+    "thinking",
+    "max_turns",
+    "max_cost",
+    "context_window",
+    "tools",
+    "critic_model",
+    "code_review",
+)
 _FROM_FLAGS = " in the command line: "
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."

@@ -139,7 +139,8 @@ class _Setup:
             for name, provider in providers.configured.items()
         ]
         self._screen.line("Who serves your model?", "bold")
-        return self._keyboard.pick("provider", sorted(options, key=lambda option: option[0] != current))
+        options.sort(key=lambda option: option[0] != current)
+        return self._keyboard.pick("provider", options)
 
     def _ask_url(self, choice: _Choice) -> str | None:
         """None keeps the current one."""
@@ -288,7 +289,8 @@ def _set(text: str, keys: tuple[str, ...], value: str) -> str:
         written: Any = document
         wanted = expected
         for key in keys[:-1]:
-            written, wanted = written.setdefault(key, new_table()), wanted.setdefault(key, {})
+            written = written.setdefault(key, new_table())
+            wanted = wanted.setdefault(key, {})
         written[keys[-1]] = wanted[keys[-1]] = value
         if tomllib.loads(amended := tomlkit.dumps(document)) == expected:
             return amended

@@ -183,7 +183,9 @@ class ProgramFrontend(Frontend):
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         answer = await self._approver(request) if self._approver else "defer"
-        return "approve" if answer in ("allow", "always") else "defer" if answer == "defer" else "cancel"
+        if answer in ("allow", "always"):
+            return "approve"
+        return "defer" if answer == "defer" else "cancel"
 
     def show(self, event: SessionEvent) -> None:
         self.answer.on_event(event)

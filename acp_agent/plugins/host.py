@@ -190,7 +190,8 @@ def _hosted_stream(plugin: LoadedPlugin, stream: StreamFunction) -> StreamFuncti
 
     async def hosted(request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         send, events = anyio.create_memory_object_stream[StreamEvent](_EVENTS_AHEAD)
-        request, agent_loop = replace(request, messages=list(request.messages)), asyncio.get_running_loop()
+        request = replace(request, messages=list(request.messages))
+        agent_loop = asyncio.get_running_loop()
 
         async def relay() -> None:  # on the plugin's thread
             async for event in stream(request):

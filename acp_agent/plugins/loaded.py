@@ -54,7 +54,8 @@ class LoadedPlugin:
         self.added = Additions()
         self._source = source
         self._show = show
-        self._loop, self._context = asyncio.get_running_loop(), copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
         self._threads: list[_LoopThread] = []
         self._is_closed = False
         self._has_printed = False
