@@ -52,7 +52,9 @@ class Compactor(Hooks):
     """
 
     def __init__(self, settings: CompactionSettings, target: int, host: CompactionHost) -> None:
-        self._settings, self._target, self._host = settings, target, host
+        self._settings = settings
+        self._target = target
+        self._host = host
         self._summarizer = Summarizer(settings, host)
         self._estimator = TokenEstimator()
         self._learned_windows: dict[str, int] = {}
@@ -107,7 +109,8 @@ class Compactor(Hooks):
     async def transform_context(self, run: Run, context: Context) -> Context:
         if run.last_turn is None:
             self._floor = 0
-        was_put_off, self._is_put_off = self._is_put_off, False
+        was_put_off = self._is_put_off
+        self._is_put_off = False
         compacted = was_put_off and await self._relieve(run)
         window = self._working_size(run.model)
         if self.estimate(run.context, run.model) / window >= self._settings.estimate_fold_at and self._settings.auto:
@@ -122,7 +125,8 @@ class Compactor(Hooks):
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
         """One result gets at most a quarter of the room left, and its batch at most half."""
-        settings, reply = self._settings, last_reply(run.context.messages)
+        settings = self._settings
+        reply = last_reply(run.context.messages)
         if reply and reply is not self._batch:
             self._batch = reply
             self._is_tight = self._fullness(run) >= min(settings.tighten_at, settings.warn_at, settings.fold_at)
@@ -135,7 +139,8 @@ class Compactor(Hooks):
         return clip_result(message.result, cap, "ask for less at a time to see them")
 
     async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
-        settings, limit = self._settings, self._limit(run.model)
+        settings = self._settings
+        limit = self._limit(run.model)
         self._estimator.follow(run.context, run.model)
         is_full = settings.auto and (self._estimator.reported or 0) / limit >= settings.hard_fold_at
         self._is_put_off = not turn.continues
@@ -214,8 +219,10 @@ class Compactor(Hooks):
         The estimator must be up to date. The history is replaced in one step at the very end, and only by a smaller
         one, so a cancel or a failure at any point loses nothing.
         """
-        estimator, history = self._estimator, list(context.messages)
-        size, stated = size_of(history), estimator.size_for(request.window)
+        estimator = self._estimator
+        history = list(context.messages)
+        size = size_of(history)
+        stated = estimator.size_for(request.window)
         window = min(stated, estimator.size) if request.too_large else stated
         whole = stated if request.by_user else window
         room = max(whole * CROWDED_SHARE - estimator.prefix_size, whole * PROTECTED_SHARE) if request.hard else inf
@@ -224,8 +231,7 @@ class Compactor(Hooks):
         truncated = parts.truncated(window * self._settings.snip_gain) if request.may_truncate else None
         messages = truncated or parts.pruned()
         how = "Truncated oversized tool output" if truncated else "Pruned old tool output"
-        summary = ""
-        problem = ""
+        summary = problem = ""
         summarizes = not truncated and parts.compacted and self._summarizer.is_usable(by_user=request.by_user)
         if not summarizes and size - size_of(messages) <= (0 if request.hard else window * MIN_PRUNING_GAIN):
             return None

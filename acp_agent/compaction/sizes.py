@@ -80,13 +80,17 @@ class TokenEstimator:
         if self._counted and (len(messages) < self._counted or messages[self._counted - 1] is not self._last):
             self._forget_history()
         if model != self._model:
-            self._model, self.reported, self._correction = model, None, 0
+            self._model = model
+            self.reported = None
+            self._correction = 0
         if context.system is not self._system or context.tools is not self._tools:
-            self._system, self._tools = context.system, context.tools
+            self._system = context.system
+            self._tools = context.tools
             self.prefix_size = prefix_size(context)
         if fresh := messages[self._counted :]:
             self._history_size += size_of(fresh)
-            self._counted, self._last = len(messages), fresh[-1]
+            self._counted = len(messages)
+            self._last = fresh[-1]
 
     def report(self, prompt_tokens: int | None) -> None:
         """Take the provider's count of the context as it was last followed."""

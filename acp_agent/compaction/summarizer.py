@@ -162,7 +162,8 @@ class Summarizer:
                 continue
             if (accepted := accept(answer, limit)) is None:
                 raise SummaryFailed("The model's answer was too short to be a summary.")
-            summary, transcript = accepted, transcript[len(chunk) :]
+            summary = accepted
+            transcript = transcript[len(chunk) :]
         return summary
 
 

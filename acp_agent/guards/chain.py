@@ -326,7 +326,8 @@ class ProgressGuard(Adviser):
         if self._stalls_left and self._idle_turns >= self._settings.stall_turns:
             summary = f"No progress in {self._idle_turns} turns, so the model is asked what is in the way."
             self.advise("progress", prompt("guards/stall", turns=self._idle_turns), summary)
-            self._stalls_left, self._idle_turns = self._stalls_left - 1, 0
+            self._stalls_left = self._stalls_left - 1
+            self._idle_turns = 0
         if any(self._turns_when_told < turns <= run.turns for turns in self._budget_turns):
             self._turns_when_told = run.turns
             text = prompt("guards/budget", used=run.turns, left=self._max_turns - run.turns)

@@ -76,7 +76,8 @@ class CallRepair(Hooks):
         self._has_doubtful_call = False
         if not run.options.allow_tools or reply.stop_reason != "stop":
             return reply
-        content, written = list(reply.content), list[ToolCall]()
+        content = list(reply.content)
+        written = list[ToolCall]()
         for index, block in enumerate(content):
             if isinstance(block, Text) and _MAY_HOLD_CALL.search(block.text):
                 text, calls, doubtful = extract_calls(block.text, partial(intended_tool, tools=run.context.tools))
@@ -163,7 +164,9 @@ def _strip_link(path: str) -> str:
     link = _LINK.fullmatch(path.strip())
     if link is None:
         return path
-    folder, label, target = link["folder"] or "", link["label"], link["target"]
+    folder = link["folder"] or ""
+    label = link["label"]
+    target = link["target"]
     if target == label or (_WEB.match(target) and target.rstrip("/").endswith(label)):  # `notes.md` looks like a host
         return folder + label
     if folder or _WEB.match(target) or not re.search(r"[./\\]", target):

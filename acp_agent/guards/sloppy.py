@@ -202,7 +202,8 @@ def _read_calls(text: str, start: int, is_marked: bool) -> tuple[list[ToolCall],
     if is_marked and (function := _FUNCTION.match(text, start)):
         arguments, end = {}, function.end()
         while parameter := _PARAMETER.match(text, end):
-            arguments[parameter[1]], end = parameter[2], parameter.end()
+            arguments[parameter[1]] = parameter[2]
+            end = parameter.end()
         return [ToolCall(function[1], arguments)], _past_function_end(text, end)
     value, end = read_json_at(text, start)
     return [_as_call(item, is_marked) for item in (value if isinstance(value, list) else [value])], end

@@ -122,7 +122,8 @@ class Conversation:
 
     def announce(self, *first_problems: str) -> None:
         """Call once the front end knows the session."""
-        early, self._early_notices = self._early_notices or [], None
+        early = self._early_notices or []
+        self._early_notices = None
         self.warn(*first_problems)
         for notice in early:
             self.notify(notice)

@@ -20,7 +20,8 @@ class Costs:
     """Every request counts toward `max_cost`, and all the runs of a prompt wait for the same answer."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._session = conversation, conversation.session
+        self._conversation = conversation
+        self._session = conversation.session
         self._unpriced_models: set[str] = set()
         self._input = self._cache_read = 0
         self._asking = anyio.Lock()

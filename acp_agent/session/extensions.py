@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 class Extensions:
     def __init__(self, conversation: Conversation, workspace: SessionWorkspace) -> None:
         self._session = session = conversation.session
-        self._conversation, self._workspace = conversation, workspace
+        self._conversation = conversation
+        self._workspace = workspace
         self.mcp = McpServers(workspace, session.home.config_dir, conversation.frontend.elicitor, conversation.warn)
         user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
         self.folders = ExtensionFolders(
@@ -63,7 +64,8 @@ class Extensions:
         if self._found_hooks or any(of_files) or any(agent.hooks for agent in self.files.agents):
             from acp_agent.extensions.hooks.policy import ShellHooks
 
-            source, show = "resume" if self._conversation.context.messages else "startup", self._conversation.show
+            source = "resume" if self._conversation.context.messages else "startup"
+            show = self._conversation.show
             self.shell_hooks = ShellHooks(self._found_hooks, self._workspace, self._session.id, show, source)
             self._conversation.listeners.append(self.shell_hooks.on_event)
         if plugins:
@@ -131,7 +133,8 @@ class Extensions:
     async def foreign_tools(self) -> list[Tool]:
         """The tools whose declared kind is not trusted: those of plugins and of MCP servers."""
         # The `tools` setting names each tool to offer, so it leaves nothing to search for.
-        of_servers, tools = await self.mcp.prepare(may_index=self._session.settings.tools is None), []
+        of_servers = await self.mcp.prepare(may_index=self._session.settings.tools is None)
+        tools = []
         self._workspace.foreign_tools.update(tool.name for tool in (*self.plugin_tools, *self.mcp.tools(), *of_servers))
         for tool in (*self.plugin_tools, *of_servers):
             if self._session.providers.accepts_schema(self._session.model, tool.parameters):

@@ -140,7 +140,8 @@ class Inbox:
             messages[queued] = message
         joining = [queued for queued in self.waiting() if queued in messages]  # a cancel may have come meanwhile
         for queued in joining:
-            queued.steered, queued.is_delivered = self._current, True
+            queued.steered = self._current
+            queued.is_delivered = True
         return [messages[queued] for queued in joining]
 
     async def take_cancelled(self, read: ReadPrompt) -> list[UserMessage]:

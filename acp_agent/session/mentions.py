@@ -71,7 +71,8 @@ async def user_content(
     blocks: list[Json], files: Files, may_read: _MayRead, judge: _Judge = None, max_bytes: int = MAX_TOTAL_BYTES
 ) -> tuple[Content, ...]:
     """`max_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
-    reader, content = _BlockReader(files, may_read, judge, max_bytes), list[Content]()
+    reader = _BlockReader(files, may_read, judge, max_bytes)
+    content = list[Content]()
     for number, block in enumerate(blocks, 1):
         try:
             content += await reader.read(block)
@@ -84,7 +85,9 @@ class _BlockReader:
     """Reads the blocks of one prompt, one after the other."""
 
     def __init__(self, files: Files, may_read: _MayRead, judge: _Judge, budget: int) -> None:
-        self._files, self._may_read, self._judge = files, may_read, judge
+        self._files = files
+        self._may_read = may_read
+        self._judge = judge
         self._budget = budget
 
     async def read(self, block: Any) -> list[Content]:

@@ -102,7 +102,8 @@ class Models:
 
         mask = self._conversation.masking.masker.mask
         run = self.new_run(Context(mask(system), [UserMessage.of(mask(text))]), self._request_hooks(), emit=warn)
-        run.model, run.options = model or run.model, StreamOptions()
+        run.model = model or run.model
+        run.options = StreamOptions()
         return await stream_reply(run)
 
     async def visible(self, messages: Sequence[Message]) -> Sequence[Message]:

@@ -94,7 +94,8 @@ class _Planner(Hooks):
     """
 
     def __init__(self, runner: Runner, plan: Plan) -> None:
-        self.runner, self.conversation = runner, runner.conversation
+        self.runner = runner
+        self.conversation = runner.conversation
         self.settings = runner.session.settings.plan
         self.plan = deepcopy(plan)  # the stored one changes only in `_keep`
         self._verdict: JudgeVerdict | None = None  # the latest
@@ -208,9 +209,11 @@ class _Planner(Hooks):
         return outcome
 
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
-        plan, changes = self.plan, await self._changes_so_far()
+        plan = self.plan
+        changes = await self._changes_so_far()
         # A later gate or the user may send the model back to work, and a verdict does not cover what came after it.
-        news, self._seen = run.added[self._seen :], len(run.added)
+        news = run.added[self._seen :]
+        self._seen = len(run.added)
         said = [each.text for each in news if isinstance(each, UserMessage) and each.as_sent != HIDDEN_FROM_REPLAY]
         plan.wishes += said
         has_failed = any(isinstance(each, ToolMessage) and each.result.exit_code for each in news)

@@ -46,8 +46,11 @@ class SessionPrefix(Hooks):
     def __init__(
         self, conversation: Conversation, workspace: SessionWorkspace, extensions: Extensions, models: Models
     ) -> None:
-        self.session, self.conversation = conversation.session, conversation
-        self.workspace, self.extensions, self.models = workspace, extensions, models
+        self.session = conversation.session
+        self.conversation = conversation
+        self.workspace = workspace
+        self.extensions = extensions
+        self.models = models
         self.added: list[Tool] = []  # built-in tools that need more than the workspace
         self.offered: list[Tool] | None = None  # None until `prepare` has run
         self.tokens = 0  # about how many it takes
@@ -55,7 +58,9 @@ class SessionPrefix(Hooks):
         self._digest = ""
         self._sections: list[Note] = []  # what the system prompt would hold if it were written now
         self._loaded_skills: dict[str, str] = {}  # the id of each one's message, at the last compaction
-        self._overview, self._overview_time, self._overview_is_late = "", -inf, False
+        self._overview = ""
+        self._overview_time = -inf
+        self._overview_is_late = False
 
     async def prepare(self) -> None:
         """Put the tools that are now on offer, and the system prompt, into the context."""
@@ -82,12 +87,14 @@ class SessionPrefix(Hooks):
             self._overview = await in_thread(describe_project, *arguments)
 
         if time.monotonic() - self._overview_time > OVERVIEW_FRESH_SECONDS:
-            self._overview, self._overview_time = "", time.monotonic()
+            self._overview = ""
+            self._overview_time = time.monotonic()
             self._gathered = self.session.in_background(gather)
 
     def on_event(self, event: LoopEvent) -> None:
         if isinstance(event, Compaction):
-            before, self._loaded_skills = self._loaded_skills, loaded_skills(self.conversation.context.messages)
+            before = self._loaded_skills
+            self._loaded_skills = loaded_skills(self.conversation.context.messages)
             if event.status == "completed":
                 removed = [name for name, id in before.items() if self._loaded_skills.get(name) != id]
                 self.conversation.update_state(compacted_skills=self.conversation.state.compacted_skills + removed)
@@ -147,7 +154,8 @@ class SessionPrefix(Hooks):
             conversation.update_state(made_for=made_for)
         conversation.context.system, conversation.context.tools = system, ordered
         self._digest = hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
-        self.offered, self.tokens = tools, prefix_size(conversation.context) // BYTES_PER_TOKEN
+        self.offered = tools
+        self.tokens = prefix_size(conversation.context) // BYTES_PER_TOKEN
 
     async def _system_prompt(self, client_prompt: str) -> str:
         spec = self.session.spec
@@ -162,7 +170,8 @@ class SessionPrefix(Hooks):
         self.gather_overview()
         with anyio.move_on_after(OVERVIEW_WAIT_SECONDS):
             await self._gathered.wait()
-        overview, self._overview_is_late = self._overview, not self._overview
+        overview = self._overview
+        self._overview_is_late = not self._overview
         extensions = (self.extensions.files.instructions.text, *(note.text for note in self._sections))
         parts = filter(None, [own, *extensions, overview, await self.workspace.permissions.describe(), client_prompt])
         return self.conversation.masking.masker.mask("\n\n".join(parts))

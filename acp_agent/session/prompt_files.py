@@ -26,7 +26,8 @@ class PromptFiles:
 
     def reload_instructions(self) -> list[str]:
         """Read them anew, and return the problems that are new. Blocks on the disk."""
-        known, self.instructions = self.instructions.problems, load_instructions(self.folders)
+        known = self.instructions.problems
+        self.instructions = load_instructions(self.folders)
         return [problem for problem in self.instructions.problems if problem not in known]
 
     def listings(self) -> list[str]:

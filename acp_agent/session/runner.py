@@ -43,7 +43,8 @@ class Runner:
     """What slash commands, /plan and sub-agents work with."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self.session, self.conversation = conversation.session, conversation
+        self.session = conversation.session
+        self.conversation = conversation
         self.workspace = SessionWorkspace(conversation)
         self.extensions = Extensions(conversation, self.workspace)
         self.models = Models(conversation, self.extensions.user_hooks)
@@ -148,23 +149,31 @@ class Runner:
         given = blocks
         if text is not None:
             given = [{"type": "text", "text": text}, *(block for block in blocks if block["type"] != "text")]
-        window = self.models.window()
-        room = min(int(window * _MENTIONS_SHARE) * BYTES_PER_TOKEN, MAX_TOTAL_BYTES)
+        room = min(int(self.models.window() * _MENTIONS_SHARE) * BYTES_PER_TOKEN, MAX_TOTAL_BYTES)
         judge = hooks.may_mention if (hooks := self.extensions.shell_hooks) else None
         try:
             content = await user_content(given, self.workspace.files, self.workspace.policy.may_mention, judge, room)
         except ValueError as error:
             raise BadInput(str(error)) from None
         message = UserMessage(content, as_sent=tuple(blocks))
-        # If the window is so small that the prefix takes most of it, the message is not to blame.
-        free = max(window - self.prefix.tokens, window // 2)
-        if (tokens := message_size(message) // BYTES_PER_TOKEN) > free:
-            raise PromptTooLong(
-                f"Your message was not sent: it has about {tokens:,} tokens, and {self.session.model} has room for "
-                f"{free:,}. Shorten it, put the long part in a file and mention that, or pick a larger model. "
-                f"If this model's window is more than {window:,} tokens, set `context_window`."
-            )
+        await self._require_room(message_size(message) // BYTES_PER_TOKEN)
         return message
+
+    async def _require_room(self, tokens: int) -> None:
+        def room() -> int:
+            """If the window is so small that the prefix takes most of it, the message is not to blame."""
+            window = self.models.window()
+            return max(window - self.prefix.tokens, window // 2)
+
+        model = self.session.model
+        if tokens > room():  # the window may be a guess, until the provider's list of models has come
+            await self.session.providers.refresh(model)
+        if tokens > room():
+            raise PromptTooLong(
+                f"Your message was not sent: it has about {tokens:,} tokens, and {model} has room for {room():,}. "
+                "Shorten it, put the long part in a file and mention that, or pick a larger model. "
+                "If this model takes more, set `context_window`."
+            )
 
     async def text_for_hooks(self, prompt: Prompt) -> str:
         """What was typed, and then the attachments as the model would get them."""

@@ -6,7 +6,7 @@ another sub-agent. Unless the user defined it otherwise, the permission policy l
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -63,6 +63,12 @@ class Subagent:
     name: str = "Explore"  # for hooks, which know the read-only one of Claude Code by this name
     hooks: Sequence[ShellHook] = ()
 
+    outcome: Outcome = field(init=False)
+    text: str = field(init=False)  # of its last reply
+    result: ToolResult = field(init=False)
+    is_whole: bool = field(init=False)  # the text is its whole answer
+    is_over_budget: bool = field(init=False)
+
     async def run_on_card(self, summary: Callable[["Subagent"], str] | None = None) -> None:
         """For one that no tool call started. `summary` gives the card's text for a whole answer."""
         async with self.runner.conversation.card(Proposal(self.title, "think")) as card:
@@ -79,7 +85,7 @@ class Subagent:
         # The parent never learns the ids of a sub-agent's jobs, so nobody could stop them later.
         with workspace.commands.temporary_jobs() if self.restriction != "read-only" else nullcontext():
             try:
-                self.outcome: Outcome = await run_loop(run, [self.message])
+                self.outcome = await run_loop(run, [self.message])
             finally:  # for an editor's replay; the model never sees them again
                 session.store.save_subagent(session.id, card_id, conversation.masking.masked(run.added))
                 progress = _progress(run.added, workspace.roots)
@@ -128,9 +134,8 @@ class Subagent:
             case ToolStart(_, Proposal(title=text)) | Notice(text):
                 self._list_step(text)
             case ToolEnd(message) if message.result.is_error:
-                self._list_step(
-                    f"{message.result.status}: {message.proposal.title if message.proposal else message.name}"
-                )
+                title = message.proposal.title if message.proposal else message.name
+                self._list_step(f"{message.result.status}: {title}")
             case MessageUpdate() | ToolUpdate():
                 await conversation.frontend.drain()
 
@@ -194,7 +199,8 @@ class Delegation:
     def _model_of(self, agent: CustomAgent, name: str) -> str | None:
         """A short name such as `haiku` means the first model of the session's provider that has it in its id."""
         session = self._runner.session
-        providers, prefix = session.providers, f"{provider_of(session.model)}/"
+        providers = session.providers
+        prefix = f"{provider_of(session.model)}/"
         ids = (session.model, *(info.id for info in providers.choices() if info.id.startswith(prefix)))
         model = name if "/" in name else next((id for id in ids if name.lower() in id.lower()), "")
         with suppress(ValueError):

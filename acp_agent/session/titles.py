@@ -19,7 +19,8 @@ _MAX_TRIES = 3
 
 class Titles:
     def __init__(self, conversation: Conversation, models: Models) -> None:
-        self._conversation, self._session = conversation, conversation.session
+        self._conversation = conversation
+        self._session = conversation.session
         self._models = models
         self.title: str | None = None
         self._source: TitleSource | None = None
@@ -28,7 +29,8 @@ class Titles:
         self._generating = anyio.CancelScope()
 
     def take_from(self, info: SessionInfo) -> None:
-        self.title, self._source = info.title, info.title_source
+        self.title = info.title
+        self._source = info.title_source
         self._request = self._request or info.title or ""
 
     def set(self, text: str, source: TitleSource) -> None:

@@ -53,7 +53,8 @@ class SessionWorkspace:
     def __init__(self, conversation: Conversation) -> None:
         session, frontend = conversation.session, conversation.frontend
         home, environ, spec, settings = session.home, session.environ, session.spec, session.settings
-        self._session, self._conversation = session, conversation
+        self._session = session
+        self._conversation = conversation
         self._sandbox: Sandbox | None = None
         self._history: ChangeHistory | None = None
         self._review: ProjectReview | None = None

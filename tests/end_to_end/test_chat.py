@@ -84,6 +84,13 @@ def test_a_message_that_cannot_fit_the_window_is_refused_unsent_and_kept(world, 
     assert ("long", paste) in echoes(reopened) and "not sent" in reopened.said
 
 
+def test_the_provider_is_asked_for_the_window_before_a_message_is_refused(world):
+    thread = world.start().open()
+    thread.prompt()
+    world.model.listing = {"data": [{"id": MODELS["chat"].partition("/")[2], "context_length": 1_000_000}]}
+    assert thread.prompt("log line\n" * 100_000) == "end_turn"
+
+
 def test_a_message_sent_during_a_run_outlasts_a_kill_unless_it_was_withdrawn(world):
     thread = start_chat(world).open()
     hang(world, thread)

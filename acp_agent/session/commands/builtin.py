@@ -170,7 +170,8 @@ async def _rename(runner: Runner, prompt: Prompt, text: str) -> str:
 
 
 async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
-    roots, title = runner.workspace.roots, runner.titles.title or "Session"
+    roots = runner.workspace.roots
+    title = runner.titles.title or "Session"
     store = runner.session.store
     transcript = await store.run(store.transcript, runner.session.id)
     document = await in_thread(_as_markdown, title, transcript, roots)
