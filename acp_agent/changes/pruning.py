@@ -13,7 +13,7 @@ from pathlib import Path
 
 from acp_agent.changes import journal
 from acp_agent.changes.record import KEPT_DAYS, CheckpointError
-from acp_agent.changes.snapshot import load_snapshot
+from acp_agent.changes.snapshot import saved_entries
 from acp_agent.changes.store import ContentStore
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
@@ -107,7 +107,7 @@ def _named_in(files: Iterable[Path]) -> set[str]:
     for file in files:
         with suppress(FileNotFoundError):
             if file.suffix == ".snapshot":
-                blobs.update(blob for folder in load_snapshot(file).values() for blob in folder.copies().values())
+                blobs.update(blob for copies, _ in saved_entries(file).values() for blob in copies.split())
             else:
                 blobs.update(map(bytes.decode, _BLOB.findall(file.read_bytes())))
     return blobs

@@ -56,7 +56,7 @@ class TreeSnapshot:
         self._unsaved: set[str] = set()
         self._rules: list[Stamp | None] | None = None  # of the files that say what git ignores and tracks
         self.tree = Tree(dict(map(self._with_top, roots)), str(real_path(store.data_dir)), repositories)
-        self.tree.folders = load_snapshot(self._file)
+        self.tree.folders = _load(self._file)
         self.seen_at = self._file.stat().st_mtime if self.tree.folders else 0.0  # 0 if there is nothing to compare with
 
     def is_outdated(self) -> bool:
@@ -99,7 +99,8 @@ class TreeSnapshot:
             self._unsaved, self._entries = set(self.tree.folders), 0
         with replacing(self._file) if is_whole else self._file.open("ab") as stream:
             for path in self._unsaved:
-                marshal.dump(marshal.dumps((path, _FIELDS(self.tree.folders.get(path, NO_FOLDER)))), stream)
+                folder = self.tree.folders.get(path, NO_FOLDER)
+                marshal.dump((path, " ".join(folder.copies().values()), marshal.dumps(_FIELDS(folder))), stream)
         self._entries += len(self._unsaved)
         os.utime(self._file, (self.seen_at, self.seen_at))
         self._written, self._unsaved = stamp(self._file), set()
@@ -124,7 +125,8 @@ class TreeSnapshot:
         """They only save reading those files again."""
         folders = {}
         with suppress(OSError, ValueError):
-            folders = load_snapshot(max(self._store.sessions.glob(f"*/{self._file.name}"), key=os.path.getmtime))
+            newest = max(self._store.sessions.glob(f"*/{self._file.name}"), key=os.path.getmtime)
+            folders = _load(newest, with_copies=True)
         for folder in folders.values():
             folder.blobs = folder.copies()
         return folders
@@ -180,14 +182,22 @@ class TreeSnapshot:
                 yield Relisted(path, old, self.tree.folders.get(path, NO_FOLDER))
 
 
-def load_snapshot(file: Path) -> dict[str, Folder]:
-    """As far as it can be read. JSON would take as long to write as git takes to list the files."""
-    folders = {}
+def saved_entries(file: Path) -> dict[str, tuple[str, bytes]]:
+    """For each folder, the ids of its copies and its listing. Marshal writes several times faster than JSON."""
+    entries = {}
     with suppress(FileNotFoundError, EOFError, ValueError, TypeError), file.open("rb") as stream:
         while True:
-            path, fields = marshal.loads(marshal.load(stream))  # bytes first, since marshal is slow to read a stream
-            folders[path] = Folder(*fields)
-    return {path: folder for path, folder in folders.items() if folder != NO_FOLDER}
+            path, copies, listing = marshal.load(stream)
+            entries[path] = copies, listing
+    return entries
+
+
+def _load(file: Path, *, with_copies: bool = False) -> dict[str, Folder]:
+    entries = ((path, listing) for path, (copies, listing) in saved_entries(file).items() if copies or not with_copies)
+    with suppress(EOFError, ValueError, TypeError):
+        folders = {path: Folder(*marshal.loads(listing)) for path, listing in entries}
+        return {path: folder for path, folder in folders.items() if folder != NO_FOLDER}
+    return {}
 
 
 def _cost(size: int) -> int:

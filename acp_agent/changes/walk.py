@@ -6,10 +6,11 @@ There may be very many files, so paths are strings, all real, and what is known 
 import os
 import re
 import stat
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import accumulate
@@ -245,8 +246,11 @@ def _kind(path: str, ignored: set[str]) -> Skipped | None:
 
 def _statuses(folder: str) -> dict[str, os.stat_result]:
     statuses = {}
-    with os.scandir(folder) as entries:
-        for entry in entries:
+    with ExitStack() as stack:
+        place: str | int = folder
+        if sys.platform != "win32":  # from a descriptor, the kernel need not resolve the whole path for each file
+            stack.callback(os.close, place := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        for entry in stack.enter_context(os.scandir(place)):
             try:
                 statuses[entry.name] = entry.stat(follow_symlinks=False)
             except FileNotFoundError:

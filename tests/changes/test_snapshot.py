@@ -218,3 +218,13 @@ async def test_changes_that_a_full_disk_kept_from_being_recorded_are_found_later
     assert "No space" in project.said[0]
     await project.undo()
     assert project.text("a") == "one\n"
+
+
+async def test_a_damaged_snapshot_does_not_make_old_files_look_new(project):
+    project.put("mine", "one\n")
+    with project.killed():
+        await project.run("touch made")
+        for file in project.data.glob("checkpoints/sessions/*/*.snapshot"):
+            file.write_bytes(b"rubbish")
+    report = await project.undoer.undo(force=True)
+    assert project.text("mine") == "one\n" and "not recorded" in project.left(report)["."]
