@@ -89,7 +89,7 @@ class Repositories:
         with suppress(GitError, OSError), ThreadPoolExecutor(1) as pool:
             object_format = self.git(Path(top)).run("rev-parse", "--show-object-format").decode().strip()
             ours = self._objects(object_format)
-            index = shutil.copy2(own / "index", ours / f"index-{os.urandom(4).hex()}")  # git goes by its time too
+            shutil.copy2(own / "index", index := ours / f"index-{os.urandom(4).hex()}")  # git goes by its time too
             _link(own, ours, r"sharedindex\.\w+")
             for folder in (*shared.glob("objects/??"), *shared.glob("objects/pack")):
                 _link(folder, ours / "objects" / folder.name, r"[0-9a-f]+|.*\.(pack|idx)")
