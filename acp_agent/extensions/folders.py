@@ -142,9 +142,11 @@ def files_in(
             place.check(folder)
             names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
             seen.add(real)
-            yield from (files := [folder / name for name in names if wanted(name)])
-            for name in () if files and one_per_folder and depth else names:
-                yield from walk(place, folder / name, depth + 1)
+            files = [folder / name for name in names if wanted(name)]
+            yield from files
+            if not (files and one_per_folder and depth):
+                for name in names:
+                    yield from walk(place, folder / name, depth + 1)
 
     for place in places:
         paths = list(islice(walk(place, place.folder, 0), MAX_FILES + 1))

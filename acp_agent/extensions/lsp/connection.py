@@ -81,7 +81,7 @@ class LspConnection:
         # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
         self._roots = roots
-        self._refreshes = 0
+        self._refreshes = self._refreshed = 0  # how many the server has asked for, and has had
         self._refreshes_left = MAX_REFRESHES
         self._folders = [{"uri": root.as_uri(), "name": root.name} for root in roots.all]
         self._capabilities: Json = {}
@@ -149,17 +149,18 @@ class LspConnection:
         """Give the server this text in place of what is on disk. None closes the document."""
         document, self._refreshes_left = self.documents.pop(path, None), MAX_REFRESHES
         item: Json = {"uri": path.as_uri()}
+        version = next(self._versions)
         if text is None:
             if document:
                 self.channel.notify("textDocument/didClose", {"textDocument": item})
         elif document is None:
-            self.documents[path] = OpenDocument(text, version := next(self._versions))
+            self.documents[path] = OpenDocument(text, version)
             item |= {"languageId": self.spec.language_of(path), "version": version, "text": text}
             self.channel.notify("textDocument/didOpen", {"textDocument": item})
         elif document.text == text:
             self.documents[path] = document
         else:
-            self.documents[path] = OpenDocument(text, version := next(self._versions), document.diagnostics)
+            self.documents[path] = OpenDocument(text, version, document.diagnostics)
             item |= {"version": version}
             self.channel.notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
             if saved and not self.spec.builds:  # for a server that builds, see `request_build`
@@ -220,13 +221,12 @@ class LspConnection:
 
     async def keep_refreshing(self, lock: anyio.Lock) -> None:
         """Ask for the diagnostics again whenever the server says that they are out of date."""
-        handled = 0
         while True:
             # A server that asks after every pull would keep both sides busy for ever.
-            await self.channel.changes.until(lambda: self._refreshes > handled and self._refreshes_left)  # noqa: B023
+            await self.channel.changes.until(lambda: self._refreshes > self._refreshed and self._refreshes_left)
             await anyio.sleep(SETTLE_SECONDS)
             async with lock:
-                handled, self.activity.deadline = self._refreshes, -inf
+                self._refreshed, self.activity.deadline = self._refreshes, -inf
                 if self.supports("diagnosticProvider") and not self.activity.is_loading:  # else it asks again
                     self._refreshes_left -= 1
                     with suppress(ServerError):

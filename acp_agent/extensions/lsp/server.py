@@ -208,7 +208,8 @@ class LanguageServer:
             failure = await self._serve(connection)
         except Exception as error:
             log.debug("The language server %s failed", self.spec.name, exc_info=True)
-            channel.fail(failure := f"could not be run ({error})")
+            failure = f"could not be run ({error})"
+            channel.fail(failure)
         finally:
             channel.close()
             self._connection = None

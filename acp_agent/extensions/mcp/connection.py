@@ -97,11 +97,13 @@ class McpConnection:
                 raise ValueError(f"its answer is not a valid result of {method}")
             case Exception():
                 raise outcome
-        # The next prompt should have the tools that this call added.
-        with anyio.move_on_after(_RELIST_WAIT_SECONDS), self._transport.pace.hurried():
-            announced = self._announced
-            await self._changes.until(lambda: self._listed >= announced)
         return outcome
+
+    async def catch_up(self) -> None:
+        """Wait briefly until the changes that the server has announced are known."""
+        announced = self._announced
+        with anyio.move_on_after(_RELIST_WAIT_SECONDS), self._transport.pace.hurried():
+            await self._changes.until(lambda: self._listed >= announced)
 
     async def _send(self, method: str, params: Json, show: Callable[..., Any]) -> Json | Exception:
         """A resource, or the list of them, comes in the form of a tool's result."""
@@ -131,7 +133,8 @@ class McpConnection:
         async def pass_on(incoming: Any) -> None:
             with relay, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for item in incoming:
-                    self._observe(message := item if isinstance(item, Exception) else item.message)
+                    message = item if isinstance(item, Exception) else item.message
+                    self._observe(message)
                     await relay.send(item)
                     await self._transport.pace.read(len(str(getattr(message, "params", ""))))
             self.ended.set()

@@ -65,14 +65,14 @@ class McpServers:
         if not self._running:
             return ()
         await self.started()
-        for name in () if self._has_waited else self.found.servers:
-            if name not in self.servers or self.servers[name].state == "starting":
+        for name in self.found.servers:
+            if not self._has_waited and (name not in self.servers or self.servers[name].state == "starting"):
                 self.late.add(name)
                 self.warn(f"The MCP server “{name}” has not answered yet. Its tools are added when it does.")
         self._has_waited = True
         for server in self.servers.values():
             with anyio.move_on_after(READY_SECONDS):
-                await server.follow_up_sign_in()
+                await server.prepare()
         tools = self.tools()
         self.index_tools = self._index.update(tools) if may_index else ()
         self.texts = [

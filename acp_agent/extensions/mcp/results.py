@@ -84,20 +84,15 @@ def content_of(block: Json) -> Content:
             except ValueError as error:
                 return Text(f"[An image is left out: {error}.]")
         case {"resource": {"uri": uri} as resource}:
-            decoded = _blob_text(resource)
-            return Text(f"[{uri} is binary, and is left out.]" if decoded is None else f"[{uri}]\n{decoded}")
+            with suppress(ValueError):
+                is_binary = resource.get("mimeType", "").startswith(_BINARY_TYPES)
+                if not is_binary and (decoded := decode(decode_base64(resource.get("blob", "")))):
+                    return Text(f"[{uri}]\n{decoded.text}")
+            return Text(f"[{uri} is binary, and is left out.]")
         case {"uri": uri}:
             return Text(f"[Link to {block.get('name')}: {uri}] {block.get('description', '')}".rstrip())
         case _:
             return Text(f"[Content of the type {block.get('mimeType') or block.get('type')} is left out.]")
-
-
-def _blob_text(resource: Json) -> str | None:
-    if not resource.get("mimeType", "").startswith(_BINARY_TYPES):
-        with suppress(ValueError):
-            data = decode_base64(resource.get("blob", ""))
-            return decoded.text if (decoded := decode(data)) else None
-    return None
 
 
 def _without_base64(text: str, blocks: list[Json]) -> str:

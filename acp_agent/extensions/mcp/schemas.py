@@ -45,7 +45,7 @@ def safe_schema(given: Any) -> Json:
         if max(_cost(part, schema, costs) for part in parts) > MAX_SCHEMAS_PER_VALUE:
             raise ValueError("its schema has references that loop or multiply")
         # The older draft is five times as quick to check against.
-        dialect = Draft202012Validator if re.search(_NOT_AS_IN_DRAFT_7, text) else Draft7Validator
+        dialect: Any = Draft202012Validator if re.search(_NOT_AS_IN_DRAFT_7, text) else Draft7Validator
         if isinstance(schema.get("$schema"), str):
             dialect = validators.validator_for(schema, Draft202012Validator)
         dialect.check_schema(schema)

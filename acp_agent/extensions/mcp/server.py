@@ -86,9 +86,11 @@ class McpServer:
         self._enter("starting")
         await self.started()
 
-    async def follow_up_sign_in(self) -> None:
-        """If the server needs one: use one that the user has made elsewhere, such as in a terminal, or offer one."""
-        if self.account and self.state == "needs a sign-in":
+    async def prepare(self) -> None:
+        """Call before each prompt. A sign-in that the user has made elsewhere is used, or else one is offered."""
+        if self.state == "connected":
+            await self._connection.catch_up()
+        elif self.account and self.state == "needs a sign-in":
             if await self.account.token() not in (None, self._refused_token):
                 await self.reconnect()
             elif "url" in self._questions.modes and self._notices.is_new("sign-in"):
@@ -147,7 +149,8 @@ class McpServer:
 
     async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""
-        with self._questions.timed_request(seconds := self._settings.timeout, invocation):
+        seconds = self._settings.timeout
+        with self._questions.timed_request(seconds, invocation):
             for is_first_try in (True, False):
                 connection = await self._connected()
                 try:

@@ -39,13 +39,14 @@ class StdioTransport(ServerProcess, ObjectSendStream[SessionMessage]):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
         settings, workspace = self._settings, self._workspace
-        cwd, env = workspace.roots.cwd / os.path.expanduser(settings.cwd), await workspace.environment.get()
+        cwd, command = workspace.roots.cwd / os.path.expanduser(settings.cwd), os.path.expanduser(settings.command)
+        env = await workspace.environment.get() | settings.env
         if not os.path.isdir(cwd):
             raise OSError(f"its folder {cwd} does not exist")
-        if (program := which(command := os.path.expanduser(settings.command), env | settings.env, cwd)) is None:
+        if (program := which(command, env, cwd)) is None:
             advice = ". Put its arguments in `args`" if " " in command and not settings.args else ""
             raise OSError(f"`{command}` was not found, or is not executable{advice}")
-        async with self.running(workspace.children, [str(program), *settings.args], cwd, env | settings.env):
+        async with self.running(workspace.children, [str(program), *settings.args], cwd, env):
             yield self._messages(), self
 
     async def send(self, item: SessionMessage) -> None:

@@ -150,12 +150,12 @@ async def test_pages_odd_tools_and_older_servers(tmp_path, monkeypatch, habit):
         assert (await use(rig.tool("look_up"))).text == "look_up ?"
 
 
-async def test_a_change_of_tools_keeps_the_others_and_repeats_no_notice(tmp_path):
+async def test_a_change_of_tools_keeps_the_others_and_repeats_no_notice(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_RELIST_WAIT_SECONDS", 30)
     async with connected(tmp_path, s=odd()) as rig:
         before, dropped = rig.servers.tools(), rig.tool("look_up")
         await use(rig.tool("shrink"))
-        await until(lambda: not rig.tool("look_up"))
-        assert rig.servers.tools() == [tool for tool in before if tool is not dropped] and len(rig.notices) == 2
+        assert await rig.servers.prepare() == [tool for tool in before if tool is not dropped] and len(rig.notices) == 2
         with pytest.raises(ToolError, match="No such thing"):
             await use(rig.tool("fail"))
 

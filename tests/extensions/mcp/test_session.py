@@ -1,11 +1,13 @@
 """MCP as an editor's user meets it, through the real agent process."""
 
 import json
+import threading
 
 import pytest
 
 from fakes.editor import FILES
 from fakes.provider import call
+from tests.extensions.mcp.oauth_server import OAuthServer, browse
 from tests.extensions.mcp.rig import scripted
 
 
@@ -114,3 +116,18 @@ def test_a_long_result_can_be_read_on_without_asking(world, open_with):
     world.model.script(call("read", path=words[words.index("in") + 1], offset=int(words[words.index("All") + 1])))
     thread.prompt()
     assert "29999" in world.model.last.results[1] and len(thread.permission_requests) == 1
+
+
+def test_login_and_logout_in_a_chat(open_thread):
+    with OAuthServer() as site:
+        thread = open_thread(f'[mcp.s]\nurl = "{site.url}"', capabilities={**FILES, "elicitation": {"url": {}}})
+
+        def accept(request):
+            threading.Thread(target=browse, args=(request["url"],)).start()
+            return {"action": "accept"}
+
+        thread.editor.answers["elicitation/create"] = accept
+        while "needs a sign-in" not in thread.answer_to("/mcp"):
+            assert "starting" in thread.said
+        assert "connected, with" in thread.answer_to("/mcp login s")
+        assert "Signed out." in thread.answer_to("/mcp logout s") and site.revoked
