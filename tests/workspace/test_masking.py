@@ -80,6 +80,14 @@ def test_hashes_ids_code_and_plain_fixtures_are_left_alone(text):
     assert Masker().mask(text) == text
 
 
+def test_masking_twice_changes_nothing_more():
+    rng, masker = random.Random(2), Masker()
+    for _ in range(300):
+        cookie, password = ("".join(rng.choices("abcdefA1", k=12)) for _ in range(2))
+        masked = masker.mask(f"Cookie: a={cookie}; password: {password}42\n")
+        assert masker.mask(masked) == masked
+
+
 def test_a_private_key_is_masked_line_by_line_from_either_end():
     lines = private_key().split("\n")
     numbered = [f"src/a.py:{number}:{line}" for number, line in enumerate(lines)]

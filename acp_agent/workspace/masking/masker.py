@@ -20,6 +20,7 @@ from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch
 
 _WHOLE_MARKER = re.compile(r"\[masked:[a-z-]{1,20}:[0-9a-f]{6}\]")
+_PLAIN_MARKER = f"[{'-' * 40}]"  # without a hash, which could make the text around it look random
 # Also as a model may garble one: with its brackets escaped, or without its hash.
 MARKER = re.compile(r"masked:(?:[a-z-]{1,20}:[0-9a-f]{6}|(?<=\[masked:)[a-z-]{1,20}(?=[]:]))")
 _IN_PARTS = 500  # this many of the first and of the latest known secrets, since a state file can hold thousands
@@ -176,7 +177,7 @@ class _SecretFinder:
                 row = _ANCHORS[number - 1][1]
                 if start >= read_until.get(row.regex, 0) and (found := _compiled(row.regex).match(text, start)):
                     start, read_until[row.regex] = found.span(found.lastindex or 0)
-                    if row.is_secret(text[start : read_until[row.regex]]):
+                    if row.is_secret(_WHOLE_MARKER.sub(_PLAIN_MARKER, text[start : read_until[row.regex]])):
                         yield start, -read_until[row.regex], number, row.kind
         for line in key_lines(text) if has_key else ():
             yield line.start(), -line.end(), 0, "private-key"
