@@ -5,6 +5,7 @@ behind it.
 """
 
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -41,6 +42,7 @@ T = TypeVar("T")
 
 CLOSING_SECONDS = 3.0
 DELAY_NOTICE_SECONDS = 2.0  # a command that waits longer for its checkpoint gets a notice
+_AFTER_CANCEL_SECONDS = 0.005  # a snapshot waits this long, or it would delay the answer to the cancel
 _MAX_LABEL_CHARACTERS = 80
 
 
@@ -98,9 +100,9 @@ class ChangeHistory:
         if self._is_in_use:
             self._queue(self.recorder.user_saved, path, text)
 
-    async def coverage(self) -> Coverage:
-        """What undo could not bring back if a command ran now."""
-        return await self._explaining_delay(self._queue(self.recorder.coverage))
+    async def coverage(self, *, starts_now: bool = False) -> Coverage:
+        """What undo could not bring back if a command ran now. It `starts_now` if no question comes first."""
+        return await self._explaining_delay(self._queue(self.recorder.coverage, starts_now))
 
     @asynccontextmanager
     async def command_running(self, facts: CommandFacts | None = None) -> AsyncIterator[Command]:
@@ -115,6 +117,9 @@ class ChangeHistory:
                 await self._explaining_delay(starting)
                 ran = True
                 yield command
+            except anyio.get_cancelled_exc_class():
+                self._worker.submit(time.sleep, _AFTER_CANCEL_SECONDS)
+                raise
             finally:
                 ending = self._queue(self.recorder.report, command, has_ended=command not in self._jobs, ran=ran)
             await self._result(ending)

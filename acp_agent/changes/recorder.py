@@ -39,6 +39,7 @@ _EDITS_ONLY = "/undo covers the agent's own edits in {root}, but not what comman
 _NOT_RECORDED = "what commands changed there was not recorded"
 _OVERWRITTEN = "saved by you, and replaced while a command ran"
 _LATE_SAVE_SECONDS = 5  # the report of a save may arrive after the command has ended
+_START_SECONDS = 0.05  # from allowing a command unasked to starting it
 _NEW_FOLDER_MODE = 0o755
 
 
@@ -83,6 +84,7 @@ class Recorder:
         if self._running:
             self.catch_up()
         self._label = label
+        self._fresh_until = 0.0  # a command that starts before then needs no snapshot of its own
         self._prompt_started = time.time()
         self.heads.begin_prompt()
         self._file: Path | None = None
@@ -100,9 +102,10 @@ class Recorder:
         if self._running or self._has_servers:
             self._observe(in_background=not any(command.is_foreground for command in self._running))
 
-    def coverage(self) -> Coverage:
+    def coverage(self, starts_now: bool = False) -> Coverage:
         self._recover()
         if not any(command.is_foreground for command in self._running):  # its start has just brought a refresh
+            self._fresh_until = time.monotonic() + _START_SECONDS if starts_now else 0
             self._observe()
         if self._snapshot is None:
             return Coverage(self._uncovered_roots(), [], [])
@@ -136,6 +139,7 @@ class Recorder:
 
     def will_write(self, paths: Collection[Path]) -> None:
         """What happens to these files and folders until `has_written` is not the work of a running command."""
+        self._fresh_until = 0
         if paths and (self._running or self._has_servers):
             self._observe(only=paths)
         self._ours.update(paths)
@@ -165,7 +169,9 @@ class Recorder:
 
     def command_starts(self, command: Command, unsaved: Mapping[Path, bytes]) -> None:
         self._recover()
-        self._observe()
+        if time.monotonic() > self._fresh_until:
+            self._observe()
+        self._fresh_until = 0
         if not self._running:
             self._unsaved, self._saves = {}, {}
         self._unsaved.update(unsaved)

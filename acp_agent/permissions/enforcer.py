@@ -78,7 +78,7 @@ class Workplace(Protocol):
     @property
     def masking(self) -> SecretKeeper: ...
 
-    async def coverage(self) -> Coverage:
+    async def coverage(self, *, starts_now: bool) -> Coverage:
         """What undo could not bring back if a command ran now."""
 
     async def sandbox_ready(self) -> bool:
@@ -223,7 +223,7 @@ class PermissionEnforcer(Hooks):
             return verdict
         if getattr(proposal.analysis, "is_read_only", True):  # as for anything that is not a command
             return verdict
-        coverage = await self._workplace.coverage()
+        coverage = await self._workplace.coverage(starts_now=isinstance(verdict, Allow))
         gaps = [f"changes in {root}, since {reason}" for root, reason in coverage.roots.items()]
         if isinstance(verdict, Allow):
             return Ask(_NOT_COVERED + ", ".join(gaps), (), verdict.sandbox) if gaps else verdict

@@ -200,8 +200,8 @@ class SessionWorkspace:
             self._conversation.show(ChoicesChanged(mode=True))
             self._conversation.warn(f"The mode is now `{self.mode}`, as chosen in another window.")
 
-    async def coverage(self) -> Coverage:
-        return await self.history.coverage()
+    async def coverage(self, *, starts_now: bool = False) -> Coverage:
+        return await self.history.coverage(starts_now=starts_now)
 
     async def sandbox_ready(self) -> bool:
         if problem := await self._load_sandbox().problem():

@@ -35,7 +35,7 @@ class User:
         self.environment = SimpleNamespace(get=AsyncMock(return_value=os.environ))
         self.enforcer = PermissionEnforcer(project.policy(**settings), self, self)
 
-    async def coverage(self):
+    async def coverage(self, starts_now):
         return self.covered
 
     async def refresh_mode(self):
