@@ -123,8 +123,10 @@ class FileView:
                 arguments += ["--bind", str(source), path]
             elif mount.kind == "system" or mount.source:
                 arguments += ["--ro-bind-try", str(source), path]
-            else:
-                arguments += ["--bind-fd" if mount.kind == "write" else "--ro-bind-fd", source, path]
+            elif mount.kind == "write":
+                arguments += ["--bind-fd", source, path]
+            elif not (outer := self._at(mount.path.parts[:-1])) or outer.kind != "read":  # or it is read-only already
+                arguments += ["--ro-bind-fd", source, path]
         for link, target in self.links.items():
             if self.at(link) is None and not any(parts[: len(link.parts)] == link.parts for parts in self._mounts):
                 arguments += ["--symlink", str(target), str(link)]

@@ -78,27 +78,12 @@ class ProjectGuard:
         """
         view, for_git, granted = command.view, command.request.writes_git, {*read, *write}
         with self._lock:
-            found = self._found = self._scanner.scan([*self._tops, *filter(os.path.isdir, granted)])
-            self.git_data = _git_data(found)
-            protected = self._protected(found, for_git=for_git)
-            self._known = set(map(_identity, protected)) | (set() if alone else self._known)
-            if alone:
-                self._accepted.clear()
-            # A nested `.git` file may point at another project's repository, which stays read-only.
-            for folder in filter(view.is_writable, self.git_data) if for_git else ():
-                view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
-            protected = protected - self.git_data if for_git else protected | self.git_data
-            ruled = {_target(path) for path, kind in found.items() if kind == "read-only"}
-            for path in sorted(set(map(real_path, protected)) - set(write) | ruled):
-                view.restrict(path, "protected")
-            # pip checks out what it installs from git in the environment's `src`, where the checkpoints do not look.
-            environments = (path for path in found if path.name in (".venv", "venv"))
-            places = (place for path in environments for place in (path, path / "src"))
-            checkouts = [each.parent for place in places for each in place.glob("*/.git")]
-            uncovered = [*checkouts, *(path for path in uncovered if not (path.name == ".git" and path in found))]
-            for path in _fewer(path for path in uncovered if not any(map(path.is_relative_to, write))):
-                view.restrict(path, "uncovered")
-            return self._hide(view, found, granted, for_git=for_git)
+            self._found = self._scanner.scan([*self._tops, *filter(os.path.isdir, granted)])
+            self.git_data = _git_data(self._found)
+            if not command.request.only_reads:
+                self._protect(view, write, for_git=for_git, alone=alone)
+                self._protect_uncovered(view, uncovered, write)
+            return self._hide(view, granted, for_git=for_git)
 
     def find_new(self, request: SandboxRequest) -> list[Path]:
         """The protected files that have appeared since a command started. `request` is that of the one that ran."""
@@ -170,6 +155,28 @@ class ProjectGuard:
             while self._hidden:
                 os.close(self._hidden.pop())
 
+    def _protect(self, view: FileView, write: list[Path], *, for_git: bool, alone: bool) -> None:
+        protected = self._protected(self._found, for_git=for_git)
+        self._known = set(map(_identity, protected)) | (set() if alone else self._known)
+        if alone:
+            self._accepted.clear()
+        # A nested `.git` file may point at another project's repository, which stays read-only.
+        for folder in filter(view.is_writable, self.git_data) if for_git else ():
+            view.add(Mount(folder, "write"))  # as a mount point, it cannot be renamed
+        protected = protected - self.git_data if for_git else protected | self.git_data
+        ruled = {_target(path) for path, kind in self._found.items() if kind == "read-only"}
+        for path in sorted(set(map(real_path, protected)) - set(write) | ruled):
+            view.restrict(path, "protected")
+
+    def _protect_uncovered(self, view: FileView, uncovered: Collection[Path], write: list[Path]) -> None:
+        # pip checks out what it installs from git in the environment's `src`, where the checkpoints do not look.
+        environments = (path for path in self._found if path.name in (".venv", "venv"))
+        places = (place for path in environments for place in (path, path / "src"))
+        checkouts = [each.parent for place in places for each in place.glob("*/.git")]
+        uncovered = [*checkouts, *(path for path in uncovered if not (path.name == ".git" and path in self._found))]
+        for path in _fewer(path for path in uncovered if not any(map(path.is_relative_to, write))):
+            view.restrict(path, "uncovered")
+
     def _protected(self, found: Mapping[Path, FindKind], *, for_git: bool) -> set[Path]:
         """Those that exist. With `for_git`, also the single files in git's data that name programs."""
         paths = {path for path, kind in found.items() if kind == "protected"}
@@ -179,9 +186,8 @@ class ProjectGuard:
             paths.update(file for folder in self.git_data for file in control_files(folder))
         return set(filter(os.path.lexists, paths))
 
-    def _hide(
-        self, view: FileView, found: dict[Path, FindKind], granted: Collection[Path], *, for_git: bool
-    ) -> list[Path]:
+    def _hide(self, view: FileView, granted: Collection[Path], *, for_git: bool) -> list[Path]:
+        found = self._found
         self._generated = {path: then for path, then in self._generated.items() if stamp(path) == then}
         secrets = {_target(path) for path, kind in found.items() if kind == "secret" and path not in self._generated}
         secrets = set(filter(view.shows, secrets))

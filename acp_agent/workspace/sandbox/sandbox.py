@@ -204,7 +204,7 @@ class Sandbox:
         for path in [] if is_alone else await anyio.to_thread.run_sync(layout.guard.find_new, SandboxRequest()):
             self.report(path)
         await anyio.to_thread.run_sync(layout.arrange, command, network.holder, uncovered, is_alone)
-        if not request.read_only:
+        if not request.read_only and (request.hosts or request.ports or not request.only_reads):
             proxy = Proxy(command.gate, await context.environment.get())
             serving = network.serving(proxy.handle, {*request.ports, *context.settings.ports})
             command.proxy_port = await command.network.enter_async_context(serving)
