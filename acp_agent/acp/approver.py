@@ -60,7 +60,7 @@ class EditorApprover:
                 self._say(text)
         # The editor's command finds the right window through the environment that the editor gave us.
         async with diff_view(self._profile.diff_command, os.environ, request.proposal.changes):
-            return await self._ask(card, options) or "reject"
+            return await self._ask(request.call.id, card, options) or "reject"
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         """Without an answer, the plan is kept for later."""
@@ -77,11 +77,12 @@ class EditorApprover:
         }
         if self._profile.enter_answers:
             options = {"defer": ("Decide later", "reject_once"), **options}
-        card = {"toolCallId": request.call.id, "status": "pending", **cards.proposed(request.proposal, "", {})}
-        return await self._ask(card, options) or "defer"
+        card = cards.proposed(request.proposal, "", {})
+        return await self._ask(request.call.id, card, options) or "defer"
 
-    async def _ask(self, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
+    async def _ask(self, call_id: str, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
         """`options` gives each choice's name and kind. None unless one of them was selected."""
+        card = {"toolCallId": call_id, "status": "pending", **card}
         listed = [{"optionId": answer, "name": name, "kind": kind} for answer, (name, kind) in options.items()]
         try:
             result = await self._channel.request("session/request_permission", toolCall=card, options=listed)
@@ -106,7 +107,7 @@ class EditorApprover:
 
     def _card(self, request: ApprovalRequest) -> Json:
         call, proposal = request.call, request.proposal
-        card = {"toolCallId": call.id, "status": "pending", **cards.proposed(proposal, call.name, call.arguments)}
+        card = cards.proposed(proposal, call.name, call.arguments)
         if len(proposal.changes) > 1 and not self._profile.names_diffs:
             card["content"].append(cards.diff_legend(proposal.changes, self._roots))
         if self._profile.wraps_titles:

@@ -16,7 +16,7 @@ _SETUP_VARIABLES = ("ACP_AGENT_HOME", "ACP_AGENT_MODEL", "ACP_AGENT_BASE_URL", "
 _THINKING_NAMES = {"off": "No thinking", "xhigh": "Extra-high thinking"}
 
 
-def initialize_result(client: ClientInfo, environ: Mapping[str, str], auth_state: Callable[[], str]) -> Params:
+def initialize_result(methods: list[Params]) -> Params:
     session_capabilities = ("list", "resume", "close", "delete", "additionalDirectories", "systemPrompt", "title")
     return {
         "protocolVersion": 1,
@@ -28,12 +28,12 @@ def initialize_result(client: ClientInfo, environ: Mapping[str, str], auth_state
             "sessionCapabilities": {name: {} for name in session_capabilities},
             "auth": {"logout": {}, "status": {}},
         },
-        "authMethods": _auth_methods(client, environ, auth_state),
+        "authMethods": methods,
         "_meta": {"steering": {"supported": True}, "acp-agent": {"chat": True}},
     }
 
 
-def _auth_methods(client: ClientInfo, environ: Mapping[str, str], auth_state: Callable[[], str]) -> list[Params]:
+def auth_methods(client: ClientInfo, environ: Mapping[str, str], auth_state: Callable[[], str]) -> list[Params]:
     method: Params = {"id": SETUP_METHOD, "name": "Choose a model and enter its key"}
     if client.terminal_auth:
         method |= {"type": "terminal", "args": ["setup"]}

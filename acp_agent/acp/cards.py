@@ -287,9 +287,11 @@ def _escaped(title: str) -> str:
 
 def _as_code(markup: re.Pattern[str], line: str) -> str:
     """The line's own code spans stay as they are."""
-    if len(line) > _MAX_TITLE:
-        return line
-    return _CODE_SPAN_OR_WORD.sub(lambda found: found[0] if "`" in found[0] else _quoted(markup, found), line)
+
+    def replacement(found: re.Match[str]) -> str:
+        return found[0] if "`" in found[0] else _quoted(markup, found)
+
+    return _CODE_SPAN_OR_WORD.sub(replacement, line) if len(line) <= _MAX_TITLE else line
 
 
 def _quoted(markup: re.Pattern[str], found: re.Match[str]) -> str:

@@ -47,8 +47,8 @@ class RpcError(Exception):
 class RpcConnection:
     def __init__(self) -> None:
         self._ids = itertools.count(1)
-        self._pending: dict[int | str | None, asyncio.Future[Any]] = {}
-        self._serving: dict[int | str | None, anyio.CancelScope] = {}
+        self._pending: dict[Any, asyncio.Future[Any]] = {}
+        self._serving: dict[Any, anyio.CancelScope] = {}
         self._outbox: list[bytes] = []
         self._unwritten = 0
         self._queued = asyncio.Event()
@@ -137,7 +137,7 @@ class RpcConnection:
     def _fail(self, number: Any, code: int, reason: str) -> None:
         self._send(id=number, error={"code": code, "message": reason})
 
-    def _resolve(self, number: int | str | None, answer: Any) -> None:
+    def _resolve(self, number: Any, answer: Any) -> None:
         if (pending := self._pending.pop(number, None)) and not pending.cancelled():
             settle = pending.set_exception if isinstance(answer, RpcError) else pending.set_result
             settle(answer)

@@ -89,7 +89,8 @@ class AgentServer:
         if "protocolVersion" not in given:
             raise BadInput("`protocolVersion` is missing.")
         self._client = ClientInfo(given)
-        return capabilities.initialize_result(self._client, self._environ, self._auth_state)
+        methods = capabilities.auth_methods(self._client, self._environ, self._auth_state)
+        return capabilities.initialize_result(methods)
 
     async def authenticate(self, given: Params) -> None:
         if params.text(given, "methodId") != capabilities.SETUP_METHOD:

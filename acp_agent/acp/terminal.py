@@ -50,19 +50,18 @@ class _Terminal:
         self.created = anyio.Event()
         self.starting = anyio.CancelScope()  # cancelled once no relay can be expected
         self._connection = channel.connection
-        self._session = channel.requester()  # a terminal may outlive the sub-agent that created it
         self._open = anyio.CancelScope()
-        self.task = asyncio.create_task(self._run(script, cwd))
+        self.task = asyncio.create_task(self._run(channel.requester(), script, cwd))
 
     def close(self, after_seconds: float = 0) -> None:
         now = self.task.get_loop().time()  # anyio tells the time only inside a task, and callbacks come here too
         self._open.deadline = min(self._open.deadline, now + after_seconds)
 
-    async def _run(self, script: Path, cwd: Path) -> None:
+    async def _run(self, terminal: dict[str, str], script: Path, cwd: Path) -> None:
+        """`terminal` names its session once and for all, since it may outlive the sub-agent that created it."""
         launch = {"command": "/bin/sh", "args": [str(script)], "cwd": str(cwd), "outputByteLimit": _OUTPUT_BYTE_LIMIT}
-        terminal: dict[str, str | None] = {**self._session}
         try:
-            created = await self._connection.request("terminal/create", self._session | launch)
+            created = await self._connection.request("terminal/create", terminal | launch)
             self.id = terminal["terminalId"] = created["terminalId"]
             self.created.set()
             with self._open:

@@ -3,6 +3,7 @@
 The short commands are here. Each of the others has a module of its name, which is loaded only to run it.
 """
 
+import gc
 import json
 import logging
 import os
@@ -38,6 +39,8 @@ def perform_and_exit(arguments: Namespace) -> NoReturn:
             start_logging(Home(os.environ), os.environ)
         short = {"sessions": _list_sessions, "trust": _set_trust, "config": _print_snippet}
         perform = short.get(arguments.command) or import_module(f"acp_agent.cli.{arguments.command}").perform
+        gc.freeze()
+        gc.enable()  # `main` turned it off
         code = perform(arguments)
     except KeyboardInterrupt:
         print(file=sys.stderr, flush=True)

@@ -116,10 +116,12 @@ class JsonKeyboard(Keyboard):
 
 def find_keyboard(*, stdin_is_spent: bool) -> Keyboard | None:
     """The keyboard of a person who can see the questions that `run` asks on stderr."""
-    if os.isatty(2) and os.isatty(0):
-        return Keyboard(Screen(sys.stderr))
-    if os.isatty(2) and stdin_is_spent:
+    if not os.isatty(2):
+        return None
+    screen = Screen(sys.stderr)
+    if os.isatty(0):
+        return Keyboard(screen)
+    if stdin_is_spent:
         with suppress(OSError):
-            terminal = os.open("CONIN$" if sys.platform == "win32" else "/dev/tty", os.O_RDONLY)
-            return Keyboard(Screen(sys.stderr), terminal)
+            return Keyboard(screen, os.open("CONIN$" if sys.platform == "win32" else "/dev/tty", os.O_RDONLY))
     return None

@@ -5,6 +5,7 @@ import sys
 
 
 def main() -> None:
+    gc.disable()  # imports leave little garbage, and looking for it takes a seventh of their time
     if sys.argv[1:]:
         try:
             from acp_agent.cli.arguments import parse_arguments
@@ -14,7 +15,6 @@ def main() -> None:
         except KeyboardInterrupt:
             sys.exit(130)
         perform_and_exit(arguments)
-    gc.disable()  # imports leave little garbage, and looking for it takes a seventh of their time
     from acp_agent.acp.serve import serve_stdio
 
     if sys.stdin.isatty():

@@ -24,9 +24,9 @@ class Screen:
         self._file = file
         self._is_mid_line = False
         # The old console of Windows shows escapes as text. Its successors set one of these variables.
-        is_plain = WINDOWS and {"WT_SESSION", "TERM_PROGRAM", "TERM"}.isdisjoint(os.environ)
-        is_plain = is_plain or os.environ.get("TERM") == "dumb" or bool(os.environ.get("NO_COLOR"))
-        self._has_colour = file.isatty() and not is_plain
+        is_old_console = WINDOWS and {"WT_SESSION", "TERM_PROGRAM", "TERM"}.isdisjoint(os.environ)
+        wants_none = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self._has_colour = file.isatty() and not (is_old_console or wants_none)
 
     def write(self, text: str, style: str | None = None) -> None:
         """Spells out what a terminal would act on. That works by character, so a stream may be cut anywhere."""

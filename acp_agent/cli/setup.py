@@ -88,7 +88,9 @@ class _Setup:
     def perform(self) -> Exit:
         choice = self._choose()
         while error := self._try(choice):
-            next_step = self._keyboard.pick("next step", _AFTER_A_FAILURE) if self._keyboard.has_person else "quit"
+            next_step = "quit"
+            if self._keyboard.has_person:
+                next_step = self._keyboard.pick("next step", _AFTER_A_FAILURE)
             if next_step == "quit":
                 self._screen.line("Nothing was saved.")
                 return ending_of_error(error).code

@@ -59,6 +59,7 @@ class Plugins:
         async with anyio.create_task_group() as loading:
             for plugin in self._plugins:
                 loading.start_soon(plugin.load, cwd, environ)
+        tools, commands = set(tools), set(commands)
         for plugin in self._plugins:
             self._take_additions(plugin, tools, commands)
         for queue in self._queues:
@@ -86,17 +87,19 @@ class Plugins:
         for plugin in self._plugins:
             plugin.close()
 
-    def _take_additions(self, plugin: LoadedPlugin, tools: Collection[str], commands: Collection[str]) -> None:
+    def _take_additions(self, plugin: LoadedPlugin, tools: set[str], commands: set[str]) -> None:
         for tool in plugin.added.tools:
-            if tool.name in (*tools, *(each.name for each in self.tools)) or tool.name.startswith("mcp__"):
+            if tool.name in tools or tool.name.startswith("mcp__"):
                 plugin.warn(f"Left out the tool {tool.name} of the plugin {plugin.name}: that name is taken.")
             else:
+                tools.add(tool.name)
                 self.tools.append(_hosted_tool(plugin, tool, self._track))
         for command in plugin.added.commands:
             hosted = _hosted_command(plugin, command)
-            if command.name in (*commands, *(each.name for each in self.commands)):
+            if command.name in commands:
                 hosted = hosted._replace(name=f"{plugin.name}:{command.name}")
                 plugin.warn(f"The name /{command.name} is taken, so the plugin {plugin.name}'s is /{hosted.name}.")
+            commands.add(hosted.name)
             self.commands.append(hosted)
         for name, stream in plugin.added.providers.items():
             if name in self.providers:

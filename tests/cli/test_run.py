@@ -153,6 +153,22 @@ def test_a_signal_ends_the_command_and_the_session_goes_on_later(world, cli, num
     assert "Interrupted" in json.dumps(world.model.last.body["messages"])
 
 
+def test_ctrl_c_does_not_wait_for_a_plugin_to_load(world, cli):
+    os.mkfifo(loading := world.project / "loading")
+    (world.home / "plugins").mkdir()
+    code = f"import time; open({str(loading)!r}, 'w').close(); time.sleep(600)"
+    (world.home / "plugins" / "slow.py").write_text(code)
+    with cli.start("run", "Go.", ACP_AGENT_PLUGINS_LOAD_SECONDS="600") as process:
+        loading.read_text()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+
+
+def test_no_color_turns_the_colours_off(cli):
+    terminal = cli.on_terminal("run", "Go.", NO_COLOR="1")
+    assert terminal.exit_code() == 0 and "Done." in terminal.shown and "\x1b" not in terminal.shown
+
+
 def test_a_closed_pipe_cancels_the_run(world, cli):
     closed = threading.Event()
     world.model.script(Reply("One.", [("bash", {"command": "touch b"})], pause=closed))

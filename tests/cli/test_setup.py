@@ -98,3 +98,10 @@ def test_a_cloud_provider_is_asked_for_its_location(world, cli):
     assert done.returncode == 0 and world.model.side_requests[0].key == KEY
     settings = {"model": "bedrock/anthropic.claude-haiku-5-5", "providers": {"bedrock": {"region": "eu-west-1"}}}
     assert stored(world) == (settings, {"bedrock": KEY})
+
+
+def test_an_editor_can_ask_the_questions(world, cli):
+    done = cli("setup", "--json", stdin=f"nonesuch\nopenai-compatible\n{KEY}\nfake\nask\n")
+    *questions, last = (json.loads(line[1:]) for line in done.stdout.split("\n") if line.startswith("\x1e"))
+    assert [each["question"].split()[0] for each in questions] == ["Provider", "Provider", "API", "Model", "Mode"]
+    assert questions[2]["secret"] and last == {"saved": "openai-compatible/fake"} and KEY not in done.stdout
