@@ -34,7 +34,7 @@ def prune_if_due(store: ContentStore) -> None:
         if store.folder.exists() and is_due:
             stamp.touch()
             store.bytes_added = 0
-            for file in (*store.kept.glob("*"), *store.sessions.glob("*/draft-*")):
+            for file in (*store.kept.glob("*"), *store.sessions.glob("*/*.tmp")):
                 if _age(file) > (KEPT_DAYS if file.parent == store.kept else 1) * _DAY:
                     file.unlink(missing_ok=True)
             sizes = _sizes(store)

@@ -21,10 +21,10 @@ from typing import NamedTuple
 
 from acp_agent.changes.disk import may_be_mapped, store_content
 from acp_agent.changes.repositories import BORROWED, Loan, Repositories, git_name
-from acp_agent.changes.store import BLOCK_BYTES, ContentStore, replacing, short_hash
+from acp_agent.changes.store import BLOCK_BYTES, ContentStore, short_hash
 from acp_agent.changes.walk import NO_FOLDER, Folder, Tree
 from acp_agent.git.repository import exclude_file, git_folders, is_large_repository, repository_root
-from acp_agent.workspace.files.disk import Stamp, stamp
+from acp_agent.workspace.files.disk import Stamp, stamp, write_atomically
 from acp_agent.workspace.roots import real_path
 
 BUDGET_BYTES = 2**30  # for all that has to be copied
@@ -66,7 +66,7 @@ class TreeSnapshot:
     def refresh(self, suspects: Iterable[Path], *, only: bool, may_borrow: bool) -> list[Relisted]:
         """The folders of the `suspects` are listed whatever the watcher says, and with `only` no others."""
         tree, started, is_new = self.tree, time.time(), not self.seen_at
-        dirty, reconsider = set(map(self._listed_folder, {os.path.dirname(path) for path in suspects})), False
+        dirty, reconsider = set(map(tree.nearest, set(map(os.path.dirname, suspects)))), False
         if not only or self._rules is None:
             changed, rules = tree.watcher.changed(), self._stamps_of_rules()
             if changed is None or abs(started - self._walked_at) > WALK_SECONDS:
@@ -94,14 +94,14 @@ class TreeSnapshot:
 
     def save(self) -> None:
         """Call it once the differences are in the journal, since it forgets the contents from before them."""
-        if is_whole := self.is_outdated() or not 0 < self._entries < 2 * len(self.tree.folders) + 100:
+        if self.is_outdated() or not 0 < self._entries < 2 * len(self.tree.folders) + 100:
             self._store.make_folder(self._file.parent)
-            self._unsaved, self._entries = set(self.tree.folders), 0
-        with replacing(self._file) if is_whole else self._file.open("ab") as stream:
-            for path in self._unsaved:
-                folder = self.tree.folders.get(path, NO_FOLDER)
-                marshal.dump((path, " ".join(folder.copies().values()), marshal.dumps(_FIELDS(folder))), stream)
-        self._entries += len(self._unsaved)
+            write_atomically(self._file, b"".join(map(self._entry, self.tree.folders)), sync=False)
+            self._entries = len(self.tree.folders)
+        else:
+            with self._file.open("ab") as stream:
+                stream.writelines(map(self._entry, self._unsaved))
+            self._entries += len(self._unsaved)
         os.utime(self._file, (self.seen_at, self.seen_at))
         self._written, self._unsaved = stamp(self._file), set()
 
@@ -110,11 +110,9 @@ class TreeSnapshot:
         top = repository_root(root, git_only=True) or root
         return str(root), str(root if top != root and self._git.ignored(str(top), [str(root)]) else top)
 
-    def _listed_folder(self, folder: str) -> str:
-        """The nearest one, from this one upwards."""
-        while folder not in self.tree.folders and folder != os.path.dirname(folder):
-            folder = os.path.dirname(folder)
-        return folder
+    def _entry(self, path: str) -> bytes:
+        folder = self.tree.folders.get(path, NO_FOLDER)
+        return marshal.dumps((path, " ".join(folder.copies().values()), marshal.dumps(_FIELDS(folder))))
 
     def _stamps_of_rules(self) -> list[Stamp | None]:
         tops = map(Path, self.tree.roots.values())
@@ -135,7 +133,8 @@ class TreeSnapshot:
         """Let git stand in for each unread file, if it holds its bytes."""
         groups = defaultdict(list)
         for path, folder in listed.items():
-            groups[self.tree.top_of(path)].append((path, folder))
+            if len(folder.blobs) < len(folder.files):
+                groups[self.tree.top_of(path)].append((path, folder))
         for top, group in groups.items():
             costs = (_cost(folder.files[name][2]) for _, folder in group for name in folder.unread() - folder.fresh)
             if top not in loans and sum(costs) >= MIN_BORROWED_BYTES:

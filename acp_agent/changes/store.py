@@ -16,13 +16,14 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from acp_agent.changes.record import CheckpointError, KeptFile, Version
+from acp_agent.workspace.files.disk import write_atomically
 
 BLOCK_BYTES = 4096  # what the smallest file costs
 # A larger file is copied in pieces, and not compressed, since that would keep a command waiting.
@@ -144,26 +145,14 @@ def short_hash(text: str) -> str:
     return blob_id(text.encode(errors="replace"))[:32]
 
 
-@contextmanager
-def replacing(file: Path) -> Iterator[BinaryIO]:
-    """Readers in other processes see all of the old or all of the new."""
-    draft = file.with_name(f"draft-{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as stream:
-            yield stream
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def append_lines(file: Path, values: Iterable[object]) -> None:
     with file.open("ab") as stream:
         stream.write(_lines(values))
 
 
 def replace_lines(file: Path, values: Iterable[object]) -> None:
-    with replacing(file) as stream:
-        stream.write(_lines(values))
+    """Readers in other processes see all of the old or all of the new."""
+    write_atomically(file, _lines(values), sync=False)
 
 
 def _lines(values: Iterable[object]) -> bytes:

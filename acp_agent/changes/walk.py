@@ -92,11 +92,16 @@ class Tree:
             self._list_all(list(self.folders), reconsider=reconsider)
         return self._earlier
 
+    def nearest(self, folder: str) -> str:
+        """The first folder that is listed, from this one upwards, if there is any."""
+        while folder not in self.folders and folder != os.path.dirname(folder):
+            folder = os.path.dirname(folder)
+        return folder
+
     def covers(self, real: Path) -> bool:
         """Whether a change to this path would be noticed."""
-        for inner, outer in zip((real, *real.parents), real.parents, strict=False):
-            if folder := self.folders.get(str(outer)):
-                return inner.name not in folder.skipped
+        if (outer := self.nearest(str(real.parent))) in self.folders:
+            return real.relative_to(outer).parts[0] not in self.folders[outer].skipped
         return str(real) in self.roots
 
     def skipped(self, *kinds: Skipped) -> list[Path]:

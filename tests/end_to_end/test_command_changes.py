@@ -64,6 +64,16 @@ def test_past_a_number_of_cards_the_files_are_listed(world, open_thread):
     assert world.model.last.results[-1].endswith("f49 (created), 10 not listed]")
 
 
+def test_a_diff_of_very_many_files_counts_those_that_it_leaves_out(world, open_thread):
+    for number in range(1002):
+        world.file(f"{number:04}", "old\n")
+    thread = open_thread(FULL_ACCESS)
+    run(world, thread, "sed -i.bak s/old/new/ [01]*; rm *.bak; echo made > z")
+    answer = thread.answer_to("/diff")
+    assert "+made" in answer and answer.count("+new") == 1000
+    assert answer.endswith("2 more changed files are not shown.")
+
+
 def test_the_text_of_a_secret_or_denied_file_is_never_shown(world, open_thread):
     for name in (".env", "id_rsa", "private/plan.txt"):
         world.file(name, f"walrus of {name}\n")

@@ -173,6 +173,20 @@ def test_a_summary_that_was_cut_off_replaces_nothing(world, open_thread):
     assert "finding-0" in world.model.last.text
 
 
+def test_a_review_reads_the_agents_edit_of_the_same_size_behind_a_filter(world, open_thread):
+    world.file(".gitattributes", "*.py filter=vault\n")
+    world.file("a.py", "x = 1 / 1\n")
+    setup = "git init -q; git config filter.vault.clean 'tr a-z n-za-m'; touch -t 201901010000 a.py; git add ."
+    commit = "git -c user.name=t -c user.email=t@example.com commit -qm one"
+    subprocess.run(["sh", "-ec", f"{setup}; {commit}"], cwd=world.project, check=True)
+    world.model.side = json.dumps({"findings": []})
+    world.model.script(call("edit", path="a.py", old_text="/ 1", new_text="/ 0"))
+    thread = open_thread(f"gates.verifier_nudges = 0\n{JUDGE}")
+    thread.prompt()
+    world.model.script(world.model.side)
+    assert "Reviewed the uncommitted changes" in thread.answer_to("/code-review")
+
+
 def test_findings_do_not_outlive_a_rewind(world, open_thread):
     subprocess.run(["git", "init", "-q", world.project], check=True)
     finding = {"severity": "high", "place": "a.py:1", "harm": "divides by zero", "fix": "do not"}
