@@ -130,7 +130,8 @@ async def dispatch(run: Run, calls: Sequence[ToolCall]) -> Outcome | None:
     End events come in completion order, results in source order.
     """
     attempts = [CallAttempt(run, call) for call in calls]
-    unrecorded, recording = list(attempts), anyio.Lock(fast_acquire=True)
+    unrecorded = list(attempts)
+    recording = anyio.Lock(fast_acquire=True)
 
     async def perform(attempt: CallAttempt) -> None:
         await attempt.perform()

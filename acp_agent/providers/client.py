@@ -59,17 +59,20 @@ class ProviderClient:
         self, describe: Callable[[str], ModelInfo], key: str | None, idle: IdleBudget, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
         """Makes one attempt at a request. If the provider refuses a part of it, it is sent again without that."""
-        model, headers = request.model, self._headers(request, key)
+        model = request.model
+        headers = self._headers(request, key)
         await self._learn_model_page(model, key)
         if model not in self._builders:
             self._builders[model] = RequestBuilder(model, self._provider, self._budgets)
-        builder, info = self._builders[model], describe(model)
+        builder = self._builders[model]
+        info = describe(model)
         recipient = builder.recipient
         built = builder.build(request, info, recipient)
         notices: list[str] = []  # one for each fallback that has not yet been seen to work
         while True:
             call = HttpCall(built.path, built.body, key, headers, idle.timeout)
-            reader, has_started = FORMATS[self._provider.api].reader(built.tools), False
+            reader = FORMATS[self._provider.api].reader(built.tools)
+            has_started = False
             try:
                 async with aclosing(self.connection.stream(call, reader, idle)) as events:
                     async for event in events:
@@ -95,7 +98,8 @@ class ProviderClient:
                     for event in reader.reject_calls(error.bad_call_name, error.explanation(_secrets(call))):
                         yield event
                     return
-                for fallback in () if reader.has_output else matching_fallbacks(error, recipient.quirks.default_output):
+                fallbacks = matching_fallbacks(error, recipient.quirks.default_output)
+                for fallback in () if reader.has_output else fallbacks:
                     candidate = fallback.apply(recipient, request)
                     if (rebuilt := builder.build(request, info, candidate)).body != built.body:
                         recipient, built = candidate, rebuilt
@@ -187,4 +191,5 @@ def _fits_header(text: str) -> bool:
 
 
 def _secrets(call: HttpCall) -> list[str]:
-    return [word for word in " ".join((call.key or "", *call.headers.values())).split() if len(word) >= _MIN_SECRET]
+    words = " ".join((call.key or "", *call.headers.values())).split()
+    return [word for word in words if len(word) >= _MIN_SECRET]

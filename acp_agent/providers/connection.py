@@ -58,7 +58,9 @@ class HttpConnection:
         """Raises ValueError for a base URL that is not valid."""
         self._provider = provider
         url = _api_root(provider)
-        self.host, self._root, self._query = url.netloc.decode(), str(url.copy_with(query=None)).rstrip("/"), url.params
+        self.host = url.netloc.decode()
+        self._root = str(url.copy_with(query=None)).rstrip("/")
+        self._query = url.params
         self._http = new_client()
         self._has_sdk = provider.transport == "sdk" and provider.api != "gemini"
         self._sdk: Any = None  # the module, once it has loaded
@@ -83,7 +85,10 @@ class HttpConnection:
 
     async def get(self, call: HttpCall, *, beside_api: bool = False) -> Any:
         """A JSON page. A local server's own pages are beside its OpenAI-compatible API, not below it."""
-        response = await (self._send_plainly(call, self._root.removesuffix("/v1")) if beside_api else self._send(call))
+        if beside_api:
+            response = await self._send_plainly(call, self._root.removesuffix("/v1"))
+        else:
+            response = await self._send(call)
         async with _reading(response) as chunks:
             return json.loads(await _body(chunks, math.inf))
 

@@ -14,7 +14,7 @@ import base64
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import (
@@ -56,8 +56,8 @@ class UserSide(NamedTuple):
     content: tuple[Content, ...] = ()
 
 
-class ModelSide(NamedTuple):
-    blocks: tuple[Block, ...]  # a call's `id` is the one to send; blank text is kept only for its state
+# A call's `id` is the one to send. Blank text is kept only for its state.
+ModelSide: TypeAlias = tuple[Block, ...]
 
 
 class Recipient(NamedTuple):
@@ -97,13 +97,13 @@ def safe_exchange(
     content = _user_content(others, recipient)
     was_cancelled = len(answers) < len(waiting) or any(each.result.status in _CUT_SHORT for each in answers.values())
     if content and was_cancelled:
-        return [ModelSide(blocks), UserSide(results), ModelSide(_note("interrupted")), UserSide(content=content)]
-    return [ModelSide(blocks), UserSide(results, content if content or results else _note("go_on"))]
+        return [blocks, UserSide(results), _note("interrupted"), UserSide(content=content)]
+    return [blocks, UserSide(results, content if content or results else _note("go_on"))]
 
 
 def _reply(
     reply: AssistantMessage, answers: dict[str, ToolMessage], recipient: Recipient, used_ids: dict[str, None]
-) -> tuple[tuple[Block, ...], tuple[CallResult, ...]]:
+) -> tuple[ModelSide, tuple[CallResult, ...]]:
     keeps_state = recipient.reads_state_of(reply)
     blocks: list[Block] = []
     results: list[CallResult] = []

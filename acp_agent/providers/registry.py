@@ -109,8 +109,9 @@ class Providers:
     @property
     def key_variables(self) -> frozenset[str]:
         """Every variable that may hold a model key."""
+        providers = (*PRESETS.values(), *self.configured.values())
         usual = frozenset((KEY_OVERRIDE, "OPENAI_ADMIN_KEY", "AZURE_OPENAI_AD_TOKEN"))
-        return usual.union(*(provider.key_variables for provider in (*PRESETS.values(), *self.configured.values())))
+        return usual.union(*(provider.key_variables for provider in providers))
 
     def environment_keys(self, name: str) -> dict[str, str]:
         """This provider's keys in the environment, by their variables, in the order in which they are tried."""

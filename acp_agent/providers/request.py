@@ -49,7 +49,8 @@ class RequestBuilder:
         strict_arguments = provider.api == "anthropic" or "claude" in model
         # The client replaces this when a fallback has worked, so that later requests keep the same prefix.
         self.recipient = Recipient(model, provider.quirks, strict_arguments=strict_arguments)
-        self._history, self._history_for = HistoryCache(), self.recipient
+        self._history = HistoryCache()
+        self._history_for = self.recipient
         self._declared: WeakKeyDictionary[Tool, DeclaredTool] = WeakKeyDictionary()
 
     def build(self, request: ModelRequest, info: ModelInfo, recipient: Recipient) -> BuiltRequest:
@@ -110,7 +111,9 @@ class HistoryCache:
 
     def encode(self, messages: list[LlmMessage], encode: Encode, *, keep: bool) -> list[bytes]:
         """The bytes of each exchange. The cache is updated only if `keep` is set."""
-        count, best = max(((each.shared_exchanges(messages), each) for each in self._kept), key=lambda pair: pair[0])
+        shares = [each.shared_exchanges(messages) for each in self._kept]
+        count = max(shares)
+        best = self._kept[shares.index(count)]
         start, id_count = best.ends[count - 1] if count else (0, 0)
         used_ids = dict.fromkeys(islice(best.used_ids, id_count))
         new = _EncodedHistory(messages, used_ids, best.chunks[:count], best.ends[:count])

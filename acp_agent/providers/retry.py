@@ -82,11 +82,12 @@ async def with_retries(
             error = ended_early()
         except ModelError as caught:
             error = caught
-        failures, breaks = (0, breaks + 1) if has_output else (failures + 1, breaks)
-        is_last = breaks + _cut_replies(request) > MAX_CONTINUATIONS if has_output else failures == settings.tries
-        if is_last or not is_temporary(error):
+        if not is_temporary(error):
             raise error
         if has_output:
+            failures, breaks = 0, breaks + 1
+            if breaks + _cut_replies(request) > MAX_CONTINUATIONS:
+                raise error
             yield deltas.ThinkingEnd()
             yield deltas.TextEnd()
             yield deltas.StreamNotice(f"{error} The model is asked to go on from where it stopped.")
@@ -96,6 +97,9 @@ async def with_retries(
             so_far = AssistantMessage((Text("".join(pieces)),), model=request.model, stop_reason="error")
             attempt = replace(request, messages=[*request.messages, so_far, _go_on_note()])
         else:
+            failures += 1
+            if failures == settings.tries:
+                raise error
             wait = _wait_after(error, failures, settings)
             reason = f"{error} Retrying in {math.ceil(wait)} s (try {failures + 1} of {settings.tries})."
             for passed in repeat.take(deltas.Retrying(reason)) if breaks else (deltas.Retrying(reason),):

@@ -141,8 +141,8 @@ def decode_message(body: bytes, rows: SessionRows | None) -> Message:
 
 
 def _save(value: object, rows: SessionRows) -> Json:
-    kind, keys = next((kind, keys) for kind, (cls, keys) in _TYPES.items() if isinstance(value, cls))
-    data: Json = {"type": kind} | _save_fields(value, keys, rows)
+    kind = next(kind for kind, (cls, _) in _TYPES.items() if isinstance(value, cls))
+    data: Json = {"type": kind} | _save_fields(value, _TYPES[kind][1], rows)
     if isinstance(value, ToolMessage):
         data |= _save_fields(value.result, _RESULT, rows)
         if data["proposal"] and data["changes"] == data["proposal"]["changes"]:  # they are nearly always equal

@@ -143,7 +143,8 @@ class Database:
         return version
 
     def _prepare(self) -> None:
-        version, run = self._checked_version(), self._connection.execute
+        version = self._checked_version()
+        run = self._connection.execute
         query = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         owner, objects = run(query).fetchone()
         if owner != schema.APPLICATION_ID and objects:

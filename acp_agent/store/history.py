@@ -208,7 +208,8 @@ class History(SessionRows):
         query = "SELECT call_id, stage, body FROM open_calls WHERE session = ? ORDER BY rowid"
         for call_id, stage, body in self.db.execute(query, (self.key,)).fetchall():
             record = decode(body, self)
-            found[call_id] = ToolEnd(record) if stage == "ended" else _STAGES[stage](record.call, record.proposal)
+            fields = (record,) if stage == "ended" else (record.call, record.proposal)
+            found[call_id] = _STAGES[stage](*fields)
         return found
 
     def _note_progress(self, call_id: str, event: CallEvent, record: Record) -> None:

@@ -155,7 +155,8 @@ def _describe(message: Message) -> tuple[str, str]:
 
 
 def _for_index(text: str) -> str:
-    return re.sub(_UNSPACED, rf"{_GAP}\g<0>{_GAP}", _UNSTORABLE.sub(" ", text))
+    text = _UNSTORABLE.sub(" ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, rf"{_GAP}\g<0>{_GAP}", text)
 
 
 def _excerpt(marked: str) -> str:

@@ -165,7 +165,8 @@ def _project(cwd: Path) -> bytes:
 def _info(session_id: str, updated: int, body: bytes) -> SessionInfo:
     try:
         fields = {name: value for name, value in unpack(body).items() if name in SessionInfo._fields}
-        cwd, others = Path(fields.pop("cwd")), tuple(map(Path, fields.pop("additional_directories")))
+        cwd = Path(fields.pop("cwd"))
+        others = tuple(map(Path, fields.pop("additional_directories")))
         return SessionInfo(session_id, to_datetime(updated), cwd, others, **fields)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedRecord("a session's record is incomplete") from error

@@ -236,9 +236,12 @@ class Store:
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
         with self._reading(session_id) as (db, key):
-            info, history = sessions.get(db, key), _history(db, key)
-            stored, pages = history.load(), self._pages(session_id, *history.transcript_end())
-            session.revision, unsent = sessions.revision(db, key), sessions.unsent(db, key)
+            info = sessions.get(db, key)
+            history = _history(db, key)
+            stored = history.load()
+            pages = self._pages(session_id, *history.transcript_end())
+            session.revision = sessions.revision(db, key)
+            unsent = sessions.unsent(db, key)
         if session.has_failed:
             session.writes, session.has_failed = [], False
         return LoadedSession(info, *stored, pages, unsent)

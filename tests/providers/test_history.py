@@ -18,7 +18,7 @@ from acp_agent.loop.messages import (
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import describe
 from acp_agent.providers.formats.chat import ChatFormat
-from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange, safe_image
+from acp_agent.providers.history import Recipient, UserSide, safe_exchange, safe_image
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import HistoryCache, RequestBuilder
 from acp_agent.providers.schemas import safe_name
@@ -82,8 +82,8 @@ def test_a_cancelled_turn_is_closed_before_the_next_prompt(statuses):
     call = ToolCall("a", {})
     results = [ToolMessage(call.id, "a", ToolResult.of("No.", status)) for status in statuses]
     turns = exchange(AssistantMessage((call,)), *results, user("Next."))
-    assert [type(side) for side in turns] == [ModelSide, UserSide, ModelSide, UserSide]
-    assert turns[1].results[0].is_error and "interrupted" in turns[2].blocks[0].text
+    assert [type(side) for side in turns] == [tuple, UserSide, tuple, UserSide]
+    assert turns[1].results[0].is_error and "interrupted" in turns[2][0].text
 
 
 def test_a_result_without_its_call_is_kept_as_text():

@@ -39,9 +39,6 @@ class AnthropicReader(StreamReader):
             case "message_stop":
                 self._finish()
 
-    def close(self) -> None:
-        self.end_text()
-
     def _start(self, index: int, block: Json) -> None:
         self._blocks[index] = block
         if block["type"] == "tool_use":
@@ -84,7 +81,8 @@ class AnthropicReader(StreamReader):
         if is_full and not self.has_output:
             raise VendorError(self._reason)
         if counts := self._counts:
-            read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
+            read = count(counts, "cache_read_input_tokens")
+            written = count(counts, "cache_creation_input_tokens")
             total = count(counts, "input_tokens") + read + written
             self.usage = Usage(total, count(counts, "output_tokens"), read, written)
             self.cost = stated_cost(counts)
@@ -150,9 +148,9 @@ class AnthropicFormat(Format):
         ]
         yield {"role": "user", "content": blocks + _parts(side.content)}
 
-    def model_items(self, side: ModelSide) -> Iterator[Json]:
+    def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         content: list[Json] = []
-        for block in side.blocks:
+        for block in blocks:
             match block:
                 case Thinking(state={"signature": signature}):
                     content.append({"type": "thinking", "thinking": block.text, "signature": signature})

@@ -30,7 +30,10 @@ class Format(ABC):
         self, request: ModelRequest, info: ModelInfo, recipient: Recipient, provider: Provider, budgets: ThinkingBudgets
     ) -> None:
         options, quirks = request.options, recipient.quirks
-        self.request, self.info, self.provider, self.quirks = request, info, provider, quirks
+        self.request = request
+        self.info = info
+        self.provider = provider
+        self.quirks = quirks
         self.model = info.id.partition("/")[2]
         self.forbids_tools = bool(request.tools) and not options.allow_tools
         self.is_vertex = provider.cloud == "google"
@@ -63,7 +66,7 @@ class Format(ABC):
     def user_items(self, side: UserSide) -> Iterator[Json]: ...
 
     @abstractmethod
-    def model_items(self, side: ModelSide) -> Iterator[Json]: ...
+    def model_items(self, blocks: ModelSide) -> Iterator[Json]: ...
 
     def mark_end(self, encoded: bytes) -> bytes:
         """A chance to change the last exchange for this request alone."""

@@ -20,7 +20,9 @@ _FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
 
 class _ChatCall:
     def __init__(self, number: int, index: object, call_id: str) -> None:
-        self.number, self.index, self.id = number, index, call_id
+        self.number = number
+        self.index = index
+        self.id = call_id
         self.name = ""
         self.next_name = ""  # a name that came after the arguments began: a repeat, or the start of another call
         self.pieces: list[str] = []
@@ -231,14 +233,14 @@ class ChatFormat(Format):
                 content += [Text(prompt("providers/tool_images", name=result.call.name)), *result.images]
         content += side.content
         if content and side.results:  # strict templates let only the assistant follow a tool
-            yield from self.model_items(ModelSide((Text(prompt("providers/results_seen")),)))
+            yield from self.model_items((Text(prompt("providers/results_seen")),))
         if content:
             yield {"role": "user", "content": _content(content)}
 
-    def model_items(self, side: ModelSide) -> Iterator[Json]:
-        message: Json = {"role": "assistant", "content": text_of(side.blocks, "")}
+    def model_items(self, blocks: ModelSide) -> Iterator[Json]:
+        message: Json = {"role": "assistant", "content": text_of(blocks, "")}
         chunks: list[Json] = []  # Mistral's form of thinking
-        for block in side.blocks:
+        for block in blocks:
             state = block.state or {}
             if isinstance(block, ToolCall):
                 function = {"name": block.name, "arguments": to_text(block.arguments)}

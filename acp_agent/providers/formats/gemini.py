@@ -106,10 +106,10 @@ class GeminiFormat(Format):
             if parts:
                 yield {"role": "user", "parts": parts}
 
-    def model_items(self, side: ModelSide) -> Iterator[Json]:
+    def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         parts: list[Json] = []
         placeholder: str | None = _NO_SIGNATURE  # only the first of parallel calls is signed
-        for block in side.blocks:
+        for block in blocks:
             signature = (block.state or {}).get(_SIGNATURE)
             match block:
                 case ToolCall():

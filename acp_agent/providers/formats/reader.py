@@ -106,7 +106,8 @@ class StreamReader(ABC):
             tool, pieces = self._held_calls.pop(index)
             text = "".join(pieces)
             with suppress(ValueError, AttributeError, RecursionError):
-                text = to_text({tool.original_arguments.get(key, key): each for key, each in json.loads(text).items()})
+                names = tool.original_arguments
+                text = to_text({names.get(key, key): each for key, each in json.loads(text).items()})
             self.arguments(index, text)
         self._events.append(deltas.CallEnd(index, state))
 

@@ -127,9 +127,9 @@ class ResponsesFormat(Format):
         if side.content:
             yield {"type": "message", "role": "user", "content": _parts(side.content)}
 
-    def model_items(self, side: ModelSide) -> Iterator[Json]:
+    def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         reasoning: list[Json] = []  # refused unless another item follows it
-        for block in side.blocks:
+        for block in blocks:
             item = (block.state or {}).get("item", {})
             match block:
                 case Thinking() if item:
