@@ -69,7 +69,8 @@ class Ledger:
     def disown(self, real: Path, call: str) -> None:
         """What was recorded for that call was the user's save."""
         with self._locked(announce=True):
-            (file := self._file(real)).forget({edit for edit in file.edits if edit.call == call})
+            file = self._file(real)
+            file.forget({edit for edit in file.edits if edit.call == call})
 
     def paths(self, chosen: Collection[Path] | None) -> dict[Path, Path]:
         """The editor's name for each tracked file, by its real path. The other ends of moves are included."""
@@ -202,8 +203,9 @@ class Ledger:
         there = bases.get(old := Path(layer.partner), FileLines())
         if not (layer.after and there.version) or same_content(there.version, layer.after):
             return False
-        lines, is_gone = set(self.content(old, layer.after).lines), {e.id: e.is_gone for e in self._file(old).edits}
-        return is_gone.get(layer.edits[0].id, False) and len(lines.intersection(there.lines)) * 2 <= len(lines)
+        lines = set(self.content(old, layer.after).lines)
+        gone = {edit.id for edit in self._file(old).edits if edit.is_gone}
+        return layer.edits[0].id in gone and len(lines.intersection(there.lines)) * 2 <= len(lines)
 
     def _add(self, step: FileStep, layer: Layer, record: CallRecord) -> None:
         file = self._file(step.real)

@@ -134,7 +134,8 @@ class ProjectReview:
 
     def _note(self, decision: Decision, chosen: Chosen, comment: str) -> Note:
         parts, budget = [prompt(f"review/{decision}")], MAX_QUOTED_CHARACTERS
-        (masker := self._files.masker).refresh()
+        masker = self._files.masker
+        masker.refresh()
         for pending, hunks in list(chosen.items())[:MAX_NAMED_FILES]:
             path = pending.path
             parts.append(f"{self._files.roots.display(path)} ({pending.status}): {len(hunks)} of {len(pending.hunks)}")

@@ -37,7 +37,8 @@ class FilePage(NamedTuple):
 def page_of_text(text: str, page: FilePage) -> str:
     lines, wanted = text.removesuffix("\n").split("\n"), page.columns
     skipped = min(page.first_line - 1, len(lines))
-    return _render(((line[wanted], len(line)) for line in lines[skipped:]), page, skipped, f" of {len(lines)}")
+    rest = ((line[wanted], len(line)) for line in lines[skipped:])
+    return _render(rest, page, skipped, f" of {len(lines)}")
 
 
 def page_of_file(file: BinaryIO, page: FilePage, mask: Callable[[str], str]) -> str | None:

@@ -176,9 +176,10 @@ class _SecretFinder:
             else:
                 row = _ANCHORS[number - 1][1]
                 if start >= read_until.get(row.regex, 0) and (found := _compiled(row.regex).match(text, start)):
-                    start, read_until[row.regex] = found.span(found.lastindex or 0)
-                    if row.is_secret(_WHOLE_MARKER.sub(_PLAIN_MARKER, text[start : read_until[row.regex]])):
-                        yield start, -read_until[row.regex], number, row.kind
+                    start, end = found.span(found.lastindex or 0)
+                    read_until[row.regex] = end
+                    if row.is_secret(_WHOLE_MARKER.sub(_PLAIN_MARKER, text[start:end])):
+                        yield start, -end, number, row.kind
         for line in key_lines(text) if has_key else ():
             yield line.start(), -line.end(), 0, "private-key"
 

@@ -139,7 +139,8 @@ class FileSearch:
         self, path: Path, query: SearchQuery, glob: str | None, unsaved: Iterable[str]
     ) -> tuple[Path, Iterator[str]]:
         """A folder, and the names in it that may match, sorted. Going through them blocks."""
-        is_folder, globs = await in_thread(lambda: (self._check_path(path), _parse_globs(glob, path)))
+        is_folder = await in_thread(self._check_path, path)
+        globs = await in_thread(_parse_globs, glob, path)
         if not is_folder:
             is_wanted = not globs or any(each.matches_name(as_it_looks(path.name)) for each in globs)
             return path.parent, iter([path.name] if is_wanted else [])
