@@ -163,6 +163,7 @@ class GitQueries:
         return done
 
     def _list_tracked(self, top: Path, index_stamp: object, *pathspecs: str) -> list[Path]:
+        """The stamp only keys the cache."""
         return [top / name for name in self._records(top, "ls-files", "--", *pathspecs)]
 
     def _records(self, cwd: Path, *arguments: str) -> list[str]:

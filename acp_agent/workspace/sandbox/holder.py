@@ -107,7 +107,7 @@ class Holder:
             answer, descriptors = linux.receive(self._control)
         if answer != b"ok":
             raise OSError(answer.decode(errors="replace") or "the sandbox's holder process has died")
-        return descriptors
+        return list(descriptors)
 
     async def _probe(self) -> None:
         """Use every feature that a command needs, since a system may refuse any one of them."""
