@@ -65,7 +65,8 @@ def _convert(file: Path, store: ContentStore, git: Git) -> None:
         converted.append(journal.line_of(Remark(_KILLED)))
     if next(read_lines(file)) == header:  # or another process was quicker
         undone = (line for line in lines if line[0] == "reverted")  # only redo could bring these back
-        store.keep((real, before and Version(*before), "replaced by /undo") for _, _, real, before, *_ in undone)
+        kept = ((real, before and Version(*before), "replaced by /undo") for _, _, real, before, *_ in undone)
+        ContentStore(store.data_dir).keep(kept)  # without our roots, since the record may be another project's
         replace_lines(file, [journal.header(header["label"], header.get("time", 0)), *converted])
         os.utime(file, (status.st_atime, status.st_mtime))
 

@@ -161,7 +161,7 @@ def _lines(values: Iterable[object]) -> bytes:
 
 
 def read_lines(file: Path) -> Iterator[Any]:
-    with file.open(encoding="ascii", errors="replace") as stream:
+    with file.open(encoding="utf-8", errors="replace") as stream:
         for line in stream:
             with suppress(ValueError):
                 yield json.loads(line)

@@ -48,6 +48,9 @@ async def test_an_old_record_keeps_its_state(project, steps, markers, now, actio
 
 async def test_what_an_old_undo_replaced_can_be_restored(project):
     write_old_record(project, UNDONE, ["undone", "final"])
+    project.open("two", cwd=project.home)
+    assert not await project.kept()
+    project.open()
     assert await project.kept() == {"a": [b"two"]}
 
 
