@@ -108,7 +108,7 @@ class ChangeHistory:
     async def command_running(self, facts: CommandFacts | None = None) -> AsyncIterator[Command]:
         """What changes meanwhile is the call's work. It is recorded once the block has ended normally.
 
-        A call that has no line and names no file is taken to go to a server or a plugin.
+        Without facts, it is a call to a server or a plugin, which may go on writing afterwards.
         """
         command, ran = Command(running_call.get(), facts), False
         async with self.files().command_running():

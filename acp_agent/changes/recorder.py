@@ -49,6 +49,7 @@ class Command:
     def __init__(self, call: str = "", facts: CommandFacts | None = None) -> None:
         self.call = call
         self.facts = facts or CommandFacts()
+        self.is_server = facts is None
         self.is_foreground = True  # a call is waiting for it
         self.key = os.urandom(6).hex()
         self.file: Path | None = None  # the record of the prompt that started it
@@ -178,7 +179,7 @@ class Recorder:
         self._edited = self._versions_outside()
         self._running.append(command)
         text, written, mentioned = command.facts
-        self._has_servers |= not (text or written)
+        self._has_servers |= command.is_server
         reals = frozenset(real for path in written for real in (disk.real_location(path), real_path(path)))
         command.facts = CommandFacts(text, reals, frozenset(map(disk.real_location, mentioned)))
         if snapshot := self._snapshot:

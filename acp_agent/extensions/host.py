@@ -30,7 +30,7 @@ class Workspace(Protocol):
     @property
     def mode(self) -> Mode: ...
 
-    def track_changes(self, written: Iterable[Path] = ()) -> AbstractAsyncContextManager[object]:
+    def track_changes(self, written: Iterable[Path] | None = None) -> AbstractAsyncContextManager[object]:
         """What changes meanwhile counts as the agent's work. `written` are the files that a hook is told to work on."""
 
 

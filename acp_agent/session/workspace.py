@@ -247,6 +247,6 @@ class SessionWorkspace:
             self._sandbox = sandbox.Sandbox(context)
         return self._sandbox
 
-    def track_changes(self, written: Iterable[Path] = ()) -> AbstractAsyncContextManager[object]:
+    def track_changes(self, written: Iterable[Path] | None = None) -> AbstractAsyncContextManager[object]:
         """What changes on disk meanwhile counts as the agent's own work."""
-        return self.history.command_running(CommandFacts(written=frozenset(written)))
+        return self.history.command_running(None if written is None else CommandFacts(written=frozenset(written)))
