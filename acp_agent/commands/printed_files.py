@@ -89,10 +89,15 @@ class FolderSearch(NamedTuple):
 
 
 def _skipped_by_ripgrep(folder: Path, entries: Sequence[os.DirEntry[str]]) -> set[str]:
-    """Hidden names, and the ignored folders at a repository's top, which include the large ones."""
+    """Hidden names, and the folders that the top .gitignore spells out, which include the large ones.
+
+    Versions of ripgrep differ over other rules, so what those ignore counts as read.
+    """
     names = {entry.name for entry in entries if entry.name.startswith(".")}
-    if ".git" in names:
-        names |= {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+    if ".git" in names and os.path.isfile(rules := folder / ".gitignore"):
+        with suppress(OSError, ValueError):
+            listed = re.findall(r"(?m)^(?:/|\*\*/)?([\w.-]+)/?$", rules.read_text("utf-8"))
+            names |= {name for name in listed if os.path.isdir(folder / name)}
     return names and names - seen_by_ripgrep(folder)
 
 

@@ -184,6 +184,7 @@ def test_what_cannot_be_checked_against_deny_rules_asks(shared_project, command)
         (".gitignore", "node_modules/\ncerts/\n!.env\n"),
         ("src/.ignore", "!.config/\n"),
         (".rgignore", "!.config/\n"),
+        (".gitignore", "\ufeffcerts/\nnode_modules/\n"),  # ripgrep 13 takes the BOM for a part of the name
     ],
 )
 def test_a_search_asks_when_an_ignore_rule_brings_a_ruled_file_back(project, file, rules):
@@ -191,7 +192,7 @@ def test_a_search_asks_when_an_ignore_rule_brings_a_ruled_file_back(project, fil
     (project.dir / "src/.config/dev.key").write_text("text\n")
     asked = ["read(*.pem)", "read(*.key)", "read(.env)"]
     assert project.verdict(bash("rg text"), ask=asked) == "allow"
-    (project.dir / file).write_text(rules)
+    (project.dir / file).write_text(rules, encoding="utf-8")
     assert "your rule" in project.judge(bash("rg text"), ask=asked).why
 
 
