@@ -16,6 +16,7 @@ from acp_agent.markdown import shown_and_listed
 from acp_agent.permissions.approver import ApprovalRequest
 from acp_agent.session.events import FinalText, SessionEvent, SubagentEvent, UsageChanged
 from acp_agent.session.session import Session
+from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.diffs import unified_diff
 from acp_agent.workspace.text.invisible import without_padding
 
@@ -190,11 +191,8 @@ class JsonOutput:
 
     def _diff(self, changes: Iterable[FileChange]) -> str:
         """Whole, so that a program can apply it."""
-
-        def name(path: Path) -> str:
-            return (path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path).as_posix()
-
-        return "".join(unified_diff(name(Path(change.path)), change.old, change.new) for change in changes)
+        name = Roots(self.cwd).relative
+        return "".join(unified_diff(name(change.path), change.old, change.new) for change in changes)
 
 
 def _print(kind: str, **members: Any) -> None:
