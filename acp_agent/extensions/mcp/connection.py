@@ -135,7 +135,8 @@ class McpConnection:
                 async for item in incoming:
                     message = item if isinstance(item, Exception) else item.message
                     self._observe(message)
-                    await relay.send(item)
+                    if getattr(message, "method", "") != "notifications/message":  # a log, which nothing shows
+                        await relay.send(item)
                     await self._transport.pace.read(len(str(getattr(message, "params", ""))))
             self.ended.set()
 

@@ -88,8 +88,8 @@ def chatter():
 def flood():
     """Once, until nobody has read for a while."""
     FLAGS.remove("flood")
-    while select.select([], [sys.stdout], [], 0.2)[1]:
-        send(method="window/logMessage", params={"type": 3, "message": "still here"})
+    while select.select([], [sys.stdout], [], 0.3)[1]:
+        send(method="window/logMessage", params={"type": 3, "message": "x" * 3000})
     note("blocked")
 
 

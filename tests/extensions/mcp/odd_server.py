@@ -22,8 +22,9 @@ def send(**message):
 
 def flood(output):
     """Until nobody has read for a while."""
-    while select.select([], [output], [], 0.2)[1]:
-        print('{"jsonrpc": "2.0", "method": "notifications/message", "params": {}}', file=output, flush=True)
+    while select.select([], [output], [], 0.3)[1]:
+        message = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "x" * 3000}}
+        print(json.dumps(message), file=output, flush=True)
     open("blocked", "w").close()
 
 
