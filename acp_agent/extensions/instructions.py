@@ -262,7 +262,7 @@ class InstructionNotes(Hooks):
         self._seen |= paths
         candidates = [*self._current.scoped, *await self._files_on_way_to(paths, problems)]
         due = [file for file in candidates if any(map(file.applies_to, paths))]
-        reported = {each.summary for each in run.context.messages if isinstance(each, Note)}
+        reported = {each.summary for each in run.context.messages if isinstance(each, Note)} if problems else set()
         reports = [Note(_TAG, problem, summary=problem) for problem in problems if problem not in reported]
         for note in (*self._new(due, run.context), *reports):
             await run.add(note)

@@ -199,11 +199,13 @@ class PermissionEnforcer(Hooks):
 
     async def _judge(self, call: ToolCall, proposal: Proposal, limit: Restriction | None, why: str | None) -> Verdict:
         """With `why`, the call asks for that reason even if the policy allows it."""
-        await self._workplace.refresh_mode()
+        only_reads = proposal.kind == "read" and proposal.command is None and not proposal.changes
+        if not only_reads or self._workplace.mode == "full-access":  # the other modes allow the same reads
+            await self._workplace.refresh_mode()
         environ = await self._workplace.environment.get() if proposal.command is not None else {}
         mode = self._workplace.mode
         judge = partial(self._policy.judge, call.name, proposal, mode, limit, environ=environ, arguments=call.arguments)
-        if proposal.kind == "read" and proposal.command is None and not proposal.changes:
+        if only_reads:
             verdict = judge()  # this is faster than switching threads
         else:
             verdict = await anyio.to_thread.run_sync(partial(judge, has_sandbox=True), abandon_on_cancel=True)

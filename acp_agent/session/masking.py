@@ -59,12 +59,12 @@ class Masking(Hooks):
         for key in filter(None, keys):
             self.masker.learn(values_in_variables({"KEY": key}, "model-key"))
 
-    def learn_files(self, tops_only: bool = False) -> None:
-        """It blocks. With `tops_only`, the search below the top folders waits until something is read."""
+    def learn_files(self, near_only: bool = False) -> None:
+        """It blocks. With `near_only`, the search of a large project waits until something is read."""
         with self._scanning:
             self._learn_model_keys()
-            self.masker.learn(self._files.new_values(tops_only=tops_only))
-            self._is_scanned = not tops_only
+            self.masker.learn(self._files.new_values(near_only=near_only))
+            self._is_scanned = not self._files.has_more
 
     async def admit(self, blocks: list[Json]) -> None:
         """What the user types is meant for the model, unlike a secret that happens to be in an attachment."""

@@ -75,7 +75,7 @@ class Runner:
         """Read the secret files and the instructions anew, in one trip to a thread."""
 
         def read() -> list[str]:
-            self.conversation.masking.learn_files(tops_only=not self.extensions.shell_hooks)  # a hook may read at once
+            self.conversation.masking.learn_files(near_only=not self.extensions.shell_hooks)  # a hook may read at once
             return self.extensions.files.reload_instructions()
 
         self.conversation.warn(*await in_thread(read))

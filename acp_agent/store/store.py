@@ -288,6 +288,8 @@ class Store:
         session.writes.append((work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
             session.is_save_queued = True
+            if self._due.is_set() and not urgent:
+                self._due = threading.Event()
             session.last_save = self._thread.submit(self._flush_soon, session_id, self._due)
         if urgent:
             self._end_delay()
@@ -297,8 +299,7 @@ class Store:
         self.flush(session_id)
 
     def _end_delay(self) -> None:
-        due, self._due = self._due, threading.Event()
-        due.set()
+        self._due.set()
 
     def _submit(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         self._end_delay()

@@ -14,6 +14,7 @@ from acp_agent.workspace.secrets import is_secret, is_secret_name
 from acp_agent.workspace.text.charsets import decode
 
 MAX_FOLDERS = 10_000
+_NEAR_FOLDERS = 30  # these cost less than another trip to a thread
 MAX_FILE_BYTES = 1 << 20
 _CLOCK_STEP_SECONDS = 2
 
@@ -105,14 +106,15 @@ class SecretFiles:
 
     def __init__(self, tops: Iterable[Path]) -> None:
         self._tops = [str(top) for top in tops]
+        self.has_more = True  # whether the last search left folders for later
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._listings: dict[str, tuple[list[str], list[str]]] = {}  # a folder's folders and secret files
 
-    def new_values(self, *, tops_only: bool = False) -> list[KnownValue]:
+    def new_values(self, *, near_only: bool = False) -> list[KnownValue]:
         """Blocks."""
         values: list[KnownValue] = []
         pending = deque(self._tops)
-        for _ in range(len(self._tops) if tops_only else MAX_FOLDERS):
+        for _ in range(len(self._tops) + _NEAR_FOLDERS if near_only else MAX_FOLDERS):
             if not pending:
                 break
             if self._has_changed(folder := pending.popleft()):
@@ -121,6 +123,7 @@ class SecretFiles:
             pending += folders
             for file in filter(self._has_changed, files):
                 values += values_in_file(start_of_file(file))
+        self.has_more = near_only and bool(pending)
         return values
 
     def _has_changed(self, path: str) -> bool:
