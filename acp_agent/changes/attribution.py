@@ -69,7 +69,7 @@ def changed_files(found: Iterable[Relisted]) -> Iterator[FileStep]:
 
 def covered(changed: Sequence[FileStep], tree: Tree, written: Collection[Path], store: ContentStore) -> list[FileStep]:
     """The real changes of which both versions have a copy."""
-    steps = [step for step in changed if step.before != step.after and _has_copy(step.before) and _has_copy(step.after)]
+    steps = [step for step in changed if step.before != step.after and all(each.blob for each in step.versions)]
     ignored = tree.ignored(str(step.real) for step in steps)
 
     def is_growing_log(step: FileStep) -> bool:
@@ -123,9 +123,9 @@ def attributed(
 
 def uncovered_files(changed: Iterable[FileStep]) -> Iterator[Fact]:
     for step in changed:
-        if not _has_copy(step.before):
+        if step.before and not step.before.blob:
             yield from (LeftAlone(step.real, _CHANGED if step.after else _REMOVED), Loss(step.real))
-        elif not _has_copy(step.after):
+        elif step.after and not step.after.blob:
             yield LeftAlone(step.real, _OUTGROWN if step.before else _CHANGED)
 
 
@@ -162,10 +162,6 @@ def removed_paths(gone: set[Path], facts: Iterable[Fact]) -> Iterator[Fact]:
     for path in sorted(gone - explained):
         if gone.isdisjoint(path.parents) and explained.isdisjoint(path.parents):
             yield from (LeftAlone(path, _REMOVED), Loss(path))
-
-
-def _has_copy(version: Version | None) -> bool:
-    return version is None or bool(version.blob)
 
 
 def _without(step: FileStep, others: Sequence[FileStep]) -> list[FileStep]:

@@ -52,6 +52,10 @@ class FileStep(NamedTuple):
     recorded: float = 0  # when; only the journal fills it in
 
     @property
+    def versions(self) -> list[Version]:
+        return [each for each in (self.before, self.after) if each]
+
+    @property
     def is_in_doubt(self) -> bool:
         return self.writer in ("unknown", "background")
 

@@ -109,7 +109,8 @@ class Repositories:
         for blob in {version.blob for version in borrowed.values()}:
             _, object_format, index, top = blob.split(":", 3)
             reals = {f":0:{git_name(top, str(real))}": real for real, each in borrowed.items() if each.blob == blob}
-            git = replace(self.git(ours := self._objects(object_format), ours, ours / index), seconds=_COPYING_SECONDS)
+            ours = self._objects(object_format)
+            git = replace(self.git(ours, ours, ours / index), seconds=_COPYING_SECONDS)
             with suppress(GitError):
                 for name, data in read_objects(git, reals):
                     copies[reals[name]] = borrowed[reals[name]]._replace(blob=self._store.put(data))

@@ -193,7 +193,8 @@ class Restorer:
 
     async def _write_as_an_edit(self, plan: FilePlan) -> None:
         data = await run_sync(self._store.get, plan.target.blob) if plan.target else None
-        if (await self._as_shown(plan) if plan.saved else await run_sync(disk.status_of, plan.real)) != plan.current:
+        now = await self._as_shown(plan) if plan.saved else await run_sync(disk.status_of, plan.real)
+        if now != plan.current:
             raise _JustChanged("it keeps changing")
         if plan.target:
             await run_sync(disk.clear_path, plan.real)

@@ -136,7 +136,7 @@ class TreeSnapshot:
             if len(folder.blobs) < len(folder.files):
                 groups[self.tree.top_of(path)].append((path, folder))
         for top, group in groups.items():
-            costs = (_cost(folder.files[name][2]) for _, folder in group for name in folder.unread() - folder.fresh)
+            costs = (_cost(folder.size(name)) for _, folder in group for name in folder.unread() - folder.fresh)
             if top not in loans and sum(costs) >= MIN_BORROWED_BYTES:
                 loans[top] = pool.submit(self._git.borrow, top)
         for top, loan in loans.items():
@@ -149,11 +149,11 @@ class TreeSnapshot:
 
     def _copy(self, listed: Mapping[str, Folder]) -> None:
         """The unread files, the smallest first, for as long as the budget lasts."""
-        queue = sorted((each.files[name][2], path, name) for path, each in listed.items() for name in each.unread())
+        queue = sorted((each.size(name), path, name) for path, each in listed.items() for name in each.unread())
         budget, used = BUDGET_BYTES, 0
         if sum(_cost(size) for size, _, _ in queue) > LARGE_FILE_BYTES:
             for folder in self.tree.folders.values():
-                used += sum(_cost(folder.files[name][2]) for name in folder.copies())
+                used += sum(_cost(folder.size(name)) for name in folder.copies())
             self._store.make_folder(self._store.contents)
             budget = min(budget, used + shutil.disk_usage(self._store.contents).free // 2)
         for size, path, name in queue:

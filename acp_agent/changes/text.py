@@ -1,6 +1,6 @@
 """File changes as text, for `/diff`, cards and reviewers. Everything here blocks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -28,14 +28,19 @@ class ChangeRenderer:
 
     def change(self, path: Path, old: bytes | None, new: bytes | None) -> FileChange:
         why = self.reason_to_hide(path, len(old or b""), len(new or b""))
-        describe: Callable[[bytes], str] = (lambda data: _placeholder(why, len(data), blob_id(data))) if why else _text
-        return FileChange(str(path), None if old is None else describe(old), None if new is None else describe(new))
+
+        def describe(data: bytes | None) -> str | None:
+            if data is None:
+                return None
+            return _placeholder(why, len(data), blob_id(data)) if why else _text(data)
+
+        return FileChange(str(path), describe(old), describe(new))
 
     def reason_to_hide(self, path: Path, *sizes: int) -> str:
         """Empty if the file is to be shown, and then its sizes count towards the total."""
         if is_secret(path):
             return "likely a secret"
-        if max(sizes) > MAX_SHOWN_BYTES or sum(sizes) > self._bytes_left:
+        if max(sizes, default=0) > MAX_SHOWN_BYTES or sum(sizes) > self._bytes_left:
             return "too large to show"
         self._bytes_left -= sum(sizes)
         return ""
@@ -55,7 +60,7 @@ def as_text(store: ContentStore, steps: Iterable[FileStep]) -> list[FileChange]:
 
     renderer, changes = ChangeRenderer(), []
     for step in steps:
-        sizes = (store.size(version.blob) if version else 0 for version in (step.before, step.after))
+        sizes = (store.size(each.blob) for each in step.versions)
         why = "ignored by git" if step.is_ignored else renderer.reason_to_hide(step.path, *sizes)
         old, new = (describe(version, why) if version else None for version in (step.before, step.after))
         changes.append(FileChange(str(step.path), old, new))
@@ -71,14 +76,15 @@ def observed(store: ContentStore, steps: Iterable[FileStep], files: Files) -> Ob
     private, renderer = set(removed), ChangeRenderer()
 
     def as_change(step: FileStep) -> FileChange | None:
-        versions = [each for each in (step.before, step.after) if each]
-        if step.is_ignored or files.is_private(step.path) or any(it.is_link or it.blob in private for it in versions):
+        if step.is_ignored or files.is_private(step.path):
+            return None
+        if any(each.is_link or each.blob in private for each in step.versions):
             return None
         with suppress(CheckpointError):
-            if not renderer.reason_to_hide(step.path, *(store.size(each.blob) for each in versions)):
+            if not renderer.reason_to_hide(step.path, *(store.size(each.blob) for each in step.versions)):
                 old, new = (each and Document.decode(store.get(each.blob)) for each in (step.before, step.after))
                 texts = old.text if old else None, new.text if new else None
-                if len(versions) == 2 - texts.count(None) and texts[0] != texts[1]:
+                if len(step.versions) == 2 - texts.count(None) and texts[0] != texts[1]:
                     return FileChange(str(step.path), *texts)
         return None
 

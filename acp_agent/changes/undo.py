@@ -111,7 +111,8 @@ class Undoer:
         """`choose` is given what taking back one hunk would do, its number and the total. None if there is no hunk."""
         record, _ = await self._to_undo(force=True)
         plans = await self._preview(record.steps if record else [])
-        parts = await self._run(lambda: list(self._parts([it.remaining for it in plans if it.current != it.target])))
+        steps = [plan.remaining for plan in plans if plan.current != plan.target]
+        parts = await self._run(lambda: list(self._parts(steps)))
         if not (record and parts):
             return None
         chosen: dict[FileStep, list[Hunk]] = {}
@@ -147,8 +148,9 @@ class Undoer:
         """Of each file's versions, the first that it does not have now replaces it, unsaved text included."""
         absent = [FileStep(each.real, each.real, each.version, None) for each in kept]
         now = {plan.real: plan.current for plan in await self._preview(absent)}
-        steps = {step.real: step for step in reversed(absent) if not same_content(step.before, now[step.real])}
-        return await self._history.take_back([it._replace(after=now[it.real]) for it in steps.values()], "/restore")
+        wanted = {step.real: step for step in reversed(absent) if not same_content(step.before, now[step.real])}
+        steps = [step._replace(after=now[real]) for real, step in wanted.items()]
+        return await self._history.take_back(steps, "/restore")
 
     async def mark(self) -> int:
         """Identifies the current state of the files, until the next prompt."""

@@ -58,6 +58,9 @@ class Folder:
     def unread(self) -> set[str]:
         return self.files.keys() - self.blobs.keys()
 
+    def size(self, name: str) -> int:
+        return self.files[name][2]
+
     def copies(self) -> dict[str, str]:
         return {name: blob for name, blob in self.blobs.items() if blob and not blob.startswith(BORROWED)}
 

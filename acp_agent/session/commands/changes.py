@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import anyio
 
-from acp_agent.changes.record import KEPT_DAYS, CheckpointError, KeptFile, UndoReport
+from acp_agent.changes.record import KEPT_DAYS, CheckpointError, KeptFile, LeftAlone, UndoReport
 from acp_agent.loop.messages import Note
 from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.markdown import fenced, fenced_diff
@@ -219,11 +219,16 @@ class _ChangeCommand:
 
     def _details(self, report: UndoReport) -> str:
         partly = set(report.restored).intersection(each.path for each in report.left_alone)
-        verbs = {True: "Partly restored", False: "Left alone"}
+        restored = [path for path in report.restored if path not in partly]
+
+        def left(each: LeftAlone) -> str:
+            verb = "Partly restored" if each.path in partly else "Left alone"
+            return f"- {verb} {self._quoted(each.path)}: {each.reason}"
+
         lists = (
-            _first([it for it in report.restored if it not in partly], lambda it: f"- Restored {self._quoted(it)}"),
-            _first(report.removed, lambda it: f"- Removed {self._quoted(it)}"),
-            _first(report.left_alone, lambda it: f"- {verbs[it.path in partly]} {self._quoted(it.path)}: {it.reason}"),
+            _first(restored, lambda path: f"- Restored {self._quoted(path)}"),
+            _first(report.removed, lambda path: f"- Removed {self._quoted(path)}"),
+            _first(report.left_alone, left),
         )
         return _paragraphs("\n".join(filter(None, lists)), *report.remarks)
 
