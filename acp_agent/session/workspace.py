@@ -142,6 +142,7 @@ class SessionWorkspace:
             self._history.begin_prompt(label)
         elif self.mode != "read-only" and self._is_large:
             self.history.prepare()  # while the model thinks
+            self._session.in_background(self.masking.ready)
 
     def tools(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
         """`result_limit` gives the most bytes that the named tool may return right now."""

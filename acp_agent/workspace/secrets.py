@@ -19,6 +19,8 @@ SECRET_GLOBS = (
     "**/.ssh/**", "**/.gnupg/**", "**/.aws/**", "**/.azure/**", "**/.kube/config", "**/.docker/config.json",
     "**/.config/gcloud/**", "**/.config/gh/hosts.yml",
 )  # fmt: skip
+# The path of each holds one of these, so one quick test rules out most folders.
+SECRET_FRAGMENTS = {max(re.split("[*/]", glob), key=len) for glob in SECRET_GLOBS}
 # Templates and public keys, which the globs above would otherwise catch.
 NOT_SECRET_GLOBS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env", "sample.env")
 # These hide files from AI tools, so changing one lifts a guard.

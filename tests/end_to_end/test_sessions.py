@@ -17,6 +17,25 @@ def test_a_choice_that_was_confirmed_survives_a_kill_while_the_session_still_loa
     assert world.start().open(first.id).opened["modes"]["currentModeId"] == "read-only"
 
 
+@pytest.mark.parametrize("tool", ["read", "write"])
+def test_a_mode_that_another_window_narrows_holds_from_the_next_call(world, tmp_path_factory, tool):
+    outside = tmp_path_factory.mktemp("outside") / "notes.txt"
+    arguments = {"read": {"path": str(outside)}, "write": {"path": "new.txt", "content": "text"}}[tool]
+    outside.write_text("private")
+    first = world.start().open()
+    first.prompt()
+    second = world.start().open(first.id)
+    first.ask("session/set_mode", modeId="full-access")
+
+    def narrow_and_call(request):
+        second.ask("session/set_mode", modeId="ask")
+        return call(tool, **arguments)
+
+    world.model.script(narrow_and_call, "Done.")
+    first.prompt()
+    assert len(first.permission_requests) == 1
+
+
 def test_a_loaded_thread_looks_as_it_did_live_also_after_compaction(world):
     world.file("a.txt", "one\n")
     config = 'summary_model = "openai-compatible/summary"\ncontext_window = 20000'

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acp_agent.workspace.masking.patterns import is_filled_in, looks_random
-from acp_agent.workspace.secrets import is_secret, is_secret_name
+from acp_agent.workspace.secrets import SECRET_FRAGMENTS, is_secret, is_secret_name
 from acp_agent.workspace.text.charsets import decode
 
 MAX_FOLDERS = 10_000
@@ -139,11 +139,11 @@ class SecretFiles:
 
 
 def _listing(folder: str) -> tuple[list[str], list[str]]:
-    folders, files = [], []
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] if is_secret(entry.path) else []
-            elif entry.name not in _OTHERS_FILES:
-                folders.append(entry.path)
+    entries = []
+    with suppress(OSError), os.scandir(folder) as listing:
+        entries = list(listing)
+    folders = [each.path for each in entries if each.is_dir(follow_symlinks=False) and each.name not in _OTHERS_FILES]
+    all_names = "/".join([folder, *(entry.name for entry in entries)]).lower()
+    suspects = entries if any(fragment in all_names for fragment in SECRET_FRAGMENTS) else []  # most folders have none
+    files = [entry.path for entry in suspects if not entry.is_dir(follow_symlinks=False) and is_secret(entry.path)]
     return folders, files

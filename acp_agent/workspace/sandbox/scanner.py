@@ -5,7 +5,6 @@ that hold a telling fragment.
 """
 
 import os
-import re
 import time
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
@@ -16,7 +15,7 @@ import anyio
 
 from acp_agent.workspace import secrets
 from acp_agent.workspace.files.disk import stamp
-from acp_agent.workspace.secrets import IGNORE_FILES, PROTECTED_NAMES, PROTECTED_SUFFIXES, SECRET_GLOBS, PathRules
+from acp_agent.workspace.secrets import IGNORE_FILES, PROTECTED_NAMES, PROTECTED_SUFFIXES, SECRET_FRAGMENTS, PathRules
 
 # "any name" stands for whatever its folder may hold, all of which is hidden, as by the rule `private/*`.
 FindKind: TypeAlias = Literal["protected", "secret", "socket", "hidden", "any name", "read-only", "dependencies"]
@@ -27,7 +26,7 @@ _DEPENDENCY_FOLDERS = frozenset({
     "node_modules", "bower_components", ".next", ".venv", "venv", "site-packages", "__pycache__", ".tox", ".nox",
     ".mypy_cache", ".ruff_cache", ".pytest_cache", "target", "vendor", "_deps", ".build", ".gradle", "Pods",
 })  # fmt: skip
-_FRAGMENTS = {max(re.split("[*/]", glob), key=len) for glob in (*SECRET_GLOBS, *PROTECTED_NAMES, *PROTECTED_SUFFIXES)}
+_FRAGMENTS = {*SECRET_FRAGMENTS, *PROTECTED_NAMES, *PROTECTED_SUFFIXES}
 _SECOND = 10**9
 
 
