@@ -12,6 +12,7 @@ import pytest
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Allow, Deny
 from acp_agent.loop.tools import Invocation, ToolError
+from acp_agent.workspace.sandbox import layout, mounts
 from tests.sandbox.conftest import CANARY, python
 from tests.support.commands import until
 
@@ -87,6 +88,20 @@ async def test_a_login_in_the_repositorys_settings_is_left_out(scratch, profile)
     scratch.git("config", "http.extraHeader", f"Authorization: {CANARY}")
     text = await scratch.run("cat .git/config; git remote get-url origin", profile)
     assert CANARY not in text and text.endswith("https://forge.test/a.git")
+
+
+async def test_a_system_secret_stays_hidden_when_it_is_changed_or_replaced(scratch, monkeypatch):
+    shadow = scratch.file("~/.pyenv/shadow", CANARY)
+    for module in (layout, mounts):
+        monkeypatch.setattr(module, "SYSTEM_SECRETS", [str(shadow)])
+    for change in (
+        lambda: None,
+        lambda: shadow.write_text(CANARY * 2),
+        lambda: scratch.file("~/new", CANARY).rename(shadow),
+    ):
+        change()
+        text = await scratch.run(f"cat {shadow}; echo ran")
+        assert "ran" in text and CANARY not in text
 
 
 async def test_moving_a_secrets_folder_does_not_uncover_it(scratch):

@@ -97,7 +97,8 @@ class Explanation:
                 yield f"{path} is in a private home, not the real one{self._ask}."
 
     def _network(self) -> Iterator[str]:
-        output, is_cut_off, closed = self._output, _NO_NETWORK.search(self._output), set[int]()
+        output, closed = self._output, set[int]()
+        is_cut_off = _NO_NETWORK.search(output)
         if _REFUSED.search(output):
             named = set(map(int, re.findall(r"\b\d{2,5}\b", f"{self._line}\n{output}")))
             closed = named & listening_ports("self") - set(self._request.ports)

@@ -17,8 +17,9 @@ from typing import Self
 import anyio
 from anyio.abc import Process
 
+from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.process.children import Children
-from acp_agent.workspace.sandbox import linux
+from acp_agent.workspace.sandbox import linux, mounts
 
 _START_SECONDS = 20
 # Not PATH, which may name folders that a command can write.
@@ -41,6 +42,7 @@ class Holder:
         self._bwrap, self._nsenter = bwrap, nsenter
         self._lock = anyio.Lock(fast_acquire=True)
         self.pid = 0  # of the script inside, once that has answered
+        self._covered: dict[Path, object] = {}  # with their stamps
 
     def launcher(self, empty_file: Path = Path(), covered: Collection[Path] = ()) -> list[linux.Argument]:
         """Starts a command's bubblewrap in these namespaces, with `empty_file` in the place of each `covered` file."""
@@ -53,7 +55,11 @@ class Holder:
     async def start(cls, children: Children) -> Self:
         """Start it, and run one command through it. Raises SandboxUnavailable."""
         bwrap, nsenter = _find_programs()
-        argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/", *_HELPER]
+        argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/"]
+        # Covering the password files once saves each of root's commands four mounts.
+        secrets = (Path(name) for name in mounts.SYSTEM_SECRETS if os.path.isfile(name) and os.access(name, os.R_OK))
+        covered: dict[Path, object] = {path: stamp(path) for path in secrets if not path.is_symlink()}
+        argv += [*(word for path in covered for word in ("--ro-bind", os.devnull, str(path))), *_HELPER]
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         try:
             async with AsyncExitStack() as on_failure:
@@ -61,6 +67,7 @@ class Holder:
                 with theirs:
                     process = await children.spawn(argv, cwd=Path("/"), env={}, stdin=theirs.fileno(), stderr=PIPE)
                 holder = cls(children, process, control, bwrap, nsenter)
+                holder._covered = covered
                 on_failure.push_async_callback(holder.aclose)
                 with anyio.fail_after(_START_SECONDS):
                     await holder._probe()
@@ -72,6 +79,10 @@ class Holder:
     @property
     def is_alive(self) -> bool:
         return self.process.returncode is None and os.path.exists(f"/proc/{self.pid}/ns/net")
+
+    def covers(self, path: Path) -> bool:
+        """Replacing a file takes its cover away."""
+        return path in self._covered and self._covered[path] == stamp(path)
 
     async def new_socket(self, family: socket.AddressFamily = socket.AF_INET) -> socket.socket:
         """A TCP socket in the private network. Raises OSError."""
@@ -119,7 +130,8 @@ class Holder:
         view: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--proc", "/proc", "--dev", "/dev"]
         with ExitStack() as descriptors:
             words = linux.opened([*self.launcher(), *view, "--seccomp", linux.seccomp_filter()], descriptors)
-            argv, passed = [*map(str, words), "/bin/sh", "-c", ":"], [word for word in words if isinstance(word, int)]
+            argv = [*map(str, words), "/bin/sh", "-c", ":"]
+            passed = [word for word in words if isinstance(word, int)]
             done = await anyio.run_process(argv, stdin=DEVNULL, cwd="/", env={}, pass_fds=passed, check=False)
         if done.returncode:
             raise _refused(done.stderr)

@@ -138,7 +138,7 @@ class Layout:
         self._add_project(view, read, write, request)
         command.hidden = self.guard.restrict(command, uncovered, read, write, is_alone)
         for path in self._secret:
-            if path not in (*context.real_roots, *read) and os.access(path, os.R_OK):
+            if path not in (*context.real_roots, *read) and os.access(path, os.R_OK) and not holder.covers(path):
                 view.restrict(path, "hidden")
         if not (view.shows(request.cwd) or view.stand_in(request.cwd) or request.git_outside):
             raise OSError(f"the folder {request.cwd} is hidden; ask for it with `access.read` or `access.write`")
@@ -160,7 +160,8 @@ class Layout:
         if len(command.arguments) > _MAX_ARGUMENTS:
             raise OSError("the project has too many read-only files or denied folders. Name fewer in rules")
         if not request.only_reads:
-            command.record, command.needs_check = self.guard.record_start(request), True
+            command.record = self.guard.record_start(request)
+            command.needs_check = True
 
     def close(self) -> None:
         self.guard.close()

@@ -60,7 +60,8 @@ class ProjectGuard:
     def unconfirmed(self, add: Iterable[Path] = (), remove: Iterable[Path] = ()) -> list[Path]:
         """The protected files that a command may have made, and that the user has not answered for."""
         with self._lock:
-            file, before = self._storage / "unconfirmed.json", set()
+            file = self._storage / "unconfirmed.json"
+            before = set()
             with suppress(OSError, ValueError):
                 before = set(map(Path, json.loads(file.read_bytes())))
             if (now := set(filter(os.path.lexists, {*before, *add})).difference(remove)) != before:

@@ -134,7 +134,8 @@ class _Request:
         """What to send first to the server, or to the user's own proxy."""
         if self.is_tunnel and not proxy:
             return b""
-        head, path = self._received, (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
+        head = self._received
+        path = (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
         target = self.authority if self.is_tunnel else f"http://{self.authority}{path}" if proxy else path
         lines = [b"%s %s HTTP/%s" % (head.method, target.encode(), head.http_version)]
         lines += [b"%s: %s" % header for header in head.headers.raw_items() if header[0].lower() not in _PROXY_HEADERS]
