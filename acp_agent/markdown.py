@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from acp_agent.loop.messages import ToolResult
 from acp_agent.loop.proposals import FileChange, list_paths
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.text.renames import ShownChange, diff_with_renames, with_renames
+from acp_agent.workspace.text.diffs import ShownChange, diff_with_renames, with_renames
 
 MAX_DIFF = 200_000
 MAX_SHOWN_FILES = 30

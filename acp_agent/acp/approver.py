@@ -29,9 +29,8 @@ from acp_agent.session.frontend import PlanAnswer
 from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.programs import startable, which
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.text.diffs import line_counts
+from acp_agent.workspace.text.diffs import TextChange, line_counts, with_renames
 from acp_agent.workspace.text.invisible import one_line, without_padding
-from acp_agent.workspace.text.renames import TextChange, with_renames
 
 log = logging.getLogger(__name__)
 Choice = TypeVar("Choice", bound=str)

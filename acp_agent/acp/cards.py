@@ -25,8 +25,8 @@ from acp_agent.markdown import fenced, shown_and_listed
 from acp_agent.session.events import PromptEnded, PromptStarted, SessionEvent
 from acp_agent.shortening import shorten
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.text.diffs import ShownChange, with_renames
 from acp_agent.workspace.text.invisible import one_line
-from acp_agent.workspace.text.renames import ShownChange, with_renames
 
 _MAX_TITLE = 2000
 _TITLE_SOURCE_CHARACTERS = 500

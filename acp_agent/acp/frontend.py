@@ -21,7 +21,7 @@ from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import ChoicesChanged, PromptEnded, SessionEvent, SubagentEvent, SubagentStarted
 from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import Session
-from acp_agent.tools.ask_user import NotAsked, Question
+from acp_agent.tools.coordination import NotAsked, Question
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 from acp_agent.workspace.process.shell import LocalShell, Shell
 from acp_agent.workspace.roots import Roots

@@ -9,7 +9,7 @@ from acp_agent.loop.events import AgentEnd, LoopEvent, MessageEnd, ToolEnd, Tool
 from acp_agent.loop.messages import Message, ToolCall, ToolMessage, UserMessage
 from acp_agent.loop.outcomes import Failed
 from acp_agent.session.events import PromptStarted
-from acp_agent.tools.ask_user import headline
+from acp_agent.tools.coordination import headline
 
 
 class SubagentView:

@@ -11,7 +11,7 @@ from acp_agent.session.events import SessionEvent
 from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import Session
 from acp_agent.session.state import Plan
-from acp_agent.tools.ask_user import Question
+from acp_agent.tools.coordination import Question
 from acp_agent.workspace.files.reader import in_thread
 
 _ANSWERS: dict[str, Answer] = {"y": "allow", "n": "reject", "a": "always", "r": "review_hunks"}

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.roots import WINDOWS, Roots
-from acp_agent.workspace.text.renames import diff_with_renames
+from acp_agent.workspace.text.diffs import diff_with_renames
 
 _SHOWN_OUTPUT_LINES = 12
 _SHOWN_LINE_LENGTH = 300

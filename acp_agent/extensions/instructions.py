@@ -21,7 +21,7 @@ from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
 from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.search.globs import Glob, expand_braces
+from acp_agent.workspace.search.ignores import Glob, expand_braces
 
 MAX_FILE_BYTES = 32 * 1024
 MAX_TOTAL_BYTES = 64 * 1024  # in the system prompt

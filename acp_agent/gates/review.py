@@ -29,8 +29,7 @@ from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import is_secret
-from acp_agent.workspace.text.diffs import unified_diff
-from acp_agent.workspace.text.renames import with_renames
+from acp_agent.workspace.text.diffs import unified_diff, with_renames
 
 _SEVERITIES = ("critical", "high", "medium", "low")
 _MAX_NAMED = 10

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from acp_agent.extensions.host import Elicitor
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.events import SessionEvent
-from acp_agent.tools.ask_user import Asker
+from acp_agent.tools.coordination import Asker
 from acp_agent.workspace.files.editor import EditorFiles
 from acp_agent.workspace.process.shell import LocalShell, Shell
 

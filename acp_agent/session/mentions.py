@@ -14,10 +14,9 @@ from acp_agent.loop.messages import Content, Image, Json, Text
 from acp_agent.loop.tools import ToolError
 from acp_agent.shortening import first_bytes
 from acp_agent.tools.images import decode_base64, image_or_note
-from acp_agent.tools.read import read_file
+from acp_agent.tools.read import FilePage, read_file
 from acp_agent.workspace.files.disk import FileError, as_file_error
 from acp_agent.workspace.files.files import Files
-from acp_agent.workspace.files.pages import FilePage
 from acp_agent.workspace.files.reader import in_thread, offload
 from acp_agent.workspace.roots import file_uri_paths
 from acp_agent.workspace.text.document import Document

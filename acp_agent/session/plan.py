@@ -27,8 +27,7 @@ from acp_agent.session.runner import Runner
 from acp_agent.session.state import Plan, PlanStage
 from acp_agent.session.subagents import Subagent
 from acp_agent.shortening import abridge
-from acp_agent.tools.ask_user import NotAsked, Question
-from acp_agent.tools.todo_write import MAX_TODO, MAX_TODOS
+from acp_agent.tools.coordination import MAX_TODO, MAX_TODOS, NotAsked, Question
 from acp_agent.workspace.files.reader import in_thread
 
 MAX_REVIEWED_DIFF = 30_000  # characters; the reviewer can read the rest

@@ -24,8 +24,7 @@ from acp_agent.session.mentions import parse_uri
 from acp_agent.session.review import advise
 from acp_agent.session.runner import Runner
 from acp_agent.session.subagents import Delegation
-from acp_agent.tools.ask_user import ask_user_tool
-from acp_agent.tools.task import task_tool
+from acp_agent.tools.coordination import ask_user_tool, task_tool
 
 _SAVING_SECONDS = 5  # that a closing session waits for a busy store
 

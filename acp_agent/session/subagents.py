@@ -38,7 +38,7 @@ from acp_agent.session.events import SubagentEvent, SubagentStarted
 from acp_agent.session.policies import Pickers, never_pausing
 from acp_agent.session.runner import Runner
 from acp_agent.shortening import abridge
-from acp_agent.tools.ask_user import headline
+from acp_agent.tools.coordination import headline
 from acp_agent.workspace.roots import Roots
 
 MAX_TASKS_AT_ONCE = 8

@@ -23,12 +23,12 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.commands import Commands
+from acp_agent.tools.coordination import todo_write_tool
 from acp_agent.tools.editing import apply_patch_tool, edit_tool, write_tool
 from acp_agent.tools.job import job_tool
 from acp_agent.tools.read import read_tool
 from acp_agent.tools.search import search_tools
 from acp_agent.tools.session_search import session_search_tool
-from acp_agent.tools.todo_write import todo_write_tool
 from acp_agent.tools.web_fetch import web_fetch_tool
 from acp_agent.verification import Verification
 from acp_agent.workspace.files.files import Files

@@ -13,7 +13,7 @@ from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES, Snapshot, in_thread, offload
 from acp_agent.workspace.files.writer import Revision
 from acp_agent.workspace.roots import real_path
-from acp_agent.workspace.search.similar import does_not_exist
+from acp_agent.workspace.search.search import does_not_exist
 from acp_agent.workspace.text.charsets import BOM
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch, find_replacements

@@ -17,7 +17,7 @@ from acp_agent.tools.mistakes import new_syntax_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import Snapshot, in_thread, offload
 from acp_agent.workspace.files.writer import Revision, WriteAttempt
-from acp_agent.workspace.search.globs import Glob
+from acp_agent.workspace.search.ignores import Glob
 from acp_agent.workspace.text.diffs import common_prefix_length, line_counts, short_diff
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.notebooks import parse_notebook

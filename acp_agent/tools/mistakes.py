@@ -18,7 +18,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 
 from acp_agent.loop.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
-from acp_agent.workspace.files.pages import CUT_REMARK, FOOTER, NUMBERED_LINE
+from acp_agent.tools.read import CUT_REMARK, FOOTER, NUMBERED_LINE
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import changed_blocks
 

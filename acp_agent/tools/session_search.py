@@ -10,7 +10,7 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
 from acp_agent.tools.arguments import COUNT, STRING, object_of
-from acp_agent.tools.ask_user import headline
+from acp_agent.tools.coordination import headline
 from acp_agent.workspace.files.reader import in_thread
 
 HITS_PER_PAGE = 10

@@ -6,7 +6,7 @@ from acp_agent.commands import analyze
 from acp_agent.loop.messages import Text, ToolResult
 from acp_agent.loop.proposals import ChangedPath, FileChange, Proposal
 from acp_agent.loop.tools import Action, Tool, ToolError
-from acp_agent.tools.todo_write import todo_write_tool
+from acp_agent.tools.coordination import todo_write_tool
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import call
 

@@ -1,7 +1,7 @@
 import pytest
 
 from acp_agent.loop.events import PlanChanged, Todo
-from acp_agent.tools.todo_write import MAX_TODO, MAX_TODOS, todo_write_tool
+from acp_agent.tools.coordination import MAX_TODO, MAX_TODOS, todo_write_tool
 from tests.support.fake_tools import todos
 from tests.support.scripted import ScriptedModel, call, play
 

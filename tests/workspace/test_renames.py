@@ -1,5 +1,5 @@
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.text.renames import ShownChange, diff_with_renames, with_renames
+from acp_agent.workspace.text.diffs import ShownChange, diff_with_renames, with_renames
 
 TEXT = "".join(f"value_{n} = {n}\n" for n in range(20))
 EDITED = TEXT.replace("value_10", "ten")

@@ -18,9 +18,8 @@ from acp_agent.changes.attribution import CHECKED_OUT, SAVED
 from acp_agent.changes.disk import saved_version, status_of
 from acp_agent.changes.record import KEPT_DAYS, CallRecord, CheckpointError, FileStep, Version, same_content
 from acp_agent.changes.repositories import Heads, Repositories
-from acp_agent.changes.review.content import FileLines
 from acp_agent.changes.review.edits import LineEdit
-from acp_agent.changes.review.layers import Layer, LayeredFile, Pending, PendingHunk, peel
+from acp_agent.changes.review.layers import FileLines, Layer, LayeredFile, Pending, PendingHunk, peel
 from acp_agent.changes.store import ContentStore, blob_id, read_lines, replace_lines, short_hash
 from acp_agent.changes.text import as_text
 from acp_agent.git.repository import git_folders, repository_root
@@ -28,7 +27,7 @@ from acp_agent.git.runner import GitError, read_objects
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.search.ignores import first_entries
-from acp_agent.workspace.text.renames import with_renames
+from acp_agent.workspace.text.diffs import with_renames
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from acp_agent.changes.disk import real_location, saved_version, status_of
 from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.record import FileStep, FolderStep, Version
 from acp_agent.changes.repositories import Repositories
-from acp_agent.changes.review.content import FileLines
-from acp_agent.changes.review.layers import Pending, PendingHunk
+from acp_agent.changes.review.layers import FileLines, Pending, PendingHunk
 from acp_agent.changes.review.ledger import Ledger
 from acp_agent.changes.store import blob_id
 from acp_agent.git.repository import project_root

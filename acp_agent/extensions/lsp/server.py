@@ -21,7 +21,7 @@ from acp_agent.extensions.lsp.manager import LanguageServers, joined
 from acp_agent.loop.events import Notice
 from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.files.reader import in_thread
-from acp_agent.workspace.text.renames import with_renames
+from acp_agent.workspace.text.diffs import with_renames
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,8 @@ from acp_agent.workspace.files.writer import FileWriter, Revision, WriteAttempt,
 from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import leads_to_secret
-from acp_agent.workspace.text.diffs import changed_blocks
+from acp_agent.workspace.text.diffs import TextChange, changed_blocks
 from acp_agent.workspace.text.document import Document
-from acp_agent.workspace.text.renames import TextChange
 
 RECENT_FILES = 8  # between turns, only these are also checked for unsaved text
 RECENT_BUFFERS = 30  # a search asks for these again

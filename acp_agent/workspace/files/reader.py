@@ -10,8 +10,7 @@ import anyio
 
 from acp_agent.workspace.files.disk import DiskFile, FileError, as_file_error, read_file, stamp
 from acp_agent.workspace.files.editor import EditorError, EditorFiles
-from acp_agent.workspace.files.editor_text import BufferText, interpret_buffer
-from acp_agent.workspace.files.freshness import BufferHistory, Freshness
+from acp_agent.workspace.files.freshness import BufferHistory, BufferText, Freshness, interpret_buffer
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.document import Document
 

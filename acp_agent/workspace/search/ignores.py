@@ -1,16 +1,55 @@
-"""What ignore files leave out. Everything here blocks."""
+"""The globs of .gitignore syntax, and the walk that leaves out what ignore files list. Everything here blocks."""
 
 import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from acp_agent.git.repository import exclude_file, repository_root
 
+MAX_ALTERNATIVES = 256
+_MAX_BRACKET_READINGS = 32  # enough for five names with brackets in one path
+_BRACKET = re.compile(r"(?<!\\)\[")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte of a name that is not UTF-8
+
+
+class Glob:
+    """One without a slash matches a name at any depth, and `**` spans folders.
+
+    With `literal_brackets`, `[id]` also matches a name that has those brackets, as web frameworks' routes do.
+    """
+
+    def __init__(self, pattern: str, *, literal_brackets: bool = False) -> None:
+        from wcmatch import glob  # slow to import
+
+        parts = pattern.removeprefix("/").split("/") if "/" in pattern else ["**", pattern]
+        self.last = parts[-1] = parts[-1] or "**"  # `src/` means what is in that folder
+        readings = [dict.fromkeys([part, _BRACKET.sub(r"\\[", part) if literal_brackets else part]) for part in parts]
+        patterns = ["/".join(each) for each in islice(product(*readings), _MAX_BRACKET_READINGS)]
+        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+        self._path = glob.compile(patterns, flags=flags)
+        self._name = glob.compile(list(readings[-1]), flags=flags)
+
+    def matches(self, path: str) -> bool:
+        """`path` is relative, with forward slashes."""
+        return self._path.match(path)
+
+    def matches_name(self, name: str) -> bool:
+        """Whether the last part matches."""
+        return self._name.match(name)
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """`*.{ts,tsx}` is two globs. Raises ValueError if there are too many."""
+    import bracex  # slow to import
+
+    try:
+        return bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES, return_empty=True)
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise ValueError(f"The glob has more than {MAX_ALTERNATIVES} alternatives. Use a simpler one.") from None
 
 
 class UnreadableRules(Exception):

@@ -13,6 +13,7 @@ import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher, get_close_matches
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,16 +29,17 @@ from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots, as_it_looks, file_uri_paths, real_path
 from acp_agent.workspace.search import fallback
-from acp_agent.workspace.search.globs import Glob, expand_braces
-from acp_agent.workspace.search.ignores import UnreadableRules, is_ignored, walk
-from acp_agent.workspace.search.similar import does_not_exist
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.workspace.search.ignores import Glob, UnreadableRules, expand_braces, first_entries, is_ignored, walk
+from acp_agent.workspace.secrets import is_secret, leads_to_secret
 from acp_agent.workspace.text.charsets import decode
 
 MAX_LISTED_BYTES = 32 << 20
 _FILES_AT_ONCE = 128  # their names must fit on a Windows command line
 _RECORD = re.compile(rb"([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
 _PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*", re.ASCII)
+MAX_SUGGESTIONS = 3
+MAX_CANDIDATES = 20_000
+WALK_SECONDS = 1
 
 
 class _BadPattern(FileError):
@@ -273,3 +275,31 @@ def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
         return [Glob(each, literal_brackets=True) for each in expand_braces(as_it_looks(glob))]
     except ValueError as error:
         raise FileError(str(error)) from error
+
+
+def does_not_exist(roots: Roots, path: Path, hidden: Callable[[Path], bool]) -> str:
+    """The message for a missing path. Blocks. It names only what a search of the project could find, unasked."""
+    if not roots.contains(path):
+        return f"{roots.display(path)} does not exist."
+    candidates = {roots.cwd / each for each in first_entries(roots.cwd, MAX_CANDIDATES, WALK_SECONDS)}
+    with suppress(OSError, ValueError):  # the siblings count in an ignored folder too
+        candidates.update(islice(path.parent.iterdir(), MAX_CANDIDATES))
+    by_name: dict[str, set[Path]] = {}
+    for candidate in candidates:
+        by_name.setdefault(_key(candidate.name), set()).add(candidate)
+    name = _key(path.name)
+    stem = os.path.splitext(name)[0]
+    names = {*get_close_matches(name, by_name, 10, 0.8), *(key for key in by_name if os.path.splitext(key)[0] == stem)}
+
+    def distance(candidate: Path) -> tuple[bool, float, Path]:
+        likeness = SequenceMatcher(None, roots.relative(path), roots.relative(candidate)).ratio()
+        return _key(candidate.name) != name, -likeness, candidate
+
+    nearest = sorted({each for key in names for each in islice(by_name[key], 500)} - {path}, key=distance)
+    visible = (each for each in nearest if roots.contains(each) and not leads_to_secret(each) and not hidden(each))
+    similar = ", ".join(map(roots.display, islice(visible, MAX_SUGGESTIONS)))
+    return f"{roots.display(path)} does not exist." + (f" Similar: {similar}" if similar else "")
+
+
+def _key(name: str) -> str:
+    return as_it_looks(name).casefold().replace("-", "_")

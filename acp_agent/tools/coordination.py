@@ -1,9 +1,10 @@
-"""The `ask_user` tool: one structured question, shown as a form."""
+"""The tools with which a model organizes its work: a question to the user, a job for a sub-agent, and a todo list."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from acp_agent.loop.events import PlanChanged, Todo
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -13,6 +14,8 @@ from acp_agent.tools.arguments import FLAG, STRING, list_of, object_of
 
 MAX_OPTIONS = 12
 MAX_TITLE = 80
+MAX_TODOS = 100
+MAX_TODO = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +60,40 @@ def ask_user_tool(ask: Asker) -> Tool:
 
 def headline(text: str) -> str:
     return shorten(text, MAX_TITLE)
+
+
+def task_tool(delegate: Callable[[str, str, str, Invocation], Awaitable[ToolResult]]) -> Tool:
+    """A sub-agent has a context of its own. `delegate` gets its name, which may be empty, a title and the question."""
+
+    async def propose(arguments: Json) -> Action:
+        if not (question := arguments["question"].strip()):
+            raise ToolError("The `question` is empty. Say what the sub-agent should find out.")
+        agent = arguments.get("agent", "").strip()
+        title = headline(f"{agent or 'Task'}: {question}")
+        return Action(Proposal(title, "think"), lambda invocation: delegate(agent, title, question, invocation))
+
+    parameters = object_of({"question": STRING}, agent=STRING | {"description": "Only if any are listed"})
+    return Tool("task", prompt("tools/task"), parameters, propose, kind="think")
+
+
+def todo_write_tool() -> Tool:
+    """The list lives in the history, as the arguments of the latest call."""
+    status = STRING | {"enum": ["pending", "in_progress", "completed"]}
+    parameters = object_of({"todos": list_of(object_of({"content": STRING, "status": status}))})
+    return Tool("todo_write", prompt("tools/todo_write"), parameters, _propose_todos, kind="think")
+
+
+async def _propose_todos(arguments: Json) -> Action:
+    todos = tuple(Todo(item["content"], item["status"]) for item in arguments["todos"])
+    if len(todos) > MAX_TODOS:
+        raise ToolError(f"The list takes at most {MAX_TODOS} items. Group the steps.")
+    if not all(todo.content.strip() and len(todo.content) <= MAX_TODO for todo in todos):
+        raise ToolError(f"Each item needs a `content` of 1 to {MAX_TODO} characters.")
+    done = sum(todo.status == "completed" for todo in todos)
+    progress = f"{done} of {len(todos)} done" if todos else "empty"
+
+    async def run(invocation: Invocation) -> ToolResult:
+        await invocation.emit(PlanChanged(todos))
+        return ToolResult.of(f"Todo list updated: {progress}.")
+
+    return Action(Proposal(f"Update the todo list ({progress})", "think"), run)
