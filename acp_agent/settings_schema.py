@@ -6,10 +6,10 @@ raises ValueError for a wrong one. A check of several fields together goes into 
 """
 
 from collections.abc import Callable
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform, get_args, get_origin
 
 from pydantic_core import CoreSchema, SchemaValidator, core_schema
 
@@ -36,6 +36,12 @@ class Constraints:
 
 Count = Annotated[int, Constraints(ge=0, le=1000)]
 PositiveCount = Annotated[int, Constraints(ge=1, le=1000)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings_table(table: type[Table]) -> type[Table]:
+    """Without a repr, since it may hold keys. Only the type checker keeps it frozen, which makes the launch faster."""
+    return dataclass(kw_only=True, repr=False)(table)
 
 
 def validate(table: type[Table], values: object, *, strict: bool = False) -> Table:

@@ -1,15 +1,14 @@
 """The `[compaction]` section. Thresholds and tails are shares of the model's window."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 Threshold = Annotated[float, Constraints(gt=0, le=1)]
 Tail = Annotated[float, Constraints(ge=0, le=0.5)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class CompactionSettings:
     auto: bool = True
     tighten_at: Threshold = 0.60

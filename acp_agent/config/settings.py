@@ -1,6 +1,6 @@
 """Every setting. Most tables are declared in the `settings.py` of the package that they configure."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Literal
 
 from acp_agent.compaction.settings import CompactionSettings
@@ -12,11 +12,11 @@ from acp_agent.loop.thinking import ThinkingLevel
 from acp_agent.permissions.settings import Mode, PermissionSettings
 from acp_agent.plugins.settings import PluginSettings
 from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 from acp_agent.workspace.sandbox.settings import SandboxSettings
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class ClientProfile:
     """A `[clients."NAME"]` table: how an editor departs from the protocol. By default it does not."""
 
@@ -43,7 +43,7 @@ class ClientProfile:
     slow_to_listen: bool = False  # it drops the slash commands that are announced just after a load
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class PlanSettings:
     enabled: bool = True
     confirm: bool = False
@@ -51,7 +51,7 @@ class PlanSettings:
     fork_turns: Annotated[int, Constraints(ge=1, le=100_000)] = 40
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class Settings:
     model: str | None = None
     summary_model: str | None = None

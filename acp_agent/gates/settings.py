@@ -1,14 +1,13 @@
 """The `[gates]` section."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
-from acp_agent.settings_schema import Constraints, Count, PositiveCount
+from acp_agent.settings_schema import Constraints, Count, PositiveCount, settings_table
 
 ReviewMode: TypeAlias = Literal["off", "advisory", "blocking"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class GateSettings:
     verifier_nudges: Count = 1
     check_commands: tuple[str, ...] = ()

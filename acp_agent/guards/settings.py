@@ -1,12 +1,11 @@
 """The `[guards]` section."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from acp_agent.settings_schema import Constraints, Count, PositiveCount
+from acp_agent.settings_schema import Constraints, Count, PositiveCount, settings_table
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class GuardSettings:
     repair: bool = True
 

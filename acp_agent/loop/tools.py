@@ -118,6 +118,8 @@ LABEL = re.compile(
     "^(description|explanation|justification|instruction|reason|reasoning|purpose|title|summary|label|comment)$"
 )
 _ITEM_LABEL = "^(id|priority|activeForm|active_form)$"  # on the items of a list, such as todos
+_PLAIN_KEYWORDS = {"type", "description", "default", "enum", "minimum", "maximum", "items", "properties", "required"}
+_JSON_TYPES = {dict: "object", list: "array", str: "string", int: "integer", bool: "boolean"}
 _validators: WeakKeyDictionary[Tool, Any] = WeakKeyDictionary()
 
 
@@ -127,6 +129,8 @@ def find_tool(tools: Sequence[Tool], name: str) -> Tool | None:
 
 def schema_errors(tool: Tool, arguments: Json) -> list[Any]:
     """jsonschema's errors for these arguments."""
+    if _plainly_fits(tool.parameters, arguments):
+        return []
     if tool not in _validators:
         from jsonschema import Draft202012Validator, validators  # slow to import
         from referencing import Registry
@@ -135,6 +139,22 @@ def schema_errors(tool: Tool, arguments: Json) -> list[Any]:
         schema = _closed(tool.parameters) if tool.strict else tool.parameters
         _validators[tool] = dialect(schema, registry=Registry())  # an empty registry fetches no $ref
     return list(_validators[tool].iter_errors(arguments))
+
+
+def _plainly_fits(schema: Any, value: Any) -> bool:
+    """A quick yes for a valid call with a simple schema. It spares most sessions the 4 MB that jsonschema takes."""
+    if not isinstance(schema, dict) or schema.keys() - _PLAIN_KEYWORDS:
+        return False
+    if schema.get("type") != _JSON_TYPES.get(type(value), "none of them"):
+        return False
+    if "enum" in schema:
+        return isinstance(value, str) and value in schema["enum"]
+    if isinstance(value, list):
+        return all(_plainly_fits(schema.get("items"), each) for each in value)
+    if isinstance(value, dict):
+        properties, is_whole = schema.get("properties", {}), value.keys() >= set(schema.get("required", ()))
+        return is_whole and all(_plainly_fits(properties.get(key), each) for key, each in value.items())
+    return isinstance(value, str) or schema.get("minimum", value) <= value <= schema.get("maximum", value)
 
 
 def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:

@@ -1,9 +1,9 @@
 """The permission modes, and the `[permissions]` section."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
 from acp_agent.permissions.rule_syntax import split_rule
+from acp_agent.settings_schema import settings_table
 
 Mode: TypeAlias = Literal["ask", "accept-edits", "auto", "read-only", "full-access"]
 NARROWEST_FIRST = ("read-only", "ask", "accept-edits", "auto", "full-access")
@@ -22,7 +22,7 @@ def _well_formed(rule: str) -> str:
     return rule.strip()
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class PermissionSettings:
     allow: tuple[Annotated[str, _well_formed], ...] = ()
     # Any text is kept here, because leaving out a faulty rule would allow what it was written to stop.

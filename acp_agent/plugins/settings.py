@@ -1,14 +1,13 @@
 """The `[plugins]` table."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 Seconds = Annotated[float, Constraints(gt=0, le=600)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class PluginSettings:
     disabled: tuple[str, ...] = ()
     load_seconds: Seconds = 10

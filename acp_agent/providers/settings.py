@@ -1,10 +1,10 @@
 """The `[providers.NAME]`, `[thinking_budgets]` and `[retry]` settings."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any, Literal, TypeAlias
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
 TransportName: TypeAlias = Literal["http", "sdk"]
@@ -15,7 +15,7 @@ Location = Annotated[str, Constraints(pattern=LOCATION_PATTERN)]
 Budget = Annotated[int, Constraints(ge=1, le=1_000_000)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class ModelPrices:
     """US dollars for a million tokens. Cached tokens cost the same as `input` unless they have a price."""
 
@@ -25,15 +25,15 @@ class ModelPrices:
     cache_write: Price | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class ProviderSettings:
     """A provider of the user's own or, under a preset's name, changes to that preset. None keeps the default."""
 
     api: Api | None = None
     base_url: Annotated[str, Constraints(pattern=r"^https?://\S+$")] | None = None
     key_env: Annotated[str, Constraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
-    extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
+    headers: dict[str, str] = field(default_factory=dict)
+    extra_body: dict[str, Any] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)
     deployments: dict[str, str] = field(default_factory=dict)  # the model that each name stands for
     context_window: Annotated[int, Constraints(ge=1024)] | None = None
@@ -55,7 +55,7 @@ class ProviderSettings:
             raise ValueError("a date in extra_body needs quotes") from None
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class ThinkingBudgets:
     """Tokens of thinking for each level."""
 
@@ -67,7 +67,7 @@ class ThinkingBudgets:
     max: Budget = 60_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class RetrySettings:
     """Times are in seconds."""
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from importlib import import_module
 
 import anyio
 
@@ -138,7 +137,6 @@ class Models:
         with anyio.move_on_after(_FIRST_REQUEST_SECONDS):
             await self._has_replied.wait()
         self._session.in_background(self._providers.load_prices, model)
-        await anyio.to_thread.run_sync(import_module, "jsonschema", abandon_on_cancel=True)
         # Importing an SDK slows everything else down, and plain HTTP serves meanwhile. So wait for a pause.
         while (quiet := time.monotonic() - self._last_event) < _PAUSE_SECONDS:
             await anyio.sleep(_PAUSE_SECONDS - quiet)

@@ -1,10 +1,10 @@
 """The `[lsp]` section."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 Extension = Annotated[str, Constraints(pattern=r"^\.[^./\\]+$", to_lower=True)]
 
@@ -17,7 +17,7 @@ def _json_value(value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class ServerSettings:
     """One `[lsp.servers.NAME]` table. It names a program to run, so an untrusted project may not supply it."""
 
@@ -29,7 +29,7 @@ class ServerSettings:
     options: dict[str, Annotated[Any, _json_value]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class LspSettings:
     enabled: bool = True
     disabled_servers: tuple[str, ...] = ()

@@ -1,33 +1,33 @@
 """One `[mcp.NAME]` table. The editor's servers and those in a project's JSON files are converted to this form."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 Text = Annotated[str, Constraints(coerce_numbers_to_str=True)]  # a port is often written as a number
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class OAuthSettings:
     """Only needed where the authorization server does not let clients register themselves."""
 
     client_id: Text = ""
-    client_secret: Text = field(default="", repr=False)
+    client_secret: Text = ""
     scopes: tuple[Text, ...] = ()
     callback_port: Annotated[int, Constraints(ge=0, le=65535)] = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class McpServerSettings:
     command: Text = ""
     args: tuple[Text, ...] = ()
-    env: dict[Text, Text] = field(default_factory=dict, repr=False)
+    env: dict[Text, Text] = field(default_factory=dict)
     env_file: Text = ""
     cwd: Text = ""
-    url: Text = field(default="", repr=False)
-    headers: dict[Text, Text] = field(default_factory=dict, repr=False)
+    url: Text = ""
+    headers: dict[Text, Text] = field(default_factory=dict)
     oauth: OAuthSettings = field(default_factory=OAuthSettings)
     sse: bool = False
     tools: tuple[Text, ...] = ("*",)

@@ -2,10 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Annotated
 
-from acp_agent.settings_schema import Constraints
+from acp_agent.settings_schema import Constraints, settings_table
 
 
 def _absolute(path: str) -> str:
@@ -20,7 +19,7 @@ def _host(host: str) -> str:
     return host.lower()
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_table
 class SandboxSettings:
     enabled: bool = True
     read: tuple[Annotated[str, _absolute], ...] = ()
