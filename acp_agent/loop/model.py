@@ -70,6 +70,7 @@ class CallStart:
     index: int
     name: str
     provider_id: str = ""
+    renamed: Mapping[str, str] | None = None  # the tool's own name for each argument that was offered under another
 
 
 @dataclass(slots=True)
@@ -84,6 +85,7 @@ class CallEnd:
 
     index: int
     state: Json | None = None
+    arguments: str = ""  # their whole JSON, which then counts in place of the pieces
 
 
 @dataclass(slots=True)

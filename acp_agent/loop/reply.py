@@ -1,7 +1,7 @@
 """Makes every request to a model: runs the hooks on it, streams the answer, and assembles the reply."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import assert_never, cast
@@ -15,10 +15,20 @@ from acp_agent.loop.tools import Tool, find_tool
 
 
 class _Slot:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, renamed: Mapping[str, str] | None = None) -> None:
         self.block = block
+        self.renamed = renamed or {}
         self.pieces: list[str] = []
         self.committed = False
+
+    def finish(self) -> Block:
+        text = "".join(self.pieces)
+        if not isinstance(self.block, ToolCall):
+            return replace(self.block, text=text)
+        if (parsed := parse_object(text)) is None:
+            return replace(self.block, unparsed=text, cut_off=not self.committed)
+        arguments = {self.renamed.get(name, name): value for name, value in parsed.items()}
+        return replace(self.block, arguments=arguments, cut_off=not self.committed)
 
 
 class ReplyBuilder:
@@ -53,12 +63,16 @@ class ReplyBuilder:
             case deltas.CallStart():
                 tool = find_tool(self._tools, event.name)
                 call = ToolCall(event.name, {}, provider_id=event.provider_id, kind=tool.kind if tool else "other")
-                self._open[event.index] = slot = _Slot(call)
-                self._slots.append(slot)
-                return self._progress(slot, "")
+                self._open[event.index] = _Slot(call, event.renamed)
+                self._slots.append(self._open[event.index])
+                return MessageUpdate(CallProgress(call.id, call.name, call.kind))
             case deltas.CallDelta():
-                return self._progress(self._open[event.index], event.text)
+                self._open[event.index].pieces.append(event.text)
+                call = cast("ToolCall", self._open[event.index].block)
+                return MessageUpdate(CallProgress(call.id, call.name, call.kind, event.text))
             case deltas.CallEnd():
+                if event.arguments:
+                    self._open[event.index].pieces = [event.arguments]
                 self._commit(event.index, event.state)
             case deltas.Retrying():
                 self.clear()
@@ -76,21 +90,13 @@ class ReplyBuilder:
         self._open.clear()
 
     def blocks(self) -> tuple[Block, ...]:
-        blocks = [block for slot in self._slots if (block := _finish(slot))]
+        blocks = [slot.finish() for slot in self._slots if slot.committed or not isinstance(slot.block, Thinking)]
         # Some servers close the JSON of a call that the output limit cut, so it may look whole.
         if self.done and self.done.stop_reason == "length" and blocks and isinstance(blocks[-1], ToolCall):
             blocks[-1] = replace(blocks[-1], cut_off=True)
         if error := self.done and self.done.call_error:
-            blocks = [
-                replace(each, cut_off=True, error=error) if isinstance(each, ToolCall) else each for each in blocks
-            ]
+            blocks = [replace(it, cut_off=True, error=error) if isinstance(it, ToolCall) else it for it in blocks]
         return tuple(blocks)
-
-    def _progress(self, slot: _Slot, text: str) -> MessageUpdate:
-        call = slot.block
-        assert isinstance(call, ToolCall)
-        slot.pieces.append(text)
-        return MessageUpdate(CallProgress(call.id, call.name, call.kind, text))
 
     def _slot(self, kind: type[Text] | type[Thinking]) -> _Slot:
         if kind not in self._open:
@@ -103,18 +109,7 @@ class ReplyBuilder:
         slot.block, slot.committed = replace(slot.block, state=state), True
 
 
-def _finish(slot: _Slot) -> Block | None:
-    text = "".join(slot.pieces)
-    if isinstance(slot.block, ToolCall):
-        arguments = _parse_object(text)
-        unparsed = text if arguments is None else None
-        return replace(slot.block, arguments=arguments or {}, unparsed=unparsed, cut_off=not slot.committed)
-    if isinstance(slot.block, Thinking) and not slot.committed:
-        return None
-    return replace(slot.block, text=text)
-
-
-def _parse_object(text: str) -> Json | None:
+def parse_object(text: str) -> Json | None:
     try:
         value = json.loads(text.strip() or "{}", parse_constant=_refuse_constant)
     except (ValueError, RecursionError):

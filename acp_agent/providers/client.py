@@ -19,7 +19,6 @@ from acp_agent.providers.listing import loaded_window, read_listing, read_model_
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import FORMATS, RequestBuilder, matching_fallbacks
 from acp_agent.providers.retry import IdleBudget
-from acp_agent.providers.settings import ThinkingBudgets
 
 LISTING_SECONDS = 10
 WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
@@ -29,10 +28,9 @@ _UNREADABLE = (VendorError, httpx2.RequestError, ValueError, TypeError, Attribut
 
 
 class ProviderClient:
-    def __init__(self, name: str, provider: Provider, budgets: ThinkingBudgets) -> None:
+    def __init__(self, name: str, provider: Provider) -> None:
         self._name = name
         self._provider = provider
-        self._budgets = budgets
         self._builders: dict[str, RequestBuilder] = {}
         self._notices = GivenNotices()
         self._reading_page = anyio.Lock(fast_acquire=True)
@@ -63,7 +61,7 @@ class ProviderClient:
         headers = self._headers(request, key)
         await self._learn_model_page(model, key)
         if model not in self._builders:
-            self._builders[model] = RequestBuilder(model, self._provider, self._budgets)
+            self._builders[model] = RequestBuilder(model, self._provider)
         builder = self._builders[model]
         info = describe(model)
         recipient = builder.recipient
@@ -106,10 +104,8 @@ class ProviderClient:
                         notices.append(fallback.notice)
                         break
                 else:
-                    failure = error.as_error(self._name, _secrets(call))
-                    if error.status == 404 and (advice := self._provider.id_advice):
-                        failure = ModelError(failure.kind, f"{failure} {advice.format(name=plain_name(model))}")
-                    raise failure from None
+                    not_found = self._provider.id_advice.format(name=plain_name(model))
+                    raise error.as_error(self._name, _secrets(call), not_found) from None
 
     def _headers(self, request: ModelRequest, key: str | None) -> dict[str, str]:
         headers = {**self._provider.headers, **request.options.headers}
@@ -147,16 +143,17 @@ class ProviderClient:
             return
         async with self._reading_page:  # the first request and `refresh` both come here, at about the same time
             if model not in self.model_pages:
-                call = HttpCall(path, to_bytes({"model": model.partition("/")[2]}), key, self._provider.headers)
+                body = to_bytes({"model": model.partition("/")[2]})
+                call = HttpCall(path, body, key, self._provider.headers, beside_api=True)
                 with anyio.move_on_after(CONNECT_SECONDS), suppress(*_UNREADABLE):
-                    self.model_pages[model] = read_model_page(await self.connection.get(call, beside_api=True))
+                    self.model_pages[model] = read_model_page(await self.connection.get(call))
 
     async def _learn_window(self, model: str, key: str | None) -> None:
         """Ask for the window, which the server knows once it has loaded the model."""
         for path in self._provider.window_pages:
             with anyio.move_on_after(WINDOW_SECONDS), suppress(*_UNREADABLE):
-                page = await self.connection.get(HttpCall(path, None, key, self._provider.headers), beside_api=True)
-                if window := loaded_window(page, model):
+                call = HttpCall(path, None, key, self._provider.headers, beside_api=True)
+                if window := loaded_window(await self.connection.get(call), model):
                     self.loaded_windows[model] = window
                     return
 

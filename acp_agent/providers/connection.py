@@ -6,13 +6,12 @@ are used, and their retries are off. Google's SDK cannot send such a body, so Ge
 """
 
 import json
-import math
 import os
 import re
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -27,10 +26,9 @@ from acp_agent.loop.messages import Json
 from acp_agent.loop.model import ModelError, StreamEvent
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.anthropic import ANTHROPIC_VERSION
-from acp_agent.providers.formats.reader import StreamReader
+from acp_agent.providers.formats.reader import EventParser, StreamReader
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.retry import IdleBudget
-from acp_agent.providers.sse import EventParser
 
 CONNECT_SECONDS = 10
 TRAILER_SECONDS = 2  # for the usage and the end of the body, after the final event
@@ -47,6 +45,7 @@ class HttpCall(NamedTuple):
     key: str | None
     headers: Mapping[str, str]
     seconds: float = CONNECT_SECONDS  # the longest silence
+    beside_api: bool = False  # a local server's own pages are beside its OpenAI-compatible API, not below it
 
     @property
     def timeout(self) -> httpx2.Timeout:
@@ -83,14 +82,9 @@ class HttpConnection:
         http, self._http = self._http, new_client()
         await http.aclose()
 
-    async def get(self, call: HttpCall, *, beside_api: bool = False) -> Any:
-        """A JSON page. A local server's own pages are beside its OpenAI-compatible API, not below it."""
-        if beside_api:
-            response = await self._send_plainly(call, self._root.removesuffix("/v1"))
-        else:
-            response = await self._send(call)
-        async with _reading(response) as chunks:
-            return json.loads(await _body(chunks, math.inf))
+    async def get(self, call: HttpCall) -> Any:
+        """A JSON page."""
+        return json.loads(b"".join([chunk async for chunk in self._chunks(call)]))
 
     async def stream(self, call: HttpCall, reader: StreamReader, idle: IdleBudget) -> AsyncGenerator[StreamEvent, None]:
         """Ends with Done only if the format's final event came. Keep-alives cannot hold it past the idle budget."""
@@ -101,12 +95,11 @@ class HttpConnection:
         max_wait = idle.seconds_left
         last_progress, waited = time.monotonic(), 0.0  # `waited` is from the last progress to the last bytes
         try:
-            async with _reading(await self._send(call)) as chunks:
-                waited = time.monotonic() - last_progress
+            async with aclosing(self._chunks(call)) as chunks:
                 while not reader.stop_reason:
                     # A timer for each chunk is costly, and the socket's own timeout is usually enough.
                     with anyio.fail_after(max_wait - waited) if waited + call.seconds > max_wait else nullcontext():
-                        chunk = await _next_chunk(chunks)
+                        chunk = await anext(chunks, None)
                     if chunk is None:
                         break
                     for event in reader.read(parser.feed(chunk)):
@@ -115,7 +108,7 @@ class HttpConnection:
                     waited = time.monotonic() - last_progress
                 # Reading to the end of the body lets the next request reuse the connection.
                 with anyio.move_on_after(TRAILER_SECONDS), suppress(httpx2.RequestError):
-                    while (chunk := await _next_chunk(chunks)) is not None:
+                    async for chunk in chunks:
                         trailer += parser.feed(chunk)
         except (httpx2.ReadTimeout, httpx2.WriteTimeout):
             raise idle.spend(waited + call.seconds) from None
@@ -126,10 +119,35 @@ class HttpConnection:
         if not reader.stop_reason:
             parser.check_stray_text()
 
+    async def _chunks(self, call: HttpCall) -> AsyncGenerator[bytes, None]:
+        """The body of a good response, after an empty chunk for its headers. Any other raises VendorError."""
+        response = await self._send(call)
+        # The decoding layer costs time for each chunk, even if there is nothing to decode.
+        is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
+        chunks = response.aiter_raw() if is_plain else response.aiter_bytes()
+        try:
+            if response.is_redirect:  # following it could hand the key to another host
+                raise VendorError("it redirects to another address; set that as the base URL", response.status_code)
+            if not response.is_success:
+                body = bytearray()
+                while len(body) < _MAX_ERROR_BYTES and (chunk := await anext(chunks, None)) is not None:
+                    body += chunk
+                raise VendorError(body.decode(errors="replace"), response.status_code, response.headers)
+            yield b""
+            async for chunk in chunks:
+                yield chunk
+        except Exception as error:
+            # An SDK may wrap a broken connection in an error of its own.
+            raise (error.__cause__ if isinstance(error.__cause__, httpx2.RequestError) else error) from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await chunks.aclose()
+                await response.aclose()
+
     async def _send(self, call: HttpCall) -> httpx2.Response:
         """The response, whatever its status. A failed connection raises httpx2's own error."""
         try:
-            return await (self._send_through_sdk(call) if self._sdk else self._send_plainly(call, self._root))
+            return await (self._send_through_sdk if self._sdk and not call.beside_api else self._send_plainly)(call)
         except (httpx2.RequestError, ModelError):
             raise
         except Exception as error:
@@ -138,7 +156,7 @@ class HttpConnection:
             # The credential chains have no error class in common.
             raise ModelError("auth", f"Could not get cloud credentials: {str(error).rstrip('.')}.") from error
 
-    async def _send_plainly(self, call: HttpCall, root: str) -> httpx2.Response:
+    async def _send_plainly(self, call: HttpCall) -> httpx2.Response:
         provider = self._provider
         headers = httpx2.Headers({"Content-Type": "application/json", "User-Agent": f"acp-agent/{__version__}"})
         if provider.api == "anthropic" and provider.cloud != "google":  # Vertex has it in the body
@@ -149,7 +167,7 @@ class HttpConnection:
         elif provider.cloud == "google":
             headers.update(await anyio.to_thread.run_sync(self._sign_in_to_google, abandon_on_cancel=True))
         headers.update(call.headers)
-        url = httpx2.URL(root + call.path)
+        url = httpx2.URL(self._root.removesuffix("/v1" if call.beside_api else "") + call.path)
         url = url.copy_merge_params(self._query) if self._query else url
         method = "GET" if call.body is None else "POST"
         request = self._http.build_request(method, url, content=call.body, headers=headers, timeout=call.timeout)
@@ -251,37 +269,3 @@ def _api_root(provider: Provider) -> httpx2.URL:
     elif provider.api == "gemini" and not re.search(r"/v1(beta1?|alpha)?$", path):
         path += "/v1" if provider.cloud else f"/{_GEMINI_VERSION}"
     return url.copy_with(path=path)
-
-
-@asynccontextmanager
-async def _reading(response: httpx2.Response) -> AsyncIterator[AsyncIterator[bytes]]:
-    """The body of a good response, which is closed afterwards. Any other raises VendorError."""
-    # The decoding layer costs time for each chunk, even if there is nothing to decode.
-    is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
-    chunks = response.aiter_raw() if is_plain else response.aiter_bytes()
-    try:
-        if response.is_redirect:  # following it could hand the key to another host
-            raise VendorError("it redirects to another address; set that as the base URL", response.status_code)
-        if not response.is_success:
-            body = await _body(chunks, _MAX_ERROR_BYTES)
-            raise VendorError(body.decode(errors="replace"), response.status_code, response.headers)
-        yield chunks
-    finally:
-        with anyio.CancelScope(shield=True):
-            await chunks.aclose()
-            await response.aclose()
-
-
-async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
-    try:
-        return await anext(chunks, None)
-    except Exception as error:
-        # An SDK may wrap a broken connection in an error of its own.
-        raise (error.__cause__ if isinstance(error.__cause__, httpx2.RequestError) else error) from None
-
-
-async def _body(chunks: AsyncIterator[bytes], max_bytes: float) -> bytearray:
-    body = bytearray()
-    while len(body) < max_bytes and (chunk := await _next_chunk(chunks)) is not None:
-        body += chunk
-    return body

@@ -135,10 +135,10 @@ class VendorError(Exception):
     def explanation(self, secrets: list[str]) -> str:
         return " ".join(redact(self.reason, secrets).split())[:MAX_REASON].rstrip(".") or "no reason given"
 
-    def as_error(self, name: str, secrets: list[str]) -> ModelError:
+    def as_error(self, name: str, secrets: list[str], advice_if_not_found: str = "") -> ModelError:
         reason = self.explanation(secrets) + (f" (HTTP {self.status})." if self.status else ".")
         if self.status == 404:
-            reason += " Check the model's name and the base URL."
+            reason += f" Check the model's name and the base URL. {advice_if_not_found}".rstrip()
         kind = self.kind
         if rate := self.exceeded_rate:
             message = f"The request is larger than {name} allows in a minute: {reason} Choose another model."

@@ -17,18 +17,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from acp_agent.image_types import image_type
-from acp_agent.loop.messages import (
-    AssistantMessage,
-    Block,
-    Content,
-    Image,
-    LlmMessage,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolMessage,
-    text_of,
-)
+from acp_agent.loop.messages import AssistantMessage, Block, Image, LlmMessage, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.prompts import prompt
 from acp_agent.providers.presets import Quirks
 from acp_agent.providers.schemas import digest, is_plain_json, safe_argument, safe_name
@@ -36,28 +25,13 @@ from acp_agent.providers.schemas import digest, is_plain_json, safe_argument, sa
 MAX_IMAGE_BASE64 = 20 * 1024 * 1024
 _CUT_SHORT = ("interrupted", "skipped")
 
-
-class CallResult(NamedTuple):
-    call: ToolCall
-    content: tuple[Content, ...]  # never empty
-    is_error: bool
-
-    @property
-    def text(self) -> str:
-        return text_of(self.content)
-
-    @property
-    def images(self) -> list[Image]:
-        return [part for part in self.content if isinstance(part, Image)]
+Parts: TypeAlias = tuple[Text | Image, ...]
+ModelSide: TypeAlias = tuple[Block, ...]  # a call's `id` is the one to send
 
 
 class UserSide(NamedTuple):
-    results: tuple[CallResult, ...] = ()
-    content: tuple[Content, ...] = ()
-
-
-# A call's `id` is the one to send. Blank text is kept only for its state.
-ModelSide: TypeAlias = tuple[Block, ...]
+    results: Sequence[tuple[ToolCall, ToolResult]] = ()  # none has empty content
+    content: Parts = ()
 
 
 class Recipient(NamedTuple):
@@ -93,36 +67,35 @@ def safe_exchange(
             answers[message.call_id] = message
         else:
             others.append(message)
-    blocks, results = _reply(reply, answers, recipient, used_ids)
+    blocks = _kept_blocks(reply, recipient)
+    results = []
+    for index, block in enumerate(blocks):
+        if isinstance(block, ToolCall):
+            blocks[index] = call = _call(block, answers.get(block.id), recipient, used_ids)
+            results.append((call, _result(answers.get(block.id), recipient)))
+    if not results and not reply.text.strip():
+        blocks = [*_note("interrupted" if reply.stop_reason in ("aborted", "error") else "no_reply")]
     content = _user_content(others, recipient)
     was_cancelled = len(answers) < len(waiting) or any(each.result.status in _CUT_SHORT for each in answers.values())
     if content and was_cancelled:
-        return [blocks, UserSide(results), _note("interrupted"), UserSide(content=content)]
-    return [blocks, UserSide(results, content if content or results else _note("go_on"))]
+        return [tuple(blocks), UserSide(results), _note("interrupted"), UserSide(content=content)]
+    return [tuple(blocks), UserSide(results, content if content or results else _note("go_on"))]
 
 
-def _reply(
-    reply: AssistantMessage, answers: dict[str, ToolMessage], recipient: Recipient, used_ids: dict[str, None]
-) -> tuple[ModelSide, tuple[CallResult, ...]]:
+def _kept_blocks(reply: AssistantMessage, recipient: Recipient) -> list[Block]:
+    """Thinking and blank text are sent only for their state."""
     keeps_state = recipient.reads_state_of(reply)
     blocks: list[Block] = []
-    results: list[CallResult] = []
     for block in reply.content:
         if block.state is not None and not (keeps_state and is_plain_json(block.state)):
             block = replace(block, state=None)
-        if isinstance(block, ToolCall):
-            result = answers.get(block.id)
-            block = _call(block, result, recipient, used_ids)
-            results.append(_result(block, result, recipient))
-        elif isinstance(block, Thinking):
-            if block.state is None or not recipient.reads_thinking:
-                continue
-        elif block.state is None and not block.text.strip():
-            continue
-        blocks.append(block)
-    if not results and not reply.text.strip():
-        return _note("interrupted" if reply.stop_reason in ("aborted", "error") else "no_reply"), ()
-    return tuple(blocks), tuple(results)
+        if isinstance(block, Text):
+            is_kept = block.state is not None or bool(block.text.strip())
+        else:
+            is_kept = isinstance(block, ToolCall) or (block.state is not None and recipient.reads_thinking)
+        if is_kept:
+            blocks.append(block)
+    return blocks
 
 
 def _call(call: ToolCall, result: ToolMessage | None, recipient: Recipient, used_ids: dict[str, None]) -> ToolCall:
@@ -137,17 +110,17 @@ def _call(call: ToolCall, result: ToolMessage | None, recipient: Recipient, used
     return ToolCall(safe_name(call.name), arguments if is_plain_json(arguments) else {}, id=call_id, state=call.state)
 
 
-def _result(call: ToolCall, message: ToolMessage | None, recipient: Recipient) -> CallResult:
+def _result(message: ToolMessage | None, recipient: Recipient) -> ToolResult:
     if message is None:
-        return CallResult(call, _note("no_result"), is_error=True)
+        return ToolResult(_note("no_result"), "interrupted")
     content = _content(message, recipient)
     if not any(isinstance(part, Text) for part in content):
         content = _note("image_result" if content else "no_output") + content
-    return CallResult(call, content, message.result.is_error)
+    return ToolResult(content, message.result.status)
 
 
-def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> tuple[Content, ...]:
-    content: list[Content] = []
+def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> Parts:
+    content: list[Text | Image] = []
     for message in messages:
         if isinstance(message, ToolMessage):
             content.append(Text(prompt("providers/stray_result", name=message.name)))
@@ -155,8 +128,8 @@ def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> tuple
     return tuple(content)
 
 
-def _content(message: LlmMessage, recipient: Recipient) -> tuple[Content, ...]:
-    content: list[Content] = []
+def _content(message: LlmMessage, recipient: Recipient) -> Parts:
+    content: list[Text | Image] = []
     for part in message.result.content if isinstance(message, ToolMessage) else message.content:
         if isinstance(part, Image) and ("images", message.id) in recipient.refused:
             content.append(_left_out("the provider refused it"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from acp_agent.providers.settings import Api, ProviderSettings, TransportName
+from acp_agent.providers.settings import Api, ProviderSettings, ThinkingBudgets, TransportName
 
 
 class Quirks(NamedTuple):
@@ -15,6 +15,7 @@ class Quirks(NamedTuple):
     max_tools: int | None = None
     default_output: int | None = None  # the limit to send, where the server's own default would cut off a file
     odd_nested_names: bool = True  # takes any name for a property of an object inside a tool's arguments
+    states_cost: bool = False  # each reply says what it cost
     # Chat Completions
     effort: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"  # the field that sets thinking
     output_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
@@ -32,14 +33,6 @@ class Quirks(NamedTuple):
     eager_arguments: bool = False  # takes `eager_input_streaming`
 
 
-class LocationSetting(NamedTuple):
-    """A setting that says where on a cloud platform the models are."""
-
-    name: Literal["region", "project", "resource"]
-    variables: tuple[str, ...]
-    default: str = ""
-
-
 class Provider(NamedTuple):
     api: Api
     base_url: str = ""
@@ -51,7 +44,6 @@ class Provider(NamedTuple):
     header_variables: Mapping[str, str] = {}  # the variable that sets each header
     headers: Mapping[str, str] = {}
     prices: str = ""  # its id in genai-prices
-    states_cost: bool = False  # each reply says what it cost
     cache_ttl: Literal["5m", "1h"] = "5m"
     quirks: Quirks = Quirks()
     chat_quirks: Quirks | None = None  # used instead if the user sets `api = "chat"`
@@ -60,28 +52,34 @@ class Provider(NamedTuple):
     model_page: str = ""  # the path that tells what a model can do, and which values it wants
     id_advice: str = ""  # for a model that is not found; `{name}` is its plain name
     cloud: Literal["aws", "google", "azure"] | None = None
-    location_settings: tuple[LocationSetting, ...] = ()
+    location_variables: Mapping[str, tuple[str, ...]] = {}  # for each setting that says where on the cloud it is
     location: Mapping[str, str] = {}  # their values
     own: ProviderSettings = ProviderSettings()  # the user's table for it
+    budgets: ThinkingBudgets = ThinkingBudgets()
 
 
 _OPENAI_CHAT = Quirks(max_tools=128, output_field="max_completion_tokens")
 _GEMINI = Quirks(max_tools=512)
 _CLOUD_CLAUDE = Quirks(top_level_cache=False, eager_arguments=True)
-_AWS_REGION = LocationSetting("region", ("AWS_REGION", "AWS_DEFAULT_REGION"))
-_GOOGLE_LOCATION = (
-    LocationSetting("project", ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")),
-    LocationSetting("region", ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"), "global"),
-)
+_ROUTER = Quirks(effort="reasoning", own_state_only=True, marks_claude_cache=True, states_cost=True)
+_DEEPSEEK = Quirks(effort="thinking", wants_reasoning=True)
+# Groq's own output limit is under 3,000 tokens. It counts the one that we send against the rate limit.
+_GROQ = _OPENAI_CHAT._replace(default_output=16_384)
+_MISTRAL = Quirks(usage_option=False, short_ids=True, own_state_only=True)
+_AWS_LOCATION = {"region": ("AWS_REGION", "AWS_DEFAULT_REGION")}
+_GOOGLE_LOCATION = {
+    "project": ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"),
+    "region": ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"),
+}
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
 _OWN_PROVIDER = Provider("chat", needs_key=False)
 _CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OPENAI_CHAT)
 _BEDROCK_URL = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK_IDS = "Bedrock's Mantle API has only newer models, by bare ids: no ARN, `us.`, `global.`, date or version."
 _BEDROCK = _CLOUD._replace(
-    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_settings=(_AWS_REGION,), prices="aws"
+    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_variables=_AWS_LOCATION, prices="aws"
 )
-_VERTEX = _CLOUD._replace(cloud="google", location_settings=_GOOGLE_LOCATION, prices="google")
+_VERTEX = _CLOUD._replace(cloud="google", location_variables=_GOOGLE_LOCATION, prices="google")
 _AZURE = _CLOUD._replace(cloud="azure", prices="azure")
 
 
@@ -89,10 +87,13 @@ def _hosted(base_url: str, key_variable: str, prices: str, quirks: Quirks) -> Pr
     return Provider("chat", base_url, (key_variable,), prices=prices, quirks=quirks)
 
 
-def _local(base_url: str, key_variable: str, advice: str, *pages: str) -> Provider:
-    return Provider("chat", base_url, (key_variable,), needs_key=False, window_advice=advice, window_pages=pages)
+def _local(port: int, key_variable: str, advice: str, *pages: str) -> Provider:
+    url = f"http://localhost:{port}/v1"
+    return Provider("chat", url, (key_variable,), needs_key=False, window_advice=advice, window_pages=pages)
 
 
+_OLLAMA = _local(11434, "OLLAMA_API_KEY", "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768", "/api/ps")
+_LMSTUDIO_ADVICE = "Load it again with `lms load --context-length 32768`"
 # With no model set, the first of these that has a key and a default model is used.
 PRESETS: Mapping[str, Provider] = {
     "anthropic": Provider(
@@ -122,39 +123,16 @@ PRESETS: Mapping[str, Provider] = {
         prices="google",
         quirks=_GEMINI,
     ),
-    "openrouter": _hosted(
-        "https://openrouter.ai/api/v1",
-        "OPENROUTER_API_KEY",
-        "openrouter",
-        Quirks(effort="reasoning", own_state_only=True, marks_claude_cache=True),
-    )._replace(states_cost=True),
-    "deepseek": _hosted(
-        "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", Quirks(effort="thinking", wants_reasoning=True)
-    ),
-    # Groq's own output limit is under 3,000 tokens. It counts the one that we send against the rate limit.
-    "groq": _hosted(
-        "https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq", _OPENAI_CHAT._replace(default_output=16_384)
-    ),
-    "mistral": _hosted(
-        "https://api.mistral.ai/v1",
-        "MISTRAL_API_KEY",
-        "mistral",
-        Quirks(usage_option=False, short_ids=True, own_state_only=True),
-    ),
+    "openrouter": _hosted("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter", _ROUTER),
+    "deepseek": _hosted("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", _DEEPSEEK),
+    "groq": _hosted("https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq", _GROQ),
+    "mistral": _hosted("https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral", _MISTRAL),
     "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY", "x-ai", Quirks(max_tools=200, cache_header="x-grok-conv-id")),
-    "ollama": _local(
-        "http://localhost:11434/v1", "OLLAMA_API_KEY", "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768", "/api/ps"
-    )._replace(model_page="/api/show"),
-    "llamacpp": _local("http://localhost:8080/v1", "LLAMA_API_KEY", "Restart llama-server with `--ctx-size 32768`"),
-    "lmstudio": _local(
-        "http://localhost:1234/v1",
-        "LMSTUDIO_API_KEY",
-        "Load it again with `lms load --context-length 32768`",
-        "/api/v1/models",
-        "/api/v0/models",
-    ),
-    "vllm": _local("http://localhost:8000/v1", "VLLM_API_KEY", "Restart vLLM with `--max-model-len 32768`"),
-    "openai-compatible": _local("", "OPENAI_COMPATIBLE_API_KEY", ""),
+    "ollama": _OLLAMA._replace(model_page="/api/show"),
+    "llamacpp": _local(8080, "LLAMA_API_KEY", "Restart llama-server with `--ctx-size 32768`"),
+    "lmstudio": _local(1234, "LMSTUDIO_API_KEY", _LMSTUDIO_ADVICE, "/api/v1/models", "/api/v0/models"),
+    "vllm": _local(8000, "VLLM_API_KEY", "Restart vLLM with `--max-model-len 32768`"),
+    "openai-compatible": _OWN_PROVIDER._replace(key_variables=("OPENAI_COMPATIBLE_API_KEY",)),
     "bedrock": _BEDROCK._replace(
         api="anthropic",
         base_url=f"{_BEDROCK_URL}/anthropic",
@@ -172,14 +150,14 @@ PRESETS: Mapping[str, Provider] = {
         base_url="https://{resource}.openai.azure.com/openai/v1",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_headers=("api-key",),
-        location_settings=(LocationSetting("resource", ("AZURE_RESOURCE_NAME",)),),
+        location_variables={"resource": ("AZURE_RESOURCE_NAME",)},
     ),
     "azure-claude": _AZURE._replace(
         api="anthropic",
         base_url="https://{resource}.services.ai.azure.com/anthropic",
         key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
         key_headers=("x-api-key", "api-key"),
-        location_settings=(LocationSetting("resource", ("ANTHROPIC_FOUNDRY_RESOURCE",)),),
+        location_variables={"resource": ("ANTHROPIC_FOUNDRY_RESOURCE",)},
         quirks=_CLOUD_CLAUDE,
     ),
 }
@@ -192,9 +170,7 @@ def resolve(name: str, own: ProviderSettings, environ: Mapping[str, str], long_c
     if preset.cloud and own.base_url and not (own.transport or own.region or own.project or own.resource):
         preset = _OWN_PROVIDER
     cloud = None if own.transport == "http" else preset.cloud
-    location: dict[str, str] = {
-        each.name: getattr(own, each.name) or _location(each, environ) for each in preset.location_settings
-    }
+    location = {each: getattr(own, each) or _location(preset, each, environ) for each in preset.location_variables}
     usual_url = preset.base_url.format_map(location) if all(location.values()) else ""
     if cloud == "google":
         host = _VERTEX_HOSTS.get(location["region"], f"{location['region']}-aiplatform")
@@ -215,9 +191,11 @@ def resolve(name: str, own: ProviderSettings, environ: Mapping[str, str], long_c
     )
 
 
-def _location(setting: LocationSetting, environ: Mapping[str, str]) -> str:
-    values = (environ.get(variable, "").strip() for variable in setting.variables)
-    return next(filter(None, values), "") or (_profile_region(environ) if setting is _AWS_REGION else setting.default)
+def _location(preset: Provider, setting: str, environ: Mapping[str, str]) -> str:
+    values = (environ.get(variable, "").strip() for variable in preset.location_variables[setting])
+    if (value := next(filter(None, values), "")) or setting != "region":
+        return value
+    return _profile_region(environ) if preset.cloud == "aws" else "global"
 
 
 def _profile_region(environ: Mapping[str, str]) -> str:

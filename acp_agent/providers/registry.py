@@ -57,14 +57,14 @@ class Providers:
     ) -> None:
         self._environ = environ
         self._stored_key = stored_key
-        self._budgets = budgets or ThinkingBudgets()
         self._retry = retry or RetrySettings()
         self._plugins: dict[str, StreamFunction] = {}
         self._clients: dict[str, ProviderClient] = {}
         self._refused_keys: set[str] = set()
-        self.configured = {
-            name: resolve(name, custom.get(name, _NO_SETTINGS), environ, long_cache) for name in (*PRESETS, *custom)
-        }
+        self.configured: dict[str, Provider] = {}
+        for name in (*PRESETS, *custom):
+            provider = resolve(name, custom.get(name, _NO_SETTINGS), environ, long_cache)
+            self.configured[name] = provider._replace(budgets=budgets or provider.budgets)
         self._starting_provider = ""  # the overrides belong to it, so they have no part in choosing it
         defaults = (models[0] for name in self.configured if (models := self.models(name)) and self.api_key(name))
         self.starting_model = model or next(defaults, None)
@@ -93,11 +93,11 @@ class Providers:
                 f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
             )
         table = f"under [providers.{name}] in config.toml"
-        for setting in provider.location_settings if provider.cloud else ():
+        for setting, variables in provider.location_variables.items() if provider.cloud else ():
             # A base URL stands in for an Azure resource.
-            if not provider.location[setting.name] and not (setting.name == "resource" and provider.base_url):
-                advice = f"Set {setting.variables[0]}, or {setting.name} {table}, or run `acp-agent setup`."
-                raise ValueError(f"{name} needs a {setting.name}. {advice}")
+            if not provider.location[setting] and not (setting == "resource" and provider.base_url):
+                advice = f"Set {variables[0]}, or {setting} {table}, or run `acp-agent setup`."
+                raise ValueError(f"{name} needs a {setting}. {advice}")
         if provider.cloud and provider.api not in _CLOUDS[provider.cloud][0]:
             raise ValueError(f'{name} has no "{provider.api}" API. Remove api {table}.')
         if not provider.base_url.startswith(("http://", "https://")):
@@ -206,7 +206,7 @@ class Providers:
     async def load_prices(self, model: str) -> None:
         from acp_agent.loop.messages import Usage
 
-        if (provider := self.configured.get(provider_of(model))) and not provider.states_cost:
+        if (provider := self.configured.get(provider_of(model))) and not provider.quirks.states_cost:
             await self.cost(model, Usage())
 
     # Requests
@@ -266,7 +266,7 @@ class Providers:
         self.check(model)
         if (name := provider_of(model)) not in self._clients:
             module = await anyio.to_thread.run_sync(import_module, "acp_agent.providers.client", abandon_on_cancel=True)
-            client = module.ProviderClient(name, self.configured[name], self._budgets)
+            client = module.ProviderClient(name, self.configured[name])
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
 

@@ -23,7 +23,7 @@ from acp_agent.providers.formats.responses import ResponsesFormat
 from acp_agent.providers.history import Recipient
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.schemas import DeclaredTool, declare, describe_odd_properties
-from acp_agent.providers.settings import Api, ThinkingBudgets
+from acp_agent.providers.settings import Api
 
 FORMATS: Mapping[Api, type[Format]] = {
     "chat": ChatFormat,
@@ -43,9 +43,8 @@ class BuiltRequest(NamedTuple):
 
 
 class RequestBuilder:
-    def __init__(self, model: str, provider: Provider, budgets: ThinkingBudgets) -> None:
+    def __init__(self, model: str, provider: Provider) -> None:
         self._provider = provider
-        self._budgets = budgets
         strict_arguments = provider.api == "anthropic" or "claude" in model
         # The client replaces this when a fallback has worked, so that later requests keep the same prefix.
         self.recipient = Recipient(model, provider.quirks, strict_arguments=strict_arguments)
@@ -54,13 +53,12 @@ class RequestBuilder:
         self._declared: WeakKeyDictionary[Tool, DeclaredTool] = WeakKeyDictionary()
 
     def build(self, request: ModelRequest, info: ModelInfo, recipient: Recipient) -> BuiltRequest:
-        wire = FORMATS[self._provider.api](request, info, recipient, self._provider, self._budgets)
-        fields = _merged({**wire.body(), **info.sampling}, self._provider.own.extra_body)
+        wire = FORMATS[self._provider.api](request, info, recipient, self._provider)
         tools = [self._declare(tool) for tool in request.tools[: recipient.quirks.max_tools]]
         if not recipient.quirks.odd_nested_names:
             tools = [tool._replace(schema=describe_odd_properties(tool.schema)) for tool in tools]
-        if tools:
-            fields["tools"] = wire.tools(tools)
+        offered = [{"name": it.name, "description": it.description, wire.schema_field: it.schema} for it in tools]
+        fields = _merged({**wire.body(offered), **info.sampling}, self._provider.own.extra_body)
         if self._history_for != wire.recipient:
             self._history, self._history_for = HistoryCache(), wire.recipient
         opening = [to_bytes(item) for item in fields.pop(wire.history_field, ())]
@@ -152,12 +150,12 @@ _OUTPUT_LIMIT = Fallback(
     notice="The provider refused the usual output limit, so its own applies and may cut off a long file. "
     "Set `max_output` for this provider to choose another.",
 )
+_REASONING_MISSING = r"reasoning_content.{0,60}(passed back|is missing)|missing.{0,9}reasoning_content"
+_TOO_MANY_TOOLS = r"tools.{0,60}(maximum|too long)|(maximum|too many|at most).{0,20}(tools|function.declarations)"
 _RULES = (
     Fallback(r"property keys should match", {"odd_nested_names": False}),
     _THINKING_LEVEL._replace(error_pattern=r"must start with a thinking block|encrypted content is not supported"),
-    Fallback(
-        r"reasoning_content.{0,60}(passed back|is missing)|missing.{0,9}reasoning_content", {"wants_reasoning": True}
-    ),
+    Fallback(_REASONING_MISSING, {"wants_reasoning": True}),
     Fallback(
         r"different conversation|signature|encrypted.content|thinking.{0,40}block|reasoning(_content|_details| input)"
         r"|property 'reasoning'|required (following|'reasoning') item|item with id",
@@ -174,10 +172,7 @@ _RULES = (
     Fallback(r"\bttl\b", {"long_cache": False}),
     Fallback(r"cache_control", {"top_level_cache": False, "marks_claude_cache": False}),
     Fallback(r"eager_input_streaming", {"eager_arguments": False}),
-    Fallback(
-        r"tools.{0,60}(maximum|too long)|(maximum|too many|at most).{0,20}(tools|function.declarations)",
-        {"max_tools": 128},
-    ),
+    Fallback(_TOO_MANY_TOOLS, {"max_tools": 128}),
     _THINKING_LEVEL,
     _OUTPUT_LIMIT,
 )

@@ -86,22 +86,17 @@ def adapt(schema: Any, api: Api) -> Json | None:
     return {key: value for key, value in top.items() if key in _SHAPE} | {"type": "object"}
 
 
-def describe_odd_properties(schema: Any) -> Any:
+def describe_odd_properties(schema: Json) -> Any:
     """Move the properties whose names Claude refuses, at any depth of an adapted schema, into a description."""
-    if isinstance(schema, list):
-        return [describe_odd_properties(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    result = dict(schema)
-    for key in schema.keys() & {*_SCHEMAS, *_COMBINATORS}:
-        result[key] = describe_odd_properties(schema[key])
-    for key in schema.keys() & _SCHEMA_MAPS:
-        result[key] = {name: describe_odd_properties(inner) for name, inner in schema[key].items()}
-    if odd := {name: inner for name, inner in schema.get("properties", {}).items() if safe_argument(name) != name}:
-        result["properties"] = {name: inner for name, inner in result["properties"].items() if name not in odd}
-        result["description"] = f"{schema.get('description', '')} More properties: {json.dumps(odd)}".lstrip()
-        result.pop("additionalProperties", None)
-    return result
+
+    def move(inner: Json) -> Json:
+        properties = inner["properties"] if isinstance(inner.get("properties"), dict) else {}
+        if odd := {name: properties.pop(name) for name in list(properties) if safe_argument(name) != name}:
+            inner["description"] = f"{inner.get('description', '')} More properties: {json.dumps(odd)}".lstrip()
+            inner.pop("additionalProperties", None)
+        return inner
+
+    return json.loads(json.dumps(schema), object_hook=move)  # a copy, with each of its objects passed through `move`
 
 
 class _Rewriter:

@@ -8,8 +8,8 @@ import pytest
 from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.model import ModelError, ModelRequest
 from acp_agent.loop.reply import stream_reply
-from acp_agent.providers import sse
 from acp_agent.providers.errors import VendorError
+from acp_agent.providers.formats import reader
 from acp_agent.providers.retry import IdleBudget, is_temporary, with_idle_timeout, with_retries
 from acp_agent.providers.settings import RetrySettings
 from tests.support.scripted import Say, ScriptedModel
@@ -165,12 +165,12 @@ def test_events_survive_any_framing():
             text = json.dumps(event, ensure_ascii=False, indent=chance.choice([None, 1]))
             lines += [": ping", "event: x", *(f"data:{line}" for line in text.split("\n")), ""]
         data = chance.choice(["\n", "\r\n"]).join(lines).rstrip().encode()
-        parser, size = sse.EventParser(), chance.randrange(1, 40)
+        parser, size = reader.EventParser(), chance.randrange(1, 40)
         found = [event for at in range(0, len(data), size) for event in parser.feed(data[at : at + size])]
         assert found + parser.feed(b"\n") == events
 
 
 def test_an_endless_event_is_refused(monkeypatch):
-    monkeypatch.setattr(sse, "MAX_EVENT", 10)
+    monkeypatch.setattr(reader, "MAX_EVENT", 10)
     with pytest.raises(VendorError):
-        sse.EventParser().feed(b"data: " + b"x" * 10)
+        reader.EventParser().feed(b"data: " + b"x" * 10)

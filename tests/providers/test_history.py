@@ -22,7 +22,6 @@ from acp_agent.providers.history import Recipient, UserSide, safe_exchange, safe
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import HistoryCache, RequestBuilder
 from acp_agent.providers.schemas import safe_name
-from acp_agent.providers.settings import ThinkingBudgets
 from fakes.provider import MODELS, Request
 from fakes.rules import refusal
 from tests.providers.asking import PNG, READ, results, user
@@ -51,7 +50,7 @@ def random_message(chance, calls):
 
 def test_any_history_is_accepted_and_the_cache_never_shows(api):
     def builder():
-        return RequestBuilder(MODELS[api], Provider(api), ThinkingBudgets())
+        return RequestBuilder(MODELS[api], Provider(api))
 
     chance, warm, history, calls = random.Random(3), builder(), [], []
     for _ in range(300):
@@ -73,8 +72,8 @@ def exchange(*messages):
 def test_results_are_put_in_order_and_ahead_of_notes():
     reply = AssistantMessage((ToolCall("a", {}, provider_id="one"), ToolCall("b", {}, provider_id="one")))
     _, side = exchange(reply, Note("tag", "Mind."), *reversed(results(reply)))
-    assert [result.call.name for result in side.results] == ["a", "b"] and side.content == (Text("[tag] Mind."),)
-    assert side.results[0].call.id == "one" != side.results[1].call.id
+    assert [call.name for call, _ in side.results] == ["a", "b"] and side.content == (Text("[tag] Mind."),)
+    assert side.results[0][0].id == "one" != side.results[1][0].id
 
 
 @pytest.mark.parametrize("statuses", [[], ["interrupted"], ["skipped"]])
@@ -83,7 +82,7 @@ def test_a_cancelled_turn_is_closed_before_the_next_prompt(statuses):
     results = [ToolMessage(call.id, "a", ToolResult.of("No.", status)) for status in statuses]
     turns = exchange(AssistantMessage((call,)), *results, user("Next."))
     assert [type(side) for side in turns] == [tuple, UserSide, tuple, UserSide]
-    assert turns[1].results[0].is_error and "interrupted" in turns[2][0].text
+    assert turns[1].results[0][1].is_error and "interrupted" in turns[2][0].text
 
 
 def test_a_result_without_its_call_is_kept_as_text():

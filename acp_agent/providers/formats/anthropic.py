@@ -1,11 +1,11 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
+from acp_agent.loop.messages import Image, Json, Text, Thinking, ToolCall, Usage
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.base import Format, present, to_bytes
-from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string, to_text
+from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string
 from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.schemas import DeclaredTool
 
@@ -70,9 +70,7 @@ class AnthropicReader(StreamReader):
             case "redacted_thinking":
                 self.end_thinking({"redacted": block["data"]})
             case "tool_use":
-                if block.get("input"):  # some gateways send the arguments whole
-                    self.arguments(index, to_text(block["input"]))
-                self.end_call(index)
+                self.end_call(index, whole=block.get("input"))  # some gateways do not stream it
 
     def _finish(self) -> None:
         if self._reason == "schema_enforcement_failed":
@@ -93,15 +91,18 @@ class AnthropicReader(StreamReader):
 
 class AnthropicFormat(Format):
     history_field = "messages"
+    schema_field = "input_schema"
     models_path = "/v1/models?limit=1000"
     reader = AnthropicReader
 
     def path(self) -> str:
         return f"{self.vertex_path('anthropic')}:streamRawPredict" if self.is_vertex else "/v1/messages"
 
-    def body(self) -> Json:
+    def body(self, tools: list[Json]) -> Json:
         system, marker = self.request.system, self.cache_marker
         max_tokens = self.max_tokens or self.info.max_output
+        # Without this, a long file arrives only when it is complete, after minutes of silence.
+        eager = {"eager_input_streaming": True} if self.quirks.eager_arguments else {}
         return present(
             model=None if self.is_vertex else self.model,  # there it is in the path
             stream=True,
@@ -109,7 +110,8 @@ class AnthropicFormat(Format):
             # One marker lets other sessions share the tools and the system prompt; the other follows the history,
             # except that of a title or a summary, which has no tools and is never sent twice.
             system=[{"type": "text", "text": system, "cache_control": marker}] if system.strip() else None,
-            cache_control=marker if self.request.tools and self.quirks.top_level_cache else None,
+            cache_control=marker if tools and self.quirks.top_level_cache else None,
+            tools=[tool | eager for tool in tools] or None,
             tool_choice={"type": "none"} if self.forbids_tools else None,
             **self._thinking(max_tokens),
             anthropic_version=ANTHROPIC_VERSION if self.is_vertex else None,
@@ -125,10 +127,8 @@ class AnthropicFormat(Format):
         budget = max(min(self.budget, max_tokens - (self.request.options.max_tokens or _ANSWER_TOKENS)), _MIN_BUDGET)
         return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget < max_tokens else {}
 
-    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
-        # Without this, a long file arrives only when it is complete, after minutes of silence.
-        eager = {"eager_input_streaming": True} if self.quirks.eager_arguments else {}
-        return [{"name": it.name, "description": it.description, "input_schema": it.schema, **eager} for it in tools]
+    def image_part(self, image: Image) -> Json:
+        return {"type": "image", "source": {"type": "base64", "media_type": image.mime_type, "data": image.data}}
 
     def mark_end(self, encoded: bytes) -> bytes:
         if self.quirks.top_level_cache or not self.request.tools:
@@ -137,16 +137,11 @@ class AnthropicFormat(Format):
         return b'%b,"cache_control":%b}]}' % (encoded.removesuffix(b"}]}"), to_bytes(self.cache_marker))
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
-        blocks = [
-            present(
-                type="tool_result",
-                tool_use_id=result.call.id,
-                content=_parts(result.content),
-                is_error=result.is_error or None,
-            )
-            for result in side.results
-        ]
-        yield {"role": "user", "content": blocks + _parts(side.content)}
+        blocks: list[Json] = []
+        for call, result in side.results:
+            block = {"type": "tool_result", "tool_use_id": call.id, "content": self.parts(result.content)}
+            blocks.append(block | present(is_error=result.is_error or None))
+        yield {"role": "user", "content": blocks + self.parts(side.content)}
 
     def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         content: list[Json] = []
@@ -163,12 +158,3 @@ class AnthropicFormat(Format):
         while content[-1]["type"].endswith("thinking"):  # a message may not end in it
             content.pop()
         yield {"role": "assistant", "content": content}
-
-
-def _parts(content: Iterable[Content]) -> list[Json]:
-    return [
-        {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
-        if isinstance(part, Image)
-        else {"type": "text", "text": part.text}
-        for part in content
-    ]

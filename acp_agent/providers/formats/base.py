@@ -1,34 +1,32 @@
 """What a wire format must supply to write a request, and what the formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_json
 
 from acp_agent.image_types import IMAGE_TYPES
-from acp_agent.loop.messages import Image, Json, LlmMessage
+from acp_agent.loop.messages import Content, Image, Json, LlmMessage
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import ModelInfo
 from acp_agent.providers.formats.reader import StreamReader, to_text
 from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange
 from acp_agent.providers.presets import Provider
-from acp_agent.providers.schemas import DeclaredTool
-from acp_agent.providers.settings import ThinkingBudgets
 
 
 class Format(ABC):
     """Writes one request, with its options limited to what the model accepts."""
 
     history_field: str
+    schema_field = "parameters"  # of a tool
+    text_type: str | None = "text"  # of a part that holds text
     reader: type[StreamReader]
     image_types = frozenset(IMAGE_TYPES)
     models_path = "/models"
 
-    def __init__(
-        self, request: ModelRequest, info: ModelInfo, recipient: Recipient, provider: Provider, budgets: ThinkingBudgets
-    ) -> None:
+    def __init__(self, request: ModelRequest, info: ModelInfo, recipient: Recipient, provider: Provider) -> None:
         options, quirks = request.options, recipient.quirks
         self.request = request
         self.info = info
@@ -39,7 +37,7 @@ class Format(ABC):
         self.is_vertex = provider.cloud == "google"
         is_refused = ("level", options.thinking) in recipient.refused
         self.level = None if is_refused else info.reasoning.clamp(options.thinking)  # None: send no thinking field
-        budget: int = 0 if self.level in (None, "off") else getattr(budgets, str(self.level))
+        budget: int = 0 if self.level in (None, "off") else getattr(provider.budgets, str(self.level))
         self.budget = min(budget, info.reasoning.max_budget or budget)  # tokens of thinking
         limit = provider.own.max_output or quirks.default_output
         if options.max_tokens is not None:
@@ -56,17 +54,21 @@ class Format(ABC):
     def path(self) -> str: ...
 
     @abstractmethod
-    def body(self) -> Json:
-        """All but the tools and the history. Whatever it puts under `history_field` goes before the history."""
+    def body(self, tools: list[Json]) -> Json:
+        """All but the history. Whatever it puts under `history_field` goes before that."""
 
     @abstractmethod
-    def tools(self, tools: list[DeclaredTool]) -> list[Json]: ...
+    def image_part(self, image: Image) -> Json: ...
 
     @abstractmethod
     def user_items(self, side: UserSide) -> Iterator[Json]: ...
 
     @abstractmethod
     def model_items(self, blocks: ModelSide) -> Iterator[Json]: ...
+
+    def parts(self, content: Iterable[Content]) -> list[Json]:
+        marker = present(type=self.text_type)
+        return [self.image_part(part) if isinstance(part, Image) else marker | {"text": part.text} for part in content]
 
     def mark_end(self, encoded: bytes) -> bytes:
         """A chance to change the last exchange for this request alone."""
@@ -95,6 +97,10 @@ def to_bytes(value: object) -> bytes:
         return to_json(value)  # several times as fast as `json`
     except ValueError:
         return to_text(value).encode(errors="replace")  # half of a surrogate pair would fail the whole request
+
+
+def images_in(content: Iterable[Content]) -> list[Image]:
+    return [part for part in content if isinstance(part, Image)]
 
 
 def data_url(image: Image) -> str:

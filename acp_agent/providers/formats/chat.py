@@ -1,17 +1,16 @@
 """Chat Completions, in the forms that the many compatible servers take and send."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage, text_of
+from acp_agent.loop.reply import parse_object
 from acp_agent.prompts import prompt
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, data_url, present
-from acp_agent.providers.formats.reader import StreamReader, count, stated_cost, string, to_text
+from acp_agent.providers.formats.base import Format, data_url, images_in, present
+from acp_agent.providers.formats.reader import END_MARKER, StreamReader, count, stated_cost, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.schemas import DeclaredTool
-from acp_agent.providers.sse import END_MARKER
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 _USUAL_ENDS = ("stop", "tool_calls")
@@ -26,17 +25,11 @@ class _ChatCall:
         self.name = ""
         self.next_name = ""  # a name that came after the arguments began: a repeat, or the start of another call
         self.pieces: list[str] = []
-        self.sent = 0  # how many of the pieces have been passed on
         self.state: Json | None = None
 
     def is_whole(self) -> bool:
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
-            return False
-        try:
-            json.loads("".join(self.pieces))
-        except (ValueError, RecursionError):
-            return False
-        return True
+        may_be = bool(self.pieces) and self.pieces[-1].rstrip().endswith("}")
+        return may_be and parse_object("".join(self.pieces)) is not None
 
 
 class ChatReader(StreamReader):
@@ -74,9 +67,8 @@ class ChatReader(StreamReader):
         for call in self._calls:
             if not call.name:
                 self.start_call(call.number, "", call.id)
-            self._send_arguments(call)
             if not (self.stop_reason == "length" and call is self._calls[-1]):
-                self.end_call(call.number, call.state)
+                self.end_call(call.number, call.state, "".join(call.pieces))
 
     def _finish(self, reason: str, choice: Json) -> None:
         # A gateway may pass on Gemini's own reason, in either field.
@@ -160,16 +152,11 @@ class ChatReader(StreamReader):
         elif name:
             call.next_name = name
         if text:
-            if call.pieces == ["{}"] and not call.sent:  # it was only a placeholder
+            if call.pieces == ["{}"]:  # it was only a placeholder
                 call.pieces.clear()
             call.pieces.append(text)
-        if call.name and call.pieces != ["{}"]:
-            self._send_arguments(call)
-
-    def _send_arguments(self, call: _ChatCall) -> None:
-        for piece in call.pieces[call.sent :]:
-            self.arguments(call.number, piece)
-        call.sent = len(call.pieces)
+        if text and call.name:
+            self.arguments(call.number, text)
 
     def _latest(self, index: object, call_id: str, name: str) -> _ChatCall | None:
         """The call that a fragment would continue."""
@@ -192,13 +179,14 @@ class ChatFormat(Format):
     def path(self) -> str:
         return "/chat/completions"
 
-    def body(self) -> Json:
+    def body(self, tools: list[Json]) -> Json:
         system = self.request.system
         needs_marker = self.quirks.marks_claude_cache and self.model.startswith("anthropic/")
         return present(
             model=self.model,
             stream=True,
             stream_options={"include_usage": True} if self.quirks.usage_option else None,
+            tools=[{"type": "function", "function": tool} for tool in tools] or None,
             tool_choice="none" if self.forbids_tools else None,
             cache_control=self.cache_marker if needs_marker else None,
             messages=[{"role": "system", "content": system}] if system.strip() else [],
@@ -219,23 +207,20 @@ class ChatFormat(Format):
                 return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
         return {"reasoning_effort": effort}
 
-    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
-        return [
-            {"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}}
-            for it in tools
-        ]
+    def image_part(self, image: Image) -> Json:
+        return {"type": "image_url", "image_url": {"url": data_url(image)}}
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
-        content: list[Content] = []
-        for result in side.results:
-            yield {"role": "tool", "tool_call_id": result.call.id, "content": result.text}
-            if result.images:  # a tool message can hold only text
-                content += [Text(prompt("providers/tool_images", name=result.call.name)), *result.images]
+        content: tuple[Content, ...] = ()
+        for call, result in side.results:
+            yield {"role": "tool", "tool_call_id": call.id, "content": result.text}
+            if images := images_in(result.content):  # a tool message can hold only text
+                content += (Text(prompt("providers/tool_images", name=call.name)), *images)
         content += side.content
         if content and side.results:  # strict templates let only the assistant follow a tool
             yield from self.model_items((Text(prompt("providers/results_seen")),))
-        if content:
-            yield {"role": "user", "content": _content(content)}
+        if content:  # many servers take only a string
+            yield {"role": "user", "content": self.parts(content) if images_in(content) else text_of(content, "\n\n")}
 
     def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         message: Json = {"role": "assistant", "content": text_of(blocks, "")}
@@ -244,10 +229,8 @@ class ChatFormat(Format):
             state = block.state or {}
             if isinstance(block, ToolCall):
                 function = {"name": block.name, "arguments": to_text(block.arguments)}
-                call = present(
-                    id=block.id, type="function", function=function, extra_content=state.get("extra_content")
-                )
-                message.setdefault("tool_calls", []).append(call)
+                call = {"id": block.id, "type": "function", "function": function}
+                message.setdefault("tool_calls", []).append(call | present(extra_content=state.get("extra_content")))
             elif isinstance(block, Thinking) and "field" in state:
                 message[state["field"]] = message.get(state["field"], "") + block.text
             elif isinstance(block, Thinking) and "chunk" in state:
@@ -259,14 +242,3 @@ class ChatFormat(Format):
         if self.quirks.wants_reasoning:
             message.setdefault("reasoning_content", "")
         yield message
-
-
-def _content(parts: Sequence[Content]) -> str | list[Json]:
-    if not any(isinstance(part, Image) for part in parts):  # many servers take only a string
-        return text_of(tuple(parts), "\n\n")
-    return [
-        {"type": "image_url", "image_url": {"url": data_url(part)}}
-        if isinstance(part, Image)
-        else {"type": "text", "text": part.text}
-        for part in parts
-    ]

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
+from acp_agent.loop.messages import Image, Json, Text, Thinking, ToolCall, Usage
 from acp_agent.providers.catalogue import plain_name
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, present
-from acp_agent.providers.formats.reader import StreamReader, count, member, string, to_text
+from acp_agent.providers.formats.base import Format, images_in, present
+from acp_agent.providers.formats.reader import StreamReader, count, member, string
 from acp_agent.providers.history import ModelSide, UserSide
-from acp_agent.providers.schemas import DeclaredTool
 
 _SIGNATURE = "thoughtSignature"
 _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's placeholder for a call that Gemini did not make
@@ -43,11 +42,9 @@ class GeminiReader(StreamReader):
         self._is_thinking = bool(part.get("thought"))
         if call := part.get("functionCall"):
             self._call_count += 1
-            arguments = call.get("args") or {}
             self.end_text()
             self.start_call(self._call_count, call.get("name"), call.get("id"))
-            self.arguments(self._call_count, arguments if isinstance(arguments, str) else to_text(arguments))
-            self.end_call(self._call_count, state | present(id=call.get("id")) or None)
+            self.end_call(self._call_count, state | present(id=call.get("id")) or None, call.get("args"))
         else:
             (self.thinking if self._is_thinking else self.text)(part.get("text"))
             if state:
@@ -63,6 +60,8 @@ class GeminiReader(StreamReader):
 
 class GeminiFormat(Format):
     history_field = "contents"
+    schema_field = "parametersJsonSchema"
+    text_type = None
     image_types = Format.image_types | {"image/heic", "image/heif"}
     models_path = "/models?pageSize=1000"
     reader = GeminiReader
@@ -71,11 +70,12 @@ class GeminiFormat(Format):
         model = f"/models/{quote(self.model.removeprefix('models/'), safe='')}"
         return f"{self.vertex_path('google') if self.is_vertex else model}:streamGenerateContent?alt=sse"
 
-    def body(self) -> Json:
+    def body(self, tools: list[Json]) -> Json:
         system = self.request.system
         return present(
             generationConfig=present(maxOutputTokens=self.max_tokens, thinkingConfig=self._thinking()),
             systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
+            tools=[{"functionDeclarations": tools}] if tools else None,
             toolConfig={"functionCallingConfig": {"mode": "NONE"}} if self.forbids_tools else None,
         )
 
@@ -88,21 +88,22 @@ class GeminiFormat(Format):
             return {"thinkingBudget": max(self.budget, _MIN_BUDGET), "includeThoughts": True}
         return {"thinkingLevel": self.level.upper(), "includeThoughts": True}
 
-    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
-        declared = [{"name": it.name, "description": it.description, "parametersJsonSchema": it.schema} for it in tools]
-        return [{"functionDeclarations": declared}]
+    def image_part(self, image: Image) -> Json:
+        return {"inlineData": {"mimeType": image.mime_type, "data": image.data}}
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
         # Gemini 3 refuses any part after the results in their message, and 2.5 refuses images inside them.
         nests_images = not plain_name(self.model).startswith(("gemini-1", "gemini-2"))
         results: list[Json] = []
-        for result in side.results:
-            response = _name_and_id(result.call) | {"response": {"error" if result.is_error else "output": result.text}}
-            if nests_images and result.images:
-                response["parts"] = [_part(image) for image in result.images]
+        images: list[Image] = []
+        for call, result in side.results:
+            response = _name_and_id(call) | {"response": {"error" if result.is_error else "output": result.text}}
+            if not nests_images:
+                images += images_in(result.content)
+            elif own := images_in(result.content):
+                response["parts"] = self.parts(own)
             results.append({"functionResponse": response})
-        images = [] if nests_images else [image for result in side.results for image in result.images]
-        for parts in (results, [_part(part) for part in (*images, *side.content)]):
+        for parts in (results, self.parts((*images, *side.content))):
             if parts:
                 yield {"role": "user", "parts": parts}
 
@@ -126,9 +127,3 @@ class GeminiFormat(Format):
 def _name_and_id(call: ToolCall) -> Json:
     """A call has an id only if Gemini gave it one."""
     return present(name=call.name, id=call.id if "id" in (call.state or {}) else None)
-
-
-def _part(part: Content) -> Json:
-    if isinstance(part, Image):
-        return {"inlineData": {"mimeType": part.mime_type, "data": part.data}}
-    return {"text": part.text}

@@ -1,4 +1,4 @@
-"""What the readers of all wire formats share."""
+"""Reads a response: its bytes become the wire format's JSON events, and those become ours. No I/O."""
 
 import json
 from abc import ABC, abstractmethod
@@ -6,12 +6,79 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from pydantic_core import from_json
+
 from acp_agent.loop import model as deltas
 from acp_agent.loop.messages import Json, Usage
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.schemas import DeclaredTool
 
+MAX_EVENT = 32 * 1024 * 1024
+END_MARKER: Json = {}  # stands for `data: [DONE]`
 _OPEN, _CLOSE = "<think>", "</think>"
+
+
+class EventParser:
+    """Unlike a strict reader of server-sent events, it also finds what servers write around them: an
+    `error:` field, or a bare JSON body in place of the stream or in the middle of it.
+    """
+
+    def __init__(self) -> None:
+        self._saw_event = False
+        self._partial: list[bytes] = []  # the line so far
+        self._data: list[bytes] = []  # the lines of an event that is not yet complete
+        self._stray: list[bytes] = []
+        self._held = 0  # bytes since the last event
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        self._held += len(chunk)
+        if self._held > MAX_EVENT:
+            raise VendorError(f"invalid stream: one event is larger than {MAX_EVENT >> 20} MB")
+        self._partial.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        lines = b"".join(self._partial).split(b"\n")
+        self._partial = [lines.pop()]
+        return [event for event in map(self._read_line, lines) if event is not None]
+
+    def check_stray_text(self) -> None:
+        """For a stream that did not end properly: raises VendorError if the lines outside its events say why."""
+        stray = b"\n".join(self._stray).decode(errors="replace")
+        if '"error"' in stray:
+            raise VendorError(stray)
+        if stray and not self._saw_event:
+            raise VendorError(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
+
+    def _read_line(self, line: bytes) -> Json | None:
+        if line.startswith(b"data:"):
+            return self._add_data(line[5:].rstrip())
+        line = line.rstrip(b"\r")
+        if line.startswith(b"error:"):
+            return {"error": _parse(line[6:]) or line[6:].decode(errors="replace")}
+        if not line and self._data:  # part of the reply is missing, so the rest cannot be trusted
+            return {"error": {"message": "its stream held an event that is not JSON"}}
+        if line and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+            self._stray.append(line)
+        return None
+
+    def _add_data(self, data: bytes) -> Json | None:
+        if data.endswith(b"}"):
+            event = _parse(b"\n".join([*self._data, data]) if self._data else data)
+            if isinstance(event, dict):
+                self._data, self._held, self._saw_event = [], 0, True
+                return event
+        elif not self._data and data.lstrip() in (b"", b"[DONE]", b"null"):
+            return END_MARKER if b"DONE" in data else None
+        self._data.append(data)
+        return None
+
+
+def _parse(data: bytes) -> Any:
+    with suppress(ValueError):
+        return from_json(data, cache_strings="keys")
+    with suppress(ValueError, RecursionError):  # slower, but it takes broken UTF-8 and half a surrogate pair
+        return json.loads(data.decode(errors="replace"))
+    return None
 
 
 class StreamReader(ABC):
@@ -28,7 +95,6 @@ class StreamReader(ABC):
         self.has_output = self._has_call = False
         self._events: list[deltas.StreamEvent] = []
         self._tools = {tool.name: tool for tool in tools}
-        self._held_calls: dict[int, tuple[DeclaredTool, list[str]]] = {}  # arguments can be renamed only once complete
         self._held_text = ""
         self._place: Literal["start", "thinking", "gap", "text"] = "start"  # the gap is the blank lines after the tag
 
@@ -90,26 +156,16 @@ class StreamReader(ABC):
         self._flush_text()
         self.has_output = self._has_call = True
         tool = self._tools.get(string(name))
-        if tool and tool.original_arguments:
-            self._held_calls[index] = tool, []
-        self._events.append(deltas.CallStart(index, tool.original_name if tool else string(name), string(call_id)))
+        own_name, renamed = (tool.original_name, tool.original_arguments) if tool else (string(name), None)
+        self._events.append(deltas.CallStart(index, own_name, string(call_id), renamed))
 
-    def arguments(self, index: int, value: object) -> None:
-        text = string(value)
-        if index in self._held_calls:
-            self._held_calls[index][1].append(text)
-            text = ""  # it still shows that the stream is alive
-        self._events.append(deltas.CallDelta(index, text))
+    def arguments(self, index: int, piece: object) -> None:
+        self._events.append(deltas.CallDelta(index, string(piece)))
 
-    def end_call(self, index: int, state: Json | None = None) -> None:
-        if index in self._held_calls:
-            tool, pieces = self._held_calls.pop(index)
-            text = "".join(pieces)
-            with suppress(ValueError, AttributeError, RecursionError):
-                names = tool.original_arguments
-                text = to_text({names.get(key, key): each for key, each in json.loads(text).items()})
-            self.arguments(index, text)
-        self._events.append(deltas.CallEnd(index, state))
+    def end_call(self, index: int, state: Json | None = None, whole: object = None) -> None:
+        """`whole` is all of the arguments, for a server that does not stream them, or not reliably."""
+        text = to_text(whole) if whole and not isinstance(whole, str) else string(whole)
+        self._events.append(deltas.CallEnd(index, state, text))
 
     def _read_tags(self) -> None:
         if self._place == "start":

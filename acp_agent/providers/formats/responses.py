@@ -1,10 +1,10 @@
 """OpenAI's Responses API, with nothing stored: every request carries its own history."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage
+from acp_agent.loop.messages import Image, Json, Text, Thinking, ToolCall, Usage
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, data_url, present
+from acp_agent.providers.formats.base import Format, data_url, images_in, present
 from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string, to_text
 from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.schemas import DeclaredTool
@@ -18,7 +18,6 @@ class ResponsesReader(StreamReader):
     def __init__(self, tools: Sequence[DeclaredTool] = ()) -> None:
         super().__init__(tools)
         self._open_calls: dict[int, set[object]] = {}  # servers name an item by its id, its position or both
-        self._streamed_calls: set[int] = set()
         self._call_count = 0
         self._said = self._thought = self._refused = False
 
@@ -33,7 +32,6 @@ class ResponsesReader(StreamReader):
             case "reasoning_summary_part.added" if self._thought:
                 self.thinking("\n\n")
             case "function_call_arguments.delta" if call := self._find_call(event):
-                self._streamed_calls.add(call)
                 self.arguments(call, event["delta"])
             case "output_item.added" if event["item"]["type"] == "function_call":
                 self._add_call(event)
@@ -69,10 +67,8 @@ class ResponsesReader(StreamReader):
             case "function_call":
                 call = self._find_call(event) or self._add_call(event)
                 del self._open_calls[call]
-                if call not in self._streamed_calls:
-                    self.arguments(call, item.get("arguments"))
                 if item.get("status") != "incomplete":
-                    self.end_call(call, state)
+                    self.end_call(call, state, item.get("arguments"))
 
     def _finish(self, status: str, response: Json) -> None:
         if status in ("failed", "cancelled"):
@@ -93,12 +89,13 @@ def _keys(event: Json) -> set[object]:
 
 class ResponsesFormat(Format):
     history_field = "input"
+    text_type = "input_text"
     reader = ResponsesReader
 
     def path(self) -> str:
         return "/responses"
 
-    def body(self) -> Json:
+    def body(self, tools: list[Json]) -> Json:
         reasoning = present(effort=self.level, summary="auto" if self.quirks.reasoning_summary else None)
         return present(
             model=self.model,
@@ -109,23 +106,20 @@ class ResponsesFormat(Format):
             include=["reasoning.encrypted_content"] if self.budget else None,
             max_output_tokens=self.max_tokens and max(self.max_tokens, _MIN_OUTPUT_TOKENS),
             prompt_cache_key=self.request.options.metadata.get("session_id", "")[:_MAX_CACHE_KEY] or None,
+            # If `strict` is omitted, it is on, which makes the model fill in every optional argument.
+            tools=[{"type": "function", **tool, "strict": False} for tool in tools] or None,
             tool_choice="none" if self.forbids_tools else None,
         )
 
-    def tools(self, tools: list[DeclaredTool]) -> list[Json]:
-        # If `strict` is omitted, it is on, which makes the model fill in every optional argument.
-        return [
-            {"type": "function", "name": it.name, "description": it.description, "parameters": it.schema}
-            | {"strict": False}
-            for it in tools
-        ]
+    def image_part(self, image: Image) -> Json:
+        return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
     def user_items(self, side: UserSide) -> Iterator[Json]:
-        for result in side.results:
-            output = _parts(result.content) if result.images else result.text
-            yield {"type": "function_call_output", "call_id": result.call.id, "output": output}
+        for call, result in side.results:
+            output = self.parts(result.content) if images_in(result.content) else result.text
+            yield {"type": "function_call_output", "call_id": call.id, "output": output}
         if side.content:
-            yield {"type": "message", "role": "user", "content": _parts(side.content)}
+            yield {"type": "message", "role": "user", "content": self.parts(side.content)}
 
     def model_items(self, blocks: ModelSide) -> Iterator[Json]:
         reasoning: list[Json] = []  # refused unless another item follows it
@@ -147,12 +141,3 @@ class ResponsesFormat(Format):
                     continue
             yield from (*reasoning, item)
             reasoning.clear()
-
-
-def _parts(content: Iterable[Content]) -> list[Json]:
-    return [
-        {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-        if isinstance(part, Image)
-        else {"type": "input_text", "text": part.text}
-        for part in content
-    ]
