@@ -27,6 +27,8 @@ LAUNCHES = {
 class Editor:
     """Has one terminal, whose stdin stays open, and which never gives its output back."""
 
+    reports_exit = True
+
     def __init__(self, screen, launch):
         self.screen = screen
         self.launch = launch
@@ -40,7 +42,7 @@ class Editor:
     async def request(self, method, params):
         self.heard.append(method)
         if method == "terminal/wait_for_exit":
-            await until(lambda: self.process.poll() is not None)
+            await until(lambda: self.reports_exit and self.process.poll() is not None)
             return {}
         with self.screen.open("wb") as screen:
             self.process = subprocess.Popen(
@@ -106,6 +108,13 @@ async def test_the_editor_sees_the_exit_before_the_call_ends(tmp_path, monkeypat
         assert editor.heard[-1] == "terminal/release"
 
 
+async def test_a_nul_in_the_output_does_not_end_the_terminal(tmp_path):
+    async with in_editor(tmp_path) as (editor, bash):
+        await use(bash, command=r"printf 'a\0b'")
+        await editor.released()
+    assert (editor.screen.read_text(), editor.process.returncode) == ("ab", 0)
+
+
 async def test_the_tail_does_not_depend_on_the_terminal(tmp_path):
     async with in_editor(tmp_path) as (_, bash):
         assert (await use(bash, command="seq 400000; echo failed")).text.endswith("400000\nfailed")
@@ -142,7 +151,11 @@ async def test_a_cancel_that_crosses_create_runs_nothing_and_releases(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-async def test_the_user_stops_the_terminal(tmp_path):
+@pytest.mark.parametrize("editor_says_so", [True, False])
+async def test_the_user_stops_the_terminal(tmp_path, monkeypatch, editor_says_so):
+    command = f"trap 'exit 0' TERM; echo ready; {sleeper('pid')} & wait"
+    monkeypatch.setattr(Editor, "reports_exit", editor_says_so)
+
     async def press_stop():
         await pid_in(tmp_path / "pid")
         await until(lambda: "ready\n" in editor.screen.read_text())
@@ -150,7 +163,7 @@ async def test_the_user_stops_the_terminal(tmp_path):
 
     async with in_editor(tmp_path) as (editor, bash), anyio.create_task_group() as tasks:
         tasks.start_soon(press_stop)
-        assert (await use(bash, command=f"echo ready; {sleeper('pid')}")).exit_code == 137
+        assert (await use(bash, command=command)).exit_code == 137
         await ended(await pid_in(tmp_path / "pid"))
         await editor.released()
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import anyio
 
@@ -81,6 +81,9 @@ class OutputPipe:
                 held = data[-len(self._marker) :]
         self._marker_seen.set()
         os.close(self._read_end)
+
+
+Spawned: TypeAlias = tuple[Child, Callable[[], int], OutputPipe]  # what a RunningCommand is made from
 
 
 class RunningCommand:
@@ -161,11 +164,13 @@ class LocalShell:
         self.children = children
 
     async def start(self, command: ShellCommand, output: Output) -> RunningCommand:
-        env = await self.environment.get()
+        return RunningCommand(*await self.spawn(command, await self.environment.get(), output.add))
+
+    async def spawn(self, command: ShellCommand, env: Mapping[str, str], deliver: Callable[[bytes], object]) -> Spawned:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        pipe = OutputPipe(output.add)
+        pipe = OutputPipe(deliver)
         try:
-            launch = self.launch(command, env)
+            launch = self._launch(command, env)
             child = self.children.new_child(launch.env)
             process = subprocess.Popen(
                 [str(word) for word in launch.argv],
@@ -182,9 +187,9 @@ class LocalShell:
             reason = error if command.cwd.is_dir() else f"the working directory {command.cwd} no longer exists"
             raise ShellError(f"The command could not be started: {reason}") from error
         child.started(process.pid)
-        return RunningCommand(child, process.wait, pipe)
+        return child, process.wait, pipe
 
-    def launch(self, command: ShellCommand, env: Mapping[str, str]) -> Launch:
+    def _launch(self, command: ShellCommand, env: Mapping[str, str]) -> Launch:
         """Raises OSError."""
         shell = find_shell(env, self.roots)
         script = command.reports.prelude + command.text if command.reports and shell.stem == "bash" else command.text
