@@ -254,7 +254,8 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
 def _add_other_folders(instructions: Instructions, folders: ExtensionFolders) -> None:
     """A session reads these only when it works there."""
     entries = first_entries(folders.root, _MAX_FILES, _WALK_SECONDS)
-    for name in sorted({entry.parent for entry in entries}):
+    for real in sorted({entry.parent for entry in entries}):
+        name = real.relative_to(real_path(folders.root))
         folder = folders.root / name
         if folder not in folders.project_folders and not any(part.startswith(".") for part in name.parts):
             place = folders.place(folder, folders.root)

@@ -29,7 +29,7 @@ MAX_IMPORT_DEPTH = 5
 MAX_IMPORTS = 50  # of one file
 
 _CACHED = 2000  # rules, patterns or paths
-_glob = lru_cache(_CACHED)(partial(Glob, literal_brackets=True))
+_glob = lru_cache(_CACHED)(Glob)
 _MAIN_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _OTHER_AGENTS_FILES = (".github/copilot-instructions.md", ".cursorrules", ".rules")
 _OTHER_AGENTS_RULES = (".github/instructions", ".cursor/rules")

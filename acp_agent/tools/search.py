@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import anyio
@@ -12,6 +12,7 @@ from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool
 from acp_agent.prompts import prompt
+from acp_agent.shortening import shorten
 from acp_agent.tools.arguments import COUNT, FLAG, STRING, as_tool_error, object_of, resolve_path
 from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.masking.known import start_of_file
@@ -80,8 +81,7 @@ def search_tools(search: FileSearch, limit: Callable[[str], int], masker: Masker
                 advice = "Narrow `path` or simplify the pattern."
                 return ToolResult.of(f"Stopped after {SEARCH_SECONDS} s. {advice}", "timeout")
 
-            pattern, place = arguments.get("pattern") or "*", search.roots.display(path)
-            shown = " ".join(pattern[:80].split()) + "…" * (len(pattern) > 80)
+            shown, place = shorten(arguments.get("pattern") or "*", 80), search.roots.display(path)
             subject = f"`{shown}`" if place == "." else f"`{shown}` in {place}"
             title = f"{verb} {place if name == 'list_dir' else subject}"
             return Action(Proposal(title, "search", locations=(Location(str(path)),)), run)
@@ -98,21 +98,19 @@ def search_tools(search: FileSearch, limit: Callable[[str], int], masker: Masker
 
 
 async def _grep(masker: Masker, search: FileSearch, path: Path, arguments: Json, page: _ResultPage) -> None:
-    query, seen = _query(arguments), set[Path]()
+    seen, display = set[Path](), cache(search.roots.display)
 
-    async def add_file(line: Line) -> None:
-        if line.path not in seen:
-            seen.add(line.path)
-            page.add(search.roots.display(line.path))
-
-    async def add_line(line: Line) -> None:
+    async def add(line: Line) -> None:
+        if not line.number:
+            page.add(display(line.path))
+            return
         if line.path not in seen and _BASE64.search(line.text):  # perhaps from the middle of a private key
             seen.add(line.path)
             masker.remember(line.unsaved or await in_thread(start_of_file, line.path))
         mark = "-" if line.column is None else ":"
-        page.add(f"{line.number}{mark}{_around_match(line, masker)}", search.roots.display(line.path))
+        page.add(f"{line.number}{mark}{_around_match(line, masker)}", display(line.path))
 
-    await search.grep(path, query, arguments.get("glob"), add_file if query.first_only else add_line)
+    await search.run(path, _query(arguments), arguments.get("glob"), add)
 
 
 def _query(arguments: Json) -> SearchQuery:
@@ -122,20 +120,25 @@ def _query(arguments: Json) -> SearchQuery:
         pattern = _METACHARACTER.sub(r"\\\g<0>", pattern)
     regex = _LINE_BREAK.sub(lambda token: r"(?:\r?\n)" if token["line_break"] else token[0], pattern)
     ignore_case, context = arguments.get("ignore_case", False), int(arguments.get("context", 0))
-    spans_lines, first_only = multiline or regex != pattern, arguments.get("files_only", False)
-    return SearchQuery(f"(?s){regex}" if multiline else regex, ignore_case, context, spans_lines, first_only)
+    spans_lines, files_only = multiline or regex != pattern, arguments.get("files_only", False)
+    return SearchQuery(f"(?s){regex}" if multiline else regex, ignore_case, context, spans_lines, files_only)
 
 
 def _around_match(line: Line, masker: Masker) -> str:
-    text, column = masker.mask(line.text), len(masker.mask(line.text[: line.column or 0]))
+    if len(text := masker.mask(line.text)) <= MAX_LINE_WIDTH:
+        return text
+    column = len(masker.mask(line.text[: line.column or 0]))
     start = max(0, min(column - MAX_LINE_WIDTH // 3, len(text) - MAX_LINE_WIDTH))
     end = start + MAX_LINE_WIDTH
     return "[…]" * (start > 0) + text[start:end] + "[…]" * (end < len(text))
 
 
 async def _find_files(search: FileSearch, path: Path, arguments: Json, page: _ResultPage) -> None:
+    async def add(line: Line) -> None:
+        page.add(search.roots.display(line.path))
+
     page.when_empty = f"No file matches. {NOT_SEARCHED}"
-    await search.find(path, arguments.get("pattern"), lambda file: page.add(search.roots.display(file)))
+    await search.run(path, SearchQuery(files_only=True), arguments.get("pattern"), add)
 
 
 async def _list_folder(search: FileSearch, folder: Path, _: Json, page: _ResultPage) -> None:

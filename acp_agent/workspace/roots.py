@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
@@ -41,6 +40,7 @@ class Roots:
         self.all = (cwd, *additional)
         self._private_tmp = private_tmp
         self._real = tuple(real_path(root) for root in self.all)
+        self._prefixes = [os.path.normcase(os.path.join(base, "")) for base in (cwd, self._real[0])]
 
     def resolve(self, path: str) -> Path:
         """An absolute path, with links left as they are, since editors know files by that name."""
@@ -75,11 +75,11 @@ class Roots:
 
     def relative(self, path: Path | str) -> str:
         """Relative to the cwd where that is possible."""
-        path = Path(path)
-        for base in (self.cwd, self._real[0]):
-            with suppress(ValueError):
-                return path.relative_to(base).as_posix()
-        return str(path)
+        text = str(Path(path) if isinstance(path, str) else path)
+        for prefix in self._prefixes:  # searches ask about every result, and `relative_to` is slow
+            if os.path.normcase(text + os.sep).startswith(prefix):
+                return text[len(prefix) :].replace(os.sep, "/") or "."
+        return text
 
     def display(self, path: Path | str) -> str:
         """The relative path, with escapes for the characters that could hide or fake the text around it."""

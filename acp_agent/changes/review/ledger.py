@@ -241,8 +241,7 @@ class Ledger:
         """
         missing = {tuple(file.identity): file for file in files if file.identity and not os.path.lexists(file.real)}
         renamed = []
-        for name in first_entries(self._project, _MAX_SEARCHED_FILES, _SEARCH_SECONDS) if missing else ():
-            real = self._project / name
+        for real in first_entries(self._project, _MAX_SEARCHED_FILES, _SEARCH_SECONDS) if missing else ():
             old = missing.get(tuple(_identity(real)))
             if old and not real.is_symlink():
                 new = self._file(real)

@@ -5,6 +5,7 @@ would block every session.
 """
 
 import codecs
+import io
 import json
 import os
 import re
@@ -34,17 +35,20 @@ def command(query: dict[str, object], files: Iterable[str] = ()) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _START, json.dumps(import_path), json.dumps(query), *files]
 
 
-def is_binary(file: BinaryIO) -> bool:
-    """By ripgrep's rule, so that both search the same files."""
+def encoding_of(file: BinaryIO) -> str | None:
+    """None for a binary file. This is ripgrep's rule, so that both search the same files."""
     opening = file.read(SNIFFED_BYTES)
-    return b"\0" in opening and not opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return None if b"\0" in opening else "utf-8-sig"
 
 
 def _lines(path: str) -> Iterator[str]:
     with suppress(OSError), open(path, "rb") as file:
-        if not is_binary(file):
+        if encoding := encoding_of(file):
             file.seek(0)
-            yield from (line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r\n") for line in file)
+            with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
+                yield from (line.rstrip("\r\n") for line in text)
 
 
 def _searched_lines(path: str, regex: re.Pattern[str], multiline: bool) -> Iterator[tuple[str, int | None]]:
@@ -87,15 +91,16 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for path in files:
         records = _records(_searched_lines(path, regex, query["multiline"]), query["context"])
-        for record in islice(records, 1 if query["first_only"] else None):
+        for record in islice(records, 1 if query["files_only"] else None):
             output.write(b"%s\0%s\n" % (os.fsencode(path), record.encode()))
+    legacy_may_match = not regex.pattern.isascii()  # once it has been decoded
     try:
         for entry in () if files else walk(folder):
             path = f"./{entry.relative_to(folder).as_posix()}"
             if os.path.isfile(path) and not os.path.islink(path):
                 lines = _searched_lines(path, regex, query["multiline"])
-                # A file that is not UTF-8 may match once it has been decoded.
-                if query["pattern"] is None or any(at is not None or "\ufffd" in line for line, at in lines):
+                matches = (at is not None or (legacy_may_match and "\ufffd" in line) for line, at in lines)
+                if query["pattern"] is None or any(matches):
                     output.write(os.fsencode(path) + b"\0")
     except UnreadableRules as error:
         sys.exit(str(error))

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from pathlib import Path
 
 from acp_agent.git.repository import exclude_file, repository_root
@@ -19,27 +19,22 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte of a name that i
 class Glob:
     """One without a slash matches a name at any depth, and `**` spans folders.
 
-    With `literal_brackets`, `[id]` also matches a name that has those brackets, as web frameworks' routes do.
+    `[id]` also matches a name that has those brackets, as web frameworks' routes do.
     """
 
-    def __init__(self, pattern: str, *, literal_brackets: bool = False) -> None:
+    def __init__(self, pattern: str) -> None:
         from wcmatch import glob  # slow to import
 
         parts = pattern.removeprefix("/").split("/") if "/" in pattern else ["**", pattern]
         self.last = parts[-1] = parts[-1] or "**"  # `src/` means what is in that folder
-        readings = [dict.fromkeys([part, _BRACKET.sub(r"\\[", part) if literal_brackets else part]) for part in parts]
+        readings = [dict.fromkeys([part, _BRACKET.sub(r"\\[", part)]) for part in parts]
         patterns = ["/".join(each) for each in islice(product(*readings), _MAX_BRACKET_READINGS)]
-        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
-        self._path = glob.compile(patterns, flags=flags)
-        self._name = glob.compile(list(readings[-1]), flags=flags)
+        regexes, _ = glob.translate(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
+        self._regex = re.compile("|".join(regexes))
 
     def matches(self, path: str) -> bool:
         """`path` is relative, with forward slashes."""
-        return self._path.match(path)
-
-    def matches_name(self, name: str) -> bool:
-        """Whether the last part matches."""
-        return self._name.match(name)
+        return bool(self._regex.fullmatch(path))
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -65,13 +60,10 @@ def walk(folder: Path, *, max_depth: int | None = None) -> Iterator[Path]:
 
 
 def first_entries(folder: Path, limit: int, seconds: float) -> Iterator[Path]:
-    """As much of `walk` as the limits allow, with relative paths."""
-    real, deadline = folder.resolve(), time.monotonic() + seconds
+    """As much of `walk` as the limits allow, by real paths."""
+    deadline = time.monotonic() + seconds
     with suppress(UnreadableRules):
-        for path in islice(walk(real), limit):
-            if time.monotonic() > deadline:
-                return
-            yield path.relative_to(real)
+        yield from takewhile(lambda _: time.monotonic() < deadline, islice(walk(folder.resolve()), limit))
 
 
 def is_ignored(folder: Path) -> bool:
@@ -93,7 +85,7 @@ def _walk(folder: Path, inherits: bool, max_depth: int | None, like_ripgrep: boo
     import rignore  # slow to import
 
     for each in (folder, *folder.parents):
-        _check_rules(each, *([".ignore", ".rgignore"] if like_ripgrep else []))
+        _check_rules(str(each), *([".ignore", ".rgignore"] if like_ripgrep else []))
     yield from _look_ahead(folder, max_depth)
     walker = rignore.walk(
         folder,
@@ -124,13 +116,14 @@ def _look_ahead(folder: Path, max_depth: int | None) -> Iterator[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if is_folder := entry.is_dir(follow_symlinks=False):
-                _check_rules(folder / entry.name)
+                _check_rules(entry.path)
             if _SURROGATE.search(entry.name):
                 yield folder / entry.name
                 yield from (folder / entry.name).rglob("*") if is_folder and max_depth is None else ()
 
 
-def _check_rules(folder: Path, *more: str) -> None:
-    for file in (folder / ".gitignore", exclude_file(folder), *map(folder.joinpath, more)):
+def _check_rules(folder: str, *more: str) -> None:
+    excludes = [exclude_file(Path(folder))] if os.path.exists(f"{folder}/.git") else []
+    for file in (*(f"{folder}/{name}" for name in (".gitignore", *more)), *excludes):
         if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
             raise UnreadableRules(f"{file} is not a regular file.")

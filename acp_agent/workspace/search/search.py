@@ -1,10 +1,11 @@
 """Searches files, leaving out what is ignored, secret or hidden by the user's rules.
 
 The work is done by a child process: ripgrep if it is installed, otherwise `fallback`. A search first lists the files
-that may match, which ripgrep does in parallel and in any order. It then sorts them, and fetches matching lines only
+that match, which ripgrep does in parallel and in any order. It then sorts them, and fetches matching lines only
 until the page is full. So pages are repeatable, at the speed of an unsorted search.
 
 A file with unsaved text or in a legacy encoding is searched in a UTF-8 copy, so that a pattern means the same there.
+The listing is unsure of such a file, so even a search for names alone fetches its first matching line.
 """
 
 import os
@@ -13,7 +14,6 @@ import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from difflib import SequenceMatcher, get_close_matches
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeAlias
 from anyio.abc import ByteReceiveStream
 
 from acp_agent.git.repository import repository_root
-from acp_agent.workspace.files.disk import FileError, as_file_error, open_regular, read_file
+from acp_agent.workspace.files.disk import FileError, as_file_error, open_regular
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES, in_thread
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
@@ -37,7 +37,7 @@ MAX_LISTED_BYTES = 32 << 20
 _FILES_AT_ONCE = 128  # their names must fit on a Windows command line
 _RECORD = re.compile(rb"([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
 _PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*", re.ASCII)
-MAX_SUGGESTIONS = 3
+MAX_SUGGESTIONS = 3  # for a path that does not exist
 MAX_CANDIDATES = 20_000
 WALK_SECONDS = 1
 
@@ -48,7 +48,7 @@ class _BadPattern(FileError):
 
 class Line(NamedTuple):
     path: Path
-    unsaved: str | None  # the file's whole text, if the disk does not have it
+    unsaved: str | None = None  # the file's whole text, if the disk does not have it
     number: int = 0
     text: str = ""
     column: int | None = None  # where the match starts in `text`; None for a line of context
@@ -62,14 +62,14 @@ class SearchQuery(NamedTuple):
     ignore_case: bool = False
     context: int = 0
     multiline: bool = False
-    first_only: bool = False  # a file's first match is enough
+    files_only: bool = False  # each file gives one Line, without text
     ripgrep: Path | None = None  # which runs it, or else the fallback does
 
     def ripgrep_command(self) -> list[str]:
         argv = [str(self.ripgrep), "--no-config", "--no-messages", "--null", "--color=never", "--path-separator=/"]
         if self.pattern is not None:
             argv += ["--crlf", "--ignore-case" if self.ignore_case else "--case-sensitive", "-e", self.pattern]
-        return argv + ["--multiline"] * self.multiline + ["--max-count=1"] * self.first_only
+        return argv + ["--multiline"] * self.multiline + ["--max-count=1"] * self.files_only
 
     def lines_command(self, files: Iterable[str]) -> list[str]:
         """Prints, in the order of the files, `PATH`, a NUL, and `LINE:COLUMN:TEXT` or, for context, `LINE-TEXT`."""
@@ -82,36 +82,21 @@ class SearchQuery(NamedTuple):
 
 @dataclass(eq=False)
 class FileSearch:
-    """Each search gives its results to `found` in order, which may end it by raising. Its own errors are FileError."""
-
     roots: Roots
     environment: Environment
     children: Children
     hidden: Callable[[Path], bool]  # is called on worker threads
     unsaved: Callable[[Callable[[Path], bool]], Awaitable[dict[Path, str]]] | None = None  # by real path, if wanted
 
-    async def find(self, path: Path, glob: str | None, found: Callable[[Path], None]) -> None:
-        folder, names = await self._candidates(path, SearchQuery(ripgrep=await self._ripgrep()), glob, ())
-        while batch := await _next_batch(names):
-            for name in batch:
-                found(folder / name)
-
-    async def grep(self, path: Path, query: SearchQuery, glob: str | None, found: OnLine) -> None:
-        async def run(query: SearchQuery) -> None:
-            folder, names = await self._candidates(path, query, glob, unsaved)
-            while batch := await _next_batch(names):
-                with TemporaryDirectory(dir=self.children.folder(), ignore_cleanup_errors=True) as copies:
-                    files = await in_thread(_as_utf8, folder, batch, unsaved, Path(copies))
-                    async with self._output_of(query.lines_command(files), folder) as output:
-                        await _read_lines(output, files, found)
-
-        unsaved = await self._unsaved_in(path)
+    async def run(self, path: Path, query: SearchQuery, glob: str | None, found: OnLine) -> None:
+        """Give the results to `found` in order, which may end the search by raising. Its own errors are FileError."""
+        unsaved = {} if query.pattern is None else await self._unsaved_in(path)
         with as_file_error("search", self.roots.display(path)):
-            if ripgrep := await self._ripgrep():
+            if ripgrep := await in_thread(find_program, "rg", await self.environment.get(), self.roots):
                 with suppress(_BadPattern):  # retry in Python, which also has look-around and back-references
-                    await run(query._replace(ripgrep=ripgrep))
+                    await self._run(path, query._replace(ripgrep=ripgrep), glob, unsaved, found)
                     return
-            await run(query)
+            await self._run(path, query, glob, unsaved, found)
 
     def list_folder(self, folder: Path) -> tuple[list[str], int]:
         """The names, with a slash after each folder's, and how many are left out. Blocks."""
@@ -123,8 +108,23 @@ class FileSearch:
         names = [name + "/" * os.path.isdir(folder / name) for name in self._visible(folder, kept, ())]
         return sorted(names, key=lambda name: name[-1] != "/"), len(every) - len(names)
 
-    async def _ripgrep(self) -> Path | None:
-        return await in_thread(find_program, "rg", await self.environment.get(), self.roots)
+    async def _run(
+        self, path: Path, query: SearchQuery, glob: str | None, unsaved: dict[str, str], found: OnLine
+    ) -> None:
+        async def confirm(line: Line) -> None:
+            confirmed.add(line.path)
+
+        folder, names, unsure = await self._candidates(path, query, glob, set(unsaved))
+        confirmed = set[Path]()
+        while batch := await in_thread(lambda: list(islice(names, _FILES_AT_ONCE))):
+            if to_read := [name for name in batch if name in unsure or not query.files_only]:
+                with TemporaryDirectory(dir=self.children.folder(), ignore_cleanup_errors=True) as copies:
+                    files = await in_thread(_as_utf8, folder, to_read, unsaved, Path(copies))
+                    async with self._output_of(query.lines_command(files), folder) as output:
+                        await _read_lines(output, files, confirm if query.files_only else found)
+            for name in batch if query.files_only else ():
+                if name not in unsure or folder / name in confirmed:
+                    await found(Line(folder / name))
 
     async def _unsaved_in(self, path: Path) -> dict[str, str]:
         """The unsaved texts at or under `path`, by the names that a search gives their files."""
@@ -138,24 +138,25 @@ class FileSearch:
         return {path.name if real == top else real.relative_to(top).as_posix(): text for real, text in texts.items()}
 
     async def _candidates(
-        self, path: Path, query: SearchQuery, glob: str | None, unsaved: Iterable[str]
-    ) -> tuple[Path, Iterator[str]]:
-        """A folder, and the names in it that may match, sorted. Going through them blocks."""
+        self, path: Path, query: SearchQuery, glob: str | None, unsure: set[str]
+    ) -> tuple[Path, Iterator[str], set[str]]:
+        """A folder, the sorted names in it that may match, and those that may not. Going through the names blocks."""
         is_folder = await in_thread(self._check_path, path)
-        globs = await in_thread(_parse_globs, glob, path)
+        globs = await in_thread(_parse_globs, glob, path) if glob else []
         if not is_folder:
-            is_wanted = not globs or any(each.matches_name(as_it_looks(path.name)) for each in globs)
-            return path.parent, iter([path.name] if is_wanted else [])
-        names = list(unsaved)
+            is_wanted = not globs or any(Glob(each.last).matches(as_it_looks(path.name)) for each in globs)
+            return path.parent, iter([path.name] * is_wanted), set() if query.pattern is None else {path.name}
+        names = set(unsure)
         for argv in await in_thread(_listing_commands, query, real_path(path), globs):
-            listed = bytearray()
+            printed = bytearray()
             async with self._output_of(argv, path) as output:
                 async for chunk in output:
-                    listed += chunk
-                    if len(listed) > MAX_LISTED_BYTES:
+                    printed += chunk
+                    if len(printed) > MAX_LISTED_BYTES:
                         raise FileError("Too many files match. Give a narrower `path`.")
-            names += [entry.removeprefix("./") for entry in os.fsdecode(bytes(listed)).split("\0")[:-1]]
-        return path, self._visible(path, names, globs)
+            listed = {entry.removeprefix("./") for entry in os.fsdecode(bytes(printed)).split("\0")[:-1]}
+            names |= listed
+        return path, self._visible(path, names, globs), unsure if (query.pattern or "").isascii() else unsure | listed
 
     def _check_path(self, path: Path) -> bool:
         """Raise if the path cannot be searched. Returns whether it is a folder."""
@@ -169,16 +170,16 @@ class FileSearch:
             if self._skips(path) or self._skips(real_path(path)):
                 raise FileError(f"Searches skip {name}: it may contain secrets, or the user's rules hide it.")
             with open_regular(path) as file:
-                if fallback.is_binary(file):
+                if not fallback.encoding_of(file):
                     raise FileError(f"{name} is a binary file.")
         return False
 
     def _skips(self, path: Path) -> bool:
         return is_secret(path) or self.hidden(path)
 
-    def _visible(self, folder: Path, names: list[str], globs: Sequence[Glob]) -> Iterator[str]:
+    def _visible(self, folder: Path, names: Iterable[str], globs: Sequence[Glob]) -> Iterator[str]:
         bases = {folder, real_path(folder)}  # a folder reached through a link has two names, and either may be hidden
-        for name in sorted(set(names)):
+        for name in sorted(names):
             is_wanted = not globs or any(glob.matches(as_it_looks(name)) for glob in globs)
             if is_wanted and not any(self._skips(base / name) for base in bases):
                 yield name
@@ -207,7 +208,10 @@ class FileSearch:
 
 
 def _listing_commands(query: SearchQuery, real: Path, globs: Sequence[Glob]) -> list[list[str]]:
-    """Each prints `./PATH` and a NUL for files that may match. It may leave out those that no glob matches."""
+    """Each prints `./PATH` and a NUL for files that match, and may leave out those that no glob matches.
+
+    For a pattern that is not ASCII, the last one prints every file in a legacy encoding.
+    """
     if query.ripgrep is None:
         return [fallback.command(query._asdict())]
     options = ["--files" if query.pattern is None else "--files-with-matches"]
@@ -227,29 +231,26 @@ def _listing_commands(query: SearchQuery, real: Path, globs: Sequence[Glob]) -> 
     return [[*command, *options, "./"] for command in commands]
 
 
-async def _next_batch(names: Iterator[str]) -> list[str]:
-    return await in_thread(lambda: list(islice(names, _FILES_AT_ONCE)))
-
-
 def _as_utf8(folder: Path, names: list[str], unsaved: dict[str, str], copies: Path) -> dict[str, Line]:
     """What the lines of each file share, by the path at which it is to be searched."""
     files = {}
     for number, name in enumerate(names):
-        source, text = f"./{name}", unsaved.get(name)
-        with suppress(OSError):
-            disk = read_file(folder / name, MAX_FILE_BYTES) if text is None else None
-            if (
-                disk
-                and not disk.data.isascii()
-                and (decoded := decode(disk.data))
-                and decoded.charset.encoding != "utf-8"
-            ):
-                text = decoded.text
-        if text is not None:
+        source, line = f"./{name}", Line(folder / name, unsaved.get(name))
+        if (text := unsaved[name] if name in unsaved else _legacy_text(line.path)) is not None:
             source = (copies / str(number)).as_posix()
             Path(source).write_bytes(text.encode(errors="replace"))
-        files[source] = Line(folder / name, unsaved.get(name))
+        files[source] = line
     return files
+
+
+def _legacy_text(path: Path) -> str | None:
+    with suppress(OSError), open_regular(path) as file:
+        try:
+            if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES:
+                file.read().decode()
+        except UnicodeDecodeError as error:
+            return decoded.text if (decoded := decode(error.object)) else None
+    return None
 
 
 async def _read_lines(output: ByteReceiveStream, files: dict[str, Line], found: OnLine) -> None:
@@ -264,41 +265,35 @@ async def _read_lines(output: ByteReceiveStream, files: dict[str, Line], found: 
         pending = pending[position:]
 
 
-def _parse_globs(glob: str | None, folder: Path) -> list[Glob]:
-    if not glob:
-        return []
+def _parse_globs(glob: str, folder: Path) -> list[Glob]:
     if glob.startswith("!") or ".." in glob.split("/"):
         raise FileError("A glob cannot start with `!` or contain `..`. Give the folder as `path`.")
     glob = file_uri_paths(glob)[0] if glob.startswith("file:/") else glob
     glob = re.sub(rf"^(\.|{re.escape(folder.as_posix())})/", "/", glob)
     try:
-        return [Glob(each, literal_brackets=True) for each in expand_braces(as_it_looks(glob))]
+        return [Glob(each) for each in expand_braces(as_it_looks(glob))]
     except ValueError as error:
         raise FileError(str(error)) from error
 
 
 def does_not_exist(roots: Roots, path: Path, hidden: Callable[[Path], bool]) -> str:
     """The message for a missing path. Blocks. It names only what a search of the project could find, unasked."""
+    from rapidfuzz.fuzz import ratio  # slow to import
+
+    message = f"{roots.display(path)} does not exist."
     if not roots.contains(path):
-        return f"{roots.display(path)} does not exist."
-    candidates = {roots.cwd / each for each in first_entries(roots.cwd, MAX_CANDIDATES, WALK_SECONDS)}
+        return message
+    candidates = list(first_entries(roots.cwd, MAX_CANDIDATES, WALK_SECONDS))
     with suppress(OSError, ValueError):  # the siblings count in an ignored folder too
-        candidates.update(islice(path.parent.iterdir(), MAX_CANDIDATES))
-    by_name: dict[str, set[Path]] = {}
-    for candidate in candidates:
-        by_name.setdefault(_key(candidate.name), set()).add(candidate)
-    name = _key(path.name)
-    stem = os.path.splitext(name)[0]
-    names = {*get_close_matches(name, by_name, 10, 0.8), *(key for key in by_name if os.path.splitext(key)[0] == stem)}
-
-    def distance(candidate: Path) -> tuple[bool, float, Path]:
-        likeness = SequenceMatcher(None, roots.relative(path), roots.relative(candidate)).ratio()
-        return _key(candidate.name) != name, -likeness, candidate
-
-    nearest = sorted({each for key in names for each in islice(by_name[key], 500)} - {path}, key=distance)
-    visible = (each for each in nearest if roots.contains(each) and not leads_to_secret(each) and not hidden(each))
-    similar = ", ".join(map(roots.display, islice(visible, MAX_SUGGESTIONS)))
-    return f"{roots.display(path)} does not exist." + (f" Similar: {similar}" if similar else "")
+        candidates += islice(path.parent.iterdir(), MAX_CANDIDATES)
+    name, ranked = _key(path.name), []
+    for each in candidates:
+        if ratio(key := _key(each.name), name) >= 80 or os.path.splitext(key)[0] == os.path.splitext(name)[0]:
+            ranked.append((key != name, -ratio(roots.relative(path), roots.relative(each)), each))
+    nearest = (each for *_, each in sorted(ranked) if os.path.exists(each) and roots.contains(each))
+    visible = (each for each in nearest if not leads_to_secret(each) and not hidden(each))
+    similar = list(dict.fromkeys(map(roots.display, islice(visible, 2 * MAX_SUGGESTIONS))))  # a sibling comes twice
+    return f"{message} Similar: {', '.join(similar[:MAX_SUGGESTIONS])}" if similar else message
 
 
 def _key(name: str) -> str:
