@@ -6,6 +6,7 @@ from pathlib import Path
 
 from acp_agent.loop.messages import Json, Message
 from acp_agent.loop.tools import Tool, ToolError
+from acp_agent.prompts import prompt
 from acp_agent.tools.arguments import FLAG, STRING, as_tool_error, list_of, object_of, require_text, resolve_path
 from acp_agent.tools.file_changes import EditMismatch, EditPlan, editing_tool
 from acp_agent.tools.mistakes import SeenText, find_stray_text
@@ -126,10 +127,7 @@ def _require_seen(seen: Snapshot, text: str, messages: Sequence[Message], mask: 
     if known.is_outdated(current):
         raise ToolError(f"{name} has changed since you read it. Read it again before you replace it, or use `edit`.")
     if gap := known.first_gap(current):
-        raise ToolError(
-            f"{name} was not written: you have not seen its current lines {gap.start + 1}-{gap.stop} in full, and "
-            f"they would be lost. Read on from offset={gap.start + 1}, or use `edit`."
-        )
+        raise ToolError(prompt("tools/write_unseen", name=name, first=gap.start + 1, last=gap.stop))
 
 
 def apply_patch_tool(files: Files) -> Tool:

@@ -12,6 +12,7 @@ from acp_agent.loop.messages import Json, Text, ToolResult
 from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.shortening import abridge
 from acp_agent.tools.arguments import as_tool_error
 from acp_agent.tools.mistakes import new_syntax_error
 from acp_agent.workspace.files.files import Files
@@ -135,8 +136,7 @@ def _describe(plan: EditPlan) -> tuple[str, ToolKind, list[str]]:
 
 def _title_name(seen: Snapshot) -> str:
     """A long name is cut in the middle, so that it cannot push the rest of a title out of sight."""
-    half = MAX_TITLE_NAME // 2
-    return seen.name if len(seen.name) <= MAX_TITLE_NAME else f"{seen.name[:half]}…{seen.name[-half:]}"
+    return abridge(seen.name, MAX_TITLE_NAME)
 
 
 def _listed(names: Sequence[str], noun: str = "") -> str:

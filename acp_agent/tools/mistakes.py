@@ -18,6 +18,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 
 from acp_agent.loop.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
+from acp_agent.prompts import prompt
 from acp_agent.tools.read import CUT_REMARK, FOOTER, NUMBERED_LINE
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import changed_blocks
@@ -217,11 +218,7 @@ def _find_placeholder(old_lines: Sequence[str], new_lines: Sequence[str], exampl
             if line.rstrip("\n") in examples and (lost <= _EXAMPLE_LINES or not _HINT.search(line)):
                 continue  # examples leave code out on purpose
             if comment and _is_placeholder(comment, is_shorter) and comment not in map(_comment_in, block.old):
-                return (
-                    f"`{line.strip()}` looks like a placeholder, and would replace {lost} line{'s' * (lost > 1)}. "
-                    "Give that code in full, or `edit` only the lines that change. If you do mean to delete it, "
-                    "add the comment in a separate call."
-                )
+                return prompt("tools/placeholder", line=line.strip(), lines=f"{lost} line{'s' * (lost > 1)}")
     return None
 
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from anyio.from_thread import check_cancelled
 
@@ -14,6 +14,7 @@ from acp_agent.loop.messages import Image, Json, Text, ToolResult
 from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
+from acp_agent.shortening import first_bytes
 from acp_agent.tools.arguments import COUNT, STRING, as_tool_error, object_of, resolve_path
 from acp_agent.tools.images import fit_image
 from acp_agent.workspace.files.disk import FileTooLarge, as_file_error, open_regular
@@ -25,8 +26,10 @@ from acp_agent.workspace.text.diffs import short_diff
 from acp_agent.workspace.text.notebooks import parse_notebook
 
 MAX_LINE_WIDTH = 2000
+MAX_COLUMN = 16_000_000  # in a file that is too large to load
+MAX_SCALED_BYTES = 128 * 1024 * 1024
 _PIECE_CHARACTERS = 1 << 16
-_MAX_MEASURED = 1 << 20  # characters of a line in a file that is not loaded; its end may be gigabytes away
+_MAX_MEASURED = 1 << 20  # characters of a line in such a file, past the first one shown; its end may be gigabytes away
 _FOOTER_BYTES = 220  # reserved for the line that says how to read more
 _MIN_BYTES = 100
 
@@ -34,7 +37,6 @@ _MIN_BYTES = 100
 NUMBERED_LINE = re.compile(r" *(\d{1,9})\t(.*)")
 CUT_REMARK = re.compile(r"… \[(?:\d+|many) characters; for more: offset=\d+ limit=1 column=\d+\]$")
 FOOTER = re.compile(r"\[Lines \d+-\d+( of \d+)?\. For more: offset=\d+\]")
-MAX_SCALED_BYTES = 128 * 1024 * 1024
 
 
 class FilePage(NamedTuple):
@@ -42,89 +44,6 @@ class FilePage(NamedTuple):
     max_lines: int | None
     first_column: int
     max_bytes: int
-
-    @property
-    def columns(self) -> slice:
-        """What is shown of each line at most."""
-        width = max(self.max_bytes, _MIN_BYTES) if self.max_lines == 1 else MAX_LINE_WIDTH
-        return slice(self.first_column - 1, self.first_column - 1 + width)
-
-
-def page_of_text(text: str, page: FilePage) -> str:
-    lines, wanted = text.removesuffix("\n").split("\n"), page.columns
-    skipped = min(page.first_line - 1, len(lines))
-    rest = ((line[wanted], len(line)) for line in lines[skipped:])
-    return _render(rest, page, skipped, f" of {len(lines)}")
-
-
-def page_of_file(file: BinaryIO, page: FilePage, mask: Callable[[str], str]) -> str | None:
-    """For a file that is too large to load. It needs a worker thread, and returns None if the file is binary."""
-    sample = file.read(SAMPLE_BYTES)
-    if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
-        sample = sample.rpartition(b"\n")[0] or sample
-    if (decoded := decode(sample, is_cut=True)) is None:
-        return None
-    file.seek(len(decoded.charset.bom))
-    with io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n") as source:
-        skipped = _skip_blocks(source, page.first_line - 1)
-        return _render(_lines(source, page.columns, mask), page, skipped)
-
-
-def _render(lines: Iterable[tuple[str, int | None]], page: FilePage, skipped: int, of_total: str = "") -> str:
-    """Each line comes as the page's columns of it, and its whole length. One of unknown length ends the page."""
-    budget = max(_MIN_BYTES, page.max_bytes - _FOOTER_BYTES)
-    number, skip, shown = skipped, page.first_column - 1, list[str]()
-    for number, (line, length) in enumerate(lines, start=skipped + 1):
-        if number < page.first_line:
-            continue
-        if not shown:  # a page is never empty, so that paging makes progress
-            line = line.encode(errors="replace")[:budget].decode(errors="ignore")
-        entry = f"{number}\t{line}"
-        if length is None or skip + len(line) < length:
-            more = f"offset={number} limit=1 column={skip + len(line) + 1}"
-            entry += f"… [{length or 'many'} characters; for more: {more}]"
-        budget -= len(entry.encode(errors="replace")) + 1
-        if shown and (budget < 0 or len(shown) == page.max_lines):
-            shown.append(f"[Lines {page.first_line}-{number - 1}{of_total}. For more: offset={number}]")
-            break
-        shown.append(entry)
-        if length is None:
-            shown.append(f"[Lines {page.first_line}-{number}. For more: offset={number + 1}]")
-            break
-    return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
-
-
-def _skip_blocks(source: TextIO, lines: int) -> int:
-    """Skip up to this many lines in whole blocks, which is much faster than line by line. Returns how many."""
-    skipped = 0
-    while skipped < lines:
-        check_cancelled()
-        position, block = source.tell(), source.read(_PIECE_CHARACTERS) + source.readline(_PIECE_CHARACTERS)
-        if not block.endswith("\n") or skipped + block.count("\n") > lines:
-            source.seek(position)
-            break
-        skipped += block.count("\n")
-    return skipped
-
-
-def _lines(source: TextIO, columns: slice, mask: Callable[[str], str]) -> Iterator[tuple[str, int | None]]:
-    """A long line is never held whole, and a very long one is read to its end only if the next is asked for."""
-    kept, length, previous, is_given = "", 0, "", False
-    while piece := mask(source.readline(_PIECE_CHARACTERS)):
-        check_cancelled()
-        kept += piece[max(0, columns.start - length) : max(0, columns.stop - length)]
-        length += len(piece)
-        if piece.endswith("\n"):
-            length -= 1 + (previous + piece[-2:]).endswith("\r\n")
-            if not is_given:
-                yield kept[: max(0, length - columns.start)], length
-            kept, length, is_given = "", 0, False
-        elif length > columns.stop + _MAX_MEASURED and not is_given:
-            is_given = True
-            yield kept, None
-        previous = piece[-1]
-    if length and not is_given:
-        yield kept, length
 
 
 def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
@@ -175,20 +94,81 @@ def _page(seen: Snapshot, page: FilePage, mask: Callable[[str], str], as_cells: 
         text = notebook.with_outputs()
         remarks += f"\n{prompt('tools/read_notebook')}"
     page = page._replace(max_bytes=page.max_bytes - len(remarks.encode()))
-    return (page_of_text(text, page) if text else "[It has no cells.]") + remarks
+    lines = text.removesuffix("\n").split("\n")
+    skipped = min(page.first_line - 1, len(lines))
+    rest = ((line, True) for line in lines[skipped:])
+    return (_numbered(rest, page, skipped, f" of {len(lines)}") if text else "[It has no cells.]") + remarks
+
+
+def _numbered(lines: Iterable[tuple[str, bool]], page: FilePage, skipped: int, of_total: str = "") -> str:
+    """Each line comes with whether it is whole. One that is not ends the page."""
+    budget = max(_MIN_BYTES, page.max_bytes - _FOOTER_BYTES)
+    width = budget if page.max_lines == 1 else MAX_LINE_WIDTH
+    number, start, shown = skipped, page.first_column - 1, list[str]()
+    for number, (line, is_whole) in enumerate(lines, start=skipped + 1):
+        if number < page.first_line:
+            continue
+        part = line[start : start + width]
+        if not shown:  # a page is never empty, so that paging makes progress
+            part = first_bytes(part, budget)
+        entry = f"{number}\t{part}"
+        if not is_whole or start + len(part) < len(line):
+            more = f"offset={number} limit=1 column={start + len(part) + 1}"
+            entry += f"… [{len(line) if is_whole else 'many'} characters; for more: {more}]"
+        budget -= len(entry.encode(errors="replace")) + 1
+        if shown and (budget < 0 or len(shown) == page.max_lines):
+            shown.append(f"[Lines {page.first_line}-{number - 1}{of_total}. For more: offset={number}]")
+            break
+        shown.append(entry)
+        if not is_whole:
+            shown.append(f"[Lines {page.first_line}-{number}. For more: offset={number + 1}]")
+            break
+    return "\n".join(shown) or f"[offset={page.first_line} is past the end: the last line is {number}.]"
 
 
 def _read_huge(files: Files, path: Path, page: FilePage) -> ToolResult:
+    """For a file that is too large to load. It needs a worker thread."""
     name = files.roots.display(path)
     with as_file_error("read", name), open_regular(path) as file:
-        size = path.stat().st_size
-        if image_type(opening := file.read(SAMPLE_BYTES)) and size <= MAX_SCALED_BYTES:
-            return _image(name, opening + file.read())
+        size, sample = path.stat().st_size, file.read(SAMPLE_BYTES)
+        if image_type(sample) and size <= MAX_SCALED_BYTES:
+            return _image(name, sample + file.read())
         if path.suffix.lower() == ".ipynb":
             raise ToolError(f"{name} has {size:,} bytes, too many to show as cells. Read its sources with a command.")
-        file.seek(0)
-        text = page_of_file(file, page, files.masker.mask)
-        return _binary(name, size) if text is None else ToolResult.of(text)
+        if page.first_column > MAX_COLUMN:
+            raise ToolError(f"`column` is at most {MAX_COLUMN:,}. Read the rest of the line with a command.")
+        if b"\0" not in sample:  # half a character would mislead the guess of a legacy encoding
+            sample = sample.rpartition(b"\n")[0] or sample
+        if (decoded := decode(sample, is_cut=True)) is None:
+            return _binary(name, size)
+        file.seek(len(decoded.charset.bom))
+        with io.TextIOWrapper(file, decoded.charset.encoding, "replace", newline="\n") as source:
+            skipped = _skip_blocks(source, page.first_line - 1)
+            lines = _line_starts(source, page.first_column + _MAX_MEASURED, files.masker.mask)
+            return ToolResult.of(_numbered(lines, page, skipped))
+
+
+def _skip_blocks(source: TextIO, lines: int) -> int:
+    """Skip up to this many lines in whole blocks, which is much faster than line by line. Returns how many."""
+    skipped = 0
+    while skipped < lines:
+        check_cancelled()
+        position, block = source.tell(), source.read(_PIECE_CHARACTERS) + source.readline(_PIECE_CHARACTERS)
+        if not block.endswith("\n") or skipped + block.count("\n") > lines:
+            source.seek(position)
+            break
+        skipped += block.count("\n")
+    return skipped
+
+
+def _line_starts(source: TextIO, length: int, mask: Callable[[str], str]) -> Iterator[tuple[str, bool]]:
+    """A longer line is never held whole, and is read to its end only if the next is asked for."""
+    while line := source.readline(length):
+        check_cancelled()
+        yield mask(line.removesuffix("\n").removesuffix("\r")), line.endswith("\n") or len(line) < length
+        while line and not line.endswith("\n"):
+            check_cancelled()
+            line = source.readline(_PIECE_CHARACTERS)
 
 
 def _image(name: str, data: bytes) -> ToolResult:

@@ -3,14 +3,13 @@
 import re
 import time
 import warnings
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from html import unescape
 from textwrap import indent
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urljoin
 
 import anyio
@@ -39,19 +38,11 @@ _REMARK_BYTES = 200
 _HEADERS = {
     "User-Agent": f"acp-agent/{__version__}",
     "Accept": "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.1",
-    "Accept-Encoding": "gzip",
 }
 _TEXT_TYPE = re.compile(r"|text/.*|application/(.*[+-])?(json|xml|javascript|yaml|toml|sh|ndjson|octet-stream)")
 _NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "iframe", "nav"]
 
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # it warns about the page's markup, which is not ours
-
-
-class _WebPage(NamedTuple):
-    url: str
-    status: int
-    text: str  # HTML becomes Markdown, and other text stays as it is
-    is_cut: bool
 
 
 def fetch_action(given: str, offset: int, limit: Callable[[], int], mask: Callable[[str], str]) -> Action:
@@ -61,12 +52,13 @@ def fetch_action(given: str, offset: int, limit: Callable[[], int], mask: Callab
         url, approved = first, {host_of(first)}
         async with new_client(headers=_HEADERS, timeout=None, follow_redirects=False) as client:
             for _ in range(MAX_REDIRECTS + 1):
-                answer = await _request(client, url)
-                if isinstance(answer, _WebPage):
-                    return _result(answer, mask(answer.text), offset, limit())
-                if host_of(answer) not in approved and (refusal := await _ask_to_follow(invocation, url, answer)):
+                response, body = await _download(client, url)
+                if response.next_request is None:
+                    text = mask(await in_thread(_text_of, response, body))
+                    return _result(response, text, offset, limit(), is_cut=len(body) > MAX_DOWNLOAD_BYTES)
+                source, url = url, _normalized(str(response.next_request.url))
+                if host_of(url) not in approved and (refusal := await _ask_to_follow(invocation, source, url)):
                     return refusal
-                url = answer
                 approved.add(host_of(url))
         raise ToolError(f"Gave up after {MAX_REDIRECTS} redirects.")
 
@@ -99,60 +91,50 @@ async def _ask_to_follow(invocation: Invocation, source: str, target: str) -> To
             return ToolResult.of(f"{moved} It needs an approval of its own: fetch that URL to ask for it.", "error")
 
 
-def _result(page: _WebPage, masked: str, offset: int, max_bytes: int) -> ToolResult:
+def _result(page: httpx2.Response, masked: str, offset: int, max_bytes: int, *, is_cut: bool) -> ToolResult:
     # The page must not be able to close the tag that marks it as untrusted.
     text = re.sub(r"<(?=\s*+/?\s*untrusted-page)", "&lt;", masked, flags=re.IGNORECASE)
     if offset and offset >= len(text):
         raise ToolError(f"The page has only {len(text)} characters; use a smaller offset.")
-    framed = partial(prompt, "tools/web_page", url=page.url[:_MAX_URL_SHOWN], status=page.status)
+    framed = partial(prompt, "tools/web_page", url=str(page.url)[:_MAX_URL_SHOWN], status=page.status_code)
     available = max_bytes - len(framed(text="").encode()) - _REMARK_BYTES
     shown = first_bytes(text[offset:], max(available, _REMARK_BYTES))
     lines = [framed(text=shown)]
     if (end := offset + len(shown)) < len(text):
         lines.append(f"[Characters {offset}-{end} of {len(text)}. Use offset={end} for more.]")
-    if page.is_cut:
+    if is_cut:
         lines.append(f"[Only the first {MAX_DOWNLOAD_BYTES:,} bytes were downloaded.]")
-    return ToolResult.of("\n".join(lines), "error" if page.status >= 400 else "ok")
+    return ToolResult.of("\n".join(lines), "error" if page.is_error else "ok")
 
 
-async def _request(client: httpx2.AsyncClient, url: str) -> _WebPage | str:
-    """The page, or the URL that it redirects to."""
+async def _download(client: httpx2.AsyncClient, url: str) -> tuple[httpx2.Response, bytes]:
+    """The body stops just past the limit. httpx2 decompresses in small parts, so that also holds for a packed one."""
+    body = bytearray()
     try:
         with anyio.fail_after(REQUEST_SECONDS):
             async with client.stream("GET", url) as response:
-                if response.has_redirect_location:
-                    return _normalized(urljoin(url, response.headers["location"]))
-                body, is_cut = await _read(url, response)
+                if response.next_request:
+                    return response, b""
+                if not _TEXT_TYPE.fullmatch(media_type := _media_type(response)):
+                    raise ToolError(f"{url} is {media_type[:80]}, not text.")
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > MAX_DOWNLOAD_BYTES:
+                        break
     except TimeoutError:
         raise ToolError(f"{url} did not arrive within {REQUEST_SECONDS:g} s.") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, zlib.error, ValueError) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise ToolError(f"Could not fetch {url}: {str(error) or type(error).__name__}") from error
-    return _WebPage(url, response.status_code, await in_thread(_text_of, url, response, body, is_cut), is_cut)
+    return response, bytes(body)
 
 
 def _media_type(response: httpx2.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
 
-async def _read(url: str, response: httpx2.Response) -> tuple[bytes, bool]:
-    """The body, and whether it was cut at the limit."""
-    if not _TEXT_TYPE.fullmatch(media_type := _media_type(response)):
-        raise ToolError(f"{url} is {media_type[:80]}, not text.")
-    encoding = response.headers.get("content-encoding", "").lower()
-    if encoding not in ("", "identity", "gzip", "x-gzip"):
-        raise ToolError(f"{url} came in the encoding {encoding[:80]!r}, which was not asked for.")
-    # Decompressed here, with a limit, because a few kilobytes can expand to gigabytes.
-    decompressor = zlib.decompressobj(zlib.MAX_WBITS | 16) if "gzip" in encoding else None
-    body, received = bytearray(), 0
-    async for chunk in response.aiter_raw():
-        received += len(chunk)
-        body += decompressor.decompress(chunk, MAX_DOWNLOAD_BYTES + 1 - len(body)) if decompressor else chunk
-        if max(received, len(body)) > MAX_DOWNLOAD_BYTES:
-            return bytes(body[:MAX_DOWNLOAD_BYTES]), True
-    return bytes(body), False
-
-
-def _text_of(url: str, response: httpx2.Response, body: bytes, is_cut: bool) -> str:
+def _text_of(response: httpx2.Response, body: bytes) -> str:
+    """HTML becomes Markdown, and other text stays as it is."""
+    url, is_cut, body = str(response.url), len(body) > MAX_DOWNLOAD_BYTES, body[:MAX_DOWNLOAD_BYTES]
     text: str | None
     try:
         text = body.decode(response.charset_encoding or "unknown", "replace")

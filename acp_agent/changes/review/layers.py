@@ -63,7 +63,7 @@ class FileLines(NamedTuple):
     def shown(self, lines: Sequence[str]) -> str:
         """Some of its lines, as an editor has them."""
         if self.notebook:
-            return "".join(_cell(line)[1] for line in lines)
+            return "\n".join(_cell(line)[1] for line in lines)
         text = "".join(lines).encode(self.codec, "surrogateescape").decode(self.encoding, "replace")
         return text.removeprefix(BOM).replace("\r\n", "\n")
 

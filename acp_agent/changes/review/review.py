@@ -22,11 +22,13 @@ from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import offload
 from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.text.diffs import short_diff
 
 Decision: TypeAlias = Literal["keep", "reject", "change"]
 Chosen: TypeAlias = dict[Pending, list[PendingHunk]]
 
-MAX_QUOTED_LINES = 40  # of each side of a hunk
+MAX_QUOTED_LINES = 200  # of each file
+MAX_QUOTED_WIDTH = 1000
 MAX_QUOTED_CHARACTERS = 8000  # once the hunks have used this up, further files are only named
 MAX_NAMED_FILES = 50
 
@@ -133,18 +135,16 @@ class ProjectReview:
 
     def _note(self, decision: Decision, chosen: Chosen, comment: str) -> Note:
         parts, budget = [prompt(f"review/{decision}")], MAX_QUOTED_CHARACTERS
-        masker = self._files.masker
-        masker.refresh()
+        files = self._files
+        files.masker.refresh()
         for pending, hunks in list(chosen.items())[:MAX_NAMED_FILES]:
-            path = pending.path
-            parts.append(f"{self._files.roots.display(path)} ({pending.status}): {len(hunks)} of {len(pending.hunks)}")
-            for side in (pending.base, pending.now) if budget > 0 else ():  # a hunk may be the middle of a private key
-                masker.remember(side.shown(side.lines))
-            # The model may have changed a file that it may not read.
-            for hunk in () if self._files.is_private(path) else hunks:
-                if budget > 0:
-                    parts.append(_quoted(pending, hunk, masker.mask_all)[:MAX_QUOTED_CHARACTERS])
-                    budget -= len(parts[-1])
+            name = files.roots.display(pending.path)
+            parts.append(f"{name} ({hunks[0].note or pending.status}): {len(hunks)} of {len(pending.hunks)}")
+            if budget > 0 and not files.is_private(pending.path):  # the model may change a file that it may not read
+                old, new = (files.masker.mask_all(it.shown(it.lines)) for it in (pending.without(hunks), pending.now))
+                diff = short_diff(name, old, new, max_lines=MAX_QUOTED_LINES, max_width=MAX_QUOTED_WIDTH)
+                parts.append(diff[:MAX_QUOTED_CHARACTERS])
+                budget -= len(diff)
         if len(chosen) > MAX_NAMED_FILES:
             parts.append(f"And {len(chosen) - MAX_NAMED_FILES} more files.")
         return Note("review", "\n\n".join(parts + [prompt("review/comment", comment=comment)] * bool(comment)))
@@ -163,12 +163,3 @@ def _hold_back_mixed(chosen: Chosen) -> Iterator[Left]:
     for pending, hunks in chosen.items():
         yield from (Left(_MIXED, pending.path, hunk.id, mixed=True) for hunk in hunks if hunk.is_mixed)
         chosen[pending] = [hunk for hunk in hunks if not hunk.is_mixed]
-
-
-def _quoted(pending: Pending, hunk: PendingHunk, mask: Callable[[str], str]) -> str:
-    lines = [hunk.note or f"@@ {'cell' if pending.kind == 'notebook' else 'line'} {hunk.start + 1} @@"]
-    for sign, text in (("-", pending.base.shown(hunk.removed)), ("+", pending.now.shown(hunk.added))):
-        side = mask(text).splitlines()
-        lines += [sign + line for line in side[:MAX_QUOTED_LINES]]
-        lines += [f"… {len(side) - MAX_QUOTED_LINES} more lines"] * (len(side) > MAX_QUOTED_LINES)
-    return "\n".join(lines)

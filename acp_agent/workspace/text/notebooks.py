@@ -88,9 +88,10 @@ class Notebook:
         """The JSON for these kinds and sources. A cell keeps the outputs that it has here, or had `earlier`."""
         known: dict[tuple[str, str], list[str]] = {}
         for notebook in (self, *earlier):
+            taken = {text for texts in known.values() for text in texts}  # an id must not come twice
             for key, cell in zip(notebook.cells, notebook._cells, strict=True):
-                if (text := notebook._text[cell.start : cell.end]) not in known.setdefault(key, []):
-                    known[key].append(text)
+                if (text := notebook._text[cell.start : cell.end]) not in taken:
+                    known.setdefault(key, []).append(text)
         return self._with([known[key].pop(0) if known.get(key) else self._new_cell(*key) for key in wanted])
 
     def _with(self, cells: list[str]) -> str:
