@@ -117,6 +117,8 @@ async def _download(client: httpx2.AsyncClient, url: str) -> tuple[httpx2.Respon
                     return response, b""
                 if not _TEXT_TYPE.fullmatch(media_type := _media_type(response)):
                     raise ToolError(f"{url} is {media_type[:80]}, not text.")
+                if "," in response.headers.get("content-encoding", ""):  # unpacking that could block every session
+                    raise ToolError(f"{url} is compressed more than once.")
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > MAX_DOWNLOAD_BYTES:

@@ -125,6 +125,7 @@ async def test_failures_say_what_happened(site):
         (site.page(b"x", "image/png"), "image/png, not text"),
         (site.page(b"\0\1", "application/octet-stream"), "binary"),
         (site.page(b"not gzip", Content_Encoding="gzip"), "Could not fetch"),
+        (site.page(gzip.compress(gzip.compress(b"x")), Content_Encoding="gzip, gzip"), "more than once"),
         (site.page(b"short", Content_Length="99"), "Could not fetch"),
         (site.redirect("/loop", "/loop"), "10 redirects"),
         (site.redirect("file:///missing"), "http://"),
