@@ -47,7 +47,8 @@ from acp_agent.changes.record import (
 )
 from acp_agent.changes.store import append_lines, read_lines, replace_lines
 
-FORMAT = 3
+FORMAT = 4
+UNRELEASED_FORMAT = 3  # its lines look like ours and mean something else, so its records count as empty
 MAX_PROMPTS = 100
 _PRUNED = "pruned"  # an empty file beside the records of a session that has lost its oldest
 
@@ -214,6 +215,8 @@ def read(file: Path) -> PromptRecord:
                 (record.reverted if by_undo else record.steps).append(step)
             case {"format": int(version)} if version > FORMAT:
                 raise CheckpointError("this session's checkpoints were made by a newer acp-agent; upgrade this one")
+            case {"format": int(version)} if version == UNRELEASED_FORMAT:
+                break
             case {"format": int(version)} if version < FORMAT:
                 raise CheckpointError("this session's checkpoints could not be converted; the log says why")
             case {"label": label, "time": started}:

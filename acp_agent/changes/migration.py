@@ -54,7 +54,7 @@ def migrate(store: ContentStore, repositories: Repositories) -> None:
 
 def _convert(file: Path, store: ContentStore, git: Git) -> None:
     status, lines = file.stat(), list(read_lines(file))
-    if not lines or not isinstance(header := lines.pop(0), dict) or header["format"] >= journal.FORMAT:
+    if not lines or not isinstance(header := lines.pop(0), dict) or header["format"] >= journal.UNRELEASED_FORMAT:
         return
     versions = [each for line in lines if line[0] in ("step", "reverted") for each in line[3:5] if each]
     blobs = {old: store.put(data) for old, data in _contents(store, git, {blob for blob, *_ in versions})}

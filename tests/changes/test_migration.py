@@ -60,3 +60,15 @@ async def test_a_damaged_old_content_is_reported(project):
         file.write_bytes(b"rubbish")
     project.put("a", "two")
     assert "missing or damaged" in project.left(await project.undo())["a"] and project.text("a") == "two"
+
+
+async def test_a_record_of_the_unreleased_format_changes_nothing(project):
+    path, store = str(project.put("a", "two")), project.history.store
+    step = ["step", 1.0, path, path, *([store.put(text), 0o644, False] for text in (b"one", b"two")), {}]
+    (folder := store.session_folder("one")).mkdir(parents=True)
+    lines = [{"format": 3, "label": "Old", "time": 1.0}, step, ["picked"]]
+    (folder / "1.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert await project.undoer.redo() is None and await project.undo() is None
+    await project.run("echo three > a")
+    await project.undo()
+    assert project.text("a") == "two" and not project.said

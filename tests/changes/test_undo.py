@@ -174,7 +174,7 @@ async def test_a_torn_record_is_read_past_and_a_newer_one_is_refused(project):
     await project.edit("a", "two", "three")
     await project.undo()
     assert project.text("a") == "one\n"
-    record.write_text(record.read_text().replace('"format":3', '"format":4'))
+    record.write_text(record.read_text().replace('"format":4', '"format":5'))
     with pytest.raises(CheckpointError, match="newer"):
         await project.undoer.redo()
 
