@@ -17,6 +17,7 @@ from acp_agent.workspace.text.charsets import decode
 
 _MAX_BYTES = 128 * 1024
 _MAX_FOLDERS = 5000
+_IGNORE_FILE = f"/({'|'.join(map(re.escape, IGNORE_FILES))})/"
 # People list these to keep noise out of a model's context. No build or test would run without them.
 _BUILD_FILES = {
     "node_modules", "vendor", "venv", ".venv", "__pycache__", ".pyc", ".git", ".cache", ".next", ".gradle", "build",
@@ -102,10 +103,10 @@ class IgnoreRule(Rule):
         """Whether a subfolder has an ignore file. Without any, commands need not be checked against this rule."""
         folders = list(map(str, self._roots.all))
         for folder in folders:  # it grows, the nearest first
-            with suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name in IGNORE_FILES:
-                        return True
-                    if entry.is_dir(follow_symlinks=False) and entry.name not in _BUILD_FILES:
-                        folders += [entry.path] * (len(folders) < _MAX_FOLDERS)
+            with suppress(OSError):
+                listing = self._roots.listings.of(folder)
+                if re.search(_IGNORE_FILE, listing.text):
+                    return True
+                inner = [path for name, path in listing.folders.items() if name not in _BUILD_FILES]
+                folders += inner[: _MAX_FOLDERS - len(folders)]
         return False

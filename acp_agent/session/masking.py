@@ -44,6 +44,7 @@ class Masking(Hooks):
         self.masker = Masker(session.id, self.learn_files)
         self._session = session
         self._files = SecretFiles([session.spec.cwd, *session.spec.additional_directories])
+        self.listings = self._files.listings
         self._scanning = threading.Lock()
         self._is_scanned = False
         self._learn_model_keys()

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
 
+from acp_agent.workspace.listings import Listings
+
 _DRIVE = re.compile(r"[/\\]*([A-Za-z])[:|]([/\\].*)?", re.DOTALL)
 WINDOWS = os.name == "nt"
 _BASH_DRIVE = re.compile(r"^(?:/proc)?(?:/cygdrive)?/([A-Za-z])(?:/|$)|^[/\\]{2}[?.][/\\]([A-Za-z]):[/\\]")
@@ -34,10 +36,12 @@ class Roots:
         additional: Iterable[Path] = (),
         private_tmp: PrivateTmp | None = None,
         scratch: Path | None = None,
+        listings: Listings | None = None,
     ) -> None:
         self.cwd = cwd
         self.scratch = scratch  # the real path of a folder for the model's throwaway files
         self.all = (cwd, *additional)
+        self.listings = listings or Listings()
         self._private_tmp = private_tmp
         self._real = tuple(real_path(root) for root in self.all)
         self._prefixes = [os.path.normcase(os.path.join(base, "")) for base in (cwd, self._real[0])]

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from acp_agent.loop.proposals import Access
 from acp_agent.loop.tools import ToolError
 from acp_agent.settings_schema import validate
+from acp_agent.workspace.listings import Listings
 from acp_agent.workspace.sandbox.home import sandbox_variables
 from acp_agent.workspace.sandbox.proxy import is_local_address
 from acp_agent.workspace.sandbox.scanner import Scanner
@@ -67,6 +68,6 @@ async def test_wrong_access_is_refused_before_asking(tmp_path, access):
 @pytest.mark.parametrize("rule", ["docs/**", "docs", "docs/*", "*.MD", "**/guide.*", "d?cs/[a-z]uide.md", "**"])
 async def test_the_scan_finds_whatever_a_rule_covers(tmp_path, rule):
     project = Project(tmp_path)
-    scanner = Scanner(project.policy(deny=[f"read({rule})"]).path_rules)
+    scanner = Scanner(project.policy(deny=[f"read({rule})"]).path_rules, Listings())
     found = await anyio.to_thread.run_sync(scanner.scan, [project.dir])
     assert "hidden" in (found.get(project.dir / "docs"), found.get(project.dir / "docs/guide.md"))

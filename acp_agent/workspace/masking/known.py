@@ -2,13 +2,13 @@
 
 import os
 import re
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from acp_agent.workspace.listings import LastingStamp, Listing, Listings, lasting_stamp
 from acp_agent.workspace.masking.patterns import is_filled_in, looks_random
 from acp_agent.workspace.secrets import SECRET_FRAGMENTS, is_secret, is_secret_name
 from acp_agent.workspace.text.charsets import decode
@@ -16,7 +16,6 @@ from acp_agent.workspace.text.charsets import decode
 MAX_FOLDERS = 10_000
 _NEAR_FOLDERS = 30  # these cost less than another trip to a thread
 MAX_FILE_BYTES = 1 << 20
-_CLOCK_STEP_SECONDS = 2
 
 _OTHERS_FILES = {".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__", "target", "vendor", "Pods"}
 _SETTING = re.compile(
@@ -107,8 +106,9 @@ class SecretFiles:
     def __init__(self, tops: Iterable[Path]) -> None:
         self._tops = [str(top) for top in tops]
         self.has_more = True  # whether the last search left folders for later
-        self._stamps: dict[str, tuple[int, int, int]] = {}
-        self._listings: dict[str, tuple[list[str], list[str]]] = {}  # a folder's folders and secret files
+        self.listings = Listings()
+        self._stamps: dict[str, LastingStamp] = {}
+        self._found: dict[str, tuple[Listing, list[str]]] = {}  # a folder's secret files, by the listing that had them
 
     def new_values(self, *, near_only: bool = False) -> list[KnownValue]:
         """Blocks."""
@@ -117,33 +117,25 @@ class SecretFiles:
         for _ in range(len(self._tops) + _NEAR_FOLDERS if near_only else MAX_FOLDERS):
             if not pending:
                 break
-            if self._has_changed(folder := pending.popleft()):
-                self._listings[folder] = _listing(folder)
-            folders, files = self._listings.get(folder, ([], []))
-            pending += folders
-            for file in filter(self._has_changed, files):
-                values += values_in_file(start_of_file(file))
+            with suppress(OSError):
+                listing = self.listings.of(folder := pending.popleft())
+                pending += [path for name, path in listing.folders.items() if name not in _OTHERS_FILES]
+                if folder not in self._found or self._found[folder][0] is not listing:
+                    self._found[folder] = listing, _secret_files(folder, listing)
+                for file in filter(self._has_changed, self._found[folder][1]):
+                    values += values_in_file(start_of_file(file))
         self.has_more = near_only and bool(pending)
         return values
 
     def _has_changed(self, path: str) -> bool:
         try:
-            status = os.stat(path)
+            before, self._stamps[path] = self._stamps.get(path), lasting_stamp(path)
         except OSError:
             return False
-        before, self._stamps[path] = self._stamps.get(path), (status.st_ino, status.st_mtime_ns, status.st_size)
-        # What has just changed may change again without a new timestamp.
-        if time.time() - status.st_mtime < _CLOCK_STEP_SECONDS:
-            del self._stamps[path]
-        return before is None or before != self._stamps.get(path)
+        return before is None or before != self._stamps[path]
 
 
-def _listing(folder: str) -> tuple[list[str], list[str]]:
-    entries = []
-    with suppress(OSError), os.scandir(folder) as listing:
-        entries = list(listing)
-    folders = [each.path for each in entries if each.is_dir(follow_symlinks=False) and each.name not in _OTHERS_FILES]
-    all_names = "/".join([folder, *(entry.name for entry in entries)]).lower()
-    suspects = entries if any(fragment in all_names for fragment in SECRET_FRAGMENTS) else []  # most folders have none
-    files = [entry.path for entry in suspects if not entry.is_dir(follow_symlinks=False) and is_secret(entry.path)]
-    return folders, files
+def _secret_files(folder: str, listing: Listing) -> list[str]:
+    all_names = (folder + listing.text).lower()
+    suspects = listing.names() if any(fragment in all_names for fragment in SECRET_FRAGMENTS) else []  # most have none
+    return list(filter(is_secret, (os.path.join(folder, name) for name in suspects if name not in listing.folders)))

@@ -22,6 +22,7 @@ from acp_agent.workspace.sandbox.holder import Holder
 from acp_agent.workspace.sandbox.home import UserHome, base_pythons
 from acp_agent.workspace.sandbox.mounts import SYSTEM_SECRETS, FileView, Mount, MountKind, system_view
 from acp_agent.workspace.sandbox.project import ProjectGuard
+from acp_agent.workspace.sandbox.scanner import Scanner
 from acp_agent.workspace.sandbox.settings import SandboxSettings
 from acp_agent.workspace.secrets import PathRules
 
@@ -95,7 +96,8 @@ class Layout:
         self._make_folders()
         disk_reserve.set_aside(context.data_dir)
         self._git = git.GitQueries(find_program("git", environ, context.roots), environ, self._folder)
-        self.guard = ProjectGuard(context.tops, context.path_rules, self._git, context.storage)
+        scanner = Scanner(context.path_rules, context.roots.listings)
+        self.guard = ProjectGuard(context.tops, scanner, self._git, context.storage)
         self._git_settings, git_paths = self._git.user_settings(context.real_roots[0])
         self._git_files = {name: path for name, text in git_paths.items() if (path := self.home.expand(text))}
         self._dot_folders = self.home.dot_folders()  # those that the private home may still lack

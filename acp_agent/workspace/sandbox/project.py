@@ -11,7 +11,7 @@ import shutil
 import stat
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -25,7 +25,7 @@ from acp_agent.workspace.sandbox.home import without_credentials
 from acp_agent.workspace.sandbox.hook_process import control_files
 from acp_agent.workspace.sandbox.mounts import FileView, Mount
 from acp_agent.workspace.sandbox.scanner import HELD_SUFFIX, FindKind, Scanner
-from acp_agent.workspace.secrets import PathRules, is_protected
+from acp_agent.workspace.secrets import is_protected
 
 # Its folder's inode, its name, and its target if it is a link. This survives an editor's save and a move of the folder.
 _Identity: TypeAlias = tuple[int, str, str]
@@ -38,12 +38,10 @@ _MAX_FOLLOWED = 256  # each takes a descriptor
 class ProjectGuard:
     """Its methods block, and may be called from several threads."""
 
-    def __init__(
-        self, tops: Sequence[Path], rules: Callable[[], PathRules], queries: git.GitQueries, storage: Path
-    ) -> None:
+    def __init__(self, tops: Sequence[Path], scanner: Scanner, queries: git.GitQueries, storage: Path) -> None:
         self._tops = tops
         self._git = queries
-        self._scanner = Scanner(rules)
+        self._scanner = scanner
         self._lock = threading.RLock()
         self._storage = storage  # all sessions of the project share it
         self._found: dict[Path, FindKind] = {}  # before the last command

@@ -5,7 +5,6 @@ that hold a telling fragment.
 """
 
 import os
-import time
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePath
@@ -15,6 +14,7 @@ import anyio
 
 from acp_agent.workspace import secrets
 from acp_agent.workspace.files.disk import stamp
+from acp_agent.workspace.listings import Listing, Listings
 from acp_agent.workspace.secrets import IGNORE_FILES, PROTECTED_NAMES, PROTECTED_SUFFIXES, SECRET_FRAGMENTS, PathRules
 
 # "any name" stands for whatever its folder may hold, all of which is hidden, as by the rule `private/*`.
@@ -27,17 +27,17 @@ _DEPENDENCY_FOLDERS = frozenset({
     ".mypy_cache", ".ruff_cache", ".pytest_cache", "target", "vendor", "_deps", ".build", ".gradle", "Pods",
 })  # fmt: skip
 _FRAGMENTS = {*SECRET_FRAGMENTS, *PROTECTED_NAMES, *PROTECTED_SUFFIXES}
-_SECOND = 10**9
 
 
 class _ScannedFolder(NamedTuple):
-    state: tuple[int, int] | None  # its inode and time, unless it may change again without a new time
+    listing: Listing
     folders: list[str]
     found: dict[Path, FindKind]
 
 
 class Scanner:
-    def __init__(self, rules: Callable[[], PathRules]) -> None:
+    def __init__(self, rules: Callable[[], PathRules], listings: Listings) -> None:
+        self._listings = listings
         self._current_rules = rules
         self._rules = PathRules()
         self._fragments: set[str] = set()
@@ -53,12 +53,12 @@ class Scanner:
         self._fragments = {*_FRAGMENTS, *rules.fragments, *(_folded(f"{it.parent}/") for it in self._ignore_files)}
         found: dict[Path, FindKind] = {}
         scanned: dict[str, _ScannedFolder] = {}
-        pending, now = list(map(str, tops)), time.time_ns()
+        pending = list(map(str, tops))
         while pending:
             if (folder := pending.pop()) in scanned:
                 continue
             try:
-                result = scanned[folder] = self._folder(folder, now)
+                result = scanned[folder] = self._folder(folder)
             except PermissionError:  # a command must not get at protected files by making their folder unlistable
                 names = (Path(folder, name) for name in PROTECTED_NAMES)
                 found |= dict.fromkeys(filter(os.path.lexists, names), "protected")
@@ -75,34 +75,30 @@ class Scanner:
             return self.scan(tops)
         return found
 
-    def _folder(self, folder: str, now: int) -> _ScannedFolder:
-        status = os.lstat(folder)
-        state = status.st_ino, status.st_ctime_ns
-        if (earlier := self._scanned.get(folder)) and earlier.state == state:
+    def _folder(self, folder: str) -> _ScannedFolder:
+        listing = self._listings.of(folder)
+        if (earlier := self._scanned.get(folder)) and earlier.listing is listing:
             return earlier
         anyio.from_thread.check_cancelled()
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-        all_names = _folded("/".join([folder, *(entry.name for entry in entries), ""]))
+        all_names = _folded(folder + listing.text)
         fragments = [fragment for fragment in self._fragments if fragment in all_names]
-        inner, found = [], {}
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            is_telling = fragments and any(map(_folded(f"{entry.path}/").__contains__, fragments))
-            kind = self._kind(entry.path, is_folder) if is_telling else None
-            if is_folder and entry.name in _DEPENDENCY_FOLDERS:
+        inner, found, special = [], {}, set(listing.special)
+        for name in listing.names() if fragments else [*listing.folders, *special]:
+            path, is_folder = os.path.join(folder, name), name in listing.folders
+            is_telling = any(map(_folded(f"{path}/").__contains__, fragments))
+            kind = self._kind(path, is_folder) if is_telling else None
+            if is_folder and name in _DEPENDENCY_FOLDERS:
                 kind = kind or "dependencies"
-            elif is_folder and kind != "hidden" and entry.name.split(HELD_SUFFIX)[0] != ".git":
-                inner.append(entry.path)
-            elif not (kind or is_folder or entry.is_file()) and Path(entry).is_socket():
+            elif is_folder and kind != "hidden" and name.split(HELD_SUFFIX)[0] != ".git":
+                inner.append(path)
+            elif not kind and name in special and Path(path).is_socket():
                 kind = "socket"
             if kind:
-                found[Path(entry)] = kind
-        is_all_hidden = found and list(found.values()).count("hidden") == len(entries)
+                found[Path(path)] = kind
+        is_all_hidden = found and list(found.values()).count("hidden") == len(listing.names())
         if is_all_hidden and self._rules.judge(unused := Path(folder, os.urandom(8).hex())) == "hidden":
             found[unused] = "any name"
-        clock_step = _SECOND // 10 if status.st_ctime_ns % _SECOND else 2 * _SECOND  # some disks count whole seconds
-        return _ScannedFolder(state if status.st_ctime_ns < now - clock_step else None, inner, found)
+        return _ScannedFolder(listing, inner, found)
 
     def _kind(self, path: str, is_folder: bool) -> FindKind | None:
         if (ruled := self._rules.judge(Path(path))) == "hidden":

@@ -1,0 +1,46 @@
+"""The names in the project's folders. Everything here blocks.
+
+Masking, the ignore files and the sandbox each look through the whole project for certain names, and share one listing.
+"""
+
+import os
+import time
+from typing import NamedTuple, TypeAlias
+
+LastingStamp: TypeAlias = tuple[int, int, int, int] | None
+
+
+class Listing(NamedTuple):
+    folders: dict[str, str]  # the path of each, by its name. A link is no folder
+    special: list[str]  # the names of links, sockets and pipes
+    text: str  # all names, with a slash before and after each, so that one search covers them
+
+    def names(self) -> list[str]:
+        return self.text.split("/")[1:-1]
+
+
+class Listings:
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[LastingStamp, Listing]] = {}
+
+    def of(self, folder: str) -> Listing:
+        """The very same object for as long as the folder is sure to be unchanged. Raises OSError."""
+        stamp = lasting_stamp(folder)
+        if stamp and (known := self._known.get(folder)) and known[0] == stamp:
+            return known[1]
+        with os.scandir(folder) as found:
+            entries = list(found)
+        others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+        folders = {entry.name: entry.path for entry in others if entry.is_dir(follow_symlinks=False)}
+        special = [entry.name for entry in others if entry.name not in folders]
+        listing = Listing(folders, special, "/".join(["", *[entry.name for entry in entries], ""]))
+        self._known[folder] = stamp, listing
+        return listing
+
+
+def lasting_stamp(path: str) -> LastingStamp:
+    """It changes when the file or folder does. None if that could change again within one tick of the disk's clock."""
+    status = os.stat(path)
+    tick = 0.1 if status.st_ctime_ns % 10**7 else 2.0  # some disks count in 2 seconds
+    is_settled = max(status.st_ctime, status.st_mtime) < time.time() - tick
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_settled else None
