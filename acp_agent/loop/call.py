@@ -12,7 +12,7 @@ from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.outcomes import AwaitingApproval, Outcome, Success
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
-from acp_agent.loop.tools import Invocation, Tool, ToolError, find_tool, problem_with, running_call
+from acp_agent.loop.tools import Invocation, ToolError, find_tool, problem_with, running_call
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class CallAttempt:
         self.ended: ToolMessage | None = None  # the answer that listeners have been given
         self._invocation: Invocation | None = None
         self._repair_remark = ""
-        self._resolved: list[Tool] = []
+        self._tools = run.context.tools  # those that the call may name
 
     async def perform(self) -> None:
         try:
@@ -60,24 +60,20 @@ class CallAttempt:
         self.ended = self.answer()
         return ToolEnd(self.ended)
 
-    @property
-    def _tools(self) -> Sequence[Tool]:
-        return self._resolved or self.run.context.tools
-
-    def _resolve(self) -> None:
-        """From here on, hooks and permissions see the tool that the call means."""
-        for tool in self.run.context.tools:
+    def _resolve(self) -> bool:
+        """Whether the call stands for one of another tool. From here on, hooks and permissions see that."""
+        for tool in self._tools:
             if tool.resolve and (meant := tool.resolve(self.call)):
-                self._resolved, self.call = [meant[0]], replace(self.call, name=meant[0].name, arguments=meant[1])
-                return
+                self._tools, self.call = [meant[0]], replace(self.call, name=meant[0].name, arguments=meant[1])
+                return True
+        return False
 
     async def _check(self) -> ToolResult | None:
         """Settle the final name and arguments, or return the result that stands in for the call."""
         hooks = self.run.hooks
-        self._resolve()
+        may_repair = not self._resolve() and not self.call.cut_off
         problem = problem_with(self.call, self._tools)
-        may_repair = problem and not self.call.cut_off and not self._resolved
-        if may_repair and (repair := await hooks.repair_call(self.run, self.call)):
+        if problem and may_repair and (repair := await hooks.repair_call(self.run, self.call)):
             self.call = replace(self.call, name=repair.name, arguments=repair.arguments, unparsed=None)
             self._repair_remark = repair.remark
             self._resolve()

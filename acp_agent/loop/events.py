@@ -137,22 +137,9 @@ class Compaction:
     tokens: int | None = None  # the estimated size of the next request
 
 
-LoopEvent: TypeAlias = (
-    AgentStart
-    | AgentEnd
-    | TurnStart
-    | TurnEnd
-    | MessageStart
-    | MessageUpdate
-    | MessageEnd
-    | ToolProposed
-    | ToolStart
-    | ToolUpdate
-    | ToolEnd
-    | Notice
-    | PlanChanged
-    | HistoryReplaced
-    | Compaction
-)
+_RunEvent: TypeAlias = AgentStart | AgentEnd | TurnStart | TurnEnd
+_MessageEvent: TypeAlias = MessageStart | MessageUpdate | MessageEnd
+_ToolEvent: TypeAlias = ToolProposed | ToolStart | ToolUpdate | ToolEnd
+LoopEvent: TypeAlias = _RunEvent | _MessageEvent | _ToolEvent | Notice | PlanChanged | HistoryReplaced | Compaction
 # A listener may wait, but must take the event in even if that wait is cancelled.
 Emit: TypeAlias = Callable[[LoopEvent], Awaitable[None]]

@@ -13,7 +13,7 @@ import anyio
 from acp_agent.loop import model as deltas
 from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Context, Hooks, Run, Turn
-from acp_agent.loop.messages import AssistantMessage, LlmMessage, Message, Note, Text, UserMessage
+from acp_agent.loop.messages import AssistantMessage, Message, Note, Text, UserMessage
 from acp_agent.loop.model import Done, ModelError, ModelRequest, StreamEvent, StreamFunction, TextDelta, ended_early
 from acp_agent.prompts import prompt
 from acp_agent.providers.settings import RetrySettings
@@ -73,7 +73,7 @@ async def with_retries(
                     has_output = has_output or _is_output(event)
                     has_call = has_call or isinstance(event, deltas.CallStart)
                     is_done = isinstance(event, Done)
-                    for passed in repeat.take(event) if breaks else (event,):
+                    for passed in repeat.take(event):
                         if isinstance(passed, TextDelta):
                             pieces.append(passed.text)
                         yield passed
@@ -102,7 +102,7 @@ async def with_retries(
                 raise error
             wait = _wait_after(error, failures, settings)
             reason = f"{error} Retrying in {math.ceil(wait)} s (try {failures + 1} of {settings.tries})."
-            for passed in repeat.take(deltas.Retrying(reason)) if breaks else (deltas.Retrying(reason),):
+            for passed in repeat.take(deltas.Retrying(reason)):
                 yield passed
             await anyio.sleep(wait)
 
@@ -144,14 +144,14 @@ def _go_on_note() -> Note:
 
 def _cut_replies(request: ModelRequest) -> int:
     """How many replies in a row, at the end of the history, broke off inside a call."""
-    latest = (each for each in reversed(request.messages) if isinstance(each, AssistantMessage | UserMessage))
-    return sum(1 for _ in takewhile(_broke_inside_a_call, latest))
-
-
-def _broke_inside_a_call(message: LlmMessage) -> bool:
-    if not isinstance(message, AssistantMessage) or message.stop_reason != "stop":
-        return False
-    return any(call.cut_off and not call.error for call in message.calls)
+    count = 0
+    for message in reversed(request.messages):
+        calls = message.calls if isinstance(message, AssistantMessage) and message.stop_reason == "stop" else ()
+        if any(call.cut_off and not call.error for call in calls):
+            count += 1
+        elif isinstance(message, AssistantMessage | UserMessage):
+            break
+    return count
 
 
 class _RepeatFilter:
@@ -162,6 +162,8 @@ class _RepeatFilter:
         self._held: str | None = ""  # None once the text is known to be new
 
     def take(self, event: StreamEvent) -> Sequence[StreamEvent]:
+        if not self._shown:
+            return (event,)
         if isinstance(event, deltas.Retrying):  # it would discard the text from before the break
             notices = [deltas.StreamNotice(event.reason)] if event.reason else []
             return (deltas.ThinkingEnd(), *notices)

@@ -8,7 +8,6 @@ import re
 import zlib
 from collections.abc import Iterator
 from hashlib import blake2b
-from sqlite3 import Connection
 from typing import Any, TypeAlias
 
 from acp_agent.loop import events, messages
@@ -16,6 +15,7 @@ from acp_agent.loop.messages import Json, Message, ToolMessage, ToolResult
 from acp_agent.loop.proposals import ChangedPath, FileChange, Location, Proposal
 from acp_agent.store.database import pack, unpack
 from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.sessions import SessionRows
 
 Record: TypeAlias = Message | events.Notice | events.PlanChanged | events.Compaction | events.ToolProposed
 
@@ -52,21 +52,21 @@ _PARTS_PER_CHUNK = 64  # on average
 StoredText: TypeAlias = str | list[list[int]] | None  # the text itself, or [first key, last key] for each run of chunks
 
 
-class SessionRows:
-    """One session's part of the database, for the length of a transaction. Stores texts in proportion to what changed.
+class Texts:
+    """Stores the texts of one session's file changes in proportion to what changed.
 
     A change has a file's whole text twice. A large text is cut into chunks at places that depend only on the content
     nearby, so an edit gives one or two new chunks and all the others repeat. Each chunk is stored once for a session.
     In a message's JSON, such a text is a list of ranges of chunk keys.
     """
 
-    def __init__(self, db: Connection, key: int) -> None:
-        self.db, self.key = db, key
+    def __init__(self, rows: SessionRows) -> None:
+        self._rows = rows
         # A text usually comes up again: in the proposal and the result, and as the start of the next edit.
         self._ranges: dict[str, list[list[int]]] = {}
         self._texts: dict[str, str] = {}
 
-    def save_text(self, text: str | None) -> StoredText:
+    def save(self, text: str | None) -> StoredText:
         if text is None or len(text) < 2 * _MIN_CHUNK:
             return text
         if text not in self._ranges:
@@ -78,7 +78,7 @@ class SessionRows:
                     ranges.append([key, key])
         return self._ranges[text]
 
-    def load_text(self, stored: StoredText) -> str | None:
+    def load(self, stored: StoredText) -> str | None:
         if stored is None:
             return None
         text = stored if isinstance(stored, str) else "".join(self._load_chunks(*keys) for keys in stored)
@@ -86,15 +86,15 @@ class SessionRows:
 
     def _save_chunk(self, chunk: str) -> int:
         body = chunk.encode("utf-8", "surrogatepass")
-        identity = self.key, blake2b(body, digest_size=16).digest()
-        row = self.db.execute("SELECT key FROM chunks WHERE session = ? AND digest = ?", identity).fetchone()
+        digest = blake2b(body, digest_size=16).digest()
+        known: int | None = self._rows.value("SELECT key FROM chunks WHERE session = ? AND digest = ?", digest)
         insert = "INSERT INTO chunks (session, digest, body) VALUES (?, ?, ?)"
-        return row[0] if row else self.db.execute(insert, (*identity, body)).lastrowid or 0
+        return known or self._rows.run(insert, digest, body).lastrowid or 0
 
     def _load_chunks(self, first: int, last: int) -> str:
         # The plus makes SQLite go by the keys, and not through all of the session's chunks.
-        query = "SELECT body FROM chunks WHERE key BETWEEN ? AND ? AND +session = ? ORDER BY key"
-        bodies = [body for (body,) in self.db.execute(query, (first, last, self.key)) if isinstance(body, bytes)]
+        query = "SELECT body FROM chunks WHERE +session = ? AND key BETWEEN ? AND ? ORDER BY key"
+        bodies = [body for (body,) in self._rows.run(query, first, last) if isinstance(body, bytes)]
         if len(bodies) != last - first + 1:
             raise DamagedRecord("a part of a file's text is missing")
         return b"".join(bodies).decode("utf-8", "surrogatepass")
@@ -122,57 +122,51 @@ def _parts(text: str) -> Iterator[str]:
             yield from re.split(r"(?<=[ ,;>/])", line)
 
 
-def encode(record: Record, rows: SessionRows) -> bytes:
-    return pack(_save(record, rows))
+def encode(record: Record, texts: Texts) -> bytes:
+    return pack(_save(record, texts))
 
 
-def decode(body: bytes, rows: SessionRows | None) -> Any:
-    """A Record. Without `rows`, file changes are left out."""
+def decode(body: bytes, texts: Texts | None) -> Any:
+    """A Record. Without `texts`, file changes are left out."""
     try:
-        return _load(unpack(body), rows)
+        return _load(unpack(body), texts)
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedRecord("a record is incomplete") from error
 
 
-def decode_message(body: bytes, rows: SessionRows | None) -> Message:
-    if not isinstance(message := decode(body, rows), Message):
-        raise DamagedRecord("a record is not a message")
-    return message
-
-
-def _save(value: object, rows: SessionRows) -> Json:
+def _save(value: object, texts: Texts) -> Json:
     kind = next(kind for kind, (cls, _) in _TYPES.items() if isinstance(value, cls))
-    data: Json = {"type": kind} | _save_fields(value, _TYPES[kind][1], rows)
+    data: Json = {"type": kind} | _save_fields(value, _TYPES[kind][1], texts)
     if isinstance(value, ToolMessage):
-        data |= _save_fields(value.result, _RESULT, rows)
+        data |= _save_fields(value.result, _RESULT, texts)
         if data["proposal"] and data["changes"] == data["proposal"]["changes"]:  # they are nearly always equal
             data["changes"] = None
     return data
 
 
-def _load(data: Json, rows: SessionRows | None) -> Any:
+def _load(data: Json, texts: Texts | None) -> Any:
     cls, keys = _TYPES[data["type"]]
-    fields = _load_fields(data, keys, rows)
+    fields = _load_fields(data, keys, texts)
     if cls is ToolMessage:
-        result = _load_fields(data, _RESULT, rows)
+        result = _load_fields(data, _RESULT, texts)
         if result["changes"] is None:
             result["changes"] = fields["proposal"].changes if fields["proposal"] else ()
         fields["result"] = ToolResult(**result)
     return cls(**fields)
 
 
-def _save_fields(owner: object, keys: tuple[str, ...], rows: SessionRows) -> Json:
+def _save_fields(owner: object, keys: tuple[str, ...], texts: Texts) -> Json:
     data = {key: getattr(owner, key) for key in keys}
     for key, value in data.items():
         match key:
             case "content":
-                data[key] = [_save(block, rows) for block in value]
+                data[key] = [_save(block, texts) for block in value]
             case "call":
-                data[key] = _save(value, rows)
+                data[key] = _save(value, texts)
             case "proposal" if value:
-                data[key] = _save_fields(value, _PROPOSAL, rows)
+                data[key] = _save_fields(value, _PROPOSAL, texts)
             case "changes" | "observed":
-                data[key] = [[each.path, rows.save_text(each.old), rows.save_text(each.new)] for each in value]
+                data[key] = [[each.path, texts.save(each.old), texts.save(each.new)] for each in value]
             case "usage" if value:
                 data[key] = [value.input, value.output, value.cache_read, value.cache_write]
             case _ if key in _TABLES:
@@ -180,20 +174,20 @@ def _save_fields(owner: object, keys: tuple[str, ...], rows: SessionRows) -> Jso
     return data
 
 
-def _load_fields(data: Json, keys: tuple[str, ...], rows: SessionRows | None) -> Json:
+def _load_fields(data: Json, keys: tuple[str, ...], texts: Texts | None) -> Json:
     fields = {key: data[key] for key in keys if key in data}
     for key in _NESTED.intersection(fields):
         if (value := fields[key]) is None:
             continue
         match key:
             case "content":
-                fields[key] = tuple(_load(block, rows) for block in value)
+                fields[key] = tuple(_load(block, texts) for block in value)
             case "call":
-                fields[key] = _load(value, rows)
+                fields[key] = _load(value, texts)
             case "proposal":
-                fields[key] = Proposal(**_load_fields(value, _PROPOSAL, rows))
-            case "changes" | "observed" if rows:
-                fields[key] = tuple(FileChange(path, *map(rows.load_text, texts)) for path, *texts in value)
+                fields[key] = Proposal(**_load_fields(value, _PROPOSAL, texts))
+            case "changes" | "observed" if texts:
+                fields[key] = tuple(FileChange(path, *map(texts.load, versions)) for path, *versions in value)
             case "changes" | "observed":
                 fields[key] = ()
             case "usage":

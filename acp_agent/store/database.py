@@ -88,10 +88,7 @@ class Database:
         self._in_use = threading.Lock()
         with as_store_error(path):
             disk_reserve.release_if_full(path.parent)
-            create_privately(path)
-            self._connection = sqlite3.connect(
-                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._connection = _connect(path, BUSY_SECONDS)
             try:
                 self._prepare()
             except BaseException:
@@ -177,30 +174,26 @@ class Database:
                 time.sleep(_RETRY_SECONDS)
 
 
-def create_privately(path: Path) -> None:
-    """SQLite gives its side files the mode of this one."""
+def _connect(path: Path, timeout: float) -> sqlite3.Connection:
+    """Creates the file privately. SQLite gives its side files the same mode."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Never open a file that exists: closing it would drop every POSIX lock that this process holds on it.
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
 
 
-@contextmanager
-def session_lock(path: Path) -> Iterator[None]:
+def session_lock(path: Path) -> AbstractContextManager[object]:
     """An exclusive transaction on an empty SQLite file. Raises SessionBusy if it is held.
 
     That works on every platform and within one process, no child inherits it, and it ends when the process dies.
     """
     with as_store_error(path):
-        create_privately(path)
-        connection = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
-    with closing(connection):
-        with as_store_error(path):
-            try:
-                connection.execute("PRAGMA journal_mode = OFF")
-                connection.execute("BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError as error:
-                if _result_code(error) == sqlite3.SQLITE_BUSY:
-                    raise SessionBusy from None
-                raise
-        yield
+        connection = _connect(path, _LOCK_WAIT_SECONDS)
+        try:
+            connection.execute("PRAGMA journal_mode = OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            connection.close()
+            raise (SessionBusy() if _result_code(error) == sqlite3.SQLITE_BUSY else error) from None
+    return closing(connection)

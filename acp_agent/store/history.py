@@ -12,9 +12,11 @@ from acp_agent.loop.events import LoopEvent, MessageEnd, ToolEnd, ToolProposed, 
 from acp_agent.loop.messages import Aside, AssistantMessage, Message, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.loop.proposals import FileChange
-from acp_agent.store import rewinds, sessions
-from acp_agent.store.codec import Record, SessionRows, decode, decode_message, encode
+from acp_agent.store import rewinds
+from acp_agent.store.codec import Record, Texts, decode, encode
 from acp_agent.store.database import now
+from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.sessions import SessionRows
 
 CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
 SavedEvent: TypeAlias = (
@@ -22,34 +24,32 @@ SavedEvent: TypeAlias = (
 )
 
 PAGE_ENTRIES = 200
-_STAGES: dict[str, type] = {
-    "proposed": ToolProposed,
-    "awaiting": AwaitingApproval,
-    "started": ToolStart,
-    "ended": ToolEnd,
-}
+_STAGES = {"proposed": ToolProposed, "awaiting": AwaitingApproval, "started": ToolStart, "ended": ToolEnd}
 _WHILE_RUNNING = "Interrupted: the agent was stopped while this ran, so it may have had some effect."
 _BEFORE_RUNNING = "Interrupted: the agent was stopped before this ran."
 _CONTEXT = """SELECT coalesce(context.body, entries.body) FROM context LEFT JOIN entries ON entries.key = entry
     WHERE context.session = ? ORDER BY context.key"""
+_ADD_TO_CONTEXT = "INSERT INTO context (session, entry, body) VALUES (?, ?, ?)"
 
 
-class History(SessionRows):
-    @staticmethod
-    def event_to_save(event: LoopEvent) -> SavedEvent | None:
-        match event:
-            case events.AgentEnd(AwaitingApproval() as paused):
-                return paused
-            case events.Compaction(status="in_progress"):
-                return None
-        return event if isinstance(event, SavedEvent) else None
+def event_to_save(event: LoopEvent) -> SavedEvent | None:
+    match event:
+        case events.AgentEnd(AwaitingApproval() as paused):
+            return paused
+        case events.Compaction(status="in_progress"):
+            return None
+    return event if isinstance(event, SavedEvent) else None
+
+
+class History:
+    def __init__(self, rows: SessionRows) -> None:
+        self._rows, self._run, self._texts = rows, rows.run, Texts(rows)
 
     def write(self, event: SavedEvent) -> None:
         match event:
             case MessageEnd(message):
                 self._add_message(message)
             case events.HistoryReplaced(context):
-                rewinds.before_replacing_context(self.db, self.key)
                 self._replace_context(context)
             case ToolProposed(call, proposal) | ToolStart(call, proposal) | AwaitingApproval(call, proposal):
                 self._note_progress(call.id, event, ToolProposed(call, proposal))
@@ -60,14 +60,13 @@ class History(SessionRows):
 
     def load(self) -> tuple[list[Message], tuple[events.Todo, ...], list[FileChange]]:
         """The context, the todos and all that was written to files, in one pass over the transcript."""
-        query = "SELECT entry, body FROM context WHERE session = ? ORDER BY key"
-        in_context = self.db.execute(query, (self.key,)).fetchall()
+        in_context = self._run("SELECT entry, body FROM context WHERE session = ? ORDER BY key").fetchall()
         wanted = {entry for entry, body in in_context if body is None}
         kept: dict[int, Message] = {}
         changes: list[FileChange] = []
         todos: tuple[events.Todo, ...] = ()
-        for entry, body in self.db.execute("SELECT key, body FROM entries WHERE session = ? ORDER BY key", (self.key,)):
-            record = decode(body, self)
+        for entry, body in self._run("SELECT key, body FROM entries WHERE session = ? ORDER BY key"):
+            record = decode(body, self._texts)
             if entry in wanted:
                 kept[entry] = record
             if isinstance(record, events.PlanChanged):
@@ -76,23 +75,22 @@ class History(SessionRows):
                 changes += (*record.result.changes, *record.result.observed)
         for card in self._ended_cards(self._unanswered()):
             changes += (*card.result.changes, *card.result.observed)
-        context = [decode_message(body, self) if body or key not in kept else kept[key] for key, body in in_context]
+        context = [self._message(body) if body or key not in kept else kept[key] for key, body in in_context]
         return context, todos, changes
 
     def transcript_page(self, after: int, last_entry: int) -> tuple[list[LoopEvent], int]:
         """The events of the next few entries, and the last of those entries."""
         query = "SELECT key, body FROM entries WHERE session = ? AND key > ? AND key <= ? ORDER BY key LIMIT ?"
-        found = self.db.execute(query, (self.key, after, last_entry, PAGE_ENTRIES)).fetchall()
+        found = self._run(query, after, last_entry, PAGE_ENTRIES).fetchall()
         page: list[LoopEvent] = []
         for _, body in found:
-            if isinstance(record := decode(body, self), ToolMessage):
+            if isinstance(record := decode(body, self._texts), ToolMessage):
                 page.append(ToolEnd(record))
             page.append(MessageEnd(record) if isinstance(record, Message) else record)
         return page, found[-1][0] if found else last_entry
 
     def transcript_end(self) -> tuple[int, list[LoopEvent]]:
         """The last entry, and the events of the open calls, which follow it."""
-        (last_entry,) = self.db.execute("SELECT max(key) FROM entries WHERE session = ?", (self.key,)).fetchone()
         unanswered = [call.id for call in self._unanswered()]
         rest: list[LoopEvent] = []
         for call_id, progress in self._open_calls().items():
@@ -102,24 +100,29 @@ class History(SessionRows):
                 rest.append(progress)
             if isinstance(progress, ToolEnd) and call_id not in unanswered:  # it belongs to no reply, so it is complete
                 rest.append(MessageEnd(progress.message))
-        return last_entry or 0, rest
+        return self._rows.value("SELECT max(key) FROM entries WHERE session = ?") or 0, rest
 
     def context(self) -> list[Message]:
-        return [decode_message(body, self) for (body,) in self.db.execute(_CONTEXT, (self.key,))]
+        return [self._message(body) for (body,) in self._run(_CONTEXT)]
 
     def save_subagent(self, card_id: str, said: Sequence[Message]) -> None:
-        bodies = [(self.key, card_id, encode(message, self)) for message in said]
-        self.db.execute("DELETE FROM subagent_messages WHERE session = ? AND card_id = ?", (self.key, card_id))
-        self.db.executemany("INSERT INTO subagent_messages (session, card_id, body) VALUES (?, ?, ?)", bodies)
+        self._run("DELETE FROM subagent_messages WHERE session = ? AND card_id = ?", card_id)
+        for body in [encode(message, self._texts) for message in said]:
+            self._run("INSERT INTO subagent_messages (session, card_id, body) VALUES (?, ?, ?)", card_id, body)
 
     def subagent(self, card_id: str) -> list[Message]:
         query = "SELECT body FROM subagent_messages WHERE session = ? AND card_id = ? ORDER BY key"
-        return [decode_message(body, self) for (body,) in self.db.execute(query, (self.key, card_id))]
+        return [self._message(body) for (body,) in self._run(query, card_id)]
+
+    def _message(self, body: bytes) -> Message:
+        if not isinstance(message := decode(body, self._texts), Message):
+            raise DamagedRecord("a record is not a message")
+        return message
 
     def _append(self, record: Record, message_id: str | None = None) -> int | None:
         """Search covers the entries that have an id."""
         insert = "INSERT INTO entries (session, time, message_id, body) VALUES (?, ?, ?, ?)"
-        return self.db.execute(insert, (self.key, now(), message_id, encode(record, self))).lastrowid
+        return self._run(insert, now(), message_id, encode(record, self._texts)).lastrowid
 
     def _add_message(self, message: Message) -> None:
         if isinstance(message, ToolMessage):
@@ -129,34 +132,27 @@ class History(SessionRows):
         else:  # the batch is over
             for card in self._ended_cards(()):
                 self._append(card)
-            self.db.execute("DELETE FROM open_calls WHERE session = ?", (self.key,))
+            self._run("DELETE FROM open_calls WHERE session = ?")
         entry = self._append(message, message.id)
         if not isinstance(message, Aside):
-            self.db.execute("INSERT INTO context (session, entry) VALUES (?, ?)", (self.key, entry))
-        if isinstance(message, UserMessage) or (isinstance(message, Aside) and message.speaker == "user"):
-            sessions.drop_unsent(self.db, self.key, message.id)
-            self.db.execute("UPDATE sessions SET prompted = 1, updated = ? WHERE key = ?", (now(), self.key))
-        elif isinstance(message, AssistantMessage):
-            self.db.execute("UPDATE sessions SET updated = ? WHERE key = ?", (now(), self.key))
+            self._run(_ADD_TO_CONTEXT, entry, None)
+        is_prompt = isinstance(message, UserMessage) or (isinstance(message, Aside) and message.speaker == "user")
+        if is_prompt:
+            self._rows.drop_unsent(message.id)
+            self._rows.set("prompted", 1)
+        if is_prompt or isinstance(message, AssistantMessage):
+            self._rows.set("updated", now())
 
     def _replace_context(self, context: Sequence[Message]) -> None:
-        originals = {
-            message_id: (entry, body)
-            for message_id, entry, body in self.db.execute(
-                "SELECT message_id, entry, entries.body FROM context JOIN entries ON entries.key = entry"
-                " WHERE context.session = ?",
-                (self.key,),
-            )
-        }
-        self.db.execute("DELETE FROM context WHERE session = ?", (self.key,))
+        rewinds.before_replacing_context(self._rows)
+        query = "SELECT message_id, entry, entries.body FROM context JOIN entries ON entries.key = entry"
+        originals = {row[0]: row[1:] for row in self._run(f"{query} WHERE context.session = ?")}
+        self._run("DELETE FROM context WHERE session = ?")
         for message in context:
             if not isinstance(message, Aside):
                 entry, original = originals.get(message.id, (None, None))
-                body = encode(message, self)
-                self.db.execute(
-                    "INSERT INTO context (session, entry, body) VALUES (?, ?, ?)",
-                    (self.key, entry, None if body == original else body),
-                )
+                body = encode(message, self._texts)
+                self._run(_ADD_TO_CONTEXT, entry, None if body == original else body)
 
     # Open calls
 
@@ -192,8 +188,8 @@ class History(SessionRows):
 
     def _unanswered(self) -> list[ToolCall]:
         last_turn: list[Message] = []
-        for (body,) in self.db.execute(f"{_CONTEXT} DESC", (self.key,)):
-            last_turn.insert(0, decode_message(body, self))
+        for (body,) in self._run(f"{_CONTEXT} DESC"):
+            last_turn.insert(0, self._message(body))
             if not isinstance(last_turn[0], ToolMessage):
                 break
         return messages.unanswered_calls(last_turn)
@@ -206,8 +202,8 @@ class History(SessionRows):
     def _open_calls(self) -> dict[str, CallEvent]:
         found: dict[str, CallEvent] = {}
         query = "SELECT call_id, stage, body FROM open_calls WHERE session = ? ORDER BY rowid"
-        for call_id, stage, body in self.db.execute(query, (self.key,)).fetchall():
-            record = decode(body, self)
+        for call_id, stage, body in self._run(query).fetchall():
+            record = decode(body, self._texts)
             fields = (record,) if stage == "ended" else (record.call, record.proposal)
             found[call_id] = _STAGES[stage](*fields)
         return found
@@ -215,12 +211,10 @@ class History(SessionRows):
     def _note_progress(self, call_id: str, event: CallEvent, record: Record) -> None:
         stage = next(stage for stage, kind in _STAGES.items() if isinstance(event, kind))
         # A resumed run proposes the call again; if it dies just then, the approval is still wanted.
-        self.db.execute(
-            """INSERT INTO open_calls VALUES (?, ?, ?, ?) ON CONFLICT (session, call_id) DO UPDATE
+        statement = """INSERT INTO open_calls VALUES (?, ?, ?, ?) ON CONFLICT (session, call_id) DO UPDATE
             SET stage = excluded.stage, body = excluded.body
-            WHERE stage != 'awaiting' OR excluded.stage != 'proposed'""",
-            (self.key, call_id, stage, encode(record, self)),
-        )
+            WHERE (stage, excluded.stage) != ('awaiting', 'proposed')"""
+        self._run(statement, call_id, stage, encode(record, self._texts))
 
     def _close_call(self, call_id: str) -> None:
-        self.db.execute("DELETE FROM open_calls WHERE session = ? AND call_id = ?", (self.key, call_id))
+        self._run("DELETE FROM open_calls WHERE session = ? AND call_id = ?", call_id)

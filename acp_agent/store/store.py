@@ -18,7 +18,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
-from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import anyio
@@ -26,7 +25,7 @@ import anyio
 from acp_agent.store import rewinds, sessions
 from acp_agent.store.database import Database, now, session_lock
 from acp_agent.store.errors import SessionBusy
-from acp_agent.store.sessions import SessionInfo, SessionPage
+from acp_agent.store.sessions import SessionInfo, SessionPage, SessionRows
 
 if TYPE_CHECKING:
     from acp_agent.loop.events import LoopEvent, Todo
@@ -72,21 +71,16 @@ class _OpenSession:
     def __init__(self, to_create: dict[str, Any] | None = None) -> None:
         self.to_create = to_create  # its fields, until it is in the file
         self.revision = 0 if to_create else None  # a stored revision that differs means that another process wrote
-        # Each is given the session's key. The flag says whether it changes the history.
-        self.writes: list[tuple[Callable[[Connection, int], object], bool]] = []
+        self.writes: list[tuple[Callable[[SessionRows], object], bool]] = []  # with whether it changes the history
         self.last_save: Future[None] | None = None
         self.is_save_queued = self.has_failed = False
 
 
-def _history_class() -> type[History]:
+def _history(rows: SessionRows) -> History:
     """It needs the loop's types, which take too long to import before the first `session/new` is answered."""
     from acp_agent.store.history import History
 
-    return History
-
-
-def _history(db: Connection, key: int) -> History:
-    return _history_class()(db, key)
+    return History(rows)
 
 
 def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[Store, P], T]:
@@ -99,23 +93,23 @@ def _in_order(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenat
     return on_store_thread
 
 
-def _reader(read: Callable[Concatenate[Connection, int, P], T]) -> Callable[Concatenate[Store, str, P], T]:
-    """A blocking method that takes a session's id where this function takes the connection and the key."""
+def _reader(read: Callable[Concatenate[SessionRows, P], T]) -> Callable[Concatenate[Store, str, P], T]:
+    """A blocking method that takes a session's id where this function takes its rows."""
 
     def method(store: Store, session_id: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with store._reading(session_id) as (db, key):
-            return read(db, key, *args, **kwargs)
+        with store._reading(session_id) as rows:
+            return read(rows, *args, **kwargs)
 
     return _in_order(method)
 
 
 def _writer(
-    write: Callable[Concatenate[Connection, int, P], None], *, history: bool = False
+    write: Callable[Concatenate[SessionRows, P], None], *, history: bool = False
 ) -> Callable[Concatenate[Store, str, P], None]:
     """The same, for a method that queues a write."""
 
     def method(store: Store, session_id: str, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        store._queue(session_id, lambda db, key: write(db, key, *args, **kwargs), history=history)
+        store._queue(session_id, lambda rows: write(rows, *args, **kwargs), history=history)
 
     return method
 
@@ -156,11 +150,11 @@ class Store:
 
     # Writes
 
-    update = _writer(sessions.update)
-    set_title = _writer(sessions.set_title)
-    set_prefix = _writer(sessions.set_prefix)
-    keep_unsent = _writer(sessions.keep_unsent)
-    drop_unsent = _writer(sessions.drop_unsent)
+    update = _writer(SessionRows.update)
+    set_title = _writer(SessionRows.set_title)
+    set_prefix = _writer(SessionRows.set_prefix)
+    keep_unsent = _writer(SessionRows.keep_unsent)
+    drop_unsent = _writer(SessionRows.drop_unsent)
     start_prompt = _writer(rewinds.start_prompt, history=True)
 
     def create(
@@ -169,20 +163,22 @@ class Store:
         session_id = session_id or os.urandom(16).hex()
         fields |= {"cwd": cwd, "additional_directories": tuple(additional_directories)}
         self._open[session_id] = _OpenSession(fields)
-        self._queue(session_id, lambda db, key: None)
+        self._queue(session_id, lambda rows: None)
         return SessionInfo(session_id, sessions.to_datetime(now()), **fields)
 
     def record(self, session_id: str, event: LoopEvent, *, urgent: bool = True) -> bool:
         """Returns whether this kind of event is stored. Unless `urgent`, it may wait a moment to share a commit."""
-        if (kept := _history_class().event_to_save(event)) is None:
+        from acp_agent.store.history import event_to_save
+
+        if (kept := event_to_save(event)) is None:
             return False
-        self._queue(session_id, lambda db, key: _history(db, key).write(kept), history=True, urgent=urgent)
+        self._queue(session_id, lambda rows: _history(rows).write(kept), history=True, urgent=urgent)
         return True
 
     def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
         """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
         kept = tuple(messages)
-        self._queue(session_id, lambda db, key: _history(db, key).save_subagent(card_id, kept))
+        self._queue(session_id, lambda rows: _history(rows).save_subagent(card_id, kept))
 
     def forget(self, session_id: str) -> None:
         """Drop what this process keeps for a session that it has closed."""
@@ -193,12 +189,13 @@ class Store:
 
     # Blocking methods
 
-    get = _reader(sessions.get)
-    prefix = _reader(sessions.prefix)
+    get = _reader(SessionRows.info)
+    prefix = _reader(SessionRows.prefix)
     latest_prompts = _reader(rewinds.latest_prompts)
     last_rewind = _reader(rewinds.last_rewind)
-    subagent = _reader(lambda db, key, card_id: _history(db, key).subagent(card_id))
-    awaiting = _reader(lambda db, key: _history(db, key).awaiting())
+    subagent = _reader(lambda rows, card_id: _history(rows).subagent(card_id))
+    _key = _reader(lambda rows: rows.key)
+    awaiting = _reader(lambda rows: _history(rows).awaiting())
 
     @_in_order
     def flush(self, session_id: str) -> None:
@@ -210,17 +207,17 @@ class Store:
         was_failing, session.has_failed = session.has_failed, True
         with self._database.writing() as db:
             if session.to_create:
-                for key in sessions.abandoned(db):
-                    sessions.delete(db, key)
-                    self._remove_lock(key)
+                for old in sessions.abandoned(db):
+                    old.delete()
+                    self._remove_lock(old.key)
                 sessions.insert(db, session_id, session.to_create)
-            key = sessions.key_of(db, session_id)
+            rows = sessions.find(db, session_id)
             # What failed earlier must not land behind another process's prompt.
-            is_late = was_failing and sessions.revision(db, key) != session.revision
+            is_late = was_failing and rows.revision() != session.revision
             for write, _ in () if is_late else writes:
-                write(db, key)
+                write(rows)
             if changed := not is_late and any(changes_history for _, changes_history in writes):
-                sessions.count_revision(db, key)
+                rows.count_revision()
         del session.writes[: len(writes)]
         session.has_failed, session.to_create = False, None
         if changed and session.revision is not None:
@@ -230,33 +227,31 @@ class Store:
     def load(self, session_id: str) -> LoadedSession:
         """First answers the calls that a dead process left open. The caller must drop the messages that it held."""
         session = self._session(session_id)
-        with self._reading(session_id) as (db, key):
-            missing = _history(db, key).missing_results()
+        with self._reading(session_id) as rows:
+            missing = _history(rows).missing_results()
         if missing:  # taking the lock for nothing could make another process's prompt fail
             with suppress(SessionBusy), ExitStack() as lock:
                 self._lock(session_id, lock)
-        with self._reading(session_id) as (db, key):
-            info = sessions.get(db, key)
-            history = _history(db, key)
-            stored = history.load()
+        with self._reading(session_id) as rows:
+            history = _history(rows)
             pages = self._pages(session_id, *history.transcript_end())
-            session.revision = sessions.revision(db, key)
-            unsent = sessions.unsent(db, key)
+            loaded = LoadedSession(rows.info(), *history.load(), pages, rows.unsent())
+            session.revision = rows.revision()
         if session.has_failed:
             session.writes, session.has_failed = [], False
-        return LoadedSession(info, *stored, pages, unsent)
+        return loaded
 
     @_in_order
     def transcript(self, session_id: str) -> list[LoopEvent]:
         """Every event of the session except streaming updates. A finished call is ToolEnd, then MessageEnd."""
-        with self._reading(session_id) as (db, key):
-            pages = self._pages(session_id, *_history(db, key).transcript_end())
+        with self._reading(session_id) as rows:
+            pages = self._pages(session_id, *_history(rows).transcript_end())
         return [event for page in pages for event in page]
 
     @_in_order
     def rewind(self, session_id: str, count: int, undone_before: float, state: dict[str, Any]) -> list[Message]:
-        """Take the context back to before the last `count` prompts, and return it."""
-        return self._move_context(session_id, lambda db, key: rewinds.rewind(db, key, count, undone_before, state))
+        """Like `redo`, it returns the new context."""
+        return self._move_context(session_id, lambda rows: rewinds.rewind(rows, count, undone_before, state))
 
     @_in_order
     def redo(self, session_id: str) -> list[Message]:
@@ -267,7 +262,7 @@ class Store:
         """Raises SessionBusy while a prompt runs."""
         key = self._key(session_id)
         with session_lock(self._lock_path(key)), self._database.writing() as db:
-            sessions.delete(db, key)
+            SessionRows(db, key).delete()
         self._remove_lock(key)
         self._open.pop(session_id, None)
         self._database.release_space()
@@ -282,7 +277,7 @@ class Store:
         return self._open.get(session_id) or self._open.setdefault(session_id, _OpenSession())
 
     def _queue(
-        self, session_id: str, work: Callable[[Connection, int], object], *, history: bool = False, urgent: bool = True
+        self, session_id: str, work: Callable[[SessionRows], object], *, history: bool = False, urgent: bool = True
     ) -> None:
         session = self._session(session_id)
         session.writes.append((work, history))
@@ -317,44 +312,40 @@ class Store:
         session = self._session(session_id)
         lock.enter_context(session_lock(self._lock_path(self._key(session_id))))
         self.flush(session_id)
-        with self._reading(session_id) as (db, key):
-            missing, revision = _history(db, key).missing_results(), sessions.revision(db, key)
+        with self._reading(session_id) as rows:
+            missing, revision = _history(rows).missing_results(), rows.revision()
         if missing:
             with self._database.writing() as db:
-                _history(db, key).add_missing_results()
-                sessions.count_revision(db, key)
+                _history(rows := sessions.find(db, session_id)).add_missing_results()
+                rows.count_revision()
         return bool(missing) or revision != session.revision
 
     def _pages(self, session_id: str, last_entry: int, open_calls: list[LoopEvent]) -> Iterator[list[LoopEvent]]:
         entry = 0
         while entry < last_entry:
-            with self._reading(session_id) as (db, key):
-                page, entry = _history(db, key).transcript_page(entry, last_entry)
+            with self._reading(session_id) as rows:
+                page, entry = _history(rows).transcript_page(entry, last_entry)
             yield page
         yield open_calls
 
-    def _move_context(self, session_id: str, move: Callable[[Connection, int], None]) -> list[Message]:
+    def _move_context(self, session_id: str, move: Callable[[SessionRows], None]) -> list[Message]:
         self.flush(session_id)
         with self._database.writing() as db:
-            history = _history(db, key := sessions.key_of(db, session_id))
+            history = _history(rows := sessions.find(db, session_id))
             history.append_ended_cards()  # such as the question that /rewind has just asked
-            move(db, key)
+            move(rows)
             history.add_missing_results()  # for a call that awaited approval at that time
-            sessions.count_revision(db, key)
-            messages, revision = history.context(), sessions.revision(db, key)
+            rows.count_revision()
+            messages, revision = history.context(), rows.revision()
         self._session(session_id).revision = revision
         return messages
 
     @contextmanager
-    def _reading(self, session_id: str) -> Iterator[tuple[Connection, int]]:
+    def _reading(self, session_id: str) -> Iterator[SessionRows]:
         if (session := self._open.get(session_id)) and session.to_create:  # the first try has failed
             self.flush(session_id)
         with self._database.reading() as db:
-            yield db, sessions.key_of(db, session_id)
-
-    def _key(self, session_id: str) -> int:
-        with self._reading(session_id) as (_, key):
-            return key
+            yield sessions.find(db, session_id)
 
     def _lock_path(self, key: int) -> Path:
         return Path(f"{self._database.path}-locks", str(key))
