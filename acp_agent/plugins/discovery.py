@@ -3,7 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import partial
+from glob import glob
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,11 +45,10 @@ def find_plugins(folders: ExtensionFolders, disabled: Collection[str]) -> tuple[
 
 
 def _in_folder(folder: Path) -> Iterator[Source]:
-    for name in _names_in(folder):
-        file = folder / name if name.endswith(".py") else folder / name / "__init__.py"
-        if not name.startswith((".", "_")) and os.path.isfile(file):
-            module = f"acp_agent_plugin_{os.urandom(6).hex()}"
-            yield Source(name.removesuffix(".py"), partial(_run_file, file, module), partial(_forget, module))
+    for file in sorted([*glob("[!_]*.py", root_dir=folder), *glob("[!_]*/__init__.py", root_dir=folder)]):
+        name, module = Path(file).parts[0].removesuffix(".py"), f"acp_agent_plugin_{os.urandom(6).hex()}"
+        if os.path.isfile(folder / file):
+            yield Source(name, partial(_run_file, folder / file, module), partial(_forget, module))
 
 
 def _run_file(file: Path, name: str) -> Any:
@@ -68,32 +69,13 @@ def _forget(module: str) -> None:
 
 def _installed(folders: ExtensionFolders) -> Iterator[Source]:
     """`importlib.metadata.entry_points` parses every distribution's files; this only looks for our group's name."""
-    seen = set()
-    for entry in list(sys.path):
-        folder = Path(os.path.abspath(entry))
-        if folder in folders.project_folders and not folders.trusted:  # `python -m` puts the cwd on the path
-            continue
-        if (real := os.path.realpath(folder)) in seen:  # as where lib64 is a link to lib
-            continue
-        seen.add(real)
-        for name in _names_in(folder):
-            if name.endswith((".dist-info", ".egg-info")) and _names_group(os.path.join(folder, name)):
-                from importlib.metadata import Distribution
+    # `python -m` puts the working directory on the path, and lib64 may be a link to lib.
+    untrusted = set() if folders.trusted else set(map(os.path.realpath, folders.project_folders))
+    for folder in dict.fromkeys(map(os.path.realpath, sys.path)):
+        for name in [] if folder in untrusted else sorted(glob("*-info", root_dir=folder)):
+            with suppress(OSError), open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
+                if GROUP.encode() in file.read():
+                    from importlib.metadata import Distribution
 
-                points = Distribution.at(folder / name).entry_points.select(group=GROUP)
-                yield from (Source(point.name, point.load) for point in points)
-
-
-def _names_group(distribution: str) -> bool:
-    try:
-        with open(os.path.join(distribution, "entry_points.txt"), "rb") as file:
-            return GROUP.encode() in file.read()
-    except OSError:
-        return False
-
-
-def _names_in(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
+                    points = Distribution.at(Path(folder, name)).entry_points.select(group=GROUP)
+                    yield from (Source(point.name, point.load) for point in points)

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, TypeAlias, cast, get_type_hints
 
 from acp_agent.gates.chain import may_follow_up
 from acp_agent.loop.hooks import Context, Hooks, NextTurn, Repair, Run, Stop, Turn, overrides, with_added
@@ -45,8 +45,7 @@ class PluginHooks(Hooks):
         return messages if answer is None else list(answer)
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
-        key: str | None = await self._ask("get_api_key", run, provider)
-        return key
+        return cast(str | None, await self._ask("get_api_key", run, provider))
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> Json | ToolResult | None:
         if not self._has("before_tool_call"):
@@ -98,8 +97,7 @@ class PluginHooks(Hooks):
         return replace(swap, context=_accepted(swap.context, run.context)) if swap and swap.context else swap
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
-        stop: Stop | None = await self._ask("should_stop_after_turn", run, turn)
-        return stop
+        return cast(Stop | None, await self._ask("should_stop_after_turn", run, turn))
 
     async def get_steering_messages(self, run: Run) -> Sequence[Message]:
         # The loop's first call cannot be cancelled, and a plugin may hang. So it is asked in `transform_context`.

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -18,6 +18,7 @@ from acp_agent.loop.events import LoopEvent, Notice
 from acp_agent.loop.hooks import Hooks
 from acp_agent.loop.messages import Json, ToolResult, UserMessage
 from acp_agent.loop.model import ModelError, ModelRequest, StreamEvent, StreamFunction
+from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.plugins.discovery import Source
@@ -28,7 +29,6 @@ from acp_agent.plugins.settings import PluginSettings
 
 LAST_EVENTS_SECONDS = 1  # how long a closing session waits for its listeners
 MAX_WAITING = 50_000  # events
-_OFF = "That listener is off for this session."
 _READ_ONLY_KINDS = ("read", "search", "think", "fetch")
 _EVENTS_AHEAD = 64  # how far a provider may run ahead of the editor
 
@@ -42,7 +42,7 @@ class Plugins:
         self._show = show
         self._track = track
         self._plugins: list[LoadedPlugin] = []
-        self._queues: list[ListenerQueue] = []
+        self._queues: list[asyncio.Queue[LoopEvent]] = []  # one for each listener
 
     async def start(
         self,
@@ -62,12 +62,13 @@ class Plugins:
         tools, commands = set(tools), set(commands)
         for plugin in self._plugins:
             self._take_additions(plugin, tools, commands)
-        for queue in self._queues:
-            tasks.start_soon(queue.run)
+            for listener in plugin.added.listeners:
+                self._queues.append(asyncio.Queue())
+                tasks.start_soon(self._hand_over, plugin, listener, self._queues[-1])
 
     def on_event(self, event: LoopEvent) -> None:
         for queue in self._queues:
-            queue.on_event(event)
+            queue.put_nowait(event)
 
     def policies(self, max_turns: int, check_model: Callable[[str], None]) -> list[Hooks]:
         policies: list[Hooks] = [
@@ -80,10 +81,8 @@ class Plugins:
 
     async def aclose(self) -> None:
         with anyio.move_on_after(LAST_EVENTS_SECONDS):
-            for queue in self._queues:
-                queue.close()
-            for queue in self._queues:
-                await queue.ended.wait()
+            for queue in list(self._queues):
+                await queue.join()
         for plugin in self._plugins:
             plugin.close()
 
@@ -105,74 +104,47 @@ class Plugins:
             if name in self.providers:
                 plugin.warn(f"Several plugins add the provider {name}, so that of the plugin {plugin.name} is used.")
             self.providers[name] = _hosted_stream(plugin, stream)
-        self._queues += [ListenerQueue(plugin, listener) for listener in plugin.added.listeners]
 
-
-class ListenerQueue:
-    """Hands a session's events to a plugin's listener, in order, and never makes the run wait."""
-
-    def __init__(self, plugin: LoadedPlugin, listener: Listener) -> None:
-        self.ended = anyio.Event()
-        self._plugin = plugin
-        self._listener = listener
-        self._send, self._waiting = anyio.create_memory_object_stream[LoopEvent](MAX_WAITING)
-
-    def on_event(self, event: LoopEvent) -> None:
-        try:
-            with suppress(anyio.ClosedResourceError):
-                self._send.send_nowait(event)
-        except anyio.WouldBlock:
-            self._plugin.report("a listener", PluginFault(f"it is {MAX_WAITING:,} events behind"), _OFF)
-            self.close()
-
-    def close(self) -> None:
-        """Take no more events. Those that wait are still delivered."""
-        self._send.close()
-
-    async def run(self) -> None:
-        plugin, has_failed = self._plugin, False
-        try:
-            async for event in self._waiting:
-                try:
-                    await plugin.call(partial(self._listener, event), object, plugin.settings.hook_seconds)
-                except PluginTimeout as fault:
-                    return plugin.report("a listener", fault, _OFF)
-                except PluginFault as fault:
-                    if not has_failed:
-                        plugin.report("a listener", fault, "Its further errors go to the log.")
-                    has_failed = True
-        finally:
-            self.close()
-            self._waiting.close()
-            self.ended.set()
+    async def _hand_over(self, plugin: LoadedPlugin, listener: Listener, events: asyncio.Queue[LoopEvent]) -> None:
+        """Calls a listener with each event, in order. The run never waits for it."""
+        has_failed = False
+        while True:
+            event = await events.get()
+            try:
+                if events.qsize() > MAX_WAITING:
+                    raise PluginTimeout(f"it is {MAX_WAITING:,} events behind")
+                await plugin.call(partial(listener, event), object, plugin.settings.hook_seconds)
+            except PluginTimeout as fault:
+                self._queues.remove(events)
+                return plugin.report("a listener", fault, "That listener is off for this session.")
+            except PluginFault as fault:
+                if not has_failed:
+                    plugin.report("a listener", fault, "Its further errors go to the log.")
+                has_failed = True
+            events.task_done()
 
 
 def _hosted_tool(plugin: LoadedPlugin, tool: Tool, track: TrackChanges) -> Tool:
+    """The proposal is our own, so none of the tool's code runs before the call is allowed."""
     is_read_only = tool.kind in _READ_ONLY_KINDS
 
     async def propose(arguments: Json) -> Action:
         shown = json.dumps(arguments, indent=2, ensure_ascii=False)
-        try:
-            action: Action = await call(partial(tool.propose, json.loads(shown)), Action)
-        except PluginFault as fault:
-            raise ToolError(failure(fault)) from None
+        proposal = Proposal(f"{plugin.name}: {tool.name}", tool.kind, detail=fenced(shown, "json") if arguments else "")
+        return Action(proposal, partial(run, json.loads(shown)))
 
-        async def run(invocation: Invocation) -> ToolResult:
-            async with nullcontext() if is_read_only else track():
-                try:
-                    return cast(ToolResult, await call(partial(action.run, invocation), ToolResult))
-                except PluginFault as fault:
-                    return ToolResult.of(failure(fault), "timeout" if isinstance(fault, PluginTimeout) else "error")
+    async def run(arguments: Json, invocation: Invocation) -> ToolResult:
+        async def act() -> ToolResult:  # on the plugin's thread
+            action = await tool.propose(arguments)
+            return await action.run(invocation)
 
-        detail = fenced(shown, "json") if arguments else ""
-        # Only our own analysis of a command is believed, so the policy makes a new one.
-        return Action(replace(action.proposal, title=f"{plugin.name}: {tool.name}", detail=detail, analysis=None), run)
+        async with nullcontext() if is_read_only else track():
+            try:
+                return cast(ToolResult, await plugin.call(act, ToolResult, expected=(ToolError,)))
+            except PluginFault as fault:
+                plugin.warn(text := plugin.explain(f"the tool {tool.name}", fault))
+                return ToolResult.of(text, "timeout" if isinstance(fault, PluginTimeout) else "error")
 
-    def failure(fault: PluginFault) -> str:
-        plugin.report(f"the tool {tool.name}", fault)
-        return plugin.explain(f"the tool {tool.name}", fault)
-
-    call = partial(plugin.call, expected=(ToolError,))
     return replace(tool, propose=propose, sequential=tool.sequential or not is_read_only)
 
 

@@ -36,7 +36,7 @@ MAX_THREADS = 4  # of one plugin in one session
 _MAX_REASON = 500
 _MAX_PRINT = 200  # in the notice
 
-_on_print: ContextVar[Callable[[str], None]] = ContextVar("on_print")
+_on_print: ContextVar[Callable[[str], object]] = ContextVar("on_print")
 
 
 class PluginFault(Exception):
@@ -56,6 +56,8 @@ class LoadedPlugin:
         self._show = show
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
+        self._own_context = Context()  # each call runs in a copy, and so do the tasks that it starts
+        self._own_context.run(_on_print.set, self._printed)
         self._threads: list[_LoopThread] = []
         self._is_closed = False
         self._has_printed = False
@@ -116,12 +118,14 @@ class LoadedPlugin:
         self._source.unload()
 
     async def _on_its_thread(self, function: Callable[[], Any], seconds: float) -> tuple[Any, BaseException | None]:
+        if sys.stdout is not None and not isinstance(sys.stdout, _RedirectingStream):
+            sys.stdout = _RedirectingStream(sys.stdout)
         while True:
             thread = self._free_thread()
             begun: Future[None] = Future()  # either the plugin's loop starts the call, or the agent withdraws it
             ended: Future[tuple[Any, BaseException | None]] = Future()
             call = _run_call(function, begun, ended)
-            running = _printing_to(self._printed).run(asyncio.run_coroutine_threadsafe, call, thread.loop)
+            running = self._own_context.run(asyncio.run_coroutine_threadsafe, call, thread.loop)
             try:
                 with anyio.move_on_after(min(seconds, START_SECONDS)):
                     await asyncio.wrap_future(begun)
@@ -221,52 +225,36 @@ class _RedirectingStream:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        on_print = _on_print.get(None)
-        if on_print is None:
-            return int(self._stream.write(text))
-        on_print(text)
+        _on_print.get(self._stream.write)(text)
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
-def _printing_to(on_print: Callable[[str], None]) -> Context:
-    """A fresh context. What is printed in it, or in the tasks that it starts, goes to `on_print`."""
-    if sys.stdout is not None and not isinstance(sys.stdout, _RedirectingStream):
-        sys.stdout = _RedirectingStream(sys.stdout)
-    context = Context()
-    context.run(_on_print.set, on_print)
-    return context
-
-
-def checked(value: Any, kind: Any, known: Collection[int] = ()) -> Any:
+def checked(value: Any, kind: Any, known: Collection[int] = (), where: str = "") -> Any:
     """The value, if it is of this type. Objects whose ids are `known` came from the agent, and are not looked into.
 
     The check goes to full depth, or a wrong value in a message would fail later, in the store or in every request.
     """
-    if problem := _mismatch(value, kind, known):
-        raise PluginFault(f"it returned {problem}")
-    return value
-
-
-def _mismatch(value: Any, kind: Any, known: Collection[int]) -> str | None:
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
     kind = next((option for option in options if _is_a(value, option)), None)
     if kind is None:
-        given = "None" if value is None else type(value).__name__
-        return f"{given} in place of {' or '.join(map(_name, options))}"
+        raise PluginFault(f"it returned {_name(type(value))} in place of {' or '.join(map(_name, options))}{where}")
     if id(value) in known:
-        return None
+        return value
     if get_origin(kind) is dict:
-        return None if _is_json(value) else "a dict that is not JSON"
-    if get_origin(kind) in (tuple, list, Sequence):
-        return next(filter(None, (_mismatch(item, get_args(kind)[0], known) for item in value)), None)
-    if isinstance(kind, type) and is_dataclass(kind):
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError, RecursionError):
+            raise PluginFault(f"it returned a dict that is not JSON{where}") from None
+    elif get_origin(kind) in (tuple, list, Sequence):
+        for item in value:
+            checked(item, get_args(kind)[0], known, where)
+    elif isinstance(kind, type) and is_dataclass(kind):
         for field, declared in _fields(kind).items():
-            if problem := _mismatch(getattr(value, field), declared, known):
-                return f"{problem}, in {_name(kind)}.{field}"
-    return None
+            checked(getattr(value, field), declared, known, f", in {kind.__name__}.{field}")
+    return value
 
 
 def _is_a(value: Any, kind: Any) -> bool:
@@ -274,14 +262,6 @@ def _is_a(value: Any, kind: Any) -> bool:
     if origin is Literal:
         return isinstance(value, str) and value in get_args(kind)
     return origin is Any or isinstance(value, tuple | list if origin is Sequence else origin)
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError, RecursionError):
-        return False
-    return True
 
 
 def _name(kind: Any) -> str:

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from acp_agent import Cancelled, Success
-from acp_agent.plugins import loaded
+from acp_agent.plugins import host, loaded
 from tests.support.scripted import call
 
 WRITE = call("write", path="a.txt", content="A\n")
@@ -175,6 +175,15 @@ async def test_a_listener_that_fails_is_reported_once(site, body):
     async with site.agent(WRITE, plugins=QUICK) as agent:
         assert (await agent.run("Go.")).outcome == Success()
     assert site.notices.count("failed in a listener") == 1
+
+
+async def test_a_listener_that_falls_far_behind_is_turned_off(site, monkeypatch):
+    monkeypatch.setattr(host, "MAX_WAITING", 3)
+    site.plugin(f"def hear(event): {BLOCK}\ndef setup(plugin): plugin.add_listener(hear)")
+    async with site.agent(WRITE) as agent:
+        await agent.run("Go.")
+        site.shared.release.set()
+    assert "3 events behind" in site.notices
 
 
 async def test_prints_are_reported_once_and_only_ours_reach_stdout(site, capsys):
