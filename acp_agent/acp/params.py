@@ -2,10 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from acp_agent.acp.rpc import Params
 from acp_agent.session.base import BadInput, SessionSpec
+
+T = TypeVar("T")
+_KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 
 
 def text(params: Params, key: str) -> str:
@@ -14,12 +17,14 @@ def text(params: Params, key: str) -> str:
     return value
 
 
-def optional_text(params: Params, key: str) -> str | None:
-    return None if params.get(key) is None else text(params, key)
+def optional(params: Params, key: str, kind: type[T]) -> T | None:
+    if (value := params.get(key)) is None or isinstance(value, kind):
+        return value
+    raise BadInput(f"`{key}` must be {_KINDS[kind]}.")
 
 
 def message_id(params: Params) -> str | None:
-    if (given := optional_text(params, "messageId")) is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", given):
+    if (given := optional(params, "messageId", str)) is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", given):
         raise BadInput("`messageId` must be 1 to 64 letters, digits, dashes or underscores.")
     return given
 
@@ -35,6 +40,11 @@ def path(params: Params, key: str) -> Path:
     return absolute_path(params.get(key), key)
 
 
+def paths(params: Params, key: str) -> list[Path] | None:
+    names = optional(params, key, list)
+    return names and [absolute_path(name, key) for name in names]
+
+
 def absolute_path(value: Any, key: str) -> Path:
     if not isinstance(value, str) or "\0" in value or not Path(value).is_absolute():
         raise BadInput(f"`{key}` must be an absolute path.")
@@ -45,8 +55,8 @@ def session_spec(params: Params) -> SessionSpec:
     cwd = path(params, "cwd")
     if not cwd.is_dir():
         raise BadInput(f"The folder {cwd} does not exist. Open a project first.")
-    others = tuple(absolute_path(each, "additionalDirectories") for each in _list(params, "additionalDirectories"))
-    return SessionSpec(cwd, others, _list(params, "mcpServers"), _system_prompt(params), long_cache=True)
+    others = tuple(paths(params, "additionalDirectories") or ())
+    return SessionSpec(cwd, others, optional(params, "mcpServers", list) or [], _system_prompt(params), long_cache=True)
 
 
 def blocks(params: Params, key: str) -> list[Params]:
@@ -57,12 +67,6 @@ def blocks(params: Params, key: str) -> list[Params]:
         if text(block, "type") == "text":
             text(block, "text")
     return [{name: member for name, member in block.items() if name != "_meta"} for block in value]
-
-
-def _list(params: Params, key: str) -> list[Any]:
-    if not isinstance(value := params.get(key), list | None):
-        raise BadInput(f"`{key}` must be a list.")
-    return value or []
 
 
 def _system_prompt(params: Params) -> str | None:

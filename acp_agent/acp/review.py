@@ -1,7 +1,6 @@
 """The `_acp-agent/review/*` methods. docs/protocol.md describes them."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, get_args
 
 import anyio
@@ -34,10 +33,9 @@ class ReviewMethods:
             raise RpcError(INTERNAL_ERROR, f"The pending changes cannot be used: {error}.") from error
 
     async def _list(self, given: Params) -> Params:
-        if not isinstance(texts := given.get("texts"), dict | None):
-            raise BadInput("`texts` must be an object.")
+        texts = params.optional(given, "texts", dict)
         texts = texts and {params.absolute_path(path, "texts"): params.text(texts, path) for path in texts}
-        listed = await self._review.pending(_paths(given), texts)
+        listed = await self._review.pending(params.paths(given, "paths"), texts)
         with_base = given.get("base") is True
         return {"files": await run_sync(lambda: [self._file(each, with_base) for each in listed])}
 
@@ -45,9 +43,11 @@ class ReviewMethods:
         decision: Any = given.get("decision")
         if decision not in get_args(Decision):
             raise BadInput("`decision` must be keep, reject or change.")
-        comment = (params.optional_text(given, "comment") or "").strip()
-        force = given.get("force") is True
-        left = await self._review.decide(decision, _texts(given, "hunks"), _paths(given), comment=comment, force=force)
+        comment = (params.optional(given, "comment", str) or "").strip()
+        hunks, paths = params.optional(given, "hunks", list), params.paths(given, "paths")
+        if not all(isinstance(each, str) for each in hunks or ()):
+            raise BadInput("`hunks` must be a list of strings.")
+        left = await self._review.decide(decision, hunks, paths, comment=comment, force=given.get("force") is True)
         await self._session.saved()
         self._signature = self._review.ledger.signature()
         self._changed()
@@ -90,15 +90,3 @@ def _hunk(pending: Pending, hunk: PendingHunk) -> Params:
 
 def _present(members: Params) -> Params:
     return {name: value for name, value in members.items() if value is not None}
-
-
-def _texts(given: Params, key: str) -> list[str] | None:
-    value = given.get(key)
-    if value is not None and not (isinstance(value, list) and all(isinstance(each, str) for each in value)):
-        raise BadInput(f"`{key}` must be a list of strings.")
-    return value
-
-
-def _paths(given: Params) -> list[Path] | None:
-    names = _texts(given, "paths")
-    return None if names is None else [params.absolute_path(name, "paths") for name in names]

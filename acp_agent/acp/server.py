@@ -134,7 +134,7 @@ class AgentServer:
     async def list(self, given: Params) -> Params:
         cwd = None if given.get("cwd") is None else params.path(given, "cwd")
         store = self._services.store
-        page = await store.run(store.list, cwd, params.optional_text(given, "cursor"))
+        page = await store.run(store.list, cwd, params.optional(given, "cursor", str))
         sessions = [
             {
                 "sessionId": info.id,
@@ -185,7 +185,7 @@ class AgentServer:
 
     async def saved(self, given: Params) -> None:
         """Any of the sessions may be running a command."""
-        path, text = params.path(given, "path"), params.optional_text(given, "text")
+        path, text = params.path(given, "path"), params.optional(given, "text", str)
         for session in self._sessions.values():
             if session.spec.editor:
                 session.spec.editor.on_save(path, text)

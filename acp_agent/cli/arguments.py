@@ -95,7 +95,7 @@ def _run_flags(run: ArgumentParser) -> None:
         help="what to do; @PATH attaches a file; `-`, or none, reads it from stdin",
     )
     run.add_argument("--json", action="store_true", help="print events as lines of JSON")
-    run.add_argument("--plan", action="store_true", help="explore, plan, implement, then review")
+    run.add_argument("--plan", dest="as_plan", action="store_true", help="explore, plan, implement, then review")
     run.add_argument("--confirm", action="store_true", help="with --plan, ask before implementing the plan")
     run.add_argument("--goal", metavar="TEXT", help="go on until a judge finds this true")
     run.add_argument("-C", "--cwd", type=_folder, default=".", metavar="DIR", help="work in this folder")

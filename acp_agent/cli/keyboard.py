@@ -45,14 +45,14 @@ class Keyboard:
                 return letter
 
     def ask(self, question: str, check: Callable[[str], str], *, secret: bool = False) -> str:
-        """`check` turns the typed text into the answer, or raises ValueError with advice."""
+        """`check` turns the typed text into the answer, or raises BadInput with advice."""
         while True:
             typed = self.line(f"{question}:", secret=secret)
             if typed is None and self.has_person:
                 raise KeyboardInterrupt
             try:
                 return check(typed or "")
-            except ValueError as error:
+            except BadInput as error:
                 if not self.has_person:  # asking again would take the next line, maybe a key, for this answer
                     raise BadInput(f"{error} Nothing was saved.") from None
                 self.screen.line(str(error), "yellow")
@@ -65,7 +65,7 @@ class Keyboard:
             name = numbered.get(typed or "1", typed)
             if name in numbered.values() or (takes_others and name and not name.isdigit()):
                 return name
-            raise ValueError(f"Give the {noun}'s number or name." if options else f"Give the {noun}'s name.")
+            raise BadInput(f"Give the {noun}'s number or name." if options else f"Give the {noun}'s name.")
 
         if not options:
             return self.ask(f"{noun.capitalize()} name", check)
@@ -81,11 +81,11 @@ class Keyboard:
         return {str(number): name for number, (name, _) in enumerate(options, 1)}
 
     def _read_line(self) -> str | None:
-        typed = bytearray()
-        with suppress(OSError):
-            while not typed.endswith(b"\n") and (byte := os.read(self._descriptor, 1)):
-                typed += byte
-        return typed.decode("utf-8-sig", "replace").strip() if typed else None
+        """Without a buffer, which would take the lines that answer later questions."""
+        with suppress(OSError), open(self._descriptor, "rb", buffering=0, closefd=False) as keys:
+            if typed := keys.readline():
+                return typed.decode("utf-8-sig", "replace").strip()
+        return None
 
 
 class JsonKeyboard(Keyboard):

@@ -17,12 +17,14 @@ from acp_agent.cli.output import JsonOutput, TextOutput
 from acp_agent.cli.screen import Screen
 from acp_agent.config.home import Home
 from acp_agent.config.loading import Config, load_config
+from acp_agent.config.settings import Settings
 from acp_agent.embedding.agent import serving
 from acp_agent.loop.messages import Json
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Outcome, Success
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import Session, make_providers
 from acp_agent.session.state import Plan
+from acp_agent.settings_schema import field_types
 from acp_agent.store.errors import UnknownSession
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
@@ -30,17 +32,6 @@ from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.charsets import decode
 
 _MAX_STDIN = 64 * 1024 * 1024
-_SETTING_FLAGS = (
-    "model",
-    "mode",
-    "thinking",
-    "max_turns",
-    "max_cost",
-    "context_window",
-    "tools",
-    "critic_model",
-    "code_review",
-)
 _FROM_FLAGS = " in the command line: "
 _HOW_TO_ALLOW = (
     "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
@@ -82,7 +73,7 @@ def _read_prompt(arguments: Namespace) -> tuple[str, bool]:
 def _checked_prompt(arguments: Namespace, text: str) -> str:
     """Empty only for a stored session, which may have paused."""
     decides = arguments.approve or arguments.deny
-    if arguments.confirm and not arguments.plan:
+    if arguments.confirm and not arguments.as_plan:
         raise BadInput("--confirm goes with --plan.")
     if not text and not decides:
         text = arguments.goal or ""
@@ -124,7 +115,7 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
         raise BadInput("--approve takes no prompt. Send it in the next run.")
     if not pending and not text:
         raise BadInput("There is no prompt. Say what to do next.")
-    if (arguments.plan or resumes_plan) and not session.settings.plan.enabled:
+    if (arguments.as_plan or resumes_plan) and not session.settings.plan.enabled:
         raise BadInput("Planning is turned off. Set `enabled = true` under [plan].")
     for option in ("model", "mode", "thinking"):  # only now, since a plugin may bring the model's provider
         session.choose(option, getattr(arguments, option) or getattr(session, option))
@@ -143,7 +134,7 @@ async def _answer(session: Session, frontend: TerminalFrontend, arguments: Names
         if arguments.deny:
             session.edit_plan()
             text = text or "/plan --cancel"
-        elif (arguments.plan and text) or resumes_plan:
+        elif (arguments.as_plan and text) or resumes_plan:
             text = f"/plan {'--confirm ' if arguments.confirm else ''}{text}"
         outcome = await session.prompt([{"type": "text", "text": text}, *files] if text else [])
     await session.wait_for_reviews()
@@ -176,7 +167,8 @@ def _open_session(services: Services, arguments: Namespace) -> Session:
 
 
 def _config(services: Services, arguments: Namespace, **more: str) -> Config:
-    flags = {name: value for name in _SETTING_FLAGS if (value := getattr(arguments, name)) is not None}
+    """A flag that is stored under the name of a setting sets it."""
+    flags = {name: value for name in field_types(Settings) if (value := getattr(arguments, name, None)) is not None}
     flags["permissions"] = {"allow": list(arguments.allow)}
     flags["generate_titles"] = False  # the process is gone before a title could arrive
     config = load_config(services.home, arguments.cwd, services.environ, flags | more)

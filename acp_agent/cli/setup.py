@@ -88,9 +88,7 @@ class _Setup:
     def perform(self) -> Exit:
         choice = self._choose()
         while error := self._try(choice):
-            next_step = "quit"
-            if self._keyboard.has_person:
-                next_step = self._keyboard.pick("next step", _AFTER_A_FAILURE)
+            next_step = self._keyboard.pick("next step", _AFTER_A_FAILURE) if self._keyboard.has_person else "quit"
             if next_step == "quit":
                 self._screen.line("Nothing was saved.")
                 return ending_of_error(error).code
@@ -148,10 +146,7 @@ class _Setup:
         """None keeps the current one."""
         provider = choice.provider
         if self._given_url:
-            try:
-                return _checked_url(self._given_url)
-            except ValueError as error:
-                raise BadInput(str(error)) from None
+            return _checked_url(self._given_url)
         if choice.environ.get(URL_OVERRIDE):
             self._screen.line(f"{URL_OVERRIDE} sends requests to {provider.base_url}.")
             return None
@@ -173,9 +168,9 @@ class _Setup:
 
         def check(typed: str) -> str:
             if not typed and not on_enter:
-                raise ValueError(f"{choice.name} needs a key.")
+                raise BadInput(f"{choice.name} needs a key.")
             if not re.fullmatch(r"[!-~]*", typed):
-                raise ValueError("A key holds only ASCII, and no spaces. Paste the key alone.")
+                raise BadInput("A key holds only ASCII, and no spaces. Paste the key alone.")
             return typed.strip("\"'")
 
         return self._keyboard.ask(f"API key (not shown{on_enter})", check, secret=True)
@@ -257,13 +252,13 @@ def _describe(provider: Provider) -> str:
 
 def _checked_location(name: str, current: str, typed: str) -> str:
     if not re.fullmatch(LOCATION_PATTERN, typed or current):
-        raise ValueError(f"Give the {name}'s name alone, with no URL or spaces.")
+        raise BadInput(f"Give the {name}'s name alone, with no URL or spaces.")
     return typed or current
 
 
 def _checked_url(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s/]\S*", url):
-        raise ValueError("Give a URL such as http://localhost:8000/v1.")
+        raise BadInput("Give a URL such as http://localhost:8000/v1.")
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
