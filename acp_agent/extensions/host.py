@@ -13,6 +13,7 @@ from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.roots import Roots
 
 
@@ -20,6 +21,7 @@ class Workspace(Protocol):
     roots: Roots
     files: Files
     children: Children
+    logs: Logs
     environment: Environment
     masker: Masker
     policy: Policy

@@ -80,7 +80,6 @@ class ServerProcess:
         self.pace = Pace()
         self.failure = ""  # why it is gone, as the end of a sentence that starts with its name
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
-        self._unsent = 0
         self._stderr = b""
 
     @asynccontextmanager
@@ -117,10 +116,7 @@ class ServerProcess:
 
     def write(self, data: bytes) -> None:
         """Never waits, so a server that has stopped reading blocks nothing."""
-        if self._unsent > MAX_MESSAGE_BYTES:
-            self.fail("stopped reading its input")
-        elif not self.failure:
-            self._unsent += len(data)
+        if not self.failure:
             self._outbox.put_nowait(data)
 
     async def readline(self) -> bytes:
@@ -148,8 +144,7 @@ class ServerProcess:
     async def _send(self, stdin: ByteSendStream) -> None:
         with suppress(*BROKEN):  # the reader reports that, with the exit code
             while True:
-                await stdin.send(data := await self._outbox.get())
-                self._unsent -= len(data)
+                await stdin.send(await self._outbox.get())
 
     async def _keep_tail(self, stderr: ByteReceiveStream) -> None:
         with suppress(*BROKEN):

@@ -85,10 +85,11 @@ class SessionWorkspace:
         self.permissions = PermissionEnforcer(self.policy, frontend, self)
         self.files = Files(roots, frontend.files, self, self.policy.hides, self.masker)
         local = LocalShell(roots, self.environment, self.children)
+        self.logs = Logs(self.children, self.masker)
         self.commands = Commands(
             frontend.shell(local),
             local,
-            Logs(self.children, self.masker),
+            self.logs,
             self._load_sandbox,
             lambda: self.history,
             settings.gates.check_commands,

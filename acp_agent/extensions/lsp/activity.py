@@ -5,7 +5,6 @@ cannot be shown the text from before an edit. Its errors are compared with those
 any file, and are trusted only when no build is due or running.
 """
 
-from collections.abc import Callable
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from typing import Any
 import anyio
 
 from acp_agent.extensions.lsp.diagnostics import Diagnostic, introduced, parse_diagnostics
-from acp_agent.extensions.lsp.jsonrpc import LspChannel
 
 STALLED_SECONDS = 10  # progress that stops reporting is not waited for: gopls leaves one open to show an error
 BUILD_START_SECONDS = 5  # a build that has not started by then is turned off, or has nothing to build
@@ -22,8 +20,8 @@ _BUILD_TOKEN = "flycheck"  # part of the progress token of rust-analyzer's `carg
 
 
 class ServerActivity:
-    def __init__(self, channel: LspChannel, *, builds: bool) -> None:
-        self.deadline = inf  # until when the current caller waits for loading and building
+    def __init__(self, *, builds: bool) -> None:
+        self.builds = builds  # it is a server that does, and may write
         self.complaint = ""  # what the server says is wrong with the project
         self.build_failure = ""
         self.awaits_build = False  # one was requested and has not started
@@ -31,8 +29,6 @@ class ServerActivity:
         self.published: dict[Path, Any] = {}  # the latest build's LSP diagnostics
         self._known: dict[Path, Any] | None = None  # those that are old, or already reported
         self._follows_edit = False
-        self._channel = channel
-        self._builds = builds
         self._is_quiescent: bool | None = None  # only rust-analyzer says
         self._tasks: dict[object, float] = {}  # when each open progress token last reported
         self._running_builds: set[object] = set()
@@ -40,17 +36,22 @@ class ServerActivity:
 
     @property
     def is_loading(self) -> bool:
-        return self._loaded_at() > anyio.current_time()
+        return self.loaded_at() > anyio.current_time()
 
     @property
     def is_building(self) -> bool:
-        return self._built_at() > anyio.current_time()
+        return self.built_at() > anyio.current_time()
 
-    async def wait_until_loaded(self) -> None:
-        await self._wait(lambda: min(self._loaded_at(), self.deadline))
+    def loaded_at(self) -> float:
+        if self._is_quiescent is None:
+            return max(self._tasks.values(), default=-inf) + STALLED_SECONDS
+        return -inf if self._is_quiescent else inf
 
-    async def wait_until_built(self, deadline: float = inf) -> None:
-        await self._wait(lambda: min(self._built_at(), deadline))
+    def built_at(self) -> float:
+        if not self.builds:
+            return -inf
+        pause = BUILD_START_SECONDS if self.awaits_build else BUILD_SETTLE_SECONDS
+        return inf if self._running_builds else max(self.loaded_at(), self._last_event + pause)
 
     def on_progress(self, params: Any) -> None:
         token, kind = params["token"], params["value"].get("kind")
@@ -104,19 +105,3 @@ class ServerActivity:
             found[path] = [each._replace(message=each.message + remark) for each in errors]
         self._known = dict(self.published)
         return found
-
-    def _loaded_at(self) -> float:
-        if self._is_quiescent is None:
-            return max(self._tasks.values(), default=-inf) + STALLED_SECONDS
-        return -inf if self._is_quiescent else inf
-
-    def _built_at(self) -> float:
-        if not self._builds:
-            return -inf
-        pause = BUILD_START_SECONDS if self.awaits_build else BUILD_SETTLE_SECONDS
-        return inf if self._running_builds else max(self._loaded_at(), self._last_event + pause)
-
-    async def _wait(self, done_at: Callable[[], float]) -> None:
-        while not self._channel.failure and (deadline := done_at()) > anyio.current_time():
-            with anyio.CancelScope(deadline=deadline), self._channel.pace.hurried():
-                await self._channel.changes.next.wait()

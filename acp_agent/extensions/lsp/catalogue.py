@@ -23,7 +23,7 @@ class ServerSpec(NamedTuple):
     name: str
     command: tuple[str, ...]
     extensions: tuple[str, ...]
-    runs_project_code: bool
+    runs_project_code: bool = True
     role: str | None = None  # of the servers that share one, only the first that may start is used
     language: str | None = None
     env: Mapping[str, str] = _EMPTY
@@ -61,55 +61,39 @@ class ServerSpec(NamedTuple):
         return self.language or _LANGUAGES.get(suffix, suffix[1:])
 
 
-_PYTHON = dict.fromkeys((".py", ".pyi"), "python")
-_SCRIPT = {
-    **dict.fromkeys((".ts", ".mts", ".cts"), "typescript"),
-    **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
-    ".tsx": "typescriptreact",
-    ".jsx": "javascriptreact",
-}
-_C = {".c": "c", **dict.fromkeys((".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx"), "cpp")}
-_LANGUAGES = {**_PYTHON, **_SCRIPT, **_C, ".rs": "rust"}
+_PYTHON = (".py", ".pyi")
+_TYPESCRIPT, _JAVASCRIPT = (".ts", ".mts", ".cts"), (".js", ".mjs", ".cjs")
+_SCRIPT = (*_TYPESCRIPT, ".tsx", *_JAVASCRIPT, ".jsx")
+_CPP = (".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx")
+_LANGUAGES = {".py": "python", ".pyi": "python", ".rs": "rust", ".tsx": "typescriptreact", ".jsx": "javascriptreact"}
+_LANGUAGES |= dict.fromkeys(_TYPESCRIPT, "typescript") | dict.fromkeys(_JAVASCRIPT, "javascript")
+_LANGUAGES |= dict.fromkeys(_CPP, "cpp")
 
-# Every `env` and `options` here keeps a server from downloading.
+# Every `env` and `options` here keeps a server from downloading. The docs say which code of the project each one runs.
 _KNOWN = (
-    ServerSpec(
-        "basedpyright",
-        ("basedpyright-langserver", "--stdio"),
-        (*_PYTHON,),
-        runs_project_code=True,  # the interpreter in the project's .venv
-        role="python types",
-    ),
-    ServerSpec("pyright", ("pyright-langserver", "--stdio"), (*_PYTHON,), runs_project_code=False, role="python types"),
+    ServerSpec("basedpyright", ("basedpyright-langserver", "--stdio"), _PYTHON, role="python types"),
+    ServerSpec("pyright", ("pyright-langserver", "--stdio"), _PYTHON, runs_project_code=False, role="python types"),
     ServerSpec(
         "ty",
         ("ty", "server"),
-        (*_PYTHON,),
+        _PYTHON,
         runs_project_code=False,
         role="python types",
         env={"UV_OFFLINE": "1"},
         untrusted_options={"untrustedWorkspace": True},  # turns off the external commands that it would run
     ),
-    ServerSpec("ruff", ("ruff", "server"), (*_PYTHON,), runs_project_code=False, navigates=False),
+    ServerSpec("ruff", ("ruff", "server"), _PYTHON, runs_project_code=False, navigates=False),
     ServerSpec(
         "typescript-language-server",
         ("typescript-language-server", "--stdio"),
-        (*_SCRIPT,),
-        runs_project_code=True,  # the project's own TypeScript, and its plugins
+        _SCRIPT,
         options={"disableAutomaticTypingAcquisition": True},
     ),
-    ServerSpec(
-        "gopls",
-        ("gopls",),
-        (".go",),
-        runs_project_code=True,  # the go command, and cgo with the project's flags
-        env={"GOPROXY": "off", "GONOPROXY": "none", "GOTOOLCHAIN": "local"},
-    ),
+    ServerSpec("gopls", ("gopls",), (".go",), env={"GOPROXY": "off", "GONOPROXY": "none", "GOTOOLCHAIN": "local"}),
     ServerSpec(
         "rust-analyzer",
         ("rust-analyzer",),
         (".rs",),
-        runs_project_code=True,  # build scripts and procedural macros
         env={"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"},
         builds=True,
         no_write_options={  # cargo writes `target` and Cargo.lock
@@ -121,7 +105,7 @@ _KNOWN = (
     ServerSpec(
         "clangd",
         ("clangd",),
-        (*_C,),
+        (".c", *_CPP),
         runs_project_code=False,
         no_write_arguments=("--background-index=false",),  # it keeps the index in the project's .cache
         flag_files=("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd"),
@@ -129,11 +113,11 @@ _KNOWN = (
 )
 _UNLISTED = "{}, and add it under [lsp.servers]"
 SUGGESTED_SERVERS = {  # each language's extensions, and what to install
-    "Python": ((*_PYTHON,), "pyright (`npm install -g pyright`) or ty (`pip install ty`)"),
-    "TypeScript or JavaScript": ((*_SCRIPT,), "typescript-language-server and typescript, with `npm install -g`"),
+    "Python": (_PYTHON, "pyright (`npm install -g pyright`) or ty (`pip install ty`)"),
+    "TypeScript or JavaScript": (_SCRIPT, "typescript-language-server and typescript, with `npm install -g`"),
     "Go": ((".go",), "gopls (`go install golang.org/x/tools/gopls@latest`)"),
     "Rust": ((".rs",), "rust-analyzer (`rustup component add rust-analyzer`)"),
-    "C or C++": ((*_C,), "clangd"),
+    "C or C++": ((".c", *_CPP), "clangd"),
     "Java": ((".java",), _UNLISTED.format("jdtls")),
     "C#": ((".cs",), _UNLISTED.format("csharp-ls")),
     "Ruby": ((".rb",), _UNLISTED.format("ruby-lsp")),

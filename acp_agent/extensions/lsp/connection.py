@@ -1,7 +1,12 @@
-"""The protocol with one running server: the handshake, the documents that it has open, and its diagnostics."""
+"""The protocol with one running server: its requests, the documents that it has open, and its diagnostics.
+
+Messages stay plain dicts: pygls' typed client drops those that lsprotocol cannot parse, and real servers send them.
+"""
 
 import itertools
+import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,15 +15,21 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+from lsprotocol.types import LSPErrorCodes, ResponseError, ResponseErrorMessage
+from pygls import protocol
+from pygls.client import JsonRPCClient
+from pygls.exceptions import JsonRpcException
+from pygls.io_ import run_async
 
 from acp_agent.extensions.lsp.activity import ServerActivity
 from acp_agent.extensions.lsp.catalogue import ServerSpec
 from acp_agent.extensions.lsp.diagnostics import Diagnostic, ServerError, parse_diagnostics
 from acp_agent.extensions.lsp.disk_changes import Stamps, file_events, path_of, scan
-from acp_agent.extensions.lsp.jsonrpc import LspChannel
+from acp_agent.extensions.server_process import Changes, ServerProcess
 from acp_agent.loop.messages import Json
 from acp_agent.shortening import shorten
 from acp_agent.workspace.files.reader import in_thread
+from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.roots import Roots, real_path
 
 PUBLISH_SECONDS = 10
@@ -26,10 +37,15 @@ STILL_CLEAN_SECONDS = 1  # a server that gives no versions may publish nothing w
 # A server may publish syntax errors first and type errors a moment later, especially for a file just opened.
 SETTLE_SECONDS = 0.1
 FIRST_SETTLE_SECONDS = 0.4
-SHUTDOWN_SECONDS = 0.3
+RETRY_SECONDS = 0.1
+MAX_BAD_MESSAGES = 20
 MAX_REFRESHES = 10  # after one change
 MAX_COMPLAINT_CHARACTERS = 300
+STOPPED = "was stopped"
 
+_RETRY_CODES = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
+_CONVERTER = protocol.default_converter()  # type: ignore[no-untyped-call]  # slow, and this is imported in a thread
+_SILENT = logging.Logger(__name__, logging.CRITICAL)  # pygls would log a traceback for each bad message
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},
     "workspace": {
@@ -54,6 +70,25 @@ _CAPABILITIES = {
 _ACKNOWLEDGED = ("client/unregisterCapability", "window/showMessageRequest", "window/workDoneProgress/create")
 
 
+class _PlainProtocol(protocol.JsonRPCProtocol):
+    def structure_message(self, data: dict[str, Any]) -> Any:
+        if "jsonrpc" not in data:
+            return data  # an object inside a message
+        version, method, params = data["jsonrpc"], data.get("method"), data.get("params")
+        if method is not None and "id" in data:
+            return protocol.JsonRPCRequestMessage(data["id"], method, version, params)
+        if method is not None:
+            return protocol.JsonRPCNotification(method, version, params)
+        if error := data.get("error"):
+            return ResponseErrorMessage(data["id"], ResponseError(error["code"], str(error.get("message"))))
+        return protocol.JsonRPCResponseMessage(data["id"], version, data.get("result"))
+
+    def handle_message(self, message: Any) -> None:
+        # Logs and progress come by the thousand, and pygls would warn of each.
+        if not isinstance(message, protocol.JsonRPCNotification) or message.method in self.fm.features:
+            super().handle_message(message)
+
+
 @dataclass(slots=True)
 class OpenDocument:
     """One version of a file."""
@@ -71,16 +106,24 @@ class OpenDocument:
         self.diagnostics, self.is_answered = sorted(set().union(*self.by_delivery.values())), True
 
 
-class LspConnection:
-    def __init__(self, spec: ServerSpec, roots: Roots, channel: LspChannel) -> None:
+class LspConnection(ServerProcess):
+    def __init__(self, spec: ServerSpec, roots: Roots, request_seconds: float) -> None:
+        super().__init__()
         self.spec = spec
-        self.channel = channel
-        self.activity = ServerActivity(channel, builds=spec.builds and spec.may_write)
+        self.changes = Changes()  # announced for each message, and when the server is gone
+        self.lifetime = anyio.CancelScope()  # cancelled when the server is gone, or should go
+        self.deadline = inf  # until when the current caller waits for loading and building
+        self.activity = ServerActivity(builds=spec.builds and spec.may_write)
         self.documents: dict[Path, OpenDocument] = {}  # the least recently used first
         self.is_ready = False
         # A new server answers from the files that it has found so far, but gives diagnostics only after that.
         self.has_diagnosed = False
         self._roots = roots
+        self._seconds = request_seconds
+        self._protocol = JsonRPCClient(_PlainProtocol, lambda: _CONVERTER).protocol
+        self._protocol.set_writer(self)
+        self._notify = self._protocol.notify
+        self._bad_messages = 0
         self._refreshes = self._refreshed = 0  # how many the server has asked for, and has had
         self._refreshes_left = MAX_REFRESHES
         self._folders = [{"uri": root.as_uri(), "name": root.name} for root in roots.all]
@@ -90,46 +133,42 @@ class LspConnection:
         self._stamps: Stamps = {}
         self._needs_build = True  # the files have changed since one was last requested
 
-    @property
-    def handlers(self) -> dict[str, Callable[[Any], object]]:
-        return {
-            "textDocument/publishDiagnostics": self._published,
-            "client/registerCapability": self._registered,
-            "workspace/configuration": lambda params: [self._configuration(item) for item in params["items"]],
-            "workspace/diagnostic/refresh": self._on_refresh,
-            "$/progress": self.activity.on_progress,
-            "experimental/serverStatus": self.activity.on_status,
-            "window/showMessage": self.activity.on_message,
-            "workspace/workspaceFolders": lambda _: self._folders,
-            "workspace/applyEdit": lambda _: {"applied": False},
-            **dict.fromkeys(_ACKNOWLEDGED, lambda _: None),
-        }
+    async def serve(self, children: Children, lock: anyio.Lock) -> None:
+        """Run the server until its `lifetime` ends. Raises OSError."""
+        async with self.running(children, self.spec.argv, self._roots.cwd, self.spec.env) as tasks:
+            tasks.start_soon(self._listen)
+            try:
+                with self.lifetime:
+                    await self._initialize()
+                    await self._keep_refreshing(lock)
+            except ServerError as error:
+                self.fail(str(error))
+            self.close()
 
-    async def initialize(self) -> None:
-        self._stamps = await in_thread(scan, self._roots.all, self.spec.extensions)
-        params = {
-            "processId": os.getpid(),
-            "clientInfo": {"name": "acp-agent"},
-            "rootUri": self._folders[0]["uri"],
-            "workspaceFolders": self._folders,
-            "capabilities": _CAPABILITIES,
-            "initializationOptions": self.spec.options,
-        }
-        match await self.channel.request("initialize", params):
-            case {"capabilities": dict(capabilities)}:
-                self._capabilities |= capabilities
-            case _:
-                raise ServerError("answered initialize without its capabilities")
-        self.channel.notify("initialized", {})
-        self.is_ready = True
-        self.channel.changes.announce()
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Raises ServerError if the server is gone first."""
+        await self.changes.until(lambda: condition() or self.failure)
+        if not condition():
+            raise ServerError(self.failure)
 
-    async def shut_down(self) -> None:
-        """An orderly shutdown lets the server save its caches."""
-        with anyio.move_on_after(SHUTDOWN_SECONDS), suppress(ServerError):
-            await self.channel.request("shutdown")
-            self.channel.notify("exit")
-            await self.channel.changes.until(lambda: self.channel.failure)
+    async def wait_for(self, done_at: Callable[[], float], limit: float) -> None:
+        """`done_at` gives the time when the wait is over, which any message may change."""
+        while not self.failure and (deadline := min(done_at(), limit)) > anyio.current_time():
+            with anyio.CancelScope(deadline=deadline), self.pace.hurried():
+                await self.changes.next.wait()
+
+    async def readline(self) -> bytes:
+        self.changes.announce()  # pygls has handled the previous message
+        line = await super().readline()
+        return line[max(0, line.rfind(b"Content-Length:")) :]  # stray output may run into a header
+
+    def fail(self, reason: str) -> None:
+        super().fail(reason)
+        self.lifetime.cancel()
+        self.changes.announce()
+
+    def close(self) -> None:
+        self.fail(STOPPED)
 
     def supports(self, capability: str) -> bool:
         return self._capabilities.get(capability) not in (None, False)
@@ -137,7 +176,7 @@ class LspConnection:
     async def send_disk_changes(self) -> None:
         before, self._stamps = self._stamps, await in_thread(scan, self._roots.all, self.spec.extensions)
         if events := file_events(before, self._stamps):
-            self.channel.notify("workspace/didChangeWatchedFiles", {"changes": events})
+            self._notify("workspace/didChangeWatchedFiles", {"changes": events})
             self._needs_build = True
 
     async def has_source_changed(self) -> bool:
@@ -152,23 +191,23 @@ class LspConnection:
         version = next(self._versions)
         if text is None:
             if document:
-                self.channel.notify("textDocument/didClose", {"textDocument": item})
+                self._notify("textDocument/didClose", {"textDocument": item})
         elif document is None:
             self.documents[path] = OpenDocument(text, version)
             item |= {"languageId": self.spec.language_of(path), "version": version, "text": text}
-            self.channel.notify("textDocument/didOpen", {"textDocument": item})
+            self._notify("textDocument/didOpen", {"textDocument": item})
         elif document.text == text:
             self.documents[path] = document
         else:
             self.documents[path] = OpenDocument(text, version, document.diagnostics)
             item |= {"version": version}
-            self.channel.notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
+            self._notify("textDocument/didChange", {"textDocument": item, "contentChanges": [{"text": text}]})
             if saved and not self.spec.builds:  # for a server that builds, see `request_build`
                 self._send_save(path)
 
     def request_build(self, path: Path, *, after_edit: bool = False) -> None:
         """Have the server build the files on disk, if it does that and they have changed. `path` must be open."""
-        if self.spec.builds and self.spec.may_write and (after_edit or self._needs_build):
+        if self.activity.builds and (after_edit or self._needs_build):
             self._needs_build = False
             self.activity.expect_build(after_edit=after_edit)
             self._send_save(path)
@@ -176,9 +215,9 @@ class LspConnection:
     async def ask(self, method: str, params: Json) -> Any:
         """A request whose answer depends on the project. It is repeated if the server was still loading."""
         while True:
-            await self.activity.wait_until_loaded()
-            answer = await self.channel.request(method, params)
-            if not self.activity.is_loading or anyio.current_time() >= self.activity.deadline:
+            await self.wait_for(self.activity.loaded_at, self.deadline)
+            answer = await self._request(method, params)
+            if not self.activity.is_loading or anyio.current_time() >= self.deadline:
                 return answer
 
     async def diagnose(self, path: Path) -> list[Diagnostic] | None:
@@ -191,15 +230,15 @@ class LspConnection:
                 await self._pull(path)
         else:
             may_stay_silent = document.diagnostics == [] and not self._gives_versions
-            await self.activity.wait_until_loaded()
+            await self.wait_for(self.activity.loaded_at, self.deadline)
             with anyio.move_on_after(STILL_CLEAN_SECONDS if may_stay_silent else PUBLISH_SECONDS):
-                await self.channel.until(lambda: document.is_answered or document.is_awaited)
+                await self.until(lambda: document.is_answered or document.is_awaited)
                 await anyio.sleep_until(document.settles_at)
-            await self.activity.wait_until_loaded()
+            await self.wait_for(self.activity.loaded_at, self.deadline)
             document.is_awaited = True
             document.is_answered |= may_stay_silent
-            if self.channel.failure:
-                raise ServerError(self.channel.failure)
+            if self.failure:
+                raise ServerError(self.failure)
         self.has_diagnosed = True
         return document.diagnostics
 
@@ -212,21 +251,82 @@ class LspConnection:
             doubts.append("has not reported on the file's current text yet")
         elif activity.is_building:
             doubts.append("is still building the project")
-        elif self.spec.builds and (activity.awaits_build or not self.spec.may_write):
+        elif self.spec.builds and (activity.awaits_build or not activity.builds):
             doubts.append("has not built the project, and finds many errors only by building")
         # Offline, rust-analyzer often warns about the standard library's sources, which a build does not need.
         if complaint := activity.build_failure or (activity.complaint if doubts or not activity.has_built else ""):
             doubts.append(f"reports: {shorten(complaint, MAX_COMPLAINT_CHARACTERS).rstrip('.')}")
         return [*doubts, *filter(None, [self.spec.caveat(path)])]
 
-    async def keep_refreshing(self, lock: anyio.Lock) -> None:
+    async def _listen(self) -> None:
+        handlers: dict[str, Callable[[Any], object]] = {
+            "textDocument/publishDiagnostics": self._published,
+            "client/registerCapability": self._registered,
+            "workspace/configuration": lambda params: [self._configuration(item) for item in params["items"]],
+            "workspace/diagnostic/refresh": self._on_refresh,
+            "$/progress": self.activity.on_progress,
+            "experimental/serverStatus": self.activity.on_status,
+            "window/showMessage": self.activity.on_message,
+            "workspace/workspaceFolders": lambda _: self._folders,
+            "workspace/applyEdit": lambda _: {"applied": False},
+            **dict.fromkeys(_ACKNOWLEDGED, lambda _: None),
+        }
+        for method, handler in handlers.items():
+            self._protocol.fm.feature(method)(lambda params, handler=handler: handler(params))
+        try:
+            await run_async(threading.Event(), self, self._protocol, _SILENT, self._count_bad)
+        except ValueError:
+            self.fail("does not speak the Language Server Protocol on stdout")
+
+    def _count_bad(self, error: Exception, source: object) -> None:
+        self._bad_messages += 1
+        if self._bad_messages > MAX_BAD_MESSAGES:
+            self.fail("keeps sending malformed messages")
+
+    async def _request(self, method: str, params: Json) -> Any:
+        with anyio.move_on_after(self._seconds) as timer, self.pace.hurried():
+            while not self.failure:
+                # Left pending after a cancel, so that pygls still recognizes a late answer.
+                answer = self._protocol.send_request(method, params)
+                await self.until(answer.done)
+                try:
+                    return answer.result()
+                except JsonRpcException as error:
+                    if error.code not in _RETRY_CODES:
+                        raise ServerError(f"refused {method}: {error.message[:300]}") from error
+                    if timer.deadline - anyio.current_time() < 2 * RETRY_SECONDS:
+                        raise ServerError("is still busy with the project") from error
+                await anyio.sleep(RETRY_SECONDS)
+        self.fail(f"did not answer {method} within {self._seconds:g} s")
+        raise ServerError(self.failure)
+
+    async def _initialize(self) -> None:
+        self._stamps = await in_thread(scan, self._roots.all, self.spec.extensions)
+        params = {
+            "processId": os.getpid(),
+            "clientInfo": {"name": "acp-agent"},
+            "rootUri": self._folders[0]["uri"],
+            "workspaceFolders": self._folders,
+            "capabilities": _CAPABILITIES,
+            "initializationOptions": self.spec.options,
+        }
+        match await self._request("initialize", params):
+            case {"capabilities": dict(capabilities)}:
+                self._capabilities |= capabilities
+            case _:
+                raise ServerError("answered initialize without its capabilities")
+        self._notify("initialized", {})
+        self.is_ready = True
+        self.changes.announce()
+
+    async def _keep_refreshing(self, lock: anyio.Lock) -> None:
         """Ask for the diagnostics again whenever the server says that they are out of date."""
         while True:
             # A server that asks after every pull would keep both sides busy for ever.
-            await self.channel.changes.until(lambda: self._refreshes > self._refreshed and self._refreshes_left)
+            await self.changes.until(lambda: self._refreshes > self._refreshed and self._refreshes_left)
             await anyio.sleep(SETTLE_SECONDS)
             async with lock:
-                self._refreshed, self.activity.deadline = self._refreshes, -inf
+                self._refreshed, self.deadline = self._refreshes, -inf
                 if self.supports("diagnosticProvider") and not self.activity.is_loading:  # else it asks again
                     self._refreshes_left -= 1
                     with suppress(ServerError):
@@ -245,7 +345,7 @@ class LspConnection:
         sync = self._capabilities.get("textDocumentSync")
         if isinstance(sync, dict) and sync.get("save") not in (None, False):
             params = {"textDocument": {"uri": path.as_uri()}, "text": self.documents[path].text}
-            self.channel.notify("textDocument/didSave", params)
+            self._notify("textDocument/didSave", params)
 
     def _configuration(self, item: Json) -> Any:
         value = self.spec.configuration

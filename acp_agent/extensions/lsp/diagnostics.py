@@ -23,7 +23,7 @@ class ServerError(Exception):
 
 
 class Position(NamedTuple):
-    """The model counts lines and characters from 1. A server counts lines and UTF-16 units from 0."""
+    """The model counts lines and characters from 1, a server lines and UTF-16 units from 0. Only LF ends a line."""
 
     line: int
     column: int
@@ -46,11 +46,6 @@ class Position(NamedTuple):
         return f"{self.line}:{self.column}"
 
 
-def lines_of(text: str) -> list[str]:
-    """Not `splitlines`, which also breaks at a form feed and at Unicode's separators."""
-    return text.split("\n")
-
-
 def _utf16(text: str) -> bytes:
     return text.encode("utf-16-le", "replace")
 
@@ -71,7 +66,7 @@ class Diagnostic(NamedTuple):
         return f"{self.at} {self.severity}: {self.message} [{f'{self.server} {self.code}'.strip()}]"
 
 
-class EditDiagnostics(NamedTuple):
+class Findings(NamedTuple):
     path: Path
     text: str  # the file's text that the errors refer to
     errors: list[Diagnostic]
@@ -79,7 +74,7 @@ class EditDiagnostics(NamedTuple):
 
 def parse_diagnostics(items: Any, text: str, server: str) -> list[Diagnostic]:
     """A malformed entry is skipped, so that it does not hide the rest."""
-    lines, diagnostics = lines_of(text) if text else None, []
+    lines, diagnostics = text.split("\n") if text else None, []
     for item in items if isinstance(items, list) else ():
         with suppress(*MALFORMED):
             at = Position.from_server(item["range"]["start"], lines)
@@ -90,14 +85,14 @@ def parse_diagnostics(items: Any, text: str, server: str) -> list[Diagnostic]:
     return sorted(diagnostics)
 
 
-def introduced(
-    before: Sequence[Diagnostic] | None, after: Sequence[Diagnostic], old: str, new: str
-) -> list[Diagnostic]:
+def introduced(before: list[Diagnostic] | None, after: list[Diagnostic], old: str, new: str) -> list[Diagnostic]:
     """The errors in `after` that are not in `before`. Old ones may have moved, or had their line edited.
 
     `before` is None if the server sent nothing for the old text. Then only errors on the edited lines count.
     """
-    edited = _edited_lines(lines_of(old), lines_of(new))
+    if not after or after == before:
+        return []
+    edited = _edited_lines(old.split("\n"), new.split("\n"))
     # Errors outside the edit are matched first, so that of two equal errors the one inside the edit counts as new.
     errors = sorted((each for each in after if each.is_error), key=lambda each: each.at.line in edited)
     if before is None:
@@ -123,9 +118,7 @@ def _kind(diagnostic: Diagnostic) -> Hashable:
     return diagnostic.code, re.sub(r"(?<=line )\d+|(?<=:)\d+\b", "", diagnostic.message)
 
 
-def _unmatched(
-    these: list[Diagnostic], those: list[Diagnostic], key: Callable[[Diagnostic], Hashable]
-) -> list[Diagnostic]:
+def _unmatched(these: list[Diagnostic], those: list[Diagnostic], key: Callable[..., Hashable]) -> list[Diagnostic]:
     matches, left = Counter(map(key, those)), []
     for diagnostic in these:
         matches[key(diagnostic)] -= 1

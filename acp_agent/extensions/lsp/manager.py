@@ -20,13 +20,7 @@ from anyio.abc import TaskGroup
 
 from acp_agent.extensions.host import Workspace
 from acp_agent.extensions.lsp.catalogue import ServerSpec, find_servers
-from acp_agent.extensions.lsp.diagnostics import (
-    Diagnostic,
-    EditDiagnostics,
-    format_diagnostics,
-    introduced,
-    parse_diagnostics,
-)
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, Findings, format_diagnostics, introduced, parse_diagnostics
 from acp_agent.extensions.lsp.disk_changes import first_source_file
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.loop.events import Emit, Notice
@@ -54,10 +48,10 @@ REREAD_SECONDS = 1
 class _Shown(NamedTuple):
     """What the editor last showed for a file."""
 
-    version: object = None  # of the buffer; None if the file is not open
-    items: object = None  # as the editor sent them
-    text: str = ""
-    errors: Sequence[Diagnostic] = ()
+    version: object  # of the buffer; None if the file is not open
+    items: object  # as the editor sent them
+    text: str
+    errors: list[Diagnostic]
 
 
 class LanguageServers:
@@ -111,7 +105,7 @@ class LanguageServers:
         """Why the servers that would cover this file do not start."""
         return [spec.skip_reason for spec in self._found or () if spec.skip_reason and spec.covers(path)]
 
-    async def check(self) -> tuple[list[EditDiagnostics], list[EditDiagnostics]]:
+    async def check(self) -> tuple[list[Findings], list[Findings]]:
         """The new errors that our servers find after a brief wait, and the editor's. No language is checked by both."""
         changes, self.unchecked = self.unchecked, {}
         shown, suffixes = await self.ask_editor(changes)
@@ -124,25 +118,26 @@ class LanguageServers:
                     waiting.start_soon(server.wait_for_check)
         return [found for server in servers for found in await server.take_new_errors()], shown
 
-    async def take_new_errors(self) -> list[EditDiagnostics]:
+    async def take_new_errors(self) -> list[Findings]:
         """Those that came too late for `check`."""
         return [found for server in list(self._servers.values()) for found in await server.take_new_errors()]
 
-    async def ask_editor(self, changed: Collection[Path] = ()) -> tuple[list[EditDiagnostics], set[str]]:
+    async def ask_editor(self, changed: Collection[Path] = ()) -> tuple[list[Findings], set[str]]:
         """The errors that are new since the last call, and the kinds of file, by suffix, that the editor checks."""
         seconds, findings = self.settings.wait_seconds if changed else 0, []
         if not self._editor or (files := await self._editor.diagnostics(list(changed), seconds)) is None:
             return [], set()
         earlier, self._shown = self._shown, {}
         for path, file in files.items():
-            before, version, items = earlier.get(path, _Shown()), file.get("version"), file.get("diagnostics")
+            before = earlier.get(path, _Shown(None, None, "", []))
+            version, items = file.get("version"), file.get("diagnostics")
             now = before._replace(version=version)
             if items != before.items and self.workspace.roots.contains(path) and not leads_to_secret(path):
                 text = (await self.text_of(path) if items and version is not None else None) or ""
                 now = _Shown(version, items, text, parse_diagnostics(items, text, "editor"))
                 is_users = version != before.version and path not in changed  # they have opened it, or typed in it
                 if not is_users and (errors := introduced(before.errors, now.errors, before.text, text)):
-                    findings.append(EditDiagnostics(path, text, errors))
+                    findings.append(Findings(path, text, errors))
             self._shown[path] = now
         return findings, {path.suffix for path, file in files.items() if file.get("checked") is True}
 
@@ -232,11 +227,11 @@ class EditErrors(Hooks):
         report = self._report("lsp/late", current, shown)
         return [Note("diagnostics", report)] if report else ()
 
-    def _report(self, name: str, found: Sequence[EditDiagnostics], shown: Sequence[EditDiagnostics]) -> str:
+    def _report(self, name: str, found: Sequence[Findings], shown: Sequence[Findings]) -> str:
         parts = {name: self._describe(found), "lsp/editor": self._describe(shown)}
         return "\n\n".join(prompt(each, errors=errors) for each, errors in parts.items() if errors)
 
-    def _describe(self, findings: Sequence[EditDiagnostics]) -> str:
+    def _describe(self, findings: Sequence[Findings]) -> str:
         workspace, limit = self._servers.workspace, self._servers.settings.errors_per_file
         by_file: dict[Path, list[Diagnostic]] = {}
         for finding in findings:

@@ -6,17 +6,16 @@ The errors that an edit introduced are found by comparing the server's diagnosti
 import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 import anyio
 
 from acp_agent.extensions.lsp.catalogue import ServerSpec, plan_launch
-from acp_agent.extensions.lsp.connection import LspConnection, OpenDocument
-from acp_agent.extensions.lsp.diagnostics import Diagnostic, EditDiagnostics, ServerError, introduced
-from acp_agent.extensions.lsp.jsonrpc import LspChannel
+from acp_agent.extensions.lsp.connection import STOPPED, LspConnection, OpenDocument
+from acp_agent.extensions.lsp.diagnostics import Diagnostic, Findings, ServerError, introduced
 from acp_agent.extensions.lsp.manager import LanguageServers, joined
 from acp_agent.loop.events import Notice
 from acp_agent.loop.proposals import FileChange
@@ -32,24 +31,13 @@ MAX_FILES = 30
 MAX_KEPT_OPEN = 8
 
 
-@dataclass(slots=True)
-class _CheckedFile:
+class _CheckedFile(NamedTuple):
     """A document's diagnostics from before the edit, kept to compare with those that arrive later."""
 
     document: OpenDocument
     old: str
     before: list[Diagnostic] | None
-    compared: list[Diagnostic] | None = None
-    reported: set[Diagnostic] = field(default_factory=set)
-
-    def take_new_errors(self) -> list[Diagnostic]:
-        if self.document.diagnostics is self.compared:
-            return []
-        self.compared = self.document.diagnostics
-        errors = introduced(self.before, self.compared or (), self.old, self.document.text)
-        fresh = [error for error in errors if error not in self.reported]
-        self.reported.update(fresh)
-        return fresh
+    reported: set[Diagnostic]
 
 
 class LanguageServer:
@@ -66,7 +54,6 @@ class LanguageServer:
         self._check: anyio.TaskHandle[None] | None = None  # of the latest edit
         self._is_behind = False  # an edit gave up waiting for a check
         self._changes: dict[Path, FileChange] = {}  # those whose errors nobody has taken yet
-        self._baselines: dict[Path, list[Diagnostic] | None] = {}  # from before those changes
         self._checked: dict[Path, _CheckedFile] = {}
 
     @property
@@ -86,22 +73,22 @@ class LanguageServer:
             raise ServerError("is still busy with the project")
         try:
             connection = await self._connect()
-            connection.activity.deadline = waiting.deadline
+            connection.deadline = waiting.deadline
             for path in list(connection.documents)[:-MAX_KEPT_OPEN]:
                 connection.set_text(path, None)
             await connection.send_disk_changes()
             # An open document hides the file on disk, which the user or a command may have changed since.
             for path in [path for path in connection.documents if path not in except_for]:
                 connection.set_text(path, await self._servers.text_of(path))
-            with connection.channel.pace.hurried():
+            with connection.pace.hurried():
                 yield connection
         finally:
             if self._connection:
-                self._connection.channel.lifetime.deadline = anyio.current_time() + self._servers.settings.idle_seconds
+                self._connection.lifetime.deadline = anyio.current_time() + self._servers.settings.idle_seconds
             self._lock.release()
 
     async def aclose(self) -> None:
-        self._retry_at, self._failure = inf, "was stopped"
+        self._retry_at, self._failure = inf, STOPPED
         if self._check:
             self._check.cancel()
         await self._stop()
@@ -120,20 +107,22 @@ class LanguageServer:
             await self._check.wait()
             self._is_behind = False
             if self._connection:
-                await self._connection.activity.wait_until_built()
+                await self._connection.wait_for(self._connection.activity.built_at, inf)
 
-    async def take_new_errors(self) -> list[EditDiagnostics]:
+    async def take_new_errors(self) -> list[Findings]:
         """The errors not reported yet, including those published after the check ended."""
         if not self._check or self._check.status is not anyio.TaskHandle.Status.FINISHED:
             return []
-        self._changes, self._baselines = {}, {}
+        self._changes = {}
         found = await self._take_build_errors(self._connection) if self._connection else []
-        for path, file in self._checked.items():
-            if not self._connection or self._connection.documents.get(path, file.document) is file.document:
-                found.append(EditDiagnostics(path, file.document.text, file.take_new_errors()))
+        for path, (document, old, before, reported) in self._checked.items():
+            if not self._connection or self._connection.documents.get(path, document) is document:
+                errors = introduced(before, document.diagnostics or [], old, document.text)
+                found.append(Findings(path, document.text, [each for each in errors if each not in reported]))
+                reported.update(errors)
         return [each for each in found if each.errors]
 
-    async def _take_build_errors(self, connection: LspConnection) -> list[EditDiagnostics]:
+    async def _take_build_errors(self, connection: LspConnection) -> list[Findings]:
         """The new errors of a build that an edit started, without those that the server found by itself."""
         activity, found = connection.activity, []
         if not activity.has_new_build or await connection.has_source_changed():
@@ -142,7 +131,7 @@ class LanguageServer:
         for path, errors in activity.take_build_errors(texts).items():
             own = document.diagnostics if (document := connection.documents.get(path)) else None
             positions = {each.at for each in own or () if each.is_error}
-            found.append(EditDiagnostics(path, texts[path], [each for each in errors if each.at not in positions]))
+            found.append(Findings(path, texts[path], [each for each in errors if each.at not in positions]))
         return found
 
     async def _run_check(self) -> None:
@@ -162,13 +151,12 @@ class LanguageServer:
         paths = edited + [path for path in connection.documents if path not in changes]
         # A moved file is compared with where it came from, so that its old errors do not count as new.
         origins = {Path(each.path): Path(each.source) for each in with_renames(changes.values()) if each.source}
-        self._baselines |= {path: [] for path, each in changes.items() if each.old is None and path not in origins}
-        if missing := [path for path in paths if path not in self._baselines]:
-            for path, change in changes.items():
-                connection.set_text(path, change.old, saved=False)
-            for path in missing:
-                diagnostics = await connection.diagnose(origins.get(path, path))
-                self._baselines[path] = None if connection.activity.is_loading else diagnostics
+        for path, change in changes.items():
+            connection.set_text(path, change.old, saved=False)
+        before = {}
+        for path in [each for each in connection.documents if each in (*paths, *origins.values())]:
+            diagnostics = await connection.diagnose(path)
+            before[path] = None if connection.activity.is_loading else diagnostics
         for path, change in changes.items():
             connection.set_text(path, change.new)
         if edited:
@@ -176,69 +164,52 @@ class LanguageServer:
         checked = {}
         for path in paths:
             await connection.diagnose(path)
-            document = connection.documents[path]
-            old = changes[origins.get(path, path)].old if path in changes else document.text
-            checked[path] = _CheckedFile(document, old or "", self._baselines[path])
+            document, origin = connection.documents[path], origins.get(path, path)
+            old = changes[origin].old if path in changes else document.text
+            checked[path] = _CheckedFile(document, old or "", before.get(origin, []), set())
         return checked
 
     async def _connect(self) -> LspConnection:
         environ = await self._workspace.environment.get()
         spec = await in_thread(plan_launch, self.spec, environ, self._workspace)
-        if self._connection and (self._connection.spec != spec or self._connection.channel.lifetime.cancel_called):
+        if self._connection and (self._connection.spec != spec or self._connection.lifetime.cancel_called):
             await self._stop()
         if self.is_backing_off:
             raise ServerError(f"{self._failure}, and is not started again yet")
         if not (connection := self._connection):
-            channel = LspChannel(self._servers.settings.request_seconds)
-            connection = self._connection = LspConnection(spec, self._workspace.roots, channel)
+            seconds = self._servers.settings.request_seconds
+            connection = self._connection = LspConnection(spec, self._workspace.roots, seconds)
             self._process = self._servers.tasks.start_soon(self._run, connection)
-        connection.channel.lifetime.deadline = inf
-        await connection.channel.until(lambda: connection.is_ready)
+        connection.lifetime.deadline = inf
+        await connection.until(lambda: connection.is_ready)
         return connection
 
     async def _stop(self) -> None:
         if self._connection:
-            self._connection.channel.lifetime.cancel()
+            self._connection.lifetime.cancel()
             await self._process.wait()
 
     async def _run(self, connection: LspConnection) -> None:
         """Runs in the session's task group, so it never raises."""
-        started_at, channel, workspace = monotonic(), connection.channel, self._workspace
+        started_at = monotonic()
         try:
-            failure = await self._serve(connection)
+            await connection.serve(self._workspace.children, self._lock)
         except Exception as error:
             log.debug("The language server %s failed", self.spec.name, exc_info=True)
-            failure = f"could not be run ({error})"
-            channel.fail(failure)
+            connection.fail(f"could not be run ({error})")
         finally:
-            channel.close()
+            connection.close()
             self._connection = None
-        if not failure:
+        if (failure := connection.failure) == STOPPED:
             return
         self._failures = 1 if monotonic() - started_at >= STABLE_SECONDS else self._failures + 1
         pause = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS)) - 1]
         self._failure, self._retry_at = failure, max(self._retry_at, monotonic() + pause)
         if self._failures == 1:
             text = (
-                f"The language server {self.spec.name} {failure}{channel.last_words(workspace.masker.mask)}. "
+                f"The language server {self.spec.name} {failure}{connection.last_words(self._workspace.masker.mask)}. "
                 f"Work goes on without it, and it will be tried again later. Check `{' '.join(self.spec.argv)}`, "
                 "or list it in `disabled_servers` under [lsp]."
             )
             with suppress(Exception):
                 await self._servers.emit(Notice(text, "warning"))
-
-    async def _serve(self, connection: LspConnection) -> str:
-        """Returns why the server failed. That is empty if it was stopped."""
-        channel, spec, workspace = connection.channel, connection.spec, self._workspace
-        async with channel.running(workspace.children, spec.argv, workspace.roots.cwd, spec.env) as tasks:
-            tasks.start_soon(channel.listen, connection.handlers)
-            with channel.lifetime:
-                try:
-                    await connection.initialize()
-                    await connection.keep_refreshing(self._lock)
-                except ServerError as error:
-                    channel.fail(str(error))
-            failure = channel.failure
-            if connection.is_ready:
-                await connection.shut_down()
-        return failure

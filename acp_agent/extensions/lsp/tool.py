@@ -8,14 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from acp_agent.extensions.lsp.diagnostics import (
-    MALFORMED,
-    Diagnostic,
-    Position,
-    ServerError,
-    format_diagnostics,
-    lines_of,
-)
+from acp_agent.extensions.lsp.diagnostics import MALFORMED, Diagnostic, Position, ServerError, format_diagnostics
 from acp_agent.extensions.lsp.disk_changes import first_source_file, path_of
 from acp_agent.extensions.lsp.manager import LanguageServers
 from acp_agent.loop.messages import Json, ToolResult
@@ -23,8 +16,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_lines, whole_words
-from acp_agent.tools.arguments import resolve_path
-from acp_agent.workspace.files.disk import FileError
+from acp_agent.tools.arguments import STRING, as_tool_error, object_of, resolve_path
 
 if TYPE_CHECKING:  # the tool is offered before any server starts
     from acp_agent.extensions.lsp.connection import LspConnection
@@ -47,17 +39,8 @@ _REQUIRED = {
     "workspace_symbols": ("name",),
     "diagnostics": ("path",),
 }
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "action": {"type": "string", "enum": list(_REQUIRED)},
-        "path": {"type": "string"},
-        "line": {"type": "integer"},
-        "column": {"type": "integer"},
-        "name": {"type": "string"},
-    },
-    "required": ["action"],
-}
+_ACTION, _NUMBER = {"type": "string", "enum": list(_REQUIRED)}, {"type": "integer"}
+_PARAMETERS = object_of({"action": _ACTION}, path=STRING, line=_NUMBER, column=_NUMBER, name=STRING)
 _TRUNCATED = "\n[The answer was cut. Use a narrower query.]"
 
 
@@ -66,10 +49,8 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
         query = _Query(servers, arguments)
 
         async def run(_: Invocation) -> ToolResult:
-            try:
+            with as_tool_error():
                 text = await query.answer()
-            except FileError as error:
-                raise ToolError(str(error)) from error
             fits = len(text.encode(errors="replace")) <= limit()
             return ToolResult.of(text if fits else first_lines(text, limit() - len(_TRUNCATED)) + _TRUNCATED)
 
@@ -113,7 +94,10 @@ class _Query:
         path, action = self.path, self.action
         servers = await self._servers.available([path])
         if action == "workspace_symbols":
-            rows = await self._ask_each(servers or await self._servers_of_project(), self._workspace_symbols)
+            if not servers:
+                every = await self._servers.available()
+                servers = [each for each in every if await first_source_file(self._roots.all, each.spec.extensions)]
+            rows = await self._ask_each(servers, self._workspace_symbols)
         elif not servers:
             why = " ".join(self._servers.skip_reasons(path)) or f"No language server is installed for {path.name}."
             raise ToolError(f"{why} {USE_GREP}")
@@ -123,9 +107,9 @@ class _Query:
             rows = [format_diagnostics(self._roots.display(path), found, MAX_RESULTS) or none]
         else:
             text, params = await self._servers.read(path), {"textDocument": {"uri": path.as_uri()}}
-            self._lines[path] = lines = lines_of(text)
+            self._lines[path] = lines = text.split("\n")
             params |= {"position": self._position(self.line, lines).for_server(lines)} if self.line else {}
-            rows = await self._ask_each(servers, partial(self._navigate, text, params), one=True)
+            rows = await self._ask_each(servers, partial(self._navigate, text, params))
         return "\n".join([*(rows or [NOTHING]), *self._caveats])
 
     def _position(self, line: int, lines: Sequence[str]) -> Position:
@@ -145,18 +129,10 @@ class _Query:
             raise ToolError(f"Give `name`, or a `column` from 1 to {len(text) + 1}. {shown}")
         return Position(line, column)
 
-    async def _servers_of_project(self) -> list[LanguageServer]:
-        servers = await self._servers.available()
-        return [server for server in servers if await first_source_file(self._roots.all, server.spec.extensions)]
-
     async def _ask_each(
-        self,
-        servers: Sequence[LanguageServer],
-        ask: Callable[[LspConnection], Awaitable[list[T] | None]],
-        *,
-        one: bool = False,
+        self, servers: Sequence[LanguageServer], ask: Callable[[LspConnection], Awaitable[list[T] | None]]
     ) -> list[T]:
-        """`ask` returns None if a server lacks the feature. With `one`, stop at the first answer that is not empty."""
+        """`ask` returns None if a server lacks the feature. To navigate a file, one answer is enough."""
         answers: list[list[T]] = []
         for server in servers:
             doubts = []
@@ -170,7 +146,7 @@ class _Query:
             except MALFORMED:
                 doubts = ["gave a malformed answer"]
             self._caveats += [f"The language server {server.spec.name} {doubt}." for doubt in doubts]
-            if one and any(answers):
+            if any(answers) and self.action not in ("diagnostics", "workspace_symbols"):
                 break
         if not answers:
             why = " ".join(self._caveats) or f"No language server here offers {self.action}."
@@ -210,7 +186,7 @@ class _Query:
         connection.request_build(path)
         if (diagnostics := await connection.diagnose(path)) is None:
             raise ServerError("has not reported on this file yet")
-        await activity.wait_until_built(activity.deadline)
+        await connection.wait_for(activity.built_at, connection.deadline)
         return diagnostics if activity.is_building else [*diagnostics, *activity.built(path, text)]
 
     async def _workspace_symbols(self, connection: LspConnection) -> list[str] | None:
@@ -236,7 +212,7 @@ class _Query:
         file = place.file
         if file not in self._lines:
             text = await self._servers.text_of(file) if isinstance(file, Path) else None
-            self._lines[file] = None if text is None else lines_of(text)
+            self._lines[file] = None if text is None else text.split("\n")
         at = Position.from_server(place.start, self._lines[file])
         # Reading outside the project needs permission, which this call did not ask for.
         readable = file == self.path or (isinstance(file, Path) and self._roots.contains(file))

@@ -6,16 +6,23 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from acp_agent.extensions.mcp.schemas import safe_schema
+from jsonschema import Draft7Validator, Draft202012Validator, SchemaError
+
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
+from acp_agent.loop.schemas import INVALID, STANDARD, Rewriter
 from acp_agent.prompts import prompt
+from acp_agent.tools.arguments import STRING, object_of
 
 MAX_TOOLS = 2000
+MAX_SCHEMA_BYTES = 64 * 1024
+_MAX_INLINED_BYTES = 8 * MAX_SCHEMA_BYTES
+# Under these keywords, a subschema that has lost a pattern would make the whole schema stricter.
+_KEYWORDS = STANDARD - {"oneOf", "not", "if", "then", "else", "contains"}
 MAX_DESCRIPTION_LENGTH = 4096
 MAX_INSTRUCTIONS_LENGTH = 8000
 _CLOSING_TAG = re.compile(r"<(?=\s*/\s*mcp-instructions)", re.IGNORECASE)  # as in prompts/mcp/instructions.md
-_RESOURCE_PARAMETERS = {"type": "object", "properties": {"uri": {"type": "string"}}, "additionalProperties": False}
+_RESOURCE_PARAMETERS = object_of({}, uri=STRING) | {"additionalProperties": False}
 _WORD = re.compile(
     r"""\s*(?:(?P<name>[\w.-]+)=)?(?:"(?P<double>[^"]*)"(?!\S)|'(?P<single>[^']*)'(?!\S)|(?P<bare>\S*))"""
 )
@@ -90,10 +97,8 @@ def parse_listing(
     return McpListing(tuple(usable), tuple(offered), instructions[:MAX_INSTRUCTIONS_LENGTH], tuple(problems))
 
 
-def parse_tools(
-    entries: list[Any], settings: McpServerSettings, has_resources: bool = False
-) -> tuple[list[McpTool], list[str]]:
-    """The usable tools that the settings select, and problems to report."""
+def parse_tools(entries: list[Any], settings: McpServerSettings, resources: bool) -> tuple[list[McpTool], list[str]]:
+    """The usable tools that the settings select, with one for its `resources` if it has any, and problems."""
     named = [entry for entry in entries if isinstance(entry, dict) and _text(entry.get("name"))]
     names = {entry["name"] for entry in named}
     problems = ["a tool is left out: it has no name"] * (len(named) < len(entries))
@@ -106,7 +111,7 @@ def parse_tools(
             tools.setdefault(entry["name"], _parse_tool(entry))
         except ValueError as error:
             problems.append(f"the tool `{entry['name']}` is left out: {error}")
-    if has_resources:
+    if resources:
         name = "read_mcp_resource" if "read_resource" in names else "read_resource"
         names.add(name)
         if settings.selects(name):
@@ -126,6 +131,40 @@ def _parse_tool(entry: Json) -> McpTool:
     return McpTool(entry["name"], _description(entry), safe_schema(entry.get("inputSchema") or {}), read_only)
 
 
+class _WithoutPatterns(Rewriter):
+    """Moves regular expressions into the descriptions, where the model still reads them."""
+
+    def rewrite(self, schema: Any, trail: tuple[str, ...] = ("#",)) -> Json:
+        part, remarks = super().rewrite(schema, trail), []
+        if "pattern" in part:
+            remarks.append(f"Must match the regular expression {part.pop('pattern')}")
+        if "patternProperties" in part:
+            remarks.append(f"Further keys by regular expression: {json.dumps(part.pop('patternProperties'))}")
+            part.pop("additionalProperties", None)
+        if remarks:
+            part["description"] = "\n".join([part.get("description", ""), *remarks]).strip()
+        return part
+
+
+def safe_schema(given: Any) -> Json:
+    """Calls are validated on the event loop, where a pattern or a reference could take for ever. Raises ValueError."""
+    if not isinstance(given, dict) or given.get("type", "object") != "object":
+        raise ValueError("its schema does not describe an object")
+    try:
+        schema = {"type": "object", "properties": {}} | _WithoutPatterns(given, _KEYWORDS).rewrite(given)
+        text = json.dumps(schema)
+        if len(json.dumps(given)) <= MAX_SCHEMA_BYTES and len(text) <= _MAX_INLINED_BYTES:
+            # The older draft is five times as quick to check against.
+            dialect = Draft202012Validator if re.search("prefixItems|dependentSchemas", text) else Draft7Validator
+            dialect.check_schema(schema)
+            return schema
+    except SchemaError as error:
+        raise ValueError(f"its schema is not valid JSON Schema at {error.json_path}") from error
+    except INVALID as error:
+        raise ValueError(f"its schema is not valid JSON Schema ({error!r:.100})") from error
+    raise ValueError(f"its schema is larger than {MAX_SCHEMA_BYTES // 1024} KB")
+
+
 def _description(entry: Json) -> str:
     return (_text(entry.get("description")) or _text(entry.get("title")) or entry["name"])[:MAX_DESCRIPTION_LENGTH]
 
@@ -136,21 +175,17 @@ def _text(value: Any) -> str:
 
 def tool_name(server: str, tool: str) -> str:
     """Depends on nothing but the two names, so that a rule or a grant never passes to another tool."""
-    plain = f"mcp__{server}__{tool}"
-    sanitized = _sanitize(plain)
+    plain, sanitized = own_names(server, tool)
     if sanitized == plain and len(plain) <= MAX_NAME_LENGTH and "__" not in f"_{server}_":
         return plain
     digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
     length = MAX_NAME_LENGTH - len(digest) - 1
     if len(sanitized) > length:
-        sanitized = _sanitize(f"mcp__{server[:_SERVER_LENGTH]}__{tool}")[:length]
-    return f"{sanitized}_{digest}"
+        _, sanitized = own_names(server[:_SERVER_LENGTH], tool)
+    return f"{sanitized[:length]}_{digest}"
 
 
 def own_names(server: str, tool: str) -> tuple[str, str]:
     """What rules and hooks may call a tool besides `tool_name`: its exact name, and Claude Code's form of that."""
-    return (plain := f"mcp__{server}__{tool}"), _sanitize(plain)
-
-
-def _sanitize(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    plain = f"mcp__{server}__{tool}"
+    return plain, re.sub(r"[^A-Za-z0-9_-]", "_", plain)

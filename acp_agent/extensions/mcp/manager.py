@@ -43,7 +43,6 @@ class McpServers:
         self.on_change: Callable[[], None] = lambda: None  # called when what a server offers has changed
         self._running: anyio.TaskHandle[None] | None = None
         self._loaded = anyio.Event()
-        self._has_waited = False
 
     def start(self, tasks: TaskGroup, limit: Callable[[], int]) -> None:
         """`limit` gives the most bytes that a result may have right now."""
@@ -54,7 +53,7 @@ class McpServers:
 
     async def started(self) -> None:
         """Wait until each server has connected or failed, but not beyond READY_SECONDS after the start."""
-        if self._running and not self._has_waited:
+        if self._running:
             with anyio.CancelScope(deadline=self._deadline):
                 await self._loaded.wait()
                 for server in self.servers.values():
@@ -66,10 +65,9 @@ class McpServers:
             return ()
         await self.started()
         for name in self.found.servers:
-            if not self._has_waited and (name not in self.servers or self.servers[name].state == "starting"):
+            if name not in self.late and (name not in self.servers or self.servers[name].state == "starting"):
                 self.late.add(name)
                 self.warn(f"The MCP server “{name}” has not answered yet. Its tools are added when it does.")
-        self._has_waited = True
         for server in self.servers.values():
             with anyio.move_on_after(READY_SECONDS):
                 await server.prepare()
@@ -84,7 +82,7 @@ class McpServers:
 
     def tools(self) -> list[Tool]:
         """Sorted by name, so that the order does not depend on which server was quicker."""
-        return sorted((tool for each in self.servers.values() for tool in each.tools.values()), key=lambda it: it.name)
+        return sorted((tool for each in self.servers.values() for tool in each.tools), key=lambda it: it.name)
 
     def names(self, tools: Sequence[Tool]) -> list[str]:
         """The names of these tools, and of those behind the index."""

@@ -1,23 +1,16 @@
 """Converts what an MCP server returns into what the model reads."""
 
 import json
-import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import anyio
-
 from acp_agent.loop.messages import Content, Image, Json, Text, ToolResult, text_of
-from acp_agent.shortening import first_bytes
 from acp_agent.tools.images import decode_base64, image_or_note
-from acp_agent.workspace.process.children import Children
+from acp_agent.workspace.process.output import Output
 from acp_agent.workspace.text.charsets import decode
 
 MAX_IMAGES = 8
-MAX_SAVED_RESULTS = 20
 # `read` and `grep` work by lines, and a JSON result is often a single one. So a line of over 1,000 characters is
 # broken, between two values or words if possible.
 _SHORT_LINE = re.compile(r".{1,1000}$|.{500,999}[, ]|.{1000}")
@@ -25,10 +18,8 @@ _MIN_BASE64_LENGTH = 40  # a shorter string might match by chance
 _BINARY_TYPES = ("audio/", "video/", "font/", "application/pdf", "application/zip", "application/gzip")
 
 
-def tool_result(
-    answer: Json, max_bytes: int, save: Callable[[str], Path], mask: Callable[[str], str] = str
-) -> ToolResult:
-    """`save` stores a text that is too long and returns its path, or raises OSError. Blocks."""
+def tool_result(answer: Json, max_bytes: int, output: Output) -> ToolResult:
+    """A text that is too long is cut and saved by `output`, as a command's would be. Blocks."""
     blocks = answer.get("content", ())
     parts = tuple(map(content_of, blocks))
     images = [part for part in parts if isinstance(part, Image)]
@@ -40,7 +31,10 @@ def tool_result(
     if not text.strip():
         text = "[The result is an image.]" if images else "[The server gave no text.]"
     if len(text.encode(errors="replace")) > max_bytes:
-        text = _save_and_truncate(mask(text), max_bytes, save)
+        lines = output.masker.mask(text).split("\n")
+        pieces = (piece for line in lines for piece in _SHORT_LINE.findall(line) or [""])
+        output.add("\n".join(pieces).encode(errors="replace") + b"\n")
+        text = output.take(max_bytes)
     return ToolResult((Text(text), *images[:MAX_IMAGES]), "error" if answer.get("isError") else "ok")
 
 
@@ -59,15 +53,6 @@ def message_content(answer: Json) -> list[Content]:
     for message in messages:
         parts += [Text(f"[{message['role']}]")] * has_both_roles + [content_of(message["content"])]
     return parts
-
-
-def save_result(children: Children, text: str) -> Path:
-    """Runs in a worker thread. Only the latest results are kept."""
-    folder = anyio.from_thread.run_sync(children.folder)
-    for old in sorted(folder.glob("mcp-result-*"), key=os.path.getmtime, reverse=True)[MAX_SAVED_RESULTS - 1 :]:
-        old.unlink()
-    (path := folder / f"mcp-result-{os.urandom(4).hex()}.txt").write_bytes(text.encode(errors="replace") + b"\n")
-    return path
 
 
 def content_of(block: Json) -> Content:
@@ -114,15 +99,3 @@ def _is_repeated(structured: Any, blocks: list[Json]) -> bool:
             values.append(json.loads(text))
     inner = list(structured.values()) if isinstance(structured, dict) and len(structured) == 1 else []
     return any(each in (blocks, texts, values, *texts, *values) for each in (structured, *inner) if blocks)
-
-
-def _save_and_truncate(text: str, max_bytes: int, save: Callable[[str], Path]) -> str:
-    size = f"The result has {len(text.encode(errors='replace')):,} bytes."
-    lines = [piece for line in text.split("\n") for piece in _SHORT_LINE.findall(line) or [""]]
-    saved, count = "\n".join(lines), len(lines)
-    try:
-        advice = f"All {count:,} lines are in {save(saved)} (use `read` with `offset`, or `grep`)."
-    except OSError as error:
-        advice = f"It could not be saved ({error.strerror or error}), so ask for a smaller part."
-    shown = first_bytes(saved, max_bytes - len(f"[Cut after line {count}. {size} {advice}]".encode())).split("\n")[:-1]
-    return "\n".join([*shown, f"[Cut after line {len(shown)}. {size} {advice}]"])

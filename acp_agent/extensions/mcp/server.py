@@ -8,7 +8,7 @@ for `reconnect`.
 import json
 import shlex
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from math import inf
 from typing import Literal, TypeAlias
@@ -23,7 +23,7 @@ from acp_agent.extensions.mcp.listing import McpListing, McpTool, own_names, too
 from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.oauth import OAuthAccount, SignInError, causes, refresh_outage
 from acp_agent.extensions.mcp.questions import ServerQuestions
-from acp_agent.extensions.mcp.results import message_content, save_result, tool_result
+from acp_agent.extensions.mcp.results import message_content, tool_result
 from acp_agent.extensions.mcp.transports import HttpTransport, StdioTransport
 from acp_agent.extensions.server_process import Changes
 from acp_agent.loop.messages import Content, Json, ToolResult
@@ -41,6 +41,7 @@ _CLOSING_SECONDS = 1
 _MAX_REASON_LENGTH = 400
 _MAX_TITLE_LENGTH = 160
 _MIN_SECRET_LENGTH = 8
+_MAY_HAVE_RUN = "The call may have had an effect."
 _NEEDS_SIGN_IN = "it needs a sign-in (OAuth), or a key in its `headers`"
 
 ServerState: TypeAlias = Literal["starting", "connected", "stopped", "failed", "needs a sign-in", "closed"]
@@ -52,13 +53,13 @@ class McpServer:
         self.state: ServerState = "starting"
         self.reason = "the session has ended"  # why the last connection failed or ended
         self.listing = McpListing()
-        self.tools: dict[str, Tool] = {}  # by the server's own names
+        self.tools: list[Tool] = []
         self._session = session
         self._settings = settings = session.found.servers[name]
         self.account = OAuthAccount(settings, session.config_dir) if settings.uses_oauth else None
         self._label = f"The MCP server “{name}”"
         self._sign_in_advice = f"To sign in, send `/mcp login {name}` or run `acp-agent mcp login {shlex.quote(name)}`"
-        self._questions = ServerQuestions(name, session.elicitor, self._report)
+        self._questions = ServerQuestions(name, settings.timeout, session.elicitor, self._report)
         self._transport: StdioTransport | HttpTransport
         self._connection: McpConnection
         self._changes = Changes()
@@ -144,13 +145,12 @@ class McpServer:
                 answer = await self._request(method, params, invocation)
         except TimeoutError as error:
             return ToolResult.of(str(error), "timeout")
-        save, limit, mask = partial(save_result, workspace.children), self._session.limit(), workspace.masker.mask
-        return await in_thread(tool_result, answer, limit, save, mask)
+        with closing(workspace.logs.new_output()) as output:
+            return await in_thread(tool_result, answer, self._session.limit(), output)
 
     async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""
-        seconds = self._settings.timeout
-        with self._questions.timed_request(seconds, invocation):
+        with self._questions.timed_request(invocation):
             for is_first_try in (True, False):
                 connection = await self._connected()
                 try:
@@ -165,7 +165,7 @@ class McpServer:
                     self._restarts = 0
                     return result
             raise ToolError(f"{self._label} keeps forgetting the session, so the call did not run.")
-        raise TimeoutError(f"{self._label} gave no answer in {seconds:g} s. The call may have had an effect.")
+        raise TimeoutError(f"{self._label} gave no answer in {self._settings.timeout:g} s. {_MAY_HAVE_RUN}")
 
     async def _connected(self) -> McpConnection:
         await self._changes.until(lambda: self.state != "connected" or not self._connection.ended.is_set())
@@ -183,11 +183,11 @@ class McpServer:
         with anyio.move_on_after(_CLOSING_SECONDS):
             await self._changes.until(lambda: self.state != "connected")
         reason = "the connection broke" if self.state == "connected" else self.reason
-        return f"{self._label} stopped: {reason}. The call may have had an effect."
+        return f"{self._label} stopped: {reason}. {_MAY_HAVE_RUN}"
 
     async def _sign_in_for_request(self, *, may_ask: bool) -> None:
         if may_ask and "url" in self._questions.modes:
-            async with self._questions.waiting_for_user():
+            with self._questions.waiting_for_user():
                 if await self._try_sign_in():
                     return
         self._report(f"it needs a new sign-in. {self._sign_in_advice}")
@@ -269,13 +269,7 @@ class McpServer:
             self._changes.announce()
 
     def _take_listing(self, listing: McpListing) -> None:
-        """A tool that has not changed stays the same object."""
-        kept = {each.name: each for each in self.listing.tools}
-        self.listing = listing
-        self.tools = {
-            each.name: self.tools[each.name] if kept.get(each.name) == each else self._tool(each)
-            for each in listing.tools
-        }
+        self.listing, self.tools = listing, [self._tool(each) for each in listing.tools]
         for problem in listing.problems:
             self._report(problem, Unused)
         if listing != McpListing() and self.name in self._session.late:

@@ -31,12 +31,8 @@ _PROJECT_FILES = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json")  # the ea
 _REJECTING_KEYS = ("disabledMcpjsonServers", "disabledMcpServers", "deniedMcpServers")
 _FROM_SETTINGS, _FROM_EDITOR = "the settings", "the editor"
 _TYPES = ("stdio", "http", "streamable-http", "streamablehttp", "streamable_http", "sse")
-_FIELDS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "tools", "oauth")} | {
-    "envFile": "env_file",
-    "serverUrl": "url",
-    "disabledTools": "disabled_tools",
-    "auth": "oauth",
-}
+_FIELDS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "tools", "oauth")}
+_FIELDS |= {"envFile": "env_file", "serverUrl": "url", "disabledTools": "disabled_tools", "auth": "oauth"}
 _OAUTH_FIELDS = {"clientid": "client_id", "clientsecret": "client_secret", "callbackport": "callback_port"}
 _KNOWN_KEYS = {*_FIELDS, "type", "disabled", "enabled", "name", "description", "gallery", "version", "_meta"}
 _VARIABLE = (
@@ -62,18 +58,20 @@ class ServerDefinition(NamedTuple):
     def label(self) -> str:
         return f"MCP server “{self.name}” from {self.source}"
 
+    @property
+    def target(self) -> tuple[list[Any], str]:
+        """Its command line and its URL, as written."""
+        entry = _table(self.entry)
+        args = entry["args"] if isinstance(entry.get("args"), list) else []
+        return [entry.get("command"), *args], str(entry.get("url")).lower()
+
     def is_named_by(self, item: object) -> bool:
         """`item` is from one of Claude Code's lists of rejected servers."""
-        if not (isinstance(item, dict) and isinstance(entry := self.entry, dict)):
+        if not isinstance(item, dict):
             return str(item).strip().lower() == self.name.lower()
-        command = [entry.get("command"), *(args if isinstance(args := entry.get("args"), list) else ())]
-        has_url = "serverUrl" in item and fnmatchcase(str(entry.get("url")).lower(), str(item["serverUrl"]).lower())
+        command, url = self.target
+        has_url = "serverUrl" in item and fnmatchcase(url, str(item["serverUrl"]).lower())
         return has_url or item.get("serverName") == self.name or item.get("serverCommand") == command
-
-    def is_like(self, other: "ServerDefinition") -> bool:
-        """A project often lists the same server once for each editor."""
-        one, two = (each.entry if isinstance(each.entry, dict) else {} for each in (self, other))
-        return all((one.get(key) or None) == (two.get(key) or None) for key in ("command", "args", "url"))
 
 
 def gather_servers(
@@ -85,15 +83,17 @@ def gather_servers(
     """Blocks on the disk. If a name is used twice, the editor's server wins, then the one in settings."""
     found = FoundMcpServers()
     winners: dict[str, ServerDefinition] = {}
+    of_editor = [ServerDefinition(str(_table(each).get("name", "unnamed")), _FROM_EDITOR, each) for each in from_editor]
     of_settings = [ServerDefinition(name, _FROM_SETTINGS, server) for name, server in configured.items()]
-    for each in chain(_of_editor(from_editor), of_settings, _of_project(folders, found.problems)):
+    for each in chain(of_editor, of_settings, _of_project(folders, found.problems)):
         if each.name in configured and not configured[each.name].enabled:
             found.remarks.append(f"The {each.label} is turned off in the settings.")
         elif (winner := winners.setdefault(each.name, each)) is not each:
-            is_conflict = winner.folder and not winner.is_like(each)
+            # A project often lists the same server once for each editor, and the user's own may replace it on purpose.
+            is_conflict = (winner.folder or winner.source == each.source) and winner.target != each.target
             text = f"The {each.label} is not used, because the one from {winner.source} has the same name."
             (found.problems if is_conflict else found.remarks).append(Unused(text))
-        elif isinstance(each.entry, dict) and (each.entry.get("disabled") or each.entry.get("enabled") is False):
+        elif _table(each.entry).get("disabled") or _table(each.entry).get("enabled") is False:
             found.remarks.append(f"The {each.label} is turned off there.")
         else:
             _add(each, folders, environ, found)
@@ -112,18 +112,13 @@ def _add(each: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str
     except ValueError as error:
         found.problems.append(f"Skipped the {each.label}: {error}.")
     else:
-        given = each.entry.items() if isinstance(each.entry, dict) else ()
+        given = _table(each.entry).items()
         if ignored := ", ".join(f"`{key}`" for key, value in given if value and key not in _KNOWN_KEYS):
             found.problems.append(Unused(f"The {each.label} has keys that have no effect here: {ignored}."))
 
 
-def _of_editor(entries: Sequence[Any]) -> list[ServerDefinition]:
-    """Each under a name of its own."""
-    named: dict[str, Any] = {}
-    for number, entry in enumerate(entries, 1):
-        name = str((isinstance(entry, dict) and entry.get("name")) or f"server-{number}")
-        named[name if named.get(name, entry) == entry else f"{name}-{number}"] = entry
-    return [ServerDefinition(name, _FROM_EDITOR, entry) for name, entry in named.items()]
+def _table(entry: object) -> Json:
+    return entry if isinstance(entry, dict) else {}
 
 
 def _of_project(folders: ExtensionFolders, problems: list[str]) -> Iterator[ServerDefinition]:
@@ -190,7 +185,7 @@ def _fields(entry: Any) -> Json:
     fields = {name: entry[key] for key, name in _FIELDS.items() if entry.get(key)} | {"sse": kind == "sse"}
     for key in ("env", "headers"):
         if isinstance(pairs := fields.get(key), list):  # as in ACP
-            if not all(isinstance(pair, dict) and isinstance(pair.get("name"), str) for pair in pairs):
+            if not all(isinstance(_table(pair).get("name"), str) for pair in pairs):
                 raise ValueError(f"each item of `{key}` needs a `name` and a `value`")
             fields[key] = {pair["name"]: pair.get("value") for pair in pairs}
     if isinstance(env := fields.get("env"), dict):

@@ -14,25 +14,17 @@ from acp_agent.loop.messages import Json, ToolCall, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.shortening import as_many_as_fit
+from acp_agent.shortening import as_many_as_fit, shorten
+from acp_agent.tools.arguments import STRING, object_of
 
 MAX_DIRECT_BYTES = 24_000  # about 6,000 tokens in every request
 MAX_DIRECT_TOOLS = 80  # with the other tools, under the 128 that some providers allow
 INDEX_BYTES = 4_000
 MAX_SCHEMAS_FOUND = 5
 
-_SEARCH_PARAMETERS = {
-    "type": "object",
-    "properties": {"query": {"type": "string"}},
-    "required": ["query"],
-    "additionalProperties": False,
-}
-_CALL_PARAMETERS = {
-    "type": "object",
-    "properties": {"tool": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
-    "required": ["tool"],
-    "additionalProperties": False,
-}
+_CLOSED = {"additionalProperties": False}
+_SEARCH_SCHEMA = object_of({"query": STRING}) | _CLOSED
+_CALL_SCHEMA = object_of({"tool": STRING}, arguments={"type": "object", "additionalProperties": True}) | _CLOSED
 
 
 class ToolIndex:
@@ -41,10 +33,8 @@ class ToolIndex:
         self._limit = limit
         self._indexed: dict[str, Tool] = {}
         self._own_tools = [
-            Tool("mcp_search", prompt("mcp/search"), _SEARCH_PARAMETERS, self._propose_search, kind="think"),
-            Tool(
-                "mcp_call", prompt("mcp/call"), _CALL_PARAMETERS, self._refuse, sequential=True, resolve=self._resolve
-            ),
+            Tool("mcp_search", prompt("mcp/search"), _SEARCH_SCHEMA, self._propose_search, kind="think"),
+            Tool("mcp_call", prompt("mcp/call"), _CALL_SCHEMA, self._refuse, sequential=True, resolve=self._resolve),
         ]
 
     def update(self, tools: Sequence[Tool]) -> Sequence[Tool]:
@@ -78,13 +68,13 @@ class ToolIndex:
         async def run(_: Invocation) -> ToolResult:
             return ToolResult.of(self._search(arguments["query"]))
 
-        return Action(Proposal(f"Find MCP tools: {' '.join(arguments['query'].split())[:80]}", "think"), run)
+        return Action(Proposal(f"Find MCP tools: {shorten(arguments['query'], 80)}", "think"), run)
 
     def _search(self, query: str) -> str:
         terms = re.findall(r"[\w-]+", query)
-        exact = list(dict.fromkeys(filter(None, map(self._find, terms))))
-        is_by_name = bool(terms) and all(map(self._find, terms))
-        found = exact if is_by_name else _ranked(list(self._indexed.values()), query)
+        named = [tool for tool in map(self._find, terms) if tool]
+        is_by_name = 0 < len(named) == len(terms)
+        found = list(dict.fromkeys(named)) if is_by_name else _ranked(list(self._indexed.values()), query)
         if not found:
             return "No MCP tool matches. Try other words, or a server's name to list its tools."
         specs, available = [_spec(found[0])], self._limit() - 100

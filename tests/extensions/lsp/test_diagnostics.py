@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from acp_agent.extensions.lsp.diagnostics import Position, introduced, lines_of, parse_diagnostics
+from acp_agent.extensions.lsp.diagnostics import Position, introduced, parse_diagnostics
 
 
 def problems(text):
     """Each line that starts with `!` has an error, whose message is the line's first word."""
     items = [
         {"range": {"start": {"line": number, "character": 0}}, "message": line.split()[0].replace("_", " ")}
-        for number, line in enumerate(lines_of(text))
+        for number, line in enumerate(text.split("\n"))
         if line.startswith("!")
     ]
     return parse_diagnostics(items, text, "test")
@@ -39,7 +39,7 @@ def test_without_a_baseline_only_the_edited_lines_are_blamed():
 def test_positions_survive_the_round_trip():
     rng = random.Random(1)
     for _ in range(200):
-        lines = lines_of("".join(rng.choices("aé😀𝒳\f\u2028", k=12)))
+        lines = "".join(rng.choices("aé😀𝒳\f\u2028", k=12)).split("\n")
         position = Position(1, rng.randint(1, 13))
         channel = position.for_server(lines)
         assert channel["character"] == sum(1 + (ord(each) > 0xFFFF) for each in lines[0][: position.column - 1])

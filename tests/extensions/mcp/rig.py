@@ -10,9 +10,9 @@ import anyio
 from acp_agent.extensions.mcp import manager
 from acp_agent.extensions.mcp.listing import tool_name
 from acp_agent.extensions.mcp.settings import McpServerSettings
-from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
+from acp_agent.workspace.process.output import Logs
 from acp_agent.workspace.roots import Roots
 
 HERE = Path(__file__).parent
@@ -52,7 +52,7 @@ class Rig:
             roots=Roots(cwd),
             children=self.children,
             environment=Environment(environ, {"MODEL_KEY"}, self.children),
-            masker=Masker(),
+            logs=Logs(self.children),
             policy=SimpleNamespace(own_names={}),
             track_changes=self.watch,
         )

@@ -7,7 +7,7 @@ from acp_agent.loop.tools import ToolError
 from tests.extensions.mcp.rig import FakeElicitor, connected, scripted, until
 from tests.support.scripted import use
 
-SIZE = {"type": "string", "enum": ["s", "l"], "enumNames": ["Small", "Large"]}
+SIZE = {"type": "string", "enum": ["s", "l"]}
 FORM = {"message": "Which?", "requestedSchema": {"type": "object", "properties": {"size": SIZE}, "required": ["size"]}}
 LINK = {"mode": "url", "message": "Pay.", "url": "https://pay.example/1", "elicitationId": "theirs"}
 
@@ -26,7 +26,7 @@ async def test_a_form_reaches_the_editor_and_the_wait_does_not_count_against_the
         assert json.loads((await use(rig.tool("ping"))).text) == {"action": "accept", "content": {"size": "l"}}
     (request,) = editor.requests
     assert request["message"] == "The MCP server “s” asks: Which?" and request["toolCallId"]
-    assert request["requestedSchema"]["properties"]["size"]["oneOf"][1] == {"const": "l", "title": "Large"}
+    assert request["requestedSchema"] == FORM["requestedSchema"]
 
 
 async def test_a_cancelled_call_withdraws_its_question(tmp_path):

@@ -1,11 +1,11 @@
 import base64
-import errno
 import json
 
 import pytest
 
 from acp_agent.extensions.mcp.results import MAX_IMAGES, tool_result
 from acp_agent.loop.messages import Image
+from acp_agent.workspace.process.output import Output
 
 
 @pytest.mark.parametrize(
@@ -57,17 +57,18 @@ def test_an_image_is_not_also_given_as_base64(as_text):
     assert "AAAA" not in text and text.count("640") == 1
 
 
-def test_a_long_result_is_saved_whole_in_short_lines():
-    text, saved = json.dumps([f"row-é-{n}" for n in range(2000)], ensure_ascii=False), []
-    result = tool_result({"content": [{"text": text}]}, 5000, lambda text: saved.append(text) or "/saved.txt").text
-    *shown, remark = result.split("\n")
-    lines = saved[0].split("\n")
-    assert "".join(lines) == text and all(len(line) <= 1000 and line[-1] in ", ]" for line in lines)
-    assert shown == lines[:4] and "after line 4." in remark and "/saved.txt" in remark and len(result.encode()) <= 5000
+def test_a_long_result_is_saved_whole_in_short_lines_and_without_its_secrets(tmp_path):
+    token = "ghp_" + "a1B2c3D4e5F6" * 3
+    rows = [f"row-é-{n}" for n in range(2000)]
+    output = Output(log := tmp_path / "saved.log")
+    result = tool_result({"content": [{"text": json.dumps([*rows, token], ensure_ascii=False)}]}, 5000, output).text
+    output.close()
+    lines = log.read_text().splitlines()
+    assert json.loads("".join(lines))[:-1] == rows and all(len(line) <= 1000 and line[-1] in ", ]" for line in lines)
+    assert result.startswith(lines[0]) and str(log) in result and len(result.encode()) <= 5000
+    assert token not in result + log.read_text()
 
 
-def test_a_result_that_cannot_be_saved_says_so():
-    def save(text):
-        raise OSError(errno.ENOSPC, "No space left")
-
-    assert "could not be saved (No space left)" in tool_result({"content": [{"text": "a\n" * 999}]}, 999, save).text
+def test_a_result_that_cannot_be_saved_names_no_file(tmp_path):
+    text = tool_result({"content": [{"text": "a\n" * 999}]}, 999, Output(tmp_path / "gone/saved.log")).text
+    assert "left out" in text and "saved.log" not in text

@@ -1,6 +1,7 @@
 """MCP as an editor's user meets it, through the real agent process."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -112,10 +113,10 @@ def test_a_long_result_can_be_read_on_without_asking(world, open_with):
     thread = open_with({"tools/call": {"content": [{"type": "text", "text": rows}]}})
     world.model.script(call("mcp__s__ping"))
     thread.prompt()
-    words = world.model.last.results[0].splitlines()[-1].split()
-    world.model.script(call("read", path=words[words.index("in") + 1], offset=int(words[words.index("All") + 1])))
+    saved = re.search(r"All of it is in (\S+)", world.model.last.results[0])[1]
+    world.model.script(call("grep", pattern="row 15000", path=saved))
     thread.prompt()
-    assert "29999" in world.model.last.results[1] and len(thread.permission_requests) == 1
+    assert "row 15000" in world.model.last.results[1] and len(thread.permission_requests) == 1
 
 
 def test_login_and_logout_in_a_chat(open_thread):

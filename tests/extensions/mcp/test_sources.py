@@ -82,13 +82,15 @@ def test_the_editor_wins_but_settings_can_disable(places, put):
     }
     from_editor = [
         {"name": "b", "command": "editor", "args": [], "env": [{"name": "K", "value": "${TOOL}"}]},
-        {"name": "b", "type": "http", "url": "https://a.example", "headers": [{"name": "H", "value": "v"}]},
+        {"name": "b", "command": "other"},
+        {"name": "e", "type": "http", "url": "https://a.example", "headers": [{"name": "H", "value": "v"}]},
         {"name": "c", "command": "editor", "args": [], "env": []},
         {"name": "d", "command": "editor", "env": ["K=v"]},
     ]
-    servers, (problem,) = gather(replace(places, trusted=True), configured, from_editor, {"TOOL": "mine"})
-    assert {name: server.command for name, server in servers.items()} == {"a": "mine", "b": "editor", "b-2": ""}
-    assert servers["b"].env == {"K": "${TOOL}"} and servers["b-2"].headers == {"H": "v"} and "“d”" in problem
+    servers, (twice, problem) = gather(replace(places, trusted=True), configured, from_editor, {"TOOL": "mine"})
+    assert {name: server.command for name, server in servers.items()} == {"a": "mine", "b": "editor", "e": ""}
+    assert servers["b"].env == {"K": "${TOOL}"} and servers["e"].headers == {"H": "v"} and "“d”" in problem
+    assert "“b”" in twice
 
 
 @pytest.mark.parametrize("name", [".cursor/mcp.json", ".vscode/mcp.json"])
