@@ -126,7 +126,7 @@ class _BlockReader:
         return next(filter(os.path.lexists, paths), paths[0] if paths else None)
 
     async def _mention(self, uri: str, fill: Callable[..., Awaitable[_Body]], *arguments: object) -> list[Content]:
-        """`tools.editing` reads this form back, to tell which files the model has seen."""
+        """`tools.mistakes` reads this form back, to tell which files the model has seen."""
         try:
             text, images = await fill(*arguments) if await self._turn_to(uri) else (_DENIED, [])
         except (FileError, ToolError) as error:

@@ -1,8 +1,7 @@
 """The tools with which a model organizes its work: a question to the user, a job for a sub-agent, and a todo list."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from acp_agent.loop.events import PlanChanged, Todo
 from acp_agent.loop.messages import Json, ToolResult
@@ -18,8 +17,7 @@ MAX_TODOS = 100
 MAX_TODO = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(NamedTuple):
     """Whatever the options, the user may answer in their own words."""
 
     text: str

@@ -41,9 +41,8 @@ def edit_tool(files: Files) -> Tool:
 
 def _edits(arguments: Json) -> list[Json]:
     # `replace_all` next to a list is the default for its items.
-    edits: list[Json] = [
-        {"replace_all": arguments.get("replace_all", False)} | each for each in arguments.get("edits", [])
-    ]
+    default = {"replace_all": arguments.get("replace_all", False)}
+    edits: list[Json] = [default | each for each in arguments.get("edits", [])]
     if edits and not arguments.get("old_text") and not arguments.get("new_text"):  # some models fill in every field
         return edits
     if "old_text" not in arguments or "new_text" not in arguments:
@@ -136,64 +135,58 @@ def apply_patch_tool(files: Files) -> Tool:
             patches = await offload(len(arguments["patch"]), parse_patch, _as_lf(arguments["patch"]))
         if len(patches) > MAX_PATCHED_FILES:
             raise ToolError(f"A patch may name {MAX_PATCHED_FILES} files at most. Split it.")
-        planner = _PatchPlanner(files)
+        pending, moves = dict[Path, Revision](), list[tuple[Path, Path]]()
         for patch in patches:
-            await planner.add(patch)
-        touched = list(planner.revisions.values())
+            await _add_patch(files, patch, pending, moves)
+        touched = list(pending.values())
         revisions = [each for each in touched if each.after != each.before.document or each.mode is not None]
         if not revisions:
             raise EditMismatch("The patch changes nothing.", touched[0].before)
-        return EditPlan(revisions, planner.moves)
+        return EditPlan(revisions, moves)
 
     return editing_tool("apply_patch", object_of({"patch": STRING}), files, plan)
 
 
-class _PatchPlanner:
-    """Keeps each file's pending text, since a patch may name a file twice."""
+async def _add_patch(
+    files: Files, patch: FilePatch, pending: dict[Path, Revision], moves: list[tuple[Path, Path]]
+) -> None:
+    """`pending` has each file's text so far, by its real path, since a patch may name a file twice."""
 
-    def __init__(self, files: Files) -> None:
-        self._files = files
-        self.revisions: dict[Path, Revision] = {}
-        self.moves: list[tuple[Path, Path]] = []
+    async def opened(written: str) -> Revision:
+        path = resolve_path(files.roots, written)
+        if (real := real_path(path)) not in pending:
+            pending[real] = _unchanged(await files.load(path))
+        return pending[real]
 
-    async def add(self, patch: FilePatch) -> None:
-        files, source, target = self._files, await self._open(patch.source), await self._open(patch.target)
-        if source and source.after is None:
-            if target and target.after:  # as in `diff file.orig file`
-                source = target
-            elif target and patch.chunks and not any(chunk.old for chunk in patch.chunks):
-                source = None  # a new file, not marked as one
-            else:
-                missing = await in_thread(does_not_exist, files.roots, source.before.path, files.hidden)
-                raise ToolError(f"No file was changed: {missing}")
-        if target and target is not source and target.after:
-            raise ToolError(f"{target.before.name} exists already. Update it instead. No file was changed.")
-        subject = source or target
-        assert subject is not None
-        if source is None and any(chunk.old for chunk in patch.chunks):
-            raise ToolError(f"{subject.before.name} is new, so each of its lines must start with `+`.")
-        if source is target and not patch.chunks and patch.executable is None:
-            raise ToolError(f"The patch has no hunk for {subject.before.name}. No file was changed.")
-        edit = partial(_patched_file, patch, subject, target.before.path if target else None)
-        document = await _changed(files, subject, edit, str(patch))
-        if source and source is not target:
-            if source.before.path.is_symlink():
-                raise ToolError(f"{source.before.name} is a link. Move or delete it with a command.")
-            self.revisions[source.before.real] = Revision(source.before, None)
-            if target:
-                self.moves.append((source.before.path, target.before.path))
+    source, target = [await opened(name) if name else None for name in (patch.source, patch.target)]
+    if source and source.after is None:
+        if target and target.after:  # as in `diff file.orig file`
+            source = target
+        elif target and patch.chunks and not any(chunk.old for chunk in patch.chunks):
+            source = None  # a new file, not marked as one
+        else:
+            missing = await in_thread(does_not_exist, files.roots, source.before.path, files.hidden)
+            raise ToolError(f"No file was changed: {missing}")
+    if target and target is not source and target.after:
+        raise ToolError(f"{target.before.name} exists already. Update it instead. No file was changed.")
+    subject = source or target
+    assert subject is not None
+    if source is None and any(chunk.old for chunk in patch.chunks):
+        raise ToolError(f"{subject.before.name} is new, so each of its lines must start with `+`.")
+    if source is target and not patch.chunks and patch.executable is None:
+        raise ToolError(f"The patch has no hunk for {subject.before.name}. No file was changed.")
+    edit = partial(_patched_file, patch, subject, target.before.path if target else None)
+    document = await _changed(files, subject, edit, str(patch))
+    if source and source is not target:
+        if source.before.path.is_symlink():
+            raise ToolError(f"{source.before.name} is a link. Move or delete it with a command.")
+        pending[source.before.real] = Revision(source.before, None)
         if target:
-            if source is None and target.before.document:  # deleted and added again: it keeps its format
-                document = target.before.document.rewritten(document.text)
-            self.revisions[target.before.real] = Revision(target.before, document, _mode(patch, source, target))
-
-    async def _open(self, written: str | None) -> Revision | None:
-        if written is None:
-            return None
-        path = resolve_path(self._files.roots, written)
-        if (real := real_path(path)) not in self.revisions:
-            self.revisions[real] = _unchanged(await self._files.load(path))
-        return self.revisions[real]
+            moves.append((source.before.path, target.before.path))
+    if target:
+        if source is None and target.before.document:  # deleted and added again: it keeps its format
+            document = target.before.document.rewritten(document.text)
+        pending[target.before.real] = Revision(target.before, document, _mode(patch, source, target))
 
 
 def _patched_file(patch: FilePatch, source: Revision, target: Path | None, original: Document) -> Document:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from html import unescape
 from textwrap import indent
-from typing import Any
 from urllib.parse import urljoin
 
 import anyio
@@ -166,24 +165,19 @@ class _Soup(BeautifulSoup):
 class _Converter(MarkdownConverter):
     """Replaces the conversions that search an element's siblings, which takes quadratic time on a long page."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._next_numbers: dict[int, int] = {}  # by the list's id(), since tags compare by their content
-        self._tables_with_header: set[int] = set()
-
     def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         bullet = "- "
         if el.parent and el.parent.name == "ol":
             start = str(el.parent.get("start"))
-            number = self._next_numbers.get(id(el.parent), int(start) if re.fullmatch(r"[0-9]{1,9}", start) else 1)
-            self._next_numbers[id(el.parent)], bullet = number + 1, f"{number}. "
+            number = int(start) if re.fullmatch(r"[0-9]{1,9}", start) else 1
+            el.parent["start"], bullet = str(number + 1), f"{number}. "  # so the list counts its items
         return f"{bullet}{indent(text.strip(), ' ' * len(bullet)).lstrip()}\n" if text.strip() else "\n"
 
     def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         """Markdown needs a header, so a table's first row becomes that."""
-        if (table := id(el.find_parent("table"))) in self._tables_with_header:
+        if (table := el.find_parent("table") or el).has_attr("data-has-header"):
             return f"|{text}\n"
-        self._tables_with_header.add(table)
+        table["data-has-header"] = ""
         return f"|{text}\n|{' --- |' * text.count(' |')}\n"
 
 

@@ -48,6 +48,7 @@ async def workbench(
             bash=bash_tool(commands, lambda: limit),
             job=job_tool(commands, lambda: limit),
             commands=commands,
+            search=search,
             **{tool.name: tool for tool in search_tools(search, lambda name: limit)},
         )
     finally:

@@ -52,6 +52,13 @@ async def test_following_the_advice_gives_all_of_a_long_line(desk):
     assert seen == line
 
 
+async def test_a_column_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1)
+    desk = Desk(tmp_path)
+    with pytest.raises(ToolError, match="with a command"):
+        await desk.read(desk.file("a.txt", "line\n"), column=10**9)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 async def test_a_far_offset_finds_its_line(desk, encoding):
     path = desk.file("a.txt", "".join(f"é{n}\r\n" for n in range(1, 60_001)).encode(encoding))

@@ -183,6 +183,21 @@ async def test_only_files_that_match_are_named_whatever_their_encoding(bench, tm
     assert await hits(bench.grep, pattern="^é", glob="a") == ["a:1:é", "a:2:é"]
 
 
+async def test_names_alone_take_one_process_and_follow_unsaved_text(engine, tmp_path, monkeypatch):
+    async def unsaved(is_wanted):
+        return {path: text for path, text in texts.items() if is_wanted(path)}
+
+    plant(tmp_path, {"a": "hit", "b": "hit", "c": "miss", "d": "hit".encode("utf-16")})
+    async with with_engine(engine, tmp_path) as bench:
+        texts, started, spawn = {}, [], bench.search.children.spawn
+        monkeypatch.setattr(bench.search.children, "spawn", lambda *a, **k: started.append(a) or spawn(*a, **k))
+        bench.search.unsaved = unsaved
+        assert await lines(bench.grep, pattern="hit", files_only=True) == ["a", "b", "d"] and len(started) == 1
+        texts = {tmp_path / "b": "miss", tmp_path / "c": "hit"}
+        assert await lines(bench.grep, pattern="hit", files_only=True) == ["a", "c", "d"]
+        assert "No matches" in (await use(bench.grep, pattern="miss", path="a", files_only=True)).text
+
+
 async def test_literal_and_multi_line_search(bench, tmp_path):
     plant(tmp_path, {"a": "f(a[0]) \\n\r\nmid\r\nend\r\nfa0\r\n"})
     first = "a:1:f(a[0]) \\n"

@@ -1,17 +1,15 @@
 """The interfaces to an editor's buffers and to what it knows beyond ACP. `acp/` implements them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 
 class EditorError(Exception):
     """The editor refused a request, or answered with something unusable."""
 
 
-@dataclass(frozen=True, slots=True)
-class EditorQuirks:
+class EditorQuirks(NamedTuple):
     """How an editor changes the text that it reads and writes."""
 
     restores_format: bool = False  # reads give decoded LF text without a BOM; writes put all three back

@@ -108,9 +108,8 @@ def _misreadings(saved: Document) -> Iterator[str]:
         return
     yield as_shown(data.decode("latin-1"))
     if not saved.is_utf8:
-        yield as_shown(
-            re.sub("[\udc80-\udcff]", UNREADABLE, data.decode(errors="surrogateescape"))
-        )  # one for each byte
+        escaped = data.decode(errors="surrogateescape")
+        yield as_shown(re.sub("[\udc80-\udcff]", UNREADABLE, escaped))  # one for each byte
         yield from (as_shown(data.decode(encoding, "replace")) for encoding in ("utf-8", *LEGACY_ENCODINGS))
 
 

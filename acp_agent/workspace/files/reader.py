@@ -150,9 +150,8 @@ class FileReader:
 
     def editor_paths(self, saved: Snapshot) -> list[Path]:
         """The paths under which the editor may have the file open. For a link, the target comes last."""
-        if not (self.editor and self.roots.contains(saved.real)) or (
-            saved.disk and len(saved.disk.data) > MAX_EDITOR_BYTES
-        ):
+        is_too_large = saved.disk and len(saved.disk.data) > MAX_EDITOR_BYTES
+        if not self.editor or is_too_large or not self.roots.contains(saved.real):
             return []
         if self.editor.quirks.plain_only and saved.document and not saved.document.is_utf8:
             return []  # its answer would not even be valid UTF-8

@@ -86,7 +86,8 @@ def _walk(folder: Path, inherits: bool, max_depth: int | None, like_ripgrep: boo
 
     for each in (folder, *folder.parents):
         _check_rules(str(each), *([".ignore", ".rgignore"] if like_ripgrep else []))
-    yield from _look_ahead(folder, max_depth)
+    subfolders: set[str] = set()
+    yield from _look_ahead(folder, max_depth, subfolders)
     walker = rignore.walk(
         folder,
         ignore_hidden=like_ripgrep,
@@ -107,23 +108,25 @@ def _walk(folder: Path, inherits: bool, max_depth: int | None, like_ripgrep: boo
             continue
         if path is not None and path != folder:
             yield path
-            if max_depth is None and os.path.isdir(path) and not os.path.islink(path):
-                yield from _look_ahead(path, max_depth)
+            if max_depth is None and str(path) in subfolders:
+                yield from _look_ahead(path, max_depth, subfolders)
 
 
-def _look_ahead(folder: Path, max_depth: int | None) -> Iterator[Path]:
+def _look_ahead(folder: Path, max_depth: int | None, subfolders: set[str]) -> Iterator[Path]:
     """Before rignore enters a folder: check the rules that it will open, and give the names that it cannot return."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if is_folder := entry.is_dir(follow_symlinks=False):
                 _check_rules(entry.path)
+                subfolders.add(entry.path)
             if _SURROGATE.search(entry.name):
                 yield folder / entry.name
                 yield from (folder / entry.name).rglob("*") if is_folder and max_depth is None else ()
 
 
 def _check_rules(folder: str, *more: str) -> None:
-    excludes = [exclude_file(Path(folder))] if os.path.exists(f"{folder}/.git") else []
-    for file in (*(f"{folder}/{name}" for name in (".gitignore", *more)), *excludes):
+    files = [f"{folder}/{name}" for name in (".gitignore", *more)]
+    files += [str(exclude_file(Path(folder)))] if os.path.exists(f"{folder}/.git") else []
+    for file in files:
         if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
             raise UnreadableRules(f"{file} is not a regular file.")

@@ -39,7 +39,7 @@ _RECORD = re.compile(rb"([^\0]+)\0(\d+)(?::(\d+):|-)([^\n]*)\n")
 _PLAIN_NAME = re.compile(r"[\w.-]*\*?[\w.-]*", re.ASCII)
 MAX_SUGGESTIONS = 3  # for a path that does not exist
 MAX_CANDIDATES = 20_000
-WALK_SECONDS = 1
+WALK_SECONDS = 0.5
 
 
 class _BadPattern(FileError):
@@ -286,9 +286,10 @@ def does_not_exist(roots: Roots, path: Path, hidden: Callable[[Path], bool]) -> 
     candidates = list(first_entries(roots.cwd, MAX_CANDIDATES, WALK_SECONDS))
     with suppress(OSError, ValueError):  # the siblings count in an ignored folder too
         candidates += islice(path.parent.iterdir(), MAX_CANDIDATES)
-    name, ranked = _key(path.name), []
+    name, stem, ranked = _key(path.name), _key(path.stem), []
     for each in candidates:
-        if ratio(key := _key(each.name), name) >= 80 or os.path.splitext(key)[0] == os.path.splitext(name)[0]:
+        key = _key(each.name)
+        if ratio(key, name) >= 80 or stem in (key, key.rpartition(".")[0]):
             ranked.append((key != name, -ratio(roots.relative(path), roots.relative(each)), each))
     nearest = (each for *_, each in sorted(ranked) if os.path.exists(each) and roots.contains(each))
     visible = (each for each in nearest if not leads_to_secret(each) and not hidden(each))

@@ -6,6 +6,7 @@ Only the JSON of what changed is rewritten. Every other byte stays, so outputs a
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -88,9 +89,11 @@ class Notebook:
         """The JSON for these kinds and sources. A cell keeps the outputs that it has here, or had `earlier`."""
         known: dict[tuple[str, str], list[str]] = {}
         for notebook in (self, *earlier):
-            taken = {text for texts in known.values() for text in texts}  # an id must not come twice
+            taken = Counter(text for texts in known.values() for text in texts)  # an id must not come twice
             for key, cell in zip(notebook.cells, notebook._cells, strict=True):
-                if (text := notebook._text[cell.start : cell.end]) not in taken:
+                text = notebook._text[cell.start : cell.end]
+                taken[text] -= 1
+                if taken[text] < 0:
                     known.setdefault(key, []).append(text)
         return self._with([known[key].pop(0) if known.get(key) else self._new_cell(*key) for key in wanted])
 
