@@ -48,49 +48,42 @@ class ModelInfo(NamedTuple):
     sampling: Mapping[str, float] = {}  # values that the model wants, and that its server would not apply by itself
 
 
-class _Limits(NamedTuple):
-    pattern: str
-    window: int
-    max_output: int = DEFAULT_MAX_OUTPUT
-    images: bool = True
-
-
 # In this table and the next, the first row that matches counts. OpenAI's windows leave out the room for output.
-_LIMITS = (
-    _Limits(r"claude-3-(?!7)", 200_000, 4096),
-    _Limits(r"claude-(opus-4(-[01])?$|4-opus)", 200_000, 32_000),
-    _Limits(r"claude-(3-7|4-sonnet|\w+-4(-[05]\b|$))", 200_000, 64_000),
-    _Limits(r"claude-(\w+-4-|\w+-5$)", 1_000_000, 64_000),
-    _Limits(r"claude-\w+-[5-9]", 1_000_000, 128_000),
-    _Limits(r"gpt-oss", 131_072, 32_768, images=False),
-    _Limits(r"gpt-4-1", 1_000_000, 32_768),
-    _Limits(r"gpt-(.*-chat|5-3$)", 128_000),
-    _Limits(r"gpt-(6|5-6|5-4(-pro)?$)", 922_000, 128_000),
-    _Limits(r"gpt-5-5", 872_000, 128_000),
-    _Limits(r"gpt-5", 272_000, 128_000),
-    _Limits(r"o[134](-|$)|codex-mini", 200_000, 100_000),
-    _Limits(r"gemini-2-0-flash", 1_048_576, 8192),
-    _Limits(r"gemini-((2-5|4)-|(pro|flash|flash-lite)-latest)", 1_048_576, 65_536),
-    _Limits(r"gemini-3", 1_000_000, 65_536),
-    _Limits(r"deepseek-(flash|v4[-p]1|v4-flash-vision)", 1_000_000, 384_000),
-    _Limits(r"deepseek-v4", 1_000_000, 384_000, images=False),
-    _Limits(r"gemma-4-(26|31)b", 262_144),
-    _Limits(r"kimi-k3", 1_048_576),
-    _Limits(r"kimi-k2-([5-7]|0905|thinking|turbo)", 262_144),
-    _Limits(r"(zai-)?glm-5-[2-4]", 1_000_000),
-    _Limits(r"glm-(4-7|5)", 200_000),
-    _Limits(r"minimax-m[34]", 1_000_000),
-    _Limits(r"minimax-m2", 204_800),
-    _Limits(r"qwen3-[68]-27b", 131_072),
-    _Limits(r"mistral-large-4", 1_048_576),
-    _Limits(r"mistral-(medium-(latest|3-5|2604)|large-2512|small-2603)|(devstral|ministral-\w+)-2512", 262_144),
-    _Limits(r"codestral", 256_000),
-    _Limits(r"grok-4-[5-7]", 500_000),
-    _Limits(r"grok-4-(3|20)", 1_000_000),
-    _Limits(r"grok-4-(1-)?fast", 2_000_000),
-    _Limits(r"grok-(build|code|4$|4-0709)", 256_000),
-    _Limits(r"", DEFAULT_WINDOW),
-)
+_LIMITS: Mapping[str, tuple[int, int | None]] = {  # the window, and the limit on output if it is known
+    r"claude-3-(?!7)": (200_000, 4096),
+    r"claude-(opus-4(-[01])?$|4-opus)": (200_000, 32_000),
+    r"claude-(3-7|4-sonnet|\w+-4(-[05]\b|$))": (200_000, 64_000),
+    r"claude-(\w+-4-|\w+-5$)": (1_000_000, 64_000),
+    r"claude-\w+-[5-9]": (1_000_000, 128_000),
+    r"gpt-oss": (131_072, 32_768),
+    r"gpt-4-1": (1_000_000, 32_768),
+    r"gpt-(.*-chat|5-3$)": (128_000, None),
+    r"gpt-(6|5-6|5-4(-pro)?$)": (922_000, 128_000),
+    r"gpt-5-5": (872_000, 128_000),
+    r"gpt-5": (272_000, 128_000),
+    r"o[134](-|$)|codex-mini": (200_000, 100_000),
+    r"gemini-2-0-flash": (1_048_576, 8192),
+    r"gemini-((2-5|4)-|(pro|flash|flash-lite)-latest)": (1_048_576, 65_536),
+    r"gemini-3": (1_000_000, 65_536),
+    r"deepseek-(v4|flash)": (1_000_000, 384_000),
+    r"gemma-4-(26|31)b": (262_144, None),
+    r"kimi-k3": (1_048_576, None),
+    r"kimi-k2-([5-7]|0905|thinking|turbo)": (262_144, None),
+    r"(zai-)?glm-5-[2-4]": (1_000_000, None),
+    r"glm-(4-7|5)": (200_000, None),
+    r"minimax-m[34]": (1_000_000, None),
+    r"minimax-m2": (204_800, None),
+    r"qwen3-[68]-27b": (131_072, None),
+    r"mistral-large-4": (1_048_576, None),
+    r"mistral-(medium-(latest|3-5|2604)|large-2512|small-2603)|(devstral|ministral-\w+)-2512": (262_144, None),
+    r"codestral": (256_000, None),
+    r"grok-4-[5-7]": (500_000, None),
+    r"grok-4-(3|20)": (1_000_000, None),
+    r"grok-4-(1-)?fast": (2_000_000, None),
+    r"grok-(build|code|4$|4-0709)": (256_000, None),
+    r"": (DEFAULT_WINDOW, None),
+}
+_TEXT_ONLY = r"gpt-oss|deepseek-v4(?![-p]1|-flash-vision)"
 
 _THREE: tuple[ThinkingLevel, ...] = ("low", "medium", "high")
 _FIVE: tuple[ThinkingLevel, ...] = (*_THREE, "xhigh", "max")
@@ -185,8 +178,9 @@ def plain_name(model: str) -> str:
 def describe(model: str, api: Api) -> ModelInfo:
     """An unknown model gets the defaults."""
     name = plain_name(model)
-    limits = next(row for row in _LIMITS if re.match(row.pattern, name))
+    window, max_output = next(limits for pattern, limits in _LIMITS.items() if re.match(pattern, name))
     reasoning = next(reasoning for pattern, reasoning in _REASONING[api] if re.match(pattern, name))
     if api == "chat":
         reasoning = _PROVIDER_REASONING.get(model.partition("/")[0], reasoning)
-    return ModelInfo(model, _NAMES.get(model, model), limits.window, limits.max_output, limits.images, reasoning)
+    images = not re.match(_TEXT_ONLY, name)
+    return ModelInfo(model, _NAMES.get(model, model), window, max_output or DEFAULT_MAX_OUTPUT, images, reasoning)

@@ -92,8 +92,8 @@ class ProviderClient:
             except httpx2.RequestError as error:
                 raise self._connection_error(error, _secrets(call)) from None
             except VendorError as error:
-                if error.is_bad_call and request.tools and request.options.allow_tools:
-                    for event in reader.reject_calls(error.bad_call_name, error.explanation(_secrets(call))):
+                if error.bad_call and request.tools and request.options.allow_tools:
+                    for event in reader.reject_calls(error.bad_call, error.explanation(_secrets(call))):
                         yield event
                     return
                 fallbacks = matching_fallbacks(error, recipient.quirks.default_output)

@@ -96,18 +96,17 @@ class VendorError(Exception):
         return limit if requested > limit or "request too large" in self.evidence.lower() else 0
 
     @property
-    def is_bad_call(self) -> bool:
-        return bool(re.search(_BAD_CALL, self.evidence))
-
-    @property
-    def bad_call_name(self) -> str:
+    def bad_call(self) -> str | None:
+        """The name of the call, if the server has rejected one of the model's."""
+        if not re.search(_BAD_CALL, self.evidence):
+            return None
         found = re.search(_CALL_NAME, self.evidence)
         return found[1] if found else "unknown"
 
     @property
     def kind(self) -> ErrorKind:
         status, text = self.status, self.evidence
-        if self.is_bad_call:  # another try may well give a good one
+        if self.bad_call:  # another try may well give a good one
             return "unavailable"
         if self.exceeded_rate:
             return "overflow"

@@ -10,19 +10,17 @@ An exchange is converted without looking at later ones, so each request extends 
 and the provider's prompt cache stays valid.
 """
 
-import base64
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from acp_agent.image_types import image_type
+from acp_agent.image_types import IMAGE_TYPES
 from acp_agent.loop.messages import AssistantMessage, Block, Image, LlmMessage, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.prompts import prompt
 from acp_agent.providers.presets import Quirks
 from acp_agent.providers.schemas import digest, is_plain_json, safe_argument, safe_name
 
-MAX_IMAGE_BASE64 = 20 * 1024 * 1024
 _CUT_SHORT = ("interrupted", "skipped")
 
 Parts: TypeAlias = tuple[Text | Image, ...]
@@ -39,7 +37,7 @@ class Recipient(NamedTuple):
 
     model: str
     quirks: Quirks = Quirks()
-    image_types: frozenset[str] = frozenset()
+    sees_images: bool = True
     strict_arguments: bool = False  # it refuses unusual characters in the name of an argument
     reads_thinking: bool = True
     # Pairs: "level" with a thinking level, and "state" or "images" with the id of a message.
@@ -131,34 +129,20 @@ def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> Parts
 def _content(message: LlmMessage, recipient: Recipient) -> Parts:
     content: list[Text | Image] = []
     for part in message.result.content if isinstance(message, ToolMessage) else message.content:
-        if isinstance(part, Image) and ("images", message.id) in recipient.refused:
-            content.append(_left_out("the provider refused it"))
-        elif isinstance(part, Image):
-            content.append(safe_image(part, recipient.image_types))
+        if isinstance(part, Image):
+            content.append(_image(part, message, recipient))
         elif isinstance(part, Text) and part.text.strip():
             content.append(part)
     return tuple(content)
 
 
-def safe_image(image: Image, types: frozenset[str]) -> Image | Text:
-    """The image with its real type (a wrong one fails the request), or a note if it cannot be sent."""
-    if not types:
-        return _left_out("this model cannot see it")
-    if len(image.data) > MAX_IMAGE_BASE64:
-        return _left_out("it is too large")
-    data = "".join(image.data.rpartition(",")[2].split())
-    try:
-        decoded = base64.b64decode(data, validate=True)
-    except ValueError:
-        decoded = b""
-    if not decoded:
-        return _left_out("its data is damaged")
-    mime_type = image_type(decoded) or image.mime_type.lower()
-    return Image(data, mime_type) if mime_type in types else _left_out(f"this model does not take {mime_type}")
-
-
-def _left_out(reason: str) -> Text:
-    return Text(prompt("providers/image_left_out", reason=reason))
+def _image(image: Image, message: LlmMessage, recipient: Recipient) -> Image | Text:
+    """The image, or a note in its place. Its bytes were checked as it came in, or else the provider refuses them."""
+    if not recipient.sees_images or image.mime_type not in IMAGE_TYPES:
+        return Text(prompt("providers/image_left_out", reason="this model cannot see it"))
+    if ("images", message.id) in recipient.refused:
+        return Text(prompt("providers/image_left_out", reason="the provider refused it"))
+    return image
 
 
 def _note(name: str) -> tuple[Text]:

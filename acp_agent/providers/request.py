@@ -162,7 +162,7 @@ _RULES = (
         leaves_out="state",
     ),
     Fallback(
-        r"image|\bvision|multi-?modal",
+        r"image|\bvision|multi-?modal|inline_?data",
         leaves_out="images",
         notice="The model refused an image, so it was sent a note in place of the images so far.",
     ),

@@ -134,9 +134,10 @@ async def test_a_fallback_is_tried_only_once(connect, fake):
     assert (await failure(providers, *history, thinking="high")).kind == "other" and len(fake.requests) == 3
 
 
-async def test_a_refused_image_does_not_poison_the_session(connect, fake, api):
+@pytest.mark.parametrize("error", ["Could not process image", "Invalid value at 'parts[1].inline_data.data'"])
+async def test_a_refused_image_does_not_poison_the_session(connect, fake, api, error):
     providers, prompt, events = connect(api), UserMessage((Text("See."), PNG)), []
-    fake.default = lambda request: Reply(status=400, error="Could not process image") if request.texts("image") else "."
+    fake.default = lambda request: Reply(status=400, error=error) if request.texts("image") else "."
     reply = await ask(providers, prompt, events=events)
     await ask(providers, prompt, reply, user("More."))
     assert "refused an image" in events[0].reason and len(fake.requests) == 3

@@ -17,8 +17,7 @@ from acp_agent.loop.messages import (
 )
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import describe
-from acp_agent.providers.formats.chat import ChatFormat
-from acp_agent.providers.history import Recipient, UserSide, safe_exchange, safe_image
+from acp_agent.providers.history import Recipient, UserSide, safe_exchange
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import HistoryCache, RequestBuilder
 from acp_agent.providers.schemas import safe_name
@@ -88,10 +87,6 @@ def test_a_cancelled_turn_is_closed_before_the_next_prompt(statuses):
 def test_a_result_without_its_call_is_kept_as_text():
     (side,) = exchange(ToolMessage("gone", "read", ToolResult.of("precious")))
     assert not side.results and Text("precious") in side.content
-
-
-def test_an_image_goes_under_its_true_type():
-    assert safe_image(Image(PNG.data, "image/jpeg"), ChatFormat.image_types) == PNG
 
 
 def test_names_that_differ_stay_apart():

@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 from pydantic_core import to_json
 
-from acp_agent.image_types import IMAGE_TYPES
 from acp_agent.loop.messages import Content, Image, Json, LlmMessage
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import ModelInfo
@@ -23,7 +22,6 @@ class Format(ABC):
     schema_field = "parameters"  # of a tool
     text_type: str | None = "text"  # of a part that holds text
     reader: type[StreamReader]
-    image_types = frozenset(IMAGE_TYPES)
     models_path = "/models"
 
     def __init__(self, request: ModelRequest, info: ModelInfo, recipient: Recipient, provider: Provider) -> None:
@@ -45,10 +43,8 @@ class Format(ABC):
         self.max_tokens = limit and min(limit, info.max_output)  # thinking included
         is_long = provider.cache_ttl != "5m" and quirks.long_cache
         self.cache_marker = present(type="ephemeral", ttl=provider.cache_ttl if is_long else None)  # Anthropic's form
-        self.recipient = recipient._replace(
-            image_types=self.image_types if info.images else frozenset(),
-            reads_thinking=self.level != "off" or not info.reasoning.opt_in,
-        )
+        reads_thinking = self.level != "off" or not info.reasoning.opt_in
+        self.recipient = recipient._replace(sees_images=info.images, reads_thinking=reads_thinking)
 
     @abstractmethod
     def path(self) -> str: ...

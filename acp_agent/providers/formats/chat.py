@@ -74,7 +74,7 @@ class ChatReader(StreamReader):
         # A gateway may pass on Gemini's own reason, in either field.
         if (exact := choice.get("native_finish_reason") or reason) not in _USUAL_ENDS or reason in _FAILURES:
             error = VendorError(f"the reply ended with {exact}")
-            if error.is_bad_call:
+            if error.bad_call:
                 raise error
             if reason in _FAILURES:
                 raise VendorError(choice["error"]) if choice.get("error") else error

@@ -62,7 +62,6 @@ class GeminiFormat(Format):
     history_field = "contents"
     schema_field = "parametersJsonSchema"
     text_type = None
-    image_types = Format.image_types | {"image/heic", "image/heif"}
     models_path = "/models?pageSize=1000"
     reader = GeminiReader
 
