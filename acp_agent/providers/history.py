@@ -139,7 +139,7 @@ def _content(message: LlmMessage, recipient: Recipient) -> Parts:
 def _image(image: Image, message: LlmMessage, recipient: Recipient) -> Image | Text:
     """The image, or a note in its place. Its bytes were checked as it came in, or else the provider refuses them."""
     if not recipient.sees_images or image.mime_type not in IMAGE_TYPES:
-        return Text(prompt("providers/image_left_out", reason="this model cannot see it"))
+        return Text(prompt("providers/image_left_out", reason=f"this model does not take {image.mime_type}"))
     if ("images", message.id) in recipient.refused:
         return Text(prompt("providers/image_left_out", reason="the provider refused it"))
     return image

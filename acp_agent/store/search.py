@@ -5,18 +5,20 @@ method blocks, and has a connection of its own: call it in a thread.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from sqlite3 import Connection
 
 from acp_agent.loop.messages import AssistantMessage, Passage, ToolMessage, UserMessage
-from acp_agent.shortening import shorten
+from acp_agent.shortening import whole_words
 from acp_agent.store.codec import decode
 from acp_agent.store.database import Database
 from acp_agent.store.errors import DamagedRecord
 from acp_agent.store.sessions import SessionRows, find, to_datetime
+
+Mask = Callable[[str], str]
 
 MAX_TERMS = 32
 MAX_QUERY_CHARACTERS = 1000
@@ -51,8 +53,8 @@ class SessionArchive:
         self._path = path
         self._session_id = session_id
 
-    def search(self, query: str, offset: int, count: int) -> tuple[list[Passage], int]:
-        """Excerpts, the best first, and how many there are in all. If none has every word, any word will do."""
+    def search(self, query: str, offset: int, count: int, mask: Mask = str) -> tuple[list[Passage], int]:
+        """Excerpts, the best first, and their total. If none has every word, any word will do."""
         terms = _phrases(query)
         if not terms:
             return [], 0
@@ -63,8 +65,12 @@ class SessionArchive:
                 if total := db.execute(f"SELECT count(*) {matching}", values).fetchone()[0]:
                     break
             order = "ORDER BY bm25(search), entries.key DESC LIMIT :count OFFSET :offset"
-            entries = [entry for (entry,) in db.execute(f"SELECT entries.key {matching} {order}", values)]
-            return [Passage(it, _source_and_text(db, session, it)[0], _excerpt(db, it, match)) for it in entries], total
+            hits = []
+            for (entry,) in db.execute(f"SELECT entries.key {matching} {order}", values).fetchall():
+                source, text = _source_and_text(db, session, entry)
+                masked = mask(text)  # first, since half a secret would not be recognized
+                hits.append(Passage(entry, source, _excerpt(_marked(db, entry, match) if masked == text else masked)))
+            return hits, total
 
     def read(self, entry: int) -> Passage | None:
         """The whole text of a message that a search could find."""
@@ -107,7 +113,7 @@ def _source_and_text(db: Connection, session: int, entry: int) -> tuple[str, str
     speaker, text = _describe(body)
     title = SessionRows(db, owner).info().title or "untitled"
     where = "this session" if owner == session else f'session "{title}"'
-    return f"{shorten(speaker, _MAX_LABEL_CHARACTERS)}, {to_datetime(time):%Y-%m-%d}, {where}", text
+    return f"{whole_words(speaker, _MAX_LABEL_CHARACTERS)}, {to_datetime(time):%Y-%m-%d}, {where}", text
 
 
 def _describe(body: bytes) -> tuple[str, str]:
@@ -132,10 +138,14 @@ def _for_index(text: str) -> str:
     return text if text.isascii() else re.sub(_UNSPACED, rf"{_GAP}\g<0>{_GAP}", text)
 
 
-def _excerpt(db: Connection, entry: int, match: str) -> str:
-    """The first stretch that holds the most different matches. FTS5's snippet() takes time in their number squared."""
+def _marked(db: Connection, entry: int, match: str) -> str:
+    """The indexed text, with its matches in _MARKS. FTS5's own snippet() takes time in the square of their number."""
     query = "SELECT highlight(search, 0, ?, ?) FROM search WHERE search MATCH ? AND rowid = ?"
-    (marked,) = db.execute(query, (*_MARKS, match, entry)).fetchone()
+    return str(db.execute(query, (*_MARKS, match, entry)).fetchone()[0])
+
+
+def _excerpt(marked: str) -> str:
+    """The first stretch that holds the most different matches."""
     text = " ".join(marked.replace(_GAP, "").split())
     matches = list(islice(re.finditer("{}(.*?){}".format(*_MARKS), text), _MAX_MATCHES_COMPARED))
 

@@ -18,16 +18,18 @@ _FOOTER_BYTES = 160
 _MIN_PAGE_BYTES = 200
 _MAX_NUMBER = 2**62  # SQLite takes no more
 
+Mask = Callable[[str], str]
+
 
 class SearchableHistory(Protocol):
     """Both methods block."""
 
-    def search(self, query: str, offset: int, count: int, /) -> tuple[Sequence[Passage], int]: ...
+    def search(self, query: str, offset: int, count: int, mask: Mask, /) -> tuple[Sequence[Passage], int]: ...
 
     def read(self, id: int, /) -> Passage | None: ...
 
 
-def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], mask: Callable[[str], str] = str) -> Tool:
+def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], mask: Mask = str) -> Tool:
     async def propose(arguments: Json) -> Action:
         query = arguments.get("query", "").strip()
         # Ids start at 1, and some models fill every unused argument with a zero.
@@ -39,7 +41,7 @@ def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], ma
             max_bytes = max(limit() - _FOOTER_BYTES, _MIN_PAGE_BYTES)
             if message_id:
                 return ToolResult.of(await in_thread(_read, archive, mask, message_id, offset, max_bytes))
-            return ToolResult.of(await in_thread(_search, archive, query, offset, max_bytes))
+            return ToolResult.of(await in_thread(_search, archive, mask, query, offset, max_bytes))
 
         title = f"Read earlier message {message_id}" if message_id else f"Search earlier messages for {headline(query)}"
         return Action(Proposal(title, "search"), run)
@@ -48,8 +50,8 @@ def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], ma
     return Tool("session_search", prompt("tools/session_search"), parameters, propose, kind="search")
 
 
-def _search(archive: SearchableHistory, query: str, offset: int, max_bytes: int) -> str:
-    hits, total = archive.search(query, offset, HITS_PER_PAGE)
+def _search(archive: SearchableHistory, mask: Mask, query: str, offset: int, max_bytes: int) -> str:
+    hits, total = archive.search(query, offset, HITS_PER_PAGE, mask)
     if not total:
         return "No earlier message matches. What is still in your context is not searched."
     if not hits:
@@ -62,7 +64,7 @@ def _search(archive: SearchableHistory, query: str, offset: int, max_bytes: int)
     return f"{shown}Hits {offset + 1}-{end} of {total}.{more} Give an id to read it whole."
 
 
-def _read(archive: SearchableHistory, mask: Callable[[str], str], message_id: int, offset: int, max_bytes: int) -> str:
+def _read(archive: SearchableHistory, mask: Mask, message_id: int, offset: int, max_bytes: int) -> str:
     passage = archive.read(message_id)
     if passage is None:
         raise ToolError(f"No earlier message has the id {message_id}. Take an id from a search with `query`.")

@@ -90,6 +90,14 @@ async def test_the_excerpt_is_where_the_words_meet(store, earlier, search):
     assert "quince jelly here" in await search(query="jelly quince")
 
 
+@pytest.mark.parametrize("query", ["before", "beta", "after"])
+async def test_a_secret_that_an_earlier_session_stored_is_masked_before_it_is_cut(store, session, earlier, query):
+    secret = "alpha-beta-" + "0123456789" * 30
+    say(store, earlier, f"before {secret} after")
+    tool = session_search_tool(store.archive(session), lambda: LIMIT, lambda text: text.replace(secret, "[hidden]"))
+    assert "before [hidden] after" in (await use(tool, query=query)).text
+
+
 async def test_no_query_is_a_syntax_error(store, earlier, search):
     say(store, earlier, "text")
     rng = random.Random(1)

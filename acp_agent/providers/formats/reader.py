@@ -39,7 +39,17 @@ class EventParser:
             return []
         lines = b"".join(self._partial).split(b"\n")
         self._partial = [lines.pop()]
-        return [event for event in map(self._read_line, lines) if event is not None]
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                event = self._add_data(line[5:].rstrip())
+            elif self._data or (line and not line.startswith(b"event:")):
+                event = self._other_line(line.rstrip(b"\r"))
+            else:
+                continue
+            if event is not None:
+                events.append(event)
+        return events
 
     def check_stray_text(self) -> None:
         """For a stream that did not end properly: raises VendorError if the lines outside its events say why."""
@@ -49,10 +59,7 @@ class EventParser:
         if stray and not self._saw_event:
             raise VendorError(f"invalid answer, not a stream of events; check the base URL. It was: {stray}")
 
-    def _read_line(self, line: bytes) -> Json | None:
-        if line.startswith(b"data:"):
-            return self._add_data(line[5:].rstrip())
-        line = line.rstrip(b"\r")
+    def _other_line(self, line: bytes) -> Json | None:
         if line.startswith(b"error:"):
             return {"error": _parse(line[6:]) or line[6:].decode(errors="replace")}
         if not line and self._data:  # part of the reply is missing, so the rest cannot be trusted
