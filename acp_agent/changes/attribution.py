@@ -14,18 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.changes.record import (
-    CommandFacts,
-    Fact,
-    FileStep,
-    FolderStep,
-    LeftAlone,
-    Loss,
-    Version,
-    Writer,
-    as_path,
-    same_content,
-)
+from acp_agent.changes.record import CommandFacts, Fact, FileStep, FolderStep, LeftAlone, Loss, as_path, same_content
 from acp_agent.changes.snapshot import Relisted
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import Tree
@@ -84,7 +73,7 @@ def covered(changed: Sequence[FileStep], tree: Tree, written: Collection[Path], 
 
 def attributed(
     steps: Sequence[FileStep], found: Sequence[Relisted], known: Circumstances, store: ContentStore
-) -> Iterator[tuple[FileStep, Writer, str]]:
+) -> list[FileStep]:
     """Each step with its writer and its risk, less what the user or another session is known to have done."""
     replaced = {step.before.blob for step in steps if step.before}
     removed = {step.before.blob for step in steps if step.before and not step.after}
@@ -97,28 +86,29 @@ def attributed(
         # The line spells the name of a file that did not exist, or writes to a folder that did not.
         return step.before is None and (step.real.name in words or any(map(step.real.is_relative_to, new_folders)))
 
-    def writer(step: FileStep) -> Writer:
-        if known.in_background:
-            return "command" if is_named(step) else "background"
+    def with_writer(step: FileStep) -> FileStep:
         has_new_content = step.after and step.after.blob not in removed and not same_content(step.before, step.after)
-        return "unknown" if has_new_content and not is_named(step) else "command"
+        if is_named(step) or not (has_new_content or known.in_background):
+            return step._replace(writer="command", risk=risk(step))
+        return step._replace(writer="background" if known.in_background else "unknown", risk=risk(step))
 
     def risk(step: FileStep) -> str:
         if step.real == known.saved:
             return SAVED
-        if (committed := known.checked_out.get(step.real)) and _is_git_object(store, step.before, committed):
+        if (committed := known.checked_out.get(step.real)) and _replaces_git_object(store, step, committed):
             return CHECKED_OUT  # otherwise git overwrote uncommitted work
         if step.after and step.after.blob not in replaced and _is_older(step.real, known.started):
             return _MOVED_HERE
         return _MAYBE_SAVED if _may_hold_typing(store, step, known.unsaved.get(step.real)) else ""
 
+    own: list[FileStep] = []
     for whole in steps:
         if whole.real in known.unsaved and whole.after and store.get(whole.after.blob) == known.unsaved[whole.real]:
             continue  # the user saved the buffer
         # A line that names the file outweighs another session's command that names it too.
         others = [each for each in known.others.get(whole.real, ()) if each.writer == "tool" or not is_named(whole)]
-        for step in _without(whole, others):
-            yield step, writer(step), risk(step)
+        own += map(with_writer, _without(whole, others))
+    return own
 
 
 def uncovered_files(changed: Iterable[FileStep]) -> Iterator[Fact]:
@@ -173,10 +163,10 @@ def _without(step: FileStep, others: Sequence[FileStep]) -> list[FileStep]:
     return [step._replace(before=old, after=new, stamp=0) for old, new in gaps if not same_content(old, new)]
 
 
-def _is_git_object(store: ContentStore, version: Version | None, object_id: str) -> bool:
-    if version is None:
+def _replaces_git_object(store: ContentStore, step: FileStep, object_id: str) -> bool:
+    if step.before is None:
         return True
-    data, kind = store.get(version.blob), "sha1" if len(object_id) == 40 else "sha256"
+    data, kind = store.get(step.before.blob), "sha1" if len(object_id) == 40 else "sha256"
     forms = (b"blob %d\0%b" % (len(each), each) for each in (data, data.replace(b"\r\n", b"\n")))  # for autocrlf
     return any(hashlib.new(kind, form, usedforsecurity=False).hexdigest() == object_id for form in forms)
 

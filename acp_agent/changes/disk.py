@@ -21,6 +21,11 @@ def real_location(path: Path) -> Path:
     return real_path(path.parent) / path.name
 
 
+def real_forms(path: Path) -> set[Path]:
+    """A path that ends in a link may mean the link or its target."""
+    return {real_location(path), real_path(path)}
+
+
 def is_real(folder: str | Path) -> bool:
     """Whether no folder on the way has since become a link. This costs more than reading a small file."""
     return os.path.realpath(folder) == str(folder)
@@ -95,8 +100,13 @@ def clear_path(real: Path) -> None:
         raise CheckpointError("its folder has been replaced by a file") from None
     if stat.S_ISLNK(mode):
         real.unlink()
-    elif stat.S_ISDIR(mode) and not _remove_if_no_files(real):
-        raise CheckpointError("a folder with other files is in its place")
+    elif stat.S_ISDIR(mode):
+        with suppress(OSError, RecursionError):
+            if not any(files for _, _, files in os.walk(real)):
+                for folder, _, _ in os.walk(real, topdown=False):
+                    os.rmdir(folder)
+        if os.path.lexists(real):
+            raise CheckpointError("a folder with other files is in its place")
 
 
 def put_on_disk(store: ContentStore, real: Path, version: Version | None, *, is_clear: bool) -> None:
@@ -168,11 +178,3 @@ def _make_folders(folder: Path) -> None:
     """`Path.mkdir(parents=True)` recurses, and so fails in a very deep tree."""
     for missing in missing_folders(folder):
         missing.mkdir(exist_ok=True)
-
-
-def _remove_if_no_files(folder: Path) -> bool:
-    with suppress(OSError, RecursionError):
-        if not any(files for _, _, files in os.walk(folder)):
-            for each, _, _ in os.walk(folder, topdown=False):
-                os.rmdir(each)
-    return not os.path.lexists(folder)

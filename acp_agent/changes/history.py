@@ -5,8 +5,7 @@ behind it.
 """
 
 import threading
-import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
@@ -14,21 +13,11 @@ from typing import ParamSpec, TypeVar
 
 import anyio
 
-from acp_agent.changes import disk
-from acp_agent.changes.journal import Entry, Journal
+from acp_agent.changes.journal import Journal
 from acp_agent.changes.migration import migrate
 from acp_agent.changes.pruning import prune_if_due
-from acp_agent.changes.record import (
-    CallRecord,
-    CheckpointsUnusable,
-    CommandFacts,
-    Coverage,
-    FileStep,
-    FolderStep,
-    UndoReport,
-)
+from acp_agent.changes.record import CallRecord, CheckpointError, CommandFacts, Coverage, FileStep
 from acp_agent.changes.recorder import Command, Recorder
-from acp_agent.changes.restorer import Restorer
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.text import Observed, observed
 from acp_agent.loop.tools import running_call
@@ -42,7 +31,6 @@ T = TypeVar("T")
 
 CLOSING_SECONDS = 3.0
 DELAY_NOTICE_SECONDS = 2.0  # a command that waits longer for its checkpoint gets a notice
-_AFTER_CANCEL_SECONDS = 0.005  # a snapshot waits this long, or it would delay the answer to the cancel
 _MAX_LABEL_CHARACTERS = 80
 
 
@@ -117,9 +105,6 @@ class ChangeHistory:
                 await self._explaining_delay(starting)
                 ran = True
                 yield command
-            except anyio.get_cancelled_exc_class():
-                self._worker.submit(time.sleep, _AFTER_CANCEL_SECONDS)
-                raise
             finally:
                 ending = self._queue(self.recorder.report, command, has_ended=command not in self._jobs, ran=ran)
             await self._result(ending)
@@ -154,27 +139,15 @@ class ChangeHistory:
 
         return await self.run(take) if self._unreported else ((), ())
 
-    async def take_back(
-        self,
-        steps: Sequence[FileStep],
-        why: str,
-        folders: Sequence[FolderStep] = (),
-        log: Callable[[Sequence[Entry]], object] = lambda entries: None,
-    ) -> UndoReport:
-        """Take these steps out of the files as they are now. `why` is a name such as "Reject".
-
-        `log` is told on the recording thread of changes before they are made, and of each that then fails.
-        """
-        report, reals = UndoReport(), {each.real for each in steps}
+    @asynccontextmanager
+    async def undoing(self, paths: Collection[Path]) -> AsyncIterator[None]:
+        """What happens to these files and folders meanwhile is not the work of a running command."""
         try:
-            await self.run(self.recorder.will_write, [*reals, *(each.path for each in folders)])
-            self._queue(self._forget_unreported, reals)
-            await self.run(disk.revert_folder_modes, folders, report)
-            await Restorer(self.store, self.files()).revert(steps, why, report, lambda entries: self.run(log, entries))
-            await self.run(disk.revert_folders, folders, report)
+            await self.run(self.recorder.will_write, paths)
+            self._queue(self._forget_unreported, paths)
+            yield
         finally:
             self._queue(self.recorder.has_written)
-        return report
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """On the recording thread. The work is done even if the wait for it is cancelled."""
@@ -185,7 +158,7 @@ class ChangeHistory:
         for job in list(self._jobs):
             self.job_has_exited(job)
         if self._is_in_use:
-            with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(CheckpointsUnusable):
+            with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(CheckpointError):
                 await self.run(self.recorder.close)
         self._worker.shutdown(wait=False)
 
@@ -218,7 +191,7 @@ class ChangeHistory:
         try:
             result = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)
         except OSError as error:
-            raise CheckpointsUnusable(f"the checkpoints in {self.store.folder} cannot be used: {error}") from error
+            raise CheckpointError(f"the checkpoints in {self.store.folder} cannot be used: {error}") from error
         for warning in filter(self._notices.is_new, list(self.recorder.warnings.values())):
             self._say(warning)
         return result

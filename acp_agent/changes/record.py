@@ -27,10 +27,6 @@ class CheckpointError(Exception):
     """The message is a phrase that completes a sentence such as "Cannot undo: ..."."""
 
 
-class CheckpointsUnusable(CheckpointError):
-    """The checkpoint folder cannot be read or written just now, as on a full disk."""
-
-
 class Version(NamedTuple):
     blob: str  # the id of the content, or of a link's target; empty if it has no checkpoint
     mode: int | None = None

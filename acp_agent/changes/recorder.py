@@ -180,7 +180,7 @@ class Recorder:
         self._running.append(command)
         text, written, mentioned = command.facts
         self._has_servers |= command.is_server
-        reals = frozenset(real for path in written for real in (disk.real_location(path), real_path(path)))
+        reals = frozenset(real for path in written for real in disk.real_forms(path))
         command.facts = CommandFacts(text, reals, frozenset(map(disk.real_location, mentioned)))
         if snapshot := self._snapshot:
             command.watched = attribution.paths_to_watch(command.facts.mentioned, snapshot.tree, self._prompt_started)
@@ -293,10 +293,8 @@ class Recorder:
                 self._saves[step.real] = step.after
             elif step.real in self._saves:
                 self._store.keep([(step.real, self._saves.pop(step.real), _OVERWRITTEN)])
-        facts: list[Fact] = [
-            step._replace(path=self._name_of(step.real), call=command.call, writer=writer, risk=risk)
-            for step, writer, risk in attribution.attributed(steps, found, known, self._store)
-        ]
+        steps = attribution.attributed(steps, found, known, self._store)
+        facts: list[Fact] = [step._replace(path=self._name_of(step.real), call=command.call) for step in steps]
         facts += attribution.uncovered_files(changed)
         facts += (fact for fact in attribution.folder_facts(found, command.facts) if fact.path not in self._ours)
         gone = {path for path in command.watched if not os.path.lexists(path)}

@@ -5,23 +5,22 @@ touched, what it holds is set aside for `/restore`.
 """
 
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, takewhile
 from pathlib import Path
-from typing import TypeAlias
 
 import anyio
 from anyio.to_thread import run_sync
 
 from acp_agent.changes import disk
+from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.journal import Entry, Withdrawn
 from acp_agent.changes.record import (
     CheckpointError,
-    CheckpointsUnusable,
     FileStep,
+    FolderStep,
     LeftAlone,
     UndoReport,
     Version,
@@ -31,9 +30,7 @@ from acp_agent.changes.record import (
 )
 from acp_agent.changes.store import ContentStore
 from acp_agent.workspace.files.disk import FileError
-from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
-from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.merge import revert
 
 # Up to this many files are written through the editor, so that their buffers follow at once. More are written to the
@@ -46,35 +43,25 @@ _BATCH_SIZE = 250
 
 _CHANGED_SINCE = "it has been changed since, and that work is kept"
 _OVERLAP = "some of the same lines have been changed since, and those are kept"
+_JUST_CHANGED = "it was changed again just now"
+
+_Log = Callable[[Sequence[Entry]], object]
 
 
-_Log: TypeAlias = Callable[[Sequence[Entry]], Awaitable[object]]
-
-
-class _JustChanged(FileError):
-    """The user has typed or saved since the file was read."""
-
-
-@dataclass(slots=True)
 class FilePlan:
-    chain: Sequence[FileStep]
-    path: Path
-    status: os.stat_result | None = None
-    saved: Version | None = None  # on the disk
-    current: Version | None = None  # with unsaved text
-    target: Version | None = None
-    is_whole: bool = True  # every step that is not held back could be taken out
-    held_back: str = ""
-    error: Exception | None = None
-
-    @property
-    def real(self) -> Path:
-        return self.chain[0].real
-
-    @property
-    def is_edited(self) -> bool:
-        """By a tool."""
-        return any(step.writer == "tool" for step in self.chain)
+    def __init__(self, chain: Sequence[FileStep]) -> None:
+        path, real = chain[-1].path, chain[-1].real
+        self.chain = chain
+        self.real = real
+        self.path = path if path == real or real in disk.real_forms(path) else real  # a link may lead elsewhere by now
+        self.is_edited = any(step.writer == "tool" for step in chain)
+        self.status: os.stat_result | None = None
+        self.saved: Version | None = None  # on the disk
+        self.current: Version | None = None  # with unsaved text
+        self.target: Version | None = None
+        self.is_whole = True  # every step that is not held back could be taken out
+        self.held_back = ""
+        self.error: Exception | None = None  # unless it is a CheckpointError, another try may succeed
 
     @property
     def step(self) -> FileStep:
@@ -103,31 +90,33 @@ class FilePlan:
 
 
 class Restorer:
-    def __init__(self, store: ContentStore, files: Files) -> None:
-        self._store = store
-        self._files = files
+    def __init__(self, history: ChangeHistory) -> None:
+        self._history = history
+        self._store = history.store
+        self._files = history.files()
 
     async def preview(self, steps: Sequence[FileStep]) -> list[FilePlan]:
-        """What `revert` would do now. Where the editor cannot say what it shows, the disk counts."""
+        """What `take_back` would do now. Where the editor cannot say what it shows, the disk counts."""
         chains = await run_sync(by_file, steps)
         return await self._plans(chains, asks_all=len(chains) <= MAX_ASKED_OF_EDITOR, is_preview=True)
 
-    async def revert(self, steps: Sequence[FileStep], why: str, report: UndoReport, log: _Log) -> None:
-        """`why` is who does it, such as "/undo". The outcome is added to `report`."""
-        chains = await run_sync(by_file, steps)
-        asks_all, through_editor = len(chains) <= MAX_ASKED_OF_EDITOR, len(chains) <= MAX_THROUGH_EDITOR
-        # The new files must be gone before the others are looked at: one may differ from another only in case.
-        for group in [list(group) for _, group in groupby(chains, lambda chain: chain[0].before is None)]:
-            for start in range(0, len(group), _BATCH_SIZE):
-                batch: Sequence[Sequence[FileStep]] = group[start : start + _BATCH_SIZE]
-                for is_last_try in (False, True):
-                    plans = await self._plans(batch, asks_all=asks_all)
-                    await self._carry_out(plans, why, log, through_editor=through_editor)
-                    for plan in plans:
-                        if is_last_try or not isinstance(plan.error, _JustChanged):
-                            _note(plan, report)
-                    if not (batch := [plan.chain for plan in plans if isinstance(plan.error, _JustChanged)]):
-                        break
+    async def take_back(
+        self, steps: Sequence[FileStep], why: str, folders: Sequence[FolderStep] = (), log: _Log = lambda entries: None
+    ) -> UndoReport:
+        """Take these steps out of the files as they are now. `why` is a name such as "/undo" or "Reject".
+
+        `log` is told on the recording thread of changes before they are made, and of each that then fails.
+        """
+        report, chains = UndoReport(), await run_sync(by_file, steps)
+        async with self._history.undoing({*(step.real for step in steps), *(step.path for step in folders)}):
+            await run_sync(disk.revert_folder_modes, folders, report)
+            for batch in _batches(chains):
+                plans = await self._plans(batch, asks_all=len(chains) <= MAX_ASKED_OF_EDITOR)
+                await self._carry_out(plans, why, log, through_editor=len(chains) <= MAX_THROUGH_EDITOR)
+                for plan in plans:
+                    _note(plan, report)
+            await run_sync(disk.revert_folders, folders, report)
+        return report
 
     async def _plans(
         self, chains: Sequence[Sequence[FileStep]], *, asks_all: bool, is_preview: bool = False
@@ -135,10 +124,8 @@ class Restorer:
         unsaved, is_real_folder = self._files.last_unsaved(), cache(disk.is_real)
 
         def from_disk(chain: Sequence[FileStep]) -> FilePlan:
-            path, real = chain[-1].path, chain[-1].real
-            still_leads_there = path == real or real in (real_path(path), disk.real_location(path))
-            with _noting_failure(plan := FilePlan(chain, path if still_leads_there else real)):
-                plan.status = disk.status_of(real, is_real_folder)
+            with _noting_failure(plan := FilePlan(chain)):
+                plan.status = disk.status_of(plan.real, is_real_folder)
                 # Before a file is replaced it is read, whatever its stamp says.
                 last = chain[-1] if is_preview else chain[-1]._replace(stamp=0)
                 plan.saved = plan.current = disk.version_after(self._store, last, plan.status)
@@ -172,10 +159,10 @@ class Restorer:
         changing = [plan for plan in plans if plan.changes_file]
         try:
             await run_sync(self._store.keep, [each for plan in plans for each in _to_keep(plan, why)])
-            await log([plan.step for plan in changing])
+            await self._history.run(log, [plan.step for plan in changing])
         except (CheckpointError, OSError) as error:  # nothing is touched without a way back
             for plan in changing:
-                plan.error = error
+                plan.error = FileError(str(error))
             return
         on_disk = []
         for plan in changing:
@@ -189,13 +176,13 @@ class Restorer:
             async with self._files.command_running():
                 await run_sync(lambda: list(map(self._write_to_disk, on_disk)))
         if failed := [Withdrawn(plan.real) for plan in changing if plan.error]:
-            await log(failed)
+            await self._history.run(log, failed)
 
     async def _write_as_an_edit(self, plan: FilePlan) -> None:
         data = await run_sync(self._store.get, plan.target.blob) if plan.target else None
         now = await self._as_shown(plan) if plan.saved else await run_sync(disk.status_of, plan.real)
         if now != plan.current:
-            raise _JustChanged("it keeps changing")
+            raise FileError(_JUST_CHANGED)
         if plan.target:
             await run_sync(disk.clear_path, plan.real)
             await self._files.restore(plan.path, data, plan.target.mode)
@@ -207,8 +194,14 @@ class Restorer:
             # If the file is still there, its stamp tells whether the folder has been replaced.
             now = disk.status_of(plan.real, lambda folder: bool(plan.status) or disk.is_real(folder))
             if (now and disk.file_stamp(now)) != (plan.status and disk.file_stamp(plan.status)):
-                raise _JustChanged("it keeps changing")
+                raise FileError(_JUST_CHANGED)
             disk.put_on_disk(self._store, plan.real, plan.target, is_clear=bool(plan.saved and not plan.saved.is_link))
+
+
+def _batches(chains: Sequence[Sequence[FileStep]]) -> Iterator[Sequence[Sequence[FileStep]]]:
+    """The new files must be gone before the others are looked at: one may differ from another only in case."""
+    for group in [list(group) for _, group in groupby(chains, lambda chain: chain[0].before is None)]:
+        yield from (group[start : start + _BATCH_SIZE] for start in range(0, len(group), _BATCH_SIZE))
 
 
 def after_last_risk(chain: Sequence[FileStep]) -> Sequence[FileStep]:
@@ -256,8 +249,7 @@ def _to_keep(plan: FilePlan, why: str) -> Iterator[tuple[Path, Version, str]]:
 
 def _note(plan: FilePlan, report: UndoReport) -> None:
     if plan.error:
-        is_lasting = isinstance(plan.error, CheckpointError) and not isinstance(plan.error, CheckpointsUnusable)
-        report.is_blocked |= not is_lasting
+        report.is_blocked |= not isinstance(plan.error, CheckpointError)
         # The file tools word their advice for the model, but the user reads this.
         reason = str(plan.error).replace("Ask the user to save", "Save").rstrip(".")
         report.left_alone.append(LeftAlone(plan.path, reason))

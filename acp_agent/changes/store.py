@@ -103,7 +103,7 @@ class ContentStore:
             with suppress(FileNotFoundError, ValueError):
                 about, *lines = read_lines(file)
                 for name, version, why in reversed(lines):
-                    if str(self._roots[0]) in about["cwd"] or any(map(Path(name).is_relative_to, self._roots)):
+                    if about["cwd"] == [str(self._roots[0])] or any(map(Path(name).is_relative_to, self._roots)):
                         kept = KeptFile(Path(name), Version(*version), why, about["time"])
                         found.setdefault((name, kept.version.blob), kept)
         return list(found.values())

@@ -14,7 +14,6 @@ from acp_agent.changes.restorer import FilePlan, Restorer, after_last_risk
 from acp_agent.changes.store import blob_id
 from acp_agent.changes.text import as_text
 from acp_agent.loop.proposals import FileChange
-from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 from acp_agent.workspace.text.document import Document
 
@@ -28,7 +27,7 @@ class Undoer:
         self._history = history
         self._run = history.run
         self._store = history.store
-        self._restorer = Restorer(history.store, history.files())
+        self._restorer = Restorer(history)
         self._roots = history.files().roots
 
     async def as_text(self, steps: Sequence[FileStep]) -> list[FileChange]:
@@ -93,7 +92,7 @@ class Undoer:
 
     async def undo_paths(self, paths: Collection[Path]) -> tuple[list[UndoReport], list[Path]]:
         """Take back each file or folder from the latest prompt that still shows in it. Also gives those with none."""
-        reports, reals = [], {real: path for path in paths for real in (disk.real_location(path), real_path(path))}
+        reports, reals = [], {real: path for path in paths for real in disk.real_forms(path)}
 
         def named_by(real: Path) -> set[Path]:
             return {reals[each] for each in (real, *real.parents) if each in reals}
@@ -133,7 +132,7 @@ class Undoer:
             return None
         await self._run(journal.append, record.file, ["started"])
         folders = [FolderStep(step.path, step.after, step.before) for step in reversed(record.folders)]
-        report = await self._history.take_back(record.reverted, "/redo", folders)
+        report = await self._restorer.take_back(record.reverted, "/redo", folders)
         if not report.is_blocked:
             await self._run(journal.append, record.file, ["redone"])
         report.label = record.label
@@ -150,7 +149,7 @@ class Undoer:
         now = {plan.real: plan.current for plan in await self._preview(absent)}
         wanted = {step.real: step for step in reversed(absent) if not same_content(step.before, now[step.real])}
         steps = [step._replace(after=now[real]) for real, step in wanted.items()]
-        return await self._history.take_back(steps, "/restore")
+        return await self._restorer.take_back(steps, "/restore")
 
     async def mark(self) -> int:
         """Identifies the current state of the files, until the next prompt."""
@@ -164,7 +163,7 @@ class Undoer:
     async def restore(self, mark: int) -> UndoReport:
         """Take back what the prompt did after the mark. That is itself a change of this prompt."""
         steps, why = await self._steps_after(mark), "a return to a passing check"
-        return await self._history.take_back(steps, why, log=self._history.recorder.add)
+        return await self._restorer.take_back(steps, why, log=self._history.recorder.add)
 
     async def _steps_after(self, mark: int) -> list[FileStep]:
         return _sparing((await self._run(self._history.recorder.steps))[mark:], ())
@@ -212,7 +211,7 @@ class Undoer:
         await self._run(self._store.keep, [(step.real, step.after, "written while a command ran") for step in passed])
         await self._run(journal.append, record.file, [event])
         log = partial(journal.append, record.file, by_undo=True)
-        report = await self._history.take_back(steps, "/undo", folders, log)
+        report = await self._restorer.take_back(steps, "/undo", folders, log)
         report.label = record.label
         return report
 

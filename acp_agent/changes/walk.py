@@ -25,6 +25,7 @@ from acp_agent.workspace.files.disk import change_time
 
 MAX_IGNORED_ENTRIES = 10_000  # in one ignored folder
 LISTING_SECONDS = 30.0
+_LONGEST_TICK = 2.0  # some disks count in 2 seconds
 _MAX_ASKED_LEVELS = 30  # git is asked once for each level of new folders
 
 # Tools make these again. They are left out unless git tracks something in them; build output only if it is ignored.
@@ -166,7 +167,7 @@ class Tree:
         try:
             if not stat.S_ISDIR((own := os.lstat(path)).st_mode):
                 raise NotADirectoryError
-            self.watcher.watch(path, own.st_dev)
+            self.watcher.watch(path)
             entries = _statuses(path)
         except (FileNotFoundError, NotADirectoryError):
             self._drop([path])
@@ -177,12 +178,12 @@ class Tree:
                 self.folders[path] = replace(old, mode=stat.S_IMODE(own.st_mode), inode=own.st_ino)
             return []
         folder = self.folders[path] = Folder(stat.S_IMODE(own.st_mode), own.st_ino)
-        linked, to_list = [], []
+        linked, to_list, long_ago = [], [], self._started - _LONGEST_TICK
         for name, status in entries.items():
             if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
                 if name[0] != "." or not _SCRATCH_FILE.fullmatch(name):
                     folder.files[name] = file_stamp(status), mode, status.st_size
-                    if not _is_settled(status, self._started):
+                    if change_time(status) >= long_ago and not _is_settled(status, self._started):
                         folder.fresh.add(name)
                     if status.st_nlink > 1:
                         linked.append(name)
@@ -232,8 +233,8 @@ class Tree:
 
 
 def _is_settled(status: os.stat_result, moment: float) -> bool:
-    """Whether any change after this moment must give the file a new stamp. Some disks count in 2 seconds."""
-    return change_time(status) < moment - (0.05 if status.st_ctime_ns % 10**7 else 2.0)
+    """Whether any change after this moment must give the file a new stamp."""
+    return change_time(status) < moment - (0.05 if status.st_ctime_ns % 10**7 else _LONGEST_TICK)
 
 
 def _kind(path: str, ignored: set[str]) -> Skipped | None:

@@ -18,7 +18,8 @@ _EVENTS = 0x0FCE | 0x0300_0000
 _OVERFLOW, _UNMOUNT, _REMOVED = 0x4000, 0x2000, 0x8000
 _EVENT = struct.Struct("iIII")
 # Another machine may change the files of any other kind of file system, and the kernel would not know.
-_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "f2fs", "zfs", "tmpfs", "overlay"}
+# These are the numbers of ext2 to ext4, XFS, Btrfs, bcachefs, F2FS, ZFS, tmpfs and overlayfs.
+_LOCAL_FILE_SYSTEMS = {0xEF53, 0x58465342, 0x9123683E, 0xCA451A4E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630}
 _SHARE_OF_WATCHES = 4  # the user's editor needs them too
 
 
@@ -28,7 +29,6 @@ class Watcher:
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}  # by watch descriptor
         self._unwatched: set[str] = set()
-        self._is_local: dict[int, bool] = {}  # by device
         self._queue, self._max_watches = -1, 0
         if sys.platform == "linux":
             with suppress(OSError, ValueError):
@@ -38,14 +38,14 @@ class Watcher:
         if self._queue >= 0:
             weakref.finalize(self, os.close, self._queue)
 
-    def watch(self, folder: str, device: int) -> None:
+    def watch(self, folder: str) -> None:
         """Call it before each listing of the folder."""
         if self._queue < 0:
             return
-        if device not in self._is_local:
-            self._is_local[device] = _file_system(folder) in _LOCAL_FILE_SYSTEMS
-        can_watch = self._is_local[device] and len(self._folders) < self._max_watches
-        if can_watch and (watch := self._libc.inotify_add_watch(self._queue, os.fsencode(folder), _EVENTS)) >= 0:
+        name, status = os.fsencode(folder), (ctypes.c_uint32 * 64)()  # room for a `struct statfs`, whose kind is first
+        self._libc.statfs(name, status)
+        can_watch = status[0] in _LOCAL_FILE_SYSTEMS and len(self._folders) < self._max_watches
+        if can_watch and (watch := self._libc.inotify_add_watch(self._queue, name, _EVENTS)) >= 0:
             self._folders[watch] = folder
         else:
             self.distrust(folder)
@@ -68,14 +68,3 @@ class Watcher:
                     if watch in self._folders:
                         changed.add(self._folders.pop(watch) if mask & _REMOVED else self._folders[watch])
         return changed if is_complete else None
-
-
-def _file_system(folder: str) -> str:
-    """The kind of the last mount at or above the folder."""
-    kind = ""
-    with suppress(OSError):
-        for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
-            _, place, name, *_ = line.split(" ")
-            if Path(folder).is_relative_to(place.replace("\\040", " ")):
-                kind = name
-    return kind

@@ -3,6 +3,7 @@
 import pytest
 
 from acp_agent.changes.record import FileStep, Version
+from acp_agent.changes.restorer import Restorer
 from acp_agent.loop.tools import running_call
 from tests.support.file_editors import VerbatimEditor
 
@@ -129,7 +130,7 @@ async def test_a_version_that_undo_could_not_put_back_is_kept(project):
 async def test_a_reject_merges_with_later_typing_and_is_kept(project):
     path = project.put("a", "two\nkeep\nmine\n")
     wanted, seen = (Version(project.history.store.put(data), 0o644) for data in (b"one\nkeep\n", b"two\nkeep\n"))
-    await project.history.take_back([FileStep(path, path, wanted, seen)], "Reject")
+    await Restorer(project.history).take_back([FileStep(path, path, wanted, seen)], "Reject")
     assert project.text("a") == "one\nkeep\nmine\n" and await project.kept() == {"a": [b"two\nkeep\nmine\n"]}
 
 

@@ -97,5 +97,6 @@ async def test_a_large_undo_spares_a_file_that_is_saved_while_it_runs(project, m
         return write(*arguments)
 
     monkeypatch.setattr(restorer.Restorer, "_write_to_disk", save_first)
+    assert (await project.undo()).is_blocked and project.text(names[0]) == "two\nkeep\nend\nmine\n"
     await project.undo()
     assert [project.text(name) for name in names[:2]] == ["one\nkeep\nend\nmine\n", "one\nkeep\nend\n"]

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import anyio
 from anyio.to_thread import run_sync
 
-from acp_agent.changes.disk import real_location, saved_version, status_of
+from acp_agent.changes.disk import real_forms, saved_version, status_of
 from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.record import FileStep, FolderStep, Version
 from acp_agent.changes.repositories import Repositories
+from acp_agent.changes.restorer import Restorer
 from acp_agent.changes.review.layers import FileLines, Pending, PendingHunk
 from acp_agent.changes.review.ledger import Ledger
 from acp_agent.changes.store import blob_id
@@ -98,8 +99,8 @@ class ProjectReview:
 
     async def _reject(self, chosen: Chosen) -> list[Left]:
         steps = await run_sync(lambda: [step for each in chosen.items() for step in self._steps(*each)])
-        folders = {Path(folder) for each in chosen for layer in each.layers for folder in layer.folders}
-        report = await self._history.take_back(steps, "Reject", [FolderStep(each, None, 0) for each in folders])
+        folders = [FolderStep(Path(it), None, 0) for each in chosen for layer in each.layers for it in layer.folders]
+        report = await Restorer(self._history).take_back(steps, "Reject", folders)
         await run_sync(self.ledger.announce)
         return [Left(f"It was not rejected: {each.reason}.", each.path) for each in report.left_alone]
 
@@ -151,7 +152,7 @@ class ProjectReview:
 
 
 def _reals(paths: Collection[Path]) -> set[Path]:
-    return {real for path in paths for real in (real_path(path), real_location(path))}
+    return {real for path in paths for real in real_forms(path)}
 
 
 def _at(listed: Sequence[Pending], paths: Collection[Path]) -> list[Pending]:

@@ -4,8 +4,9 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -17,6 +18,9 @@ if sys.platform == "darwin":
 _COPY_ACL_AND_ATTRIBUTES = 0b101  # flags of copyfile(3) on macOS
 
 Stamp: TypeAlias = tuple[int, int, int, int]
+
+# Tools that move or copy files keep the modification time, but cannot keep the change time.
+change_time: Callable[[os.stat_result], float] = attrgetter("st_mtime" if sys.platform == "win32" else "st_ctime")
 
 
 class FileError(Exception):
@@ -84,11 +88,6 @@ def read_file(path: Path, max_bytes: int) -> DiskFile | None:
         if status.st_size > max_bytes:
             raise OSError(errno.EFBIG, f"it has {status.st_size:,} bytes, and the limit is {max_bytes:,}")
         return DiskFile(file.read(), stat.S_IMODE(status.st_mode), change_time(status), _stamp_of(status))
-
-
-def change_time(status: os.stat_result) -> float:
-    """Tools that move or copy files keep the modification time, but cannot keep the change time."""
-    return status.st_mtime if sys.platform == "win32" else status.st_ctime
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None, *, sync: bool = True) -> None:
