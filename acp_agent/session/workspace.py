@@ -60,7 +60,8 @@ class SessionWorkspace:
         self._review: ProjectReview | None = None
         self._prompt_label = ""
         self._private_folders = [home.config_dir, home.data_dir]
-        self.roots = roots = Roots(spec.cwd, spec.additional_directories, self, scratch_folder(home.data_dir, spec.cwd))
+        scratch = scratch_folder(home.data_dir, spec.cwd)
+        self.roots = roots = Roots(spec.cwd, spec.additional_directories, self, scratch, conversation.masking.listings)
         self.may_have_sandbox = settings.sandbox.enabled and sys.platform == "linux"
         self.trusted = session.config.trusted
         self.shell_path = find_shell(environ, roots)
