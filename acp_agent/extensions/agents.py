@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.extensions.commands import MarkdownFile, add_by_name, command_name, is_markdown
-from acp_agent.extensions.folders import ExtensionFolders, UnusableFile, Unused, files_in, skipping
+from acp_agent.extensions.commands import MarkdownFile, command_name, first_of_each_name, read_files
+from acp_agent.extensions.folders import ExtensionFolders, UnusableFile, Unused
 from acp_agent.extensions.front_matter import is_yes, list_items
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.tool_names import built_in_name
@@ -59,17 +59,13 @@ class CustomAgent(NamedTuple):
 
 def find_agents(folders: ExtensionFolders) -> tuple[list[CustomAgent], list[str]]:
     """The agents, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
-    searched = (
+    searched = [
         *folders.in_project(".acp-agent/agents", ".claude/agents", ".cursor/agents", ".github/agents"),
         folders.in_config("agents"),
         *folders.in_home(".claude/agents", ".cursor/agents"),
-    )
-    agents: dict[str, CustomAgent] = {}
+    ]
     problems: list[str] = []
-    for place, path in files_in(searched, is_markdown, problems):
-        with skipping(path, problems):
-            add_by_name(agents, _agent(MarkdownFile(place, path, problems)), problems)
-    return list(agents.values()), problems
+    return first_of_each_name(read_files(searched, _agent, problems), problems), problems
 
 
 def _agent(file: MarkdownFile) -> CustomAgent:

@@ -7,9 +7,9 @@ import json
 import re
 import shlex
 from bisect import bisect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from acp_agent.extensions.folders import ExtensionFolders, ExtensionPath, UnusableFile, Unused, files_in, skipping
 from acp_agent.extensions.front_matter import is_yes, list_items, split_front_matter
@@ -20,6 +20,8 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_lines, shorten
 from acp_agent.workspace.roots import real_path
+
+T = TypeVar("T")
 
 MAX_FILE_BYTES = 128 * 1024
 MAX_NAME = 64
@@ -82,9 +84,9 @@ class MarkdownFile:
     def __init__(self, place: ExtensionPath, path: Path, problems: list[str]) -> None:
         self.fields, self.body = split_front_matter(place.read_whole(path, MAX_FILE_BYTES))
         self.is_trusted = place.trusted or place.project is None
+        self.place = place
         self.path = path
         self.problems = problems
-        self._project = place.project or Path()
 
     def guards(self, unused_fields: Collection[str]) -> FileGuards:
         """Also tells of the `unused_fields`, which change what another agent does and do nothing here."""
@@ -92,7 +94,7 @@ class MarkdownFile:
             reason = "that is not supported here, so the session's own settings apply"
             self.problems.append(Unused(f"Not using {unused} in {self.path}: {reason}."))
         listed = ",".join(list_items(self.fields.get("disallowed-tools") or self.fields.get("disallowedtools", "")))
-        hooks = HookFile(self.path, self._project)
+        hooks = HookFile(self.path, self.place.project or Path())
         hooks.add_events(json.loads(self.fields.get("hooks", "{}")))
         rules = re.findall(r"[^\s,(]+(?:\([^)]*\))?", listed)
         return FileGuards(tuple(rules), tuple(hooks.if_trusted(self.is_trusted, self.problems)))
@@ -101,17 +103,13 @@ class MarkdownFile:
 def find_skills(folders: ExtensionFolders) -> tuple[list[CustomCommand], list[str]]:
     """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
     shared = (".agents/skills", ".claude/skills", ".cursor/skills", ".codex/skills")
-    searched = (
+    searched = [
         *folders.in_project(".acp-agent/skills", *shared, ".github/skills"),
         folders.in_config("skills"),
         *folders.in_home(*shared, ".copilot/skills"),
-    )
-    skills: dict[str, CustomCommand] = {}
+    ]
     problems: list[str] = []
-    for place, path in files_in(searched, lambda name: name.lower() == "skill.md", problems, one_per_folder=True):
-        with skipping(path, problems):
-            add_by_name(skills, _skill(MarkdownFile(place, path, problems)), problems)
-    return list(skills.values()), problems
+    return first_of_each_name(read_files(searched, _skill, problems, only="skill.md"), problems), problems
 
 
 def find_commands(
@@ -121,31 +119,36 @@ def find_commands(
 
     Among those of one name, the nearest to the cwd wins, then the user's, then a skill.
     """
-    searched = (
+    searched = [
         *folders.in_project(".acp-agent/commands", ".claude/commands", ".cursor/commands", ".github/prompts"),
         folders.in_config("commands"),
         *folders.in_home(".claude/commands", ".cursor/commands", ".codex/prompts"),
-    )
-    found: list[CustomCommand] = []
-    commands: dict[str, CustomCommand] = {}
+    ]
+    commands = []
     problems: list[str] = []
-    for place, path in files_in(searched, is_markdown, problems):
-        with skipping(path, problems):
-            found.append(_command(MarkdownFile(place, path, problems), place.folder))
-    for command in (*found, *(skill for skill in skills if skill.for_user)):
+    for command in (*read_files(searched, _command, problems), *(skill for skill in skills if skill.for_user)):
         name = command.name.replace(".", "-").lstrip("-:")  # with a dot, it would be taken for a file's name
         if name in reserved:
             problems.append(Unused(f"/{name} is built in, so {command.path} is /custom:{name}."))
             name = f"custom:{name}"
-        add_by_name(
-            commands, command._replace(name=name, description=shorten(command.description, MAX_SUMMARY)), problems
-        )
-    return [commands[name] for name in sorted(commands)], problems
+        commands.append(command._replace(name=name, description=shorten(command.description, MAX_SUMMARY)))
+    return sorted(first_of_each_name(commands, problems)), problems
 
 
-def add_by_name(found: dict[str, Any], new: Any, problems: list[str]) -> None:
-    if (first := found.setdefault(new.name, new)) is not new:
-        problems.append(Unused(f"Not using {new.path}: {first.path} has the same name, and comes first."))
+def read_files(
+    places: list[ExtensionPath], parse: Callable[[MarkdownFile], T], problems: list[str], only: str = ""
+) -> Iterator[T]:
+    for place, path in files_in(places, problems, only):
+        with skipping(path, problems):
+            yield parse(MarkdownFile(place, path, problems))
+
+
+def first_of_each_name(found: Iterable[Any], problems: list[str]) -> list[Any]:
+    by_name: dict[str, Any] = {}
+    for each in found:
+        if (first := by_name.setdefault(each.name, each)) is not each:
+            problems.append(Unused(f"Not using {each.path}: {first.path} has the same name, and comes first."))
+    return list(by_name.values())
 
 
 def command_name(words: str) -> str:
@@ -156,10 +159,6 @@ def command_name(words: str) -> str:
     return name
 
 
-def is_markdown(name: str) -> bool:
-    return name.lower().endswith(".md") and name.lower() != "readme.md"
-
-
 def _words(arguments: str) -> list[str]:
     """Quotes group words. A backslash stays, since it may be part of a Windows path."""
     try:
@@ -168,8 +167,8 @@ def _words(arguments: str) -> list[str]:
         return arguments.split()
 
 
-def _command(file: MarkdownFile, folder: Path) -> CustomCommand:
-    fields, body = file.fields, file.body
+def _command(file: MarkdownFile) -> CustomCommand:
+    fields, body, folder = file.fields, file.body, file.place.folder
     if not body:
         raise UnusableFile("it has no prompt")
     name = command_name(":".join(file.path.relative_to(folder).with_suffix("").parts).removesuffix(".prompt"))

@@ -7,7 +7,7 @@ file is read only if its real path is in the project, is not a likely secret, an
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -26,6 +26,7 @@ MAX_FOLDERS = 2000
 MAX_DEPTH = 8
 _READ_BYTES = 1024 * 1024
 
+_MARKDOWN = r"(?!readme\.md$).*\.mdc?"
 _COMMENT_KEY = r"//|\$comment|_(?![A-Z])"  # plain JSON has no comments, so people repeat keys that start like this
 _JSON_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 
@@ -127,10 +128,8 @@ class ExtensionFolders:
         return ExtensionPath(folder, project, self.trusted, self.is_denied)
 
 
-def files_in(
-    places: Iterable[ExtensionPath], wanted: Callable[[str], bool], problems: list[str], *, one_per_folder: bool = False
-) -> Iterator[tuple[ExtensionPath, Path]]:
-    """The files with a wanted name. With `one_per_folder`, the rest of such a file's folder is not searched."""
+def files_in(places: list[ExtensionPath], problems: list[str], only: str = "") -> Iterator[tuple[ExtensionPath, Path]]:
+    """The Markdown files. With `only`, those of that name, and the rest of such a file's folder is not searched."""
     seen: set[Path] = set()  # `.claude/skills` is often a link to `.agents/skills`
 
     def walk(place: ExtensionPath, folder: Path, depth: int) -> Iterator[Path]:
@@ -142,9 +141,9 @@ def files_in(
             place.check(folder)
             names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
             seen.add(real)
-            files = [folder / name for name in names if wanted(name)]
+            files = [folder / name for name in names if re.fullmatch(re.escape(only) or _MARKDOWN, name.lower())]
             yield from files
-            if not (files and one_per_folder and depth):
+            if not (files and only and depth):
                 for name in names:
                     yield from walk(place, folder / name, depth + 1)
 

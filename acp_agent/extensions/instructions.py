@@ -141,14 +141,12 @@ def _read_users_files(folders: ExtensionFolders, problems: list[str]) -> list[In
     return found
 
 
-def _report_left_out(
-    files: Sequence[InstructionFile], used: Sequence[InstructionFile], reason: str, problems: list[str]
-) -> None:
+def _report_left_out(files: list[InstructionFile], used: list[InstructionFile], why: str, problems: list[str]) -> None:
     """A file that is used after all, as an import, a link or a copy, is not named."""
     paths, texts = {real_path(file.path) for file in used}, {file.text for file in used}
     if names := [str(file.path) for file in files if real_path(file.path) not in paths and file.text not in texts]:
         advice = "To use a file too, import it there with `@path`."
-        problems.append(Unused(f"Not using {', '.join(dict.fromkeys(names))}: {reason}. {advice}"))
+        problems.append(Unused(f"Not using {', '.join(dict.fromkeys(names))}: {why}. {advice}"))
 
 
 def _read_all(
@@ -176,13 +174,9 @@ def _read_all(
 
     for path in files:
         add(path)
-    for _, path in files_in([place._replace(folder=each) for each in rules], _is_rule, problems):
+    for _, path in files_in([place._replace(folder=each) for each in rules], problems):
         add(path, is_rule=True)
     return found
-
-
-def _is_rule(name: str) -> bool:
-    return name.lower().endswith((".md", ".mdc")) and name.lower() != "readme.md"
 
 
 @lru_cache(_CACHED)  # the rules are read again for each prompt
@@ -198,7 +192,7 @@ def _as_rule(file: InstructionFile) -> InstructionFile:
         patterns = ()
     elif not patterns and "alwaysapply" in fields:  # Cursor applies such a rule only on request
         body = prompt("extensions/optional_rule", description=fields.get("description") or file.path.stem)
-    return file._replace(text=body, patterns=tuple(f"{each}**" if each.endswith("/") else each for each in patterns))
+    return file._replace(text=body, patterns=patterns)
 
 
 def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import anyio
 
@@ -21,6 +22,9 @@ from acp_agent.loop.outcomes import Success
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.reader import in_thread
+
+OwnHooks: TypeAlias = Sequence[ShellHook]  # of a sub-agent
+Written: TypeAlias = Iterable[Path] | None  # the files that hooks are told to work on; None if they should change none
 
 MAX_STOP_OBJECTIONS = 3  # for one prompt, so that a hook that is never satisfied cannot run up the bill
 _TAG = "hook"
@@ -61,9 +65,8 @@ class ShellHooks:
             answers = await self.fire("PreToolUse", {"tool_use_id": ""}, call)
             changes = ["It changes the read." for each in answers if each.updated_input not in (None, call.tool_input)]
             if reason := _joined([*(each.objection or each.halt or each.question for each in answers), *changes]):
-                self.show(
-                    Notice(f"A hook kept {self.workspace.roots.display(path)} from the model: {reason}", "warning")
-                )
+                name = self.workspace.roots.display(path)
+                self.show(Notice(f"A hook kept {name} from the model: {reason}", "warning"))
             self._mentions[path] = not reason
         return self._mentions[path]
 
@@ -96,7 +99,7 @@ class ShellHooks:
             return None
         return [Note(_TAG, answer.context) for answer in answers if answer.context]
 
-    def policy(self, subagent: Json | None = None, own: Sequence[ShellHook] = ()) -> Hooks:
+    def policy(self, subagent: Json | None = None, own: OwnHooks = ()) -> Hooks:
         """A sub-agent has fields that tell a hook who calls, and may have hooks of its own."""
         return _RunHooks(self, subagent, own)
 
@@ -118,13 +121,7 @@ class ShellHooks:
         return None
 
     async def fire(
-        self,
-        event: str,
-        fields: Json,
-        call: HookCall | None = None,
-        more: Sequence[ShellHook] = (),
-        *,
-        writes: Iterable[Path] | None = None,
+        self, event: str, fields: Json, call: HookCall | None = None, more: OwnHooks = (), writes: Written = None
     ) -> list[HookAnswer]:
         """Run the event's hooks that match the call, all at once. Equal commands run once."""
         names = call.names if call else [fields["source"]] if "source" in fields else None
@@ -138,18 +135,15 @@ class ShellHooks:
         cwd = call.cwd if call else self.workspace.roots.cwd
         common = {"session_id": self.session_id, "transcript_path": "", "cwd": str(cwd)}
         common |= {"permission_mode": _PERMISSION_MODES[self.workspace.mode], "hook_event_name": event}
-
-        async def run(hook: ShellHook) -> HookAnswer:
-            label = call and next(filter(hook.matches, call.labels), call.labels[0])
-            tool = {"tool_name": label, "tool_input": call.tool_input} if call else {}
-            return await run_hook(hook, common | tool | fields, self.workspace)
-
-        tracking = nullcontext() if writes is None else self.workspace.track_changes(writes)
+        tracking, runs = nullcontext() if writes is None else self.workspace.track_changes(writes), {}
         async with tracking, anyio.create_task_group() as tasks:
-            runs = {hook: tasks.start_soon(run, hook) for hook in due.values()}
-        for hook, each in runs.items():
-            self._tell_user(hook, await each)
-        return [each.return_value for each in runs.values()]
+            for hook in due.values():
+                label = call and next(filter(hook.matches, call.labels), call.labels[0])
+                tool = {"tool_name": label, "tool_input": call.tool_input} if call else {}
+                runs[hook] = tasks.start_soon(run_hook, hook, common | tool | fields, self.workspace)
+        for hook, run in runs.items():
+            self._tell_user(hook, run.return_value)
+        return [run.return_value for run in runs.values()]
 
     def _tell_user(self, hook: ShellHook, answer: HookAnswer) -> None:
         if answer.notice:
@@ -162,7 +156,7 @@ class ShellHooks:
 class _RunHooks(Hooks):
     """For one run. A sub-agent's run gets the hooks for tool calls only."""
 
-    def __init__(self, hooks: ShellHooks, subagent: Json | None, own: Sequence[ShellHook]) -> None:
+    def __init__(self, hooks: ShellHooks, subagent: Json | None, own: OwnHooks) -> None:
         self._hooks = hooks
         self._subagent = subagent
         self._own = own
@@ -172,7 +166,7 @@ class _RunHooks(Hooks):
         if self._hooks.halt:
             return ToolResult.of(prompt("hooks/halted", reason=self._hooks.halt), "skipped")
         calls = self._calls(call.name, call.arguments)
-        answers = [answer for each in calls for answer in await self._fire("PreToolUse", call.id, each, {})]
+        answers = [answer for each in calls for answer in await self._fire("PreToolUse", call.id, each, {}, None)]
         if reason := _joined([answer.objection or answer.halt for answer in answers]):
             return ToolResult.of(prompt("hooks/blocked", reason=reason), "denied")
         self._notes += [Note(_TAG, answer.context) for answer in answers if answer.context]
@@ -197,7 +191,7 @@ class _RunHooks(Hooks):
         calls = self._calls(message.name, message.arguments)
         for call in calls[-1:] if message.name == "edit" else calls:  # the edits of a list are to one file
             fields = {"tool_response": tool_response(call, message.result)}
-            for answer in await self._fire("PostToolUse", message.call_id, call, fields, writes=writes):
+            for answer in await self._fire("PostToolUse", message.call_id, call, fields, writes):
                 for text in filter(None, (answer.objection, answer.context)):
                     result = result.with_remark(f"[{_TAG}] {text}")
         return result
@@ -219,11 +213,9 @@ class _RunHooks(Hooks):
         workspace = self._hooks.workspace
         return hook_calls(tool, arguments, workspace.roots, workspace.policy.own_names.get(tool, ()))
 
-    async def _fire(
-        self, event: str, call_id: str, call: HookCall, fields: Json, *, writes: Iterable[Path] | None = None
-    ) -> list[HookAnswer]:
-        fields = {"tool_use_id": call_id, **fields, **(self._subagent or {})}
-        answers = await self._hooks.fire(event, fields, call, self._own, writes=writes)
+    async def _fire(self, event: str, id: str, call: HookCall, fields: Json, writes: Written) -> list[HookAnswer]:
+        fields = {"tool_use_id": id, **fields, **(self._subagent or {})}
+        answers = await self._hooks.fire(event, fields, call, self._own, writes)
         if not self._hooks.halt and (halt := _joined([answer.halt for answer in answers])):
             self._hooks.halt = halt
             self._hooks.show(Notice(f"A hook ended the run: {halt}", "warning"))

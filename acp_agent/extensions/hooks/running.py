@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import anyio
 
@@ -36,7 +36,6 @@ _TOOLS = {
     "ask_user": "AskUserQuestion", "job": "BashOutput", "lsp": "LSP",
 }  # fmt: skip
 _OTHER_NAMES = {"Edit": ("MultiEdit",), "Bash": ("Shell",)}
-_NOTEBOOK_ARGUMENTS = ("notebook_path", "new_source")
 _ARGUMENTS = {
     "bash": {"background": "run_in_background"},
     "read": {"path": "file_path"},
@@ -128,7 +127,7 @@ def _read_answer(hook: ShellHook, code: int | None, stdout: str, stderr: str) ->
 def _from_json(printed: dict[str, Any]) -> HookAnswer:
     specific = printed.get("hookSpecificOutput")
     fields = printed | specific if isinstance(specific, dict) else printed
-    answer = HookAnswer(context=_cut(fields.get("additionalContext")))
+    answer = HookAnswer(context=_cut(fields.get("additionalContext")), notice=_cut(fields.get("systemMessage")))
     reason = _cut(fields.get("permissionDecisionReason") or fields.get("reason")) or "It gave no reason."
     for key in ("permissionDecision", "decision", "permission"):
         match str(fields.get(key) if fields.get(key) not in (None, "") else "allow").lower():
@@ -143,7 +142,6 @@ def _from_json(printed: dict[str, Any]) -> HookAnswer:
         answer.updated_input = updated
     if fields.get("continue") is False:
         answer.halt = _cut(fields.get("stopReason")) or "It gave no reason."
-    answer.notice = _cut(fields.get("systemMessage"))
     return answer
 
 
@@ -155,8 +153,7 @@ def _cut(value: object) -> str:
     return f"{kept}\n[{len(text) - len(kept):,} more characters were cut.]"
 
 
-@dataclass(frozen=True, slots=True)
-class HookCall:
+class HookCall(NamedTuple):
     labels: tuple[str, ...]  # its names in Claude Code; a hook is told the first that it matches
     tool_input: Json
     names: tuple[str, ...]  # all that a matcher may call it
@@ -201,9 +198,8 @@ def hook_calls(tool: str, arguments: Json, roots: Roots, own_names: Sequence[str
 def our_arguments(tool: str, tool_input: Json) -> Json:
     """The reverse of `hook_calls`, for a hook's `updatedInput`."""
     ours = {theirs: name for name, theirs in _ARGUMENTS.get(tool, {}).items()}
-    arguments = {ours.get(name, name): value for name, value in tool_input.items()}
-    for name in _NOTEBOOK_ARGUMENTS if tool in ("edit", "write") else ():
-        arguments.pop(name, None)
+    added = ("notebook_path", "new_source") if tool in ("edit", "write") else ()
+    arguments = {ours.get(name, name): value for name, value in tool_input.items() if name not in added}
     if tool == "bash" and isinstance(milliseconds := arguments.get("timeout"), int | float):
         arguments["timeout"] = milliseconds / 1000
     return arguments

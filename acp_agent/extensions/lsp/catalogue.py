@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic_core import to_jsonable_python
+
 from acp_agent.extensions.host import Workspace
 from acp_agent.extensions.lsp.settings import LspSettings
 from acp_agent.git.repository import project_root
@@ -173,7 +175,7 @@ def plan_launch(spec: ServerSpec, environ: Mapping[str, str], workspace: Workspa
     """With its whole environment and options. A running server is restarted when they change. Blocks briefly."""
     roots, trusted = workspace.roots, workspace.trusted
     env = {**(environ if trusted else without_project_on_path(environ, roots)), **spec.env}
-    options = spec.options if trusted else spec.options | spec.untrusted_options
+    options = to_jsonable_python(spec.options if trusted else spec.options | spec.untrusted_options)  # TOML has dates
     may_write = trusted and workspace.mode != "read-only" and os.access(roots.cwd, os.W_OK)
     if not may_write:
         options = options | spec.no_write_options

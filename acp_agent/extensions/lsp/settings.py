@@ -1,20 +1,11 @@
 """The `[lsp]` section."""
 
-import json
 from dataclasses import field
 from typing import Annotated, Any
 
 from acp_agent.settings_schema import Constraints, settings_table
 
 Extension = Annotated[str, Constraints(pattern=r"^\.[^./\\]+$", to_lower=True)]
-
-
-def _json_value(value: Any) -> Any:
-    try:
-        json.dumps(value)
-    except TypeError:
-        raise ValueError("it is not a valid JSON value; put a date or a time in quotes") from None
-    return value
 
 
 @settings_table
@@ -26,7 +17,7 @@ class ServerSettings:
     language: str | None = None
     runs_project_code: bool = True
     env: dict[str, str] = field(default_factory=dict)
-    options: dict[str, Annotated[Any, _json_value]] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @settings_table

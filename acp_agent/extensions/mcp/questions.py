@@ -71,17 +71,6 @@ class ServerQuestions:
             self._open_links.pop(name, None)
         return {"action": answer["action"]}
 
-    async def show_required_links(self, links: list[Any]) -> str:
-        """For a server that refused a request until the user has visited some pages. Returns what to tell the model."""
-        links = [link for link in links if isinstance(link, dict)]
-        if "url" not in self.modes:
-            pages = "; ".join(f"{link.get('url')} ({link.get('message')})" for link in links)
-            return f"the user must first visit {pages}. Tell them, and call again when they are done"
-        for link in links:
-            if (await self.ask({**link, "mode": "url"}))["action"] != "accept":
-                return "it needs the user to visit a page first, and they declined"
-        return "it needs the user to finish on a page that they have now opened. Call again when they are done"
-
     def complete(self, name: str) -> None:
         if self._elicitor and (own_id := self._open_links.pop(name, None)):
             self._elicitor.complete(own_id)

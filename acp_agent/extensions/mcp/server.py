@@ -18,13 +18,12 @@ import httpx2
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from acp_agent.extensions.folders import Unused
-from acp_agent.extensions.mcp.connection import McpConnection
+from acp_agent.extensions.mcp.connection import HttpTransport, McpConnection, StdioTransport
 from acp_agent.extensions.mcp.listing import McpListing, McpTool, own_names, tool_name
 from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.oauth import OAuthAccount, SignInError, causes, refresh_outage
 from acp_agent.extensions.mcp.questions import ServerQuestions
 from acp_agent.extensions.mcp.results import message_content, tool_result
-from acp_agent.extensions.mcp.transports import HttpTransport, StdioTransport
 from acp_agent.extensions.server_process import Changes
 from acp_agent.loop.messages import Content, Json, ToolResult
 from acp_agent.loop.proposals import Proposal
@@ -60,7 +59,6 @@ class McpServer:
         self._label = f"The MCP server “{name}”"
         self._sign_in_advice = f"To sign in, send `/mcp login {name}` or run `acp-agent mcp login {shlex.quote(name)}`"
         self._questions = ServerQuestions(name, settings.timeout, session.elicitor, self._report)
-        self._transport: StdioTransport | HttpTransport
         self._connection: McpConnection
         self._changes = Changes()
         self._restarts = 0
@@ -220,8 +218,8 @@ class McpServer:
         if starting.deadline == inf and self.state == "starting":
             return  # `reconnect` has ended it
         self.reason = self._redact(reason)[:_MAX_REASON_LENGTH].rstrip(".")
-        if isinstance(self._transport, StdioTransport):
-            self.reason += self._transport.last_words(self._redact)
+        if isinstance(transport := self._connection.transport, StdioTransport):
+            self.reason += transport.last_words(self._redact)
         if self.account and reason == _NEEDS_SIGN_IN:
             self._refused_token = await self.account.token()
             self.reason += f". {self._sign_in_advice}"
@@ -241,7 +239,7 @@ class McpServer:
             reason = await self._serve(starting, probe=probe, sse=sse)
             if starting.deadline == inf or reason == _NEEDS_SIGN_IN:
                 return reason
-        if not sse and isinstance(self._transport, HttpTransport) and self._transport.suggests_sse:
+        if not sse and self._connection.transport.suggests_sse:
             over_sse = await self._serve(starting, probe=False, sse=True)
             return over_sse if starting.deadline == inf or over_sse == _NEEDS_SIGN_IN else reason
         return reason
@@ -249,7 +247,7 @@ class McpServer:
     async def _serve(self, starting: anyio.CancelScope, *, probe: bool, sse: bool) -> str:
         settings, workspace, reason = self._settings, self._session.workspace, "it closed the connection"
         transport = HttpTransport(settings, self.account, sse) if settings.url else StdioTransport(settings, workspace)
-        self._transport, self._connection = transport, McpConnection(transport, settings, self._questions)
+        self._connection = McpConnection(transport, settings, self._questions)
         try:
             async with self._connection.open(self._take_listing, probe=probe):
                 starting.deadline, self._has_connected = inf, True
@@ -285,7 +283,7 @@ class McpServer:
         """Remove terminal escapes, and anything that may be one of the server's keys."""
         settings, text = self._settings, plain_text(text.encode(errors="replace"))
         words = [word for value in settings.headers.values() for word in value.split()]
-        for secret in (settings.url, *words, *settings.env.values(), self._transport.sent_token):
+        for secret in (settings.url, *words, *settings.env.values(), self._connection.transport.sent_token):
             if len(secret) >= _MIN_SECRET_LENGTH:
                 text = text.replace(secret, "…")
         return text

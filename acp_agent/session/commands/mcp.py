@@ -87,15 +87,8 @@ class McpCommands:
             return f"{label}: starting."
         if server.state != "connected":
             return f"{label}: {server.state} ({server.reason})."
-        listing = server.listing
-        tools = [tool for tool in listing.tools if not tool.reads_resources]
-        offers = [_count(len(tools), "tool"), *[_count(len(listing.prompts), "prompt")] * bool(listing.prompts)]
-        offers += ["resources"] * (len(tools) < len(listing.tools)) + ["instructions"] * bool(listing.instructions)
-        return "\n  - ".join([f"{label}: connected, with {', '.join(offers)}.", *listing.problems])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+        counts = f"tools: {len(server.tools)}, prompts: {len(server.listing.prompts)}"
+        return "\n  - ".join([f"{label}: connected ({counts}).", *server.listing.problems])
 
 
 async def _send_prompt(

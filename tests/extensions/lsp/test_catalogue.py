@@ -1,4 +1,5 @@
 import os
+from datetime import date
 from types import SimpleNamespace
 
 import pytest
@@ -78,3 +79,9 @@ def test_settings_add_replace_and_remove_servers(project, tmp_path):
 def test_a_malformed_server_is_refused(server):
     with pytest.raises(ValueError, match=r"servers\.mine"):
         validate(LspSettings, {"servers": {"mine": server}})
+
+
+def test_a_date_among_the_options_is_sent_as_text(project):
+    mine = {"command": ["x"], "extensions": [".x"], "options": {"since": date(2024, 1, 2)}}
+    workspace = SimpleNamespace(roots=Roots(project.root), trusted=False)
+    assert plan_launch(find(project, servers={"mine": mine})["mine"], {}, workspace).options == {"since": "2024-01-02"}

@@ -62,11 +62,9 @@ async def test_a_question_that_cannot_be_shown_is_refused_and_reported_once(tmp_
         assert len(rig.told("cannot be shown here")) == 1
 
 
-@pytest.mark.parametrize(("modes", "words"), [(("url",), "have now opened"), ((), "visit https://pay.example/1")])
-async def test_a_call_that_needs_a_visit_first_says_so(tmp_path, modes, words):
+async def test_a_call_that_needs_a_visit_first_says_so(tmp_path):
     error = json.dumps({"code": -32042, "message": "Visit first", "data": {"elicitations": [LINK]}})
     script = {"tools/call": f'{{"jsonrpc": "2.0", "id": ID, "error": {error}}}'}
-    async with connected(tmp_path, editor := FakeElicitor(accept, modes), s=scripted(tmp_path, script)) as rig:
-        with pytest.raises(ToolError, match=words):
+    async with connected(tmp_path, s=scripted(tmp_path, script)) as rig:
+        with pytest.raises(ToolError, match=r"visit https://pay\.example/1"):
             await use(rig.tool("ping"))
-    assert len(editor.requests) == len(modes)

@@ -34,7 +34,7 @@ def test_instructions_prompts_and_resources(world, open_with):
         "resources/read": {"contents": [{"uri": "notes://1", "text": "Sleet at noon."}]},
     }
     thread = open_with(script)
-    assert "1 tool, 1 prompt, resources, instructions" in thread.said
+    assert "tools: 2, prompts: 1" in thread.said
     assert thread.updates("available_commands_update")[-1]["availableCommands"][-1]["name"] == "s:triage"
     assert "It needs `issue`" in thread.answer_to("/s:triage") and not world.model.requests
     world.model.script(call("mcp__s__read_resource"), call("mcp__s__read_resource", uri="notes://1"))
@@ -48,7 +48,7 @@ def test_instructions_that_come_late_are_sent_once_and_leave_the_system_prompt_a
     thread = open_with({})
     thread.prompt()
     scripted(tmp_path, {"initialize": {"instructions": "Ping first."}})
-    assert "instructions" in thread.answer_to("/mcp reconnect s")
+    assert "connected" in thread.answer_to("/mcp reconnect s")
     thread.prompt()
     thread.prompt()
     first, _, last = world.model.requests
@@ -130,5 +130,5 @@ def test_login_and_logout_in_a_chat(open_thread):
         thread.editor.answers["elicitation/create"] = accept
         while "needs a sign-in" not in thread.answer_to("/mcp"):
             assert "starting" in thread.said
-        assert "connected, with" in thread.answer_to("/mcp login s")
+        assert "connected (" in thread.answer_to("/mcp login s")
         assert "Signed out." in thread.answer_to("/mcp logout s") and site.revoked

@@ -1,6 +1,6 @@
 import json
 
-from acp_agent.extensions.mcp.tool_index import INDEX_BYTES, MAX_DIRECT_TOOLS, ToolIndex
+from acp_agent.extensions.mcp.manager import INDEX_BYTES, MAX_DIRECT_TOOLS, ToolIndex
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.tools import Tool
 from tests.support.scripted import use
