@@ -54,7 +54,9 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
             fits = len(text.encode(errors="replace")) <= limit()
             return ToolResult.of(text if fits else first_lines(text, limit() - len(_TRUNCATED)) + _TRUNCATED)
 
-        return Action(Proposal(query.title, "search", locations=(Location(str(query.path), query.line),)), run)
+        subject = f"`{query.name}` in " if query.name else ""
+        title = f"{query.action.replace('_', ' ').capitalize()}: {subject}{servers.workspace.roots.display(query.path)}"
+        return Action(Proposal(title, "search", locations=(Location(str(query.path), query.line),)), run)
 
     return Tool("lsp", prompt("lsp/tool"), _PARAMETERS, propose, kind="search")
 
@@ -81,14 +83,6 @@ class _Query:
         self.path = resolve_path(self._roots, arguments.get("path") or ".")
         self._lines: dict[Path | str, list[str] | None] = {}
         self._caveats: list[str] = []
-
-    @property
-    def title(self) -> str:
-        if self.action == "workspace_symbols":
-            return f"Find symbol `{self.name}`"
-        where = self._roots.display(self.path) + (f":{self.line}" if self.line else "")
-        subject = f"`{self.name}` in {where}" if self.name and self.line else where
-        return f"{self.action.capitalize()}: {subject}"
 
     async def answer(self) -> str:
         path, action = self.path, self.action

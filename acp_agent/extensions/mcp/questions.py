@@ -23,7 +23,7 @@ class ServerQuestions:
         self._report = report
         self._invocation: Invocation | None = None
         self._timer = anyio.CancelScope()
-        self._waits: set[anyio.CancelScope] = set()
+        self._question = anyio.CancelScope()
         self._open_links: dict[str, str] = {}  # our id for each of the server's, which may clash with another server's
         self._one_at_a_time = anyio.Lock()
 
@@ -36,29 +36,20 @@ class ServerQuestions:
                 yield
         finally:
             self._invocation = None
-            for wait in self._waits:
-                wait.cancel()
-
-    @contextmanager
-    def waiting_for_user(self) -> Iterator[None]:
-        self._waits.add(wait := anyio.CancelScope())
-        self._timer.deadline = inf
-        try:
-            with wait, self._invocation.waiting_for_person() if self._invocation else nullcontext():
-                yield
-        finally:
-            self._waits.remove(wait)
-            if not self._waits:
-                self._timer.deadline = anyio.current_time() + self._seconds
+            self._question.cancel()
 
     async def ask(self, params: Json) -> Json:
         """Answer the server's `elicitation/create`."""
         message = f"The MCP server “{self._server}” asks: {params.get('message', '')}"
-        with self.waiting_for_user():
-            async with self._one_at_a_time:
-                if params.get("mode") != "url":
-                    return await self._show(mode="form", message=message, requestedSchema=params["requestedSchema"])
-                return await self.show_link(message, str(params.get("url")), params.get("elicitationId") or new_id())
+        async with self._one_at_a_time:
+            self._timer.deadline, self._question = inf, anyio.CancelScope()
+            try:
+                with self._question, self._invocation.waiting_for_person() if self._invocation else nullcontext():
+                    if params.get("mode") != "url":
+                        return await self._show(mode="form", message=message, requestedSchema=params["requestedSchema"])
+                    return await self.show_link(message, params["url"], params.get("elicitationId") or new_id())
+            finally:
+                self._timer.deadline = anyio.current_time() + self._seconds
         return {"action": "cancel"}
 
     async def show_link(self, message: str, url: str, name: str) -> Json:

@@ -93,18 +93,29 @@ class McpServer:
             if await self.account.token() not in (None, self._refused_token):
                 await self.reconnect()
             elif "url" in self._questions.modes and self._notices.is_new("sign-in"):
-                self.start_sign_in()
+                self._session.tasks.start_soon(self.sign_in)  # the user may take minutes
 
-    def start_sign_in(self, show_link: Callable[[str], None] | None = None) -> anyio.TaskHandle[None]:
-        """Runs in the background, since the user may take minutes. They are told the outcome."""
+    async def sign_in(self, show_link: Callable[[str], None] | None = None) -> None:
+        """The page opens through the editor if it can, and else goes to `show_link`. The outcome is reported."""
 
-        async def sign_in() -> None:
-            if await self._try_sign_in(show_link):
-                self._session.late.add(self.name)
-                await self.reconnect()
+        async def open_url(url: str) -> bool:
+            if show_link and "url" not in self._questions.modes:
+                show_link(url)
+                return True
+            answer = await self._questions.show_link(f"{self._label} needs you to sign in.", url, "sign-in")
+            return bool(answer["action"] == "accept")
 
-        self._notices.is_new("sign-in")
-        return self._session.tasks.start_soon(sign_in)
+        assert self.account
+        self._notices.is_new("sign-in")  # so it is not offered again
+        try:
+            await self.account.sign_in(open_url)
+        except SignInError as error:
+            self._session.warn(f"The sign-in to the MCP server “{self.name}” did not finish: {error}.")
+            return
+        finally:
+            self._questions.complete("sign-in")
+        self._session.late.add(self.name)
+        await self.reconnect()
 
     async def sign_out(self) -> str:
         """Returns what happened, for the user."""
@@ -149,16 +160,14 @@ class McpServer:
     async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""
         with self._questions.timed_request(invocation):
-            for is_first_try in (True, False):
+            for _ in range(2):
                 connection = await self._connected()
                 try:
                     result = await connection.request(method, params, invocation)
                 except SessionNotFoundError:  # so nothing ran
                     connection.ended.set()
                 except Exception as error:
-                    if not (self.account and self.account.needs_sign_in(error)):
-                        raise ToolError(await self._explain(error)) from error
-                    await self._sign_in_for_request(may_ask=is_first_try)
+                    raise ToolError(await self._explain(error)) from error
                 else:
                     self._restarts = 0
                     return result
@@ -176,40 +185,15 @@ class McpServer:
         return self._connection
 
     async def _explain(self, error: Exception) -> str:
+        if self.account and self.account.needs_sign_in(error):
+            self._report(f"it needs a new sign-in. {self._sign_in_advice}")
+            return f"{self._label} needs the user to sign in, so the call did not run. {self._sign_in_advice}."
         if not isinstance(error, ConnectionError | ConnectionClosedError):
             return f"{self._label} failed the call: {self._redact(_describe(error))}"
         with anyio.move_on_after(_CLOSING_SECONDS):
             await self._changes.until(lambda: self.state != "connected")
         reason = "the connection broke" if self.state == "connected" else self.reason
         return f"{self._label} stopped: {reason}. {_MAY_HAVE_RUN}"
-
-    async def _sign_in_for_request(self, *, may_ask: bool) -> None:
-        if may_ask and "url" in self._questions.modes:
-            with self._questions.waiting_for_user():
-                if await self._try_sign_in():
-                    return
-        self._report(f"it needs a new sign-in. {self._sign_in_advice}")
-        raise ToolError(f"{self._label} needs the user to sign in, so the call did not run. {self._sign_in_advice}.")
-
-    async def _try_sign_in(self, show_link: Callable[[str], None] | None = None) -> bool:
-        """The page opens through the editor if it can do that, and else goes to `show_link`. A failure is reported."""
-
-        async def open_url(url: str) -> bool:
-            if show_link and "url" not in self._questions.modes:
-                show_link(url)
-                return True
-            answer = await self._questions.show_link(f"{self._label} needs you to sign in.", url, "sign-in")
-            return bool(answer["action"] == "accept")
-
-        assert self.account
-        try:
-            await self.account.sign_in(open_url)
-        except SignInError as error:
-            self._session.warn(f"The sign-in to the MCP server “{self.name}” did not finish: {error}.")
-            return False
-        finally:
-            self._questions.complete("sign-in")
-        return True
 
     async def _connect_and_serve(self) -> None:
         reason = f"it did not answer within {START_SECONDS} s"

@@ -69,7 +69,7 @@ class McpCommands:
             return f"“{name}” does not use OAuth: it is a local program, or has an `Authorization` header."
         elif action == "login":
             advice = f"To sign in to “{name}”, open this in a browser on the machine where the agent runs"
-            await server.start_sign_in(lambda url: runner.conversation.say(f"{advice}:\n\n{url}")).wait()
+            await server.sign_in(lambda url: runner.conversation.say(f"{advice}:\n\n{url}"))
         else:
             return await server.sign_out()
         return self._describe(name)

@@ -55,10 +55,13 @@ async def test_a_sign_in_elsewhere_is_picked_up_and_refreshed_and_stays_secret(s
     assert (tmp_path / "mcp-tokens").stat().st_mode & 0o077 == 0
 
 
-async def test_the_editor_opens_the_sign_in_and_a_call_asks_for_more_scopes(site, tmp_path):
+async def test_the_editor_opens_the_sign_in_and_the_next_asks_for_the_scopes_that_a_call_lacked(site, tmp_path):
     editor = FakeElicitor(accept)
     async with connected(tmp_path, editor, s=McpServerSettings(url=site.url)) as rig:
         await until(lambda: rig.told("has connected"))
+        with pytest.raises(ToolError, match="/mcp login s"):
+            await use(rig.tool("write"))
+        await rig.servers.servers["s"].sign_in()
         assert (await use(rig.tool("write"))).text == "pong"
         first, second = editor.requests
         assert first["url"].startswith(f"{site.origin}/authorization?") and "scope=write" in second["url"]

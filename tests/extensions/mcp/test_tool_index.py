@@ -30,6 +30,7 @@ async def test_every_tool_can_be_found_though_the_index_is_cut():
     )
     everything = (await use(search, query="big")).text
     assert len(everything) <= LIMIT and everything.endswith("more")
+    assert "Books" in (await use(search, query='NOT "booking* (² OR')).text
     assert "No MCP tool matches" in (await use(search, query="zebra")).text
 
 
