@@ -1,22 +1,26 @@
-"""The gates of one run, in the order in which they are asked, and the gate for open todos."""
+"""The gates of one run, in the order in which they are asked. Only the verifier has a file of its own."""
 
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Protocol
 
-from acp_agent.gates.judge import Critic, Goal, GoalKeeper, JudgeError
-from acp_agent.gates.review import BlockingReview, ReviewedWork
+from acp_agent.gates.judge import MAX_REQUEST, JudgeError, consult, model_said, parse_verdict, request_of, transcript
+from acp_agent.gates.review import Finding, Review, list_findings, review_changes
 from acp_agent.gates.settings import GateSettings, ReviewMode
 from acp_agent.gates.verifier import Verifier
-from acp_agent.loop.events import Notice
+from acp_agent.loop.events import MessageEnd, Notice
 from acp_agent.loop.hooks import Hooks, Run
-from acp_agent.loop.messages import Message, Note, ToolMessage, ToolResult, UserMessage, last_reply
+from acp_agent.loop.messages import Aside, Message, Note, ToolMessage, ToolResult, UserMessage, last_reply
 from acp_agent.loop.model import Complete
+from acp_agent.loop.proposals import FileChange
 from acp_agent.prompts import prompt
-from acp_agent.shortening import shorten
+from acp_agent.shortening import abridge, shorten
 from acp_agent.verification import Verification
+from acp_agent.workspace.roots import Roots
 
 log = logging.getLogger(__name__)
 _TURNS_BETWEEN_REMINDERS = 4
@@ -67,24 +71,118 @@ def may_follow_up(run: Run, max_turns: int) -> bool:
     return True
 
 
-def finalization_gates(
-    settings: GateSettings,
-    work: ReviewedWork,
-    checked: Verification,
-    goals: GoalKeeper,
-    *,
-    max_turns: int,
-    code_review: ReviewMode,
-    critic: Complete | None,
-    goal_judge: Complete,
-) -> list[Hooks]:
-    """The caller's own follow-ups go in front of these. An advisory review is not a gate: it runs after the run."""
-    verifier, todos = Verifier(settings, checked, work.roots), Todos(settings)
-    judged: list[Gate] = [Critic(settings, critic)] if critic else []
-    if critic and code_review == "blocking":
-        judged.append(BlockingReview(settings, critic, work))
-    gates: list[Gate] = [verifier, *judged, Goal(settings, goal_judge, goals), todos]
-    return [checked, Finalization(gates, max_turns), verifier, todos]
+@dataclass(eq=False)
+class Critic:
+    """Asks a second model whether the request is complete."""
+
+    name = "critic"
+
+    settings: GateSettings
+    judge: Complete
+    _rounds: int = 0
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        settings = self.settings
+        if self._rounds == settings.critic_rounds or not _used_tools(run):
+            return None
+        self._rounds += 1
+        work = await transcript(run, settings.transcript_characters)
+        text = prompt("gates/critic_request", request=await request_of(run), transcript=work)
+        parse = partial(parse_verdict, yes="COMPLETE", no="INCOMPLETE")
+        verdict = await consult(self.judge, prompt("gates/critic_system"), text, settings.judge_seconds, parse)
+        if verdict.passed:
+            return None
+        summary = f"The critic finds the request incomplete. {verdict.reason}".strip()
+        return Note("critic", prompt("gates/critic", details=verdict.details), summary=summary)
+
+
+class ReviewedWork(Protocol):
+    roots: Roots
+
+    async def changes_for_review(self) -> Sequence[FileChange]:
+        """What the current prompt has changed so far."""
+
+
+@dataclass(eq=False)
+class BlockingReview:
+    """Sends the serious findings of a code review back to the model, and shows the user the rest."""
+
+    name = "code review"
+
+    settings: GateSettings
+    judge: Complete
+    work: ReviewedWork
+    _rounds: int = 0
+    _reviewed: Sequence[FileChange] = ()  # changes that need no further review
+    _sent_back_at: int | None = None  # in `run.added`
+    _shown: set[Finding] = field(default_factory=set)
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        if not _used_tools(run) or (changes := tuple(await self.work.changes_for_review())) == self._reviewed:
+            return None
+        self._reviewed = changes  # also if the judge fails
+        request = await request_of(run)
+        answer = model_said(run.added[self._sent_back_at :]) if self._sent_back_at else ""  # it may justify a finding
+        review = await review_changes(self.judge, changes, request, self.work.roots, self.settings, answer)
+        may_block = self._rounds < self.settings.review_rounds and not review.unverified
+        serious = [finding for finding in review.findings if finding.severity in ("critical", "high") and may_block]
+        await self._show(run, review, except_for=serious)
+        if not serious:
+            return None
+        self._rounds += 1
+        self._reviewed, self._sent_back_at = (), len(run.added)
+        listing = list_findings(serious)
+        summary = f"Code review sent these back ({self._rounds} of {self.settings.review_rounds}):\n\n{listing}"
+        return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
+
+    async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
+        rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)
+        self._shown.update(rest)
+        if rest:  # as a message, since an editor may drop a notice
+            await run.emit(MessageEnd(Aside("agent", review._replace(findings=rest).report)))
+        elif review.cut and not review.findings:
+            await run.emit(Notice(review.report))
+
+
+class GoalKeeper(Protocol):
+    @property
+    def goal(self) -> str | None: ...
+
+    def set_goal(self, goal: str | None) -> None: ...
+
+
+@dataclass(eq=False)
+class Goal:
+    """Sends the model back to work until a judge finds that the user's goal is met."""
+
+    name = "goal check"
+
+    settings: GateSettings
+    judge: Complete
+    keeper: GoalKeeper
+    _reentries: int = 0
+
+    async def object_to_stop(self, run: Run) -> Note | None:
+        goal, settings = self.keeper.goal, self.settings
+        if not goal or self._reentries > settings.goal_reentries:
+            return None
+        work = await transcript(run, settings.transcript_characters)
+        text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
+        parse = partial(parse_verdict, yes="MET", no="UNMET")
+        verdict = await consult(self.judge, prompt("gates/goal_system"), text, settings.judge_seconds, parse)
+        if goal != self.keeper.goal:  # cleared or replaced while the judge was at work
+            return await self.object_to_stop(run)
+        if verdict.passed:
+            self.keeper.set_goal(None)
+            await run.emit(Notice(f"Goal met: {goal}"))
+            return None
+        self._reentries += 1
+        if self._reentries > settings.goal_reentries:
+            report = f"The goal is still not met after {settings.goal_reentries} more tries: {goal}\n{verdict.details}"
+            await run.emit(Notice(report.strip(), "warning"))
+            return None
+        summary = f"The goal is not met yet ({self._reentries} of {settings.goal_reentries}). {verdict.reason}"
+        return Note("goal", prompt("gates/goal", goal=goal, details=verdict.details), summary=summary.strip())
 
 
 class Todos(Hooks):
@@ -122,6 +220,10 @@ class Todos(Hooks):
         return Note("todos", prompt("gates/todos", todos="\n".join(f"- {item}" for item in items)), summary=summary)
 
 
+def _used_tools(run: Run) -> bool:
+    return any(isinstance(message, ToolMessage) for message in run.added)
+
+
 def asks_a_question(reply: str) -> bool:
     """Whether the last paragraph holds a question. A list of choices counts with what leads into it."""
     for paragraph in reversed(re.split(r"\n\s*\n", re.sub(_CODE, "code", reply).strip())):
@@ -149,3 +251,23 @@ def _todo_lists(messages: Sequence[Message]) -> dict[str, dict[str, str]]:
         for call in messages
         if isinstance(call, ToolMessage) and call.name == "todo_write" and not call.result.is_error
     }
+
+
+def finalization_gates(
+    settings: GateSettings,
+    work: ReviewedWork,
+    checked: Verification,
+    goals: GoalKeeper,
+    *,
+    max_turns: int,
+    code_review: ReviewMode,
+    critic: Complete | None,
+    goal_judge: Complete,
+) -> list[Hooks]:
+    """The caller's own follow-ups go in front of these. An advisory review is not a gate: it runs after the run."""
+    verifier, todos = Verifier(settings, checked, work.roots), Todos(settings)
+    judged: list[Gate] = [Critic(settings, critic)] if critic else []
+    if critic and code_review == "blocking":
+        judged.append(BlockingReview(settings, critic, work))
+    gates: list[Gate] = [verifier, *judged, Goal(settings, goal_judge, goals), todos]
+    return [checked, Finalization(gates, max_turns), verifier, todos]

@@ -1,20 +1,15 @@
-"""What a second model is shown of a run, how its verdict on the work is read, and the gates that ask for one."""
+"""What a second model is shown of a run, and how its answer is read."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
-from acp_agent.gates.settings import GateSettings
-from acp_agent.loop.events import Notice
 from acp_agent.loop.hooks import Run
 from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolMessage, UserMessage, without_thinking
 from acp_agent.loop.model import Complete
-from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
 
 Parsed = TypeVar("Parsed")
@@ -28,7 +23,7 @@ MAX_MESSAGE = 4000
 MAX_TOOL_TEXT = 1200
 _OBJECT_START = re.compile(r'\{\s*"')
 _LIST_KEYS = ("remaining", "punch_list", "issues", "missing")
-_OMITTED = "[earlier steps left out]"
+_OMITTED = "[earlier steps left out]\n"
 
 
 class JudgeError(Exception):
@@ -97,95 +92,22 @@ async def consult(
     return parsed
 
 
-def used_tools(run: Run) -> bool:
-    return any(isinstance(message, ToolMessage) for message in run.added)
-
-
-@dataclass(eq=False)
-class Critic:
-    """Asks a second model whether the request is complete."""
-
-    name = "critic"
-
-    settings: GateSettings
-    judge: Complete
-    _rounds: int = 0
-
-    async def object_to_stop(self, run: Run) -> Note | None:
-        settings = self.settings
-        if self._rounds == settings.critic_rounds or not used_tools(run):
-            return None
-        self._rounds += 1
-        work = await _transcript(run, settings.transcript_characters)
-        text = prompt("gates/critic_request", request=await request_of(run), transcript=work)
-        parse = partial(parse_verdict, yes="COMPLETE", no="INCOMPLETE")
-        verdict = await consult(self.judge, prompt("gates/critic_system"), text, settings.judge_seconds, parse)
-        if verdict.passed:
-            return None
-        summary = f"The critic finds the request incomplete. {verdict.reason}".strip()
-        return Note("critic", prompt("gates/critic", details=verdict.details), summary=summary)
-
-
-class GoalKeeper(Protocol):
-    @property
-    def goal(self) -> str | None: ...
-
-    def set_goal(self, goal: str | None) -> None: ...
-
-
-@dataclass(eq=False)
-class Goal:
-    """Sends the model back to work until a judge finds that the user's goal is met."""
-
-    name = "goal check"
-
-    settings: GateSettings
-    judge: Complete
-    keeper: GoalKeeper
-    _reentries: int = 0
-    _given_up: bool = False
-
-    async def object_to_stop(self, run: Run) -> Note | None:
-        goal, settings = self.keeper.goal, self.settings
-        if not goal or self._given_up:
-            return None
-        work = await _transcript(run, settings.transcript_characters)
-        text = prompt("gates/goal_request", goal=abridge(goal, MAX_REQUEST), transcript=work)
-        parse = partial(parse_verdict, yes="MET", no="UNMET")
-        verdict = await consult(self.judge, prompt("gates/goal_system"), text, settings.judge_seconds, parse)
-        if goal != self.keeper.goal:  # cleared or replaced while the judge was at work
-            return await self.object_to_stop(run)
-        if verdict.passed:
-            self.keeper.set_goal(None)
-            await run.emit(Notice(f"Goal met: {goal}"))
-            return None
-        if self._reentries == settings.goal_reentries:
-            self._given_up = True
-            report = f"The goal is still not met after {self._reentries} more tries: {goal}\n{verdict.details}"
-            await run.emit(Notice(report.strip(), "warning"))
-            return None
-        self._reentries += 1
-        summary = f"The goal is not met yet ({self._reentries} of {settings.goal_reentries}). {verdict.reason}"
-        return Note("goal", prompt("gates/goal", goal=goal, details=verdict.details), summary=summary.strip())
-
-
 async def request_of(run: Run) -> str:
     """All that the user said in this run. One that resumes after an approval began with no message."""
     said = await _user_texts(run, run.added) or (await _user_texts(run, run.context.messages))[-1:]
     return abridge("\n\n".join(said), MAX_REQUEST)
 
 
-async def _transcript(run: Run, max_characters: int) -> str:
+def model_said(messages: Sequence[Message]) -> str:
+    said = "\n".join(message.text for message in messages if isinstance(message, AssistantMessage))
+    return abridge(said.strip(), MAX_MESSAGE)
+
+
+async def transcript(run: Run, max_characters: int) -> str:
     """Only what the hooks let a model see. The end is kept, and earlier runs fill the rest: "yes" needs them."""
-    entries: list[str] = []
-    available = max_characters - len(_OMITTED)
-    for entry in filter(None, map(_entry, reversed(await run.hooks.convert_to_llm(run, run.context.messages)))):
-        if entries and len(entry) + 2 > available:
-            entries.append(_OMITTED)
-            break
-        entries.append(abridge(entry, available - 2))
-        available -= len(entries[-1]) + 2
-    return "\n\n".join(reversed(entries))
+    entries = map(_entry, await run.hooks.convert_to_llm(run, run.context.messages))
+    text = "\n\n".join(filter(None, entries))
+    return text if len(text) <= max_characters else _OMITTED + text[len(_OMITTED) - max_characters :]
 
 
 async def _user_texts(run: Run, messages: Sequence[Message]) -> list[str]:

@@ -3,36 +3,23 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import anyio
 
-from acp_agent.gates.judge import (
-    MAX_ITEMS,
-    MAX_MESSAGE,
-    MAX_REQUEST,
-    JudgeError,
-    consult,
-    last_object,
-    one_line,
-    request_of,
-    used_tools,
-)
+from acp_agent.gates.judge import MAX_ITEMS, MAX_REQUEST, JudgeError, consult, last_object, one_line
 from acp_agent.gates.settings import GateSettings
-from acp_agent.loop.events import MessageEnd, Notice
-from acp_agent.loop.hooks import Run
-from acp_agent.loop.messages import Aside, AssistantMessage, Note, without_thinking
+from acp_agent.loop.messages import Note, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.loop.proposals import FileChange
 from acp_agent.prompts import prompt
-from acp_agent.shortening import abridge
-from acp_agent.workspace.roots import Roots, real_path
-from acp_agent.workspace.secrets import is_secret
+from acp_agent.shortening import abridge, as_many_as_fit
+from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.text.diffs import unified_diff, with_renames
 
 _SEVERITIES = ("critical", "high", "medium", "low")
-_MAX_NAMED = 10
+_MAX_NAMES = 400  # characters
 MIN_SHARE = 400  # characters of one file's diff; less would tell a reviewer nothing
 
 # Few sessions need these patterns, so they are not compiled ahead.
@@ -100,8 +87,7 @@ class Review(NamedTuple):
         if not self.files:
             return "Code review: there are no changes to review."
         heading = f"Code review of {_count(self.files, 'file')}: {_count(len(self.findings), 'finding')}."
-        names = ", ".join(self.cut[:_MAX_NAMED]) + (", …" if len(self.cut) > _MAX_NAMED else "")
-        caveat = f"Too large to review in full: {names}" if self.cut else ""
+        caveat = f"Too large to review in full: {as_many_as_fit(list(self.cut), _MAX_NAMES)}" if self.cut else ""
         warning = f"These are unverified, since the second pass failed: {self.unverified}" if self.unverified else ""
         return "\n\n".join(filter(None, [heading, warning, list_findings(self.findings), caveat]))
 
@@ -159,58 +145,5 @@ def review_diff(changes: Sequence[FileChange], roots: Roots, max_characters: int
 def _worth_reviewing(change: FileChange, roots: Roots) -> bool:
     name, text = roots.display(change.path), change.new or change.old or ""
     header = "\n".join(text[:1000].split("\n")[:_HEADER_LINES])
-    secret = is_secret(change.path) or is_secret(real_path(roots.resolve(change.path)))
+    secret = leads_to_secret(roots.resolve(change.path))
     return not (secret or "\0" in text or re.search(_GENERATED_PATH, name) or re.search(_GENERATED_MARK, header))
-
-
-class ReviewedWork(Protocol):
-    roots: Roots
-
-    async def changes_for_review(self) -> Sequence[FileChange]:
-        """What the current prompt has changed so far."""
-
-
-@dataclass(eq=False)
-class BlockingReview:
-    """Sends the serious findings of a code review back to the model, and shows the user the rest."""
-
-    name = "code review"
-
-    settings: GateSettings
-    judge: Complete
-    work: ReviewedWork
-    _rounds: int = 0
-    _reviewed: Sequence[FileChange] = ()  # changes that need no further review
-    _sent_back_at: int | None = None  # in `run.added`
-    _shown: set[Finding] = field(default_factory=set)
-
-    async def object_to_stop(self, run: Run) -> Note | None:
-        if not used_tools(run) or (changes := tuple(await self.work.changes_for_review())) == self._reviewed:
-            return None
-        self._reviewed = changes  # also if the judge fails
-        request = await request_of(run)
-        review = await review_changes(self.judge, changes, request, self.work.roots, self.settings, self._answer(run))
-        may_block = self._rounds < self.settings.review_rounds and not review.unverified
-        serious = [finding for finding in review.findings if finding.severity in ("critical", "high") and may_block]
-        await self._show(run, review, except_for=serious)
-        if not serious:
-            return None
-        self._rounds += 1
-        self._reviewed, self._sent_back_at = (), len(run.added)
-        listing = list_findings(serious)
-        summary = f"Code review sent these back ({self._rounds} of {self.settings.review_rounds}):\n\n{listing}"
-        return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
-
-    def _answer(self, run: Run) -> str:
-        """What the model has said since the last findings, where it may have justified them."""
-        since = run.added[self._sent_back_at :] if self._sent_back_at else []
-        said = "\n".join(message.text for message in since if isinstance(message, AssistantMessage))
-        return abridge(said.strip(), MAX_MESSAGE)
-
-    async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
-        rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)
-        self._shown.update(rest)
-        if rest:  # as a message, since an editor may drop a notice
-            await run.emit(MessageEnd(Aside("agent", review._replace(findings=rest).report)))
-        elif review.cut and not review.findings:
-            await run.emit(Notice(review.report))

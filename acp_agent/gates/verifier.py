@@ -1,10 +1,8 @@
 """The gate that asks the model to check the code that it edited. It needs no judge."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import anyio
@@ -15,12 +13,12 @@ from acp_agent.loop.messages import Message, Note, ToolMessage
 from acp_agent.prompts import prompt
 from acp_agent.verification import Verification
 from acp_agent.workspace.roots import Roots
+from acp_agent.workspace.search.ignores import first_entries
 
 _TEST_NAME = r"^(?:_*tests?_*|spec)(?:\.py)?$|^test_.*\.\w+$|(?:[._](?:test|spec)|[a-z]Tests?)\.\w+$"
-_NOT_OURS = r"\..*|node_modules|venv|vendor|target|site-packages"
 _RUNS_PROJECT = {("run",), ("run", "."), ("run", "--"), ("start",)}  # as after `cargo`, `go` or `npm`
 _IDENTIFIER = r"\b(?=\w*(?:_|[a-z][A-Z]|[A-Za-z]\d))\w{4,}"  # test_login, KeyError or E501, but no plain word
-_MAX_FOLDERS = 2000
+_MAX_ENTRIES, _WALK_SECONDS = 20_000, 1  # of the search for tests
 _MAX_SCRIPT_BYTES = 200_000
 _SUMMARIES = {
     "unchecked": "Code was edited but not checked, so the model is asked to check it.",
@@ -104,8 +102,5 @@ def _is_enough(checked: Verification, roots: Roots) -> bool:
     is_whole_project = any(argv[1:3] in _RUNS_PROJECT for _, argv in checked.programs_run)
     if not (is_whole_project or any(Path(path).stem in names for path in checked.edited_paths)):
         return False
-    for _, folders, files in islice(os.walk(roots.cwd), _MAX_FOLDERS):
-        folders[:] = [name for name in folders if not re.fullmatch(_NOT_OURS, name)]
-        if any(re.search(_TEST_NAME, name) for name in (*folders, *files)):
-            return False
-    return True
+    paths = first_entries(roots.cwd, _MAX_ENTRIES, _WALK_SECONDS)
+    return not any(re.search(_TEST_NAME, path.name) for path in paths)
