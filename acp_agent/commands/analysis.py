@@ -11,19 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.commands import git
+from acp_agent.commands import git, programs
 from acp_agent.commands.checks import Checks
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.printed_files import FolderSearch, GitListing, may_print_any_file, prints_files, similar_reading
-from acp_agent.commands.programs import (
-    PROGRAMS,
-    UNKNOWN,
-    possible_paths,
-    reading_of,
-    row_of,
-    split_subcommand,
-    written_paths,
-)
 from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
@@ -54,14 +45,6 @@ class CommandStep(NamedTuple):
     folders: frozenset[Path]  # where it may run
     is_plain: bool  # it has no expansion and no redirect into a file, except a scratch file
 
-    @property
-    def uses_login(self) -> bool:
-        return git.uses_login(self.command.argv)
-
-    @property
-    def may_change_git_settings(self) -> bool:
-        return git.subcommand(self.command.argv) in ("config", "remote")
-
     def spellings(self, *, trusted: bool) -> tuple[SimpleCommand, ...]:
         """What a rule or a grant may name it by. One for an installed program never covers an untrusted project's."""
         return (self.by_path,) if self.by_path and not trusted else (self.written, self.command)
@@ -70,6 +53,17 @@ class CommandStep(NamedTuple):
         """What a grant for it may cover. "Always" stores the last."""
         spellings = self.spellings(trusted=trusted) if self.is_plain else ()
         return [scope for command in spellings for scope in scopes_of(command, self.folders, roots)]
+
+    def login_scopes(self, roots: Roots) -> list[str] | None:
+        """The same for a grant to use the user's login. None if it neither does that nor changes git's settings."""
+        argv = self.command.argv
+        if git.subcommand(argv) in ("config", "remote"):
+            return []
+        if not git.uses_login(argv):
+            return None
+        scopes = [text + " …" * (kind == "prefix") for kind, text in self.scopes(roots, trusted=False)]
+        names_address = argv[0] == "git" and any(re.match(r".*:|[/.]", word) for word in argv)
+        return scopes[:1] if names_address else scopes
 
 
 class Analysis:
@@ -88,7 +82,8 @@ class Analysis:
         self.worked_on: set[Path] = set()  # the folders that it runs in, and its arguments that look like paths
         self.has_unknown_programs = script.cut_short
         self.has_unchecked_files = False  # it names too many files to check them all
-        self.installs = any(map(_installs, script.commands))  # packages, which no record of changes covers
+        innermosts = (innermost(command.argv) for command in script.commands)  # no record of changes covers packages
+        self.installs = any(programs.split_subcommand(programs.row_of(argv).installs, argv) for argv in innermosts)
         self.checks = Checks(script.commands, checks)
         # To answer these takes a walk or a run of git, which waits until the user's rules need it.
         self.searches: set[FolderSearch] = set()
@@ -203,7 +198,7 @@ class Analysis:
                 touched |= self._paths(folder, redirect.target.expand(folder))
         argv = [text for word in command.words for text in word.expand(folder)]
         self._record_unknown_git_output(command, argv, folder)
-        reading = reading_of(argv) if argv and command.words[0].is_literal else None
+        reading = programs.reading_of(argv) if argv and command.words[0].is_literal else None
         if reading is None or self._project_program(argv[0], [folder]) or not self._record_reads(reading, folder):
             self._record_unknown(argv, command.assignments, folder)
             if similar := similar_reading(argv):
@@ -237,7 +232,7 @@ class Analysis:
 
     def _project_program(self, name: str, folders: Iterable[Path]) -> Path | None:
         """The file in the project that PATH would find for this name, if any."""
-        if PROGRAMS.get(name, UNKNOWN).is_builtin or "/" in name or not may_be_path(name):
+        if programs.PROGRAMS.get(name, programs.UNKNOWN).is_builtin or "/" in name or not may_be_path(name):
             return None
         names = (name, f"{name}.exe") if WINDOWS else (name,)  # bash tries no other suffix
         for folder in folders:
@@ -284,10 +279,10 @@ class Analysis:
             self.searches |= {FolderSearch(start, search, self._roots.contains(start)) for start in folders}
 
     def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
-        words = [*possible_paths(argv), *(word.text for word in assignments)]
+        words = [*programs.possible_paths(argv), *(word.text for word in assignments)]
         attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
         self.mentions |= self._paths(folder, [*words, *attached])
-        self.writes |= self._paths(folder, written_paths(argv))
+        self.writes |= self._paths(folder, programs.written_paths(argv))
 
     def _paths(self, folder: Path, words: Sequence[str]) -> set[Path]:
         self._paths_left -= len(words)
@@ -303,8 +298,3 @@ def _without_exit_status(command: SimpleCommand) -> SimpleCommand:
         return command
     texts = ((word, _EXIT_STATUS.sub("0", word.text)) for word in command.words)
     return replace(command, words=tuple(word if _MAY_EXPAND.search(text) else Word(text) for word, text in texts))
-
-
-def _installs(command: SimpleCommand) -> bool:
-    argv = innermost(command.argv)
-    return bool(split_subcommand(row_of(argv).installs, argv))

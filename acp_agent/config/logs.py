@@ -14,6 +14,7 @@ from acp_agent.config.loading import load_config
 from acp_agent.config.settings import Settings
 from acp_agent.workspace.secrets import is_secret_name
 
+_FORMAT = "%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s"
 _FILE_BYTES = 5 * 1024 * 1024
 _OLD_FILES = 3
 _MAX_RECORD = 64 * 1024
@@ -27,9 +28,8 @@ def start_logging(home: Home, environ: Mapping[str, str]) -> None:
         settings = load_config(home, None, environ).settings
     except SetupError:  # the first session reports it
         settings = Settings()
-    handler = _PrivateFile(home.log_file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8", delay=True)
-    handler.setFormatter(_WithoutKeys(home, _secrets(settings, environ)))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    handler = _LogFile(home, _secrets(settings, environ))
+    logging.basicConfig(format=_FORMAT, handlers=[handler], level=logging.WARNING, force=True)
     logging.raiseExceptions = False  # a full disk must not fill stderr too
     logging.captureWarnings(True)
     logging.getLogger("acp_agent").setLevel(settings.log_level.upper())
@@ -37,16 +37,12 @@ def start_logging(home: Home, environ: Mapping[str, str]) -> None:
 
 
 def _secrets(settings: Settings, environ: Mapping[str, str]) -> list[str]:
-    providers = settings.providers.values()
-    key_names = {provider.key_env for provider in providers}
-    variables = [value for name, value in environ.items() if name in key_names or is_secret_name(name)]
-    headers = [
-        value.strip().rpartition(" ")[2]  # without a scheme such as Bearer
-        for provider in providers
-        for name, value in provider.headers.items()
-        if is_secret_name(name)
-    ]
-    return [*variables, *headers]
+    secrets = [value for name, value in environ.items() if is_secret_name(name)]
+    for provider in settings.providers.values():
+        secrets.append(environ.get(provider.key_env or "", ""))
+        headers = (value.strip() for name, value in provider.headers.items() if is_secret_name(name))
+        secrets += [value.rpartition(" ")[2] for value in headers]  # without a scheme such as Bearer
+    return secrets
 
 
 def open_log(path: Path) -> TextIOWrapper:
@@ -56,16 +52,13 @@ def open_log(path: Path) -> TextIOWrapper:
     return open(descriptor, "a", encoding="utf-8", errors="replace")
 
 
-class _PrivateFile(RotatingFileHandler):
-    def _open(self) -> TextIOWrapper:
-        return open_log(Path(self.baseFilename))
-
-
-class _WithoutKeys(logging.Formatter):
+class _LogFile(RotatingFileHandler):
     def __init__(self, home: Home, secrets: list[str]) -> None:
-        super().__init__("%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s")
-        self._home = home
-        self._secrets = secrets
+        super().__init__(home.log_file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8", delay=True)
+        self._home, self._secrets = home, secrets
+
+    def _open(self) -> TextIOWrapper:
+        return open_log(self._home.log_file)
 
     def format(self, record: logging.LogRecord) -> str:
         keys = list(self._secrets)

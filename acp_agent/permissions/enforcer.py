@@ -1,6 +1,5 @@
 """Carries out the policy's verdicts, asks the user about one call at a time, and tells the model what it may do."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Note, ToolCall
 from acp_agent.loop.proposals import Access, Allow, Decision, Defer, Deny, FileChange, Location, Proposal
 from acp_agent.loop.tools import Permit
-from acp_agent.permissions.approver import ApprovalRequest, Approver
+from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.permissions.grants import GrantsError, always_label
 from acp_agent.permissions.paths import make_scratch_folder
 from acp_agent.permissions.policy import Ask, Policy, Restriction, Verdict, because
@@ -30,8 +29,6 @@ from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import leads_to_secret
 from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 from acp_agent.workspace.text.invisible import one_line
-
-log = logging.getLogger(__name__)
 
 _FileHunk: TypeAlias = tuple[FileChange, Hunk]
 
@@ -46,12 +43,9 @@ _MAX_LIST_LENGTH = 500  # in characters; the description is part of every reques
 class Attendant(Protocol):
     """Whoever attends a session. Each front end is one."""
 
-    @property
-    def approver(self) -> Approver: ...
+    can_ask: bool  # whether a request for approval can get an answer, now or after a pause
 
-    @property
-    def can_ask(self) -> bool:
-        """Whether a request for approval can get an answer, now or after a pause."""
+    async def approver(self, request: ApprovalRequest, /) -> Answer: ...
 
     def show(self, event: Notice) -> None: ...
 
@@ -59,7 +53,7 @@ class Attendant(Protocol):
 class SecretKeeper(Protocol):
     async def before_reading(self, paths: Collection[Path], is_approved: Callable[[Path], bool]) -> None: ...
 
-    def proposal(self, proposal: Proposal) -> Proposal: ...
+    def masked(self, proposal: Proposal, /) -> Proposal: ...
 
 
 class Workplace(Protocol):
@@ -237,7 +231,7 @@ class PermissionEnforcer(Hooks):
     async def _ask(self, call: ToolCall, proposal: Proposal, ask: Ask, restriction: Restriction | None) -> Decision:
         parts = await anyio.to_thread.run_sync(_hunks_of, proposal, abandon_on_cancel=True)
         why = one_line(ask.why)  # it may hold a file name, which the model chooses
-        as_stored = self._workplace.masking.proposal(proposal)
+        as_stored = self._workplace.masking.masked(proposal)
         request = ApprovalRequest(call, proposal, why, always_label(ask.grants), len(parts) > 1, as_stored)
         answer = await self._user.approver(request)
         if proposal.command is not None and self._workplace.mode in ("ask", "accept-edits") and answer != "unattended":
@@ -250,7 +244,7 @@ class PermissionEnforcer(Hooks):
                     for grant in ask.grants if answer == "always" and request.always else ():
                         await anyio.to_thread.run_sync(self._policy.grants.add, grant, abandon_on_cancel=True)
                 except GrantsError as error:
-                    log.warning("%s The call is allowed this once.", error)
+                    self._user.show(Notice(f"{error} The call is allowed this once.", "warning"))
                 return Allow()
             case "review_hunks" if request.offer_hunks:
                 return await self._review(request, parts)

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from acp_agent.permissions.rule_syntax import RuleMeaning
@@ -35,8 +36,9 @@ class _IgnoreFile:
         self.path, text = path, "*"
         with suppress(OSError), open_regular(path) as file:
             if len(data := file.read(_MAX_BYTES + 1)) <= _MAX_BYTES and (decoded := decode(data)):
-                text = unicodedata.normalize("NFC", decoded.text).strip() or "*" * (path.name == ".aiexclude")
-        lines = [line for line in map(str.strip, reversed(text.splitlines())) if line.strip("!/")[:1] not in "#"]
+                text = unicodedata.normalize("NFC", decoded.text).strip()
+        text = text or ("*" if path.name == ".aiexclude" else "")
+        lines = [line for line in map(str.strip, reversed(text.splitlines())) if re.match(r"[!/]*[^!/#]", line)]
         globs = (re.sub(r"/\*\*$", "/**/*", line.removeprefix("!")) for line in lines)
         globs = (re.sub(r"^\.?/", "", each) if "/" in each[:-1] else f"**/{each}" for each in globs)
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.IGNORECASE
@@ -63,11 +65,11 @@ class IgnoreRule(Rule):
 
     def __init__(self, roots: Roots) -> None:
         super().__init__("", RuleMeaning("read", "**"), roots, allows=False)
-        self._is_below = cache(self._search)
         self.forget()
 
     def forget(self) -> None:
         self._files_for, self._folder_hiders = cache(self._read_files), cache(self._hiders)
+        self._is_below = cache(self._search)
 
     @property
     def is_in_use(self) -> bool:
@@ -102,11 +104,11 @@ class IgnoreRule(Rule):
     def _search(self) -> bool:
         """Whether a subfolder has an ignore file. Without any, commands need not be checked against this rule."""
         folders = list(map(str, self._roots.all))
-        for folder in folders:  # it grows, the nearest first
-            with suppress(OSError):
-                listing = self._roots.listings.of(folder)
-                if re.search(_IGNORE_FILE, listing.text):
-                    return True
-                inner = [path for name, path in listing.folders.items() if name not in _BUILD_FILES]
-                folders += inner[: _MAX_FOLDERS - len(folders)]
+        for folder in islice(folders, _MAX_FOLDERS):  # it grows, the nearest first
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name in IGNORE_FILES:
+                        return True
+                    if entry.is_dir(follow_symlinks=False) and entry.name not in _BUILD_FILES:
+                        folders.append(entry.path)
         return False

@@ -5,7 +5,6 @@ sandbox; full access; an unusual path, which asks unless a rule names it; an all
 """
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -97,10 +96,7 @@ class Policy:
         arguments: Mapping[str, object] | None = None,
     ) -> Verdict:
         """`environ` is what a command would get, for a proposal that carries no analysis."""
-        is_unchecked = mode == "full-access" and proposal.command and not (restriction or self._ask)
-        if is_unchecked and not any(rule.is_in_use for rule in self._deny):
-            return Allow()
-        call = self._describe(tool, proposal, environ)
+        call = self._describe(tool, proposal, environ, only_rules=mode == "full-access" and not restriction)
         # In auto mode a command may have written any program in the project, so trust does not extend to those.
         call.trusted = self._trusted and mode != "auto"
         call.arguments = arguments or {}
@@ -162,23 +158,25 @@ class Policy:
             return "hidden"
         return "read-only" if any(rule.matches_path(real, real) for rule in self._edit_rules) else None
 
-    def _describe(self, tool: str, proposal: Proposal, environ: Mapping[str, str]) -> JudgedCall:
+    def _describe(self, tool: str, proposal: Proposal, environ: Mapping[str, str], *, only_rules: bool) -> JudgedCall:
+        """With `only_rules`, nothing slow is worked out unless a rule needs it."""
         line, start = proposal.command, self._roots.cwd / (proposal.cwd or "")
         analysis = None if line is None or self._is_added(tool) else proposal.analysis  # trust only our own
         if line is not None and not (analysis and (analysis.line, analysis.start) == (line, start)):
             analysis = analyze(line, start, self._roots, environ)
         call = JudgedCall(tool, proposal, self._roots.cwd, analysis, self._is_foreign(tool))
         if analysis:
-            call.git_program = None if self._trusted else analysis.program_run_by_git()
+            call.git_program = None if self._trusted or only_rules else analysis.program_run_by_git()
             call.unchecked += [_UNCHECKED_FILES] if analysis.has_unchecked_files else []
-            self._add_printed_files(call, analysis)
+            self._add_printed_files(call, analysis, only_rules)
         return call
 
-    def _add_printed_files(self, call: JudgedCall, analysis: "Analysis") -> None:
+    def _add_printed_files(self, call: JudgedCall, analysis: "Analysis", only_rules: bool) -> None:
         """The links and restricted files that a search or git would print. The project's own secrets are masked."""
         classifier = self._classifier
         for search in analysis.searches:
-            if not search.how.follows_links and classifier.is_all_project(search.start) and not self._has_read_rules:
+            stays_in_project = not search.how.follows_links and classifier.is_all_project(search.start)
+            if (stays_in_project or only_rules) and not self._has_read_rules:
                 continue
             try:
                 for folder, names, links in search.walk(lambda link: classifier.listing_risk(link, real_path(link))):
@@ -204,7 +202,7 @@ class Policy:
 
     @property
     def _has_read_rules(self) -> bool:
-        """The first use may walk the project."""
+        """The first use in a prompt may walk the project."""
         return any(rule.is_in_use for rule in self._read_rules)
 
     def _reason_in_rules(self, call: JudgedCall) -> str | None:
@@ -239,15 +237,10 @@ class Policy:
     def _git_grants(self, call: JudgedCall) -> Iterator[Grant]:
         """No allow rule, and no grant from another mode, lets a command use the user's login or change settings."""
         for step in call.steps:
-            if step.may_change_git_settings:
-                yield _THE_LINE
-            elif step.uses_login:
-                argv, scopes = step.command.argv, step.scopes(self._roots, trusted=False)
-                names_address = argv[0] == "git" and any(re.match(r".*:|[/.]", word) for word in argv)
-                grants = [Grant("login", text + " …" * (kind == "prefix")) for kind, text in scopes]
-                yield self._stored_or_last(grants[:1] if names_address else grants)
-            else:
+            if (scopes := step.login_scopes(self._roots)) is None:
                 yield from self._step_grants(call, [step])
+            else:
+                yield self._stored_or_last([Grant("login", scope) for scope in scopes])
 
     def _step_grants(self, call: JudgedCall, steps: Iterable["CommandStep"]) -> Iterator[Grant]:
         """One for each step that no allow rule covers."""

@@ -5,11 +5,13 @@ never repaired. It is reported, and in an ask or deny rule it makes every call t
 """
 
 import re
+from contextlib import suppress
 from pathlib import PurePath, PureWindowsPath
 from typing import NamedTuple
 
 from acp_agent.spelling import nearest
 from acp_agent.tool_names import BUILT_IN_TOOLS, built_in_name
+from acp_agent.workspace.search.ignores import expand_braces
 
 # Claude Code's and Cursor's names, where they differ from ours by more than case.
 _OTHER_NAMES = {
@@ -30,7 +32,6 @@ _BASH_ARGUMENTS = {
 }  # fmt: skip
 _TOOLS_WITHOUT_SUBJECT = ("job", "todo_write", "session_search", "task", "ask_user", "skill")
 _MAX_LENGTH = 2000
-_MAX_ALTERNATIVES = 256
 
 # The subject cannot close a parenthesis before it opens one, or two rules in a row would pass for one.
 _RULE = r"(?P<tool>[\w.*-]+) *(?:\((?! *\)$)(?P<subject>[^()]*(?:\(.*)?)\))?"
@@ -185,18 +186,10 @@ def _guess(tool: str, problem: str) -> RuleMeaning:
 
 def _expand_braces(subject: str) -> list[str]:
     """`*.{md,csv}` gives `*.md` and `*.csv`. Braces with too many alternatives stay, which no grammar accepts."""
-    if "{" not in subject:
-        return [subject]
-    import bracex
-
-    try:
-        return bracex.expand(subject, keep_escapes=True, limit=_MAX_ALTERNATIVES) or [subject]
-    except (bracex.ExpansionLimitException, RecursionError):
-        return [subject]
-
-
-def _is_host(subject: str) -> bool:
-    return re.fullmatch(_HOST, subject) is not None
+    with suppress(ValueError):
+        if "{" in subject and (alternatives := list(filter(None, expand_braces(subject)))):
+            return alternatives
+    return [subject]
 
 
 def _is_glob(subject: str) -> bool:
@@ -219,5 +212,5 @@ def _is_command(subject: str) -> bool:
 _SUBJECTS = {
     "bash": (_is_command, "the start of one command, such as `git push`"),
     "read": (_is_glob, "one glob, such as `private/**` or `*.{sql,csv}`"),
-    "web_fetch": (_is_host, "one host, such as `*.example.com`"),
+    "web_fetch": (lambda subject: bool(re.fullmatch(_HOST, subject)), "one host, such as `*.example.com`"),
 }

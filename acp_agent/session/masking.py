@@ -124,9 +124,6 @@ class Masking(Hooks):
             return message
         return replace(message, result=replace(message.result, content=content))
 
-    def proposal(self, proposal: Proposal) -> Proposal:
-        return self.masked(proposal)
-
     def unsent(self, block: Json) -> Json:
         """A block of a waiting prompt, for the store. An attachment is masked only when read, so its link is kept."""
         match block:

@@ -31,7 +31,7 @@ class User:
         self.roots, self.covered = project.roots, Coverage({}, [], [])
         self.hints, self.probes, self.has_sandbox = [], 0, has_sandbox
         self.approver, self.can_ask, self.may_have_sandbox = self.answer, True, True
-        self.masking = SimpleNamespace(before_reading=AsyncMock(), proposal=lambda proposal: proposal)
+        self.masking = SimpleNamespace(before_reading=AsyncMock(), masked=lambda proposal: proposal)
         self.environment = SimpleNamespace(get=AsyncMock(return_value=os.environ))
         self.enforcer = PermissionEnforcer(project.policy(**settings), self, self)
 
@@ -96,10 +96,12 @@ async def test_always_stores_nothing_where_it_was_not_offered(project):
     assert project.grants.all() == []
 
 
-async def test_a_grant_that_cannot_be_saved_still_allows_the_call(project, caplog):
+async def test_a_grant_that_cannot_be_saved_still_allows_the_call_and_the_user_is_told(project):
     (project.base / "data/grants").write_text("")
-    assert await User(project, "always").decide(bash("pytest")) == Allow()
-    assert "Could not save" in caplog.text
+    user, shown = User(project, "always"), []
+    user.show = shown.append
+    assert await user.decide(bash("pytest")) == Allow()
+    assert ["Could not save" in notice.text for notice in shown] == [True]
 
 
 @pytest.mark.parametrize("answer", ["reject", "review_hunks", "yes", "", None])

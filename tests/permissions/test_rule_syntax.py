@@ -165,6 +165,7 @@ def test_a_loose_form_never_widens_an_allow_rule(shared_project):
         == "ask"
     )
     assert shared_project.verdict(shared_project.edit("docs/guide.md"), allow=["edit(/docs/**)"]) == "ask"
+    assert shared_project.verdict(shared_project.edit("docs/guide.md"), allow=["edit({src,})"]) == "ask"
     assert shared_project.verdict(bash("npm test"), allow=["Shell(npm {test,ci})"]) == "allow"
 
 

@@ -172,3 +172,12 @@ def test_the_sandbox_learns_what_an_ignore_file_hides(project):
     (project.dir / "docs/.cursorignore").write_text("guide.*\n")
     policy = project.policy()
     assert [policy.path_rules().judge(project.dir / name) for name in ("docs/guide.md", "guide.md")] == ["hidden", None]
+
+
+@pytest.mark.parametrize("line", ["cat docs/guide.md", "grep -r text ."])
+def test_the_projects_first_ignore_file_holds_from_the_next_prompt(project, line):
+    policy = project.policy()
+    assert policy.judge(*bash(line), "full-access") == Allow()
+    (project.dir / "docs/.cursorignore").write_text("guide.*\n")
+    policy.begin_prompt()
+    assert isinstance(policy.judge(*bash(line), "full-access"), Deny)
