@@ -440,11 +440,11 @@ async def test_a_notebook_is_reviewed_by_cell_and_keeps_its_outputs(desk):
 async def test_equal_cells_each_keep_their_output_and_the_model_gets_the_rejected_one(desk):
     twins = [("x", "an hour's work")] * 2
     desk.put("n.ipynb", notebook(*twins, ("a = 1", ""), ("b = 2", "")))
-    desk.put("next", notebook(*twins, ("a = 10", ""), ("b = 20", "")))
+    desk.put("next", notebook(twins[0], ("a = 1", ""), ("b = 20", "")))
     await desk.run("cat next > n.ipynb")
-    await desk.decide("reject", "n.ipynb", 1)
-    assert desk.text("n.ipynb") == notebook(*twins, ("a = 10", ""), ("b = 2", ""))
-    assert " a = 10\n-b = 2\n" in desk.notes[-1].text and "+b = 20" in desk.notes[-1].text
+    await desk.decide("reject", "n.ipynb", 0)
+    assert desk.text("n.ipynb") == notebook(*twins, ("a = 1", ""), ("b = 20", ""))
+    assert "\n-x\n a = 1\n" in desk.notes[-1].text and "+b = 20" not in desk.notes[-1].text
 
 
 async def test_cleared_outputs_can_be_rejected(desk):

@@ -96,7 +96,7 @@ def main() -> None:
     legacy_may_match = not regex.pattern.isascii()  # once it has been decoded
     try:
         for entry in () if files else walk(folder):
-            path = f"./{entry.relative_to(folder).as_posix()}"
+            path = f"./{entry.as_posix().removeprefix(folder.as_posix()).lstrip('/')}"
             if os.path.isfile(path) and not os.path.islink(path):
                 lines = _searched_lines(path, regex, query["multiline"])
                 matches = (at is not None or (legacy_may_match and "\ufffd" in line) for line, at in lines)

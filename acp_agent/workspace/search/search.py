@@ -197,7 +197,7 @@ class FileSearch:
             stderr = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace").strip()
             code = await process.wait()
         finally:
-            await self.children.stop(process)
+            await self.children.stop(process, spare_leftovers=True)  # it has none, and looking for them is slow
         if code and fallback.BAD_PATTERN in stderr:
             reason = stderr.partition(fallback.BAD_PATTERN)[2].strip(": \n")
             advice = "Set `literal`, or put a backslash before ( [ { * + ?"
