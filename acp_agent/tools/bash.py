@@ -20,6 +20,7 @@ from acp_agent.loop.proposals import Access, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.prompts import prompt
+from acp_agent.tools.arguments import FLAG, STRING, as_tool_error, list_of, object_of
 from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, Commands, Job, command_title
 from acp_agent.workspace.process.output import KEPT_BYTES, StatusReports
 from acp_agent.workspace.process.shell import ShellCommand, ShellError
@@ -35,21 +36,9 @@ _JOB_START_SECONDS = 0.3  # long enough for a background job to fail on a typo
 _LAST_OUTPUT_SECONDS = 0.3  # after a timeout
 _MAX_REASON = 300
 
-_STRINGS = {"type": "array", "items": {"type": "string"}}
-_ACCESS = {
-    "read": _STRINGS,
-    "write": _STRINGS,
-    "hosts": _STRINGS,
-    "ports": {"type": "array", "items": {"type": "integer"}},
-    "outside": {"type": "boolean"},
-    "reason": {"type": "string"},
-}
-_ARGUMENTS: Json = {
-    "command": {"type": "string"},
-    "workdir": {"type": "string"},
-    "timeout": {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"},
-    "background": {"type": "boolean"},
-}
+_ACCESS: Json = dict.fromkeys(("read", "write", "hosts"), list_of(STRING))
+_ACCESS |= {"ports": list_of({"type": "integer"}), "outside": FLAG, "reason": STRING}
+_TIMEOUT = {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"}
 
 
 def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool = True) -> Tool:
@@ -59,7 +48,8 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
             raise ToolError("The command is empty.")
         if "\0" in text or text.encode(errors="replace").decode() != text:
             raise ToolError("A command cannot contain a NUL or an unpaired surrogate. Write such bytes with printf.")
-        cwd, access = _workdir(arguments.get("workdir", ""), roots), _access(arguments.get("access", {}), roots)
+        with as_tool_error(ValueError):  # of a path
+            cwd, access = _workdir(arguments.get("workdir", ""), roots), _access(arguments.get("access", {}), roots)
         title, details = command_title(text), []
         if cwd:
             title += f" (in {roots.display(cwd)})"
@@ -79,7 +69,8 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
         return Action(proposal, call.run)
 
     more = {"access": {"type": "object", "description": "Only if the sandbox blocks it", "properties": _ACCESS}}
-    parameters = {"type": "object", "properties": _ARGUMENTS | (more if has_sandbox else {}), "required": ["command"]}
+    optional = {"workdir": STRING, "timeout": _TIMEOUT, "background": FLAG, **(more if has_sandbox else {})}
+    parameters = object_of({"command": STRING}, **optional)
     return Tool("bash", prompt("tools/bash"), parameters, propose, kind="execute", sequential=True)
 
 
@@ -156,16 +147,9 @@ class _BashCall:
             return job.result(output.take, " ".join(notes), self.limit())
 
 
-def _locate(name: str, roots: Roots, argument: str) -> Path:
-    try:
-        return roots.locate(name)
-    except ValueError as error:
-        raise ToolError(f"`{argument}`: {error}") from error
-
-
 def _workdir(name: str, roots: Roots) -> Path | None:
     """None for the session's own folder."""
-    if not name or (folder := _locate(name, roots, "workdir")) == roots.cwd:
+    if not name or (folder := roots.locate(name)) == roots.cwd:
         return None
     if not os.path.isdir(folder):
         raise ToolError(f"`workdir` must be an existing folder, and {roots.display(folder)} is not. Nothing was run.")
@@ -176,10 +160,8 @@ def _access(given: Json, roots: Roots) -> Access | None:
     """None if it asks for nothing. Paths are made real now, so that what the user approves cannot be redirected."""
     if unknown := given.keys() - _ACCESS.keys():
         raise ToolError(f"`access` has no `{min(unknown)}`. It takes read, write, hosts, ports, outside and reason.")
-    read, write = (
-        tuple(str(real_path(_locate(name, roots, "access"))) for name in given.get(key, ()))
-        for key in ("read", "write")
-    )
+    read = tuple(str(real_path(roots.locate(name))) for name in given.get("read", ()))
+    write = tuple(str(real_path(roots.locate(name))) for name in given.get("write", ()))
     if missing := [path for path in (*read, *write) if not os.path.exists(path)]:
         raise ToolError(f"`access` names {roots.display(missing[0])}, which does not exist. Name its folder instead.")
     ports = tuple(map(int, given.get("ports", ())))

@@ -13,6 +13,7 @@ from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.notices import GivenNotices
 from acp_agent.prompts import prompt
+from acp_agent.tools.arguments import FLAG, object_of
 from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, TAIL_LINES, Commands, Job, command_title
 from acp_agent.workspace.process.children import GRACE_SECONDS, KILL_WAIT_SECONDS
 from acp_agent.workspace.process.output import KEPT_BYTES
@@ -20,16 +21,14 @@ from acp_agent.workspace.process.output import KEPT_BYTES
 _NOTICE_LINES = 15
 _NOTICE_BYTES = 1500
 
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "id": {"type": "integer"},
-        "wait": {"type": "number", "description": "Seconds to wait for its exit"},
-        "until": {"type": "string", "description": "Or for this regex"},
-        "lines": {"type": "integer", "description": f"Default {TAIL_LINES}"},
-        "stop": {"type": "boolean"},
-    },
-}
+_PARAMETERS = object_of(
+    {},
+    id={"type": "integer"},
+    wait={"type": "number", "description": "Seconds to wait for its exit"},
+    until={"type": "string", "description": "Or for this regex"},
+    lines={"type": "integer", "description": f"Default {TAIL_LINES}"},
+    stop=FLAG,
+)
 
 
 def job_tool(commands: Commands, limit: Callable[[], int]) -> Tool:

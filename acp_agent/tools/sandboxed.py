@@ -67,7 +67,7 @@ class SandboxedCall:
         # Only the roots are there under their linked names too.
         cwd = line.cwd if any(map(line.cwd.is_relative_to, self._sandbox.context.roots.all)) else real_path(line.cwd)
         text = _TMP_FILE.sub(self._real_name, line.text) if self.command.outside else line.text
-        return replace(line, text=text, cwd=cwd, confine=self.command.confine)
+        return line._replace(text=text, cwd=cwd, confine=self.command.confine)
 
     async def ask_about_hosts(self, invocation: Invocation) -> None:
         gate = self.command.gate

@@ -21,17 +21,17 @@ def sandbox(rig):
     subprocess.run(["git", "init", "-q"], cwd=rig.project, env=rig.environ, check=True)
     numbers = itertools.count()
 
-    def command(agent, session, expected):
-        """It is read-only, so that no checkpoint adds its noise. In `auto` it runs in the sandbox all the same."""
-        return lambda: rig.step(
-            agent, session, call("bash", command=f"cat /proc/1/comm; echo {next(numbers)}"), expected
-        )[0]
+    def command(agent, session, more, expected):
+        def step():
+            line = f"cat /proc/1/comm; {more} {next(numbers)}"
+            return rig.step(agent, session, call("bash", command=line), expected)[0]
+
+        return step
 
     agent_in = partial(rig.agent, PATH=f"{rig.home}/.nvm/bin:/usr/bin:/bin")
     with agent_in(ACP_AGENT_MODE="auto") as inside, agent_in(ACP_AGENT_MODE="full-access") as outside:
-        steps = (
-            command(inside, inside.open_warm(rig.project), "bwrap"),
-            command(outside, outside.open_warm(rig.project), ""),
-        )
-        times = medians(60, *steps, warm_up=10)
-    yield excess("A command in the sandbox, against one outside", *times, 0.025, "ms")
+        sessions = inside.open_warm(rig.project), outside.open_warm(rig.project)
+        # One that may write also gets a checkpoint and a proxy, and the project is checked afterwards.
+        for name, more in (("A read-only command", "echo"), ("A command that may write", "touch -c")):
+            steps = command(inside, sessions[0], more, "bwrap"), command(outside, sessions[1], more, "")
+            yield excess(f"{name} in the sandbox, against one outside", *medians(60, *steps, warm_up=10), 0.02, "ms")

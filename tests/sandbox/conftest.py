@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import cache
 
 import anyio
@@ -35,11 +35,10 @@ def sandbox_problem():
     async def probe():
         children = Children()
         try:
-            holder = await Holder.start(children)
+            async with aclosing(Holder(children)) as holder:
+                await holder.start()
         except SandboxUnavailable as error:
             return str(error)
-        else:
-            await holder.aclose()
         finally:
             await children.aclose()
 

@@ -59,6 +59,12 @@ async def test_a_command_has_no_capability_no_inherited_descriptor_and_no_keyrin
     assert "Errno 38" in await scratch.run(python("import socket; socket.socket(40)"))
 
 
+async def test_dev_has_only_harmless_devices_and_a_shared_memory_for_each_command(scratch):
+    text = await scratch.run("echo $(ls /dev); echo kept > /dev/shm/a; cat /dev/stdin < /dev/shm/a; rm /dev/fd 2>&-")
+    assert text.startswith("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\nkept\n[Exit code 1")
+    assert await scratch.run("ls -A /dev/shm; cat <(echo piped)") == "piped"
+
+
 async def test_secrets_are_out_of_reach_but_a_dependencys_certificates_are_not(scratch):
     scratch.file("tests/tracked.key", "tracked-key")
     scratch.commit()

@@ -1,12 +1,13 @@
 """What a sandboxed command can connect to. Every server here is the test's own, on loopback."""
 
+import asyncio
 import socket
 
 import anyio
 import pytest
 
 from acp_agent.loop.proposals import Allow
-from acp_agent.workspace.sandbox import proxy
+from acp_agent.workspace.sandbox import network, proxy
 from acp_agent.workspace.sandbox.proxy import is_local_address
 from tests.sandbox.conftest import python
 from tests.support.commands import until
@@ -71,12 +72,12 @@ async def test_a_jobs_server_answers_the_next_command_and_the_user(scratch):
     port = int(await until(lambda: (scratch.project / "port").exists() and (scratch.project / "port").read_text()))
     assert "from the job" in await scratch.run(talk(("127.0.0.1", port)))
     assert "no network in read-only" in await scratch.run(talk(("127.0.0.1", port)), "read-only")
-    network = scratch.bench.commands.sandbox()._network
-    await until(lambda: port in network._published)
+    private = scratch.bench.commands.sandbox()._network
+    await until(lambda: port in private._published)
     async with await anyio.connect_tcp("127.0.0.1", port) as stream:
         assert await stream.receive() == b"from the job"
     await scratch.call("job", id=1, stop=True)
-    await until(lambda: not network._published)
+    await until(lambda: not private._published)
 
 
 async def test_a_port_grant_opens_that_port_for_that_call(scratch, serve):
@@ -130,8 +131,8 @@ async def test_settings_grants_and_deny_rules_need_no_question(scratch, site):
 
 
 async def test_a_connection_that_times_out_says_so(scratch, site, monkeypatch):
-    monkeypatch.setattr(proxy, "_CONNECT_SECONDS", 0)
-    monkeypatch.setattr(proxy, "outside_socket", lambda family: anyio.sleep_forever())
+    monkeypatch.setattr(network, "_CONNECT_SECONDS", 0)
+    monkeypatch.setattr(asyncio.get_running_loop(), "sock_connect", lambda *_: anyio.sleep_forever())
     text = await scratch.run(fetch("http://site.test/"), access={"hosts": ["site.test"]})
     assert text.startswith("502") and "it could not be reached: timed out." in text
 

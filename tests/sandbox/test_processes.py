@@ -101,7 +101,7 @@ async def test_a_dead_holder_is_replaced_or_nothing_runs(scratch, monkeypatch):
     async def kill_holder():
         running = scratch.bench.commands.sandbox()._network.holder
         os.kill(running.pid, signal.SIGKILL)
-        await running.process.wait()
+        await running._process.wait()
 
     scratch.file("~/secret", CANARY)
     scratch.file("~/.cache/pip/wheel", "warm")
@@ -148,7 +148,7 @@ async def test_ordinary_tools_run_with_no_question(scratch, program, files, comm
 
 
 # The tests in which root's rights could hide a fault.
-BY_USER = "out_of_reach or hundreds or a_cache or beside or unlistable or hooks_and_filters or jobs_server"
+BY_USER = "out_of_reach or hundreds or a_cache or beside or unlistable or hooks_and or jobs_s or dev_ or a_pty"
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ async def test_workdir_is_proposed_and_used(bench, tmp_path, background):
 
 @pytest.mark.parametrize("workdir", ["missing", "a\0"])
 async def test_a_workdir_that_is_no_folder_is_refused_before_asking(bench, workdir):
-    with pytest.raises(ToolError, match="`workdir`"):
+    with pytest.raises(ToolError, match=r"`workdir`|contains a NUL"):
         await bench.bash.propose({"command": "ls", "workdir": workdir})
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -113,20 +112,14 @@ async def _with_login_variables(given: dict[str, str], children: Children) -> di
 
 async def _login_variables(flags: list[str], environ: dict[str, str], children: Children) -> dict[str, str]:
     command = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT])
-    try:
-        shell = await children.spawn(
-            [environ["SHELL"], *flags, "-c", command], cwd=Path("/"), env=environ, stdout=subprocess.PIPE
-        )
-    except OSError:
-        return {}
-    try:
-        assert shell.stdout
-        output = BufferedByteReceiveStream(shell.stdout)
-        await output.receive_until(_MARKER.encode() + b"{", _MAX_LOGIN_BYTES)  # a profile may print anything first
-        login = json.loads(b"{" + await output.receive_until(b"\n", _MAX_LOGIN_BYTES))
-    except (anyio.IncompleteRead, anyio.DelimiterNotFound, ValueError):
-        return {}
-    else:
-        return {name: value for name, value in login.items() if name not in _SHELL_STATE}
-    finally:
-        await children.stop(shell)
+    with suppress(OSError, ValueError, anyio.IncompleteRead, anyio.DelimiterNotFound):
+        shell = await children.spawn([environ["SHELL"], *flags, "-c", command], cwd=Path("/"), env=environ)
+        try:
+            assert shell.stdout
+            output = BufferedByteReceiveStream(shell.stdout)
+            await output.receive_until(_MARKER.encode() + b"{", _MAX_LOGIN_BYTES)  # a profile may print anything first
+            login = json.loads(b"{" + await output.receive_until(b"\n", _MAX_LOGIN_BYTES))
+            return {name: value for name, value in login.items() if name not in _SHELL_STATE}
+        finally:
+            await children.stop(shell)
+    return {}

@@ -6,9 +6,11 @@ import re
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
+from acp_agent.shortening import first_lines
 from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.masking.patterns import MAX_KEY_LENGTH
 from acp_agent.workspace.process.children import Children
@@ -84,11 +86,6 @@ def _shorten_lines(text: str) -> str:
         line if len(line) <= MAX_LINE_LENGTH else f"{line[:half]}[… long line cut …]{line[-half:]}"
         for line in text.split("\n")
     )
-
-
-def _first_lines(text: str, size: int) -> str:
-    part = text.encode()[:size].decode(errors="ignore")
-    return part.rpartition("\n")[0] or part
 
 
 def _last_lines(text: str, size: int) -> str:
@@ -185,7 +182,7 @@ class Output:
             return f"{first}\n[Long lines were cut. {hint}]"
         # A failure is usually explained at the end.
         note = f"[… the middle of {size:,} bytes is left out. {hint} …]"
-        return f"{_first_lines(first, space // 3)}\n{note}\n{_last_lines(last, space - space // 3)}"
+        return f"{first_lines(first, space // 3)}\n{note}\n{_last_lines(last, space - space // 3)}"
 
     def take_tail(self, limit: int, count: int, *, more_may_come: bool) -> str:
         """Like `take`, but with repeated blocks folded, and only the last `count` lines."""
@@ -225,8 +222,7 @@ class Output:
             return
         try:
             if self._log_file is None:
-                self.log.touch(0o600)
-                self._log_file = FileIO(self.log, "w")
+                self._log_file = FileIO(self.log, "w", opener=partial(os.open, mode=0o600))
             self._log_file.write(data)
         except OSError:  # a full disk must not stop the command
             self.log = None

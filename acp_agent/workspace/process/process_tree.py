@@ -12,9 +12,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import partial
 
 EXITED = "~"  # in the watchdog's list, the prefix of a leader that has exited while its group still runs
 _MAX_SCANS = 20  # a process may fork during a scan
@@ -42,7 +41,10 @@ if sys.platform != "win32":
 
     def group_survives(leader: int) -> bool:
         """Whether the group of an exited leader still runs. If its pid has been reused, the group is not ours."""
-        return _succeeds(partial(os.killpg, leader, 0)) and not _succeeds(partial(os.getpgid, leader))
+        with suppress(OSError):
+            os.killpg(leader, 0)
+            return _session(leader) is None
+        return False
 
     def kill_descendants(leaders: Collection[int], mark: str) -> None:
         killed = {os.getpid()}
@@ -51,7 +53,8 @@ if sys.platform != "win32":
             if found <= killed:
                 return
             for pid in found - killed:
-                _succeeds(partial(os.kill, pid, signal.SIGKILL))
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
             killed |= found
 
     def _descendants(leaders: Collection[int], mark: str) -> set[int]:
@@ -64,16 +67,10 @@ if sys.platform != "win32":
     def _is_alive(pid: int) -> bool:
         with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:  # a container may never reap its zombies
             return not file.read().rpartition(b") ")[2].startswith(b"Z")
-        return _succeeds(partial(os.kill, pid, 0))
-
-    def _succeeds(call: Callable[[], object]) -> bool:
-        try:
-            call()
-        except OSError:
-            return False
-        return True
+        return _session(pid) is not None
 
     def _session(pid: int) -> int | None:
+        """None if there is no such process."""
         try:
             return os.getsid(pid)
         except OSError:

@@ -5,7 +5,7 @@ Windows and `shutil.which` look in the working directory first, and that may be 
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from acp_agent.git.repository import project_root
@@ -72,9 +72,16 @@ def find_program(name: str, environ: Mapping[str, str], roots: Roots) -> Path | 
 
 
 def is_in_project(path: Path, roots: Roots) -> bool:
-    """Also counts the rest of a root's repository, and a link that leads into or out of the project."""
-    projects = [real_path(project_root(root, Path(os.path.expanduser("~")))) for root in roots.all]
-    return any(place.is_relative_to(top) for place in map(real_path, (path, *path.parents)) for top in projects)
+    """Also counts the rest of a root's repository."""
+    home = Path(os.path.expanduser("~"))
+    return is_reached_from([real_path(project_root(root, home)) for root in roots.all], path)
+
+
+def is_reached_from(real_folders: Collection[Path], path: Path) -> bool:
+    """Whether the path is in one of the folders, or behind a link there, which could be pointed anywhere."""
+    real = real_path(path)
+    places = [real] if real == path else [real, *map(real_path, path.parents)]
+    return any(place.is_relative_to(folder) for place in places for folder in real_folders)
 
 
 def without_project_on_path(environ: Mapping[str, str], roots: Roots) -> dict[str, str]:

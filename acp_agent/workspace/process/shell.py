@@ -11,9 +11,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import anyio
 
@@ -23,7 +22,7 @@ from acp_agent.workspace.process.output import Output, StatusReports
 from acp_agent.workspace.process.programs import find_shell, is_powershell
 from acp_agent.workspace.roots import WINDOWS, Roots
 
-_CHUNK = 256 << 10
+_CHUNK = 1 << 20  # all that a pipe can hold, so that no read cuts the marker in two
 _LATE_OUTPUT_SECONDS = 0.1  # `> >(tee log)` prints just after the shell exits
 _PAUSE_SECONDS = 0.01
 _MAX_ARGUMENT_BYTES = 8_000 if WINDOWS else 100_000  # a longer command is read from a file
@@ -41,7 +40,6 @@ class OutputPipe:
         self._read_end, self.write_end = os.pipe()
         self._deliver = deliver
         self._marker = os.urandom(16)
-        self._finishing = False
         self._marker_seen = threading.Event()
         self._finished = False
         self._reader = threading.Thread(target=self._read, name="command output", daemon=True)
@@ -53,7 +51,6 @@ class OutputPipe:
 
     def finish(self) -> bool:
         """Block until an exited command's output has been delivered. True if the pipe is still held open."""
-        self._finishing = True
         while True:
             try:
                 os.write(self.write_end, self._marker)
@@ -67,18 +64,13 @@ class OutputPipe:
         return self._reader.is_alive()
 
     def _read(self) -> None:
-        held = b""  # may be the start of the marker
         while chunk := os.read(self._read_end, _CHUNK):
             if self._finished:  # keep reading, or a server that was left running would get SIGPIPE
                 time.sleep(_PAUSE_SECONDS)
-            elif not self._finishing or self._marker_seen.is_set():
-                self._deliver(chunk)
-            elif self._marker in (data := held + chunk):
-                self._deliver(data.replace(self._marker, b""))
+                continue
+            self._deliver(chunk.replace(self._marker, b""))
+            if self._marker in chunk:
                 self._marker_seen.set()
-            else:
-                self._deliver(data[: -len(self._marker)])
-                held = data[-len(self._marker) :]
         self._marker_seen.set()
         os.close(self._read_end)
 
@@ -131,21 +123,16 @@ class ShellError(Exception):
     """The command could not be started."""
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """How to start a process. An int in `argv` is an open file descriptor, which the process inherits."""
+class Launch(NamedTuple):
+    """How to start a process."""
 
-    argv: Sequence[str | int]
+    argv: Sequence[str]
     env: Mapping[str, str]
     cwd: Path
-
-    @property
-    def descriptors(self) -> list[int]:
-        return [word for word in self.argv if isinstance(word, int)]
+    descriptors: Sequence[int] = ()  # it inherits these
 
 
-@dataclass(frozen=True, slots=True)
-class ShellCommand:
+class ShellCommand(NamedTuple):
     text: str
     cwd: Path
     reports: StatusReports | None = None  # give these to its Output too
@@ -173,7 +160,7 @@ class LocalShell:
             launch = self._launch(command, env)
             child = self.children.new_child(launch.env)
             process = subprocess.Popen(
-                [str(word) for word in launch.argv],
+                launch.argv,
                 cwd=launch.cwd,
                 env=child.env,
                 stdin=subprocess.DEVNULL,

@@ -4,8 +4,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Collection, Iterable
-from contextlib import AsyncExitStack, ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,12 +64,11 @@ class SandboxedCommand:
         self.record: Path | None = None  # lets the next session check the project, should this one be killed
         self.needs_check = False  # whether it may have made protected files that nobody has looked for
         self.ended, self.call_ended = anyio.Event(), anyio.Event()
-        self.network = AsyncExitStack()  # closes its proxy and its forwarded ports
+        self.network = ExitStack()  # closes its proxy and its forwarded ports
         self._process: RunningCommand | None = None
-        self._descriptors = ExitStack()
         # bubblewrap keeps the write end open for as long as any process of the command lives.
         self._lifeline_end, self._lifeline = os.pipe()
-        self._descriptors.callback(os.close, self._lifeline)
+        self._descriptors = [self._lifeline]  # to be inherited
 
     @property
     def can_write_git(self) -> bool:
@@ -78,25 +76,25 @@ class SandboxedCommand:
 
     def confine(self, launch: Launch) -> Launch:
         """Raises OSError."""
-        shell, *script = map(str, launch.argv)  # `-c` and a text, or a file
-        text = script[1] if script[0] == "-c" else shlex.join([".", script[0]])
-        launch = replace(launch, argv=[shell, "-c", _FIRST_TO_GO + text])
+        shell, *script = launch.argv  # `-c` and a text, or a file
+        text = _FIRST_TO_GO + (script[1] if script[0] == "-c" else shlex.join([".", script[0]]))
         env = sandbox_variables(self.added_variables | dict(launch.env), self._passed_variables, self.proxy_port)
+        markers = {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}
         arguments = [*self.arguments, "--seccomp", linux.seccomp_filter()]
         if self.outside:
-            launch = self.outside.launch(launch, arguments, env)
-            return Launch([*launch.argv, shell, self._lifeline], launch.env, launch.cwd)  # as $0 and $1
+            text, env = self.outside.redirect_programs(text, launch.env, (arguments, env, markers))
+            return Launch([shell, "-c", text], env, launch.cwd, self._descriptors)
         argv = linux.opened([*arguments, "--args", linux.variables_as_arguments(env)], self._descriptors)
-        argv += ["--sync-fd", self._lifeline, "--chdir", str(launch.cwd), "--", *launch.argv]
-        return Launch(argv, {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}, Path("/"))
+        argv += ["--sync-fd", str(self._lifeline), "--chdir", str(launch.cwd), "--", shell, "-c", text]
+        return Launch(argv, markers, Path("/"), self._descriptors)
 
     def started(self, process: RunningCommand) -> None:
         self._process = process
-        self._descriptors.close()
+        linux.close_all(self._descriptors)
 
     def end_call(self) -> None:
         """The tool call is over, whether or not the command has started or ended."""
-        self._descriptors.close()
+        linux.close_all(self._descriptors)
         self.call_ended.set()
 
     async def left_running(self) -> bool:

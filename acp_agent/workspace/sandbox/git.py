@@ -19,13 +19,10 @@ from pathlib import Path
 from acp_agent.git.repository import git_folders, project_root, repository_root
 from acp_agent.git.runner import Git, GitError, literal, nul_separated
 from acp_agent.workspace.files.disk import stamp
-from acp_agent.workspace.process.children import MARKER_PREFIX
 from acp_agent.workspace.process.programs import without_project_on_path
-from acp_agent.workspace.process.shell import Launch
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox.home import UserHome, without_passwords
 from acp_agent.workspace.sandbox.hook_process import STEPS, control_files
-from acp_agent.workspace.sandbox.linux import Argument
 from acp_agent.workspace.secrets import is_secret_name
 
 _NAMED_PATH = re.compile(r"^\s*(?:hookspath|path)\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
@@ -207,8 +204,8 @@ class OutsideGit:
             self._hooks |= {hook.name for hook in hooks if re.fullmatch(r"[a-z0-9-]+", hook.name)}
         return remotes
 
-    def launch(self, launch: Launch, arguments: list[Argument], variables: dict[str, str]) -> Launch:
-        """`arguments` and `variables` are those of the sandbox. Raises OSError."""
+    def redirect_programs(self, script: str, environ: Mapping[str, str], sandbox: object) -> tuple[str, dict[str, str]]:
+        """The script and the variables to run git with. `sandbox` is for hook_process.py. Raises OSError."""
         confined = shlex.join([sys.executable, "-I", "-S", _HOOK_SCRIPT, str(self._folder / "sandbox")])
         # A file monitor may be a program of the project too.
         changed = {"core.hooksPath": str(self._folder / "hooks"), "core.fsmonitor": "false"}
@@ -216,7 +213,6 @@ class OutsideGit:
             if _PROGRAM_SETTING.fullmatch(name) and value and not re.fullmatch(r"git[- ]lfs [\w %-]+", value):
                 changed[name] = f"{confined} program {_as_one_command(name, value)}"
         (self._folder / "hooks").mkdir(parents=True, exist_ok=True)
-        shell, option, script = map(str, launch.argv)
         may_bring_hooks = re.search("hookspath|switch|checkout|pull", script, re.IGNORECASE)
         for name in {*self._hooks, *(_CHECKING_HOOKS if may_bring_hooks else ())}:
             (hook := self._folder / "hooks" / name).write_text(f'#!/bin/sh\nexec {confined} hook {name} "$@"\n')
@@ -224,16 +220,15 @@ class OutsideGit:
         if self._ignored:
             (self._folder / "ignore").write_bytes(self._ignored)
             changed["core.excludesFile"] = str(self._folder / "ignore")
-        env = without_project_on_path(launch.env, self._roots)
+        env = without_project_on_path(environ, self._roots)
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for number, (name, value) in enumerate(changed.items(), first):
             env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
         env["GIT_CONFIG_COUNT"] = str(first + len(changed))
-        markers = {name: value for name, value in env.items() if name.startswith(MARKER_PREFIX)}
-        (self._folder / "sandbox").write_bytes(pickle.dumps((arguments, variables, set(env), markers, self._git_data)))
+        (self._folder / "sandbox").write_bytes(pickle.dumps((sandbox, set(env), self._git_data)))
         # `git config` runs no hook, and must show the real settings.
         plain = f'git() {{ [ "$1" = config ] && local GIT_CONFIG_COUNT={first}; command git "$@"; }}; '
-        return Launch([shell, option, plain + script], env, launch.cwd)
+        return plain + script, env
 
 
 def _as_one_command(name: str, value: str) -> str:

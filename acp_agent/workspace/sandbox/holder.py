@@ -8,11 +8,11 @@ import platform
 import shutil
 import socket
 import sys
-from collections.abc import Collection
-from contextlib import AsyncExitStack, ExitStack
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import Self
 
 import anyio
 from anyio.abc import Process
@@ -28,6 +28,8 @@ _SCRIPT = str(Path(__file__).with_name("holder_process.py"))
 _HELPER = ("/usr/bin/env", f"LD_LIBRARY_PATH={os.getenv('LD_LIBRARY_PATH', '')}", sys.executable, "-I", "-S", _SCRIPT)
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL")
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+_DEVICE_LINKS = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
 
 
 class SandboxUnavailable(Exception):
@@ -35,64 +37,56 @@ class SandboxUnavailable(Exception):
 
 
 class Holder:
-    def __init__(self, children: Children, process: Process, control: socket.socket, bwrap: str, nsenter: str) -> None:
-        self.process = process
+    _process: Process | None = None
+    _has_passed = False  # the trial, which a cancel may cut short
+    pid = 0  # of the script inside, once that has answered
+
+    def __init__(self, children: Children) -> None:
+        """Raises SandboxUnavailable. Next comes `start`, and whatever that does, `aclose`."""
         self._children = children
-        self._control = control
-        self._bwrap, self._nsenter = bwrap, nsenter
-        self._lock = anyio.Lock(fast_acquire=True)
-        self.pid = 0  # of the script inside, once that has answered
-        self._covered: dict[Path, object] = {}  # with their stamps
+        self._bwrap, self._nsenter = _find_programs()
+        self._control, self._their_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lock = threading.Lock()
+        self._devices = ["--dev", "/dev"]
+        secrets = (Path(name) for name in mounts.SYSTEM_SECRETS if os.path.isfile(name) and os.access(name, os.R_OK))
+        self._covered = {path: stamp(path) for path in secrets if not path.is_symlink()}
 
     def launcher(self, empty_file: Path = Path(), covered: Collection[Path] = ()) -> list[linux.Argument]:
         """Starts a command's bubblewrap in these namespaces, with `empty_file` in the place of each `covered` file."""
         join = [self._nsenter, f"--target={self.pid}", "--user", "--net", "--mount", "--preserve-credentials"]
         cover: list[linux.Argument] = [*_HELPER, str(self.pid), str(empty_file), b"\0".join(map(os.fsencode, covered))]
         # No --new-session or --die-with-parent: the first hides processes from a kill, the second ends `&`.
-        return [*(cover if covered else join), self._bwrap, *_ISOLATION]
+        return [*(cover if covered else join), self._bwrap, *_ISOLATION, "--proc", "/proc", *self._devices]
 
-    @classmethod
-    async def start(cls, children: Children) -> Self:
+    async def start(self) -> None:
         """Start it, and run one command through it. Raises SandboxUnavailable."""
-        bwrap, nsenter = _find_programs()
-        argv = [bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/"]
-        # Covering the password files once saves each of root's commands four mounts.
-        secrets = (Path(name) for name in mounts.SYSTEM_SECRETS if os.path.isfile(name) and os.access(name, os.R_OK))
-        covered: dict[Path, object] = {path: stamp(path) for path in secrets if not path.is_symlink()}
-        argv += [*(word for path in covered for word in ("--ro-bind", os.devnull, str(path))), *_HELPER]
-        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        argv = [self._bwrap, "--unshare-user", "--unshare-net", "--cap-add", "ALL", "--dev-bind", "/", "/"]
+        argv += [*self._shared_mounts(), *_HELPER]
         try:
-            async with AsyncExitStack() as on_failure:
-                on_failure.enter_context(control)
-                with theirs:
-                    process = await children.spawn(argv, cwd=Path("/"), env={}, stdin=theirs.fileno(), stderr=PIPE)
-                holder = cls(children, process, control, bwrap, nsenter)
-                holder._covered = covered
-                on_failure.push_async_callback(holder.aclose)
-                with anyio.fail_after(_START_SECONDS):
-                    await holder._probe()
-                on_failure.pop_all()
+            with self._their_end as theirs:
+                process = await self._children.spawn(argv, cwd=Path("/"), env={}, stdin=theirs.fileno(), stderr=PIPE)
+            self._process = process
+            with anyio.fail_after(_START_SECONDS):
+                await self._probe(process)
         except OSError as error:
             raise SandboxUnavailable(f"bubblewrap did not start: {str(error) or 'it timed out'}.") from error
-        return holder
 
     @property
     def is_alive(self) -> bool:
-        return self.process.returncode is None and os.path.exists(f"/proc/{self.pid}/ns/net")
+        is_running = self._process is not None and self._process.returncode is None
+        return self._has_passed and is_running and os.path.exists(f"/proc/{self.pid}/ns/net")
 
     def covers(self, path: Path) -> bool:
         """Replacing a file takes its cover away."""
         return path in self._covered and self._covered[path] == stamp(path)
 
-    async def new_socket(self, family: socket.AddressFamily = socket.AF_INET) -> socket.socket:
+    def new_socket(self, family: socket.AddressFamily = socket.AF_INET) -> socket.socket:
         """A TCP socket in the private network. Raises OSError."""
-        (descriptor,) = await self._request("socket", str(family.value))
-        made = socket.socket(fileno=descriptor)
-        made.set_inheritable(False)
-        made.setblocking(False)
-        return made
+        (descriptor,) = self._request("socket", str(family.value))
+        os.set_inheritable(descriptor, False)
+        return socket.socket(fileno=descriptor)
 
-    async def mount_overlay(self, lower: Path, layer: Path, target: Path) -> None:
+    def mount_overlay(self, lower: Path, layer: Path, target: Path) -> None:
         """Show `lower` at `target`, with all writes going to `layer`. Raises OSError."""
         layers = {"lowerdir": lower, "upperdir": layer / "upper", "workdir": layer / "work"}
         for folder in (*layers.values(), target):
@@ -100,41 +94,53 @@ class Holder:
         if any(set(str(path)) & set(",:\\") for path in layers.values()):
             raise OSError("a path contains a separator of the mount options")
         options = ",".join(f"{name}={path}" for name, path in layers.items())
-        await self._request("overlay", str(target), f"{options},userxattr")
+        self._request("mount", "overlay", str(target), f"{options},userxattr")
 
     async def aclose(self) -> None:
-        anyio.notify_closing(self._control)
         self._control.close()
-        await self._children.stop(self.process)
+        if self._process:
+            await self._children.stop(self._process)
 
-    async def _request(self, *words: str) -> list[int]:
-        async with self._lock:
+    def _shared_mounts(self) -> Iterator[str]:
+        """Each mount takes a command time. These are made once: a small /dev, and covers for the password files."""
+        yield from ("--tmpfs", "/dev", "--dir", "/dev/pts", "--dir", "/dev/shm")
+        for path in (*_DEVICES, "/dev/shm"):  # the project or the temporary folder may be in /dev/shm
+            yield from ("--dev-bind-try", path, path)
+        for name, target in _DEVICE_LINKS.items():
+            yield from ("--symlink", target, f"/dev/{name}")
+        for secret in self._covered:
+            yield from ("--ro-bind", os.devnull, str(secret))
+        yield from ("--remount-ro", "/dev")
+
+    def _request(self, *words: str) -> list[int]:
+        """The holder answers sooner than a thread could be woken."""
+        with self._lock:
             self._control.send(os.fsencode("\0".join(words)))
-            with anyio.CancelScope(shield=True):  # an unread answer would be taken for the next one
-                try:
-                    await anyio.wait_readable(self._control)
-                except anyio.ClosedResourceError:
-                    raise OSError("the sandbox has closed") from None
-            answer, descriptors = linux.receive(self._control)
+            answer, descriptors, *_ = linux.receive(self._control, 4096, 1)
         if answer != b"ok":
             raise OSError(answer.decode(errors="replace") or "the sandbox's holder process has died")
         return list(descriptors)
 
-    async def _probe(self) -> None:
+    async def _probe(self, process: Process) -> None:
         """Use every feature that a command needs, since a system may refuse any one of them."""
         await anyio.wait_readable(self._control)
         if not (pid := self._control.recv(32)):
-            assert self.process.stderr
-            raise _refused(b"".join([chunk async for chunk in self.process.stderr]))
+            assert process.stderr
+            raise _refused(b"".join([chunk async for chunk in process.stderr]))
         self.pid = int(pid)
-        view: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--proc", "/proc", "--dev", "/dev"]
-        with ExitStack() as descriptors:
-            words = linux.opened([*self.launcher(), *view, "--seccomp", linux.seccomp_filter()], descriptors)
-            argv = [*map(str, words), "/bin/sh", "-c", ":"]
-            passed = [word for word in words if isinstance(word, int)]
+        with suppress(OSError):  # without terminals in the shared /dev, each command makes its own
+            self._request("mount", "devpts", "/dev/pts", "newinstance,ptmxmode=0666,mode=620")
+            self._devices = ["--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm"]
+        passed: list[int] = []
+        try:
+            trial: list[linux.Argument] = ["--ro-bind-fd", Path("/"), "/", "--seccomp", linux.seccomp_filter()]
+            argv = linux.opened([*self.launcher(), *trial, "/bin/sh", "-c", ":"], passed)
             done = await anyio.run_process(argv, stdin=DEVNULL, cwd="/", env={}, pass_fds=passed, check=False)
+        finally:
+            linux.close_all(passed)
         if done.returncode:
             raise _refused(done.stderr)
+        self._has_passed = True
 
 
 def _find_programs() -> tuple[str, str]:

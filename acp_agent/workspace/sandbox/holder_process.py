@@ -2,8 +2,8 @@
 
 Its stdin is a socket, and it exits when the agent closes that. Each request is one packet of NUL-separated words:
 
-    socket FAMILY           the answer carries a new TCP socket that belongs to the private network
-    overlay TARGET OPTIONS  mounts an overlay file system
+    socket FAMILY              the answer carries a new TCP socket that belongs to the private network
+    mount TYPE TARGET OPTIONS  mounts a file system
 
 The answer is "ok" or an error message. Before the first request, it sends its pid.
 
@@ -52,10 +52,12 @@ if sys.platform == "linux":
                     with socket.socket(int(words[0])) as made:
                         socket.send_fds(agent, [b"ok"], [made.fileno()])
                 else:  # bubblewrap can mount overlays only since 0.11, which many systems lack
-                    _call("mount", b"overlay", words[0], b"overlay", 0, words[1])
+                    _call("mount", words[0], words[1], words[0], 0, words[2])
                     agent.send(b"ok")
             except (OSError, NameError) as error:
                 agent.send(f"failed: {error}".encode())
 
-    if __name__ == "__main__":
-        _launch(*map(os.fsencode, sys.argv[1:])) if sys.argv[1:] else _serve(socket.socket(fileno=0))
+    if __name__ == "__main__" and sys.argv[1:]:
+        _launch(*map(os.fsencode, sys.argv[1:]))
+    elif __name__ == "__main__":
+        _serve(socket.socket(fileno=0))

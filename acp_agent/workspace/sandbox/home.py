@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from acp_agent.workspace.process.programs import is_reached_from
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox.mounts import Mount
 from acp_agent.workspace.secrets import is_secret_name
@@ -89,7 +90,7 @@ class UserHome:
         """Outer folders come before the ones inside them. Not all exist."""
         found = self._existing(_TOOLCHAINS)
         for folder in map(Path, filter(os.path.isabs, search_path.split(os.pathsep))):
-            if not any(real_path(part).is_relative_to(root) for part in (folder, *folder.parents) for root in roots):
+            if not is_reached_from(roots, folder):
                 found += [folder, *(folder.parent / part for part in _PREFIX_PARTS if folder.name == "bin")]
                 found += self._linked_programs(folder) if folder not in _SYSTEM_PROGRAMS else ()
         return sorted(dict.fromkeys(found), key=lambda path: len(path.parts))

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def control_files(folder: Path, names: Collection[str] = SETTINGS) -> Iterator[P
 def _main(description: str, kind: str, *argv: str) -> None:
     sys.path.append(os.path.dirname(__file__))
     linux = import_module("linux")
-    arguments, variables, outer_names, markers, git_data = pickle.loads(Path(description).read_bytes())
+    (arguments, variables, markers), outer_names, git_data = pickle.loads(Path(description).read_bytes())
     # Git tells a hook about the index and the commit in variables. The settings that lead here are left behind.
     variables |= {name: value for name, value in os.environ.items() if name[:4] == "GIT_" and name not in outer_names}
     if kind == "hook":
@@ -61,13 +60,14 @@ def _main(description: str, kind: str, *argv: str) -> None:
     for at in reversed([at for at, each in enumerate(arguments) if isinstance(each, Path) and not each.exists()]):
         del arguments[at - 1 : at + 2]
     arguments += ["--args", linux.variables_as_arguments(variables), "--chdir", str(cwd), "--", *argv]
-    words = linux.opened(arguments, ExitStack())
-    for descriptor in (word for word in words if isinstance(word, int)):
+    descriptors: list[int] = []
+    words = linux.opened(arguments, descriptors)
+    for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
     if kind != "hook":
-        os.execve(words[0], list(map(str, words)), markers)
+        os.execve(words[0], words, markers)
     before = _stamps(git_data)
-    status = subprocess.call(list(map(str, words)), env=markers, close_fds=False)
+    status = subprocess.call(words, env=markers, close_fds=False)
     if changed := _stamps(git_data) ^ before:
         print(f"Git was stopped, since a hook changed {min(changed)[0]}, which can name a program.", file=sys.stderr)
         os.kill(0, signal.SIGTERM)  # the whole line, since git ignores the status of most hooks

@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -14,7 +14,7 @@ from acp_agent import disk_reserve
 from acp_agent.git.repository import project_root
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
-from acp_agent.workspace.process.programs import find_program
+from acp_agent.workspace.process.programs import find_program, is_reached_from
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.sandbox import git, linux
 from acp_agent.workspace.sandbox.command import SandboxedCommand, SandboxRequest
@@ -91,7 +91,7 @@ class Layout:
         self._folder = real_path(context.children.folder()) / "sandbox"
         self._caches: list[Mount] = []
         self._caches_holder: Holder | None = None
-        self._locks = ExitStack()
+        self._locks: list[int] = []
         self._sealed: set[Path] = set()
         self._make_folders()
         disk_reserve.set_aside(context.data_dir)
@@ -105,31 +105,17 @@ class Layout:
         self._pnpm_store = self.home.pnpm_store(context.tops[0])
         self._fixed = self._fixed_view(environ.get("PATH", ""))
 
-    async def mount_caches(self, holder: Holder) -> None:
-        """Where overlays do not work, a cache starts empty in the private home."""
-        if holder is self._caches_holder:
-            return
-        self._caches_holder, self._caches = holder, []
-        caches = self.home.caches(self._pnpm_store or "")
-        layers = self._lock_layers() if caches else Path()  # without caches, a full disk must not get in the way
-        for cache in caches:
-            name = _short_hash(cache)
-            merged = self.context.storage / "caches" / name
-            try:
-                await holder.mount_overlay(real_path(cache), layers / name, merged)
-                self._caches.append(Mount(self.home.inside(cache), "private", merged))
-            except OSError as error:
-                log.info("The sandbox starts without the cache %s: %s", cache, error)
-
     def arrange(self, command: SandboxedCommand, holder: Holder, uncovered: Collection[Path], is_alone: bool) -> None:
         """Set the command's view, and the arguments that build it."""
         request, context = command.request, self.context
         self._make_folders()
+        if holder is not self._caches_holder:
+            self._caches_holder, self._caches = holder, list(self._mount_caches(holder))
         view = command.view = self._fixed.with_mounts(self._caches)
         for python in base_pythons(context.real_roots):
             self._add_toolchain(view, python)
         for folder in filter(os.path.isdir, (context.children.command_folder(), *context.readable)):
-            if not self._is_reached_from_project(folder):
+            if not is_reached_from(context.real_roots, folder):
                 view.add(Mount(real := real_path(folder), "read"))
                 view.add_link(folder, real)
         read = [*filter(os.path.exists, context.read), *request.read]
@@ -167,7 +153,7 @@ class Layout:
 
     def close(self) -> None:
         self.guard.close()
-        self._locks.close()
+        linux.close_all(self._locks)
         for folder in self._sealed:  # or nobody could delete them
             with suppress(OSError):
                 if real_path(folder) == folder:
@@ -246,12 +232,6 @@ class Layout:
             patterns += os.fsencode("\n/" + "".join(f"\\{c}" if c in "\\*?[ " else c for c in str(name)))
         return patterns + b"\n"
 
-    def _is_reached_from_project(self, folder: Path) -> bool:
-        """Whether it is in the project, or behind a link there, which a command could point anywhere."""
-        real = real_path(folder)
-        places = [real] if real == folder else [real, *map(real_path, folder.parents)]
-        return any(place.is_relative_to(root) for place in places for root in self.context.real_roots)
-
     def _make_folders(self) -> None:
         self.context.children.folder()  # a command outside the sandbox may have emptied /tmp
         storage = self.context.storage
@@ -259,12 +239,24 @@ class Layout:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self._folder / "empty").open("a").close()  # a new time would wake a job that watches `.env`
 
+    def _mount_caches(self, holder: Holder) -> Iterator[Mount]:
+        """Where overlays do not work, a cache starts empty in the private home."""
+        caches = self.home.caches(self._pnpm_store or "")
+        layers = self._lock_layers() if caches else Path()  # without caches, a full disk must not get in the way
+        for cache in caches:
+            merged = self.context.storage / "caches" / _short_hash(cache)
+            try:
+                holder.mount_overlay(real_path(cache), layers / merged.name, merged)
+                yield Mount(self.home.inside(cache), "private", merged)
+            except OSError as error:
+                log.info("The sandbox starts without the cache %s: %s", cache, error)
+
     def _lock_layers(self) -> Path:
         """A folder for what commands add to the caches. It is kept, but two overlays must not share one."""
         for number in count():
             (folder := self.context.storage / f"layers-{number}").mkdir(exist_ok=True)
-            self._locks.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            if linux.try_lock(descriptor):
+            self._locks.append(os.open(folder, os.O_RDONLY))
+            if linux.try_lock(self._locks[-1]):
                 break
         return folder
 

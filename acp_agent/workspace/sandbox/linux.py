@@ -7,7 +7,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -41,23 +41,25 @@ if sys.platform == "linux":
             return False
         return True
 
-    def receive(connection: socket.socket) -> tuple[bytes, list[int]]:
-        return socket.recv_fds(connection, 4096, 1)[:2]
+    receive = socket.recv_fds
 
 else:
     open_path = _pipe_with = try_lock = receive = cast(Any, None)
 
 
-def opened(arguments: Iterable[Argument], descriptors: ExitStack) -> list[str | int]:
-    """The new descriptors are closed with that stack. Raises OSError."""
-    words: list[str | int] = []
+def opened(arguments: Iterable[Argument], descriptors: list[int]) -> list[str]:
+    """The new descriptors are added to that list, even if it then raises OSError."""
+    words = []
     for each in arguments:
-        if isinstance(each, str):
-            words.append(each)
-        else:
-            words.append(descriptor := open_path(each) if isinstance(each, Path) else _pipe_with(each))
-            descriptors.callback(os.close, descriptor)
+        if not isinstance(each, str):
+            descriptors.append(open_path(each) if isinstance(each, Path) else _pipe_with(each))
+        words.append(each if isinstance(each, str) else str(descriptors[-1]))
     return words
+
+
+def close_all(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())
 
 
 def variables_as_arguments(variables: Mapping[str, str]) -> bytes:

@@ -89,7 +89,8 @@ class FileView:
         for parts in {each[:depth] for each in real for depth in range(2, len(each))} - self._mounts.keys():
             if (mount := self._at(parts)) and mount.kind == "private":
                 is_open = mount.path != home or parts[len(home.parts)].startswith(".")
-                self.sealed |= set() if is_open and parts not in beside else {Path(*parts)}
+                if parts in beside or not is_open:
+                    self.sealed.add(Path(*parts))
         # The mount points of earlier commands are still there, and look like the real folders.
         pending = [home, *self.sealed]
         for folder in pending:
@@ -106,7 +107,7 @@ class FileView:
 
     def arguments(self, empty_file: Path, covered: Collection[Path]) -> list[Argument]:
         """`covered` files are hidden already. What a command could swap for a link is mounted by descriptor."""
-        arguments: list[Argument] = ["--proc", "/proc", "--dev", "/dev"]
+        arguments: list[Argument] = []
         read_only_at_last = ["/"]
         mounts = (mount for mount in self._mounts.values() if mount.path not in covered)
         for mount in sorted(mounts, key=lambda mount: len(mount.path.parts)):
@@ -174,4 +175,7 @@ def system_view() -> FileView:
 
 def _remove(path: str) -> None:
     os.chmod(os.path.dirname(path), 0o700)  # it may be sealed
-    shutil.rmtree(path) if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink(path)
+    try:
+        os.unlink(path)
+    except IsADirectoryError:
+        shutil.rmtree(path)

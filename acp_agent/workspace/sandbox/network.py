@@ -2,8 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import anyio
@@ -11,29 +12,31 @@ import anyio
 from acp_agent.workspace.sandbox.holder import Holder
 from acp_agent.workspace.sandbox.linux import listening_ports
 
-NewSocket: TypeAlias = Callable[[socket.AddressFamily], Awaitable[socket.socket]]
+Address: TypeAlias = tuple[socket.AddressFamily, tuple[str, int]]
+NewSocket: TypeAlias = Callable[[socket.AddressFamily], socket.socket]  # in the private network, or in the user's
 Handler: TypeAlias = Callable[[socket.socket], Coroutine[Any, Any, None]]
 
-_LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
+_CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
 _MAX_PUBLISHED = 32
 _MAX_CONNECTIONS = 128  # to one listener; more wait, so that a command cannot use up the agent's descriptors
 _CHUNK_BYTES = 256 << 10
 
 
-async def outside_socket(family: socket.AddressFamily) -> socket.socket:
-    made = socket.socket(family)
-    made.setblocking(False)
-    return made
-
-
-async def connect(made: socket.socket, address: tuple[Any, ...]) -> socket.socket:
-    try:
-        await asyncio.get_running_loop().sock_connect(made, address)
-    except BaseException:
-        made.close()
-        raise
-    return made
+async def connect(new_socket: NewSocket, addresses: Iterable[Address]) -> socket.socket:
+    """To the first address that answers. Raises OSError."""
+    failure = OSError("it has no address")
+    for family, address in addresses:
+        try:
+            with ExitStack() as on_failure, anyio.fail_after(_CONNECT_SECONDS):
+                made = on_failure.enter_context(new_socket(family))
+                made.setblocking(False)
+                await asyncio.get_running_loop().sock_connect(made, address)
+                on_failure.pop_all()
+                return made
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 async def splice(first: socket.socket, second: socket.socket) -> None:
@@ -61,6 +64,7 @@ class Listener:
         """Port 0 picks a free one. Raises OSError."""
         try:
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listening.setblocking(False)
             listening.bind(("127.0.0.1", port))
             listening.listen(socket.SOMAXCONN)
         except OSError:
@@ -79,7 +83,7 @@ class Listener:
 
     async def _serve(self, handle: Handler) -> None:
         async def serve_one(client: socket.socket) -> None:
-            with closing(client), suppress(OSError):
+            with client, suppress(OSError):
                 await handle(client)
             self._slots.release()
 
@@ -93,14 +97,9 @@ class Listener:
                     await anyio.sleep(_POLL_SECONDS)
 
 
-def _to_localhost(new_socket: NewSocket, port: int) -> Handler:
-    async def handle(client: socket.socket) -> None:
-        for family, address in _LOOPBACKS.items():
-            with suppress(OSError), await connect(await new_socket(family), (address, port)) as server:
-                return await splice(client, server)
-        return None
-
-    return handle
+async def _to_localhost(new_socket: NewSocket, port: int, client: socket.socket) -> None:
+    with await connect(new_socket, [(socket.AF_INET, ("127.0.0.1", port)), (socket.AF_INET6, ("::1", port))]) as server:
+        await splice(client, server)
 
 
 def _close_all_but(wanted: Collection[int], listeners: dict[int, Listener]) -> None:
@@ -117,16 +116,16 @@ class PrivateNetwork:
         self._published: dict[int, Listener] = {}
         self._publisher: asyncio.Task[None] | None = None
 
-    @asynccontextmanager
-    async def serving(self, proxy: Handler, ports: set[int]) -> AsyncIterator[int]:
+    @contextmanager
+    def serving(self, proxy: Handler, ports: set[int]) -> Iterator[int]:
         """Give a command its proxy, whose port is yielded, and these ports of the user's localhost. Raises OSError."""
-        listener = Listener(await self.holder.new_socket(), 0, proxy)
+        listener = Listener(self.holder.new_socket(), 0, proxy)
         self._commands[listener.port] = ports
         try:
             for port in ports - self._forwarded.keys():
-                inside = await self.holder.new_socket()
+                inside = self.holder.new_socket()
                 try:
-                    self._forwarded[port] = Listener(inside, port, _to_localhost(outside_socket, port))
+                    self._forwarded[port] = Listener(inside, port, partial(_to_localhost, socket.socket, port))
                 except OSError:
                     raise OSError(f"port {port} is in use inside the sandbox; stop the job that has it") from None
             if self._publisher is None or self._publisher.done():
@@ -154,6 +153,6 @@ class PrivateNetwork:
             _close_all_but(ports, self._published)
             for port in sorted(ports - self._published.keys())[: _MAX_PUBLISHED - len(self._published)]:
                 with suppress(OSError):
-                    handle = _to_localhost(self.holder.new_socket, port)
-                    self._published[port] = Listener(await outside_socket(socket.AF_INET), port, handle)
+                    handle = partial(_to_localhost, self.holder.new_socket, port)
+                    self._published[port] = Listener(socket.socket(), port, handle)
             self.unpublished = ports - self._published.keys()

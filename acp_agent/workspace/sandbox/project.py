@@ -151,8 +151,7 @@ class ProjectGuard:
 
     def close(self) -> None:
         with self._lock:
-            while self._hidden:
-                os.close(self._hidden.pop())
+            linux.close_all(self._hidden)
 
     def _protect(self, view: FileView, write: list[Path], *, for_git: bool, alone: bool) -> None:
         protected = self._protected(self._found, for_git=for_git)

@@ -15,7 +15,7 @@ import h11
 import httpx2
 
 from acp_agent.http_client import NetworkSetupError, choose_proxy, parse_proxy
-from acp_agent.workspace.sandbox.network import connect, outside_socket, splice
+from acp_agent.workspace.sandbox.network import Address, connect, splice
 
 # Cloud metadata services that are not link-local.
 _METADATA_ADDRESSES = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd20:ce::254")
@@ -23,7 +23,6 @@ _HOST_NAME = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]{2,45}")
 _PROXY_HEADERS = (b"proxy-connection", b"proxy-authorization", b"connection", b"keep-alive")
 _MAX_HEAD_BYTES = 64 << 10
 _MAX_WAITING_HOSTS = 16
-_CONNECT_SECONDS = 10
 
 
 @dataclass
@@ -45,74 +44,64 @@ class HostGate:
         if event := self.waiting.pop(host, None):
             event.set()
 
-    async def objection(self, host: str) -> str | None:
-        """Why the host may not be reached, or None if it may."""
+    async def admit(self, host: str) -> None:
+        """Raises PermissionError if the host may not be reached."""
         if self.is_denied(host):
-            return "a deny rule forbids it"
+            raise PermissionError("a deny rule forbids it")
         if host in self.allowed or self.is_granted(host):
-            return None
+            return
         if host not in self.rejected and (host in self.waiting or len(self.waiting) < _MAX_WAITING_HOSTS):
             await self.waiting.setdefault(host, anyio.Event()).wait()
-        if host in self.allowed:
-            return None
-        return "the user said no" if host in self.rejected else "nobody approved it"
+        if host not in self.allowed:
+            raise PermissionError("the user said no" if host in self.rejected else "nobody approved it")
 
 
-class _Refusal(Exception):
-    pass
+async def serve(gate: HostGate, environ: Mapping[str, str], client: socket.socket) -> None:
+    """Serve one connection. `environ` may name the user's own proxy, which it then goes through."""
+    send = asyncio.get_running_loop().sock_sendall
+    try:
+        request, body = await _read_request(client)
+    except (h11.RemoteProtocolError, ValueError) as error:
+        return await send(client, _reply("400 Bad Request", f"This is an HTTP proxy: {error}."))
+    try:
+        server, opening = await _open(request, gate, environ)
+    except OSError as error:
+        status, reason = "502 Bad Gateway", f"it could not be reached: {str(error) or 'timed out'}"
+        if isinstance(error, PermissionError):
+            status, reason = "403 Forbidden", str(error)
+        gate.refused[request.authority] = reason
+        return await send(client, _reply(status, f"Sandbox: {request.authority}: {reason}."))
+    with server:
+        if not opening:
+            await send(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+        await send(server, opening + body)
+        return await splice(client, server)
 
 
-class Proxy:
-    def __init__(self, gate: HostGate, environ: Mapping[str, str]) -> None:
-        """`environ` may name the user's own proxy, which connections then go through."""
-        self._gate = gate
-        variables = {name.lower(): value for name, value in sorted(environ.items()) if value}  # lower case wins
-        self._proxies = {key: variables.get(f"{key}_proxy", "") for key in ("http", "https", "all", "no")}
+async def _open(request: "_Request", gate: HostGate, environ: Mapping[str, str]) -> tuple[socket.socket, bytes]:
+    """The connection, and what to send on it first. A refusal is a PermissionError."""
+    if f".{request.name}".endswith(".localhost") or _is_local_literal(request.name):
+        raise PermissionError("it is a local address")
+    await gate.admit(request.host)  # the name is looked up only after this, since a lookup could itself carry data out
+    if upstream := _upstream(request, environ):
+        addresses = await resolve(upstream.url.host, upstream.url.port or 80)
+    else:
+        addresses = [each for each in await resolve(request.name, request.port) if not is_local_address(each[1][0])]
+    if not addresses:
+        raise PermissionError("its name leads to a local address")
+    # To the addresses that were checked, so that the name is never looked up a second time.
+    return await connect(socket.socket, addresses), request.opening(upstream)
 
-    async def handle(self, client: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        try:
-            request, body = await _read_request(client)
-        except (h11.RemoteProtocolError, ValueError) as error:
-            return await loop.sock_sendall(client, _reply("400 Bad Request", f"This is an HTTP proxy: {error}."))
-        try:
-            server, opening = await self._open(request)
-        except (_Refusal, OSError) as error:
-            if isinstance(error, _Refusal):
-                status, reason = "403 Forbidden", str(error)
-            else:
-                status, reason = "502 Bad Gateway", f"it could not be reached: {str(error) or 'timed out'}"
-            self._gate.refused[request.authority] = reason
-            return await loop.sock_sendall(client, _reply(status, f"Sandbox: {request.authority}: {reason}."))
-        with server:
-            if not opening:
-                await loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await loop.sock_sendall(server, opening + body)
-            return await splice(client, server)
 
-    async def _open(self, request: "_Request") -> tuple[socket.socket, bytes]:
-        """The connection, and what to send on it first."""
-        if f".{request.name}".endswith(".localhost") or _is_local_literal(request.name):
-            raise _Refusal("it is a local address")
-        # The name is looked up only after this, since a lookup could itself carry data out.
-        if objection := await self._gate.objection(request.host):
-            raise _Refusal(objection)
-        if upstream := self._upstream(request):
-            addresses = await resolve(upstream.url.host, upstream.url.port or 80)
-        else:
-            addresses = [each for each in await resolve(request.name, request.port) if not is_local_address(each[1][0])]
-        if not addresses:
-            raise _Refusal("its name leads to a local address")
-        return await _connect_any(addresses), request.opening(upstream)
-
-    def _upstream(self, request: "_Request") -> httpx2.Proxy | None:
-        key = choose_proxy(self._proxies, "https" if request.is_tunnel else "http", request.name, request.port)
-        if not key:
-            return None
-        with suppress(NetworkSetupError):
-            if (proxy := parse_proxy(key, self._proxies[key])).url.scheme == "http":
-                return proxy
-        raise _Refusal("the user's own proxy is not a plain http:// one")
+def _upstream(request: "_Request", environ: Mapping[str, str]) -> httpx2.Proxy | None:
+    variables = {name.lower(): value for name, value in sorted(environ.items()) if value}  # lower case wins
+    proxies = {key: variables.get(f"{key}_proxy", "") for key in ("http", "https", "all", "no")}
+    if not (key := choose_proxy(proxies, "https" if request.is_tunnel else "http", request.name, request.port)):
+        return None
+    with suppress(NetworkSetupError):
+        if (proxy := parse_proxy(key, proxies[key])).url.scheme == "http":
+            return proxy
+    raise PermissionError("the user's own proxy is not a plain http:// one")
 
 
 class _Request:
@@ -146,9 +135,6 @@ class _Request:
         return b"\r\n".join([*lines, b"", b""])
 
 
-Address = tuple[socket.AddressFamily, tuple[str, int]]
-
-
 async def resolve(name: str, port: int) -> list[Address]:
     found = await anyio.getaddrinfo(name, port, type=socket.SOCK_STREAM)
     return [(family, address) for family, _, _, _, address in found]
@@ -162,33 +148,18 @@ def is_local_address(text: str) -> bool:
         return True
     if str(address) in _METADATA_ADDRESSES:
         return True
-    try:  # only an address of this machine can be bound
-        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
-            probe.bind((str(address), 0))
-    except OSError:
-        return False
-    return True
+    with suppress(OSError), socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
+        probe.bind((str(address), 0))  # only an address of this machine can be bound
+        return True
+    return False
 
 
 def _is_local_literal(name: str) -> bool:
     with suppress(OSError):
         name = socket.inet_ntoa(socket.inet_aton(name))  # 127.1 and 0x7f000001 are addresses too
-    try:
+    with suppress(ValueError):
         return is_local_address(name)
-    except ValueError:
-        return False
-
-
-async def _connect_any(addresses: list[Address]) -> socket.socket:
-    """Connect to the addresses that were checked, so that the name is never looked up a second time."""
-    failure = OSError("it has no address")
-    for family, address in addresses:
-        try:
-            with anyio.fail_after(_CONNECT_SECONDS):
-                return await connect(await outside_socket(family), address)
-        except OSError as error:
-            failure = error
-    raise failure
+    return False
 
 
 async def _read_request(client: socket.socket) -> tuple[_Request, bytes]:

@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -28,7 +29,7 @@ from acp_agent.workspace.sandbox.holder import Holder, SandboxUnavailable
 from acp_agent.workspace.sandbox.layout import Layout, SandboxContext
 from acp_agent.workspace.sandbox.network import PrivateNetwork
 from acp_agent.workspace.sandbox.project import RUNNING, set_aside
-from acp_agent.workspace.sandbox.proxy import HostGate, Proxy
+from acp_agent.workspace.sandbox.proxy import HostGate, serve
 from acp_agent.workspace.secrets import is_protected
 
 
@@ -56,10 +57,12 @@ class Sandbox:
                 await self._stop_holder()
                 try:
                     self._check_settings()
-                    self._network = PrivateNetwork(await Holder.start(self.context.children))
+                    self._network = PrivateNetwork(Holder(self.context.children))
+                    await self._network.holder.start()
                     self.context.tmp.mkdir(exist_ok=True)
                 except SandboxUnavailable as error:
                     self._problem = str(error)
+                    await self._stop_holder()
         return self._problem
 
     async def report_left_files(self) -> None:
@@ -198,22 +201,21 @@ class Sandbox:
         context, request, network = self.context, command.request, self._network
         assert network
         layout = await self._open_layout()
-        await layout.mount_caches(network.holder)
         uncovered = await context.uncovered() if context.uncovered and not request.only_reads else ()
         is_alone = not any(each.needs_check for each in self._commands)
         for path in [] if is_alone else await anyio.to_thread.run_sync(layout.guard.find_new, SandboxRequest()):
             self.report(path)
         await anyio.to_thread.run_sync(layout.arrange, command, network.holder, uncovered, is_alone)
         if not request.read_only and (request.hosts or request.ports or not request.only_reads):
-            proxy = Proxy(command.gate, await context.environment.get())
-            serving = network.serving(proxy.handle, {*request.ports, *context.settings.ports})
-            command.proxy_port = await command.network.enter_async_context(serving)
+            proxy = partial(serve, command.gate, await context.environment.get())
+            ports = {*request.ports, *context.settings.ports}
+            command.proxy_port = command.network.enter_context(network.serving(proxy, ports))
 
     async def _clean_up_after(self, command: SandboxedCommand) -> None:
         """A task outside any task group, since a command's processes may outlive the call that started them."""
         context = self.context
         try:
-            async with command.network:
+            with command.network:
                 folders = (*command.request.write, *context.real_roots, context.data_dir, *context.children.folders)
                 await command.wait_until_ended(folders)
             await command.call_ended.wait()
