@@ -16,7 +16,7 @@ import anyio
 from acp_agent.changes.journal import Journal
 from acp_agent.changes.migration import migrate
 from acp_agent.changes.pruning import prune_if_due
-from acp_agent.changes.record import CallRecord, CheckpointError, CommandFacts, Coverage, FileStep
+from acp_agent.changes.record import CallRecord, CheckpointError, CommandFacts, Coverage
 from acp_agent.changes.recorder import Command, Recorder
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.text import Observed, observed
@@ -56,8 +56,6 @@ class ChangeHistory:
         self._next_label: str | None = None
         self._is_in_use = False
         self._jobs: set[Command] = set()
-        self._unreported: list[FileStep] = []  # changed only on the recording thread
-        self.listen(self._note_unreported)
 
     def begin_prompt(self, label: str = "") -> None:
         """What changes from here on is undone together. Reports quote the label."""
@@ -131,20 +129,15 @@ class ChangeHistory:
 
     async def take_observed(self, call: str | None) -> Observed:
         """What that call's command has changed, or with None any command. Each change is given out once."""
-
-        def take() -> Observed:
-            steps = [step for step in self._unreported if call in (None, step.call)]
-            self._unreported = [step for step in self._unreported if call not in (None, step.call)]
-            return observed(self.store, steps, self.files())
-
-        return await self.run(take) if self._unreported else ((), ())
+        if not self.recorder.unreported:
+            return (), ()
+        return await self.run(lambda: observed(self.store, self.recorder.take_unreported(call), self.files()))
 
     @asynccontextmanager
     async def undoing(self, paths: Collection[Path]) -> AsyncIterator[None]:
         """What happens to these files and folders meanwhile is not the work of a running command."""
         try:
             await self.run(self.recorder.will_write, paths)
-            self._queue(self._forget_unreported, paths)
             yield
         finally:
             self._queue(self.recorder.has_written)
@@ -161,14 +154,6 @@ class ChangeHistory:
             with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(CheckpointError):
                 await self.run(self.recorder.close)
         self._worker.shutdown(wait=False)
-
-    def _note_unreported(self, record: CallRecord) -> None:
-        self._forget_unreported({step.real for step in record.steps if step.writer == "tool"})
-        self._unreported += (step for step in record.steps if step.call and step.writer in ("command", "unknown"))
-
-    def _forget_unreported(self, reals: Collection[Path]) -> None:
-        """These files have been written since, so the report would be out of date."""
-        self._unreported = [step for step in self._unreported if step.real not in reals]
 
     def _queue(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if not self._is_in_use:

@@ -65,6 +65,7 @@ class Recorder:
         self.heads = Heads(self.repositories)
         self.warnings: dict[str, str] = {}  # the first on each topic
         self.listeners: list[Callable[[CallRecord], None]] = []
+        self.unreported: list[FileStep] = []  # what commands have changed, and the model has not heard of
         self.disown: Callable[[Path, str], None] = lambda real, call: None
         home = real_path(Path(environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~")))
         self._names = {real_path(root): root for root in reversed(roots.all)}  # as the editor knows them
@@ -144,6 +145,7 @@ class Recorder:
         if paths and (self._running or self._has_servers):
             self._observe(only=paths)
         self._ours.update(paths)
+        self.unreported = [step for step in self.unreported if step.real not in self._ours]  # it would be out of date
 
     def has_written(self) -> None:
         self.will_write(self._ours)
@@ -207,6 +209,11 @@ class Recorder:
                 self._has_changes = True
                 self._journal.supersede_earlier()
             self._tell(entries, self._label)
+
+    def take_unreported(self, call: str | None) -> list[FileStep]:
+        steps = [step for step in self.unreported if call in (None, step.call)]
+        self.unreported = [step for step in self.unreported if call not in (None, step.call)]
+        return steps
 
     def close(self) -> None:
         if self._has_servers:
@@ -303,9 +310,10 @@ class Recorder:
 
     def _keep_replaced(self, tree: Tree, found: list[Relisted]) -> None:
         """These changes are most likely the user's, so undo leaves them. What was only borrowed is still in git."""
-        steps = attribution.covered(self._changed_by_others(found), tree, (), self._store)
-        small = (step for step in steps if step.before and 0 < self._store.size(step.before.blob) <= LARGE_FILE_BYTES)
-        self._store.keep((step.real, step.before, "replaced between calls, by you or a server") for step in small)
+        changed = self._changed_by_others(found)
+        small = [step for step in changed if step.before and 0 < self._store.size(step.before.blob) <= LARGE_FILE_BYTES]
+        steps = attribution.covered(small, tree, (), self._store)
+        self._store.keep((step.real, step.before, "replaced between calls, by you or a server") for step in steps)
 
     def _changed_by_others(self, found: list[Relisted]) -> list[FileStep]:
         return [step for step in attribution.changed_files(found) if step.real not in self._ours]
@@ -339,6 +347,7 @@ class Recorder:
     def _tell(self, entries: Sequence[Entry], label: str) -> None:
         self._new_folders.update(each.path for each in entries if isinstance(each, FolderStep) and each.before is None)
         if steps := [entry for entry in entries if isinstance(entry, FileStep)]:
+            self.unreported += (step for step in steps if step.call and step.writer in ("command", "unknown"))
             moved_head = any(isinstance(entry, Head) for entry in entries)
             for listener in self.listeners:
                 listener(CallRecord(steps[0].call, label, steps, frozenset(self._new_folders), moved_head))

@@ -31,7 +31,7 @@ _STRICT = ("core.trustctime=true", "core.checkStat=default", "core.ignoreStat=fa
 # A filter or an encoding may change a file's bytes and keep its size. Line endings and `ident` cannot.
 _UNCONVERTED = ":(attr:!filter !working-tree-encoding)"
 # With any other tag than H, git does not look at the file, or has several versions of it.
-_PLAIN_ENTRY = re.compile(r"(?<![^\0])H ([^\0\r\n]+)\0")
+_PLAIN_ENTRY = re.compile(r"\0H ([^\0\r\n]+)(?=\0)")
 
 MAX_REPOSITORIES = 50  # each costs three runs of git in a session
 _MAX_NAMED_REFS = 20
@@ -95,7 +95,7 @@ class Repositories:
                 _link(folder, ours / "objects" / folder.name, r"[0-9a-f]+|.*\.(pack|idx)")
             git = self.git(Path(top), index=index).without_filters().with_settings(*_STRICT)
             changed = pool.submit(git.records, "diff-files", "--name-only", "--ignore-submodules")
-            names = _PLAIN_ENTRY.findall(os.fsdecode(git.run("ls-files", "-z", "-v", "--", _UNCONVERTED)))
+            names = _PLAIN_ENTRY.findall("\0" + os.fsdecode(git.run("ls-files", "-z", "-v", "--", _UNCONVERTED)))
             sizes = dict(zip(names, object_sizes(self.git(ours, ours, index), names, prefix=":0:"), strict=True))
             for name in changed.result():
                 sizes.pop(name, None)

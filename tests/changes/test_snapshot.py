@@ -228,3 +228,11 @@ async def test_a_damaged_snapshot_does_not_make_old_files_look_new(project):
             file.write_bytes(b"rubbish")
     report = await project.undoer.undo(force=True)
     assert project.text("mine") == "one\n" and "not recorded" in project.left(report)["."]
+
+
+async def test_a_log_that_git_stops_tracking_between_a_servers_calls_does_not_end_the_checkpoints(project, borrowing):
+    project.sh("git init -q; echo one > a.log; git add .")
+    async with project.history.command_running():
+        pass
+    project.sh("git rm -q --cached a.log; echo '*.log' > .gitignore; echo two >> a.log")
+    assert not (await project.history.coverage()).roots
