@@ -69,7 +69,7 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
         return Action(proposal, call.run)
 
     more = {"access": {"type": "object", "description": "Only if the sandbox blocks it", "properties": _ACCESS}}
-    optional = {"workdir": STRING, "timeout": _TIMEOUT, "background": FLAG, **(more if has_sandbox else {})}
+    optional: Json = {"workdir": STRING, "timeout": _TIMEOUT, "background": FLAG, **(more if has_sandbox else {})}
     parameters = object_of({"command": STRING}, **optional)
     return Tool("bash", prompt("tools/bash"), parameters, propose, kind="execute", sequential=True)
 
