@@ -54,6 +54,7 @@ class LanguageServer:
         self._check: anyio.TaskHandle[None] | None = None  # of the latest edit
         self._is_behind = False  # an edit gave up waiting for a check
         self._changes: dict[Path, FileChange] = {}  # those whose errors nobody has taken yet
+        self._baselines: dict[Path, list[Diagnostic] | None] = {}  # from before those changes
         self._checked: dict[Path, _CheckedFile] = {}
 
     @property
@@ -113,7 +114,7 @@ class LanguageServer:
         """The errors not reported yet, including those published after the check ended."""
         if not self._check or self._check.status is not anyio.TaskHandle.Status.FINISHED:
             return []
-        self._changes = {}
+        self._changes, self._baselines = {}, {}
         found = await self._take_build_errors(self._connection) if self._connection else []
         for path, (document, old, before, reported) in self._checked.items():
             if not self._connection or self._connection.documents.get(path, document) is document:
@@ -151,12 +152,13 @@ class LanguageServer:
         paths = edited + [path for path in connection.documents if path not in changes]
         # A moved file is compared with where it came from, so that its old errors do not count as new.
         origins = {Path(each.path): Path(each.source) for each in with_renames(changes.values()) if each.source}
-        for path, change in changes.items():
-            connection.set_text(path, change.old, saved=False)
-        before = {}
-        for path in [each for each in connection.documents if each in (*paths, *origins.values())]:
-            diagnostics = await connection.diagnose(path)
-            before[path] = None if connection.activity.is_loading else diagnostics
+        self._baselines |= {path: [] for path, each in changes.items() if each.old is None and path not in origins}
+        if missing := [path for path in paths if path not in self._baselines]:
+            for path, change in changes.items():
+                connection.set_text(path, change.old, saved=False)
+            for path in missing:
+                diagnostics = await connection.diagnose(origins.get(path, path))
+                self._baselines[path] = None if connection.activity.is_loading else diagnostics
         for path, change in changes.items():
             connection.set_text(path, change.new)
         if edited:
@@ -164,9 +166,9 @@ class LanguageServer:
         checked = {}
         for path in paths:
             await connection.diagnose(path)
-            document, origin = connection.documents[path], origins.get(path, path)
-            old = changes[origin].old if path in changes else document.text
-            checked[path] = _CheckedFile(document, old or "", before.get(origin, []), set())
+            document = connection.documents[path]
+            old = changes[origins.get(path, path)].old if path in changes else document.text
+            checked[path] = _CheckedFile(document, old or "", self._baselines[path], set())
         return checked
 
     async def _connect(self) -> LspConnection:

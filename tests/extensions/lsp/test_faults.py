@@ -62,6 +62,17 @@ async def test_a_server_that_is_behind_holds_up_only_one_edit(project, monkeypat
         assert await project.edit({"a.x": "BAD\n"}) == []
 
 
+async def test_a_check_that_takes_over_never_goes_back_to_the_old_text(project):
+    """An answer without a version, still on its way, would count as the errors that were there before."""
+    project.put("a.x", "fine\n")
+    async with project.serving(fake="unversioned"):
+        (server,) = await project.servers.available()
+        for text in ("BAD\n", "BAD\nmore\n"):
+            server.start_check([project.put("a.x", text)])
+            await server.wait_for_check()
+        assert len(await server.take_new_errors()) == 1 and project.log.count("textDocument/didChange") == 2
+
+
 async def test_nothing_starts_for_a_file_that_no_server_should_see(project):
     async with project.serving(fake=""):
         assert await project.edit({"a.txt": "BAD", "../outside.x": "BAD", "huge.x": "BAD" + " " * 1_000_000}) == []
