@@ -19,7 +19,7 @@ from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
 from acp_agent.commands.words import UncheckableError, Word, may_be_path
-from acp_agent.commands.wrappers import innermost, unwrap, without_timeout
+from acp_agent.commands.wrappers import hides_program, innermost, unwrap, without_timeout
 from acp_agent.git.configured import configured_program
 from acp_agent.git.repository import repository_root
 from acp_agent.git.runner import Git
@@ -163,7 +163,7 @@ class Analysis:
                 if command not in written:
                     self._starts.setdefault(command, folders)
                     self._record(command, folders)
-                elif command.words and not without_timeout(command).words[0].is_literal:
+                elif command.words and hides_program(command):
                     self.has_unknown_programs = True
         except UncheckableError:
             self.has_unknown_programs = True
@@ -201,7 +201,7 @@ class Analysis:
         reading = programs.reading_of(argv) if argv and command.words[0].is_literal else None
         if reading is None or self._project_program(argv[0], [folder]) or not self._record_reads(reading, folder):
             self._record_unknown(argv, command.assignments, folder)
-            if similar := similar_reading(argv):
+            if similar := similar_reading(argv, folder):
                 self._record_reads(similar, folder)
             return False
         return self._is_plain(command, [folder]) and not command.assignments

@@ -13,12 +13,12 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from acp_agent.commands import git
+from acp_agent.commands import git, read_only
 from acp_agent.commands.read_only import Reading, RecursiveSearch
-from acp_agent.commands.words import UncheckableError
+from acp_agent.commands.words import UncheckableError, program_name
 from acp_agent.git.repository import repository_root
 from acp_agent.git.runner import Git, GitError
-from acp_agent.workspace.roots import real_path
+from acp_agent.workspace.roots import native_path, real_path
 from acp_agent.workspace.search.ignores import seen_by_ripgrep
 
 MAX_SEARCHED_ENTRIES = 20_000
@@ -50,6 +50,10 @@ _BAD_ARGUMENTS = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_OUTPUT = ("diff.relative=false", "submodule.recurse=false", "color.ui=false")
+# For each search: its known options, their reader, and the other options that make it read more files.
+_GREP = read_only.GREP, read_only.grep, r"-\w*[dRr]|--(dereference|directories)"
+_RG = read_only.RG, read_only.rg, r"-\w*[.Lgtu]|--(follow|iglob|no-ignore|unrestricted)"
+_SEARCHES = {"grep": _GREP, "egrep": _GREP, "fgrep": _GREP, "rg": _RG}
 
 
 class FolderSearch(NamedTuple):
@@ -205,12 +209,25 @@ def prints_files(command: Sequence[str]) -> bool:
     return subcommand != "log" and not any(_WITHOUT_PATCH.fullmatch(word) for word in words)
 
 
-def similar_reading(argv: Sequence[str]) -> Reading | None:
-    """For a git command that prints files but is not listed as read-only, a listed one that prints the same files.
+def similar_reading(argv: Sequence[str], start: Path) -> Reading | None:
+    """For a search or a git command that is not listed as read-only, a listed one that prints the same files.
 
     A rule or the sandbox may let such a command run unasked, so the files that it prints have to be judged too.
     """
-    folder, words = git.split(argv)
+    if not argv or program_name(argv[0]) not in _SEARCHES:
+        return _similar_git(*git.split(argv))
+    syntax, reader, reads_more = _SEARCHES[program_name(argv[0])]
+    unknown = {word for word in argv[1:] if word.startswith("-") and word != "--" and syntax.split(word) is None}
+    found = reader([word for word in argv[1:] if word not in unknown]) or Reading()
+    search = found.search
+    if any(re.match(reads_more, option) for option in unknown):
+        search = RecursiveSearch(follows_links=any(re.match(r"-\w*[LR]|--(follow|deref)", word) for word in argv))
+    # The value of an unknown option passes for the pattern, and the pattern for a path.
+    paths = tuple(path for path in found.reads if os.path.lexists(start / native_path(path)))
+    return Reading(reads=paths or (".",), search=search) if search else None
+
+
+def _similar_git(folder: str, words: Sequence[str]) -> Reading | None:
     match words:
         case [name, *rest] if name in ("diff", "show", "log", "grep"):
             pass

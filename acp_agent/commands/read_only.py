@@ -88,13 +88,13 @@ class Syntax(NamedTuple):
 Reader: TypeAlias = Callable[[Sequence[str]], Reading | None]
 
 DIGITS = "0123456789"
-_GREP = Syntax(
+GREP = Syntax(
     DIGITS + "EFHILPRachilnoqrsvwx",
     "ABCem",
     "color count extended-regexp files-with-matches fixed-strings ignore-case invert-match line-number only-matching "
     "recursive word-regexp include= exclude= exclude-dir= max-count= regexp=",
 )
-_RG = Syntax(
+RG = Syntax(
     "FHINPSUcilnoqsvwx",
     "ABCMTegmt",
     "count files files-with-matches fixed-strings hidden ignore-case line-number multiline no-heading only-matching "
@@ -181,7 +181,7 @@ def _searched(arguments: _ParsedArguments) -> tuple[str, ...]:
 
 
 def grep(words: Sequence[str]) -> Reading | None:
-    if (arguments := _GREP.parse(words)) is None:
+    if (arguments := GREP.parse(words)) is None:
         return None
     # Beside --exclude, grep may also read files that match neither option.
     only = () if arguments.values("exclude") else arguments.values("include")
@@ -190,7 +190,7 @@ def grep(words: Sequence[str]) -> Reading | None:
 
 
 def rg(words: Sequence[str]) -> Reading | None:
-    if (arguments := _RG.parse(words)) is None:
+    if (arguments := RG.parse(words)) is None:
         return None
     paths = _searched(arguments)
     if arguments.values("files"):

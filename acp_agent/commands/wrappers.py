@@ -57,6 +57,12 @@ def innermost(argv: Words) -> Words:
     return argv
 
 
+def hides_program(command: SimpleCommand) -> bool:
+    """Whether only the shell can tell which program it runs, as in `$TOOL x` or `sudo $TOOL x`."""
+    inner = innermost(command.argv) if row_of(command.argv).wraps == ITSELF else ()
+    return not without_timeout(command).words[0].is_literal or "".join(inner[:1]).startswith(("$", "`"))
+
+
 def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:
     """The commands and all that they might run. Raises UncheckableError."""
     if commands and depth > MAX_NESTING:

@@ -357,6 +357,10 @@ HIDE_A_DENIED_COMMAND = table(r"""
     sudo cat docs/guide.md
     bash -c 'cat docs/guide.md'
     grep -r text .
+    grep -rz text
+    egrep -r --no-filename text .
+    /usr/bin/grep --directories=recurse text .
+    rg --sort path text
     git show HEAD:docs/guide.md
     echo x > src/main.py
     sed -i s/a/b/ src/main.py
@@ -387,6 +391,9 @@ RESEMBLE_A_DENIED_COMMAND = table("""
     pytest src/main.py
     cp src/main.py copy.py
     grep -r text src
+    rg --json text src
+    ls | grep --line-buffered text
+    sudo ls $DIR
 """)
 DENY = ["bash(rm)", "bash(git push:*)", "bash(git reset --hard)", "bash(git clean -fd)", "bash(pip install *)"]
 DENY += ["read(docs/**)", "edit(src/**)"]
@@ -428,3 +435,18 @@ def test_a_deny_rule_outranks_full_access_and_allow_rules(shared_project, comman
 @pytest.mark.parametrize("command", RESEMBLE_A_DENIED_COMMAND)
 def test_a_deny_rule_spares_other_commands(shared_project, command):
     assert shared_project.verdict(bash(command), "full-access", deny=DENY) == "allow"
+
+
+@pytest.mark.parametrize(("command", "verdict"), [("rg --json KEY", "allow"), ("rg -uu KEY", "deny")])
+def test_a_search_with_an_unlisted_option_reaches_hidden_files_only_if_that_says_so(shared_project, command, verdict):
+    assert shared_project.verdict(bash(command), allow=["bash(rg)"], deny=["read(.env)"]) == verdict
+
+
+@pytest.mark.parametrize("command", ["$TOOL a.txt", "sudo $TOOL a.txt", "ls | xargs -n 1 env A=1 ${TOOL}"])
+def test_a_program_that_a_variable_names_cannot_be_checked(shared_project, command):
+    assert shared_project.verdict(bash(command), "full-access", deny=DENY) == "ask"
+
+
+def test_a_search_with_an_unlisted_option_follows_links_only_if_that_says_so(shared_project):
+    verdicts = [shared_project.verdict(bash(f"rg {option} KEY links"), allow=["bash(rg)"]) for option in ("-u", "-L")]
+    assert verdicts == ["allow", "ask"]
