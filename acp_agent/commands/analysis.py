@@ -245,6 +245,7 @@ class Analysis:
         return None
 
     def _record_reads(self, reading: Reading, folder: Path) -> bool:
+        """Returns False if the command may do more than read there."""
         if reading.git_folder is not None:
             below = native_path(reading.git_folder)
             return may_be_path(below) and self._record_git(reading, folder / below)

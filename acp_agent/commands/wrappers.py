@@ -17,21 +17,12 @@ MAX_NESTING = 5  # shells within shells
 MAX_WRAPPER_WORDS = 64  # how far into a wrapper's arguments a command may start
 
 _BEFORE_A_LINE = ("-c", "-S", "--command", "--call")  # as in `env -S 'rm x'`
-_TIMEOUT = re.compile(
-    r"g?timeout(?: (?:(?:-k ?|--kill-after[= ])[\d.]+[smhd]?|(?:-s ?|--signal[= ])\w+|-v|--verbose|--foreground"
-    r"|--preserve-status))* [\d.]+[smhd]?"
-)
-_MAX_TIMEOUT_WORDS = 8
 
 
 def without_timeout(command: SimpleCommand) -> SimpleCommand:
     """The command that `timeout DURATION` runs. Any other command is returned as it is."""
-    for end in range(2, _MAX_TIMEOUT_WORDS) if command.argv[:1] in (("timeout",), ("gtimeout",)) else ():
-        wrapper, words = command.words[:end], command.words[end:]
-        is_literal = all(word.is_literal and " " not in word.text for word in wrapper)
-        if words and is_literal and _TIMEOUT.fullmatch(" ".join(word.text for word in wrapper)):
-            return replace(command, words=words)
-    return command
+    is_timed = len(command.words) > 2 and re.fullmatch(r"g?timeout [\d.]+[smhd]?", " ".join(command.argv[:2]))
+    return replace(command, words=command.words[2:]) if is_timed else command
 
 
 def wrapped_command(argv: Words) -> Words:

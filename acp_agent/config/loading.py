@@ -231,7 +231,10 @@ def _keys(table: Collection[str]) -> str:
 
 def _explain(error: Any, path: KeyPath) -> str:
     if error["type"] == "extra_forbidden":
-        siblings = _keys_beside(path)
+        table: Any = Settings
+        for step in path[:-1]:
+            table = field_types(table).get(str(step)) or get_args(table)[-1]
+        siblings = field_types(table)
         if advice := _COMMON_MISTAKES.get(str(path[-1])):
             return advice
         everywhere = {each[-1]: ".".join(each) for each, _ in _setting_paths()}
@@ -243,10 +246,3 @@ def _explain(error: Any, path: KeyPath) -> str:
     choices = error["ctx"]["expected"].split("'")[1::2] if error["type"] == "literal_error" else []
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     return f"{reason}.{did_you_mean(str(error['input']), choices)}"
-
-
-def _keys_beside(path: KeyPath) -> list[str]:
-    kind: Any = Settings
-    for step in path[:-1]:
-        kind = field_types(kind).get(str(step)) or get_args(kind)[-1]
-    return list(field_types(kind))

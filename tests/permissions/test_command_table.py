@@ -101,7 +101,7 @@ READ_ONLY = table(r"""
     set -euo pipefail; ls | head
     ls; echo "exit: $?" ${PIPESTATUS[0]}
     timeout 5 ls
-    timeout -k 1 5s cat a.txt
+    timeout 1.5m cat a.txt
 """)
 
 READ_UNUSUAL_PATHS = table(r"""
@@ -331,6 +331,7 @@ HIDE_A_DENIED_COMMAND = table(r"""
     cat <<EOF⏎$(rm a.txt)⏎EOF
     cat <<EOF && rm a.txt⏎x⏎EOF
     sudo -u root env X=1 timeout 5 rm a.txt
+    timeout -k 1 5s cat docs/guide.md
     ls | xargs -n 1 rm
     find . -exec rm {} +
     uv run rm a.txt
@@ -442,7 +443,7 @@ def test_a_search_with_an_unlisted_option_reaches_hidden_files_only_if_that_says
     assert shared_project.verdict(bash(command), allow=["bash(rg)"], deny=["read(.env)"]) == verdict
 
 
-@pytest.mark.parametrize("command", ["$TOOL a.txt", "sudo $TOOL a.txt", "ls | xargs -n 1 env A=1 ${TOOL}"])
+@pytest.mark.parametrize("command", ["$TOOL a.txt", "timeout -k 1 5 $TOOL", "ls | xargs -n 1 env A=1 ${TOOL}"])
 def test_a_program_that_a_variable_names_cannot_be_checked(shared_project, command):
     assert shared_project.verdict(bash(command), "full-access", deny=DENY) == "ask"
 

@@ -281,7 +281,7 @@ def test_a_script_or_a_message_is_not_a_path(shared_project):
 
 
 @pytest.mark.parametrize(
-    "command", ["timeout -s 9 5 make", "timeout --kill-after 1 5 make", 'make; echo "=> $? ✓"', "[ -d src ] && make"]
+    "command", ["timeout 5 make", "gtimeout 1.5m make", 'make; echo "=> $? ✓"', "[ -d src ] && make"]
 )
 def test_an_allowed_command_stays_allowed_in_everyday_company(shared_project, command):
     assert [shared_project.verdict(bash(command), allow=rules) for rules in (["bash(make)"], [])] == ["allow", "ask"]
