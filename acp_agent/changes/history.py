@@ -4,6 +4,7 @@ All recording happens in order on one thread. So a cancel only has to queue the 
 behind it.
 """
 
+import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -174,7 +175,7 @@ class ChangeHistory:
 
     async def _result(self, future: Future[T]) -> T:
         try:
-            result = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True)
+            result = await asyncio.shield(asyncio.wrap_future(future))
         except OSError as error:
             raise CheckpointError(f"the checkpoints in {self.store.folder} cannot be used: {error}") from error
         for warning in filter(self._notices.is_new, list(self.recorder.warnings.values())):
