@@ -20,6 +20,7 @@ from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Message, Note, ToolMessage, UserMessage
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
+from acp_agent.workspace.listings import PACKAGE_FOLDERS
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.search.ignores import Glob, expand_braces
 
@@ -42,7 +43,7 @@ _TAG = "instructions"
 _SECTION = re.compile(r'^<instructions file="(.*?)">\n(.*?)\n</instructions>$', re.DOTALL | re.MULTILINE)
 _MENTION = re.compile(r'<mention path="([^"\n\0]+)"')  # as session/mentions.py writes it
 # The instructions in these are addressed to another project's contributors.
-_DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "vendor", ".venv", ".git"})
+_DEPENDENCY_FOLDERS = PACKAGE_FOLDERS | {".git"}
 
 
 class InstructionFile(NamedTuple):

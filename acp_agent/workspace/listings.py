@@ -5,9 +5,15 @@ Masking, the ignore files and the sandbox each look through the whole project fo
 
 import os
 import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 LastingStamp: TypeAlias = tuple[int, int, int, int] | None
+
+# Other projects' code. Whoever looks through the project adds the other folders that are of no use to it.
+PACKAGE_FOLDERS = frozenset({"node_modules", "bower_components", ".venv", "venv", "site-packages", "vendor", "Pods"})
 
 
 class Listing(NamedTuple):
@@ -36,6 +42,15 @@ class Listings:
         listing = Listing(folders, special, "/".join(["", *[entry.name for entry in entries], ""]))
         self._known[folder] = stamp, listing
         return listing
+
+    def below(self, tops: Iterable[Path], skipped: Container[str]) -> Iterator[tuple[str, Listing]]:
+        """Each folder that can be listed, the nearest first. Those with a `skipped` name are not entered."""
+        folders = list(map(str, tops))
+        for folder in folders:  # it grows
+            with suppress(OSError):
+                listing = self.of(folder)
+                folders += [path for name, path in listing.folders.items() if name not in skipped]
+                yield folder, listing
 
 
 def lasting_stamp(path: str) -> LastingStamp:

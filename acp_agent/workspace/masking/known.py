@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.workspace.listings import LastingStamp, Listing, Listings, lasting_stamp
+from acp_agent.workspace.listings import PACKAGE_FOLDERS, LastingStamp, Listing, Listings, lasting_stamp
 from acp_agent.workspace.masking.patterns import is_filled_in, looks_random
 from acp_agent.workspace.secrets import SECRET_FRAGMENTS, is_secret, is_secret_name
 from acp_agent.workspace.text.charsets import decode
@@ -17,7 +17,7 @@ MAX_FOLDERS = 10_000
 _NEAR_FOLDERS = 30  # these cost less than another trip to a thread
 MAX_FILE_BYTES = 1 << 20
 
-_OTHERS_FILES = {".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__", "target", "vendor", "Pods"}
+_OTHERS_FILES = PACKAGE_FOLDERS | {".git", "__pycache__", "target"}
 _SETTING = re.compile(
     r"""\s*(?:export\s+|-\s+)?(?P<head>["']?(?P<name>[\w./:@-]{1,200}?)["']?(?:\s*=\s*|:\s+|(?<=")\s*:|(?<=password)\s+))"""
     r"""(?:"(?P<value>(?:\\.|[^"\\])*+)"|'(?P<single>[^']*)'|["']?(?P<bare>(?:\S++|\s++(?![#]|$))*+))"""
@@ -104,7 +104,7 @@ class SecretFiles:
     """Finds the secret files below some folders, the nearest first. It reads again only what has changed."""
 
     def __init__(self, tops: Iterable[Path]) -> None:
-        self._tops = [str(top) for top in tops]
+        self._tops = list(tops)
         self.has_more = True  # whether the last search left folders for later
         self.listings = Listings()
         self._stamps: dict[str, LastingStamp] = {}
@@ -113,18 +113,13 @@ class SecretFiles:
     def new_values(self, *, near_only: bool = False) -> list[KnownValue]:
         """Blocks."""
         values: list[KnownValue] = []
-        pending = deque(self._tops)
-        for _ in range(len(self._tops) + _NEAR_FOLDERS if near_only else MAX_FOLDERS):
-            if not pending:
-                break
-            with suppress(OSError):
-                listing = self.listings.of(folder := pending.popleft())
-                pending += [path for name, path in listing.folders.items() if name not in _OTHERS_FILES]
-                if folder not in self._found or self._found[folder][0] is not listing:
-                    self._found[folder] = listing, _secret_files(folder, listing)
-                for file in filter(self._has_changed, self._found[folder][1]):
-                    values += values_in_file(start_of_file(file))
-        self.has_more = near_only and bool(pending)
+        folders = self.listings.below(self._tops, _OTHERS_FILES)
+        for folder, listing in islice(folders, len(self._tops) + _NEAR_FOLDERS if near_only else MAX_FOLDERS):
+            if folder not in self._found or self._found[folder][0] is not listing:
+                self._found[folder] = listing, _secret_files(folder, listing)
+            for file in filter(self._has_changed, self._found[folder][1]):
+                values += values_in_file(start_of_file(file))
+        self.has_more = near_only and next(folders, None) is not None
         return values
 
     def _has_changed(self, path: str) -> bool:

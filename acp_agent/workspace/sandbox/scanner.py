@@ -14,7 +14,7 @@ import anyio
 
 from acp_agent.workspace import secrets
 from acp_agent.workspace.files.disk import stamp
-from acp_agent.workspace.listings import Listing, Listings
+from acp_agent.workspace.listings import PACKAGE_FOLDERS, Listing, Listings
 from acp_agent.workspace.secrets import IGNORE_FILES, PROTECTED_NAMES, PROTECTED_SUFFIXES, SECRET_FRAGMENTS, PathRules
 
 # "any name" stands for whatever its folder may hold, all of which is hidden, as by the rule `private/*`.
@@ -22,10 +22,8 @@ FindKind: TypeAlias = Literal["protected", "secret", "socket", "hidden", "any na
 
 HELD_SUFFIX = ".held"
 # Packages bring their own certificates, editor folders and repositories, and are too many to look through.
-_DEPENDENCY_FOLDERS = frozenset({
-    "node_modules", "bower_components", ".next", ".venv", "venv", "site-packages", "__pycache__", ".tox", ".nox",
-    ".mypy_cache", ".ruff_cache", ".pytest_cache", "target", "vendor", "_deps", ".build", ".gradle", "Pods",
-})  # fmt: skip
+_BUILD_FOLDERS = {"target", "_deps", ".build", ".gradle", ".next", ".tox", ".nox"}
+_DEPENDENCY_FOLDERS = PACKAGE_FOLDERS | _BUILD_FOLDERS | {"__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 _FRAGMENTS = {*SECRET_FRAGMENTS, *PROTECTED_NAMES, *PROTECTED_SUFFIXES}
 
 
