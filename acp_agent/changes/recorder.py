@@ -29,7 +29,7 @@ from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import TooLarge, Tree
-from acp_agent.git.repository import repository_root
+from acp_agent.git.repository import home_folder, repository_root
 from acp_agent.workspace.files.disk import read_file
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import Roots, real_path
@@ -67,7 +67,7 @@ class Recorder:
         self.listeners: list[Callable[[CallRecord], None]] = []
         self.unreported: list[FileStep] = []  # what commands have changed, and the model has not heard of
         self.disown: Callable[[Path, str], None] = lambda real, call: None
-        home = real_path(Path(environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~")))
+        home = real_path(home_folder(environ))
         self._names = {real_path(root): root for root in reversed(roots.all)}  # as the editor knows them
         self._refused = dict.fromkeys(filter(home.is_relative_to, self._names), "it is or contains your home folder")
         self._failure = ""  # of the last refresh

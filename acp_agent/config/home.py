@@ -62,7 +62,7 @@ class Home:
 
 def _trust_scopes(cwd: Path) -> list[str]:
     """The folder, then its project's root."""
-    return [os.path.realpath(cwd), os.path.realpath(project_root(cwd, Path(os.path.expanduser("~"))))]
+    return [os.path.realpath(cwd), os.path.realpath(project_root(cwd))]
 
 
 def _read(path: Path, key: str, empty: Any) -> Any:

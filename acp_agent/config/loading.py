@@ -20,7 +20,7 @@ from acp_agent.config.home import Home, SetupError
 from acp_agent.config.settings import Settings
 from acp_agent.config.stray_rules import KeyPath, Rules, other_agents_rules, rules_in, rules_of_unreadable_file
 from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, user_folder
-from acp_agent.git.repository import project_root, repository_root
+from acp_agent.git.repository import project_folders, repository_root
 from acp_agent.permissions.rule_syntax import split_list
 from acp_agent.permissions.settings import NARROWEST_FIRST
 from acp_agent.settings_schema import field_types, validate
@@ -76,11 +76,10 @@ def _rules_of_other_files(
     cwd: Path, environ: Mapping[str, str], loaded: Collection[str], problems: list[str]
 ) -> dict[str, Layer]:
     """The ask and deny rules of other agents' settings, and of the project's from the cwd up to its top."""
-    top = project_root(cwd, Path(os.path.expanduser("~")))
     cursor = [folder / "cli-config.json" for folder in user_folder(environ, ".cursor", "CURSOR_CONFIG_DIR")]
     cursor += [folder / "cursor/cli-config.json" for folder in user_folder(environ, ".config", "XDG_CONFIG_HOME")]
     found = {str(path): other_agents_rules(path, problems) for path in (*outer_settings(environ), *cursor)}
-    for folder in (folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top)):
+    for folder in project_folders(cwd):
         if os.path.isfile(path := folder / _PROJECT_FILE) and str(path) not in loaded:
             layer = _valid_part(_read_file(path, problems), str(path), {}, problems)
             found[str(path)], others = _split_off_rules(layer)

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acp_agent.git.repository import project_root
+from acp_agent.git.repository import project_folders, project_root
 from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.secrets import is_secret
@@ -110,8 +110,7 @@ class ExtensionFolders:
 
     @cached_property
     def project_folders(self) -> list[Path]:
-        """From the cwd up to the root."""
-        return [folder for folder in (self.cwd, *self.cwd.parents) if folder.is_relative_to(self.root)]
+        return project_folders(self.cwd, self.home)
 
     def in_project(self, *names: str) -> list[ExtensionPath]:
         """The folders of these names, nearest to the cwd first."""

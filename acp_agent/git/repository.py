@@ -1,6 +1,7 @@
 """Finds the repository that holds a folder, without running git."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -10,12 +11,21 @@ def repository_root(folder: Path, *, git_only: bool = False) -> Path | None:
     return next((top for top in (folder, *folder.parents) if any(os.path.exists(top / mark) for mark in marks)), None)
 
 
-def project_root(cwd: Path, home: Path | None) -> Path:
+def home_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~"))
+
+
+def project_root(cwd: Path, home: Path | None = None) -> Path:
     """The repository's root, else the cwd. A repository of dotfiles at `home` holds every download, so it is none."""
-    root = repository_root(cwd)
-    if root is None or (home and Path(os.path.realpath(home)).is_relative_to(os.path.realpath(root))):
-        return cwd
-    return root
+    root = repository_root(cwd) or cwd
+    real_home = Path(os.path.realpath(home or os.path.expanduser("~")))
+    return cwd if real_home.is_relative_to(os.path.realpath(root)) else root
+
+
+def project_folders(cwd: Path, home: Path | None = None) -> list[Path]:
+    """From the cwd up to the project's root."""
+    root = project_root(cwd, home)
+    return [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
 
 
 def git_folders(root: Path) -> tuple[Path, Path]:

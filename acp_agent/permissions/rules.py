@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from acp_agent.commands.words import program_name
-from acp_agent.git.repository import project_root
+from acp_agent.git.repository import project_folders
 from acp_agent.permissions.rule_syntax import RuleMeaning, read_rule
 from acp_agent.tool_names import BUILT_IN_TOOLS, normalize
 from acp_agent.workspace.roots import WINDOWS, Roots, native_path, real_path
@@ -154,10 +154,7 @@ class Rule:
     @cached_property
     def _bases(self) -> list[Path]:
         """Where a relative glob starts. An ask or deny rule may come from a folder above the session's."""
-        folders = list(self._roots.all)
-        if not self.allows:
-            top = project_root(self._roots.cwd, Path(os.path.expanduser("~")))
-            folders += [folder for folder in self._roots.cwd.parents if folder.is_relative_to(top)]
+        folders = self._roots.all if self.allows else [*self._roots.all, *project_folders(self._roots.cwd)]
         return list({*folders, *map(real_path, folders)})
 
     @cached_property

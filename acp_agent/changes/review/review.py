@@ -16,7 +16,7 @@ from acp_agent.changes.restorer import Restorer
 from acp_agent.changes.review.layers import FileLines, Pending, PendingHunk
 from acp_agent.changes.review.ledger import Ledger
 from acp_agent.changes.store import blob_id
-from acp_agent.git.repository import project_root
+from acp_agent.git.repository import home_folder, project_root
 from acp_agent.loop.messages import Note
 from acp_agent.prompts import prompt
 from acp_agent.workspace.files.disk import FileError
@@ -54,7 +54,7 @@ class ProjectReview:
         self._files = files
         self._tell_model = tell_model
         self._deciding = anyio.Lock()
-        project = real_path(project_root(files.roots.cwd, Path(environ.get("HOME") or Path.home())))
+        project = real_path(project_root(files.roots.cwd, home_folder(environ)))
         self.ledger = Ledger(history.store, project, Repositories(history.store, project, environ, files.roots))
         history.listen(self.ledger.record, self.ledger.disown)
 

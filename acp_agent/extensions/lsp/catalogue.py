@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from acp_agent.extensions.host import Workspace
 from acp_agent.extensions.lsp.settings import LspSettings
-from acp_agent.git.repository import project_root
+from acp_agent.git.repository import home_folder, project_folders
 from acp_agent.loop.messages import Json
 from acp_agent.workspace.process.programs import executables, is_in_project, without_project_on_path
 from acp_agent.workspace.roots import Roots
@@ -167,7 +167,7 @@ def _is_empty_rustup_proxy(program: Path, environ: Mapping[str, str]) -> bool:
         is_proxy = program.stem == "rust-analyzer" and program.samefile(program.with_stem("rustup"))
     except OSError:
         return False
-    home = Path(environ.get("RUSTUP_HOME") or Path(environ.get("HOME") or Path.home(), ".rustup"))
+    home = Path(environ.get("RUSTUP_HOME") or home_folder(environ) / ".rustup")
     return is_proxy and not any(home.glob("toolchains/*/bin/rust-analyzer*"))
 
 
@@ -199,7 +199,5 @@ def _python_settings(cwd: Path, trusted: bool) -> Json:
 
 
 def _virtual_environment(cwd: Path) -> Path | None:
-    root = project_root(cwd, Path.home())
-    folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
-    candidates = (folder / name for folder in folders for name in _VIRTUAL_ENVIRONMENTS)
+    candidates = (folder / name for folder in project_folders(cwd) for name in _VIRTUAL_ENVIRONMENTS)
     return next((each for each in candidates if os.path.isfile(each / "pyvenv.cfg")), None)

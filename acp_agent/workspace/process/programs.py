@@ -73,8 +73,7 @@ def find_program(name: str, environ: Mapping[str, str], roots: Roots) -> Path | 
 
 def is_in_project(path: Path, roots: Roots) -> bool:
     """Also counts the rest of a root's repository."""
-    home = Path(os.path.expanduser("~"))
-    return is_reached_from([real_path(project_root(root, home)) for root in roots.all], path)
+    return is_reached_from([real_path(project_root(root)) for root in roots.all], path)
 
 
 def is_reached_from(real_folders: Collection[Path], path: Path) -> bool:

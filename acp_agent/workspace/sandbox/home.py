@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from acp_agent.git.repository import home_folder
 from acp_agent.workspace.process.programs import is_reached_from
 from acp_agent.workspace.roots import real_path
 from acp_agent.workspace.sandbox.mounts import Mount
@@ -59,7 +60,7 @@ _UNREACHABLE = {
 
 class UserHome:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.path = Path(environ.get("HOME") or os.path.expanduser("~"))
+        self.path = home_folder(environ)
         self.real = real_path(self.path)
         self._environ = environ
 
