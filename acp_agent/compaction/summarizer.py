@@ -1,6 +1,5 @@
 """Asks a model for the summary, a chunk at a time, and stops asking one that keeps failing."""
 
-import json
 import logging
 import re
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from acp_agent.compaction.history import SUMMARY_TAG, Split, drop_stale, is_summ
 from acp_agent.compaction.settings import CompactionSettings
 from acp_agent.compaction.sizes import clip, fair_share, text_size
 from acp_agent.loop.events import Todo
-from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolMessage, UserMessage, without_thinking
+from acp_agent.loop.messages import Json, Message, Note, UserMessage, as_transcript, without_thinking
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
@@ -179,24 +178,7 @@ def _typed(part: Json) -> str:
 
 
 def _transcript(messages: Sequence[Message]) -> str:
-    return "\n\n".join(filter(None, map(_entry, messages)))
-
-
-def _entry(message: Message) -> str:
-    match message:
-        case UserMessage():
-            return f"USER: {clip(message.text, SHOWN_MESSAGE_BYTES)}"
-        case Note():
-            return f"NOTE [{message.tag}]: {clip(message.text, SHOWN_MESSAGE_BYTES)}"
-        case AssistantMessage():
-            lines = [f"AGENT: {clip(message.text, SHOWN_MESSAGE_BYTES)}"] if message.text else []
-            for call in message.calls:
-                arguments = json.dumps(call.arguments, ensure_ascii=False)
-                lines.append(f"CALL {call.name}: {clip(arguments, SHOWN_TOOL_BYTES)}")
-            return "\n".join(lines)
-        case ToolMessage(result=result):
-            return f"RESULT of {message.name} ({result.status}): {clip(result.text, SHOWN_TOOL_BYTES)}"
-    return ""
+    return as_transcript(messages, clip, said=SHOWN_MESSAGE_BYTES, notes=SHOWN_MESSAGE_BYTES, tools=SHOWN_TOOL_BYTES)
 
 
 def first_chunk(text: str, limit: int) -> str:

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import anyio
 
 from acp_agent.loop.hooks import Run
-from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolMessage, UserMessage, without_thinking
+from acp_agent.loop.messages import (
+    AssistantMessage,
+    Json,
+    Message,
+    UserMessage,
+    as_transcript,
+    without_thinking,
+)
 from acp_agent.loop.model import Complete
 from acp_agent.shortening import abridge
 
@@ -105,25 +112,10 @@ def model_said(messages: Sequence[Message]) -> str:
 
 async def transcript(run: Run, max_characters: int) -> str:
     """Only what the hooks let a model see. The end is kept, and earlier runs fill the rest: "yes" needs them."""
-    entries = map(_entry, await run.hooks.convert_to_llm(run, run.context.messages))
-    text = "\n\n".join(filter(None, entries))
+    messages = await run.hooks.convert_to_llm(run, run.context.messages)
+    text = as_transcript(messages, abridge, said=MAX_MESSAGE, notes=MAX_TOOL_TEXT, tools=MAX_TOOL_TEXT)
     return text if len(text) <= max_characters else _OMITTED + text[len(_OMITTED) - max_characters :]
 
 
 async def _user_texts(run: Run, messages: Sequence[Message]) -> list[str]:
     return [each.text for each in await run.hooks.convert_to_llm(run, messages) if isinstance(each, UserMessage)]
-
-
-def _entry(message: Message) -> str:
-    match message:
-        case UserMessage():
-            return f"USER: {abridge(message.text, MAX_MESSAGE)}"
-        case AssistantMessage():
-            return f"AGENT: {abridge(message.text, MAX_MESSAGE)}" if message.text.strip() else ""
-        case Note():
-            return f"NOTE [{message.tag}]: {abridge(message.text, MAX_TOOL_TEXT)}"
-        case ToolMessage():
-            arguments = abridge(json.dumps(message.arguments, ensure_ascii=False), MAX_TOOL_TEXT)
-            result = abridge(message.result.text, MAX_TOOL_TEXT)
-            return f"CALL {message.name} {arguments}\nRESULT ({message.result.status}): {result}"
-    return ""

@@ -1,7 +1,8 @@
 """What a conversation is made of. Every value is immutable, so it may be cached by identity."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -232,3 +233,23 @@ def unanswered_calls(messages: list[Message]) -> list[ToolCall]:
         elif not isinstance(message, Aside):
             break
     return []
+
+
+def as_transcript(
+    messages: Sequence[Message], cut: Callable[[str, int], str], said: int, notes: int, tools: int
+) -> str:
+    """For a judge or a summary. `cut` brings each text down to the length that is given for its kind."""
+    entries = []
+    for message in messages:
+        match message:
+            case UserMessage():
+                entries.append(f"USER: {cut(message.text, said)}")
+            case Note():
+                entries.append(f"NOTE [{message.tag}]: {cut(message.text, notes)}")
+            case AssistantMessage():
+                entries += [f"AGENT: {cut(message.text, said)}"] if message.text.strip() else []
+                for call in message.calls:
+                    entries.append(f"CALL {call.name}: {cut(json.dumps(call.arguments, ensure_ascii=False), tools)}")
+            case ToolMessage(result=result):
+                entries.append(f"RESULT of {message.name} ({result.status}): {cut(result.text, tools)}")
+    return "\n\n".join(entries)
