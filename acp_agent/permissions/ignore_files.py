@@ -103,12 +103,5 @@ class IgnoreRule(Rule):
 
     def _search(self) -> bool:
         """Whether a subfolder has an ignore file. Without any, commands need not be checked against this rule."""
-        folders = list(map(str, self._roots.all))
-        for folder in islice(folders, _MAX_FOLDERS):  # it grows, the nearest first
-            with suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name in IGNORE_FILES:
-                        return True
-                    if entry.is_dir(follow_symlinks=False) and entry.name not in _BUILD_FILES:
-                        folders.append(entry.path)
-        return False
+        folders = islice(self._roots.listings.below(self._roots.all, _BUILD_FILES), _MAX_FOLDERS)
+        return any(re.search(_IGNORE_FILE, listing.text) for _, listing in folders)
