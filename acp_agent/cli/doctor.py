@@ -25,6 +25,8 @@ from acp_agent.config.loading import Config, load_config
 from acp_agent.config.logs import open_log
 from acp_agent.config.misspellings import misspelt_names
 from acp_agent.config.settings import Settings
+from acp_agent.extensions.agents import find_agents
+from acp_agent.extensions.commands import find_commands, find_skills
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import find_hooks
 from acp_agent.extensions.instructions import Instructions, load_instructions, read_folder
@@ -35,7 +37,6 @@ from acp_agent.permissions.rules import rules_from
 from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
-from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.session import NoKey, require_key
 from acp_agent.store.errors import StoreError
 from acp_agent.store.store import Store
@@ -230,8 +231,10 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
     rules = rules_from([*permissions.deny, *permissions.ask], Roots(folders.cwd), allows=False)
     hiding = [rule for rule in rules if rule.hides_files]
     folders = replace(folders, is_denied=lambda path: any(rule.matches_path(path, real_path(path)) for rule in hiding))
-    files, instructions = PromptFiles(folders), load_instructions(folders)
-    problems = files.discover(BUILT_IN_COMMANDS)
+    instructions = load_instructions(folders)
+    skills, bad_skills = find_skills(folders)
+    commands, bad_commands = find_commands(folders, skills, BUILT_IN_COMMANDS)
+    agents, bad_agents = find_agents(folders)
     _add_other_folders(instructions, folders)
     for file in instructions.general:
         yield "ok", "instructions", str(file.path)
@@ -239,15 +242,15 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
         yield "ok", "instructions", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
     for file in instructions.copies:
         yield "ok", "instructions", f"{file.path}, whose text is sent once, from another file"
-    for skill in files.skills:
+    for skill in skills:
         yield "ok", "skill", f"{skill.name}: {skill.path}"
-    skills = {skill.path for skill in files.skills}
-    for command in files.commands:
-        if command.path not in skills:
+    of_skills = {skill.path for skill in skills}
+    for command in commands:
+        if command.path not in of_skills:
             yield "ok", "command", f"/{command.name}: {command.path}"
-    for agent in files.agents:
+    for agent in agents:
         yield "ok", "agent", f"{agent.name}: {agent.path}"
-    for problem in (*instructions.problems, *problems):
+    for problem in (*instructions.problems, *bad_skills, *bad_commands, *bad_agents):
         yield "note" if isinstance(problem, Unused) else "FIX", "files", problem
 
 

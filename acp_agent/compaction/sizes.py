@@ -1,8 +1,10 @@
 """Measures requests and shortens text. Sizes are in bytes, converted to tokens by the provider's last count."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, Block, Content, Image, Message, Text, ToolCall, ToolMessage, ToolResult
@@ -13,6 +15,13 @@ IMAGE_BYTES = 1_500 * BYTES_PER_TOKEN  # providers charge an image by its pixels
 ENVELOPE_BYTES = 48  # the role, ids and punctuation around a message, a call or a tool
 MIN_CREDIBLE_SHARE = 0.25  # some servers count only the part of a prompt that missed their cache
 MIN_SHARE = 200  # bytes; room for the marker and a little of each end
+# Tokenizers split a text at least this often: around words and short numbers, and inside very long words.
+_AT_LEAST_A_TOKEN = r"\d{1,3}|[^\W\d_][^\s!-@\[-`{-~]{0,15}"
+
+
+def has_more_tokens(text: str, tokens: int) -> bool:
+    """Whether that is sure. Bytes cannot tell: indentation, ruled lines and some scripts have far longer tokens."""
+    return any(islice(re.finditer(_AT_LEAST_A_TOKEN, text), tokens, None))
 
 
 def text_size(text: str) -> int:

@@ -24,7 +24,7 @@ MAX_LISTED = 8
 MAX_LINE = 200
 
 
-def guards(settings: GuardSettings, *, roots: Roots, max_turns: int, undoer: UndoerSource | None = None) -> list[Hooks]:
+def guards(settings: GuardSettings, roots: Roots, max_turns: int, undoer: UndoerSource | None = None) -> list[Hooks]:
     """Repair comes first, so that the others count a call by its final name and arguments."""
     safe_state = SafeState(settings, undoer) if settings.safe_state != "off" else None
     chain = [

@@ -46,6 +46,7 @@ class ModelInfo(NamedTuple):
     images: bool = True
     reasoning: Reasoning = Reasoning()
     sampling: Mapping[str, float] = {}  # values that the model wants, and that its server would not apply by itself
+    window_is: Literal["guessed", "known", "loaded"] = "known"  # "loaded": as a local server has loaded the model
 
 
 # In this table and the next, the first row that matches counts. OpenAI's windows leave out the room for output.
@@ -178,9 +179,11 @@ def plain_name(model: str) -> str:
 def describe(model: str, api: Api) -> ModelInfo:
     """An unknown model gets the defaults."""
     name = plain_name(model)
-    window, max_output = next(limits for pattern, limits in _LIMITS.items() if re.match(pattern, name))
+    pattern = next(pattern for pattern in _LIMITS if re.match(pattern, name))
+    window, max_output = _LIMITS[pattern]
     reasoning = next(reasoning for pattern, reasoning in _REASONING[api] if re.match(pattern, name))
     if api == "chat":
         reasoning = _PROVIDER_REASONING.get(model.partition("/")[0], reasoning)
     images = not re.match(_TEXT_ONLY, name)
-    return ModelInfo(model, _NAMES.get(model, model), window, max_output or DEFAULT_MAX_OUTPUT, images, reasoning)
+    info = ModelInfo(model, _NAMES.get(model, model), window, max_output or DEFAULT_MAX_OUTPUT, images, reasoning)
+    return info if pattern else info._replace(window_is="guessed")

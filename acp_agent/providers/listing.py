@@ -67,6 +67,7 @@ def _refine(info: ModelInfo, entry: Json) -> ModelInfo:
     return info._replace(
         name=string(entry.get("display_name") or entry.get("displayName")) or info.name,
         window=count(entry, *_WINDOWS) or info.window,
+        window_is="known" if count(entry, *_WINDOWS) else info.window_is,
         max_output=count(entry, *_OUTPUTS) or info.max_output,
         images=info.images if images is None else bool(images),
         reasoning=_reasoning(capabilities) if isinstance(capabilities.get("thinking"), dict) else info.reasoning,

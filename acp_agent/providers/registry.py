@@ -167,9 +167,10 @@ class Providers:
         if own is not _NO_SETTINGS:
             window, max_output = own.context_window or info.window, own.max_output or info.max_output
             images = info.images if own.images is None else own.images
-            info = info._replace(window=window, max_output=max_output, images=images)
+            window_is = "known" if own.context_window else info.window_is
+            info = info._replace(window=window, window_is=window_is, max_output=max_output, images=images)
         if client and (loaded := client.loaded_windows.get(model)):  # the server drops what is beyond it
-            info = info._replace(window=min(loaded, own.context_window or loaded))
+            info = info._replace(window=min(loaded, own.context_window or loaded), window_is="loaded")
         return info
 
     def choices(self) -> list[ModelInfo]:

@@ -34,6 +34,10 @@ class BadInput(Exception):
     """A prompt or a choice that cannot be used. The message says why."""
 
 
+class PromptTooLong(BadInput):
+    """No compaction could make room for it."""
+
+
 class Services(NamedTuple):
     """What all the sessions of one process share."""
 

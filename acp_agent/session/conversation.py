@@ -91,10 +91,9 @@ class Conversation:
         self._queue(event)
         self._publish(event)
 
-    def keep_for_replay(self, *events: LoopEvent) -> None:
+    def keep_for_replay(self, event: LoopEvent) -> None:
         """Store what the user is told in another way."""
-        for event in events:
-            self._queue(event)
+        self._queue(event)
 
     async def saved(self, *, briefly: bool = False) -> None:
         """A failed write does not end the run: the store keeps it, and tries it again with the next one."""

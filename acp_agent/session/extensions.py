@@ -7,10 +7,18 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_agent.extensions.commands import FileGuards, skill_tool, skills_section
+from acp_agent.extensions.agents import CustomAgent, find_agents
+from acp_agent.extensions.commands import (
+    CustomCommand,
+    FileGuards,
+    find_commands,
+    find_skills,
+    skill_tool,
+    skills_section,
+)
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
-from acp_agent.extensions.instructions import InstructionNotes
+from acp_agent.extensions.instructions import InstructionNotes, Instructions, load_instructions
 from acp_agent.extensions.lsp.manager import EditErrors, LanguageServers
 from acp_agent.extensions.mcp.manager import McpServers
 from acp_agent.extensions.mcp.sources import gather_servers
@@ -19,7 +27,6 @@ from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.plugins.discovery import Source, find_plugins
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.prompt_files import PromptFiles
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.tool_names import BUILT_IN_TOOLS
 from acp_agent.workspace.files.reader import in_thread
@@ -46,8 +53,12 @@ class Extensions:
             trusted=session.config.trusted,
             is_denied=workspace.policy.hides,
         )
-        self.files = PromptFiles(self.folders)
+        self.instructions = Instructions()
+        self.skills: list[CustomCommand] = []
+        self.commands: list[CustomCommand] = []
+        self.agents: list[CustomAgent] = []
         self.plugin_commands: list[PluginCommand] = []
+        self.plugin_tools: list[Tool] = []
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
@@ -55,13 +66,13 @@ class Extensions:
             session.settings.lsp, workspace, session.tasks, conversation.emit, session.spec.editor
         )
 
-    async def start(self, reserved_commands: set[str], result_limit: Callable[[str], int]) -> None:
-        plugins = await in_thread(self._discover, reserved_commands)
-        skill_folders = [skill.path.parent for skill in self.files.skills]
+    async def start(self, reserved: set[str], result_limit: Callable[[str], int]) -> None:
+        """`reserved` has the names of the built-in commands."""
+        plugins = await in_thread(self._discover, reserved)
+        skill_folders = [skill.path.parent for skill in self.skills]
         self._workspace.readable += [*skill_folders, *map(real_path, skill_folders)]
         self.mcp.start(self._session.tasks, partial(result_limit, "mcp"))
-        of_files = [guards.hooks for guards in self._file_guards]
-        if self._found_hooks or any(of_files) or any(agent.hooks for agent in self.files.agents):
+        if self._found_hooks or self._hooks_in_files() or any(agent.hooks for agent in self.agents):
             from acp_agent.extensions.hooks.policy import ShellHooks
 
             source = "resume" if self._conversation.context.messages else "startup"
@@ -73,23 +84,15 @@ class Extensions:
 
             session, workspace, conversation = self._session, self._workspace, self._conversation
             self._plugins = Plugins(session.settings.plugins, workspace.track_changes, conversation.notify)
-            await self._plugins.start(
-                plugins,
-                session.tasks,
-                session.spec.cwd,
-                workspace.keyless_environ,
-                tools=BUILT_IN_TOOLS,
-                commands=reserved_commands,
-            )
+            cwd, environ = session.spec.cwd, workspace.keyless_environ
+            await self._plugins.start(plugins, session.tasks, cwd, environ, tools=BUILT_IN_TOOLS, commands=reserved)
             for name, stream in self._plugins.providers.items():
                 session.providers.register(name, stream)
             conversation.listeners.append(self._plugins.on_event)
-            self.plugin_commands = self._plugins.commands
+            self.plugin_commands, self.plugin_tools = self._plugins.commands, self._plugins.tools
             taken = {command.name for command in self.plugin_commands}
-            for command in self.files.commands:
-                if command.name in taken:
-                    reason = f"Not using {command.path} as /{command.name}: a plugin's command has that name."
-                    conversation.warn(Unused(reason))
+            for lost in (command for command in self.commands if command.name in taken):
+                conversation.warn(Unused(f"Not using {lost.path} as /{lost.name}: a plugin's command has that name."))
 
     def begin_prompt(self, *, resumes: bool) -> None:
         """A run that `resumes` may have begun in another process, so what its skills imposed comes from the store."""
@@ -98,7 +101,7 @@ class Extensions:
             if self.shell_hooks:
                 self.shell_hooks.begin_prompt()
         state = self._conversation.state
-        hooks = (hook for guards in self._file_guards for hook in guards.hooks if str(hook.source) in state.hook_files)
+        hooks = (hook for hook in self._hooks_in_files() if str(hook.source) in state.hook_files)
         self._workspace.policy.begin_prompt()
         self.impose(FileGuards(tuple(state.disallowed), tuple(hooks)))
 
@@ -112,17 +115,18 @@ class Extensions:
         if self.shell_hooks:
             self.shell_hooks.hooks += [hook for hook in guards.hooks if hook not in self.shell_hooks.hooks]
 
-    @property
-    def _file_guards(self) -> list[FileGuards]:
-        return [each.guards for each in (*self.files.commands, *self.files.skills)]
+    def _hooks_in_files(self) -> list[ShellHook]:
+        return [hook for each in (*self.commands, *self.skills) for hook in each.guards.hooks]
 
-    @property
-    def plugin_tools(self) -> list[Tool]:
-        return self._plugins.tools if self._plugins else []
+    def reload_instructions(self) -> list[str]:
+        """Read them anew, and return the problems that are new. Blocks on the disk."""
+        known = self.instructions.problems
+        self.instructions = load_instructions(self.folders)
+        return [problem for problem in self.instructions.problems if problem not in known]
 
     async def optional_tools(self, result_limit: Callable[[str], int]) -> list[Tool]:
         """The built-in tools that are offered only where they have something to work with."""
-        skills = self.files.skills
+        skills = self.skills
         tools = [skill_tool(skills, partial(result_limit, "skill"), self.impose)] if skills_section(skills) else []
         if await self._language_servers.can_answer():
             from acp_agent.extensions.lsp.tool import lsp_tool
@@ -145,7 +149,7 @@ class Extensions:
 
     def policies(self) -> list[Hooks]:
         """Plugins come before the language servers, which then see a file as a formatter left it."""
-        instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
+        instructions = InstructionNotes(self.instructions, self.folders, self._workspace.roots)
         shell_hooks = [self.shell_hooks.policy()] if self.shell_hooks else []
         return [instructions, *self.user_hooks(), *shell_hooks, EditErrors(self._language_servers)]
 
@@ -154,7 +158,7 @@ class Extensions:
         names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
         user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
         shell_hooks = [self.shell_hooks.policy(caller, own)] if self.shell_hooks else []
-        instructions = InstructionNotes(self.files.instructions, self.folders, self._workspace.roots)
+        instructions = InstructionNotes(self.instructions, self.folders, self._workspace.roots)
         return [instructions, *user_hooks, *shell_hooks]
 
     def user_hooks(self) -> list[Hooks]:
@@ -172,9 +176,13 @@ class Extensions:
 
     def _discover(self, reserved: set[str]) -> list[Source]:
         session = self._session
-        bad_files = self.files.discover(reserved)
+        self.skills, bad_skills = find_skills(self.folders)
+        self.commands, bad_commands = find_commands(self.folders, self.skills, reserved)
+        self.agents, bad_agents = find_agents(self.folders)
         self.mcp.found = gather_servers(self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ)
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         self._found_hooks, bad_hooks = find_hooks(self.folders)
-        self._conversation.warn(*bad_hooks, *bad_files, *bad_plugins, *self.mcp.found.problems)
+        self._conversation.warn(
+            *bad_hooks, *bad_skills, *bad_commands, *bad_agents, *bad_plugins, *self.mcp.found.problems
+        )
         return plugins

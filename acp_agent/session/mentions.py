@@ -12,6 +12,7 @@ from acp_agent.compaction.sizes import text_size
 from acp_agent.image_types import image_type
 from acp_agent.loop.messages import Content, Image, Json, Text
 from acp_agent.loop.tools import ToolError
+from acp_agent.session.base import BadInput
 from acp_agent.shortening import first_bytes
 from acp_agent.tools.images import decode_base64, image_or_note
 from acp_agent.tools.read import FilePage, read_file
@@ -34,12 +35,6 @@ _Judge = Callable[[Path], Awaitable[bool]] | None  # the user's hooks, which may
 _LINES = re.compile(r"#L?(\d{1,9})(?:C\d+)?(?:[:-]L?(\d{1,9})(?:C\d+)?)?$")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")  # one letter is a drive
 _ZED_FILES = re.compile(r"zed:///agent/(file|directory|selection|symbol)\b")
-_REQUIRED_FIELDS = {
-    "text": "a string `text`",
-    "image": "the strings `data` and `mimeType`",
-    "resource_link": "a string `uri`",
-    "resource": "a `resource` with a string `uri`, and a string `text` or `blob`",
-}
 
 
 class MentionTarget(NamedTuple):
@@ -69,14 +64,14 @@ def parse_uri(uri: str, *, windows: bool = os.name == "nt") -> MentionTarget:
 async def user_content(
     blocks: list[Json], files: Files, may_read: _MayRead, judge: _Judge = None, max_bytes: int = MAX_TOTAL_BYTES
 ) -> tuple[Content, ...]:
-    """`max_bytes` is shared by all mentions; typed text is never cut. Raises ValueError for a malformed block."""
+    """`max_bytes` is shared by all mentions; typed text is never cut. Raises BadInput for a malformed block."""
     reader = _BlockReader(files, may_read, judge, max_bytes)
     content = list[Content]()
     for number, block in enumerate(blocks, 1):
         try:
             content += await reader.read(block)
         except ValueError as error:
-            raise ValueError(f"Block {number} of the prompt is malformed: {error}.") from error
+            raise BadInput(f"Block {number} of the prompt is malformed: {error}.") from error
     return tuple(content)
 
 
@@ -106,9 +101,7 @@ class _BlockReader:
             case {"type": "resource", "resource": {"uri": str(uri), "blob": str(blob)} as resource}:
                 raw = await offload(len(blob), decode_base64, blob)
                 return await self._mention(uri, self._blob, raw, str(resource.get("mimeType")))
-            case {"type": str(kind)} if kind in _REQUIRED_FIELDS:
-                raise ValueError(f"the type `{kind}` needs {_REQUIRED_FIELDS[kind]}")
-        raise ValueError(f"it needs a `type`, one of {', '.join(_REQUIRED_FIELDS)} and audio")
+        raise ValueError("it needs a `type` that ACP knows, and the fields which that type requires, as strings")
 
     async def _turn_to(self, uri: str) -> bool:
         """Make this the mention that is being read. False if it may not be."""

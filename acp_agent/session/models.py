@@ -1,28 +1,43 @@
-"""A session's use of models: builds every run, makes the single requests beside the loop, and keeps the meter."""
+"""A session's use of models: builds every run, makes the single requests beside the loop, and keeps the meters."""
 
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
-from dataclasses import replace
+from contextlib import aclosing, nullcontext
+from dataclasses import dataclass, replace
 
 import anyio
 
 from acp_agent.compaction.compactor import Compactor
+from acp_agent.compaction.sizes import has_more_tokens, prefix_size, text_size
 from acp_agent.extensions.instructions import given_instructions
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice, Todo
-from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
+from acp_agent.loop.hooks import (
+    Chain,
+    Context,
+    Hooks,
+    NextTurn,
+    Run,
+    SomeHooks,
+    apply_next_turn,
+    deny_call,
+    ignore_event,
+)
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
-from acp_agent.loop.model import Done, ModelRequest, StreamEvent, StreamOptions
+from acp_agent.loop.model import BYTES_PER_TOKEN, Done, ModelRequest, StreamEvent, StreamOptions
+from acp_agent.loop.outcomes import LimitReached
+from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.prompts import prompt
 from acp_agent.providers.retry import FallbackModels
+from acp_agent.session.base import PromptTooLong, SessionBase
 from acp_agent.session.conversation import Conversation
-from acp_agent.session.costs import CostLimit, Costs
 from acp_agent.session.events import ChoicesChanged, UsageChanged
+from acp_agent.workspace.files.reader import in_thread
 
 _FIRST_REQUEST_SECONDS = 0.3
 _PAUSE_SECONDS = 2
+_UNPRICED_REQUEST = 0.10  # dollars that a request of unknown price counts for against `max_cost`
 
 
 class Models:
@@ -56,7 +71,7 @@ class Models:
             context,
             session.model,
             fallbacks.wrap(self._stream),
-            Chain(CostLimit(self.costs, started_by), masking, *filter(None, policies), fallbacks),
+            Chain(_CostLimit(self.costs, started_by), masking, *filter(None, policies), fallbacks),
             permit=permit,
             emit=emit,
             options=options,
@@ -79,6 +94,23 @@ class Models:
 
     def summary_window(self) -> int:
         return self.window(self._session.settings.summary_model)
+
+    async def require_room(self, text: str) -> None:
+        """Raises PromptTooLong if the model surely cannot take this message. In any doubt, its provider decides."""
+        model, tokens = self._session.model, text_size(text) // BYTES_PER_TOKEN
+        if tokens > self.stated_window(model):
+            await self._providers.refresh(model)  # its list of models may not have come yet
+        room, window_is = self.stated_window(model), self._providers.info(model).window_is
+        if window_is == "loaded":  # a local server may cut a request without a word, so the estimate has to decide
+            room -= min(prefix_size(self._conversation.context) // BYTES_PER_TOKEN, room // 2)
+        if tokens <= room or (window_is == "guessed" and not self._session.settings.context_window):
+            return
+        if window_is == "loaded" or await in_thread(has_more_tokens, text, room):
+            raise PromptTooLong(
+                f"Your message was not sent: it has about {tokens:,} tokens, and {model} has room for {room:,}. "
+                "Shorten it, put the long part in a file and mention that, or pick a larger model. "
+                "If this model takes more, set `context_window`."
+            )
 
     async def ask_summarizer(self, system: str, text: str) -> str:
         reply = await self.ask(system, text, self._session.settings.summary_model)
@@ -180,3 +212,94 @@ class Models:
     def show_usage(self, used: int, model: str | None = None) -> None:
         self.used = used
         self._conversation.show(UsageChanged(used, self.window(model), self.costs.total))
+
+
+class Costs:
+    """Every request counts toward `max_cost`, and all the runs of a prompt wait for the same answer."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._session = conversation.session
+        self._unpriced_models: set[str] = set()
+        self._input = self._cache_read = 0
+        self._asking = anyio.Lock()
+        self.total: float | None = None
+        self.begin_prompt()
+
+    def begin_prompt(self) -> None:
+        self._dollars, self._unpriced = 0.0, 0  # what this prompt has used
+        self._allowed = self._session.settings.max_cost
+        self.is_stopped = False
+
+    async def charge(self, model: str, done: Done) -> None:
+        if usage := done.usage:
+            self._input += usage.input
+            self._cache_read += usage.cache_read
+        cost = await self._session.providers.cost(model, usage) if usage and done.cost is None else done.cost
+        if cost is None:
+            self._unpriced += 1
+            self._unpriced_models.update([model] if usage else [])
+        else:
+            self._dollars += cost
+            self.total = (self.total or 0) + cost
+            self._session.store.update(self._session.id, cost=self.total)
+
+    async def check_limit(self) -> None:
+        """At the limit, ask whether to spend as much again. Raises LimitReached unless the user agrees."""
+        if self._spent < self._allowed:
+            return
+        async with self._asking:
+            parts = [f"${self._dollars:.2f}"] if self._dollars else []
+            parts += [f"{self._unpriced} requests of unknown price"] if self._unpriced else []
+            used = " and ".join(parts)
+            reason = f"Stopped after {used}. Say “continue” to go on, or raise `max_cost`."
+            if self._spent >= self._allowed and not self.is_stopped:
+                if await self._conversation.confirm("max_cost", Proposal(f"This prompt has used {used}. Go on?")):
+                    self._allowed = self._spent + self._session.settings.max_cost
+                else:
+                    self.is_stopped = True
+                    self._conversation.record(Notice(reason, "warning"))  # here, as the run may be a sub-agent's
+        if self.is_stopped:
+            raise LimitReached(reason)
+
+    @property
+    def _spent(self) -> float:
+        return self._dollars + self._unpriced * _UNPRICED_REQUEST
+
+    def describe_cost(self) -> str:
+        if not self._unpriced_models:
+            return "unknown" if self.total is None else f"${self.total:.4f}"
+        known = "unknown" if self.total is None else f"more than ${self.total:.4f}"
+        models = ", ".join(sorted(self._unpriced_models))
+        return f"{known}, as no price is known for {models}. You can give one in the provider's `prices` setting"
+
+    def describe_cache(self) -> str:
+        """Empty until a provider has counted some input."""
+        return f"{self._cache_read / self._input:.0%} of {self._input:,} input tokens" if self._input else ""
+
+
+@dataclass(eq=False)
+class _CostLimit(Hooks):
+    costs: Costs
+    started_by: Invocation | None  # the call whose clock stops while the user is asked
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        if run.turns:  # a judge or a summary has none: stopping it would waste the work before it
+            with self.started_by.waiting_for_person() if self.started_by else nullcontext():
+                await self.costs.check_limit()
+        return context
+
+
+class Pickers(Hooks):
+    """Applies the user's model and thinking level only when they change, so that another policy's swap stays."""
+
+    def __init__(self, session: SessionBase, models: Models) -> None:
+        self._session, self._models = session, models
+        self._applied = NextTurn(model=session.model, thinking=session.thinking)
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        if (chosen := NextTurn(model=self._session.model, thinking=self._session.thinking)) != self._applied:
+            self._applied = chosen
+            self._models.preload(self._session.model)
+            await apply_next_turn(run, chosen)
+        return context

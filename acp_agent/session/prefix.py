@@ -7,20 +7,25 @@ when the tools on offer, the folders or the client's own prompt have changed.
 
 import hashlib
 import json
+import os
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from math import inf
+from pathlib import Path
 
 import anyio
 
 from acp_agent.compaction.history import drop_thinking
-from acp_agent.compaction.sizes import prefix_size
 from acp_agent.config.misspellings import tool_meant
-from acp_agent.extensions.commands import loaded_skills
+from acp_agent.extensions.commands import bounded_listing, loaded_skills, skills_section
+from acp_agent.git.changes import possibly_unchanged
+from acp_agent.git.repository import project_root
+from acp_agent.git.runner import Git, GitError
 from acp_agent.loop.events import Compaction, HistoryReplaced, LoopEvent
 from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Json, Note
@@ -30,14 +35,18 @@ from acp_agent.prompts import prompt
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.models import Models
-from acp_agent.session.overview import describe_project
 from acp_agent.session.workspace import SessionWorkspace
+from acp_agent.shortening import as_many_as_fit
 from acp_agent.store.sessions import Prefix
 from acp_agent.workspace.files.reader import in_thread
+from acp_agent.workspace.process.programs import find_program
+from acp_agent.workspace.roots import Roots
 
 SKILLS_SHARE = 0.15  # of the window; more could start the next compaction
 OVERVIEW_FRESH_SECONDS = 60  # a session may be opened long before its first prompt
 OVERVIEW_WAIT_SECONDS = 0.1  # in a repository that is slower than this, the overview follows as a note
+MAX_LIST_CHARACTERS = 300  # of a list in the overview
+COMMITS = 4
 
 
 class SessionPrefix(Hooks):
@@ -53,7 +62,6 @@ class SessionPrefix(Hooks):
         self.models = models
         self.added: list[Tool] = []  # built-in tools that need more than the workspace
         self.offered: list[Tool] | None = None  # None until `prepare` has run
-        self.tokens = 0  # about how many it takes
         self._own: list[Tool] = []
         self._digest = ""
         self._sections: list[Note] = []  # what the system prompt would hold if it were written now
@@ -69,7 +77,9 @@ class SessionPrefix(Hooks):
         if not self._own:
             self._own = await self._built_in(self.conversation.context, self.models.compactor.result_bytes)
         foreign = await extensions.foreign_tools()
-        sections = [Note("listing", text) for text in extensions.files.listings()]
+        agents = {agent.name: agent.description for agent in extensions.agents}
+        listing = agents and prompt("extensions/agents", listing=bounded_listing(agents, "a wrong name lists them all"))
+        sections = [Note("listing", text) for text in (skills_section(extensions.skills), listing) if text]
         sections += [Note("mcp", text) for text in extensions.mcp.texts]
         self._sections = self.conversation.masking.masked(sections)
         wanted = session.settings.tools
@@ -112,7 +122,7 @@ class SessionPrefix(Hooks):
         return context
 
     async def _restore_skills(self, run: Run, names: list[str]) -> None:
-        skills = {skill.name: skill for skill in self.extensions.files.skills}
+        skills = {skill.name: skill for skill in self.extensions.skills}
         room = self.models.window() * BYTES_PER_TOKEN * SKILLS_SHARE
         for skill in (skills[name] for name in dict.fromkeys(reversed(names)) if name in skills):
             fits = len(skill.body) <= room
@@ -155,7 +165,6 @@ class SessionPrefix(Hooks):
         conversation.context.system, conversation.context.tools = system, ordered
         self._digest = hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
         self.offered = tools
-        self.tokens = prefix_size(conversation.context) // BYTES_PER_TOKEN
 
     async def _system_prompt(self, client_prompt: str) -> str:
         spec = self.session.spec
@@ -172,7 +181,7 @@ class SessionPrefix(Hooks):
             await self._gathered.wait()
         overview = self._overview
         self._overview_is_late = not self._overview
-        extensions = (self.extensions.files.instructions.text, *(note.text for note in self._sections))
+        extensions = (self.extensions.instructions.text, *(note.text for note in self._sections))
         parts = filter(None, [own, *extensions, overview, await self.workspace.permissions.describe(), client_prompt])
         return self.conversation.masking.masker.mask("\n\n".join(parts))
 
@@ -196,3 +205,34 @@ def _as_stored(tools: Sequence[Tool], specs: list[Json]) -> list[Tool]:
             same = tool.description == spec["description"]
             known.append(tool if same else replace(tool, description=spec["description"]))
     return [*known, *offered.values()]
+
+
+def describe_project(roots: Roots, environ: Mapping[str, str], hides: Callable[[Path], bool]) -> str:
+    """The overview: the branch, changed files, commits and top level, in about a kilobyte. It blocks."""
+    lines: list[str] = []
+    home = environ.get("HOME")
+    top = project_root(roots.cwd, Path(home) if home else None)
+    if os.path.exists(top / ".git"):
+        env = {name: value for name, value in environ.items() if not name.startswith("GIT_")}
+        env |= {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top)}
+        with suppress(GitError):
+            git = Git(find_program("git", environ, roots), top, env).without_filters()
+            header, *entries = git.records("status", "--porcelain", "--branch", "--no-renames", "--ignore-submodules")
+            touched = possibly_unchanged(git, [entry[3:] for entry in entries if entry.startswith(" M")])
+            paths = {top / entry[3:]: entry for entry in entries if entry[3:] not in touched}
+            changed = [f"{each[:2].strip()} {roots.display(path)}" for path, each in paths.items() if not hides(path)]
+            lines += [f"Branch: {header[3:123]}", f"The user's uncommitted files: {_listing(changed) or 'none'}"]
+            if unsure := [roots.display(top / name) for name in sorted(touched) if not hides(top / name)]:
+                lines.append(f"Perhaps changed too (git stores them through a filter): {_listing(unsure)}")
+            commits = git.records("log", f"-{COMMITS}", "--format=%h %s")
+            lines += ["Last commits:", *(f"- {commit[:80]}" for commit in commits)]
+    with suppress(OSError), os.scandir(roots.cwd) as found:
+        entries = sorted((each.name + "/" * each.is_dir() for each in found), key=lambda name: (name[0] == ".", name))
+        if names := [name for name in entries if name != ".git/" and not hides(roots.cwd / name)]:
+            lines.append(f"Top level: {_listing(names)}")
+    text = "\n".join("".join(each if each.isprintable() else "?" for each in line) for line in lines)
+    return prompt("session/overview", overview=text) if text else ""
+
+
+def _listing(names: list[str]) -> str:
+    return as_many_as_fit(names, MAX_LIST_CHARACTERS)

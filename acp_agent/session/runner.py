@@ -1,9 +1,9 @@
 """Makes a session's parts, turns a prompt into messages, and runs the loop on them with every policy."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
-from acp_agent.compaction.sizes import message_size
 from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.extensions.lsp.manager import EditErrors
 from acp_agent.gates.chain import Finalization, finalization_gates
@@ -11,20 +11,21 @@ from acp_agent.guards.chain import guards
 from acp_agent.guards.changed_files import ObservedChanges, OutsideChanges
 from acp_agent.loop.call import CallAttempt
 from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, ToolEnd
-from acp_agent.loop.hooks import Context, Hooks, Run
-from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, UserMessage
+from acp_agent.loop.hooks import Context, Hooks, Run, Stop, Turn
+from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
+from acp_agent.loop.proposals import Decision, Defer, Deny, Proposal
 from acp_agent.loop.run import run_loop
+from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.prompts import prompt as prompt_text
-from acp_agent.session.base import BadInput
+from acp_agent.session.base import BadInput, PromptTooLong
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CANCELLED_MARK
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
-from acp_agent.session.models import Models
-from acp_agent.session.policies import Pickers, RejectPausedCall, ReviewNotes, Steering, never_pausing
+from acp_agent.session.models import Models, Pickers
 from acp_agent.session.prefix import SessionPrefix
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
@@ -35,12 +36,12 @@ from acp_agent.workspace.files.reader import in_thread
 _MENTIONS_SHARE = 0.4  # of the window
 
 
-class PromptTooLong(BadInput):
-    """No compaction could make room for it."""
+class Runner(Hooks):
+    """What slash commands, /plan and sub-agents work with.
 
-
-class Runner:
-    """What slash commands, /plan and sub-agents work with."""
+    As a policy, it brings in what the user sends during a run. It goes last in the chain, since nothing may be awaited
+    between taking a message and adding it.
+    """
 
     def __init__(self, conversation: Conversation) -> None:
         self.session = conversation.session
@@ -51,6 +52,7 @@ class Runner:
         self.prefix = SessionPrefix(conversation, self.workspace, self.extensions, self.models)
         self.titles = Titles(conversation, self.models)
         self.request: str | None = None  # what the current prompt has asked the model to do, if anything
+        self._follows_plan = False  # the user may have sent a correction while the plan was being written
         conversation.listeners += [self.models.on_event, self.prefix.on_event]
 
     async def chat(self, prompt: Prompt, text: str | None = None, *, run_commands: bool = False) -> Outcome:
@@ -65,9 +67,8 @@ class Runner:
         try:
             messages = await self.opening_messages(prompt.blocks, text)
         except PromptTooLong as error:  # the front end still has the text, and a reopened session gets it too
-            self.conversation.keep_for_replay(
-                MessageEnd(Aside("user", prompt.text, id=prompt.id)), Notice(str(error), "error")
-            )
+            self.conversation.keep_for_replay(MessageEnd(Aside("user", prompt.text, id=prompt.id)))
+            self.conversation.keep_for_replay(Notice(str(error), "error"))
             raise
         return await self.run(text or prompt.text, messages)
 
@@ -76,7 +77,7 @@ class Runner:
 
         def read() -> list[str]:
             self.conversation.masking.learn_files(near_only=not self.extensions.shell_hooks)  # a hook may read at once
-            return self.extensions.files.reload_instructions()
+            return self.extensions.reload_instructions()
 
         self.conversation.warn(*await in_thread(read))
 
@@ -91,15 +92,11 @@ class Runner:
 
     async def run(self, request: str, messages: Sequence[Message], plan_review: Hooks | None = None) -> Outcome:
         """One run of the loop on the session's own context."""
-        session, conversation = self.session, self.conversation
-        self.request = request
+        conversation = self.conversation
+        self.request, self._follows_plan = request, bool(plan_review)
         if self.prefix.offered is None:
             await self.prefix.prepare()
-        limit = 1 if session.settings.steering == "one-at-a-time" else None
-        # The user may have sent a correction while the plan was being written.
-        steering = Steering(session.inbox, self._steering_message, limit, at_once=bool(plan_review))
-        policies = [*self._policies(plan_review), steering]
-        permit = self.workspace.permissions.for_run()
+        policies, permit = self._policies(plan_review), self.workspace.permissions.for_run()
         run = self.models.new_run(conversation.context, policies, emit=conversation.emit, permit=permit)
         outcome = await run_loop(run, messages)
         await _withdraw_if_refused(run, outcome)
@@ -107,26 +104,29 @@ class Runner:
             conversation.record(Notice(outcome.reason, "warning"))
         return outcome
 
+    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+        if not (run.last_turn or self._follows_plan):
+            return ()
+        limit = 1 if self.session.settings.steering == "one-at-a-time" else None
+        return await self.session.inbox.take_steering(self._steering_message, limit)
+
     def _policies(self, plan_review: Hooks | None) -> list[Hooks | None]:
         """In the order in which their hooks are asked. A plan's review goes before the other gates."""
         session, conversation, workspace, extensions = self.session, self.conversation, self.workspace, self.extensions
-        settings, prompt = session.settings, session.inbox.current
+        settings = session.settings
         workspace.checks = Verification()
         extended = extensions.policies()
         readers = [workspace.checks, *(each for each in extended if isinstance(each, EditErrors))]
         return [
-            RejectPausedCall(*prompt.rejection) if prompt and prompt.rejection else None,
+            _Rejections(conversation),
             Pickers(session, self.models),
             workspace.permissions,
             JobNotices(workspace.commands, workspace.checks.after_tool_call),
             ObservedChanges(workspace.files, workspace.loaded_history, readers),
-            ReviewNotes(conversation),
             OutsideChanges(workspace.files),
             self.models.compactor,
             RunningJobs(workspace.commands.jobs),
-            *guards(
-                settings.guards, roots=workspace.roots, max_turns=settings.max_turns, undoer=lambda: workspace.undoer
-            ),
+            *guards(settings.guards, workspace.roots, settings.max_turns, lambda: workspace.undoer),
             self.prefix,
             plan_review,
             *extended,
@@ -141,6 +141,7 @@ class Runner:
                 goal_judge=self.models.judge,
                 code_review=settings.code_review,
             ),
+            self,
         ]
 
     async def user_message(self, blocks: list[Json], text: str | None = None) -> UserMessage:
@@ -151,29 +152,10 @@ class Runner:
             given = [{"type": "text", "text": text}, *(block for block in blocks if block["type"] != "text")]
         room = min(int(self.models.window() * _MENTIONS_SHARE) * BYTES_PER_TOKEN, MAX_TOTAL_BYTES)
         judge = hooks.may_mention if (hooks := self.extensions.shell_hooks) else None
-        try:
-            content = await user_content(given, self.workspace.files, self.workspace.policy.may_mention, judge, room)
-        except ValueError as error:
-            raise BadInput(str(error)) from None
+        content = await user_content(given, self.workspace.files, self.workspace.policy.may_mention, judge, room)
         message = UserMessage(content, as_sent=tuple(blocks))
-        await self._require_room(message_size(message) // BYTES_PER_TOKEN)
+        await self.models.require_room(message.text)
         return message
-
-    async def _require_room(self, tokens: int) -> None:
-        def room() -> int:
-            """If the window is so small that the prefix takes most of it, the message is not to blame."""
-            window = self.models.window()
-            return max(window - self.prefix.tokens, window // 2)
-
-        model = self.session.model
-        if tokens > room():  # the window may be a guess, until the provider's list of models has come
-            await self.session.providers.refresh(model)
-        if tokens > room():
-            raise PromptTooLong(
-                f"Your message was not sent: it has about {tokens:,} tokens, and {model} has room for {room():,}. "
-                "Shorten it, put the long part in a file and mention that, or pick a larger model. "
-                "If this model takes more, set `context_window`."
-            )
 
     async def text_for_hooks(self, prompt: Prompt) -> str:
         """What was typed, and then the attachments as the model would get them."""
@@ -189,10 +171,8 @@ class Runner:
         outputs = {}
         for command in dict.fromkeys(INLINE_COMMAND.findall(text)):
             await self.prefix.prepare()
-            policies, permit = (
-                self.extensions.subagent_policies({}),
-                never_pausing(self.workspace.permissions.for_run()),
-            )
+            policies = self.extensions.subagent_policies({})
+            permit = never_pausing(self.workspace.permissions.for_run())
             run = self.models.new_run(self.conversation.context, policies, emit=show, permit=permit)
             attempt = CallAttempt(run, ToolCall("bash", {"command": command}, kind="execute"))
             try:
@@ -218,6 +198,42 @@ class Runner:
             if before and isinstance(error, PromptTooLong):  # a cancelled one never gets there
                 self.conversation.keep_from_model(prompt)
             return None
+
+
+class _Rejections(Hooks):
+    """Brings in the user's no to the call at which the run paused, and to hunks while it runs.
+
+    The first is no approver's answer, since a wider mode or a new grant may mean that nobody is asked.
+    """
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        prompt = conversation.session.inbox.current
+        self._call_id, self._ends_run = (prompt and prompt.rejection) or (None, False)
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        for note in self._conversation.take_notes("review"):  # just before a request, so it never causes one
+            await run.add(note)
+        return context
+
+    async def before_tool_call(self, run: Run, call: ToolCall) -> ToolResult | None:
+        if call.id == self._call_id:
+            return ToolResult.of(prompt_text("permissions/rejected"), "rejected")
+        return ToolResult.of(prompt_text("permissions/after_rejection"), "skipped") if self._ends_run else None
+
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        return Stop(Success("rejected")) if self._ends_run else None
+
+
+def never_pausing(permit: Permit, invocation: Invocation | None = None) -> Permit:
+    """For calls that are not in the stored context, and so cannot be resumed. The call's clock stops meanwhile."""
+
+    async def ask(call: ToolCall, proposal: Proposal) -> Decision:
+        with invocation.waiting_for_person() if invocation else nullcontext():
+            decision = await permit(call, proposal)
+        return Deny(prompt_text("subagents/nobody_to_ask")) if isinstance(decision, Defer) else decision
+
+    return ask
 
 
 async def _withdraw_if_refused(run: Run, outcome: Outcome) -> None:

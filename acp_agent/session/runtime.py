@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 from math import inf
 
 import anyio
@@ -24,6 +23,7 @@ from acp_agent.session.mentions import parse_uri
 from acp_agent.session.review import advise
 from acp_agent.session.runner import Runner
 from acp_agent.session.subagents import Delegation
+from acp_agent.spelling import nearest
 from acp_agent.tools.coordination import ask_user_tool, task_tool
 
 _SAVING_SECONDS = 5  # that a closing session waits for a busy store
@@ -51,7 +51,7 @@ class Runtime(Runner):
         if not self.conversation.context.messages:
             self.prefix.gather_overview()
         await extensions.start(self._builtin_names, self.models.compactor.result_bytes)
-        added = (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.files.commands))
+        added = (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.commands))
         for command in added:
             self.commands.setdefault(command.name, command)
         self.models.preload(self.session.model)
@@ -126,8 +126,8 @@ class Runtime(Runner):
             text = _text_with_mentions(prompt) if command.names_mentions else text
             answer = await command.perform(self, prompt, text)
         else:
-            nearest = [f" Did you mean `/{each}`?" for each in get_close_matches(name.lower(), self.commands, 1, 0.5)]
-            answer = f"There is no command `/{name}`.{''.join(nearest)} `/help` lists them."
+            hint = "".join(f" Did you mean `/{each}`?" for each in nearest(name.lower(), self.commands, least=0.5))
+            answer = f"There is no command `/{name}`.{hint} `/help` lists them."
         if answer and isinstance(answer, str):
             self.conversation.say(answer)
         return Success() if isinstance(answer, str) else answer

@@ -35,8 +35,8 @@ from acp_agent.permissions.policy import Restriction
 from acp_agent.prompts import prompt
 from acp_agent.providers.registry import provider_of
 from acp_agent.session.events import SubagentEvent, SubagentStarted
-from acp_agent.session.policies import Pickers, never_pausing
-from acp_agent.session.runner import Runner
+from acp_agent.session.models import Pickers
+from acp_agent.session.runner import Runner, never_pausing
 from acp_agent.shortening import abridge
 from acp_agent.tools.coordination import headline
 from acp_agent.workspace.roots import Roots
@@ -114,7 +114,7 @@ class Subagent:
             None if self.model else Pickers(runner.session, runner.models),
             ObservedChanges(workspace.files, workspace.loaded_history),
             compactor,
-            *guards(guard_settings, roots=workspace.roots, max_turns=settings.plan.fork_turns),
+            *guards(guard_settings, workspace.roots, settings.plan.fork_turns),
             *runner.extensions.subagent_policies({"agent_id": self._card_id, "agent_type": self.name}, self.hooks),
             PassingChecks(workspace.checks) if self.restriction else workspace.checks,
             # The system prompt names the mode that the session began in. A restricted one's role states its limits.
@@ -171,7 +171,7 @@ class Delegation:
         self._editors = anyio.Semaphore(1)
 
     async def answer(self, name: str, title: str, question: str, invocation: Invocation) -> ToolResult:
-        agents = {agent.name.lower(): agent for agent in self._runner.extensions.files.agents}
+        agents = {agent.name.lower(): agent for agent in self._runner.extensions.agents}
         subagent = Subagent(self._runner, title, prompt("subagents/task"), UserMessage.of(question))
         if agent := agents.get("-".join(name.lower().split())):
             self._customize(subagent, agent)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
@@ -84,11 +85,19 @@ def test_a_message_that_cannot_fit_the_window_is_refused_unsent_and_kept(world, 
     assert ("long", paste) in echoes(reopened) and "not sent" in reopened.said
 
 
-def test_the_provider_is_asked_for_the_window_before_a_message_is_refused(world):
+@pytest.mark.parametrize("listed", [None, 1_000_000, 150_000])
+def test_only_a_window_that_is_known_refuses_a_message(world, listed):
     thread = world.start().open()
     thread.prompt()
-    world.model.listing = {"data": [{"id": MODELS["chat"].partition("/")[2], "context_length": 1_000_000}]}
-    assert thread.prompt("log line\n" * 100_000) == "end_turn"
+    world.model.listing = {"data": [{"id": MODELS["chat"].partition("/")[2], "context_length": listed}]}
+    with pytest.raises(Refused, match="room for 150,000") if listed == 150_000 else nullcontext():
+        assert thread.prompt("log line\n" * 100_000) == "end_turn"
+
+
+@pytest.mark.parametrize("line", [" " * 60 + "pass\n", "-" * 79 + "\n", "Это совершенно обычное предложение.\n"])
+def test_a_message_with_long_tokens_and_many_images_is_not_refused(world, line):
+    thread = start_chat(world, "context_window = 16000").open()
+    assert send(thread, "long", line * 2000, *[IMAGE] * 20).result(SECONDS)["stopReason"] == "end_turn"
 
 
 def test_a_message_sent_during_a_run_outlasts_a_kill_unless_it_was_withdrawn(world):

@@ -6,7 +6,7 @@ import pytest
 
 from acp_agent.git.changes import UnknownRevision, repository_changes
 from acp_agent.git.runner import Git, GitError
-from acp_agent.session.overview import describe_project
+from acp_agent.session.prefix import describe_project
 from acp_agent.workspace.roots import Roots
 from tests.changes.conftest import Project
 

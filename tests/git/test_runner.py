@@ -13,7 +13,7 @@ from acp_agent.changes.store import ContentStore
 from acp_agent.commands.printed_files import GitListing
 from acp_agent.git.changes import repository_changes
 from acp_agent.git.runner import Git
-from acp_agent.session.overview import describe_project
+from acp_agent.session.prefix import describe_project
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.sandbox.git import GitQueries
 

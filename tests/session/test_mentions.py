@@ -5,6 +5,7 @@ import pytest
 
 from acp_agent.image_types import MAX_IMAGE_BYTES
 from acp_agent.loop.messages import Image, Text, text_of
+from acp_agent.session.base import BadInput
 from acp_agent.session.mentions import (
     MAX_FOLDER_ENTRIES,
     MAX_MENTION_BYTES,
@@ -172,12 +173,12 @@ async def test_mentions_share_one_bound_but_typed_text_has_none(convert):
     [
         ("words", "needs a `type`"),
         ({"type": "video"}, "needs a `type`"),
-        ({"type": "text", "text": 3}, "string `text`"),
-        ({"type": "resource_link"}, "`uri`"),
-        (embedded("a"), "`text` or `blob`"),
+        ({"type": "text", "text": 3}, "as strings"),
+        ({"type": "resource_link"}, "fields"),
+        (embedded("a"), "fields"),
         ({"type": "image", "data": "???", "mimeType": "image/png"}, "not base64"),
     ],
 )
 async def test_a_malformed_block_says_which_and_why(convert, block, reason):
-    with pytest.raises(ValueError, match=f"Block 2 .*{reason}"):
+    with pytest.raises(BadInput, match=f"Block 2 .*{reason}"):
         await convert({"type": "text", "text": "fine"}, block)

@@ -2,7 +2,7 @@ import os
 import threading
 
 from acp_agent.session import prefix
-from acp_agent.session.overview import describe_project
+from acp_agent.session.prefix import describe_project
 from acp_agent.workspace.roots import Roots
 from tests.support.scripted import Say
 

@@ -5,7 +5,7 @@ import anyio
 from acp_agent.loop.messages import ToolCall
 from acp_agent.loop.proposals import Allow, Defer, Deny, Proposal
 from acp_agent.loop.tools import Invocation
-from acp_agent.session.policies import never_pausing
+from acp_agent.session.runner import never_pausing
 
 CALL, PROPOSAL = ToolCall("read", {}), Proposal("Read .env", "read")
 
