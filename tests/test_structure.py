@@ -53,7 +53,7 @@ def test_a_session_loads_without_what_waits_for_first_use(graph):
         commands.parser changes.history changes.store
         workspace.sandbox.sandbox
     """
-    libraries = {"jsonschema", "mcp", "PIL", "pydantic", "wcmatch", "yaml"}
+    libraries = {"jsonschema", "mcp", "PIL", "pydantic", "rich", "wcmatch", "yaml"}
     late = {f"acp_agent.{name}" for name in ours.split()}
     assert late <= set(graph.modules)
     assert not (late | libraries) & set(loaded)

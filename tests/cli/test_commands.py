@@ -20,7 +20,7 @@ def test_serving_loads_nothing_that_only_a_terminal_needs(world):
     log = subprocess.run(command, env=world.environ(), input="", capture_output=True, text=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert {name for name in loaded if name.startswith("acp_agent.cli.")} == {"acp_agent.cli.main"}
-    assert not loaded & {"argparse", "tomlkit"}
+    assert not loaded & {"argparse", "rich", "tomlkit"}
 
 
 def test_doctor_passes_a_sound_setup(world, cli):

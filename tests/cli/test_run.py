@@ -169,6 +169,10 @@ def test_no_color_turns_the_colours_off(cli):
     assert terminal.exit_code() == 0 and "Done." in terminal.shown and "\x1b" not in terminal.shown
 
 
+def test_force_color_turns_them_on_in_a_pipe(cli):
+    assert "\x1b[2m" in cli("run", "Go.", FORCE_COLOR="1", TERM="xterm").stderr
+
+
 def test_a_closed_pipe_cancels_the_run(world, cli):
     closed = threading.Event()
     world.model.script(Reply("One.", [("bash", {"command": "touch b"})], pause=closed))
