@@ -12,16 +12,7 @@ from acp_agent.compaction.sizes import TokenEstimator, clip_result, result_size,
 from acp_agent.compaction.summarizer import CompactionHost, Summarizer, SummaryFailed
 from acp_agent.loop.events import Compaction, Emit, HistoryReplaced, Notice
 from acp_agent.loop.hooks import Context, Hooks, Run, Stop, Turn
-from acp_agent.loop.messages import (
-    AssistantMessage,
-    Message,
-    Note,
-    ToolCall,
-    ToolMessage,
-    ToolResult,
-    last_reply,
-    new_id,
-)
+from acp_agent.loop.messages import AssistantMessage, Note, ToolCall, ToolMessage, ToolResult, last_reply, new_id
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import ToolLoopLimit
 from acp_agent.prompts import prompt
@@ -62,9 +53,7 @@ class Compactor(Hooks):
         self._floor = 0  # the tokens that this prompt's last compaction could not free
         self._batch: AssistantMessage | None = None
         self._is_tight, self._room_per_result = False, inf  # for that batch of calls
-        self._size_after_hard: int | None = None
-        self._follows_hard = False  # the last request was exactly what a hard compaction had left
-        self._still_full = False
+        self._was_hard = False  # the last request followed a hard compaction
         self._is_put_off = False  # the last turn was a final answer, so compaction waits for the next request
 
     def window(self, model: str) -> int:
@@ -108,9 +97,8 @@ class Compactor(Hooks):
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if run.last_turn is None:
-            self._floor = 0
-        was_put_off = self._is_put_off
-        self._is_put_off = False
+            self._floor, self._was_hard = 0, False
+        was_put_off, self._is_put_off = self._is_put_off, False
         compacted = was_put_off and await self._relieve(run)
         window = self._working_size(run.model)
         if self.estimate(run.context, run.model) / window >= self._settings.estimate_fold_at and self._settings.auto:
@@ -119,8 +107,6 @@ class Compactor(Hooks):
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
         self._estimator.report(reply.usage.input if reply.usage else None)
-        self._follows_hard = self._estimator.size == self._size_after_hard
-        self._size_after_hard = None
         return reply
 
     async def before_tool_call(self, run: Run, call: ToolCall) -> None:
@@ -138,40 +124,35 @@ class Compactor(Hooks):
             return None
         return clip_result(message.result, cap, "ask for less at a time to see them")
 
-    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
-        settings = self._settings
-        limit = self._limit(run.model)
-        self._estimator.follow(run.context, run.model)
-        is_full = settings.auto and (self._estimator.reported or 0) / limit >= settings.hard_fold_at
+    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
+        """Compacts, and stops the run only if that does not help."""
         self._is_put_off = not turn.continues
-        if turn.continues:
-            await self._relieve(run)
+        if self._is_put_off:
+            return None
+        self._estimator.follow(run.context, run.model)
+        full = self._settings.hard_fold_at * self._limit(run.model) if self._settings.auto else inf
+        counted, followed_hard = self._estimator.reported or 0, self._was_hard
+        await self._relieve(run)
         # The size after compaction is first estimated, and then counted by the provider.
-        left_too_much = self._follows_hard or self._estimator.tokens / limit >= settings.hard_fold_at
-        self._still_full = is_full and left_too_much
+        if counted < full or (self._estimator.tokens < full and not followed_hard):
+            return None
+        reason = f"Stopped because the context is nearly full and compaction freed too little. {ADVICE}"
+        return Stop(ToolLoopLimit(reason), Note("context-full", prompt("compaction/full")))
 
     async def _relieve(self, run: Run) -> bool:
         """Compact as far as the provider's last count calls for."""
         settings = self._settings
         fullness = self._fullness(run)
         window = self._working_size(run.model)
+        self._was_hard = fullness >= settings.hard_fold_at
         if not settings.auto or fullness < settings.fold_at:
             return False
         if fullness < settings.deep_fold_at:
             return await self._compact(run, CompactionRequest(window, settings.fold_tail, may_truncate=True))
-        if fullness < settings.hard_fold_at:
-            return await self._compact(run, CompactionRequest(window, settings.deep_fold_tail))
-        compacted = await self._compact(run, CompactionRequest(window, settings.hard_fold_tail, hard=True))
-        self._size_after_hard = self._estimator.size
-        return compacted
+        tail = settings.hard_fold_tail if self._was_hard else settings.deep_fold_tail
+        return await self._compact(run, CompactionRequest(window, tail, hard=self._was_hard))
 
-    async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
-        if not (self._still_full and turn.continues):
-            return None
-        reason = f"Stopped because the context is nearly full and compaction freed too little. {ADVICE}"
-        return Stop(ToolLoopLimit(reason), Note("context-full", prompt("compaction/full")))
-
-    async def get_steering_messages(self, run: Run) -> Sequence[Message]:
+    async def get_steering_messages(self, run: Run) -> Sequence[Note]:
         is_short = self._fullness(run) >= min(self._settings.warn_at, self._settings.fold_at)
         if run.finishing or not is_short or any(map(is_warning, run.context.messages)):
             return ()
@@ -187,8 +168,7 @@ class Compactor(Hooks):
         refused = self.estimate(run.context, run.model)
         working = self._working_size(run.model)
         window = min(named or working, working)
-        tail = self._settings.deep_fold_tail
-        request = CompactionRequest(window, tail, hard=True, too_large=True)
+        request = CompactionRequest(window, self._settings.deep_fold_tail, hard=True, too_large=True)
         if not (self._settings.auto and await self._compact(run, request)):
             if error.exceeded == "rate_limit":
                 return None  # a fallback model may take it
@@ -222,7 +202,7 @@ class Compactor(Hooks):
         estimator = self._estimator
         history = list(context.messages)
         size = size_of(history)
-        stated = estimator.size_for(request.window)
+        stated = request.window * estimator.size // estimator.tokens  # in bytes
         window = min(stated, estimator.size) if request.too_large else stated
         whole = stated if request.by_user else window
         room = max(whole * CROWDED_SHARE - estimator.prefix_size, whole * PROTECTED_SHARE) if request.hard else inf

@@ -80,9 +80,6 @@ class TokenEstimator:
     def tokens(self) -> int:
         return max(1, self.size // BYTES_PER_TOKEN + self._correction)
 
-    def size_for(self, tokens: float) -> int:
-        return int(tokens * self.size / self.tokens)
-
     def follow(self, context: Context, model: str) -> None:
         """Catch up with the context. A history that did more than grow, as after an undo, is counted afresh."""
         messages = context.messages

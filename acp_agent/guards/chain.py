@@ -97,7 +97,8 @@ class Repeats(Hooks):
             self._calls_under_watch = max(0, self._calls_under_watch - 1)
             return None
         self._suppressed.add(call.id)
-        if not self._whole_turn_is_suppressed(run):
+        reply = last_reply(run.context.messages)
+        if not (reply and all(each.id in self._suppressed for each in reply.calls)):
             return ToolResult.of(prompt("guards/repeat"), "blocked")
         self._stuck = self._calls_under_watch > 0
         self._calls_under_watch = self._settings.repeat_window
@@ -120,10 +121,6 @@ class Repeats(Hooks):
         if run.turns == 1:  # the user has just sent a prompt, perhaps to say "run it again"
             self._forget()
         return reply
-
-    def _whole_turn_is_suppressed(self, run: Run) -> bool:
-        reply = last_reply(run.context.messages)
-        return reply is not None and all(call.id in self._suppressed for call in reply.calls)
 
     def _forget(self) -> None:
         self._earlier.clear()
@@ -247,7 +244,7 @@ class Recovery(Adviser):
             self._end_streak()
             self._advice.append(note)
         elif self._notes_left and steps > self._steps_when_told:
-            self._notes_left = self._notes_left - 1
+            self._notes_left -= 1
             self._steps_when_told = steps
             summary = f"{len(self._streak)} calls failed in a row, so the model is asked for their common cause."
             self.advise("recovery", prompt("guards/recovery", failures=listing), summary)
@@ -326,7 +323,7 @@ class ProgressGuard(Adviser):
         if self._stalls_left and self._idle_turns >= self._settings.stall_turns:
             summary = f"No progress in {self._idle_turns} turns, so the model is asked what is in the way."
             self.advise("progress", prompt("guards/stall", turns=self._idle_turns), summary)
-            self._stalls_left = self._stalls_left - 1
+            self._stalls_left -= 1
             self._idle_turns = 0
         if any(self._turns_when_told < turns <= run.turns for turns in self._budget_turns):
             self._turns_when_told = run.turns

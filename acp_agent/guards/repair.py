@@ -118,7 +118,9 @@ class CallRepair(Hooks):
         tool = find_tool(run.context.tools, call.name)
         arguments = call.arguments
         fixes: list[str] = []
-        if tool and has_misnamed_option(tool, arguments):
+        # A schema that says nothing of unknown keys lets another name for an argument pass.
+        is_lax = tool and not (tool.strict or tool.parameters.keys() & {"additionalProperties", "patternProperties"})
+        if tool and is_lax and _ArgumentRepairer(arguments).rename_keys(dict(arguments), tool.parameters):
             arguments, fixes = repair_arguments(tool, arguments)
             if schema_errors(tool, arguments):  # so the key meant something else
                 arguments, fixes = call.arguments, []
@@ -164,9 +166,7 @@ def _strip_link(path: str) -> str:
     link = _LINK.fullmatch(path.strip())
     if link is None:
         return path
-    folder = link["folder"] or ""
-    label = link["label"]
-    target = link["target"]
+    folder, label, target = link.groups("")
     if target == label or (_WEB.match(target) and target.rstrip("/").endswith(label)):  # `notes.md` looks like a host
         return folder + label
     if folder or _WEB.match(target) or not re.search(r"[./\\]", target):
@@ -205,12 +205,6 @@ def repair_arguments(tool: Tool, arguments: Json) -> tuple[Json, list[str]]:
         if not [error for error in schema_errors(tool, repairer.arguments) if repairer.fix(error)]:
             break
     return repairer.arguments, list(dict.fromkeys(repairer.fixes))
-
-
-def has_misnamed_option(tool: Tool, arguments: Json) -> bool:
-    """Whether the call uses another name for an argument, in a schema that says nothing of unknown keys."""
-    rules_on_unknown_keys = tool.strict or tool.parameters.keys() & {"additionalProperties", "patternProperties"}
-    return not rules_on_unknown_keys and _ArgumentRepairer(arguments).rename_keys(dict(arguments), tool.parameters)
 
 
 class _ArgumentRepairer:

@@ -22,14 +22,15 @@ from acp_agent.loop.messages import Json, ToolCall, without_thinking
 MAX_NESTING_DEPTH = 64
 MAX_CANDIDATES = 64  # for a call, in one text
 
-_SPACE_OR_COMMENT = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
-_STRING = re.compile(r""""(?:[^"\\]+|\\.)*+"|'(?:[^'\\]+|\\.)*+'""", re.DOTALL)
-_WORD = re.compile(r"[\w$.+-]+")
+_GAP = r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*+"  # space and comments
+_SCALAR = r""""(?:[^"\\]+|\\.)*+"|'(?:[^'\\]+|\\.)*+'|[\w$.+-]++"""
+# A quote that is followed at once by more text was meant to be part of its string.
+_TOKEN = rf"(?s){_GAP}(?:(?P<mark>[][{{}},])|(?P<scalar>{_SCALAR})(?![^\s,:\]}}])(?P<colon>{_GAP}:)?){_GAP}"
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _JSON_ESCAPE = re.compile(r"u....|[\\/bfnrt]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
-_LITERALS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+_LITERALS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
 
 # Few models need this pattern, so it is not compiled ahead.
 _CALL_OR_QUOTE = r"""(?xsm)
@@ -63,10 +64,22 @@ def read_json(text: str) -> Any:
 
 def read_json_at(text: str, start: int) -> tuple[Any, int]:
     """The value that begins at `start`, and where the space after it ends. Raises ValueError."""
-    reader = _JsonReader(text, start)
-    value = reader.value(depth=0)
-    reader.skip_space()
-    return value, reader.position
+    strict: list[str] = []  # its tokens, as JSON would have them
+    position, depth, pattern = start, 0, re.compile(_TOKEN)
+    while depth > 0 or not strict:
+        if depth > MAX_NESTING_DEPTH or not (token := pattern.match(text, position)):
+            raise ValueError("The value is broken, cut off or nested too deeply.")
+        position = token.end()
+        if token["mark"] in ("}", "]"):
+            depth -= 1
+            if strict[-1:] == [","]:
+                strict.pop()
+        elif token["mark"] in ("{", "["):
+            depth += 1
+        elif token["colon"] and strict[-1:] not in (["{"], [","]):
+            strict.append(",")
+        strict.append(token["mark"] or _strict_scalar(token["scalar"], is_key=bool(token["colon"])))
+    return json.loads(" ".join(strict), object_pairs_hook=_unique_members), position
 
 
 def read_number(text: str) -> int | float:
@@ -76,59 +89,17 @@ def read_number(text: str) -> int | float:
     return number
 
 
-class _JsonReader:
-    def __init__(self, text: str, position: int) -> None:
-        self._text = text
-        self.position = position
+def _strict_scalar(written: str, *, is_key: bool) -> str:
+    is_quoted = written[0] in "'\""
+    if is_key:
+        return json.dumps(_decode(written) if is_quoted else written) + ":"
+    return json.dumps(_decode(written)) if is_quoted else _LITERALS.get(written) or str(read_number(written))
 
-    def value(self, depth: int) -> Any:
-        if depth > MAX_NESTING_DEPTH:
-            raise ValueError("Nested too deeply.")
-        if self._take("{"):
-            return self._members(depth + 1)
-        if self._take("["):
-            return self._items(depth + 1)
-        if string := self._match(_STRING):
-            return _decode(string)
-        word = self._match(_WORD)
-        return _LITERALS[word] if word in _LITERALS else read_number(word)
 
-    def skip_space(self) -> None:
-        if gap := _SPACE_OR_COMMENT.match(self._text, self.position):
-            self.position = gap.end()
-
-    def _members(self, depth: int) -> Json:
-        members: Json = {}
-        while not self._take("}"):
-            key = _decode(string) if (string := self._match(_STRING)) else self._match(_WORD)
-            if not (string or key) or key in members or not self._take(":"):
-                raise ValueError("Expected a new key and a colon.")
-            members[key] = self.value(depth)
-            # A quote that is followed at once by more text was meant to be part of its string.
-            if self._text[self.position : self.position + 1] not in ",} \t\r\n":
-                raise ValueError("Expected a comma.")
-            self._take(",")
-        return members
-
-    def _items(self, depth: int) -> list[Any]:
-        items = []
-        while not self._take("]"):
-            items.append(self.value(depth))
-            if not self._take(",") and not self._text.startswith("]", self.position):
-                raise ValueError("Expected a comma.")
-        return items
-
-    def _take(self, mark: str) -> bool:
-        self.skip_space()
-        found = self._text.startswith(mark, self.position)
-        self.position += found
-        return found
-
-    def _match(self, pattern: re.Pattern[str]) -> str:
-        self.skip_space()
-        found = pattern.match(self._text, self.position)
-        self.position = found.end() if found else self.position
-        return found[0] if found else ""
+def _unique_members(members: list[tuple[str, Any]]) -> Json:
+    if len(dict(members)) < len(members):
+        raise ValueError("A key is given twice.")
+    return dict(members)
 
 
 def _decode(literal: str) -> str:

@@ -90,10 +90,8 @@ class FinalText:
     def on_event(self, event: SessionEvent) -> None:
         match event:
             case PromptStarted():
-                self.text = ""
-                self._kept = ""
-                self._has_stopped = False
-                self._takes_asides = True
+                self.text = self._kept = ""
+                self._has_stopped, self._takes_asides = False, True
             case AgentStart() | AgentEnd() | PromptEnded():
                 self._takes_asides = isinstance(event, AgentEnd)
             case MessageEnd(AssistantMessage(text=text) as reply):

@@ -4,7 +4,6 @@ import re
 from collections.abc import Awaitable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from difflib import get_close_matches
 
 import anyio
 
@@ -27,6 +26,7 @@ from acp_agent.session.runner import Runner
 from acp_agent.session.state import Plan, PlanStage
 from acp_agent.session.subagents import Subagent
 from acp_agent.shortening import abridge
+from acp_agent.spelling import nearest
 from acp_agent.tools.coordination import MAX_TODO, MAX_TODOS, NotAsked, Question
 from acp_agent.workspace.files.reader import in_thread
 
@@ -45,9 +45,9 @@ _WHY_NOT_DONE = {
 _OPTION = re.compile(r"(?:--?|—)(\w+)(?:\s+|$)")  # some keyboards turn two hyphens into a dash
 _SIMILARITY = 0.8  # how like an option a word has to be
 _CODE_BLOCK = re.compile(r"^[ \t]*(?:```|~~~).*?(?:^[ \t]*(?:```|~~~)[^\n]*\n?|\Z)", re.MULTILINE | re.DOTALL)
-_HEADINGS = (re.compile(r"#{1,6} "), re.compile(r"(?:\*\*[^*]+\*\*:?|\w[\w ]{0,30}:)\s*$"))
-_NUMBERED = re.compile(r"( *)(?:#{1,6} +|\*\*)?(?:Step )?\d+[.):](?:\*\*)? +(\S.*)")
-_BULLET = re.compile(r"( *)[-*+] +(?:\[[ x]\] +)?(\S.*)")
+_STEPS_SECTION = re.compile(r"(?ims)^[#*]*[\w ]{0,30}steps[:* ]*$(.*?)(?=^[#* ]*verif\w*[:* ]*$|^## (?!step|\d)|\Z)")
+_NUMBERED = re.compile(r"(?m)^( *)(?:#{1,6} +|\*\*)?(?:Step )?\d+[.):](?:\*\*)? +(\S.*)")
+_BULLET = re.compile(r"(?m)^( *)[-*+] +(?:\[[ x]\] +)?(\S.*)")
 
 
 async def plan_command(runner: Runner, typed: Prompt, text: str) -> str | Outcome:
@@ -332,32 +332,17 @@ def parse_arguments(text: str) -> tuple[str, str]:
     """
     match = _OPTION.match(text)
     option, rest = (match[1].lower(), text[match.end() :]) if match else ("", text)
-    if get_close_matches(option, ["cancel"], cutoff=_SIMILARITY) and not rest:
+    if nearest(option, ["cancel"], least=_SIMILARITY) and not rest:
         return "", "cancel"
-    if get_close_matches(option, ["confirm"], cutoff=_SIMILARITY):
+    if nearest(option, ["confirm"], least=_SIMILARITY):
         return rest, "confirm"
     return text, "confirm" if text.endswith(" --confirm") else ""
 
 
 def steps_of(plan: str) -> list[str]:
     """The steps, however loosely the model kept to the form."""
-    lines = (_CODE_BLOCK.sub("", plan) or plan).splitlines()  # some models fence their whole answer
-    for part in (*(_steps_section(lines, heading) for heading in _HEADINGS), lines):
-        if steps := _outermost(part, _NUMBERED) or _outermost(part, _BULLET):
-            return [abridge(step.replace("**", "").strip(), MAX_TODO) for step in steps[:MAX_TODOS]]
-    return ["Carry out the plan"]
-
-
-def _steps_section(lines: list[str], heading: re.Pattern[str]) -> list[str]:
-    found, inside = [], False
-    for line in lines:
-        if heading.match(line) and not _NUMBERED.match(line):
-            inside = "steps" in line.lower()
-        elif inside:
-            found.append(line)
-    return found
-
-
-def _outermost(lines: list[str], item: re.Pattern[str]) -> list[str]:
-    matches = [match for line in lines if (match := item.match(line))]
-    return [match[2] for match in matches if len(match[1]) <= len(matches[0][1])]
+    text = _CODE_BLOCK.sub("", plan) or plan  # some models fence their whole answer
+    section = "".join(_STEPS_SECTION.findall(text)) or text
+    items = _NUMBERED.findall(section) or _BULLET.findall(section)
+    outermost = [step.replace("**", "").strip() for indent, step in items if len(indent) <= len(items[0][0])]
+    return [abridge(step, MAX_TODO) for step in outermost[:MAX_TODOS]] or ["Carry out the plan"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -174,7 +174,8 @@ async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
     title = runner.titles.title or "Session"
     store = runner.session.store
     transcript = await store.run(store.transcript, runner.session.id)
-    document = await in_thread(_as_markdown, title, transcript, roots)
+    sections = await in_thread(lambda: [_section(event, roots) for event in transcript])
+    document = "\n\n".join([f"# {title}", *filter(None, sections)]) + "\n"
     document, title = await runner.conversation.masking.exported(transcript, document, title)
     target = roots.resolve(text or ".")
     path = _free_name(target, title) if target.is_dir() else target
@@ -187,10 +188,6 @@ async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
     except OSError as error:
         return f"Cannot write `{path}`: {error.strerror}."
     return f"Saved this session as `{path}`."
-
-
-def _as_markdown(title: str, transcript: Iterable[LoopEvent], roots: Roots) -> str:
-    return "\n\n".join([f"# {title}", *filter(None, (_section(event, roots) for event in transcript))]) + "\n"
 
 
 def _section(event: LoopEvent, roots: Roots) -> str:
