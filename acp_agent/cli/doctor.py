@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal, TypeAlias
@@ -63,46 +64,39 @@ Diagnosis: TypeAlias = tuple[Literal["ok", "note", "FIX", "..."], str, str]  # t
 
 
 def perform(arguments: Namespace) -> Exit:
-    report = _Report()
-    report.screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
-    anyio.run(_examine, report, Home(os.environ), arguments.folder, arguments.offline)
-    report.screen.line(f"{report.faults} to fix." if report.faults else "Nothing to fix.", "bold")
-    return Exit.FAILED if report.faults else Exit.DONE
+    screen, faults = Screen(sys.stdout), 0
+    screen.line(f"acp-agent {__version__}, Python {platform.python_version()}, {sys.platform}", "bold")
+    for state, topic, text in _examine(Home(os.environ), arguments.folder, arguments.offline):
+        screen.write(f"{state:<6}", _STYLES[state])
+        screen.write(f"{topic:<14}{text}\n")
+        faults += state == "FIX"
+    screen.line(f"{faults} to fix." if faults else "Nothing to fix.", "bold")
+    return Exit.FAILED if faults else Exit.DONE
 
 
-class _Report:
-    def __init__(self) -> None:
-        self.screen = Screen(sys.stdout)
-        self.faults = 0
-
-    def add(self, *findings: Diagnosis) -> None:
-        for state, topic, text in findings:
-            self.screen.write(f"{state:<6}", _STYLES[state])
-            self.screen.write(f"{topic:<14}{text}\n")
-            self.faults += state == "FIX"
-
-
-async def _examine(report: _Report, home: Home, cwd: Path, offline: bool) -> None:
+def _examine(home: Home, cwd: Path, offline: bool) -> Iterator[Diagnosis]:
     config = Config(Settings(), trusted=False, problems=[])
     try:
         config = load_config(home, cwd, os.environ)
         folders = ExtensionFolders(cwd, home.config_dir, home=Path.home(), environ=os.environ, trusted=config.trusted)
         plugins, bad_plugins = find_plugins(folders, config.settings.plugins.disabled)
-        report.add(*_settings(home, folders.root, config, has_plugins=bool(plugins)))
-        report.add(*rules_and_hooks(config, folders), *examine_files(config, folders))
-        for plugin in plugins:
-            report.add(("ok", "plugin", f"{plugin.name} (not loaded here)"))
-        for problem in bad_plugins:
-            report.add(("note", "plugin", problem))
-        await _models(report, config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins))
+        yield from _settings(home, folders.root, config, has_plugins=bool(plugins))
+        yield from rules_and_hooks(config, folders)
+        yield from examine_files(config, folders)
+        yield from (("ok", "plugin", f"{plugin.name} (not loaded here)") for plugin in plugins)
+        yield from (("note", "plugin", problem) for problem in bad_plugins)
+        yield from _models(config.settings, home.stored_keys(), offline=offline, has_plugins=bool(plugins))
     except SetupError as error:
-        report.add(("FIX", "settings", str(error)))
-    async with aclosing(Children()) as children:
-        hidden = trial_providers(config.settings.providers, os.environ, {}, None).key_variables
-        environ = await Environment(os.environ, hidden, children).get()  # the one that commands get
-        report.add(_git(environ, Roots(cwd)), _shell(environ, Roots(cwd)))
-        report.add(*examine_servers(config, cwd, home.config_dir, environ))
-        report.add(await _sandbox(home, config.settings, cwd, environ, children), _sessions(home), _log(home))
+        yield "FIX", "settings", str(error)
+    environ, sandbox_problem = anyio.run(_environment_and_sandbox, home, config.settings, cwd)
+    yield from _programs(environ, Roots(cwd))
+    yield from examine_servers(config, cwd, home.config_dir, environ)
+    if not sandbox_problem:
+        yield "ok", "sandbox", "bubblewrap works, so commands can run unasked in the mode `auto`"
+    else:
+        is_needed = config.settings.mode == "auto"
+        yield "FIX" if is_needed else "note", "sandbox", f"Commands ask in `auto` too: {sandbox_problem}"
+    yield from _storage(home)
 
 
 def _settings(home: Home, root: Path, config: Config, *, has_plugins: bool) -> Iterator[Diagnosis]:
@@ -134,21 +128,20 @@ def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[Diagn
         yield "note", "hook", problem
 
 
-async def _models(
-    report: _Report, settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool
-) -> None:
-    providers = trial_providers(settings.providers, os.environ, keys, settings.model)
+def _models(settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool) -> Iterator[Diagnosis]:
+    new_providers = partial(trial_providers, settings.providers, os.environ, keys, settings.model)
+    providers = new_providers()
     try:
         main = require_key(providers)
     except NoKey as error:
-        report.add(("FIX", "key", str(error)))
+        yield "FIX", "key", str(error)
         return
     if provider_of(main) in providers.names:
-        report.add(("ok", "key", _key_source(providers, provider_of(main))))
+        yield "ok", "key", _key_source(providers, provider_of(main))
     models = filter(None, (main, settings.summary_model, settings.critic_model, *settings.fallback_models))
     for model in dict.fromkeys(models):
         if has_plugins and "/" in model and provider_of(model) not in providers.names:
-            report.add(("note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`."))
+            yield "note", "model", f"{model} works only if a plugin provides it. Try `acp-agent run`."
             continue
         try:
             providers.check(model)
@@ -156,64 +149,59 @@ async def _models(
         except ValueError as error:
             problem = error
         if not problem and not offline:
-            report.add(("...", "model", f"Waiting up to {TRIAL_SECONDS} s for {model}. --offline skips this."))
-            problem = await try_model(providers, model)
+            yield "...", "model", f"Waiting up to {TRIAL_SECONDS} s for {model}. --offline skips this."
+            problem = anyio.run(try_model, new_providers(), model)  # a trial closes the ones that it uses
         if problem:
-            report.add(("FIX", "model", f"{model}: {problem}"))
+            yield "FIX", "model", f"{model}: {problem}"
         else:
-            report.add(("ok", "model", f"{model} {'(not tried)' if offline else 'answers'}"))
+            yield "ok", "model", f"{model} {'(not tried)' if offline else 'answers'}"
 
 
 def _key_source(providers: Providers, name: str) -> str:
     if not providers.api_key(name):
-        if providers.configured[name].cloud:
-            return f"none; {name} uses your cloud sign-in"
-        return f"none for {name}"
+        return f"none; {name} uses your cloud sign-in" if providers.configured[name].cloud else f"none for {name}"
     variables = (f"from {each}" for each in providers.environment_keys(name))
     return next(variables, "stored by `acp-agent setup`")
 
 
-def _git(environ: Mapping[str, str], roots: Roots) -> Diagnosis:
-    git = find_program("git", environ, roots)
+async def _environment_and_sandbox(home: Home, settings: Settings, cwd: Path) -> tuple[Mapping[str, str], str | None]:
+    """The environment that commands get, and why they have no sandbox, if so."""
+    hidden = trial_providers(settings.providers, os.environ, {}, None).key_variables
+    async with aclosing(Children()) as children:
+        environment, private = Environment(os.environ, hidden, children), [home.config_dir, home.data_dir]
+        env = await environment.get()
+        context = SandboxContext(Roots(cwd), settings.sandbox, env, environment, children, home.data_dir, private)
+        async with aclosing(Sandbox(context)) as sandbox:
+            return env, await sandbox.problem()
+
+
+def _programs(environ: Mapping[str, str], roots: Roots) -> Iterator[Diagnosis]:
+    git, shell = find_program("git", environ, roots), find_shell(environ, roots)
     if git and (version := _output_of([str(git), "--version"], environ)):
-        return "ok", "git", f"{git}, {version.removeprefix('git ')}"
-    fault = f"{git} does not run" if git else "It is not on PATH"
-    return "FIX", "git", f"{fault}. Install git: /code-review needs it, and /undo is slower without it."
-
-
-def _shell(environ: Mapping[str, str], roots: Roots) -> Diagnosis:
-    shell = find_shell(environ, roots)
+        yield "ok", "git", f"{git}, {version.removeprefix('git ')}"
+    else:
+        fault = f"{git} does not run" if git else "It is not on PATH"
+        yield "FIX", "git", f"{fault}. Install git: /code-review needs it, and /undo is slower without it."
     if not _output_of([str(shell), "-c", "echo ok"], environ):
-        return "FIX", "shell", f"{shell} does not run, so no command can. Install bash."
-    if shell.stem.lower() != "bash":
-        return "note", "shell", f"{shell}. Models write bash, so install it."
-    return "ok", "shell", str(shell)
+        yield "FIX", "shell", f"{shell} does not run, so no command can. Install bash."
+    elif shell.stem.lower() != "bash":
+        yield "note", "shell", f"{shell}. Models write bash, so install it."
+    else:
+        yield "ok", "shell", str(shell)
 
 
-async def _sandbox(home: Home, settings: Settings, cwd: Path, env: Mapping[str, str], children: Children) -> Diagnosis:
-    environment, private = Environment(env, (), children), [home.config_dir, home.data_dir]
-    context = SandboxContext(Roots(cwd), settings.sandbox, env, environment, children, home.data_dir, private)
-    async with aclosing(Sandbox(context)) as sandbox:
-        if problem := await sandbox.problem():
-            return "FIX" if settings.mode == "auto" else "note", "sandbox", f"Commands ask in `auto` too: {problem}"
-    return "ok", "sandbox", "bubblewrap works, so commands can run unasked in the mode `auto`"
-
-
-def _sessions(home: Home) -> Diagnosis:
+def _storage(home: Home) -> Iterator[Diagnosis]:
     try:
         with closing(Store(home.sessions_file)) as store:
             store.list()
+        yield "ok", "sessions", str(home.sessions_file)
     except StoreError as error:
-        return "FIX", "sessions", str(error)
-    return "ok", "sessions", str(home.sessions_file)
-
-
-def _log(home: Home) -> Diagnosis:
+        yield "FIX", "sessions", str(error)
     try:
         open_log(home.log_file).close()
+        yield "ok", "log", str(home.log_file)
     except OSError as error:
-        return "FIX", "log", f"Cannot write {home.log_file}: {error.strerror}. Make that path writable."
-    return "ok", "log", str(home.log_file)
+        yield "FIX", "log", f"Cannot write {home.log_file}: {error.strerror}. Make that path writable."
 
 
 def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:
