@@ -82,17 +82,27 @@ class Sandbox:
 
     async def set_up(self, command: SandboxedCommand) -> None:
         """Raises ShellError."""
-        request = command.request
+        context, request = self.context, command.request
         if problem := await self.problem():
             raise not_run(f"the sandbox has stopped working: {problem}")
         for path in (*request.read, *request.write):
-            if problem := self.context.grant_problem(path):
+            if problem := context.grant_problem(path):
                 raise not_run(f"{problem} Ask for less, or for `access.outside`.")
         if request.git_outside and any(each.can_write_git for each in self._commands):
             raise not_run("a job can still write git's data. Stop that job first.")
         try:
             async with self._lock:
-                await self._set_up(command)
+                assert self._network
+                network, layout = self._network, await self._open_layout()
+                uncovered = await context.uncovered() if context.uncovered and not request.only_reads else ()
+                is_alone = not any(each.needs_check for each in self._commands)
+                for path in [] if is_alone else await anyio.to_thread.run_sync(layout.guard.find_new, SandboxRequest()):
+                    self.report(path)
+                await anyio.to_thread.run_sync(layout.arrange, command, network.holder, uncovered, is_alone)
+                if not request.read_only and (request.hosts or request.ports or not request.only_reads):
+                    proxy = partial(serve, command.gate, await context.environment.get())
+                    serving = network.serving(proxy, {*request.ports, *context.settings.ports})
+                    command.proxy_port = command.network.enter_context(serving)
         except OSError as error:
             raise not_run(f"the sandbox could not be set up: {error}") from error
         self.allowed_next.clear()
@@ -196,20 +206,6 @@ class Sandbox:
             for path in await anyio.to_thread.run_sync(self._layout.guard.left_by_kill):
                 self.report(path)
         return self._layout
-
-    async def _set_up(self, command: SandboxedCommand) -> None:
-        context, request, network = self.context, command.request, self._network
-        assert network
-        layout = await self._open_layout()
-        uncovered = await context.uncovered() if context.uncovered and not request.only_reads else ()
-        is_alone = not any(each.needs_check for each in self._commands)
-        for path in [] if is_alone else await anyio.to_thread.run_sync(layout.guard.find_new, SandboxRequest()):
-            self.report(path)
-        await anyio.to_thread.run_sync(layout.arrange, command, network.holder, uncovered, is_alone)
-        if not request.read_only and (request.hosts or request.ports or not request.only_reads):
-            proxy = partial(serve, command.gate, await context.environment.get())
-            ports = {*request.ports, *context.settings.ports}
-            command.proxy_port = command.network.enter_context(network.serving(proxy, ports))
 
     async def _clean_up_after(self, command: SandboxedCommand) -> None:
         """A task outside any task group, since a command's processes may outlive the call that started them."""

@@ -56,7 +56,9 @@ class Scanner:
             if (folder := pending.pop()) in scanned:
                 continue
             try:
-                result = scanned[folder] = self._folder(folder)
+                listing, result = self._listings.of(folder), self._scanned.get(folder)
+                if not result or result.listing is not listing:
+                    result = self._look_through(folder, listing)
             except PermissionError:  # a command must not get at protected files by making their folder unlistable
                 names = (Path(folder, name) for name in PROTECTED_NAMES)
                 found |= dict.fromkeys(filter(os.path.lexists, names), "protected")
@@ -64,6 +66,7 @@ class Scanner:
             except OSError:
                 continue
             else:
+                scanned[folder] = result
                 pending += result.folders
                 found |= result.found
         self._scanned = scanned
@@ -73,10 +76,7 @@ class Scanner:
             return self.scan(tops)
         return found
 
-    def _folder(self, folder: str) -> _ScannedFolder:
-        listing = self._listings.of(folder)
-        if (earlier := self._scanned.get(folder)) and earlier.listing is listing:
-            return earlier
+    def _look_through(self, folder: str, listing: Listing) -> _ScannedFolder:
         anyio.from_thread.check_cancelled()
         all_names = _folded(folder + listing.text)
         fragments = [fragment for fragment in self._fragments if fragment in all_names]
