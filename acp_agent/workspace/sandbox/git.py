@@ -40,9 +40,11 @@ _PLACEHOLDER = re.compile(r"%[fOABLPSXY]")
 
 def data_folders(top: Path) -> list[Path]:
     """The git data of a work tree: `.git`, or for a worktree or a submodule the folders that `.git` leads to."""
-    own, common = map(real_path, git_folders(top))
-    is_repository = os.path.isfile(own / "HEAD") and os.path.isdir(common / "objects")
-    return ([common] if own.is_relative_to(common) else [common, own]) if is_repository else []
+    own, common = git_folders(top)
+    if not (os.path.isfile(own / "HEAD") and os.path.isdir(common / "objects")):
+        return []
+    shared = real_path(common)
+    return [shared] if own == common or real_path(own).is_relative_to(shared) else [shared, real_path(own)]
 
 
 def index_file(top: Path) -> Path:

@@ -114,10 +114,9 @@ class Layout:
         view = command.view = self._fixed.with_mounts(self._caches)
         for python in base_pythons(context.real_roots):
             self._add_toolchain(view, python)
-        for folder in filter(os.path.isdir, (context.children.command_folder(), *context.readable)):
+        for folder in filter(os.path.isdir, context.readable):
             if not is_reached_from(context.real_roots, folder):
-                view.add(Mount(real := real_path(folder), "read"))
-                view.add_link(folder, real)
+                view.add_folder(folder, "read")
         read = [*filter(os.path.exists, context.read), *request.read]
         write = [*filter(os.path.exists, context.write), *request.write]
         for top in (project_root(folder, self.home.real) for folder in request.git_outside):
@@ -178,6 +177,7 @@ class Layout:
         view.add_link(home.path, home.real)
         # The file tools name a file in the private /tmp by its real path, which a command may then be given.
         view.add(Mount(tmp, "private", tmp))
+        view.add_folder(self.context.children.command_folder(), "read")
         for path in (*home.toolchains(search_path, self.context.real_roots), *self._git_files.values()):
             self._add_toolchain(view, path)
         return view.with_mounts(home.copy_settings())
@@ -233,7 +233,7 @@ class Layout:
         return patterns + b"\n"
 
     def _make_folders(self) -> None:
-        self.context.children.folder()  # a command outside the sandbox may have emptied /tmp
+        self.context.children.command_folder()  # a command outside the sandbox may have emptied /tmp
         storage = self.context.storage
         for folder in (self._folder / "var-tmp", self.context.tmp, storage, storage / "home"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

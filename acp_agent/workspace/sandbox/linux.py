@@ -8,6 +8,7 @@ import struct
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -98,6 +99,7 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000 | errno.ENOSYS
 
 
+@cache
 def seccomp_filter() -> bytes:
     """Refuses what namespaces do not isolate: the keyring and VM sockets, and the ways around this filter.
 

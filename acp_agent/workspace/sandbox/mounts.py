@@ -46,6 +46,10 @@ class FileView:
     def add(self, mount: Mount) -> None:
         self._mounts[mount.path.parts] = mount
 
+    def add_folder(self, path: Path, kind: MountKind) -> None:
+        self.add(Mount(real := real_path(path), kind))
+        self.add_link(path, real)
+
     def add_link(self, path: Path, target: Path) -> None:
         """Let a real path be reached by the name that the user knows too."""
         for link, real in self.links.items():
