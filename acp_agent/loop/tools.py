@@ -24,10 +24,6 @@ Permit: TypeAlias = Callable[[ToolCall, Proposal], Awaitable[Decision]]
 running_call = ContextVar("running_call", default="")  # the id of the call that this task is carrying out
 
 
-class ToolError(Exception):
-    """An expected failure. Its message alone becomes the result, so it says what to do next."""
-
-
 @dataclass(frozen=True, slots=True)
 class Action:
     """A proposal, and the code that carries out exactly that."""

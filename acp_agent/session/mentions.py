@@ -16,7 +16,7 @@ from acp_agent.session.base import BadInput
 from acp_agent.shortening import first_bytes
 from acp_agent.tools.images import decode_base64, image_or_note
 from acp_agent.tools.read import FilePage, read_file
-from acp_agent.workspace.files.disk import FileError, as_file_error
+from acp_agent.workspace.files.disk import as_file_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import in_thread, offload
 from acp_agent.workspace.roots import file_uri_paths
@@ -122,7 +122,7 @@ class _BlockReader:
         """`tools.mistakes` reads this form back, to tell which files the model has seen."""
         try:
             text, images = await fill(*arguments) if await self._turn_to(uri) else (_DENIED, [])
-        except (FileError, ToolError) as error:
+        except ToolError as error:
             text, images = f"[{error}]", []
         if not uri.lower().startswith(("http:", "https:")):  # decoding a URL could change what it fetches
             uri = unquote(uri)

@@ -1,12 +1,9 @@
 """What the built-in tools share: the schemas of their arguments, and the checks that a schema cannot make."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import ToolError
-from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.roots import Roots
 
 STRING = {"type": "string"}
@@ -35,14 +32,7 @@ def require_text(text: str) -> str:
 
 
 def resolve_path(roots: Roots, path: str) -> Path:
-    with as_tool_error(ValueError):
-        return roots.locate(require_text(path))
-
-
-@contextmanager
-def as_tool_error(kind: type[Exception] = FileError) -> Iterator[None]:
-    """For errors whose message is meant for the model."""
     try:
-        yield
-    except kind as error:
+        return roots.locate(require_text(path))
+    except ValueError as error:
         raise ToolError(str(error)) from error

@@ -20,10 +20,10 @@ from acp_agent.loop.proposals import Access, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.markdown import fenced
 from acp_agent.prompts import prompt
-from acp_agent.tools.arguments import FLAG, STRING, as_tool_error, list_of, object_of
+from acp_agent.tools.arguments import FLAG, STRING, list_of, object_of, resolve_path
 from acp_agent.tools.commands import DEFAULT_SECONDS, MAX_SECONDS, Commands, Job, command_title
 from acp_agent.workspace.process.output import KEPT_BYTES, StatusReports
-from acp_agent.workspace.process.shell import ShellCommand, ShellError
+from acp_agent.workspace.process.shell import ShellCommand
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.invisible import one_line
 
@@ -48,8 +48,7 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
             raise ToolError("The command is empty.")
         if "\0" in text or text.encode(errors="replace").decode() != text:
             raise ToolError("A command cannot contain a NUL or an unpaired surrogate. Write such bytes with printf.")
-        with as_tool_error(ValueError):  # of a path
-            cwd, access = _workdir(arguments.get("workdir", ""), roots), _access(arguments.get("access", {}), roots)
+        cwd, access = _workdir(arguments.get("workdir", ""), roots), _access(arguments.get("access", {}), roots)
         title, details = command_title(text), []
         if cwd:
             title += f" (in {roots.display(cwd)})"
@@ -104,8 +103,6 @@ class _BashCall:
             if self.sandboxed:
                 result = await self.sandboxed.finish(self.line.text, result, invocation)
             self.job = None
-        except ShellError as error:
-            raise ToolError(str(error)) from error
         finally:
             if self.job:  # the model would never learn its id
                 self.job.stop()
@@ -149,7 +146,7 @@ class _BashCall:
 
 def _workdir(name: str, roots: Roots) -> Path | None:
     """None for the session's own folder."""
-    if not name or (folder := roots.locate(name)) == roots.cwd:
+    if not name or (folder := resolve_path(roots, name)) == roots.cwd:
         return None
     if not os.path.isdir(folder):
         raise ToolError(f"`workdir` must be an existing folder, and {roots.display(folder)} is not. Nothing was run.")
@@ -160,8 +157,8 @@ def _access(given: Json, roots: Roots) -> Access | None:
     """None if it asks for nothing. Paths are made real now, so that what the user approves cannot be redirected."""
     if unknown := given.keys() - _ACCESS.keys():
         raise ToolError(f"`access` has no `{min(unknown)}`. It takes read, write, hosts, ports, outside and reason.")
-    read = tuple(str(real_path(roots.locate(name))) for name in given.get("read", ()))
-    write = tuple(str(real_path(roots.locate(name))) for name in given.get("write", ()))
+    read = tuple(str(real_path(resolve_path(roots, name))) for name in given.get("read", ()))
+    write = tuple(str(real_path(resolve_path(roots, name))) for name in given.get("write", ()))
     if missing := [path for path in (*read, *write) if not os.path.exists(path)]:
         raise ToolError(f"`access` names {roots.display(missing[0])}, which does not exist. Name its folder instead.")
     ports = tuple(map(int, given.get("ports", ())))

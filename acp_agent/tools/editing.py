@@ -7,7 +7,7 @@ from pathlib import Path
 from acp_agent.loop.messages import Json, Message
 from acp_agent.loop.tools import Tool, ToolError
 from acp_agent.prompts import prompt
-from acp_agent.tools.arguments import FLAG, STRING, as_tool_error, list_of, object_of, require_text, resolve_path
+from acp_agent.tools.arguments import FLAG, STRING, list_of, object_of, require_text, resolve_path
 from acp_agent.tools.file_changes import EditMismatch, EditPlan, editing_tool
 from acp_agent.tools.mistakes import SeenText, find_stray_text
 from acp_agent.workspace.files.files import Files
@@ -19,7 +19,7 @@ from acp_agent.workspace.text.charsets import BOM
 from acp_agent.workspace.text.document import Document
 from acp_agent.workspace.text.matching import Mismatch, find_replacements
 from acp_agent.workspace.text.notebooks import EMPTY_NOTEBOOK, Notebook, parse_notebook
-from acp_agent.workspace.text.patches import FilePatch, PatchSyntaxError, apply_chunks, parse_patch
+from acp_agent.workspace.text.patches import FilePatch, apply_chunks, parse_patch
 
 MAX_PATCHED_FILES = 200
 
@@ -131,8 +131,7 @@ def _require_seen(seen: Snapshot, text: str, messages: Sequence[Message], mask: 
 
 def apply_patch_tool(files: Files) -> Tool:
     async def plan(arguments: Json) -> EditPlan:
-        with as_tool_error(PatchSyntaxError):
-            patches = await offload(len(arguments["patch"]), parse_patch, _as_lf(arguments["patch"]))
+        patches = await offload(len(arguments["patch"]), parse_patch, _as_lf(arguments["patch"]))
         if len(patches) > MAX_PATCHED_FILES:
             raise ToolError(f"A patch may name {MAX_PATCHED_FILES} files at most. Split it.")
         pending, moves = dict[Path, Revision](), list[tuple[Path, Path]]()

@@ -13,7 +13,6 @@ from acp_agent.loop.proposals import FileChange, Location, Proposal, ToolKind
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import abridge
-from acp_agent.tools.arguments import as_tool_error
 from acp_agent.tools.mistakes import new_syntax_error
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.files.reader import Snapshot, in_thread, offload
@@ -54,10 +53,9 @@ class EditMismatch(Exception):
 def editing_tool(name: str, parameters: Json, files: Files, make_plan: Callable[[Json], Awaitable[EditPlan]]) -> Tool:
     async def propose(arguments: Json) -> Action:
         try:
-            with as_tool_error():
-                plan = await make_plan(arguments)
-                plan = plan._replace(revisions=[await _as_declared(each, plan) for each in plan.revisions])
-                return Action(await offload(plan.size, _proposal, plan), partial(apply, plan))
+            plan = await make_plan(arguments)
+            plan = plan._replace(revisions=[await _as_declared(each, plan) for each in plan.revisions])
+            return Action(await offload(plan.size, _proposal, plan), partial(apply, plan))
         except EditMismatch as mismatch:
             return Action(mismatch.proposal, mismatch.fail)
 
@@ -65,8 +63,7 @@ def editing_tool(name: str, parameters: Json, files: Files, make_plan: Callable[
         accepted, allowed = plan.revisions, invocation.allowed.changes
         if allowed is not None:
             accepted = await offload(plan.size, _accepted_part, plan, allowed)
-        with as_tool_error():
-            attempts = await files.apply(accepted)
+        attempts = await files.apply(accepted)
         return await offload(plan.size, _result, plan, accepted, attempts, files.masker.mask)
 
     return Tool(name, prompt(f"tools/{name}"), parameters, propose, kind="edit", sequential=True)

@@ -15,7 +15,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_bytes
-from acp_agent.tools.arguments import COUNT, STRING, as_tool_error, object_of, resolve_path
+from acp_agent.tools.arguments import COUNT, STRING, object_of, resolve_path
 from acp_agent.tools.images import fit_image
 from acp_agent.workspace.files.disk import FileTooLarge, as_file_error, open_regular
 from acp_agent.workspace.files.files import Files
@@ -54,8 +54,7 @@ def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
         first = first or 1
 
         async def run(_: Invocation) -> ToolResult:
-            with as_tool_error():
-                result = await read_file(files, path, FilePage(first, count or None, column or 1, limit()))
+            result = await read_file(files, path, FilePage(first, count or None, column or 1, limit()))
             if path.name.isascii() or path.name in arguments["path"]:
                 return result
             return result.with_remark(f"[A command needs the file's exact name, which is {path.name!a}.]")

@@ -13,7 +13,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool
 from acp_agent.prompts import prompt
 from acp_agent.shortening import shorten
-from acp_agent.tools.arguments import COUNT, FLAG, STRING, as_tool_error, object_of, resolve_path
+from acp_agent.tools.arguments import COUNT, FLAG, STRING, object_of, resolve_path
 from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.masking.known import start_of_file
 from acp_agent.workspace.masking.masker import Masker
@@ -75,7 +75,7 @@ def search_tools(search: FileSearch, limit: Callable[[str], int], masker: Masker
             async def run(_: Invocation) -> ToolResult:
                 page = _ResultPage(int(arguments.get("offset", 0)), limit(name))
                 with anyio.move_on_after(SEARCH_SECONDS):
-                    with as_tool_error(), suppress(_PageIsFull):
+                    with suppress(_PageIsFull):
                         await fill(search, path, arguments, page)
                     return ToolResult.of(page.text())
                 advice = "Narrow `path` or simplify the pattern."

@@ -16,7 +16,7 @@ from acp_agent.loop.proposals import Location, Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
 from acp_agent.prompts import prompt
 from acp_agent.shortening import first_lines, whole_words
-from acp_agent.tools.arguments import STRING, as_tool_error, object_of, resolve_path
+from acp_agent.tools.arguments import STRING, object_of, resolve_path
 
 if TYPE_CHECKING:  # the tool is offered before any server starts
     from acp_agent.extensions.lsp.connection import LspConnection
@@ -49,8 +49,7 @@ def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
         query = _Query(servers, arguments)
 
         async def run(_: Invocation) -> ToolResult:
-            with as_tool_error():
-                text = await query.answer()
+            text = await query.answer()
             fits = len(text.encode(errors="replace")) <= limit()
             return ToolResult.of(text if fits else first_lines(text, limit() - len(_TRUNCATED)) + _TRUNCATED)
 

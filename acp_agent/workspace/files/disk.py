@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
+from acp_agent.errors import ToolError
 from acp_agent.workspace.roots import WINDOWS, real_path
 
 if sys.platform == "darwin":
@@ -23,7 +24,7 @@ Stamp: TypeAlias = tuple[int, int, int, int]
 change_time: Callable[[os.stat_result], float] = attrgetter("st_mtime" if sys.platform == "win32" else "st_ctime")
 
 
-class FileError(Exception):
+class FileError(ToolError):
     """A file could not be read or changed. The message names it, and says why and what to do."""
 
 

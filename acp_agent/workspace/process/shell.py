@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import anyio
 
+from acp_agent.errors import ToolError
 from acp_agent.workspace.process.children import DETACHED, GRACE_SECONDS, Child, Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.output import Output, StatusReports
@@ -119,7 +120,7 @@ class RunningCommand:
         self._done.set()
 
 
-class ShellError(Exception):
+class ShellError(ToolError):
     """The command could not be started."""
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, islice, pairwise
 
+from acp_agent.errors import ToolError
 from acp_agent.workspace.text.document import Document, Splice
 from acp_agent.workspace.text.matching import Mismatch, find_lines, quote_closest, quote_matches, reindent
 
@@ -26,7 +27,7 @@ _MARKS = (" ", "-", "+")
 _FORMS = "Send a unified diff (`--- a/PATH`, `+++ b/PATH`, `@@`), or `*** Begin Patch` with `*** Update File: PATH`."
 
 
-class PatchSyntaxError(Exception):
+class PatchSyntaxError(ToolError):
     pass
 
 
