@@ -19,8 +19,8 @@ import anyio
 
 from acp_agent.acp import cards
 from acp_agent.acp.bridge import Bridge
-from acp_agent.acp.params import table
 from acp_agent.acp.rpc import RpcError
+from acp_agent.json_values import table
 from acp_agent.loop.messages import Json
 from acp_agent.loop.proposals import Proposal
 from acp_agent.markdown import fenced, fenced_diff

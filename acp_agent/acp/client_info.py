@@ -8,9 +8,10 @@ from typing import Any
 import anyio
 from pydantic_core import ValidationError
 
-from acp_agent.acp.params import absolute_path, table
+from acp_agent.acp.params import absolute_path
 from acp_agent.acp.rpc import Params, RpcConnection, RpcError
 from acp_agent.config.settings import ClientProfile
+from acp_agent.json_values import table
 from acp_agent.session.base import BadInput
 from acp_agent.settings_schema import field_types, validate
 

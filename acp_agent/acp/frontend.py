@@ -10,10 +10,10 @@ from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.capabilities import config_options
 from acp_agent.acp.channel import Channel
 from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo
-from acp_agent.acp.params import table
 from acp_agent.acp.rpc import RpcConnection, RpcError
 from acp_agent.acp.subagent_view import SubagentView
 from acp_agent.acp.terminal import EditorShell
+from acp_agent.json_values import table
 from acp_agent.loop.events import MessageEnd, Notice, ToolEnd
 from acp_agent.loop.messages import Aside, Json, ToolMessage, UserMessage
 from acp_agent.loop.proposals import Proposal

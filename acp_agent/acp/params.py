@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from acp_agent.acp.rpc import Params
+from acp_agent.json_values import table
 from acp_agent.session.base import BadInput, SessionSpec
 
 T = TypeVar("T")
@@ -27,13 +28,6 @@ def message_id(params: Params) -> str | None:
     if (given := optional(params, "messageId", str)) is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", given):
         raise BadInput("`messageId` must be 1 to 64 letters, digits, dashes or underscores.")
     return given
-
-
-def table(value: Any, *keys: str) -> Params:
-    """A nested object; empty where it is missing or malformed."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
 
 
 def path(params: Params, key: str) -> Path:

@@ -11,6 +11,7 @@ from acp_agent.acp.rpc import INTERNAL_ERROR, Params, RpcError
 from acp_agent.changes.record import CheckpointError
 from acp_agent.changes.review.layers import Pending, PendingHunk
 from acp_agent.changes.review.review import Decision
+from acp_agent.json_values import present
 from acp_agent.session.base import BadInput
 from acp_agent.session.session import Session
 from acp_agent.workspace.roots import Roots
@@ -51,7 +52,8 @@ class ReviewMethods:
         await self._session.saved()
         self._signature = self._review.ledger.signature()
         self._changed()
-        return {"left": [_present(each._asdict() | {"path": each.path and str(each.path)}) for each in left]}
+        listed = [present(reason=it.reason, path=it.path and str(it.path), hunk=it.hunk, mixed=it.mixed) for it in left]
+        return {"left": listed}
 
     async def _watch(self) -> None:
         """For other windows, jobs and the user's own git commands."""
@@ -70,7 +72,7 @@ class ReviewMethods:
         file = {"path": str(pending.path), "status": pending.status, "kind": pending.kind, "hunks": hunks}
         if with_base:
             file["base"] = base.encode().decode(errors="replace") if base.notebook else base.shown(base.lines)
-        return _present(file | {"oldPath": old and str(old)})
+        return present(**file, oldPath=old and str(old))
 
 
 def _hunk(pending: Pending, hunk: PendingHunk) -> Params:
@@ -85,8 +87,4 @@ def _hunk(pending: Pending, hunk: PendingHunk) -> Params:
     if pending.kind == "notebook" and not hunk.note:
         status = "deleted" if not hunk.added else "modified" if hunk.removed else "created"
         shown |= {"line": 1, "cell": hunk.start, "cellStatus": status}
-    return _present(shown | {"mixed": hunk.is_mixed or None, "note": hunk.note or None})
-
-
-def _present(members: Params) -> Params:
-    return {name: value for name, value in members.items() if value is not None}
+    return present(**shown, mixed=hunk.is_mixed or None, note=hunk.note or None)

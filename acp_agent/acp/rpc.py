@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
-from pydantic_core import to_json
+
+from acp_agent.json_values import to_bytes
 
 log = logging.getLogger(__name__)
 wire = logging.getLogger("acp_agent.wire")
@@ -165,7 +166,7 @@ class RpcConnection:
             log.info("Ignored the notification %s: %s", method, answer["error"]["message"])
 
     def _send(self, **members: Any) -> None:
-        data = encode({"jsonrpc": "2.0", **members})
+        data = to_bytes({"jsonrpc": "2.0", **members}) + b"\n"
         wire.debug("-> %s", members)
         self._outbox.append(data)
         self._unwritten += len(data)
@@ -188,14 +189,6 @@ class LineSplitter:
             if len(self._line) > self._limit or not self._is_whole:
                 del self._line[_END_BYTES:-_END_BYTES]
                 self._is_whole = False
-
-
-def encode(message: Params) -> bytes:
-    try:
-        return to_json(message) + b"\n"  # several times as fast as `json`, and this runs for every delta
-    except ValueError:
-        # A lone surrogate becomes "?": strict JSON parsers drop the whole message over one.
-        return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace") + b"\n"
 
 
 def id_of(line: bytearray) -> Any:

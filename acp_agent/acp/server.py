@@ -21,6 +21,7 @@ from acp_agent.acp.client_info import REVIEW_CHANGED, ClientInfo, ClientState
 from acp_agent.acp.rpc import Handler, Params, RpcConnection, RpcError
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
+from acp_agent.json_values import table
 from acp_agent.providers.registry import provider_of
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import NoKey, Session, delete_session, make_providers, require_key
@@ -164,7 +165,7 @@ class AgentServer:
             content = {"type": "text", "text": _EMPTY_PROMPT}
             self._update(session, "agent_message_chunk", content=content, messageId=os.urandom(12).hex())
             return {"stopReason": "end_turn"}
-        message_id = params.message_id(params.table(given, "_meta", "acp-agent"))
+        message_id = params.message_id(table(given, "_meta", "acp-agent"))
         return await _prompt_response(session.prompt(blocks, message_id))
 
     async def retry(self, given: Params) -> Params:
@@ -207,7 +208,7 @@ class AgentServer:
         if _is_blank(blocks):
             raise BadInput("`prompt` is empty.")
         busy = session.inbox.busy
-        if not busy and params.table(given, "_meta", "steering").get("idleBehavior") == "promptRequired":
+        if not busy and table(given, "_meta", "steering").get("idleBehavior") == "promptRequired":
             return {"outcome": "promptRequired"}
         self._tasks.start_soon(_warn_of_failure, session, session.prompt(blocks))
         return {"outcome": "injected" if busy else "startedNewTurn"}

@@ -8,13 +8,13 @@ import anyio
 import httpx2
 
 from acp_agent.http_client import NetworkSetupError
+from acp_agent.json_values import to_bytes
 from acp_agent.loop.messages import Json
 from acp_agent.loop.model import BYTES_PER_TOKEN, Done, ModelError, ModelRequest, Retrying, StreamEvent, StreamNotice
 from acp_agent.notices import GivenNotices
 from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo, plain_name
 from acp_agent.providers.connection import CONNECT_SECONDS, HttpCall, HttpConnection
 from acp_agent.providers.errors import VendorError, redact
-from acp_agent.providers.formats.base import to_bytes
 from acp_agent.providers.listing import loaded_window, read_listing, read_model_page
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import FORMATS, RequestBuilder, matching_fallbacks

@@ -10,13 +10,14 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
+from acp_agent.json_values import to_bytes
 from acp_agent.loop.messages import AssistantMessage, Json, LlmMessage
 from acp_agent.loop.model import ModelRequest
 from acp_agent.loop.tools import Tool
 from acp_agent.providers.catalogue import ModelInfo
 from acp_agent.providers.errors import VendorError
 from acp_agent.providers.formats.anthropic import AnthropicFormat
-from acp_agent.providers.formats.base import Format, to_bytes
+from acp_agent.providers.formats.base import Format
 from acp_agent.providers.formats.chat import ChatFormat
 from acp_agent.providers.formats.gemini import GeminiFormat
 from acp_agent.providers.formats.responses import ResponsesFormat

@@ -5,7 +5,13 @@ from itertools import pairwise
 
 import pytest
 
-from acp_agent.acp.rpc import LineSplitter, encode, id_of
+from acp_agent.acp.rpc import LineSplitter, id_of
+from acp_agent.json_values import to_bytes
+
+
+def encode(message):
+    return to_bytes(message) + b"
+"
 
 
 @pytest.mark.parametrize("seed", range(40))

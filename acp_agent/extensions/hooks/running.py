@@ -19,6 +19,7 @@ import anyio
 from acp_agent.commands import analyze
 from acp_agent.extensions.hooks.sources import ShellHook
 from acp_agent.extensions.host import Workspace
+from acp_agent.json_values import to_bytes
 from acp_agent.loop.messages import Json, ToolResult
 from acp_agent.permissions.rules import Rule, host_of, rules_from
 from acp_agent.workspace.process.programs import find_program, is_powershell, without_project_on_path
@@ -71,8 +72,7 @@ async def run_hook(hook: ShellHook, event: Json, workspace: Workspace) -> HookAn
     try:
         # Files, not pipes: a hook may ignore its input, or leave a process behind that holds its output open.
         with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
-            text = json.dumps(event, ensure_ascii=False, separators=(",", ":"))  # hooks grep for `"key":"value`
-            stdin.write(text.encode(errors="replace") + b"\n")
+            stdin.write(to_bytes(event) + b"\n")  # without spaces, since hooks grep for `"key":"value`
             stdin.seek(0)
             argv, code = _argv(hook, env, workspace), None
             process = await children.spawn(argv, cwd=roots.cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)

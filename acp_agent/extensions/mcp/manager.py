@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
 import sqlite3
@@ -18,6 +17,7 @@ from anyio.abc import TaskGroup
 
 from acp_agent.extensions.host import Elicitor, Workspace
 from acp_agent.extensions.mcp.sources import FoundMcpServers
+from acp_agent.json_values import to_text
 from acp_agent.loop.messages import Json, ToolCall, ToolResult
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.tools import Action, Invocation, Tool, ToolError
@@ -202,8 +202,7 @@ class ToolIndex:
 
 
 def _spec(tool: Tool) -> str:
-    spec = {"tool": tool.name, "description": tool.description, "arguments": tool.parameters}
-    return json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
+    return to_text({"tool": tool.name, "description": tool.description, "arguments": tool.parameters})
 
 
 def _ranked(tools: list[Tool], query: str) -> list[Tool]:

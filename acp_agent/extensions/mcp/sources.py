@@ -24,6 +24,7 @@ from acp_agent.extensions.folders import (
     skipping,
 )
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.json_values import table
 from acp_agent.loop.messages import Json
 from acp_agent.settings_schema import validate
 
@@ -61,7 +62,7 @@ class ServerDefinition(NamedTuple):
     @property
     def target(self) -> tuple[list[Any], str]:
         """Its command line and its URL, as written."""
-        entry = _table(self.entry)
+        entry = table(self.entry)
         args = entry["args"] if isinstance(entry.get("args"), list) else []
         return [entry.get("command"), *args], str(entry.get("url")).lower()
 
@@ -83,7 +84,7 @@ def gather_servers(
     """Blocks on the disk. If a name is used twice, the editor's server wins, then the one in settings."""
     found = FoundMcpServers()
     winners: dict[str, ServerDefinition] = {}
-    of_editor = [ServerDefinition(str(_table(each).get("name", "unnamed")), _FROM_EDITOR, each) for each in from_editor]
+    of_editor = [ServerDefinition(str(table(each).get("name", "unnamed")), _FROM_EDITOR, each) for each in from_editor]
     of_settings = [ServerDefinition(name, _FROM_SETTINGS, server) for name, server in configured.items()]
     for each in chain(of_editor, of_settings, _of_project(folders, found.problems)):
         if each.name in configured and not configured[each.name].enabled:
@@ -93,7 +94,7 @@ def gather_servers(
             is_conflict = (winner.folder or winner.source == each.source) and winner.target != each.target
             text = f"The {each.label} is not used, because the one from {winner.source} has the same name."
             (found.problems if is_conflict else found.remarks).append(Unused(text))
-        elif _table(each.entry).get("disabled") or _table(each.entry).get("enabled") is False:
+        elif table(each.entry).get("disabled") or table(each.entry).get("enabled") is False:
             found.remarks.append(f"The {each.label} is turned off there.")
         else:
             _add(each, folders, environ, found)
@@ -112,13 +113,9 @@ def _add(each: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str
     except ValueError as error:
         found.problems.append(f"Skipped the {each.label}: {error}.")
     else:
-        given = _table(each.entry).items()
+        given = table(each.entry).items()
         if ignored := ", ".join(f"`{key}`" for key, value in given if value and key not in _KNOWN_KEYS):
             found.problems.append(Unused(f"The {each.label} has keys that have no effect here: {ignored}."))
-
-
-def _table(entry: object) -> Json:
-    return entry if isinstance(entry, dict) else {}
 
 
 def _of_project(folders: ExtensionFolders, problems: list[str]) -> Iterator[ServerDefinition]:
@@ -142,7 +139,7 @@ def _rejections(folders: ExtensionFolders) -> list[tuple[Path, object]]:
         try:
             content = read_settings(path)
             tables = [content, *(content.get("projects", {}).get(it.as_posix(), {}) for it in folders.project_folders)]
-            lists = [table.get(key) or [] for table in tables for key in _REJECTING_KEYS]
+            lists = [section.get(key) or [] for section in tables for key in _REJECTING_KEYS]
         except (UnusableFile, AttributeError) as error:
             raise UnusableFile(f"{path} may reject its servers, and {error}") from error
         found += [(path, item) for items in lists for item in (items if isinstance(items, list) else [items])]
@@ -155,8 +152,8 @@ def _entries(path: Path, trusted: bool) -> list[tuple[str, Any]]:
     # The model never sees this file, so a rule that hides it does not apply. An argument 3.10 stays 3.10.
     document = read_json_object(path, parse_float=str)
     tables = [document[key] for key in ("mcpServers", "servers") if key in document]
-    if all(isinstance(table, dict) for table in tables) and (tables or document.keys() <= {"inputs", "$schema"}):
-        return [item for table in tables for item in table.items()]
+    if all(isinstance(section, dict) for section in tables) and (tables or document.keys() <= {"inputs", "$schema"}):
+        return [item for section in tables for item in section.items()]
     raise UnusableFile('it needs the form {"mcpServers": {"NAME": {...}}}')
 
 
@@ -185,7 +182,7 @@ def _fields(entry: Any) -> Json:
     fields = {name: entry[key] for key, name in _FIELDS.items() if entry.get(key)} | {"sse": kind == "sse"}
     for key in ("env", "headers"):
         if isinstance(pairs := fields.get(key), list):  # as in ACP
-            if not all(isinstance(_table(pair).get("name"), str) for pair in pairs):
+            if not all(isinstance(table(pair).get("name"), str) for pair in pairs):
                 raise ValueError(f"each item of `{key}` needs a `name` and a `value`")
             fields[key] = {pair["name"]: pair.get("value") for pair in pairs}
     if isinstance(env := fields.get("env"), dict):

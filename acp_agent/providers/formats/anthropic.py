@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from acp_agent.json_values import present, to_bytes
 from acp_agent.loop.messages import Image, Json, Text, Thinking, ToolCall, Usage
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, present, to_bytes
+from acp_agent.providers.formats.base import Format
 from acp_agent.providers.formats.reader import StreamReader, count, member, stated_cost, string
 from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.schemas import DeclaredTool

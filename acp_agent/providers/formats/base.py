@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import to_json
-
+from acp_agent.json_values import present, to_bytes
 from acp_agent.loop.messages import Content, Image, Json, LlmMessage
 from acp_agent.loop.model import ModelRequest
 from acp_agent.providers.catalogue import ModelInfo
-from acp_agent.providers.formats.reader import StreamReader, to_text
+from acp_agent.providers.formats.reader import StreamReader
 from acp_agent.providers.history import ModelSide, Recipient, UserSide, safe_exchange
 from acp_agent.providers.presets import Provider
 
@@ -88,20 +86,9 @@ class Format(ABC):
         return quote(f"/{resource}", safe="/@:")
 
 
-def to_bytes(value: object) -> bytes:
-    try:
-        return to_json(value)  # several times as fast as `json`
-    except ValueError:
-        return to_text(value).encode(errors="replace")  # half of a surrogate pair would fail the whole request
-
-
 def images_in(content: Iterable[Content]) -> list[Image]:
     return [part for part in content if isinstance(part, Image)]
 
 
 def data_url(image: Image) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
-
-
-def present(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from acp_agent.json_values import present, to_text
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage, text_of
 from acp_agent.loop.reply import parse_object
 from acp_agent.prompts import prompt
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, data_url, images_in, present
-from acp_agent.providers.formats.reader import END_MARKER, StreamReader, count, stated_cost, string, to_text
+from acp_agent.providers.formats.base import Format, data_url, images_in
+from acp_agent.providers.formats.reader import END_MARKER, StreamReader, count, stated_cost, string
 from acp_agent.providers.history import ModelSide, UserSide
 from acp_agent.providers.schemas import DeclaredTool
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from acp_agent.json_values import present
 from acp_agent.loop.messages import Image, Json, Text, Thinking, ToolCall, Usage
 from acp_agent.providers.catalogue import plain_name
 from acp_agent.providers.errors import VendorError
-from acp_agent.providers.formats.base import Format, images_in, present
+from acp_agent.providers.formats.base import Format, images_in
 from acp_agent.providers.formats.reader import StreamReader, count, member, string
 from acp_agent.providers.history import ModelSide, UserSide
 

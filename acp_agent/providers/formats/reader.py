@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
+from acp_agent.json_values import to_text
 from acp_agent.loop import model as deltas
 from acp_agent.loop.messages import Json, Usage
 from acp_agent.providers.errors import VendorError
@@ -202,10 +203,6 @@ class StreamReader(ABC):
         elif self._held_text:
             self._events.append(deltas.TextDelta(self._held_text))
         self._place, self._held_text = "text", ""
-
-
-def to_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def string(value: object) -> str:
