@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from itertools import takewhile
-from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from acp_agent.loop.messages import Json
 from acp_agent.shortening import whole_words
+from acp_agent.workspace.text.diffs import changed_blocks
 
 MAX_MESSAGE_CHARACTERS = 400
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)  # from reading a server's JSON
@@ -92,7 +91,7 @@ def introduced(before: list[Diagnostic] | None, after: list[Diagnostic], old: st
     """
     if not after or after == before:
         return []
-    edited = _edited_lines(old.split("\n"), new.split("\n"))
+    edited = {line + 1 for block in changed_blocks(old, new) for line in range(block.new_start, block.new_end)}
     # Errors outside the edit are matched first, so that of two equal errors the one inside the edit counts as new.
     errors = sorted((each for each in after if each.is_error), key=lambda each: each.at.line in edited)
     if before is None:
@@ -125,10 +124,3 @@ def _unmatched(these: list[Diagnostic], those: list[Diagnostic], key: Callable[.
         if matches[key(diagnostic)] < 0:
             left.append(diagnostic)
     return left
-
-
-def _edited_lines(old: list[str], new: list[str]) -> range:
-    """From the first line that differs to the last."""
-    same_start = sum(takewhile(bool, map(eq, old, new)))
-    same_end = sum(takewhile(bool, map(eq, reversed(old[same_start:]), reversed(new[same_start:]))))
-    return range(same_start + 1, len(new) - same_end + 1)
