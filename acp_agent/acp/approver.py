@@ -22,14 +22,14 @@ from acp_agent.acp.bridge import Bridge
 from acp_agent.acp.rpc import RpcError
 from acp_agent.json_values import table
 from acp_agent.loop.messages import Json
-from acp_agent.loop.proposals import Proposal
+from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.permissions.approver import Answer, ApprovalRequest
 from acp_agent.session.frontend import PlanAnswer
 from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.programs import startable, which
 from acp_agent.workspace.roots import Roots
-from acp_agent.workspace.text.diffs import TextChange, line_counts, with_renames
+from acp_agent.workspace.text.diffs import ShownChange, line_counts, with_renames
 from acp_agent.workspace.text.invisible import one_line, without_padding
 
 log = logging.getLogger(__name__)
@@ -158,7 +158,7 @@ def _counts(proposal: Proposal) -> str:
 
 
 @asynccontextmanager
-async def diff_view(command: str, environ: Mapping[str, str], changes: Sequence[TextChange]) -> AsyncIterator[None]:
+async def diff_view(command: str, environ: Mapping[str, str], changes: Sequence[FileChange]) -> AsyncIterator[None]:
     """Opens VS Code's own diff view, for an extension that shows none. `command` takes `--diff OLD NEW`.
 
     The views open before the body runs, or they would take the keyboard from the question. Never fails.
@@ -191,7 +191,7 @@ def _find_program(command: str, environ: Mapping[str, str]) -> Path | None:
     return which(command, environ, Path.cwd())
 
 
-def _write_copies(folder: Path, change: TextChange) -> list[str]:
+def _write_copies(folder: Path, change: ShownChange) -> list[str]:
     """Both sides are copies, since the old text may be unsaved. The names keep their extension, for highlighting."""
     name = Path(re.sub(r"[^\w.-]", "_", Path(change.path).name)[-_MAX_NAME:])
     folder.mkdir()

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
+from acp_agent.errors import ToolError as ToolError
 from acp_agent.loop.events import Emit, ToolUpdate
 from acp_agent.loop.messages import Json, ToolCall, ToolResult
 from acp_agent.loop.proposals import Allow, Decision, Proposal, ToolKind

@@ -10,8 +10,7 @@ from acp_agent.json_values import to_bytes
 
 
 def encode(message):
-    return to_bytes(message) + b"
-"
+    return to_bytes(message) + b"\n"
 
 
 @pytest.mark.parametrize("seed", range(40))

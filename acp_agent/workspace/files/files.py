@@ -7,6 +7,7 @@ from typing import Protocol
 
 import anyio
 
+from acp_agent.loop.proposals import FileChange
 from acp_agent.workspace.files.disk import FileError, FileTooLarge, stamp
 from acp_agent.workspace.files.editor import EditorFiles, EditorState
 from acp_agent.workspace.files.reader import FileReader, Snapshot, in_thread, offload
@@ -15,7 +16,7 @@ from acp_agent.workspace.files.writer import FileWriter, Revision, WriteAttempt,
 from acp_agent.workspace.masking.masker import Masker
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import leads_to_secret
-from acp_agent.workspace.text.diffs import TextChange, changed_blocks
+from acp_agent.workspace.text.diffs import changed_blocks
 from acp_agent.workspace.text.document import Document
 
 RECENT_FILES = 8  # between turns, only these are also checked for unsaved text
@@ -77,7 +78,7 @@ class Files(FileReader):
         """Watch a file that the agent wrote before the session was reloaded."""
         self.tracker.record_write(path, old, new, changed_blocks(old or "", new or ""), by_tool=True)
 
-    async def note_command_changes(self, paths: Sequence[Path], texts: Sequence[TextChange]) -> list[Path]:
+    async def note_command_changes(self, paths: Sequence[Path], texts: Sequence[FileChange]) -> list[Path]:
         """Watch the files whose texts are given. Returns those of `paths` whose unsaved text now lacks the change."""
         known = {seen.path for seen in self._unsaved.values()}.intersection(paths)
         for change in texts:

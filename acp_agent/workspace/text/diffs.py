@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, takewhile
 from operator import eq
 from pathlib import PurePath
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
+
+from acp_agent.loop.proposals import FileChange
 
 T = TypeVar("T")
 
@@ -217,19 +219,6 @@ def _range(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-class TextChange(Protocol):
-    """None means no file."""
-
-    @property
-    def path(self) -> str: ...
-
-    @property
-    def old(self) -> str | None: ...
-
-    @property
-    def new(self) -> str | None: ...
-
-
 class ShownChange(NamedTuple):
     path: str
     old: str | None
@@ -237,7 +226,7 @@ class ShownChange(NamedTuple):
     source: str | None = None  # the path that the file was renamed from
 
 
-def with_renames(changes: Iterable[TextChange]) -> list[ShownChange]:
+def with_renames(changes: Iterable[FileChange]) -> list[ShownChange]:
     """The changes in their order. As in git, a deleted and a created file that share most lines are one rename."""
     shown = [ShownChange(change.path, change.old, change.new) for change in changes]
     deleted = {each.path: each.old for each in shown if each.new is None and each.old is not None}
@@ -251,7 +240,7 @@ def with_renames(changes: Iterable[TextChange]) -> list[ShownChange]:
     ]
 
 
-def diff_with_renames(changes: Iterable[TextChange], name: Callable[[str], str]) -> str:
+def diff_with_renames(changes: Iterable[FileChange], name: Callable[[str], str]) -> str:
     """All the changes, to read. A pure rename comes last, or git would take the next file's hunks for its own."""
     return "".join(
         unified_diff(name(each.path), each.old, each.new, renamed_from=each.source and name(each.source), abridged=True)
