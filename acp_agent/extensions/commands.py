@@ -228,22 +228,22 @@ def loaded_skills(messages: Sequence[Message]) -> dict[str, str]:
     return loaded
 
 
-def skill_tool(skills: Sequence[CustomCommand], limit: Callable[[], int], impose: Callable[[FileGuards], None]) -> Tool:
+def skill_tool(skills: Sequence[CustomCommand], impose: Callable[[FileGuards], None]) -> Tool:
     by_name = {skill.name.lower(): skill for skill in skills if skill.for_model}
 
     async def propose(arguments: Json) -> Action:
         skill = by_name.get("-".join(arguments["name"].lower().split()).removeprefix("/"))
         if skill is None:
             names = ", ".join(each.name for each in by_name.values()) or "none"
-            raise ToolError(shorten(f"There is no such skill. The skills are: {names}.", limit()))
+            raise ToolError(shorten(f"There is no such skill. The skills are: {names}.", MAX_LISTING_BYTES))
 
-        async def run(_: Invocation) -> ToolResult:
+        async def run(invocation: Invocation) -> ToolResult:
             impose(skill.guards)
             remark = f"\n\n{prompt('extensions/skill_commands')}" if INLINE_COMMAND.search(skill.body) else ""
-            if len(skill.body.encode()) <= limit():
+            if len(skill.body.encode()) <= invocation.max_bytes:
                 return ToolResult.of(skill.body + remark)
             rest = f"\n[Cut here. Read {skill.path} for the rest.]"
-            return ToolResult.of(first_lines(skill.body, limit() - len(rest.encode())) + rest)
+            return ToolResult.of(first_lines(skill.body, invocation.max_bytes - len(rest.encode())) + rest)
 
         return Action(Proposal(f"Use the skill {skill.name}", "think"), run)
 

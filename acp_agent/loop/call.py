@@ -101,6 +101,7 @@ class CallAttempt:
             case Allow():
                 await anyio.lowlevel.checkpoint_if_cancelled()  # an approval that arrives after a cancel is ignored
                 invocation.allowed, self.started = decision, True
+                invocation.max_bytes = self.run.result_bytes(tool.name)
                 await self.run.emit(ToolStart(self.call, action.proposal))
                 token = running_call.set(self.call.id)
                 try:

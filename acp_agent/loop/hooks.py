@@ -24,7 +24,7 @@ from acp_agent.loop.model import ModelError, StreamFunction, StreamOptions
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.proposals import Decision, Deny, Proposal
 from acp_agent.loop.thinking import ThinkingLevel
-from acp_agent.loop.tools import Permit, Tool
+from acp_agent.loop.tools import DEFAULT_RESULT_BYTES, Permit, Tool
 
 T = TypeVar("T")
 
@@ -72,6 +72,7 @@ class Run:
     emit: Emit = ignore_event
     options: StreamOptions = field(default_factory=StreamOptions)
     mask: Callable[[Message], Message] = lambda message: message  # applied to each message that joins the history
+    result_bytes: Callable[[str], int] = lambda tool: DEFAULT_RESULT_BYTES  # what that tool may return right now
     sequential: bool = False
     tool_seconds: float = 600
     added: list[Message] = field(default_factory=list, init=False)  # also what has been compacted since

@@ -20,6 +20,8 @@ from acp_agent.loop.events import Emit, ToolUpdate
 from acp_agent.loop.messages import Json, ToolCall, ToolResult
 from acp_agent.loop.proposals import Allow, Decision, Proposal, ToolKind
 
+DEFAULT_RESULT_BYTES = 50_000
+
 Permit: TypeAlias = Callable[[ToolCall, Proposal], Awaitable[Decision]]
 
 running_call = ContextVar("running_call", default="")  # the id of the call that this task is carrying out
@@ -78,6 +80,7 @@ class Invocation:
         self.call = call
         self.emit = emit
         self.allowed = Allow()
+        self.max_bytes = DEFAULT_RESULT_BYTES  # a longer result is cut in the middle, so a tool that can page should
         self.output_so_far = ""  # a tool sets it as it is cancelled, and it goes in front of the result
         self._permit = permit
         self._time_limit = time_limit or anyio.CancelScope()

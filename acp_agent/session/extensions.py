@@ -1,7 +1,6 @@
 """Wires what the user and the project bring: instructions, skills, commands, plugins, MCP and language servers."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,12 +65,12 @@ class Extensions:
             session.settings.lsp, workspace, session.tasks, conversation.emit, session.spec.editor
         )
 
-    async def start(self, reserved: set[str], result_limit: Callable[[str], int]) -> None:
+    async def start(self, reserved: set[str]) -> None:
         """`reserved` has the names of the built-in commands."""
         plugins = await in_thread(self._discover, reserved)
         skill_folders = [skill.path.parent for skill in self.skills]
         self._workspace.readable += [*skill_folders, *map(real_path, skill_folders)]
-        self.mcp.start(self._session.tasks, partial(result_limit, "mcp"))
+        self.mcp.start(self._session.tasks)
         if self._found_hooks or self._hooks_in_files() or any(agent.hooks for agent in self.agents):
             from acp_agent.extensions.hooks.policy import ShellHooks
 
@@ -124,14 +123,14 @@ class Extensions:
         self.instructions = load_instructions(self.folders)
         return [problem for problem in self.instructions.problems if problem not in known]
 
-    async def optional_tools(self, result_limit: Callable[[str], int]) -> list[Tool]:
+    async def optional_tools(self) -> list[Tool]:
         """The built-in tools that are offered only where they have something to work with."""
         skills = self.skills
-        tools = [skill_tool(skills, partial(result_limit, "skill"), self.impose)] if skills_section(skills) else []
+        tools = [skill_tool(skills, self.impose)] if skills_section(skills) else []
         if await self._language_servers.can_answer():
             from acp_agent.extensions.lsp.tool import lsp_tool
 
-            tools.append(lsp_tool(self._language_servers, partial(result_limit, "lsp")))
+            tools.append(lsp_tool(self._language_servers))
         return tools
 
     async def foreign_tools(self) -> list[Tool]:

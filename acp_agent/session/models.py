@@ -76,6 +76,7 @@ class Models:
             emit=emit,
             options=options,
             mask=masking.message,
+            result_bytes=self.compactor.result_bytes,
             sequential=session.settings.sequential_tools,
         )
 

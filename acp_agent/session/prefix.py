@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from acp_agent.loop.events import Compaction, HistoryReplaced, LoopEvent
 from acp_agent.loop.hooks import Context, Hooks, Run
 from acp_agent.loop.messages import Json, Note
 from acp_agent.loop.model import BYTES_PER_TOKEN
-from acp_agent.loop.tools import Tool
+from acp_agent.loop.tools import Tool, find_tool
 from acp_agent.prompts import prompt
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
@@ -38,6 +37,7 @@ from acp_agent.session.models import Models
 from acp_agent.session.workspace import SessionWorkspace
 from acp_agent.shortening import as_many_as_fit
 from acp_agent.store.sessions import Prefix
+from acp_agent.tools.editing import write_tool
 from acp_agent.workspace.files.reader import in_thread
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots
@@ -75,7 +75,9 @@ class SessionPrefix(Hooks):
         session, extensions = self.session, self.extensions
         self.models.preload(session.model)
         if not self._own:
-            self._own = await self._built_in(self.conversation.context, self.models.compactor.result_bytes)
+            own = (*self.workspace.tools(self.conversation.context), *self.added, *await extensions.optional_tools())
+            # One that ignored an unknown argument would do a different thing from the one asked.
+            self._own = [replace(tool, strict=True) for tool in own]
         foreign = await extensions.foreign_tools()
         agents = {agent.name: agent.description for agent in extensions.agents}
         listing = agents and prompt("extensions/agents", listing=bounded_listing(agents, "a wrong name lists them all"))
@@ -129,20 +131,13 @@ class SessionPrefix(Hooks):
             room -= len(skill.body) * fits
             await run.add(Note("skill", skill.body if fits else prompt("extensions/skill_removed", name=skill.name)))
 
-    async def for_subagent(
-        self, offers: Callable[[str], bool], context: Context, result_limit: Callable[[str], int]
-    ) -> list[Tool]:
-        """Some of the tools that the session offers, made anew for another context."""
-        own = await self._built_in(context, result_limit)
-        tools = {tool.name: tool for tool in (*own, *self.session.spec.tools)}  # an embedder's replaces ours
-        offered = self.extensions.mcp.select(self.conversation.context.tools, offers, partial(result_limit, "mcp"))
-        return [tools.get(tool.name, tool) for tool in offered]
-
-    async def _built_in(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
-        """They are strict, since one that ignored an unknown argument would do a different thing from the one asked."""
-        optional = await self.extensions.optional_tools(result_limit)
-        tools = (*self.workspace.tools(context, result_limit), *self.added, *optional)
-        return [replace(tool, strict=True) for tool in tools]
+    def for_subagent(self, offers: Callable[[str], bool], context: Context) -> list[Tool]:
+        """Some of the session's tools. Our `write` has to go by what was read in this other context."""
+        offered = self.extensions.mcp.select(self.conversation.context.tools, offers)
+        if find_tool(self.session.spec.tools, "write"):
+            return offered
+        write = write_tool(self.workspace.files, lambda: context.messages)
+        return [replace(tool, propose=write.propose) if tool.name == "write" else tool for tool in offered]
 
     async def _offer(self, tools: list[Tool]) -> None:
         session, conversation, spec = self.session, self.conversation, self.session.spec

@@ -50,7 +50,7 @@ class Runtime(Runner):
         self.session.inbox.store_waiting(self.conversation.masking.unsent)
         if not self.conversation.context.messages:
             self.prefix.gather_overview()
-        await extensions.start(self._builtin_names, self.models.compactor.result_bytes)
+        await extensions.start(self._builtin_names)
         added = (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.commands))
         for command in added:
             self.commands.setdefault(command.name, command)

@@ -108,7 +108,7 @@ class Subagent:
         history = [_unsigned(each) for each in self.history if not (isinstance(each, Note) and each.tag == "mode")]
         context = Context(f"{system}\n\n{workspace.masker.mask(self.role)}", history)
         permit = never_pausing(workspace.permissions.for_run(self.restriction), invocation)
-        context.tools = await runner.prefix.for_subagent(self.offers, context, compactor.result_bytes)
+        context.tools = runner.prefix.for_subagent(self.offers, context)
         guard_settings = replace(settings.guards, safe_state="off", progress_monitor=False)
         policies = [
             None if self.model else Pickers(runner.session, runner.models),
@@ -121,7 +121,7 @@ class Subagent:
             None if self.restriction else workspace.permissions,
         ]
         run = runner.models.new_run(context, policies, emit=self._on_event, permit=permit, started_by=invocation)
-        run.model = self.model or run.model
+        run.model, run.result_bytes = self.model or run.model, compactor.result_bytes
         return run
 
     async def _on_event(self, event: LoopEvent) -> None:

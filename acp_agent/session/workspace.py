@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
@@ -146,22 +146,21 @@ class SessionWorkspace:
             self.history.prepare()  # while the model thinks
             self._session.in_background(self.masking.ready)
 
-    def tools(self, context: Context, result_limit: Callable[[str], int]) -> list[Tool]:
-        """`result_limit` gives the most bytes that the named tool may return right now."""
+    def tools(self, context: Context) -> list[Tool]:
         has_sandbox = self.may_have_sandbox and bool(find_program("bwrap", self.keyless_environ, self.roots))
         unsaved = partial(self.files.unsaved_texts, self._session.spec.editor)
         search = FileSearch(self.roots, self.environment, self.children, self.policy.hides, unsaved)
         return [
-            read_tool(self.files, partial(result_limit, "read")),
+            read_tool(self.files),
             edit_tool(self.files),
             write_tool(self.files, lambda: context.messages),
             apply_patch_tool(self.files),
-            bash_tool(self.commands, partial(result_limit, "bash"), has_sandbox=has_sandbox),
-            job_tool(self.commands, partial(result_limit, "job")),
-            *search_tools(search, result_limit, self.masker),
+            bash_tool(self.commands, has_sandbox=has_sandbox),
+            job_tool(self.commands),
+            *search_tools(search, self.masker),
             todo_write_tool(),
-            session_search_tool(self._archive, partial(result_limit, "session_search"), self.masker.mask),
-            web_fetch_tool(partial(result_limit, "web_fetch"), self.masker.mask),
+            session_search_tool(self._archive, self.masker.mask),
+            web_fetch_tool(self.masker.mask),
         ]
 
     def recall(self, changes: Iterable[FileChange], settled: dict[str, str]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,7 +40,7 @@ _ACCESS |= {"ports": list_of({"type": "integer"}), "outside": FLAG, "reason": ST
 _TIMEOUT = {"type": "number", "description": f"Seconds; default {DEFAULT_SECONDS}, max {MAX_SECONDS}"}
 
 
-def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool = True) -> Tool:
+def bash_tool(commands: Commands, *, has_sandbox: bool = True) -> Tool:
     async def propose(arguments: Json) -> Action:
         text, background, roots = arguments["command"], arguments.get("background", False), commands.local.roots
         if not text.strip():
@@ -62,7 +61,7 @@ def bash_tool(commands: Commands, limit: Callable[[], int], *, has_sandbox: bool
         analysis = await anyio.to_thread.run_sync(examine, abandon_on_cancel=True)
         reports = StatusReports(analysis.checks.to_report) if analysis.checks.to_report else None
         line = ShellCommand(text, start, reports=reports)
-        call = _BashCall(commands, limit, line, analysis, access or Access(), background, arguments.get("timeout", 0))
+        call = _BashCall(commands, line, analysis, access or Access(), background, arguments.get("timeout", 0))
         folder, detail = str(cwd) if cwd else None, "\n\n".join(details)
         proposal = Proposal(title, "execute", command=text, cwd=folder, access=access, analysis=analysis, detail=detail)
         return Action(proposal, call.run)
@@ -78,7 +77,6 @@ class _BashCall:
     """Runs one approved command, to its end or as a background job."""
 
     commands: Commands
-    limit: Callable[[], int]
     line: ShellCommand
     analysis: Analysis
     access: Access
@@ -115,7 +113,7 @@ class _BashCall:
         job = self.job = await self.commands.start_job(self.line, self.sandboxed, recorded)
         await job.follow(_JOB_START_SECONDS, invocation)
         job.first_output = job.output.latest(KEPT_BYTES)
-        result = job.read(self.limit())
+        result = job.read(invocation.max_bytes)
         return result.with_remark("[`timeout` does not apply to a job.]") if self.timeout and job.running else result
 
     async def _wait(self, invocation: Invocation, recorded: Command | None) -> ToolResult:
@@ -128,7 +126,7 @@ class _BashCall:
                 if output.size:  # it may have printed a new secret file
                     with anyio.move_on_after(_LAST_OUTPUT_SECONDS, shield=True):
                         await anyio.to_thread.run_sync(output.masker.refresh, abandon_on_cancel=True)
-                    invocation.output_so_far = output.take(self.limit())
+                    invocation.output_so_far = output.take(invocation.max_bytes)
                 raise
             finally:
                 if job.running:
@@ -137,11 +135,11 @@ class _BashCall:
                 with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
                     await job.process.wait()  # to collect its last output
                 status = prompt("tools/bash_timeout", seconds=f"{seconds:g}")
-                return replace(job.result(output.take, status, self.limit()), status="timeout")
+                return replace(job.result(output.take, status, invocation.max_bytes), status="timeout")
             notes = [f"Exit code {job.exit_code}."] if job.exit_code else []
             if await self.sandboxed.command.left_running() if self.sandboxed else job.process.left_running:
                 notes.append(prompt("tools/bash_left_running"))
-            return job.result(output.take, " ".join(notes), self.limit())
+            return job.result(output.take, " ".join(notes), invocation.max_bytes)
 
 
 def _workdir(name: str, roots: Roots) -> Path | None:

@@ -31,7 +31,7 @@ _PARAMETERS = object_of(
 )
 
 
-def job_tool(commands: Commands, limit: Callable[[], int]) -> Tool:
+def job_tool(commands: Commands) -> Tool:
     """Its proposals are reads, since starting the job was approved already."""
     jobs = commands.jobs
 
@@ -59,7 +59,7 @@ def job_tool(commands: Commands, limit: Callable[[], int]) -> Tool:
                     await job.stop()  # the next command may need its port
                     await job.follow(KILL_WAIT_SECONDS, invocation)
             remark, job.first_output = watch.describe() if watch else "", ""
-            result = job.read(limit() - len(remark.encode()), int(lines))
+            result = job.read(invocation.max_bytes - len(remark.encode()), int(lines))
             result = result.with_remark(remark) if remark else result
             if job.sandboxed:
                 result = await job.sandboxed.finish(job.command, result, invocation)

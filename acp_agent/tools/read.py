@@ -46,15 +46,15 @@ class FilePage(NamedTuple):
     max_bytes: int
 
 
-def read_tool(files: Files, limit: Callable[[], int]) -> Tool:
+def read_tool(files: Files) -> Tool:
     async def propose(arguments: Json) -> Action:
         path = resolve_path(files.roots, arguments["path"])
         # Models send 0 for "from the start" and for "no limit".
         first, count, column = (int(arguments.get(key) or 0) for key in ("offset", "limit", "column"))
         first = first or 1
 
-        async def run(_: Invocation) -> ToolResult:
-            result = await read_file(files, path, FilePage(first, count or None, column or 1, limit()))
+        async def run(invocation: Invocation) -> ToolResult:
+            result = await read_file(files, path, FilePage(first, count or None, column or 1, invocation.max_bytes))
             if path.name.isascii() or path.name in arguments["path"]:
                 return result
             return result.with_remark(f"[A command needs the file's exact name, which is {path.name!a}.]")

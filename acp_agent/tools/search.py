@@ -65,15 +65,14 @@ class _ResultPage:
         return "\n".join([*(self._rows or [empty]), *self.remarks])
 
 
-def search_tools(search: FileSearch, limit: Callable[[str], int], masker: Masker | None = None) -> list[Tool]:
-    """`limit` gives the most bytes that the named tool may return right now."""
+def search_tools(search: FileSearch, masker: Masker | None = None) -> list[Tool]:
 
     def tool(name: str, verb: str, parameters: Json, fill: Callable[..., Awaitable[None]]) -> Tool:
         async def propose(arguments: Json) -> Action:
             path = resolve_path(search.roots, arguments.get("path") or ".")
 
-            async def run(_: Invocation) -> ToolResult:
-                page = _ResultPage(int(arguments.get("offset", 0)), limit(name))
+            async def run(invocation: Invocation) -> ToolResult:
+                page = _ResultPage(int(arguments.get("offset", 0)), invocation.max_bytes)
                 with anyio.move_on_after(SEARCH_SECONDS):
                     with suppress(_PageIsFull):
                         await fill(search, path, arguments, page)

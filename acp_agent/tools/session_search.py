@@ -29,7 +29,7 @@ class SearchableHistory(Protocol):
     def read(self, id: int, /) -> Passage | None: ...
 
 
-def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], mask: Mask = str) -> Tool:
+def session_search_tool(archive: SearchableHistory, mask: Mask = str) -> Tool:
     async def propose(arguments: Json) -> Action:
         query = arguments.get("query", "").strip()
         # Ids start at 1, and some models fill every unused argument with a zero.
@@ -37,8 +37,8 @@ def session_search_tool(archive: SearchableHistory, limit: Callable[[], int], ma
         if not query and not message_id:
             raise ToolError("Give a `query` to search for, or the `id` of a hit to read.")
 
-        async def run(_: Invocation) -> ToolResult:
-            max_bytes = max(limit() - _FOOTER_BYTES, _MIN_PAGE_BYTES)
+        async def run(invocation: Invocation) -> ToolResult:
+            max_bytes = max(invocation.max_bytes - _FOOTER_BYTES, _MIN_PAGE_BYTES)
             if message_id:
                 return ToolResult.of(await in_thread(_read, archive, mask, message_id, offset, max_bytes))
             return ToolResult.of(await in_thread(_search, archive, mask, query, offset, max_bytes))

@@ -44,7 +44,7 @@ _NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "iframe", "nav
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # it warns about the page's markup, which is not ours
 
 
-def fetch_action(given: str, offset: int, limit: Callable[[], int], mask: Callable[[str], str]) -> Action:
+def fetch_action(given: str, offset: int, mask: Callable[[str], str]) -> Action:
     first = _normalized(given)
 
     async def run(invocation: Invocation) -> ToolResult:
@@ -54,7 +54,7 @@ def fetch_action(given: str, offset: int, limit: Callable[[], int], mask: Callab
                 response, body = await _download(client, url)
                 if response.next_request is None:
                     text = mask(await in_thread(_text_of, response, body))
-                    return _result(response, text, offset, limit(), is_cut=len(body) > MAX_DOWNLOAD_BYTES)
+                    return _result(response, text, offset, invocation.max_bytes, is_cut=len(body) > MAX_DOWNLOAD_BYTES)
                 source, url = url, _normalized(str(response.next_request.url))
                 if host_of(url) not in approved and (refusal := await _ask_to_follow(invocation, source, url)):
                     return refusal

@@ -5,7 +5,7 @@ import pytest
 
 from acp_agent.extensions.commands import MAX_LISTING_BYTES, find_commands, find_skills, skill_tool, skills_section
 from acp_agent.loop.tools import ToolError
-from tests.support.scripted import use
+from tests.support.scripted import limited, use
 
 
 def skill(description="Does it.", body="The steps.", more=""):
@@ -46,12 +46,12 @@ async def test_the_prompt_has_the_description_and_the_tool_the_body(places, put)
     path = put("config/skills/pdf/SKILL.md", skill("Fills forms.", "Run fill.py.\n" * 100))
     skills, _ = find_skills(places)
     assert "- pdf: Fills forms." in skills_section(skills) and "fill.py" not in skills_section(skills)
-    whole = (await use(skill_tool(skills, lambda: 9999, lambda guards: None), name="/PDF")).text
+    whole = (await use(limited(skill_tool(skills, lambda guards: None), 9999), name="/PDF")).text
     assert whole.count("Run fill.py.") == 100 and str(path.parent) in whole
-    cut = (await use(skill_tool(skills, lambda: 600, lambda guards: None), name="pdf")).text
+    cut = (await use(limited(skill_tool(skills, lambda guards: None), 600), name="pdf")).text
     assert len(cut) <= 600 and f"Read {path} for the rest" in cut
     with pytest.raises(ToolError, match="The skills are: pdf"):
-        await use(skill_tool(skills, lambda: 9999, lambda guards: None), name="word")
+        await use(limited(skill_tool(skills, lambda guards: None), 9999), name="word")
 
 
 async def test_a_skill_may_be_for_the_user_or_the_model_alone(places, put):
@@ -62,7 +62,7 @@ async def test_a_skill_may_be_for_the_user_or_the_model_alone(places, put):
     assert command.name == "deploy" and command.expand("v2").endswith("Ship v2.")
     assert "lore" in skills_section(skills) and "deploy" not in skills_section(skills)
     with pytest.raises(ToolError):
-        await use(skill_tool(skills, lambda: 9999, lambda guards: None), name="deploy")
+        await use(limited(skill_tool(skills, lambda guards: None), 9999), name="deploy")
 
 
 @pytest.mark.parametrize(("count", "all_fit"), [(40, True), (300, False)])

@@ -8,7 +8,7 @@ from acp_agent.loop.messages import Aside, AssistantMessage, ToolCall, ToolMessa
 from acp_agent.loop.tools import ToolError
 from acp_agent.tools.session_search import session_search_tool
 from tests.store.samples import AWKWARD, archive_beside, say
-from tests.support.scripted import use
+from tests.support.scripted import limited, use
 
 LIMIT = 1000
 
@@ -21,7 +21,7 @@ def earlier(store, tmp_path):
 @pytest.fixture
 def search(store, session):
     async def call(**arguments):
-        text = (await use(session_search_tool(store.archive(session), lambda: LIMIT), **arguments)).text
+        text = (await use(limited(session_search_tool(store.archive(session)), LIMIT), **arguments)).text
         assert len(text.encode(errors="replace")) <= LIMIT
         return text
 
@@ -94,7 +94,7 @@ async def test_the_excerpt_is_where_the_words_meet(store, earlier, search):
 async def test_a_secret_that_an_earlier_session_stored_is_masked_before_it_is_cut(store, session, earlier, query):
     secret = "alpha-beta-" + "0123456789" * 30
     say(store, earlier, f"before {secret} after")
-    tool = session_search_tool(store.archive(session), lambda: LIMIT, lambda text: text.replace(secret, "[hidden]"))
+    tool = limited(session_search_tool(store.archive(session), lambda text: text.replace(secret, "[hidden]")), LIMIT)
     assert "before [hidden] after" in (await use(tool, query=query)).text
 
 

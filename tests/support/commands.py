@@ -20,6 +20,7 @@ from acp_agent.workspace.sandbox.layout import SandboxContext
 from acp_agent.workspace.sandbox.sandbox import Sandbox
 from acp_agent.workspace.sandbox.settings import SandboxSettings
 from acp_agent.workspace.search.search import FileSearch
+from tests.support.scripted import limited
 
 
 @asynccontextmanager
@@ -45,11 +46,11 @@ async def workbench(
     commands = Commands(shell(local), local, logs, lambda: box, job_running=lifetime, **options)
     try:
         yield SimpleNamespace(
-            bash=bash_tool(commands, lambda: limit),
-            job=job_tool(commands, lambda: limit),
+            bash=limited(bash_tool(commands), limit),
+            job=limited(job_tool(commands), limit),
             commands=commands,
             search=search,
-            **{tool.name: tool for tool in search_tools(search, lambda name: limit)},
+            **{tool.name: limited(tool, limit) for tool in search_tools(search)},
         )
     finally:
         commands.close()

@@ -10,6 +10,7 @@ from acp_agent.tools.read import read_tool
 from acp_agent.workspace.files.editor import EditorError, EditorQuirks
 from acp_agent.workspace.files.files import Files
 from acp_agent.workspace.roots import Roots
+from tests.support.scripted import limited
 
 BOM = b"\xef\xbb\xbf"
 
@@ -100,7 +101,7 @@ class Desk:
         self.files = Files(Roots(folder), editor, watcher)
         self.history = []  # what the model has in its context
         made = [
-            read_tool(self.files, lambda: limit),
+            limited(read_tool(self.files), limit),
             write_tool(self.files, lambda: self.history),
             edit_tool(self.files),
         ]

@@ -1,7 +1,7 @@
 """A scripted model for the loop, and short ways to run it."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -93,6 +93,21 @@ async def play(model, *policies, tools=(), prompt="Do it.", context=None, permit
     played = Played(Run(context, "test/model", model, Chain(*policies), permit=permit, emit=emit, **options), events)
     played.outcome = await run_loop(played.run, [UserMessage.of(prompt)] if prompt else [])
     return played
+
+
+def limited(tool, max_bytes):
+    """The tool as a run with this limit on results would call it."""
+
+    async def propose(arguments):
+        action = await tool.propose(arguments)
+
+        async def run(invocation):
+            invocation.max_bytes = max_bytes
+            return await action.run(invocation)
+
+        return replace(action, run=run)
+
+    return replace(tool, propose=propose)
 
 
 async def use(tool, /, **arguments):

@@ -11,10 +11,10 @@ from acp_agent.loop.proposals import Allow, Defer, Deny
 from acp_agent.loop.tools import ToolError
 from acp_agent.tools import web_download
 from acp_agent.tools.web_fetch import web_fetch_tool
-from tests.support.scripted import ScriptedModel, call, play, use
+from tests.support.scripted import ScriptedModel, call, limited, play, use
 
 LIMIT = 2_000
-TOOL = web_fetch_tool(lambda: LIMIT)
+TOOL = limited(web_fetch_tool(), LIMIT)
 
 
 class Handler(BaseHTTPRequestHandler):

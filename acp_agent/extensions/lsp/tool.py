@@ -44,14 +44,16 @@ _PARAMETERS = object_of({"action": _ACTION}, path=STRING, line=_NUMBER, column=_
 _TRUNCATED = "\n[The answer was cut. Use a narrower query.]"
 
 
-def lsp_tool(servers: LanguageServers, limit: Callable[[], int]) -> Tool:
+def lsp_tool(servers: LanguageServers) -> Tool:
     async def propose(arguments: Json) -> Action:
         query = _Query(servers, arguments)
 
-        async def run(_: Invocation) -> ToolResult:
+        async def run(invocation: Invocation) -> ToolResult:
             text = await query.answer()
-            fits = len(text.encode(errors="replace")) <= limit()
-            return ToolResult.of(text if fits else first_lines(text, limit() - len(_TRUNCATED)) + _TRUNCATED)
+            fits = len(text.encode(errors="replace")) <= invocation.max_bytes
+            return ToolResult.of(
+                text if fits else first_lines(text, invocation.max_bytes - len(_TRUNCATED)) + _TRUNCATED
+            )
 
         subject = f"`{query.name}` in " if query.name else ""
         title = f"{query.action.replace('_', ' ').capitalize()}: {subject}{servers.workspace.roots.display(query.path)}"

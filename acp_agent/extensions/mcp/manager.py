@@ -60,11 +60,10 @@ class McpServers:
         self.on_change: Callable[[], None] = lambda: None  # called when what a server offers has changed
         self._running: anyio.TaskHandle[None] | None = None
         self._loaded = anyio.Event()
+        self._index = ToolIndex()
 
-    def start(self, tasks: TaskGroup, limit: Callable[[], int]) -> None:
-        """`limit` gives the most bytes that a result may have right now."""
+    def start(self, tasks: TaskGroup) -> None:
         if self.found.servers:
-            self.limit, self._index = limit, ToolIndex(limit)
             self._deadline = anyio.current_time() + READY_SECONDS
             self._running = tasks.start_soon(self._run)
 
@@ -105,12 +104,12 @@ class McpServers:
         """The names of these tools, and of those behind the index."""
         return [tool.name for tool in (*tools, *(self.tools() if self.index_tools else ()))]
 
-    def select(self, tools: Sequence[Tool], offers: Callable[[str], bool], limit: Callable[[], int]) -> list[Tool]:
+    def select(self, tools: Sequence[Tool], offers: Callable[[str], bool]) -> list[Tool]:
         """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""
         index_names = {tool.name for tool in self.index_tools}
         indexed = [tool for tool in self.tools() if index_names and offers(tool.name)]
         others = [tool for tool in tools if offers(tool.name) and tool.name not in index_names]
-        return [*others, *(ToolIndex(limit).update(indexed) or indexed)]
+        return [*others, *(ToolIndex().update(indexed) or indexed)]
 
     async def aclose(self) -> None:
         if self._running:
@@ -142,9 +141,8 @@ class ToolIndex:
     `mcp_call` to the real tool before hooks and permissions see it, so that rules and grants stay per tool.
     """
 
-    def __init__(self, limit: Callable[[], int]) -> None:
+    def __init__(self) -> None:
         self.text = ""  # for the model; empty while the tools are offered directly
-        self._limit = limit
         self._indexed: dict[str, Tool] = {}
         self._own_tools = [
             Tool("mcp_search", prompt("mcp/search"), _SEARCH_SCHEMA, self._propose_search, kind="think"),
@@ -179,19 +177,19 @@ class ToolIndex:
         raise ToolError(f"There is no MCP tool `{arguments['tool']}`.{hint} Use `mcp_search` to find its full name.")
 
     async def _propose_search(self, arguments: Json) -> Action:
-        async def run(_: Invocation) -> ToolResult:
-            return ToolResult.of(self._search(arguments["query"]))
+        async def run(invocation: Invocation) -> ToolResult:
+            return ToolResult.of(self._search(arguments["query"], invocation.max_bytes))
 
         return Action(Proposal(f"Find MCP tools: {shorten(arguments['query'], 80)}", "think"), run)
 
-    def _search(self, query: str) -> str:
+    def _search(self, query: str, max_bytes: int) -> str:
         terms = re.findall(r"[\w-]+", query)
         named = [tool for tool in map(self._find, terms) if tool]
         is_by_name = 0 < len(named) == len(terms)
         found = list(dict.fromkeys(named)) if is_by_name else _ranked(list(self._indexed.values()), query)
         if not found:
             return "No MCP tool matches. Try other words, or a server's name to list its tools."
-        specs, available = [_spec(found[0])], self._limit() - 100
+        specs, available = [_spec(found[0])], max_bytes - 100
         for tool in found[1 : None if is_by_name else MAX_SCHEMAS_FOUND]:
             if len("\n".join([*specs, _spec(tool)]).encode()) > available * 3 // 4:
                 break

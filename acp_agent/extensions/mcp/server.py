@@ -155,7 +155,7 @@ class McpServer:
         except TimeoutError as error:
             return ToolResult.of(str(error), "timeout")
         with closing(workspace.logs.new_output()) as output:
-            return await in_thread(tool_result, answer, self._session.limit(), output)
+            return await in_thread(tool_result, answer, invocation.max_bytes, output)
 
     async def _request(self, method: str, params: Json, invocation: Invocation | None = None) -> Json:
         """Raises ToolError, or TimeoutError after the server's `timeout`."""

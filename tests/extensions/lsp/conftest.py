@@ -23,7 +23,7 @@ from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.secrets import is_secret
-from tests.support.scripted import ScriptedModel, call, play, use
+from tests.support.scripted import ScriptedModel, call, limited, play, use
 
 
 class Project:
@@ -110,7 +110,7 @@ class Project:
         return (await self.play(call("change", **files))).results[0].text.splitlines()[2:]
 
     async def ask(self, action, **arguments):
-        return (await use(lsp_tool(self.servers, lambda: self.limit), action=action, **arguments)).text
+        return (await use(limited(lsp_tool(self.servers), self.limit), action=action, **arguments)).text
 
     async def settled(self):
         """Let a slow server go on, and wait until the checks ahead of this question are done."""

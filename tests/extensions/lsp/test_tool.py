@@ -3,6 +3,7 @@ import pytest
 from acp_agent.extensions.lsp.tool import lsp_tool
 from acp_agent.loop.proposals import Location
 from acp_agent.loop.tools import ToolError
+from tests.support.scripted import limited
 
 RANGE = {"start": {"line": 0, "character": 3}}
 
@@ -13,7 +14,7 @@ def at(path):
 
 async def test_the_proposal_names_what_it_reads(project):
     async with project.serving(fake=""):
-        tool = lsp_tool(project.servers, lambda: 1_000)
+        tool = limited(lsp_tool(project.servers), 1_000)
         proposal = (await tool.propose({"action": "hover", "path": "../b.x", "line": 2, "name": "f"})).proposal
     assert (proposal.kind, proposal.locations) == ("search", (Location(str(project.root.parent / "b.x"), 2),))
     assert not project.log

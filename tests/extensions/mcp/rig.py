@@ -75,7 +75,7 @@ class Rig:
 async def connected(cwd, elicitor=None, **servers):
     rig = Rig(servers, cwd, elicitor)
     async with anyio.create_task_group() as tasks:
-        rig.servers.start(tasks, lambda: LIMIT)
+        rig.servers.start(tasks)
         try:
             await rig.servers.prepare()
             yield rig
