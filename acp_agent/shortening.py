@@ -1,4 +1,4 @@
-"""Cuts a text to a length."""
+"""Cuts a text to a length, or gives a short name that stands for it."""
 
 
 def shorten(text: str, length: int) -> str:
@@ -39,3 +39,10 @@ def as_many_as_fit(names: list[str], length: int) -> str:
         return text
     kept = text[: max(0, length - 20)].split(", ")[:-1]
     return ", ".join([*kept, f"and {len(names) - len(kept):,} more"])
+
+
+def short_hash(text: str, length: int = 32) -> str:
+    """Stored files are named by it, so it must never change."""
+    from hashlib import sha256  # the launch does not need it
+
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:length]

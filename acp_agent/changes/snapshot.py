@@ -21,9 +21,10 @@ from typing import NamedTuple
 
 from acp_agent.changes.disk import may_be_mapped, store_content
 from acp_agent.changes.repositories import BORROWED, Loan, Repositories, git_name
-from acp_agent.changes.store import BLOCK_BYTES, ContentStore, short_hash
+from acp_agent.changes.store import BLOCK_BYTES, ContentStore
 from acp_agent.changes.walk import NO_FOLDER, Folder, Tree
 from acp_agent.git.repository import exclude_file, git_folders, is_large_repository, repository_root
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import Stamp, stamp, write_atomically
 from acp_agent.workspace.roots import real_path
 

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from acp_agent.changes.record import CheckpointError, KeptFile, Version
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import write_atomically
 
 BLOCK_BYTES = 4096  # what the smallest file costs
@@ -139,10 +140,6 @@ class ContentStore:
 
 def blob_id(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def short_hash(text: str) -> str:
-    return blob_id(text.encode(errors="replace"))[:32]
 
 
 def append_lines(file: Path, values: Iterable[object]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from acp_agent.git.repository import project_root
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import write_atomically
 
 _FORMAT = 1
@@ -39,9 +40,7 @@ class Home:
 
     def is_first_time(self, notice: str) -> bool:
         """Whether the user has never been given this notice. Asking counts as giving it."""
-        from hashlib import sha256
-
-        marker = self.data_dir / "notices" / sha256(os.fsencode(notice)).hexdigest()[:32]
+        marker = self.data_dir / "notices" / short_hash(notice)
         try:
             marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             marker.touch(exist_ok=False)

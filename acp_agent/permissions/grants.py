@@ -4,13 +4,13 @@ Each grant is a file of its own, named after its content. So processes need no l
 grant, and a revocation holds in all of them at once. A grant for a whole line is kept only in memory.
 """
 
-import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
 
@@ -47,7 +47,7 @@ class Grant(NamedTuple):
 class Grants:
     def __init__(self, data_dir: Path, project: Path) -> None:
         self._project = str(real_path(project))
-        self._folder = data_dir / "grants" / _digest(self._project)
+        self._folder = data_dir / "grants" / short_hash(self._project)
         self._lines: set[Grant] = set()
 
     def __contains__(self, grant: Grant) -> bool:
@@ -80,7 +80,7 @@ class Grants:
             _remove(file)
 
     def _file(self, grant: Grant) -> Path:
-        return self._folder / f"{grant.kind}-{_digest(grant.scope)}.json"
+        return self._folder / f"{grant.kind}-{short_hash(grant.scope)}.json"
 
 
 def always_label(grants: Sequence[Grant]) -> str | None:
@@ -98,10 +98,6 @@ def always_label(grants: Sequence[Grant]) -> str | None:
     if kinds == {"folder"} and len(grants) == 1 and grants[0].scope.isprintable():
         return f"Always allow reading …{grants[0].scope[-50:]}"
     return None
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:32]
 
 
 def _load(file: Path) -> Grant | None:

@@ -1,6 +1,5 @@
 """Which paths are ordinary project files, and what is special about the others."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath
 
 from acp_agent.git.repository import repository_root
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.secrets import PROTECTED_NAMES, is_protected, is_secret
 
@@ -28,7 +28,7 @@ _LIBRARY = re.compile(
 
 def scratch_folder(data_dir: Path, project: Path) -> Path:
     """The same for every session of a project, since the system prompt names it."""
-    return real_path(data_dir) / "scratch" / hashlib.sha256(os.fsencode(project)).hexdigest()[:8]
+    return real_path(data_dir) / "scratch" / short_hash(str(project), 8)
 
 
 def make_scratch_folder(folder: Path) -> None:

@@ -19,7 +19,8 @@ from acp_agent.image_types import IMAGE_TYPES
 from acp_agent.loop.messages import AssistantMessage, Block, Image, LlmMessage, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.prompts import prompt
 from acp_agent.providers.presets import Quirks
-from acp_agent.providers.schemas import digest, is_plain_json, safe_argument, safe_name
+from acp_agent.providers.schemas import is_plain_json, safe_argument, safe_name
+from acp_agent.shortening import short_hash
 
 _CUT_SHORT = ("interrupted", "skipped")
 
@@ -100,7 +101,7 @@ def _call(call: ToolCall, result: ToolMessage | None, recipient: Recipient, used
     valid_id = r"[A-Za-z0-9]{9}" if recipient.quirks.short_ids else r"[A-Za-z0-9_-]{1,40}"
     call_id = call.provider_id
     while call_id in used_ids or not re.fullmatch(valid_id, call_id):
-        call_id = digest(call.id + call_id)
+        call_id = short_hash(call.id + call_id, 9)  # of this length, it suits every provider
     used_ids[call_id] = None
     arguments = result.arguments if result and call.unparsed is not None else call.arguments  # perhaps repaired
     if recipient.strict_arguments:

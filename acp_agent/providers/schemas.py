@@ -3,7 +3,6 @@
 A schema may only be loosened: calls are validated against the original.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -14,6 +13,7 @@ from acp_agent.loop import schemas
 from acp_agent.loop.messages import Json
 from acp_agent.loop.tools import Tool
 from acp_agent.providers.settings import Api
+from acp_agent.shortening import short_hash
 
 MAX_JSON_DEPTH = 64
 
@@ -38,14 +38,9 @@ def declare(tool: Tool, api: Api, strict_arguments: bool) -> DeclaredTool:
     return DeclaredTool(safe_name(tool.name), tool.description or tool.name, schema, tool.name, renamed)
 
 
-def digest(text: str) -> str:
-    """Nine characters that stand for the text, and are a valid call id for every provider."""
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:9]
-
-
 def safe_name(name: str) -> str:
     stem = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
-    return name if stem == name and len(name) <= 64 else f"{stem[:54]}_{digest(name)}"
+    return name if stem == name and len(name) <= 64 else f"{stem[:54]}_{short_hash(name, 9)}"
 
 
 def safe_argument(name: str) -> str:

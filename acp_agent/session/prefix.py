@@ -5,7 +5,6 @@ that prompt caches hit and signed thinking stays valid. It changes only between 
 when the tools on offer, the folders or the client's own prompt have changed.
 """
 
-import hashlib
 import json
 import os
 import platform
@@ -35,7 +34,7 @@ from acp_agent.session.conversation import Conversation
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.models import Models
 from acp_agent.session.workspace import SessionWorkspace
-from acp_agent.shortening import as_many_as_fit
+from acp_agent.shortening import as_many_as_fit, short_hash
 from acp_agent.store.sessions import Prefix
 from acp_agent.tools.editing import write_tool
 from acp_agent.workspace.files.reader import in_thread
@@ -158,7 +157,7 @@ class SessionPrefix(Hooks):
             session.store.set_prefix(session.id, prefix)
             conversation.update_state(made_for=made_for)
         conversation.context.system, conversation.context.tools = system, ordered
-        self._digest = hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
+        self._digest = short_hash(json.dumps(prefix, sort_keys=True), 16)
         self.offered = tools
 
     async def _system_prompt(self, client_prompt: str) -> str:

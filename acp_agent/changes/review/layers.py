@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple
 
 from acp_agent.changes.record import Version, same_content
 from acp_agent.changes.review.edits import Found, LineEdit, carry, find
-from acp_agent.changes.store import short_hash
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.text.charsets import BOM, decode
 from acp_agent.workspace.text.diffs import blocks_between, spliced, split_lines
 from acp_agent.workspace.text.notebooks import Notebook, parse_notebook
@@ -279,7 +279,7 @@ def _hunks(pending: Pending, spans: list[_Span]) -> list[PendingHunk]:
     counts = Counter[str]()
     for hunk in hunks:
         name = f"{pending.file.real} {hunk.edits[0].id} {hunk.note or ''.join(hunk.removed or hunk.added)}"
-        hunk.id = short_hash(f"{name} {counts[name]}")[:16]
+        hunk.id = short_hash(f"{name} {counts[name]}", 16)
         counts[name] += 1
     return hunks
 

@@ -20,10 +20,11 @@ from acp_agent.changes.record import KEPT_DAYS, CallRecord, CheckpointError, Fil
 from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.review.edits import LineEdit
 from acp_agent.changes.review.layers import FileLines, Layer, LayeredFile, Pending, PendingHunk, peel
-from acp_agent.changes.store import ContentStore, blob_id, read_lines, replace_lines, short_hash
+from acp_agent.changes.store import ContentStore, blob_id, read_lines, replace_lines
 from acp_agent.changes.text import as_text
 from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import GitError, read_objects
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import stamp
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.search.ignores import first_entries

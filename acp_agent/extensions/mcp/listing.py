@@ -1,6 +1,5 @@
 """What a server offers, as plain values: its prompts as slash commands, and its tools under the names a model gets."""
 
-import hashlib
 import json
 import re
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.loop.messages import Json
 from acp_agent.loop.schemas import INVALID, STANDARD, Rewriter
 from acp_agent.prompts import prompt
+from acp_agent.shortening import short_hash
 from acp_agent.tools.arguments import STRING, object_of
 
 MAX_TOOLS = 2000
@@ -178,7 +178,7 @@ def tool_name(server: str, tool: str) -> str:
     plain, sanitized = own_names(server, tool)
     if sanitized == plain and len(plain) <= MAX_NAME_LENGTH and "__" not in f"_{server}_":
         return plain
-    digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
+    digest = short_hash(json.dumps([server, tool]), 8)
     length = MAX_NAME_LENGTH - len(digest) - 1
     if len(sanitized) > length:
         _, sanitized = own_names(server[:_SERVER_LENGTH], tool)

@@ -1,10 +1,10 @@
 """Tracks the files that the agent wrote, and what others have changed in them since."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import Stamp, stamp
 from acp_agent.workspace.files.reader import Snapshot
 from acp_agent.workspace.roots import real_path
@@ -73,8 +73,7 @@ class FileTracker:
             return
         text = BINARY if seen.disk and not seen.document else seen.text
         if text != entry.text:
-            data = (text or "").encode(errors="surrogatepass")
-            digest = "no file" if text is None else hashlib.sha256(data).hexdigest()[:16]
+            digest = "no file" if text is None else short_hash(text, 16)
             if report and digest != entry.accepted:
                 self._report(entry, text)
             entry.accepted = digest

@@ -8,11 +8,11 @@ Whoever cuts a text short masks it first, since half a secret cannot be recogniz
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
-from hashlib import sha256
 from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.masking.known import KnownValue, values_in_output
 from acp_agent.workspace.masking.patterns import KEY_ANCHOR, PATTERNS, key_lines, looks_random
 from acp_agent.workspace.text.diffs import common_prefix_length
@@ -126,7 +126,7 @@ class Masker:
         return "".join([*pieces, text[position:]])
 
     def _marker(self, value: str, kind: str) -> str:
-        return f"[masked:{kind}:{sha256((self._salt + value).encode(errors='replace')).hexdigest()[:6]}]"
+        return f"[masked:{kind}:{short_hash(self._salt + value, 6)}]"
 
 
 class _SecretFinder:

@@ -1,6 +1,5 @@
 """Decides which files a session's commands see, and keeps the private folders that stand in for the rest."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from acp_agent import disk_reserve
 from acp_agent.git.repository import project_root
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment
 from acp_agent.workspace.process.programs import find_program, is_reached_from
@@ -57,7 +57,9 @@ class SandboxContext:
         self.real_roots = [real_path(root) for root in self.roots.all]
         # Git needs the whole work tree, also when the session was opened in a subfolder.
         self.tops = list(dict.fromkeys(project_root(root, self.home.real) for root in self.real_roots))
-        self.storage = real_path(self.data_dir) / "sandbox" / _short_hash(self.tops[0])  # is kept for the project
+        self.storage = (
+            real_path(self.data_dir) / "sandbox" / short_hash(str(self.tops[0]), 16)
+        )  # is kept for the project
         self.read = [real_path(path) for path in map(self.home.expand, self.settings.read) if path]
         self.write = [real_path(path) for path in map(self.home.expand, self.settings.write) if path]
 
@@ -244,7 +246,7 @@ class Layout:
         caches = self.home.caches(self._pnpm_store or "")
         layers = self._lock_layers() if caches else Path()  # without caches, a full disk must not get in the way
         for cache in caches:
-            merged = self.context.storage / "caches" / _short_hash(cache)
+            merged = self.context.storage / "caches" / short_hash(str(cache), 16)
             try:
                 holder.mount_overlay(real_path(cache), layers / merged.name, merged)
                 yield Mount(self.home.inside(cache), "private", merged)
@@ -259,7 +261,3 @@ class Layout:
             if linux.try_lock(self._locks[-1]):
                 break
         return folder
-
-
-def _short_hash(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
