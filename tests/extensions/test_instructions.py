@@ -247,9 +247,10 @@ async def test_dependencies_other_projects_and_denied_places_bring_nothing(place
     async def deny_private(call, proposal):
         return Deny("no") if "private" in call.arguments["path"] else await allow_all(call, proposal)
 
-    for folder in ("repo/app/node_modules/x", "other", "repo/private"):
+    for folder in ("repo/app/node_modules/x", "repo/app/Pods/x", "other", "repo/private"):
         put(f"{folder}/AGENTS.md", "rules")
-    played = await work(places, "app/node_modules/x/a.js", str(tmp_path / "other/a"), "private/a", permit=deny_private)
+    paths = ("app/node_modules/x/a.js", "app/Pods/x/a.m", str(tmp_path / "other/a"), "private/a")
+    played = await work(places, *paths, permit=deny_private)
     assert not played.notes
 
 

@@ -32,8 +32,8 @@ def test_which_errors_are_new(old, new, lines):
 
 
 def test_without_a_baseline_only_the_edited_lines_are_blamed():
-    old, new = "!a\nok\n!c", "!a\n!b\n!c"
-    assert [error.message for error in introduced(None, problems(new), old, new)] == ["!b"]
+    old, new = "!a\nok\n!c\nok\n!e", "!a\n!b\n!c\n!d\n!e"
+    assert [error.message for error in introduced(None, problems(new), old, new)] == ["!b", "!d"]
 
 
 def test_positions_survive_the_round_trip():
