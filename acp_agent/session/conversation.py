@@ -121,8 +121,7 @@ class Conversation:
 
     def announce(self, *first_problems: str) -> None:
         """Call once the front end knows the session."""
-        early = self._early_notices or []
-        self._early_notices = None
+        early, self._early_notices = self._early_notices or [], None
         self.warn(*first_problems)
         for notice in early:
             self.notify(notice)

@@ -29,6 +29,7 @@ from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.reply import stream_reply
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.prompts import prompt
+from acp_agent.providers.catalogue import MIN_WORKING_WINDOW
 from acp_agent.providers.retry import FallbackModels
 from acp_agent.session.base import PromptTooLong, SessionBase
 from acp_agent.session.conversation import Conversation
@@ -99,8 +100,9 @@ class Models:
     async def require_room(self, text: str) -> None:
         """Raises PromptTooLong if the model surely cannot take this message. In any doubt, its provider decides."""
         model, tokens = self._session.model, text_size(text) // BYTES_PER_TOKEN
-        if tokens > self.stated_window(model):
-            await self._providers.refresh(model)  # its list of models may not have come yet
+        is_guessed = self._providers.info(model).window_is == "guessed"
+        if tokens > (MIN_WORKING_WINDOW if is_guessed else self.stated_window(model)):
+            await self._providers.refresh(model)  # the true window may not have come yet
         room, window_is = self.stated_window(model), self._providers.info(model).window_is
         if window_is == "loaded":  # a local server may cut a request without a word, so the estimate has to decide
             room -= min(prefix_size(self._conversation.context) // BYTES_PER_TOKEN, room // 2)

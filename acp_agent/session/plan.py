@@ -8,6 +8,7 @@ from dataclasses import replace
 import anyio
 
 from acp_agent.changes.record import CheckpointError
+from acp_agent.compaction.history import drop_thinking
 from acp_agent.extensions.agents import READ_TOOLS
 from acp_agent.gates.chain import may_follow_up
 from acp_agent.gates.judge import JudgeVerdict, parse_verdict
@@ -117,7 +118,9 @@ class _Planner(Hooks):
         self._keep(None)
         await self.runner.prefix.prepare()
         explorer = await self._subagent("Explore", "explorer", prompt("plan/explore", request=self.plan.request))
-        explorer.history = (*self.conversation.context.messages, *self.conversation.notes)  # a note may tell of /undo
+        history = (*self.conversation.context.messages, *self.conversation.notes)  # a note may tell of /undo
+        # Thinking is signed for the session's own prefix, and the session's mode does not apply to the explorer.
+        explorer.history = [drop_thinking(it) for it in history if not (isinstance(it, Note) and it.tag == "mode")]
         await explorer.run_on_card()
         self.plan.findings = _answer(explorer, "The explorer")
         await self._write_plan()
@@ -257,7 +260,8 @@ class _Planner(Hooks):
         reviewer = await self._subagent("Review again" if plan.cycles else "Review", "reviewer", text, "job")
         reviewer.restriction = "no-edits"
         await reviewer.run_on_card(_review_summary)
-        if reviewer.outcome == Success("rejected") or isinstance(reviewer.outcome, Failed) or reviewer.is_over_budget:
+        is_over_budget = self.runner.models.costs.is_stopped
+        if reviewer.outcome == Success("rejected") or isinstance(reviewer.outcome, Failed) or is_over_budget:
             raise _Halted(reviewer.outcome)
         return _verdict(reviewer)
 
@@ -283,7 +287,7 @@ class _Planner(Hooks):
 def _answer(subagent: Subagent, who: str) -> str:
     if subagent.is_whole:
         return subagent.text
-    if subagent.is_over_budget:
+    if subagent.runner.models.costs.is_stopped:
         raise _Halted(ToolLoopLimit(f"{who} was stopped by `max_cost`. `/plan REQUEST` starts over."))
     if subagent.outcome == Success() or isinstance(subagent.outcome, ToolLoopLimit):
         raise _Halted(ToolLoopLimit(f"{who} gave no answer. Try again, or pick another model."))
@@ -291,12 +295,9 @@ def _answer(subagent: Subagent, who: str) -> str:
 
 
 def _why(outcome: Outcome) -> str:
-    match outcome:
-        case ToolLoopLimit(reason):
-            return reason
-        case Success(reason):
-            return _WHY_NOT_DONE[reason]
-    return "It stopped on an error."
+    if isinstance(outcome, ToolLoopLimit):
+        return outcome.reason
+    return _WHY_NOT_DONE[outcome.ending] if isinstance(outcome, Success) else "It stopped on an error."
 
 
 def _rejection(message: Message) -> str:

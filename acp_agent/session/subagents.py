@@ -18,15 +18,7 @@ from acp_agent.guards.chain import guards
 from acp_agent.guards.changed_files import ObservedChanges
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
 from acp_agent.loop.hooks import Context, Run
-from acp_agent.loop.messages import (
-    AssistantMessage,
-    Message,
-    Note,
-    ToolMessage,
-    ToolResult,
-    UserMessage,
-    without_thinking,
-)
+from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, ToolResult, UserMessage, without_thinking
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import Proposal
 from acp_agent.loop.run import run_loop
@@ -67,7 +59,6 @@ class Subagent:
     text: str = field(init=False)  # of its last reply
     result: ToolResult = field(init=False)
     is_whole: bool = field(init=False)  # the text is its whole answer
-    is_over_budget: bool = field(init=False)
 
     async def run_on_card(self, summary: Callable[["Subagent"], str] | None = None) -> None:
         """For one that no tool call started. `summary` gives the card's text for a whole answer."""
@@ -91,11 +82,11 @@ class Subagent:
                 progress = _progress(run.added, workspace.roots)
                 if invocation:  # in case it was cancelled
                     invocation.output_so_far = progress
-        self.text = without_thinking(run.last_turn.reply.text) if run.last_turn else ""
+        # At its turn limit a sub-agent is asked for its best answer, which counts. At `max_cost` it cannot sum up.
         is_at_limit = isinstance(self.outcome, ToolLoopLimit)
-        self.is_over_budget = is_at_limit and self.runner.models.costs.is_stopped  # it had no chance to sum up
-        # At its turn limit a sub-agent is asked for its best answer, which counts.
-        self.is_whole = bool(self.text) and (is_at_limit or self.outcome == Success()) and not self.is_over_budget
+        is_cut_off = is_at_limit and self.runner.models.costs.is_stopped
+        self.text = without_thinking(run.last_turn.reply.text) if run.last_turn and not is_cut_off else ""
+        self.is_whole = bool(self.text) and (is_at_limit or self.outcome == Success())
         result = self._result()
         self.result = result.with_remark(progress) if result.is_error and progress else result
         return self.result
@@ -105,8 +96,7 @@ class Subagent:
         system = runner.conversation.context.system
         compactor = runner.models.new_compactor()
         system = workspace.permissions.for_reader(system) if self.restriction == "read-only" else system
-        history = [_unsigned(each) for each in self.history if not (isinstance(each, Note) and each.tag == "mode")]
-        context = Context(f"{system}\n\n{workspace.masker.mask(self.role)}", history)
+        context = Context(f"{system}\n\n{workspace.masker.mask(self.role)}", list(self.history))
         permit = never_pausing(workspace.permissions.for_run(self.restriction), invocation)
         context.tools = runner.prefix.for_subagent(self.offers, context)
         guard_settings = replace(settings.guards, safe_state="off", progress_monitor=False)
@@ -152,10 +142,9 @@ class Subagent:
                 return ToolResult.of(f"The sub-agent failed: {error}", "error")
             case Success("refusal"):
                 return ToolResult.of("The sub-agent refused to answer.", "error")
-            case _ if self.is_over_budget:
-                return ToolResult.of("The sub-agent was stopped by `max_cost`.", "error")
             case _ if not self.text:
-                return ToolResult.of("The sub-agent gave no answer.", "error")
+                why = "was stopped by `max_cost`" if self.runner.models.costs.is_stopped else "gave no answer"
+                return ToolResult.of(f"The sub-agent {why}.", "error")
             case Success("finished"):
                 return ToolResult.of(self.text)
             case _:
@@ -226,8 +215,3 @@ def _progress(messages: Sequence[Message], roots: Roots) -> str:
             steps.append(f"{headline(message.proposal.title)} ({result.status}): {abridge(result.text, MAX_STEP)}")
     files = abridge(", ".join(sorted(changed)), MAX_STEP * PROGRESS_LINES) or "none"
     return prompt("subagents/progress", files=files, steps="\n".join(steps[-PROGRESS_LINES:])) if steps else ""
-
-
-def _unsigned(message: Message) -> Message:
-    """Signed thinking is bound to the system prompt and the tools, and a reply of no model is sent without it."""
-    return replace(message, model="", usage=None) if isinstance(message, AssistantMessage) else message

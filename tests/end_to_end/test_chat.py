@@ -100,6 +100,13 @@ def test_a_message_with_long_tokens_and_many_images_is_not_refused(world, line):
     assert send(thread, "long", line * 2000, *[IMAGE] * 20).result(SECONDS)["stopReason"] == "end_turn"
 
 
+def test_a_message_that_a_local_server_would_cut_is_refused(world):
+    world.model.pages = {"/api/ps": {"models": [{"name": "qwen3:latest", "context_length": 32_768}]}}
+    thread = world.start(ACP_AGENT_MODEL="ollama/qwen3").open()
+    with pytest.raises(Refused, match="not sent"):
+        thread.prompt("extraordinarily " * 9000)
+
+
 def test_a_message_sent_during_a_run_outlasts_a_kill_unless_it_was_withdrawn(world):
     thread = start_chat(world).open()
     hang(world, thread)
