@@ -39,7 +39,7 @@ _EDITS_ONLY = "/undo covers the agent's own edits in {root}, but not what comman
 _NOT_RECORDED = "what commands changed there was not recorded"
 _OVERWRITTEN = "saved by you, and replaced while a command ran"
 _LATE_SAVE_SECONDS = 5  # the report of a save may arrive after the command has ended
-_START_SECONDS = 0.05  # from allowing a command unasked to starting it
+_START_SECONDS = 0.25  # from allowing a command unasked to starting it, with the snapshot that allowing it takes
 _NEW_FOLDER_MODE = 0o755
 
 
