@@ -18,6 +18,7 @@ from acp_agent.loop.hooks import (
     NextTurn,
     Run,
     SomeHooks,
+    Turn,
     apply_next_turn,
     deny_call,
     ignore_event,
@@ -299,6 +300,9 @@ class Pickers(Hooks):
     def __init__(self, session: SessionBase, models: Models) -> None:
         self._session, self._models = session, models
         self._applied = NextTurn(model=session.model, thinking=session.thinking)
+
+    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
+        await self.transform_context(run, run.context)  # early, so that compaction goes by the new model's window
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if (chosen := NextTurn(model=self._session.model, thinking=self._session.thinking)) != self._applied:
