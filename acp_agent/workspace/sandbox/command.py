@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -106,21 +106,30 @@ class SandboxedCommand:
     async def wait_until_ended(self, folders: Iterable[Path]) -> None:
         """Meanwhile it is killed if it is about to fill the disk of one of these folders."""
         try:
-            async with anyio.create_task_group() as tasks:
-                for folder in {os.stat(each).st_dev: each for each in filter(os.path.exists, folders)}.values():
-                    tasks.start_soon(self._watch_disk, folder)
-                await anyio.wait_readable(self._lifeline_end)
-                tasks.cancel_scope.cancel()
+            floors = dict(_floors(folders))
+            while True:
+                with anyio.move_on_after(self._check_disks(floors)):
+                    return await anyio.wait_readable(self._lifeline_end)
         finally:
             os.close(self._lifeline_end)
             self.ended.set()
 
-    async def _watch_disk(self, folder: Path) -> None:
+    def _check_disks(self, floors: Mapping[Path, int]) -> float:
+        """Returns the seconds until the next check."""
+        seconds = 1.0
+        for folder, floor in floors.items():
+            with suppress(OSError):
+                room = shutil.disk_usage(folder).free - floor
+                seconds = min(seconds, max(room / _FASTEST_WRITE, 0.002))
+                if room <= 0 and self._process and not self.full_disk:
+                    self.full_disk = folder
+                    self._process.terminate(0)
+        return seconds
+
+
+def _floors(folders: Iterable[Path]) -> Iterator[tuple[Path, int]]:
+    """One folder on each disk, with the bytes that must stay free there."""
+    for folder in {os.stat(each).st_dev: each for each in filter(os.path.exists, folders)}.values():
         with suppress(OSError):
-            if (disk := shutil.disk_usage(folder)).free < _FULL_BYTES:
-                return
-            floor = min(_SPARE_BYTES, disk.total // 10, disk.free // 2)
-            while (room := shutil.disk_usage(folder).free - floor) > 0 or not self._process:
-                await anyio.sleep(min(max(room / _FASTEST_WRITE, 0.002), 1))
-            self.full_disk = folder
-            self._process.terminate(0)
+            if (disk := shutil.disk_usage(folder)).free >= _FULL_BYTES:
+                yield folder, min(_SPARE_BYTES, disk.total // 10, disk.free // 2)

@@ -65,8 +65,7 @@ def close_all(descriptors: list[int]) -> None:
 
 def variables_as_arguments(variables: Mapping[str, str]) -> bytes:
     """For `--args`. They are set only for the command, since LD_PRELOAD, for one, must not reach a program outside."""
-    words = (word for name, value in variables.items() if name for word in ("--setenv", name, value))
-    return b"".join(os.fsencode(word) + b"\0" for word in words)
+    return os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in variables.items() if name))
 
 
 def path_of(descriptor: int) -> Path:
