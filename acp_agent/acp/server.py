@@ -25,7 +25,7 @@ from acp_agent.json_values import table
 from acp_agent.providers.registry import provider_of
 from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import NoKey, Session, delete_session, make_providers, require_key
-from acp_agent.store.errors import BadCursor, StoreError, UnknownSession
+from acp_agent.store.database import BadCursor, StoreError, UnknownSession
 from acp_agent.store.sessions import as_title
 from acp_agent.store.store import Store
 

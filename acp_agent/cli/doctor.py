@@ -39,7 +39,7 @@ from acp_agent.plugins.discovery import find_plugins
 from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
 from acp_agent.session.session import NoKey, require_key
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.store import Store
 from acp_agent.workspace.process.children import Children
 from acp_agent.workspace.process.environment import Environment

@@ -10,7 +10,7 @@ from acp_agent.loop.model import ModelError
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.session.base import BadInput
 from acp_agent.session.session import NoKey
-from acp_agent.store.errors import StoreError, UnknownSession
+from acp_agent.store.database import StoreError, UnknownSession
 
 STOP_SIGNALS = [  # but not one that is ignored, as under nohup
     each

@@ -25,7 +25,7 @@ from acp_agent.session.base import BadInput, Services, SessionSpec
 from acp_agent.session.session import Session, make_providers
 from acp_agent.session.state import Plan
 from acp_agent.settings_schema import field_types
-from acp_agent.store.errors import UnknownSession
+from acp_agent.store.database import UnknownSession
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 from acp_agent.workspace.roots import Roots

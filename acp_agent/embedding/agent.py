@@ -29,7 +29,7 @@ from acp_agent.session.events import FinalText, SessionEvent
 from acp_agent.session.frontend import Frontend, PlanAnswer
 from acp_agent.session.session import NoKey, Session
 from acp_agent.settings_schema import validate
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -14,12 +14,11 @@ from acp_agent.commands import analyze
 from acp_agent.commands.words import UncheckableError
 from acp_agent.git.runner import GitError
 from acp_agent.loop.proposals import Allow, Deny, Proposal, SandboxProfile
-from acp_agent.permissions.calls import JudgedCall
 from acp_agent.permissions.grants import Grant, Grants, always_label
 from acp_agent.permissions.ignore_files import IgnoreRule
 from acp_agent.permissions.paths import OUTSIDE, PROTECTED, SECRET, PathClassifier, is_lifted_by
 from acp_agent.permissions.rule_syntax import RuleMeaning
-from acp_agent.permissions.rules import Rule, rules_from
+from acp_agent.permissions.rules import JudgedCall, Rule, rules_from
 from acp_agent.permissions.settings import UNREADABLE_FILE, Mode, PermissionSettings
 from acp_agent.prompts import prompt
 from acp_agent.workspace.roots import real_path

@@ -17,7 +17,7 @@ from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
 from acp_agent.permissions.settings import MODES, NARROWEST_FIRST, Mode
 from acp_agent.providers.registry import Providers
 from acp_agent.session.inbox import Inbox
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 

@@ -33,7 +33,7 @@ from acp_agent.session.frontend import Frontend
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.masking import Masking
 from acp_agent.session.state import SessionState
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.rewinds import PromptStart, StoredRewind
 from acp_agent.store.store import LoadedSession
 

@@ -22,7 +22,7 @@ from acp_agent.config.loading import Config
 from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.base import BadInput, Services, SessionBase, SessionSpec
 from acp_agent.session.inbox import Prompt, Rejection
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.rewinds import MAX_PROMPTS
 from acp_agent.store.sessions import SessionInfo
 

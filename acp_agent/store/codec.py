@@ -13,8 +13,7 @@ from typing import Any, TypeAlias
 from acp_agent.loop import events, messages
 from acp_agent.loop.messages import Json, Message, ToolMessage, ToolResult
 from acp_agent.loop.proposals import ChangedPath, FileChange, Location, Proposal
-from acp_agent.store.database import pack, unpack
-from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.database import DamagedRecord, pack, unpack
 from acp_agent.store.sessions import SessionRows
 
 Record: TypeAlias = Message | events.Notice | events.PlanChanged | events.Compaction | events.ToolProposed

@@ -1,4 +1,4 @@
-"""One connection to the SQLite file, and transactions on it that fail only as StoreError."""
+"""One connection to the SQLite file. Its transactions fail only as StoreError, which says what to do."""
 
 import errno
 import json
@@ -16,7 +16,30 @@ from pydantic_core import from_json
 
 from acp_agent import disk_reserve
 from acp_agent.store import schema
-from acp_agent.store.errors import DamagedRecord, SessionBusy, StoreError
+
+
+class StoreError(Exception):
+    pass
+
+
+class UnknownSession(StoreError):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(f"There is no session {session_id!r}. It may have been deleted; start a new one.")
+
+
+class SessionBusy(StoreError):
+    def __init__(self) -> None:
+        super().__init__("This session is answering a prompt in another window. Wait for it, or cancel it there.")
+
+
+class BadCursor(StoreError):
+    def __init__(self) -> None:
+        super().__init__("The cursor is not one that a session list returned. List again without it.")
+
+
+class DamagedRecord(Exception):
+    """A stored value is not what was written. A transaction turns this into a StoreError that names the file."""
+
 
 BUSY_SECONDS = 15.0
 _RETRY_SECONDS = 0.005

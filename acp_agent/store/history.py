@@ -14,8 +14,7 @@ from acp_agent.loop.outcomes import AwaitingApproval
 from acp_agent.loop.proposals import FileChange
 from acp_agent.store import rewinds
 from acp_agent.store.codec import Record, Texts, decode, encode
-from acp_agent.store.database import now
-from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.database import DamagedRecord, now
 from acp_agent.store.sessions import SessionRows
 
 CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd

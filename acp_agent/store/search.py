@@ -14,8 +14,7 @@ from sqlite3 import Connection
 from acp_agent.loop.messages import AssistantMessage, Passage, ToolMessage, UserMessage
 from acp_agent.shortening import whole_words
 from acp_agent.store.codec import decode
-from acp_agent.store.database import Database
-from acp_agent.store.errors import DamagedRecord
+from acp_agent.store.database import DamagedRecord, Database
 from acp_agent.store.sessions import SessionRows, find, to_datetime
 
 Mask = Callable[[str], str]

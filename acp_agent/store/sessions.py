@@ -9,8 +9,7 @@ from sqlite3 import Connection, Cursor
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from acp_agent.shortening import shorten
-from acp_agent.store.database import now, pack, unpack
-from acp_agent.store.errors import BadCursor, DamagedRecord, UnknownSession
+from acp_agent.store.database import BadCursor, DamagedRecord, UnknownSession, now, pack, unpack
 
 PAGE_SIZE = 50
 MAX_TITLE = 80

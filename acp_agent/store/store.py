@@ -23,8 +23,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 import anyio
 
 from acp_agent.store import rewinds, sessions
-from acp_agent.store.database import Database, now, session_lock
-from acp_agent.store.errors import SessionBusy
+from acp_agent.store.database import Database, SessionBusy, now, session_lock
 from acp_agent.store.sessions import SessionInfo, SessionPage, SessionRows
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pytest
 
 from acp_agent.loop.messages import UserMessage
 from acp_agent.store import database, schema
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.store.sessions import Prefix
 from tests.store.samples import CONTEXT, TRANSCRIPT, archive_beside, say
 

@@ -13,7 +13,7 @@ import pytest
 
 from acp_agent.loop.messages import ToolMessage, ToolResult
 from acp_agent.loop.proposals import FileChange, Proposal
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from tests.store.samples import AWKWARD, archive_beside, say
 
 

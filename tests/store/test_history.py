@@ -15,7 +15,7 @@ from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, AssistantMessage, Note, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.proposals import Allow, Defer
 from acp_agent.loop.tools import Tool
-from acp_agent.store.errors import SessionBusy
+from acp_agent.store.database import SessionBusy
 from acp_agent.store.history import PAGE_ENTRIES
 from tests.store.samples import CONTEXT, NOTE, PROPOSAL, REPLY, TRANSCRIPT, USER, WROTE, say
 from tests.support.scripted import Say, ScriptedModel, play

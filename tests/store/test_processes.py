@@ -7,7 +7,7 @@ import pytest
 
 from acp_agent.loop.events import MessageEnd
 from acp_agent.loop.messages import AssistantMessage, ToolMessage
-from acp_agent.store.errors import SessionBusy
+from acp_agent.store.database import SessionBusy
 
 STARTER = """
 import pathlib, sys

@@ -6,7 +6,7 @@ import pytest
 
 from acp_agent.loop.messages import Aside
 from acp_agent.store import sessions
-from acp_agent.store.errors import BadCursor, SessionBusy, UnknownSession
+from acp_agent.store.database import BadCursor, SessionBusy, UnknownSession
 from acp_agent.store.sessions import Prefix
 from tests.store.samples import AWKWARD, archive_beside, say
 

@@ -17,7 +17,7 @@ from acp_agent.markdown import fenced, fenced_diff
 from acp_agent.prompts import prompt
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.runner import Runner
-from acp_agent.store.errors import StoreError
+from acp_agent.store.database import StoreError
 from acp_agent.workspace.roots import real_path
 
 T = TypeVar("T")
