@@ -209,7 +209,8 @@ class _Rejections(Hooks):
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         prompt = conversation.session.inbox.current
-        self._call_id, self._ends_run = prompt.rejection if prompt and prompt.rejection else ("", False)
+        rejection = prompt.rejection if prompt else None
+        self._call_id, self._ends_run = rejection or ("", False)
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         for note in self._conversation.take_notes("review"):  # just before a request, so it never causes one
