@@ -13,9 +13,8 @@ from acp_agent.loop.hooks import Context, Hooks, Run, with_added
 from acp_agent.loop.messages import Note, ToolMessage, ToolResult, new_id
 from acp_agent.loop.proposals import Proposal, list_paths
 from acp_agent.prompts import prompt
-from acp_agent.workspace.files.files import Files
+from acp_agent.workspace.files.files import Files, OutsideChange
 from acp_agent.workspace.files.reader import offload
-from acp_agent.workspace.files.tracker import OutsideChange
 from acp_agent.workspace.text.diffs import short_diff
 
 if TYPE_CHECKING:

@@ -102,7 +102,7 @@ class SeenText:
                 if change.old is None and any(each.new is None for each in changes):
                     self.lines = {}  # it may have been moved here unread
                 else:
-                    self._add_change(mask(change.old or ""), mask(change.new or ""), is_new=change.old is None)
+                    self._add_change(mask(change.old or ""), mask(change.new or ""))
 
     def is_outdated(self, text: str) -> bool:
         """Whether the model believes something of the file that is no longer so."""
@@ -112,9 +112,7 @@ class SeenText:
     def first_gap(self, text: str) -> range | None:
         """The first lines in a row, by index, that the model has not seen in full."""
         unseen = {at for at, line in enumerate(_lines(text)) if self.lines.get(at) != line}
-        if not unseen:
-            return None
-        return range(min(unseen), min(at + 1 for at in unseen if at + 1 not in unseen))
+        return range(min(unseen), min(at + 1 for at in unseen if at + 1 not in unseen)) if unseen else None
 
     def _add_page(self, page: str, column: int) -> None:
         last = None
@@ -129,10 +127,10 @@ class SeenText:
         if last is not None:  # the page reached the end of the file
             self.lines = {at: line for at, line in self.lines.items() if at <= last}
 
-    def _add_change(self, old: str, new: str, *, is_new: bool) -> None:
+    def _add_change(self, old: str, new: str) -> None:
         """The model knows the lines that it wrote, unless they replace ones that it had not seen."""
         before, after = _lines(old), _lines(new)
-        if is_new or not old:
+        if not old:
             self.lines = dict(enumerate(after))
         elif self.is_outdated(old):
             self.lines = {}

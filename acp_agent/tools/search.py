@@ -66,7 +66,6 @@ class _ResultPage:
 
 
 def search_tools(search: FileSearch, masker: Masker | None = None) -> list[Tool]:
-
     def tool(name: str, verb: str, parameters: Json, fill: Callable[..., Awaitable[None]]) -> Tool:
         async def propose(arguments: Json) -> Action:
             path = resolve_path(search.roots, arguments.get("path") or ".")
@@ -109,7 +108,7 @@ async def _grep(masker: Masker, search: FileSearch, path: Path, arguments: Json,
         mark = "-" if line.column is None else ":"
         page.add(f"{line.number}{mark}{_around_match(line, masker)}", display(line.path))
 
-    await search.run(path, _query(arguments), arguments.get("glob"), add)
+    await search.run(path, _query(arguments), add)
 
 
 def _query(arguments: Json) -> SearchQuery:
@@ -120,7 +119,8 @@ def _query(arguments: Json) -> SearchQuery:
     regex = _LINE_BREAK.sub(lambda token: r"(?:\r?\n)" if token["line_break"] else token[0], pattern)
     ignore_case, context = arguments.get("ignore_case", False), int(arguments.get("context", 0))
     spans_lines, files_only = multiline or regex != pattern, arguments.get("files_only", False)
-    return SearchQuery(f"(?s){regex}" if multiline else regex, ignore_case, context, spans_lines, files_only)
+    regex = f"(?s){regex}" if multiline else regex
+    return SearchQuery(regex, ignore_case, context, spans_lines, files_only, arguments.get("glob"))
 
 
 def _around_match(line: Line, masker: Masker) -> str:
@@ -137,7 +137,7 @@ async def _find_files(search: FileSearch, path: Path, arguments: Json, page: _Re
         page.add(search.roots.display(line.path))
 
     page.when_empty = f"No file matches. {NOT_SEARCHED}"
-    await search.run(path, SearchQuery(files_only=True), arguments.get("pattern"), add)
+    await search.run(path, SearchQuery(files_only=True, glob=arguments.get("pattern")), add)
 
 
 async def _list_folder(search: FileSearch, folder: Path, _: Json, page: _ResultPage) -> None:

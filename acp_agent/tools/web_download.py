@@ -136,10 +136,9 @@ def _media_type(response: httpx2.Response) -> str:
 def _text_of(response: httpx2.Response, body: bytes) -> str:
     """HTML becomes Markdown, and other text stays as it is."""
     url, is_cut, body = str(response.url), len(body) > MAX_DOWNLOAD_BYTES, body[:MAX_DOWNLOAD_BYTES]
-    text: str | None
     try:
-        text = body.decode(response.charset_encoding or "unknown", "replace")
-        text = text.removeprefix(BOM).encode(errors="replace").decode()  # some codecs yield lone surrogates
+        as_labelled = body.decode(response.charset_encoding or "unknown", "replace").removeprefix(BOM)
+        text: str | None = as_labelled.encode(errors="replace").decode()  # some codecs yield lone surrogates
     except (LookupError, ValueError):  # a page whose server names no known charset is read like a file
         text = decoded.text if (decoded := decode(body, is_cut=is_cut)) else None
     if text is None or "\0" in text:

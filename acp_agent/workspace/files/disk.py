@@ -42,10 +42,9 @@ def as_file_error(verb: str, name: str) -> Iterator[None]:
         raise kind(f"Cannot {verb} {name}: {error.strerror or error}.") from error
     except UnicodeEncodeError as error:
         character = error.object[error.start]
-        raise FileError(
-            f"Cannot {verb} {name}: its encoding, {error.encoding}, cannot hold {character!r} "
-            f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
-        ) from error
+        problem = f"its encoding, {error.encoding}, cannot hold {character!r} (U+{ord(character):04X})"
+        advice = "Use an escape or another character, or ask the user about converting the file."
+        raise FileError(f"Cannot {verb} {name}: {problem}. {advice}") from error
 
 
 class DiskFile(NamedTuple):

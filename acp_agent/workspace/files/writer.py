@@ -275,7 +275,5 @@ class _EditorWrite:
         with anyio.move_on_after(EDITOR_WRITE_SECONDS):
             self._formatted = await self._editor.write_text(self._before.buffer_path or self._paths[-1], text, base)
             return
-        raise FileError(
-            f"The editor did not answer a write to {self._before.name} in {EDITOR_WRITE_SECONDS:g} s. "
-            "Read the file to see whether it was written."
-        )
+        problem = f"The editor did not answer a write to {self._before.name} in {EDITOR_WRITE_SECONDS:g} s."
+        raise FileError(f"{problem} Read the file to see whether it was written.")

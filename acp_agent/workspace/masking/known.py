@@ -30,9 +30,7 @@ _WORDS = re.compile(r"[A-Za-z_. -]*|[\d.]*")
 _CODE_WORD = re.compile(r"(?=.*[\d*])[^\s,]{10,}")
 _NO_SECRET = re.compile(r"(?i).{0,3}|[\d.]{,7}|true|false|null|none")
 _CERTIFICATE = re.compile(r"-----BEGIN (CERTIFICATE|PUBLIC KEY)-----[^-]*")
-_DIFF_OF_FILE = re.compile(
-    r"^diff --git .{1,500} \"?b/(.{1,500}?)\"?\n((?:(?!diff --git |commit ).*\n?)*)", re.MULTILINE
-)
+_DIFF_OF_FILE = re.compile(r'(?m)^diff --git .{1,500} "?b/(.{1,500}?)"?\n((?:(?!diff --git |commit ).*\n?)*)')
 _SEARCH_HIT = re.compile(r"^(?:HEAD\S{0,9}:|[0-9a-f]{7,64}:)?([^\s:]+):(?:\d+:)?(.*)", re.MULTILINE)
 
 

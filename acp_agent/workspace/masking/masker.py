@@ -97,10 +97,8 @@ class Masker:
         self.remember(source)  # the edit may move a secret away from the name that gave it away
         text = _WHOLE_MARKER.sub(lambda found: values.get(found[0], found[0]), text)
         if strays := set(MARKER.findall(text)).difference(MARKER.findall(source)):
-            raise Mismatch(
-                f"[{min(strays)}] stands for a secret that is not in this file, and a marker is never written. "
-                "Refer to the secret where it is, or ask the user to put it here."
-            )
+            problem = f"[{min(strays)}] stands for a secret that is not in this file, and a marker is never written."
+            raise Mismatch(f"{problem} Refer to the secret where it is, or ask the user to put it here.")
         return text
 
     def edited(self, original: Document, edit: Callable[[Document], Document], request: str) -> Document:

@@ -54,7 +54,12 @@ def _token(kind: str, anchors: str, regex: str, is_secret: Callable[[str], bool]
 _QUOTE = r"""(?:\\?["'`])?"""
 _IS = rf"{_QUOTE}(?:[ \t]{{0,40}}(?::=|=>|[:=>])[ \t]{{0,40}}| ){_QUOTE}"  # as in code, JSON, YAML, XML or an option
 _VALUE = r"""([^\s"'`\\,;&<>(){}\[\]]{8,}+[(\[]?)"""
+_IN_ARGUMENTS = rf'"--[\w-]{{0,30}}(?:key|token|secret|password)",\s{{0,40}}"{_VALUE}'  # a list, as for an MCP server
+_IN_QUERY = r"""(?i)(?:(?<=[;?&])|(?<=; ))[a-z]+=([^\s"'`\\;&<>()\[]+)"""  # or in a connection string
+_PASSWORD_NAMES = "password passwd passphrase _pass _pwd"
 _KEY_NAMES = "secret token credential apikey api-key accesskey accountkey secretkey privatekey _key _auth sig="
+_KEY_NAME = rf"(?<!public)(?<!cache)(?:{_KEY_NAMES.replace(' ', '|').rstrip('=')}|password)(?:_base)?"
+_KEY_IS = rf"(?:{_IS}|\s{{1,40}}value: {_QUOTE})"  # also as in a Kubernetes manifest
 
 PATTERNS = (
     _token("github-token", "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"(?:gh._[A-Za-z0-9]{30,}|github_pat_\w{40,})"),
@@ -75,9 +80,7 @@ PATTERNS = (
     SecretPattern("login", "--user -u", r"""(?<= )(?:-u|--user)[ =]["']?([\w.@-]{1,99}:[^\s"'/:\[]{6,})""", _is_login),
     SecretPattern("login", "://", r"://[\w.-]{1,99}:(?!\d+/)([\w+/=#?]{8,200})@[\w.-]+[:/]", looks_random),
     SecretPattern("password", "mysql mariadb", r"""(?:mysql|mariadb)[^\n]{0,99}? -p["']?([^\s"']{6,})""", _is_password),
-    SecretPattern(  # in a list of arguments, as for an MCP server
-        "credential", '"--', rf'"--[\w-]{{0,30}}(?:key|token|secret|password)",\s{{0,40}}"{_VALUE}', _is_strong_password
-    ),
+    SecretPattern("credential", '"--', _IN_ARGUMENTS, _is_strong_password),
     SecretPattern("credential", "?key= &key=", r"[?&]key=([\w-]{20,})", looks_random),
     SecretPattern(
         "authorization",
@@ -87,22 +90,9 @@ PATTERNS = (
     ),
     SecretPattern("authorization", "bearer authorization", rf"(?i)[a-z]{{6,13}}{_IS}{_VALUE}", looks_random),
     SecretPattern("cookie", "cookie", rf"""(?i)cookie{_QUOTE}: {_QUOTE}([\w.-]{{1,99}}=[^\r\n"'\\]+)""", looks_random),
-    SecretPattern(  # in a connection string or a query
-        "password", "password= pwd=", r"""(?i)(?:(?<=[;?&])|(?<=; ))[a-z]+=([^\s"'`\\;&<>()\[]+)""", _is_password
-    ),
-    SecretPattern(
-        "password",
-        "password passwd passphrase _pass _pwd",
-        rf"(?i)_?p[a-z]{{2,9}}(?! \w){_IS}{_VALUE}",
-        _is_strong_password,
-    ),
-    SecretPattern(
-        "credential",
-        f"{_KEY_NAMES} password",
-        rf"(?i)(?<!public)(?<!cache)(?:{_KEY_NAMES.replace(' ', '|').rstrip('=')}|password)(?:_base)?"
-        rf"(?:{_IS}|\s{{1,40}}value: {_QUOTE}){_VALUE}",  # also as in a Kubernetes manifest
-        looks_random,
-    ),
+    SecretPattern("password", "password= pwd=", _IN_QUERY, _is_password),
+    SecretPattern("password", _PASSWORD_NAMES, rf"(?i)_?p[a-z]{{2,9}}(?! \w){_IS}{_VALUE}", _is_strong_password),
+    SecretPattern("credential", f"{_KEY_NAMES} password", f"(?i){_KEY_NAME}{_KEY_IS}{_VALUE}", looks_random),
 )
 
 # A private key is masked line by line, so that line numbers hold. Either end of the block is enough to find it.

@@ -63,6 +63,7 @@ class SearchQuery(NamedTuple):
     context: int = 0
     multiline: bool = False
     files_only: bool = False  # each file gives one Line, without text
+    glob: str | None = None  # None searches every file
     ripgrep: Path | None = None  # which runs it, or else the fallback does
 
     def ripgrep_command(self) -> list[str]:
@@ -88,15 +89,15 @@ class FileSearch:
     hidden: Callable[[Path], bool]  # is called on worker threads
     unsaved: Callable[[Callable[[Path], bool]], Awaitable[dict[Path, str]]] | None = None  # by real path, if wanted
 
-    async def run(self, path: Path, query: SearchQuery, glob: str | None, found: OnLine) -> None:
+    async def run(self, path: Path, query: SearchQuery, found: OnLine) -> None:
         """Give the results to `found` in order, which may end the search by raising. Its own errors are FileError."""
         unsaved = {} if query.pattern is None else await self._unsaved_in(path)
         with as_file_error("search", self.roots.display(path)):
             if ripgrep := await in_thread(find_program, "rg", await self.environment.get(), self.roots):
                 with suppress(_BadPattern):  # retry in Python, which also has look-around and back-references
-                    await self._run(path, query._replace(ripgrep=ripgrep), glob, unsaved, found)
+                    await self._run(path, query._replace(ripgrep=ripgrep), unsaved, found)
                     return
-            await self._run(path, query, glob, unsaved, found)
+            await self._run(path, query, unsaved, found)
 
     def list_folder(self, folder: Path) -> tuple[list[str], int]:
         """The names, with a slash after each folder's, and how many are left out. Blocks."""
@@ -108,13 +109,11 @@ class FileSearch:
         names = [name + "/" * os.path.isdir(folder / name) for name in self._visible(folder, kept, ())]
         return sorted(names, key=lambda name: name[-1] != "/"), len(every) - len(names)
 
-    async def _run(
-        self, path: Path, query: SearchQuery, glob: str | None, unsaved: dict[str, str], found: OnLine
-    ) -> None:
+    async def _run(self, path: Path, query: SearchQuery, unsaved: dict[str, str], found: OnLine) -> None:
         async def confirm(line: Line) -> None:
             confirmed.add(line.path)
 
-        folder, names, unsure = await self._candidates(path, query, glob, set(unsaved))
+        folder, names, unsure = await self._listing(path, query, set(unsaved))
         confirmed = set[Path]()
         while batch := await in_thread(lambda: list(islice(names, _FILES_AT_ONCE))):
             if to_read := [name for name in batch if name in unsure or not query.files_only]:
@@ -137,12 +136,10 @@ class FileSearch:
         texts = await self.unsaved(is_wanted) if self.unsaved else {}
         return {path.name if real == top else real.relative_to(top).as_posix(): text for real, text in texts.items()}
 
-    async def _candidates(
-        self, path: Path, query: SearchQuery, glob: str | None, unsure: set[str]
-    ) -> tuple[Path, Iterator[str], set[str]]:
+    async def _listing(self, path: Path, query: SearchQuery, unsure: set[str]) -> tuple[Path, Iterator[str], set[str]]:
         """A folder, the sorted names in it that may match, and those that may not. Going through the names blocks."""
         is_folder = await in_thread(self._check_path, path)
-        globs = await in_thread(_parse_globs, glob, path) if glob else []
+        globs = await in_thread(_parse_globs, query.glob, path) if query.glob else []
         if not is_folder:
             is_wanted = not globs or any(Glob(each.last).matches(as_it_looks(path.name)) for each in globs)
             return path.parent, iter([path.name] * is_wanted), set() if query.pattern is None else {path.name}
