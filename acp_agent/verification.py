@@ -114,12 +114,9 @@ class Verification(Hooks):
 
     def _ran(self, checks: Checks, call: ToolMessage) -> list[Check]:
         result = call.result
-        results: list[tuple[Check, int | None]] = [
-            (check, code)
-            for argv, code in result.statuses or ()
-            for check in checks.run_by(argv)
-            if check.decisive and code != _CUT_OFF
-        ]
+        statuses = [(argv, code) for argv, code in result.statuses or () if code != _CUT_OFF]
+        results: list[tuple[Check, int | None]]
+        results = [(check, code) for argv, code in statuses for check in checks.run_by(argv) if check.decisive]
         timed_out = result.status == "timeout"
         # The line's own exit code has to stand in for the checks that the shell did not report.
         has_code = timed_out or result.exit_code == 0 or (result.exit_code is not None and result.statuses is None)
@@ -141,11 +138,9 @@ class Verification(Hooks):
         self.unchecked_edits = 0
         if check.scope == "suite":
             self.suite_passed = code == 0
-        self.failures = {
-            failed: its_code
-            for failed, its_code in self.failures.items()
-            if not (_never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)))
-        }
+        for failed, its_code in list(self.failures.items()):
+            if _never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)):
+                del self.failures[failed]
         if code != 0:
             self.failures[check] = code
             self.failed_in.setdefault(check.tool, call_id)

@@ -199,12 +199,15 @@ class Analysis:
         argv = [text for word in command.words for text in word.expand(folder)]
         self._record_unknown_git_output(command, argv, folder)
         reading = programs.reading_of(argv) if argv and command.words[0].is_literal else None
-        if reading is None or self._project_program(argv[0], [folder]) or not self._record_reads(reading, folder):
-            self._record_unknown(argv, command.assignments, folder)
-            if similar := similar_reading(argv, folder):
-                self._record_reads(similar, folder)
-            return False
-        return self._is_plain(command, [folder]) and not command.assignments
+        if reading and not self._project_program(argv[0], [folder]) and self._record_reads(reading, folder):
+            return self._is_plain(command, [folder]) and not command.assignments
+        words = [*programs.possible_paths(argv), *(word.text for word in command.assignments)]
+        attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
+        self.mentions |= self._paths(folder, [*words, *attached])
+        self.writes |= self._paths(folder, programs.written_paths(argv))
+        if similar := similar_reading(argv, folder):
+            self._record_reads(similar, folder)
+        return False
 
     def _is_plain(self, command: SimpleCommand, folders: Iterable[Path]) -> bool:
         """Whether its words are known, and it redirects into no file outside the scratch folder."""
@@ -278,12 +281,6 @@ class Analysis:
         if search:
             folders = map(real_path, filter(os.path.isdir, paths))
             self.searches |= {FolderSearch(start, search, self._roots.contains(start)) for start in folders}
-
-    def _record_unknown(self, argv: Sequence[str], assignments: Sequence[Word], folder: Path) -> None:
-        words = [*programs.possible_paths(argv), *(word.text for word in assignments)]
-        attached = [found[1] for word in words if (found := re.match(r"(?:[^=\s]*=@?|-\w|@)(.+)", word))]
-        self.mentions |= self._paths(folder, [*words, *attached])
-        self.writes |= self._paths(folder, programs.written_paths(argv))
 
     def _paths(self, folder: Path, words: Sequence[str]) -> set[Path]:
         self._paths_left -= len(words)

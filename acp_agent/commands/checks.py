@@ -15,9 +15,7 @@ Scope: TypeAlias = Literal["fast", "suite"]
 MAX_WRAPPING_DEPTH = 8
 
 _SUITE_TASK = re.compile(r"(?:run[-_]?)?tests?|t|check|verify|ci")
-_FAST_TASK = re.compile(
-    r"(?:.*[-_:.])?(?:tests?|spec|check|lint|build|compile|typecheck|package|assemble)(?:[-_:.].*)?"
-)
+_FAST_TASK = re.compile(r"(.*[-_:.])?(tests?|spec|check|lint|build|compile|typecheck|package|assemble)([-_:.].*)?")
 _INFO_OPTIONS = {"--help", "-h", "--version", "-V", "--collect-only", "--co", "--list", "--dry-run", "--init"}
 _WHOLE_TREE = re.compile(r"\.|\./\.\.\.|(?:\./)?(?:tests?|spec)/?|run|discover|\d+")
 

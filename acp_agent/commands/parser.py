@@ -7,7 +7,7 @@ order, and whatever lies between two tokens has to be plain white space.
 
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -90,11 +90,11 @@ def parse(line: str) -> Script:
     return Script(commands, readers[0].understood and not is_odd, source != whole, root)
 
 
-def outermost(root: Node, kinds: Collection[str]) -> Iterator[Node]:
-    """The nodes of these kinds that are inside no other, in source order."""
+def outermost(root: Node, is_wanted: Callable[[str], bool]) -> Iterator[Node]:
+    """The nodes of a wanted kind that are inside no other, in source order."""
     stack = [root]
     while stack:
-        if (node := stack.pop()).type in kinds:
+        if is_wanted((node := stack.pop()).type):
             yield node
         else:
             stack += reversed(node.children)
@@ -109,12 +109,7 @@ def _message(word: bytes, rest: bytes) -> str | None:
 
 def _test_tokens(node: Node) -> list[Node]:
     """The words of `[ … ]`, which to the shell is a simple command. Empty if it holds anything but words."""
-    tokens, stack = [], [node]
-    while stack:
-        if (each := stack.pop()).type in _TESTS:
-            stack += reversed(each.children)
-        else:
-            tokens.append(each)
+    tokens = list(outermost(node, lambda kind: kind not in _TESTS))
     return tokens if not node.has_error and all(token.type in _IN_TEST for token in tokens) else []
 
 
@@ -191,7 +186,7 @@ class _ScriptReader:
             self.message_readers.append(SimpleCommand((Word("cat"),), substituted=True))
         else:
             self._word += text
-            self.substitutions += outermost(node, _SUBSTITUTIONS)
+            self.substitutions += outermost(node, lambda kind: kind in _SUBSTITUTIONS)
 
     def _skip_to(self, start: int) -> None:
         gap = self.source[self.position : start]
@@ -221,7 +216,7 @@ class _ScriptReader:
             if child.type == "heredoc_body":
                 body = self.source[child.start_byte : child.end_byte].decode("utf-8", "replace")
                 self._redirects.append(Redirect("<<", Word(body)))
-                self.substitutions += outermost(child, _SUBSTITUTIONS)
+                self.substitutions += outermost(child, lambda kind: kind in _SUBSTITUTIONS)
             elif child.type == "heredoc_start":
                 self.position = child.end_byte
             elif child.type not in ("<<", "<<-", "heredoc_end", "file_descriptor"):

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from acp_agent.commands import git, read_only
-from acp_agent.commands.read_only import Reader, Reading, Syntax
+from acp_agent.commands.read_only import DIGITS, Reader, Reading, Syntax
 from acp_agent.commands.words import Words, program_name
 
 ITSELF = "*"
@@ -41,8 +41,8 @@ class Program:
     always: Literal["exact", "never", "program", "subcommand", "tasks", "script", "wrapped", "check"] = "exact"
 
 
-_DIGITS = read_only.DIGITS
 _GREP_TEXT, _GREP_SCRIPT = r"-[A-Za-z]*[ABCem]|--regexp", r"-[A-Za-z]*[ef].*|--(?:regexp|file).*"
+_LS = Syntax("1AFRSacdfghilnoprstu", "", "all almost-all color human-readable group-directories-first")
 _INSTALLS = "install, i, ci, add, remove, uninstall, update"
 
 _ROWS = {
@@ -88,14 +88,12 @@ _ROWS = {
     "which": Program(reads=Syntax("a").without_paths),
     "tr": Program(reads=Syntax("cds").without_paths),
     "date": Program(reads=read_only.date),
-    "ls": Program(
-        reads=Syntax("1AFRSacdfghilnoprstu", "", "all almost-all color human-readable group-directories-first").lists
-    ),
+    "ls": Program(reads=_LS.lists),
     "du": Program(reads=Syntax("achkms", "d", "max-depth=").lists),
     "stat": Program(reads=Syntax("", "c", "format=").lists),
     "realpath": Program(reads=Syntax().lists),
     "cat": Program(reads=Syntax("AETbenstv", "", "number").reads),
-    "head tail": Program(reads=Syntax(_DIGITS + "qv", "cn", "lines= bytes=").reads),
+    "head tail": Program(reads=Syntax(DIGITS + "qv", "cn", "lines= bytes=").reads),
     "wc": Program(reads=Syntax("Lclmw", "", "lines words bytes chars").reads),
     "file": Program(reads=Syntax("Lbhik", "", "brief mime mime-encoding mime-type").reads),
     "md5sum sha1sum sha256sum shasum cmp comm tac": Program(reads=Syntax().reads),
@@ -186,7 +184,7 @@ _AWK_VARIABLE = re.compile(r"(?:-v)?\w+=")
 def row_of(argv: Sequence[str]) -> Program:
     """The row of a command's program, under any path. An interpreter may carry a version, as `python3.12` does."""
     name = program_name(argv[0]) if argv else ""
-    unversioned = PROGRAMS.get(name.removesuffix("w").rstrip(_DIGITS + "."), UNKNOWN)
+    unversioned = PROGRAMS.get(name.removesuffix("w").rstrip(DIGITS + "."), UNKNOWN)
     return PROGRAMS.get(name, unversioned if unversioned.language == "other" else UNKNOWN)
 
 
@@ -229,6 +227,7 @@ def possible_paths(argv: Sequence[str]) -> list[str]:
     if not row.text_options or (row is PROGRAMS["git"] and git.subcommand(argv) not in git.WITH_MESSAGE):
         return list(argv[1:])
     wants_script = row.script_options and not any(re.fullmatch(row.script_options, word) for word in argv[1:])
+    with_value = f"(?:{row.text_options})[=/]"
     kept, words = [], iter(argv[1:])
     for word in words:
         if re.fullmatch(row.text_options, word):
@@ -236,9 +235,7 @@ def possible_paths(argv: Sequence[str]) -> list[str]:
             kept.append(word)
         elif wants_script and word and not word.startswith("-"):
             wants_script = False
-        elif not (
-            re.match(f"(?:{row.text_options})[=/]", word) or (row is PROGRAMS["awk"] and _AWK_VARIABLE.match(word))
-        ):
+        elif not (re.match(with_value, word) or (row is PROGRAMS["awk"] and _AWK_VARIABLE.match(word))):
             kept.append(word)
     return kept
 

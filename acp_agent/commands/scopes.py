@@ -27,6 +27,7 @@ _LAST_SUBCOMMANDS = frozenset({
     "view", "why", "checkout", "clean", "comment", "edit", "i", "remove", "restart", "rm", "start", "stop", "t",
     "uninstall", "update", "upgrade", *(name for name, row in PROGRAMS.items() if row.always == "program"),
 })  # fmt: skip
+_ENDS_SUBCOMMAND = _LAST_SUBCOMMANDS | _BEFORE_A_SCRIPT
 _RUNS_ANYTHING = frozenset({"exec", "x", "dlx", "eval", "repl", "node", "shell", "env", "config", "api", "alias"})
 _RISKY_OPTION = re.compile(
     r"--?(?:force|hard|delete|mirror|discard|exec|toolexec|vettool|eval|config|upload-|receive-|script-shell).*|:::"
@@ -115,11 +116,8 @@ def _subcommand_length(row: Program, arguments: Words) -> int | None:
         if arguments[:2] == ("checkout", "-b"):
             return 3
         return 2 if words and words[0] in git.GRANTABLE else None
-    ends = [] if row.always == "tasks" else [
-        index + 1 + (word in _BEFORE_A_SCRIPT)
-        for index, word in enumerate(words)
-        if word in _LAST_SUBCOMMANDS or word in _BEFORE_A_SCRIPT
-    ]  # fmt: skip
+    names = [] if row.always == "tasks" else words
+    ends = [index + 1 + (word in _BEFORE_A_SCRIPT) for index, word in enumerate(names) if word in _ENDS_SUBCOMMAND]
     if not ends and any(word[:1].isalpha() for word in arguments[len(words) :]):
         return None  # more of the subcommand may follow an option
     length = ends[0] if ends else len(words)

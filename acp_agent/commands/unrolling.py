@@ -23,9 +23,8 @@ _SUBSTITUTION = re.compile(r"\$\(([^()#`]+)\)")
 _PRINTS_WORDS = ("echo", "basename", "dirname")
 _TAKES_FILES = ("cat", "head", "tail", "wc", "grep", "ls", "stat", "du", "nl")  # no further operand makes these write
 _XARGS = re.compile(rf"xargs(?: -[0r]| -n ?\d+)* ((?:{'|'.join(_TAKES_FILES)})\b.*)")
-_FIND = re.compile(
-    r"find ((?:[\w./][^ ]* )+)(?:-type f |-maxdepth \d+ |-name ([\w.*-]+) |(?:-not|!) -path \S+ |-print0 )*"
-)
+_FIND_TEST = r"-type f |-maxdepth \d+ |-name ([\w.*-]+) |(?:-not|!) -path \S+ |-print0 "
+_FIND = re.compile(rf"find ((?:[\w./][^ ]* )+)(?:{_FIND_TEST})*")
 _LS_FILES = re.compile(r"git ls-files (?:-z )?()(?:(\*\.\w+) )?")
 
 
@@ -100,7 +99,7 @@ def _listed(lister: str, folder: Path) -> str | None:
 
 def _nodes(line: str, *kinds: str) -> list[Node]:
     script = parse(line)
-    return [] if script.tree.has_error or script.cut_short else list(outermost(script.tree, kinds))
+    return [] if script.tree.has_error or script.cut_short else list(outermost(script.tree, lambda kind: kind in kinds))
 
 
 def _text(node: Node) -> str:

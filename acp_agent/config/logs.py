@@ -28,21 +28,16 @@ def start_logging(home: Home, environ: Mapping[str, str]) -> None:
         settings = load_config(home, None, environ).settings
     except SetupError:  # the first session reports it
         settings = Settings()
-    handler = _LogFile(home, _secrets(settings, environ))
-    logging.basicConfig(format=_FORMAT, handlers=[handler], level=logging.WARNING, force=True)
-    logging.raiseExceptions = False  # a full disk must not fill stderr too
-    logging.captureWarnings(True)
-    logging.getLogger("acp_agent").setLevel(settings.log_level.upper())
-    logging.getLogger("acp_agent.wire").setLevel(logging.DEBUG if settings.wire_trace else logging.INFO)
-
-
-def _secrets(settings: Settings, environ: Mapping[str, str]) -> list[str]:
     secrets = [value for name, value in environ.items() if is_secret_name(name)]
     for provider in settings.providers.values():
         secrets.append(environ.get(provider.key_env or "", ""))
         headers = (value.strip() for name, value in provider.headers.items() if is_secret_name(name))
         secrets += [value.rpartition(" ")[2] for value in headers]  # without a scheme such as Bearer
-    return secrets
+    logging.basicConfig(format=_FORMAT, handlers=[_LogFile(home, secrets)], level=logging.WARNING, force=True)
+    logging.raiseExceptions = False  # a full disk must not fill stderr too
+    logging.captureWarnings(True)
+    logging.getLogger("acp_agent").setLevel(settings.log_level.upper())
+    logging.getLogger("acp_agent.wire").setLevel(logging.DEBUG if settings.wire_trace else logging.INFO)
 
 
 def open_log(path: Path) -> TextIOWrapper:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Protocol
 
 from acp_agent.gates.judge import MAX_REQUEST, JudgeError, consult, model_said, parse_verdict, request_of, transcript
-from acp_agent.gates.review import Finding, Review, list_findings, review_changes
+from acp_agent.gates.review import Finding, list_findings, review_changes
 from acp_agent.gates.settings import GateSettings, ReviewMode
 from acp_agent.gates.verifier import Verifier
 from acp_agent.loop.events import MessageEnd, Notice
@@ -41,8 +41,7 @@ class Finalization(Hooks):
     """When the model tries to stop, the gates are asked in order, and the first to object sends it back."""
 
     def __init__(self, gates: Sequence[Gate], max_turns: int) -> None:
-        self._gates = gates
-        self._max_turns = max_turns
+        self._gates, self._max_turns = gates, max_turns
 
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
         if not may_follow_up(run, self._max_turns):
@@ -61,9 +60,7 @@ def may_follow_up(run: Run, max_turns: int) -> bool:
     """No gate is asked at the turn limit, after a tool ended the run, or after the user rejected a call."""
     if run.turns >= max_turns or (run.last_turn and run.last_turn.results):
         return False
-    for message in reversed(run.added):
-        if isinstance(message, UserMessage):
-            break
+    for message in takewhile(lambda each: not isinstance(each, UserMessage), reversed(run.added)):
         if isinstance(message, ToolMessage) and message.result.status == "rejected":
             return False
         if isinstance(message, Note) and (message.data or {}).get("rejected"):  # a policy's own call has no result
@@ -126,7 +123,12 @@ class BlockingReview:
         review = await review_changes(self.judge, changes, request, self.work.roots, self.settings, answer)
         may_block = self._rounds < self.settings.review_rounds and not review.unverified
         serious = [finding for finding in review.findings if finding.severity in ("critical", "high") and may_block]
-        await self._show(run, review, except_for=serious)
+        rest = tuple(finding for finding in review.findings if finding not in serious and finding not in self._shown)
+        self._shown.update(rest)
+        if rest:  # as a message, since an editor may drop a notice
+            await run.emit(MessageEnd(Aside("agent", review._replace(findings=rest).report)))
+        elif review.cut and not review.findings:
+            await run.emit(Notice(review.report))
         if not serious:
             return None
         self._rounds += 1
@@ -134,14 +136,6 @@ class BlockingReview:
         listing = list_findings(serious)
         summary = f"Code review sent these back ({self._rounds} of {self.settings.review_rounds}):\n\n{listing}"
         return Note("code-review", prompt("gates/review_blocking", findings=listing), summary=summary)
-
-    async def _show(self, run: Run, review: Review, except_for: Sequence[Finding]) -> None:
-        rest = tuple(finding for finding in review.findings if finding not in except_for and finding not in self._shown)
-        self._shown.update(rest)
-        if rest:  # as a message, since an editor may drop a notice
-            await run.emit(MessageEnd(Aside("agent", review._replace(findings=rest).report)))
-        elif review.cut and not review.findings:
-            await run.emit(Notice(review.report))
 
 
 class GoalKeeper(Protocol):

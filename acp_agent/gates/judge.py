@@ -8,14 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import anyio
 
 from acp_agent.loop.hooks import Run
-from acp_agent.loop.messages import (
-    AssistantMessage,
-    Json,
-    Message,
-    UserMessage,
-    as_transcript,
-    without_thinking,
-)
+from acp_agent.loop.messages import AssistantMessage, Json, Message, UserMessage, as_transcript, without_thinking
 from acp_agent.loop.model import Complete
 from acp_agent.shortening import abridge
 

@@ -71,7 +71,6 @@ class IgnoreRule(Rule):
         self._files_for, self._folder_hiders = cache(self._read_files), cache(self._hiders)
         self._is_below = cache(self._search)
 
-    @property
     def is_in_use(self) -> bool:
         return any(map(self._files_for, self._bases)) or self._is_below()
 

@@ -175,7 +175,7 @@ class Policy:
         classifier = self._classifier
         for search in analysis.searches:
             stays_in_project = not search.how.follows_links and classifier.is_all_project(search.start)
-            if (stays_in_project or only_rules) and not self._has_read_rules:
+            if (stays_in_project or only_rules) and not self._has_read_rules():
                 continue
             try:
                 for folder, names, links in search.walk(lambda link: classifier.listing_risk(link, real_path(link))):
@@ -184,7 +184,7 @@ class Policy:
                     call.reads.update(links, filter(self._is_restricted, map(folder.joinpath, names)))
             except UncheckableError:
                 call.unchecked.append(_UNCHECKED_FILES)
-        for listing in analysis.git_listings if analysis.git_listings and self._has_read_rules else ():
+        for listing in analysis.git_listings if analysis.git_listings and self._has_read_rules() else ():
             try:
                 files = set(filter(self._is_restricted, listing.files(analysis.git_in(listing.folder))))
             except GitError:
@@ -199,10 +199,9 @@ class Policy:
         is_ruled = any(rule.matches_path(real, real, for_command=True) for rule in self._read_rules)
         return is_ruled or (is_secret(real) and not self._roots.contains(real)) or self._classifier.is_private(real)
 
-    @property
     def _has_read_rules(self) -> bool:
         """The first use in a prompt may walk the project."""
-        return any(rule.is_in_use for rule in self._read_rules)
+        return any(rule.is_in_use() for rule in self._read_rules)
 
     def _reason_in_rules(self, call: JudgedCall) -> str | None:
         if rule := call.first_covering(self._ask):
@@ -211,7 +210,7 @@ class Policy:
             return f"your rule {rule.text} {'is unclear and may cover it' if rule.meaning.is_guess else 'asks'}"
         is_unknown = call.analysis and call.analysis.has_unknown_programs
         hides_program = is_unknown and any(rule.is_for(call.tool) for rule in (*self._deny, *self._ask))
-        hides_file = call.unchecked and self._has_read_rules
+        hides_file = call.unchecked and self._has_read_rules()
         return "it cannot be checked against your rules" if hides_program or hides_file else None
 
     def _is_listed_outside(self, call: JudgedCall) -> bool:
@@ -351,11 +350,7 @@ def _sandbox_for(call: JudgedCall, mode: Mode, restriction: Restriction | None) 
 def _access_wanted(call: JudgedCall) -> str:
     if not (access := call.access):
         return ""
-    wishes = {
-        "write": access.write,
-        "read": access.read,
-        "reach your local port": access.ports,
-        "connect to": access.hosts,
-    }
+    files = {"write": access.write, "read": access.read}
+    wishes = {**files, "reach your local port": access.ports, "connect to": access.hosts}
     listed = (f"{verb} {', '.join(map(str, targets))}" for verb, targets in wishes.items() if targets)
     return f"it asks to {' and '.join(listed)}"

@@ -20,7 +20,6 @@ _OTHER_NAMES = {
 }  # fmt: skip
 # In an ask or deny rule with a subject, these stand for a tool of ours that does more. `bash` may run PowerShell.
 _WIDER_NAMES = {"Write": "edit", "Delete": "edit", "NotebookEdit": "edit", "NotebookRead": "read", "PowerShell": "bash"}
-_NOTEBOOK_TOOLS = ("NotebookEdit", "NotebookRead")
 # These have no counterpart here, so a rule for one has nothing to cover.
 _ABSENT_TOOLS = (
     "WebSearch", "KillShell", "KillBash", "SlashCommand", "ExitPlanMode", "EnterPlanMode", "PowerShell", "Cd",
@@ -110,7 +109,7 @@ def _read(name: str, subject: str | None, *, allows: bool) -> list[RuleMeaning]:
         return _read_subject(_WIDER_NAMES[name], subject)
     if name == "Write" and not allows:  # a patch can create a file too
         return [RuleMeaning("write"), RuleMeaning("apply_patch")]
-    if name in _NOTEBOOK_TOOLS and not subject:
+    if name in ("NotebookEdit", "NotebookRead") and not subject:
         return [RuleMeaning(_WIDER_NAMES[name], "*.ipynb")]
     if name in _ABSENT_TOOLS:
         return []

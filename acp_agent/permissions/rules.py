@@ -25,6 +25,7 @@ from acp_agent.tool_names import BUILT_IN_TOOLS, normalize
 from acp_agent.workspace.roots import WINDOWS, Roots, native_path, real_path
 
 if TYPE_CHECKING:
+    from acp_agent.commands.analysis import Analysis
     from acp_agent.commands.parser import SimpleCommand
 
 _PathPattern = tuple[Path, tuple[str, ...]]  # a literal folder, or any if it is empty, and the parts of a glob below it
@@ -47,7 +48,6 @@ class Rule:
         is_any_command = self.meaning.tool == "bash" and not (self.allows or (self.meaning.subject or "").strip("*:"))
         self.subject = None if is_any_command and not self.meaning.argument else self.meaning.subject
 
-    @property
     def is_in_use(self) -> bool:
         """False if it can cover nothing in this project."""
         return True
@@ -286,10 +286,6 @@ def _leads_with(arguments: Sequence[str], operands: Sequence[str]) -> bool:
             break
         may_be_value = argument.startswith("-") and "=" not in argument
     return not wanted
-
-
-if TYPE_CHECKING:
-    from acp_agent.commands.analysis import Analysis
 
 
 class JudgedCall:
