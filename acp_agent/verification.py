@@ -115,7 +115,7 @@ class Verification(Hooks):
     def _ran(self, checks: Checks, call: ToolMessage) -> list[Check]:
         result = call.result
         statuses = [(argv, code) for argv, code in result.statuses or () if code != _CUT_OFF]
-        results: list[tuple[Check, int | None]]
+        results: list[tuple[Check, int | None]]  # the code is None after a timeout
         results = [(check, code) for argv, code in statuses for check in checks.run_by(argv) if check.decisive]
         timed_out = result.status == "timeout"
         # The line's own exit code has to stand in for the checks that the shell did not report.
@@ -127,23 +127,30 @@ class Verification(Hooks):
             elif check.tool not in reported and not (check.decisive and result.exit_code):
                 self._masked = check.name
         for check, code in results:
-            self._take_result(check, code, call.call_id)
+            self.unchecked_edits = 0
+            if check.scope == "suite":
+                self.suite_passed = code == 0
+            for failed, its_code in list(self.failures.items()):
+                if _never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)):
+                    del self.failures[failed]
+            if code != 0:
+                self.failures[check] = code
+                self.failed_in.setdefault(check.tool, call.call_id)
         passed = [check for check, code in results if code == 0]
         if passed:
             self._last_passed = " && ".join(check.name for check in passed)
         return passed if len(passed) == len(results) else []
 
-    def _take_result(self, check: Check, code: int | None, call_id: str) -> None:
-        """`code` is None after a timeout."""
-        self.unchecked_edits = 0
-        if check.scope == "suite":
-            self.suite_passed = code == 0
-        for failed, its_code in list(self.failures.items()):
-            if _never_ran(failed, its_code) or (check.covers(failed) and (code == 0 or check.tool == failed.tool)):
-                del self.failures[failed]
-        if code != 0:
-            self.failures[check] = code
-            self.failed_in.setdefault(check.tool, call_id)
+
+class PassingChecks(Hooks):
+    """For a reviewer. The main model never sees its failures, so it is not sent back for them."""
+
+    def __init__(self, checked: Verification) -> None:
+        self._checked = checked
+
+    async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
+        if not (message.result.is_error or any(code for _, code in message.result.statuses or ())):
+            await self._checked.after_tool_call(run, message)
 
 
 def _never_ran(check: Check, code: int | None) -> bool:

@@ -85,11 +85,8 @@ class Checks:
 
     def _in_line(self, commands: Sequence[SimpleCommand], depth: int) -> list[Check]:
         commands = [command for command in commands if not command.substituted]
-        return [
-            check._replace(decisive=check.decisive and decisive)
-            for command, decisive in zip(commands, _decisive(commands), strict=True)
-            for check in self.run_by(command.argv, depth)
-        ]
+        runs = zip((self.run_by(command.argv, depth) for command in commands), _decisive(commands), strict=True)
+        return [check._replace(decisive=check.decisive and decisive) for checks, decisive in runs for check in checks]
 
 
 def _programs_to_report(commands: Sequence[SimpleCommand], checks: Sequence[SimpleCommand]) -> list[str]:

@@ -41,9 +41,7 @@ _WHOLE_INSIDE = {
 }  # fmt: skip
 _REMOTE = {"push", "pull", "fetch", "clone", "submodule", "ls-remote"}
 _OTHERS = {"branch", "tag", "stash", "worktree", "config", "remote", "init", "status", "log", "diff", "show"}
-_SHOWS_SETTINGS = re.compile(
-    r"config .*(--get|--list|-l\b).*|config (get|list).*|config( -\S+)* \S+|remote( -v| get-url.*)?"
-)
+_SHOWS_SETTINGS = re.compile(r"config( .*(--get|--list|-l\b).*| (get|list).*|( -\S+)* \S+)|remote( -v| get-url.*)?")
 _HARMLESS_SETTING = re.compile(
     r"(user\.(name|email)|(commit|tag)\.gpgsign|protocol\.file\.allow|(color|advice|pull|push)\.\w+)=.*"
     r"|GIT_(AUTHOR|COMMITTER)_\w+=.*|(core\.editor|sequence\.editor|GIT_EDITOR|GIT_SEQUENCE_EDITOR)=(true|:)",

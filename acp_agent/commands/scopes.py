@@ -72,10 +72,8 @@ def scopes_of(command: SimpleCommand, folders: frozenset[Path], roots: Roots) ->
 
 
 def _quoted(words: Sequence[Word]) -> str:
-    return " ".join(
-        re.sub(r"[^\w*?/.,:=@%+-]", r"\\\g<0>", word.pattern) if word.pattern else shlex.quote(word.text)
-        for word in words
-    )
+    special = re.compile(r"[^\w*?/.,:=@%+-]")
+    return " ".join(special.sub(r"\\\g<0>", word.pattern) if word.pattern else shlex.quote(word.text) for word in words)
 
 
 def _may_be_granted(argv: Words) -> bool:

@@ -13,9 +13,7 @@ Words: TypeAlias = tuple[str, ...]
 
 MAX_GLOB_MATCHES = 2_000
 MAX_PATH_LENGTH = 4_096
-_PIECE = re.compile(
-    r"""'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|\\(?P<escaped>.)|(?P<bare>[^'"\\]+|.)""", re.S
-)
+_PIECE = re.compile(r"""(?s)'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|\\(?P<escaped>.)|(?P<bare>[^'"\\]+|.)""")
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
 # A dollar sign is literal only where no shell gives it a meaning, as at the end of a regular expression.
 _EXPANSION_IN_DOUBLE_QUOTES = re.compile(r"`|\$(?!\Z|[ |)/]|\\\|)")

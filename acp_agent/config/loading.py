@@ -1,11 +1,13 @@
 """Loads settings from their layers: the user's file, the project's, the environment and flags.
 
-A wrong key or value is reported and left out, except that the ask and deny rules in it are kept. A trusted file that
-cannot be parsed is an error, since it may hold such rules.
+A wrong key or value is reported and left out. Its ask and deny rules are kept, as are those of other agents' settings:
+leaving out a rule would allow the very thing that it was written to stop. A trusted file that cannot be parsed is an
+error, since it may hold such rules.
 """
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -18,16 +20,20 @@ from pydantic_core import ValidationError
 
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.settings import Settings
-from acp_agent.config.stray_rules import KeyPath, Rules, other_agents_rules, rules_in, rules_of_unreadable_file
-from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, user_folder
+from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, read_settings, user_folder
+from acp_agent.extensions.folders import UnusableFile
 from acp_agent.git.repository import project_folders, repository_root
 from acp_agent.permissions.rule_syntax import split_list
-from acp_agent.permissions.settings import NARROWEST_FIRST
+from acp_agent.permissions.settings import NARROWEST_FIRST, UNREADABLE_FILE
 from acp_agent.settings_schema import field_types, validate
-from acp_agent.spelling import did_you_mean
+from acp_agent.spelling import did_you_mean, nearest
+from acp_agent.tool_names import built_in_name
+from acp_agent.workspace.files.disk import open_regular
 from acp_agent.workspace.text.charsets import Decoded, decode
 
 Layer = dict[str, Any]
+Rules = dict[str, list[str]]  # under "ask" and "deny"
+KeyPath = tuple[int | str, ...]
 
 _PROJECT_FILE = ".acp-agent/config.toml"
 _PREFIX = "ACP_AGENT_"
@@ -43,6 +49,11 @@ _COMMON_MISTAKES = {
     "api_key": "keys are not kept in settings. Run `acp-agent setup`, or name a variable in a provider's `key_env`.",
     "base_url": "it belongs to a provider, under `[providers.NAME]`.",
 }
+_FROM_FOLDER = r"(Read|Edit)\(/[^/]"
+_MAX_SCANNED_BYTES = 16 << 20
+# Settings of ours and of Claude Code whose values look like rules, but restrict nothing.
+_NOT_RESTRICTING = ("allow", "tools", "mode", "args", "additionalDirectories", "allowedTools")
+_READ_ELSEWHERE = ("hooks", "disableAllHooks", "disabledMcpjsonServers", "deniedMcpServers", "$schema", "//")
 
 
 class Config(NamedTuple):
@@ -78,7 +89,7 @@ def _rules_of_other_files(
     """The ask and deny rules of other agents' settings, and of the project's from the cwd up to its top."""
     cursor = [folder / "cli-config.json" for folder in user_folder(environ, ".cursor", "CURSOR_CONFIG_DIR")]
     cursor += [folder / "cursor/cli-config.json" for folder in user_folder(environ, ".config", "XDG_CONFIG_HOME")]
-    found = {str(path): other_agents_rules(path, problems) for path in (*outer_settings(environ), *cursor)}
+    found = {str(path): _other_agents_rules(path, problems) for path in (*outer_settings(environ), *cursor)}
     for folder in project_folders(cwd):
         if os.path.isfile(path := folder / _PROJECT_FILE) and str(path) not in loaded:
             layer = _valid_part(_read_file(path, problems), str(path), {}, problems)
@@ -87,7 +98,7 @@ def _rules_of_other_files(
                 problems.append(f"Only the `ask` and `deny` rules of {path} are used in {cwd}.")
         for path in (folder / name for name in (*PROJECT_SETTINGS, ".cursor/cli.json")):
             if str(path) not in found:
-                found[str(path)] = other_agents_rules(path, problems, in_project=True)
+                found[str(path)] = _other_agents_rules(path, problems, in_project=True)
     return {source: {"permissions": rules} for source, rules in found.items() if rules}
 
 
@@ -113,7 +124,7 @@ def _read_file(path: Path, problems: list[str] | None = None) -> Layer:
         if problems is None:
             raise SetupError(problem) from error
         problems.append(problem)
-        return {"permissions": rules_of_unreadable_file(path)}
+        return {"permissions": _rules_of_unreadable_file(path)}
 
 
 def _untrusted_part(layer: Layer, path: Path, user: Layer, problems: list[str]) -> Layer:
@@ -187,7 +198,7 @@ def _valid_part(layer: Layer, source: str, weaker: Mapping[str, Layer], problems
         except ValidationError as invalid:
             wrong = {_path_within(layer, error["loc"]): error for error in reversed(invalid.errors())}
         for count, (path, error) in enumerate(reversed(wrong.items())):
-            kept.append(rules := rules_in(path, _value_at(layer, path)))
+            kept.append(rules := _rules_in(path, _value_at(layer, path)))
             if count < MAX_REPORTED:
                 name, reason = ".".join(map(str, path)), _explain(error, path) + _conflict(layer, path, error, weaker)
                 if lists := " and ".join(f"`permissions.{kind}`" for kind in rules):
@@ -245,3 +256,76 @@ def _explain(error: Any, path: KeyPath) -> str:
     choices = error["ctx"]["expected"].split("'")[1::2] if error["type"] == "literal_error" else []
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     return f"{reason}.{did_you_mean(str(error['input']), choices)}"
+
+
+def _rules_in(path: KeyPath, value: Any) -> Rules:
+    """The rules that the entry at this path may hold. Where it is unclear whether one denies, it asks."""
+    rules: Rules = {}
+    pending = [(path, value)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, dict | list | tuple):
+            steps = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += reversed([((*path, step), inner) for step, inner in steps])
+        elif value is not None and (found := _rule_at(path, value)):
+            rules.setdefault(found[0], []).append(found[1])
+    return rules
+
+
+def _rules_of_unreadable_file(path: Path) -> Rules:
+    """If a file that cannot be parsed may hold rules or hooks, an unreadable rule, so that every call asks."""
+    with suppress(OSError), open_regular(path) as file:  # one that cannot be opened may hold anything
+        data = file.read(_MAX_SCANNED_BYTES).replace(b"\0", b"")  # as in UTF-16
+        if not re.search(rb"(?i)permission|den[yi]|\bask\b|pre_?tool", data):
+            return {}
+    return {"ask": [UNREADABLE_FILE]}
+
+
+def _other_agents_rules(path: Path, problems: list[str], *, in_project: bool = False) -> Rules:
+    """The ask and deny rules of Claude Code's or Cursor's settings. They only restrict, so they need no trust.
+
+    Nobody expects their other settings in the home folder to apply here, so only a project's are named as unused.
+    """
+    try:
+        content = read_settings(path)
+    except UnusableFile as error:
+        problems.append(error.notice(path))
+        return _rules_of_unreadable_file(path)
+    entries: dict[KeyPath, Any] = {}
+    for key, value in content.items():
+        if isinstance(value, dict) and nearest(key.lower(), ["permissions"]):
+            entries |= {(key, inner): each for inner, each in value.items()}
+        elif key not in _READ_ELSEWHERE and (in_project or key in ("permissions", "ask", "deny")):
+            entries[key,] = value
+    rules: Rules = {}
+    unused = []
+    for keys, value in entries.items():
+        found = {} if keys == ("env",) else _rules_in(keys, value)  # a variable may have any name
+        for kind, texts in found.items():
+            rules.setdefault(kind, []).extend(texts)
+            if not in_project and path.parent.name == ".claude":  # there, one leading slash stands for that folder
+                rules[kind] += [text.replace("(/", "(~/.claude/") for text in texts if re.match(_FROM_FOLDER, text)]
+        if not found and value not in ([], {}, None):
+            unused.append(f"`{'.'.join(map(str, keys))}`")
+    if unused and in_project:
+        names = ", ".join(unused[:10]) + (" and more" if unused[10:] else "")
+        problems.append(f"Ignored {names} in {path}: only its `ask` and `deny` rules and its hooks are used.")
+    return rules
+
+
+def _rule_at(path: KeyPath, leaf: object) -> tuple[str, str] | None:
+    """The list that the value belongs in, and the rule."""
+    keys = [step for step in path if isinstance(step, str)]
+    if not keys or keys[-1] in _NOT_RESTRICTING:
+        return None
+    kind = "deny" if nearest(keys[-1].lower(), ["deny"]) else "ask"
+    is_named = kind == "deny" or keys[-1].lower() == "ask"
+    in_permissions = nearest(keys[0].lower(), ["permissions"])
+    if isinstance(leaf, str):
+        name, parenthesis, _ = leaf.partition("(")
+        is_listed, names_tool = isinstance(path[-1], int), built_in_name(name) or name.startswith("mcp__")
+        if is_named or (names_tool and (is_listed or parenthesis)) or (in_permissions and is_listed and not keys[2:]):
+            return kind, leaf
+    # Rules in a shape of their own, such as `deny = true` or `bash = {"rm *" = "deny"}`.
+    has_other_shape = is_named or isinstance(path[-1], int) or leaf in ("ask", "deny") or {"ask", "deny"} & set(keys)
+    return ("ask", UNREADABLE_FILE) if has_other_shape and (in_permissions or keys[0] in ("ask", "deny")) else None

@@ -60,10 +60,8 @@ def parse_findings(answer: str) -> tuple[Finding, ...] | None:
 
 
 def list_findings(findings: Iterable[Finding]) -> str:
-    return "\n".join(
-        f"- **{finding.severity}** `{finding.place}`: {finding.harm}" + (f" Fix: {finding.fix}" if finding.fix else "")
-        for finding in findings
-    )
+    rows = (f"- **{severity}** `{place}`: {harm}{fix and ' Fix: '}{fix}" for severity, place, harm, fix in findings)
+    return "\n".join(rows)
 
 
 def _finding(item: Any) -> Finding | None:

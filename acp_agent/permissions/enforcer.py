@@ -302,10 +302,8 @@ def _hunks_of(proposal: Proposal) -> list[_FileHunk]:
 
 def _changes_of(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:
     """The edit as it would be with these hunks alone."""
-    return tuple(
-        replace(change, new=apply_hunks(change.old or "", (hunk for its, hunk in parts if its == change)))
-        for change in dict.fromkeys(change for change, _ in parts)
-    )
+    by_file = {change: [hunk for its, hunk in parts if its == change] for change in dict(parts)}
+    return tuple(replace(change, new=apply_hunks(change.old or "", kept)) for change, kept in by_file.items())
 
 
 def _listed(rules: Sequence[str]) -> str:

@@ -203,10 +203,8 @@ class Rule:
             # `[id]` may be a folder's real name, as in the routes of web frameworks.
             return f"@({literal(text)}|{pattern})" if "[" in text and "*" not in text else pattern
 
-        globs = [
-            "/".join([literal(folder.as_posix()) if folder.is_absolute() else "**", *map(part, below), "**"])
-            for folder, below in patterns
-        ]
+        starts = ((literal(folder.as_posix()) if folder.is_absolute() else "**", below) for folder, below in patterns)
+        globs = ["/".join([start, *map(part, below), "**"]) for start, below in starts]
         return glob.compile(globs, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.EXTGLOB | glob.FORCEUNIX).match
 
     def _normcase(self, text: str) -> str:
@@ -321,10 +319,9 @@ class JudgedCall:
         self.hosts = access.hosts if self.category in ("command", "network") else [host] if host else []
         self.access = access if self.category == "command" and replace(access, reason="") != Access() else None
         self.reads, self.writes = (set(), paths) if edits else (paths, set())
-        self.lists, self.mentions = set[Path](), set[Path]()
+        self.lists, self.mentions = (analysis.lists, analysis.mentions) if analysis else (set(), set())
         if analysis:
             self.reads, self.writes = set(analysis.reads), set(analysis.writes)  # the policy adds to these
-            self.lists, self.mentions = analysis.lists, analysis.mentions
 
     @property
     def is_read_only(self) -> bool:

@@ -13,7 +13,6 @@ import anyio
 from acp_agent.extensions.agents import READ_TOOLS, CustomAgent
 from acp_agent.extensions.folders import Unused
 from acp_agent.extensions.hooks.sources import ShellHook
-from acp_agent.gates.verifier import PassingChecks
 from acp_agent.guards.chain import guards
 from acp_agent.guards.changed_files import ObservedChanges
 from acp_agent.loop.events import LoopEvent, MessageEnd, MessageUpdate, Notice, ToolEnd, ToolStart, ToolUpdate
@@ -31,6 +30,7 @@ from acp_agent.session.models import Pickers
 from acp_agent.session.runner import Runner, never_pausing
 from acp_agent.shortening import abridge
 from acp_agent.tools.coordination import headline
+from acp_agent.verification import PassingChecks
 from acp_agent.workspace.roots import Roots
 
 MAX_TASKS_AT_ONCE = 8
