@@ -16,22 +16,8 @@ from math import inf
 from typing import Any, NamedTuple, TypeGuard
 
 from acp_agent.compaction.sizes import clip, clip_result, fair_share, message_size, result_size, size_of
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Content,
-    Image,
-    Message,
-    Note,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolMessage,
-    ToolResult,
-    UserMessage,
-    new_id,
-    unanswered_calls,
-)
+from acp_agent.loop import messages as conversation
+from acp_agent.loop.messages import Aside, AssistantMessage, Message, Note, Text, ToolMessage, UserMessage, new_id
 
 SUMMARY_TAG = "CONTEXT COMPACTION — REFERENCE ONLY"
 WARNING_TAG = "context-warning"
@@ -98,7 +84,7 @@ def split(
     if last_reply < start:
         step = _shrink(rest[last_reply:], allowance) if hard else list(rest[last_reply:])
         too_large = hard and size_of(message for message in drop_stale(step) if message.id not in pinned) > allowance
-        if not too_large or unanswered_calls(step):
+        if not too_large or conversation.unanswered_calls(step):
             return Split(head, rest[:last_reply], step, pinned, room)
     return Split(head, rest[:start], rest[start:], pinned, room)
 
@@ -195,28 +181,29 @@ def drop_stale(messages: Sequence[Message]) -> list[Message]:
 
 
 def drop_thinking(message: Message) -> Message:
-    if isinstance(message, AssistantMessage) and any(isinstance(block, Thinking) for block in message.content):
-        return replace(message, content=tuple(block for block in message.content if not isinstance(block, Thinking)))
+    if isinstance(message, AssistantMessage) and conversation.Thinking in map(type, message.content):
+        kept = tuple(block for block in message.content if not isinstance(block, conversation.Thinking))
+        return replace(message, content=kept)
     return message
 
 
-def _with_result(message: ToolMessage, result: ToolResult) -> ToolMessage:
+def _with_result(message: ToolMessage, result: conversation.ToolResult) -> ToolMessage:
     # The diffs and the proposal are for the user, who is shown the original.
     arguments = _shortened(message.arguments)
     result = replace(result, changes=(), changed_paths=(), observed=())
     return replace(message, result=result, arguments=arguments, proposal=None, id=new_id())
 
 
-def _has_image(content: Sequence[Content]) -> bool:
-    return any(isinstance(block, Image) for block in content)
+def _has_image(content: Sequence[conversation.Content]) -> bool:
+    return any(isinstance(block, conversation.Image) for block in content)
 
 
-def _without_images(content: Sequence[Content]) -> tuple[Content, ...]:
-    return tuple(Text("[Image pruned.]") if isinstance(block, Image) else block for block in content)
+def _without_images(content: Sequence[conversation.Content]) -> tuple[conversation.Content, ...]:
+    return tuple(Text("[Image pruned.]") if isinstance(block, conversation.Image) else block for block in content)
 
 
 def _shortened(value: Any, depth: int = ARGUMENT_DEPTH) -> Any:
-    if isinstance(value, ToolCall):
+    if isinstance(value, conversation.ToolCall):
         return replace(value, arguments=_shortened(value.arguments), unparsed=_shortened(value.unparsed))
     if isinstance(value, str):
         return clip(value, KEPT_ARGUMENT_BYTES, "pruned from the history after the call")

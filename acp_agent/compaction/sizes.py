@@ -90,8 +90,7 @@ class TokenEstimator:
             self.reported = None
             self._correction = 0
         if context.system is not self._system or context.tools is not self._tools:
-            self._system = context.system
-            self._tools = context.tools
+            self._system, self._tools = context.system, context.tools
             self.prefix_size = prefix_size(context)
         if fresh := messages[self._counted :]:
             self._history_size += size_of(fresh)

@@ -100,10 +100,9 @@ class Summarizer:
         """A notice for the user. It is empty while summaries are still tried."""
         if self._failures < self._settings.max_failures:
             return ""
-        return (
-            f"Summarizing failed {self._settings.max_failures} times in a row, so this session now only prunes old "
-            "tool output and may run out of room. Check `summary_model`, then load the session again."
-        )
+        effect = "this session now only prunes old tool output and may run out of room"
+        advice = "Check `summary_model`, then load the session again."
+        return f"Summarizing failed {self._settings.max_failures} times in a row, so {effect}. {advice}"
 
     def is_usable(self, *, by_user: bool) -> bool:
         return not self.given_up and (by_user or monotonic() >= self._cooldown_end)

@@ -140,8 +140,10 @@ async def dispatch(run: Run, calls: Sequence[ToolCall]) -> Outcome | None:
                     await run.add(answer)
 
     halt = None
+    tools = (find_tool(run.context.tools, call.name) for call in calls)
     try:
-        if _is_sequential(run, calls):
+        # An unknown name may yet be repaired into a tool that writes.
+        if run.sequential or len(calls) == 1 or any(tool is None or tool.sequential for tool in tools):
             for attempt in attempts:
                 await perform(attempt)
                 if attempt.halt:
@@ -170,9 +172,3 @@ async def _close(run: Run, attempts: list[CallAttempt], *, leave_open: bool) -> 
             await run.emit_shielded(attempt.end())
         if attempt.ended:
             await run.add(attempt.ended)
-
-
-def _is_sequential(run: Run, calls: Sequence[ToolCall]) -> bool:
-    # An unknown name may yet be repaired into a tool that writes.
-    tools = (find_tool(run.context.tools, call.name) for call in calls)
-    return run.sequential or len(calls) == 1 or any(tool is None or tool.sequential for tool in tools)

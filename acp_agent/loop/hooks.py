@@ -8,18 +8,9 @@ from typing import TypeVar
 
 import anyio
 
+from acp_agent.loop import messages as conversation
 from acp_agent.loop.events import Emit, HistoryReplaced, LoopEvent, MessageEnd, MessageStart, ToolEnd, ToolStart
-from acp_agent.loop.messages import (
-    Aside,
-    AssistantMessage,
-    Json,
-    Message,
-    Note,
-    ToolCall,
-    ToolMessage,
-    ToolResult,
-    UserMessage,
-)
+from acp_agent.loop.messages import AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.model import ModelError, StreamFunction, StreamOptions
 from acp_agent.loop.outcomes import Outcome
 from acp_agent.loop.proposals import Decision, Deny, Proposal
@@ -92,7 +83,7 @@ class Run:
                 await self.emit(MessageStart(message))
             self.context.messages.append(message)
             self.added.append(message)
-            if isinstance(message, UserMessage):
+            if isinstance(message, conversation.UserMessage):
                 self.turns = 0
             await self.emit(MessageEnd(message))
 
@@ -146,7 +137,7 @@ class Hooks:
 
     async def convert_to_llm(self, run: Run, messages: Sequence[Message]) -> Sequence[Message]:
         """Before messages go to any model, also for a summary, a judge or a title. Return those that it may see."""
-        return [message for message in messages if not isinstance(message, Aside)]
+        return [message for message in messages if not isinstance(message, conversation.Aside)]
 
     async def get_api_key(self, run: Run, provider: str) -> str | None:
         """Before every request to a model. Return a key, or None for the configured one."""
@@ -231,10 +222,9 @@ class Chain(Hooks):
                 message = replace(message, result=replace(result, exit_code=exit_code))
         return message.result
 
-    async def prepare_next_turn(self, run: Run, turn: Turn) -> NextTurn | None:
+    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
         for policy in self.policies:
             await apply_next_turn(run, await policy.prepare_next_turn(run, turn))
-        return None
 
     async def should_stop_after_turn(self, run: Run, turn: Turn) -> Stop | None:
         return await self._first(lambda policy: policy.should_stop_after_turn(run, turn))

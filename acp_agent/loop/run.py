@@ -7,7 +7,7 @@ import anyio
 
 from acp_agent.loop.call import dispatch, skip
 from acp_agent.loop.events import AgentEnd, AgentStart, TurnEnd, TurnStart
-from acp_agent.loop.hooks import Run, Stop, Turn, apply_next_turn
+from acp_agent.loop.hooks import Run, Turn, apply_next_turn
 from acp_agent.loop.messages import AssistantMessage, Message, ToolMessage, last_reply, unanswered_calls
 from acp_agent.loop.outcomes import Cancelled, Failed, LimitReached, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.reply import stream_reply
@@ -52,7 +52,10 @@ async def _inner_loop(run: Run, pending: Sequence[Message]) -> Outcome | None:
             return halt
         await apply_next_turn(run, await run.hooks.prepare_next_turn(run, turn))
         if stop := await run.hooks.should_stop_after_turn(run, turn):
-            return await _stop(run, stop)
+            if stop.last_request:
+                run.options = replace(run.options, allow_tools=False)
+                await _take_turn(run, [stop.last_request])
+            return stop.outcome
         pending = await run.hooks.get_steering_messages(run)
         if not turn.continues and not pending:
             return None
@@ -66,7 +69,8 @@ async def _take_turn(run: Run, pending: Sequence[Message]) -> tuple[Turn, Outcom
             await run.add(message)
         await anyio.lowlevel.checkpoint()
         run.turns += 1
-        reply = _paused_reply(run) or await stream_reply(run)
+        paused_reply = last_reply(run.context.messages) if unanswered_calls(run.context.messages) else None
+        reply = paused_reply or await stream_reply(run)
         halt = await _act_on(run, reply)
     except BaseException:
         await skip(run, unanswered_calls(run.context.messages))
@@ -85,14 +89,3 @@ async def _act_on(run: Run, reply: AssistantMessage) -> Outcome | None:
         return await dispatch(run, calls)
     await skip(run, calls)
     return {"length": Success("output_limit"), "refusal": Success("refusal")}.get(reply.stop_reason)
-
-
-async def _stop(run: Run, stop: Stop) -> Outcome:
-    if stop.last_request:
-        run.options = replace(run.options, allow_tools=False)
-        await _take_turn(run, [stop.last_request])
-    return stop.outcome
-
-
-def _paused_reply(run: Run) -> AssistantMessage | None:
-    return last_reply(run.context.messages) if unanswered_calls(run.context.messages) else None

@@ -12,13 +12,9 @@ SCHEMAS = {"items", "additionalProperties", "not", "contains", "propertyNames", 
 SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas"}
 SHAPE = {"type", "properties", "required", "additionalProperties", "description", "title"}
 EVERYWHERE = SHAPE | {"items", "prefixItems", "enum", "format", "minimum", "maximum", "minItems", "maxItems", "anyOf"}
-STANDARD = (
-    EVERYWHERE
-    | SCHEMAS
-    | SCHEMA_MAPS
-    | {*COMBINATORS, "const", "default", "examples", "pattern", "minLength", "maxLength", "multipleOf"}
-    | {"exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "minProperties", "maxProperties"}
-)
+_BOUNDS = {"minLength", "maxLength", "exclusiveMinimum", "exclusiveMaximum", "minProperties", "maxProperties"}
+_VALUES = {"const", "default", "examples", "pattern", "multipleOf", "uniqueItems"}
+STANDARD = EVERYWHERE.union(SCHEMAS, SCHEMA_MAPS, COMBINATORS, _BOUNDS, _VALUES)
 
 
 class Rewriter:

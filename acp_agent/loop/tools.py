@@ -114,9 +114,8 @@ class Invocation:
 _MAX_PROBLEMS = 4
 _MAX_QUOTE = 300
 # Other agents have the model say what a call is for. Such an argument cannot change what the call should do.
-LABEL = re.compile(
-    "^(description|explanation|justification|instruction|reason|reasoning|purpose|title|summary|label|comment)$"
-)
+_LABELS = "description|explanation|justification|instruction|reason|reasoning|purpose|title|summary|label|comment"
+LABEL = re.compile(f"^({_LABELS})$")
 _ITEM_LABEL = "^(id|priority|activeForm|active_form)$"  # on the items of a list, such as todos
 _PLAIN_KEYWORDS = {"type", "description", "default", "enum", "minimum", "maximum", "items", "properties", "required"}
 _JSON_TYPES = {dict: "object", list: "array", str: "string", int: "integer", bool: "boolean"}
@@ -191,11 +190,9 @@ def _closed(schema: Any, labels: Sequence[str] = (LABEL.pattern,)) -> Any:
         return schema | {"items": _closed(schema["items"], (*labels, _ITEM_LABEL))}
     if "properties" not in schema or "additionalProperties" in schema:
         return schema
-    return schema | {
-        "properties": {key: _closed(each) for key, each in schema["properties"].items()},
-        "patternProperties": dict.fromkeys(labels, True),
-        "additionalProperties": False,
-    }
+    properties = {key: _closed(each) for key, each in schema["properties"].items()}
+    allowed = {"properties": properties, "patternProperties": dict.fromkeys(labels, True)}
+    return schema | allowed | {"additionalProperties": False}
 
 
 def _describe(error: Any) -> str:

@@ -127,8 +127,6 @@ _REASONING: Mapping[Api, tuple[tuple[str, Reasoning], ...]] = {
         (r"", Reasoning("effort", _THREE)),
     ),
 }
-# Providers that take the same levels for every model, over Chat Completions.
-_PROVIDER_REASONING = {"ollama": Reasoning("effort", ("off", *_THREE))}
 
 # The models that the picker offers. The first of a provider is its default.
 _NAMES = {
@@ -182,8 +180,8 @@ def describe(model: str, api: Api) -> ModelInfo:
     pattern = next(pattern for pattern in _LIMITS if re.match(pattern, name))
     window, max_output = _LIMITS[pattern]
     reasoning = next(reasoning for pattern, reasoning in _REASONING[api] if re.match(pattern, name))
-    if api == "chat":
-        reasoning = _PROVIDER_REASONING.get(model.partition("/")[0], reasoning)
+    if api == "chat" and model.partition("/")[0] == "ollama":  # it takes the same levels for every model
+        reasoning = Reasoning("effort", ("off", *_THREE))
     images = not re.match(_TEXT_ONLY, name)
     info = ModelInfo(model, _NAMES.get(model, model), window, max_output or DEFAULT_MAX_OUTPUT, images, reasoning)
     return info if pattern else info._replace(window_is="guessed")

@@ -11,20 +11,37 @@ from acp_agent.http_client import NetworkSetupError
 from acp_agent.json_values import to_bytes
 from acp_agent.loop.messages import Json
 from acp_agent.loop.model import BYTES_PER_TOKEN, Done, ModelError, ModelRequest, Retrying, StreamEvent, StreamNotice
+from acp_agent.loop.thinking import THINKING_LEVELS
 from acp_agent.notices import GivenNotices
-from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo, plain_name
+from acp_agent.providers.catalogue import MIN_WORKING_WINDOW, ModelInfo, Reasoning, describe, plain_name
 from acp_agent.providers.connection import CONNECT_SECONDS, HttpCall, HttpConnection
 from acp_agent.providers.errors import VendorError, redact
-from acp_agent.providers.listing import loaded_window, read_listing, read_model_page
+from acp_agent.providers.formats.reader import count, member, string
 from acp_agent.providers.presets import Provider
 from acp_agent.providers.request import FORMATS, RequestBuilder, matching_fallbacks
 from acp_agent.providers.retry import IdleBudget
+from acp_agent.providers.settings import Api
 
 LISTING_SECONDS = 10
 WINDOW_SECONDS = 2  # the end of a reply waits for a local server to name its window
 _IMAGE_DATA = rb"[A-Za-z0-9+/]{1000,}"
 _MIN_SECRET = 8  # characters; redacting a dummy key such as "x" would garble the message
 _UNREADABLE = (VendorError, httpx2.RequestError, ValueError, TypeError, AttributeError)
+
+# In its list of models, each provider has its own names for the same few fields.
+_WINDOWS = (
+    "meta.n_ctx",  # llama.cpp
+    "max_input_tokens",  # Anthropic
+    "inputTokenLimit",  # Gemini
+    "max_model_len",  # vLLM
+    "loaded_context_length",  # LM Studio
+    "context_length",  # OpenRouter
+    "context_window",  # Groq
+    "max_context_length",  # Mistral
+)
+_LOADED_WINDOWS = ("context_length", "config.context_length", "loaded_context_length")
+_OUTPUTS = ("max_tokens", "outputTokenLimit", "max_completion_tokens", "top_provider.max_completion_tokens")
+_NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|transcribe|moderation|dall-e|image|realtime|rerank|audio|-live")
 
 
 class ProviderClient:
@@ -54,7 +71,7 @@ class ProviderClient:
             self.listed = read_listing(await self.connection.get(call), model, self._provider.api)
 
     async def stream(
-        self, describe: Callable[[str], ModelInfo], key: str | None, idle: IdleBudget, request: ModelRequest
+        self, info_of: Callable[[str], ModelInfo], key: str | None, idle: IdleBudget, request: ModelRequest
     ) -> AsyncGenerator[StreamEvent, None]:
         """Makes one attempt at a request. If the provider refuses a part of it, it is sent again without that."""
         model = request.model
@@ -63,7 +80,7 @@ class ProviderClient:
         if model not in self._builders:
             self._builders[model] = RequestBuilder(model, self._provider)
         builder = self._builders[model]
-        info = describe(model)
+        info = info_of(model)
         recipient = builder.recipient
         built = builder.build(request, info, recipient)
         notices: list[str] = []  # one for each fallback that has not yet been seen to work
@@ -130,10 +147,9 @@ class ProviderClient:
 
     def _tool_limit_notice(self, request: ModelRequest, limit: int) -> str | None:
         if (left_out := request.tools[limit:]) and self._notices.is_new("tool limit"):
-            return (
-                f"{self._name} takes at most {limit} tools, so the last {len(left_out)} were left out, "
-                f"starting with {left_out[0].name}. Turn off an MCP server that you do not need."
-            )
+            effect = f"the last {len(left_out)} were left out, starting with {left_out[0].name}"
+            problem = f"{self._name} takes at most {limit} tools, so {effect}"
+            return f"{problem}. Turn off an MCP server that you do not need."
         return None
 
     # Local servers
@@ -177,10 +193,8 @@ class ProviderClient:
         window = self.loaded_windows.get(model) or (listed.window if listed else MIN_WORKING_WINDOW)
         if not self._provider.window_advice or window >= MIN_WORKING_WINDOW or not self._notices.is_new(model):
             return None
-        return (
-            f"{model} is loaded with a context window of {window:,} tokens, which is too small to work in: "
-            f"it may forget your request. {self._provider.window_advice}, or more."
-        )
+        problem = f"{model} is loaded with a context window of {window:,} tokens, which is too small to work in"
+        return f"{problem}: it may forget your request. {self._provider.window_advice}, or more."
 
 
 def _fits_header(text: str) -> bool:
@@ -190,3 +204,72 @@ def _fits_header(text: str) -> bool:
 def _secrets(call: HttpCall) -> list[str]:
     words = " ".join((call.key or "", *call.headers.values())).split()
     return [word for word in words if len(word) >= _MIN_SECRET]
+
+
+def read_listing(listing: Json, in_use: str, api: Api) -> dict[str, ModelInfo]:
+    provider = in_use.partition("/")[0]
+    entries = [entry for entry in listing.get("data") or listing.get("models") or () if isinstance(entry, dict)]
+    models: dict[str, ModelInfo] = {}
+    for entry in entries:
+        name = string(entry.get("id")) or string(entry.get("name")).removeprefix("models/")
+        model = f"{provider}/{name}"
+        if name and (model == in_use or not _NOT_FOR_CHAT.search(name)):
+            models[model] = _refine(describe(model, api), entry)
+    if len(entries) == 1 and "meta" in entries[0]:  # llama-server serves its one model under any name
+        models[in_use] = _refine(describe(in_use, api), entries[0])
+    return models
+
+
+def loaded_window(page: Json, model: str) -> int:
+    """From Ollama's list of running models, or either of LM Studio's lists. Zero if the model is not loaded."""
+    name = model.partition("/")[2].lower()
+    for entry in page.get("data") or page.get("models") or ():
+        for loaded in entry.get("loaded_instances", [entry]):
+            names = {string(each.get(key)).lower() for each in (entry, loaded) for key in ("id", "key", "name")}
+            if names & {name, f"{name}:latest"}:
+                return count(loaded, *_LOADED_WINDOWS)
+    return 0
+
+
+def read_model_page(page: Json) -> Json:
+    """The fields of a ModelInfo that Ollama's `/api/show` gives."""
+    # Its `/v1` would use 1.0 for these two values, in place of the model's or its own.
+    own = re.findall(r"(?m)^(temperature|top_p)\s+(\d*\.?\d+)\s*$", string(page.get("parameters")))
+    fields: Json = {"sampling": {"temperature": 0.8, "top_p": 0.9} | {name: float(value) for name, value in own}}
+    if isinstance(can := page.get("capabilities"), list):
+        fields["images"] = "vision" in can
+        if "thinking" not in can:
+            fields["reasoning"] = Reasoning()
+    return fields
+
+
+def _refine(info: ModelInfo, entry: Json) -> ModelInfo:
+    capabilities = entry["capabilities"] if isinstance(entry.get("capabilities"), dict) else {}
+    modalities = member(entry, "architecture.input_modalities")
+    images = "image" in modalities if modalities else capabilities.get("vision", _supports(capabilities, "image_input"))
+    return info._replace(
+        name=string(entry.get("display_name") or entry.get("displayName")) or info.name,
+        window=count(entry, *_WINDOWS) or info.window,
+        window_is="known" if count(entry, *_WINDOWS) else info.window_is,
+        max_output=count(entry, *_OUTPUTS) or info.max_output,
+        images=info.images if images is None else bool(images),
+        reasoning=_reasoning(capabilities) if isinstance(capabilities.get("thinking"), dict) else info.reasoning,
+    )
+
+
+def _supports(capabilities: Json, path: str) -> bool | None:
+    supported = member(capabilities, f"{path}.supported")
+    return supported if isinstance(supported, bool) else None
+
+
+def _reasoning(capabilities: Json) -> Reasoning:
+    """From Anthropic's table of capabilities."""
+    can_stop = _supports(capabilities, "thinking.types.disabled")
+    if _supports(capabilities, "thinking.types.adaptive"):
+        efforts = tuple(level for level in THINKING_LEVELS if _supports(capabilities, f"effort.{level}"))
+        if can_stop or _supports(capabilities, "thinking.types.between_tools"):
+            return Reasoning("effort", ("off", *efforts), off_type="disabled" if can_stop else "between_tools")
+        return Reasoning("effort", efforts, always=can_stop is False)
+    if _supports(capabilities, "thinking.types.enabled"):
+        return Reasoning("budget", THINKING_LEVELS[1:])
+    return Reasoning()

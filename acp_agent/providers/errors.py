@@ -58,10 +58,8 @@ _BAD_CALL = (
 _CALL_NAME = r"""(?:name\\?": ?\\?"|for tool |<function=|call:(?: ?default_api[.:])?)([\w-]{1,64})"""
 # Bad requests that come with another status: llama.cpp's 500 and OpenRouter's 404.
 _REALLY_400 = r"image input is not supported|No endpoints found that support image input"
-_WAIT = (
-    r'(?i)(?:retryDelay": "|try again in |retry in |retry after )'
-    r"((?:[\d.]+ ?(?:ms|[hms]))+)(?:econds?|inutes?|ours?)?\b"
-)
+_DURATION = r"((?:[\d.]+ ?(?:ms|[hms]))+)(?:econds?|inutes?|ours?)?\b"
+_WAIT = rf'(?i)(?:retryDelay": "|try again in |retry in |retry after ){_DURATION}'
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 _MESSAGES: Mapping[ErrorKind, str] = {

@@ -128,13 +128,9 @@ def _user_content(messages: Iterable[LlmMessage], recipient: Recipient) -> Parts
 
 
 def _content(message: LlmMessage, recipient: Recipient) -> Parts:
-    content: list[Text | Image] = []
-    for part in message.result.content if isinstance(message, ToolMessage) else message.content:
-        if isinstance(part, Image):
-            content.append(_image(part, message, recipient))
-        elif isinstance(part, Text) and part.text.strip():
-            content.append(part)
-    return tuple(content)
+    parts = message.result.content if isinstance(message, ToolMessage) else message.content
+    kept = [part for part in parts if isinstance(part, Image) or (isinstance(part, Text) and part.text.strip())]
+    return tuple(_image(part, message, recipient) if isinstance(part, Image) else part for part in kept)
 
 
 def _image(image: Image, message: LlmMessage, recipient: Recipient) -> Image | Text:

@@ -72,10 +72,15 @@ _GOOGLE_LOCATION = {
     "region": ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"),
 }
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+_ANTHROPIC = Provider("anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
+_OPENAI = Provider("responses", "https://api.openai.com/v1", ("OPENAI_API_KEY",), chat_quirks=_OPENAI_CHAT)
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+_GOOGLE = Provider("gemini", "https://generativelanguage.googleapis.com", ("GEMINI_API_KEY", "GOOGLE_API_KEY"))
 _OWN_PROVIDER = Provider("chat", needs_key=False)
 _CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OPENAI_CHAT)
 _BEDROCK_URL = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK_IDS = "Bedrock's Mantle API has only newer models, by bare ids: no ARN, `us.`, `global.`, date or version."
+_BEDROCK_GPT_IDS = f"{_BEDROCK_IDS} They start with `openai.`, and for gpt-oss the base_url must end in `.api.aws/v1`."
 _BEDROCK = _CLOUD._replace(
     cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_variables=_AWS_LOCATION, prices="aws"
 )
@@ -96,33 +101,13 @@ _OLLAMA = _local(11434, "OLLAMA_API_KEY", "Restart Ollama with OLLAMA_CONTEXT_LE
 _LMSTUDIO_ADVICE = "Load it again with `lms load --context-length 32768`"
 # With no model set, the first of these that has a key and a default model is used.
 PRESETS: Mapping[str, Provider] = {
-    "anthropic": Provider(
-        "anthropic",
-        "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        transport="sdk",
-        url_variable="ANTHROPIC_BASE_URL",
-        prices="anthropic",
-        quirks=Quirks(eager_arguments=True),
+    "anthropic": _ANTHROPIC._replace(
+        transport="sdk", url_variable="ANTHROPIC_BASE_URL", prices="anthropic", quirks=Quirks(eager_arguments=True)
     ),
-    "openai": Provider(
-        "responses",
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        transport="sdk",
-        url_variable="OPENAI_BASE_URL",
-        header_variables={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
-        prices="openai",
-        chat_quirks=_OPENAI_CHAT,
+    "openai": _OPENAI._replace(
+        transport="sdk", url_variable="OPENAI_BASE_URL", header_variables=_OPENAI_HEADERS, prices="openai"
     ),
-    "gemini": Provider(
-        "gemini",
-        "https://generativelanguage.googleapis.com",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        url_variable="GOOGLE_GEMINI_BASE_URL",
-        prices="google",
-        quirks=_GEMINI,
-    ),
+    "gemini": _GOOGLE._replace(url_variable="GOOGLE_GEMINI_BASE_URL", prices="google", quirks=_GEMINI),
     "openrouter": _hosted("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter", _ROUTER),
     "deepseek": _hosted("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek", _DEEPSEEK),
     "groq": _hosted("https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq", _GROQ),
@@ -140,10 +125,7 @@ PRESETS: Mapping[str, Provider] = {
         quirks=_CLOUD_CLAUDE,
         id_advice=f"{_BEDROCK_IDS} For this model that would be bedrock/anthropic.{{name}}.",
     ),
-    "bedrock-openai": _BEDROCK._replace(
-        base_url=f"{_BEDROCK_URL}/openai/v1",
-        id_advice=f"{_BEDROCK_IDS} They start with `openai.`, and for gpt-oss the base_url must end in `.api.aws/v1`.",
-    ),
+    "bedrock-openai": _BEDROCK._replace(base_url=f"{_BEDROCK_URL}/openai/v1", id_advice=_BEDROCK_GPT_IDS),
     "vertex": _VERTEX._replace(api="gemini", quirks=_GEMINI),
     "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE, url_variable="ANTHROPIC_VERTEX_BASE_URL"),
     "azure": _AZURE._replace(

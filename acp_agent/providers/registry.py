@@ -88,10 +88,8 @@ class Providers:
         if name in self._plugins:
             return
         if (provider := self.configured.get(name)) is None:
-            raise ValueError(
-                f"There is no provider {name!r}.{did_you_mean(name, self.names, least=0.6)} "
-                f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
-            )
+            advice = f"Use one of {', '.join(self.names)}, or add [providers.{name}] to config.toml."
+            raise ValueError(f"There is no provider {name!r}.{did_you_mean(name, self.names, least=0.6)} {advice}")
         table = f"under [providers.{name}] in config.toml"
         for setting, variables in provider.location_variables.items() if provider.cloud else ():
             # A base URL stands in for an Azure resource.

@@ -140,11 +140,9 @@ class Fallback(NamedTuple):
         return recipient._replace(quirks=recipient.quirks._replace(**self.quirks), refused=refused)
 
 
-_THINKING_LEVEL = Fallback(
-    r"thinking|reasoning|effort",
-    leaves_out="level",
-    notice="The model refused this thinking level, so it will think as it does by default.",
-)
+_LEVEL_NOTICE = "The model refused this thinking level, so it will think as it does by default."
+_IMAGE_NOTICE = "The model refused an image, so it was sent a note in place of the images so far."
+_THINKING_LEVEL = Fallback(r"thinking|reasoning|effort", leaves_out="level", notice=_LEVEL_NOTICE)
 _OUTPUT_LIMIT = Fallback(
     r"max_(completion_|output_)?tokens",
     {"default_output": None},
@@ -162,11 +160,7 @@ _RULES = (
         r"|property 'reasoning'|required (following|'reasoning') item|item with id",
         leaves_out="state",
     ),
-    Fallback(
-        r"image|\bvision|multi-?modal|inline_?data",
-        leaves_out="images",
-        notice="The model refused an image, so it was sent a note in place of the images so far.",
-    ),
+    Fallback(r"image|\bvision|multi-?modal|inline_?data", leaves_out="images", notice=_IMAGE_NOTICE),
     Fallback(r"reasoning[. ]summar", {"reasoning_summary": False}),
     Fallback(r"stream_options|include_usage", {"usage_option": False}),
     Fallback(r"max_completion_tokens", {"output_field": "max_completion_tokens"}),

@@ -115,10 +115,7 @@ def _cut(text: str) -> Iterator[str]:
 def _parts(text: str) -> Iterator[str]:
     """Lines, and the words of a very long line such as minified code."""
     for line in text.splitlines(keepends=True):
-        if len(line) <= _MAX_CHUNK:
-            yield line
-        else:
-            yield from re.split(r"(?<=[ ,;>/])", line)
+        yield from [line] if len(line) <= _MAX_CHUNK else re.split(r"(?<=[ ,;>/])", line)
 
 
 def encode(record: Record, texts: Texts) -> bytes:

@@ -76,27 +76,22 @@ def as_store_error(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError, DamagedRecord) as error:
-        raise _store_error(error, path) from error
+        raise StoreError(_explain(error, path)) from error
 
 
-def _store_error(error: sqlite3.Error | OSError | DamagedRecord, path: Path) -> StoreError:
+def _explain(error: Exception, path: Path) -> str:
     code = _result_code(error)
     if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-        return StoreError(
-            f"The disk that holds {path} is full, so the session cannot be saved. "
-            "What was saved is intact. Free some space and try again."
-        )
+        advice = "What was saved is intact. Free some space and try again."
+        return f"The disk that holds {path} is full, so the session cannot be saved. {advice}"
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, DamagedRecord):
-        return StoreError(
-            f"The session store {path} is damaged ({error}). It was left as it is. To start again, close every "
-            "agent and move it away, with its -wal and -shm files; `sqlite3 FILE .recover` may salvage it."
-        )
+        problem = f"The session store {path} is damaged ({error}). It was left as it is."
+        advice = "To start again, close every agent and move it away, with its -wal and -shm files"
+        return f"{problem} {advice}; `sqlite3 FILE .recover` may salvage it."
     if code == sqlite3.SQLITE_BUSY:
-        return StoreError(f"Another program keeps the session store {path} locked. Close it and try again.")
-    return StoreError(
-        f"The session store {path} cannot be used ({error}). Check that the disk is not full and that you may "
-        "write there, or set ACP_AGENT_HOME to another folder."
-    )
+        return f"Another program keeps the session store {path} locked. Close it and try again."
+    advice = "Check that the disk is not full and that you may write there, or set ACP_AGENT_HOME to another folder."
+    return f"The session store {path} cannot be used ({error}). {advice}"
 
 
 def _result_code(error: Exception) -> int:
@@ -132,10 +127,8 @@ class Database:
             run = self._connection.executescript
             try:
                 run(f"PRAGMA busy_timeout = {_RELEASE_WAIT_MILLISECONDS}")
-                if self._connection.execute("PRAGMA auto_vacuum").fetchone()[0]:
-                    run("PRAGMA incremental_vacuum")
-                else:  # made by version 1
-                    run("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+                is_incremental = self._connection.execute("PRAGMA auto_vacuum").fetchone()[0]  # not if from version 1
+                run("PRAGMA incremental_vacuum" if is_incremental else "PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
                 run("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
                 run(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
@@ -155,11 +148,9 @@ class Database:
         """The file's version, unless it is one that this program must not touch."""
         version: int = self._connection.execute("PRAGMA user_version").fetchone()[0]
         if version > len(schema.MIGRATIONS):
-            raise StoreError(
-                f"The session store {self.path} has format {version}, from a newer acp-agent; this one knows formats "
-                f"up to {len(schema.MIGRATIONS)}. It was left untouched. Upgrade acp-agent, or set ACP_AGENT_HOME to "
-                "another folder."
-            )
+            problem = f"The session store {self.path} has format {version}, from a newer acp-agent"
+            advice = "It was left untouched. Upgrade acp-agent, or set ACP_AGENT_HOME to another folder."
+            raise StoreError(f"{problem}; this one knows formats up to {len(schema.MIGRATIONS)}. {advice}")
         return version
 
     def _prepare(self) -> None:

@@ -18,9 +18,8 @@ from acp_agent.store.database import DamagedRecord, now
 from acp_agent.store.sessions import SessionRows
 
 CallEvent: TypeAlias = ToolProposed | AwaitingApproval | ToolStart | ToolEnd
-SavedEvent: TypeAlias = (
-    MessageEnd | events.Notice | events.PlanChanged | events.Compaction | events.HistoryReplaced | CallEvent
-)
+_OtherEvent: TypeAlias = events.Notice | events.PlanChanged | events.Compaction | events.HistoryReplaced
+SavedEvent: TypeAlias = MessageEnd | CallEvent | _OtherEvent
 
 PAGE_ENTRIES = 200
 _STAGES = {"proposed": ToolProposed, "awaiting": AwaitingApproval, "started": ToolStart, "ended": ToolEnd}

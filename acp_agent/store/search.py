@@ -54,8 +54,7 @@ class SessionArchive:
 
     def search(self, query: str, offset: int, count: int, mask: Mask = str) -> tuple[list[Passage], int]:
         """Excerpts, the best first, and their total. If none has every word, any word will do."""
-        terms = _phrases(query)
-        if not terms:
+        if not (terms := _phrases(query)):
             return [], 0
         matching = f"FROM search CROSS {_SEARCHABLE} AND search MATCH :match"
         with self._up_to_date() as (db, session):

@@ -124,7 +124,7 @@ class Store:
 
     def close(self) -> None:
         """Waits for the queued writes."""
-        self._end_delay()
+        self._due.set()
         self._thread.shutdown()
         self._database.close()
 
@@ -135,7 +135,7 @@ class Store:
     async def saved(self, session_id: str, *, briefly: bool = False) -> None:
         """Wait for the session's writes so far. A brief wait cannot be cancelled, but gives up on a busy store."""
         if (session := self._open.get(session_id)) and session.writes and (save := session.last_save):
-            self._end_delay()
+            self._due.set()
             await (self._wait_briefly(save) if briefly else _result_of(save))
 
     @asynccontextmanager
@@ -247,12 +247,10 @@ class Store:
             pages = self._pages(session_id, *_history(rows).transcript_end())
         return [event for page in pages for event in page]
 
-    @_in_order
     def rewind(self, session_id: str, count: int, undone_before: float, state: dict[str, Any]) -> list[Message]:
         """Like `redo`, it returns the new context."""
         return self._move_context(session_id, lambda rows: rewinds.rewind(rows, count, undone_before, state))
 
-    @_in_order
     def redo(self, session_id: str) -> list[Message]:
         return self._move_context(session_id, rewinds.redo)
 
@@ -286,17 +284,14 @@ class Store:
                 self._due = threading.Event()
             session.last_save = self._thread.submit(self._flush_soon, session_id, self._due)
         if urgent:
-            self._end_delay()
+            self._due.set()
 
     def _flush_soon(self, session_id: str, due: threading.Event) -> None:
         due.wait(_DELAY_SECONDS)
         self.flush(session_id)
 
-    def _end_delay(self) -> None:
-        self._due.set()
-
     def _submit(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        self._end_delay()
+        self._due.set()
         return self._thread.submit(work, *args, **kwargs)
 
     async def _wait_briefly(self, future: Future[None]) -> None:
@@ -327,6 +322,7 @@ class Store:
             yield page
         yield open_calls
 
+    @_in_order
     def _move_context(self, session_id: str, move: Callable[[SessionRows], None]) -> list[Message]:
         self.flush(session_id)
         with self._database.writing() as db:

@@ -16,6 +16,7 @@ from acp_agent.providers.presets import Provider
 class Format(ABC):
     """Writes one request, with its options limited to what the model accepts."""
 
+    endpoint: str  # unless the path depends on the model
     history_field: str
     schema_field = "parameters"  # of a tool
     text_type: str | None = "text"  # of a part that holds text
@@ -44,8 +45,8 @@ class Format(ABC):
         reads_thinking = self.level != "off" or not info.reasoning.opt_in
         self.recipient = recipient._replace(sees_images=info.images, reads_thinking=reads_thinking)
 
-    @abstractmethod
-    def path(self) -> str: ...
+    def path(self) -> str:
+        return self.endpoint
 
     @abstractmethod
     def body(self, tools: list[Json]) -> Json:

@@ -174,11 +174,9 @@ def _starts_another(call: _ChatCall, call_id: str, name: str, text: str) -> bool
 
 
 class ChatFormat(Format):
+    endpoint = "/chat/completions"
     history_field = "messages"
     reader = ChatReader
-
-    def path(self) -> str:
-        return "/chat/completions"
 
     def body(self, tools: list[Json]) -> Json:
         system = self.request.system

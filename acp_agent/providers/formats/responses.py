@@ -89,12 +89,10 @@ def _keys(event: Json) -> set[object]:
 
 
 class ResponsesFormat(Format):
+    endpoint = "/responses"
     history_field = "input"
     text_type = "input_text"
     reader = ResponsesReader
-
-    def path(self) -> str:
-        return "/responses"
 
     def body(self, tools: list[Json]) -> Json:
         reasoning = present(effort=self.level, summary="auto" if self.quirks.reasoning_summary else None)
