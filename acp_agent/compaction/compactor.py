@@ -223,9 +223,8 @@ class Compactor(Hooks):
                 if summarizes:
                     record = await self._summarizer.summarize(parts, request.window, request.focus)
                     if size_of(summarized := parts.with_summary(record.note(self._host.todos))) < size:
-                        messages = summarized
+                        messages, summary = summarized, record.summary
                         how = "Summarized earlier turns"
-                        summary = record.summary
             except SummaryFailed as failure:
                 problem = f"No summary was made. {failure}"
                 if self._summarizer.given_up:

@@ -87,8 +87,7 @@ class TokenEstimator:
             self._forget_history()
         if model != self._model:
             self._model = model
-            self.reported = None
-            self._correction = 0
+            self.reported, self._correction = None, 0
         if context.system is not self._system or context.tools is not self._tools:
             self._system, self._tools = context.system, context.tools
             self.prefix_size = prefix_size(context)

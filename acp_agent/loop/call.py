@@ -46,14 +46,11 @@ class CallAttempt:
             self.result = self.result.with_remark(self._repair_remark)
 
     def answer(self) -> ToolMessage:
-        if self.result is not None:
-            result = self.result
-        elif self.started:
+        result = self.result or ToolResult.of("Not run: the run ended first.", "skipped")
+        if self.started and not self.result:
             result = ToolResult.of("Interrupted while it ran; it may have had some effect.", "interrupted")
             if self._invocation and self._invocation.output_so_far:
                 result = ToolResult.of(self._invocation.output_so_far, "interrupted").with_remark(result.text)
-        else:
-            result = ToolResult.of("Not run: the run ended first.", "skipped")
         return ToolMessage(self.call.id, self.call.name, result, arguments=self.call.arguments, proposal=self.proposal)
 
     def end(self) -> ToolEnd:

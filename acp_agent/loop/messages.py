@@ -200,8 +200,7 @@ class Aside:
 
     speaker: Literal["user", "agent"]
     text: str
-    _: KW_ONLY
-    id: str = field(default_factory=new_id, compare=False)
+    id: str = field(default_factory=new_id, compare=False, kw_only=True)
 
 
 LlmMessage: TypeAlias = UserMessage | Note | AssistantMessage | ToolMessage

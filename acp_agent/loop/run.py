@@ -39,8 +39,7 @@ async def _outer_loop(run: Run, pending: Sequence[Message]) -> Outcome:
     while True:
         if halt := await _inner_loop(run, pending):
             return halt
-        pending = await run.hooks.get_followup_messages(run)
-        if not pending:
+        if not (pending := await run.hooks.get_followup_messages(run)):
             return Success()
 
 

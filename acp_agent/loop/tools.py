@@ -161,8 +161,7 @@ def problem_with(call: ToolCall, tools: Sequence[Tool]) -> str | None:
         return f"The provider rejected this call, so nothing ran: {call.error}. Fix the call and send it again."
     if call.cut_off:
         return "The arguments were cut off, so nothing ran. Send the call again, in smaller pieces if it was long."
-    tool = find_tool(tools, call.name)
-    if tool is None:
+    if (tool := find_tool(tools, call.name)) is None:
         names = [tool.name for tool in tools]
         nearest = "".join(f" The nearest is `{name}`." for name in get_close_matches(call.name, names, 1, 0.3))
         return f"There is no tool `{call.name}`.{nearest} The tools are: {', '.join(names) or 'none'}."

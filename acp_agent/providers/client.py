@@ -77,9 +77,7 @@ class ProviderClient:
         model = request.model
         headers = self._headers(request, key)
         await self._learn_model_page(model, key)
-        if model not in self._builders:
-            self._builders[model] = RequestBuilder(model, self._provider)
-        builder = self._builders[model]
+        builder = self._builders.get(model) or self._builders.setdefault(model, RequestBuilder(model, self._provider))
         info = info_of(model)
         recipient = builder.recipient
         built = builder.build(request, info, recipient)
@@ -147,9 +145,8 @@ class ProviderClient:
 
     def _tool_limit_notice(self, request: ModelRequest, limit: int) -> str | None:
         if (left_out := request.tools[limit:]) and self._notices.is_new("tool limit"):
-            effect = f"the last {len(left_out)} were left out, starting with {left_out[0].name}"
-            problem = f"{self._name} takes at most {limit} tools, so {effect}"
-            return f"{problem}. Turn off an MCP server that you do not need."
+            problem = f"{self._name} takes at most {limit} tools, so the last {len(left_out)} were left out"
+            return f"{problem}, starting with {left_out[0].name}. Turn off an MCP server that you do not need."
         return None
 
     # Local servers

@@ -108,10 +108,9 @@ class VendorError(Exception):
             return "unavailable"
         if self.exceeded_rate:
             return "overflow"
-        if status == 402 or re.search(_QUOTA, text):
-            return "quota"
         # Gemini's limit for a minute has the same words, but names a wait.
-        if "exceeded your current quota" in text and self._retry_after() is None:
+        is_over_quota = "exceeded your current quota" in text and self._retry_after() is None
+        if status == 402 or is_over_quota or re.search(_QUOTA, text):
             return "quota"
         if status == 429:  # before overflow, since limits on tokens per minute use the same words
             return "rate_limit"

@@ -88,11 +88,8 @@ def _kept_blocks(reply: AssistantMessage, recipient: Recipient) -> list[Block]:
     for block in reply.content:
         if block.state is not None and not (keeps_state and is_plain_json(block.state)):
             block = replace(block, state=None)
-        if isinstance(block, Text):
-            is_kept = block.state is not None or bool(block.text.strip())
-        else:
-            is_kept = isinstance(block, ToolCall) or (block.state is not None and recipient.reads_thinking)
-        if is_kept:
+        is_wanted_state = block.state is not None and (isinstance(block, Text) or recipient.reads_thinking)
+        if is_wanted_state or isinstance(block, ToolCall) or (isinstance(block, Text) and block.text.strip()):
             blocks.append(block)
     return blocks
 

@@ -66,11 +66,8 @@ _DEEPSEEK = Quirks(effort="thinking", wants_reasoning=True)
 # Groq's own output limit is under 3,000 tokens. It counts the one that we send against the rate limit.
 _GROQ = _OPENAI_CHAT._replace(default_output=16_384)
 _MISTRAL = Quirks(usage_option=False, short_ids=True, own_state_only=True)
-_AWS_LOCATION = {"region": ("AWS_REGION", "AWS_DEFAULT_REGION")}
-_GOOGLE_LOCATION = {
-    "project": ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"),
-    "region": ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"),
-}
+_GOOGLE_PROJECT = ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
+_GOOGLE_LOCATION = {"project": _GOOGLE_PROJECT, "region": ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION")}
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
 _ANTHROPIC = Provider("anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
 _OPENAI = Provider("responses", "https://api.openai.com/v1", ("OPENAI_API_KEY",), chat_quirks=_OPENAI_CHAT)
@@ -81,9 +78,8 @@ _CLOUD = Provider("responses", needs_key=False, transport="sdk", chat_quirks=_OP
 _BEDROCK_URL = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK_IDS = "Bedrock's Mantle API has only newer models, by bare ids: no ARN, `us.`, `global.`, date or version."
 _BEDROCK_GPT_IDS = f"{_BEDROCK_IDS} They start with `openai.`, and for gpt-oss the base_url must end in `.api.aws/v1`."
-_BEDROCK = _CLOUD._replace(
-    cloud="aws", key_variables=("AWS_BEARER_TOKEN_BEDROCK",), location_variables=_AWS_LOCATION, prices="aws"
-)
+_AWS = _CLOUD._replace(cloud="aws", location_variables={"region": ("AWS_REGION", "AWS_DEFAULT_REGION")})
+_BEDROCK = _AWS._replace(key_variables=("AWS_BEARER_TOKEN_BEDROCK",), prices="aws")
 _VERTEX = _CLOUD._replace(cloud="google", location_variables=_GOOGLE_LOCATION, prices="google")
 _AZURE = _CLOUD._replace(cloud="azure", prices="azure")
 

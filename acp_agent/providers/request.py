@@ -143,23 +143,18 @@ class Fallback(NamedTuple):
 _LEVEL_NOTICE = "The model refused this thinking level, so it will think as it does by default."
 _IMAGE_NOTICE = "The model refused an image, so it was sent a note in place of the images so far."
 _THINKING_LEVEL = Fallback(r"thinking|reasoning|effort", leaves_out="level", notice=_LEVEL_NOTICE)
-_OUTPUT_LIMIT = Fallback(
-    r"max_(completion_|output_)?tokens",
-    {"default_output": None},
-    notice="The provider refused the usual output limit, so its own applies and may cut off a long file. "
-    "Set `max_output` for this provider to choose another.",
-)
+_OUTPUT_PROBLEM = "The provider refused the usual output limit, so its own applies and may cut off a long file."
+_OUTPUT_NOTICE = f"{_OUTPUT_PROBLEM} Set `max_output` for this provider to choose another."
+_OUTPUT_LIMIT = Fallback(r"max_(completion_|output_)?tokens", {"default_output": None}, notice=_OUTPUT_NOTICE)
+_BAD_THINKING = r"different conversation|signature|encrypted.content|thinking.{0,40}block"
+_BAD_REASONING = r"reasoning(_content|_details| input)|property 'reasoning'|required (following|'reasoning') item"
 _REASONING_MISSING = r"reasoning_content.{0,60}(passed back|is missing)|missing.{0,9}reasoning_content"
 _TOO_MANY_TOOLS = r"tools.{0,60}(maximum|too long)|(maximum|too many|at most).{0,20}(tools|function.declarations)"
 _RULES = (
     Fallback(r"property keys should match", {"odd_nested_names": False}),
     _THINKING_LEVEL._replace(error_pattern=r"must start with a thinking block|encrypted content is not supported"),
     Fallback(_REASONING_MISSING, {"wants_reasoning": True}),
-    Fallback(
-        r"different conversation|signature|encrypted.content|thinking.{0,40}block|reasoning(_content|_details| input)"
-        r"|property 'reasoning'|required (following|'reasoning') item|item with id",
-        leaves_out="state",
-    ),
+    Fallback(rf"{_BAD_THINKING}|{_BAD_REASONING}|item with id", leaves_out="state"),
     Fallback(r"image|\bvision|multi-?modal|inline_?data", leaves_out="images", notice=_IMAGE_NOTICE),
     Fallback(r"reasoning[. ]summar", {"reasoning_summary": False}),
     Fallback(r"stream_options|include_usage", {"usage_option": False}),

@@ -182,10 +182,8 @@ def _load_fields(data: Json, keys: tuple[str, ...], texts: Texts | None) -> Json
                 fields[key] = _load(value, texts)
             case "proposal":
                 fields[key] = Proposal(**_load_fields(value, _PROPOSAL, texts))
-            case "changes" | "observed" if texts:
-                fields[key] = tuple(FileChange(path, *map(texts.load, versions)) for path, *versions in value)
             case "changes" | "observed":
-                fields[key] = ()
+                fields[key] = tuple(FileChange(path, *map(texts.load, both)) for path, *both in value) if texts else ()
             case "usage":
                 fields[key] = messages.Usage(*value)
             case "as_sent":

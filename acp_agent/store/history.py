@@ -31,12 +31,10 @@ _ADD_TO_CONTEXT = "INSERT INTO context (session, entry, body) VALUES (?, ?, ?)"
 
 
 def event_to_save(event: LoopEvent) -> SavedEvent | None:
-    match event:
-        case events.AgentEnd(AwaitingApproval() as paused):
-            return paused
-        case events.Compaction(status="in_progress"):
-            return None
-    return event if isinstance(event, SavedEvent) else None
+    if isinstance(event, events.AgentEnd) and isinstance(event.outcome, AwaitingApproval):
+        return event.outcome
+    is_unfinished = isinstance(event, events.Compaction) and event.status == "in_progress"
+    return event if isinstance(event, SavedEvent) and not is_unfinished else None
 
 
 class History:

@@ -18,7 +18,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import anyio
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Write: TypeAlias = Callable[[SessionRows], object]
 
 BRIEF_SECONDS = 0.25  # the longest that a busy store may hold up an event or a cancel
 _DELAY_SECONDS = 0.01  # long enough for the writes of one step to share a transaction
@@ -70,7 +71,7 @@ class _OpenSession:
     def __init__(self, to_create: dict[str, Any] | None = None) -> None:
         self.to_create = to_create  # its fields, until it is in the file
         self.revision = 0 if to_create else None  # a stored revision that differs means that another process wrote
-        self.writes: list[tuple[Callable[[SessionRows], object], bool]] = []  # with whether it changes the history
+        self.writes: list[tuple[_Write, bool]] = []  # with whether it changes the history
         self.last_save: Future[None] | None = None
         self.is_save_queued = self.has_failed = False
 
@@ -169,10 +170,9 @@ class Store:
         """Returns whether this kind of event is stored. Unless `urgent`, it may wait a moment to share a commit."""
         from acp_agent.store.history import event_to_save
 
-        if (kept := event_to_save(event)) is None:
-            return False
-        self._queue(session_id, lambda rows: _history(rows).write(kept), history=True, urgent=urgent)
-        return True
+        if kept := event_to_save(event):
+            self._queue(session_id, lambda rows: _history(rows).write(kept), history=True, urgent=urgent)
+        return kept is not None
 
     def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
         """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
@@ -273,9 +273,7 @@ class Store:
     def _session(self, session_id: str) -> _OpenSession:
         return self._open.get(session_id) or self._open.setdefault(session_id, _OpenSession())
 
-    def _queue(
-        self, session_id: str, work: Callable[[SessionRows], object], *, history: bool = False, urgent: bool = True
-    ) -> None:
+    def _queue(self, session_id: str, work: _Write, *, history: bool = False, urgent: bool = True) -> None:
         session = self._session(session_id)
         session.writes.append((work, history))
         if not session.is_save_queued:  # one save takes all that is waiting, so a locked store is waited for once
@@ -323,7 +321,7 @@ class Store:
         yield open_calls
 
     @_in_order
-    def _move_context(self, session_id: str, move: Callable[[SessionRows], None]) -> list[Message]:
+    def _move_context(self, session_id: str, move: _Write) -> list[Message]:
         self.flush(session_id)
         with self._database.writing() as db:
             history = _history(rows := sessions.find(db, session_id))

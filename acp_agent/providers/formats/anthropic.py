@@ -85,9 +85,8 @@ class AnthropicReader(StreamReader):
             total = count(counts, "input_tokens") + read + written
             self.usage = Usage(total, count(counts, "output_tokens"), read, written)
             self.cost = stated_cost(counts)
-        self.stop_reason = "refusal" if self._reason == "refusal" else "stop"
-        if is_full or self._reason == "max_tokens":
-            self.stop_reason = "length"
+        is_cut = is_full or self._reason == "max_tokens"
+        self.stop_reason = "length" if is_cut else "refusal" if self._reason == "refusal" else "stop"
 
 
 class AnthropicFormat(Format):

@@ -197,13 +197,12 @@ class ChatFormat(Format):
         if self.level is None:
             return {}
         effort = "none" if self.level == "off" else self.level
-        match self.quirks.effort:
-            case "reasoning":
-                return {"reasoning": {"effort": effort}}
-            case "thinking" if self.level == "off":
-                return {"thinking": {"type": "disabled"}}
-            case "thinking":
-                return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+        if self.quirks.effort == "reasoning":
+            return {"reasoning": {"effort": effort}}
+        if self.quirks.effort == "thinking" and self.level == "off":
+            return {"thinking": {"type": "disabled"}}
+        if self.quirks.effort == "thinking":
+            return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
         return {"reasoning_effort": effort}
 
     def image_part(self, image: Image) -> Json:
