@@ -158,9 +158,8 @@ class Summarizer:
                 if error.kind != "overflow" or window < MIN_WINDOW_TOKENS:
                     raise
                 continue
-            if (accepted := accept(answer, limit)) is None:
+            if not (summary := accept(answer, limit) or ""):
                 raise SummaryFailed("The model's answer was too short to be a summary.")
-            summary = accepted
             transcript = transcript[len(chunk) :]
         return summary
 

@@ -82,7 +82,10 @@ class VendorError(Exception):
                 body = json.loads(body)
         self.reason = _reason(body)
         self.evidence = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))[:_MAX_SEARCHED]
-        self.status = 400 if re.search(_REALLY_400, self.evidence) else status or _inner_status(body)
+        inner = body.get("error", body) if isinstance(body, dict) else None
+        code = inner.get("status_code") or inner.get("code") if isinstance(inner, dict) else None
+        inner_status = code if isinstance(code, int) and 400 <= code < 600 else None
+        self.status = 400 if re.search(_REALLY_400, self.evidence) else status or inner_status
         self.headers = headers or {}
 
     @property
@@ -176,12 +179,6 @@ def _reason(body: Any) -> str:
         cause = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
         body = f"{inner}: {cause}" if cause else inner
     return str(body or "")
-
-
-def _inner_status(body: Any) -> int | None:
-    error = body.get("error", body) if isinstance(body, dict) else None
-    code = error.get("status_code") or error.get("code") if isinstance(error, dict) else None
-    return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
 def _window(evidence: str) -> int | None:

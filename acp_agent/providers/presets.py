@@ -81,7 +81,8 @@ _BEDROCK_GPT_IDS = f"{_BEDROCK_IDS} They start with `openai.`, and for gpt-oss t
 _AWS = _CLOUD._replace(cloud="aws", location_variables={"region": ("AWS_REGION", "AWS_DEFAULT_REGION")})
 _BEDROCK = _AWS._replace(key_variables=("AWS_BEARER_TOKEN_BEDROCK",), prices="aws")
 _VERTEX = _CLOUD._replace(cloud="google", location_variables=_GOOGLE_LOCATION, prices="google")
-_AZURE = _CLOUD._replace(cloud="azure", prices="azure")
+_AZURE_URL = "https://{resource}.openai.azure.com/openai/v1"
+_FOUNDRY_URL = "https://{resource}.services.ai.azure.com/anthropic"
 
 
 def _hosted(base_url: str, key_variable: str, prices: str, quirks: Quirks) -> Provider:
@@ -93,6 +94,12 @@ def _local(port: int, key_variable: str, advice: str, *pages: str) -> Provider:
     return Provider("chat", url, (key_variable,), needs_key=False, window_advice=advice, window_pages=pages)
 
 
+def _azure(base_url: str, key_variable: str, resource_variable: str, *key_headers: str) -> Provider:
+    azure = _CLOUD._replace(cloud="azure", prices="azure", location_variables={"resource": (resource_variable,)})
+    return azure._replace(base_url=base_url, key_variables=(key_variable,), key_headers=key_headers)
+
+
+_FOUNDRY = _azure(_FOUNDRY_URL, "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE", "x-api-key", "api-key")
 _OLLAMA = _local(11434, "OLLAMA_API_KEY", "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768", "/api/ps")
 _LMSTUDIO_ADVICE = "Load it again with `lms load --context-length 32768`"
 # With no model set, the first of these that has a key and a default model is used.
@@ -124,20 +131,8 @@ PRESETS: Mapping[str, Provider] = {
     "bedrock-openai": _BEDROCK._replace(base_url=f"{_BEDROCK_URL}/openai/v1", id_advice=_BEDROCK_GPT_IDS),
     "vertex": _VERTEX._replace(api="gemini", quirks=_GEMINI),
     "vertex-claude": _VERTEX._replace(api="anthropic", quirks=_CLOUD_CLAUDE, url_variable="ANTHROPIC_VERTEX_BASE_URL"),
-    "azure": _AZURE._replace(
-        base_url="https://{resource}.openai.azure.com/openai/v1",
-        key_variables=("AZURE_OPENAI_API_KEY",),
-        key_headers=("api-key",),
-        location_variables={"resource": ("AZURE_RESOURCE_NAME",)},
-    ),
-    "azure-claude": _AZURE._replace(
-        api="anthropic",
-        base_url="https://{resource}.services.ai.azure.com/anthropic",
-        key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
-        key_headers=("x-api-key", "api-key"),
-        location_variables={"resource": ("ANTHROPIC_FOUNDRY_RESOURCE",)},
-        quirks=_CLOUD_CLAUDE,
-    ),
+    "azure": _azure(_AZURE_URL, "AZURE_OPENAI_API_KEY", "AZURE_RESOURCE_NAME", "api-key"),
+    "azure-claude": _FOUNDRY._replace(api="anthropic", quirks=_CLOUD_CLAUDE),
 }
 
 

@@ -16,7 +16,7 @@ import anyio
 
 from acp_agent.providers.catalogue import ModelInfo, describe, models_of
 from acp_agent.providers.presets import PRESETS, Provider, resolve
-from acp_agent.providers.settings import ModelPrices, ProviderSettings, RetrySettings, ThinkingBudgets
+from acp_agent.providers.settings import ProviderSettings, RetrySettings, ThinkingBudgets
 from acp_agent.spelling import did_you_mean
 
 if TYPE_CHECKING:
@@ -195,7 +195,11 @@ class Providers:
             return None
         real = provider.own.deployments.get(rest, rest)
         if own := provider.own.prices.get(rest) or provider.own.prices.get(real):
-            return _cost_at(own, usage)
+            read = own.input if own.cache_read is None else own.cache_read
+            write = own.input if own.cache_write is None else own.cache_write
+            uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
+            cached = usage.cache_read * read + usage.cache_write * write
+            return (uncached * own.input + cached + usage.output * own.output) / 1e6
         # The price list knows a provider of the user's own by its URL, but never a local server.
         is_hosted = provider.base_url.startswith("https://") and "@" not in provider.base_url
         if name in self._plugins or not (provider.prices or is_hosted):
@@ -268,14 +272,6 @@ class Providers:
             client = module.ProviderClient(name, self.configured[name])
             self._clients.setdefault(name, client)  # another task may have been quicker
         return self._clients[name]
-
-
-def _cost_at(prices: ModelPrices, usage: Usage) -> float:
-    read = prices.input if prices.cache_read is None else prices.cache_read
-    write = prices.input if prices.cache_write is None else prices.cache_write
-    uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
-    cached = usage.cache_read * read + usage.cache_write * write
-    return (uncached * prices.input + cached + usage.output * prices.output) / 1e6
 
 
 def _published_cost(provider: Provider, model: str, usage: Usage) -> float | None:

@@ -49,8 +49,7 @@ _BEHIND = "session = sessions.key AND entries.key > indexed AND message_id NOT N
 
 class SessionArchive:
     def __init__(self, path: Path, session_id: str) -> None:
-        self._path = path
-        self._session_id = session_id
+        self._path, self._session_id = path, session_id
 
     def search(self, query: str, offset: int, count: int, mask: Mask = str) -> tuple[list[Passage], int]:
         """Excerpts, the best first, and their total. If none has every word, any word will do."""

@@ -1,7 +1,6 @@
 """Chat Completions, in the forms that the many compatible servers take and send."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from acp_agent.json_values import present, to_text
 from acp_agent.loop.messages import Content, Image, Json, Text, Thinking, ToolCall, Usage, text_of
@@ -101,21 +100,20 @@ class ChatReader(StreamReader):
             self._refused = True
             self.text(refusal)
         if content := delta.get("content"):
-            self._content(content)
+            for part in [{"text": content}] if isinstance(content, str) else content:
+                self._part(part)
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
         for fragment in delta.get("tool_calls") or legacy:
             self._end_open_thinking()
             self._fragment(fragment)
 
-    def _content(self, content: Any) -> None:
-        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
-        for part in parts:
-            if part.get("type") == "thinking":  # Mistral's form
-                self._thinking_state = self._thinking_state or {"chunk": True}
-                self.thinking("".join(string(inner.get("text")) for inner in part["thinking"]))
-            elif text := string(part.get("text")):
-                self._end_open_thinking()
-                self.text(text)
+    def _part(self, part: Json) -> None:
+        if part.get("type") == "thinking":  # Mistral's form
+            self._thinking_state = self._thinking_state or {"chunk": True}
+            self.thinking("".join(string(inner.get("text")) for inner in part["thinking"]))
+        elif text := string(part.get("text")):
+            self._end_open_thinking()
+            self.text(text)
 
     def _end_open_thinking(self) -> None:
         if self._thinking_state is not None:
