@@ -14,7 +14,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.changes.record import CommandFacts, Fact, FileStep, FolderStep, LeftAlone, Loss, as_path, same_content
+from acp_agent.changes.journal import Fact, Loss
+from acp_agent.changes.record import CommandFacts, FileStep, FolderStep, LeftAlone, as_path, same_content
 from acp_agent.changes.snapshot import Relisted
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import Tree

@@ -72,9 +72,7 @@ def permission_bits(mode: int) -> int:
 
 def saved_version(store: ContentStore, real: Path, status: os.stat_result | None) -> Version | None:
     """Store the file or link that `status_of` found, if any."""
-    if status is None:
-        return None
-    return version_of(store_content(store, real, status.st_mode, status.st_size), status.st_mode)
+    return version_of(store_content(store, real, status.st_mode, status.st_size), status.st_mode) if status else None
 
 
 def version_after(store: ContentStore, step: FileStep, status: os.stat_result | None) -> Version | None:

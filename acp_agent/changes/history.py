@@ -14,10 +14,10 @@ from typing import ParamSpec, TypeVar
 
 import anyio
 
-from acp_agent.changes.journal import Journal
+from acp_agent.changes.journal import CallRecord, Journal
 from acp_agent.changes.migration import migrate
 from acp_agent.changes.pruning import prune_if_due
-from acp_agent.changes.record import CallRecord, CheckpointError, CommandFacts, Coverage
+from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage
 from acp_agent.changes.recorder import Command, Recorder
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.text import Observed, observed

@@ -27,24 +27,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from acp_agent.changes.record import (
-    CheckpointError,
-    Fact,
-    FileStep,
-    FolderStep,
-    Head,
-    LeftAlone,
-    Loss,
-    Remark,
-    Version,
-    as_path,
-    by_file,
-    chains,
-)
+from acp_agent.changes.record import CheckpointError, FileStep, FolderStep, LeftAlone, Version, as_path, by_file, chains
 from acp_agent.changes.store import append_lines, read_lines, replace_lines
 
 FORMAT = 4
@@ -52,30 +38,39 @@ UNRELEASED_FORMAT = 3  # its lines look like ours and mean something else, so it
 MAX_PROMPTS = 100
 _PRUNED = "pruned"  # an empty file beside the records of a session that has lost its oldest
 
-
-class State(Enum):
-    APPLIED = auto()
-    PARTLY_UNDONE = auto()
-    HELD_BACK = auto()
-    UNDONE = auto()
-    FINAL = auto()
-
-
+State: TypeAlias = Literal["APPLIED", "PARTLY_UNDONE", "HELD_BACK", "UNDONE", "FINAL"]
 Event: TypeAlias = Literal["started", "picked", "undone", "held back", "redone", "superseded"]
 
 # An event that a state does not list leaves it as it is.
 _TRANSITIONS: dict[State, dict[Event, State]] = {
-    State.APPLIED: {"started": State.PARTLY_UNDONE, "picked": State.PARTLY_UNDONE},
-    State.PARTLY_UNDONE: {
-        "undone": State.UNDONE,
-        "held back": State.HELD_BACK,
-        "redone": State.APPLIED,
-        "superseded": State.APPLIED,
-    },
-    State.HELD_BACK: {"started": State.PARTLY_UNDONE, "superseded": State.FINAL},
-    State.UNDONE: {"started": State.PARTLY_UNDONE, "superseded": State.FINAL},
-    State.FINAL: {},
+    "APPLIED": {"started": "PARTLY_UNDONE", "picked": "PARTLY_UNDONE"},
+    "PARTLY_UNDONE": {"undone": "UNDONE", "held back": "HELD_BACK", "redone": "APPLIED", "superseded": "APPLIED"},
+    "HELD_BACK": {"started": "PARTLY_UNDONE", "superseded": "FINAL"},
+    "UNDONE": {"started": "PARTLY_UNDONE", "superseded": "FINAL"},
+    "FINAL": {},
 }
+
+
+class Loss(NamedTuple):
+    """A command destroyed something that has no checkpoint, so what was written before may be its only copy."""
+
+    path: Path
+
+
+class Remark(NamedTuple):
+    text: str  # a sentence about something that undo cannot take back
+
+
+class Head(NamedTuple):
+    """Where the HEAD of the repository at `top` is. Either part is empty if there is none."""
+
+    top: Path
+    branch: str
+    commit: str
+
+    def __str__(self) -> str:
+        commit = f"commit {self.commit[:7]}" if self.commit else "no commit"
+        return f"{commit} on branch {self.branch}" if self.branch else commit
 
 
 class Withdrawn(NamedTuple):
@@ -87,6 +82,7 @@ class Running(NamedTuple):
     is_running: bool
 
 
+Fact: TypeAlias = FileStep | FolderStep | LeftAlone | Loss | Remark | Head
 Entry: TypeAlias = Fact | Withdrawn | Running | Event
 
 # The line for one of these is its tag, whether undo wrote it, and then its fields in their order.
@@ -96,12 +92,22 @@ _TAGS = {
 }  # fmt: skip
 
 
+class CallRecord(NamedTuple):
+    """What one call has changed."""
+
+    call: str
+    prompt: str  # the start of the prompt's text
+    steps: list[FileStep]
+    new_folders: frozenset[Path]  # that its prompt has made
+    moved_head: bool
+
+
 @dataclass(slots=True)
 class PromptRecord:
     file: Path
     label: str = ""
     started: float = 0.0  # when its first change was about to be made
-    state: State = State.APPLIED
+    state: State = "APPLIED"
     steps: list[FileStep] = field(default_factory=list)
     folders: list[FolderStep] = field(default_factory=list)
     uncovered: dict[Path, LeftAlone] = field(default_factory=dict)
@@ -113,7 +119,7 @@ class PromptRecord:
 
     @property
     def is_undone(self) -> bool:
-        return self.state not in (State.APPLIED, State.PARTLY_UNDONE)
+        return self.state not in ("APPLIED", "PARTLY_UNDONE")
 
     @property
     def changed_anything(self) -> bool:
@@ -138,7 +144,7 @@ class Journal:
         for record in map(read, files_in(self.folder)[1:MAX_PROMPTS]):
             if "superseded" in _TRANSITIONS[record.state]:
                 append(record.file, ["superseded"])
-            elif record.state is State.APPLIED and record.changed_anything:
+            elif record.state == "APPLIED" and record.changed_anything:
                 break
         for file in files_in(self.folder)[MAX_PROMPTS:]:
             prune(file)
@@ -161,7 +167,7 @@ class Journal:
                 found = record
                 break
         last = _last_undone(found, later)
-        if force and last and last.state is State.HELD_BACK:
+        if force and last and last.state == "HELD_BACK":
             return last, later[: later.index(last)]
         return found, later
 
@@ -237,15 +243,15 @@ def read(file: Path) -> PromptRecord:
                 record.running = [each for each in record.running if each != command] + [command] * is_running
             case [event]:
                 record.state = _TRANSITIONS[record.state].get(event, record.state)
-                if record.state is State.APPLIED:
+                if record.state == "APPLIED":
                     record.reverted = []
     return record
 
 
 def _last_undone(found: PromptRecord | None, later: Sequence[PromptRecord]) -> PromptRecord | None:
-    if found and found.state is State.PARTLY_UNDONE:
+    if found and found.state == "PARTLY_UNDONE":
         return found
-    return next((each for each in reversed(later) if each.state is not State.FINAL), None)
+    return next((each for each in reversed(later) if each.state != "FINAL"), None)
 
 
 def _drop_last(steps: list[FileStep], real: Path) -> None:

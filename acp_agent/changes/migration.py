@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from acp_agent.changes import journal
-from acp_agent.changes.journal import Entry, Event, Withdrawn
-from acp_agent.changes.record import FileStep, FolderStep, Head, LeftAlone, Loss, Remark, Version, Writer
+from acp_agent.changes.journal import Entry, Head, Loss, Remark, Withdrawn
+from acp_agent.changes.record import FileStep, FolderStep, LeftAlone, Version, Writer
 from acp_agent.changes.repositories import Repositories
 from acp_agent.changes.store import ContentStore, read_lines, replace_lines
 from acp_agent.git.runner import Git, GitError, read_objects
@@ -29,14 +29,6 @@ _UNCHANGED: dict[str, Callable[..., Entry]] = {
     "withdrawn": Withdrawn, "not reverted": Withdrawn, "uncovered": LeftAlone, "loss": Loss, "remark": Remark,
     "head": Head, "folder mode": FolderStep,
 }  # fmt: skip
-_EVENTS: dict[str, list[Event]] = {
-    "undone": ["started", "undone"],
-    "held back": ["started", "held back"],
-    "forcing": ["started"],
-    "redoing": ["started"],
-    "redone": ["started", "redone"],
-    "final": ["superseded"],
-}
 
 
 def migrate(store: ContentStore, repositories: Repositories) -> None:
@@ -84,7 +76,11 @@ def _entries(line: list[Any]) -> Sequence[Entry]:
             return [FolderStep(folder, None, 0o755) for folder in dict.fromkeys([Path(path), *inner])]
         case [tag, *values] if tag in _UNCHANGED:
             return [_UNCHANGED[tag](*values)]
-    return _EVENTS.get(line[0], [])
+        case ["undone" | "held back" | "redone" as event, *_]:
+            return ["started", event]
+        case ["forcing" | "redoing", *_]:
+            return ["started"]
+    return ["superseded"] if line[0] == "final" else []
 
 
 def _contents(store: ContentStore, git: Git, wanted: set[str]) -> Iterator[tuple[str, bytes]]:

@@ -129,7 +129,6 @@ def _remove(store: ContentStore, blobs: Iterable[str], older_than: float) -> Non
 
 
 def _age(path: Path) -> float:
-    try:
+    with suppress(FileNotFoundError):
         return time.time() - path.stat().st_mtime
-    except FileNotFoundError:
-        return 0
+    return 0

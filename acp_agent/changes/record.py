@@ -67,41 +67,6 @@ class LeftAlone(NamedTuple):
     reason: str
 
 
-class Loss(NamedTuple):
-    """A command destroyed something that has no checkpoint, so what was written before may be its only copy."""
-
-    path: Path
-
-
-class Remark(NamedTuple):
-    text: str  # a sentence about something that undo cannot take back
-
-
-class Head(NamedTuple):
-    """Where the HEAD of the repository at `top` is. Either part is empty if there is none."""
-
-    top: Path
-    branch: str
-    commit: str
-
-    def __str__(self) -> str:
-        commit = f"commit {self.commit[:7]}" if self.commit else "no commit"
-        return f"{commit} on branch {self.branch}" if self.branch else commit
-
-
-Fact: TypeAlias = FileStep | FolderStep | LeftAlone | Loss | Remark | Head
-
-
-class CallRecord(NamedTuple):
-    """What one call has changed."""
-
-    call: str
-    prompt: str  # the start of the prompt's text
-    steps: list[FileStep]
-    new_folders: frozenset[Path]  # that its prompt has made
-    moved_head: bool
-
-
 class CommandFacts(NamedTuple):
     """What a command's line says about files. The paths are absolute."""
 

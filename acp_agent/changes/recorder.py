@@ -12,19 +12,8 @@ from pathlib import Path
 
 from acp_agent.changes import attribution, disk, journal
 from acp_agent.changes.attribution import Circumstances
-from acp_agent.changes.journal import Entry, Journal, Running, Withdrawn
-from acp_agent.changes.record import (
-    CallRecord,
-    CheckpointError,
-    CommandFacts,
-    Coverage,
-    Fact,
-    FileStep,
-    FolderStep,
-    Head,
-    LeftAlone,
-    Version,
-)
+from acp_agent.changes.journal import CallRecord, Entry, Fact, Head, Journal, Running, Withdrawn
+from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage, FileStep, FolderStep, LeftAlone, Version
 from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
 from acp_agent.changes.store import ContentStore
@@ -204,7 +193,9 @@ class Recorder:
     def add(self, entries: Sequence[Entry]) -> None:
         """Record changes of the current prompt that have happened."""
         if entries:
-            self._append([*([] if self._has_changes else self._current_heads()), *entries])
+            tops = () if self._has_changes else {repository_root(real, git_only=True) for real in self._names}
+            heads = [self.heads.head(top) for top in tops if top]
+            self._append([*filter(None, heads), *entries])
             if not self._has_changes:
                 self._has_changes = True
                 self._journal.supersede_earlier()
@@ -363,10 +354,6 @@ class Recorder:
         if self._file and not is_in_use:
             self._file.unlink(missing_ok=True)
             self._file = None
-
-    def _current_heads(self) -> list[Head]:
-        tops = {repository_root(real, git_only=True) for real in self._names}
-        return [head for top in tops if top and (head := self.heads.head(top))]
 
     def _name_of(self, real: Path) -> Path:
         for folder, root in self._names.items():

@@ -17,9 +17,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_agent.changes.record import Fact, FileStep, Head, Loss, Remark
+from acp_agent.changes.journal import Fact, Head, Loss, Remark
+from acp_agent.changes.record import FileStep
 from acp_agent.changes.store import ContentStore
-from acp_agent.git.repository import git_folders
+from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import Git, GitError, nul_separated, object_sizes, read_objects
 from acp_agent.workspace.files.disk import Stamp, stamp
 from acp_agent.workspace.process.programs import find_program
@@ -40,10 +41,9 @@ _OWN_FILES = ("HEAD", "logs/HEAD")
 # Deleting any ref takes a lock in the git folder itself, which changes that folder's time.
 _SHARED_FILES = ("", "refs/heads", "refs/tags", "logs/refs/stash", "reftable")
 
-
-class Loan(NamedTuple):
-    blob: str  # it stands for each of the files: "git:", the object format, the index's name, and the top
-    sizes: dict[str, bytes]  # of the objects of unchanged files, by name. If a file's size agrees, so do its bytes
+# A blob that stands for each of the files: "git:", the object format, the index's name, and the top.
+# With it, the sizes of the objects of unchanged files, by name. If a file's size agrees, so do its bytes.
+Loan = tuple[str, dict[str, bytes]]
 
 
 class Repositories:
@@ -99,8 +99,8 @@ class Repositories:
             sizes = dict(zip(names, object_sizes(self.git(ours, ours, index), names, prefix=":0:"), strict=True))
             for name in changed.result():
                 sizes.pop(name, None)
-            return Loan(f"{BORROWED}{object_format}:{index.name}:{top}", sizes)
-        return Loan("", {})
+            return f"{BORROWED}{object_format}:{index.name}:{top}", sizes
+        return "", {}
 
     def with_own_copies(self, steps: Sequence[FileStep]) -> list[FileStep]:
         """With what they replaced in the store. If that cannot be read from git, it has no copy."""
@@ -154,9 +154,11 @@ class Heads:
         """None if there is no repository."""
         return position.head if (position := self._position(top)) else None
 
-    def stashes(self, top: Path) -> list[str]:
-        refs = position.refs if (position := self._position(top)) else {}
-        return [commit for name, commit in refs.items() if name.startswith("stash")]
+    def commit_and_stashes(self, folder: Path) -> tuple[str, list[str]]:
+        """The commit at HEAD and the stashes, in the folder's repository."""
+        if (top := repository_root(folder, git_only=True)) and (now := self._position(top)):
+            return now.head.commit, [commit for name, commit in now.refs.items() if name.startswith("stash")]
+        return "", []
 
     def moves(self, tops: Sequence[Path], *, explain: bool) -> tuple[list[Fact], dict[Path, str]]:
         """What has happened since the last call, and the files that git itself replaced, with their old git ids."""

@@ -14,20 +14,10 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from acp_agent.changes import disk
+from acp_agent.changes import disk, record
 from acp_agent.changes.history import ChangeHistory
 from acp_agent.changes.journal import Entry, Withdrawn
-from acp_agent.changes.record import (
-    CheckpointError,
-    FileStep,
-    FolderStep,
-    LeftAlone,
-    UndoReport,
-    Version,
-    by_file,
-    same_content,
-    split_at_outside_edits,
-)
+from acp_agent.changes.record import CheckpointError, FileStep, FolderStep, LeftAlone, UndoReport, Version, same_content
 from acp_agent.changes.store import ContentStore
 from acp_agent.workspace.files.disk import FileError
 from acp_agent.workspace.files.reader import MAX_FILE_BYTES
@@ -45,11 +35,12 @@ _CHANGED_SINCE = "it has been changed since, and that work is kept"
 _OVERLAP = "some of the same lines have been changed since, and those are kept"
 _JUST_CHANGED = "it was changed again just now"
 
+Chain = Sequence[FileStep]  # the steps of one file, in order
 _Log = Callable[[Sequence[Entry]], object]
 
 
 class FilePlan:
-    def __init__(self, chain: Sequence[FileStep]) -> None:
+    def __init__(self, chain: Chain) -> None:
         path, real = chain[-1].path, chain[-1].real
         self.chain = chain
         self.real = real
@@ -88,6 +79,13 @@ class FilePlan:
         """Whether an editor could have it open."""
         return bool(self.status and self.saved and not self.saved.is_link and self.status.st_size <= MAX_FILE_BYTES)
 
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileError, CheckpointError, OSError) as error:
+            self.error = self.error or error
+
 
 class Restorer:
     def __init__(self, history: ChangeHistory) -> None:
@@ -97,7 +95,7 @@ class Restorer:
 
     async def preview(self, steps: Sequence[FileStep]) -> list[FilePlan]:
         """What `take_back` would do now. Where the editor cannot say what it shows, the disk counts."""
-        chains = await run_sync(by_file, steps)
+        chains = await run_sync(record.by_file, steps)
         return await self._plans(chains, asks_all=len(chains) <= MAX_ASKED_OF_EDITOR, is_preview=True)
 
     async def take_back(
@@ -107,7 +105,7 @@ class Restorer:
 
         `log` is told on the recording thread of changes before they are made, and of each that then fails.
         """
-        report, chains = UndoReport(), await run_sync(by_file, steps)
+        report, chains = UndoReport(), await run_sync(record.by_file, steps)
         async with self._history.undoing({*(step.real for step in steps), *(step.path for step in folders)}):
             await run_sync(disk.revert_folder_modes, folders, report)
             for batch in _batches(chains):
@@ -118,13 +116,12 @@ class Restorer:
             await run_sync(disk.revert_folders, folders, report)
         return report
 
-    async def _plans(
-        self, chains: Sequence[Sequence[FileStep]], *, asks_all: bool, is_preview: bool = False
-    ) -> list[FilePlan]:
+    async def _plans(self, chains: Sequence[Chain], *, asks_all: bool, is_preview: bool = False) -> list[FilePlan]:
         unsaved, is_real_folder = self._files.last_unsaved(), cache(disk.is_real)
 
-        def from_disk(chain: Sequence[FileStep]) -> FilePlan:
-            with _noting_failure(plan := FilePlan(chain)):
+        def from_disk(chain: Chain) -> FilePlan:
+            plan = FilePlan(chain)
+            with plan.noting_failure():
                 plan.status = disk.status_of(plan.real, is_real_folder)
                 # Before a file is replaced it is read, whatever its stamp says.
                 last = chain[-1] if is_preview else chain[-1]._replace(stamp=0)
@@ -141,7 +138,7 @@ class Restorer:
         return plans
 
     async def _add_unsaved_text(self, plan: FilePlan) -> None:
-        with _noting_failure(plan):
+        with plan.noting_failure():
             plan.current = await self._as_shown(plan)
 
     async def _as_shown(self, plan: FilePlan) -> Version | None:
@@ -150,7 +147,7 @@ class Restorer:
 
     def _find_target(self, plan: FilePlan) -> None:
         safe, plan.target = after_last_risk(plan.chain), plan.current
-        with _noting_failure(plan):
+        with plan.noting_failure():
             plan.target, plan.is_whole = _without_steps(self._store, safe, plan.current)
         if len(safe) < len(plan.chain) and plan.target != plan.chain[0].before:
             plan.held_back = plan.chain[-len(safe) - 1].risk
@@ -168,7 +165,7 @@ class Restorer:
         for plan in changing:
             is_plain = (plan.is_text_sized or not plan.saved) and not (plan.target and plan.target.is_link)
             if is_plain and (through_editor or plan.current != plan.saved):
-                with _noting_failure(plan):
+                with plan.noting_failure():
                     await self._write_as_an_edit(plan)
             else:
                 on_disk.append(plan)
@@ -190,7 +187,7 @@ class Restorer:
             await self._files.restore(plan.real if os.path.islink(plan.path) else plan.path, None)
 
     def _write_to_disk(self, plan: FilePlan) -> None:
-        with _noting_failure(plan):
+        with plan.noting_failure():
             # If the file is still there, its stamp tells whether the folder has been replaced.
             now = disk.status_of(plan.real, lambda folder: bool(plan.status) or disk.is_real(folder))
             if (now and disk.file_stamp(now)) != (plan.status and disk.file_stamp(plan.status)):
@@ -198,27 +195,25 @@ class Restorer:
             disk.put_on_disk(self._store, plan.real, plan.target, is_clear=bool(plan.saved and not plan.saved.is_link))
 
 
-def _batches(chains: Sequence[Sequence[FileStep]]) -> Iterator[Sequence[Sequence[FileStep]]]:
+def _batches(chains: Sequence[Chain]) -> Iterator[Sequence[Chain]]:
     """The new files must be gone before the others are looked at: one may differ from another only in case."""
     for group in [list(group) for _, group in groupby(chains, lambda chain: chain[0].before is None)]:
         yield from (group[start : start + _BATCH_SIZE] for start in range(0, len(group), _BATCH_SIZE))
 
 
-def after_last_risk(chain: Sequence[FileStep]) -> Sequence[FileStep]:
+def after_last_risk(chain: Chain) -> Chain:
     """The steps that can be taken back without force."""
     return list(takewhile(lambda step: not step.risk, reversed(chain)))[::-1]
 
 
-def _without_steps(
-    store: ContentStore, chain: Sequence[FileStep], current: Version | None
-) -> tuple[Version | None, bool]:
+def _without_steps(store: ContentStore, chain: Chain, current: Version | None) -> tuple[Version | None, bool]:
     """The file less these steps but with all other changes, and whether every step could be taken out. Blocks."""
 
     def can_merge(version: Version) -> bool:
         return not version.is_link and store.size(version.blob) <= MAX_FILE_BYTES
 
     reached, is_whole = current, True
-    for steps in reversed(split_at_outside_edits(chain)):
+    for steps in reversed(record.split_at_outside_edits(chain)):
         before, after = steps[0].before, steps[-1].after
         if same_content(reached, before) or any(same_content(reached, step.after) for step in steps):
             reached = before
@@ -240,7 +235,8 @@ def _to_keep(plan: FilePlan, why: str) -> Iterator[tuple[Path, Version, str]]:
     """Every version that may hold the user's work and will not be on the disk, the oldest first."""
     versions: list[tuple[Version | None, str]] = []
     if plan.error or plan.held_back or not plan.is_whole:
-        versions += [(steps[0].before, f"{why} did not bring it back") for steps in split_at_outside_edits(plan.chain)]
+        groups = record.split_at_outside_edits(plan.chain)
+        versions += [(steps[0].before, f"{why} did not bring it back") for steps in groups]
     stays = plan.current if plan.error else plan.target
     if stays != plan.current:
         versions += [(each, f"{'replaced' if stays else 'removed'} by {why}") for each in (plan.saved, plan.current)]
@@ -259,11 +255,3 @@ def _note(plan: FilePlan, report: UndoReport) -> None:
     if plan.held_back or not plan.is_whole:
         report.left_alone.append(LeftAlone(plan.path, plan.held_back or (_OVERLAP if is_changed else _CHANGED_SINCE)))
     report.held_back |= bool(plan.held_back)
-
-
-@contextmanager
-def _noting_failure(plan: FilePlan) -> Iterator[None]:
-    try:
-        yield
-    except (FileError, CheckpointError, OSError) as error:
-        plan.error = plan.error or error

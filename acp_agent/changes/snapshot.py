@@ -17,7 +17,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from acp_agent.changes.disk import may_be_mapped, store_content
 from acp_agent.changes.repositories import BORROWED, Loan, Repositories, git_name
@@ -34,13 +33,8 @@ MIN_BORROWED_BYTES = 2**20  # less is copied sooner than git would answer
 WALK_SECONDS = 60.0  # the watcher is believed for this long after a walk
 _FIELDS = attrgetter("mode", "inode", "files", "blobs", "fresh", "folders", "skipped")
 
-
-class Relisted(NamedTuple):
-    """A folder that has changed. A borrowed content in `old` may yet equal the one in `new`."""
-
-    path: str
-    old: Folder
-    new: Folder
+# A changed folder's path, old listing and new listing. A borrowed content in the old may yet equal that in the new.
+Relisted = tuple[str, Folder, Folder]
 
 
 class TreeSnapshot:
@@ -179,7 +173,7 @@ class TreeSnapshot:
             if old is NO_FOLDER and (parent in taken_in or name in replaced.get(parent, NO_FOLDER).skipped):
                 taken_in.add(path)
             else:
-                yield Relisted(path, old, self.tree.folders.get(path, NO_FOLDER))
+                yield path, old, self.tree.folders.get(path, NO_FOLDER)
 
 
 def saved_entries(file: Path) -> dict[str, tuple[str, bytes]]:

@@ -110,11 +110,10 @@ class ContentStore:
         return list(found.values())
 
     def _has(self, blob: str) -> bool:
-        try:
+        with suppress(OSError):
             os.utime(path := self.path_of(blob))  # pruning skips recent files
             return os.stat(path).st_size > 0  # a kill or a power cut can leave an empty one
-        except OSError:
-            return False
+        return False
 
     def _add(self, pieces: Iterable[bytes], level: int) -> str:
         """The id comes from what is written, since a file may change while it is read."""

@@ -29,12 +29,10 @@ class ChangeRenderer:
     def change(self, path: Path, old: bytes | None, new: bytes | None) -> FileChange:
         why = self.reason_to_hide(path, len(old or b""), len(new or b""))
 
-        def describe(data: bytes | None) -> str | None:
-            if data is None:
-                return None
+        def describe(data: bytes) -> str:
             return _placeholder(why, len(data), blob_id(data)) if why else _text(data)
 
-        return FileChange(str(path), describe(old), describe(new))
+        return FileChange(str(path), None if old is None else describe(old), None if new is None else describe(new))
 
     def reason_to_hide(self, path: Path, *sizes: int) -> str:
         """Empty if the file is to be shown, and then its sizes count towards the total."""
@@ -76,9 +74,8 @@ def observed(store: ContentStore, steps: Iterable[FileStep], files: Files) -> Ob
     private, renderer = set(removed), ChangeRenderer()
 
     def as_change(step: FileStep) -> FileChange | None:
-        if step.is_ignored or files.is_private(step.path):
-            return None
-        if any(each.is_link or each.blob in private for each in step.versions):
+        is_hidden = step.is_ignored or files.is_private(step.path)
+        if is_hidden or any(each.is_link or each.blob in private for each in step.versions):
             return None
         with suppress(CheckpointError):
             if not renderer.reason_to_hide(step.path, *(store.size(each.blob) for each in step.versions)):

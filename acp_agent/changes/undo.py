@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acp_agent.changes import disk, journal
 from acp_agent.changes.history import ChangeHistory
-from acp_agent.changes.journal import Event, PromptRecord, State
+from acp_agent.changes.journal import Event, PromptRecord
 from acp_agent.changes.record import FileStep, FolderStep, KeptFile, UndoReport, Version, by_file, same_content
 from acp_agent.changes.restorer import FilePlan, Restorer, after_last_risk
 from acp_agent.changes.store import blob_id
@@ -18,6 +18,7 @@ from acp_agent.workspace.text.diffs import Hunk, apply_hunks, hunks
 from acp_agent.workspace.text.document import Document
 
 _IN_DOUBT = "it changed while a command ran, and you may have saved it yourself"
+_COMMITS_STAY = "Commits stay as they are, so what was taken back shows as uncommitted changes."
 
 
 class Undoer:
@@ -28,7 +29,6 @@ class Undoer:
         self._run = history.run
         self._store = history.store
         self._restorer = Restorer(history)
-        self._roots = history.files().roots
 
     async def as_text(self, steps: Sequence[FileStep]) -> list[FileChange]:
         return await self._run(as_text, self._store, steps)
@@ -73,7 +73,7 @@ class Undoer:
             return None
         steps = _without_risks(record.steps) if force else _sparing(self._with_risks(record, later), set(confirmed))
         report = await self._revert_in(record, "started", steps, record.folders)
-        if record.state is State.PARTLY_UNDONE:  # an undo that was blocked or stopped has done a part of the work
+        if record.state == "PARTLY_UNDONE":  # an undo that was blocked or stopped has done a part of the work
             named = {*report.changed, *(each.path for each in report.left_alone)}
             for path, step in {step.path: step for step in record.reverted if step.path not in named}.items():
                 (report.restored if step.after else report.removed).append(path)
@@ -81,10 +81,7 @@ class Undoer:
         report.remarks += record.remarks
         for top, head in record.heads.items():
             if (now := await self._run(self._history.recorder.heads.head, top)) and now != head:
-                report.remarks.append(
-                    f"Since that prompt, HEAD has moved from {head} to {now}. Commits stay as they are, "
-                    "so what was taken back shows as uncommitted changes."
-                )
+                report.remarks.append(f"Since that prompt, HEAD has moved from {head} to {now}. {_COMMITS_STAY}")
         report.is_blocked &= not skip
         if not report.is_blocked:
             await self._run(journal.append, record.file, ["held back" if report.held_back else "undone"])
@@ -99,7 +96,7 @@ class Undoer:
 
         for record in await self._records():
             steps = _without_risks(step for step in record.steps if reals and named_by(step.real))
-            plans = [] if record.state in (State.UNDONE, State.FINAL) else await self._preview(steps)
+            plans = [] if record.state in ("UNDONE", "FINAL") else await self._preview(steps)
             if done := {path for plan in plans if not plan.is_done for path in named_by(plan.real)}:
                 folders = [each for each in record.folders if named_by(each.path)]
                 reports.append(await self._undo_part(record, steps, folders))
@@ -232,7 +229,7 @@ class Undoer:
             lost = next((path for path, count in record.losses if index < count), None)
             # With only a later prompt's loss to go on, just the files that a command created count.
             lost = lost or (lost_later if by_command and is_created else None)
-            return f"it may hold the only copy of `{self._roots.display(lost)}`" if lost else ""
+            return f"it may hold the only copy of `{self._history.files().roots.display(lost)}`" if lost else ""
 
         return [step._replace(risk=step.risk or risk(index, step)) for index, step in enumerate(record.steps)]
 

@@ -15,6 +15,7 @@ MAX_SHOWN_BYTES = 2**20
 _ABSENT, _LINK, _SUBMODULE = "000000", "120000", "160000"
 _MAIN_BRANCHES = ("origin/HEAD", "main", "master", "trunk", "develop")
 _RECORDED_SIZE = re.compile(r"([^\0]*)\0.*?size: (\d+).*?\n", re.DOTALL)  # an entry of `ls-files --debug -z`
+_Blobs = dict[str, "_Blob | None"]  # by the file's name
 
 
 class UnknownRevision(GitError):
@@ -115,7 +116,7 @@ def _blob(mode: str, blob_id: str) -> _Blob | None:
     return None if mode in (_ABSENT, _SUBMODULE) else _Blob(mode, blob_id)
 
 
-def _blobs_between(git: Git, base: str, tip: str) -> tuple[dict[str, _Blob | None], dict[str, _Blob | None]]:
+def _blobs_between(git: Git, base: str, tip: str) -> tuple[_Blobs, _Blobs]:
     records = git.records("diff-tree", "-r", "--no-renames", "--relative", base, tip)
     old, new = {}, {}
     for details, name in zip(records[::2], records[1::2], strict=True):
@@ -124,11 +125,11 @@ def _blobs_between(git: Git, base: str, tip: str) -> tuple[dict[str, _Blob | Non
     return old, new
 
 
-def _uncommitted(git: Git) -> tuple[dict[str, _Blob | None], list[str]]:
+def _uncommitted(git: Git) -> tuple[_Blobs, list[str]]:
     """The blob in HEAD of each file that differs from it, and those of the files that have no new content staged."""
     prefix = os.fsdecode(git.run("rev-parse", "--show-prefix")).rstrip("\r\n")
     options = ("--porcelain=v2", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
-    committed: dict[str, _Blob | None] = {}
+    committed: _Blobs = {}
     staged = {}
     for record in git.records("status", *options, "--", "."):
         if record.startswith("1 "):
@@ -145,9 +146,7 @@ def _uncommitted(git: Git) -> tuple[dict[str, _Blob | None], list[str]]:
     return {name.removeprefix(prefix): blob for name, blob in committed.items()}, unstaged
 
 
-def _contents(
-    git: Git, old: dict[str, _Blob | None], new: dict[str, _Blob | None] | None
-) -> Iterator[tuple[Path, bytes | None, bytes | None]]:
+def _contents(git: Git, old: _Blobs, new: _Blobs | None) -> Iterator[tuple[Path, bytes | None, bytes | None]]:
     """Without `new`, the later content is read from the disk."""
     ids = {blob.id for blob in (*old.values(), *(new or {}).values()) if blob}
     sizes = {each: int(size) for each, size in zip(ids, object_sizes(git, ids), strict=True) if size.isdigit()}

@@ -46,15 +46,12 @@ class Git:
         """The caller judges the exit code. Raises GitError if git cannot start or does not finish."""
         if self.program is None:
             raise GitError("git is not installed")
+        argv = [str(self.program), *_SETTINGS, *self.options, *arguments]
+        env = {**self.env, **_VARIABLES}
+        flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
         try:
             return subprocess.run(
-                [str(self.program), *_SETTINGS, *self.options, *arguments],
-                input=stdin,
-                capture_output=True,
-                cwd=self.cwd,
-                env={**self.env, **_VARIABLES},
-                timeout=self.seconds,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                argv, input=stdin, capture_output=True, cwd=self.cwd, env=env, timeout=self.seconds, creationflags=flags
             )
         except subprocess.TimeoutExpired:
             raise GitError(f"git took more than {self.seconds:.0f} s") from None

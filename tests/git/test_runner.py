@@ -41,11 +41,8 @@ def review(top, environ):
 def undo(top, environ):
     git = Repositories(ContentStore(top.parent), top.parent / "checkpoints/session", environ, Roots(top))
     is_ignored = git.ignored(str(top), [f"{top}/a.txt"]) or git.untracked(str(top), [f"{top}/a.txt"])
-    return (
-        Heads(git).head(top).branch == "main"
-        and git.borrow(str(top)).sizes.keys() == {".gitattributes"}
-        and not is_ignored
-    )
+    _, sizes = git.borrow(str(top))
+    return Heads(git).head(top).branch == "main" and sizes.keys() == {".gitattributes"} and not is_ignored
 
 
 def sandbox(top, environ):

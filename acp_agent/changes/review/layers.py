@@ -16,7 +16,7 @@ the creation into the old path's layers.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
@@ -30,6 +30,9 @@ from acp_agent.workspace.text.notebooks import Notebook, parse_notebook
 
 _CELL_BREAK = "\x1e"  # stands for a line break inside a cell
 MAX_GONE_LAYERS = 30  # each costs a diff at every listing
+
+_Content = Callable[[Version | None], "FileLines"]
+_FreePath = Callable[[Path], "LayeredFile | None"]  # gives what is tracked at a path, if there is no file there now
 
 
 class FileLines(NamedTuple):
@@ -83,6 +86,11 @@ class Layer:
     partner: str = ""  # the real path at the other end of a move
     folders: Sequence[str] = ()  # that were made for the file
 
+    def may_be_committed(self, real: Path, changed: Collection[tuple[str, Path]]) -> bool:
+        """`changed` has each commit with the files in which HEAD differs. A move's old name may be unknown to git."""
+        paths = [real, Path(self.partner)] if self.partner and not self.after else [real]
+        return not self.head or any((self.head, path) in changed for path in paths)
+
 
 @dataclass(eq=False)
 class PendingHunk:
@@ -93,6 +101,11 @@ class PendingHunk:
     is_mixed: bool = False
     note: str = ""  # if it is about the file, and not about lines
     id: str = ""
+
+    def as_edit(self, without: Sequence["PendingHunk"]) -> LineEdit:
+        start = self.start + sum(len(each.removed) - len(each.added) for each in without if each.start < self.start)
+        end = start + len(self.added)
+        return replace(self.edits[0], start=start, end=end, removed=self.removed, is_mixed=self.is_mixed, last_seen="")
 
 
 @dataclass(eq=False)
@@ -109,7 +122,7 @@ class LayeredFile:
     def edits(self) -> set[LineEdit]:
         return {edit for layer in self.layers for edit in layer.edits}
 
-    def add(self, layer: Layer, content: Callable[[Version | None], FileLines], edit: Callable[..., LineEdit]) -> None:
+    def add(self, layer: Layer, content: _Content, edit: Callable[..., LineEdit]) -> None:
         """Work out the layer's edits, and put it on top. `edit` is given a start, an end and the removed lines."""
         old, new = content(layer.before), content(layer.after)
         # An edit that was taken back and is now made again would still claim its text once the new one is kept.
@@ -194,13 +207,7 @@ class Pending:
         return (self.base if hunks[0].note else self.now)._replace(lines=lines)
 
 
-def peel(
-    file: LayeredFile,
-    now: FileLines,
-    content: Callable[[Version | None], FileLines],
-    free_path: Callable[[Path], LayeredFile | None] = lambda real: None,
-) -> Pending:
-    """`free_path` gives what is tracked at a path, if there is no file there now."""
+def peel(file: LayeredFile, now: FileLines, content: _Content, free_path: _FreePath = lambda real: None) -> Pending:
     pending, stack, spans = Pending(file, now, now), list(file.layers), list[_Span]()
     size, is_remnant = len(now.lines), False
     starts, ends = list(range(size + 1)), list(range(1, size + 1))  # where in `now` each line of the base comes from
@@ -229,9 +236,7 @@ def peel(
     return pending
 
 
-def _take_out(
-    layer: Layer, now: FileLines, content: Callable[[Version | None], FileLines], *, is_remnant: bool
-) -> tuple[FileLines, list[Found]]:
+def _take_out(layer: Layer, now: FileLines, content: _Content, *, is_remnant: bool) -> tuple[FileLines, list[Found]]:
     """A remnant is what the user has typed in the agent's new file. It goes below the file that had that name."""
     edits, before, after = [edit for edit in layer.edits if not edit.is_committed], layer.before, layer.after
     if edits and is_remnant and now.version and not after:

@@ -16,7 +16,8 @@ from typing import Any
 
 from acp_agent.changes.attribution import CHECKED_OUT, SAVED
 from acp_agent.changes.disk import saved_version, status_of
-from acp_agent.changes.record import KEPT_DAYS, CallRecord, CheckpointError, FileStep, Version, same_content
+from acp_agent.changes.journal import CallRecord
+from acp_agent.changes.record import KEPT_DAYS, CheckpointError, FileStep, Version, same_content
 from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.review.edits import LineEdit
 from acp_agent.changes.review.layers import FileLines, Layer, LayeredFile, Pending, PendingHunk, peel
@@ -47,6 +48,7 @@ class Ledger:
         self._heads = Heads(repositories)
         self._open: dict[Path, LayeredFile] = {}  # while the lock is held
         self._stored: dict[Path, list[Any]] = {}  # how those were found
+        self._free: dict[Path, LayeredFile] = {}  # what is tracked at the paths where `_look` last saw no file
         self._unpaired: list[FileStep] = []  # what the latest call has created and deleted, which may become moves
         self.content = lru_cache(16)(self._content)
 
@@ -57,7 +59,7 @@ class Ledger:
             with self._locked(announce=True):
                 for step in steps:
                     file = self._file(step.real)
-                    head, file.stashes = self._position(step.real.parent)
+                    head, file.stashes = self._heads.commit_and_stashes(step.real.parent)
                     file.path, file.identity, file.is_renamed = step.path, _identity(step.real), False
                     folders = [str(folder) for folder in step.real.parents if folder in record.new_folders]
                     layer = Layer(step.before, step.after, [], "" if record.moved_head else head, folders=folders)
@@ -100,7 +102,7 @@ class Ledger:
                 if kept := [hunk for hunk in pending.hunks if hunk.id in ids]:
                     pending.forget(kept)
                     if rest := [hunk for hunk in pending.hunks if not (hunk.id in ids or hunk.note)]:
-                        self._make_sure(pending, pending.now, pending.without(rest), [rest], seen)
+                        self._make_sure(pending, pending.now, pending.without(rest), [rest])
 
     def will_reject(self, seen: Mapping[Path, FileLines], ids: Collection[str]) -> None:
         with self._locked():
@@ -114,7 +116,7 @@ class Ledger:
                         file.layers = []
                 if rejected and pending.now.version and pending.base.version and not rejected[0].note:
                     rest = [hunk for hunk in pending.hunks if not (hunk.id in ids or hunk.note)]
-                    self._make_sure(pending, pending.without(rejected), pending.base, [rejected, rest], seen)
+                    self._make_sure(pending, pending.without(rejected), pending.base, [rejected, rest])
 
     def stored(self, content: FileLines, pending: Pending | None = None) -> Version | None:
         """Put it in the store. `pending` has the earlier versions of a notebook."""
@@ -123,10 +125,9 @@ class Ledger:
         earlier = []
         if pending and content.notebook:
             earlier = [self.content(pending.file.path, layer.before) for layer in pending.layers]
-            if pending.now.version in (layer.after for layer in pending.layers):  # nobody else has changed it
-                exact = next((each.version for each in earlier[::-1] if each.lines == content.lines), None)
-                if exact:
-                    return exact._replace(mode=content.version.mode)
+            exact = next((each.version for each in earlier[::-1] if each.lines == content.lines), None)
+            if exact and pending.now.version in (layer.after for layer in pending.layers):  # nobody else has changed it
+                return exact._replace(mode=content.version.mode)
         return content.version._replace(blob=self._store.put(content.encode(earlier)))
 
     def announce(self) -> None:
@@ -138,52 +139,43 @@ class Ledger:
         own = git_folders(self._project)[0]
         return [stamp(path) for path in (self._folder / "changed", own / "HEAD", own / "logs/HEAD")]
 
-    def _make_sure(
-        self,
-        pending: Pending,
-        text: FileLines,
-        base: FileLines,
-        parts: Sequence[Sequence[PendingHunk]],
-        seen: Mapping[Path, FileLines],
-    ) -> None:
+    def _make_sure(self, pending: Pending, text: FileLines, base: FileLines, parts: list[list[PendingHunk]]) -> None:
         """After a decision, peeling `text` must give `base`. If it would not, each part of the hunks becomes a layer.
 
         That happens where one edit shows as several hunks, and among lines that repeat.
         """
-        if list(self._peel(pending.file, text, seen).base.lines) == list(base.lines):
+        if list(self._peel(pending.file, text).base.lines) == list(base.lines):
             return
         pending.forget([hunk for part in parts for hunk in part])
         before, edits = self.stored(pending.base, pending), list[LineEdit]()
-        head, _ = self._position(pending.file.real.parent)
+        head, _ = self._heads.commit_and_stashes(pending.file.real.parent)
         for part in filter(None, parts):
             others = [hunk for other in parts if other is not part for hunk in other]
             version = self.stored(pending.without(others) if others else pending.now, pending)
-            edits = [_as_edit(hunk, others) for hunk in part]
+            edits = [hunk.as_edit(others) for hunk in part]
             pending.file.layers.append(Layer(before, version, edits, head))
         rest = set(edits if parts[-1] else ())  # only the last part stays pending. No other edit may claim lines
         while stray := [
             each
-            for each in self._peel(pending.file, text, seen).found
+            for each in self._peel(pending.file, text).found
             if (each.lines or each.end > each.start) and rest.isdisjoint(each.edits)
         ]:
             pending.forget(stray)
 
-    def _peel(self, file: LayeredFile, now: FileLines, seen: Mapping[Path, FileLines]) -> Pending:
-        def free_path(real: Path) -> LayeredFile | None:
-            return self._file(real) if real in seen and not seen[real].version else None
-
-        return peel(file, now, partial(self.content, file.path), free_path)
+    def _peel(self, file: LayeredFile, now: FileLines) -> Pending:
+        return peel(file, now, partial(self.content, file.path), self._free.get)
 
     def _look(self, seen: Mapping[Path, FileLines]) -> list[Pending]:
         def is_left_behind(real: Path) -> bool:
-            return not seen[real].version and any(each.partner and not each.after for each in self._file(real).layers)
+            return real in self._free and any(each.partner and not each.after for each in self._file(real).layers)
 
         self._note_commits(map(self._file, seen))
+        self._free = {real: self._file(real) for real, content in seen.items() if not content.version}
         listed, moved = [], set[LayeredFile]()
         for real in sorted(seen, key=is_left_behind):  # a move's old path is listed as part of its new one
             if (file := self._file(real)) in moved:
                 continue
-            pending = self._peel(file, seen[real], seen)
+            pending = self._peel(file, seen[real])
             moved.update(pending.sources)
             typed = {edit: each.typed for each in pending.found for edit in each.edits}
             for edit in (edit for layer in pending.layers for edit in layer.edits):
@@ -261,7 +253,7 @@ class Ledger:
             if (top := repository_root(file.real.parent, git_only=True)) and "\n" not in str(file.real):
                 by_top.setdefault(top, []).append(file)
         for top, inside in by_top.items():
-            git, (head, stashes) = self._git(top), self._position(top)
+            git, (head, stashes) = self._git(top), self._heads.commit_and_stashes(top)
             due = (file for file in inside if (file.checked, file.stashes) != (head, stashes))
             names = {file: file.real.relative_to(top).as_posix() for file in due}
             if not (head and names):
@@ -277,7 +269,7 @@ class Ledger:
                 for file, name in names.items():
                     new = set(stashes).difference(file.stashes)
                     is_stashed = name not in dirty and any((each, file.real) in changed for each in new)
-                    layers = [each for each in file.layers if is_stashed or _may_be_committed(each, file.real, changed)]
+                    layers = [each for each in file.layers if is_stashed or each.may_be_committed(file.real, changed)]
                     data = blobs.get(f"{head}:{name}")
                     committed = self._committed(file, layers, data, is_clean=name not in dirty)
                     # A commit on top of an edit keeps it. Another branch that has the same text only hides it,
@@ -308,19 +300,11 @@ class Ledger:
         version = latest._replace(blob=blob_id(data))
         return FileLines(version) if version.is_link else FileLines.of(file.path, version, data)
 
-    def _position(self, folder: Path) -> tuple[str, list[str]]:
-        """The commit at HEAD and the stashes, in the folder's repository."""
-        if (top := repository_root(folder, git_only=True)) and (head := self._heads.head(top)):
-            return head.commit, self._heads.stashes(top)
-        return "", []
-
     def _content(self, path: Path, version: Version | None) -> FileLines:
-        if version is None or version.is_link or self._store.size(version.blob) > MAX_FILE_BYTES:
-            return FileLines(version)
-        try:
-            return FileLines.of(path, version, self._store.get(version.blob))
-        except CheckpointError:  # one damaged copy must not hide the other files
-            return FileLines(version)
+        if version and not version.is_link and self._store.size(version.blob) <= MAX_FILE_BYTES:
+            with suppress(CheckpointError):  # one damaged copy must not hide the other files
+                return FileLines.of(path, version, self._store.get(version.blob))
+        return FileLines(version)
 
     @contextmanager
     def _locked(self, *, announce: bool = False) -> Iterator[None]:
@@ -365,18 +349,6 @@ class Ledger:
 def _identity(real: Path) -> list[int]:
     """The inode, the size and the time of the last write. An inode alone may be given to another file."""
     return list(found[:3]) if (found := stamp(real)) else []
-
-
-def _may_be_committed(layer: Layer, real: Path, changed: Collection[tuple[str, Path]]) -> bool:
-    """`changed` has each commit with the files in which HEAD differs. A move's old name may never have been tracked."""
-    paths = [real, Path(layer.partner)] if layer.partner and not layer.after else [real]
-    return not layer.head or any((layer.head, path) in changed for path in paths)
-
-
-def _as_edit(hunk: PendingHunk, without: Sequence[PendingHunk]) -> LineEdit:
-    start = hunk.start + sum(len(each.removed) - len(each.added) for each in without if each.start < hunk.start)
-    end = start + len(hunk.added)
-    return replace(hunk.edits[0], start=start, end=end, removed=hunk.removed, is_mixed=hunk.is_mixed, last_seen="")
 
 
 def _lines_of(file: LayeredFile) -> list[Any]:

@@ -27,6 +27,8 @@ from acp_agent.workspace.text.diffs import short_diff
 
 Decision: TypeAlias = Literal["keep", "reject", "change"]
 Chosen: TypeAlias = dict[Pending, list[PendingHunk]]
+_Ids: TypeAlias = Collection[str] | None  # of hunks
+_Paths: TypeAlias = Collection[Path] | None
 
 MAX_QUOTED_LINES = 200  # of each file
 MAX_QUOTED_WIDTH = 1000
@@ -58,21 +60,13 @@ class ProjectReview:
         self.ledger = Ledger(history.store, project, Repositories(history.store, project, environ, files.roots))
         history.listen(self.ledger.record, self.ledger.disown)
 
-    async def pending(
-        self, paths: Collection[Path] | None = None, texts: Mapping[Path, str] | None = None
-    ) -> list[Pending]:
+    async def pending(self, paths: _Paths = None, texts: Mapping[Path, str] | None = None) -> list[Pending]:
         """With `texts`, those are the only unsaved buffers, and the editor is not asked."""
         listed = await run_sync(self.ledger.look, await self._seen(paths, texts))
         return listed if paths is None else _at(listed, paths)
 
     async def decide(
-        self,
-        decision: Decision,
-        ids: Collection[str] | None = None,
-        paths: Collection[Path] | None = None,
-        *,
-        comment: str = "",
-        force: bool = False,
+        self, decision: Decision, ids: _Ids = None, paths: _Paths = None, *, comment: str = "", force: bool = False
     ) -> list[Left]:
         """With neither `ids` nor `paths`, about everything."""
         async with self._deciding:
@@ -112,7 +106,7 @@ class ProjectReview:
             before = None
         yield FileStep(file.path, file.real, before, self.ledger.stored(pending.now))
 
-    async def _seen(self, paths: Collection[Path] | None, texts: Mapping[Path, str] | None) -> dict[Path, FileLines]:
+    async def _seen(self, paths: _Paths, texts: Mapping[Path, str] | None) -> dict[Path, FileLines]:
         async def read(real: Path, path: Path) -> None:
             seen[real] = await self._read(real, path if real_path(path) == real else real, given)
 

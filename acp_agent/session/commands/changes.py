@@ -119,11 +119,9 @@ class _ChangeCommand:
         omitted = set([step.real for step in steps if step.before and step.after][_MAX_DIFFED_FILES:])
         changes = await self._undoer.as_text([step for step in steps if step.real not in omitted])
         shown = await anyio.to_thread.run_sync(fenced_diff, changes, self._roots, abandon_on_cancel=True)
-        return _paragraphs(
-            shown if steps else "There are no changes to show.",
-            f"{len(omitted):,} more changed files are not shown." if omitted else "",
-            _EXPIRED if text and not await self._undoer.covers() else "",
-        )
+        more = f"{len(omitted):,} more changed files are not shown." if omitted else ""
+        expired = _EXPIRED if text and not await self._undoer.covers() else ""
+        return _paragraphs(shown if steps else "There are no changes to show.", more, expired)
 
     async def _undo_paths(self, text: str) -> str:
         try:
@@ -159,10 +157,8 @@ class _ChangeCommand:
             return []
         names = _first(files, self._roots.display)
         title = f"Also take back {names if len(files) == 1 else f'these {len(files):,} files'}?"
-        detail = (
-            "These changed while a command ran. If you saved one of them yourself at that time, reject this, and name "
-            f"the others with `/undo PATH…`.\n\n{fenced(names)}"
-        )
+        advice = "If you saved one of them yourself at that time, reject this, and name the others with `/undo PATH…`."
+        detail = f"These changed while a command ran. {advice}\n\n{fenced(names)}"
         return files if await self._conversation.confirm(self._name, Proposal(title, detail=detail)) else []
 
     async def _changing_files(self, work: Awaitable[T]) -> T:
@@ -219,18 +215,16 @@ class _ChangeCommand:
 
     def _details(self, report: UndoReport) -> str:
         partly = set(report.restored).intersection(each.path for each in report.left_alone)
-        restored = [path for path in report.restored if path not in partly]
+        whole = [path for path in report.restored if path not in partly]
 
         def left(each: LeftAlone) -> str:
             verb = "Partly restored" if each.path in partly else "Left alone"
             return f"- {verb} {self._quoted(each.path)}: {each.reason}"
 
-        lists = (
-            _first(restored, lambda path: f"- Restored {self._quoted(path)}"),
-            _first(report.removed, lambda path: f"- Removed {self._quoted(path)}"),
-            _first(report.left_alone, left),
-        )
-        return _paragraphs("\n".join(filter(None, lists)), *report.remarks)
+        restored = _first(whole, lambda path: f"- Restored {self._quoted(path)}")
+        removed = _first(report.removed, lambda path: f"- Removed {self._quoted(path)}")
+        lists = filter(None, (restored, removed, _first(report.left_alone, left)))
+        return _paragraphs("\n".join(lists), *report.remarks)
 
     def _quoted(self, path: Path | str) -> str:
         return f"`{self._roots.display(path)}`"
