@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Literal
 
 from acp_agent.loop.hooks import Hooks, Run
 from acp_agent.loop.messages import ToolMessage
-from acp_agent.loop.proposals import ChangedPath
 
 if TYPE_CHECKING:
     from acp_agent.commands.analysis import Analysis
@@ -83,7 +81,11 @@ class Verification(Hooks):
         if call.name == "job" and result.exit_code is not None:
             checks = self._jobs.pop(call.arguments["id"], None)
         line = checks or (self._jobs.get(call.arguments.get("id", 0)) if call.name == "job" else None)
-        sources = self._changed_sources(result.changed_paths) if line is None or line.may_edit else set()
+        changed = result.changed_paths if line is None or line.may_edit else ()
+        counted = (each for each in changed if re.search(_SOURCE_FILE, each.path.lower()) and not each.is_ignored)
+        # Removing a file that this run wrote only tidies up.
+        sources = {each.path for each in counted if each.how != "deleted" or each.path not in self._written}
+        self._written.update(each.path for each in changed if each.how == "created")
         edited_last = bool(sources and checks and checks.edits_afterwards)
         if sources and not edited_last:
             self._edited(sources)
@@ -97,13 +99,6 @@ class Verification(Hooks):
         elif result.exit_code == 0 and analysis and sources <= set(map(str, analysis.writes)):  # or it did the editing
             self.programs_run += [(analysis.start, argv) for argv in checks.programs]
         return [] if edited_last else passed
-
-    def _changed_sources(self, changed: Sequence[ChangedPath]) -> set[str]:
-        """Removing a file that this run wrote only tidies up."""
-        sources = (each for each in changed if re.search(_SOURCE_FILE, each.path.lower()) and not each.is_ignored)
-        paths = {each.path for each in sources if each.how != "deleted" or each.path not in self._written}
-        self._written.update(each.path for each in changed if each.how == "created")
-        return paths
 
     def _edited(self, paths: set[str]) -> None:
         self.edited_paths |= paths

@@ -94,13 +94,10 @@ class Analysis:
         self._is_in_project = cache(lambda file: is_in_project(file, roots))
         self._starts: dict[SimpleCommand, frozenset[Path]] = {}  # where each program may run
         self._follow([_without_exit_status(command) for command in script.commands], start)
+        self.is_read_only = self.understood and not self.steps
         is_clear = self.understood and not self.has_unknown_programs
         is_clear &= all(step.is_plain and not step.by_path for step in self.steps)
         self.git = git.git_use(self._starts, [step.command for step in self.steps] if is_clear else None, roots)
-
-    @property
-    def is_read_only(self) -> bool:
-        return self.understood and not self.steps
 
     def unrolled_if_read_only(self) -> "Analysis":
         """A line with a loop, a substitution or `xargs` is judged as plain commands, if those only read."""

@@ -95,13 +95,10 @@ def _programs_to_report(commands: Sequence[SimpleCommand], checks: Sequence[Simp
     traces = any(re.search(r"\bset -\w*x|xtrace", " ".join(each.all_words)) for each in commands)
     if len(commands) < 2 or looks_up or traces:
         return []
-    programs = {_first_program(each) for each in checks} - {"exec", "builtin", "coproc"}
-    programs -= {_first_program(each) for each in commands if each.then == "&"}
+    program_of = {each: next((word for word in each.argv if word != "time"), "") for each in commands}
+    programs = {program_of[each] for each in checks} - {"exec", "builtin", "coproc"}
+    programs -= {program_of[each] for each in commands if each.then == "&"}
     return sorted(program for program in programs if re.fullmatch(r"[\w./][\w./+-]*", program, re.ASCII))
-
-
-def _first_program(command: SimpleCommand) -> str:
-    return next((word for word in command.argv if word != "time"), "")
 
 
 def _may_edit(command: SimpleCommand) -> bool:

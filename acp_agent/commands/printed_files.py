@@ -37,7 +37,6 @@ _EXPORTS = (
     "archive", "checkout-index", "difftool", "fast-export", "format-patch", "merge-tree", "range-diff", "request-pull",
     "unpack-file",
 )  # fmt: skip
-_PATCH_ON_REQUEST = ("diff-files", "diff-index", "diff-tree", "reflog", "whatchanged")
 # Options of `diff`, `log` and `show` that git is not asked with, and that add commits or files, or take the next word.
 _MAY_ADD_FILES = re.compile(
     r"-[puw]*[cgm][cgmpuw]*|--(walk-reflogs|reflog|branches|tags|remotes|glob|stdin|not|full-diff|full-history|cc|dd|"
@@ -190,9 +189,7 @@ def may_print_any_file(command: Sequence[str]) -> bool:
             return any(re.fullmatch(r"--batch(-command)?(=.*)?", word) for word in words)
         case ["stash", "show", *words]:
             return any(re.fullmatch(r"-p?up?|--(include|only)-untracked", word) for word in words)
-        case ["stash", "list", *words]:
-            return any(map(_WITH_PATCH.fullmatch, words))
-        case [subcommand, *words] if subcommand in _PATCH_ON_REQUEST:
+        case ["stash", "list", *words] | ["diff-files" | "diff-index" | "diff-tree" | "reflog" | "whatchanged", *words]:
             return any(map(_WITH_PATCH.fullmatch, words))
     return command[0] in _EXPORTS
 
@@ -204,9 +201,8 @@ def prints_files(command: Sequence[str]) -> bool:
         return subcommand == "grep"
     if any(re.match(r"-[^-GSn]*L", word) for word in words):  # prints only the file that it names
         return False
-    if any(_WITH_PATCH.fullmatch(word) for word in words):
-        return True
-    return subcommand != "log" and not any(_WITHOUT_PATCH.fullmatch(word) for word in words)
+    by_default = subcommand != "log" and not any(map(_WITHOUT_PATCH.fullmatch, words))
+    return by_default or any(map(_WITH_PATCH.fullmatch, words))
 
 
 def similar_reading(argv: Sequence[str], start: Path) -> Reading | None:

@@ -216,9 +216,8 @@ def from_first_operand(words: Words) -> Words:
 
 
 def _operand_positions(words: Words) -> Iterator[int]:
-    for index, (before, word) in enumerate(pairwise(("", *words))):
-        if before not in _VALUE_OPTIONS and not _NOT_AN_OPERAND.fullmatch(word):
-            yield index
+    pairs = enumerate(pairwise(("", *words)))
+    return (at for at, (before, word) in pairs if before not in _VALUE_OPTIONS and not _NOT_AN_OPERAND.fullmatch(word))
 
 
 def possible_paths(argv: Sequence[str]) -> list[str]:

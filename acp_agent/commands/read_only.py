@@ -142,10 +142,9 @@ def uniq(words: Sequence[str]) -> Reading | None:
 
 
 def sed(words: Sequence[str]) -> Reading | None:
-    match words:
-        case ["-n", script, *files] if _SED_PRINTS_LINES.fullmatch(script):
-            return None if any(file.startswith("-") for file in files) else Reading(reads=tuple(files))
-    return None
+    only_prints = len(words) > 1 and words[0] == "-n" and _SED_PRINTS_LINES.fullmatch(words[1])
+    files = tuple(words[2:])
+    return Reading(reads=files) if only_prints and not any(file.startswith("-") for file in files) else None
 
 
 def date(words: Sequence[str]) -> Reading | None:
@@ -164,8 +163,7 @@ def jq(words: Sequence[str]) -> Reading | None:
 
 
 def test(words: Sequence[str]) -> Reading | None:
-    operators = (word for word in words if word.startswith("-"))
-    if not all(_TEST_OF_FILE.fullmatch(word) or _TEST_OF_TEXT.fullmatch(word) for word in operators):
+    if not all(_TEST_OF_FILE.fullmatch(word) or _TEST_OF_TEXT.fullmatch(word) for word in words if word[:1] == "-"):
         return None
     return Reading(lists=tuple(path for before, path in pairwise(words) if _TEST_OF_FILE.fullmatch(before)))
 

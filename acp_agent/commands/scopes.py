@@ -85,10 +85,9 @@ def _may_be_granted(argv: Words) -> bool:
 
 def _is_risky(argv: Sequence[str]) -> bool:
     name = program_name(argv[0])
-    if name == "git" and any(re.fullmatch(r"-[a-z]*[fd][a-z]*|[+:]\S+", word) for word in argv):
-        return True
+    forces = name == "git" and any(re.fullmatch(r"-[a-z]*[fd][a-z]*|[+:]\S+", word) for word in argv)
     overrides_variable = name in ("make", "just") and any("=" in word for word in argv)
-    return overrides_variable or any(_RISKY_OPTION.fullmatch(word) for word in argv)
+    return forces or overrides_variable or any(_RISKY_OPTION.fullmatch(word) for word in argv)
 
 
 def _prefix_length(argv: Words, runners: int = 0) -> int | None:

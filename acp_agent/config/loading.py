@@ -167,16 +167,12 @@ def _from_environment(environ: Mapping[str, str], problems: list[str]) -> Layer:
         elif text:
             (*sections, key), kind = known[name]
             table = layer.setdefault(sections[0], {}) if sections else layer
-            table[key] = _parse_variable(text, kind)
+            is_collection = {get_origin(option) for option in (kind, *get_args(kind))} & {list, tuple, dict}
+            try:
+                table[key] = json.loads(text) if is_collection else text
+            except ValueError:
+                table[key] = split_list(text)
     return layer
-
-
-def _parse_variable(text: str, kind: Any) -> Any:
-    if not {get_origin(option) for option in (kind, *get_args(kind))} & {list, tuple, dict}:
-        return text
-    with suppress(ValueError):
-        return json.loads(text)
-    return split_list(text)
 
 
 def _setting_paths(table: Any = Settings) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -15,8 +15,6 @@ from acp_agent.config.settings import Settings
 from acp_agent.workspace.secrets import is_secret_name
 
 _FORMAT = "%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s"
-_FILE_BYTES = 5 * 1024 * 1024
-_OLD_FILES = 3
 _MAX_RECORD = 64 * 1024
 _MIN_KEY = 6
 # How an editor passes the headers and the environment of an MCP server.
@@ -49,7 +47,7 @@ def open_log(path: Path) -> TextIOWrapper:
 
 class _LogFile(RotatingFileHandler):
     def __init__(self, home: Home, secrets: list[str]) -> None:
-        super().__init__(home.log_file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8", delay=True)
+        super().__init__(home.log_file, maxBytes=5 * 1024 * 1024, backupCount=3, encoding="utf-8", delay=True)
         self._home, self._secrets = home, secrets
 
     def _open(self) -> TextIOWrapper:

@@ -164,14 +164,13 @@ class Critic:
     _rounds: int = 0
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        settings = self.settings
-        if self._rounds == settings.critic_rounds or not _used_tools(run):
+        if self._rounds == self.settings.critic_rounds or not _used_tools(run):
             return None
         self._rounds += 1
-        work = await transcript(run, settings.transcript_characters)
+        work = await transcript(run, self.settings.transcript_characters)
         text = prompt("gates/critic_request", request=await request_of(run), transcript=work)
         parse = partial(parse_verdict, yes="COMPLETE", no="INCOMPLETE")
-        verdict = await consult(self.judge, prompt("gates/critic_system"), text, settings.judge_seconds, parse)
+        verdict = await consult(self.judge, prompt("gates/critic_system"), text, self.settings.judge_seconds, parse)
         if verdict.passed:
             return None
         summary = f"The critic finds the request incomplete. {verdict.reason}".strip()
@@ -290,9 +289,8 @@ class Todos(Hooks):
         return result.with_remark(prompt("gates/open_todos", todos=shorten("; ".join(items), _MAX_REMINDER)))
 
     async def object_to_stop(self, run: Run) -> Note | None:
-        if not self._nudges_left or not (items := _touched_and_open(run)):
-            return None
-        if run.last_turn and asks_a_question(run.last_turn.reply.text):
+        items = _touched_and_open(run) if self._nudges_left else []
+        if not items or (run.last_turn and asks_a_question(run.last_turn.reply.text)):
             return None
         self._nudges_left -= 1
         summary = f"{len(items)} {'todo is' if len(items) == 1 else 'todos are'} still open, so the model goes on."

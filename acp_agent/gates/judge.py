@@ -12,7 +12,7 @@ from acp_agent.loop.messages import AssistantMessage, Json, Message, UserMessage
 from acp_agent.loop.model import Complete
 from acp_agent.shortening import abridge
 
-Parsed = TypeVar("Parsed")
+T = TypeVar("T")
 
 MAX_ANSWER = 200_000  # characters; of a longer one, the end is read
 MAX_FALSE_STARTS = 200
@@ -77,9 +77,7 @@ def one_line(value: Any) -> str:
     return " ".join(text.split())[:MAX_ITEM]
 
 
-async def consult(
-    judge: Complete, system: str, text: str, seconds: float, parse: Callable[[str], Parsed | None]
-) -> Parsed:
+async def consult(judge: Complete, system: str, text: str, seconds: float, parse: Callable[[str], T | None]) -> T:
     try:
         with anyio.move_on_after(seconds) as timer:
             parsed = parse(await judge(system, text))

@@ -284,20 +284,16 @@ def _uncovered_names(proposal: Proposal, coverage: Coverage, roots: Roots, is_co
     written = sorted(map(real_path, asked if is_confined else proposal.analysis.writes))
     paths = [path for path in written if not (roots.contains(path) or path.is_relative_to("/dev"))]
     for path in (*coverage.repositories, *coverage.too_large):
-        is_named = any(path.is_relative_to(each) or each.is_relative_to(path) for each in written)
-        paths += [path] if is_named else []
+        if any(path.is_relative_to(each) or each.is_relative_to(path) for each in written):
+            paths.append(path)
     return list(dict.fromkeys(map(roots.display, paths if is_confined else [*paths, *coverage.too_large])))
 
 
 def _hunks_of(proposal: Proposal) -> list[_FileHunk]:
     """Empty if a file is deleted: that may be half of a move, and accepting only that half would lose the file."""
-    parts = []
-    for change in proposal.changes:
-        found = hunks(change.old or "", change.new) if change.new is not None else []
-        if not found:
-            return []
-        parts += [(change, hunk) for hunk in found]
-    return parts
+    found = [[] if change.new is None else hunks(change.old or "", change.new) for change in proposal.changes]
+    parts = [(change, hunk) for change, its in zip(proposal.changes, found, strict=True) for hunk in its]
+    return parts if all(found) else []
 
 
 def _changes_of(parts: Sequence[_FileHunk]) -> tuple[FileChange, ...]:

@@ -103,18 +103,13 @@ class PathClassifier:
                 return None
             if below_home and (below_home[0].startswith(".") or below_home[0] in ("Library", "AppData")):
                 return None
-        too_wide = (home, *self._real_roots, *self._private)
-        if len(folder.parts) < 3 or is_secret(folder) or any(each.is_relative_to(folder) for each in too_wide):
-            return None
-        return folder
+        is_too_wide = any(each.is_relative_to(folder) for each in (home, *self._real_roots, *self._private))
+        return None if is_too_wide or len(folder.parts) < 3 or is_secret(folder) else folder
 
     def _is_readable(self, real: Path) -> bool:
         # A repository must not open up the whole disk by making its skill folder a link.
-        return any(
-            real.is_relative_to(real_path(folder))
-            and (self.roots.contains(folder) or not any(self.roots.contains(parent) for parent in folder.parents))
-            for folder in self._readable()
-        )
+        holders = (folder for folder in self._readable() if real.is_relative_to(real_path(folder)))
+        return any(self.roots.contains(each) or not any(map(self.roots.contains, each.parents)) for each in holders)
 
     def _is_protected(self, path: Path, real: Path) -> bool:
         # Only the part below a root counts, since a worktree may itself be kept in such a folder.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from acp_agent.commands import analyze
 from acp_agent.commands.words import UncheckableError
 from acp_agent.git.runner import GitError
-from acp_agent.loop.proposals import Allow, Deny, Proposal, SandboxProfile
+from acp_agent.loop.proposals import Access, Allow, Deny, Proposal, SandboxProfile
 from acp_agent.permissions.grants import Grant, Grants, always_label
 from acp_agent.permissions.ignore_files import IgnoreRule
 from acp_agent.permissions.paths import OUTSIDE, PROTECTED, SECRET, PathClassifier, is_lifted_by
@@ -227,7 +227,7 @@ class Policy:
     def _in_sandbox(self, call: JudgedCall, sandbox: SandboxProfile) -> Allow | Ask:
         outside = _GIT_OUTSIDE if sandbox == "git-outside" else ""
         if (why := self._reason_in_rules(call)) or call.access:
-            return Ask(because(why, _access_wanted(call), outside))
+            return Ask(because(why, _access_wanted(call.access) if call.access else "", outside))
         if outside:
             return self._about_risks(call, outside) or self._unless_granted(call, self._git_grants(call), outside)
         return self._unless_granted(call, [_THE_LINE] if sandbox == "git" else [], "all of it can change git's data")
@@ -299,12 +299,11 @@ class Policy:
 
     def _risks(self, call: JudgedCall) -> Iterator[tuple[str, Grant | None]]:
         """Each reason to ask about a path, with the grant that would settle it, if there is one."""
-        classifier = self._classifier
         checks = (
-            (call.writes, "edit", classifier.writing_risk),
-            (call.reads, "read", classifier.reading_risk),
-            (call.lists, "read", classifier.listing_risk),
-            (call.mentions, "edit", classifier.writing_risk),
+            (call.writes, "edit", self._classifier.writing_risk),
+            (call.reads, "read", self._classifier.reading_risk),
+            (call.lists, "read", self._classifier.listing_risk),
+            (call.mentions, "edit", self._classifier.writing_risk),
         )
         for paths, family, risk_of in checks:
             tools = [family] if call.category == "command" else [family, call.tool]
@@ -312,7 +311,7 @@ class Policy:
                 if not (risk := risk_of(path, call.real(path))) or self._is_allowed(tools, path, risk):
                     continue
                 why = self._roots.display(call.real(path) if risk == OUTSIDE else path) + f" {risk}"
-                if risk == OUTSIDE and call.is_read_only and (folder := classifier.library_folder(path)):
+                if risk == OUTSIDE and call.is_read_only and (folder := self._classifier.library_folder(path)):
                     if not any(Grant("folder", str(each)) in self.grants for each in (folder, *folder.parents)):
                         yield why, Grant("folder", str(folder))
                 else:
@@ -347,9 +346,7 @@ def _sandbox_for(call: JudgedCall, mode: Mode, restriction: Restriction | None) 
     return "git-outside" if place == "outside" else "git" if place else "project"
 
 
-def _access_wanted(call: JudgedCall) -> str:
-    if not (access := call.access):
-        return ""
+def _access_wanted(access: Access) -> str:
     files = {"write": access.write, "read": access.read}
     wishes = {**files, "reach your local port": access.ports, "connect to": access.hosts}
     listed = (f"{verb} {', '.join(map(str, targets))}" for verb, targets in wishes.items() if targets)

@@ -165,7 +165,10 @@ def _read_subject(tool: str, subject: str | None) -> list[RuleMeaning]:
     fits, wanted = _SUBJECTS.get(tool, _SUBJECTS["read"])
     if tool == "bash":  # Claude Code's mark of a prefix may also stand before a pipe
         subject = re.sub(r":\*(?= ?\|)", " *", subject)
-    subjects = _expand_braces(subject)
+    subjects = [subject]
+    with suppress(ValueError):  # braces with too many alternatives stay, which no grammar accepts
+        if "{" in subject:  # `*.{md,csv}` gives `*.md` and `*.csv`
+            subjects = list(filter(None, expand_braces(subject))) or subjects
     if not all(map(fits, subjects)):
         problem = f"its subject must be {wanted}. Write `?` for an unusual character."
         return [*(RuleMeaning(tool, each, problem) for each in subjects), _guess(tool, problem)]
@@ -181,14 +184,6 @@ def _guess(tool: str, problem: str) -> RuleMeaning:
         tool = "*"
     # Only a rule with a host also covers the connections of a sandboxed command.
     return RuleMeaning(tool, "*" if tool == "web_fetch" else None, problem, is_guess=True)
-
-
-def _expand_braces(subject: str) -> list[str]:
-    """`*.{md,csv}` gives `*.md` and `*.csv`. Braces with too many alternatives stay, which no grammar accepts."""
-    with suppress(ValueError):
-        if "{" in subject and (alternatives := list(filter(None, expand_braces(subject)))):
-            return alternatives
-    return [subject]
 
 
 def _is_glob(subject: str) -> bool:
