@@ -59,11 +59,8 @@ class CustomAgent(NamedTuple):
 
 def find_agents(folders: ExtensionFolders) -> tuple[list[CustomAgent], list[str]]:
     """The agents, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
-    searched = [
-        *folders.in_project(".acp-agent/agents", ".claude/agents", ".cursor/agents", ".github/agents"),
-        folders.in_config("agents"),
-        *folders.in_home(".claude/agents", ".cursor/agents"),
-    ]
+    of_project = folders.in_project(".acp-agent/agents", ".claude/agents", ".cursor/agents", ".github/agents")
+    searched = [*of_project, folders.in_config("agents"), *folders.in_home(".claude/agents", ".cursor/agents")]
     problems: list[str] = []
     return first_of_each_name(read_files(searched, _agent, problems), problems), problems
 

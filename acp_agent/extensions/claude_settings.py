@@ -10,9 +10,8 @@ from typing import Any
 from acp_agent.extensions.folders import UnusableFile, read_json_object
 
 PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
-MANAGED_FOLDER = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
-    sys.platform, "/etc/claude-code"
-)
+_MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
+MANAGED_FOLDER = _MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
 _PROFILE = "/Library/Managed Preferences/{}/com.anthropic.claudecode.plist"
 _REGISTRY = [Path(hive, "SOFTWARE/Policies/ClaudeCode") for hive in ("HKEY_LOCAL_MACHINE", "HKEY_CURRENT_USER")]
 

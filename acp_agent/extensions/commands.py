@@ -103,11 +103,8 @@ class MarkdownFile:
 def find_skills(folders: ExtensionFolders) -> tuple[list[CustomCommand], list[str]]:
     """The skills, nearest to the cwd first, and problems to tell the user. Blocks on the disk."""
     shared = (".agents/skills", ".claude/skills", ".cursor/skills", ".codex/skills")
-    searched = [
-        *folders.in_project(".acp-agent/skills", *shared, ".github/skills"),
-        folders.in_config("skills"),
-        *folders.in_home(*shared, ".copilot/skills"),
-    ]
+    of_project = folders.in_project(".acp-agent/skills", *shared, ".github/skills")
+    searched = [*of_project, folders.in_config("skills"), *folders.in_home(*shared, ".copilot/skills")]
     problems: list[str] = []
     return first_of_each_name(read_files(searched, _skill, problems, only="skill.md"), problems), problems
 
@@ -119,11 +116,9 @@ def find_commands(
 
     Among those of one name, the nearest to the cwd wins, then the user's, then a skill.
     """
-    searched = [
-        *folders.in_project(".acp-agent/commands", ".claude/commands", ".cursor/commands", ".github/prompts"),
-        folders.in_config("commands"),
-        *folders.in_home(".claude/commands", ".cursor/commands", ".codex/prompts"),
-    ]
+    of_project = folders.in_project(".acp-agent/commands", ".claude/commands", ".cursor/commands", ".github/prompts")
+    of_home = folders.in_home(".claude/commands", ".cursor/commands", ".codex/prompts")
+    searched = [*of_project, folders.in_config("commands"), *of_home]
     commands = []
     problems: list[str] = []
     for command in (*read_files(searched, _command, problems), *(skill for skill in skills if skill.for_user)):
@@ -183,16 +178,12 @@ def _skill(file: MarkdownFile) -> CustomCommand:
         raise UnusableFile("it needs a `description:` between two `---` lines at its top")
     name = command_name(fields.get("name") or file.path.parent.name)
     body = re.sub(r"\$\{(?:CLAUDE_)?SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b", lambda _: str(folder), file.body or description)
-    return CustomCommand(
-        name,
-        f"{description} {fields.get('when-to-use', '')}".strip(),
-        fields.get("argument-hint", ""),
-        prompt("extensions/skill", name=name, folder=folder, body=body),
-        file.path,
-        file.guards(_UNUSED_FIELDS),
-        for_user=is_yes(fields.get("user-invocable") or "yes"),
-        for_model=not is_yes(fields.get("disable-model-invocation", "no")),
-    )
+    summary = f"{description} {fields.get('when-to-use', '')}".strip()
+    hint = fields.get("argument-hint", "")
+    text = prompt("extensions/skill", name=name, folder=folder, body=body)
+    for_user = is_yes(fields.get("user-invocable") or "yes")
+    for_model = not is_yes(fields.get("disable-model-invocation", "no"))
+    return CustomCommand(name, summary, hint, text, file.path, file.guards(_UNUSED_FIELDS), for_user, for_model)
 
 
 def skills_section(skills: Sequence[CustomCommand]) -> str:
@@ -219,10 +210,9 @@ def loaded_skills(messages: Sequence[Message]) -> dict[str, str]:
     """The name of each skill in these messages, with the id of the latest message that holds it."""
     loaded = {}
     for message in messages:
-        if isinstance(message, ToolMessage):
-            text = message.result.text if message.name == "skill" else ""
-        else:
-            text = message.text if isinstance(message, UserMessage | Note) else ""
+        text = message.text if isinstance(message, UserMessage | Note) else ""
+        if isinstance(message, ToolMessage) and message.name == "skill":
+            text = message.result.text
         if found := _OPENING.match(text):
             loaded[found[1]] = message.id
     return loaded

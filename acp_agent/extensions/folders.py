@@ -82,8 +82,7 @@ class ExtensionPath(NamedTuple):
                 data = file.read(_READ_BYTES)
         except OSError as error:
             raise UnusableFile(f"it cannot be read ({error.strerror or error})") from error
-        decoded = decode(data, is_cut=len(data) == _READ_BYTES)
-        if decoded is None:
+        if (decoded := decode(data, is_cut=len(data) == _READ_BYTES)) is None:
             raise UnusableFile("it is not text")
         return decoded.text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -22,11 +22,9 @@ _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     """The fields, with names as in `argument-hint`, and the body."""
-    opening = _OPENING.match(text)
-    if opening is None:
+    if not (opening := _OPENING.match(text)):
         return {}, text.strip()
-    closing = _CLOSING.search(text, opening.end())
-    if closing is None:
+    if not (closing := _CLOSING.search(text, opening.end())):
         raise UnusableFile("its front matter has no closing `---` line")
     block = textwrap.dedent(text[opening.end() : closing.start()].replace("\xa0", " "))
     fields = _lines_by_field(block, first_line=opening.group().count("\n") + 1)
@@ -64,9 +62,8 @@ def _value(name: str, lines: list[str]) -> str:
         return json.dumps(_yaml(lines) or "\n".join(lines).strip() or {})
     plain = " ".join(word for line in lines for word in _COMMENT.sub("", line).split())
     if plain.startswith(("'", '"', "|", ">")) and isinstance(parsed := _yaml(lines), str):
-        return (", " if name in _LIST_FIELDS else " ").join(
-            " ".join(line.split()) for line in parsed.splitlines() if line.strip()
-        )
+        separator = ", " if name in _LIST_FIELDS else " "
+        return separator.join(" ".join(line.split()) for line in parsed.splitlines() if line.strip())
     if (closer := _CLOSERS.get(plain[:1])) and closer not in plain[1:]:
         raise UnusableFile(f"`{name}` in its front matter opens a {plain[0]} and never closes it")
     return "" if plain in ("null", "~") else plain

@@ -320,13 +320,11 @@ def given_instructions(context: Context) -> dict[Path, InstructionFile]:
 
 
 def _worked_on(message: Message) -> list[Path]:
-    if isinstance(message, UserMessage):
-        return [Path(path) for path in _MENTION.findall(message.text)]
-    if not isinstance(message, ToolMessage):
-        return []
-    proposal = message.proposal
-    if proposal is None or message.result.status not in ("ok", "error", "timeout"):
-        return []
-    if proposal.analysis:
-        return list(proposal.analysis.worked_on)
-    return [Path(each.path) for each in proposal.locations] + [Path(each.path) for each in proposal.changes]
+    match message:
+        case UserMessage(text=text):
+            return [Path(path) for path in _MENTION.findall(text)]
+        case ToolMessage(proposal=proposal) if proposal and message.result.status in ("ok", "error", "timeout"):
+            if proposal.analysis:
+                return list(proposal.analysis.worked_on)
+            return [Path(each.path) for each in proposal.locations] + [Path(each.path) for each in proposal.changes]
+    return []

@@ -5,10 +5,10 @@ close, and pygls never kills a server and lets its stderr fill up.
 """
 
 import asyncio
-import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
@@ -87,9 +87,7 @@ class ServerProcess:
         self, children: Children, argv: Sequence[str], cwd: Path, env: Mapping[str, str]
     ) -> AsyncIterator[TaskGroup]:
         """Gives a group for tasks that end with the process. Raises OSError."""
-        self._process = process = await children.spawn(
-            argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE
-        )
+        self._process = process = await children.spawn(argv, cwd=cwd, env=env, stdin=PIPE, stderr=PIPE)
         assert process.stdin and process.stdout and process.stderr
         self._stdout = BufferedByteReceiveStream(process.stdout)
         async with anyio.create_task_group() as tasks:

@@ -9,19 +9,8 @@ from typing import Any
 import anyio
 
 from acp_agent.extensions.folders import Unused
-from acp_agent.loop.events import (
-    LoopEvent,
-    MessageEnd,
-    MessageStart,
-    MessageUpdate,
-    Notice,
-    PlanChanged,
-    Todo,
-    ToolEnd,
-    ToolProposed,
-    ToolStart,
-    ToolUpdate,
-)
+from acp_agent.loop import events
+from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, PlanChanged, Todo
 from acp_agent.loop.hooks import Context
 from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import Proposal
@@ -77,13 +66,13 @@ class Conversation:
         """Commit an event, then show it. A busy store holds up only a call's start and end, and never a cancel."""
         must_save = self._queue(event)
         try:
-            if must_save and isinstance(event, ToolStart | ToolEnd):
+            if must_save and isinstance(event, events.ToolStart | events.ToolEnd):
                 await self.saved()
         finally:
             if must_save:
                 await self.saved(briefly=True)
             self._publish(event)
-        if isinstance(event, MessageUpdate | ToolUpdate):  # only these can come faster than an editor reads
+        if isinstance(event, events.MessageUpdate | events.ToolUpdate):  # only these can outrun an editor
             await self.frontend.drain()
 
     def record(self, event: LoopEvent) -> None:
@@ -138,11 +127,12 @@ class Conversation:
     async def card(self, proposal: Proposal) -> AsyncIterator[StandaloneCard]:
         """A tool card that belongs to no reply. Only its end is stored, so a crash leaves none that spins forever."""
         card = StandaloneCard(proposal)
-        self.show(ToolProposed(card.call, proposal))
+        self.show(events.ToolProposed(card.call, proposal))
         try:
             yield card
         finally:
-            await self.emit(ToolEnd(ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)))
+            message = ToolMessage(card.call.id, card.call.name, card.result, proposal=card.proposal)
+            await self.emit(events.ToolEnd(message))
 
     async def confirm(self, command: str, question: Proposal) -> bool | None:
         """Ask for a slash command, so that no mode, rule or grant answers for the user. None if nobody answers."""
@@ -198,16 +188,12 @@ class Conversation:
         """Go back to the start of these, the latest prompts."""
         # The model has to hear of an undo even if it first did so in a prompt that is now gone.
         undos = [note for each in prompts[1:] for note in each.state.get("notes", []) if note[0] == "undo"]
-        notes = [
-            *prompts[0].state.get("notes", []),
-            *undos,
-            *(note for note in self.state.notes if note[0] not in _STALE_AFTER_REWIND),
-        ]
+        waiting = [note for note in self.state.notes if note[0] not in _STALE_AFTER_REWIND]
+        notes = [*prompts[0].state.get("notes", []), *undos, *waiting]
         goal = self.state.goal
         with anyio.CancelScope(shield=True):  # or the store and this process would disagree
-            messages = await self._store.run(
-                self._store.rewind, self._id, len(prompts), undone_before, self._snapshot()
-            )
+            snapshot = self._snapshot()
+            messages = await self._store.run(self._store.rewind, self._id, len(prompts), undone_before, snapshot)
         rewound = [*self.state.rewound, *(each.message_id for each in prompts)]
         self._go_to(messages, prompts[0].state | {"notes": notes}, rewound)
         if goal and goal != self.state.goal:  # the user has set it since
@@ -233,7 +219,7 @@ class Conversation:
 
     def _queue(self, event: LoopEvent) -> bool:
         """Returns whether the event must be saved before it is shown."""
-        if isinstance(event, MessageStart | MessageUpdate):  # the store keeps neither
+        if isinstance(event, events.MessageStart | events.MessageUpdate):  # the store keeps neither
             return False
         if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
             self._store.start_prompt(self._id, self._prompt_start)
@@ -252,9 +238,9 @@ class Conversation:
 def _can_be_saved_later(event: LoopEvent) -> bool:
     """These are written within milliseconds. Waiting for that would slow each step and protect nothing."""
     match event:
-        case ToolProposed() | MessageEnd(ToolMessage()):  # it has not started, or was saved when its call ended
+        case events.ToolProposed() | MessageEnd(ToolMessage()):  # it has not started, or was saved when its call ended
             return True
-        case ToolStart(_, proposal):
+        case events.ToolStart(_, proposal):
             return proposal.kind in _READING_KINDS
         case MessageEnd(AssistantMessage(calls=calls)) if calls:
             return all(call.kind in _READING_KINDS for call in calls)

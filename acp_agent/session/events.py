@@ -61,17 +61,8 @@ class SubagentEvent(NamedTuple):
     event: LoopEvent
 
 
-SessionEvent: TypeAlias = (
-    LoopEvent
-    | PromptStarted
-    | PromptEnded
-    | UsageChanged
-    | TitleChanged
-    | CommandsChanged
-    | ChoicesChanged
-    | SubagentStarted
-    | SubagentEvent
-)
+_Change: TypeAlias = UsageChanged | TitleChanged | CommandsChanged | ChoicesChanged
+SessionEvent: TypeAlias = LoopEvent | PromptStarted | PromptEnded | _Change | SubagentStarted | SubagentEvent
 
 
 class FinalText:

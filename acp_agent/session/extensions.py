@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acp_agent.extensions.agents import CustomAgent, find_agents
-from acp_agent.extensions.commands import (
-    CustomCommand,
-    FileGuards,
-    find_commands,
-    find_skills,
-    skill_tool,
-    skills_section,
-)
+from acp_agent.extensions.commands import CustomCommand, FileGuards, find_commands, find_skills, skill_tool
 from acp_agent.extensions.folders import ExtensionFolders, Unused
 from acp_agent.extensions.hooks.sources import ShellHook, find_hooks
 from acp_agent.extensions.instructions import InstructionNotes, Instructions, load_instructions
@@ -42,15 +35,13 @@ class Extensions:
         self._session = session = conversation.session
         self._conversation = conversation
         self._workspace = workspace
-        self.mcp = McpServers(workspace, session.home.config_dir, conversation.frontend.elicitor, conversation.warn)
+        config_dir = session.home.config_dir
+        self.mcp = McpServers(workspace, config_dir, conversation.frontend.elicitor, conversation.warn)
         user_home = workspace.keyless_environ.get("HOME") or workspace.keyless_environ.get("USERPROFILE")
+        home = Path(user_home) if user_home else None
+        hides = workspace.policy.hides
         self.folders = ExtensionFolders(
-            session.spec.cwd,
-            session.home.config_dir,
-            home=Path(user_home) if user_home else None,
-            environ=session.environ,
-            trusted=session.config.trusted,
-            is_denied=workspace.policy.hides,
+            session.spec.cwd, config_dir, home=home, environ=session.environ, trusted=workspace.trusted, is_denied=hides
         )
         self.instructions = Instructions()
         self.skills: list[CustomCommand] = []
@@ -61,9 +52,8 @@ class Extensions:
         self.shell_hooks: ShellHooks | None = None
         self._found_hooks: list[ShellHook] = []
         self._plugins: Plugins | None = None
-        self._language_servers = LanguageServers(
-            session.settings.lsp, workspace, session.tasks, conversation.emit, session.spec.editor
-        )
+        lsp = session.settings.lsp
+        self._language_servers = LanguageServers(lsp, workspace, session.tasks, conversation.emit, session.spec.editor)
 
     async def start(self, reserved: set[str]) -> None:
         """`reserved` has the names of the built-in commands."""
@@ -125,8 +115,7 @@ class Extensions:
 
     async def optional_tools(self) -> list[Tool]:
         """The built-in tools that are offered only where they have something to work with."""
-        skills = self.skills
-        tools = [skill_tool(skills, self.impose)] if skills_section(skills) else []
+        tools = [skill_tool(self.skills, self.impose)] if any(skill.for_model for skill in self.skills) else []
         if await self._language_servers.can_answer():
             from acp_agent.extensions.lsp.tool import lsp_tool
 
@@ -157,8 +146,7 @@ class Extensions:
         names = ("transform_context", "convert_to_llm", "get_api_key", "before_tool_call", "after_tool_call")
         user_hooks = [SomeHooks(hooks, *names) for hooks in self.user_hooks()]
         shell_hooks = [self.shell_hooks.policy(caller, own)] if self.shell_hooks else []
-        instructions = InstructionNotes(self.instructions, self.folders, self._workspace.roots)
-        return [instructions, *user_hooks, *shell_hooks]
+        return [InstructionNotes(self.instructions, self.folders, self._workspace.roots), *user_hooks, *shell_hooks]
 
     def user_hooks(self) -> list[Hooks]:
         """The hooks of an embedding program and of plugins, for one run."""
@@ -181,7 +169,6 @@ class Extensions:
         self.mcp.found = gather_servers(self.folders, session.settings.mcp, session.spec.mcp_servers, session.environ)
         plugins, bad_plugins = find_plugins(self.folders, session.settings.plugins.disabled)
         self._found_hooks, bad_hooks = find_hooks(self.folders)
-        self._conversation.warn(
-            *bad_hooks, *bad_skills, *bad_commands, *bad_agents, *bad_plugins, *self.mcp.found.problems
-        )
+        bad_servers = self.mcp.found.problems
+        self._conversation.warn(*bad_hooks, *bad_skills, *bad_commands, *bad_agents, *bad_plugins, *bad_servers)
         return plugins

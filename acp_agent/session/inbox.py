@@ -37,6 +37,7 @@ _COMMAND = re.compile(r"\s*/(\w[\w:-]*)(?:\s|$)")
 
 # Gives None for a prompt that cannot join another's run, such as a slash command.
 ReadPrompt: TypeAlias = "Callable[[Prompt], Awaitable[UserMessage | None]]"
+AnswerPrompt: TypeAlias = "Callable[[Prompt], Awaitable[Outcome]]"
 
 
 class Rejection(NamedTuple):
@@ -93,7 +94,7 @@ class Inbox:
     def busy(self) -> bool:
         return any(not queued.scope.cancel_called for queued in self._queue)
 
-    def submit(self, prompt: Prompt, answer: Callable[[Prompt], Awaitable[Outcome]]) -> Awaitable[Outcome | None]:
+    def submit(self, prompt: Prompt, answer: AnswerPrompt) -> Awaitable[Outcome | None]:
         """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
         self._queue.append(queued := _QueuedPrompt(prompt))
         if self._as_stored:
@@ -161,9 +162,7 @@ class Inbox:
         while self._queue:
             await self._queue[0].answered.wait()
 
-    async def _wait_and_answer(
-        self, queued: _QueuedPrompt, answer: Callable[[Prompt], Awaitable[Outcome]]
-    ) -> Outcome | None:
+    async def _wait_and_answer(self, queued: _QueuedPrompt, answer: AnswerPrompt) -> Outcome | None:
         try:
             with queued.scope:
                 while self._queue[0] is not queued:

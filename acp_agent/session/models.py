@@ -11,18 +11,7 @@ from acp_agent.compaction.compactor import Compactor
 from acp_agent.compaction.sizes import has_more_tokens, prefix_size, text_size
 from acp_agent.extensions.instructions import given_instructions
 from acp_agent.loop.events import Compaction, Emit, LoopEvent, MessageEnd, MessageUpdate, Notice, Todo
-from acp_agent.loop.hooks import (
-    Chain,
-    Context,
-    Hooks,
-    NextTurn,
-    Run,
-    SomeHooks,
-    Turn,
-    apply_next_turn,
-    deny_call,
-    ignore_event,
-)
+from acp_agent.loop.hooks import Chain, Context, Hooks, Run, SomeHooks, deny_call, ignore_event
 from acp_agent.loop.messages import AssistantMessage, Message, Usage, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN, Done, ModelRequest, StreamEvent, StreamOptions
 from acp_agent.loop.outcomes import LimitReached
@@ -32,7 +21,7 @@ from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.prompts import prompt
 from acp_agent.providers.catalogue import MIN_WORKING_WINDOW
 from acp_agent.providers.retry import FallbackModels
-from acp_agent.session.base import PromptTooLong, SessionBase
+from acp_agent.session.base import PromptTooLong
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged, UsageChanged
 from acp_agent.workspace.files.reader import in_thread
@@ -66,7 +55,6 @@ class Models:
     ) -> Run:
         """Every run of a session is built here: a prompt's, a sub-agent's, and that of a single request."""
         session = self._session
-        options = StreamOptions(thinking=session.thinking, metadata={"session_id": session.id})
         fallbacks = FallbackModels(session.settings.fallback_models, self.preload)
         masking = self._conversation.masking
         return Run(
@@ -76,7 +64,7 @@ class Models:
             Chain(_CostLimit(self.costs, started_by), masking, *filter(None, policies), fallbacks),
             permit=permit,
             emit=emit,
-            options=options,
+            options=StreamOptions(thinking=session.thinking, metadata={"session_id": session.id}),
             mask=masking.message,
             result_bytes=self.compactor.result_bytes,
             sequential=session.settings.sequential_tools,
@@ -110,11 +98,9 @@ class Models:
         if tokens <= room or (window_is == "guessed" and not self._session.settings.context_window):
             return
         if window_is == "loaded" or await in_thread(has_more_tokens, text, room):
-            raise PromptTooLong(
-                f"Your message was not sent: it has about {tokens:,} tokens, and {model} has room for {room:,}. "
-                "Shorten it, put the long part in a file and mention that, or pick a larger model. "
-                "If this model takes more, set `context_window`."
-            )
+            why = f"Your message was not sent: it has about {tokens:,} tokens, and {model} has room for {room:,}."
+            advice = "Shorten it, put the long part in a file and mention that, or pick a larger model."
+            raise PromptTooLong(f"{why} {advice} If this model takes more, set `context_window`.")
 
     async def ask_summarizer(self, system: str, text: str) -> str:
         reply = await self.ask(system, text, self._session.settings.summary_model)
@@ -145,10 +131,8 @@ class Models:
         """What the user's hooks let a model see. Call it before quoting messages, as that loses their types."""
         run = self.new_run(self._conversation.context, self._request_hooks())
         given = set(map(id, messages))
-        return [
-            replace(each, as_sent=()) if isinstance(each, UserMessage) and id(each) not in given else each
-            for each in await run.hooks.convert_to_llm(run, messages)
-        ]
+        seen = await run.hooks.convert_to_llm(run, messages)
+        return [replace(it, as_sent=()) if isinstance(it, UserMessage) and id(it) not in given else it for it in seen]
 
     def _request_hooks(self) -> list[Hooks]:
         return [SomeHooks(hooks, "convert_to_llm", "get_api_key") for hooks in self._user_hooks()]
@@ -291,22 +275,4 @@ class _CostLimit(Hooks):
         if run.turns:  # a judge or a summary has none: stopping it would waste the work before it
             with self.started_by.waiting_for_person() if self.started_by else nullcontext():
                 await self.costs.check_limit()
-        return context
-
-
-class Pickers(Hooks):
-    """Applies the user's model and thinking level only when they change, so that another policy's swap stays."""
-
-    def __init__(self, session: SessionBase, models: Models) -> None:
-        self._session, self._models = session, models
-        self._applied = NextTurn(model=session.model, thinking=session.thinking)
-
-    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
-        await self.transform_context(run, run.context)  # early, so that compaction goes by the new model's window
-
-    async def transform_context(self, run: Run, context: Context) -> Context:
-        if (chosen := NextTurn(model=self._session.model, thinking=self._session.thinking)) != self._applied:
-            self._applied = chosen
-            self._models.preload(self._session.model)
-            await apply_next_turn(run, chosen)
         return context

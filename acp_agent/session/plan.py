@@ -244,11 +244,10 @@ class _Planner(Hooks):
 
     async def _review(self, run: Run, changes: list[FileChange]) -> JudgeVerdict:
         plan = self.plan
-        workspace = self.runner.workspace
         earlier = self._verdict
         diff = "None are on record."
-        if changes := workspace.fit_for_review(changes):
-            diff = await in_thread(fenced_diff, changes, workspace.roots)
+        if changes := self.runner.workspace.fit_for_review(changes):
+            diff = await in_thread(fenced_diff, changes, self.runner.workspace.roots)
             diff = abridge(diff, min(self.runner.models.window(), MAX_REVIEWED_DIFF))  # about a quarter of the window
         text = prompt("plan/review", request=plan.whole_request, plan=plan.text, changes=diff)
         work = await self.runner.models.visible([*run.added, *self.conversation.notes])

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -161,22 +162,16 @@ class SessionPrefix(Hooks):
         self.offered = tools
 
     async def _system_prompt(self, client_prompt: str) -> str:
-        spec = self.session.spec
-        others = ", ".join(map(str, spec.additional_directories))
-        own = prompt(
-            "session/system",
-            cwd=f"{spec.cwd} (also open: {others})" if others else spec.cwd,
-            os={"Darwin": "macOS"}.get(platform.system(), platform.system()),
-            shell=self.workspace.shell_path.stem,
-            date=date.today().isoformat(),
-        )
+        others = ", ".join(map(str, self.session.spec.additional_directories))
+        cwd = f"{self.session.spec.cwd} (also open: {others})" if others else self.session.spec.cwd
+        os_name = {"Darwin": "macOS"}.get(platform.system(), platform.system())
+        own = prompt("session/system", cwd=cwd, os=os_name, shell=self.workspace.shell_path.stem, date=date.today())
         self.gather_overview()
         with anyio.move_on_after(OVERVIEW_WAIT_SECONDS):
             await self._gathered.wait()
-        overview = self._overview
         self._overview_is_late = not self._overview
-        extensions = (self.extensions.instructions.text, *(note.text for note in self._sections))
-        parts = filter(None, [own, *extensions, overview, await self.workspace.permissions.describe(), client_prompt])
+        sections = (self.extensions.instructions.text, *(note.text for note in self._sections), self._overview)
+        parts = filter(None, [own, *sections, await self.workspace.permissions.describe(), client_prompt])
         return self.conversation.masking.masker.mask("\n\n".join(parts))
 
     def _drop_stale_thinking(self) -> None:
@@ -204,6 +199,7 @@ def _as_stored(tools: Sequence[Tool], specs: list[Json]) -> list[Tool]:
 def describe_project(roots: Roots, environ: Mapping[str, str], hides: Callable[[Path], bool]) -> str:
     """The overview: the branch, changed files, commits and top level, in about a kilobyte. It blocks."""
     lines: list[str] = []
+    listing = partial(as_many_as_fit, length=MAX_LIST_CHARACTERS)
     home = environ.get("HOME")
     top = project_root(roots.cwd, Path(home) if home else None)
     if os.path.exists(top / ".git"):
@@ -215,18 +211,14 @@ def describe_project(roots: Roots, environ: Mapping[str, str], hides: Callable[[
             touched = possibly_unchanged(git, [entry[3:] for entry in entries if entry.startswith(" M")])
             paths = {top / entry[3:]: entry for entry in entries if entry[3:] not in touched}
             changed = [f"{each[:2].strip()} {roots.display(path)}" for path, each in paths.items() if not hides(path)]
-            lines += [f"Branch: {header[3:123]}", f"The user's uncommitted files: {_listing(changed) or 'none'}"]
+            lines += [f"Branch: {header[3:123]}", f"The user's uncommitted files: {listing(changed) or 'none'}"]
             if unsure := [roots.display(top / name) for name in sorted(touched) if not hides(top / name)]:
-                lines.append(f"Perhaps changed too (git stores them through a filter): {_listing(unsure)}")
+                lines.append(f"Perhaps changed too (git stores them through a filter): {listing(unsure)}")
             commits = git.records("log", f"-{COMMITS}", "--format=%h %s")
             lines += ["Last commits:", *(f"- {commit[:80]}" for commit in commits)]
     with suppress(OSError), os.scandir(roots.cwd) as found:
         entries = sorted((each.name + "/" * each.is_dir() for each in found), key=lambda name: (name[0] == ".", name))
         if names := [name for name in entries if name != ".git/" and not hides(roots.cwd / name)]:
-            lines.append(f"Top level: {_listing(names)}")
+            lines.append(f"Top level: {listing(names)}")
     text = "\n".join("".join(each if each.isprintable() else "?" for each in line) for line in lines)
     return prompt("session/overview", overview=text) if text else ""
-
-
-def _listing(names: list[str]) -> str:
-    return as_many_as_fit(names, MAX_LIST_CHARACTERS)

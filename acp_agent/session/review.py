@@ -64,10 +64,8 @@ async def code_review(runner: Runner, typed: Prompt, words: str) -> str:
         reason = " Only lockfiles, generated or binary files, likely secrets or denied files have changed."
         answer = f"There is nothing to review in {description}.{reason if changes else ''}"
     if names := as_many_as_fit(list(map(roots.display, found.filtered)), _MAX_NAMES):
-        answer += (
-            f"\n\nLeft out, because git stores them through a filter and they may be unchanged: {names}. "
-            "Stage a changed one to have it reviewed."
-        )
+        why = "git stores them through a filter and they may be unchanged"
+        answer += f"\n\nLeft out, because {why}: {names}. Stage a changed one to have it reviewed."
     return answer
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from acp_agent.extensions.commands import INLINE_COMMAND
 from acp_agent.extensions.lsp.manager import EditErrors
@@ -11,7 +12,7 @@ from acp_agent.guards.chain import guards
 from acp_agent.guards.changed_files import ObservedChanges, OutsideChanges
 from acp_agent.loop.call import CallAttempt
 from acp_agent.loop.events import LoopEvent, MessageEnd, Notice, ToolEnd
-from acp_agent.loop.hooks import Context, Hooks, Run, Stop, Turn
+from acp_agent.loop.hooks import Context, Hooks, NextTurn, Run, Stop, Turn, apply_next_turn
 from acp_agent.loop.messages import Aside, Json, Message, Note, ToolCall, ToolMessage, ToolResult, UserMessage
 from acp_agent.loop.model import BYTES_PER_TOKEN, ModelError
 from acp_agent.loop.outcomes import Failed, Outcome, Success, ToolLoopLimit
@@ -19,13 +20,13 @@ from acp_agent.loop.proposals import Decision, Defer, Deny, Proposal
 from acp_agent.loop.run import run_loop
 from acp_agent.loop.tools import Invocation, Permit
 from acp_agent.prompts import prompt as prompt_text
-from acp_agent.session.base import BadInput, PromptTooLong
+from acp_agent.session.base import BadInput, PromptTooLong, SessionBase
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import CANCELLED_MARK
 from acp_agent.session.extensions import Extensions
 from acp_agent.session.inbox import Prompt
 from acp_agent.session.mentions import MAX_TOTAL_BYTES, user_content
-from acp_agent.session.models import Models, Pickers
+from acp_agent.session.models import Models
 from acp_agent.session.prefix import SessionPrefix
 from acp_agent.session.titles import Titles
 from acp_agent.session.workspace import SessionWorkspace
@@ -117,6 +118,9 @@ class Runner(Hooks):
         workspace.checks = Verification()
         extended = extensions.policies()
         readers = [workspace.checks, *(each for each in extended if isinstance(each, EditErrors))]
+        gates = partial(finalization_gates, settings.gates, workspace, workspace.checks, conversation)
+        judge = self.models.judge
+        critic = judge if settings.critic_model else None
         return [
             _Rejections(conversation),
             Pickers(session, self.models),
@@ -131,16 +135,7 @@ class Runner(Hooks):
             plan_review,
             *extended,
             Finalization([extensions.shell_hooks], settings.max_turns) if extensions.shell_hooks else None,
-            *finalization_gates(
-                settings.gates,
-                workspace,
-                workspace.checks,
-                conversation,
-                max_turns=settings.max_turns,
-                critic=self.models.judge if settings.critic_model else None,
-                goal_judge=self.models.judge,
-                code_review=settings.code_review,
-            ),
+            *gates(max_turns=settings.max_turns, critic=critic, goal_judge=judge, code_review=settings.code_review),
             self,
         ]
 
@@ -200,6 +195,24 @@ class Runner(Hooks):
             return None
 
 
+class Pickers(Hooks):
+    """Applies the user's model and thinking level only when they change, so that another policy's swap stays."""
+
+    def __init__(self, session: SessionBase, models: Models) -> None:
+        self._session, self._models = session, models
+        self._applied = NextTurn(model=session.model, thinking=session.thinking)
+
+    async def prepare_next_turn(self, run: Run, turn: Turn) -> None:
+        await self.transform_context(run, run.context)  # early, so that compaction goes by the new model's window
+
+    async def transform_context(self, run: Run, context: Context) -> Context:
+        if (chosen := NextTurn(model=self._session.model, thinking=self._session.thinking)) != self._applied:
+            self._applied = chosen
+            self._models.preload(self._session.model)
+            await apply_next_turn(run, chosen)
+        return context
+
+
 class _Rejections(Hooks):
     """Brings in the user's no to the call at which the run paused, and to hunks while it runs.
 
@@ -209,8 +222,7 @@ class _Rejections(Hooks):
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         prompt = conversation.session.inbox.current
-        rejection = prompt.rejection if prompt else None
-        self._call_id, self._ends_run = rejection or ("", False)
+        self._call_id, self._ends_run = prompt.rejection if prompt and prompt.rejection else ("", False)
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         for note in self._conversation.take_notes("review"):  # just before a request, so it never causes one

@@ -51,8 +51,7 @@ class Runtime(Runner):
         if not self.conversation.context.messages:
             self.prefix.gather_overview()
         await extensions.start(self._builtin_names)
-        added = (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.commands))
-        for command in added:
+        for command in (*map(plugin_command, extensions.plugin_commands), *map(custom_command, extensions.commands)):
             self.commands.setdefault(command.name, command)
         self.models.preload(self.session.model)
         await self.workspace.report_left_files()

@@ -11,6 +11,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,16 +65,9 @@ class Session(SessionBase):
     @classmethod
     def create(cls, services: Services, spec: SessionSpec, config: Config, *, session_id: str | None = None) -> Session:
         providers = make_providers(config, services.home, services.environ, spec.long_cache)
-        settings = config.settings
         model = providers.starting_model if spec.stream else require_key(providers, config.problems)
-        info = services.store.create(
-            spec.cwd,
-            spec.additional_directories,
-            session_id=session_id,
-            model=model or "",
-            mode=settings.mode,
-            thinking=settings.thinking,
-        )
+        create = partial(services.store.create, spec.cwd, spec.additional_directories, session_id=session_id)
+        info = create(model=model or "", mode=config.settings.mode, thinking=config.settings.thinking)
         return cls(services, spec, config, providers, info)
 
     @classmethod

@@ -26,8 +26,7 @@ from acp_agent.permissions.policy import Restriction
 from acp_agent.prompts import prompt
 from acp_agent.providers.registry import provider_of
 from acp_agent.session.events import SubagentEvent, SubagentStarted
-from acp_agent.session.models import Pickers
-from acp_agent.session.runner import Runner, never_pausing
+from acp_agent.session.runner import Pickers, Runner, never_pausing
 from acp_agent.shortening import abridge
 from acp_agent.tools.coordination import headline
 from acp_agent.verification import PassingChecks
@@ -147,8 +146,7 @@ class Subagent:
                 return ToolResult.of(f"The sub-agent {why}.", "error")
             case Success("finished"):
                 return ToolResult.of(self.text)
-            case _:
-                return ToolResult.of(f"{self.text}\n\n{prompt('subagents/cut_short')}")
+        return ToolResult.of(f"{self.text}\n\n{prompt('subagents/cut_short')}")
 
 
 class Delegation:
@@ -181,7 +179,9 @@ class Delegation:
         subagent.role = prompt("subagents/custom", name=agent.name, prompt=agent.prompt)
         subagent.model = agent.model and self._model_of(agent, agent.model)
         subagent.offers = lambda tool: agent.offers(tool, *runner.workspace.policy.own_names.get(tool, ()))
-        offered = set(filter(subagent.offers, runner.extensions.mcp.names(runner.conversation.context.tools)))
+        mcp = runner.extensions.mcp
+        reachable = (*runner.conversation.context.tools, *(mcp.tools() if mcp.index_tools else ()))
+        offered = {tool.name for tool in reachable if subagent.offers(tool.name)}
         if agent.may_change and not offered <= READ_TOOLS - {"bash"}:
             subagent.restriction = None
 

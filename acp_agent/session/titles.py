@@ -63,5 +63,4 @@ class Titles:
                 self._tries_left = 0
                 logging.getLogger(__name__).info("No title was generated: %s", error)
             else:
-                line = without_thinking(reply.text).partition("\n")[0]
-                self.set(line.strip("#*\"'`. "), "generated")
+                self.set(without_thinking(reply.text).partition("\n")[0].strip("#*\"'`. "), "generated")

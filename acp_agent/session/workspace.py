@@ -87,14 +87,10 @@ class SessionWorkspace:
         self.files = Files(roots, frontend.files, self, self.policy.hides, self.masker)
         local = LocalShell(roots, self.environment, self.children)
         self.logs = Logs(self.children, self.masker)
+        shell = frontend.shell(local)
+        check_commands = settings.gates.check_commands
         self.commands = Commands(
-            frontend.shell(local),
-            local,
-            self.logs,
-            self._load_sandbox,
-            lambda: self.history,
-            settings.gates.check_commands,
-            self.files.job_running,
+            shell, local, self.logs, self._load_sandbox, lambda: self.history, check_commands, self.files.job_running
         )
         self.checks = Verification()  # of the current run
         self._archive = session.store.archive(session.id)
@@ -174,9 +170,8 @@ class SessionWorkspace:
 
     def fit_for_review(self, changes: Iterable[FileChange]) -> list[FileChange]:
         """A command may change a file that no model may read."""
-        return self.masking.masked(
-            [each for each in changes if not self.files.is_private(self.roots.resolve(each.path))]
-        )
+        readable = [each for each in changes if not self.files.is_private(self.roots.resolve(each.path))]
+        return self.masking.masked(readable)
 
     async def changes_for_review(self) -> list[FileChange]:
         return self.fit_for_review(await self.prompt_changes())

@@ -142,15 +142,13 @@ class ShellHooks:
                 tool = {"tool_name": label, "tool_input": call.tool_input} if call else {}
                 runs[hook] = tasks.start_soon(run_hook, hook, common | tool | fields, self.workspace)
         for hook, run in runs.items():
-            self._tell_user(hook, run.return_value)
+            answer = run.return_value
+            if answer.notice:
+                self.show(Notice(answer.notice))
+            failure = f"The {hook.event} hook `{hook.command.splitlines()[0][:80]}` in {hook.source} {answer.failure}."
+            if answer.failure and self._notices.is_new(failure):
+                self.show(Notice(failure, "warning"))
         return [run.return_value for run in runs.values()]
-
-    def _tell_user(self, hook: ShellHook, answer: HookAnswer) -> None:
-        if answer.notice:
-            self.show(Notice(answer.notice))
-        failure = f"The {hook.event} hook `{hook.command.splitlines()[0][:80]}` in {hook.source} {answer.failure}."
-        if answer.failure and self._notices.is_new(failure):
-            self.show(Notice(failure, "warning"))
 
 
 class _RunHooks(Hooks):

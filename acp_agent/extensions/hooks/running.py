@@ -104,10 +104,9 @@ def _text_of(file: IO[bytes]) -> str:
 def _read_answer(hook: ShellHook, code: int | None, stdout: str, stderr: str) -> HookAnswer:
     if code is None:
         return HookAnswer.failed(f"was stopped after {hook.seconds:g} s. Give it a longer `timeout` if it needs one")
-    try:
+    printed = None
+    with suppress(ValueError, RecursionError):
         printed = json.loads(stdout)
-    except (ValueError, RecursionError):
-        printed = None
     answer = _from_json(printed) if isinstance(printed, dict) else HookAnswer()
     if code == _OBJECTS:
         answer.objection = _cut(stderr) or answer.objection or "It gave no reason."

@@ -145,9 +145,8 @@ def _entries(groups: object) -> Iterator[object]:
 def _hook(hook: ShellHook, entry: dict[str, Any]) -> tuple[ShellHook, list[str]]:
     """The hook as the entry describes it, and the slips in spite of which it runs."""
     unknown = (key for key in entry if key not in _USED_KEYS | _LABEL_KEYS and entry[key] is not False)
-    slips = [
-        f"runs without `{key}`, which is not supported.{did_you_mean(key, _USED_KEYS, least=0.7)}" for key in unknown
-    ]
+    hints = {key: did_you_mean(key, _USED_KEYS, least=0.7) for key in unknown}
+    slips = [f"runs without `{key}`, which is not supported.{hint}" for key, hint in hints.items()]
     seconds = 0.0
     with suppress(ValueError):
         seconds = float(str(entry.get("timeout", DEFAULT_SECONDS)))

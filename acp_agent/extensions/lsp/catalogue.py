@@ -53,10 +53,8 @@ class ServerSpec(NamedTuple):
         """Why its errors in this file cannot be believed, as the end of a sentence. Empty if they can."""
         if not self.flag_files or any(os.path.exists(up / name) for up in path.parents for name in self.flag_files):
             return ""
-        return (
-            f"finds no {self.flag_files[0]}, so it guesses the compiler's flags and may report false errors. "
-            "Edits are not checked until there is one; CMake, Meson and Bear can write it"
-        )
+        why = f"finds no {self.flag_files[0]}, so it guesses the compiler's flags and may report false errors."
+        return f"{why} Edits are not checked until there is one; CMake, Meson and Bear can write it"
 
     def language_of(self, path: Path) -> str:
         suffix = path.suffix.lower()
@@ -67,9 +65,18 @@ _PYTHON = (".py", ".pyi")
 _TYPESCRIPT, _JAVASCRIPT = (".ts", ".mts", ".cts"), (".js", ".mjs", ".cjs")
 _SCRIPT = (*_TYPESCRIPT, ".tsx", *_JAVASCRIPT, ".jsx")
 _CPP = (".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx")
+_C = (".c", *_CPP)
 _LANGUAGES = {".py": "python", ".pyi": "python", ".rs": "rust", ".tsx": "typescriptreact", ".jsx": "javascriptreact"}
 _LANGUAGES |= dict.fromkeys(_TYPESCRIPT, "typescript") | dict.fromkeys(_JAVASCRIPT, "javascript")
 _LANGUAGES |= dict.fromkeys(_CPP, "cpp")
+
+_NO_TYPINGS = {"disableAutomaticTypingAcquisition": True}
+_RUST_ENV = {"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"}
+# Without these two, cargo writes `target` and Cargo.lock.
+_CARGO = {"buildScripts": {"enable": False}, "extraArgs": ["--locked"], "metadataExtraArgs": ["--locked"]}
+_NO_BUILDS = {"checkOnSave": False, "procMacro": {"enable": False}, "cargo": _CARGO}
+_NO_INDEX = ("--background-index=false",)  # clangd keeps the index in the project's .cache
+_FLAGS = ("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd")
 
 # Every `env` and `options` here keeps a server from downloading. The docs say which code of the project each one runs.
 _KNOWN = (
@@ -85,33 +92,10 @@ _KNOWN = (
         untrusted_options={"untrustedWorkspace": True},  # turns off the external commands that it would run
     ),
     ServerSpec("ruff", ("ruff", "server"), _PYTHON, runs_project_code=False, navigates=False),
-    ServerSpec(
-        "typescript-language-server",
-        ("typescript-language-server", "--stdio"),
-        _SCRIPT,
-        options={"disableAutomaticTypingAcquisition": True},
-    ),
+    ServerSpec("typescript-language-server", ("typescript-language-server", "--stdio"), _SCRIPT, options=_NO_TYPINGS),
     ServerSpec("gopls", ("gopls",), (".go",), env={"GOPROXY": "off", "GONOPROXY": "none", "GOTOOLCHAIN": "local"}),
-    ServerSpec(
-        "rust-analyzer",
-        ("rust-analyzer",),
-        (".rs",),
-        env={"CARGO_NET_OFFLINE": "true", "RUSTUP_AUTO_INSTALL": "0"},
-        builds=True,
-        no_write_options={  # cargo writes `target` and Cargo.lock
-            "checkOnSave": False,
-            "procMacro": {"enable": False},
-            "cargo": {"buildScripts": {"enable": False}, "extraArgs": ["--locked"], "metadataExtraArgs": ["--locked"]},
-        },
-    ),
-    ServerSpec(
-        "clangd",
-        ("clangd",),
-        (".c", *_CPP),
-        runs_project_code=False,
-        no_write_arguments=("--background-index=false",),  # it keeps the index in the project's .cache
-        flag_files=("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd"),
-    ),
+    ServerSpec("rust-analyzer", ("rust-analyzer",), (".rs",), env=_RUST_ENV, builds=True, no_write_options=_NO_BUILDS),
+    ServerSpec("clangd", ("clangd",), _C, runs_project_code=False, no_write_arguments=_NO_INDEX, flag_files=_FLAGS),
 )
 _UNLISTED = "{}, and add it under [lsp.servers]"
 SUGGESTED_SERVERS = {  # each language's extensions, and what to install
@@ -119,7 +103,7 @@ SUGGESTED_SERVERS = {  # each language's extensions, and what to install
     "TypeScript or JavaScript": (_SCRIPT, "typescript-language-server and typescript, with `npm install -g`"),
     "Go": ((".go",), "gopls (`go install golang.org/x/tools/gopls@latest`)"),
     "Rust": ((".rs",), "rust-analyzer (`rustup component add rust-analyzer`)"),
-    "C or C++": ((".c", *_CPP), "clangd"),
+    "C or C++": (_C, "clangd"),
     "Java": ((".java",), _UNLISTED.format("jdtls")),
     "C#": ((".cs",), _UNLISTED.format("csharp-ls")),
     "Ruby": ((".rb",), _UNLISTED.format("ruby-lsp")),
@@ -188,7 +172,8 @@ def _python_settings(cwd: Path, trusted: bool) -> Json:
     """pyright runs the interpreter that it is given, so an untrusted project's environment is only searched."""
     analysis: Json = {"autoSearchPaths": True}  # finds a `src` folder
     python: Json = {"analysis": analysis}
-    if venv := _virtual_environment(cwd):
+    candidates = (folder / name for folder in project_folders(cwd) for name in _VIRTUAL_ENVIRONMENTS)
+    if venv := next((each for each in candidates if os.path.isfile(each / "pyvenv.cfg")), None):
         interpreter = next((venv / name for name in _INTERPRETERS if os.path.exists(venv / name)), None)
         if trusted and interpreter:
             python["pythonPath"] = str(interpreter)
@@ -196,8 +181,3 @@ def _python_settings(cwd: Path, trusted: bool) -> Json:
             folders = [str(folder) for pattern in _PACKAGE_FOLDERS for folder in sorted(venv.glob(pattern))]
             analysis["extraPaths"] = folders or [str(venv)]
     return {"python": python, "basedpyright": {"analysis": analysis}}
-
-
-def _virtual_environment(cwd: Path) -> Path | None:
-    candidates = (folder / name for folder in project_folders(cwd) for name in _VIRTUAL_ENVIRONMENTS)
-    return next((each for each in candidates if os.path.isfile(each / "pyvenv.cfg")), None)

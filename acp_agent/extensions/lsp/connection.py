@@ -46,15 +46,10 @@ STOPPED = "was stopped"
 _RETRY_CODES = (LSPErrorCodes.ContentModified, LSPErrorCodes.ServerCancelled)
 _CONVERTER = protocol.default_converter()  # type: ignore[no-untyped-call]  # slow, and this is imported in a thread
 _SILENT = logging.Logger(__name__, logging.CRITICAL)  # pygls would log a traceback for each bad message
+_CHANGE_CAPABILITIES: Json = {"didChangeWatchedFiles": {}, "diagnostics": {"refreshSupport": True}}
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},
-    "workspace": {
-        "workspaceFolders": True,
-        "configuration": True,
-        "symbol": {},
-        "didChangeWatchedFiles": {},
-        "diagnostics": {"refreshSupport": True},
-    },
+    "workspace": {"workspaceFolders": True, "configuration": True, "symbol": {}, **_CHANGE_CAPABILITIES},
     "window": {"workDoneProgress": True},
     "experimental": {"serverStatusNotification": True},
     "textDocument": {
@@ -302,15 +297,9 @@ class LspConnection(ServerProcess):
 
     async def _initialize(self) -> None:
         self._stamps = await in_thread(scan, self._roots.all, self.spec.extensions)
-        params = {
-            "processId": os.getpid(),
-            "clientInfo": {"name": "acp-agent"},
-            "rootUri": self._folders[0]["uri"],
-            "workspaceFolders": self._folders,
-            "capabilities": _CAPABILITIES,
-            "initializationOptions": self.spec.options,
-        }
-        match await self._request("initialize", params):
+        client = {"processId": os.getpid(), "clientInfo": {"name": "acp-agent"}, "capabilities": _CAPABILITIES}
+        project = {"rootUri": self._folders[0]["uri"], "workspaceFolders": self._folders}
+        match await self._request("initialize", {**client, **project, "initializationOptions": self.spec.options}):
             case {"capabilities": dict(capabilities)}:
                 self._capabilities |= capabilities
             case _:

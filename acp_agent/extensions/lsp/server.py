@@ -172,8 +172,7 @@ class LanguageServer:
         return checked
 
     async def _connect(self) -> LspConnection:
-        environ = await self._workspace.environment.get()
-        spec = await in_thread(plan_launch, self.spec, environ, self._workspace)
+        spec = await in_thread(plan_launch, self.spec, await self._workspace.environment.get(), self._workspace)
         if self._connection and (self._connection.spec != spec or self._connection.lifetime.cancel_called):
             await self._stop()
         if self.is_backing_off:
@@ -208,10 +207,8 @@ class LanguageServer:
         pause = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS)) - 1]
         self._failure, self._retry_at = failure, max(self._retry_at, monotonic() + pause)
         if self._failures == 1:
-            text = (
-                f"The language server {self.spec.name} {failure}{connection.last_words(self._workspace.masker.mask)}. "
-                f"Work goes on without it, and it will be tried again later. Check `{' '.join(self.spec.argv)}`, "
-                "or list it in `disabled_servers` under [lsp]."
-            )
+            what = f"The language server {self.spec.name} {failure}{connection.last_words(self._workspace.masker.mask)}"
+            advice = f"Check `{' '.join(self.spec.argv)}`, or list it in `disabled_servers` under [lsp]."
+            text = f"{what}. Work goes on without it, and it will be tried again later. {advice}"
             with suppress(Exception):
                 await self._servers.emit(Notice(text, "warning"))

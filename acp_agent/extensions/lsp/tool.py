@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # the tool is offered before any server starts
     from acp_agent.extensions.lsp.server import LanguageServer
 
 T = TypeVar("T")
+_Ask = Callable[["LspConnection"], Awaitable[list[T] | None]]
 
 MAX_RESULTS = 200
 MAX_LINE_CHARACTERS = 160
@@ -32,9 +33,7 @@ USE_GREP = "Use grep and read instead."
 CLEAN = "No errors or warnings."
 NOTHING = "Nothing found."
 _REQUIRED = {
-    "definition": ("path", "line"),
-    "references": ("path", "line"),
-    "hover": ("path", "line"),
+    **dict.fromkeys(("definition", "references", "hover"), ("path", "line")),
     "symbols": ("path",),
     "workspace_symbols": ("name",),
     "diagnostics": ("path",),
@@ -50,10 +49,9 @@ def lsp_tool(servers: LanguageServers) -> Tool:
 
         async def run(invocation: Invocation) -> ToolResult:
             text = await query.answer()
-            fits = len(text.encode(errors="replace")) <= invocation.max_bytes
-            return ToolResult.of(
-                text if fits else first_lines(text, invocation.max_bytes - len(_TRUNCATED)) + _TRUNCATED
-            )
+            if len(text.encode(errors="replace")) > invocation.max_bytes:
+                text = first_lines(text, invocation.max_bytes - len(_TRUNCATED)) + _TRUNCATED
+            return ToolResult.of(text)
 
         subject = f"`{query.name}` in " if query.name else ""
         title = f"{query.action.replace('_', ' ').capitalize()}: {subject}{servers.workspace.roots.display(query.path)}"
@@ -124,9 +122,7 @@ class _Query:
             raise ToolError(f"Give `name`, or a `column` from 1 to {len(text) + 1}. {shown}")
         return Position(line, column)
 
-    async def _ask_each(
-        self, servers: Sequence[LanguageServer], ask: Callable[[LspConnection], Awaitable[list[T] | None]]
-    ) -> list[T]:
+    async def _ask_each(self, servers: Sequence[LanguageServer], ask: _Ask[T]) -> list[T]:
         """`ask` returns None if a server lacks the feature. To navigate a file, one answer is enough."""
         answers: list[list[T]] = []
         for server in servers:
@@ -170,7 +166,9 @@ class _Query:
                 await connection.diagnose(path)
         answer = await connection.ask(f"textDocument/{feature}", params)
         if action == "hover":
-            return _hover_text(answer).splitlines()
+            contents = answer["contents"] if answer else []
+            parts = contents if isinstance(contents, list) else [contents]
+            return "\n\n".join(part if isinstance(part, str) else part["value"] for part in parts).strip().splitlines()
         if action == "symbols":
             return await self._rows(_symbols(answer, path))
         return await self._rows(map(_place, [answer] if isinstance(answer, dict) else answer or ()))
@@ -236,9 +234,3 @@ def _symbols(answer: Any, path: Path, depth: int = 0) -> Iterator[_Place]:
             yield _Place(path, item["selectionRange"]["start"], label, depth)
             if depth < MAX_SYMBOL_DEPTH:
                 yield from _symbols(item.get("children"), path, depth + 1)
-
-
-def _hover_text(answer: Any) -> str:
-    contents = answer["contents"] if answer else []
-    parts = contents if isinstance(contents, list) else [contents]
-    return "\n\n".join(part if isinstance(part, str) else part["value"] for part in parts).strip()

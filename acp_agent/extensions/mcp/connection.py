@@ -59,12 +59,12 @@ class StdioTransport(ServerProcess, ObjectSendStream[SessionMessage]):
 
     def __init__(self, settings: McpServerSettings, workspace: Workspace) -> None:
         super().__init__()
-        self._settings = settings
+        self.settings = settings
         self._workspace = workspace
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
-        settings, workspace = self._settings, self._workspace
+        settings, workspace = self.settings, self._workspace
         cwd, command = workspace.roots.cwd / os.path.expanduser(settings.cwd), os.path.expanduser(settings.command)
         env = await workspace.environment.get() | settings.env
         if not os.path.isdir(cwd):
@@ -94,11 +94,9 @@ def _parse(line: bytes) -> SessionMessage | ValueError | None:
     """
     text = line.decode("utf-8-sig", "replace").strip()
     prefix, brace, rest = text.partition("{")  # a print without a newline runs into the next message
-    try:
+    with suppress(ValueError, RecursionError):
         message = types.jsonrpc_message_adapter.validate_json(_without_half_surrogates(brace + rest), by_name=False)
         return None if prefix and hasattr(message, "method") else SessionMessage(message)
-    except (ValueError, RecursionError):
-        pass
     if prefix.strip("[ ") or not _ANSWER.search(text) or _NOT_AN_ANSWER.search(text):
         return None
     if not (number := _ID.search(text)):
@@ -120,19 +118,18 @@ class HttpTransport:
         self.failure = ""  # the end of a sentence that starts with the server's name
         self.sent_token = ""  # kept so that it can be removed from the server's error messages
         self.suggests_sse = False
-        self._settings = settings
+        self.settings = settings
         self._account = account
         self._sse = sse
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
-        url, limit = self._settings.url, MAX_MESSAGE_BYTES
-        http = new_client(
-            headers={name: value.strip() for name, value in self._settings.headers.items()},
-            auth=self._account.auth if self._account else None,
-            timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),  # each call has its own limit
-            event_hooks={"request": [_shorten_close_timeout], "response": [self._record_status]},
-        )
+        url, limit = self.settings.url, MAX_MESSAGE_BYTES
+        headers = {name: value.strip() for name, value in self.settings.headers.items()}
+        auth = self._account.auth if self._account else None
+        timeout = httpx2.Timeout(_CONNECT_SECONDS, read=None)  # each call has its own limit
+        hooks = {"request": [_shorten_close_timeout], "response": [self._record_status]}
+        http = new_client(headers=headers, auth=auth, timeout=timeout, event_hooks=hooks)
         if self._sse:
             async with sse_client(url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit) as streams:
                 yield streams
@@ -157,12 +154,9 @@ async def _shorten_close_timeout(request: httpx2.Request) -> None:
 
 
 class McpConnection:
-    def __init__(
-        self, transport: StdioTransport | HttpTransport, settings: McpServerSettings, questions: ServerQuestions
-    ) -> None:
+    def __init__(self, transport: StdioTransport | HttpTransport, questions: ServerQuestions) -> None:
         self.ended = anyio.Event()  # set it to close the connection
         self.transport = transport
-        self._settings = settings
         self._questions = questions
         self._changes = Changes()
         self._announced = self._listed = 0  # how many changes the server has announced, and how many we know
@@ -281,10 +275,9 @@ class McpConnection:
 
     async def _middleware(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         # An older server may ignore the probe, and the SDK would wait as long as the first prompt does.
-        with (
-            anyio.move_on_after(PROBE_SECONDS if message.method == "server/discover" else None) as probing,
-            nullcontext() if message.method == "subscriptions/listen" else self.transport.pace.hurried(),
-        ):
+        seconds = PROBE_SECONDS if message.method == "server/discover" else None
+        hurry = nullcontext() if message.method == "subscriptions/listen" else self.transport.pace.hurried()
+        with anyio.move_on_after(seconds) as probing, hurry:
             result = await call_next(message)
         if probing.cancelled_caught:
             raise RequestTimeoutError(code=types.REQUEST_TIMEOUT, message="No answer")
@@ -331,7 +324,7 @@ class McpConnection:
         with anyio.move_on_after(PROMPT_LIST_SECONDS), suppress(MCPError, ValidationError):
             prompts = await self._pages(client.list_prompts, "prompts") if offers.prompts is not None else []
         parts = (tools, prompts, client.instructions or "", offers.resources is not None)
-        return await in_thread(parse_listing, self._settings, *parts)
+        return await in_thread(parse_listing, self.transport.settings, *parts)
 
     async def _pages(self, list_page: Callable[..., Awaitable[Any]], key: str) -> list[Any]:
         entries: list[Any] = []

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft7Validator, Draft202012Validator, SchemaError
 
 from acp_agent.extensions.mcp.settings import McpServerSettings
+from acp_agent.json_values import table
 from acp_agent.loop.messages import Json
 from acp_agent.loop.schemas import INVALID, STANDARD, Rewriter
 from acp_agent.prompts import prompt
@@ -123,11 +124,9 @@ def parse_tools(entries: list[Any], settings: McpServerSettings, resources: bool
 
 
 def _parse_tool(entry: Json) -> McpTool:
-    match entry.get("execution"):
-        case {"taskSupport": "required"}:
-            raise ValueError("it must be run as an MCP task, and tasks are not supported")
-    hints = entry.get("annotations")
-    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    if table(entry.get("execution")).get("taskSupport") == "required":
+        raise ValueError("it must be run as an MCP task, and tasks are not supported")
+    read_only = table(entry.get("annotations")).get("readOnlyHint") is True
     return McpTool(entry["name"], _description(entry), safe_schema(entry.get("inputSchema") or {}), read_only)
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from acp_agent.extensions.mcp.server import McpServer
 
 log = logging.getLogger(__name__)
+Warn = Callable[[str], None]
 
 READY_SECONDS = 10.0
 CLOSE_SECONDS = 1
@@ -45,9 +46,7 @@ _CALL_SCHEMA = object_of({"tool": STRING}, arguments={"type": "object", "additio
 
 
 class McpServers:
-    def __init__(
-        self, workspace: Workspace, config_dir: Path, elicitor: Elicitor | None, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace, config_dir: Path, elicitor: Elicitor | None, warn: Warn) -> None:
         self.workspace = workspace
         self.config_dir = config_dir
         self.elicitor = elicitor
@@ -89,20 +88,14 @@ class McpServers:
                 await server.prepare()
         tools = self.tools()
         self.index_tools = self._index.update(tools) if may_index else ()
-        self.texts = [
-            prompt("mcp/instructions", server=name, text=server.listing.instructions)
-            for name, server in sorted(self.servers.items())
-            if server.listing.instructions
-        ] + [self._index.text] * bool(self.index_tools)
+        instructions = {name: server.listing.instructions for name, server in sorted(self.servers.items())}
+        self.texts = [prompt("mcp/instructions", server=name, text=text) for name, text in instructions.items() if text]
+        self.texts += [self._index.text] if self.index_tools else []
         return () if self.index_tools else tools
 
     def tools(self) -> list[Tool]:
         """Sorted by name, so that the order does not depend on which server was quicker."""
         return sorted((tool for each in self.servers.values() for tool in each.tools), key=lambda it: it.name)
-
-    def names(self, tools: Sequence[Tool]) -> list[str]:
-        """The names of these tools, and of those behind the index."""
-        return [tool.name for tool in (*tools, *(self.tools() if self.index_tools else ()))]
 
     def select(self, tools: Sequence[Tool], offers: Callable[[str], bool]) -> list[Tool]:
         """Those of the session's tools that a sub-agent gets. The session's index would reach all the MCP tools."""

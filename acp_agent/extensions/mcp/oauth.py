@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -54,27 +54,20 @@ class OAuthAccount:
 
     def __init__(self, server: McpServerSettings, config_dir: Path) -> None:
         self._server = server
-        self._store = _TokenStore(config_dir / "mcp-tokens")
         self._steps = _Steps(server.oauth)
+        store = _TokenStore(config_dir / "mcp-tokens")
+        self._new_app = partial(oauth.OAuthApp, "acp-agent", store=store, steps=self._steps)
         self._challenge: oauth.Challenge | None = None  # names the scopes that the server last asked for
 
     @cached_property
     def auth(self) -> oauth.UserAuth:
         """Raises SignInError if the URL or the scopes are malformed."""
         url, port = self._server.url, self._server.oauth.callback_port
+        scopes = " ".join(self._server.oauth.scopes).split() or None
+        redirect = f"http://localhost:{port}/callback" if port else None
         try:
-            settings = oauth.ServerSettings(
-                scopes=" ".join(self._server.oauth.scopes).split() or None,
-                redirect_uri=f"http://localhost:{port}/callback" if port else None,
-                allow_fixed_redirect_uri=bool(port),
-            )
-            app = oauth.OAuthApp(
-                "acp-agent",
-                store=self._store,
-                server_settings={url: settings},
-                steps=self._steps,
-                http_client_factory=new_client,
-            )
+            settings = oauth.ServerSettings(scopes=scopes, redirect_uri=redirect, allow_fixed_redirect_uri=bool(port))
+            app = self._new_app(server_settings={url: settings}, http_client_factory=new_client)
             return app.auth(url, user_id="local")
         except oauth.OAuthError as error:
             raise SignInError("its `url` is not a valid http or https URL") from error
@@ -106,10 +99,9 @@ class OAuthAccount:
         try:
             await oauth.authorize_in_browser(self.auth, self._challenge, open_url=open_page, timeout=SIGN_IN_SECONDS)
         except oauth.PreRegistrationRequiredError as error:
-            raise SignInError(
-                f"{error.issuer} accepts only registered applications. Register one with the redirect URL "
-                "http://localhost:PORT/callback, then set the server's `oauth.client_id` and `oauth.callback_port`"
-            ) from error
+            advice = "Register one with the redirect URL http://localhost:PORT/callback"
+            advice += ", then set the server's `oauth.client_id` and `oauth.callback_port`"
+            raise SignInError(f"{error.issuer} accepts only registered applications. {advice}") from error
         except oauth.OAuthError as error:
             if error.reason == "insecure_server_url":
                 raise SignInError("tokens are sent only over https, or to this machine") from error

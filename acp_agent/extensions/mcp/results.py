@@ -76,8 +76,7 @@ def content_of(block: Json) -> Content:
             return Text(f"[{uri} is binary, and is left out.]")
         case {"uri": uri}:
             return Text(f"[Link to {block.get('name')}: {uri}] {block.get('description', '')}".rstrip())
-        case _:
-            return Text(f"[Content of the type {block.get('mimeType') or block.get('type')} is left out.]")
+    return Text(f"[Content of the type {block.get('mimeType') or block.get('type')} is left out.]")
 
 
 def _without_base64(text: str, blocks: list[Json]) -> str:

@@ -231,7 +231,7 @@ class McpServer:
     async def _serve(self, starting: anyio.CancelScope, *, probe: bool, sse: bool) -> str:
         settings, workspace, reason = self._settings, self._session.workspace, "it closed the connection"
         transport = HttpTransport(settings, self.account, sse) if settings.url else StdioTransport(settings, workspace)
-        self._connection = McpConnection(transport, settings, self._questions)
+        self._connection = McpConnection(transport, self._questions)
         try:
             async with self._connection.open(self._take_listing, probe=probe):
                 starting.deadline, self._has_connected = inf, True

@@ -15,19 +15,13 @@ from typing import Any, NamedTuple
 from pydantic_core import ValidationError
 
 from acp_agent.extensions.claude_settings import PROJECT_SETTINGS, outer_settings, read_settings, user_folder
-from acp_agent.extensions.folders import (
-    ExtensionFolders,
-    ExtensionPath,
-    UnusableFile,
-    Unused,
-    read_json_object,
-    skipping,
-)
+from acp_agent.extensions.folders import ExtensionFolders, UnusableFile, Unused, read_json_object, skipping
 from acp_agent.extensions.mcp.settings import McpServerSettings
 from acp_agent.json_values import table
 from acp_agent.loop.messages import Json
 from acp_agent.settings_schema import validate
 
+Environ = Mapping[str, str]
 _PROJECT_FILES = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json")  # the earlier one wins
 _REJECTING_KEYS = ("disabledMcpjsonServers", "disabledMcpServers", "deniedMcpServers")
 _FROM_SETTINGS, _FROM_EDITOR = "the settings", "the editor"
@@ -76,10 +70,7 @@ class ServerDefinition(NamedTuple):
 
 
 def gather_servers(
-    folders: ExtensionFolders,
-    configured: Mapping[str, McpServerSettings],
-    from_editor: Sequence[Any],
-    environ: Mapping[str, str],
+    folders: ExtensionFolders, configured: Mapping[str, McpServerSettings], from_editor: Sequence[Any], environ: Environ
 ) -> FoundMcpServers:
     """Blocks on the disk. If a name is used twice, the editor's server wins, then the one in settings."""
     found = FoundMcpServers()
@@ -101,7 +92,7 @@ def gather_servers(
     return found
 
 
-def _add(each: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str, str], found: FoundMcpServers) -> None:
+def _add(each: ServerDefinition, folders: ExtensionFolders, environ: Environ, found: FoundMcpServers) -> None:
     """What is wrong with a server is told without its values, which may be keys."""
     try:
         found.servers[each.name], found.sources[each.name] = _settings(each, folders, environ), each.source
@@ -157,7 +148,7 @@ def _entries(path: Path, trusted: bool) -> list[tuple[str, Any]]:
     raise UnusableFile('it needs the form {"mcpServers": {"NAME": {...}}}')
 
 
-def _settings(definition: ServerDefinition, folders: ExtensionFolders, environ: Mapping[str, str]) -> McpServerSettings:
+def _settings(definition: ServerDefinition, folders: ExtensionFolders, environ: Environ) -> McpServerSettings:
     """With the values of its `${...}` variables and of its environment file. Raises ValueError."""
     fields = asdict(definition.entry) if definition.source == _FROM_SETTINGS else _fields(definition.entry)
     root, cwd = definition.folder or folders.root, definition.folder or folders.cwd
@@ -168,7 +159,7 @@ def _settings(definition: ServerDefinition, folders: ExtensionFolders, environ: 
     server = validate(McpServerSettings, fields)
     if not server.command and not server.url.lower().startswith(("http://", "https://")):
         raise ValueError("it needs a `command`, or a `url` that starts with http:// or https://")
-    env = _read_env_file(cwd / os.path.expanduser(server.env_file)) if server.env_file else {}
+    env = _read_env_file(cwd / os.path.expanduser(server.env_file), folders) if server.env_file else {}
     return replace(server, env=env | server.env, cwd=str(cwd / os.path.expanduser(server.cwd)))
 
 
@@ -212,12 +203,12 @@ def _expanded(value: Any, variables: Mapping[str, str]) -> Any:
     return re.sub(_VARIABLE, value_of, value) if isinstance(value, str) else value
 
 
-def _read_env_file(path: Path) -> dict[str, str]:
+def _read_env_file(path: Path, folders: ExtensionFolders) -> dict[str, str]:
     """It may be a secret file such as `.env`, because its values go only to the server."""
     from dotenv.parser import parse_stream  # few servers have such a file
 
     try:
-        text = ExtensionPath(path.parent).read_whole(path)
+        text = folders.in_config(".").read_whole(path)  # like a file of our own, which no rule hides
     except UnusableFile as error:
         raise ValueError(f"its environment file is {path}, and {error}") from error
     # The library would read the `\t` of "C:\tools" as a tab, so such a backslash passes through it as a NUL.

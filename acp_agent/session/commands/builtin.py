@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from acp_agent.compaction.sizes import message_size, text_size, tool_size
@@ -63,9 +62,7 @@ def custom_command(custom: CustomCommand) -> SlashCommand:
         runner.extensions.impose(custom.guards)
         return await runner.chat(prompt, custom.expand(text), run_commands=True)
 
-    return SlashCommand(
-        custom.name, custom.description, perform, custom.hint or "", reaches_model=True, names_mentions=True
-    )
+    return SlashCommand(custom.name, custom.description, perform, custom.hint, reaches_model=True, names_mentions=True)
 
 
 def plugin_command(command: PluginCommand) -> SlashCommand:
@@ -177,8 +174,11 @@ async def _export(runner: Runner, prompt: Prompt, text: str) -> str:
     sections = await in_thread(lambda: [_section(event, roots) for event in transcript])
     document = "\n\n".join([f"# {title}", *filter(None, sections)]) + "\n"
     document, title = await runner.conversation.masking.exported(transcript, document, title)
-    target = roots.resolve(text or ".")
-    path = _free_name(target, title) if target.is_dir() else target
+    path = roots.resolve(text or ".")
+    if path.is_dir():
+        stem = "-".join(re.findall(r"\w+", title.lower()))[:50] or "session"
+        names = (f"{stem}.md" if number == 1 else f"{stem}-{number}.md" for number in count(1))
+        path /= next(name for name in names if not (path / name).exists())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8", errors="replace") as file:
@@ -206,28 +206,17 @@ def _section(event: LoopEvent, roots: Roots) -> str:
     return ""
 
 
-def _free_name(folder: Path, title: str) -> Path:
-    stem = "-".join(re.findall(r"\w+", title.lower()))[:50] or "session"
-    paths = (folder / (f"{stem}.md" if number == 1 else f"{stem}-{number}.md") for number in count(1))
-    return next(path for path in paths if not path.exists())
-
-
+_UNDO_HINT = "force | skip | pick | paths"
+_REVIEW_DESCRIPTION = "Review the uncommitted changes, a commit, a range or a branch"
 _COMMANDS = (
     SlashCommand("plan", "Explore, plan, implement and review", _plan, "[--confirm] request", names_mentions=True),
     SlashCommand("status", "Show the model, mode, context and cost", _status),
-    SlashCommand(
-        "undo", "Take back the last prompt's changes", changes.undo, "force | skip | pick | paths", names_mentions=True
-    ),
+    SlashCommand("undo", "Take back the last prompt's changes", changes.undo, _UNDO_HINT, names_mentions=True),
     SlashCommand("rewind", "Take back the last prompts, with their changes", changes.rewind, "how many"),
     SlashCommand("redo", "Take back the last undo or rewind", changes.redo),
     SlashCommand("restore", "List or bring back what undo replaced", changes.restore, "path", names_mentions=True),
     SlashCommand("diff", "Show the last prompt's changes", changes.diff, "all"),
-    SlashCommand(
-        "code-review",
-        "Review the uncommitted changes, a commit, a range or a branch",
-        code_review,
-        "[revision] what to look for",
-    ),
+    SlashCommand("code-review", _REVIEW_DESCRIPTION, code_review, "[revision] what to look for"),
     SlashCommand("jobs", "List or stop the background jobs", _jobs, "stop N | all"),
     SlashCommand("goal", "Set a condition that must hold before the agent stops", _goal, "text | clear"),
     SlashCommand("compress", "Summarize the conversation to free context", _compress, "what to keep"),

@@ -49,10 +49,9 @@ class McpCommands:
             self._conversation.warn_once(notice)
             return
         self._prompts[name] = offered
-        summary, perform = shorten(offered.description, MAX_SUMMARY), partial(_send_prompt, server, offered)
-        self._commands[name] = SlashCommand(
-            name, summary, perform, offered.usage, reaches_model=True, names_mentions=True
-        )
+        summary, perform = shorten(offered.description, MAX_SUMMARY), partial(_send, server, offered)
+        command = SlashCommand(name, summary, perform, offered.usage, reaches_model=True, names_mentions=True)
+        self._commands[name] = command
 
     async def _perform(self, runner: Runner, prompt: Prompt, text: str) -> str:
         action, _, name = " ".join(text.split()).partition(" ")
@@ -75,8 +74,7 @@ class McpCommands:
         return self._describe(name)
 
     def _report(self) -> str:
-        found = self._mcp.found
-        lines = [*map(self._describe, found.servers), *found.problems, *found.remarks]
+        lines = [*map(self._describe, self._mcp.found.servers), *self._mcp.found.problems, *self._mcp.found.remarks]
         if self._mcp.index_tools:
             lines.append("The tools are too many to send with every request, so the model looks them up in an index.")
         return "\n".join(f"- {line}" for line in lines) or "There are no MCP servers. Add one under `[mcp.NAME]`."
@@ -91,9 +89,7 @@ class McpCommands:
         return "\n  - ".join([f"{label}: connected ({counts}).", *server.listing.problems])
 
 
-async def _send_prompt(
-    server: McpServer, offered: McpPrompt, runner: Runner, prompt: Prompt, text: str
-) -> str | Outcome:
+async def _send(server: McpServer, offered: McpPrompt, runner: Runner, prompt: Prompt, text: str) -> str | Outcome:
     parts = []
     try:
         arguments, rest = offered.parse_arguments(text)
@@ -107,8 +103,6 @@ async def _send_prompt(
             runner.conversation.keep_from_model(prompt)
     if not parts:
         return f"The MCP server “{server.name}” gave an empty prompt."
-    images = [
-        {"type": "image", "data": each.data, "mimeType": each.mime_type} for each in parts if isinstance(each, Image)
-    ]
+    images = [{"type": "image", "data": it.data, "mimeType": it.mime_type} for it in parts if isinstance(it, Image)]
     message = f"{text_of(tuple(parts))}\n\n{rest}".strip()
     return await runner.chat(prompt._replace(blocks=[*prompt.blocks, *images]), message)
