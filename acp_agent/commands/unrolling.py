@@ -53,9 +53,8 @@ def _turns(loop: Node, folder: Path) -> str | None:
     has_modifier = re.search(rf"\${name}[:\[]", body)  # zsh would change the value
     if has_modifier or not all(word.is_predictable for word in words) or len(values) * len(body) > MAX_COMMAND_BYTES:
         return None
-    uses = [
-        node for node in _nodes(body, "simple_expansion", "expansion") if _text(node) in (f"${name}", f"${{{name}}}")
-    ]
+    variables = _nodes(body, "simple_expansion", "expansion")
+    uses = [node for node in variables if _text(node) in (f"${name}", f"${{{name}}}")]
     turns = (_replaced(body, dict.fromkeys(uses, value)) for value in values)
     return " ".join([*turns, "true"]) if values and all(map(_PLAIN.fullmatch, values)) else None
 
