@@ -2,8 +2,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
@@ -69,3 +71,17 @@ async def test_a_child_talks_over_pipes_and_closing_leaves_nothing(tmp_path):
     assert set(me.children()) <= before
     with pytest.raises(OSError, match="has ended"):
         await children.spawn(["cat"], cwd=tmp_path, env=os.environ)
+
+
+async def test_threads_that_first_use_the_folder_together_leave_no_watchdog():
+    before, children, together = set(psutil.Process().children()), Children(), threading.Barrier(4)
+
+    def first_use():
+        together.wait()
+        children.folder()
+
+    async with anyio.create_task_group() as threads:
+        for _ in range(together.parties):
+            threads.start_soon(anyio.to_thread.run_sync, first_use)
+    await children.aclose()
+    assert set(psutil.Process().children()) <= before

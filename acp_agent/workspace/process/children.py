@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -110,10 +111,12 @@ class Children:
         self.folders: list[Path] = []  # the temporary folder, once it exists
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._lock = threading.Lock()  # the sandbox asks for the folder from a thread
 
     def new_child(self, env: Mapping[str, str]) -> Child:
         """Track a process that the caller starts itself. Raises OSError."""
-        self._start_watchdog()
+        with self._lock:
+            self._start_watchdog()
         with suppress(OSError):  # the watchdog's arguments show its name; and on a full disk, `rm` must still run
             self.folder()
         return Child(env, self._variable, f"{next(self._numbers)}.", self._update)  # the dot keeps 1 from matching 10
@@ -156,10 +159,11 @@ class Children:
 
     def folder(self) -> Path:
         """A private temporary folder that is removed when the children end. Raises OSError."""
-        self._start_watchdog()  # first, so that no kill can leave the folder behind
-        # Only a folder that we made may be there already. A command may have emptied the temporary directory.
-        self._folder.mkdir(mode=0o700, exist_ok=bool(self.folders))
-        self.folders = [self._folder]
+        with self._lock:
+            self._start_watchdog()  # first, so that no kill can leave the folder behind
+            # Only a folder that we made may be there already. A command may have emptied the temporary directory.
+            self._folder.mkdir(mode=0o700, exist_ok=bool(self.folders))
+            self.folders = [self._folder]
         return self._folder
 
     def command_folder(self) -> Path:
@@ -168,7 +172,8 @@ class Children:
         return folder
 
     async def aclose(self) -> None:
-        self._closed = True
+        with self._lock:
+            self._closed = True
         leaders = [leader for child in self._alive for leader in child.kill_group()]
         if self._watchdog or self.folders:
             with anyio.CancelScope(shield=True):
@@ -193,7 +198,7 @@ class Children:
         leaders = {child: leader for child in (*self._alive, changed) if (leader := child.leader)}
         self._alive = set(leaders)
         line = " ".join(f"{process_tree.EXITED * child.has_exited}{leader}" for child, leader in leaders.items())
-        with suppress(OSError):
+        with self._lock, suppress(OSError):
             self._start_watchdog()
             if self._watchdog and self._watchdog.stdin:
                 self._watchdog.stdin.write(f"{line}\n".encode())
