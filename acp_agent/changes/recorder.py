@@ -143,6 +143,7 @@ class Recorder:
     def user_saved(self, path: Path, text: str | None) -> None:
         """With the text, the save is safe even if a command has overwritten it by now."""
         real = real_path(path)
+        self._fresh_until = 0
         if not (self._roots.contains(real) and (self._running or time.time() < self._ended_at + _LATE_SAVE_SECONDS)):
             return
         with self._warning_if_unsaved():

@@ -143,3 +143,12 @@ async def test_what_a_server_may_have_replaced_between_its_calls_is_set_aside(pr
     project.sh("rm notes")
     assert await project.kept() == ({"notes": [b"mine\n"]} if has_server else {})
     assert (await project.undo()).restored == [project.dir / "edited"]
+
+
+async def test_a_save_just_after_a_command_was_allowed_is_what_undo_brings_back(project):
+    project.put("a", "old\n")
+    await project.history.coverage(starts_now=True)
+    project.history.user_saved(project.put("a", "mine\n"))
+    await project.run("echo agent > a")
+    await project.undoer.undo()
+    assert project.text("a") == "mine\n"
