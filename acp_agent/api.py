@@ -1,14 +1,56 @@
-"""The public names, for embedding and for plugins. Import them from `acp_agent`.
+"""The public names, for embedding and for plugins. Import them from `acp_agent`."""
 
-They are listed once, in `__all__`, which picks them from the modules that define them.
-"""
-
-# ruff: noqa: F403, F405
 from acp_agent.embedding.agent import Agent, AgentError, Result
-from acp_agent.loop.events import *
+from acp_agent.loop.events import (
+    AgentEnd,
+    AgentStart,
+    CallProgress,
+    Compaction,
+    HistoryReplaced,
+    LoopEvent,
+    MessageEnd,
+    MessageStart,
+    MessageUpdate,
+    Notice,
+    PlanChanged,
+    Todo,
+    ToolEnd,
+    ToolProposed,
+    ToolStart,
+    ToolUpdate,
+    TurnEnd,
+    TurnStart,
+)
 from acp_agent.loop.hooks import Context, Hooks, NextTurn, Repair, Run, Stop, Turn
-from acp_agent.loop.messages import *
-from acp_agent.loop.model import *
+from acp_agent.loop.messages import (
+    Aside,
+    AssistantMessage,
+    Image,
+    Message,
+    Note,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from acp_agent.loop.model import (
+    CallDelta,
+    CallEnd,
+    CallStart,
+    Done,
+    ModelError,
+    ModelRequest,
+    Retrying,
+    StreamEvent,
+    StreamNotice,
+    TextDelta,
+    TextEnd,
+    ThinkingDelta,
+    ThinkingEnd,
+)
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
 from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.loop.tools import Tool, ToolError
