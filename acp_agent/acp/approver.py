@@ -63,8 +63,7 @@ class EditorApprover:
 
     async def approve_plan(self, request: ApprovalRequest) -> PlanAnswer:
         """Without an answer, the plan is kept for later."""
-        has_forms = "form" in self._channel.client.elicits
-        edit_name = "Edit" if has_forms else "Edit, in my next message"
+        edit_name = "Edit" if "form" in self._channel.client.elicits else "Edit, in my next message"
         edit_kind = "reject_once"
         if self._profile.one_option_per_kind:
             edit_kind = "allow_always"  # CodeCompanion has no key for `reject_always`
@@ -76,8 +75,7 @@ class EditorApprover:
         }
         if self._profile.enter_answers:
             options = {"defer": ("Decide later", "reject_once"), **options}
-        card = cards.proposed(request.proposal, "", {})
-        return await self._ask(request.call.id, card, options) or "defer"
+        return await self._ask(request.call.id, cards.proposed(request.proposal, "", {}), options) or "defer"
 
     async def _ask(self, call_id: str, card: Json, options: Mapping[Choice, tuple[str, str]]) -> Choice | None:
         """`options` gives each choice's name and kind. None unless one of them was selected."""
@@ -150,8 +148,7 @@ def _warning(request: ApprovalRequest) -> str:
 
 
 def _counts(proposal: Proposal) -> str:
-    counts = [line_counts(change.old, change.new) for change in with_renames(proposal.changes)]
-    if not counts:
+    if not (counts := [line_counts(change.old, change.new) for change in with_renames(proposal.changes)]):
         return ""
     added, removed = map(sum, zip(*counts, strict=True))
     return f" (+{added} -{removed})"

@@ -11,16 +11,7 @@ from acp_agent.loop.events import Compaction, MessageEnd, MessageStart, MessageU
 from acp_agent.loop.messages import Aside, AssistantMessage, Json, Message, Note, Text, Thinking, UserMessage, new_id
 from acp_agent.loop.model import ModelError, TextDelta, ThinkingDelta
 from acp_agent.loop.outcomes import AwaitingApproval, Cancelled, Failed, Outcome, Success, ToolLoopLimit
-from acp_agent.session.events import (
-    CANCELLED_MARK,
-    HIDDEN_FROM_REPLAY,
-    CommandsChanged,
-    PromptEnded,
-    PromptStarted,
-    SessionEvent,
-    TitleChanged,
-    UsageChanged,
-)
+from acp_agent.session import events
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +35,7 @@ class Bridge:
         self._mid_reply = False
         self._after_text = False
 
-    def show(self, event: SessionEvent) -> None:
+    def show(self, event: events.SessionEvent) -> None:
         match event:
             case MessageUpdate(TextDelta(text)):
                 self._chunk(text if self._mid_reply else self._as_paragraph(text), self._reply_id)
@@ -58,8 +49,8 @@ class Bridge:
             case Notice():
                 self._pending_notices.append(event)
                 self._flush_notices()
-            case PromptStarted() | PromptEnded():
-                self._in_prompt = isinstance(event, PromptStarted)
+            case events.PromptStarted() | events.PromptEnded():
+                self._in_prompt = isinstance(event, events.PromptStarted)
                 self._after_text &= not self._in_prompt
                 self._flush_notices()
             case Compaction():
@@ -75,14 +66,14 @@ class Bridge:
     def echo(self, message: UserMessage | Aside) -> None:
         """Show what the user sent, without what the agent added to it."""
         as_sent = message.as_sent if isinstance(message, UserMessage) else ()
-        if as_sent == HIDDEN_FROM_REPLAY:
+        if as_sent == events.HIDDEN_FROM_REPLAY:
             return
         for block in as_sent or ({"type": "text", "text": message.text},):
-            if block != CANCELLED_MARK:
+            if block != events.CANCELLED_MARK:
                 self._update("user_message_chunk", content=block, messageId=message.id)
         self._after_text = False
 
-    def _session_state(self, event: SessionEvent) -> None:
+    def _session_state(self, event: events.SessionEvent) -> None:
         match event:
             case PlanChanged(todos):
                 entries = [{"content": todo.content, "status": todo.status, "priority": "medium"} for todo in todos]
@@ -92,12 +83,12 @@ class Bridge:
                     self._update("plan_update", plan={"type": "items", "planId": _TODOS_PLAN_ID, "entries": entries})
                 else:
                     self._update("plan_removed", planId=_TODOS_PLAN_ID)
-            case UsageChanged(used, window, cost):
+            case events.UsageChanged(used, window, cost):
                 price = {} if cost is None else {"cost": {"amount": cost, "currency": "USD"}}
                 self._update("usage_update", used=used, size=window, **price)
-            case TitleChanged(title):
+            case events.TitleChanged(title):
                 self._update("session_info_update", title=title)
-            case CommandsChanged(commands):
+            case events.CommandsChanged(commands):
                 self._commands = [
                     {"name": name, "description": what} | ({"input": {"hint": hint}} if hint else {})
                     for name, what, hint in commands

@@ -59,9 +59,8 @@ def config_options(session: Session) -> list[Params]:
     modes = [{"value": mode, "name": name, "description": what} for mode, (name, what) in MODES.items()]
     offered = {model.id: model for model in (session.providers.info(session.model), *session.providers.choices())}
     models = [{"value": model.id, "name": model.name, "description": model.id} for model in offered.values()]
-    levels = [
-        {"value": level, "name": _THINKING_NAMES.get(level, f"{level.title()} thinking")} for level in THINKING_LEVELS
-    ]
+    names = {level: _THINKING_NAMES.get(level, f"{level.title()} thinking") for level in THINKING_LEVELS}
+    levels = [{"value": level, "name": name} for level, name in names.items()]
     return [
         _select("mode", "mode", session.mode, modes),
         _select("model", "model", session.model, models),

@@ -9,16 +9,7 @@ from functools import partial
 from typing import Any
 
 from acp_agent.acp.channel import Channel
-from acp_agent.loop.events import (
-    CallProgress,
-    MessageEnd,
-    MessageStart,
-    MessageUpdate,
-    ToolEnd,
-    ToolProposed,
-    ToolStart,
-    ToolUpdate,
-)
+from acp_agent.loop import events
 from acp_agent.loop.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.loop.proposals import FileChange, Proposal
 from acp_agent.markdown import fenced, shown_and_listed
@@ -65,27 +56,27 @@ class CardTracker:
 
     def show(self, event: SessionEvent) -> None:
         match event:
-            case MessageUpdate(CallProgress() as progress):
+            case events.MessageUpdate(events.CallProgress() as progress):
                 self._show_progress(progress)
-            case MessageEnd(AssistantMessage(calls=calls)):
+            case events.MessageEnd(AssistantMessage(calls=calls)):
                 self._expected = {call.id: call for call in calls}
-            case ToolProposed(call, proposal):
+            case events.ToolProposed(call, proposal):
                 self._update(call.id, **proposed(proposal, call.name, call.arguments))
-            case ToolStart(call, proposal):  # a permission request may have left its own heading on the card
+            case events.ToolStart(call, proposal):  # a permission request may have left its own heading on the card
                 self._update(call.id, status="in_progress", **heading(proposal))
-            case ToolUpdate(call_id, output, terminal_id) if call_id in self._open:
+            case events.ToolUpdate(call_id, output, terminal_id) if call_id in self._open:
                 self._show_output(self._open[call_id], output, terminal_id)
-            case ToolEnd(message) if not self._replay:
+            case events.ToolEnd(message) if not self._replay:
                 self._finish(message)
-            case MessageEnd(ToolMessage() as message) if self._replay:  # in the order of their calls
+            case events.MessageEnd(ToolMessage() as message) if self._replay:  # in the order of their calls
                 self._finish(message)
-            case MessageStart(AssistantMessage()) if self._last_location:
+            case events.MessageStart(AssistantMessage()) if self._last_location:
                 # Our own reads move the view of a user who follows the agent. Move it back to the last call's line.
                 self._channel.update("tool_call_update", **self._last_location)
             case PromptStarted() | PromptEnded():
                 self._last_location = None
 
-    def _show_progress(self, progress: CallProgress) -> None:
+    def _show_progress(self, progress: events.CallProgress) -> None:
         name, text = progress.name, progress.text
         if (card := self._open.get(progress.call_id)) is None:
             self._update(progress.call_id, title=provisional_title(name), name=name, kind=progress.kind)
@@ -287,11 +278,9 @@ def _escaped(title: str) -> str:
 
 def _as_code(markup: re.Pattern[str], line: str) -> str:
     """The line's own code spans stay as they are."""
-
-    def replacement(found: re.Match[str]) -> str:
-        return found[0] if "`" in found[0] else _quoted(markup, found)
-
-    return _CODE_SPAN_OR_WORD.sub(replacement, line) if len(line) <= _MAX_TITLE else line
+    if len(line) > _MAX_TITLE:
+        return line
+    return _CODE_SPAN_OR_WORD.sub(lambda found: found[0] if "`" in found[0] else _quoted(markup, found), line)
 
 
 def _quoted(markup: re.Pattern[str], found: re.Match[str]) -> str:

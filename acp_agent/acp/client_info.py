@@ -82,12 +82,9 @@ class ClientInfo:
         self.editor = ours.get("editor") is True  # it serves our own `_acp-agent/editor` methods
         self.problems: list[str] = []  # with the profile that it declared
         self._declared: Params = {}
-        self._take_profile(ours.get("profile"))
-
-    def _take_profile(self, profile: Any) -> None:
-        """Field by field, since a client that is newer than the agent must still work."""
-        if not isinstance(profile, dict | None):
+        if not isinstance(profile := ours.get("profile"), dict | None):
             self.problems.append("Ignored the profile that the editor declared: it must be an object.")
+        # Field by field, since a client that is newer than the agent must still work.
         for name, value in table(profile).items():
             try:
                 validate(ClientProfile, {name: value}, strict=True)

@@ -84,8 +84,7 @@ class EditorFrontend(Frontend):
         async for event in self._session.transcript():
             match event:
                 case MessageEnd(ToolMessage(proposal=Proposal(title, "think")) as card):
-                    messages = await store.run(store.subagent, self._session.id, card.call_id)
-                    if messages:
+                    if messages := await store.run(store.subagent, self._session.id, card.call_id):
                         SubagentView(bridge, card.call_id, title).replay(card, messages)
                         continue
             bridge.show(event)
@@ -122,10 +121,9 @@ class ClientFiles:
         more = {"_meta": {"acp-agent": {"base": base}}} if base is not None and self.quirks.spares_typing else {}
         said = table(await self._request("fs/write_text_file", path, content=text, **more), "_meta", "acp-agent")
         if goes_stale:
-            warning = (
-                f"Your tab of {self._roots.display(path)} is out of date: the file on disk has both "
-                "your unsaved text and the edit. Run **File: Revert File** in that tab before you type on."
-            )
+            why = "the file on disk has both your unsaved text and the edit"
+            advice = "Run **File: Revert File** in that tab before you type on."
+            warning = f"Your tab of {self._roots.display(path)} is out of date: {why}. {advice}"
             self._bridge.show(Notice(warning, "warning"))
         if "formatted" not in said:
             return None

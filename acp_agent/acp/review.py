@@ -76,14 +76,9 @@ class ReviewMethods:
 
 
 def _hunk(pending: Pending, hunk: PendingHunk) -> Params:
-    shown = {
-        "id": hunk.id,
-        "line": hunk.start + 1,
-        "added": pending.now.shown(hunk.added),
-        "removed": pending.base.shown(hunk.removed),
-        "prompt": hunk.edits[0].prompt,
-        "toolCallId": hunk.edits[0].call,
-    }
+    texts = {"added": pending.now.shown(hunk.added), "removed": pending.base.shown(hunk.removed)}
+    origin = {"prompt": hunk.edits[0].prompt, "toolCallId": hunk.edits[0].call}
+    shown = {"id": hunk.id, "line": hunk.start + 1, **texts, **origin}
     if pending.kind == "notebook" and not hunk.note:
         status = "deleted" if not hunk.added else "modified" if hunk.removed else "created"
         shown |= {"line": 1, "cell": hunk.start, "cellStatus": status}

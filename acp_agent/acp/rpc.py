@@ -199,8 +199,7 @@ def id_of(line: bytearray) -> Any:
 
 
 def _error_of(message: Params) -> RpcError | None:
-    error = message.get("error")
-    if not isinstance(error, dict):
+    if not isinstance(error := message.get("error"), dict):
         return None if error is None else RpcError(INTERNAL_ERROR, str(error))
     data = f" ({error['data']})" if error.get("data") else ""
     return RpcError(error.get("code", INTERNAL_ERROR), f"{error.get('message', 'The editor refused.')}{data}")

@@ -90,8 +90,7 @@ class AgentServer:
         if "protocolVersion" not in given:
             raise BadInput("`protocolVersion` is missing.")
         self._client = ClientInfo(given)
-        methods = capabilities.auth_methods(self._client, self._environ, self._auth_state)
-        return capabilities.initialize_result(methods)
+        return capabilities.initialize_result(capabilities.auth_methods(self._client, self._environ, self._auth_state))
 
     async def authenticate(self, given: Params) -> None:
         if params.text(given, "methodId") != capabilities.SETUP_METHOD:
@@ -136,16 +135,11 @@ class AgentServer:
         cwd = None if given.get("cwd") is None else params.path(given, "cwd")
         store = self._services.store
         page = await store.run(store.list, cwd, params.optional(given, "cursor", str))
-        sessions = [
-            {
-                "sessionId": info.id,
-                "cwd": str(info.cwd),
-                "additionalDirectories": [str(folder) for folder in info.additional_directories],
-                "title": info.title or "Untitled",
-                "updatedAt": info.updated_at.isoformat(),
-            }
-            for info in page.sessions
-        ]
+        sessions = []
+        for info in page.sessions:
+            folders = {"cwd": str(info.cwd), "additionalDirectories": list(map(str, info.additional_directories))}
+            labels = {"title": info.title or "Untitled", "updatedAt": info.updated_at.isoformat()}
+            sessions.append({"sessionId": info.id, **folders, **labels})
         return {"sessions": sessions} | ({"nextCursor": page.next_cursor} if page.next_cursor else {})
 
     async def close(self, given: Params) -> None:
@@ -332,8 +326,7 @@ def _is_blank(blocks: Sequence[Params]) -> bool:
 
 
 async def _prompt_response(answer: Awaitable[Outcome | None]) -> Params:
-    outcome = await answer
-    if outcome is None:
+    if (outcome := await answer) is None:
         return {"stopReason": "cancelled"}
     from acp_agent.acp.bridge import stop_reason
 

@@ -56,8 +56,9 @@ class SubagentView:
                 self._child.show(MessageEnd(message))
         self._parent.show(MessageEnd(card))
         if not self._child:
-            for message in filter(_changes_files, rest):
-                self._parent.show(MessageEnd(message))
+            for call in (message for message in rest if isinstance(message, ToolMessage)):
+                if call.result.changed_paths or (call.proposal and call.proposal.changes):
+                    self._parent.show(MessageEnd(call))
 
     @contextmanager
     def asking_about(self, call_id: str) -> Iterator[None]:
@@ -90,13 +91,9 @@ class SubagentView:
 
     def _introduce(self, child: Bridge, task: str, state: str) -> None:
         self._announce(title=self._title, state={"state": state})
-        child.channel.update(
-            "session_message",
-            senderSessionId=self._channel.session_id,
-            recipientSessionId=child.channel.session_id,
-            messageId=self._card_id,
-            content=[{"type": "text", "text": task}],
-        )
+        route = {"senderSessionId": self._channel.session_id, "recipientSessionId": child.channel.session_id}
+        content = [{"type": "text", "text": task}]
+        child.channel.update("session_message", **route, messageId=self._card_id, content=content)
 
     def _update_card(self, **members: object) -> None:
         self._channel.update("tool_call_update", toolCallId=self._card_id, status="in_progress", **members)
@@ -104,9 +101,3 @@ class SubagentView:
     def _announce(self, **members: object) -> None:
         if self._child:
             self._channel.update("subagent_update", sessionId=self._child.channel.session_id, **members)
-
-
-def _changes_files(message: Message) -> bool:
-    if not isinstance(message, ToolMessage):
-        return False
-    return bool(message.result.changed_paths or (message.proposal and message.proposal.changes))

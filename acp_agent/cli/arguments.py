@@ -88,12 +88,8 @@ def make_parser() -> ArgumentParser:
 
 def _run_flags(run: ArgumentParser) -> None:
     run.epilog, run.formatter_class = _EXIT_CODES, RawDescriptionHelpFormatter
-    run.add_argument(
-        "prompt",
-        nargs="*",
-        metavar="PROMPT",
-        help="what to do; @PATH attaches a file; `-`, or none, reads it from stdin",
-    )
+    prompt_help = "what to do; @PATH attaches a file; `-`, or none, reads it from stdin"
+    run.add_argument("prompt", nargs="*", metavar="PROMPT", help=prompt_help)
     run.add_argument("--json", action="store_true", help="print events as lines of JSON")
     run.add_argument("--plan", dest="as_plan", action="store_true", help="explore, plan, implement, then review")
     run.add_argument("--confirm", action="store_true", help="with --plan, ask before implementing the plan")

@@ -37,8 +37,7 @@ def perform(arguments: Namespace) -> Exit:
         # In a session of its own, Ctrl-C does not reach it. It tidies up and exits once its stdin is closed.
         with Popen(command, env=environ, stdin=PIPE, stdout=PIPE, start_new_session=True) as agent:
             try:
-                editor = DemoEditor(agent, screen, project, asks=not arguments.yes)
-                code, message = editor.converse()
+                code, message = DemoEditor(agent, screen, project, asks=not arguments.yes).converse()
             finally:
                 agent.communicate()
     screen.line(f"\n{message}", "green" if code == Exit.DONE else "yellow")

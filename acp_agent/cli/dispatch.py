@@ -35,7 +35,7 @@ def perform_and_exit(arguments: Namespace) -> NoReturn:
             # Windows would give a pipe or a file its old code page.
             stream.reconfigure(encoding="utf-8" if WINDOWS else None, errors="backslashreplace")
     try:
-        if arguments.command in ("run", "setup", "doctor"):
+        if arguments.command in ("run", "setup", "doctor", "mcp"):
             start_logging(Home(os.environ), os.environ)
         short = {"sessions": _list_sessions, "trust": _set_trust, "config": _print_snippet}
         perform = short.get(arguments.command) or import_module(f"acp_agent.cli.{arguments.command}").perform

@@ -124,8 +124,7 @@ def rules_and_hooks(config: Config, folders: ExtensionFolders) -> Iterator[Diagn
     for hook in hooks:
         event = f"{hook.event} for {hook.matcher}" if hook.matcher else hook.event
         yield "ok", "hook", one_line(f"{event} runs `{hook.command}` ({hook.source})")
-    for problem in problems:
-        yield "note", "hook", problem
+    yield from (("note", "hook", problem) for problem in problems)
 
 
 def _models(settings: Settings, keys: Mapping[str, str], *, offline: bool, has_plugins: bool) -> Iterator[Diagnosis]:
@@ -224,20 +223,15 @@ def examine_files(config: Config, folders: ExtensionFolders) -> Iterator[Diagnos
     commands, bad_commands = find_commands(folders, skills, BUILT_IN_COMMANDS)
     agents, bad_agents = find_agents(folders)
     _add_other_folders(instructions, folders)
-    for file in instructions.general:
-        yield "ok", "instructions", str(file.path)
+    yield from (("ok", "instructions", str(file.path)) for file in instructions.general)
     for file in instructions.scoped:
         yield "ok", "instructions", f"{file.path}, for {', '.join(file.patterns) or file.folder}"
     for file in instructions.copies:
         yield "ok", "instructions", f"{file.path}, whose text is sent once, from another file"
-    for skill in skills:
-        yield "ok", "skill", f"{skill.name}: {skill.path}"
+    yield from (("ok", "skill", f"{skill.name}: {skill.path}") for skill in skills)
     of_skills = {skill.path for skill in skills}
-    for command in commands:
-        if command.path not in of_skills:
-            yield "ok", "command", f"/{command.name}: {command.path}"
-    for agent in agents:
-        yield "ok", "agent", f"{agent.name}: {agent.path}"
+    yield from (("ok", "command", f"/{each.name}: {each.path}") for each in commands if each.path not in of_skills)
+    yield from (("ok", "agent", f"{agent.name}: {agent.path}") for agent in agents)
     for problem in (*instructions.problems, *bad_skills, *bad_commands, *bad_agents):
         yield "note" if isinstance(problem, Unused) else "FIX", "files", problem
 
@@ -269,8 +263,7 @@ def examine_servers(config: Config, cwd: Path, config_dir: Path, environ: Mappin
             yield "FIX", "mcp", f"{label}: `{command}` was not found, or is not executable."
     for problem in found.problems:
         yield "FIX" if problem.startswith("Skipped") and "acp-agent trust" not in problem else "note", "mcp", problem
-    for remark in found.remarks:
-        yield "note", "mcp", remark
+    yield from (("note", "mcp", remark) for remark in found.remarks)
     if not config.settings.lsp.enabled:
         yield "ok", "lsp", "turned off"
     elif findings := list(_language_servers(config, cwd, environ)):

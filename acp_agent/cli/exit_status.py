@@ -12,11 +12,8 @@ from acp_agent.session.base import BadInput
 from acp_agent.session.session import NoKey
 from acp_agent.store.database import StoreError, UnknownSession
 
-STOP_SIGNALS = [  # but not one that is ignored, as under nohup
-    each
-    for each in signal.Signals
-    if each.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(each) != signal.SIG_IGN
-]
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+STOP_SIGNALS = [each for each in _SIGNALS if signal.getsignal(each) != signal.SIG_IGN]  # nohup's stays ignored
 
 
 class Exit(IntEnum):

@@ -13,7 +13,6 @@ from acp_agent.cli.exit_status import Exit
 from acp_agent.cli.screen import Screen
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import load_config
-from acp_agent.config.logs import start_logging
 from acp_agent.extensions.folders import ExtensionFolders
 from acp_agent.extensions.mcp.oauth import OAuthAccount, SignInError
 from acp_agent.extensions.mcp.settings import McpServerSettings
@@ -22,7 +21,6 @@ from acp_agent.extensions.mcp.sources import gather_servers
 
 def perform(arguments: Namespace) -> Exit:
     home, screen = Home(os.environ), Screen(sys.stdout)
-    start_logging(home, os.environ)
     server = _find_server(home, arguments.cwd, arguments.name)
 
     async def open_url(url: str) -> bool:

@@ -155,39 +155,20 @@ class JsonOutput:
 
     def request(self, request: ApprovalRequest) -> None:
         proposal = request.proposal
-        _print(
-            "approval",
-            id=request.call.id,
-            title=proposal.title,
-            why=request.why,
-            diff=self._diff(proposal.changes),
-            command=proposal.command,
-            url=proposal.url,
-            detail=proposal.detail,
-        )
+        question = {"id": request.call.id, "title": proposal.title, "why": request.why}
+        diff = self._diff(proposal.changes)
+        _print("approval", **question, diff=diff, command=proposal.command, url=proposal.url, detail=proposal.detail)
 
     def end(self, ending: Ending) -> None:
-        _print(
-            "end",
-            outcome=ending.code.name.lower(),
-            exit_code=ending.code,
-            message=ending.message,
-            text=self._answer.text,
-            session=self._session_id,
-        )
+        status = {"outcome": ending.code.name.lower(), "exit_code": ending.code, "message": ending.message}
+        _print("end", **status, text=self._answer.text, session=self._session_id)
 
     def _result(self, message: ToolMessage) -> None:
         result = message.result
         if message.call_id not in self._announced:
             _print("tool_call", id=message.call_id, name=message.name, arguments=message.arguments, title=message.name)
-        _print(
-            "tool_result",
-            id=message.call_id,
-            status=result.status,
-            output=result.text,
-            exit_code=result.exit_code,
-            diff=self._diff((*result.changes, *result.observed)),
-        )
+        outcome = {"status": result.status, "output": result.text, "exit_code": result.exit_code}
+        _print("tool_result", id=message.call_id, **outcome, diff=self._diff((*result.changes, *result.observed)))
 
     def _diff(self, changes: Iterable[FileChange]) -> str:
         """Whole, so that a program can apply it."""

@@ -32,10 +32,7 @@ from acp_agent.workspace.roots import Roots
 from acp_agent.workspace.text.charsets import decode
 
 _MAX_STDIN = 64 * 1024 * 1024
-_FROM_FLAGS = " in the command line: "
-_HOW_TO_ALLOW = (
-    "To allow such calls, pass `--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`."
-)
+_WAYS_TO_ALLOW = "`--mode accept-edits` (edits), `--mode full-access` (commands too) or `--allow RULE`"
 _MENTION = re.compile(r"""(?<![^\s(])@(?:"([^"\n]+)"|'([^'\n]+)'|(\S+))""")
 _LINES = re.compile(r"(.+?)(?:(?:#L?|:)(\d{1,9}(?:-L?\d{1,9})?))?", re.DOTALL)
 _LOOKS_LIKE_A_FILE = re.compile(r"[.~]*/.+|.+/.*\.\w+|[\w-]+\.\w{1,4}")  # not a decorator, a user or an npm scope
@@ -152,7 +149,8 @@ def _conclude(session: Session, frontend: TerminalFrontend, outcome: Outcome) ->
     if frontend.unanswered and ending.code in (Exit.DONE, Exit.DENIED, Exit.UNFINISHED):
         denied = "".join(f"  {title}\n" for title in dict.fromkeys(frontend.unanswered))
         later = "" if frontend.pauses else " To decide later, pass `--pause`."  # a sub-agent's call cannot pause
-        return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{_HOW_TO_ALLOW}{later}")
+        advice = f"To allow such calls, pass {_WAYS_TO_ALLOW}.{later}"
+        return Ending(Exit.DENIED, f"Denied, with no terminal to ask on:\n{denied}{advice}")
     return ending
 
 
@@ -173,7 +171,7 @@ def _config(services: Services, arguments: Namespace, **more: str) -> Config:
     flags["generate_titles"] = False  # the process is gone before a title could arrive
     config = load_config(services.home, arguments.cwd, services.environ, flags | more)
     for problem in config.problems:
-        if _FROM_FLAGS in problem:
+        if " in the command line: " in problem:
             raise BadInput(problem.replace("Ignored", "Cannot use", 1))
     return config
 

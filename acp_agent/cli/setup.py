@@ -27,7 +27,6 @@ from acp_agent.loop.messages import UserMessage
 from acp_agent.loop.model import ModelError
 from acp_agent.loop.reply import stream_reply
 from acp_agent.permissions.settings import MODES
-from acp_agent.providers.presets import Provider
 from acp_agent.providers.registry import KEY_OVERRIDE, URL_OVERRIDE, Providers, provider_of
 from acp_agent.providers.settings import LOCATION_PATTERN, ProviderSettings, RetrySettings
 from acp_agent.session.base import BadInput
@@ -36,7 +35,6 @@ from acp_agent.workspace.text.document import Document
 
 TRIAL_SECONDS = 120  # a local server may have to load the model first
 _MODEL_VARIABLE = "ACP_AGENT_MODEL"
-_ANY_SERVER = "any server that speaks Chat Completions"
 _PLATFORMS = {"aws": "Amazon Bedrock", "google": "Google Vertex AI", "azure": "Microsoft Azure"}
 _AFTER_A_FAILURE = (
     ("again", "start over"),
@@ -134,13 +132,9 @@ class _Setup:
                 raise BadInput(f"--model takes PROVIDER/MODEL, where PROVIDER is one of {', '.join(providers.names)}.")
             return self._given_model
         current = provider_of(providers.starting_model or "")
-        options = [
-            (name, _describe(provider) + (" (has a key)" if providers.api_key(name) else ""))
-            for name, provider in providers.configured.items()
-        ]
+        options = [(name, _describe(providers, name)) for name in providers.configured]
         self._screen.line("Who serves your model?", "bold")
-        options.sort(key=lambda option: option[0] != current)
-        return self._keyboard.pick("provider", options)
+        return self._keyboard.pick("provider", sorted(options, key=lambda option: option[0] != current))
 
     def _ask_url(self, choice: _Choice) -> str | None:
         """None keeps the current one."""
@@ -239,15 +233,16 @@ async def _served_models(providers: Providers, model: str) -> list[str]:
     """The other models of this model's provider, by the server's own list."""
     async with aclosing(providers):
         await providers.refresh(model)
-    others = (info.id for info in providers.choices() if info.id != model)
-    return [each for each in others if provider_of(each) == provider_of(model)]
+    return [info.id for info in providers.choices() if info.id != model and provider_of(info.id) == provider_of(model)]
 
 
-def _describe(provider: Provider) -> str:
-    if not provider.cloud:
-        return provider.base_url or _ANY_SERVER
-    models = {"anthropic": "Claude", "gemini": "Gemini"}.get(provider.api, "OpenAI's models")
-    return f"{models} on {_PLATFORMS[provider.cloud]}"
+def _describe(providers: Providers, name: str) -> str:
+    provider = providers.configured[name]
+    what = provider.base_url or "any server that speaks Chat Completions"
+    if provider.cloud:
+        models = {"anthropic": "Claude", "gemini": "Gemini"}.get(provider.api, "OpenAI's models")
+        what = f"{models} on {_PLATFORMS[provider.cloud]}"
+    return f"{what} (has a key)" if providers.api_key(name) else what
 
 
 def _checked_location(name: str, current: str, typed: str) -> str:

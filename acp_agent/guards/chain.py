@@ -52,28 +52,23 @@ def has_failed(message: ToolMessage) -> bool:
     return message.result.status in ("error", "timeout", "invalid")
 
 
-class ChangeDetector:
-    """Says whether a call was a successful change. Show it each call once."""
-
-    def __init__(self) -> None:
-        self._presumed: set[int] = set()
-
-    def changed(self, message: ToolMessage) -> bool:
-        result, proposal = message.result, message.proposal
-        if result.is_error:
-            return False
-        if result.changes:
-            return any(change.old != change.new for change in result.changes)
-        if proposal is None or proposal.changes:
-            return False
-        is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
-        if not (is_change or (proposal.analysis and proposal.analysis.installs)):
-            return False
-        # A command may write something new each time. It counts as a change only once, so repeating it is not progress.
-        call = fingerprint(message)
-        is_new = call not in self._presumed
-        self._presumed.add(call)
-        return is_new
+def made_a_change(message: ToolMessage, presumed: set[int]) -> bool:
+    """Ask once for each call. `presumed` collects the calls that counted as a change without showing an edit."""
+    result, proposal = message.result, message.proposal
+    if result.is_error:
+        return False
+    if result.changes:
+        return any(change.old != change.new for change in result.changes)
+    if proposal is None or proposal.changes:
+        return False
+    is_change = result.changed_files or proposal.kind in ("edit", "delete", "move")
+    if not (is_change or (proposal.analysis and proposal.analysis.installs)):
+        return False
+    # A command may write something new each time. It counts as a change only once, so repeating it is not progress.
+    call = fingerprint(message)
+    is_new = call not in presumed
+    presumed.add(call)
+    return is_new
 
 
 class Repeats(Hooks):
@@ -81,7 +76,7 @@ class Repeats(Hooks):
 
     def __init__(self, settings: GuardSettings) -> None:
         self._settings = settings
-        self._changes = ChangeDetector()
+        self._presumed_changes: set[int] = set()
         self._earlier: deque[int] = deque(maxlen=settings.repeat_window - 1)  # the call being judged fills the window
         self._suppressed: set[str] = set()  # ids, in this turn
         self._calls_under_watch = 0  # within this many calls, another wholly suppressed turn ends the run
@@ -105,7 +100,7 @@ class Repeats(Hooks):
         return ToolResult.of(prompt("guards/repeat" if self._stuck else "guards/rethink"), "blocked")
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> None:
-        if self._changes.changed(message):
+        if made_a_change(message, self._presumed_changes):
             self._forget()
             self._earlier.append(fingerprint(message))
 
@@ -145,7 +140,7 @@ class Adviser(Hooks):
 class Failures(Adviser):
     def __init__(self, settings: GuardSettings) -> None:
         super().__init__(settings)
-        self._changes = ChangeDetector()
+        self._presumed_changes: set[int] = set()
         # Failures since the last successful change, and since the call or the tool last worked.
         self._failures: Counter[int | str] = Counter()  # by fingerprint and by tool
         self._toward_halt: Counter[str] = Counter()  # by tool, less new commands that merely exited non-zero
@@ -176,7 +171,7 @@ class Failures(Adviser):
     def _record(self, message: ToolMessage) -> bool:
         """Returns whether the call failed."""
         call, tool = fingerprint(message), message.name
-        if self._changes.changed(message):
+        if made_a_change(message, self._presumed_changes):
             self._failures = Counter()
             self._toward_halt = Counter()
             self._warned = set()

@@ -1,7 +1,5 @@
 """Tells the model of changes to files that no edit shows: those of its commands, and those of the user."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,7 +33,7 @@ class ObservedChanges(Hooks):
     """
 
     files: Files
-    history: Callable[[], ChangeHistory | None]
+    history: Callable[[], "ChangeHistory | None"]
     late_readers: Sequence[Hooks] = ()
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:

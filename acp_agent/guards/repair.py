@@ -163,8 +163,7 @@ def _remark(fixes: Sequence[str]) -> str:
 
 def _strip_link(path: str) -> str:
     """The path in a Markdown link."""
-    link = _LINK.fullmatch(path.strip())
-    if link is None:
+    if not (link := _LINK.fullmatch(path.strip())):
         return path
     folder, label, target = link.groups("")
     if target == label or (_WEB.match(target) and target.rstrip("/").endswith(label)):  # `notes.md` looks like a host
@@ -235,8 +234,7 @@ class _ArgumentRepairer:
             return any(self.fix(branch) for branch in branches)
         if error.validator in ("required", "additionalProperties"):
             return self.rename_keys(error.instance, error.schema) or self._drop_ignorable_keys(error)
-        place = self._place_of(error)
-        if place is None:
+        if not (place := self._place_of(error)):
             return False
         parent, key = place
         field = next(part for part in reversed(error.absolute_path) if isinstance(part, str))

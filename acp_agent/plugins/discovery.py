@@ -30,9 +30,8 @@ def find_plugins(folders: ExtensionFolders, disabled: Collection[str]) -> tuple[
     found = [source for folder in of_project for source in _in_folder(folder) if source.name not in disabled]
     if found and not folders.trusted:
         names = ", ".join(source.name for source in found[:MAX_PLUGINS])
-        problems.append(
-            f"Ignored the project's plugins ({names}): it is not trusted. If it is, run `acp-agent trust` in it."
-        )
+        advice = "If it is, run `acp-agent trust` in it."
+        problems.append(f"Ignored the project's plugins ({names}): it is not trusted. {advice}")
         found = []
     by_name: dict[str, Source] = {}
     for source in (*found, *_in_folder(own_folder), *_installed(folders)):

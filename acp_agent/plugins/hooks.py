@@ -36,7 +36,13 @@ class PluginHooks(Hooks):
 
     async def transform_context(self, run: Run, context: Context) -> Context:
         if self._opening_is_due:
-            context = await self._with_opening_notes(run, context)
+            self._opening_is_due = False
+            before_first_turn = _copy_of(run)
+            before_first_turn.turns = 0
+            notes = await self._notes("get_steering_messages", before_first_turn)
+            for note in notes:
+                await run.add(note)
+            context = with_added(run, context, notes)
         answer = await self._ask("transform_context", run, _shallow_copy(context))
         return _accepted(answer, context) if answer else context
 
@@ -72,8 +78,7 @@ class PluginHooks(Hooks):
         return replace(message.result, content=result.content, status=result.status, terminate=result.terminate)
 
     async def repair_call(self, run: Run, call: ToolCall) -> Repair | None:
-        repair: Repair | None = await self._ask("repair_call", run, deepcopy(call))
-        return deepcopy(repair)
+        return cast(Repair | None, deepcopy(await self._ask("repair_call", run, deepcopy(call))))
 
     async def amend_reply(self, run: Run, reply: AssistantMessage) -> AssistantMessage:
         amended = await self._ask("amend_reply", run, reply)
@@ -107,15 +112,6 @@ class PluginHooks(Hooks):
     async def get_followup_messages(self, run: Run) -> Sequence[Message]:
         return await self._notes("get_followup_messages", run) if may_follow_up(run, self._max_turns) else ()
 
-    async def _with_opening_notes(self, run: Run, context: Context) -> Context:
-        self._opening_is_due = False
-        before_first_turn = _copy_of(run)
-        before_first_turn.turns = 0
-        notes = await self._notes("get_steering_messages", before_first_turn)
-        for note in notes:
-            await run.add(note)
-        return with_added(run, context, notes)
-
     def _has(self, hook: str) -> bool:
         return hook not in self._hung and overrides(self._hooks, hook)
 
@@ -133,7 +129,7 @@ class PluginHooks(Hooks):
     async def _call(self, hook: str, run: Run, *arguments: Any) -> Any:
         function = partial(getattr(self._hooks, hook), _copy_of(run), *arguments)
         known = set(map(id, (*run.context.messages, *run.context.tools, *arguments)))
-        return await self._plugin.call(function, _answer_type(hook), self._plugin.settings.hook_seconds, known=known)
+        return checked(await self._plugin.call(function, self._plugin.settings.hook_seconds), _answer_type(hook), known)
 
     def _report(self, hook: str, fault: Exception, consequence: str = "The run goes on without its answer.") -> None:
         if hook not in self._reported:
@@ -156,7 +152,7 @@ class PluginGate:
             return None
         plugin = self._plugin
         try:
-            text = await plugin.call(partial(self._function, _copy_of(run)), str | None)
+            text = checked(await plugin.call(partial(self._function, _copy_of(run))), str | None)
         except PluginFault as fault:
             self._rounds_left = 0
             plugin.report("a gate", fault, "That gate is off until the next prompt.")

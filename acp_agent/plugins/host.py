@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -44,22 +44,15 @@ class Plugins:
         self._plugins: list[LoadedPlugin] = []
         self._queues: list[asyncio.Queue[LoopEvent]] = []  # one for each listener
 
-    async def start(
-        self,
-        sources: Sequence[Source],
-        tasks: TaskGroup,
-        cwd: Path,
-        environ: Mapping[str, str],
-        *,
-        tools: Collection[str],
-        commands: Collection[str],
-    ) -> None:
-        """Load them side by side. `tools` and `commands` are taken names."""
+    async def load(self, sources: Sequence[Source], cwd: Path, environ: Mapping[str, str]) -> None:
+        """Load them side by side."""
         self._plugins = [LoadedPlugin(source, self._settings, self._show) for source in sources]
         async with anyio.create_task_group() as loading:
             for plugin in self._plugins:
                 loading.start_soon(plugin.load, cwd, environ)
-        tools, commands = set(tools), set(commands)
+
+    def start(self, tasks: TaskGroup, *, tools: set[str], commands: set[str]) -> None:
+        """Take up what they added. `tools` and `commands` are the taken names, which theirs join."""
         for plugin in self._plugins:
             self._take_additions(plugin, tools, commands)
             for listener in plugin.added.listeners:
@@ -113,7 +106,7 @@ class Plugins:
             try:
                 if events.qsize() > MAX_WAITING:
                     raise PluginTimeout(f"it is {MAX_WAITING:,} events behind")
-                await plugin.call(partial(listener, event), object, plugin.settings.hook_seconds)
+                await plugin.call(partial(listener, event), plugin.settings.hook_seconds)
             except PluginTimeout as fault:
                 self._queues.remove(events)
                 return plugin.report("a listener", fault, "That listener is off for this session.")
@@ -140,7 +133,7 @@ def _hosted_tool(plugin: LoadedPlugin, tool: Tool, track: TrackChanges) -> Tool:
 
         async with nullcontext() if is_read_only else track():
             try:
-                return cast(ToolResult, await plugin.call(act, ToolResult, expected=(ToolError,)))
+                return cast(ToolResult, checked(await plugin.call(act, expected=(ToolError,)), ToolResult))
             except PluginFault as fault:
                 plugin.warn(text := plugin.explain(f"the tool {tool.name}", fault))
                 return ToolResult.of(text, "timeout" if isinstance(fault, PluginTimeout) else "error")
@@ -153,7 +146,7 @@ def _hosted_command(plugin: LoadedPlugin, command: PluginCommand) -> PluginComma
 
     async def run(text: str) -> Any:
         try:
-            return await plugin.call(partial(command.function, text), str | UserMessage | None)
+            return checked(await plugin.call(partial(command.function, text)), str | UserMessage | None)
         except PluginFault as fault:
             return plugin.explain(f"/{command.name}", fault)
 
@@ -174,7 +167,7 @@ def _hosted_stream(plugin: LoadedPlugin, stream: StreamFunction) -> StreamFuncti
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(sending, agent_loop))
 
         # A generator may not hold a task group open across a yield.
-        pump = asyncio.create_task(plugin.call(relay, object, inf, expected=(ModelError,)))
+        pump = asyncio.create_task(plugin.call(relay, inf, expected=(ModelError,)))
         pump.add_done_callback(lambda _: send.close())
         try:
             async for event in events:

@@ -65,18 +65,19 @@ class LoadedPlugin:
     async def load(self, cwd: Path, environ: Mapping[str, str]) -> None:
         """What it adds is used only if its setup runs to the end."""
         added = Additions()
+        plugin = Plugin(cwd, environ, added, lambda text: self._show_from_thread(Notice(f"[{self.name}] {text}")))
 
         async def set_up() -> None:
             loaded = self._source.load()
             setup = getattr(loaded, "setup", loaded)
             if not callable(setup):
                 raise PluginFault("it has no function `setup(plugin)`")
-            if isawaitable(answer := setup(Plugin(cwd, environ, added, self._notify))):
+            if isawaitable(answer := setup(plugin)):
                 await answer
             checked(added.tools, list[Tool])
 
         try:
-            await self.call(set_up, object, self.settings.load_seconds)
+            await self.call(set_up, self.settings.load_seconds)
             self.added = added
         except PluginFault as fault:
             self.report("loading", fault, "It is off for this session.")
@@ -84,18 +85,13 @@ class LoadedPlugin:
         added.is_open = False
 
     async def call(
-        self,
-        function: Callable[[], Any],
-        returns: Any,
-        seconds: float | None = None,  # by default, as long as work may take
-        *,
-        known: Collection[int] = (),
-        expected: tuple[type[Exception], ...] = (),
+        self, function: Callable[[], Any], seconds: float | None = None, *, expected: tuple[type[Exception], ...] = ()
     ) -> Any:
-        """An answer of the type `returns`, awaited if need be. Raises PluginFault, or one of the `expected` errors."""
-        value, error = await self._on_its_thread(function, seconds or self.settings.work_seconds)
+        """The answer, awaited if need be. Use it only once `checked`. Raises PluginFault, or an `expected` error."""
+        seconds = seconds or self.settings.work_seconds  # by default, as long as work may take
+        value, error = await self._on_its_thread(function, seconds)
         if error is None:
-            return checked(value, returns, known)
+            return value
         if issubclass(type(error), (PluginFault, *expected)):
             raise error
         log.warning("The plugin %s raised", self.name, exc_info=error)
@@ -104,8 +100,8 @@ class LoadedPlugin:
     def explain(self, what: str, fault: Exception) -> str:
         return f"The plugin {self.name} failed in {what}: {str(fault).rstrip('.')}."
 
-    def report(self, what: str, fault: Exception, consequence: str = "") -> None:
-        self.warn(f"{self.explain(what, fault)} {consequence}".rstrip())
+    def report(self, what: str, fault: Exception, consequence: str) -> None:
+        self.warn(f"{self.explain(what, fault)} {consequence}")
 
     def warn(self, text: str) -> None:
         log.warning("%s", text)
@@ -146,9 +142,6 @@ class LoadedPlugin:
                 raise PluginTimeout("its earlier calls still block all its threads")
             self._threads.append(_LoopThread(self.name))
         return next(thread for thread in self._threads if not thread.is_blocked)
-
-    def _notify(self, text: str) -> None:
-        self._show_from_thread(Notice(f"[{self.name}] {text}"))
 
     def _printed(self, text: str) -> None:
         if not text.strip():

@@ -39,12 +39,10 @@ class Additions:
 class Plugin:
     """One plugin in one session. The `add_` methods work only while `setup` runs."""
 
-    def __init__(
-        self, cwd: Path, environ: Mapping[str, str], additions: Additions, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, cwd: Path, environ: Mapping[str, str], added: Additions, notify: Callable[[str], None]) -> None:
         self.cwd = cwd
         self.environ = dict(environ)  # for the processes that it starts: it holds no model key
-        self._additions = additions
+        self._additions = added
         self._notify = notify
 
     def add_hooks(self, hooks: Hooks) -> None:

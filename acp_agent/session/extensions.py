@@ -73,8 +73,8 @@ class Extensions:
 
             session, workspace, conversation = self._session, self._workspace, self._conversation
             self._plugins = Plugins(session.settings.plugins, workspace.track_changes, conversation.notify)
-            cwd, environ = session.spec.cwd, workspace.keyless_environ
-            await self._plugins.start(plugins, session.tasks, cwd, environ, tools=BUILT_IN_TOOLS, commands=reserved)
+            await self._plugins.load(plugins, session.spec.cwd, workspace.keyless_environ)
+            self._plugins.start(session.tasks, tools=set(BUILT_IN_TOOLS), commands=set(reserved))
             for name, stream in self._plugins.providers.items():
                 session.providers.register(name, stream)
             conversation.listeners.append(self._plugins.on_event)

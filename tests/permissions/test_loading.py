@@ -4,7 +4,7 @@ import sys
 SCRIPT = """
 import sys
 from pathlib import Path
-from acp_agent.guards.chain import ChangeDetector
+from acp_agent.guards.chain import made_a_change
 from acp_agent.loop.messages import ToolMessage, ToolResult
 from acp_agent.loop.proposals import Allow, Location, Proposal
 from acp_agent.permissions.grants import Grants
@@ -17,7 +17,7 @@ folder = Path(sys.argv[1])
 policy = Policy(PathClassifier(Roots(folder), list, ()), PermissionSettings(), Grants(folder, folder))
 read = Proposal("Read a.txt", "read", locations=(Location("a.txt"),))
 assert policy.judge("read", read, "ask") == Allow()
-assert not ChangeDetector().changed(ToolMessage("1", "read", ToolResult.of("A"), proposal=read))
+assert not made_a_change(ToolMessage("1", "read", ToolResult.of("A"), proposal=read), set())
 print(*sys.modules)
 """
 
