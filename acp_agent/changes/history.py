@@ -162,7 +162,8 @@ class ChangeHistory:
             self._worker.submit(migrate, self.store, self.recorder.repositories)
         if self._next_label is not None:  # deferred until now, so that a prompt which changes nothing costs nothing
             self._worker.submit(self.recorder.begin_prompt, self._next_label)
-            self._worker.submit(threading.Thread(target=prune_if_due, args=[self.store], daemon=True).start)
+            pruner = threading.Thread(target=prune_if_due, args=[self.store, self.journal.folder], daemon=True)
+            self._worker.submit(pruner.start)
             self._next_label = None
         return self._worker.submit(work, *args, **kwargs)
 

@@ -26,8 +26,11 @@ _RECENT, _HOUR, _DAY = 600, 3600, 86_400
 _BLOB = re.compile(rb'"([0-9a-f]{64})"')
 
 
-def prune_if_due(store: ContentStore) -> None:
-    """Once an hour, whichever process gets there first, and sooner after much has been stored."""
+def prune_if_due(store: ContentStore, active: Path | None = None) -> None:
+    """Once an hour, whichever process gets there first, and sooner after much has been stored.
+
+    The session in the `active` folder keeps its snapshot: it may have loaded that, and be about to save it again.
+    """
     stamp = store.folder / "pruned"
     try:
         is_due = not stamp.exists() or _age(stamp) > _HOUR or store.bytes_added > MAX_TOTAL_BYTES // 4
@@ -38,7 +41,7 @@ def prune_if_due(store: ContentStore) -> None:
                 if _age(file) > (KEPT_DAYS if file.parent == store.kept else 1) * _DAY:
                     file.unlink(missing_ok=True)
             sizes = _sizes(store)
-            in_use = _blobs_in_use(store, sizes)
+            in_use = _blobs_in_use(store, sizes, active)
             _remove(store, sizes.keys() - in_use, time.time() - _RECENT)  # a recent one may be about to be named
     except (CheckpointError, OSError) as error:
         log.info("Checkpoints were not pruned: %s", error)
@@ -75,7 +78,7 @@ def move_checkpoints(data_dir: Path, session_id: str, old: Path, new: Path) -> N
         log.warning("Checkpoints still name the old folder: %s", error)
 
 
-def _blobs_in_use(store: ContentStore, sizes: dict[str, int]) -> set[str]:
+def _blobs_in_use(store: ContentStore, sizes: dict[str, int], active: Path | None = None) -> set[str]:
     """Also drops the records and snapshots that are too old, and the oldest once the newer ones fill the total."""
     # Each kind is read before the next: a content leaves a snapshot only once the journal names it.
     users = [(_age(file), file, _named_in([file])) for file in store.sessions.glob("*/*.snapshot")]
@@ -91,7 +94,8 @@ def _blobs_in_use(store: ContentStore, sizes: dict[str, int]) -> set[str]:
         is_wanted = not is_spare and (total <= MAX_TOTAL_BYTES or not names or age < _RECENT)
         names.add(user.name)
         records = map(journal.read, [user] if is_record else journal.files_in(user.parent))
-        if age < MAX_AGE_DAYS * _DAY and (is_wanted or any(record.running for record in records)):
+        is_active = not is_record and user.parent == active
+        if is_active or (age < MAX_AGE_DAYS * _DAY and (is_wanted or any(record.running for record in records))):
             in_use |= blobs
         elif is_record:
             journal.prune(user)

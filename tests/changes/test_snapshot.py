@@ -5,12 +5,13 @@ import mmap
 import os
 import random
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from acp_agent.changes import snapshot, walk
+from acp_agent.changes import pruning, snapshot, walk
 from acp_agent.changes.store import blob_id
 from acp_agent.changes.watcher import Watcher
 
@@ -47,6 +48,32 @@ async def test_what_git_holds_is_not_copied_and_outlasts_the_repository(project,
     project.prune(hours_later=2)
     await project.undo()
     assert files(project) == before
+
+
+async def test_a_resumed_session_does_not_prune_the_snapshot_that_it_is_refreshing(project, borrowing, monkeypatch):
+    def prune_meanwhile(*arguments):
+        is_loaded.wait(10)
+        pruning.prune_if_due(*arguments)
+        is_pruned.set()
+
+    def slow_walk(*arguments, **options):
+        is_loaded.set()
+        is_pruned.wait(10)
+        return plain_walk(*arguments, **options)
+
+    is_loaded, is_pruned, plain_walk = threading.Event(), threading.Event(), walk.Tree.walk
+    project.sh("git init -q; echo held > a; git add .; git commit -qm one")
+    await project.run("true")
+    project.prune(hours_later=2)
+    (project.history.store.folder / "pruned").unlink()
+    project.open("two")  # its snapshot is now the project's newest
+    await project.run("true")
+    monkeypatch.setattr("acp_agent.changes.history.prune_if_due", prune_meanwhile)
+    monkeypatch.setattr(walk.Tree, "walk", slow_walk)
+    project.open("one")
+    await project.run("rm -rf .git a")
+    await project.undo()
+    assert is_pruned.is_set() and files(project).keys() == {"a"} and project.text("a") == "held\n"
 
 
 async def test_only_what_git_does_not_hold_byte_for_byte_is_copied(project, borrowing):
