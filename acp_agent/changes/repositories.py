@@ -22,6 +22,7 @@ from acp_agent.changes.record import FileStep
 from acp_agent.changes.store import ContentStore
 from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import Git, GitError, nul_separated, object_sizes, read_objects
+from acp_agent.shortening import short_hash
 from acp_agent.workspace.files.disk import Stamp, stamp
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots
@@ -89,7 +90,9 @@ class Repositories:
         with suppress(GitError, OSError), ThreadPoolExecutor(1) as pool:
             object_format = self.git(Path(top)).run("rev-parse", "--show-object-format").decode().strip()
             ours = self._objects(object_format)
-            shutil.copy2(own / "index", index := ours / f"index-{os.urandom(4).hex()}")  # git goes by its time too
+            index = ours / f"index-{short_hash(str([top, stamp(own / 'index')]))}"
+            if not index.exists():  # earlier loans refer to it, so it is never replaced
+                shutil.copy2(own / "index", index)  # git goes by its time too
             _link(own, ours, r"sharedindex\.\w+")
             for folder in (*shared.glob("objects/??"), *shared.glob("objects/pack")):
                 _link(folder, ours / "objects" / folder.name, r"[0-9a-f]+|.*\.(pack|idx)")

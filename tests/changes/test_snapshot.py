@@ -76,6 +76,17 @@ async def test_a_resumed_session_does_not_prune_the_snapshot_that_it_is_refreshi
     assert is_pruned.is_set() and files(project).keys() == {"a"} and project.text("a") == "held\n"
 
 
+async def test_an_unchanged_index_is_copied_once(project, borrowing):
+    project.sh("git init -q; echo held > a; git add .; git commit -qm one")
+    for number in range(3):
+        project.put("data.db", f"{number}")
+        await project.run("true")
+    assert len(list(project.data.rglob("index-*"))) == 1
+    await project.run("rm -rf .git a")
+    await project.undo()
+    assert project.text("a") == "held\n"
+
+
 async def test_only_what_git_does_not_hold_byte_for_byte_is_copied(project, borrowing):
     project.put(".gitattributes", "shouted filter=shout\nid ident\n")
     contents = {
