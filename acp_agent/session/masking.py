@@ -7,7 +7,6 @@ every event on its way to the store, file changes included. The editor and the c
 import json
 import re
 import threading
-import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
@@ -33,7 +32,6 @@ _TEXT_FIELDS = frozenset(
     {"message", "messages", "content", "text", "summary", "as_sent", "call", "arguments", "result", "outcome"}
     | {"proposal", "title", "command", "url", "detail", "changes", "observed", "old", "new"}
 )
-_JUST_NOW_SECONDS = 0.1
 _MAX_READ_AHEAD = 20  # files of one command
 # The file tools put the secret back, and the others write nothing.
 _TAKE_MARKERS = ("edit", "write", "apply_patch", "grep", "session_search", "task", "todo_write", "ask_user")
@@ -48,7 +46,7 @@ class Masking(Hooks):
         self._files = SecretFiles([session.spec.cwd, *session.spec.additional_directories])
         self.listings = self._files.listings
         self._scanning = threading.Lock()
-        self._scanned_at: float | None = None  # if the last search was complete
+        self._is_scanned = False
         self._learn_model_keys()
         self.masker.learn(values_in_variables(session.environ))
 
@@ -67,7 +65,7 @@ class Masking(Hooks):
         with self._scanning:
             self._learn_model_keys()
             self.masker.learn(self._files.new_values(near_only=near_only))
-            self._scanned_at = None if self._files.has_more else time.monotonic()
+            self._is_scanned = not self._files.has_more
 
     async def admit(self, blocks: list[Json]) -> None:
         """What the user types is meant for the model, unlike a secret that happens to be in an attachment."""
@@ -79,7 +77,7 @@ class Masking(Hooks):
 
     async def ready(self) -> None:
         """Know the project's secret files as they are in this prompt."""
-        if self._scanned_at is None:
+        if not self._is_scanned:
             await in_thread(self.learn_files)
 
     async def before_reading(self, paths: Collection[Path], is_approved: Callable[[Path], bool]) -> None:
@@ -102,17 +100,10 @@ class Masking(Hooks):
         return None
 
     async def after_tool_call(self, run: Run, message: ToolMessage) -> ToolResult | None:
-        if self._may_have_new_files(message):
+        if message.name in ("bash", "job") or message.result.changes:  # there may be a new secret file
             await in_thread(self.learn_files)
         result = replace(message.result, content=self.masked(message.result.content))
         return result.with_remark(prompt("permissions/masked")) if MARKER.search(result.text) else result
-
-    def _may_have_new_files(self, message: ToolMessage) -> bool:
-        """A command that only reads makes none, so the search from just before it will do."""
-        only_reads = message.proposal and getattr(message.proposal.analysis, "is_read_only", False)
-        if only_reads and self._scanned_at and time.monotonic() < self._scanned_at + _JUST_NOW_SECONDS:
-            return False
-        return message.name in ("bash", "job") or bool(message.result.changes)
 
     async def exported(self, transcript: Iterable[LoopEvent], *texts: str) -> list[str]:
         """An export may be committed or shared, so it masks also what the user let the model see."""

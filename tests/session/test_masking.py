@@ -7,6 +7,7 @@ import re
 import pytest
 
 from acp_agent import AwaitingApproval
+from acp_agent.workspace.process.shell import LocalShell
 from tests.support.scripted import call
 from tests.support.secrets import TOKEN, private_key
 
@@ -186,3 +187,16 @@ async def test_a_paused_edit_beside_a_secret_is_approved_from_the_store(project)
     async with project.agent(session_id=session_id) as agent:
         await agent.resume("allow")
     assert path.read_text() == CONFIG.replace("port = 1", "port = 2")
+
+
+async def test_a_secret_file_that_appears_as_a_read_only_command_starts_is_masked(project, monkeypatch):
+    start = LocalShell.start
+
+    async def save_and_start(*arguments):
+        project.file(".env", f"DB_LOGIN={LOGIN}\n")  # as the user or a job may
+        return await start(*arguments)
+
+    monkeypatch.setattr(LocalShell, "start", save_and_start)
+    async with project.agent(call("bash", command="grep -rh DB_ . | cut -d= -f2"), mode="full-access") as agent:
+        await agent.run("Go.")
+    assert "[masked:" in last_result(project).text and LOGIN not in sent(project) + stored(project)
