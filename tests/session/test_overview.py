@@ -22,6 +22,15 @@ def test_it_names_the_branch_the_changes_the_commits_and_the_top_level(project):
     assert "denied.txt" not in text
 
 
+def test_without_the_variable_home_a_repository_of_dotfiles_is_not_the_project(project, monkeypatch):
+    download = project.file("Downloads/tool/a.txt", "").parent
+    project.commit("Add my dotfiles")
+    del os.environ["HOME"]
+    assert "dotfiles" in describe_project(Roots(download), os.environ, lambda path: False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path.replace("~", str(project.folder), 1))
+    assert "dotfiles" not in describe_project(Roots(download), os.environ, lambda path: False)
+
+
 def test_it_stays_near_a_kilobyte(project):
     project.git("init")
     for number in range(300):
