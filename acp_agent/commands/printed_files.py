@@ -215,6 +215,8 @@ def similar_reading(argv: Sequence[str], start: Path) -> Reading | None:
     syntax, reader, reads_more = _SEARCHES[program_name(argv[0])]
     unknown = {word for word in argv[1:] if word.startswith("-") and word != "--" and syntax.split(word) is None}
     found = reader([word for word in argv[1:] if word not in unknown]) or Reading()
+    if found.lists or " ".join(argv[1:]) in ("--help", "-V", "--type-list"):  # it prints the text of no file
+        return found._replace(reads=(), search=None)
     search = found.search
     if any(re.match(reads_more, option) for option in unknown):
         search = RecursiveSearch(follows_links=any(re.match(r"-\w*[LR]|--(follow|deref)", word) for word in argv))

@@ -334,3 +334,10 @@ def test_an_analysis_from_another_tool_or_of_another_line_is_not_trusted(project
 def test_a_deny_rule_that_may_mean_this_call_asks(project, rule, tool, fields):
     verdict = project.policy(deny=[rule]).judge(tool, Proposal("Do it", "fetch", **fields), "full-access")
     assert isinstance(verdict, Ask)
+
+
+@pytest.mark.parametrize("command", ["rg --files -uu", "rg --files --no-ignore src", "rg --help", "rg --type-list"])
+def test_ripgrep_is_not_denied_where_it_reads_no_file(project, command):
+    assert project.verdict(bash(command), "full-access", deny=["read(docs/**)"]) == "allow"
+    assert project.verdict(bash("rg --no-ignore text"), "full-access", deny=["read(docs/**)"]) == "deny"
+    assert project.verdict(bash("rg --files -uu docs"), "full-access", deny=["read(docs)"]) == "deny"
