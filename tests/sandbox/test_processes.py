@@ -123,6 +123,21 @@ async def test_a_refusal_is_reported_with_its_message(scratch, monkeypatch):
     assert "refused (bwrap: No permissions)" in problem and "user namespaces" in problem
 
 
+async def test_a_temporary_folder_that_cannot_be_written_is_reported(scratch, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(scratch.file("~/no-folder")))
+    assert "temporary folder" in await (await scratch.open()).commands.sandbox().problem()
+
+
+async def test_a_job_can_be_read_after_the_sandbox_has_stopped_working(scratch, monkeypatch):
+    await scratch.run("echo started; sleep 60", background=True)
+    sandbox = scratch.bench.commands.sandbox()
+    os.kill(sandbox._network.holder.pid, signal.SIGKILL)
+    await sandbox._network.holder._process.wait()
+    monkeypatch.setattr(holder, "_PROGRAM_FOLDERS", str(scratch.root))
+    assert await sandbox.problem()
+    assert "was stopped" in (await scratch.call("job", id=1, stop=True)).text
+
+
 async def test_a_session_in_the_home_folder_has_no_sandbox(scratch):
     assert "your whole home folder" in await (await scratch.open(scratch.home)).commands.sandbox().problem()
 

@@ -57,9 +57,8 @@ class SandboxContext:
         self.real_roots = [real_path(root) for root in self.roots.all]
         # Git needs the whole work tree, also when the session was opened in a subfolder.
         self.tops = list(dict.fromkeys(project_root(root, self.home.real) for root in self.real_roots))
-        self.storage = (
-            real_path(self.data_dir) / "sandbox" / short_hash(str(self.tops[0]), 16)
-        )  # is kept for the project
+        # What is kept for the project.
+        self.storage = real_path(self.data_dir) / "sandbox" / short_hash(str(self.tops[0]), 16)
         self.read = [real_path(path) for path in map(self.home.expand, self.settings.read) if path]
         self.write = [real_path(path) for path in map(self.home.expand, self.settings.write) if path]
 

@@ -57,9 +57,9 @@ class Sandbox:
                 await self._stop_holder()
                 try:
                     self._check_settings()
+                    self._make_tmp()
                     self._network = PrivateNetwork(Holder(self.context.children))
                     await self._network.holder.start()
-                    self.context.tmp.mkdir(exist_ok=True)
                 except SandboxUnavailable as error:
                     self._problem = str(error)
                     await self._stop_holder()
@@ -151,7 +151,6 @@ class Sandbox:
 
     async def notes(self, command: SandboxedCommand, line: str, output: str, *, failed: bool) -> list[str]:
         """What the model should know about the sandbox's part in a result."""
-        assert self._network
         gate = command.gate
         notes = [f"No connection to {host}: {reason}." for host, reason in list(gate.refused.items())[:MAX_NAMED]]
         gate.refused.clear()
@@ -163,7 +162,7 @@ class Sandbox:
             notes.append(f"It gave up on {host} before the user was asked; ask with `access.hosts`.")
         for host in sorted(self.allowed_next):
             notes.append(f"The user allowed {host} after the command had given up. The next one may use it.")
-        if taken := sorted(filter(self._notices.is_new, self._network.unpublished)):
+        if taken := sorted(filter(self._notices.is_new, self._network.unpublished if self._network else ())):
             notes.append(f"The user cannot reach port {taken[0]}, since it is taken on their side. Use another.")
         explanation = Explanation(self.layout, command, line, output, failed=failed)
         if failed or command.request.write:  # only then may it block
@@ -194,6 +193,13 @@ class Sandbox:
         for path in (*context.read, *context.write):
             if problem := context.grant_problem(path):
                 raise SandboxUnavailable(f"{problem} Remove it from the `[sandbox]` settings.")
+
+    def _make_tmp(self) -> None:
+        try:
+            self.context.children.folder()
+            self.context.tmp.mkdir(exist_ok=True)
+        except OSError as error:
+            raise SandboxUnavailable(f"the temporary folder cannot be written: {error}.") from error
 
     async def _stop_holder(self) -> None:
         network, self._network = self._network, None
