@@ -128,7 +128,7 @@ class PluginHooks(Hooks):
 
     async def _call(self, hook: str, run: Run, *arguments: Any) -> Any:
         function = partial(getattr(self._hooks, hook), _copy_of(run), *arguments)
-        known = set(map(id, (*run.context.messages, *run.context.tools, *arguments)))
+        known = {id(part) for given in (run.context, *arguments) for part in _fixed_parts(given)}
         return checked(await self._plugin.call(function, self._plugin.settings.hook_seconds), _answer_type(hook), known)
 
     def _report(self, hook: str, fault: Exception, consequence: str = "The run goes on without its answer.") -> None:
@@ -170,6 +170,13 @@ def _answer_type(hook: str) -> Any:
     if hook.endswith("_messages"):
         return Sequence[Note] | None
     return get_type_hints(getattr(Hooks, hook))["return"]
+
+
+def _fixed_parts(given: object) -> Sequence[object]:
+    """A plugin can change a context or a list in place, so only what they held needs no check."""
+    if isinstance(given, Context):
+        return (*given.messages, *given.tools)
+    return given if isinstance(given, list) else (given,)
 
 
 def _copy_of(run: Run) -> Run:

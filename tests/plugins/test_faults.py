@@ -67,6 +67,14 @@ async def test_other_hooks_fail_open_and_are_reported_once(site, body):
     assert [site.notices.count(f"failed in {hook}:") for hook in OTHER_HOOKS] == [1] * len(OTHER_HOOKS)
 
 
+@pytest.mark.parametrize(("hook", "messages"), [("transform_context", "given.messages"), ("convert_to_llm", "given")])
+async def test_what_a_hook_changes_in_place_is_checked_too(site, hook, messages):
+    site.hook(hook, f"{messages}.append({{'role': 'user', 'content': 'Be brief.'}}); return given")
+    async with site.agent(WRITE) as agent:
+        assert (await agent.run("Go.")).outcome == Success()
+    assert f"failed in {hook}: it returned dict" in site.notices and site.result.status == "ok"
+
+
 async def test_a_swap_to_an_unknown_model_is_left_out(site):
     site.hook("prepare_next_turn", "return NextTurn(model='nowhere/x')")
     async with site.agent(WRITE) as agent:
