@@ -142,6 +142,8 @@ def resolve(name: str, own: ProviderSettings, environ: Mapping[str, str], long_c
     # Before the cloud providers were built in, users made their own under the same names.
     if preset.cloud and own.base_url and not (own.transport or own.region or own.project or own.resource):
         preset = _OWN_PROVIDER
+    if preset.cloud == "aws" and own.api:  # each API has its own address there
+        preset = PRESETS["bedrock" if own.api == "anthropic" else "bedrock-openai"]
     cloud = None if own.transport == "http" else preset.cloud
     location = {each: getattr(own, each) or _location(preset, each, environ) for each in preset.location_variables}
     usual_url = preset.base_url.format_map(location) if all(location.values()) else ""

@@ -223,6 +223,14 @@ def test_bedrock_has_an_address_over_plain_http():
     assert provider.base_url == "https://bedrock-mantle.eu-west-1.api.aws/anthropic"
 
 
+@pytest.mark.parametrize(
+    ("name", "api", "path"), [("bedrock", "chat", "/openai/v1"), ("bedrock-openai", "anthropic", "/anthropic")]
+)
+def test_bedrocks_address_follows_the_chosen_api(name, api, path):
+    provider = Providers({name: ProviderSettings(api=api, region="eu-west-1")}, environ={}).configured[name]
+    assert provider.base_url == f"https://bedrock-mantle.eu-west-1.api.aws{path}"
+
+
 @pytest.mark.parametrize("region", ["global", "eu", "us-central1"])
 @pytest.mark.parametrize(
     "model", ["gemini-x", "meta/llama", "publishers/a/models/b", "projects/q/locations/r/endpoints/1"]
