@@ -11,11 +11,13 @@ and the provider's prompt cache stays valid.
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from acp_agent.image_types import IMAGE_TYPES
+from acp_agent.image_types import IMAGE_TYPES, image_type
 from acp_agent.loop.messages import AssistantMessage, Block, Image, LlmMessage, Text, ToolCall, ToolMessage, ToolResult
 from acp_agent.prompts import prompt
 from acp_agent.providers.presets import Quirks
@@ -23,6 +25,7 @@ from acp_agent.providers.schemas import is_plain_json, safe_argument, safe_name
 from acp_agent.shortening import short_hash
 
 _CUT_SHORT = ("interrupted", "skipped")
+_IMAGE_HEAD = 1400  # characters of base64, which are enough to tell the type
 
 Parts: TypeAlias = tuple[Text | Image, ...]
 ModelSide: TypeAlias = tuple[Block, ...]  # a call's `id` is the one to send
@@ -132,6 +135,8 @@ def _content(message: LlmMessage, recipient: Recipient) -> Parts:
 
 def _image(image: Image, message: LlmMessage, recipient: Recipient) -> Image | Text:
     """The image, or a note in its place. Its bytes were checked as it came in, or else the provider refuses them."""
+    with suppress(ValueError):  # a plugin may have given it a wrong type, such as image/jpg
+        image = replace(image, mime_type=image_type(b64decode(image.data[:_IMAGE_HEAD])) or image.mime_type)
     if not recipient.sees_images or image.mime_type not in IMAGE_TYPES:
         return Text(prompt("providers/image_left_out", reason=f"this model does not take {image.mime_type}"))
     if ("images", message.id) in recipient.refused:

@@ -89,6 +89,11 @@ def test_a_result_without_its_call_is_kept_as_text():
     assert not side.results and Text("precious") in side.content
 
 
+@pytest.mark.parametrize("claimed", ["image/jpg", "image/jpeg"])
+def test_an_image_that_a_program_mislabelled_is_sent_with_its_real_type(claimed):
+    assert safe_exchange([UserMessage((Image(PNG.data, claimed),))], Recipient("a/b"), {})[0].content == (PNG,)
+
+
 def test_names_that_differ_stay_apart():
     assert len({safe_name(name) for name in ("a.b", "a/b", "a_b", "x" * 70, "x" * 71)}) == 5
 
