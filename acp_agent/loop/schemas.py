@@ -1,6 +1,7 @@
 """Rewrites a JSON Schema as a tree with no references and only some keywords. That only ever loosens it."""
 
 from typing import Any
+from urllib.parse import unquote
 
 from acp_agent.loop.messages import Json
 
@@ -52,7 +53,7 @@ class Rewriter:
         if reference in trail or not reference.startswith("#/") or self._inlined > MAX_INLINED_REFERENCES:
             return {}
         target: Any = self._root
-        for step in reference[2:].split("/"):
+        for step in unquote(reference[2:]).split("/"):
             target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
         return target if isinstance(target, dict) else {}
 

@@ -40,6 +40,11 @@ def test_a_schema_that_is_only_a_reference_keeps_its_arguments():
     assert schema == {"type": "object", "properties": {"size": {"type": "integer"}}}
 
 
+def test_a_reference_may_be_percent_encoded():
+    given = {"properties": {"a": {"$ref": "#/$defs/List%3CId%3E"}}, "$defs": {"List<Id>": {"type": "string"}}}
+    assert safe_schema(given)["properties"] == {"a": {"type": "string"}}
+
+
 def test_names_stay_readable():
     assert tool_name("git", "git_status") == "mcp__git__git_status"
     assert "__weather_today_" in tool_name("a server with a very long name " * 3, "weather.today")
