@@ -46,7 +46,9 @@ _WHY_NOT_DONE = {
 _OPTION = re.compile(r"(?:--?|—)(\w+)(?:\s+|$)")  # some keyboards turn two hyphens into a dash
 _SIMILARITY = 0.8  # how like an option a word has to be
 _CODE_BLOCK = re.compile(r"^[ \t]*(?:```|~~~).*?(?:^[ \t]*(?:```|~~~)[^\n]*\n?|\Z)", re.MULTILINE | re.DOTALL)
-_STEPS_SECTION = re.compile(r"(?ims)^[#*]*[\w ]{0,30}steps[:* ]*$(.*?)(?=^[#* ]*verif\w*[:* ]*$|^## (?!step|\d)|\Z)")
+_STEPS_SECTION = re.compile(  # it ends at the checks, or at the next heading of its own level
+    r"(?ims)^(#*)[*\w ]{0,30}steps(?: \([\w ]+\))?[:* ]*$(.*?)(?=^[#* ]*verif\w*[:* ]*$|^(?=#)(?:##|\1) (?!step|\d)|\Z)"
+)
 _NUMBERED = re.compile(r"(?m)^( *)(?:#{1,6} +|\*\*)?(?:Step )?\d+[.):](?:\*\*)? +(\S.*)")
 _BULLET = re.compile(r"(?m)^( *)[-*+] +(?:\[[ x]\] +)?(\S.*)")
 
@@ -342,7 +344,7 @@ def parse_arguments(text: str) -> tuple[str, str]:
 def steps_of(plan: str) -> list[str]:
     """The steps, however loosely the model kept to the form."""
     text = _CODE_BLOCK.sub("", plan) or plan  # some models fence their whole answer
-    section = "".join(_STEPS_SECTION.findall(text)) or text
+    section = "".join(body for _, body in _STEPS_SECTION.findall(text.replace("\r", ""))) or text
     items = _NUMBERED.findall(section) or _BULLET.findall(section)
     outermost = [step.replace("**", "").strip() for indent, step in items if len(indent) <= len(items[0][0])]
     return [abridge(step, MAX_TODO) for step in outermost[:MAX_TODOS]] or ["Carry out the plan"]
