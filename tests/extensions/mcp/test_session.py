@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from fakes.editor import FILES
-from fakes.provider import call
+from fakes.provider import Reply, call
 from tests.extensions.mcp.oauth_server import OAuthServer, browse
 from tests.extensions.mcp.rig import scripted
 
@@ -106,6 +106,19 @@ def test_a_sub_agent_gets_only_its_own_share_of_the_indexed_tools(world, open_wi
     parent, child = world.model.requests[:2]
     assert "mcp_call" in parent.tools and [name for name in child.tools if "mcp" in name] == ["mcp__s__t1"]
     assert world.model.requests[2].results == ['["t1", {}]']
+
+
+def test_a_sub_agents_result_is_fitted_to_its_own_room_and_saved(world, open_with, server, request):
+    (agents := server.home / "agents").mkdir(exist_ok=True)
+    request.addfinalizer((agents / "one.md").unlink)
+    (agents / "one.md").write_text("---\nname: one\ndescription: One.\ntools: mcp__s__ping\n---\nWork.")
+    rows = "\n".join(f"row {n}" for n in range(900))
+    thread = open_with({"tools/call": {"content": [{"type": "text", "text": rows}]}}, "context_window = 20000")
+    batch = Reply(calls=[("mcp__s__ping", {"number": n}) for n in range(8)])  # these share the room
+    world.model.script(call("task", agent="one", question="Go."), batch, "Did it.", call("mcp__s__ping"))
+    thread.prompt()
+    assert ["All of it is in" in result for result in world.model.requests[2].results] == [True] * 8
+    assert world.model.last.results[-1] == rows
 
 
 def test_a_long_result_can_be_read_on_without_asking(world, open_with):
