@@ -103,7 +103,7 @@ class Check:
         assert "Grüße, 世界" in self.thread.answer_to("Greet me."), self.thread.said
 
     def mcp(self):
-        wait_until(lambda: "1 tool" in self.thread.answer_to("/mcp"), "the MCP server")
+        wait_until(lambda: "tools: 1" in self.thread.answer_to("/mcp"), "the MCP server")
         assert "|".join(SERVER_ARGUMENTS) in (result := self.use("mcp__words__given", asks=1)), result
         assert not (self.project / "planted-ran.txt").exists()
 
