@@ -96,7 +96,8 @@ class User:
         call, card_id = json.dumps(request["toolCall"].get("rawInput")), request["toolCall"]["toolCallId"]
         is_plan = any(option["optionId"] == "approve" for option in request["options"])
         if (title := request["toolCall"].get("title", "")).startswith("Also take back"):
-            decision = self._decision_about_saves(json.dumps(request["toolCall"]))
+            # An editor that shows only a request's title gets the list of files in the chat.
+            decision = self._decision_about_saves(json.dumps(request["toolCall"]) + self._transcript.now.text)
         else:
             decision = self._decision(call, is_plan=is_plan)
         self._findings.count(f"permission: {decision}")
