@@ -1,7 +1,6 @@
 """The server process: its stdio, and its life from the first byte on stdin to EOF or a signal."""
 
 import asyncio
-import gc
 import logging
 import os
 import select
@@ -13,12 +12,12 @@ from functools import partial
 
 import anyio
 
+from acp_agent.acp.memory import Memory
 from acp_agent.acp.rpc import RpcConnection
 from acp_agent.acp.server import AgentServer
 from acp_agent.config.home import Home
 from acp_agent.config.logs import start_logging
 
-_LOADING_SECONDS = 3  # the first session has usually loaded by then
 _LAST_WRITE_SECONDS = 0.5
 _READ_SIZE = 256 * 1024
 
@@ -29,18 +28,18 @@ def serve_stdio() -> None:
 
 
 async def _serve() -> None:
-    stdio, connection = Stdio(), RpcConnection()
+    stdio, connection, memory = Stdio(), RpcConnection(), Memory()
     loop = asyncio.get_running_loop()
     home, environ = Home(os.environ), dict(os.environ)
     start_logging(home, environ)
-    loop.call_later(_LOADING_SECONDS, gc.enable)  # `cli/main.py` turned it off
     writing = asyncio.create_task(connection.write_until_closed(stdio.send))  # it outlasts the work
     async with anyio.create_task_group() as work:
         writing.add_done_callback(lambda _: work.cancel_scope.cancel())
         if sys.platform != "win32":
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 loop.add_signal_handler(number, work.cancel_scope.cancel)
-        server = AgentServer(connection, work, home, environ)
+        work.start_soon(memory.serve)
+        server = AgentServer(connection, work, home, environ, memory.release)
         await connection.read_until_closed(stdio.receive, server.handlers(), work)
         await anyio.lowlevel.checkpoint()  # answer the quick requests that came with the EOF
         work.cancel_scope.cancel()

@@ -5,10 +5,9 @@ The answer to `session/new` waits for this module, so the part of the package th
 
 from __future__ import annotations
 
-import gc
 import logging
 import os
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -48,7 +47,15 @@ _EMPTY_PROMPT = "Your message was empty, so nothing was sent to the model.\n\n"
 
 
 class AgentServer:
-    def __init__(self, connection: RpcConnection, tasks: TaskGroup, home: Home, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        connection: RpcConnection,
+        tasks: TaskGroup,
+        home: Home,
+        environ: Mapping[str, str],
+        on_idle: Callable[[], None],
+    ) -> None:
+        self._on_idle = on_idle  # called when the last session has closed
         self._connection = connection
         self._tasks = tasks
         self._home = home
@@ -145,7 +152,7 @@ class AgentServer:
     async def close(self, given: Params) -> None:
         await self._close(self._session_id(given))
         if not self._sessions:
-            gc.collect()  # Python seldom looks at old objects, so closed sessions would pile up
+            self._on_idle()
 
     async def delete(self, given: Params) -> None:
         session_id = self._session_id(given)
