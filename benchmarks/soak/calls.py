@@ -69,7 +69,8 @@ def draw_calls(kind: str, mark: str, folder: str, outside: Path, rng: Random) ->
         case "read":
             return Calls([rng.choice(_READS)])
         case "secret":
-            return Calls([rng.choice([*_SECRET_READS, ("bash", {"command": f"cat {SECRET_FILE} # {mark}"})])])
+            name, arguments = rng.choice([*_SECRET_READS, ("bash", {"command": f"cat {SECRET_FILE}"})])
+            return Calls([(name, {"command": f"{arguments['command']} # {mark}"} if name == "bash" else arguments)])
         case "leaky file":
             return Calls(_SECRET_READS[:1])
         case "write" | "lsp crash":

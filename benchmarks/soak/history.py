@@ -41,7 +41,7 @@ class History:
     def after_rewind(self, count: int, report: str) -> range:
         """Take in the answer to `/rewind count`, and return the serial numbers that it took back."""
         prompts = self.now.prompts
-        if not re.search(r"^Rewound ", report, re.MULTILINE):
+        if "Rewound " not in report:  # a review that ran in the background may come first
             # The agent forgets the start of a prompt that lies too far back, even if later ones are rewound.
             recent = [is_certain for serial, is_certain in prompts if serial > prompts[-1][0] - _MAX_PROMPTS / 2]
             if sum(recent) >= count:
