@@ -93,11 +93,23 @@ async def test_write_and_patch_keep_the_endings_of_lines_that_stay(tmp_path, mak
 
 
 @pytest.mark.parametrize("word", ["café", "héllo → wörld", "日本語"])
-async def test_utf_8_with_a_stray_byte_is_misread_but_not_altered(tmp_path, word):
+@pytest.mark.parametrize("stray", [b" caf\xe9\r\n", b"\r\n" + "語".encode()[:-1]], ids=["pasted", "cut off"])
+@each_editor
+async def test_utf_8_with_a_stray_byte_is_read_and_written_as_utf_8(tmp_path, make_editor, word, stray):
+    desk = Desk(tmp_path, make_editor())
+    path = desk.file("a.txt", f"{word} old".encode() + stray)
+    assert f"{word} old" in await desk.read(path)
+    await desk.edit(path, f"{word} old", f"{word}\nnaïve ✓")
+    assert path.read_bytes() == f"{word}\r\nnaïve ✓".encode() + stray
+
+
+async def test_stray_bytes_move_with_their_lines(tmp_path):
     desk = Desk(tmp_path)
-    path = desk.file("a.txt", f"{word} old".encode() + b" \xff\r\n")
-    await desk.edit(path, "old", "new\nline")
-    assert path.read_bytes() == f"{word} new\r\nline".encode() + b" \xff\r\n"
+    first, second = "é à ".encode() + b"\xe9\n", "ü \ufffd ö ".encode() + b"\xff\n"
+    path = desk.file("a.txt", first + second)
+    await desk.read(path)
+    await desk.write(path, "".join(reversed((await desk.files.read_text(path)).splitlines(keepends=True))))
+    assert path.read_bytes() == second + first
 
 
 async def test_a_file_with_cr_endings_keeps_them(tmp_path):
@@ -115,6 +127,8 @@ async def test_a_file_with_cr_endings_keeps_them(tmp_path):
         ("cp1251", "# Привет, это обычный русский текст в файле\nx = 1\n"),
         ("shift_jis", "// これは日本語のコメントです。表示を確認します\nint x;\n"),
         ("gb18030", "// 这是一个中文注释，用来测试文件的编码是否正确\nint x;\n"),
+        ("euc_kr", "// 이것은 파일의 인코딩을 확인하는 한국어 주석입니다\nint x;\n"),
+        ("shift_jis", "x = 1  # 縺れた糸をほどく\n"),  # part of it is also valid UTF-8
         ("iso8859_15", "# coding: iso-8859-15\nprice = '€'\n"),
         ("cp1252", "Le café est déjà prêt.\n"),
         ("cp1251", "x = 1\n" * 700 + "# Привет, это обычный русский текст в файле\n" + "y = 2\n" * 3000),

@@ -1,6 +1,7 @@
 """Turns a user's bytes into text. The agent's own data is plain UTF-8 and does not come through here."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,22 +14,33 @@ LEGACY_ENCODINGS = (
     *("latin_1", "iso8859_2", "iso8859_15", "shift_jis", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
 _GUESSED = ["utf_16", "utf_32", *LEGACY_ENCODINGS]
+# A byte that is invalid in a UTF-8 file reads as a private-use character of its own, and is written as that byte again.
+_STRAY_BYTES = {0xDC00 + byte: 0x10FD00 + byte for byte in range(0x80, 0x100)}  # from Python's "surrogateescape"
+_STAND_INS = {character: byte for byte, character in _STRAY_BYTES.items()}
 
 
 class Charset(NamedTuple):
     encoding: str = "utf-8"
     bom: bytes = b""
+    has_stray_bytes: bool = False
 
     @property
     def is_unicode(self) -> bool:
-        return self.encoding not in LEGACY_ENCODINGS
+        return self.encoding not in LEGACY_ENCODINGS and not self.has_stray_bytes
 
     @property
     def line_codec(self) -> str:
         """One that finds the line ends, and is the same for versions whose letters were guessed differently."""
         return "utf-8" if self.encoding in LEGACY_ENCODINGS else self.encoding
 
+    def decode(self, data: bytes, *, is_cut: bool) -> str:
+        if self.has_stray_bytes:
+            return data.decode(errors="surrogateescape").translate(_STRAY_BYTES)
+        return codecs.getincrementaldecoder(self.encoding)().decode(data, final=not is_cut)
+
     def encode(self, text: str) -> bytes:
+        if self.has_stray_bytes:
+            return self.bom + text.translate(_STAND_INS).encode(errors="surrogateescape")
         try:
             return self.bom + text.encode(self.encoding)
         except UnicodeEncodeError as error:
@@ -46,20 +58,22 @@ def decode(data: bytes, *, is_cut: bool = False) -> Decoded | None:
 
     A whole text always encodes back to the same bytes, so a wrong guess shows odd letters but alters none.
     """
-    for encoding in _encodings(data):
+    for charset in _charsets(data):
         with suppress(UnicodeError):
-            text = codecs.getincrementaldecoder(encoding)().decode(data, final=not is_cut)
+            text = charset.decode(data, is_cut=is_cut)
             if "\0" in text[:SAMPLE_BYTES]:
                 return None
-            if is_cut or text.encode(encoding) == data:
-                bom = BOM.encode(encoding) if text.startswith(BOM) else b""
-                return Decoded(text.removeprefix(BOM), Charset(encoding, bom))
+            if is_cut or charset.encode(text) == data:
+                bom = charset.encode(BOM) if text.startswith(BOM) else b""
+                return Decoded(text.removeprefix(BOM), charset._replace(bom=bom))
     return None
 
 
-def _encodings(data: bytes) -> Iterator[str]:
+def _charsets(data: bytes) -> Iterator[Charset]:
     """The most likely first."""
-    yield "utf-8"  # not left to the library, which takes valid UTF-8 such as "a → b" for a legacy encoding
+    yield Charset()  # not left to the library, which takes valid UTF-8 such as "a → b" for a legacy encoding
+    if _is_mostly_utf8(data):  # the library rules an encoding out for one bad byte
+        yield Charset(has_stray_bytes=True)
     from charset_normalizer import from_bytes  # slow to import
 
     # With no threshold, text that looks odd in every encoding is still text. More steps find a lone comment.
@@ -69,4 +83,11 @@ def _encodings(data: bytes) -> Iterator[str]:
     for match, rank in sorted(ranked, key=lambda pair: pair[0]):
         name = _GUESSED[rank]
         # Python's "utf_16" would write this machine's byte order, and not the file's.
-        yield f"{name}_{'le' if data[0] == 0xFF else 'be'}" if match.bom else name
+        yield Charset(f"{name}_{'le' if data[0] == 0xFF else 'be'}" if match.bom else name)
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Whether it has as many valid non-ASCII characters as errors. One beside an error may be valid by chance."""
+    text = data.decode(errors="replace")
+    sound = re.sub(".?\ufffd+.?", "", text)
+    return len(sound) - len(sound.encode("ascii", "ignore")) >= text.count("\ufffd")

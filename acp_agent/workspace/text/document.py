@@ -43,7 +43,7 @@ class Document:
 
     @property
     def is_utf8(self) -> bool:
-        return self.charset.encoding == "utf-8"
+        return self.charset.encoding == "utf-8" and not self.charset.has_stray_bytes
 
     @property
     def is_plain(self) -> bool:
