@@ -38,6 +38,7 @@ STILL_CLEAN_SECONDS = 1  # a server that gives no versions may publish nothing w
 SETTLE_SECONDS = 0.1
 FIRST_SETTLE_SECONDS = 0.4
 RETRY_SECONDS = 0.1
+SHUTDOWN_SECONDS = 1
 MAX_BAD_MESSAGES = 20
 MAX_REFRESHES = 10  # after one change
 MAX_COMPLAINT_CHARACTERS = 300
@@ -138,6 +139,8 @@ class LspConnection(ServerProcess):
                     await self._keep_refreshing(lock)
             except ServerError as error:
                 self.fail(str(error))
+            if self.is_ready and not self.failure:
+                await self._shut_down()
             self.close()
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -278,7 +281,7 @@ class LspConnection(ServerProcess):
         if self._bad_messages > MAX_BAD_MESSAGES:
             self.fail("keeps sending malformed messages")
 
-    async def _request(self, method: str, params: Json) -> Any:
+    async def _request(self, method: str, params: Json | None) -> Any:
         with anyio.move_on_after(self._seconds) as timer, self.pace.hurried():
             while not self.failure:
                 # Left pending after a cancel, so that pygls still recognizes a late answer.
@@ -307,6 +310,14 @@ class LspConnection(ServerProcess):
         self._notify("initialized", {})
         self.is_ready = True
         self.changes.announce()
+
+    async def _shut_down(self) -> None:
+        """Some servers save their state now. Without that, jdtls may fail to open the project again."""
+        with anyio.move_on_after(SHUTDOWN_SECONDS), self.pace.hurried(), suppress(ServerError):
+            await self._request("shutdown", None)
+            self._notify("exit")
+            await self.changes.until(lambda: self.failure)
+        self.failure = STOPPED  # its exit was asked for
 
     async def _keep_refreshing(self, lock: anyio.Lock) -> None:
         """Ask for the diagnostics again whenever the server says that they are out of date."""

@@ -17,6 +17,7 @@ from tests.support.scripted import Say, call
 def _little_settling(monkeypatch):
     monkeypatch.setattr(connection, "FIRST_SETTLE_SECONDS", 0.01)
     monkeypatch.setattr(connection, "SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(connection, "SHUTDOWN_SECONDS", 0.5)
 
 
 @pytest.mark.parametrize("flags", ["", "unversioned", "stale", "chatty"])
@@ -161,6 +162,12 @@ async def test_an_idle_server_ends_and_starts_again_on_need(project):
         await project.until(lambda: not psutil.pid_exists(*project.pids))
         assert await project.edit({"a.x": "BAD_one\nBAD_two\n"}) == ["a.x:2:1 error: found BAD_two [fake]"]
     assert len(project.pids) == 2 and not project.notices
+
+
+async def test_a_server_may_save_its_state_before_it_ends(project):
+    async with project.serving(fake=""):
+        await project.edit({"a.x": "one\n"})
+    assert project.log[-2:] == ["shutdown", "exit"] and not project.notices
 
 
 @pytest.mark.parametrize(("flags", "method"), [("slow", "initialize"), ("hang", "textDocument/hover")])
