@@ -29,6 +29,15 @@ async def test_a_form_reaches_the_editor_and_the_wait_does_not_count_against_the
     assert request["requestedSchema"] == FORM["requestedSchema"]
 
 
+async def test_choices_keep_the_titles_that_are_given_in_the_older_way(tmp_path):
+    schema = {"type": "object", "properties": {"size": SIZE | {"enumNames": ["Small", "Large"]}}}
+    server = scripted(tmp_path, {"ask": FORM | {"requestedSchema": schema}})
+    async with connected(tmp_path, editor := FakeElicitor(accept), s=server) as rig:
+        await use(rig.tool("ping"))
+    choices = [{"const": "s", "title": "Small"}, {"const": "l", "title": "Large"}]
+    assert editor.requests[0]["requestedSchema"]["properties"] == {"size": {"type": "string", "oneOf": choices}}
+
+
 async def test_a_cancelled_call_withdraws_its_question(tmp_path):
     withdrawn = []
 
