@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -17,7 +16,6 @@ from acp_agent.loop.thinking import THINKING_LEVELS, ThinkingLevel
 from acp_agent.permissions.settings import MODES, NARROWEST_FIRST, Mode
 from acp_agent.providers.registry import Providers
 from acp_agent.session.inbox import Inbox
-from acp_agent.store.database import StoreError
 from acp_agent.store.sessions import SessionInfo
 from acp_agent.store.store import Store
 
@@ -77,7 +75,7 @@ class SessionBase:
         self.mode: Mode = info.mode if info.mode in MODES else self.settings.mode
         self.thinking: ThinkingLevel = info.thinking if info.thinking in THINKING_LEVELS else self.settings.thinking
         self.inbox = Inbox(self.store, self.id)
-        self._stored_mode = info.mode  # as this process last read or wrote it
+        self.stored_mode = info.mode  # as this process last read or wrote it
 
     def choose(self, option: str, value: str) -> None:
         """Set "mode", "model" or "thinking". It holds from the next model request or tool call."""
@@ -90,18 +88,19 @@ class SessionBase:
         elif option == "thinking":
             self.thinking = _one_of(THINKING_LEVELS, value, "thinking level")
         else:  # the mode is stored only here, or another choice would undo what another window chose
-            self.mode = self._stored_mode = _one_of(list(MODES), value, "mode")
+            self.mode = self.stored_mode = _one_of(list(MODES), value, "mode")
             self.store.update(self.id, mode=self.mode)
         self.store.update(self.id, model=self.model, thinking=self.thinking)
 
-    async def take_narrower_mode(self) -> bool:
-        """Whether another window has narrowed the mode, which then holds here too. A wider one stays its own."""
-        known, before = self._stored_mode, self.mode
-        with suppress(StoreError):
-            stored = (await self.store.run(self.store.get, self.id)).mode
-            if stored != known == self._stored_mode and stored in MODES:  # unless the user chose here meanwhile
-                self._stored_mode = stored
-                self.mode = min(stored, self.mode, key=NARROWEST_FIRST.index)
+    def take_narrower_mode(self, stored: str | None, known: str | None) -> bool:
+        """Whether another window has narrowed the mode, which then holds here too. A wider one stays its own.
+
+        `known` is the `stored_mode` from before the store was read, since the user may have chosen here meanwhile.
+        """
+        before = self.mode
+        if stored != known == self.stored_mode and stored in MODES:
+            self.stored_mode = stored
+            self.mode = min(stored, self.mode, key=NARROWEST_FIRST.index)
         return self.mode != before
 
     def in_background(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> anyio.Event:

@@ -94,6 +94,11 @@ class Inbox:
     def busy(self) -> bool:
         return any(not queued.scope.cancel_called for queued in self._queue)
 
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the current prompt is about to end for that reason."""
+        return self._current is not None and self._current.scope.cancel_called
+
     def submit(self, prompt: Prompt, answer: AnswerPrompt) -> Awaitable[Outcome | None]:
         """The prompt takes its place at once, and the result must be awaited. That is None if it was cancelled."""
         self._queue.append(queued := _QueuedPrompt(prompt))
@@ -186,7 +191,7 @@ class Inbox:
 
     def waiting(self) -> list[_QueuedPrompt]:
         """The prompts that may steer the current run; none once that run is cancelled."""
-        if self._current is None or self._current.scope.cancel_called:
+        if self._current is None or self.is_cancelled:
             return []
         others = (queued for queued in self._queue if queued is not self._current)
         return [queued for queued in others if not queued.steered and not queued.scope.cancel_called]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from math import inf
 
 import anyio
@@ -67,12 +68,14 @@ class Runtime(Runner):
             self.models.show_stored_usage()
 
     async def answer(self, prompt: Prompt) -> Outcome:
-        conversation = self.conversation
-        async with self.session.store.locked(self.session.id) as changed_elsewhere:
+        session, conversation, known_mode = self.session, self.conversation, self.session.stored_mode
+        async with AsyncExitStack() as unlocked, session.store.locked(session.id) as (changed_elsewhere, stored):
             if changed_elsewhere:
                 await self._load()
             conversation.begin_prompt(prompt)
             conversation.show(PromptStarted())
+            unlocked.push_async_callback(self._end)  # releasing the lock already waits for the last writes
+            self.workspace.take_narrower_mode(stored.mode, known_mode)
             outcome: Outcome | None = None
             try:
                 outcome = await self.dispatch(prompt) if await self._begin(prompt) else Success()
@@ -83,14 +86,15 @@ class Runtime(Runner):
                 if ending := _ending(outcome):
                     conversation.keep_for_replay(ending)
                 self._save_state()
-                await conversation.saved(briefly=True)
-                conversation.show(PromptEnded())
+
+    async def _end(self) -> None:
+        await self.conversation.saved(briefly=True)
+        self.conversation.show(PromptEnded())
 
     async def _begin(self, prompt: Prompt) -> bool:
         """Get the parts ready. False if one of the user's hooks blocks the prompt."""
         self.request = None
         self.titles.cancel_generation()
-        await self.workspace.refresh_mode()
         self.extensions.begin_prompt(resumes=not prompt.blocks)
         if prompt.blocks:
             self.models.costs.begin_prompt()

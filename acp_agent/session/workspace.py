@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from acp_agent.permissions.policy import Policy
 from acp_agent.permissions.settings import Mode
 from acp_agent.session.conversation import Conversation
 from acp_agent.session.events import ChoicesChanged
+from acp_agent.store.database import StoreError
 from acp_agent.tools.bash import bash_tool
 from acp_agent.tools.commands import Commands
 from acp_agent.tools.coordination import todo_write_tool
@@ -193,7 +194,12 @@ class SessionWorkspace:
         await self.history.wrote(path, before, after, mode)
 
     async def refresh_mode(self) -> None:
-        if await self._session.take_narrower_mode():
+        session, known = self._session, self._session.stored_mode
+        with suppress(StoreError):
+            self.take_narrower_mode((await session.store.run(session.store.get, session.id)).mode, known)
+
+    def take_narrower_mode(self, stored: str | None, known: str | None) -> None:
+        if self._session.take_narrower_mode(stored, known):
             self._conversation.show(ChoicesChanged(mode=True))
             self._conversation.warn(f"The mode is now `{self.mode}`, as chosen in another window.")
 

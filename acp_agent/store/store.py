@@ -140,8 +140,8 @@ class Store:
             await (self._wait_briefly(save) if briefly else _result_of(save))
 
     @asynccontextmanager
-    async def locked(self, session_id: str) -> AsyncIterator[bool]:
-        """Hold the session's lock, or raise SessionBusy. Yields whether the session must be loaded again."""
+    async def locked(self, session_id: str) -> AsyncIterator[tuple[bool, SessionInfo]]:
+        """Hold the session's lock, or raise SessionBusy. Yields whether it must be loaded again, and its fields."""
         lock = ExitStack()
         try:
             yield await self.run(self._lock, session_id, lock)
@@ -173,6 +173,10 @@ class Store:
         if kept := event_to_save(event):
             self._queue(session_id, lambda rows: _history(rows).write(kept), history=True, urgent=urgent)
         return kept is not None
+
+    def set_state(self, session_id: str, state: dict[str, Any]) -> None:
+        """It changes with each turn, so it waits a moment to share a commit."""
+        self._queue(session_id, lambda rows: rows.update(state=state), urgent=False)
 
     def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
         """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
@@ -300,17 +304,17 @@ class Store:
             self._overdue = future
         return None
 
-    def _lock(self, session_id: str, lock: ExitStack) -> bool:
+    def _lock(self, session_id: str, lock: ExitStack) -> tuple[bool, SessionInfo]:
         session = self._session(session_id)
         lock.enter_context(session_lock(self._lock_path(self._key(session_id))))
         self.flush(session_id)
         with self._reading(session_id) as rows:
-            missing, revision = _history(rows).missing_results(), rows.revision()
+            missing, revision, info = _history(rows).missing_results(), rows.revision(), rows.info()
         if missing:
             with self._database.writing() as db:
                 _history(rows := sessions.find(db, session_id)).add_missing_results()
                 rows.count_revision()
-        return bool(missing) or revision != session.revision
+        return bool(missing) or revision != session.revision, info
 
     def _pages(self, session_id: str, last_entry: int, open_calls: list[LoopEvent]) -> Iterator[list[LoopEvent]]:
         entry = 0

@@ -104,7 +104,7 @@ async def test_a_full_disk_is_explained_and_the_message_is_saved_once_there_is_r
             pass
     assert len(store.transcript(session)) == 1
     limit_pages(store, 10**6)
-    async with store.locked(session) as stale:
+    async with store.locked(session) as (stale, _):
         assert not stale and store.load(session).context == [UserMessage.of("First."), UserMessage.of(LONG)]
 
 
@@ -114,7 +114,7 @@ async def test_an_unsaved_message_never_lands_behind_another_processes_turn(stor
         say(store, session, LONG)
     limit_pages(store, 10**6)
     say(open_store(), session, "Theirs.")
-    async with store.locked(session) as stale:
+    async with store.locked(session) as (stale, _):
         assert stale and store.load(session).context == [UserMessage.of("Theirs.")]
 
 

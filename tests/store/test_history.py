@@ -95,7 +95,7 @@ async def test_a_call_that_another_process_is_running_is_not_marked(store, open_
         other.load(session)
         assert other.transcript(session)[2:] == [ToolProposed(call, PROPOSAL), ToolStart(call, PROPOSAL)]
         assert len(other.load(session).context) == 2
-    async with other.locked(session) as stale:
+    async with other.locked(session) as (stale, _):
         assert stale and other.load(session).context[-1].result.status == "interrupted"
 
 
@@ -145,16 +145,16 @@ async def test_turns_exclude_each_other_and_tell_when_another_process_has_writte
     other, elsewhere = open_store(), store.create(tmp_path).id
     store.flush(elsewhere)
     other.load(session)
-    async with store.locked(session) as stale, other.locked(elsewhere):
+    async with store.locked(session) as (stale, _), other.locked(elsewhere):
         assert not stale
         say(store, session, "One.", AssistantMessage((Text("Yes."),)))
         with pytest.raises(SessionBusy):
             async with other.locked(session):
                 pass
-    async with store.locked(session) as stale:
+    async with store.locked(session) as (stale, _):
         assert not stale
-    async with other.locked(session) as stale:
+    async with other.locked(session) as (stale, _):
         assert stale
         other.load(session)
-    async with other.locked(session) as stale:
+    async with other.locked(session) as (stale, _):
         assert not stale
