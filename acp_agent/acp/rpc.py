@@ -9,6 +9,7 @@ import itertools
 import json
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -28,6 +29,7 @@ MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _END_BYTES = 4096  # of each end of an unreadable line, where its id is looked for
 _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,30}|0|"[^"\\\0-\x1f]*")'
 _HIGH_WATER_BYTES = 1024 * 1024
+_BATCH_SECONDS = 0.002
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -52,6 +54,7 @@ class RpcConnection:
         self._serving: dict[Any, anyio.CancelScope] = {}
         self._outbox: list[bytes] = []
         self._unwritten = 0
+        self._written_at = 0.0
         self._queued = asyncio.Event()
         self._written = asyncio.Event()
 
@@ -77,7 +80,9 @@ class RpcConnection:
         self._send(method=method, params=params)
 
     async def drain(self, down_to: int = _HIGH_WATER_BYTES) -> None:
-        """Wait while the editor is far behind in reading."""
+        """Wait while the editor is far behind in reading. The start of a burst does not wait for the rest."""
+        if time.monotonic() > self._written_at + _BATCH_SECONDS:
+            await asyncio.sleep(0)
         while self._unwritten > down_to:
             self._written.clear()
             await self._written.wait()
@@ -89,6 +94,7 @@ class RpcConnection:
                 batch, self._outbox = b"".join(self._outbox), []
                 await send(batch)
                 self._unwritten -= len(batch)
+                self._written_at = time.monotonic()
                 self._written.set()
 
     async def read_until_closed(
