@@ -139,8 +139,9 @@ class Analysis:
         self._record_wrapped(commands, visited)
 
     def _record_step(self, written: SimpleCommand, folders: frozenset[Path]) -> None:
-        is_our_timeout = written.words and not self._project_program(written.argv[0], folders)
-        command = without_timeout(written) if is_our_timeout else written
+        command = without_timeout(written)
+        if command is not written and self._project_program(written.argv[0], folders):
+            command = written
         self._starts[command] = self._starts.get(command, frozenset()) | folders
         if self._record(command, folders):
             return
@@ -236,8 +237,8 @@ class Analysis:
             return None
         names = (name, f"{name}.exe") if WINDOWS else (name,)  # bash tries no other suffix
         for folder in folders:
-            files = (folder / entry / each for entry in os.get_exec_path(self._environ) for each in names)
-            for file in filter(os.path.isfile, files):
+            files = (os.path.join(folder, entry, each) for entry in os.get_exec_path(self._environ) for each in names)
+            for file in map(Path, filter(os.path.isfile, files)):
                 if self._is_in_project(file):
                     return file
                 if os.access(file, os.X_OK):

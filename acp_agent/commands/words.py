@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -80,5 +81,6 @@ def may_be_path(text: str) -> bool:
     return len(text) <= MAX_PATH_LENGTH and "\0" not in text
 
 
+@lru_cache(64)  # an analysis asks dozens of times about each program
 def program_name(word: str) -> str:
     return re.sub(r"\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", word)[-1].lower())

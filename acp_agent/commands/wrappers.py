@@ -44,7 +44,9 @@ def wrapped_command(argv: Words) -> Words:
 
 def innermost(argv: Words) -> Words:
     for _ in range(MAX_NESTING):
-        argv = wrapped_command(argv) or argv
+        if not (inner := wrapped_command(argv)):
+            break
+        argv = inner
     return argv
 
 

@@ -20,8 +20,8 @@ def executables(command: str, folders: Sequence[str], cwd: Path) -> Iterator[Pat
     is_complete = not WINDOWS or command.lower().endswith((".exe", ".com", *_BATCH))
     for folder in [str(cwd)] if os.path.dirname(command) else filter(os.path.isabs, folders):
         for suffix in ("",) if is_complete else (".exe", *_BATCH):
-            if os.path.isfile(file := Path(folder, command + suffix)) and os.access(file, os.X_OK):
-                yield file
+            if os.path.isfile(file := os.path.join(folder, command + suffix)) and os.access(file, os.X_OK):
+                yield Path(file)
 
 
 def which(command: str, environ: Mapping[str, str], cwd: Path) -> Path | None:
