@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -137,21 +138,24 @@ class Masking(Hooks):
     def masked(self, value: T) -> T:
         """A text, JSON, a message or an event, with all that it holds. Without a secret, it is returned as it is."""
         masked: Any = value
-        match value:
-            case str():
-                masked = self.masker.mask(value)
-            case list() | tuple():
-                masked = type(value)(map(self.masked, value))
-            case dict():
-                base64 = "data" if value.get("type") == "image" else "blob"  # in which a marker would do harm
-                masked = {name: each if name == base64 else self.masked(each) for name, each in value.items()}
-            case AssistantMessage():  # a model knows its own words, and a provider may have signed them
-                pass
-            case AwaitingApproval():  # its call is the model's own too
-                masked = replace(value, proposal=self.masked(value.proposal))
-            case _ if is_dataclass(value):
-                names = (each.name for each in fields(value) if each.name in _TEXT_FIELDS)
-                parts = {name: part for name in names if (part := getattr(value, name))}
-                if (masked_parts := self.masked(parts)) is not parts:
-                    masked = replace(masked, **masked_parts)
-        return value if masked == value else masked
+        if isinstance(value, str):
+            masked = self.masker.mask(value)
+        elif isinstance(value, list | tuple):
+            masked = type(value)(map(self.masked, value))
+        elif isinstance(value, dict):
+            base64 = "data" if value.get("type") == "image" else "blob"  # in which a marker would do harm
+            masked = {name: each if name == base64 else self.masked(each) for name, each in value.items()}
+        else:
+            for name in _text_fields(masked.__class__):
+                if (part := getattr(value, name)) and (masked_part := self.masked(part)) is not part:
+                    masked = replace(masked, **{name: masked_part})
+        return value if masked is value or masked == value else masked
+
+
+@cache
+def _text_fields(kind: type) -> tuple[str, ...]:
+    if kind is AssistantMessage or not is_dataclass(kind):  # a model knows its words, and they may be signed
+        return ()
+    if kind is AwaitingApproval:  # its call is the model's own too
+        return ("proposal",)
+    return tuple(each.name for each in fields(kind) if each.name in _TEXT_FIELDS)

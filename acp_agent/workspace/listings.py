@@ -6,7 +6,7 @@ Masking, the ignore files and the sandbox each look through the whole project fo
 import os
 import time
 from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ LastingStamp: TypeAlias = tuple[int, int, int, int] | None
 
 # Other projects' code. Whoever looks through the project adds the other folders that are of no use to it.
 PACKAGE_FOLDERS = frozenset({"node_modules", "bower_components", ".venv", "venv", "site-packages", "vendor", "Pods"})
+_stamp = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Listing(NamedTuple):
@@ -31,9 +32,9 @@ class Listings:
 
     def of(self, folder: str) -> Listing:
         """The very same object for as long as the folder is sure to be unchanged. Raises OSError."""
-        stamp = lasting_stamp(folder)
-        if stamp and (known := self._known.get(folder)) and known[0] == stamp:
+        if (known := self._known.get(folder)) and known[0] == _stamp(os.stat(folder)):
             return known[1]
+        stamp = lasting_stamp(folder)
         with os.scandir(folder) as found:
             entries = list(found)
         others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
@@ -47,10 +48,13 @@ class Listings:
         """Each folder that can be listed, the nearest first. Those with a `skipped` name are not entered."""
         folders = list(map(str, tops))
         for folder in folders:  # it grows
-            with suppress(OSError):
+            try:
                 listing = self.of(folder)
+            except OSError:
+                continue
+            if listing.folders:
                 folders += [path for name, path in listing.folders.items() if name not in skipped]
-                yield folder, listing
+            yield folder, listing
 
 
 def lasting_stamp(path: str) -> LastingStamp:
@@ -58,4 +62,4 @@ def lasting_stamp(path: str) -> LastingStamp:
     status = os.stat(path)
     tick = 0.1 if status.st_ctime_ns % 10**7 else 2.0  # some disks count in 2 seconds
     is_settled = max(status.st_ctime, status.st_mtime) < time.time() - tick
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_settled else None
+    return _stamp(status) if is_settled else None

@@ -113,10 +113,11 @@ class SecretFiles:
         values: list[KnownValue] = []
         folders = self.listings.below(self._tops, _OTHERS_FILES)
         for folder, listing in islice(folders, len(self._tops) + _NEAR_FOLDERS if near_only else MAX_FOLDERS):
-            if folder not in self._found or self._found[folder][0] is not listing:
-                self._found[folder] = listing, _secret_files(folder, listing)
-            for file in filter(self._has_changed, self._found[folder][1]):
-                values += values_in_file(start_of_file(file))
+            if not (found := self._found.get(folder)) or found[0] is not listing:
+                found = self._found[folder] = listing, _secret_files(folder, listing)
+            for file in found[1]:
+                if self._has_changed(file):
+                    values += values_in_file(start_of_file(file))
         self.has_more = near_only and next(folders, None) is not None
         return values
 

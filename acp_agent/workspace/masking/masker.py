@@ -145,8 +145,10 @@ class _SecretFinder:
     def _find(self, text: str) -> list[SecretSpan]:
         """In order, and joined where they overlap. Of two that are the same, a token's shape gives the kind."""
         spans: list[SecretSpan] = []
+        if not (candidates := list(self._candidates(text))):
+            return spans
         markers = [(found.start(), -found.end(), 0, "") for found in _WHOLE_MARKER.finditer(text)]
-        for start, negative_end, _, kind in sorted([*markers, *self._candidates(text)]):
+        for start, negative_end, _, kind in sorted(markers + candidates):
             if not spans or start >= spans[-1].end:
                 spans.append(SecretSpan(start, -negative_end, kind))
             elif -negative_end > spans[-1].end:
