@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.soak.features import Feature
-from benchmarks.soak.run import SHORT, Options, Soak
+from benchmarks.soak.run import DIARY, SHORT, Options, Soak
 
 _COUNTS = {
     "seed": "decides every choice; the timing is the machine's",
@@ -34,7 +34,8 @@ def main() -> int:
     if soak.passed:
         shutil.rmtree(scratch)
     else:
-        print(f"\nThe store, the log and the projects are kept in {scratch}")
+        print(f"\nThe store, the log and the projects are kept in {scratch}. Its {DIARY} has what each prompt did.")
+        print("To play the moves of one round again, add --only-round N to the same options.")
     return 0 if soak.passed else 1
 
 
@@ -43,6 +44,7 @@ def _options() -> Options:
     parser.add_argument("--short", action="store_true", help="start from the small sizes that the tests use")
     for name, meaning in _COUNTS.items():
         parser.add_argument(f"--{name}", type=int, metavar="N", help=f"{meaning} ({getattr(Options, name)})")
+    parser.add_argument("--only-round", type=int, metavar="N", help="play just this round's moves, in new sessions")
     parser.add_argument("--minutes", type=float, metavar="N", help=f"give up after this long ({Options.minutes})")
     parser.add_argument("--schema", type=Path, metavar="FILE", help="also check messages against ACP's JSON Schema")
     given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
@@ -51,6 +53,8 @@ def _options() -> Options:
         parser.error("--prompts, --sessions, --processes and --rounds must be at least 1")
     if not 0 <= options.kills <= options.prompts or (options.kills and options.processes < 2):
         parser.error("--kills must be between 0 and --prompts, and needs two processes, since one is never killed")
+    if options.only_round is not None and not 1 <= options.only_round <= options.rounds:
+        parser.error("--only-round must be between 1 and --rounds")
     if options.schema and not options.schema.is_file():
         parser.error(f"{options.schema} is not a file")
     return options

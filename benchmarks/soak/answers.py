@@ -22,6 +22,7 @@ class Exchange:
     scripts: list[Script] = field(default_factory=list)
     was_cancelled: bool = False
     must_be_cancelled: bool = False
+    steering: str = ""  # the mark of a message whose answer is that of the command sent after it
     was_revised: bool = False  # the user has asked for another plan
     was_review_declined: bool = False  # the user wanted no second review of unchanged work
 
@@ -35,9 +36,16 @@ class Exchange:
             allowed = {KILLED, CANCELLED} if self.must_be_cancelled and number == 0 else self._possible()
             # On a busy machine the fake provider may stall without being told to.
             if ending.partition(":")[0] not in allowed and "retry.idle_timeout" not in ending:
-                findings.fail(Check.ANSWERS, f"{self.prompts[number][0] or 'a command'} ended with {ending}")
+                name = self.prompts[number][0] or "a command"
+                findings.fail(Check.ANSWERS, f"{name} ended with {ending}, not one of {sorted(allowed)}")
             findings.count(f"answers: {ending.partition(':')[0]}")
         return endings
+
+    def heard(self, endings: list[str]) -> list[str]:
+        """The marks of the prompts that must be in the conversation by now."""
+        unsure = ("", self.steering) if self.was_cancelled else ("",)
+        ended = zip(self.prompts, endings, strict=True)
+        return [mark for (mark, _), end in ended if mark not in unsure and end not in (KILLED, CANCELLED)]
 
     def last_ending(self) -> str:
         return _ending(self.prompts[-1][1])

@@ -13,6 +13,9 @@ from benchmarks.soak.schema import Schema
 from benchmarks.soak.terminals import Json, Terminals
 from fakes.editor import Editor, Refused
 
+# These are done before the next message is read, so that none happens after a cancel's answer or the agent's death.
+_IN_ORDER = ("terminal/create", "fs/write_text_file")
+
 
 class Listener(Protocol):
     def on_update(self, update: Json) -> None: ...
@@ -89,7 +92,7 @@ class Connection(Editor):
             future.set_result(message["result"])
         elif "method" not in message:
             self._findings.fail(Check.ANSWERS, f"a second or unasked answer: {message}")
-        elif message["method"] == "terminal/create":  # at once, so that none starts after the agent has died
+        elif message["method"] in _IN_ORDER:
             self._answer(message)
         elif "id" in message:
             threading.Thread(target=self._answer, args=(message,), daemon=True).start()

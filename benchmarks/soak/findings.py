@@ -1,12 +1,13 @@
 """What a soak did, and which of its checks failed."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from enum import Enum
 
 _EXAMPLES = 10
-_EXAMPLE_CHARACTERS = 600
+_EXAMPLE_CHARACTERS = 1500
 
 
 class Check(Enum):
@@ -32,6 +33,8 @@ class Findings:
     def __init__(self, say: Callable[[str], None] = print) -> None:
         """`say` is told the first few failures of each check as they happen."""
         self._say = say
+        self.diary: Callable[[str], object] = lambda line: None  # gets each prompt, and each failure in full
+        self.round = 0
         self.tally: Counter[str] = Counter()
         self.failures: Counter[Check] = Counter()
         self._lock = threading.Lock()
@@ -40,11 +43,17 @@ class Findings:
         with self._lock:
             self.tally[event] += 1
 
+    def note(self, line: str) -> None:
+        with self._lock:
+            self.diary(f"{time.strftime('%X')} {line}\n")
+
     def fail(self, check: Check, detail: str) -> None:
+        self.note(f"{check.name}: {detail}")
         with self._lock:
             self.failures[check] += 1
             if self.failures[check] <= _EXAMPLES:
-                self._say(f"{check.name}: {detail[:_EXAMPLE_CHARACTERS]}")
+                when = f"round {self.round}, {time.strftime('%X')}"
+                self._say(f"{check.name}: {when}: {detail[:_EXAMPLE_CHARACTERS]}")
 
     def verdicts(self) -> str:
         lines = []

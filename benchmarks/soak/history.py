@@ -1,6 +1,5 @@
 """What the model must remember of one session, and what a rewind has taken from it. No I/O."""
 
-import re
 from typing import NamedTuple
 
 from benchmarks.soak.features import Feature
@@ -38,20 +37,20 @@ class History:
     def add_answer(self, word: str) -> None:
         self.now = self.now._replace(answers=(*self.now.answers, word))
 
-    def after_rewind(self, count: int, report: str) -> range:
-        """Take in the answer to `/rewind count`, and return the serial numbers that it took back."""
+    def after_rewind(self, count: int, taken: int, report: str) -> range:
+        """`/rewind count` has left `taken` prompts fewer in the outline. Returns their serial numbers."""
         prompts = self.now.prompts
-        if "Rewound " not in report:  # a review that ran in the background may come first
+        if not taken:
             # The agent forgets the start of a prompt that lies too far back, even if later ones are rewound.
             recent = [is_certain for serial, is_certain in prompts if serial > prompts[-1][0] - _MAX_PROMPTS / 2]
             if sum(recent) >= count:
                 self._fail(f"/rewind {count} did not go back: {report}")
             return range(0)
-        named = [int(serial) for _, serial in ASKED.findall(report.rpartition("You had asked:")[2])]
+        named = [int(serial) for _, serial in ASKED.findall(report)[-taken:]]  # it ends by quoting them
         first = min(named, default=0)
         candidates = [serial for serial, is_certain in prompts if serial >= first and (is_certain or serial in named)]
         if len(named) != count or named != candidates:
-            self._fail(f"/rewind {count} took back {named} of {prompts[-count - 3 :]}")
+            self._fail(f"/rewind {count} took back {named} of {prompts[-count - 3 :]}: {report}")
             return range(0)
         self._findings.count(Feature.REWIND)
         self._before_rewinds.append(self.now)
@@ -63,9 +62,8 @@ class History:
         )
         return serials
 
-    def after_redo(self, report: str) -> None:
-        if not re.search(r"^The model sees .* again\.", report, re.MULTILINE):
-            return
+    def after_redo(self) -> None:
+        """Call if `/redo` has put prompts back into the outline."""
         if self._before_rewinds:
             self._findings.count(Feature.REWIND_REDONE)
             self.now = self._before_rewinds.pop()

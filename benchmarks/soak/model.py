@@ -22,6 +22,7 @@ _TRANSPORTS = ("http", "sdk")
 _SIDE_FAILS_EVERY = 23
 _OBJECTS_EVERY = 5
 _COMPACTION_MARK = "[CONTEXT COMPACTION"
+_PIECES_OF_SECRETS = [piece for each in (PASSWORD, TOKEN) for piece in (each[:12], each[-12:])]  # a text may be cut
 
 
 def _opening(file: str) -> str:
@@ -126,9 +127,11 @@ class Model:
 
     def _check_for_leaks(self, request: Request) -> None:
         sent = request.raw.decode()
-        for secret in (PASSWORD, TOKEN):
+        for secret in _PIECES_OF_SECRETS:
             if (place := sent.find(secret)) >= 0:
-                self._findings.fail(Check.SECRETS, f"the model was sent {sent[max(0, place - 300) : place + 100]!r}")
+                around = sent[max(0, place - 300) : place + 100]
+                self._findings.fail(Check.SECRETS, f"after {ASKED.findall(sent)[-1:]} the model was sent {around!r}")
+                break
         if marks := self.withdrawn.intersection(mark[0] for mark in ASKED.finditer(sent)):
             self._findings.fail(Check.WITHDRAWN, f"the model was sent {sorted(marks)}")
 

@@ -46,6 +46,10 @@ class Move(NamedTuple):
     def is_plan(self) -> bool:
         return self.kind.endswith("plan")
 
+    @property
+    def moves_in_history(self) -> bool:
+        return self.words.startswith(("/rewind", "/redo"))
+
     def write(self, script: Script) -> None:
         """Give the model its part in this move."""
         match self.kind:

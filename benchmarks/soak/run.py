@@ -25,9 +25,10 @@ from benchmarks.soak.schema import Schema
 from benchmarks.soak.session import PATIENCE_SECONDS
 from benchmarks.soak.user import User
 from benchmarks.soak.window import Window
-from fakes.editor import AGENT, Refused, text
+from fakes.editor import AGENT, text
 from fakes.provider import APIS, KEY, FakeProvider
 
+DIARY = "diary.log"
 _SETTINGS = """\
 context_window = 20000
 lsp.enabled = false
@@ -45,6 +46,7 @@ class Options:
     processes: int = 4
     kills: int = 25
     rounds: int = 10
+    only_round: int | None = None  # its prompts then go to new sessions
     minutes: float = 60
     formats: Sequence[str] = APIS
     schema: Path | None = None
@@ -54,7 +56,14 @@ class Options:
     @property
     def is_full(self) -> bool:
         """A run of this size must exercise every feature."""
-        return self.prompts >= Options.prompts
+        return self.prompts >= Options.prompts and not self.only_round
+
+    @property
+    def played(self) -> dict[int, range]:
+        """The numbers of the prompts of each round. The first round is 1."""
+        ends = [self.prompts * number // self.rounds for number in range(self.rounds + 1)]
+        numbers = [self.only_round] if self.only_round else range(1, self.rounds + 1)
+        return {number: range(ends[number - 1], ends[number]) for number in numbers}
 
 
 SHORT = Options(prompts=60, sessions=4, processes=2, kills=1, rounds=2, minutes=10)
@@ -70,6 +79,7 @@ class Soak:
         self._environ = {"PATH": os.environ["PATH"], "TMPDIR": str(self._temporary), KEY_VARIABLE: KEY}
         self._environ |= {"HOME": str(self._outside.path), "ACP_AGENT_HOME": str(self._home)}
         self._say = say
+        self._diary = scratch / DIARY
         self._deadline = time.monotonic() + options.minutes * 60
         self._given_up = threading.Event()
         self._kills = set(Random(options.seed).sample(range(options.prompts), options.kills))
@@ -80,10 +90,15 @@ class Soak:
 
     @property
     def passed(self) -> bool:
-        is_complete = self.findings.tally["prompts"] == self.options.prompts
+        is_complete = self.findings.tally["prompts"] == sum(map(len, self.options.played.values()))
         return is_complete and not self.findings.failures and not (self.options.is_full and self.unused_features)
 
     def run(self) -> None:
+        with self._diary.open("w", buffering=1, encoding="utf-8", errors="replace") as diary:
+            self.findings.diary = diary.write
+            self._run()
+
+    def _run(self) -> None:
         with FakeProvider(record=False) as provider, ExitStack() as running:
             model = Model(provider, self.findings, self.options.formats)
             windows = self._set_up(model)
@@ -116,12 +131,14 @@ class Soak:
             User(number, options.seed, projects[number // 2], windows, model, self.findings)
             for number in range(options.sessions)
         ]
+        for user in users if 1 in options.played else ():
+            user.take_tour()
         with ThreadPoolExecutor(options.sessions + options.processes) as pool:
             try:
                 long_lived = [window for window in windows if window.is_long_lived]
                 list(pool.map(partial(self._load_every_sdk, model, projects[0]), long_lived))
-                for number in range(options.rounds):
-                    prompts = range(*(options.prompts * end // options.rounds for end in (number, number + 1)))
+                for number, prompts in options.played.items():
+                    self.findings.round = number
                     shares = [prompts[first :: len(users)] for first in range(len(users))]
                     list(pool.map(partial(self._guarded, self._play), users, shares))
                     if self._is_over:
@@ -157,7 +174,8 @@ class Soak:
     def _check_for_leaks(self, windows: list[Window]) -> None:
         connections = [window.connection() for window in windows]
         self.leaks.check(connections, [window.connection() for window in windows if window.is_long_lived])
-        self._say(f"{self.findings.tally['prompts']:,} prompts, {self.findings.failures.total():,} failures")
+        prompts, failures = self.findings.tally["prompts"], self.findings.failures.total()
+        self._say(f"After round {self.findings.round}: {prompts:,} prompts, {failures:,} failures")
 
     @property
     def _is_over(self) -> bool:
@@ -167,7 +185,9 @@ class Soak:
         """After one of these failures the soak no longer knows the state of the session."""
         try:
             work(*arguments)
-        except (TimeoutError, Refused, EOFError) as error:
+        except Exception as error:  # a request got no proper answer, or the soak itself is at fault
             self._given_up.set()
-            steps = " > ".join(frame.name for frame in traceback.extract_tb(error.__traceback__)[1:])
-            self.findings.fail(Check.ANSWERS, f"stopped, since a request got no proper answer: {error!r} in {steps}")
+            frames = traceback.extract_tb(error.__traceback__)[1:]
+            steps = " > ".join(f"{frame.name}:{frame.lineno}" for frame in frames)
+            doing = "".join(f", {each.describe()}" for each in arguments if isinstance(each, User))
+            self.findings.fail(Check.ANSWERS, f"stopped by {error!r} in {steps}{doing}")

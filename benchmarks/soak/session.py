@@ -1,5 +1,6 @@
 """Where one session is open, and its moves between processes."""
 
+import json
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any
 
 from benchmarks.soak.connection import Connection, Listener
 from benchmarks.soak.findings import Findings
+from benchmarks.soak.scripts import ASKED
 from benchmarks.soak.terminals import Json
 from benchmarks.soak.transcript import Transcript
 from benchmarks.soak.window import Window
@@ -33,19 +35,26 @@ class EditorSession:
     def open(self, *, reload: bool = False) -> None:
         """A process that still has the session open is left to notice what others have added."""
         if (connection := self.window.connection()) is not self.connection:
+            if self.id in self.connection.listeners:  # a cancel is answered without waiting for a busy store
+                with suppress(EOFError):
+                    self.rewindable()  # this waits for it
             self.connection, self._chosen = connection, {}
         if reload or self.id not in connection.listeners:
             self._transcript.begin()
             try:
                 self.open_in(connection, "session/load")
-                # Our own chat asks for the messages that were never sent. Other editors get them in the replay.
-                unsent = self.ask("_acp-agent/chat/outline")["unsent"] if "chat" in self.window.own_methods else []
+                unsent = json.dumps([each["prompt"] for each in self.ask("_acp-agent/chat/outline")["unsent"]])
             except EOFError:
                 self._transcript.forget_replay()
                 raise
-            self._transcript.end_replay([each["messageId"] for each in unsent])
+            marks = [mark[0] for mark in ASKED.finditer(unsent)]
+            self._transcript.end_replay(marks, shows_unsent="chat" not in self.window.own_methods)
             self._findings.count("reloads")
             self._chosen = {}
+
+    def rewindable(self) -> list[str]:
+        """The ids of the prompts that the store holds for /rewind, the oldest first."""
+        return self.ask("_acp-agent/chat/outline")["prompts"]
 
     def open_in(self, connection: Connection, method: str) -> None:
         connection.listeners[self.id] = self._listener

@@ -9,12 +9,14 @@ from benchmarks.soak.scripts import ASKED, BY_SUBAGENT, SAID
 from benchmarks.soak.terminals import Json
 
 _GAP = "(a kill)"  # the store may hold more here than the editor was shown
+_STANDALONE = "plan"  # the name of each card that belongs to no reply
 
 
 class View:
     """A conversation as an editor would draw it."""
 
-    def __init__(self) -> None:
+    def __init__(self, delegated: set[str]) -> None:
+        self.delegated = delegated  # the ids of the cards of sub-agents' calls, in all views of the session
         self.prompts: list[str] = []
         self.output: list[str] = []  # the marks of words and the ids of the main agent's cards, in order
         self.cards: dict[str, Json] = {}
@@ -43,9 +45,15 @@ class View:
         """A changed file's card belongs after its command's, though later calls of the reply may be on show already."""
         self.cards[card_id := card["toolCallId"]] = card
         command, is_file, number = card_id.rpartition("-file-")
-        card[BY_SUBAGENT] = bool(is_file) and command not in self.output
-        if not _is_subagents(card):
+        if command in self.delegated if is_file else _is_subagents(card):
+            self.delegated.add(card_id)
+        if card_id not in self.delegated:
             self.output.insert(self.output.index(command) + int(number) if is_file else len(self.output), card_id)
+
+    def describe(self) -> str:
+        """The words and the cards, for the diary."""
+        cards = [f"{name} {card['status']} {card['title'][:80]!r}" for name, card in list(self.cards.items())]
+        return f"output {self.output}, cards {cards}, text {self.text[-600:]!r}"
 
     def running(self) -> list[Json]:
         return [card for card in list(self.cards.values()) if card["status"] not in ("completed", "failed")]
@@ -53,19 +61,19 @@ class View:
 
 class Transcript:
     def __init__(self, name: str, findings: Findings) -> None:
-        self.now = View()  # the current exchange or replay; between them, whatever comes too late
+        self.now = View(set())  # the current exchange or replay; between them, whatever comes too late
         self.queued: set[str] = set()  # prompts that the agent has stored while they waited
         self._name = name
         self._findings = findings
-        self._kept = View()
+        self._kept = View(self.now.delegated)
 
     def begin(self) -> None:
-        late, self.now = self.now, View()
+        late = self._take_view()
         if late.output or late.strays:
             self._fail(Check.ANSWERS, f"{late.output + late.strays} came after the answer")
 
     def end_exchange(self, heard_prompts: list[str], *, killed: bool) -> View:
-        exchange, self.now = self.now, View()
+        exchange = self._take_view()
         if killed:  # a finished card is the last sign that what came before it was complete
             for card in exchange.running():
                 del exchange.cards[card["toolCallId"]]
@@ -73,18 +81,21 @@ class Transcript:
                 exchange.output.pop()
             exchange.output.append(_GAP)
             # A sub-agent's work is stored when it ends.
-            exchange.cards = {name: card for name, card in exchange.cards.items() if not _is_subagents(card)}
+            exchange.cards = {name: card for name, card in exchange.cards.items() if name not in exchange.delegated}
         self._check_cards(exchange)
         self._kept.prompts += heard_prompts
         self._kept.output += exchange.output
         self._kept.cards |= exchange.cards
         return exchange
 
-    def end_replay(self, unsent: Sequence[str] = ()) -> None:
-        replay, self.now = self.now, View()
+    def end_replay(self, unsent: Sequence[str] = (), *, shows_unsent: bool = False) -> None:
+        """An unsent message has no place in the order yet: a command such as /plan may get ahead of it."""
+        replay = self._take_view()
         self._check_cards(replay)
-        # An earlier replay, to another editor, may have shown a message that this editor gets as unsent.
-        self._kept.prompts = [mark for mark in self._kept.prompts if mark in replay.prompts or mark not in unsent]
+        for mark in unsent:
+            if (times := replay.prompts.count(mark)) != shows_unsent:
+                self._fail(Check.REPLAY, f"the replay has the unsent {mark} {times} times")
+        replay.prompts = [mark for mark in replay.prompts if mark not in unsent]
         for difference in _differences(self._kept, replay):
             self._fail(Check.REPLAY, difference)
         for mark in self.queued:
@@ -92,15 +103,19 @@ class Transcript:
                 self._findings.count(Feature.QUEUED)
             else:
                 self._fail(Check.REPLAY, f"the replay lacks the queued {mark}")
-        self.queued.clear()
+        self.queued = set(unsent)
         self._kept = replay  # what a kill left open is now settled
 
     def forget_replay(self) -> None:
-        self.now = View()
+        self._take_view()
+
+    def _take_view(self) -> View:
+        view, self.now = self.now, View(self.now.delegated)
+        return view
 
     def _check_cards(self, view: View) -> None:
         for card in view.running():
-            self._fail(Check.CARDS, f"{card['title']!r} is still {card['status']}")
+            self._fail(Check.CARDS, f"{card['toolCallId']}, {card['title']!r}, is still {card['status']}")
         for card_id in view.strays:
             self._fail(Check.CARDS, f"the card {card_id} was updated but never opened")
 
@@ -117,12 +132,12 @@ def _differences(seen: View, replay: View) -> Iterator[str]:
         yield f"the replay lacks or reorders prompts: {sorted(heard - set(replay.prompts))}"
     yield from _output_differences(seen.output, replay.output)
     for card_id, card in seen.cards.items():
-        if card_id not in replay.cards and _is_subagents(card) and _has(card, "diff"):
-            yield f"the replay lacks a sub-agent's edit, {card['title']!r}"
+        if card_id not in replay.cards and card_id in seen.delegated and _has(card, "diff"):
+            yield f"the replay lacks a sub-agent's edit, {card_id}"
         again = replay.cards.get(card_id, card)
         for member in _lasting_members(card):
             if card.get(member) != again.get(member):
-                yield f"the {member} of {card['title']!r} was {card.get(member)!r}, and is now {again.get(member)!r}"
+                yield f"the {member} of {card_id} was {card.get(member)!r}, and is now {again.get(member)!r}"
 
 
 def _output_differences(seen: list[str], replayed: list[str]) -> Iterator[str]:
@@ -144,8 +159,13 @@ def _output_differences(seen: list[str], replayed: list[str]) -> Iterator[str]:
 
 
 def _is_subagents(card: Json) -> bool:
-    """A sub-agent's call gets a card for a question or an edit. Only an edit's is replayed, with its parent's."""
-    return card[BY_SUBAGENT] or BY_SUBAGENT in str(card.get("rawInput"))
+    """A sub-agent's call gets a card for a question or a change. Only a change's is replayed, with its parent's.
+
+    That card opens with its proposal, while the main agent's opens as the call streams in. A card that only a replay
+    has shown is known by its mark.
+    """
+    opens_proposed = card["status"] == "pending" and "locations" in card and card.get("name") != _STANDALONE
+    return opens_proposed or BY_SUBAGENT in str(card.get("rawInput"))
 
 
 def _has(card: Json, kind: str) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -50,10 +51,22 @@ class User:
         self._news = threading.Condition()
         self._updates = 0
         self._serials = itertools.count(1)
-        self._tour = deque(TOURS[number % len(TOURS)] if project.has_extensions else ())
+        self._tour: deque[Move] = deque()
+        self._rewindable: list[str] = []  # before the move
         self._exchange = Exchange()
         self._move, self._model_id = Move("plain"), model.ids[number % len(model.ids)]
         self._session = EditorSession(windows[number % len(windows)], project.path, self, self._transcript, findings)
+
+    def take_tour(self) -> None:
+        self._tour += TOURS[self._number % len(TOURS)] if self._project.has_extensions else ()
+
+    def describe(self) -> str:
+        session, move = self._session, self._move
+        sent = [mark or "a command" for mark, _ in self._exchange.prompts]
+        faults = [fault for script in self._exchange.scripts for fault in script.faults]
+        place = f"session {self._number} ({session.id}) in {session.window.name} ({session.connection.process.pid})"
+        doing = f"{move.kind} {move.words!r} in {move.mode} with {self._model_id}, sent {sent}, faults {faults}"
+        return f"{place}: {doing}, {self._transcript.now.describe()}"
 
     def play(self, number: int, *, kill: bool) -> None:
         """One prompt and its interruptions, which the seed and its number decide."""
@@ -63,7 +76,9 @@ class User:
         self._despite_kills(self._get_ready)
         with suppress(EOFError):
             self._work_by_hand(move, rng)
-        if move.kind == "after a pause":
+        if move.moves_in_history:
+            self._rewindable = self._session.rewindable()
+        if move.kind == "after a pause" and self._model.sdk_ids:
             time.sleep(Model.SDK_PAUSE_SECONDS)
         self._transcript.begin()
         self._exchange, self._updates = Exchange(), 0
@@ -76,7 +91,7 @@ class User:
             self._findings.count("kills")
         elif move.kind.startswith(("interrupted", "stuck")) or (move.kind == "flood" and rng.random() < 0.5):
             self._interrupt("cancel" if move.is_tour else draw(rng, _INTERRUPTIONS), rng, stuck=move.kind == "stuck")
-        self._finish()
+        self._finish(number)
         if kill:
             self._session.connection.ended.wait(PATIENCE_SECONDS)
 
@@ -95,16 +110,17 @@ class User:
     def decide(self, connection: Connection, request: Json) -> object:
         call, card_id = json.dumps(request["toolCall"].get("rawInput")), request["toolCall"]["toolCallId"]
         is_plan = any(option["optionId"] == "approve" for option in request["options"])
-        if (title := request["toolCall"].get("title", "")).startswith("Also take back"):
+        if (asker := request["toolCall"].get("name")) in ("undo", "rewind"):
             # An editor that shows only a request's title gets the list of files in the chat.
             decision = self._decision_about_saves(json.dumps(request["toolCall"]) + self._transcript.now.text)
         else:
             decision = self._decision(call, is_plan=is_plan)
         self._findings.count(f"permission: {decision}")
+        self._findings.note(f"session {self._number}: {decision} to {card_id} {request['toolCall'].get('title')!r}")
         with self._news:  # a request that outlived its prompt must not cancel the next
             if card_id not in self._transcript.now.cards:
                 return {"outcome": {"outcome": "cancelled"}}
-            self._exchange.was_review_declined |= title.endswith("Review again?") and decision != "allow"
+            self._exchange.was_review_declined |= asker == "plan" and decision != "allow"
             if decision.startswith(("cancel", "dismiss")):
                 self._exchange.was_cancelled = True
             if decision.startswith("cancel"):
@@ -180,7 +196,7 @@ class User:
     def _wander(self, rng: Random, *, to_be_killed: bool) -> None:
         moves, closes, switches = rng.random() < 0.04, rng.random() < 0.5, rng.random() < 0.1
         # After a kill in the middle of these, nobody could say what the model should remember.
-        must_survive = self._move.is_tour or self._move.words.startswith(("/rewind", "/redo"))
+        must_survive = self._move.is_tour or self._move.moves_in_history
         fitting = [each for each in self._windows if each.is_long_lived != to_be_killed]
         windows = fitting if to_be_killed or must_survive else self._windows
         window = rng.choice(windows)
@@ -192,7 +208,7 @@ class User:
             self._model_id = rng.choice(self._model.ids)
         # A pause loads the SDK only of a model that the session has already used.
         pauses = any(move.kind == "after a pause" for move in (self._move, *self._tour))
-        if pauses and self._model_id not in self._model.sdk_ids:
+        if pauses and self._model.sdk_ids and self._model_id not in self._model.sdk_ids:
             self._model_id = rng.choice(self._model.sdk_ids)
         if not self._session.window.is_long_lived:  # each restart would spend seconds on loading the SDKs
             self._model_id = self._model_id.replace("-sdk/", "-http/")
@@ -226,6 +242,7 @@ class User:
 
     def _interrupt(self, how: str, rng: Random, *, stuck: bool) -> None:
         self._findings.count(f"interruption: {how}")
+        self._findings.note(f"session {self._number}: {how}")
         self._exchange.was_cancelled |= not how.startswith("steer") or stuck
         if self._exchange.must_be_cancelled and rng.random() < 0.4:
             self._try_from_another_process(rng)
@@ -233,6 +250,7 @@ class User:
             self._session.cancel()
         if how == "steering method" and not stuck:
             script = self._script(rng, Move("plain"))
+            self._exchange.steering = script.mark
             steering = self._session.begin("_session/steering", prompt=[text(f"And {script.mark}.")])
             steering.exception(PATIENCE_SECONDS)
             self._send(script.mark, "/diff")  # waits in the queue, so its answer shows that the steering is over
@@ -264,26 +282,38 @@ class User:
             if "another" not in answer:
                 self._findings.fail(Check.ANSWERS, f"a second process was not told that the session is busy: {answer}")
 
-    def _finish(self) -> None:
+    def _finish(self, number: int) -> None:
         exchange, move = self._exchange, self._move
         endings = exchange.endings(self._findings)
-        marks = [mark for mark, _ in exchange.prompts]
-        heard = [mark for mark, end in zip(marks, endings, strict=True) if mark and end not in (KILLED, CANCELLED)]
+        heard = exchange.heard(endings)
+        self._findings.note(f"prompt {number} ended with {endings}, {self.describe()}")
         with self._news:
             seen = self._transcript.end_exchange(heard, killed=KILLED in endings)
         self._work.inspect()
-        self._folder.inspect()
-        if move.words.startswith("/rewind"):
-            serials = self._history.after_rewind(int(move.words.split()[1]), seen.text)
-            self._folder.check_rewound(serials, seen.text)
+        if move.moves_in_history:
+            self._check_history(seen.text)
         elif move.words.startswith("/restore ") and endings == [FINISHED]:
             self._work.after_restore(move.words.split()[1], seen.text)
-        elif move.words == "/redo":
-            self._history.after_redo(seen.text)
         elif exchange.scripts:
-            self._check_work(seen, is_heard=marks[0] in heard, is_finished=endings == [FINISHED])
+            self._check_work(seen, is_heard=exchange.prompts[0][0] in heard, is_finished=endings == [FINISHED])
+        self._folder.inspect()  # last, since it may tidy away what those checks look at
         self._exchange = Exchange()
         self._findings.count("prompts")
+
+    def _check_history(self, report: str) -> None:
+        """The outline tells what /rewind or /redo has done."""
+        before, after = self._rewindable, self._session.rewindable()
+        shorter, longer = (before, after) if self._move.words == "/redo" else (after, before)
+        if longer[: len(shorter)] != shorter:
+            self._findings.fail(Check.REWIND, f"{self._move.words} made {after[-5:]} of {before[-5:]}: {report}")
+        elif self._move.words == "/redo":
+            if after != before:
+                self._history.after_redo()
+        elif after == before and re.search(rf"not rewound.*Left alone `session-(?!{self._number}/)", report, re.DOTALL):
+            self._findings.count("rewinds that a neighbour's change at that moment blocked")
+        else:
+            serials = self._history.after_rewind(int(self._move.words.split()[1]), len(before) - len(after), report)
+            self._folder.check_rewound(serials, report)
 
     def _check_work(self, seen: View, *, is_heard: bool, is_finished: bool) -> None:
         first, *later = scripts = self._exchange.scripts

@@ -21,7 +21,7 @@ class Window:
     def __init__(self, number: int, start: Callable[[], Connection]) -> None:
         self.is_long_lived = number % 2 == 0  # never killed, so that a leak has time to show
         self.current: Connection | None = None
-        self._name, self._capabilities = _EDITORS[number % len(_EDITORS)]
+        self.name, self._capabilities = _EDITORS[number % len(_EDITORS)]
         self.has_forms = "elicitation" in self._capabilities
         self.own_methods = _OWN_METHODS[number % len(_EDITORS)]
         self._start = start
@@ -33,7 +33,7 @@ class Window:
                 self.close()
                 self.current = self._start()
                 meta = {"acp-agent": dict.fromkeys(self.own_methods, True)}
-                self.current.introduce(self._name, self._capabilities, _meta=meta)
+                self.current.introduce(self.name, self._capabilities, _meta=meta)
             return self.current
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """The user's own work in one session's folder: lines typed beside the agent's, and files saved while a command runs."""
 
 import itertools
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from benchmarks.soak.findings import Check, Findings
 from benchmarks.soak.scripts import folder_of
 
 TYPED, SAVED = "typed-", "saved-"
-_WATCHED = 3  # of the latest lines, and of the latest files
+_WATCHED = 3  # of the latest files
 
 
 class UsersWork:
@@ -23,9 +22,10 @@ class UsersWork:
         self._questions_allowed = questions_allowed  # by anyone in the project
         self._findings = findings
         self._numbers = map(f"{session}-{{}}".format, itertools.count(1))
-        self._lines: deque[bytes] = deque(maxlen=_WATCHED)
+        self._lines: list[bytes] = []
         self._saved: dict[str, bytes] = {}
         self.set_aside: dict[str, bytes] = {}  # what /restore must have, by its name in the project
+        self._gone_again: set[str] = set()
 
     def type_a_line(self) -> None:
         ledger = self._project / self._folder / LEDGER
@@ -44,7 +44,7 @@ class UsersWork:
     def inspect(self) -> None:
         ledger = self._read(f"{self._folder}/{LEDGER}") or b""
         if lost := [line for line in self._lines if line not in ledger]:
-            self._findings.fail(Check.WORK, f"{self._folder}/{LEDGER} has lost {lost}")
+            self._findings.fail(Check.WORK, f"{self._folder}/{LEDGER} has lost {lost}, and holds {ledger!r}")
             self._lines.clear()
         for name in [name for name, data in self._saved.items() if self._read(name) != data]:
             self.set_aside[name] = self._saved.pop(name)
@@ -55,7 +55,10 @@ class UsersWork:
         wanted, found = self.set_aside.pop(name), self._read(name)
         if found == wanted:
             self._findings.count(Feature.RESTORE)
-        elif found or f"Restored `{name}`" not in report:  # a neighbour's /undo may have taken it again
+        elif not found and f"Restored `{name}`" in report and name not in self._gone_again:
+            self._gone_again.add(name)  # a neighbour's /undo may have taken it at once, so ask once more
+            self.set_aside[name] = wanted
+        else:
             self._findings.fail(Check.WORK, f"{name} holds {found!r}, not {wanted!r}, after: {report}")
 
     def _read(self, name: str) -> bytes | None:

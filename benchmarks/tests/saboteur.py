@@ -28,7 +28,7 @@ def forward_input():
 
 
 def send_a_bad_request():
-    url = tomllib.loads((home / "config.toml").read_text())["providers"]["soak-chat-http"]["base_url"]
+    url = tomllib.loads((home / "config.toml").read_text())["providers"]["soak-gemini-http"]["base_url"]
     body = {"model": "fake", "messages": [{"role": "tool", "tool_call_id": "nobody", "content": "?"}]}
     with suppress(OSError):
         urllib.request.urlopen(f"{url}/chat/completions", json.dumps(body).encode())

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.soak.answers import Exchange
+from benchmarks.soak.calls import PASSWORD, TOKEN
 from benchmarks.soak.features import NEED_A_SANDBOX, Feature
 from benchmarks.soak.files import Outside, SessionFolder
 from benchmarks.soak.findings import Check, Findings
@@ -42,7 +43,8 @@ def test_the_short_soak_holds():
 
 def test_every_check_fails_on_an_agent_that_breaks_it():
     saboteur = (sys.executable, str(Path(__file__).with_name("saboteur.py")))
-    options = replace(SHORT, prompts=20, sessions=2, processes=1, kills=0, formats=("chat",), settle_seconds=0)
+    # This format has no SDK, so no session pauses for one to load.
+    options = replace(SHORT, prompts=20, sessions=2, processes=1, kills=0, formats=("gemini",), settle_seconds=0)
     soak = soaked(replace(options, agent=saboteur))
     assert set(soak.findings.failures) == set(Check) and not soak.passed
 
@@ -117,11 +119,11 @@ def test_a_rewind_takes_the_latest_prompts_and_may_skip_only_an_uncertain_one(co
             history.add_answer(f"said-0-{serial}-1")
     before = history.now
     asked = " ".join(f"ask-0-{serial}" for serial in named)
-    history.after_rewind(count, f"Rewound them. You had asked: {asked}" if named else "Nothing was changed.")
+    history.after_rewind(count, len(named), f"Took back the changes of ask-0-4. You had asked: {asked}")
     assert bool(findings.failures) == (answers is None)
     if answers:
         assert history.now.answers == tuple(f"said-0-{serial}-1" for serial in answers)
-        history.after_redo("The model sees them again.")
+        history.after_redo()
         assert history.now == before and not findings.failures
 
 
@@ -183,10 +185,12 @@ def test_a_saved_file_may_go_only_after_a_yes_and_must_come_back_whole(tmp_path,
 
 def test_a_typed_line_must_keep_every_byte(tmp_path):
     ledger = SessionFolder(tmp_path, 0, findings := Findings()).path / "ledger.txt"
-    (work := UsersWork(tmp_path, 0, [], findings)).type_a_line()
+    work = UsersWork(tmp_path, 0, [], findings)
+    for _ in range(9):
+        work.type_a_line()
     work.inspect()
     assert not findings.failures
-    ledger.write_bytes(ledger.read_bytes().replace(b"\t", b""))
+    ledger.write_bytes(ledger.read_bytes().replace("0-1 é \t".encode(), "0-1 é ".encode()))
     work.inspect()
     assert set(findings.failures) == {Check.WORK}
 
@@ -233,10 +237,57 @@ def test_a_schema_file_is_applied_too(tmp_path):
     assert "schema file" in problem(Schema(file), card())
 
 
-@pytest.mark.parametrize(("unsent", "holds"), [(["ask-1-5"], True), ([], False)])
-def test_an_unsent_message_is_replayed_to_one_editor_and_listed_to_another(unsent, holds):
+@pytest.mark.parametrize(
+    ("replayed", "unsent", "shows_unsent", "holds"),
+    [
+        ("6", "5", False, True),
+        ("65", "5", True, True),
+        ("65", "", False, True),
+        ("6", "", False, False),
+        ("6", "5", True, False),
+        ("65", "5", False, False),
+    ],
+)
+def test_an_unsent_message_is_kept_once_and_a_command_may_get_ahead_of_it(replayed, unsent, shows_unsent, holds):
     transcript = Transcript("session", findings := Findings())
-    transcript.now.take({"sessionUpdate": "user_message_chunk", "content": {"text": "And ask-1-5."}})
-    transcript.end_replay()
-    transcript.end_replay(unsent)
+
+    def replay(serials, unsent, shows_unsent):
+        for serial in serials:
+            transcript.now.take({"sessionUpdate": "user_message_chunk", "content": text(f"ask-1-{serial}")})
+        transcript.end_replay([f"ask-1-{serial}" for serial in unsent], shows_unsent=shows_unsent)
+
+    replay("5", "5", shows_unsent=True)
+    transcript.end_exchange(["ask-1-6"], killed=False)
+    replay(replayed, unsent, shows_unsent)
     assert set(findings.failures) == (set() if holds else {Check.REPLAY})
+
+
+@pytest.mark.parametrize(("opening", "holds"), [({"locations": []}, True), ({}, False)])
+def test_only_a_subagents_card_may_move_in_the_replay(opening, holds):
+    transcript = Transcript("session", findings := Findings())
+    for update in (ONE, card("pending", **opening), card(sessionUpdate="tool_call_update")):
+        transcript.now.take(update)
+    transcript.end_exchange([], killed=False)
+    for update in (card(), ONE):
+        transcript.now.take(update)
+    transcript.end_replay()
+    assert set(findings.failures) == (set() if holds else {Check.REPLAY})
+
+
+def test_a_restore_that_only_claims_to_have_worked_is_found(tmp_path):
+    work = UsersWork(tmp_path, 0, [], findings := Findings())
+    work.set_aside["a.md"] = b"Mine."
+    for failed in (set(), {Check.WORK}):
+        work.after_restore("a.md", "- Restored `a.md`")
+        assert set(findings.failures) == failed
+
+
+@pytest.mark.parametrize("piece", [PASSWORD[:15], TOKEN[-15:]])
+def test_a_secret_that_is_cut_short_is_still_a_leak(piece):
+    Model(provider := FakeProvider(), findings := Findings())
+    provider.side(Request("chat", "", {}, json.dumps({"messages": [{"role": "user", "content": piece}]}).encode()))
+    assert set(findings.failures) == {Check.SECRETS}
+
+
+def test_one_round_has_the_same_prompts_as_in_the_whole_run():
+    assert Options(only_round=4).played == {4: Options().played[4]} == {4: range(3000, 4000)}
