@@ -29,7 +29,6 @@ class Game:
         self.ending = {name: self.rng.choice(["\n", "\r\n"]) for name in NAMES}
         self.users = {name: [self.line("user", name) for _ in range(4)] for name in NAMES}
         self.given_up = set()  # the user's lines that the agent removed on purpose
-        self.read_last = {}
         self.history = []
         self.last_change = None
         for name, lines in self.users.items():
