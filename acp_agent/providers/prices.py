@@ -1,4 +1,4 @@
-"""What a request cost at the prices in genai-prices. It is slow to import, and its calls block."""
+"""What a request cost at the prices in genai-prices. It is slow to import."""
 
 import runpy
 import threading
@@ -14,20 +14,25 @@ from acp_agent.providers.presets import Provider
 _one_list_at_a_time = threading.Lock()
 
 
-def published_cost(provider: Provider, model: str, usage: Usage) -> float | None:
-    with _one_list_at_a_time:
-        found = _entry(model, provider.prices or None, provider.base_url)
-    tokens = types.Usage(
-        input_tokens=max(usage.input, usage.cache_read + usage.cache_write),
-        output_tokens=usage.output,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        cache_write_1h_tokens=usage.cache_write if provider.cache_ttl == "1h" and "claude" in model else 0,
-    )
-    try:
-        return float(found[1].calc_price(tokens, found[0]).total_price) if found else None
-    except (LookupError, ValueError):
-        return None
+class PublishedPrice:
+    def __init__(self, provider: Provider, model: str) -> None:
+        """Blocks."""
+        self._caches_for_an_hour = provider.cache_ttl == "1h" and "claude" in model
+        with _one_list_at_a_time:
+            self._found = _entry(model, provider.prices or None, provider.base_url)
+
+    def cost(self, usage: Usage) -> float | None:
+        tokens = types.Usage(
+            input_tokens=max(usage.input, usage.cache_read + usage.cache_write),
+            output_tokens=usage.output,
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            cache_write_1h_tokens=usage.cache_write if self._caches_for_an_hour else 0,
+        )
+        try:
+            return float(self._found[1].calc_price(tokens, self._found[0]).total_price) if self._found else None
+        except (LookupError, ValueError):
+            return None
 
 
 @lru_cache

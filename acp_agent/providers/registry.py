@@ -60,6 +60,7 @@ class Providers:
         self._retry = retry or RetrySettings()
         self._plugins: dict[str, StreamFunction] = {}
         self._clients: dict[str, ProviderClient] = {}
+        self._prices: dict[str, Callable[[Usage], float | None]] = {}  # by model
         self._refused_keys: set[str] = set()
         self.configured: dict[str, Provider] = {}
         for name in (*PRESETS, *custom):
@@ -204,7 +205,9 @@ class Providers:
         is_hosted = provider.base_url.startswith("https://") and "@" not in provider.base_url
         if name in self._plugins or not (provider.prices or is_hosted):
             return None
-        return await anyio.to_thread.run_sync(_published_cost, provider, real, usage, abandon_on_cancel=True)
+        if model not in self._prices:
+            self._prices[model] = await anyio.to_thread.run_sync(_published, provider, real, abandon_on_cancel=True)
+        return self._prices[model](usage)
 
     async def load_prices(self, model: str) -> None:
         from acp_agent.loop.messages import Usage
@@ -274,7 +277,7 @@ class Providers:
         return self._clients[name]
 
 
-def _published_cost(provider: Provider, model: str, usage: Usage) -> float | None:
-    from acp_agent.providers.prices import published_cost
+def _published(provider: Provider, model: str) -> Callable[[Usage], float | None]:
+    from acp_agent.providers.prices import PublishedPrice
 
-    return published_cost(provider, model, usage)
+    return PublishedPrice(provider, model).cost

@@ -149,7 +149,7 @@ class Conversation:
         """Set these fields of the state, and store it if that changes it."""
         if any(getattr(self.state, name) != value for name, value in changes.items()):
             self.state = replace(self.state, **changes)
-            self._store.set_state(self._id, self.state.to_json())
+            self._store.update_soon(self._id, state=self.state.to_json())
 
     @property
     def goal(self) -> str | None:
@@ -213,7 +213,7 @@ class Conversation:
         self.context.messages = messages
         kept = {name: getattr(self.state, name) for name in _KEPT_BY_REWIND}
         self.state = SessionState.from_json(snapshot | kept | {"rewound": rewound})
-        self._store.set_state(self._id, self.state.to_json())
+        self._store.update_soon(self._id, state=self.state.to_json())
         if (todos := tuple(Todo(*todo) for todo in snapshot["todos"])) != self.todos:
             self.record(PlanChanged(todos))
 

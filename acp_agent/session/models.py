@@ -230,7 +230,7 @@ class Costs:
         else:
             self._dollars += cost
             self.total = (self.total or 0) + cost
-            self._session.store.update(self._session.id, cost=self.total)
+            self._session.store.update_soon(self._session.id, cost=self.total)
 
     async def check_limit(self) -> None:
         """At the limit, ask whether to spend as much again. Raises LimitReached unless the user agrees."""

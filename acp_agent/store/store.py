@@ -174,9 +174,9 @@ class Store:
             self._queue(session_id, lambda rows: _history(rows).write(kept), history=True, urgent=urgent)
         return kept is not None
 
-    def set_state(self, session_id: str, state: dict[str, Any]) -> None:
-        """It changes with each turn, so it waits a moment to share a commit."""
-        self._queue(session_id, lambda rows: rows.update(state=state), urgent=False)
+    def update_soon(self, session_id: str, **fields: Any) -> None:
+        """For fields that change with each turn. They wait a moment to share a commit."""
+        self._queue(session_id, lambda rows: rows.update(**fields), urgent=False)
 
     def save_subagent(self, session_id: str, card_id: str, messages: Sequence[Message]) -> None:
         """Keep a sub-agent's messages for replay. They are in neither the transcript, the context nor search."""
