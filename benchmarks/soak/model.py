@@ -18,6 +18,7 @@ JUDGES_OBJECT = "The judges object."  # in a prompt or a goal, this gets an obje
 
 _SUMMARY_SENTENCE = "The user asked for small things, and they were done."
 _SUMMARY = "\n\n".join(f"## {heading}\n{_SUMMARY_SENTENCE}" for heading in ("Active Task", "Done So Far"))
+_HOVER = "lsp", {"action": "hover", "path": "long.txt", "line": 1, "column": 1}  # its client takes 24 MB to import
 _TRANSPORTS = ("http", "sdk")
 _SIDE_FAILS_EVERY = 23
 _OBJECTS_EVERY = 5
@@ -100,7 +101,7 @@ class Model:
                 self._findings.fail(Check.REPLAY, f"the model was sent no prompt: {request.texts('user')}")
             if is_from_sdk:
                 self.greeted_by_sdk.update(word for word in request.text.split() if f"-{request.api}-" in word)
-            return Reply(self.GREETING)
+            return Reply(self.GREETING) if request.results else Reply(calls=[_HOVER])
         if is_from_sdk and self._is_first(script.mark, "SDK"):
             self._findings.count(Feature.SDK)
         if role in (MAIN, EXPLORER):  # the others start with an empty history

@@ -136,7 +136,7 @@ class Soak:
         with ThreadPoolExecutor(options.sessions + options.processes) as pool:
             try:
                 long_lived = [window for window in windows if window.is_long_lived]
-                list(pool.map(partial(self._load_every_sdk, model, projects[0]), long_lived))
+                list(pool.map(partial(self._load_every_library, model, projects[0]), long_lived))
                 for number, prompts in options.played.items():
                     self.findings.round = number
                     shares = [prompts[first :: len(users)] for first in range(len(users))]
@@ -147,7 +147,7 @@ class Soak:
             finally:
                 self._given_up.set()  # or Ctrl-C would wait for the round to end
 
-    def _load_every_sdk(self, model: Model, project: Project, window: Window) -> None:
+    def _load_every_library(self, model: Model, project: Project, window: Window) -> None:
         """So that a later import is not taken for a leak."""
         connection = window.connection()
         session = {"sessionId": connection.ask("session/new", cwd=str(project.path), mcpServers=[])["sessionId"]}

@@ -35,9 +35,6 @@ class EditorSession:
     def open(self, *, reload: bool = False) -> None:
         """A process that still has the session open is left to notice what others have added."""
         if (connection := self.window.connection()) is not self.connection:
-            if self.id in self.connection.listeners:  # a cancel is answered without waiting for a busy store
-                with suppress(EOFError):
-                    self.rewindable()  # this waits for it
             self.connection, self._chosen = connection, {}
         if reload or self.id not in connection.listeners:
             self._transcript.begin()
@@ -45,7 +42,7 @@ class EditorSession:
                 self.open_in(connection, "session/load")
                 unsent = json.dumps([each["prompt"] for each in self.ask("_acp-agent/chat/outline")["unsent"]])
             except EOFError:
-                self._transcript.forget_replay()
+                self._transcript.take_view()
                 raise
             marks = [mark[0] for mark in ASKED.finditer(unsent)]
             self._transcript.end_replay(marks, shows_unsent="chat" not in self.window.own_methods)
@@ -55,6 +52,14 @@ class EditorSession:
     def rewindable(self) -> list[str]:
         """The ids of the prompts that the store holds for /rewind, the oldest first."""
         return self.ask("_acp-agent/chat/outline")["prompts"]
+
+    def outlasts_its_writes(self) -> bool:
+        """Wait for the store, which a cancel's answer may not have done. False if the process is killed first."""
+        with suppress(EOFError):
+            if self.id in self.connection.listeners:  # closing it has waited too
+                self.rewindable()
+            return not self.connection.is_ending
+        return False
 
     def open_in(self, connection: Connection, method: str) -> None:
         connection.listeners[self.id] = self._listener

@@ -68,14 +68,13 @@ class Transcript:
         self._kept = View(self.now.delegated)
 
     def begin(self) -> None:
-        late = self._take_view()
+        late = self.take_view()
         if late.output or late.strays:
             self._fail(Check.ANSWERS, f"{late.output + late.strays} came after the answer")
 
-    def end_exchange(self, heard_prompts: list[str], *, killed: bool) -> View:
-        exchange = self._take_view()
+    def end_exchange(self, exchange: View, heard_prompts: list[str], *, killed: bool) -> None:
         if killed:  # a finished card is the last sign that what came before it was complete
-            for card in exchange.running():
+            for card in (*exchange.running(), *filter(_is_interrupted, list(exchange.cards.values()))):
                 del exchange.cards[card["toolCallId"]]
             while exchange.output and exchange.output[-1] not in exchange.cards:
                 exchange.output.pop()
@@ -86,11 +85,10 @@ class Transcript:
         self._kept.prompts += heard_prompts
         self._kept.output += exchange.output
         self._kept.cards |= exchange.cards
-        return exchange
 
     def end_replay(self, unsent: Sequence[str] = (), *, shows_unsent: bool = False) -> None:
         """An unsent message has no place in the order yet: a command such as /plan may get ahead of it."""
-        replay = self._take_view()
+        replay = self.take_view()
         self._check_cards(replay)
         for mark in unsent:
             if (times := replay.prompts.count(mark)) != shows_unsent:
@@ -106,10 +104,7 @@ class Transcript:
         self.queued = set(unsent)
         self._kept = replay  # what a kill left open is now settled
 
-    def forget_replay(self) -> None:
-        self._take_view()
-
-    def _take_view(self) -> View:
+    def take_view(self) -> View:
         view, self.now = self.now, View(self.now.delegated)
         return view
 
@@ -166,6 +161,11 @@ def _is_subagents(card: Json) -> bool:
     """
     opens_proposed = card["status"] == "pending" and "locations" in card and card.get("name") != _STANDALONE
     return opens_proposed or BY_SUBAGENT in str(card.get("rawInput"))
+
+
+def _is_interrupted(card: Json) -> bool:
+    """A cancel ends its cards without waiting for a busy store."""
+    return card.get("_meta", {}).get("acp-agent", {}).get("status") == "interrupted"
 
 
 def _has(card: Json, kind: str) -> bool:

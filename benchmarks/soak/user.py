@@ -288,7 +288,9 @@ class User:
         heard = exchange.heard(endings)
         self._findings.note(f"prompt {number} ended with {endings}, {self.describe()}")
         with self._news:
-            seen = self._transcript.end_exchange(heard, killed=KILLED in endings)
+            seen = self._transcript.take_view()
+        killed = KILLED in endings or (CANCELLED in endings and not self._session.outlasts_its_writes())
+        self._transcript.end_exchange(seen, heard, killed=killed)
         self._work.inspect()
         if move.moves_in_history:
             self._check_history(seen.text)

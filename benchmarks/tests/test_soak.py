@@ -79,7 +79,7 @@ def test_a_replay_may_differ_only_past_the_last_card_before_a_kill(replay, kille
     transcript = Transcript("session", findings := Findings())
     for update in (ONE, card(), TWO):
         transcript.now.take(update)
-    transcript.end_exchange([], killed=killed)
+    transcript.end_exchange(transcript.take_view(), [], killed=killed)
     for update in replay:
         transcript.now.take(update)
     transcript.end_replay()
@@ -257,7 +257,7 @@ def test_an_unsent_message_is_kept_once_and_a_command_may_get_ahead_of_it(replay
         transcript.end_replay([f"ask-1-{serial}" for serial in unsent], shows_unsent=shows_unsent)
 
     replay("5", "5", shows_unsent=True)
-    transcript.end_exchange(["ask-1-6"], killed=False)
+    transcript.end_exchange(transcript.take_view(), ["ask-1-6"], killed=False)
     replay(replayed, unsent, shows_unsent)
     assert set(findings.failures) == (set() if holds else {Check.REPLAY})
 
@@ -267,7 +267,7 @@ def test_only_a_subagents_card_may_move_in_the_replay(opening, holds):
     transcript = Transcript("session", findings := Findings())
     for update in (ONE, card("pending", **opening), card(sessionUpdate="tool_call_update")):
         transcript.now.take(update)
-    transcript.end_exchange([], killed=False)
+    transcript.end_exchange(transcript.take_view(), [], killed=False)
     for update in (card(), ONE):
         transcript.now.take(update)
     transcript.end_replay()
