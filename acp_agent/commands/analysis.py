@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from acp_agent.commands import git, programs
 from acp_agent.commands.checks import Checks
+from acp_agent.commands.indirect_reads import indirect_reads
 from acp_agent.commands.parser import SimpleCommand, parse
 from acp_agent.commands.printed_files import FolderSearch, GitListing, may_print_any_file, prints_files, similar_reading
 from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
 from acp_agent.commands.words import UncheckableError, Word, may_be_path
-from acp_agent.commands.wrappers import hides_program, innermost, unwrap, without_timeout
+from acp_agent.commands.wrappers import hides_line, hides_program, innermost, unwrap, without_timeout
 from acp_agent.git.configured import configured_program
 from acp_agent.git.repository import repository_root
 from acp_agent.git.runner import Git
@@ -91,6 +92,7 @@ class Analysis:
         self._roots, self._environ = roots, environ
         self._repositories: set[Path] = set()  # in which it runs a read-only git command
         self._paths_left = MAX_PATHS
+        self._hides_line = False
         self._is_in_project = cache(lambda file: is_in_project(file, roots))
         self._starts: dict[SimpleCommand, frozenset[Path]] = {}  # where each program may run
         self._follow([_without_exit_status(command) for command in script.commands], start)
@@ -109,6 +111,12 @@ class Analysis:
         plain.line, plain.programs = self.line, self.programs + plain.programs
         plain.git_listings |= self.git_listings
         return plain
+
+    def indirect_searches(self) -> set[FolderSearch]:
+        """Where it may read files that it does not name. Blocks, and raises UncheckableError."""
+        found = [*indirect_reads(self.line, self._starts), *[(self.start, ())] * self._hides_line]
+        places = ((real_path(path), globs) for path, globs in found if may_be_path(str(path)))
+        return {FolderSearch(at, RecursiveSearch(only_files=globs), self._roots.contains(at)) for at, globs in places}
 
     def git_in(self, folder: Path) -> Git:
         return Git(find_program("git", self._environ, self._roots), folder, self._environ)
@@ -163,6 +171,7 @@ class Analysis:
                     self._record(command, folders)
                 elif command.words and hides_program(command):
                     self.has_unknown_programs = True
+                    self._hides_line |= hides_line(command)
         except UncheckableError:
             self.has_unknown_programs = True
 
@@ -226,7 +235,7 @@ class Analysis:
             return
         if prints_any := may_print_any_file(words):
             self.git_listings.add(GitListing("history", folder))
-        if prints_any or prints_files(words):
+        if (prints_any and words[0] not in ("clone", "worktree")) or prints_files(words):
             adds = (git.subcommand(step.command.argv) in ("add", "commit") for step in self.steps)
             if any(word.expands for word in command.words) or any(adds):
                 self.git_listings.add(GitListing("present", folder))

@@ -65,6 +65,8 @@ class FolderSearch(NamedTuple):
 
         A link to a folder counts only if it `is_closed`, and is entered otherwise. Raises UncheckableError.
         """
+        if os.path.isfile(self.start):
+            yield self.start.parent, [self.start.name], []
         folders, seen = [self.start], {self.start}
         entries_left = MAX_SEARCHED_IN_PROJECT if self.in_project else MAX_SEARCHED_ENTRIES
         for folder in folders:  # grows while it is walked
@@ -191,6 +193,8 @@ def may_print_any_file(command: Sequence[str]) -> bool:
             return any(re.fullmatch(r"-p?up?|--(include|only)-untracked", word) for word in words)
         case ["stash", "list", *words] | ["diff-files" | "diff-index" | "diff-tree" | "reflog" | "whatchanged", *words]:
             return any(map(_WITH_PATCH.fullmatch, words))
+        case ["clone" | "worktree", *words]:  # a copy of this repository has its files where no rule names them
+            return "add" in words if command[0] == "worktree" else not any(re.search("://|@", word) for word in words)
     return command[0] in _EXPORTS
 
 

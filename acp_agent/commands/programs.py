@@ -29,6 +29,9 @@ class Program:
     text_options: str = ""  # a pattern for the options whose value is a script or a message, and so no path
     script_options: str = ""  # without one of these, the first operand is the script
     writes: Literal["operands", "last", "in-place"] | None = None  # "in-place" is its operands, if it has `-i`
+    passes_on: Literal["files", "folders"] | None = None  # it prints or copies their text, even if it is not read-only
+    lists: Literal["operands", "folder"] | None = None  # it may print the names of the files in those, or where it runs
+    feeds: bool = False  # it adds file names to the command that it wraps
     installs: Subcommands = ""  # these add or remove packages
     edits: bool = False  # a model uses it to edit code
     formats: bool = False  # its changes leave the code's behaviour as it was
@@ -59,14 +62,15 @@ _ROWS = {
     "perl": Program(language="other", text_options=r"-[a-hj-z]*[eE]", writes="in-place", edits=True, always="script"),
     "awk gawk mawk nawk": Program(
         language="other", text_options=r"-[Fve]|--(?:source|assign|field-separator)",
-        script_options=r"-[ef].*|--(?:source|file).*",
+        script_options=r"-[ef].*|--(?:source|file).*", passes_on="files",
     ),
     "export declare typeset shopt hash popd": Program(always="never"),
     # Wrappers and project runners
     "env builtin exec time timeout gtimeout nice ionice nohup setsid stdbuf coproc": Program(wraps=ITSELF),
     "strace busybox caffeinate xvfb-run": Program(wraps=ITSELF),
     "flock chroot": Program(wraps=ITSELF, has_own_operand=True),
-    "sudo doas xargs": Program(wraps=ITSELF, always="never"),
+    "sudo doas": Program(wraps=ITSELF, always="never"),
+    "xargs": Program(wraps=ITSELF, feeds=True, always="never"),
     "command": Program(wraps=ITSELF, is_builtin=True, reads=read_only.command),
     "npx bunx pnpx uvx": Program(wraps=ITSELF, always="wrapped"),
     "pipenv pdm pipx conda mamba micromamba pixi rye coverage": Program(wraps="run"),
@@ -74,7 +78,7 @@ _ROWS = {
     "direnv": Program(wraps="exec", has_own_operand=True),
     "mise": Program(wraps="exec, x", always="subcommand"),
     "nix": Program(wraps="-c, --command"),
-    "fd": Program(wraps="-x, -X, --exec, --exec-batch"),
+    "fd": Program(wraps="-x, -X, --exec, --exec-batch", lists="folder", feeds=True),
     # Readers
     "echo": Program(is_builtin=True, reads=lambda _: Reading()),
     "printf": Program(is_builtin=True, reads=read_only.printf),
@@ -88,7 +92,7 @@ _ROWS = {
     "which": Program(reads=Syntax("a").without_paths),
     "tr": Program(reads=Syntax("cds").without_paths),
     "date": Program(reads=read_only.date),
-    "ls": Program(reads=_LS.lists),
+    "ls": Program(reads=_LS.lists, lists="operands"),
     "du": Program(reads=Syntax("achkms", "d", "max-depth=").lists),
     "stat": Program(reads=Syntax("", "c", "format=").lists),
     "realpath": Program(reads=Syntax().lists),
@@ -103,23 +107,29 @@ _ROWS = {
     "uniq": Program(reads=read_only.uniq),
     "diff": Program(reads=read_only.diff),
     "jq": Program(reads=read_only.jq),
-    "grep": Program(reads=read_only.grep, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT),
-    "rg": Program(reads=read_only.rg, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT),
-    "find": Program(wraps="-exec, -execdir, -ok, -okdir", reads=read_only.find),
+    "grep": Program(reads=read_only.grep, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT, passes_on="files"),
+    "rg": Program(reads=read_only.rg, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT, lists="folder"),
+    "ag ack": Program(text_options="-[ABCGm]", script_options="--match", passes_on="folders"),
+    "strings xxd od hexdump base64 less more bat paste column yq": Program(passes_on="files"),
+    "tar zip 7z": Program(passes_on="folders"),
+    "find": Program(wraps="-exec, -execdir, -ok, -okdir", reads=read_only.find, lists="operands"),
     # Writers
     "sed gsed": Program(
         reads=read_only.sed, text_options=r"-[A-Za-hj-z]*e|--expression",
-        script_options=r"-[A-Za-hj-z]*[ef].*|--(?:expression|file).*", writes="in-place", edits=True,
+        script_options=r"-[A-Za-hj-z]*[ef].*|--(?:expression|file).*", writes="in-place", edits=True, passes_on="files",
     ),
     "rm mv": Program(writes="operands", edits=True),
     "mkdir touch": Program(writes="operands", always="program"),
     "rmdir tee truncate chmod chown shred unlink": Program(writes="operands"),
-    "cp": Program(writes="last", edits=True),
-    "ln install rsync": Program(writes="last"),
+    "cp": Program(writes="last", edits=True, passes_on="folders"),
+    "rsync": Program(writes="last", passes_on="folders"),
+    "ln install": Program(writes="last"),
     "patch": Program(edits=True),
     "black isort rustfmt prettier gofmt": Program(formats=True, always="program"),
     "goimports gofumpt shfmt clang-format": Program(formats=True, always="program"),
-    "git": Program(reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", always="subcommand"),
+    "git": Program(
+        reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", lists="folder", always="subcommand"
+    ),
     "gh": Program(text_options=r"-[bt]|--body|--title|--jq", always="subcommand"),
     "docker": Program(always="subcommand"),
     # Test runners, linters and compilers

@@ -123,7 +123,7 @@ class Policy:
         if sandbox:
             verdict = self._in_sandbox(call, sandbox)
             return Allow(sandbox=sandbox) if isinstance(verdict, Allow) else verdict._replace(sandbox=sandbox)
-        if why := self._reason_in_rules(call):
+        if why := self._reason_in_rules(call) or self._indirect_read(call):
             return Ask(why)
         return Allow() if mode == "full-access" else self._by_category(call, mode)
 
@@ -213,13 +213,27 @@ class Policy:
         hides_file = call.unchecked and self._has_read_rules()
         return "it cannot be checked against your rules" if hides_program or hides_file else None
 
+    def _indirect_read(self, call: JudgedCall) -> str | None:
+        """Why a command may pass on a file that rules hide. In the sandbox it cannot, since that file is empty."""
+        if not (call.analysis and call.steps and self._has_read_rules()):
+            return None
+        try:
+            for search in call.analysis.indirect_searches():
+                for folder, names, _ in search.walk(lambda link: False):
+                    files = (folder / name for rule in self._read_rules for name in rule.suspects(folder, names))
+                    if file := next((each for each in files if self._path_rule(each) == "hidden"), None):
+                        return f"it may read {self._roots.display(file)}, which your rules hide"
+        except UncheckableError:
+            return _UNCHECKED_FILES
+        return None
+
     def _is_listed_outside(self, call: JudgedCall) -> bool:
         has_steps = call.analysis and call.analysis.understood and call.steps
         return bool(has_steps) and all(_is_listed(call, step, self._outside) for step in call.steps)
 
     def _leaving_sandbox(self, call: JudgedCall) -> Verdict:
         """No grant and no allow rule lets a command out. Only the setting `sandbox.outside` does."""
-        why = self._reason_in_rules(call) or next((why for why, _ in self._risks(call)), None)
+        why = self._reason_in_rules(call) or self._indirect_read(call) or next((w for w, _ in self._risks(call)), None)
         if not why and self._is_listed_outside(call):
             return Allow()
         return Ask(because("it runs outside the sandbox, with all your rights", why))

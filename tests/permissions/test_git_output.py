@@ -189,3 +189,10 @@ def test_usual_settings_do_not_make_git_ask_but_a_submodules_program_does(tmp_pa
     assert project.verdict(bash("git status")) == "allow"
     git(project, "-C", "lib", "config", "core.fsmonitor", "x")
     assert "core.fsmonitor" in project.judge(bash("git status")).why
+
+
+@pytest.mark.parametrize("command", ["git clone -q . ../copy", 'git clone "$PWD" ../copy', "git worktree add ../copy"])
+def test_a_copy_of_a_repository_that_tracks_a_denied_file_asks(history, command):
+    assert history.verdict(bash(command), "full-access", **DENY) == "ask"
+    assert history.verdict(bash(command), "full-access", deny=["read(.env)"]) == "allow"
+    assert history.verdict(bash("git clone https://example.com/a.git"), "full-access", **DENY) == "allow"

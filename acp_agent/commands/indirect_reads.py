@@ -1,0 +1,58 @@
+"""Finds the files whose text a line may pass on without naming them: in a copy, an archive, a loop or `find -exec`.
+
+This is a guess that errs towards more files, so a rule that covers one of them asks and does not deny.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import takewhile
+from pathlib import Path
+
+from acp_agent.commands.parser import SimpleCommand
+from acp_agent.commands.programs import possible_paths, reading_of, row_of
+from acp_agent.commands.words import Words, read_word
+from acp_agent.commands.wrappers import MAX_WRAPPER_WORDS
+from acp_agent.workspace.roots import native_path
+
+_UNKNOWN = re.compile(r"[$`]|\{\}")
+_HERE = re.compile(r"^\$(PWD|\{PWD\}|\(pwd\))")
+_LOOP_VALUES = re.compile(r"\bfor \w+ in ([^;\n$`]+)")
+_NAME_GLOB = re.compile(r"(?<!-not )(?<!! )(?:-name|ls-files) ([^-\s/]\S*)")
+_OTHER_NAMES_TOO = re.compile(r"-prune|-or? (?!-name)|(!|-not) \(|ls-files (?!\*\S+$)")
+_PACKS = re.compile(r"tar (\w*[cru]|(.* )?(-\w*[cru]|--(create|append|update)))")
+
+
+def indirect_reads(line: str, starts: Mapping[SimpleCommand, Collection[Path]]) -> Iterator[tuple[Path, Words]]:
+    """Files and folders, each with the globs for the names that count in it. Raises UncheckableError."""
+    listed: list[tuple[Path, Words]] = []  # these count only if a program is given files that are not yet known
+    given_in = set[Path]()  # the folders where one is
+    for command, folder in ((command, folder) for command, folders in starts.items() for folder in folders):
+        argv = tuple(text for word in command.words for text in word.expand(folder))
+        row, text = row_of(argv), " ".join(argv)
+        if row.lists and (command.then == "|" or command.substituted or row.wraps):
+            paths = [*takewhile(lambda word: word[:1] not in "-(!", argv[1:])] if row.lists == "operands" else []
+            globs = () if _OTHER_NAMES_TOO.search(text) else tuple(_NAME_GLOB.findall(text))
+            listed += [(folder / native_path(path), globs) for path in paths or ["."]]
+        fed = argv if "{}" in argv else (*argv, "{}")
+        commands = [fed[at:] for at in range(1, len(argv))[:MAX_WRAPPER_WORDS]] if row.feeds else [argv]
+        for files, is_recursive in map(_passed_on, commands):
+            if any(map(_UNKNOWN.search, files)):
+                given_in.add(folder)
+            if is_recursive:
+                yield from ((folder / native_path(_HERE.sub(".", file)), ()) for file in files)
+    yield from listed if given_in else ()
+    for word in {read_word(word) for values in _LOOP_VALUES.findall(line) for word in values.split()}:
+        yield from ((folder / native_path(path), ()) for folder in given_in for path in word.expand(folder))
+
+
+def _passed_on(argv: Words) -> tuple[Words, bool]:
+    """The operands whose text it prints or copies, and whether that includes all that is in a folder."""
+    if reading := reading_of(argv):
+        return reading.reads, bool(reading.search)
+    row = row_of(argv)
+    if not row.passes_on or (argv[0] == "tar" and not _PACKS.match(" ".join(argv))):
+        return (), False
+    files = tuple(word for word in possible_paths(argv) if not word.startswith("-"))
+    if row.writes == "last" and not any(re.match(r"-\w*t$|--target", word) for word in argv):
+        files = files[:-1]
+    return files or (".",) * bool(row.script_options), row.passes_on == "folders"
