@@ -71,3 +71,12 @@ async def test_the_scan_finds_whatever_a_rule_covers(tmp_path, rule):
     scanner = Scanner(project.policy(deny=[f"read({rule})"]).path_rules, Listings())
     found = await anyio.to_thread.run_sync(scanner.scan, [project.dir])
     assert "hidden" in (found.get(project.dir / "docs"), found.get(project.dir / "docs/guide.md"))
+
+
+async def test_the_scan_enters_a_dependency_folder_only_for_a_rule_that_names_it(tmp_path):
+    project = Project(tmp_path)
+    (package := project.dir / "node_modules/pkg").joinpath("ours.js").touch()
+    for rule, expected in (("*.js", {}), ("node_modules/pkg/*.js", {package / "ours.js": "hidden"})):
+        scanner = Scanner(project.policy(deny=[f"read({rule})"]).path_rules, Listings())
+        found = await anyio.to_thread.run_sync(scanner.scan, [project.dir])
+        assert {path: kind for path, kind in found.items() if package in path.parents} == expected  # not its test.key

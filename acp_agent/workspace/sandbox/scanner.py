@@ -41,6 +41,7 @@ class Scanner:
         self._fragments: set[str] = set()
         self._ignore_files: Mapping[Path, object] = {}  # with their stamps
         self._scanned: dict[str, _ScannedFolder] = {}
+        self._only_for_rules: set[str] = set()  # dependency folders that a rule leads into, each with a final slash
 
     def scan(self, tops: Collection[Path]) -> dict[Path, FindKind]:
         """Call it in a worker thread."""
@@ -86,6 +87,9 @@ class Scanner:
             is_telling = any(map(_folded(f"{path}/").__contains__, fragments))
             kind = self._kind(path, is_folder) if is_telling else None
             if is_folder and name in _DEPENDENCY_FOLDERS:
+                if not kind and any(f"{name}/" in text for text in self._rules.texts):
+                    self._only_for_rules.add(f"{path}/")
+                    inner.append(path)
                 kind = kind or "dependencies"
             elif is_folder and kind != "hidden" and name.split(HELD_SUFFIX)[0] != ".git":
                 inner.append(path)
@@ -99,7 +103,7 @@ class Scanner:
         return _ScannedFolder(listing, inner, found)
 
     def _kind(self, path: str, is_folder: bool) -> FindKind | None:
-        if (ruled := self._rules.judge(Path(path))) == "hidden":
+        if (ruled := self._rules.judge(Path(path))) == "hidden" or path.startswith(tuple(self._only_for_rules)):
             return ruled
         if secrets.is_protected(PurePath(os.path.basename(path))):
             return "protected"
