@@ -20,7 +20,7 @@ from acp_agent.commands.read_only import Reading, RecursiveSearch
 from acp_agent.commands.scopes import GrantScope, scopes_of
 from acp_agent.commands.unrolling import unrolled
 from acp_agent.commands.words import UncheckableError, Word, may_be_path
-from acp_agent.commands.wrappers import hides_line, hides_program, innermost, unwrap, without_timeout
+from acp_agent.commands.wrappers import hides_program, innermost, unwrap, without_timeout
 from acp_agent.git.configured import configured_program
 from acp_agent.git.repository import repository_root
 from acp_agent.git.runner import Git
@@ -92,7 +92,6 @@ class Analysis:
         self._roots, self._environ = roots, environ
         self._repositories: set[Path] = set()  # in which it runs a read-only git command
         self._paths_left = MAX_PATHS
-        self._hides_line = False
         self._is_in_project = cache(lambda file: is_in_project(file, roots))
         self._starts: dict[SimpleCommand, frozenset[Path]] = {}  # where each program may run
         self._follow([_without_exit_status(command) for command in script.commands], start)
@@ -114,7 +113,7 @@ class Analysis:
 
     def indirect_searches(self) -> set[FolderSearch]:
         """Where it may read files that it does not name. Blocks, and raises UncheckableError."""
-        found = [*indirect_reads(self.line, self._starts), *[(self.start, ())] * self._hides_line]
+        found = indirect_reads(self.line, self._starts)
         places = ((real_path(path), globs) for path, globs in found if may_be_path(str(path)))
         return {FolderSearch(at, RecursiveSearch(only_files=globs), self._roots.contains(at)) for at, globs in places}
 
@@ -171,7 +170,6 @@ class Analysis:
                     self._record(command, folders)
                 elif command.words and hides_program(command):
                     self.has_unknown_programs = True
-                    self._hides_line |= hides_line(command)
         except UncheckableError:
             self.has_unknown_programs = True
 

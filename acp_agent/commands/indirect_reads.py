@@ -1,7 +1,4 @@
-"""Finds the files whose text a line may pass on without naming them: in a copy, an archive, a loop or `find -exec`.
-
-This is a guess that errs towards more files, so a rule that covers one of them asks and does not deny.
-"""
+"""Guesses, erring towards more, the files that a line passes on unnamed: by a copy, an archive, a loop or `-exec`."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -11,12 +8,10 @@ from pathlib import Path
 from acp_agent.commands.parser import SimpleCommand
 from acp_agent.commands.programs import possible_paths, reading_of, row_of
 from acp_agent.commands.words import Words, read_word
-from acp_agent.commands.wrappers import MAX_WRAPPER_WORDS
+from acp_agent.commands.wrappers import MAX_WRAPPER_WORDS, hides_program
 from acp_agent.workspace.roots import native_path
 
-_UNKNOWN = re.compile(r"[$`]|\{\}")
 _HERE = re.compile(r"^\$(PWD|\{PWD\}|\(pwd\))")
-_LOOP_VALUES = re.compile(r"\bfor \w+ in ([^;\n$`]+)")
 _NAME_GLOB = re.compile(r"(?<!-not )(?<!! )(?:-name|ls-files) ([^-\s/]\S*)")
 _OTHER_NAMES_TOO = re.compile(r"-prune|-or? (?!-name)|(!|-not) \(|ls-files (?!\*\S+$)")
 _PACKS = re.compile(r"tar (\w*[cru]|(.* )?(-\w*[cru]|--(create|append|update)))")
@@ -33,15 +28,19 @@ def indirect_reads(line: str, starts: Mapping[SimpleCommand, Collection[Path]]) 
             paths = [*takewhile(lambda word: word[:1] not in "-(!", argv[1:])] if row.lists == "operands" else []
             globs = () if _OTHER_NAMES_TOO.search(text) else tuple(_NAME_GLOB.findall(text))
             listed += [(folder / native_path(path), globs) for path in paths or ["."]]
+        if (row.language == "shell" and hides_program(command)) or (text[:1] == "$" and f"{text[1:]}=" in line):
+            yield folder, ()  # it runs a whole line that a variable holds
         fed = argv if "{}" in argv else (*argv, "{}")
         commands = [fed[at:] for at in range(1, len(argv))[:MAX_WRAPPER_WORDS]] if row.feeds else [argv]
         for files, is_recursive in map(_passed_on, commands):
-            if any(map(_UNKNOWN.search, files)):
+            if re.search(r"[$`]|\{\}", " ".join(files)):
                 given_in.add(folder)
             if is_recursive:
                 yield from ((folder / native_path(_HERE.sub(".", file)), ()) for file in files)
     yield from listed if given_in else ()
-    for word in {read_word(word) for values in _LOOP_VALUES.findall(line) for word in values.split()}:
+    for word in {
+        read_word(word) for values in re.findall(r"\bfor \w+ in ([^;\n$`]+)", line) for word in values.split()
+    }:
         yield from ((folder / native_path(path), ()) for folder in given_in for path in word.expand(folder))
 
 

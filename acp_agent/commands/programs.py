@@ -30,7 +30,7 @@ class Program:
     script_options: str = ""  # without one of these, the first operand is the script
     writes: Literal["operands", "last", "in-place"] | None = None  # "in-place" is its operands, if it has `-i`
     passes_on: Literal["files", "folders"] | None = None  # it prints or copies their text, even if it is not read-only
-    lists: Literal["operands", "folder"] | None = None  # it may print the names of the files in those, or where it runs
+    lists: Literal["operands", "all"] | None = None  # it may print the names of the files in those, or where it runs
     feeds: bool = False  # it adds file names to the command that it wraps
     installs: Subcommands = ""  # these add or remove packages
     edits: bool = False  # a model uses it to edit code
@@ -78,7 +78,7 @@ _ROWS = {
     "direnv": Program(wraps="exec", has_own_operand=True),
     "mise": Program(wraps="exec, x", always="subcommand"),
     "nix": Program(wraps="-c, --command"),
-    "fd": Program(wraps="-x, -X, --exec, --exec-batch", lists="folder", feeds=True),
+    "fd": Program(wraps="-x, -X, --exec, --exec-batch", lists="all", feeds=True),
     # Readers
     "echo": Program(is_builtin=True, reads=lambda _: Reading()),
     "printf": Program(is_builtin=True, reads=read_only.printf),
@@ -108,7 +108,7 @@ _ROWS = {
     "diff": Program(reads=read_only.diff),
     "jq": Program(reads=read_only.jq),
     "grep": Program(reads=read_only.grep, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT, passes_on="files"),
-    "rg": Program(reads=read_only.rg, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT, lists="folder"),
+    "rg": Program(reads=read_only.rg, text_options=_GREP_TEXT, script_options=_GREP_SCRIPT, lists="all"),
     "ag ack": Program(text_options="-[ABCGm]", script_options="--match", passes_on="folders"),
     "strings xxd od hexdump base64 less more bat paste column yq": Program(passes_on="files"),
     "tar zip 7z": Program(passes_on="folders"),
@@ -127,9 +127,7 @@ _ROWS = {
     "patch": Program(edits=True),
     "black isort rustfmt prettier gofmt": Program(formats=True, always="program"),
     "goimports gofumpt shfmt clang-format": Program(formats=True, always="program"),
-    "git": Program(
-        reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", lists="folder", always="subcommand"
-    ),
+    "git": Program(reads=git.reading, text_options=r"-[aenqsv]*m|--message|--grep", lists="all", always="subcommand"),
     "gh": Program(text_options=r"-[bt]|--body|--title|--jq", always="subcommand"),
     "docker": Program(always="subcommand"),
     # Test runners, linters and compilers

@@ -51,17 +51,11 @@ def innermost(argv: Words) -> Words:
 
 
 def hides_program(command: SimpleCommand) -> bool:
-    """Whether only the shell can tell which program it runs, as in `$TOOL x` or `sudo $TOOL x`."""
-    inner = innermost(command.argv) if row_of(command.argv).wraps == ITSELF else ()
-    is_variable = "".join(inner[:1]).startswith(("$", "`"))
-    return is_variable or not without_timeout(command).words[0].is_literal or hides_line(command)
-
-
-def hides_line(command: SimpleCommand) -> bool:
-    """Whether it runs a whole line that a variable holds, as in `sh -c "$LINE"`."""
-    argv = innermost(command.argv)
-    shell = r"(eval|\S+( -\w+)* -\w*c) " if row_of(argv).language == "shell" else ""
-    return bool(re.fullmatch(shell + r"\$\{?\w+\}?", " ".join(argv)))
+    """Whether only the shell can tell which program it runs, as in `$TOOL x`, `sudo $TOOL x` or `sh -c "$LINE"`."""
+    inner = innermost(command.argv)
+    is_wrapped = row_of(command.argv).wraps == ITSELF and inner[0].startswith(("$", "`"))
+    is_line = row_of(inner).language == "shell" and re.fullmatch(r"(eval|.* -\w*c) \$\{?\w+\}?", " ".join(inner))
+    return is_wrapped or bool(is_line) or not without_timeout(command).words[0].is_literal
 
 
 def unwrap(commands: Sequence[SimpleCommand], depth: int = 0) -> Iterator[SimpleCommand]:

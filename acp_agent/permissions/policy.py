@@ -214,7 +214,7 @@ class Policy:
         return "it cannot be checked against your rules" if hides_program or hides_file else None
 
     def _indirect_read(self, call: JudgedCall) -> str | None:
-        """Why a command may pass on a file that rules hide. In the sandbox it cannot, since that file is empty."""
+        """Why a command may pass on a file that rules hide. It is a guess, so it asks. The sandbox needs none."""
         if not (call.analysis and call.steps and self._has_read_rules()):
             return None
         try:

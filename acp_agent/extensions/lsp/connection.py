@@ -139,8 +139,12 @@ class LspConnection(ServerProcess):
                     await self._keep_refreshing(lock)
             except ServerError as error:
                 self.fail(str(error))
-            if self.is_ready and not self.failure:
-                await self._shut_down()
+            if self.is_ready and not self.failure:  # jdtls saves its state now, and may not start again without it
+                with anyio.move_on_after(SHUTDOWN_SECONDS), self.pace.hurried(), suppress(ServerError):
+                    await self._request("shutdown", None)
+                    self._notify("exit")
+                    await self.changes.until(lambda: self.failure)
+                self.failure = STOPPED  # its exit was asked for
             self.close()
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -310,14 +314,6 @@ class LspConnection(ServerProcess):
         self._notify("initialized", {})
         self.is_ready = True
         self.changes.announce()
-
-    async def _shut_down(self) -> None:
-        """Some servers save their state now. Without that, jdtls may fail to open the project again."""
-        with anyio.move_on_after(SHUTDOWN_SECONDS), self.pace.hurried(), suppress(ServerError):
-            await self._request("shutdown", None)
-            self._notify("exit")
-            await self.changes.until(lambda: self.failure)
-        self.failure = STOPPED  # its exit was asked for
 
     async def _keep_refreshing(self, lock: anyio.Lock) -> None:
         """Ask for the diagnostics again whenever the server says that they are out of date."""

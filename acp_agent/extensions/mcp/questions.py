@@ -41,14 +41,15 @@ class ServerQuestions:
     async def ask(self, params: Json) -> Json:
         """Answer the server's `elicitation/create`."""
         message = f"The MCP server “{self._server}” asks: {params.get('message', '')}"
+        for field in params.get("requestedSchema", {}).get("properties", {}).values():
+            if (titles := field.pop("enumNames", ())) and len(titles) == len(field.get("enum", ())):  # ACP has none
+                field["oneOf"] = [{"const": value, "title": titles[at]} for at, value in enumerate(field.pop("enum"))]
         async with self._one_at_a_time:
             self._timer.deadline, self._question = inf, anyio.CancelScope()
             try:
                 with self._question, self._invocation.waiting_for_person() if self._invocation else nullcontext():
                     if params.get("mode") != "url":
-                        form = params["requestedSchema"]
-                        form["properties"] = {name: _titled(each) for name, each in form.get("properties", {}).items()}
-                        return await self._show(mode="form", message=message, requestedSchema=form)
+                        return await self._show(mode="form", message=message, requestedSchema=params["requestedSchema"])
                     return await self.show_link(message, params["url"], params.get("elicitationId") or new_id())
             finally:
                 self._timer.deadline = anyio.current_time() + self._seconds
@@ -85,11 +86,3 @@ class ServerQuestions:
         if answer.get("action") == "accept":
             return {"action": "accept", "content": answer.get("content") or {}}
         return {"action": "decline" if answer.get("action") == "decline" else "cancel"}
-
-
-def _titled(field: object) -> object:
-    """MCP has an older way to give choices their titles, which ACP lacks."""
-    match field:
-        case {"enum": list(values), "enumNames": list(titles), **rest} if len(values) == len(titles):
-            return {**rest, "oneOf": [{"const": value, "title": titles[at]} for at, value in enumerate(values)]}
-    return field

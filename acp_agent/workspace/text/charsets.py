@@ -33,11 +33,6 @@ class Charset(NamedTuple):
         """One that finds the line ends, and is the same for versions whose letters were guessed differently."""
         return "utf-8" if self.encoding in LEGACY_ENCODINGS else self.encoding
 
-    def decode(self, data: bytes, *, is_cut: bool) -> str:
-        if self.has_stray_bytes:
-            return data.decode(errors="surrogateescape").translate(_STRAY_BYTES)
-        return codecs.getincrementaldecoder(self.encoding)().decode(data, final=not is_cut)
-
     def encode(self, text: str) -> bytes:
         if self.has_stray_bytes:
             return self.bom + text.translate(_STAND_INS).encode(errors="surrogateescape")
@@ -60,7 +55,9 @@ def decode(data: bytes, *, is_cut: bool = False) -> Decoded | None:
     """
     for charset in _charsets(data):
         with suppress(UnicodeError):
-            text = charset.decode(data, is_cut=is_cut)
+            errors = "surrogateescape" if charset.has_stray_bytes else "strict"
+            text = codecs.getincrementaldecoder(charset.encoding)(errors).decode(data, final=not is_cut)
+            text = text.translate(_STRAY_BYTES) if charset.has_stray_bytes else text
             if "\0" in text[:SAMPLE_BYTES]:
                 return None
             if is_cut or charset.encode(text) == data:
@@ -72,7 +69,10 @@ def decode(data: bytes, *, is_cut: bool = False) -> Decoded | None:
 def _charsets(data: bytes) -> Iterator[Charset]:
     """The most likely first."""
     yield Charset()  # not left to the library, which takes valid UTF-8 such as "a → b" for a legacy encoding
-    if _is_mostly_utf8(data):  # the library rules an encoding out for one bad byte
+    # It also rules UTF-8 out for one bad byte. So count valid letters, but none beside an error: those may be chance.
+    text = data.decode(errors="replace")
+    sound = re.sub(".?\ufffd+.?", "", text)
+    if len(sound) - len(sound.encode("ascii", "ignore")) >= text.count("\ufffd"):
         yield Charset(has_stray_bytes=True)
     from charset_normalizer import from_bytes  # slow to import
 
@@ -84,10 +84,3 @@ def _charsets(data: bytes) -> Iterator[Charset]:
         name = _GUESSED[rank]
         # Python's "utf_16" would write this machine's byte order, and not the file's.
         yield Charset(f"{name}_{'le' if data[0] == 0xFF else 'be'}" if match.bom else name)
-
-
-def _is_mostly_utf8(data: bytes) -> bool:
-    """Whether it has as many valid non-ASCII characters as errors. One beside an error may be valid by chance."""
-    text = data.decode(errors="replace")
-    sound = re.sub(".?\ufffd+.?", "", text)
-    return len(sound) - len(sound.encode("ascii", "ignore")) >= text.count("\ufffd")
