@@ -24,6 +24,12 @@ SLOW = (
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a child or a timeout, which leaves room for one more worker."""
+    return (yield) + 1
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
     paths = [config.rootpath / path for path in SLOW]

@@ -35,6 +35,7 @@ class EditorSession:
     def open(self, *, reload: bool = False) -> None:
         """A process that still has the session open is left to notice what others have added."""
         if (connection := self.window.connection()) is not self.connection:
+            self.outlasts_its_writes()  # or the process that it leaves might still hold its lock
             self.connection, self._chosen = connection, {}
         if reload or self.id not in connection.listeners:
             self._transcript.begin()
@@ -54,7 +55,7 @@ class EditorSession:
         return self.ask("_acp-agent/chat/outline")["prompts"]
 
     def outlasts_its_writes(self) -> bool:
-        """Wait for the store, which a cancel's answer may not have done. False if the process is killed first."""
+        """Wait for the store, which an answer does only briefly. False if the process is killed first."""
         with suppress(EOFError):
             if self.id in self.connection.listeners:  # closing it has waited too
                 self.rewindable()

@@ -164,8 +164,8 @@ def _is_subagents(card: Json) -> bool:
 
 
 def _is_interrupted(card: Json) -> bool:
-    """A cancel ends its cards without waiting for a busy store."""
-    return card.get("_meta", {}).get("acp-agent", {}).get("status") == "interrupted"
+    """A cancel ends its cards before they are stored."""
+    return card.get("_meta", {}).get("acp-agent", {}).get("status") in ("interrupted", "skipped")
 
 
 def _has(card: Json, kind: str) -> bool:

@@ -77,6 +77,8 @@ while header := sys.stdin.buffer.readline():
     elif method == "textDocument/diagnostic":
         text = texts[params["textDocument"]["uri"]] if loaded.is_set() else ""
         send(id=message["id"], result={"kind": "full", "items": errors(text, "BAD")})
+    elif method == "exit":
+        break
     elif message.get("id") == "settings":
         note(message["result"][0])
     elif method and "id" in message:
