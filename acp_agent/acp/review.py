@@ -1,6 +1,7 @@
 """The `_acp-agent/review/*` methods. docs/protocol.md describes them."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, get_args
 
 import anyio
@@ -20,10 +21,10 @@ WATCH_SECONDS = 1.0
 
 
 class ReviewMethods:
-    def __init__(self, session: Session, changed: Callable[[], None]) -> None:
+    def __init__(self, session: Session, notify: Callable[[Params], None]) -> None:
         self._session = session
         self._review = session.review
-        self._changed = changed
+        self._notify = notify
         self._signature = self._review.ledger.signature()
         session.tasks.start_soon(self._watch)
 
@@ -36,7 +37,9 @@ class ReviewMethods:
     async def _list(self, given: Params) -> Params:
         texts = params.optional(given, "texts", dict)
         texts = texts and {params.absolute_path(path, "texts"): params.text(texts, path) for path in texts}
-        listed = await self._review.pending(params.paths(given, "paths"), texts)
+        if (paths := params.paths(given, "paths")) is None:
+            self._signature = self._review.ledger.signature()  # the client need not hear of what this list shows
+        listed = await self._review.pending(paths, texts)
         with_base = given.get("base") is True
         return {"files": await run_sync(lambda: [self._file(each, with_base) for each in listed])}
 
@@ -48,10 +51,12 @@ class ReviewMethods:
         hunks, paths = params.optional(given, "hunks", list), params.paths(given, "paths")
         if not all(isinstance(each, str) for each in hunks or ()):
             raise BadInput("`hunks` must be a list of strings.")
+        is_current = self._signature == self._review.ledger.signature()
+        affected = await self._review.affected(hunks, paths) if is_current else None
         left = await self._review.decide(decision, hunks, paths, comment=comment, force=given.get("force") is True)
         await self._session.saved()
         self._signature = self._review.ledger.signature()
-        self._changed()
+        self._changed(affected)
         listed = [present(reason=it.reason, path=it.path and str(it.path), hunk=it.hunk, mixed=it.mixed) for it in left]
         return {"left": listed}
 
@@ -62,6 +67,9 @@ class ReviewMethods:
             if (signature := self._review.ledger.signature()) != self._signature:
                 self._signature = signature
                 self._changed()
+
+    def _changed(self, paths: list[Path] | None = None) -> None:
+        self._notify(present(sessionId=self._session.id, paths=paths and list(map(str, paths))))
 
     def _file(self, pending: Pending, with_base: bool) -> Params:
         base = pending.base

@@ -242,8 +242,7 @@ class AgentServer:
         from acp_agent.acp.review import ReviewMethods
 
         if session.id not in self._reviews:
-            changed = partial(self._connection.notify, REVIEW_CHANGED, {"sessionId": session.id})
-            self._reviews[session.id] = ReviewMethods(session, changed)
+            self._reviews[session.id] = ReviewMethods(session, partial(self._connection.notify, REVIEW_CHANGED))
         return await self._reviews[session.id].answer(method, given)
 
     @cached_property

@@ -166,11 +166,12 @@ class Session(SessionBase):
     async def outline(self) -> dict[str, Any]:
         """What a chat needs beside the transcript. docs/protocol.md explains it."""
         conversation, title = self._runtime.conversation, self._runtime.titles.title
+        jobs = sum(job.running for job in self._runtime.workspace.commands.jobs.values())
         return {
             "prompts": [each.message_id for each in await conversation.latest_prompts(MAX_PROMPTS)],
             "rewound": conversation.state.rewound,
             "unsent": [{"messageId": each.id, "prompt": each.blocks} for each in self.inbox.undelivered.values()],
-        } | ({"title": title} if title else {})
+        } | {name: value for name, value in {"title": title, "jobs": jobs}.items() if value}
 
     def may_attach(self, path: Path) -> bool:
         return self._runtime.workspace.policy.may_attach(path)

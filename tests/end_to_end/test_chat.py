@@ -212,6 +212,14 @@ def test_the_outline_and_the_meter_outlast_a_reload(world):
     assert reopened.updates("usage_update")[-1]["used"] == thread.updates("usage_update")[0]["used"]
 
 
+def test_the_outline_counts_running_jobs(world):
+    thread = start_chat(world, ACP_AGENT_MODE="full-access").open()
+    assert "jobs" not in thread.ask("_acp-agent/chat/outline")
+    world.model.script(call("bash", command="sleep 60", background=True), "Started.")
+    thread.prompt()
+    assert thread.ask("_acp-agent/chat/outline")["jobs"] == 1
+
+
 def test_words_typed_at_a_plan_say_what_to_change(world):
     editor = start_chat(world, ACP_AGENT_MODE="full-access")
     editor.introduce("chat", FILES | {"elicitation": {"form": {}}})

@@ -56,3 +56,18 @@ def test_two_windows_share_a_review_and_the_model_hears_of_decisions(world):
             first.ask(DECIDE, **bad)
     assert first.ask(DECIDE, decision="reject", hunks=[]) == {"left": []}
     assert [hunk["id"] for hunk in second.ask(LIST)["files"][0]["hunks"]] == [two["id"]]
+
+
+def test_a_decision_reads_only_its_own_files_and_names_them(world):
+    paths = {name: str(world.file(name, f"old {name}\n")) for name in ("a", "b", "c")}
+    world.model.script(call("bash", command="echo new > a; echo new > b; mv c d"), "Done.")
+    (thread := window(world)).prompt()
+    a, b, moved = (file["hunks"][0]["id"] for file in thread.ask(LIST)["files"])
+    reads = len(thread.editor.received("fs/read_text_file"))
+    thread.ask(DECIDE, decision="keep", hunks=[a])
+    assert {each["path"] for each in thread.editor.received("fs/read_text_file")[reads:]} == {paths["a"]}
+    assert thread.editor.received(CHANGED)[-1]["paths"] == [paths["a"]]
+    assert thread.ask(DECIDE, decision="reject", hunks=[moved]) == {"left": []}
+    assert set(thread.editor.received(CHANGED)[-1]["paths"]) == {paths["c"], str(world.project / "d")}
+    assert window(world).ask(DECIDE, decision="keep", hunks=[b]) == {"left": []}  # it has listed nothing
+    assert thread.ask(LIST) == {"files": []}

@@ -56,6 +56,7 @@ class ProjectReview:
         self._files = files
         self._tell_model = tell_model
         self._deciding = anyio.Lock()
+        self._listed: dict[str, Path] = {}  # the file of each hunk, so that deciding one reads no other file
         project = real_path(project_root(files.roots.cwd, home_folder(environ)))
         self.ledger = Ledger(history.store, project, Repositories(history.store, project, environ, files.roots))
         history.listen(self.ledger.record, self.ledger.disown)
@@ -63,14 +64,22 @@ class ProjectReview:
     async def pending(self, paths: _Paths = None, texts: Mapping[Path, str] | None = None) -> list[Pending]:
         """With `texts`, those are the only unsaved buffers, and the editor is not asked."""
         listed = await run_sync(self.ledger.look, await self._seen(paths, texts))
+        if paths is None:
+            self._listed.clear()
+        self._listed.update((hunk.id, each.file.real) for each in listed for hunk in each.hunks)
         return listed if paths is None else _at(listed, paths)
+
+    async def affected(self, ids: _Ids, paths: _Paths) -> list[Path] | None:
+        """The files whose hunks such a decision may change, with the other ends of moves. None stands for all."""
+        named = self._named(ids, paths)
+        return None if named is None else list((await run_sync(self.ledger.paths, _reals(named))).values())
 
     async def decide(
         self, decision: Decision, ids: _Ids = None, paths: _Paths = None, *, comment: str = "", force: bool = False
     ) -> list[Left]:
         """With neither `ids` nor `paths`, about everything."""
         async with self._deciding:
-            seen = await self._seen(paths if ids is None else None, None)
+            seen = await self._seen(self._named(ids, paths), None)
             listed = await run_sync(self.ledger.look, seen)
             whole, wanted = set(listed if ids is None and paths is None else _at(listed, paths or ())), set(ids or ())
             whole.update(each for each in listed if each.status == "moved" and each.hunks[0].id in wanted)
@@ -90,6 +99,11 @@ class ProjectReview:
             if chosen and (comment or decision != "keep"):
                 self._tell_model(await run_sync(self._note, decision, chosen, comment))
             return left
+
+    def _named(self, ids: _Ids, paths: _Paths) -> _Paths:
+        if ids is None:
+            return paths
+        return {*(self._listed[each] for each in ids), *(paths or ())} if self._listed.keys() >= set(ids) else None
 
     async def _reject(self, chosen: Chosen) -> list[Left]:
         steps = await run_sync(lambda: [step for each in chosen.items() for step in self._steps(*each)])

@@ -52,7 +52,7 @@ export function activate(context: vscode.ExtensionContext): void {
     version: (context.extension.packageJSON as { version: string }).version,
     files,
     state,
-    onReviewChanged: () => review.refresh(),
+    onReviewChanged: (paths) => review.refresh(paths),
     lists: new StoredLists(storage, showError),
     isTrusted: () => vscode.workspace.isTrusted,
     folders: workspaceFolders,

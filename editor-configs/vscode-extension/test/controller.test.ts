@@ -16,11 +16,12 @@ const never = () => new Promise<never>(() => undefined);
 
 function setUp(overrides: Partial<Editor> = {}, stored = new Map<string, readonly unknown[]>()) {
   const calls: string[] = [];
-  const ids = ["s", "t", "u"];
+  const ids = ["s", "t", "u", "v", "w", "x", "y"];
   const fake = {
     hasKey: true,
     isCurrent: true,
     delivers: true,
+    jobs: 0,
     folders: ["/a"],
     crash: (): void => undefined,
     onPrompt: (() => ({ stopReason: "end_turn" })) as acp.AgentRequestHandler<acp.PromptRequest, acp.PromptResponse>,
@@ -37,7 +38,7 @@ function setUp(overrides: Partial<Editor> = {}, stored = new Map<string, readonl
       if (params.sessionId !== "s") throw acp.RequestError.sessionNotFound(params.sessionId);
       calls.push(`load ${[params.cwd, ...(params.additionalDirectories ?? [])].join()}`);
     })
-    .onRequest("_acp-agent/chat/outline", asIs, () => ({ prompts: [], rewound: [], unsent: [] }))
+    .onRequest("_acp-agent/chat/outline", asIs, () => ({ prompts: [], rewound: [], unsent: [], jobs: fake.jobs }))
     .onRequest("_acp-agent/chat/withdraw", asIs, () => ({ withdrawn: !fake.delivers }))
     .onRequest("session/close", () => undefined)
     .onNotification("session/cancel", () => void calls.push("cancel"))
@@ -238,4 +239,14 @@ test("a read gives the lines asked for, and a failed write gives its reason", as
   await controller.send(words("hi"));
   assert.equal(calls.at(-1), "b\n");
   assert.deepEqual(notices(), ["It is read-only."]);
+});
+
+test("old conversations are closed, but not one with a background job", async () => {
+  const { controller, fake } = setUp();
+  for (fake.jobs of [1, 0, 0, 0, 0, 0]) {
+    await controller.send(words("hi"));
+    controller.current.news = undefined; // the user has looked
+    await controller.show();
+  }
+  assert.equal(controller.sessions.map(({ id }) => id).join(""), "yxwvus");
 });

@@ -35,8 +35,8 @@ export interface Editor {
   files: EditorFiles;
   state: EditorState;
   lists: Lists;
-  /** The pending changes may be others now. */
-  onReviewChanged(): void;
+  /** The pending changes may be others now, in these files or in any. */
+  onReviewChanged(paths?: string[]): void;
   isTrusted(): boolean;
   folders(): string[];
   start(cwd: string, app: acp.ClientApp): RunningAgent;
@@ -46,7 +46,7 @@ export interface Editor {
 
 /** An agent that dies again this soon after a restart is left for the user to start. */
 const CRASH_LOOP_MS = 10_000;
-/** Each open conversation keeps its background jobs and its MCP servers running, so the oldest idle ones are closed. */
+/** Each open conversation keeps its MCP servers running, so the oldest idle ones are closed. */
 const MAX_IDLE_SESSIONS = 4;
 
 class AgentTooOld extends Error {}
@@ -103,7 +103,7 @@ export class ChatController {
     const session = this.sessions.find(isWanted) ?? this.newSession(id);
     if (!id) for (const message of session.outbox.inState("held")) session.outbox.put(message, "unsent");
     const others = this.sessions.filter((each) => each !== session);
-    const idle = others.filter((each) => !each.activity && !each.isBlank);
+    const idle = others.filter((each) => !each.activity && !each.hasJobs && !each.isBlank);
     const closing = [...others.filter((each) => each.isBlank), ...idle.slice(MAX_IDLE_SESSIONS)];
     [this.current, this.sessions] = [session, [session, ...others.filter((each) => !closing.includes(each))]];
     this.editor.remembered = id;
@@ -240,6 +240,7 @@ export class ChatController {
 
   private client(): acp.ClientApp {
     const { files, state } = this.editor;
+    const changed = z.object({ paths: z.array(z.string()).optional() });
     const check = z.object({ changed: z.array(z.string()), waitMs: z.number() });
     return acp
       .client({ name: "acp-agent-vscode" })
@@ -269,7 +270,7 @@ export class ChatController {
       .onRequest("_acp-agent/editor/diagnostics", check, async ({ params }) => ({
         files: await state.diagnostics(params.changed, params.waitMs),
       }))
-      .onNotification("_acp-agent/review/changed", z.unknown(), () => this.editor.onReviewChanged());
+      .onNotification("_acp-agent/review/changed", changed, ({ params }) => this.editor.onReviewChanged(params.paths));
   }
 
   private setConnection(session: ChatSession, connection: Connection): void {

@@ -26,6 +26,7 @@ const ENDINGS: Partial<Record<acp.StopReason, [severity: "info" | "warning", tex
 /** The result of `_acp-agent/chat/outline`. */
 interface Outline {
   title?: string;
+  jobs?: number;
   prompts: string[];
   rewound: string[];
   unsent: { messageId: string; prompt: acp.ContentBlock[] }[];
@@ -37,6 +38,8 @@ export class ChatSession {
   readonly outbox: Outbox;
   /** How its last run ended, until the user has looked. */
   news: "finished" | "failed" | undefined;
+  /** When its last prompt ended. Closing it would end them. */
+  hasJobs = false;
   private openIn: { agent: acp.ClientContext; place: string } | undefined;
   private running = 0; // prompts that are not answered yet
   private outlining = Promise.resolve();
@@ -244,8 +247,8 @@ export class ChatSession {
   private async takeOutline(): Promise<void> {
     const { conversation } = this;
     try {
-      const { title, prompts, rewound, unsent } = await this.request<Outline>("_acp-agent/chat/outline");
-      conversation.title = title;
+      const { title, jobs, prompts, rewound, unsent } = await this.request<Outline>("_acp-agent/chat/outline");
+      [conversation.title, this.hasJobs] = [title, Boolean(jobs)];
       conversation.setPrompts(prompts, rewound);
       for (const { messageId, prompt } of unsent) {
         if (!this.outbox.get(messageId)) this.outbox.put({ ...messageFrom(prompt), id: messageId }, "unsent");

@@ -57,6 +57,7 @@ export class ChatView implements vscode.WebviewViewProvider {
   private held: ToWebview[] = []; // until the webview listens
   private shown: Conversation | undefined;
   private shownOutbox: readonly Outgoing[] | undefined;
+  private shownChanges: PendingFile[] | undefined;
   private readonly lastSent = new Map<string, string>();
   private timer: NodeJS.Timeout | undefined;
   private readonly updated = new vscode.EventEmitter<void>();
@@ -182,7 +183,8 @@ export class ChatView implements vscode.WebviewViewProvider {
     const session = controller.current;
     switch (message.type) {
       case "ready":
-        [this.isListening, this.shown, this.shownOutbox] = [true, undefined, undefined];
+        this.isListening = true;
+        this.shown = this.shownOutbox = this.shownChanges = undefined;
         this.lastSent.clear();
         this.post({
           type: "addToDraft",
@@ -299,10 +301,9 @@ export class ChatView implements vscode.WebviewViewProvider {
     const title = conversation.title ?? "";
     if (this.view.title !== title) this.view.title = title;
     this.postIfChanged({ type: "state", state });
-    this.postIfChanged({
-      type: "changes",
-      files: this.parts.review.files.map(summaryOf),
-    });
+    const { files } = this.parts.review;
+    if (this.shownChanges !== files) this.postIfChanged({ type: "changes", files: files.map(summaryOf) });
+    this.shownChanges = files;
     this.postIfChanged({ type: "activeFile", chip: this.activeFile.chip(current) });
     if (state.connection.phase !== "starting") this.sendItems(conversation); // a replay is shown once it is whole
     if (this.shownOutbox !== outbox.messages) this.post({ type: "outbox", messages: outbox.messages });

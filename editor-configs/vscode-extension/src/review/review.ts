@@ -1,5 +1,6 @@
 /** The agent's latest answer to what is pending, asked for again whenever it may have changed. */
 
+import { setImmediate } from "node:timers/promises";
 import * as vscode from "vscode";
 
 import { showError } from "../errors";
@@ -67,6 +68,7 @@ export class Review {
   /** Fires with the first of the hunks that have just appeared. */
   readonly onDidAdd = this.added.event;
   private readonly outdated = new Set<string | undefined>(); // paths, and undefined for all of them
+  private byPath = new Map<string | undefined, PendingFile>();
   private hasListed = false;
   private diskTimer: NodeJS.Timeout | undefined;
   private readonly subscriptions: vscode.Disposable;
@@ -74,24 +76,28 @@ export class Review {
   constructor(private readonly agent: () => ReviewAgent | undefined) {
     const { workspace } = vscode;
     const watcher = workspace.createFileSystemWatcher("**/*");
-    const onDisk = () => {
+    let written: string[] | undefined = [];
+    // Without a path, everything: what has come or gone may be a folder, or one end of a move.
+    const onDisk = (path?: string) => {
+      if (path) written?.push(path);
+      else written = undefined;
       this.diskTimer ??= setTimeout(() => {
-        this.diskTimer = undefined;
-        this.refresh();
+        this.refresh(written);
+        [this.diskTimer, written] = [undefined, []];
       }, DISK_DELAY_MS);
     };
     const inEditor = ({ uri }: { uri: vscode.Uri }) => {
       const path = pathOf(uri);
-      if (path) this.refresh(path);
+      if (path) this.refresh([path]);
     };
     this.subscriptions = vscode.Disposable.from(
       ...[
         this.changed,
         this.added,
         watcher,
-        watcher.onDidCreate(onDisk),
-        watcher.onDidChange(onDisk),
-        watcher.onDidDelete(onDisk),
+        watcher.onDidCreate(() => onDisk()),
+        watcher.onDidChange(({ fsPath }) => onDisk(fsPath)),
+        watcher.onDidDelete(() => onDisk()),
       ],
       workspace.onDidOpenTextDocument(inEditor),
       workspace.onDidCloseTextDocument(inEditor),
@@ -107,7 +113,7 @@ export class Review {
   }
 
   get(path: string | undefined): PendingFile | undefined {
-    return this.files.find((file) => file.path === path);
+    return this.byPath.get(path);
   }
 
   /** False while what is known of a file may not fit its text. */
@@ -115,10 +121,12 @@ export class Review {
     return !this.outdated.has(path);
   }
 
-  /** Without a path, everything. One question is in flight, and those that come up meanwhile share the next. */
-  refresh(path?: string): void {
-    if (!this.outdated.size) this.settled = this.settled.then(() => this.catchUp());
-    this.outdated.add(path);
+  /** Without paths, everything. One question is in flight, and those that come up meanwhile share the next. */
+  refresh(paths?: string[]): void {
+    for (const path of paths?.map(normalPath) ?? [undefined]) {
+      if (!this.outdated.size) this.settled = this.settled.then(() => this.catchUp());
+      this.outdated.add(path);
+    }
   }
 
   /** A file's text without its pending hunks. Undefined if it has none. */
@@ -131,13 +139,13 @@ export class Review {
     try {
       // The agent changes a notebook on the disk, where the unsaved cells have to be by then.
       for (const { path, hunks } of decision.decision === "reject" ? this.files : []) {
-        const isMeant = decision.paths?.includes(path) ?? hunks.some(({ id }) => decision.hunks?.includes(id));
-        if (isMeant && openedNotebook(path)?.isDirty) await openedNotebook(path)?.save();
+        const isMeant = () => decision.paths?.includes(path) ?? hunks.some(({ id }) => decision.hunks?.includes(id));
+        if (openedNotebook(path)?.isDirty && isMeant()) await openedNotebook(path)?.save();
       }
       return (await this.request<{ left: Left[] }>("decide", decision)).left;
     } finally {
+      await setImmediate(); // ahead of its answer, the agent has said which files to list again
       this.deciding--;
-      this.refresh();
       await this.settled;
     }
   }
@@ -163,6 +171,7 @@ export class Review {
       if (paths && !listed.length && others.length === this.files.length) return; // typing in some other file
       const known = new Set(this.places.map(([, { id }]) => id));
       this.files = [...others, ...listed].sort((a, b) => a.path.localeCompare(b.path));
+      this.byPath = new Map(this.files.map((file) => [file.path, file]));
       this.changed.fire(paths);
       const added = this.places.find(([, { id }]) => !known.has(id));
       if (added && this.hasListed && !this.deciding) this.added.fire(added);
