@@ -57,6 +57,7 @@ const RULES: Record<string, Rule> = {
     return path && (line || /\w[./]/.test(path)) ? `${fileLink(path, line)}${code}</a>` : code;
   },
   link_open: (token) => link(String(token.attrGet("href"))),
+  link_close: () => "</a>",
   image(token, isInLink) {
     const label = escape(token.content || "image");
     return isInLink ? label : `${link(String(token.attrGet("src")))}${label}</a>`;
@@ -72,10 +73,10 @@ const RULES: Record<string, Rule> = {
 };
 
 for (const [type, rule] of Object.entries(RULES)) {
-  markdown.renderer.rules[type] = (tokens, index) => {
+  markdown.renderer.rules[type] = (tokens, index, _, env = {}) => {
     const token = tokens[index];
-    const lastLink = tokens.findLast((each, at) => at < index && each.tag === "a");
-    return token ? rule(token, lastLink?.nesting === 1) : "";
+    if (type === "link_open" || type === "link_close") env.isInLink = type === "link_open";
+    return token ? rule(token, env.isInLink === true) : "";
   };
 }
 

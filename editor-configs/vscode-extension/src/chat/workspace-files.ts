@@ -8,7 +8,6 @@ import * as vscode from "vscode";
 
 import { displayName } from "../review/documents";
 
-const MAX_FILES = 50_000;
 /** Long enough to type one mention, and short enough to find a file that was just made. */
 const LISTING_LIFETIME_MS = 5000;
 
@@ -48,10 +47,13 @@ export function workspaceFolders(): string[] {
 async function listWorkspace(): Promise<Listing> {
   const { byLabel, byName }: Listing = { byLabel: new Map(), byName: new Map() };
   for (const folder of vscode.workspace.workspaceFolders ?? []) {
-    for (const file of (await filesIn(folder)).slice(0, MAX_FILES)) {
+    // The folder's name, if the workspace has several. Asking VS Code for each file's label would take most of the time.
+    const root = join(folder.uri.fsPath, sep);
+    const prefix = displayName(join(root, "x")).slice(0, -1);
+    for (const file of await filesIn(folder)) {
       if (!byName.get(basename(file))?.push(file)) byName.set(basename(file), [file]);
-      for (let path = file; path.length > folder.uri.fsPath.length; path = dirname(path)) {
-        const label = displayName(path) + (path === file ? "" : "/");
+      for (let path = file; path.length > root.length; path = dirname(path)) {
+        const label = prefix + path.slice(root.length).replaceAll(sep, "/") + (path === file ? "" : "/");
         if (byLabel.has(label)) break;
         byLabel.set(label, path);
       }
@@ -70,6 +72,6 @@ async function filesIn(folder: vscode.WorkspaceFolder): Promise<string[]> {
     if (names?.length) return names.map((name) => join(root, name));
   }
   const excluded = "**/{.git,.venv,node_modules,__pycache__}/**";
-  const files = await vscode.workspace.findFiles(new vscode.RelativePattern(folder, "**"), excluded, MAX_FILES);
+  const files = await vscode.workspace.findFiles(new vscode.RelativePattern(folder, "**"), excluded);
   return files.map((uri) => uri.fsPath);
 }
