@@ -23,20 +23,36 @@ M.keys = { keep = "g2", reject = "g3", ["reject-because"] = "g4", change = "g5",
 -- Whether the file that you were last in, or its selection, goes with a message, and the chat's key that removes it.
 M.attach_active_file, M.detach_key = true, "g-"
 
+local autocommands = vim.api.nvim_create_augroup("acp_agent", {})
+
+local function on(events, callback, pattern)
+  vim.api.nvim_create_autocmd(events, { group = autocommands, pattern = pattern, callback = callback })
+end
+
 -- Buffers.
 
+-- The file may be new or deleted.
 local function real_path(path)
-  local folder = vim.uv.fs_realpath(vim.fs.dirname(path)) -- the file may be new or deleted
-  return vim.fs.normalize(vim.uv.fs_realpath(path) or folder and vim.fs.joinpath(folder, vim.fs.basename(path)) or path)
+  local real = vim.uv.fs_realpath(path)
+  local folder = not real and vim.uv.fs_realpath(vim.fs.dirname(path))
+  return vim.fs.normalize(real or folder and vim.fs.joinpath(folder, vim.fs.basename(path)) or path)
+end
+
+local function name_of(buffer)
+  return vim.api.nvim_buf_get_name(buffer)
+end
+
+local function is_file(buffer)
+  return vim.api.nvim_buf_is_loaded(buffer) and vim.bo[buffer].buftype == "" and name_of(buffer) ~= ""
+end
+
+local function file_buffers()
+  return vim.iter(vim.api.nvim_list_bufs()):filter(is_file)
 end
 
 local function find_buffer(path)
   local wanted = real_path(path)
-  return vim.iter(vim.api.nvim_list_bufs()):find(function(buffer)
-    return vim.api.nvim_buf_is_loaded(buffer)
-      and vim.bo[buffer].buftype == ""
-      and real_path(vim.api.nvim_buf_get_name(buffer)) == wanted
-  end)
+  return file_buffers():find(function(buffer) return real_path(name_of(buffer)) == wanted end)
 end
 
 local function run_in(buffer, command)
@@ -52,10 +68,6 @@ end
 local function text_of(buffer)
   local text = table.concat(lines_of(buffer), "\n")
   return (text ~= "" and vim.bo[buffer].endofline) and text .. "\n" or text
-end
-
-local function name_of(buffer)
-  return vim.api.nvim_buf_get_name(buffer)
 end
 
 -- A command may just have changed the file. Of one that was missing, `:checktime` would ask a question.
@@ -98,8 +110,9 @@ local function write(buffer, text)
   end
 end
 
+-- `owner` is a chat, or a part of one.
 local function is_ours(owner)
-  return vim.tbl_get(owner, "adapter", "parameters", "clientInfo", "name") == CLIENT_NAME
+  return vim.tbl_get(owner.adapter and owner or owner.chat or {}, "adapter", "parameters", "clientInfo", "name") == CLIENT_NAME
 end
 
 -- The agent, through one of our chats.
@@ -134,6 +147,24 @@ local function request(method, params, callback)
   return callback or response and response.result or error(problem, 0)
 end
 
+-- A message that the user has begun in the chat must not go with another. It comes back when that is answered.
+local function set_draft_aside(chat)
+  local lines, first = lines_of(chat.bufnr), chat.header_line + 1
+  while lines[first] and (lines[first] == "" or lines[first] == "> Context:" or vim.startswith(lines[first], "> - ")) do
+    first = first + 1
+  end
+  if not lines[first] then
+    return
+  end
+  vim.api.nvim_buf_set_lines(chat.bufnr, first - 1, -1, true, { "" })
+  on("User", function(event)
+    if event.data.bufnr == chat.bufnr then
+      chat:add_buf_message({ role = "user", content = table.concat(lines, "\n", first) })
+      return true -- only once
+    end
+  end, "CodeCompanionChatDone")
+end
+
 -- `prepare` adds what goes with the text.
 local function send(text, prepare)
   local chat, window = open_chat(), vim.api.nvim_get_current_win()
@@ -143,6 +174,7 @@ local function send(text, prepare)
   prepare(chat)
   chat.ui:open()
   vim.api.nvim_set_current_win(window)
+  set_draft_aside(chat)
   chat:add_buf_message({ role = "user", content = text })
   chat:submit()
 end
@@ -223,22 +255,26 @@ local function reminder()
 end
 
 local is_following = false -- until the agent has something to show, it is not asked
-local lists = 0
+local lists, is_listing = 0, false
+local due = { all = 0 } -- the paths to list again, each with the number of lists that began too early for it
 
--- Lists one file or all, and draws the answer. With `on_drawn` it does not wait for that.
-local function list(path, on_drawn)
-  lists, is_following = lists + (path and 0 or 1), true
-  local texts, ticks, number = vim.empty_dict(), {}, lists
-  for _, buffer in ipairs(path and { find_buffer(path) } or vim.api.nvim_list_bufs()) do
-    if vim.api.nvim_buf_is_loaded(buffer) and vim.bo[buffer].buftype == "" and name_of(buffer) ~= "" then
+-- Lists what is due, and draws the answer. With `on_drawn` it does not wait for that.
+local function list(on_drawn)
+  lists, is_following, is_listing = lists + 1, true, on_drawn ~= nil
+  local texts, ticks, number, paths = vim.empty_dict(), {}, lists, not due.all and vim.tbl_keys(due) or nil
+  file_buffers():each(function(buffer)
+    if due.all or due[real_path(name_of(buffer))] then
       reload(buffer)
       ticks[buffer] = vim.b[buffer].changedtick
       texts[name_of(buffer)] = vim.bo[buffer].modified and text_of(buffer) or nil
     end
-  end
+  end)
   local function show(result)
-    for known, file in pairs(pending) do
-      pending[known] = path and known ~= path and file or false
+    for path, since in pairs(due) do
+      due[path] = since >= number and since or nil
+    end
+    for _, path in ipairs(paths or vim.tbl_keys(pending)) do
+      pending[path] = pending[path] and false
     end
     for _, file in ipairs(result.files) do
       pending[real_path(file.path)] = file
@@ -251,48 +287,61 @@ local function list(path, on_drawn)
     if count_hunks() > 0 then
       vim.fn.mkdir(vim.fn.stdpath("state"), "p")
       vim.fn.writefile({}, reminder(), "S")
-    elseif not path then
+    else
       vim.fn.delete(reminder())
+      vim.iter(vim.tbl_keys(displaced_keys)):each(function(buffer) set_keys(buffer, false) end)
     end
   end
-  local params = { paths = path and { path }, texts = texts }
+  local params = { paths = paths, texts = texts }
   if not on_drawn then
     return show(request("review/list", params))
   end
   request("review/list", params, function(response)
-    if response.result and lists == number then -- or a later list of all files has overtaken it
-      show(response.result)
-      on_drawn()
+    if lists == number then -- or a later list has overtaken it
+      is_listing = false
+      if response.result then
+        show(response.result)
+        on_drawn()
+      end
     end
   end)
 end
 
-local timer, due, is_prompt_done = vim.uv.new_timer(), {}, false
+-- The file in front is always listed, since a key that was typed ahead may have changed it.
+local function list_now()
+  if is_file(0) then
+    due[real_path(name_of(0))] = lists
+  end
+  list()
+end
 
--- Keys that come in a burst cause one list.
-local function refresh(path)
-  due[path or "all"] = true
+local timer, is_prompt_done = vim.uv.new_timer(), false
+
+-- Without paths, everything. Keys that come in a burst, or while a list is awaited, cause one more list.
+local function refresh(paths)
+  for _, path in ipairs(paths and vim.tbl_map(real_path, paths) or { "all" }) do
+    due[path] = lists
+  end
   timer:start(PAUSE_MS, 0, vim.schedule_wrap(function()
-    local only = vim.tbl_count(due) == 1 and path or nil
-    due = {}
-    return is_following and is_connected(find_chat()) and list(only, function()
-      if is_prompt_done and count_hunks() > 0 then
+    return is_following and not is_listing and next(due) and is_connected(find_chat()) and list(function()
+      if is_prompt_done and not due.all and count_hunks() > 0 then
         vim.notify(("%d %s to review: :AcpAgentReview"):format(count_hunks(), count_hunks() == 1 and "hunk" or "hunks"))
       end
-      is_prompt_done = false
+      is_prompt_done = is_prompt_done and due.all ~= nil
+      refresh({})
     end)
   end))
 end
 
 -- Every hunk as a quickfix item, in the order of the paths.
 local function all_hunks()
-  local items = {}
+  local items, lengths = {}, {}
+  file_buffers():each(function(buffer) lengths[real_path(name_of(buffer))] = vim.api.nvim_buf_line_count(buffer) end)
   for path, file in vim.spairs(pending) do
-    local buffer = file and find_buffer(path)
     for _, hunk in ipairs(file and file.hunks or {}) do
       local added, removed = lines_in(hunk.added), lines_in(hunk.removed)
       local text = hunk.note or ("+%d -%d  %s"):format(#added, #removed, added[1] or removed[1] or "")
-      local line = math.min(hunk.line, buffer and vim.api.nvim_buf_line_count(buffer) or hunk.line)
+      local line = math.min(hunk.line, lengths[path] or hunk.line)
       table.insert(items, { filename = path, lnum = line, text = text, user_data = { id = hunk.id, lines = #added } })
     end
   end
@@ -300,7 +349,7 @@ local function all_hunks()
 end
 
 local function jump(step)
-  list()
+  list_now()
   local items, path, line = all_hunks(), real_path(name_of(0)), vim.fn.line(".")
   local ordered = step > 0 and items or vim.iter(items):rev():totable()
   local target = vim.iter(ordered):find(function(item)
@@ -325,7 +374,7 @@ end
 -- A hunk of lines goes before one about the whole file, which is at the first line too.
 local function hunk_at_cursor()
   local path, line = real_path(name_of(0)), vim.fn.line(".")
-  list(path)
+  list_now()
   local file = pending[path] or {}
   local found = vim.iter(all_hunks()):filter(function(item)
     local is_inside = item.lnum <= line and line < item.lnum + math.max(item.user_data.lines, 1)
@@ -336,7 +385,7 @@ local function hunk_at_cursor()
 end
 
 local function decide(params)
-  local before, typed, reasons = vim.deepcopy(pending), {}, {}
+  local before, typed, reasons = vim.tbl_extend("force", {}, pending), {}, {}
   is_deciding = true
   local answered, result = pcall(request, "review/decide", params)
   is_deciding = false
@@ -350,7 +399,7 @@ local function decide(params)
       run_in(buffer, "silent! edit!")
     end
   end
-  list()
+  list_now()
   if #reasons > 0 then
     vim.notify(table.concat(reasons, "\n"), vim.log.levels.WARN)
   end
@@ -379,7 +428,8 @@ local ACTIONS = {
   next = function() jump(1) end,
   previous = function() jump(-1) end,
   list = function()
-    list()
+    refresh()
+    list_now()
     vim.fn.setqflist({}, " ", { title = "ACP Agent's hunks", items = all_hunks() })
     vim.cmd.copen()
   end,
@@ -406,7 +456,7 @@ for _, decision in ipairs({ "keep", "reject" }) do
 end
 
 local function edit_range(command)
-  if vim.bo.buftype ~= "" or name_of(0) == "" then
+  if not is_file(0) then
     error("AcpAgentEdit works in a file.", 0)
   end
   local first, last = command.line1, command.line2
@@ -430,10 +480,6 @@ local function define_highlights()
 end
 
 local function set_up_review()
-  local group = vim.api.nvim_create_augroup("acp_agent", {})
-  local function on(events, callback, pattern)
-    vim.api.nvim_create_autocmd(events, { group = group, pattern = pattern, callback = callback })
-  end
   define_highlights()
   on("ColorScheme", define_highlights)
   local names = vim.fn.sort(vim.tbl_keys(ACTIONS))
@@ -450,15 +496,16 @@ local function set_up_review()
   local about = { nargs = "*", range = true, desc = "Have the agent edit these lines" }
   vim.api.nvim_create_user_command("AcpAgentEdit", reporting_errors(edit_range), about)
   on({ "BufWinEnter", "BufWritePost", "FileChangedShellPost", "InsertLeave", "TextChanged" }, function(event)
-    local path = is_following and vim.bo[event.buf].buftype == "" and event.file ~= "" and real_path(name_of(event.buf))
+    local path = is_following and is_file(event.buf) and real_path(name_of(event.buf))
     if path and (pending[path] ~= nil or event.event:match("^[BF]")) then
-      refresh(path)
+      refresh({ path })
     end
   end)
   on({ "FocusGained", "ShellCmdPost", "TermLeave" }, function() refresh() end)
   on("BufUnload", function(event) set_keys(event.buf, false) end)
   on("User", function(event)
     is_prompt_done = event.match == "CodeCompanionChatDone"
+    is_listing = is_listing and is_prompt_done -- a new agent does not answer what the last one was asked
     refresh()
   end, { "CodeCompanionACPSessionPost", "CodeCompanionChatDone" })
   vim.schedule(function()
@@ -468,12 +515,6 @@ local function set_up_review()
 end
 
 -- What the editor knows: unsaved files, errors and saves.
-
-local function file_buffers()
-  return vim.iter(vim.api.nvim_list_bufs()):filter(function(buffer)
-    return vim.api.nvim_buf_is_loaded(buffer) and vim.bo[buffer].buftype == "" and name_of(buffer) ~= ""
-  end)
-end
 
 local function answer_unsaved(_, respond)
   respond(file_buffers():map(function(buffer)
@@ -583,7 +624,7 @@ end
 
 -- A selection counts until the cursor moves or the text changes.
 local function note_place()
-  if vim.bo.buftype ~= "" or name_of(0) == "" then
+  if not is_file(0) then
     return
   end
   local path, name = name_of(0), vim.fn.expand("%:.")
@@ -632,10 +673,6 @@ local function show_chip()
 end
 
 local function set_up_editor_state()
-  local group = vim.api.nvim_create_augroup("acp_agent_editor", {})
-  local function on(events, callback, pattern)
-    vim.api.nvim_create_autocmd(events, { group = group, pattern = pattern, callback = callback })
-  end
   on("BufWritePost", report_save)
   on("ModeChanged", note_selection, "[vV\22]*:[^vV\22]*")
   on("BufLeave", note_place)
@@ -681,7 +718,7 @@ local function on_message(stock, connection, message)
     return stock(connection, message)
   end
   is_following = true
-  refresh()
+  refresh(message.params.paths)
 end
 
 local function on_response(stock, connection, response)
@@ -743,6 +780,14 @@ local function list_choices(stock, chat, prompt)
   return stock(chat, prompt)
 end
 
+-- At each prompt, CodeCompanion would turn `\name` into `/name` throughout the chat, attached files included.
+local function transform_commands(stock, handler, messages)
+  return vim.tbl_map(function(message)
+    local is_typed = vim.tbl_get(message, "opts", "visible") and not vim.tbl_get(message, "_meta", "sent")
+    return is_typed and (message.content or ""):match("^%s*%p") and stock(handler, { message })[1] or message
+  end, messages)
+end
+
 -- Wraps functions of a CodeCompanion module for our adapter alone. False if this version lacks one of them.
 local function wrap(module_name, wrappers)
   local found, module = pcall(require, "codecompanion." .. module_name)
@@ -773,6 +818,7 @@ local function set_up()
   }) and wrap("interactions.chat", { stop = stop, close = close })
   local has_options = wrap("interactions.chat.helpers.approval_prompt", { request = list_choices })
     and wrap("interactions.chat.acp.request_permission", { confirm = confirm })
+  wrap("interactions.chat.acp.handler", { transform_acp_commands = transform_commands })
   if not (has_buffers and has_updates and has_options) then
     local advice = "Parts of acp_agent.lua do not work with this CodeCompanion. See `acp-agent config neovim`."
     vim.notify(advice, vim.log.levels.WARN)

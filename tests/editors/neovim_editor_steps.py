@@ -35,6 +35,7 @@ FILES = {
     "open.zig": "old oops\nfine\n",
     "closed.zig": "fine\n",
     "poem.txt": "roses\nviolets\nsugar\n",
+    "paper.tex": "\\status draft\n",
     ".env": "PASSWORD=hunter2hunter2\n",
 }
 
@@ -78,6 +79,16 @@ class Check(Conversation):
         self.editor.command("lua require('acp_agent').attach_active_file = false")
         self.in_file("poem.txt", "gg")
         assert "poem.txt" not in self.say("Turned off?", "Yes.")
+
+    def edit_lines(self):
+        count = len(self.stage.wire.calls("session/prompt")) + 1
+        self.editor.type("GAHalf a\rthought")
+        self.in_file("paper.tex", ":AcpAgentEdit use \\diff here\r")
+        self.wait_for(self.stage.wire.wait("session/prompt", count))
+        assert "\\status draft" in self.stage.model.last.text and "use \\diff here" in self.stage.model.last.text
+        self.say(", finished", "Good.")
+        assert "Half a" not in self.stage.model.requests[-2].text
+        assert "Half a\nthought, finished" in self.stage.model.last.text
 
     def search(self):
         self.in_file("poem.txt", "ggIwalrus ")
@@ -124,6 +135,7 @@ def steps(stage, editor):
     check = Check(stage, editor)
     return {
         "the active file and selection are shown and sent, unless removed, secret or turned off": check.active_file,
+        ":AcpAgentEdit keeps backslashes, and a draft in the chat waits": check.edit_lines,
         "unsaved text that the agent never read is searched": check.search,
         "a save that a command overwrites is in /restore": check.save,
         "Neovim's new errors reach the model, also for a file that was not open": check.errors,
