@@ -20,7 +20,7 @@ NOISE = 1.3  # how far from 1 a ratio may be and still count as level
 def load(rig):
     home = {"ACP_AGENT_HOME": str(rig.home)}
     with closing(Store(Home(home).sessions_file)) as store:
-        many, few = (_session(store, rig.project, count // 4) for count in (MANY_MESSAGES, FEW_MESSAGES))
+        many, few = (stored_session(store, rig.project, count // 4) for count in (MANY_MESSAGES, FEW_MESSAGES))
 
     def per_message(session, count):
         start = perf_counter()
@@ -53,9 +53,9 @@ def listing(rig):
     yield ratio(f"Listing: {MANY_SESSIONS:,} sessions against {FEW_SESSIONS}", *times, NOISE)
 
 
-def _session(store, project, turns):
+def stored_session(store, project, turns, **fields):
     """Each turn is four messages."""
-    session = store.create(project).id
+    session = store.create(project, **fields).id
     for turn in range(turns):
         path = str(project / f"file-{turn}.txt")
         call = ToolCall("read", {"path": path})

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from fakes.provider import MODELS, Reply, call
 from tests.editors import neovim_editor_steps
+from tests.editors.benchmark import files_of
 from tests.editors.conversation import Conversation, edit
 from tests.editors.neovim import Neovim
+from tests.editors.neovim_benchmark import NeovimBenchmark
 from tests.editors.stage import Stage, isolate, put, step, wait_until
 
 CART = """\
@@ -421,13 +423,18 @@ def main():
     parser.add_argument("codecompanion", type=Path, help="a checkout of codecompanion.nvim")
     parser.add_argument("plenary", type=Path, help="a checkout of plenary.nvim")
     parser.add_argument("--screenshot", type=Path, help="save an image; needs Xvfb, stterm and ImageMagick")
+    parser.add_argument("--benchmark", type=files_of, metavar="REPOSITORY", help="time each feature there instead")
     given = parser.parse_args()
     for plugin in (given.codecompanion, given.plenary):
         if not (plugin / "lua").is_dir():
             parser.error(f"{plugin} is not a Neovim plugin")
     isolate()
-    with Stage(FILES | neovim_editor_steps.FILES, has_model=False) as stage:
+    with Stage(given.benchmark or FILES | neovim_editor_steps.FILES, has_model=bool(given.benchmark)) as stage:
         editor = Neovim(stage, given.nvim, [given.codecompanion.absolute(), given.plenary.absolute()])
+        if given.benchmark:
+            with editor.shown_on_failure():
+                NeovimBenchmark(stage, editor).measure()
+            return
         check = Check(stage, editor)
         check.screenshot = given.screenshot
         with step("open a chat"):

@@ -14,6 +14,7 @@ from tests.editors import (
     vscode_review_steps,
     vscode_steps,
 )
+from tests.editors.benchmark import files_of
 from tests.editors.stage import Stage, isolate, require, step
 from tests.editors.vscode import Extension
 
@@ -36,7 +37,7 @@ def arguments():
         "--screenshots", type=Path, metavar="FOLDER", help="save each state there, in three themes and narrow"
     )
     parser.add_argument("--only", choices=PARTS, help="run one part of the check")
-    parser.add_argument("--benchmark", action="store_true", help="time the frames of a long conversation instead")
+    parser.add_argument("--benchmark", type=files_of, metavar="REPOSITORY", help="time each feature there instead")
     given = parser.parse_args()
     if given.acp_client and not (given.acp_client / "package.json").is_file():
         parser.error(f"{given.acp_client} holds no package.json")
@@ -61,7 +62,8 @@ def main():
     if check is None:  # each part gets an editor and a network of its own
         sys.exit(any(subprocess.call([sys.executable, *sys.orig_argv[1:], "--only", part]) for part in PARTS))
     isolate()
-    with Stage(check.FILES, has_model=check is not vscode_chat_steps) as stage, sync_playwright() as playwright:
+    stage = Stage(given.benchmark or check.FILES, has_model=check is not vscode_chat_steps)
+    with stage, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(given.chromium))
         if given.acp_client:
             editor = check_acp_client.AcpClient(stage, given.code_server, browser, given.acp_client.absolute())

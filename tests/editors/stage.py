@@ -45,13 +45,13 @@ def require(*programs):
         sys.exit(f"This check needs {', '.join(missing)}.")
 
 
-def wait_until(condition, what, seconds=PATIENCE_SECONDS):
+def wait_until(condition, what, seconds=PATIENCE_SECONDS, pause=_POLL_SECONDS):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds} s for {what}.")
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
     return value
 
 
@@ -117,7 +117,7 @@ class Stage:
         self.command = self.folder / "bin" / "acp-agent"
         self.wire = Wire(self.folder / "wire")
         self.model = FakeProvider()
-        self._files, self._has_model = files, has_model
+        self.files, self._has_model = files, has_model
         self._cleanup = ExitStack()
 
     def __enter__(self):
@@ -174,7 +174,7 @@ class Stage:
             return {"DISPLAY": f":{chosen.readline().strip()}"}
 
     def _make_project(self):
-        for name, content in self._files.items():
+        for name, content in self.files.items():
             put(self.project / name, content)
         git = ["git", "-c", "user.name=Check", "-c", "user.email=check@example.com"]
         for arguments in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Start"]):
