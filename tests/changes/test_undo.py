@@ -283,3 +283,21 @@ async def test_a_stopped_undo_leaves_whole_files_and_can_be_redone(project):
     assert [project.text(name) for name in names] == ["one\n", "two\n"]
     await project.undoer.redo()
     assert [project.text(name) for name in names] == ["two\n", "two\n"]
+
+
+@pytest.mark.parametrize("saves_unchanged_text", [True, False])
+async def test_undo_makes_no_hunk_of_a_file_with_unsaved_text(project, saves_unchanged_text):
+    class Marking(VerbatimEditor):
+        async def write_text(self, path, text, base=None):
+            if is_hunk := text != await self.read_text(path):
+                hunks.append(text)
+            if is_hunk or saves_unchanged_text:
+                await super().write_text(path, text)
+
+    hunks, path = [], project.put("a", "one\nkeep\n")
+    project.open(editor=(editor := Marking(EditorQuirks(marks_writes=True))))
+    await project.edit("a", "one", "two")
+    editor.type(path, "mine\n")
+    await project.undo()
+    assert project.text("a") == await editor.read_text(path) == "one\nkeep\nmine\n"
+    assert len(hunks) == (1 if saves_unchanged_text else 2)

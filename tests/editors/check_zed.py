@@ -175,12 +175,22 @@ class Check:
             self.zed.press(key)
         self.undo_and_reject_all()
 
-    def change_unsaved_text(self):
+    def type_in_the_file(self, text):
         self.zed.press(SWITCH_FOCUS)
         self.press_until("alt+1", lambda: "notes.txt" in self.zed.title(), "the file")
         self.zed.press("ctrl+End")
-        self.zed.type("Typed")
+        self.zed.type(text)
         self.zed.press(SWITCH_FOCUS)
+
+    def undo_with_unsaved_text(self):
+        self.finish(self.ask("Finish another", finalize(7), "It is final."))
+        self.zed.press(KEEP_ALL)
+        self.type_in_the_file("Pending")
+        self.undo_and_reject_all()
+        assert "Pending" in self.stage.read("notes.txt")
+
+    def change_unsaved_text(self):
+        self.type_in_the_file("Typed")
         self.finish(self.ask("Sed again", call("bash", command="sed -i s/Line/Row/ notes.txt"), "Done."))
         assert "unsaved text in notes.txt" in self.stage.model.last.results[-1]
 
@@ -208,6 +218,7 @@ def main():
                 "its undo leaves no hunk for Reject All to put back": check.undo_and_reject_all,
                 "nor does the undo of a kept hunk": lambda: check.undo_an_edit(KEEP_ALL),
                 "nor that of a pending one": check.undo_an_edit,
+                "nor that of a file with unsaved text": check.undo_with_unsaved_text,
                 "a command changes a file with unsaved text: the model is told": check.change_unsaved_text,
             }.items():
                 with step(name):

@@ -220,10 +220,14 @@ class Files(FileReader):
             self.tracker.forget(path)
             return await writer.put_on_disk(path, data, mode)
         document = None if data is None else await offload(len(data), Document.decode, data)
-        avoids_editor = self.editor and self.editor.quirks.marks_writes and now.freshness != "unsaved"
+        marks_writes = self.editor and self.editor.quirks.marks_writes
         try:
+            if document and marks_writes and now.freshness == "unsaved":
+                with suppress(FileError):  # saving the buffer as it is makes no hunk, and then it follows the disk
+                    await with_grace_period(writer.save(Revision(now, now.document)))
+                    now = await self.look(path)
             # A deleted file's buffer is never read, and may hold unsaved text.
-            if document and now.disk and not avoids_editor:
+            if document and now.disk and (not marks_writes or now.freshness == "unsaved"):
                 with suppress(FileError):  # this only updates the buffer; the disk is corrected below
                     await with_grace_period(writer.save(Revision(now, document, mode)))
         finally:
