@@ -58,6 +58,20 @@ def test_undo_asks_once_about_what_the_user_may_have_saved_and_restore_brings_ba
     assert paths[1].read_text() == "two\n" and len(thread.permission_requests) == 1
 
 
+def test_undo_is_not_called_partial_for_a_commit_but_is_for_a_deleted_tag(world):
+    world.file("a.txt", "one\n")
+    commit = "git -c user.name=T -c user.email=t@example.com commit -qam"
+    thread = world.start('mode = "full-access"').open()
+    for command, headline in {
+        f"git init -q; git add .; {commit} one; git tag v1; touch b": "Partly took back",
+        f"echo two > a.txt; {commit} two": "Took back",
+        "echo three > a.txt; git tag -d v1": "Partly took back",
+    }.items():
+        world.model.script(call("bash", command=command))
+        thread.prompt("Go on.")
+        assert thread.answer_to("/undo").startswith(headline)
+
+
 def test_undo_pick_asks_about_each_hunk(world):
     filler = "".join(f"line {number}\r\n" for number in range(20))
     path = world.file("a.txt", "")

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _MAX_NAMED = 50
 _MAX_DIFFED_FILES = 1000  # about as many as fit into one answer
 _VERSION_DIGITS = 6
+_ABOUT_HEAD = ("A command moved HEAD", "Since that prompt, HEAD")  # these remarks leave no change behind
 _EXPIRED = "The checkpoints of earlier prompts have expired."
 _UNDO_USAGE = "`/undo` takes paths, `pick`, `force` or `skip`; `/rewind N` goes back several prompts."
 
@@ -198,7 +199,8 @@ class _ChangeCommand:
         for report in reports:
             subject = f"“{report.label}”" if report.label else "the resumed prompt"
             if report.changed:
-                is_partial = report.left_alone or report.remarks or report.is_selection
+                remarks = [each for each in report.remarks if not each.startswith(_ABOUT_HEAD)]
+                is_partial = report.left_alone or remarks or report.is_selection
                 parts.append(f"{f'Partly {verb}' if is_partial else verb.capitalize()} the changes of {subject}.")
             elif not any(each.changed for each in reports):
                 parts.append(f"No file was changed for {subject}.")
