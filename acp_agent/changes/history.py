@@ -6,6 +6,7 @@ behind it.
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -16,7 +17,7 @@ import anyio
 
 from acp_agent.changes.journal import CallRecord, Journal
 from acp_agent.changes.migration import migrate
-from acp_agent.changes.pruning import prune_if_due
+from acp_agent.changes.pruning import is_due, prune_if_due
 from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage
 from acp_agent.changes.recorder import Command, Recorder
 from acp_agent.changes.store import ContentStore
@@ -32,6 +33,7 @@ T = TypeVar("T")
 
 CLOSING_SECONDS = 3.0
 DELAY_NOTICE_SECONDS = 2.0  # a command that waits longer for its checkpoint gets a notice
+_CANCEL_SECONDS = 0.005  # the closing snapshot waits, or it would slow the answer to a cancel
 _MAX_LABEL_CHARACTERS = 80
 
 
@@ -104,6 +106,9 @@ class ChangeHistory:
                 await self._explaining_delay(starting)
                 ran = True
                 yield command
+            except asyncio.CancelledError:
+                self._worker.submit(time.sleep, _CANCEL_SECONDS)
+                raise
             finally:
                 ending = self._queue(self.recorder.report, command, has_ended=command not in self._jobs, ran=ran)
             await self._result(ending)
@@ -162,8 +167,8 @@ class ChangeHistory:
             self._worker.submit(migrate, self.store, self.recorder.repositories)
         if self._next_label is not None:  # deferred until now, so that a prompt which changes nothing costs nothing
             self._worker.submit(self.recorder.begin_prompt, self._next_label)
-            pruner = threading.Thread(target=prune_if_due, args=[self.store, self.journal.folder], daemon=True)
-            self._worker.submit(pruner.start)
+            pruner = threading.Thread(target=prune_if_due, args=[self.store], daemon=True)
+            self._worker.submit(lambda: pruner.start() if is_due(self.store) else None)
             self._next_label = None
         return self._worker.submit(work, *args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ from pathlib import Path
 from acp_agent.changes import journal
 from acp_agent.changes.record import KEPT_DAYS, CheckpointError
 from acp_agent.changes.snapshot import saved_entries
-from acp_agent.changes.store import ContentStore
+from acp_agent.changes.store import ContentStore, locked
 from acp_agent.workspace.files.disk import write_atomically
 from acp_agent.workspace.roots import real_path
 
@@ -26,22 +27,29 @@ _RECENT, _HOUR, _DAY = 600, 3600, 86_400
 _BLOB = re.compile(rb'"([0-9a-f]{64})"')
 
 
-def prune_if_due(store: ContentStore, active: Path | None = None) -> None:
-    """Once an hour, whichever process gets there first, and sooner after much has been stored.
+def claim_snapshot(store: ContentStore, folder: Path) -> None:
+    """For the next minutes, no process removes the snapshot of the session in this folder, or what that refers to."""
+    if _age(folder / "claimed", math.inf) > _RECENT / 10:
+        store.make_folder(folder)
+        with locked(folder / "lock"):
+            (folder / "claimed").touch()
 
-    The session in the `active` folder keeps its snapshot: it may have loaded that, and be about to save it again.
-    """
-    stamp = store.folder / "pruned"
+
+def is_due(store: ContentStore) -> bool:
+    """Once an hour, whichever process gets there first, and sooner after much has been stored."""
+    return _age(store.folder / "pruned", math.inf) > _HOUR or store.bytes_added > MAX_TOTAL_BYTES // 4
+
+
+def prune_if_due(store: ContentStore) -> None:
     try:
-        is_due = not stamp.exists() or _age(stamp) > _HOUR or store.bytes_added > MAX_TOTAL_BYTES // 4
-        if store.folder.exists() and is_due:
-            stamp.touch()
+        if store.folder.exists() and is_due(store):
+            (store.folder / "pruned").touch()
             store.bytes_added = 0
             for file in (*store.kept.glob("*"), *store.sessions.glob("*/*.tmp")):
                 if _age(file) > (KEPT_DAYS if file.parent == store.kept else 1) * _DAY:
                     file.unlink(missing_ok=True)
             sizes = _sizes(store)
-            in_use = _blobs_in_use(store, sizes, active)
+            in_use = _blobs_in_use(store, sizes)
             _remove(store, sizes.keys() - in_use, time.time() - _RECENT)  # a recent one may be about to be named
     except (CheckpointError, OSError) as error:
         log.info("Checkpoints were not pruned: %s", error)
@@ -78,7 +86,7 @@ def move_checkpoints(data_dir: Path, session_id: str, old: Path, new: Path) -> N
         log.warning("Checkpoints still name the old folder: %s", error)
 
 
-def _blobs_in_use(store: ContentStore, sizes: dict[str, int], active: Path | None = None) -> set[str]:
+def _blobs_in_use(store: ContentStore, sizes: dict[str, int]) -> set[str]:
     """Also drops the records and snapshots that are too old, and the oldest once the newer ones fill the total."""
     # Each kind is read before the next: a content leaves a snapshot only once the journal names it.
     users = [(_age(file), file, _named_in([file])) for file in store.sessions.glob("*/*.snapshot")]
@@ -94,15 +102,18 @@ def _blobs_in_use(store: ContentStore, sizes: dict[str, int], active: Path | Non
         is_wanted = not is_spare and (total <= MAX_TOTAL_BYTES or not names or age < _RECENT)
         names.add(user.name)
         records = map(journal.read, [user] if is_record else journal.files_in(user.parent))
-        is_active = not is_record and user.parent == active
-        if is_active or (age < MAX_AGE_DAYS * _DAY and (is_wanted or any(record.running for record in records))):
+        if age < MAX_AGE_DAYS * _DAY and (is_wanted or any(record.running for record in records)):
             in_use |= blobs
         elif is_record:
             journal.prune(user)
         else:
-            user.unlink(missing_ok=True)
-            if not any(user.parent.glob("*.snapshot")):
-                shutil.rmtree(user.with_name("borrowed"), ignore_errors=True)
+            with locked(user.with_name("lock")):
+                if _age(user.with_name("claimed"), math.inf) < _RECENT:
+                    in_use |= blobs
+                    continue
+                user.unlink(missing_ok=True)
+                if not any(user.parent.glob("*.snapshot")):
+                    shutil.rmtree(user.with_name("borrowed"), ignore_errors=True)
     return in_use | _named_in([*store.kept.glob("*"), *store.projects.glob("*/*")])
 
 
@@ -132,7 +143,7 @@ def _remove(store: ContentStore, blobs: Iterable[str], older_than: float) -> Non
                 os.unlink(path)
 
 
-def _age(path: Path) -> float:
+def _age(path: Path, if_missing: float = 0) -> float:
     with suppress(FileNotFoundError):
         return time.time() - path.stat().st_mtime
-    return 0
+    return if_missing

@@ -13,6 +13,7 @@ from pathlib import Path
 from acp_agent.changes import attribution, disk, journal
 from acp_agent.changes.attribution import Circumstances
 from acp_agent.changes.journal import CallRecord, Entry, Fact, Head, Journal, Running, Withdrawn
+from acp_agent.changes.pruning import claim_snapshot
 from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage, FileStep, FolderStep, LeftAlone, Version
 from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
@@ -251,6 +252,7 @@ class Recorder:
         """Refresh the snapshot, and record what the running commands have changed. Returns whether that was saved."""
         command = ending or max(reversed(self._running), key=lambda each: each.is_foreground, default=None)
         try:
+            claim_snapshot(self._store, self._journal.folder)
             if self._snapshot is None or self._snapshot.is_outdated():
                 roots = [real for real in self._names if real not in self._refused]
                 self._snapshot = TreeSnapshot(roots, self._store, self.repositories)
@@ -339,7 +341,8 @@ class Recorder:
     def _tell(self, entries: Sequence[Entry], label: str) -> None:
         self._new_folders.update(each.path for each in entries if isinstance(each, FolderStep) and each.before is None)
         if steps := [entry for entry in entries if isinstance(entry, FileStep)]:
-            self.unreported += (step for step in steps if step.call and step.writer in ("command", "unknown"))
+            by_commands = (step for step in steps if step.call and step.writer in ("command", "unknown"))
+            self.unreported += (step for step in by_commands if step.risk != attribution.SAVED)
             moved_head = any(isinstance(entry, Head) for entry in entries)
             for listener in self.listeners:
                 listener(CallRecord(steps[0].call, label, steps, frozenset(self._new_folders), moved_head))

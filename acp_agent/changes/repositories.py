@@ -23,7 +23,7 @@ from acp_agent.changes.store import ContentStore
 from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import Git, GitError, nul_separated, object_sizes, read_objects
 from acp_agent.shortening import short_hash
-from acp_agent.workspace.files.disk import Stamp, stamp
+from acp_agent.workspace.files.disk import Stamp, stamp, temporary_name
 from acp_agent.workspace.process.programs import find_program
 from acp_agent.workspace.roots import Roots
 
@@ -92,7 +92,7 @@ class Repositories:
             ours = self._objects(object_format)
             index = ours / f"index-{short_hash(str([top, stamp(own / 'index')]))}"
             if not index.exists():  # earlier loans refer to it, so it is never replaced
-                shutil.copy2(own / "index", index)  # git goes by its time too
+                os.replace(shutil.copy2(own / "index", ours / temporary_name()), index)  # git goes by its time too
             _link(own, ours, r"sharedindex\.\w+")
             for folder in (*shared.glob("objects/??"), *shared.glob("objects/pack")):
                 _link(folder, ours / "objects" / folder.name, r"[0-9a-f]+|.*\.(pack|idx)")

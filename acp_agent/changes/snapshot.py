@@ -1,9 +1,9 @@
 """The session's folders as they were last seen, with a stored content for each file. Everything here blocks.
 
 `refresh` brings the snapshot up to date and says what has changed. It reads a file only if its stamp has changed. It
-skips a folder only if git holds every file in it and the watcher has heard nothing, since the watcher is deaf to memory
-maps and to hard links that are made elsewhere. The snapshot is also written to a file, one entry for each
-listing, so that a later process can still find what a command did after the agent was killed.
+skips a folder if the watcher has heard nothing, unless a walk adds little to the time that has passed. Where git does
+not hold every file it still compares stamps, since the watcher is deaf to memory maps. The snapshot is also written to
+a file, one entry for each listing, so that a later process can still find what a command did after a kill.
 """
 
 import errno
@@ -12,7 +12,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
@@ -30,7 +30,8 @@ from acp_agent.workspace.roots import real_path
 BUDGET_BYTES = 2**30  # for all that has to be copied
 LARGE_FILE_BYTES = 2**20  # such files may fill three quarters of the budget, so that source files still fit
 MIN_BORROWED_BYTES = 2**20  # less is copied sooner than git would answer
-WALK_SECONDS = 60.0  # the watcher is believed for this long after a walk
+WALK_SECONDS = 60.0  # the watcher is believed for at most this long after a walk
+_SECONDS_PER_FILE = 4e-6  # of a walk; a folder costs as much as eight files
 _FIELDS = attrgetter("mode", "inode", "files", "blobs", "fresh", "folders", "skipped")
 
 # A changed folder's path, old listing and new listing. A borrowed content in the old may yet equal that in the new.
@@ -48,6 +49,7 @@ class TreeSnapshot:
         self._written = stamp(self._file)
         self._entries = 0  # in the file; 0 until this object has written it
         self._walked_at = 0.0
+        self._copied: set[str] = set()  # folders with a file that git does not hold
         self._unsaved: set[str] = set()
         self._rules: list[Stamp | None] | None = None  # of the files that say what git ignores and tracks
         self.tree = Tree(dict(map(self._with_top, roots)), str(real_path(store.data_dir)), repositories)
@@ -58,15 +60,15 @@ class TreeSnapshot:
         """Whether its file has been pruned, and its contents with it, or another process has used the session."""
         return stamp(self._file) != self._written
 
-    def refresh(self, suspects: Iterable[Path], *, only: bool, may_borrow: bool) -> list[Relisted]:
+    def refresh(self, suspects: Collection[Path], *, only: bool, may_borrow: bool) -> list[Relisted]:
         """The folders of the `suspects` are listed whatever the watcher says, and with `only` no others."""
         tree, started, is_new = self.tree, time.time(), not self.seen_at
         dirty, reconsider = set(map(tree.nearest, set(map(os.path.dirname, suspects)))), False
         if not only or self._rules is None:
             changed, rules = tree.watcher.changed(), self._stamps_of_rules()
-            if changed is None or abs(started - self._walked_at) > WALK_SECONDS:
+            if changed is None or self._is_walk_due(suspects, in_command=not may_borrow):
                 changed, self._walked_at = set(tree.folders), started
-            dirty.update(tree.roots, changed)
+            dirty.update(tree.roots, changed, filter(tree.has_changed_files, self._copied - changed))
             if reconsider := rules != self._rules:
                 dirty.update(path for path, folder in tree.folders.items() if folder.skipped)
             self._rules, self.seen_at = rules, started
@@ -80,9 +82,10 @@ class TreeSnapshot:
             if may_borrow or is_new:
                 self._borrow(listed, loans, pool)
         self._copy(listed)
+        self._copied.difference_update(earlier)
         for path, folder in listed.items():
             if not all(blob.startswith(BORROWED) for blob in set(folder.blobs.values())):
-                tree.watcher.distrust(path)
+                self._copied.add(path)
         replaced = {path: old for path, old in earlier.items() if old != listed.get(path, NO_FOLDER)}
         self._unsaved.update(replaced)
         return [] if is_new else list(self._relisted(replaced))
@@ -99,6 +102,14 @@ class TreeSnapshot:
             self._entries += len(self._unsaved)
         os.utime(self._file, (self.seen_at, self.seen_at))
         self._written, self._unsaved = stamp(self._file), set()
+
+    def _is_walk_due(self, suspects: Iterable[Path], *, in_command: bool) -> bool:
+        """The watcher is deaf to new hard links. A folder outside may be a copy that `cp -al` has made of them."""
+        cost = _SECONDS_PER_FILE * sum(8 + len(folder.files) for folder in self.tree.folders.values())
+        if not 0 <= time.time() - self._walked_at < min(WALK_SECONDS, 300 * cost):
+            return True
+        outside = (path for path in suspects if not self.tree.covers(path / "any"))
+        return in_command and (time.time() - self.seen_at > 15 * cost or any(map(os.path.isdir, outside)))
 
     def _with_top(self, root: Path) -> tuple[str, str]:
         """Its ignore rules start at the top of its repository, unless that ignores the root itself."""
@@ -121,7 +132,7 @@ class TreeSnapshot:
             newest = max(self._store.sessions.glob(f"*/{self._file.name}"), key=os.path.getmtime)
             folders = _load(newest, with_copies=True)
         for folder in folders.values():
-            folder.blobs = folder.copies()
+            folder.blobs = {name: blob for name, blob in folder.copies().items() if self._store.has(blob)}
         return folders
 
     def _borrow(self, listed: Mapping[str, Folder], loans: dict[str, Future[Loan]], pool: ThreadPoolExecutor) -> None:

@@ -4,6 +4,7 @@
     sessions/ID/N.jsonl      the journal of one prompt
     sessions/ID/ID.snapshot  the session's folders, as they were last seen
     sessions/ID/borrowed/    hard links to the objects of the user's repositories
+    sessions/ID/claimed      touched before those two are used; `lock` beside it keeps pruning out meanwhile
     kept/ID.jsonl            what one undo set aside; it belongs to no session, so nothing ends it before its time
     projects/ID/             what belongs to a project, and outlasts its sessions
 
@@ -13,10 +14,11 @@ A content stays for as long as one of these files names its id.
 import hashlib
 import json
 import os
+import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
@@ -29,6 +31,7 @@ from acp_agent.workspace.files.disk import write_atomically
 BLOCK_BYTES = 4096  # what the smallest file costs
 # A larger file is copied in pieces, and not compressed, since that would keep a command waiting.
 _PIECE_BYTES = 4 * 2**20
+_LOCK_SECONDS = 30.0
 _GZIP = 31  # as zlib names that format
 _to_json = json.JSONEncoder(default=os.fspath, check_circular=False, separators=(",", ":")).encode
 
@@ -55,10 +58,11 @@ class ContentStore:
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, data: bytes) -> str:
-        if self._has(blob := blob_id(data)):
+        if self.has(blob := blob_id(data)):
             return blob
         if len(data) <= 4 * BLOCK_BYTES:  # one short write leaves a file whole or empty, so it needs no draft
-            packer = zlib.compressobj(1, wbits=_GZIP, memLevel=5)
+            level = 0 if len(data) < BLOCK_BYTES - 64 else 1  # it takes a whole block anyway
+            packer = zlib.compressobj(level, wbits=_GZIP, memLevel=5 if level else 1)
             if len(packed := packer.compress(data) + packer.flush()) <= BLOCK_BYTES:
                 with suppress(OSError), FileIO(self.path_of(blob), "x") as file:
                     self.bytes_added += file.write(packed)
@@ -68,7 +72,7 @@ class ContentStore:
     def put_file(self, file: FileIO, size: int) -> str:
         if size < _PIECE_BYTES:
             return self.put(file.read())
-        if self._has(blob := hashlib.file_digest(file, "sha256").hexdigest()):
+        if self.has(blob := hashlib.file_digest(file, "sha256").hexdigest()):
             return blob
         file.seek(0)
         return self._add(iter(partial(file.read, _PIECE_BYTES), b""), level=0)
@@ -109,7 +113,7 @@ class ContentStore:
                         found.setdefault((name, kept.version.blob), kept)
         return list(found.values())
 
-    def _has(self, blob: str) -> bool:
+    def has(self, blob: str) -> bool:
         with suppress(OSError):
             os.utime(path := self.path_of(blob))  # pruning skips recent files
             return os.stat(path).st_size > 0  # a kill or a power cut can leave an empty one
@@ -135,6 +139,18 @@ class ContentStore:
         if not os.access(folder := f"{self.contents}/{blob[:2]}", os.F_OK):
             self.make_folder(Path(folder))
         return self.path_of(blob)
+
+
+@contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Against other threads and processes. SQLite's lock works on every system."""
+    try:
+        with closing(sqlite3.connect(file, _LOCK_SECONDS)) as lock:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN IMMEDIATE")
+            yield
+    except sqlite3.Error as error:
+        raise CheckpointError(f"{file} cannot be locked: {error}") from error
 
 
 def blob_id(data: bytes) -> str:

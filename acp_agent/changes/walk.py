@@ -96,6 +96,14 @@ class Tree:
             self._list_all(list(self.folders), reconsider=reconsider)
         return self._earlier
 
+    def has_changed_files(self, path: str) -> bool:
+        """Of those that the folder had. This is much quicker than listing it."""
+        folder = self.folders.get(path, NO_FOLDER)
+        with suppress(OSError):
+            stamps = (file_stamp(os.lstat(f"{path}/{name}")) != file[0] for name, file in folder.files.items())
+            return bool(folder.fresh) or any(stamps)
+        return True
+
     def nearest(self, folder: str) -> str:
         """The first folder that is listed, from this one upwards, if there is any."""
         while folder not in self.folders and folder != os.path.dirname(folder):
@@ -168,7 +176,7 @@ class Tree:
             if not stat.S_ISDIR((own := os.lstat(path)).st_mode):
                 raise NotADirectoryError
             self.watcher.watch(path)
-            entries = _statuses(path)
+            entries = statuses(path)
         except (FileNotFoundError, NotADirectoryError):
             self._drop([path])
             return []
@@ -253,15 +261,15 @@ def _kind(path: str, ignored: set[str]) -> Skipped | None:
     return "too large"
 
 
-def _statuses(folder: str) -> dict[str, os.stat_result]:
-    statuses = {}
+def statuses(folder: str) -> dict[str, os.stat_result]:
+    found = {}
     with ExitStack() as stack:
         place: str | int = folder
         if sys.platform != "win32":  # from a descriptor, the kernel need not resolve the whole path for each file
             stack.callback(os.close, place := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
         for entry in stack.enter_context(os.scandir(place)):
             try:
-                statuses[entry.name] = entry.stat(follow_symlinks=False)
+                found[entry.name] = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
-    return statuses
+    return found

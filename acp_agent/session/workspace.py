@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from acp_agent.changes.record import CommandFacts, Coverage
 from acp_agent.git.repository import is_large_repository, repository_root
 from acp_agent.loop.hooks import Context
@@ -140,8 +142,13 @@ class SessionWorkspace:
         if self._history:
             self._history.begin_prompt(label)
         elif self.mode != "read-only" and self._is_large:
-            self.history.prepare()  # while the model thinks
-            self._session.in_background(self.masking.ready)
+            self._session.in_background(self._prepare_for_commands)
+
+    async def _prepare_for_commands(self) -> None:
+        await anyio.sleep(0.02)  # until the request has gone out, and the model thinks
+        if self._history is None:
+            self.history.prepare()
+        await self.masking.ready()
 
     def tools(self, context: Context) -> list[Tool]:
         has_sandbox = self.may_have_sandbox and bool(find_program("bwrap", self.keyless_environ, self.roots))

@@ -139,6 +139,7 @@ class Project:
 @pytest.fixture
 async def project(tmp_path, monkeypatch):
     monkeypatch.setattr("acp_agent.changes.history.prune_if_due", lambda *_: None)
+    monkeypatch.setattr("acp_agent.changes.snapshot._SECONDS_PER_FILE", 1)  # it skips folders, as a large one does
     made = Project(tmp_path)
     yield made
     for history in made.opened:

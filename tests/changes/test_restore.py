@@ -21,9 +21,10 @@ async def test_only_new_content_that_the_line_does_not_name_is_in_doubt(project)
 
 async def test_a_save_that_the_editor_reports_stays_without_a_question(project):
     project.put("a", "one\n")
+    running_call.set("call")
     async with project.running("make"):
         project.history.user_saved(project.put("a", "mine\n"))
-    assert not await project.undoer.in_doubt()
+    assert not await project.undoer.in_doubt() and await project.history.take_observed(None) == ((), ())
     assert "you saved" in project.left(await project.undo())["a"] and project.text("a") == "mine\n"
 
 

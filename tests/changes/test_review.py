@@ -270,6 +270,17 @@ async def test_hunks_follow_a_file_that_the_user_renames(raised, listed_first):
     assert raised.text("c/b.py") == written.replace("0.25", "0.2") and not (raised.dir / "cart.py").exists()
 
 
+async def test_a_list_during_a_move_onto_a_deleted_file_does_not_hide_the_deletion(desk):
+    desk.put("a.py", "uncommitted\n")
+    desk.put("b.py", CART)
+    await desk.run("rm a.py")
+    async with desk.running("mv b.py a.py"):
+        desk.sh("mv b.py a.py")
+        await desk.listed()
+    await desk.reject_all()
+    assert (desk.text("a.py"), desk.text("b.py")) == ("uncommitted\n", CART)
+
+
 async def test_a_kept_hunk_does_not_come_back_with_the_files_old_name(raised):
     raised.sh("mv cart.py b.py")
     await raised.decide("keep", "b.py", 0)

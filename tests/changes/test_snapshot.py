@@ -5,13 +5,12 @@ import mmap
 import os
 import random
 import sys
-import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from acp_agent.changes import pruning, snapshot, walk
+from acp_agent.changes import snapshot, walk
 from acp_agent.changes.store import blob_id
 from acp_agent.changes.watcher import Watcher
 
@@ -50,30 +49,34 @@ async def test_what_git_holds_is_not_copied_and_outlasts_the_repository(project,
     assert files(project) == before
 
 
-async def test_a_resumed_session_does_not_prune_the_snapshot_that_it_is_refreshing(project, borrowing, monkeypatch):
-    def prune_meanwhile(*arguments):
-        is_loaded.wait(10)
-        pruning.prune_if_due(*arguments)
-        is_pruned.set()
-
-    def slow_walk(*arguments, **options):
-        is_loaded.set()
-        is_pruned.wait(10)
+@pytest.mark.parametrize("session", ["one", "new"])
+async def test_no_process_prunes_what_a_snapshot_is_being_made_from(project, borrowing, monkeypatch, session):
+    def prune_and_walk(*arguments, **options):
+        project.prune()
         return plain_walk(*arguments, **options)
 
-    is_loaded, is_pruned, plain_walk = threading.Event(), threading.Event(), walk.Tree.walk
-    project.sh("git init -q; echo held > a; git add .; git commit -qm one")
+    plain_walk = walk.Tree.walk
+    project.sh("git init -q; echo held > a; git add .; git commit -qm one; echo mine > b")
     await project.run("true")
-    project.prune(hours_later=2)
-    (project.history.store.folder / "pruned").unlink()
-    project.open("two")  # its snapshot is now the project's newest
-    await project.run("true")
-    monkeypatch.setattr("acp_agent.changes.history.prune_if_due", prune_meanwhile)
-    monkeypatch.setattr(walk.Tree, "walk", slow_walk)
-    project.open("one")
-    await project.run("rm -rf .git a")
+    for file in project.data.rglob("*"):  # it expires just now
+        os.utime(file, (expired := time.time() - 15 * 86_400, expired))
+    monkeypatch.setattr(walk.Tree, "walk", prune_and_walk)
+    project.open(session)
+    await project.run("rm -rf .git a b")
     await project.undo()
-    assert is_pruned.is_set() and files(project).keys() == {"a"} and project.text("a") == "held\n"
+    assert (project.text("a"), project.text("b")) == ("held\n", "mine\n")
+
+
+async def test_a_copy_of_the_index_that_was_cut_short_is_not_used(project, borrowing, monkeypatch):
+    def cut_short(source, target):
+        Path(target).write_bytes(Path(source).read_bytes()[:20])
+        raise OSError(errno.EIO, "Input/output error")
+
+    project.sh("git init -q; echo held > a; git add .")
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.copy2", cut_short)
+        await project.run("true")
+    assert project.history.recorder.repositories.borrow(str(project.dir))[1] == {"a": b"5"}
 
 
 async def test_an_unchanged_index_is_copied_once(project, borrowing):
@@ -147,8 +150,8 @@ async def test_files_are_copied_where_no_link_can_be_made(project, borrowing, mo
 
 @pytest.fixture
 def listed(monkeypatch):
-    names, statuses = [], walk._statuses
-    monkeypatch.setattr(walk, "_statuses", lambda folder: names.append(Path(folder).name) or statuses(folder))
+    names, statuses = [], walk.statuses
+    monkeypatch.setattr(walk, "statuses", lambda folder: names.append(Path(folder).name) or statuses(folder))
     return names
 
 
@@ -197,15 +200,31 @@ async def test_writes_through_an_open_memory_map_are_found(project, borrowing, a
             assert project.changed == [project.dir / "data/db"]
 
 
-async def test_a_write_through_a_new_link_elsewhere_is_found(project, borrowing, monkeypatch):
+async def test_a_write_through_a_new_link_elsewhere_is_found(project, borrowing):
     project.sh("mkdir a b c; echo old | tee a/x b/x c/x; git init -q; git add a c")
     for name in "bc":
         script = f"ln {name}/x ../home/{name}; echo new > ../home/{name}"
         assert await project.run(script) == [project.dir / name / "x"]
+    assert await project.run("cp -al a ../home/copy; echo new > ../home/copy/x") == [project.dir / "a/x"]
+
+
+async def test_a_link_that_a_long_command_makes_is_found(project, borrowing, monkeypatch):
+    project.sh("mkdir a; echo old > a/x; git init -q; git add .")
     async with project.running("make"):
-        project.sh("ln a/x ../home/a; echo new > ../home/a")
-        monkeypatch.setattr(snapshot, "WALK_SECONDS", 0)
+        project.sh("ln a/x ../home/x; echo new > ../home/x")
+        monkeypatch.setattr(snapshot, "_SECONDS_PER_FILE", 1e-4)
+        time.sleep(0.03)
     assert project.changed == [project.dir / "a/x"]
+
+
+async def test_undo_brings_back_what_the_user_wrote_through_a_new_link(project, borrowing, monkeypatch):
+    project.sh("mkdir a; echo old > a/x; git init -q; git add .")
+    await project.run("true")
+    project.sh("ln a/x ../home/x; echo mine > ../home/x")
+    monkeypatch.setattr(snapshot, "_SECONDS_PER_FILE", 1e-9)
+    await project.run("echo new > a/x")
+    await project.undo()
+    assert project.text("a/x") == "mine\n"
 
 
 async def test_a_change_within_one_tick_of_the_clock_is_found(project, monkeypatch):

@@ -3,10 +3,9 @@
 import logging
 import os
 import re
-import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -21,7 +20,7 @@ from acp_agent.changes.record import KEPT_DAYS, CheckpointError, FileStep, Versi
 from acp_agent.changes.repositories import Heads, Repositories
 from acp_agent.changes.review.edits import LineEdit
 from acp_agent.changes.review.layers import FileLines, Layer, LayeredFile, Pending, PendingHunk, peel
-from acp_agent.changes.store import ContentStore, blob_id, read_lines, replace_lines
+from acp_agent.changes.store import ContentStore, blob_id, locked, read_lines, replace_lines
 from acp_agent.changes.text import as_text
 from acp_agent.git.repository import git_folders, repository_root
 from acp_agent.git.runner import GitError, read_objects
@@ -33,7 +32,6 @@ from acp_agent.workspace.text.diffs import with_renames
 
 log = logging.getLogger(__name__)
 
-_LOCK_SECONDS = 30.0
 _MAX_SEARCHED_FILES = 500_000  # for one that the user has renamed
 _SEARCH_SECONDS = 3.0
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")  # the id is also the store's
@@ -218,7 +216,7 @@ class Ledger:
                 continue
             old, new = by_path.pop(change.source), by_path.pop(change.path)
             left, arrived = self._file(old.real).layers, self._file(new.real).layers
-            is_name_taken = any(not edit.is_gone for layer in arrived[:-1] for edit in layer.edits)
+            is_name_taken = self._peel(replace(self._file(new.real), layers=arrived[:-1]), FileLines()).edits
             if left and arrived and left[-1].after is None and arrived[-1].before is None and not is_name_taken:
                 created = arrived.pop()
                 self._add(new, moved := replace(created, after=old.before, partner=str(old.real)), record)
@@ -308,24 +306,19 @@ class Ledger:
 
     @contextmanager
     def _locked(self, *, announce: bool = False) -> Iterator[None]:
-        """The files that are changed in this block are stored at its end. SQLite's lock works on every system."""
+        """The files that are changed in this block are stored at its end."""
         self._store.make_folder(self._folder)
-        try:
-            with closing(sqlite3.connect(self._folder.with_suffix(".lock"), _LOCK_SECONDS)) as lock:
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN IMMEDIATE")
-                self._open, self._stored = {}, {}
-                yield
-                for real, file in self._open.items():
-                    file.forget(set())
-                    if not file.layers:
-                        self._place(real).unlink(missing_ok=True)
-                    elif (lines := _lines_of(file)) != self._stored[real]:
-                        replace_lines(self._place(real), lines)
-                if announce:
-                    self.announce()
-        except sqlite3.Error as error:
-            raise CheckpointError(f"the review in {self._folder} cannot be locked: {error}") from error
+        with locked(self._folder.with_suffix(".lock")):
+            self._open, self._stored = {}, {}
+            yield
+            for real, file in self._open.items():
+                file.forget(set())
+                if not file.layers:
+                    self._place(real).unlink(missing_ok=True)
+                elif (lines := _lines_of(file)) != self._stored[real]:
+                    replace_lines(self._place(real), lines)
+            if announce:
+                self.announce()
 
     def _file(self, real: Path) -> LayeredFile:
         if real not in self._open:
