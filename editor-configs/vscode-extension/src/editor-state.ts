@@ -3,7 +3,7 @@
 import * as vscode from "vscode";
 
 import type { EditorState, FileErrors } from "./chat/controller";
-import { normalPath } from "./review/documents";
+import { isUnsaved, normalPath, tabs } from "./review/documents";
 
 const MAX_TABS = 10;
 const MAX_ERRORS = 100; // for each file
@@ -30,7 +30,9 @@ export class WindowState implements EditorState {
   }
 
   unsaved(): { path: string }[] {
-    return openFiles().flatMap(({ isDirty, uri }) => (isDirty ? [{ path: uri.fsPath }] : []));
+    return openFiles()
+      .filter(isUnsaved)
+      .map(({ uri }) => ({ path: uri.fsPath }));
   }
 
   async diagnostics(changed: string[], waitMs: number): Promise<FileErrors[]> {
@@ -76,8 +78,7 @@ function openFiles(): vscode.TextDocument[] {
 }
 
 function tabsOf(path: string): vscode.Tab[] {
-  const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs);
-  return tabs.filter(({ input }) => input instanceof vscode.TabInputText && input.uri.fsPath === path);
+  return tabs().filter(({ input }) => input instanceof vscode.TabInputText && input.uri.fsPath === path);
 }
 
 /** VS Code does not say who checks a language. An extension that has code and starts for that language probably does. */

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 
 import { AgentFiles } from "../src/review/agent-files";
-import { Document, Range } from "./fake-vscode";
+import { Document, Range, tabs } from "./fake-vscode";
 
 const TEXT = "one\ntwo\nthree\n";
 
@@ -33,6 +33,17 @@ test("a write to a line that was just typed in is refused", async (context) => {
   document.replace(new Range(0, 3, 0, 3), ", typed");
   await assert.rejects(write("ONE\ntwo\nthree\n"), /just changed the same lines/);
   assert.equal(document.getText(), "one, typed\ntwo\nthree\n");
+});
+
+test("a key that came during a save is kept, though VS Code calls the document clean", async (context) => {
+  const { document, read, write } = await readByTheAgent(context);
+  document.replace(new Range(2, 5, 2, 5), "!");
+  document.isDirty = false;
+  tabs.push({ input: document, isDirty: true });
+  context.after(() => tabs.pop());
+  assert.equal(await read(), "one\ntwo\nthree!\n");
+  await write("ONE\ntwo\nthree\n");
+  assert.equal(document.getText(), "ONE\ntwo\nthree!\n");
 });
 
 test("a document that is behind the disk is neither read nor saved", async (context) => {

@@ -75,7 +75,8 @@ const never = () => ({ dispose: () => undefined });
 export const Disposable = { from: never };
 export const EndOfLine = { CRLF: 2 };
 export const [TabInputText, TabInputTextDiff] = [Document, Document];
-export const window = { onDidChangeTextEditorSelection: never, tabGroups: { activeTabGroup: {} } };
+export const tabs: { input: Document; isDirty: boolean }[] = [];
+export const window = { onDidChangeTextEditorSelection: never, tabGroups: { activeTabGroup: {}, all: [{ tabs }] } };
 
 export const workspace = {
   onWillSaveTextDocument: never,

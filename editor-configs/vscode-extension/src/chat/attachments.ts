@@ -3,7 +3,7 @@
 import { basename } from "node:path";
 import * as vscode from "vscode";
 
-import { displayName } from "../review/documents";
+import { displayName, tabs } from "../review/documents";
 import { ACTIVE_FILE, attachmentOf, PROBLEMS, TERMINAL } from "./content";
 import type { Attachment, Mention } from "./messages";
 import { bestMatches } from "./ranking";
@@ -74,8 +74,7 @@ function problems(): string {
 }
 
 function openTabs(): string[] {
-  const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs);
-  return tabs
+  return tabs()
     .sort((a, b) => Number(b.isActive) - Number(a.isActive))
     .flatMap(({ input }) => (input instanceof vscode.TabInputText ? [displayName(input.uri.fsPath)] : []));
 }

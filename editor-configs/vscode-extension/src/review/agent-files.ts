@@ -40,7 +40,8 @@ export class AgentFiles implements EditorFiles {
   async read(given: string): Promise<string> {
     const path = documents.normalPath(given);
     const document = documents.openedDocument(path);
-    const text = document?.isDirty ? documents.textOf(document) : await documents.textOnDisk(path);
+    const text =
+      document && documents.isUnsaved(document) ? documents.textOf(document) : await documents.textOnDisk(path);
     if (text === undefined) throw RequestError.resourceNotFound(path);
     return text;
   }
@@ -74,13 +75,13 @@ export class AgentFiles implements EditorFiles {
     const document = await vscode.workspace.openTextDocument(vscode.Uri.file(path));
     const { version: opened } = document;
     const onDisk = await documents.textOnDisk(path);
-    if (!document.isDirty && document.version === opened && onDisk !== documents.textOf(document)) {
+    if (!documents.isUnsaved(document) && document.version === opened && onDisk !== documents.textOf(document)) {
       await documents.writeToDisk(document, intended); // VS Code has yet to reload it, and would refuse to save
       return undefined;
     }
     for (;;) {
       const [{ version }, now] = [document, documents.textOf(document)];
-      if (document.isDirty) this.typedIn.add(document);
+      if (documents.isUnsaved(document)) this.typedIn.add(document);
       if (await documents.setText(document, withRecentTyping(base ?? now, now, intended))) break;
       if (document.version === version) throw new Error("VS Code refused the edit. The file may be read-only.");
       if (Date.now() > deadline) throw new Error("The user is typing in this file. Try again later.");

@@ -9,7 +9,7 @@ import { basename } from "node:path";
 import * as vscode from "vscode";
 
 import { showError } from "../errors";
-import { openedNotebook, pathOf } from "./documents";
+import { openedNotebook, pathOf, tabs } from "./documents";
 import type { Hunk, PendingFile, Review } from "./review";
 
 const SCHEME = "acp-agent";
@@ -196,10 +196,6 @@ function virtual(name: string, side: Side): vscode.Uri {
 
 function sideOf(uri: vscode.Uri): Side | undefined {
   return uri.scheme === SCHEME && uri.query.startsWith("{") ? (JSON.parse(uri.query) as Side) : undefined;
-}
-
-function tabs(): vscode.Tab[] {
-  return vscode.window.tabGroups.all.flatMap((group) => group.tabs);
 }
 
 /** A preview tab may have been replaced meanwhile, and closing it then is an error. */

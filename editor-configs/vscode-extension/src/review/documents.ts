@@ -30,6 +30,18 @@ export function openedNotebook(path: string): vscode.NotebookDocument | undefine
   return vscode.workspace.notebookDocuments.find(({ uri }) => uri.scheme === "file" && uri.fsPath === path);
 }
 
+export function tabs(): vscode.Tab[] {
+  return vscode.window.tabGroups.all.flatMap((group) => group.tabs);
+}
+
+/** After a save, `isDirty` is false even if a key came while the file was written. Its tab knows better. */
+export function isUnsaved({ isDirty, uri }: vscode.TextDocument): boolean {
+  const shows = ({ input }: vscode.Tab) =>
+    (input instanceof vscode.TabInputText && input.uri.fsPath === uri.fsPath) ||
+    (input instanceof vscode.TabInputTextDiff && input.modified.fsPath === uri.fsPath);
+  return isDirty || tabs().some((tab) => tab.isDirty && shows(tab));
+}
+
 /** The file that a document, a notebook or a cell belongs to. */
 export function pathOf(uri: vscode.Uri): string | undefined {
   return ["file", "vscode-notebook-cell"].includes(uri.scheme) ? uri.fsPath : undefined;
@@ -37,11 +49,12 @@ export function pathOf(uri: vscode.Uri): string | undefined {
 
 /** By path, of these files or of all. A notebook is given as JSON, with no more than its cells' sources. */
 export function unsavedTexts(paths?: string[]): Record<string, string> {
-  const isWanted = ({ isDirty, uri }: { isDirty: boolean; uri: vscode.Uri }) =>
-    isDirty && uri.scheme === "file" && (paths?.includes(uri.fsPath) ?? true);
+  const isWanted = ({ uri }: { uri: vscode.Uri }) => uri.scheme === "file" && (paths?.includes(uri.fsPath) ?? true);
   const texts: Record<string, string> = {};
-  for (const document of vscode.workspace.textDocuments.filter(isWanted)) texts[document.uri.fsPath] = textOf(document);
-  for (const notebook of vscode.workspace.notebookDocuments.filter(isWanted)) {
+  for (const document of vscode.workspace.textDocuments.filter(isWanted).filter(isUnsaved)) {
+    texts[document.uri.fsPath] = textOf(document);
+  }
+  for (const notebook of vscode.workspace.notebookDocuments.filter((each) => each.isDirty && isWanted(each))) {
     const cells = notebook.getCells().map(({ kind, document }) => ({
       cell_type: kind === vscode.NotebookCellKind.Markup ? "markdown" : document.languageId === "raw" ? "raw" : "code",
       source: textOf(document),
@@ -78,7 +91,7 @@ export async function writeToDisk(document: vscode.TextDocument, text: string): 
 export async function save(document: vscode.TextDocument): Promise<void> {
   const { version } = document;
   // It also answers false if the file was saved, but has been typed in since.
-  if (document.isDirty && !(await document.save()) && document.version === version) {
+  if (isUnsaved(document) && !(await document.save()) && document.version === version) {
     throw new Error(`${displayName(document.uri.fsPath)} was edited, but VS Code could not save it.`);
   }
 }
