@@ -64,11 +64,10 @@ class Benchmark:
                 self.many_files()
                 self.sessions()
         finally:
-            print("\n| Feature, at its usual size | Seconds | At ten times | CPU | Longest freeze |", end="")
-            print("\n|---|---|---|---|---|")
+            print("\n| Feature | Seconds: usual, ten times | CPU seconds | Longest freeze |\n|---|---|---|---|")
             for name, rounds in self._figures.items():
-                seconds, cpu, freezes = ([f"{value:.2f}" for value in column] for column in zip(*rounds, strict=True))
-                print(f"| {name} | {' | '.join(seconds)} | {', '.join(cpu)} | {', '.join(freezes)} |")
+                cells = (", ".join(f"{value:.2f}" for value in column) for column in zip(*rounds, strict=True))
+                print(f"| {name} | {' | '.join(cells)} |")
 
     @contextmanager
     def timed(self, name):
@@ -150,7 +149,8 @@ class Benchmark:
         pass
 
     def review(self, among, hunks, change):
-        pass
+        """Only the editors have one."""
+        self.git("commit", "-qam", "Keep")
 
     def leave_session(self):
         pass
@@ -223,7 +223,7 @@ class EditorBenchmark(Benchmark):
         self.see_pending(hunks)
         with self.timed(f"Keep all, {among}"):
             self.decide("keep-all", 0)
-        self.git("commit", "-qam", "Keep")
+        super().review(among, hunks, change)
 
     def _save_during_command(self, among):
         flag = self.stage.folder / "running"
