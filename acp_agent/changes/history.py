@@ -19,7 +19,7 @@ from acp_agent.changes.journal import CallRecord, Journal
 from acp_agent.changes.migration import migrate
 from acp_agent.changes.pruning import is_due, prune_if_due
 from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage
-from acp_agent.changes.recorder import Command, Recorder
+from acp_agent.changes.recorder import LOOK_SECONDS, Command, Recorder
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.text import Observed, observed
 from acp_agent.loop.tools import running_call
@@ -59,6 +59,7 @@ class ChangeHistory:
         self._next_label: str | None = None
         self._is_in_use = False
         self._jobs: set[Command] = set()
+        self._looking: asyncio.Task[None] | None = None
 
     def begin_prompt(self, label: str = "") -> None:
         """What changes from here on is undone together. Reports quote the label."""
@@ -105,6 +106,7 @@ class ChangeHistory:
                 starting = self._queue(self.recorder.command_starts, command, self.files().last_unsaved())
                 await self._explaining_delay(starting)
                 ran = True
+                self._looking = self._looking or asyncio.create_task(self._look_for_saves())
                 yield command
             except asyncio.CancelledError:
                 self._worker.submit(time.sleep, _CANCEL_SECONDS)
@@ -154,12 +156,22 @@ class ChangeHistory:
 
     async def aclose(self) -> None:
         """Give the closing snapshots of jobs and of a cancelled command a moment to finish."""
+        if self._looking:
+            self._looking.cancel()
         for job in list(self._jobs):
             self.job_has_exited(job)
         if self._is_in_use:
             with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(CheckpointError):
                 await self.run(self.recorder.close)
         self._worker.shutdown(wait=False)
+
+    async def _look_for_saves(self) -> None:
+        """For as long as a command or a job runs. A short one has ended before the first look."""
+        await asyncio.sleep(LOOK_SECONDS)
+        while self.recorder.running:
+            looking = self._worker.submit(self.recorder.look_for_saves, self.files().recent())
+            await asyncio.sleep(await asyncio.wrap_future(looking))
+        self._looking = None
 
     def _queue(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if not self._is_in_use:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from acp_agent.commands.analysis import Analysis
 
 KEPT_DAYS = 30  # for what undo has replaced
+MAYBE_OVERWRITTEN = "replaced while a command ran, perhaps after you had saved it"
 
 as_path = lru_cache(maxsize=2**14)(Path)  # making a path anew costs more than reading a small file
 

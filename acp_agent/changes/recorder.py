@@ -16,6 +16,7 @@ from acp_agent.changes.journal import CallRecord, Entry, Fact, Head, Journal, Ru
 from acp_agent.changes.pruning import claim_snapshot
 from acp_agent.changes.record import CheckpointError, CommandFacts, Coverage, FileStep, FolderStep, LeftAlone, Version
 from acp_agent.changes.repositories import Heads, Repositories
+from acp_agent.changes.saves import SaveCatcher
 from acp_agent.changes.snapshot import LARGE_FILE_BYTES, Relisted, TreeSnapshot
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import TooLarge, Tree
@@ -25,6 +26,7 @@ from acp_agent.workspace.files.reader import MAX_FILE_BYTES
 from acp_agent.workspace.roots import Roots, real_path
 from acp_agent.workspace.text.document import Document
 
+LOOK_SECONDS = 0.05  # from one look for saves to the next
 _EDITS_ONLY = "/undo covers the agent's own edits in {root}, but not what commands change there: {reason}."
 _NOT_RECORDED = "what commands changed there was not recorded"
 _OVERWRITTEN = "saved by you, and replaced while a command ran"
@@ -62,7 +64,8 @@ class Recorder:
         self._refused = dict.fromkeys(filter(home.is_relative_to, self._names), "it is or contains your home folder")
         self._failure = ""  # of the last refresh
         self._snapshot: TreeSnapshot | None = None
-        self._running: list[Command] = []
+        self._catcher: SaveCatcher | None = None
+        self.running: list[Command] = []
         self._has_servers = False  # a server or a plugin has been called, and may write between its calls
         self._ended_at, self._ended_call = 0.0, ""
         self._has_recovered = False
@@ -73,7 +76,7 @@ class Recorder:
 
     def begin_prompt(self, label: str) -> None:
         self._edited: dict[Path, Version | None] = {}  # by a tool, outside the snapshot
-        if self._running:
+        if self.running:
             self.catch_up()
         self._label = label
         self._fresh_until = 0.0  # a command that starts before then needs no snapshot of its own
@@ -91,12 +94,12 @@ class Recorder:
     def catch_up(self) -> None:
         """Record what has changed in the background: by jobs, or by commands during which the agent was killed."""
         self._recover()
-        if self._running or self._has_servers:
-            self._observe(in_background=not any(command.is_foreground for command in self._running))
+        if self.running or self._has_servers:
+            self._observe(in_background=not any(command.is_foreground for command in self.running))
 
     def coverage(self, starts_now: bool = False) -> Coverage:
         self._recover()
-        if not any(command.is_foreground for command in self._running):  # its start has just brought a refresh
+        if not any(command.is_foreground for command in self.running):  # its start has just brought a refresh
             self._fresh_until = time.monotonic() + _START_SECONDS if starts_now else 0
             self._observe()
         if self._snapshot is None:
@@ -132,7 +135,7 @@ class Recorder:
     def will_write(self, paths: Collection[Path]) -> None:
         """What happens to these files and folders until `has_written` is not the work of a running command."""
         self._fresh_until = 0
-        if paths and (self._running or self._has_servers):
+        if paths and (self.running or self._has_servers):
             self._observe(only=paths)
         self._ours.update(paths)
         self.unreported = [step for step in self.unreported if step.real not in self._ours]  # it would be out of date
@@ -145,7 +148,7 @@ class Recorder:
         """With the text, the save is safe even if a command has overwritten it by now."""
         real = real_path(path)
         self._fresh_until = 0
-        if not (self._roots.contains(real) and (self._running or time.time() < self._ended_at + _LATE_SAVE_SECONDS)):
+        if not (self._roots.contains(real) and (self.running or time.time() < self._ended_at + _LATE_SAVE_SECONDS)):
             return
         with self._warning_if_unsaved():
             file = None if text is None else read_file(real, MAX_FILE_BYTES)
@@ -158,19 +161,28 @@ class Recorder:
                 return
             if (status := disk.status_of(real)) and status.st_mtime < self._ended_at:
                 self.disown(real, self._ended_call)
-            if self._running:
+            if self.running:
                 self._observe(only=[real], saved=real)  # before a command can overwrite it
+
+    def look_for_saves(self, familiar: Collection[Path]) -> float:
+        """Returns the seconds until the next look, so that looking costs little."""
+        started = time.thread_time()
+        if self.running and self._snapshot:
+            self._catcher = self._catcher or SaveCatcher(self._snapshot.tree, self._store, familiar)
+            self._catcher.look()
+        pause = max(LOOK_SECONDS, (time.thread_time() - started) * 30)  # about 3% of a core
+        return pause if any(command.is_foreground for command in self.running) else 4 * pause
 
     def command_starts(self, command: Command, unsaved: Mapping[Path, bytes]) -> None:
         self._recover()
         if time.monotonic() > self._fresh_until:
             self._observe()
         self._fresh_until = 0
-        if not self._running:
+        if not self.running:
             self._unsaved, self._saves = {}, {}
         self._unsaved.update(unsaved)
         self._edited = self._versions_outside()
-        self._running.append(command)
+        self.running.append(command)
         text, written, mentioned = command.facts
         self._has_servers |= command.is_server
         reals = frozenset(real for path in written for real in disk.real_forms(path))
@@ -183,7 +195,7 @@ class Recorder:
 
     def report(self, command: Command, *, has_ended: bool, ran: bool = True) -> None:
         """Record what the command has changed so far. No call waits for it any longer."""
-        if command in self._running:
+        if command in self.running:
             is_recorded = not ran or self._observe(ending=command)
             if has_ended:
                 self._end(command, is_recorded=is_recorded)
@@ -211,10 +223,10 @@ class Recorder:
     def close(self) -> None:
         if self._has_servers:
             self.catch_up()
-        self._snapshot = None  # and with it the watcher
+        self._snapshot = self._catcher = None  # and with them the watcher
 
     def _end(self, command: Command, *, is_recorded: bool) -> None:
-        self._running.remove(command)
+        self.running.remove(command)
         self._ended_at, self._ended_call = time.time(), command.call
         with self._warning_if_unsaved():
             if is_recorded and command.file and command.file.exists():
@@ -231,12 +243,12 @@ class Recorder:
             return
         self._has_recovered = True
         with self._warning_if_unsaved():
-            ours, lost = {command.key for command in self._running}, []
+            ours, lost = {command.key for command in self.running}, []
             for record in self._journal.newest_first():
                 for key in set(record.running) - ours:
                     lost.append(command := Command())
                     command.is_foreground, command.key, command.file = False, key, record.file
-            self._running += lost[::-1]
+            self.running += lost[::-1]
             is_recorded = bool(lost) and self._observe(in_background=True)
             for command in lost:
                 self._end(command, is_recorded=is_recorded)
@@ -250,7 +262,8 @@ class Recorder:
         in_background: bool = False,
     ) -> bool:
         """Refresh the snapshot, and record what the running commands have changed. Returns whether that was saved."""
-        command = ending or max(reversed(self._running), key=lambda each: each.is_foreground, default=None)
+        command = ending or max(reversed(self.running), key=lambda each: each.is_foreground, default=None)
+        catcher, self._catcher = self._catcher, self._catcher if only else None
         try:
             claim_snapshot(self._store, self._journal.folder)
             if self._snapshot is None or self._snapshot.is_outdated():
@@ -260,6 +273,8 @@ class Recorder:
             # The command may have linked to a file that it names, and the watcher would not hear of that.
             suspects = ending.facts.mentioned if ending else only
             found = self._snapshot.refresh(suspects, only=bool(only), may_borrow=command is None)
+            if catcher:
+                catcher.keep_lost(only)
             moves, checked_out = self.heads.moves(tree.repositories(), explain=command is not None)
             if command:
                 others = self._journal.steps_of_others(since) if found or self._edited else {}
@@ -354,7 +369,7 @@ class Recorder:
         journal.append(self._file, entries)
 
     def _drop_if_empty(self) -> None:
-        is_in_use = self._has_changes or self._pending or any(each.file == self._file for each in self._running)
+        is_in_use = self._has_changes or self._pending or any(each.file == self._file for each in self.running)
         if self._file and not is_in_use:
             self._file.unlink(missing_ok=True)
             self._file = None

@@ -27,8 +27,9 @@ class Watcher:
     _libc: ctypes.CDLL  # only on Linux
 
     def __init__(self) -> None:
-        self._folders: dict[int, str] = {}  # by watch descriptor
-        self._unwatched: set[str] = set()
+        self.folders: dict[int, str] = {}  # by watch descriptor
+        self._changed: set[str] = set()  # for the next answer
+        self._has_missed_events = False
         self._queue, self._max_watches = -1, 0
         if sys.platform == "linux":
             with suppress(OSError, ValueError):
@@ -44,27 +45,34 @@ class Watcher:
             return
         name, status = os.fsencode(folder), (ctypes.c_uint32 * 64)()  # room for a `struct statfs`, whose kind is first
         self._libc.statfs(name, status)
-        can_watch = status[0] in _LOCAL_FILE_SYSTEMS and len(self._folders) < self._max_watches
+        can_watch = status[0] in _LOCAL_FILE_SYSTEMS and len(self.folders) < self._max_watches
         if can_watch and (watch := self._libc.inotify_add_watch(self._queue, name, _EVENTS)) >= 0:
-            self._folders[watch] = folder
+            self.folders[watch] = folder
         else:
             self.distrust(folder)
 
     def distrust(self, folder: str) -> None:
         """Have the next answer name this folder, whatever happens."""
-        self._unwatched.add(folder)
+        self._changed.add(folder)
 
     def changed(self) -> set[str] | None:
         """The folders that may have changed since the last answer, or None if any may have."""
-        changed, self._unwatched = self._unwatched, set()
-        is_complete = self._queue >= 0
+        self.heard()
+        changed = None if self._queue < 0 or self._has_missed_events else self._changed
+        self._changed, self._has_missed_events = set(), False
+        return changed
+
+    def heard(self) -> set[str]:
+        """The folders of the events since the last call. The next answer of `changed` still has them."""
+        heard = set()
         with suppress(BlockingIOError):
             while self._queue >= 0:
                 events, position = os.read(self._queue, 2**16), 0
                 while position < len(events):
                     watch, mask, _, name_length = _EVENT.unpack_from(events, position)
                     position += _EVENT.size + name_length
-                    is_complete &= not mask & (_OVERFLOW | _UNMOUNT)
-                    if watch in self._folders:
-                        changed.add(self._folders.pop(watch) if mask & _REMOVED else self._folders[watch])
-        return changed if is_complete else None
+                    self._has_missed_events |= bool(mask & (_OVERFLOW | _UNMOUNT))
+                    if watch in self.folders:
+                        heard.add(self.folders.pop(watch) if mask & _REMOVED else self.folders[watch])
+        self._changed |= heard
+        return heard

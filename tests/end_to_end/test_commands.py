@@ -1,3 +1,5 @@
+from acp_agent.changes.record import MAYBE_OVERWRITTEN, Version
+from acp_agent.changes.store import ContentStore
 from acp_agent.session.commands.builtin import BUILT_IN_COMMANDS
 from fakes.provider import call
 
@@ -70,6 +72,19 @@ def test_undo_is_not_called_partial_for_a_commit_but_is_for_a_deleted_tag(world)
         world.model.script(call("bash", command=command))
         thread.prompt("Go on.")
         assert thread.answer_to("/undo").startswith(headline)
+
+
+def test_restore_lists_guesses_at_overwritten_saves_last(world):
+    world.file("a.txt", "one\n")
+    thread = world.start('mode = "full-access"').open()
+    world.model.script(call("edit", path="a.txt", old_text="one", new_text="two"))
+    thread.prompt("Edit.")
+    thread.prompt("/undo")
+    (data,) = (each.parent for each in world.home.rglob("checkpoints"))
+    store = ContentStore(data, [world.project])
+    store.keep([(world.project / "b.txt", Version(store.put(b"mine\n")), MAYBE_OVERWRITTEN)])
+    listing = thread.answer_to("/restore")
+    assert listing.index("`a.txt`") < listing.index("`b.txt`")
 
 
 def test_undo_pick_asks_about_each_hunk(world):

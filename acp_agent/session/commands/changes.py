@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import anyio
 
-from acp_agent.changes.record import KEPT_DAYS, CheckpointError, KeptFile, LeftAlone, UndoReport
+from acp_agent.changes.record import KEPT_DAYS, MAYBE_OVERWRITTEN, CheckpointError, KeptFile, LeftAlone, UndoReport
 from acp_agent.loop.messages import Note
 from acp_agent.loop.proposals import FileChange, Location, Proposal
 from acp_agent.markdown import fenced, fenced_diff
@@ -101,7 +101,7 @@ class _ChangeCommand:
             return f"Nothing is set aside. What undo replaces or removes is kept here for {KEPT_DAYS} days."
         if not text:
             advice = "`/restore PATH` brings back a file or a folder, and `/restore PATH VERSION` a certain version."
-            return _paragraphs(f"Set aside for {KEPT_DAYS} days, the newest first:", self._listing(kept), advice)
+            return _paragraphs(f"Set aside for {KEPT_DAYS} days:", self._listing(kept), advice)
         name, _, version = text.rpartition(" ")
         of_version = [each for each in kept if each.version.blob[:_VERSION_DIGITS] == version]
         if not (found := self._kept_at(kept, text) or self._kept_at(of_version, name)):
@@ -182,7 +182,7 @@ class _ChangeCommand:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.time))
             return f"- {self._quoted(each.real)} {each.version.blob[:_VERSION_DIGITS]}: {each.why}, {when}"
 
-        return _first(kept, line)
+        return _first(sorted(kept, key=lambda each: each.why == MAYBE_OVERWRITTEN), line)  # a build may have left many
 
     def _tell(self, reports: Sequence[UndoReport]) -> str:
         """Leave a note for the model, and return the answer for the user."""

@@ -155,6 +155,10 @@ class Files(FileReader):
         """Whether no model may be shown the file's text unasked."""
         return leads_to_secret(path) or self.hidden(path)
 
+    def recent(self) -> list[Path]:
+        """Files that the user may well have open."""
+        return [*self._unsaved, *list(self._shown)[-RECENT_BUFFERS:], *self.tracker.edited()[-RECENT_BUFFERS:]]
+
     def last_unsaved(self) -> dict[Path, bytes]:
         """The unsaved text that was last seen in files that have not been saved since. The editor is not asked."""
         found = {}
