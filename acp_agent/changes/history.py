@@ -6,7 +6,6 @@ behind it.
 
 import asyncio
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -33,7 +32,6 @@ T = TypeVar("T")
 
 CLOSING_SECONDS = 3.0
 DELAY_NOTICE_SECONDS = 2.0  # a command that waits longer for its checkpoint gets a notice
-_CANCEL_SECONDS = 0.005  # the closing snapshot waits, or it would slow the answer to a cancel
 _MAX_LABEL_CHARACTERS = 80
 
 
@@ -108,12 +106,11 @@ class ChangeHistory:
                 ran = True
                 self._looking = self._looking or asyncio.create_task(self._look_for_saves())
                 yield command
-            except asyncio.CancelledError:
-                self._worker.submit(time.sleep, _CANCEL_SECONDS)
+            except BaseException:
+                if command not in self._jobs:  # one that is being stopped gets its snapshot when it has exited
+                    self._queue(self.recorder.report, command, has_ended=True, ran=ran)
                 raise
-            finally:
-                ending = self._queue(self.recorder.report, command, has_ended=command not in self._jobs, ran=ran)
-            await self._result(ending)
+            await self.run(self.recorder.report, command, has_ended=command not in self._jobs)
 
     def continue_as_job(self, command: Command) -> None:
         """It outlives its block, until `job_has_exited`."""
