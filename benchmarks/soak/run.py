@@ -142,6 +142,8 @@ class Soak:
                     shares = [prompts[first :: len(users)] for first in range(len(users))]
                     list(pool.map(partial(self._guarded, self._play), users, shares))
                     if self._is_over:
+                        if not self._given_up.is_set():
+                            self._say(f"Stopped in round {number}, after {options.minutes:g} minutes. Raise --minutes.")
                         return
                     self._check_for_leaks(windows)
             finally:
