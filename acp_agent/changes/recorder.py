@@ -274,7 +274,7 @@ class Recorder:
             suspects = ending.facts.mentioned if ending else only
             found = self._snapshot.refresh(suspects, only=bool(only), may_borrow=command is None)
             if catcher:
-                catcher.keep_lost(only)
+                catcher.keep_lost(only, saved)
             moves, checked_out = self.heads.moves(tree.repositories(), explain=command is not None)
             if command:
                 others = self._journal.steps_of_others(since) if found or self._edited else {}

@@ -47,8 +47,9 @@ class SaveCatcher:
         while self._to_list and time.monotonic() < deadline:
             self._look_in(self._to_list.pop())
 
-    def keep_lost(self, only: Collection[Path]) -> None:
+    def keep_lost(self, only: Collection[Path], saved: Path | None) -> None:
         """Call it after a refresh of the snapshot: of `only` these files, or else of all."""
+        self._held.pop(str(saved), None)  # the editor has reported that the user replaced those versions
         lost = {}
         for path in sorted(self._held.keys() & (map(str, only) if only else self._held), key=self._doubts.__getitem__):
             *earlier, _ = self._hold(path)

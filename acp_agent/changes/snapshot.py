@@ -1,9 +1,9 @@
 """The session's folders as they were last seen, with a stored content for each file. Everything here blocks.
 
 `refresh` brings the snapshot up to date and says what has changed. It reads a file only if its stamp has changed. It
-skips a folder if the watcher has heard nothing, unless a walk adds little to the time that has passed. Where git does
-not hold every file it still compares stamps, since the watcher is deaf to memory maps. The snapshot is also written to
-a file, one entry for each listing, so that a later process can still find what a command did after a kill.
+skips a folder if the watcher has heard nothing, except after a wait so long that nobody would notice a walk. Where git
+does not hold every file it still compares stamps, since the watcher is deaf to memory maps. The snapshot is also saved
+in a file, one entry for each listing, so that a later process can still find what a command did after a kill.
 """
 
 import errno

@@ -117,3 +117,15 @@ async def test_what_is_held_in_memory_is_limited(project, look, monkeypatch):
                 project.put(f"{number}", text * 100_000)
             await look()
     assert len(await project.kept()) == 3
+
+
+async def test_a_save_that_the_editor_reports_does_not_set_the_last_one_aside(project, look):
+    project.put("a", "old\n")
+    await project.start_job()
+    project.put("b", "built\n")
+    await look()
+    for text in ("one\n", "two\n", "three\n"):
+        project.put("a", text)
+        await project.history.run(project.history.recorder.user_saved, project.dir / "a", text)
+        await look()
+    assert not await project.kept()

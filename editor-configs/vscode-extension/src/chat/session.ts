@@ -38,7 +38,7 @@ export class ChatSession {
   readonly outbox: Outbox;
   /** How its last run ended, until the user has looked. */
   news: "finished" | "failed" | undefined;
-  /** When its last prompt ended. Closing it would end them. */
+  /** Whether background jobs were running when its last prompt ended. Closing it would end them. */
   hasJobs = false;
   private openIn: { agent: acp.ClientContext; place: string } | undefined;
   private running = 0; // prompts that are not answered yet
