@@ -5,7 +5,7 @@ The proposal carries it. The policy, the sandbox, undo, the verifier and the gua
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -111,11 +111,13 @@ class Analysis:
         plain.git_listings |= self.git_listings
         return plain
 
-    def indirect_searches(self) -> set[FolderSearch]:
-        """Where it may read files that it does not name. Blocks, and raises UncheckableError."""
-        found = indirect_reads(self.line, self._starts)
-        places = ((real_path(path), globs) for path, globs in found if may_be_path(str(path)))
-        return {FolderSearch(at, RecursiveSearch(only_files=globs), self._roots.contains(at)) for at, globs in places}
+    def indirect_searches(self) -> Iterator[FolderSearch]:
+        """Where it may read files that it does not name. Blocks, and raises UncheckableError or GitError."""
+        for path, globs, has_ignored in set(indirect_reads(self.line, self._starts)):
+            if may_be_path(str(path)) and os.path.exists(at := real_path(path)):
+                ignored = () if has_ignored else GitListing("ignored", at).files(self.git_in(at))
+                how = RecursiveSearch(only_files=globs)
+                yield FolderSearch(at, how, self._roots.contains(at), frozenset(map(str, ignored)))
 
     def git_in(self, folder: Path) -> Git:
         return Git(find_program("git", self._environ, self._roots), folder, self._environ)

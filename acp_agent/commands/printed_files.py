@@ -59,6 +59,7 @@ class FolderSearch(NamedTuple):
     start: Path  # a real path
     how: RecursiveSearch
     in_project: bool
+    left_out: frozenset[str] = frozenset()  # paths
 
     def walk(self, is_closed: Callable[[Path], object]) -> Iterator[tuple[Path, list[str], list[Path]]]:
         """Each real folder that it reads, with the names of the files and the links that it reads there.
@@ -78,7 +79,7 @@ class FolderSearch(NamedTuple):
             skipped = _skipped_by_ripgrep(folder, entries) if self.how.skips_hidden else set()
             for entry in entries:
                 name, is_link = entry.name, entry.is_symlink()
-                if is_link and not self.how.follows_links:
+                if (is_link and not self.how.follows_links) or entry.path in self.left_out:
                     continue
                 if not (os.path.isdir(entry) if is_link else entry.is_dir()):
                     if _matches_any(name, self.how.only_files) if self.how.only_files else name not in skipped:
@@ -112,9 +113,9 @@ def _matches_any(name: str, globs: Sequence[str]) -> bool:
 
 
 class GitListing(NamedTuple):
-    """A question for git: which files a command prints, which it could print at present, or which ever."""
+    """A question for git: which files a command prints, which it could print now or ever, or which it ignores."""
 
-    kind: Literal["printed", "present", "history"]
+    kind: Literal["printed", "present", "history", "ignored"]
     folder: Path
     words: tuple[str, ...] = ()  # the command, from the subcommand on
 
@@ -127,6 +128,8 @@ class GitListing(NamedTuple):
             names = _printed_names(runner, self.words)
         elif self.kind == "present":
             names = _names(runner, "ls-files", "-zco", "--exclude-standard", "--full-name", "--", ":/")
+        elif self.kind == "ignored":
+            names = _names(runner, "ls-files", "-zoi", "--exclude-standard", "--directory", "--full-name")
         else:  # every commit that a ref or a reflog leads to
             added = ["--root", "--no-renames", "--diff-filter=A", "--name-only", "-z", "--format="]
             names = _names(runner, "log", "--all", "--reflog", *added)

@@ -223,7 +223,7 @@ class Policy:
                     files = (folder / name for rule in self._read_rules for name in rule.suspects(folder, names))
                     if file := next((each for each in files if self._path_rule(each) == "hidden"), None):
                         return f"it may read {self._roots.display(file)}, which your rules hide"
-        except UncheckableError:
+        except (UncheckableError, GitError):
             return _UNCHECKED_FILES
         return None
 

@@ -196,3 +196,15 @@ def test_a_copy_of_a_repository_that_tracks_a_denied_file_asks(history, command)
     assert history.verdict(bash(command), "full-access", **DENY) == "ask"
     assert history.verdict(bash(command), "full-access", deny=["read(.env)"]) == "allow"
     assert history.verdict(bash("git clone https://example.com/a.git"), "full-access", **DENY) == "allow"
+
+
+@pytest.mark.parametrize("lister", ["git ls-files src", "git diff --name-only", "rg --files", "fd"])
+def test_a_list_of_files_leaves_out_a_denied_one_that_git_ignores(history, lister):
+    line = bash(f"{lister} | sort | xargs wc -l")
+    assert history.verdict(line, "full-access", deny=["read(*.key)"]) == "allow"
+    assert history.verdict(line, "full-access", deny=["read(*.pem)"]) == "ask"  # it is ignored, but tracked
+
+
+@pytest.mark.parametrize("lister", ["git ls-files -o", "rg --files -uu", "fd --no-ignore", "find ."])
+def test_a_list_that_has_ignored_files_may_reach_a_denied_one(history, lister):
+    assert history.verdict(bash(f"{lister} | sort | xargs cat"), "full-access", deny=["read(*.key)"]) == "ask"

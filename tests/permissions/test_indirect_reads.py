@@ -23,6 +23,9 @@ STAY_CLEAR = [
     "find . -name '*.py' | sort | xargs cat", "find . | sort | head", "ls; LOG=a.txt; tail $LOG", "$PYTHON -m pytest",
     "ls | awk '{print $1}'", 'ls | grep "$NAME"', "ls | head -n $COUNT", 'bash run.sh "$X"', 'eval "$(pyenv init -)"',
     """for f in src/*.py; do awk 1 "$f"; done""", "git ls-files '*.py' | sort | xargs cat", "ag text src",
+    'git log | head; tail "$TMPDIR/out"', "ls | head; cat $HOME/notes", "find . | sort | xargs sed -i s/a/b/",
+    "find . -path ./node_modules -prune -o -name '*.py' -print | xargs wc -l", "tar czf ../o/src.tgz -C src .",
+    "grep -r --include='*.py' text . && make", "rg text -g '*.py'; make",
 ]  # fmt: skip
 
 
