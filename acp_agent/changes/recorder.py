@@ -78,6 +78,8 @@ class Recorder:
         self._edited: dict[Path, Version | None] = {}  # by a tool, outside the snapshot
         if self.running:
             self.catch_up()
+        for command in self.running:  # one that was cancelled may still be exiting
+            command.is_foreground = False
         self._label = label
         self._fresh_until = 0.0  # a command that starts before then needs no snapshot of its own
         self._prompt_started = time.time()

@@ -1,5 +1,6 @@
 import random
 import shlex
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -301,3 +302,16 @@ async def test_undo_makes_no_hunk_of_a_file_with_unsaved_text(project, saves_unc
     await project.undo()
     assert project.text("a") == await editor.read_text(path) == "one\nkeep\nmine\n"
     assert len(hunks) == (1 if saves_unchanged_text else 2)
+
+
+async def test_what_a_cancelled_command_writes_as_it_exits_is_not_the_next_prompts(project):
+    project.history.begin_prompt("first")
+    with suppress(KeyError):
+        async with project.running("make") as command:
+            project.history.continue_as_job(command)
+            raise KeyError
+    project.history.begin_prompt("second")
+    await project.history.coverage()
+    project.put("late", "made\n")
+    project.history.job_has_exited(command)
+    assert (await project.undo()).label == "first"
