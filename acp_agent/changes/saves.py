@@ -17,6 +17,7 @@ from acp_agent.changes.snapshot import LARGE_FILE_BYTES
 from acp_agent.changes.store import ContentStore
 from acp_agent.changes.walk import Tree, statuses
 from acp_agent.workspace.files.disk import read_file
+from acp_agent.workspace.roots import WINDOWS
 
 MAX_FILES = 20  # to set aside at one snapshot
 MAX_VERSIONS = 8  # of one file: the first, and the latest ones
@@ -71,7 +72,9 @@ class SaveCatcher:
             for name, _ in (changed := now.items() - seen.items()):
                 is_familiar = (path := os.path.join(folder, name)) in self._familiar
                 sizes = (max(len(data), _MIN_COST) for versions in self._held.values() for data, _ in versions)
-                is_likely = is_familiar or path in self._held or len(changed) <= MAX_AT_ONCE
+                # Windows cannot rename a file that is open, and a new one may be a command's draft.
+                is_likely = len(changed) <= MAX_AT_ONCE and (name in old or not WINDOWS)
+                is_likely |= is_familiar or path in self._held
                 if is_likely and sum(sizes) < MAX_HELD_BYTES * (2 if is_familiar else 1):
                     self._doubts.setdefault(path, (not is_familiar, name not in old, len(changed)))
                     self._hold(path)

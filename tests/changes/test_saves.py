@@ -129,3 +129,16 @@ async def test_a_save_that_the_editor_reports_does_not_set_the_last_one_aside(pr
         await project.history.run(project.history.recorder.user_saved, project.dir / "a", text)
         await look()
     assert not await project.kept()
+
+
+@pytest.mark.parametrize(("is_windows", "kept"), [(False, {"a", "draft"}), (True, {"a"})])
+async def test_on_windows_a_new_file_is_not_opened_since_that_could_fail_its_rename(
+    project, look, monkeypatch, is_windows, kept
+):
+    monkeypatch.setattr(saves, "WINDOWS", is_windows)
+    project.put("a", "old\n")
+    async with project.running("make"):
+        project.sh("echo mine | tee a draft")
+        await look()
+        project.sh("echo generated > a; rm draft")
+    assert (await project.kept()).keys() == kept
