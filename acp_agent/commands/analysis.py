@@ -68,7 +68,7 @@ class CommandStep(NamedTuple):
 
 
 class Analysis:
-    """What the line would do if it started in `start`, with these variables. Making one blocks, and runs nothing."""
+    """What the line would do if it started in `start`, with these variables. Making one blocks, and runs none of it."""
 
     def __init__(self, line: str, start: Path, roots: Roots, environ: Mapping[str, str], checks: Sequence[str]) -> None:
         script = parse(line)
@@ -102,7 +102,9 @@ class Analysis:
 
     def unrolled_if_read_only(self) -> "Analysis":
         """A line with a loop, a substitution or `xargs` is judged as plain commands, if those only read."""
-        if self.is_read_only or self.has_unknown_programs or (line := unrolled(self.line, self.start)) == self.line:
+        if self.is_read_only or self.has_unknown_programs:
+            return self
+        if (line := unrolled(self.line, self.start, self.git_in)) == self.line:
             return self
         plain = Analysis(line, self.start, self._roots, self._environ, ())
         if not plain.is_read_only or self._project_program("xargs", [self.start]):

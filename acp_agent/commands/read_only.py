@@ -100,6 +100,11 @@ RG = Syntax(
     "count files files-with-matches fixed-strings hidden ignore-case line-number multiline no-heading only-matching "
     "smart-case word-regexp color= context= glob= max-count= max-depth= regexp= type=",
 )
+# The usual types, with the files that they have in ripgrep 13 to 15. Any other may stand for any file.
+_RG_TYPES = {
+    "py": "*.py *.pyi", "js": "*.js *.jsx *.cjs *.mjs *.vue", "ts": "*.ts *.tsx *.cts *.mts", "go": "*.go",
+    "rust": "*.rs", "java": "*.java *.jsp *.jspx *.properties",
+}  # fmt: skip
 _FIND_FLAGS = "( ) ! -not -a -and -o -or -print -print0 -prune -empty -ls"
 _FIND_TESTS = "-name -iname -path -ipath -regex -iregex -type -maxdepth -mindepth -size -mtime -mmin -perm -printf"
 _SED_ADDRESS = r"(?:\+?\d+|\$|/(?:[^/\\\[\n]|\\.|\[[^]/\\\[\n]+\])+/)"
@@ -195,9 +200,10 @@ def rg(words: Sequence[str]) -> Reading | None:
         return Reading(lists=paths)
     # A glob or a type makes rg search the hidden files that match it.
     globs = tuple(glob for glob in arguments.values("g", "glob") if not glob.startswith("!"))
+    globs += tuple(glob for name in arguments.values("t", "type") for glob in _RG_TYPES.get(name, "*").split())
     extensions_only = all(re.fullmatch(r"\*\.\w+", glob) for glob in globs)
-    reaches_hidden = not extensions_only or bool(arguments.values("hidden", "t", "type"))
-    only = globs if extensions_only and not arguments.values("t", "type") else ()
+    reaches_hidden = not extensions_only or bool(arguments.values("hidden"))
+    only = globs if extensions_only else ()
     return Reading(reads=paths, search=RecursiveSearch(only_files=only, skips_hidden=not reaches_hidden))
 
 

@@ -1,10 +1,11 @@
 """Rewrites loops, substitutions and `xargs` as plain commands, which read at least what the line itself would.
 
-The result is only ever judged, never run. What cannot be told from the words and the disk is left as it is, and asks.
+The result is only ever judged, never run. What the words, the disk and git cannot tell is left as it is, and asks.
 """
 
 import os
 import re
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tree_sitter import Node
 from acp_agent.commands.parser import MAX_COMMAND_BYTES, outermost, parse
 from acp_agent.commands.printed_files import MAX_SEARCHED_ENTRIES
 from acp_agent.commands.words import UncheckableError, read_word
+from acp_agent.git.runner import Git, GitError
 from acp_agent.workspace.roots import native_path
 
 _PLAIN = re.compile(r"[\w./][\w./@+-]*")  # no shell splits or expands it, and it is no option
@@ -25,22 +27,23 @@ _TAKES_FILES = ("cat", "head", "tail", "wc", "grep", "ls", "stat", "du", "nl")  
 _XARGS = re.compile(rf"xargs(?: -[0r]| -n ?\d+)* ((?:{'|'.join(_TAKES_FILES)})\b.*)")
 _FIND_TEST = r"-type f |-maxdepth \d+ |-name ([\w.*-]+) |(?:-not|!) -path \S+ |-print0 "
 _FIND = re.compile(rf"find ((?:[\w./][^ ]* )+)(?:{_FIND_TEST})*")
-_LS_FILES = re.compile(r"git ls-files (?:-z )?()(?:(\*\.\w+) )?")
+_LS_FILES = re.compile(r"git ls-files (?:-z )?(\*\.\w+ |)")
 
 
-def unrolled(line: str, folder: Path) -> str:
+def unrolled(line: str, folder: Path, git_in: Callable[[Path], Git]) -> str:
     if not (re.search(r"\bfor |\$\(|\bxargs ", line) and "".join(line.split()).isprintable()):
         return line
     first = _FIRST_CD.match(line)
     folder, rest = (folder / native_path(first[1]), line[first.end() :]) if first else (folder, line)
     if re.search(r"\bcd\b", rest) or ".." in folder.parts or not os.path.isdir(folder):
         return line
+    git = git_in(folder)
     try:
         plain = _replaced(line, {loop: _turns(loop, folder) for loop in _nodes(line, "for_statement")})
-        values = {node: _value(node, folder) for node in _nodes(plain, "command_substitution")}
+        values = {node: _value(node, git) for node in _nodes(plain, "command_substitution")}
         plain = "\n".join([_replaced(plain, values), *(_text(node)[2:-1] for node in values if values[node])])
-        return _replaced(plain, {node: _fed(node, folder) for node in _nodes(plain, "command")})
-    except UncheckableError:
+        return _replaced(plain, {node: _fed(node, git) for node in _nodes(plain, "command")})
+    except (UncheckableError, GitError):
         return line
 
 
@@ -59,7 +62,7 @@ def _turns(loop: Node, folder: Path) -> str | None:
     return " ".join([*turns, "true"]) if values and all(map(_PLAIN.fullmatch, values)) else None
 
 
-def _value(node: Node, folder: Path) -> str | None:
+def _value(node: Node, git: Git) -> str | None:
     """What stands for the output of a substitution."""
     command = node.parent
     while command and command.type in ("string", "concatenation"):
@@ -69,32 +72,39 @@ def _value(node: Node, folder: Path) -> str | None:
     program = _text(command.children[0])
     if program in _PRINTS_WORDS or (program == "git" and re.fullmatch(r"git merge-base [\w./ -]+", found[1])):
         return "HEAD"
-    return _listed(found[1], folder) if program in _TAKES_FILES and node.parent == command else None
+    return _listed(found[1], git) if program in _TAKES_FILES and node.parent == command else None
 
 
-def _fed(node: Node, folder: Path) -> str | None:
+def _fed(node: Node, git: Git) -> str | None:
     """The command that `xargs` runs, with the files that it is given."""
     pipe, found = node.prev_sibling, _XARGS.fullmatch(_text(node))
-    files = found and pipe and pipe.type == "|" and pipe.prev_sibling and _listed(_text(pipe.prev_sibling), folder)
+    files = found and pipe and pipe.type == "|" and pipe.prev_sibling and _listed(_text(pipe.prev_sibling), git)
     return f"{found[1]} {files}" if found and files else None
 
 
-def _listed(lister: str, folder: Path) -> str | None:
+def _listed(lister: str, git: Git) -> str | None:
     """Every path that a plain `find` or `git ls-files` might print, after one that `grep` may take for its pattern."""
     commands = parse(lister).commands
     words = commands[0].words if len(commands) == 1 else ()
     text = "".join(f"{word.text} " if word.is_literal and " " not in word.text else "\n" for word in words)
-    if not (found := _FIND.fullmatch(text) or _LS_FILES.fullmatch(text)):
+    if found := _LS_FILES.fullmatch(text):
+        paths = git.records("ls-files", *found[1].split())
+    elif found := _FIND.fullmatch(text):
+        paths = _found(found[1].split(), found[2] or "*", git.cwd)
+    else:
         return None
-    paths, entries = ["/dev/null", *found[1].split()], 0
-    for start in found[1].split() or ["."]:
+    return " ".join(["/dev/null", *paths]) if all(map(_PLAIN.fullmatch, paths)) else None
+
+
+def _found(starts: list[str], glob: str, folder: Path) -> list[str]:
+    paths, entries = list(starts), 0
+    for start in starts:
         for parent, folders, files in os.walk(top := folder / native_path(start)):
-            folders[:] = [name for name in folders if found[1] or name != ".git"]
             if (entries := entries + len(folders) + len(files)) > MAX_SEARCHED_ENTRIES:
                 raise UncheckableError
-            names = (name for name in (*folders, *files) if fnmatchcase(name, found[2] or "*"))
+            names = (name for name in (*folders, *files) if fnmatchcase(name, glob))
             paths += [Path(start, os.path.relpath(parent, top), name).as_posix() for name in names]
-    return " ".join(paths) if all(map(_PLAIN.fullmatch, paths)) else None
+    return paths
 
 
 def _nodes(line: str, *kinds: str) -> list[Node]:

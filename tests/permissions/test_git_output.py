@@ -208,3 +208,14 @@ def test_a_list_of_files_leaves_out_a_denied_one_that_git_ignores(history, liste
 @pytest.mark.parametrize("lister", ["git ls-files -o", "rg --files -uu", "fd --no-ignore", "find ."])
 def test_a_list_that_has_ignored_files_may_reach_a_denied_one(history, lister):
     assert history.verdict(bash(f"{lister} | sort | xargs cat"), "full-access", deny=["read(*.key)"]) == "ask"
+
+
+@pytest.mark.parametrize("line", ["git ls-files | xargs wc -l", "cd src && wc -l $(git ls-files '*.py')", "rg -t py x"])
+def test_an_everyday_line_is_not_denied_for_a_file_that_it_leaves_out(history, line):
+    assert history.verdict(bash(line), "full-access", deny=["read(.env)"]) == "allow"
+    assert history.verdict(bash(line), "full-access", deny=["read(util.py)"]) == "deny"
+
+
+def test_what_git_lists_may_be_read_unasked(history):
+    assert history.verdict(bash("wc -l $(git ls-files '*.py')")) == "allow"
+    assert history.verdict(bash("git ls-files | xargs cat")) == "ask"  # a key is tracked

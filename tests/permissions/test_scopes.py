@@ -161,7 +161,7 @@ def test_loops_substitutions_and_xargs_ask_unless_they_only_read(shared_project)
     reads = [
         'for f in src/*.py a.txt; do echo "== $f"; head -3 "${f}"; done | wc -l', "find src -name '*.py' | xargs wc -l",
         "cd src && for f in *.py\ndo\n  cat $f\ndone", 'echo "on $(git branch --show-current)"', "node --version",
-        "wc -l $(git ls-files '*.py')", "find docs -type f -print0 | xargs -0 grep -n x", "go version", "bash -n a.txt",
+        "find docs -type f -print0 | xargs -0 grep -n x", "go version", "bash -n a.txt",
         "git log --oneline $(git merge-base main HEAD)..HEAD", "git branch -a --contains HEAD", "printf '%s\\n' a",
     ]  # fmt: skip
     others = [
