@@ -82,6 +82,7 @@ export class Review {
       if (path) written?.push(path);
       else written = undefined;
       this.diskTimer ??= setTimeout(() => {
+        if (this.deciding) return void this.diskTimer?.refresh(); // a list now would only slow a large Reject down
         this.refresh(written);
         [this.diskTimer, written] = [undefined, []];
       }, DISK_DELAY_MS);
