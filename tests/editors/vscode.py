@@ -88,6 +88,11 @@ class CodeServer:
         self.page.locator(".tab.active", has_text=name).wait_for()
         self.page.locator(f".monaco-editor.focused[data-uri$='{name}']").wait_for()
 
+    def go_to_top(self):
+        """Just after a file is opened, the key may have no effect."""
+        at_top = self.page.locator(".statusbar", has_text="Ln 1,")
+        wait_until(lambda: self.page.keyboard.press("Control+Home") or at_top.count(), "the cursor")
+
 
 class Extension(CodeServer):
     def __init__(self, stage, program, browser, vsix, screenshots=None):

@@ -68,8 +68,8 @@ class VsCodeBenchmark(EditorBenchmark):
         self._press("Control+1", "Control+s")
 
     def go_to_hunk(self):
-        self._press("Control+1", "Control+Home")
-        self.editor.page.locator(".statusbar", has_text="Ln 1,").wait_for()
+        self._press("Control+1")
+        self.editor.go_to_top()
 
     def decide(self, decision, left):
         if left:

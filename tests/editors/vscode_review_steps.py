@@ -82,7 +82,8 @@ class Check(Conversation):
 
     def type_at(self, name, line, text):
         self.editor.open_file(name)
-        for key in ("Control+Home", *["ArrowDown"] * (line - 1), "End"):
+        self.editor.go_to_top()
+        for key in (*["ArrowDown"] * (line - 1), "End"):
             self.keys.press(key)
         self.keys.type(text)
 
@@ -262,7 +263,7 @@ class Check(Conversation):
 
         def press(key):
             self.editor.open_file("a.py")
-            self.keys.press("Control+Home")  # outside a hunk, the key for Reject only goes to one
+            self.editor.go_to_top()  # outside a hunk, the key for Reject only goes to one
             self.keys.press(key)
 
         self.editor.open_file("a.py")
@@ -393,7 +394,7 @@ class Check(Conversation):
         self.change(bash("sed -i '0~50s/$/ + 1/' long.py"))
         self.see_count("200 changes in 1 file")
         self.editor.open_file("long.py")
-        self.keys.press("Control+Home")
+        self.editor.go_to_top()
         self.keys.type("# one\n# two\n")
         self.keys.press("Alt+F5")
         self.see_line(52)

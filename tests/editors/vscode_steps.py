@@ -125,8 +125,7 @@ class Check(Conversation):
 
     def reload(self):
         self.editor.open_file("cart.py")
-        at_top = self.editor.page.locator(".statusbar", has_text="Ln 1,")
-        wait_until(lambda: self.keys.press("Control+Home") or at_top.count(), "the cursor")  # opening may put it back
+        self.editor.go_to_top()
         self.keys.type("# Mine\n")
         self.keys.press("Control+s")
         self.noted = f"# Mine\n{self.noted}"
