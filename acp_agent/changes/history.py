@@ -56,6 +56,7 @@ class ChangeHistory:
         self._worker = ThreadPoolExecutor(1, "changes")
         self._next_label: str | None = None
         self._is_in_use = False
+        self._is_needed = False  # it was used for more than `prepare`
         self._jobs: set[Command] = set()
         self._looking: asyncio.Task[None] | None = None
 
@@ -66,8 +67,9 @@ class ChangeHistory:
             self._queue(lambda: None)
 
     def prepare(self) -> None:
-        """Start on the first snapshot, so that the first command need not wait for it."""
+        """Start on the first snapshot, so that the first command need not wait for it. Call it before all else."""
         self._queue(self.recorder.coverage)
+        self._is_needed = False
 
     def listen(self, listener: Callable[[CallRecord], None], disown: Callable[[Path, str], None] | None = None) -> None:
         """It hears of each change once that is in the journal, in order, on the recording thread. Undo is no change.
@@ -158,7 +160,7 @@ class ChangeHistory:
         for job in list(self._jobs):
             self.job_has_exited(job)
         if self._is_in_use:
-            with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(CheckpointError):
+            with anyio.move_on_after(CLOSING_SECONDS if self._is_needed else 0, shield=True), suppress(CheckpointError):
                 await self.run(self.recorder.close)
         self._worker.shutdown(wait=False)
 
@@ -171,6 +173,7 @@ class ChangeHistory:
         self._looking = None
 
     def _queue(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        self._is_needed = True
         if not self._is_in_use:
             self._is_in_use = True
             self._worker.submit(migrate, self.store, self.recorder.repositories)

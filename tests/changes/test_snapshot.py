@@ -5,6 +5,7 @@ import mmap
 import os
 import random
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -293,3 +294,16 @@ async def test_a_log_that_git_stops_tracking_between_a_servers_calls_does_not_en
         pass
     project.sh("git rm -q --cached a.log; echo '*.log' > .gitignore; echo two >> a.log")
     assert not (await project.history.coverage()).roots
+
+
+async def test_closing_does_not_wait_for_a_snapshot_that_no_command_needed(project, monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr("acp_agent.changes.history.CLOSING_SECONDS", 60)
+    monkeypatch.setattr(project.history.recorder, "coverage", lambda: may_end.wait(5))
+    snapshots = []
+    monkeypatch.setattr(project.history.recorder, "close", lambda: snapshots.append("ended"))
+    project.history.prepare()
+    await project.history.aclose()
+    assert not snapshots
+    may_end.set()
+    project.opened.clear()
