@@ -91,7 +91,8 @@ class Instructions:
 def load_instructions(folders: ExtensionFolders) -> Instructions:
     """The user's instructions, and those of each folder from the project's root down to the cwd."""
     project, found = folders.in_project("."), Instructions()
-    found.uses_other_agents_files = other_agents = not any(_find(place.folder, *_MAIN_FILES) for place in project)
+    other_agents = not any(_Folder(place.folder).find(*_MAIN_FILES) for place in project)
+    found.uses_other_agents_files = other_agents
     groups = [[file._replace(folder=folders.root) for file in _read_users_files(folders, found.problems)]]
     groups += [read_folder(place, found.problems, other_agents=other_agents) for place in project]
     # The user's files get their share of the room first, and then the folders from the cwd upwards.
@@ -112,7 +113,7 @@ def load_instructions(folders: ExtensionFolders) -> Instructions:
 
 def read_folder(place: ExtensionPath, problems: list[str], *, other_agents: bool) -> list[InstructionFile]:
     """One folder's files and rules, each followed by what it imports. `other_agents` adds Copilot's and Cursor's."""
-    find = partial(_find, place.folder)
+    find = _Folder(place.folder).find
     files = find(*_MAIN_FILES, "CLAUDE.local.md")
     if files and files[0].name.lower() == "agents.override.md" and _read_all(place, files[:1], []):
         replaced = [path for path in files if path.name.lower() == "agents.md"]
@@ -132,13 +133,13 @@ def _read_users_files(folders: ExtensionFolders, problems: list[str]) -> list[In
     found = read_folder(folders.in_config("."), problems, other_agents=False)
     names = ("CLAUDE.md", "AGENTS.override.md", "AGENTS.md")
     for place, name in zip(folders.in_home(".claude", ".codex", ".codex"), names, strict=False):
-        files = _find(place.folder, name)
+        files = _Folder(place.folder).find(name)
         if found:
             _report_left_out(_read_all(place, files, []), found, f"{found[0].path} comes first", problems)
         else:
             found = _read_all(place, files, problems)
     for place in folders.in_home(".claude"):
-        found += _read_all(place, (), problems, rules=_find(place.folder, "rules"))
+        found += _read_all(place, (), problems, rules=_Folder(place.folder).find("rules"))
     return found
 
 
@@ -213,15 +214,21 @@ def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator
             yield path
 
 
-def _find(folder: Path, *names: str) -> list[Path]:
-    """Those of some relative paths that exist, in any letter case."""
-    found: list[Path] = []
-    with suppress(OSError, ValueError):
-        listing = sorted(os.listdir(folder))
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._names: dict[str, list[str]] = {}  # by their lower case
+        with suppress(OSError, ValueError):
+            for name in os.listdir(path):
+                self._names.setdefault(name.lower(), []).append(name)
+
+    def find(self, *names: str) -> list[Path]:
+        """Those of some relative paths that exist, in any letter case."""
+        found: list[Path] = []
         for first, _, rest in (name.lower().partition("/") for name in names):
-            for path in (folder / each for each in listing if each.lower() == first):
-                found += _find(path, rest) if rest else [path]
-    return found
+            for path in (self._path / each for each in sorted(self._names.get(first, ()))):
+                found += _Folder(path).find(rest) if rest else [path]
+        return found
 
 
 def _cut(file: InstructionFile, max_bytes: int, problems: list[str]) -> InstructionFile:
