@@ -91,7 +91,7 @@ class Instructions:
 def load_instructions(folders: ExtensionFolders) -> Instructions:
     """The user's instructions, and those of each folder from the project's root down to the cwd."""
     project, found = folders.in_project("."), Instructions()
-    other_agents = not any(_Folder(place.folder).find(*_MAIN_FILES) for place in project)
+    other_agents = not any(_NameIndex(place.folder).find(*_MAIN_FILES) for place in project)
     found.uses_other_agents_files = other_agents
     groups = [[file._replace(folder=folders.root) for file in _read_users_files(folders, found.problems)]]
     groups += [read_folder(place, found.problems, other_agents=other_agents) for place in project]
@@ -113,7 +113,7 @@ def load_instructions(folders: ExtensionFolders) -> Instructions:
 
 def read_folder(place: ExtensionPath, problems: list[str], *, other_agents: bool) -> list[InstructionFile]:
     """One folder's files and rules, each followed by what it imports. `other_agents` adds Copilot's and Cursor's."""
-    find = _Folder(place.folder).find
+    find = _NameIndex(place.folder).find
     files = find(*_MAIN_FILES, "CLAUDE.local.md")
     if files and files[0].name.lower() == "agents.override.md" and _read_all(place, files[:1], []):
         replaced = [path for path in files if path.name.lower() == "agents.md"]
@@ -133,13 +133,13 @@ def _read_users_files(folders: ExtensionFolders, problems: list[str]) -> list[In
     found = read_folder(folders.in_config("."), problems, other_agents=False)
     names = ("CLAUDE.md", "AGENTS.override.md", "AGENTS.md")
     for place, name in zip(folders.in_home(".claude", ".codex", ".codex"), names, strict=False):
-        files = _Folder(place.folder).find(name)
+        files = _NameIndex(place.folder).find(name)
         if found:
             _report_left_out(_read_all(place, files, []), found, f"{found[0].path} comes first", problems)
         else:
             found = _read_all(place, files, problems)
     for place in folders.in_home(".claude"):
-        found += _read_all(place, (), problems, rules=_Folder(place.folder).find("rules"))
+        found += _read_all(place, (), problems, rules=_NameIndex(place.folder).find("rules"))
     return found
 
 
@@ -214,7 +214,7 @@ def _imports(file: InstructionFile, depth: int, problems: list[str]) -> Iterator
             yield path
 
 
-class _Folder:
+class _NameIndex:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._names: dict[str, list[str]] = {}  # by their lower case
@@ -227,7 +227,7 @@ class _Folder:
         found: list[Path] = []
         for first, _, rest in (name.lower().partition("/") for name in names):
             for path in (self._path / each for each in sorted(self._names.get(first, ()))):
-                found += _Folder(path).find(rest) if rest else [path]
+                found += _NameIndex(path).find(rest) if rest else [path]
         return found
 
 
