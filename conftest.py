@@ -8,8 +8,8 @@ from acp_agent.extensions import claude_settings
 from fakes.editor import World
 from fakes.provider import FakeProvider
 
-# `scripts/test --quick` leaves these out: they install the package, soak, start a real server, or start the agent
-# anew for nearly every test. A single test is marked with `@pytest.mark.slow`.
+# `scripts/test --quick` leaves these out: they install the package, soak, start a real server or sandbox, load the
+# SDKs, or start the agent anew for nearly every test. A single test is marked with `@pytest.mark.slow`.
 SLOW = (
     "benchmarks/tests",
     "tests/cli",
@@ -17,6 +17,10 @@ SLOW = (
     "tests/extensions/lsp/test_faults.py",
     "tests/extensions/lsp/test_real_servers.py",
     "tests/extensions/mcp/test_manager.py",
+    "tests/plugins/test_faults.py",
+    "tests/providers/test_transports.py",
+    "tests/sandbox",
+    "tests/store/test_processes.py",
     "tests/test_install.py",
 )
 

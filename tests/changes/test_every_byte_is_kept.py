@@ -149,6 +149,7 @@ class Game:
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.slow
 async def test_every_byte_is_on_disk_or_in_restore(project, seed, monkeypatch):
     monkeypatch.setattr(snapshot, "MIN_BORROWED_BYTES", 1)
     monkeypatch.setattr(snapshot, "LARGE_FILE_BYTES", 10_000)

@@ -589,6 +589,7 @@ class Game:
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 50])
+@pytest.mark.slow
 async def test_reject_all_gives_the_users_text_and_keep_changes_no_byte(desk, seed):
     game = Game(desk, seed)
     moves = {game.edit: 8, game.command: 5, game.type: 6, game.decide: 5, game.go_and_come_back: 2}

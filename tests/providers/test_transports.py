@@ -92,7 +92,6 @@ async def test_anthropics_auth_token_is_a_key(connect, fake):
     assert fake.last.key == "a-token" and fake.last.model == "claude-sonnet-5-6"
 
 
-@pytest.mark.slow
 def test_no_request_with_a_plain_key_waits_for_an_sdk(fake, api):
     script = (
         "import anyio, os, sys; from acp_agent.providers.registry import Providers;"

@@ -386,7 +386,6 @@ async def test_a_cache_is_warm_but_never_changed(scratch):
     assert cached.read_text() == "warm" and names(cached.parent) == ["wheel"]
 
 
-@pytest.mark.slow
 async def test_uv_installs_offline_from_the_warm_cache(scratch):
     uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or pytest.skip("uv is not installed")
     (scratch.home / "bin").mkdir()

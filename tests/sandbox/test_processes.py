@@ -142,7 +142,6 @@ async def test_a_session_in_the_home_folder_has_no_sandbox(scratch):
     assert "your whole home folder" in await (await scratch.open(scratch.home)).commands.sandbox().problem()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "files", "command"),
     [
@@ -166,7 +165,6 @@ async def test_ordinary_tools_run_with_no_question(scratch, program, files, comm
 BY_USER = "out_of_reach or hundreds or a_cache or beside or unlistable or hooks_and or jobs_s or dev_ or a_pty"
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_files_and_namespaces_behave_the_same_for_an_ordinary_user(needs_sandbox):
     if os.getuid() or not shutil.which("setpriv"):

@@ -293,6 +293,7 @@ async def test_the_hooks_of_a_trusted_skill_start_when_it_is_loaded(project, tru
 
 
 @pytest.mark.parametrize("guard", ["disallowed-tools: Bash(touch made)", HOOKS])
+@pytest.mark.slow
 def test_a_skills_guards_hold_when_a_paused_run_resumes_in_a_new_process(world, guard):
     def run(*arguments):
         return subprocess.run([*AGENT, *arguments], cwd=world.project, env=world.environ(), input=b"").returncode
