@@ -29,7 +29,7 @@ MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _END_BYTES = 4096  # of each end of an unreadable line, where its id is looked for
 _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,30}|0|"[^"\\\0-\x1f]*")'
 _HIGH_WATER_BYTES = 1024 * 1024
-_BATCH_SECONDS = 0.002
+_BATCH_SECONDS = 0.002  # messages that follow a write this closely may wait to share the next one
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600

@@ -24,7 +24,7 @@ MAX_VERSIONS = 8  # of one file: the first, and the latest ones
 MAX_AT_ONCE = 4  # if more files change in one folder between two looks, that is a build
 MAX_HELD_BYTES = 16 * 2**20  # familiar files may take as much again
 _MIN_COST = 2**14  # of a version, which limits their number
-_LOOK_SECONDS = 0.002  # for folders without familiar files; the next look goes on from there
+_LISTING_SECONDS = 0.002  # for folders without familiar files; the next look goes on from there
 
 
 class SaveCatcher:
@@ -44,7 +44,7 @@ class SaveCatcher:
         self._to_list = list(dict.fromkeys([*(self._to_list or self._unwatched), *self._tree.watcher.heard()]))
         for folder in set(map(os.path.dirname, self._familiar)).intersection([*self._to_list, *self._unwatched]):
             self._look_in(folder)
-        deadline = time.monotonic() + _LOOK_SECONDS
+        deadline = time.monotonic() + _LISTING_SECONDS
         while self._to_list and time.monotonic() < deadline:
             self._look_in(self._to_list.pop())
 

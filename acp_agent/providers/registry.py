@@ -206,7 +206,7 @@ class Providers:
         if name in self._plugins or not (provider.prices or is_hosted):
             return None
         if model not in self._prices:
-            self._prices[model] = await anyio.to_thread.run_sync(_published, provider, real, abandon_on_cancel=True)
+            self._prices[model] = await anyio.to_thread.run_sync(_look_up_price, provider, real, abandon_on_cancel=True)
         return self._prices[model](usage)
 
     async def load_prices(self, model: str) -> None:
@@ -277,7 +277,7 @@ class Providers:
         return self._clients[name]
 
 
-def _published(provider: Provider, model: str) -> Callable[[Usage], float | None]:
+def _look_up_price(provider: Provider, model: str) -> Callable[[Usage], float | None]:
     from acp_agent.providers.prices import PublishedPrice
 
     return PublishedPrice(provider, model).cost

@@ -224,7 +224,8 @@ class Conversation:
         if self._prompt_start and isinstance(event, MessageEnd) and not isinstance(event.message, Aside):
             self._store.start_prompt(self._id, self._prompt_start)
             self._prompt_start = None
-        urgent = not (_can_be_saved_later(event) or self.session.inbox.is_cancelled)  # its answer waits for the store
+        # A cancelled prompt's last events share one commit, which the prompt's response waits for.
+        urgent = not (_can_be_saved_later(event) or self.session.inbox.is_cancelled)
         return self._store.record(self._id, self.masking.masked(event), urgent=urgent) and urgent
 
     def _publish(self, event: LoopEvent) -> None:

@@ -20,6 +20,7 @@ import anyio
 
 from acp_agent.config.home import Home, SetupError
 from acp_agent.config.loading import Config
+from acp_agent.json_values import present
 from acp_agent.providers.registry import Providers, provider_of
 from acp_agent.session.base import BadInput, Services, SessionBase, SessionSpec
 from acp_agent.session.inbox import Prompt, Rejection
@@ -171,7 +172,7 @@ class Session(SessionBase):
             "prompts": [each.message_id for each in await conversation.latest_prompts(MAX_PROMPTS)],
             "rewound": conversation.state.rewound,
             "unsent": [{"messageId": each.id, "prompt": each.blocks} for each in self.inbox.undelivered.values()],
-        } | {name: value for name, value in {"title": title, "jobs": jobs}.items() if value}
+        } | present(title=title or None, jobs=jobs or None)
 
     def may_attach(self, path: Path) -> bool:
         return self._runtime.workspace.policy.may_attach(path)

@@ -11,7 +11,7 @@ from acp_agent.changes.recorder import Recorder
 def look(request, project, monkeypatch):
     """Looks are taken when the test says so."""
     monkeypatch.setattr("acp_agent.changes.history.LOOK_SECONDS", 60)
-    monkeypatch.setattr(saves, "_LOOK_SECONDS", 60)
+    monkeypatch.setattr(saves, "_LISTING_SECONDS", 60)
     if request.param == "searched for":
         monkeypatch.setattr("acp_agent.changes.watcher._LOCAL_FILE_SYSTEMS", ())
     return lambda: project.history.run(project.history.recorder.look_for_saves, project.files.recent())

@@ -41,8 +41,9 @@ class ServerQuestions:
     async def ask(self, params: Json) -> Json:
         """Answer the server's `elicitation/create`."""
         message = f"The MCP server “{self._server}” asks: {params.get('message', '')}"
+        # ACP has no `enumNames`, and gives a choice its title in `oneOf`.
         for field in params.get("requestedSchema", {}).get("properties", {}).values():
-            if (titles := field.pop("enumNames", ())) and len(titles) == len(field.get("enum", ())):  # ACP has none
+            if (titles := field.pop("enumNames", ())) and len(titles) == len(field.get("enum", ())):
                 field["oneOf"] = [{"const": value, "title": titles[at]} for at, value in enumerate(field.pop("enum"))]
         async with self._one_at_a_time:
             self._timer.deadline, self._question = inf, anyio.CancelScope()
